@@ -1,0 +1,57 @@
+package contract
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"maps"
+	"slices"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+const digestPrefix = "sha256:"
+
+func digestOf(v jsonx.Value) string {
+	sum := sha256.Sum256(v.Canonical())
+	return digestPrefix + hex.EncodeToString(sum[:])
+}
+
+// Digest returns "sha256:" and the hex SHA-256 of a JSON document's RFC 8785 form.
+func Digest(document []byte) (string, error) {
+	v, err := jsonx.Parse(document)
+	if err != nil {
+		return "", Refusal(err)
+	}
+	return digestOf(v), nil
+}
+
+func parseObject(document []byte) (jsonx.Value, error) {
+	v, err := jsonx.Parse(document)
+	if err == nil && v.Kind != jsonx.Object {
+		err = jsonx.Violate("", "must be an object, not %s", v.Kind)
+	}
+	return v, Refusal(err)
+}
+
+// Identity is what makes two requests under one key the same request: a digest
+// for each member that counts. Holding them apart lets a conflict name the
+// members that differ without keeping their values.
+type Identity map[string]string
+
+func identityOf(object jsonx.Value) Identity {
+	identity := make(Identity, len(object.Members))
+	for _, m := range object.Members {
+		identity[m.Name] = digestOf(m.Value)
+	}
+	return identity
+}
+
+// Differing returns the sorted names of the members in which id and other differ.
+func (id Identity) Differing(other Identity) []string {
+	all := Identity{}
+	maps.Copy(all, id)
+	maps.Copy(all, other)
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(all)), func(name string) bool {
+		return id[name] == other[name]
+	})
+}

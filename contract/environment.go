@@ -1,0 +1,179 @@
+package contract
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+)
+
+// Environment is a sandbox as its tenant sees it.
+type Environment struct {
+	ID        string            `json:"id"`
+	Provider  string            `json:"provider"`
+	Backend   string            `json:"backend"`
+	Status    EnvironmentStatus `json:"status"`
+	Name      string            `json:"name,omitzero"`
+	Metadata  json.RawMessage   `json:"metadata,omitzero"`
+	CreatedAt time.Time         `json:"createdAt"`
+	ExpiresAt time.Time         `json:"expiresAt"`
+	EndedAt   time.Time         `json:"endedAt,omitzero"`
+	// Reason says why the environment is ending or has ended.
+	Reason Reason `json:"reason,omitzero"`
+	// Error says why the status is failed or unknown.
+	Error *Error `json:"error,omitzero"`
+}
+
+// EnvironmentStatus is a stage in an environment's life.
+type EnvironmentStatus string
+
+// The statuses of an environment.
+const (
+	// EnvironmentPending is claimed and waits for a worker.
+	EnvironmentPending EnvironmentStatus = "pending"
+	// EnvironmentProvisioning is being created by a worker.
+	EnvironmentProvisioning EnvironmentStatus = "provisioning"
+	// EnvironmentRunning has passed a probe and accepts work.
+	EnvironmentRunning EnvironmentStatus = "running"
+	// EnvironmentFailed has no sandbox. An equal create makes a new attempt.
+	EnvironmentFailed EnvironmentStatus = "failed"
+	// EnvironmentUnknown may or may not have a sandbox, until a look-up finds one.
+	EnvironmentUnknown EnvironmentStatus = "unknown"
+	// EnvironmentDestroying is being removed, irreversibly.
+	EnvironmentDestroying EnvironmentStatus = "destroying"
+	// EnvironmentDestroyed is confirmed absent.
+	EnvironmentDestroyed EnvironmentStatus = "destroyed"
+	// EnvironmentExpired is confirmed absent, because its lifetime ran out.
+	EnvironmentExpired EnvironmentStatus = "expired"
+)
+
+var environmentTransitions = map[EnvironmentStatus][]EnvironmentStatus{
+	"":                      {EnvironmentPending},
+	EnvironmentPending:      {EnvironmentProvisioning, EnvironmentDestroying},
+	EnvironmentProvisioning: {EnvironmentRunning, EnvironmentFailed, EnvironmentUnknown, EnvironmentDestroying},
+	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentDestroying},
+	EnvironmentFailed:       {EnvironmentPending, EnvironmentDestroying},
+	EnvironmentRunning:      {EnvironmentDestroying},
+	EnvironmentDestroying:   {EnvironmentDestroyed, EnvironmentExpired},
+}
+
+// CanBecome reports whether next may directly follow s.
+func (s EnvironmentStatus) CanBecome(next EnvironmentStatus) bool {
+	return slices.Contains(environmentTransitions[s], next)
+}
+
+// Starting reports whether a create is still under way.
+func (s EnvironmentStatus) Starting() bool {
+	return s == EnvironmentPending || s == EnvironmentProvisioning
+}
+
+// Ended reports whether the sandbox is confirmed absent for good.
+func (s EnvironmentStatus) Ended() bool {
+	return s == EnvironmentDestroyed || s == EnvironmentExpired
+}
+
+// Gone reports whether the environment has ended or is bound to.
+func (s EnvironmentStatus) Gone() bool { return s == EnvironmentDestroying || s.Ended() }
+
+// Reason says why an environment or a turn ended.
+type Reason string
+
+// The reasons. Clients should expect others in later releases.
+const (
+	// ReasonRequested means that a caller destroyed the environment or cancelled the turn.
+	ReasonRequested Reason = "requested"
+	// ReasonExpired means that the environment's lifetime ran out.
+	ReasonExpired Reason = "expired"
+	// ReasonSandboxLost means that the provider no longer has the sandbox.
+	ReasonSandboxLost Reason = "sandbox_lost"
+	// ReasonDestroyed means that the turn's environment was destroyed.
+	ReasonDestroyed Reason = "environment_destroyed"
+	// ReasonExit means that the turn's command exited with a status other than 0.
+	ReasonExit Reason = "exit"
+	// ReasonTimeout means that the turn ran past its timeoutMs.
+	ReasonTimeout Reason = "timeout"
+	// ReasonLogLimit means that the turn's log reached its size limit.
+	ReasonLogLimit Reason = "log_limit"
+	// ReasonStartFailed means that the turn could not be started and did not run.
+	ReasonStartFailed Reason = "start_failed"
+	// ReasonInterrupted means that the turn was lost and may have run, in part or whole.
+	ReasonInterrupted Reason = "interrupted"
+)
+
+// Creation says whether a keyed call made something or found it.
+type Creation string
+
+// The values of Creation.
+const (
+	Created  Creation = "created"
+	Replayed Creation = "replayed"
+)
+
+// GetEnvironmentRequest is the data of env.get. It takes the id or the key.
+type GetEnvironmentRequest struct {
+	EnvironmentID  string `json:"environmentId,omitzero" is:"id"`
+	IdempotencyKey string `json:"idempotencyKey,omitzero" is:"id"`
+	// Wait holds the reply while the environment is pending or provisioning.
+	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// Check requires exactly one of the id and the key.
+func (r GetEnvironmentRequest) Check() error {
+	if (r.EnvironmentID == "") == (r.IdempotencyKey == "") {
+		return violate("environmentId", "or idempotencyKey is required, but not both")
+	}
+	return nil
+}
+
+// EnvironmentReply answers env.get, env.extend and env.destroy, and is the
+// data of an environment's status event.
+type EnvironmentReply struct {
+	Environment Environment `json:"environment"`
+}
+
+// ListEnvironmentsRequest is the data of env.list. Every given filter must match.
+type ListEnvironmentsRequest struct {
+	Name string `json:"name,omitzero"`
+	// Metadata is an object, each of whose members must equal the environment's.
+	Metadata json.RawMessage   `json:"metadata,omitzero"`
+	Status   EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopped|failed|unknown|destroying|destroyed|expired"`
+	Limit    int               `json:"limit,omitzero" is:"min=1"`
+	Cursor   string            `json:"cursor,omitzero"`
+}
+
+// Matches reports whether env passes the request's filters.
+func (r ListEnvironmentsRequest) Matches(env Environment) bool {
+	if (r.Name != "" && r.Name != env.Name) || (r.Status != "" && r.Status != env.Status) {
+		return false
+	}
+	if r.Metadata == nil {
+		return true
+	}
+	// Absent metadata does not parse, which leaves a value with no members.
+	wanted, _ := parseObject(r.Metadata)
+	actual, _ := parseObject(env.Metadata)
+	for _, m := range wanted.Members {
+		if member := actual.Get(m.Name); !member.Present() || !slices.Equal(member.Canonical(), m.Value.Canonical()) {
+			return false
+		}
+	}
+	return true
+}
+
+// ListEnvironmentsReply is a page of environments, oldest first. Only a missing
+// NextCursor ends the list: a page may be short, or empty, before that.
+type ListEnvironmentsReply struct {
+	Environments []Environment `json:"environments"`
+	NextCursor   string        `json:"nextCursor,omitzero"`
+}
+
+// ExtendRequest is the data of env.extend.
+type ExtendRequest struct {
+	EnvironmentID string `json:"environmentId" is:"required,id"`
+	// TTL counts from now. It never shortens a lifetime, so a retry is harmless.
+	TTL Millis `json:"ttlMs" is:"required,min=1"`
+}
+
+// DestroyRequest is the data of env.destroy.
+type DestroyRequest struct {
+	EnvironmentID string `json:"environmentId" is:"required,id"`
+}

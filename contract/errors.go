@@ -1,0 +1,116 @@
+// Package contract defines what the mesh's clients, services and providers
+// agree on: types, validation, digests, errors and state transitions. It does
+// no I/O.
+//
+// The `is` tag on a field states the rule that [Decode] applies to it.
+package contract
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Code classifies an [Error]. Callers branch on it, never on the message.
+type Code string
+
+// The error codes, which are the same on every transport.
+const (
+	InvalidArgument     Code = "invalid_argument"
+	CursorInvalid       Code = "cursor_invalid"
+	Unauthenticated     Code = "unauthenticated"
+	PermissionDenied    Code = "permission_denied"
+	NotFound            Code = "not_found"
+	FailedPrecondition  Code = "failed_precondition"
+	Gone                Code = "gone"
+	CursorExpired       Code = "cursor_expired"
+	TooLarge            Code = "too_large"
+	IdempotencyConflict Code = "idempotency_conflict"
+	Unsupported         Code = "unsupported"
+	ResourceExhausted   Code = "resource_exhausted"
+	Internal            Code = "internal"
+	ProviderFailed      Code = "provider_failed"
+	OutcomeUnknown      Code = "outcome_unknown"
+	Unavailable         Code = "unavailable"
+	DeadlineExceeded    Code = "deadline_exceeded"
+)
+
+// Error is a refusal or failure that is safe to show to the caller.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+	// Retryable says that the same request may succeed later.
+	Retryable bool `json:"retryable"`
+	// Field is the path of the member at fault, such as "input.egress.mode".
+	Field   string       `json:"field,omitzero"`
+	Details ErrorDetails `json:"details,omitzero"`
+}
+
+// ErrorDetails names what an [Error] is about.
+type ErrorDetails struct {
+	EnvironmentID string `json:"environmentId,omitzero"`
+	RunID         string `json:"runId,omitzero"`
+	// Differing lists the members in which a request differs from the first
+	// one that used its key.
+	Differing []string `json:"differing,omitzero"`
+}
+
+// ErrorBody is how an [Error] travels over HTTP.
+type ErrorBody struct {
+	Error *Error `json:"error"`
+}
+
+// Errorf builds an Error that is retryable if its code is by nature temporary.
+func Errorf(code Code, format string, args ...any) *Error {
+	return &Error{
+		Code:      code,
+		Message:   fmt.Sprintf(format, args...),
+		Retryable: code == Unavailable || code == DeadlineExceeded || code == ResourceExhausted,
+	}
+}
+
+func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }
+
+// WithField names the member at fault and returns e.
+func (e *Error) WithField(field string) *Error {
+	e.Field = field
+	return e
+}
+
+// WithEnvironment names the environment concerned and returns e.
+func (e *Error) WithEnvironment(id string) *Error {
+	e.Details.EnvironmentID = id
+	return e
+}
+
+// WithRun names the run concerned and returns e.
+func (e *Error) WithRun(id string) *Error {
+	e.Details.RunID = id
+	return e
+}
+
+// WithRetry marks the error as retryable and returns e.
+func (e *Error) WithRetry() *Error {
+	e.Retryable = true
+	return e
+}
+
+// CodeOf returns the code of the Error in err's chain, or "" if there is none.
+func CodeOf(err error) Code {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e.Code
+	}
+	return ""
+}
+
+// Public returns what a caller may be told of err. The text of an untyped
+// error is withheld: it belongs in the service's log.
+func Public(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return Errorf(Unavailable, "the mesh could not finish the request in time; send it again")
+	}
+	return Errorf(Internal, "the mesh failed unexpectedly; the cause is in its log")
+}

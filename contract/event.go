@@ -1,0 +1,173 @@
+package contract
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// The types of the events in a turn's log. Clients ignore types that they do not know.
+const (
+	// EventStatus opens the log of a turn that has left the queue.
+	EventStatus = "status"
+	// EventPartUpdated carries text in its delta. The shell backend's text is standard output.
+	EventPartUpdated = "message.part.updated"
+	// EventStderr carries a command's standard error in its delta.
+	EventStderr = "stderr"
+	// EventResult is the only terminal event. Its data is a [Result].
+	EventResult = "result"
+)
+
+// Event is one entry of a turn's log.
+type Event struct {
+	// ID is the cursor from which to resume after this event. See [EventID].
+	ID    string          `json:"id,omitzero"`
+	Type  string          `json:"type"`
+	Data  json.RawMessage `json:"data"`
+	Usage *Usage          `json:"usage,omitzero"`
+}
+
+// Usage counts what a turn spent on models.
+type Usage struct {
+	InputTokens              int64   `json:"inputTokens"`
+	OutputTokens             int64   `json:"outputTokens"`
+	TotalTokens              int64   `json:"totalTokens,omitzero"`
+	CacheReadInputTokens     int64   `json:"cacheReadInputTokens,omitzero"`
+	CacheCreationInputTokens int64   `json:"cacheCreationInputTokens,omitzero"`
+	ReasoningTokens          int64   `json:"reasoningTokens,omitzero"`
+	Cost                     float64 `json:"cost,omitzero"`
+}
+
+// Result is a turn's outcome.
+type Result struct {
+	Status  TurnStatus `json:"status"`
+	Success bool       `json:"success"`
+	// Text is the turn's text, or its beginning if Truncated. The log has all of it.
+	Text      string `json:"text"`
+	Truncated bool   `json:"truncated,omitzero"`
+	Error     string `json:"error,omitzero"`
+	Reason    Reason `json:"reason,omitzero"`
+	ExitCode  *int   `json:"exitCode,omitzero"`
+}
+
+// WithText returns r with as much of text as takes room bytes in JSON.
+func (r Result) WithText(text string, room int) Result {
+	r.Text, _ = Clip(text, room)
+	r.Truncated = r.Truncated || len(r.Text) < len(text)
+	return r
+}
+
+// MessagePart identifies the piece of an agent's message that a delta extends.
+type MessagePart struct {
+	ID        string `json:"id"`
+	SessionID string `json:"sessionID"`
+	MessageID string `json:"messageID"`
+	Type      string `json:"type"`
+	// Text stays empty in the log, so that storage grows linearly: clients add up the deltas.
+	Text string `json:"text"`
+}
+
+type deltaData struct {
+	Part  *MessagePart `json:"part,omitzero"`
+	Delta string       `json:"delta"`
+}
+
+// StartedEvent is the first event of a turn that a worker has taken.
+func StartedEvent() Event {
+	return Event{Type: EventStatus, Data: json.RawMessage(`{"status":"started"}`)}
+}
+
+// DeltaEvent appends text to a part.
+func DeltaEvent(part MessagePart, delta string) Event {
+	return Event{Type: EventPartUpdated, Data: jsonx.MustMarshal(deltaData{&part, delta})}
+}
+
+// StderrEvent carries a piece of standard error.
+func StderrEvent(delta string) Event {
+	return Event{Type: EventStderr, Data: jsonx.MustMarshal(deltaData{Delta: delta})}
+}
+
+// ResultEvent ends a log. It derives Success from the status.
+func ResultEvent(result Result) Event {
+	result.Success = result.Status == TurnCompleted
+	return Event{Type: EventResult, Data: jsonx.MustMarshal(result)}
+}
+
+// Text returns what the event adds to the turn's text, if anything.
+func (e Event) Text() string {
+	if data := e.delta(EventPartUpdated); data.Part != nil && data.Part.Type == "text" {
+		return data.Delta
+	}
+	return ""
+}
+
+// Stderr returns what the event adds to standard error, if anything.
+func (e Event) Stderr() string { return e.delta(EventStderr).Delta }
+
+func (e Event) delta(eventType string) (data deltaData) {
+	if e.Type != eventType || jsonx.Unmarshal(e.Data, &data) != nil {
+		return deltaData{}
+	}
+	return data
+}
+
+// Result returns the turn's outcome if the event is the terminal one.
+func (e Event) Result() (result Result, ok bool) {
+	ok = e.Type == EventResult && jsonx.Unmarshal(e.Data, &result) == nil
+	return result, ok
+}
+
+// EventID returns the id of the nth event, counting from 1, of the log that tag names.
+func EventID(tag string, n uint64) string { return tag + ":" + strconv.FormatUint(n, 10) }
+
+// ParseEventID undoes [EventID]. It accepts no other spelling of the number.
+func ParseEventID(id string) (tag string, n uint64, ok bool) {
+	tag, number, _ := strings.Cut(id, ":")
+	n, err := strconv.ParseUint(number, 10, 63)
+	return tag, n, err == nil && n > 0 && tag != "" && EventID(tag, n) == id
+}
+
+// TurnEventsRequest is the data of turn.events.
+type TurnEventsRequest struct {
+	RunID string `json:"runId" is:"required,id"`
+	// LastEventID is exclusive. Without it the page starts at the first event.
+	LastEventID string `json:"lastEventId,omitzero"`
+	Limit       int    `json:"limit,omitzero" is:"min=1"`
+	// Wait holds the reply while there is no event to return.
+	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// FollowRequest is the data of turn.follow.
+type FollowRequest struct {
+	RunID       string `json:"runId" is:"required,id"`
+	LastEventID string `json:"lastEventId,omitzero"`
+}
+
+// EventPage answers turn.events and turn.follow. Each item is an encoded
+// [Event], passed on as it was stored.
+type EventPage struct {
+	Events []json.RawMessage `json:"events"`
+	// Done says that the terminal event is in this page or before it.
+	Done bool `json:"done"`
+	// Again marks the last page of a turn.follow that is not done: ask again.
+	Again bool `json:"again,omitzero"`
+}
+
+// ListEventsRequest is the data of event.list.
+type ListEventsRequest struct {
+	// LastEventID is the id of a lifecycle event, and is exclusive.
+	LastEventID string `json:"lastEventId,omitzero"`
+	// CommandID selects the replies to the command with this id.
+	CommandID string `json:"commandId,omitzero"`
+	Limit     int    `json:"limit,omitzero" is:"min=1"`
+	Wait      Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// ListEventsReply is a page of lifecycle events, each a structured CloudEvent.
+type ListEventsReply struct {
+	Events []json.RawMessage `json:"events"`
+	// LastEventID is the cursor for the next call. It is empty until there has been an event.
+	LastEventID string `json:"lastEventId"`
+}

@@ -1,0 +1,33 @@
+// Package jsonx is the mesh's JSON layer: a plain codec for what the mesh
+// wrote itself, and a strict parser and decoder for what callers send.
+package jsonx
+
+import (
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Marshal encodes v without HTML escaping. Bytes that are not UTF-8 become
+// U+FFFD, so that an odd file name in an error cannot make a reply fail.
+func Marshal(v any) ([]byte, error) {
+	return json.Marshal(v, jsontext.AllowInvalidUTF8(true))
+}
+
+// MustMarshal is Marshal for types that always encode.
+func MustMarshal(v any) []byte {
+	data, err := Marshal(v)
+	if err != nil {
+		panic(fmt.Sprintf("encode %T: %v", v, err))
+	}
+	return data
+}
+
+// Unmarshal decodes data into v and ignores unknown members.
+func Unmarshal(data []byte, v any) error {
+	return json.Unmarshal(data, v)
+}
+
+// MarshalExactly is Marshal, but refuses text that is not UTF-8 instead of mending it.
+func MarshalExactly(v any) ([]byte, error) { return json.Marshal(v) }
