@@ -1,0 +1,115 @@
+package events
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// The names of the operations.
+const (
+	ProviderList = "provider.list"
+	EventList    = "event.list"
+	EnvCreate    = "env.create"
+	EnvGet       = "env.get"
+	EnvList      = "env.list"
+	EnvExtend    = "env.extend"
+	EnvDestroy   = "env.destroy"
+	EnvExec      = "env.exec"
+	EnvRead      = "env.read"
+	EnvWrite     = "env.write"
+	TurnStart    = "turn.start"
+	TurnGet      = "turn.get"
+	TurnList     = "turn.list"
+	TurnEvents   = "turn.events"
+	TurnFollow   = "turn.follow"
+	TurnCancel   = "turn.cancel"
+)
+
+// Operation is a row of the table that drives every transport.
+type Operation struct {
+	Name    string
+	Summary string
+	// Durable operations may be submitted, and publish their reply as a
+	// lifecycle event when nobody waits for it.
+	Durable bool
+	// Streamed operations send several replies, and so exist on NATS only.
+	Streamed bool
+	// MaxWait is how long the operation may hold its reply on purpose.
+	MaxWait time.Duration
+}
+
+// Waits that operations impose on themselves.
+const (
+	// DestroyWait is how long env.destroy waits for the sandbox to be gone.
+	DestroyWait = 10 * time.Second
+	// FollowWindow is how long one turn.follow sends pages.
+	FollowWindow = 30 * time.Second
+	// FollowHeartbeat is the longest silence between two pages of a turn.follow.
+	FollowHeartbeat = 5 * time.Second
+	// HandlingTime is how long an operation may take besides its MaxWait. It
+	// outlasts the election of a JetStream leader.
+	HandlingTime = 20 * time.Second
+)
+
+var operations = []Operation{
+	{Name: ProviderList, Summary: "List the providers, their capabilities and their workers"},
+	{Name: EventList, Summary: "Read lifecycle events after a cursor", MaxWait: contract.MaxPollWait},
+	{Name: EnvCreate, Summary: "Create an environment, once for each key", Durable: true, MaxWait: contract.MaxCreateWait},
+	{Name: EnvGet, Summary: "Get an environment by id or key", MaxWait: contract.MaxPollWait},
+	{Name: EnvList, Summary: "List environments"},
+	{Name: EnvExtend, Summary: "Extend an environment's lifetime"},
+	{Name: EnvDestroy, Summary: "Destroy an environment", Durable: true, MaxWait: DestroyWait},
+	{Name: EnvExec, Summary: "Run a short command and return its output", MaxWait: contract.MaxExecTimeout},
+	{Name: EnvRead, Summary: "Read a file from the workspace"},
+	{Name: EnvWrite, Summary: "Write a file to the workspace"},
+	{Name: TurnStart, Summary: "Start a turn, once for each turn id", Durable: true},
+	{Name: TurnGet, Summary: "Get a turn's status and result"},
+	{Name: TurnList, Summary: "List an environment's turns"},
+	{Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait},
+	{Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow},
+	{Name: TurnCancel, Summary: "Cancel a turn"},
+}
+
+// Operations returns the table of operations.
+func Operations() []Operation { return slices.Clone(operations) }
+
+// Lookup returns the named operation, or a not_found error that lists them all.
+func Lookup(name string) (Operation, error) {
+	if i := slices.IndexFunc(operations, func(op Operation) bool { return op.Name == name }); i >= 0 {
+		return operations[i], nil
+	}
+	names := make([]string, len(operations))
+	for i, op := range operations {
+		names[i] = op.Name
+	}
+	return Operation{}, contract.Errorf(contract.NotFound, "there is no operation %.64q; the operations are: %s", name, strings.Join(names, ", "))
+}
+
+// Deadline is the longest that the operation may take.
+func (op Operation) Deadline() time.Duration { return op.MaxWait + HandlingTime }
+
+// ReplyTimeout is how long a caller should wait for the reply to one request,
+// given its data and the deployment's wait for a create.
+func (op Operation) ReplyTimeout(data []byte, createWait time.Duration) time.Duration {
+	var asked struct {
+		Wait    *bool           `json:"wait"`
+		Poll    contract.Millis `json:"waitMs"`
+		Timeout contract.Millis `json:"timeoutMs"`
+	}
+	_ = jsonx.Unmarshal(jsonx.TrimSpace(data), &asked) // Malformed data is refused at once.
+	wait := asked.Poll.Duration()
+	switch {
+	case op.Name == EnvCreate && (asked.Wait == nil || *asked.Wait):
+		wait = createWait
+	case op.Name == EnvExec:
+		wait = contract.ExecRequest{Timeout: asked.Timeout}.TimeLimit()
+	case op.Name == EnvDestroy:
+		wait = op.MaxWait
+	}
+	const transit = 2 * time.Second
+	return max(0, min(wait, op.MaxWait)) + HandlingTime + transit
+}

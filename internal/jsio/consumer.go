@@ -1,0 +1,113 @@
+package jsio
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+// ErrLater asks for a message to be delivered again, without anything being wrong.
+var ErrLater = errors.New("not yet")
+
+// Handler processes one message. Returning nil removes the message from the
+// queue; any error has it delivered again after a pause.
+type Handler func(ctx context.Context, msg jetstream.Msg) error
+
+// Queue is a durable pull consumer that any number of processes share.
+type Queue struct {
+	consumer jetstream.Consumer
+	ackWait  time.Duration
+	// Healthy, if set, must be true for the queue to keep holding its messages.
+	Healthy func() bool
+}
+
+// Queue creates or updates a durable consumer. A message whose holder falls
+// silent for config.AckWait goes to another, however often that happens.
+func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Queue, error) {
+	config.AckPolicy, config.MaxDeliver, config.MaxAckPending = jetstream.AckExplicitPolicy, -1, -1
+	queue := &Queue{ackWait: config.AckWait}
+	err := Setup(ctx, func(ctx context.Context) (err error) {
+		queue.consumer, err = s.js.CreateOrUpdateConsumer(ctx, s.name, config)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("create consumer %s: %w", config.Durable, err)
+	}
+	return queue, nil
+}
+
+// Serve handles up to slots messages at once until ctx ends, then waits for
+// its handlers. It asks for a message only when it has a free slot, because
+// the acknowledgement timer also runs for messages that wait in a buffer.
+func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
+	var handlers sync.WaitGroup
+	defer handlers.Wait()
+	taken := make(chan struct{}, slots)
+	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for ctx.Err() == nil {
+		select {
+		case taken <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		msg, err := q.next(ctx)
+		if msg == nil {
+			<-taken
+			if err != nil && backoff.Wait(ctx) == nil {
+				zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.consumer.CachedInfo().Name).Msg("pull failed")
+			}
+			continue
+		}
+		backoff.Reset()
+		handlers.Go(func() {
+			defer func() { <-taken }()
+			q.process(ctx, msg, handle)
+		})
+	}
+}
+
+// next returns a message, or nil if none came for a while.
+func (q *Queue) next(ctx context.Context) (jetstream.Msg, error) {
+	// A cluster can lose a pull; the heartbeat notices that within two beats.
+	const pullTimeout, heartbeat = 10 * time.Second, time.Second
+	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
+	defer cancel()
+	batch, err := q.consumer.Fetch(1, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(heartbeat))
+	if err != nil {
+		return nil, err
+	}
+	if msg := <-batch.Messages(); msg != nil {
+		return msg, nil
+	}
+	return nil, batch.Error()
+}
+
+func (q *Queue) process(ctx context.Context, msg jetstream.Msg, handle Handler) {
+	stop := wait.Every(ctx, q.ackWait/3, func(context.Context) {
+		if q.Healthy == nil || q.Healthy() {
+			_ = msg.InProgress()
+		}
+	})
+	err := handle(ctx, msg)
+	stop()
+
+	// A lost acknowledgement only causes a redelivery, which handlers expect.
+	switch {
+	case err == nil:
+		_ = msg.Ack()
+	case ctx.Err() != nil:
+		_ = msg.Nak()
+	default:
+		if !errors.Is(err, ErrLater) {
+			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", msg.Subject()).Msg("job failed and will be tried again")
+		}
+		_ = msg.NakWithDelay(min(time.Second, q.ackWait))
+	}
+}

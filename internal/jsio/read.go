@@ -1,0 +1,136 @@
+package jsio
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// maxBatchBytes ends a batch, and so bounds what one reader holds in memory.
+const maxBatchBytes = 512 << 10
+
+type getRequest struct {
+	Sequence uint64 `json:"seq,omitzero"`
+	LastFor  string `json:"last_by_subj,omitzero"`
+	NextFor  string `json:"next_by_subj,omitzero"`
+	Batch    int    `json:"batch,omitzero"`
+	MaxBytes int    `json:"max_bytes,omitzero"`
+}
+
+// Last asks the leader for the last message that matches filter.
+func (s Stream) Last(ctx context.Context, filter string) (Message, error) {
+	return s.askLeader(ctx, getRequest{LastFor: filter})
+}
+
+// Next asks the leader for the first message that matches filter at or after a sequence.
+func (s Stream) Next(ctx context.Context, filter string, from uint64) (Message, error) {
+	return s.askLeader(ctx, getRequest{NextFor: filter, Sequence: from})
+}
+
+func (s Stream) askLeader(ctx context.Context, request getRequest) (Message, error) {
+	var reply struct {
+		Error   *jetstream.APIError `json:"error"`
+		Message struct {
+			Subject  string `json:"subject"`
+			Sequence uint64 `json:"seq"`
+			Header   []byte `json:"hdrs"`
+			Data     []byte `json:"data"`
+		} `json:"message"`
+	}
+	err := retry(ctx, callTimeout, attemptTimeout, func(ctx context.Context) error {
+		response, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.STREAM.MSG.GET."+s.name, jsonx.MustMarshal(request))
+		if err != nil {
+			return err
+		}
+		reply.Error = nil
+		if err := jsonx.Unmarshal(response.Data, &reply); err != nil || reply.Error == nil {
+			return err
+		}
+		return reply.Error
+	})
+	if codeOf(err) == jetstream.JSErrCodeMessageNotFound {
+		return Message{}, ErrNoMessage
+	}
+	message := Message{Subject: reply.Message.Subject, Sequence: reply.Message.Sequence, Data: reply.Message.Data}
+	if err == nil && len(reply.Message.Header) > 0 {
+		message.Header, err = nats.DecodeHeadersMsg(reply.Message.Header)
+	}
+	return message, err
+}
+
+// Batch returns up to limit consecutive messages that match filter, at or
+// after a sequence. It may return fewer than there are, but returns none only
+// if the leader has none: a replica that lags can shorten a batch, never end a
+// read early.
+func (s Stream) Batch(ctx context.Context, filter string, from uint64, limit int) ([]Message, error) {
+	if batch := s.askReplica(ctx, getRequest{NextFor: filter, Sequence: from, Batch: limit, MaxBytes: maxBatchBytes}); len(batch) > 0 {
+		return batch, nil
+	}
+	message, err := s.Next(ctx, filter, from)
+	if errors.Is(err, ErrNoMessage) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	return []Message{message}, nil
+}
+
+// askReplica returns as much of a batched direct get as arrives intact.
+func (s Stream) askReplica(ctx context.Context, request getRequest) (batch []Message) {
+	conn := s.js.Conn()
+	replies := make(chan *nats.Msg, request.Batch+1) // The batch and its end marker.
+	inbox, err := conn.ChanSubscribe(conn.NewInbox(), replies)
+	if err != nil {
+		return nil
+	}
+	defer inbox.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	if conn.PublishRequest("$JS.API.DIRECT.GET."+s.name, inbox.Subject, jsonx.MustMarshal(request)) != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	var previous uint64
+	for {
+		select {
+		case <-ctx.Done():
+			return batch
+		case reply := <-replies:
+			sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
+			// Each reply names the one before it, which exposes one lost on the way.
+			if err != nil || reply.Header.Get(jetstream.LastSequenceHeader) != strconv.FormatUint(previous, 10) {
+				return batch
+			}
+			previous = sequence
+			batch = append(batch, Message{reply.Header.Get(jetstream.SubjectHeader), sequence, reply.Header, reply.Data})
+		}
+	}
+}
+
+// Scan yields every message that matches filter, at or after a sequence. It stops after an error.
+func (s Stream) Scan(ctx context.Context, filter string, from uint64) iter.Seq2[Message, error] {
+	const batchSize = 256
+	return func(yield func(Message, error) bool) {
+		for from := from; ; {
+			batch, err := s.Batch(ctx, filter, from, batchSize)
+			if err != nil {
+				yield(Message{}, err)
+			}
+			if len(batch) == 0 {
+				return
+			}
+			for _, message := range batch {
+				if !yield(message, nil) {
+					return
+				}
+				from = message.Sequence + 1
+			}
+		}
+	}
+}

@@ -1,0 +1,209 @@
+// Package kv stores the mesh's records in JetStream key-value buckets: claims
+// by compare-and-swap, sealed values, and leases. Every read is answered by
+// the bucket's leader, so a caller always sees its own writes.
+package kv
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+var (
+	// ErrNotFound means that the key has no value.
+	ErrNotFound = errors.New("no such key")
+	// ErrConflict means that the key changed since it was read.
+	ErrConflict = jsio.ErrConflict
+)
+
+const (
+	operationHeader = "KV-Operation"
+	// markerTTL is how long a deleted key leaves a marker.
+	markerTTL = time.Minute
+)
+
+// Entry is a key's value at one revision.
+type Entry struct {
+	Key string
+	// Value is nil if the key is absent.
+	Value []byte
+	// Revision is what a write must expect. An absent key can have one too,
+	// while its deletion marker lasts.
+	Revision uint64
+}
+
+// Bucket is a key-value bucket that keeps one revision of each key.
+type Bucket struct {
+	stream  jsio.Stream
+	prefix  string
+	changes *nats.Subscription
+
+	mu       sync.Mutex
+	watchers map[string]map[chan struct{}]struct{}
+}
+
+// BucketConfig describes a bucket, for the first process that opens it.
+type BucketConfig struct {
+	Name        string
+	Description string
+	Replicas    int
+	// Watchable makes the bucket announce its changes, for [Table.Await].
+	Watchable bool
+}
+
+// OpenBucket opens a bucket, creating it if need be.
+func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig) (*Bucket, error) {
+	b := &Bucket{
+		stream:   jsio.Bind(js, "KV_"+config.Name),
+		prefix:   "$KV." + config.Name + ".",
+		watchers: map[string]map[chan struct{}]struct{}{},
+	}
+	changed := "agentmesh.changed." + config.Name + "."
+	create := jetstream.KeyValueConfig{
+		Bucket: config.Name, Description: config.Description, Replicas: config.Replicas, LimitMarkerTTL: markerTTL,
+	}
+	if config.Watchable {
+		create.RePublish = &jetstream.RePublish{Source: b.prefix + ">", Destination: changed + ">", HeadersOnly: true}
+	}
+	err := jsio.Setup(ctx, func(ctx context.Context) error {
+		_, err := js.KeyValue(ctx, config.Name)
+		if errors.Is(err, jetstream.ErrBucketNotFound) {
+			_, err = js.CreateKeyValue(ctx, create)
+		}
+		return err
+	})
+	if err == nil && config.Watchable {
+		// One subscription serves every watcher: a KV watch would cost a consumer each.
+		b.changes, err = js.Conn().Subscribe(changed+">", func(msg *nats.Msg) {
+			b.notify(strings.TrimPrefix(msg.Subject, changed))
+		})
+	}
+	if err != nil {
+		return nil, fmt.Errorf("open bucket %s: %w", config.Name, err)
+	}
+	return b, nil
+}
+
+// Close stops listening for changes.
+func (b *Bucket) Close() {
+	if b.changes != nil {
+		_ = b.changes.Unsubscribe() // It fails only on a closed connection.
+	}
+}
+
+// Get returns a key's entry, with a nil Value if the key is absent.
+func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) {
+	message, err := b.stream.Last(ctx, b.prefix+key)
+	if errors.Is(err, jsio.ErrNoMessage) {
+		return Entry{Key: key}, nil
+	}
+	return b.entry(message), err
+}
+
+func (b *Bucket) entry(message jsio.Message) Entry {
+	entry := Entry{Key: strings.TrimPrefix(message.Subject, b.prefix), Revision: message.Sequence}
+	if len(message.Data) > 0 { // Deletion and expiry markers have no data.
+		entry.Value = message.Data
+	}
+	return entry
+}
+
+// Scan yields the present keys that match a wildcard, in the order of their
+// last writes, after a revision. A value may be one that was just replaced.
+func (b *Bucket) Scan(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
+	return func(yield func(Entry, error) bool) {
+		for message, err := range b.stream.Scan(ctx, b.prefix+filter, after+1) {
+			if entry := b.entry(message); (err != nil || entry.Value != nil) && !yield(entry, err) {
+				return
+			}
+		}
+	}
+}
+
+// Put sets a key unconditionally. A ttl other than 0 removes it after that long.
+func (b *Bucket) Put(ctx context.Context, key string, value []byte, ttl time.Duration) error {
+	return b.stream.Publish(ctx, b.message(key, value, ttl))
+}
+
+// Swap sets a key if it still has the given revision, and returns the new one.
+// A nil value deletes the key.
+func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision uint64, ttl time.Duration) (uint64, error) {
+	revision, err := b.stream.Append(ctx, b.message(key, value, ttl), revision)
+	if !errors.Is(err, ErrConflict) {
+		return revision, err
+	}
+	// The write that came first may be this one, with its acknowledgement lost.
+	current, err := b.Get(ctx, key)
+	if err == nil && !bytes.Equal(current.Value, value) {
+		return 0, ErrConflict
+	}
+	return current.Revision, err
+}
+
+// Delete removes a key unconditionally.
+func (b *Bucket) Delete(ctx context.Context, key string) error { return b.Put(ctx, key, nil, 0) }
+
+func (b *Bucket) message(key string, value []byte, ttl time.Duration) *nats.Msg {
+	msg := nats.NewMsg(b.prefix + key)
+	if msg.Data = value; value == nil {
+		msg.Header.Set(operationHeader, "PURGE")
+		msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
+		ttl = markerTTL
+	}
+	if ttl > 0 {
+		// The server counts whole seconds.
+		msg.Header.Set(jetstream.MsgTTLHeader, (ttl + time.Second - 1).Truncate(time.Second).String())
+	}
+	return msg
+}
+
+// Changes returns a queue, shared by all who use its name, that delivers the
+// latest write to each key that matches a filter at least once. Its messages
+// have no data: [Bucket.KeyOf] says which key to read.
+func (b *Bucket) Changes(ctx context.Context, name string, ackWait time.Duration, filters ...string) (*jsio.Queue, error) {
+	config := jetstream.ConsumerConfig{Durable: name, AckWait: ackWait, HeadersOnly: true}
+	for _, filter := range filters {
+		config.FilterSubjects = append(config.FilterSubjects, b.prefix+filter)
+	}
+	return b.stream.Queue(ctx, config)
+}
+
+// KeyOf returns the key that a message from [Bucket.Changes] is about.
+func (b *Bucket) KeyOf(msg jetstream.Msg) string { return strings.TrimPrefix(msg.Subject(), b.prefix) }
+
+// watch returns a channel that fires after key changes. A change can be missed.
+func (b *Bucket) watch(key string) (changed <-chan struct{}, stop func()) {
+	signal := make(chan struct{}, 1)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.watchers[key] == nil {
+		b.watchers[key] = map[chan struct{}]struct{}{}
+	}
+	b.watchers[key][signal] = struct{}{}
+	return signal, func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if delete(b.watchers[key], signal); len(b.watchers[key]) == 0 {
+			delete(b.watchers, key)
+		}
+	}
+}
+
+func (b *Bucket) notify(key string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for signal := range b.watchers[key] {
+		wait.Signal(signal)
+	}
+}

@@ -1,0 +1,127 @@
+package kv
+
+import (
+	"context"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+
+	"golang.org/x/crypto/chacha20poly1305"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+const (
+	// formatVersion is the first byte of every sealed value, and the version of the keyring record.
+	formatVersion = 1
+	keyringKey    = "keyring"
+	// MinKeyLength is the shortest deployment key that is accepted.
+	MinKeyLength = 32
+)
+
+var (
+	// ErrWrongKey means that the stored data was sealed under another deployment key.
+	ErrWrongKey = errors.New("wrong deployment key")
+	// ErrNewerFormat means that the stored data was written by a later release.
+	ErrNewerFormat = errors.New("the data was written by a newer release; upgrade this program")
+)
+
+// Keyring seals records and keys digests. Both derive from a permanent random
+// secret, which is stored wrapped by the deployment key; so changing that key
+// means rewrapping one record, not all of them.
+type Keyring struct {
+	sealer    cipher.AEAD
+	digestKey []byte
+}
+
+type keyringRecord struct {
+	Version int    `json:"version"`
+	KeyID   string `json:"keyId"`
+	Wrapped []byte `json:"wrapped"`
+}
+
+// OpenKeyring unwraps the installation's secret, which the first caller creates.
+func OpenKeyring(ctx context.Context, bucket *Bucket, deploymentKey string) (*Keyring, error) {
+	if len(deploymentKey) < MinKeyLength {
+		return nil, fmt.Errorf("the deployment key must be at least %d characters; make one with: openssl rand -hex 32", MinKeyLength)
+	}
+	wrapper := newKeyring([]byte(deploymentKey))
+	keyID := wrapper.Digest("key id")[:8]
+
+	secret := make([]byte, 32)
+	rand.Read(secret)
+	record, err := LoadOrStore(ctx, bucket, keyringKey, keyringRecord{formatVersion, keyID, wrapper.Seal(keyringKey, secret)})
+	if err != nil {
+		return nil, err
+	}
+	if record.Version > formatVersion {
+		return nil, ErrNewerFormat
+	}
+	if secret, err = wrapper.Open(keyringKey, record.Wrapped); err != nil {
+		return nil, fmt.Errorf("%w: the data is sealed under the key with id %s, and AGENTMESH_KEY has id %s; give every program the original key",
+			ErrWrongKey, record.KeyID, keyID)
+	}
+	return newKeyring(secret), nil
+}
+
+// LoadOrStore returns the unsealed JSON value of a key, after storing initial if there is none.
+func LoadOrStore[T any](ctx context.Context, bucket *Bucket, key string, initial T) (value T, err error) {
+	for {
+		entry, err := bucket.Get(ctx, key)
+		if err != nil {
+			return value, err
+		}
+		if entry.Value != nil {
+			return value, jsonx.Unmarshal(entry.Value, &value)
+		}
+		if _, err := bucket.Swap(ctx, key, jsonx.MustMarshal(initial), entry.Revision, 0); !errors.Is(err, ErrConflict) {
+			return initial, err
+		}
+	}
+}
+
+func newKeyring(secret []byte) *Keyring {
+	const size = chacha20poly1305.KeySize
+	keys, err := hkdf.Key(sha256.New, secret, nil, "agentmesh keyring v1", 2*size)
+	if err != nil {
+		panic(err) // The length is a valid constant.
+	}
+	// XChaCha20's nonce is long enough to be drawn at random for ever.
+	sealer, err := chacha20poly1305.NewX(keys[:size])
+	if err != nil {
+		panic(err)
+	}
+	return &Keyring{sealer, keys[size:]}
+}
+
+// Seal encrypts a value and binds it to its key, so that it opens nowhere else.
+func (k *Keyring) Seal(key string, plain []byte) []byte {
+	sealed := make([]byte, 1+k.sealer.NonceSize(), 1+k.sealer.NonceSize()+len(plain)+k.sealer.Overhead())
+	sealed[0] = formatVersion
+	rand.Read(sealed[1:])
+	return k.sealer.Seal(sealed, sealed[1:], plain, []byte(key))
+}
+
+// Open undoes Seal.
+func (k *Keyring) Open(key string, sealed []byte) ([]byte, error) {
+	body := 1 + k.sealer.NonceSize()
+	if len(sealed) < body {
+		return nil, errors.New("the sealed value is cut short")
+	}
+	if sealed[0] != formatVersion {
+		return nil, ErrNewerFormat
+	}
+	return k.sealer.Open(nil, sealed[1:body], sealed[body:], []byte(key))
+}
+
+// Digest returns 40 hex digits that depend on the parts and on this
+// installation. Nobody without the keyring can test a guess against them.
+func (k *Keyring) Digest(parts ...string) string {
+	mac := hmac.New(sha256.New, k.digestKey)
+	mac.Write(lengthPrefixed(parts))
+	return fmt.Sprintf("%.20x", mac.Sum(nil))
+}

@@ -1,0 +1,140 @@
+package streaming
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsio"
+)
+
+const (
+	// A feed remembers its latest message, and earlier ones within these bounds.
+	recentMessages = 64
+	recentBytes    = 1 << 20
+
+	// A lost last message leaves no gap to notice, so a quiet feed asks the
+	// leader for the tail, at intervals that double between these two.
+	minTailCheck = 250 * time.Millisecond
+	maxTailCheck = 4 * time.Second
+)
+
+// feed is the live side of one turn, shared by this process's readers of it.
+// It is only a cache: a reader that misses something here reads the stream.
+type feed struct {
+	subscription *nats.Subscription
+	readers      int // Guarded by Log.mu.
+
+	mu      sync.Mutex
+	recent  []*message // In order of sequence, possibly with gaps.
+	size    int64
+	changed chan struct{} // Closed, and replaced, when recent grows.
+	quiet   time.Duration
+	checkAt time.Time
+}
+
+func (l *Log) join(run Run) (*feed, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	f := l.feeds[run]
+	if f == nil {
+		f = &feed{changed: make(chan struct{}), quiet: minTailCheck, checkAt: time.Now().Add(minTailCheck)}
+		subscription, err := l.conn.Subscribe(events.TurnSubject(run.Tenant, run.ID), f.receive)
+		if err != nil {
+			return nil, err
+		}
+		_ = subscription.SetPendingLimits(4*recentMessages, 4*recentBytes) // It fails only on a closed connection.
+		f.subscription = subscription
+		l.feeds[run] = f
+	}
+	f.readers++
+	return f, nil
+}
+
+func (l *Log) leave(run Run, f *feed) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if f.readers--; f.readers == 0 {
+		_ = f.subscription.Unsubscribe() // It fails only on a closed connection.
+		delete(l.feeds, run)
+	}
+}
+
+func (f *feed) receive(live *nats.Msg) {
+	sequence, err := strconv.ParseUint(live.Header.Get(jetstream.SequenceHeader), 10, 64)
+	if err != nil {
+		return
+	}
+	if m, err := decodeMessage(jsio.Message{Subject: live.Subject, Sequence: sequence, Header: live.Header, Data: live.Data}); err == nil {
+		f.add(m)
+	}
+}
+
+func (f *feed) add(m *message) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if n := len(f.recent); m.sequence == 0 || (n > 0 && m.sequence <= f.recent[n-1].sequence) {
+		return
+	}
+	f.recent = append(f.recent, m)
+	f.size += m.size
+	for len(f.recent) > 1 && (len(f.recent) > recentMessages || f.size > recentBytes) {
+		f.size -= f.recent[0].size
+		f.recent = slices.Delete(f.recent, 0, 1)
+	}
+	f.quiet, f.checkAt = minTailCheck, time.Now().Add(minTailCheck)
+	close(f.changed)
+	f.changed = make(chan struct{})
+}
+
+// feedView is what a feed knows at one moment about one event.
+type feedView struct {
+	// holder is the recent message that holds the event, if any does.
+	holder *message
+	// latest is the newest message seen, or an empty one.
+	latest  *message
+	changed <-chan struct{}
+	checkAt time.Time
+}
+
+func (f *feed) view(n uint64) feedView {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	view := feedView{latest: &message{}, changed: f.changed, checkAt: f.checkAt}
+	for _, m := range f.recent {
+		if view.latest = m; m.holds(n) {
+			view.holder = m
+		}
+	}
+	return view
+}
+
+// checkTail reads the tail if that is due, on behalf of all the feed's readers.
+func (f *feed) checkTail(ctx context.Context, log turnLog) error {
+	f.mu.Lock()
+	due := !time.Now().Before(f.checkAt)
+	if due {
+		f.quiet = min(2*f.quiet, maxTailCheck)
+		f.checkAt = time.Now().Add(f.quiet)
+	}
+	seen := len(f.recent) > 0
+	f.mu.Unlock()
+	if !due {
+		return nil
+	}
+	tail, err := log.tail(ctx)
+	if err != nil {
+		return err
+	}
+	if seen && tail.sequence == 0 {
+		return Expired(log.run.ID)
+	}
+	f.add(tail)
+	return nil
+}

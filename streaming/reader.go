@@ -1,0 +1,185 @@
+package streaming
+
+import (
+	"context"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+// catchUpBatch is how many stored messages a reader asks for at once.
+const catchUpBatch = 256
+
+// Expired is the error for reading a log that retention has removed.
+func Expired(runID string) error {
+	return contract.Errorf(contract.CursorExpired, "the turn's log is past its retention; turn.get still has its status").WithRun(runID)
+}
+
+func invalidCursor(run Run) error {
+	return contract.Errorf(contract.CursorInvalid, "lastEventId is not the id of an event in this turn's log; pass an id as it was received, or none to read from the start").
+		WithField("lastEventId").WithRun(run.ID)
+}
+
+// Reader delivers a turn's events in order, each once, stored and then live.
+// It reads only when asked, so a slow caller costs no memory and delays nobody.
+// It is not safe for concurrent use.
+type Reader struct {
+	owner *Log
+	log   turnLog
+	feed  *feed
+	// cursor is the number of the last event delivered.
+	cursor uint64
+	// from is a stream sequence at or before the message that holds the next
+	// event; 0 until that has been looked for.
+	from    uint64
+	backlog []*message
+}
+
+// NewReader reads the events after lastEventID, or all of them if it is empty.
+// An id that is not of this log is contract.CursorInvalid. The reader must be closed.
+func (l *Log) NewReader(ctx context.Context, run Run, lastEventID string) (*Reader, error) {
+	r := &Reader{owner: l, log: l.of(run), from: 1}
+	if lastEventID != "" {
+		tag, n, ok := contract.ParseEventID(lastEventID)
+		if !ok || tag != run.tag() {
+			return nil, invalidCursor(run)
+		}
+		r.cursor, r.from = n, 0
+	}
+	// Subscribe before reading the tail, so that nothing falls between the two.
+	var err error
+	if r.feed, err = l.join(run); err != nil {
+		return nil, err
+	}
+	tail, err := r.log.tail(ctx)
+	if err == nil && r.cursor > tail.last {
+		err = invalidCursor(run)
+	}
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	r.feed.add(tail)
+	return r, nil
+}
+
+// Close releases the reader.
+func (r *Reader) Close() { r.owner.leave(r.log.run, r.feed) }
+
+// Done reports whether the terminal event has been delivered.
+func (r *Reader) Done() bool {
+	latest := r.feed.view(0).latest
+	return latest.done && latest.last == r.cursor
+}
+
+// IDs returns the ids of the events in the page that Next last returned.
+func (r *Reader) IDs(page contract.EventPage) []string {
+	ids := make([]string, len(page.Events))
+	for i := range ids {
+		ids[i] = contract.EventID(r.log.run.tag(), r.cursor-uint64(len(ids)-1-i))
+	}
+	return ids
+}
+
+// Next returns up to limit events, which fit in one reply. While there are none
+// it waits for up to patience, and then returns an empty page.
+func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (contract.EventPage, error) {
+	var page contract.EventPage
+	giveUp := time.Now().Add(patience)
+	for room := contract.MaxPayloadBytes; ; {
+		view := r.feed.view(r.cursor + 1)
+		if r.cursor == view.latest.last {
+			if page.Done = view.latest.done; page.Done || len(page.Events) > 0 || !time.Now().Before(giveUp) {
+				return page, nil
+			}
+			if err := wait.For(ctx, view.changed, min(time.Until(giveUp), time.Until(view.checkAt))); err != nil {
+				return page, err
+			}
+			if err := r.feed.checkTail(ctx, r.log); err != nil {
+				return page, err
+			}
+			continue
+		}
+
+		holder, err := r.holderOfNext(ctx, view)
+		if err != nil && len(page.Events) > 0 {
+			return page, nil // The cursor has passed these events; the next call meets the error again.
+		}
+		if err != nil {
+			return page, err
+		}
+		r.from = holder.sequence
+		for _, event := range holder.events[r.cursor-holder.before():] {
+			if room -= len(event) + len(","); len(page.Events) == limit || (room < 0 && len(page.Events) > 0) {
+				return page, nil
+			}
+			page.Events = append(page.Events, event)
+			r.cursor++
+		}
+		r.from++
+	}
+}
+
+// holderOfNext returns the message with the event after the cursor, which is known to be stored.
+func (r *Reader) holderOfNext(ctx context.Context, view feedView) (*message, error) {
+	if view.holder != nil {
+		r.backlog = nil
+		return view.holder, nil
+	}
+	if r.from == 0 {
+		return r.search(ctx, view.latest.sequence)
+	}
+	for {
+		for ; len(r.backlog) > 0; r.backlog = r.backlog[1:] {
+			if m := r.backlog[0]; m.holds(r.cursor + 1) {
+				return m, nil
+			} else if m.last > r.cursor {
+				return nil, Expired(r.log.run.ID)
+			}
+			r.from = r.backlog[0].sequence + 1
+		}
+		var err error
+		if r.backlog, err = r.fetch(ctx, r.from, catchUpBatch); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// search bisects the stream for the message with the event after the cursor,
+// so that resuming late in a long turn does not read its beginning.
+func (r *Reader) search(ctx context.Context, high uint64) (*message, error) {
+	for low, probe := uint64(1), uint64(1); low <= high; probe = low + (high-low)/2 {
+		found, err := r.fetch(ctx, probe, 1)
+		if err != nil {
+			return nil, err
+		}
+		switch m := found[0]; {
+		case m.holds(r.cursor + 1):
+			return m, nil
+		case m.last <= r.cursor:
+			low = m.sequence + 1
+		default:
+			high = probe - 1
+		}
+	}
+	return nil, Expired(r.log.run.ID)
+}
+
+// fetch returns at least one message at or after a sequence at which one is known to have been.
+func (r *Reader) fetch(ctx context.Context, from uint64, limit int) ([]*message, error) {
+	batch, err := r.log.stream.Batch(ctx, r.log.subject, from, limit)
+	if err != nil {
+		return nil, err
+	}
+	if len(batch) == 0 {
+		return nil, Expired(r.log.run.ID)
+	}
+	messages := make([]*message, len(batch))
+	for i, stored := range batch {
+		if messages[i], err = decodeMessage(stored); err != nil {
+			return nil, err
+		}
+	}
+	return messages, nil
+}
