@@ -1,0 +1,176 @@
+package supervisor
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/http"
+	"net/url"
+	"strconv"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/flock"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// maxReplyBytes bounds what a worker reads from a supervisor, which runs beside untrusted code.
+const maxReplyBytes = 2 << 20
+
+// Ping returns nil if the supervisor answers.
+func (s Sandbox) Ping(ctx context.Context) error {
+	_, err := s.call(ctx, http.MethodGet, pathPing, nil)
+	return err
+}
+
+// Exec is [providers.Executor] for one sandbox.
+func (s Sandbox) Exec(ctx context.Context, command providers.Command) (reply contract.ExecReply, err error) {
+	body, err := s.call(ctx, http.MethodPost, pathExec, jsonx.MustMarshal(command))
+	if err == nil {
+		err = jsonx.Unmarshal(body, &reply)
+	}
+	return reply, err
+}
+
+// ReadFile is [providers.FileSystem] for one sandbox.
+func (s Sandbox) ReadFile(ctx context.Context, path string) ([]byte, error) {
+	return s.call(ctx, http.MethodGet, pathFile+"?path="+url.QueryEscape(path), nil)
+}
+
+// WriteFile is [providers.FileSystem] for one sandbox.
+func (s Sandbox) WriteFile(ctx context.Context, path string, content []byte) error {
+	_, err := s.call(ctx, http.MethodPut, pathFile+"?path="+url.QueryEscape(path), content)
+	return err
+}
+
+// StartProcess is [providers.ProcessRunner] for one sandbox.
+func (s Sandbox) StartProcess(ctx context.Context, name string, command providers.Command) error {
+	_, err := s.call(ctx, http.MethodPut, pathProcesses+url.PathEscape(name), jsonx.MustMarshal(command))
+	return err
+}
+
+// KillProcess is [providers.ProcessRunner] for one sandbox.
+func (s Sandbox) KillProcess(ctx context.Context, name string) error {
+	_, err := s.call(ctx, http.MethodPost, pathProcesses+url.PathEscape(name)+"/kill", nil)
+	return err
+}
+
+// ReleaseProcess is [providers.ProcessRunner] for one sandbox.
+func (s Sandbox) ReleaseProcess(ctx context.Context, name string) error {
+	_, err := s.call(ctx, http.MethodDelete, pathProcesses+url.PathEscape(name), nil)
+	return err
+}
+
+// ProcessOutput is [providers.ProcessRunner] for one sandbox. Its offsets count the spool's bytes.
+func (s Sandbox) ProcessOutput(ctx context.Context, name, offset string) iter.Seq2[providers.Output, error] {
+	return func(yield func(providers.Output, error) bool) {
+		if err := s.readOutput(ctx, name, offset, func(output providers.Output) bool { return yield(output, nil) }); err != nil {
+			yield(providers.Output{}, err)
+		}
+	}
+}
+
+func (s Sandbox) readOutput(ctx context.Context, name, offset string, yield func(providers.Output) bool) (err error) {
+	var position int
+	if offset != "" {
+		if position, err = strconv.Atoi(offset); err != nil {
+			return fmt.Errorf("malformed spool offset: %w", err)
+		}
+	}
+	body, err := s.request(ctx, http.MethodGet, pathProcesses+url.PathEscape(name)+"?offset="+strconv.Itoa(position), nil)
+	if err != nil {
+		return err
+	}
+	defer body.Close()
+	frames, buffer := bufio.NewReader(body), make([]byte, maxFrameData)
+	for {
+		kind, data, err := readFrame(frames, buffer)
+		if err != nil {
+			return s.explain(err)
+		}
+		position += frameHeaderSize + len(data)
+		output := providers.Output{Data: data, Stderr: kind == frameStderr, Offset: strconv.Itoa(position)}
+		if kind == frameExit {
+			output = providers.Output{Exit: new(providers.Exit)}
+			if err := jsonx.Unmarshal(data, output.Exit); err != nil {
+				return err
+			}
+		}
+		if !yield(output) || kind == frameExit {
+			return nil
+		}
+	}
+}
+
+func readFrame(r io.Reader, buffer []byte) (kind byte, data []byte, err error) {
+	var header [frameHeaderSize]byte
+	if _, err := io.ReadFull(r, header[:]); err != nil {
+		return 0, nil, err
+	}
+	size := binary.BigEndian.Uint32(header[1:])
+	if size > uint32(len(buffer)) {
+		return 0, nil, fmt.Errorf("the supervisor sent a frame of %d bytes", size)
+	}
+	_, err = io.ReadFull(r, buffer[:size])
+	return header[0], buffer[:size], err
+}
+
+func (s Sandbox) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	reply, err := s.request(ctx, method, path, body)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Close()
+	content, err := io.ReadAll(io.LimitReader(reply, maxReplyBytes))
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	return content, nil
+}
+
+func (s Sandbox) request(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	// Without reused connections, net/http never sends a request twice.
+	response, err := (&http.Transport{DialContext: s.dial, DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return nil, s.explain(err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusGone {
+		return nil, providers.ErrNoProcess
+	}
+	refusal := new(contract.Error)
+	content, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
+	if errors.Join(err, jsonx.Unmarshal(content, refusal)) != nil {
+		return nil, fmt.Errorf("the supervisor answered %s", response.Status)
+	}
+	return nil, refusal
+}
+
+func (s Sandbox) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
+	err = s.withSocketPath(func(path string) error {
+		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
+		return err
+	})
+	return conn, err
+}
+
+// explain tells a supervisor that is dead from one that did not answer.
+func (s Sandbox) explain(err error) error {
+	if alive, lockErr := flock.Held(s.path(lockFile)); !alive && lockErr == nil {
+		return providers.ErrNotFound
+	}
+	return fmt.Errorf("reach the supervisor: %w", err)
+}

@@ -1,0 +1,218 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// startConfined starts cmd in new namespaces, in the sandbox's directory, with
+// just the capabilities that confine needs.
+func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
+	uid, gid := os.Geteuid(), os.Getegid()
+	attr := cmd.SysProcAttr
+	if uid == 0 {
+		// Root stays root to the kernel even without capabilities, so it is never mapped.
+		uid, gid = confinement.SpareID, confinement.SpareID
+		attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{Uid: insideID, Gid: insideID}, true
+		for _, name := range []string{workspaceDir, homeDir, tempDir} {
+			if err := os.Chown(filepath.Join(dir, name), uid, gid); err != nil {
+				return err
+			}
+		}
+	}
+	attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
+		unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
+	attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: uid, Size: 1}}
+	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
+	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
+	cmd.Args = append([]string{setupName}, confinement.Hide...)
+
+	// The spare uid may not be allowed to walk to dir, so the child inherits it
+	// as its working directory, from a thread that has one of its own. The
+	// thread stays locked, and so ends with its goroutine.
+	started := make(chan error, 1)
+	go func() {
+		runtime.LockOSThread()
+		err := unix.Unshare(unix.CLONE_FS)
+		if err == nil {
+			err = unix.Chdir(dir)
+		}
+		if err == nil {
+			err = cmd.Start()
+		}
+		started <- err
+	}()
+	return <-started
+}
+
+// confine runs in the new namespaces. It builds the sandbox's view of the
+// world, gives up its capabilities, and becomes the supervisor.
+func confine(hide []string) error {
+	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
+	unix.Umask(0o022)
+	for _, step := range []struct {
+		name string
+		run  func() error
+	}{
+		{"build the root file system", func() error { return buildRoot(hide) }},
+		{"enter the root file system", enterRoot},
+		{"set the host name", func() error { return unix.Sethostname([]byte(hostname)) }},
+		{"raise the loopback interface", raiseLoopback},
+		{"drop capabilities", dropCapabilities},
+	} {
+		if err := step.run(); err != nil {
+			return fmt.Errorf("%s: %w", step.name, err)
+		}
+	}
+	err := unix.Exec("/proc/self/exe", []string{supervisorName}, os.Environ())
+	return fmt.Errorf("start the supervisor (is this program's file executable by all users?): %w", err)
+}
+
+const hostname = "sandbox"
+
+// systemPaths are all that a sandbox sees of its host, read-only.
+var systemPaths = []string{
+	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
+	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
+}
+
+func inRoot(path string) string { return filepath.Join(rootDir, path) }
+
+func buildRoot(hide []string) error {
+	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	if err := mountNew("tmpfs", "/", "mode=0755"); err != nil {
+		return err
+	}
+	var errs []error
+	for _, path := range systemPaths {
+		errs = append(errs, share(path))
+	}
+	for _, path := range hide {
+		if _, err := os.Stat(inRoot(path)); err == nil {
+			errs = append(errs, mount("tmpfs", inRoot(path), "tmpfs", unix.MS_RDONLY, ""))
+		}
+	}
+	for source, target := range map[string]string{workspaceDir: insideWorkspace, homeDir: insideHome, tempDir: insideTemp} {
+		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	}
+	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"} {
+		errs = append(errs, bind(device, device, unix.MOUNT_ATTR_NOSUID))
+	}
+	errs = append(errs,
+		mountNew("proc", "/proc", ""),
+		mountNew("tmpfs", "/dev/shm", "mode=1777,size=256m"),
+		mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=0666"),
+		os.MkdirAll(inRoot("/etc"), 0o755))
+	for link, target := range map[string]string{
+		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", "/dev/ptmx": "pts/ptmx",
+	} {
+		errs = append(errs, os.Symlink(target, inRoot(link)))
+	}
+	for path, content := range map[string]string{
+		"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", insideUser, insideID, insideHome),
+		"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", insideUser, insideID),
+		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
+	} {
+		errs = append(errs, os.WriteFile(inRoot(path), []byte(content), 0o644))
+	}
+	return errors.Join(errs...)
+}
+
+// share shows a path of the host, if it has it, at the same place.
+func share(path string) error {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if target, err := os.Readlink(path); err == nil && filepath.Dir(path) == "/" {
+		return os.Symlink(target, inRoot(path)) // As /bin is to usr/bin.
+	}
+	return bind(path, path, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+}
+
+func bind(source, target string, attributes uint64) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	if target = inRoot(target); info.IsDir() {
+		err = os.MkdirAll(target, 0o755)
+	} else if err = os.MkdirAll(filepath.Dir(target), 0o755); err == nil {
+		err = os.WriteFile(target, nil, 0o644)
+	}
+	if err == nil {
+		err = mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
+	}
+	if err != nil {
+		return err
+	}
+	return os.NewSyscallError("mount_setattr "+target, unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+}
+
+func mountNew(fileSystem, target, options string) error {
+	if err := os.MkdirAll(inRoot(target), 0o755); err != nil {
+		return err
+	}
+	return mount(fileSystem, inRoot(target), fileSystem, unix.MS_NOSUID, options)
+}
+
+func mount(source, target, fileSystem string, flags uintptr, options string) error {
+	return os.NewSyscallError("mount "+target, unix.Mount(source, target, fileSystem, flags, options))
+}
+
+func enterRoot() error {
+	if err := unix.Chdir(rootDir); err != nil {
+		return err
+	}
+	// This stacks the old root on the new one, from where it is detached.
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return err
+	}
+	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
+		return err
+	}
+	if err := unix.Chdir("/"); err != nil {
+		return err
+	}
+	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(socket)
+	request, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	request.SetUint16(unix.IFF_UP)
+	return unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request)
+}
+
+func dropCapabilities() error {
+	for capability := uintptr(0); ; capability++ {
+		err := unix.Prctl(unix.PR_CAPBSET_DROP, capability, 0, 0, 0)
+		if errors.Is(err, unix.EINVAL) {
+			break // Past the last that this kernel has.
+		}
+		if err != nil {
+			return err
+		}
+	}
+	var none [2]unix.CapUserData
+	return errors.Join(
+		unix.Prctl(unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0),
+		unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]),
+		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+}

@@ -1,0 +1,135 @@
+package supervisor
+
+import (
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// inWorkspace returns path relative to the workspace, with its symbolic links
+// followed. This only makes absolute links work; os.Root is what confines.
+func (s *server) inWorkspace(field, path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(s.Workspace, path)
+	}
+	existing, rest := filepath.Clean(path), ""
+	for {
+		resolved, err := filepath.EvalSymlinks(existing)
+		if err == nil {
+			path = filepath.Join(resolved, rest)
+			break
+		}
+		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+	}
+	relative, err := filepath.Rel(s.Workspace, path)
+	if err != nil || !filepath.IsLocal(relative) {
+		return "", outsideWorkspace(field)
+	}
+	return relative, nil
+}
+
+func outsideWorkspace(field string) error {
+	return contract.Errorf(contract.InvalidArgument, "%s leads outside the workspace; give a path relative to it", field).WithField(field)
+}
+
+// directory returns the absolute path of a command's working directory.
+func (s *server) directory(cwd string) (string, error) {
+	relative, err := s.inWorkspace("cwd", cwd)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(s.Workspace, relative)
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return "", contract.Errorf(contract.InvalidArgument, "cwd is not a directory in the workspace").WithField("cwd")
+	}
+	return dir, nil
+}
+
+// open opens a regular file in the workspace. It never blocks, as opening a named pipe would.
+func (s *server) open(r *http.Request, flag int) (*os.File, error) {
+	given := r.URL.Query().Get("path")
+	path, err := s.inWorkspace("path", given)
+	if err != nil {
+		return nil, err
+	}
+	notRegular := contract.Errorf(contract.InvalidArgument, "path is not a regular file").WithField("path")
+	if strings.HasSuffix(given, "/") {
+		return nil, notRegular
+	}
+	root, err := os.OpenRoot(s.Workspace)
+	if err != nil {
+		return nil, fileError(err)
+	}
+	defer root.Close()
+	if flag&os.O_CREATE != 0 {
+		if err := root.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+			return nil, fileError(err)
+		}
+	}
+	file, err := root.OpenFile(path, flag|syscall.O_NONBLOCK, 0o666)
+	if err != nil {
+		return nil, fileError(err)
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		file.Close()
+		return nil, notRegular
+	}
+	return file, nil
+}
+
+func fileError(err error) error {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	code := contract.InvalidArgument
+	switch {
+	case !ok:
+		return outsideWorkspace("path") // The one error that os.Root makes itself.
+	case errors.Is(err, fs.ErrNotExist):
+		code = contract.NotFound
+	case errors.Is(err, fs.ErrPermission):
+		code = contract.FailedPrecondition
+	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
+		code = contract.ResourceExhausted
+	}
+	return contract.Errorf(code, "path: %v", errno).WithField("path")
+}
+
+func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
+	file, err := s.open(r, os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, contract.MaxBulkBytes+1))
+	if err != nil {
+		return fileError(err)
+	}
+	if len(content) > contract.MaxBulkBytes {
+		return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes (%d KiB); read it in parts with env.exec",
+			contract.MaxBulkBytes, contract.MaxBulkBytes>>10).WithField("path")
+	}
+	_, err = w.Write(content)
+	return err
+}
+
+func (s *server) writeFile(_ http.ResponseWriter, r *http.Request) error {
+	content, err := io.ReadAll(r.Body) // All of it first, so that a broken request truncates nothing.
+	if err != nil {
+		return err
+	}
+	file, err := s.open(r, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+	if err != nil {
+		return err
+	}
+	_, err = file.Write(content)
+	if err = errors.Join(err, file.Close()); err != nil {
+		return fileError(err)
+	}
+	return nil
+}

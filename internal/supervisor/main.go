@@ -1,0 +1,81 @@
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+// Taking over in init means that no program, and no test, has to remember to.
+func init() {
+	var err error
+	switch os.Args[0] {
+	case setupName:
+		err = confine(os.Args[1:])
+	case supervisorName:
+		err = supervise()
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		syscall.Exit(1)
+	}
+	syscall.Exit(0)
+}
+
+// supervise serves until it is told to stop, its deadline passes or its
+// directory is deleted. Its goroutines end with the process.
+func supervise() error {
+	syscall.CloseOnExec(listenerFD)
+	syscall.CloseOnExec(lockFD)
+	if err := harden(); err != nil {
+		return err
+	}
+	input, err := io.ReadAll(os.Stdin)
+	if err != nil {
+		return err
+	}
+	var config settings
+	if err := jsonx.Unmarshal(input, &config); err != nil {
+		return fmt.Errorf("the worker died before it had sent the settings: %w", err)
+	}
+	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
+	if err != nil {
+		return err
+	}
+
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	if os.Getpid() == 1 {
+		signal.Notify(make(chan os.Signal, 1)) // Otherwise any process inside could end the sandbox.
+	} else {
+		var unregister func()
+		ctx, unregister = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+		defer unregister()
+	}
+	s := &server{settings: config, children: newReaper(), runs: map[string]*run{}, stop: stop}
+	go func() {
+		defer stop()
+		_ = (&http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}).Serve(listener)
+	}()
+
+	// Polling the wall clock keeps the deadline true across a suspend.
+	for wait.Sleep(ctx, 2*time.Second) == nil {
+		var lock syscall.Stat_t
+		if time.Now().After(config.Deadline) || (syscall.Fstat(lockFD, &lock) == nil && lock.Nlink == 0) {
+			break
+		}
+	}
+	s.children.killAll()
+	return nil
+}

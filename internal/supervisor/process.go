@@ -1,0 +1,180 @@
+package supervisor
+
+import (
+	"crypto/rand"
+	"errors"
+	"io"
+	"maps"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+const (
+	// maxInlineScript stays below the 128 KiB that Linux allows one argument.
+	maxInlineScript = 100 << 10
+	// lingerTime is how long output is still read after the shell has exited,
+	// when something that it left in the background keeps the pipes open.
+	lingerTime = 200 * time.Millisecond
+	// maxPipeBytes is the most that an unprivileged process can make a pipe hold.
+	maxPipeBytes = 1 << 20
+)
+
+// sink receives a process's output. Its two streams call write concurrently.
+type sink interface {
+	write(kind byte, data []byte) error
+	// hurry says that the process has exited, and that write must no longer block.
+	hurry()
+}
+
+// process is a running shell command.
+type process struct {
+	children *reaper
+	pid      int
+	// marker is an entry of its environment, by which its orphans are recognised.
+	marker string
+	// done is closed once exit is final and all output is in the sink.
+	done chan struct{}
+
+	mu   sync.Mutex
+	exit providers.Exit
+}
+
+func (s *server) startProcess(command providers.Command, output sink) (*process, error) {
+	dir, err := s.directory(command.Cwd)
+	if err != nil {
+		return nil, err
+	}
+	p := &process{children: s.children, marker: "AGENTMESH_PROCESS=" + rand.Text(), done: make(chan struct{})}
+	variables := maps.Clone(s.Env)
+	maps.Copy(variables, command.Env)
+	attr := &syscall.ProcAttr{Dir: dir, Env: []string{p.marker}}
+	for name, value := range variables {
+		attr.Env = append(attr.Env, name+"="+value)
+	}
+
+	stdin, stdinErr := os.Open(os.DevNull)
+	stdout, stdoutWriter, stdoutErr := os.Pipe()
+	stderr, stderrWriter, stderrErr := os.Pipe()
+	script, scriptFile, scriptErr := s.passScript(command.Script)
+	for _, file := range []*os.File{stdin, stdoutWriter, stderrWriter, scriptFile} {
+		if file != nil {
+			defer file.Close()
+			attr.Files = append(attr.Files, file.Fd())
+		}
+	}
+	var exited <-chan syscall.WaitStatus
+	if err = errors.Join(stdinErr, stdoutErr, stderrErr, scriptErr); err == nil {
+		p.pid, exited, err = s.children.start("/bin/sh", []string{"sh", "-c", "--", script}, attr)
+	}
+	if err != nil {
+		stdout.Close()
+		stderr.Close()
+		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not start the command: %v", err)
+	}
+	go p.attend(exited, stdout, stderr, output, command.Timeout.Duration())
+	return p, nil
+}
+
+// passScript returns the shell's argument, and the file to give it as descriptor 3 if the script is too long for one.
+func (s *server) passScript(script string) (argument string, file *os.File, err error) {
+	if len(script) <= maxInlineScript {
+		return script, nil, nil
+	}
+	if file, err = anonymousFile(s.Temp); err == nil {
+		_, err = file.WriteAt([]byte(script), 0)
+	}
+	return ". /dev/fd/3", file, err
+}
+
+// attend copies the process's output and records its exit.
+func (p *process) attend(exited <-chan syscall.WaitStatus, stdout, stderr *os.File, output sink, timeout time.Duration) {
+	defer close(p.done)
+	var copiers sync.WaitGroup
+	copiers.Go(func() { p.copy(stdout, frameStdout, output) })
+	copiers.Go(func() { p.copy(stderr, frameStderr, output) })
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() { p.kill(&p.exit.TimedOut) }).Stop()
+	}
+
+	status := <-exited
+	output.hurry()
+	_ = stdout.SetReadDeadline(time.Now().Add(lingerTime)) // It fails if the pipe has reached its end.
+	_ = stderr.SetReadDeadline(time.Now().Add(lingerTime))
+	copiers.Wait()
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.exit.Code = status.ExitStatus(); status.Signaled() {
+		p.exit.Code = 128 + int(status.Signal())
+	}
+}
+
+func (p *process) copy(pipe *os.File, kind byte, output sink) {
+	buffer := make([]byte, maxFrameData)
+	deliver := func(n int) bool {
+		if n <= 0 {
+			return false
+		}
+		if output.write(kind, buffer[:n]) == nil {
+			return true
+		}
+		p.kill(&p.exit.OutputLost)
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.exit.OutputLost = true // Also if the process had already ended.
+		return false
+	}
+	n, err := pipe.Read(buffer)
+	for deliver(n) {
+		n, err = pipe.Read(buffer)
+	}
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		pipe.Close()
+		return
+	}
+
+	// The deadline may have passed with the shell's own output still in the pipe.
+	_ = pipe.SetReadDeadline(time.Time{})
+	for left := maxPipeBytes; left > 0; left -= n {
+		if n = readNow(pipe, buffer); !deliver(n) {
+			break
+		}
+	}
+	go func() {
+		defer pipe.Close()
+		_, _ = io.Copy(io.Discard, pipe) // So that a server left in the background does not die of SIGPIPE.
+	}()
+}
+
+// readNow reads what a pipe holds, without waiting for more.
+func readNow(pipe *os.File, buffer []byte) (n int) {
+	if raw, err := pipe.SyscallConn(); err == nil {
+		_ = raw.Read(func(fd uintptr) bool {
+			n, _ = syscall.Read(int(fd), buffer)
+			return true
+		})
+	}
+	return n
+}
+
+// kill ends the process, and sets the given flag of its exit if it was still running.
+func (p *process) kill(cause *bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.marker) {
+		*cause = true
+	}
+}
+
+// wait returns the exit once it is final.
+func (p *process) wait() providers.Exit {
+	<-p.done
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.exit
+}

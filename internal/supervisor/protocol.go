@@ -1,0 +1,70 @@
+// Package supervisor is the process that keeps one local sandbox, and the
+// client through which workers reach it.
+//
+// A supervisor outlives workers. It starts each named process at most once,
+// and spools its output so that any worker can read on from any offset. In a
+// confined sandbox it is PID 1.
+//
+// It is this same executable, started under another name: importing the
+// package is what makes a program able to act as one.
+package supervisor
+
+import (
+	"encoding/binary"
+	"time"
+)
+
+// The names under which the executable is started again.
+const (
+	setupName      = "agentmesh-sandbox-setup"
+	supervisorName = "agentmesh-supervisor"
+)
+
+// A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
+const (
+	listenerFD = 3
+	lockFD     = 4
+)
+
+// The directories of a sandbox, under its own on the host.
+const (
+	workspaceDir = "workspace"
+	homeDir      = "home"
+	tempDir      = "tmp"
+	// rootDir is only a mount point.
+	rootDir = "root"
+)
+
+// settings arrive on standard input, which keeps secrets off the disk and out of process lists.
+type settings struct {
+	Workspace string            `json:"workspace"`
+	Temp      string            `json:"temp"`
+	Env       map[string]string `json:"env"`
+	Deadline  time.Time         `json:"deadline"`
+}
+
+// The control API is HTTP on a unix socket. It has a version because a
+// supervisor outlives upgrades of the workers.
+const (
+	pathPing      = "/v1/ping"
+	pathShutdown  = "/v1/shutdown"
+	pathExec      = "/v1/exec"
+	pathFile      = "/v1/file"
+	pathProcesses = "/v1/processes/"
+)
+
+// A process's output is a sequence of frames: a kind, a big-endian length and that many bytes.
+const (
+	frameStdout byte = 1
+	frameStderr byte = 2
+	// frameExit comes last, and holds a providers.Exit as JSON.
+	frameExit byte = 3
+
+	frameHeaderSize = 5
+	maxFrameData    = 32 << 10
+)
+
+func frame(kind byte, data []byte) []byte {
+	header := binary.BigEndian.AppendUint32(append(make([]byte, 0, frameHeaderSize+len(data)), kind), uint32(len(data)))
+	return append(header, data...)
+}

@@ -1,0 +1,159 @@
+package supervisor
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// server is the control API.
+type server struct {
+	settings
+	children *reaper
+	stop     func()
+
+	mu sync.Mutex
+	// runs never loses a name: that is what makes starting one safe to repeat.
+	runs map[string]*run
+}
+
+// run is what became of a name. It has no process if it was killed before it
+// started, and neither that nor a spool once it is released.
+type run struct {
+	process *process
+	spool   *spool
+}
+
+func (s *server) routes() http.Handler {
+	mux := http.NewServeMux()
+	handle := func(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			err := handler(w, r)
+			if refusal, ok := errors.AsType[*contract.Error](err); ok {
+				w.WriteHeader(http.StatusUnprocessableEntity)
+				_, _ = w.Write(jsonx.MustMarshal(refusal))
+			} else if errors.Is(err, providers.ErrNoProcess) {
+				w.WriteHeader(http.StatusGone)
+			} else if err != nil {
+				panic(http.ErrAbortHandler) // The client sees a broken reply, and so an open outcome.
+			}
+		})
+	}
+	handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
+	handle("POST "+pathShutdown, func(http.ResponseWriter, *http.Request) error { s.stop(); return nil })
+	handle("POST "+pathExec, s.exec)
+	handle("GET "+pathFile, s.readFile)
+	handle("PUT "+pathFile, s.writeFile)
+	handle("PUT "+pathProcesses+"{name}", s.start)
+	handle("GET "+pathProcesses+"{name}", s.output)
+	handle("POST "+pathProcesses+"{name}/kill", s.kill)
+	handle("DELETE "+pathProcesses+"{name}", s.release)
+	return mux
+}
+
+func readCommand(r *http.Request) (command providers.Command, err error) {
+	body, err := io.ReadAll(r.Body)
+	if err == nil {
+		err = jsonx.Unmarshal(body, &command)
+	}
+	return command, err
+}
+
+// exec lets its command run to the end even if the worker goes away.
+func (s *server) exec(w http.ResponseWriter, r *http.Request) error {
+	command, err := readCommand(r)
+	if err != nil {
+		return err
+	}
+	var output capture
+	p, err := s.startProcess(command, &output)
+	if err != nil {
+		return err
+	}
+	exit := p.wait()
+	reply := contract.ExecReply{ExitCode: exit.Code, TimedOut: exit.TimedOut, Stdout: contract.Text(output.stdout), Stderr: contract.Text(output.stderr)}
+	_, err = w.Write(jsonx.MustMarshal(reply.Fit()))
+	return err
+}
+
+// firstUse gives a name that was never used a spool, and fills in its run.
+func (s *server) firstUse(name string, fill func(*run) error) (*run, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if existing := s.runs[name]; existing != nil {
+		return existing, nil
+	}
+	output, err := newSpool(s.Temp)
+	if err != nil {
+		return nil, err
+	}
+	created := &run{spool: output}
+	if err := fill(created); err != nil {
+		output.file.Close()
+		return nil, err
+	}
+	s.runs[name] = created
+	return created, nil
+}
+
+func (s *server) start(_ http.ResponseWriter, r *http.Request) error {
+	command, err := readCommand(r)
+	if err != nil {
+		return err
+	}
+	_, err = s.firstUse(r.PathValue("name"), func(run *run) (err error) {
+		if run.process, err = s.startProcess(command, run.spool); err == nil {
+			go func() { run.spool.finish(run.process.wait()) }()
+		}
+		return err
+	})
+	return err
+}
+
+func (s *server) kill(_ http.ResponseWriter, r *http.Request) error {
+	run, err := s.firstUse(r.PathValue("name"), func(run *run) error {
+		run.spool.finish(providers.Exit{Killed: true})
+		return nil
+	})
+	if err == nil && run.process != nil {
+		run.process.kill(&run.process.exit.Killed)
+	}
+	return err
+}
+
+func (s *server) output(w http.ResponseWriter, r *http.Request) error {
+	offset, err := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	run := s.runs[r.PathValue("name")]
+	s.mu.Unlock()
+	if run == nil || run.spool == nil {
+		return providers.ErrNoProcess
+	}
+	flush := func() { _ = http.NewResponseController(w).Flush() } // The next write reports a failure.
+	flush()
+	return run.spool.send(r.Context(), w, flush, offset)
+}
+
+func (s *server) release(_ http.ResponseWriter, r *http.Request) error {
+	s.mu.Lock()
+	released := s.runs[r.PathValue("name")]
+	s.runs[r.PathValue("name")] = &run{}
+	s.mu.Unlock()
+	if released == nil || released.spool == nil {
+		return nil
+	}
+	if p := released.process; p != nil {
+		p.kill(&p.exit.Killed)
+		p.wait()
+	}
+	return released.spool.file.Close()
+}

@@ -1,0 +1,239 @@
+// Package local provides sandboxes on the worker's own machine.
+//
+// The provider named "local" confines each one in Linux namespaces, with no
+// network. It shares the host's kernel, so it is not for hostile tenants. The
+// provider named "host" is the same without any confinement, for machines that
+// have no namespaces.
+//
+// Each sandbox has a supervisor, which is the calling program started again:
+// importing this package is all that a program needs to do for that.
+package local
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"iter"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// The names of the two providers.
+const (
+	Name     = "local"
+	HostName = "host"
+)
+
+// DefaultSpareID lies in a range of ids that distributions leave unassigned.
+const DefaultSpareID = 61000
+
+// ErrNoNamespaces means that this machine, as it is set up, cannot confine a sandbox.
+var ErrNoNamespaces = errors.New("cannot create Linux namespaces")
+
+// Remedy says what to do about ErrNoNamespaces.
+const Remedy = `On Ubuntu 24.04 and later, allow user namespaces once, as root:
+    sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+  In a container, run without its seccomp and /proc restrictions. On macOS, use a Linux VM.
+  Linux 5.12 or later is needed.`
+
+// Config configures a Provider.
+type Config struct {
+	// Dir holds the sandboxes. Workers that share it share them.
+	Dir string
+	// Unconfined selects the provider "host".
+	Unconfined bool
+	// SpareID is the uid and gid of sandboxes when the worker is root. It
+	// should own nothing else. 0 means DefaultSpareID.
+	SpareID int
+}
+
+// Provider is the provider "local" or "host". A sandbox's id is its token.
+type Provider struct {
+	name        string
+	sandboxes   string
+	host        string
+	confinement *supervisor.Confinement
+}
+
+var _ interface {
+	providers.Provider
+	providers.HostBound
+	providers.Executor
+	providers.FileSystem
+	providers.ProcessRunner
+} = (*Provider)(nil)
+
+// Describe returns the claims of the provider with the given name, if it is one of these two.
+func Describe(name string) (_ providers.Descriptor, ok bool) {
+	descriptor := providers.Descriptor{
+		Name: name, CreateGuarantee: contract.ExactlyOne, Backends: []string{providers.ShellBackend}, Variables: true,
+		Capabilities: contract.Capabilities{
+			Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
+			Sessions:  contract.SessionCapabilities{Continue: true},
+			Workspace: contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true},
+			RetainedControl: &contract.RetainedControlCapabilities{
+				ExactRunIdentity: true, ResultIdentity: true, EventIdentity: true, CancellationIdempotency: true,
+			},
+		},
+	}
+	if name == Name {
+		descriptor.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked}}
+	}
+	return descriptor, name == Name || name == HostName
+}
+
+// New returns a provider that has just run a command in a trial sandbox. If
+// only confinement stood in the way, the error is ErrNoNamespaces.
+func New(ctx context.Context, config Config) (*Provider, error) {
+	dir, err := prepare(config.Dir)
+	if err != nil {
+		return nil, fmt.Errorf("prepare the data directory: %w", err)
+	}
+	p := &Provider{name: HostName, sandboxes: filepath.Join(dir, "sandboxes")}
+	if p.host, err = hostID(dir); err != nil {
+		return nil, fmt.Errorf("prepare the data directory: %w", err)
+	}
+	if !config.Unconfined {
+		p.name, p.confinement = Name, &supervisor.Confinement{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}}
+	}
+	if err = p.trial(ctx); err != nil && !config.Unconfined && contract.CodeOf(err) == contract.ProviderFailed {
+		err = fmt.Errorf("%w: %s", ErrNoNamespaces, contract.Public(err).Message)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+func prepare(dir string) (_ string, err error) {
+	if dir, err = filepath.Abs(dir); err != nil {
+		return "", err
+	}
+	if err := os.MkdirAll(filepath.Join(dir, "sandboxes"), 0o700); err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// hostID returns the directory's lasting id, which the first caller makes.
+func hostID(dir string) (string, error) {
+	path, candidate := filepath.Join(dir, "host-id"), strings.ToLower(rand.Text()[:16])
+	draft := path + "." + candidate
+	if err := os.WriteFile(draft, []byte(candidate+"\n"), 0o600); err != nil {
+		return "", err
+	}
+	defer os.Remove(draft)
+	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
+		return "", err
+	}
+	content, err := os.ReadFile(path)
+	id := strings.TrimSpace(string(content))
+	if err == nil && !providers.ValidName(id) {
+		err = fmt.Errorf("%s is damaged; restore it, or delete it to give up this directory's sandboxes", path)
+	}
+	return id, err
+}
+
+func (p *Provider) trial(ctx context.Context) error {
+	const patience = 30 * time.Second
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	token := "trial-" + rand.Text()
+	_, err := p.Create(ctx, providers.Spec{Token: token, Deadline: time.Now().Add(patience)})
+	if err == nil {
+		err = p.Probe(ctx, token)
+	}
+	return errors.Join(err, p.Destroy(ctx, token))
+}
+
+func (p *Provider) sandbox(id string) supervisor.Sandbox {
+	// Whatever the id, it is one name within the directory.
+	return supervisor.Sandbox(filepath.Join(p.sandboxes, p.name+"-"+strings.ReplaceAll(id, "/", "_")))
+}
+
+// Describe implements [providers.Provider].
+func (p *Provider) Describe() providers.Descriptor {
+	descriptor, _ := Describe(p.name)
+	return descriptor
+}
+
+// Host implements [providers.HostBound].
+func (p *Provider) Host() string { return p.host }
+
+// Create implements [providers.Provider]. The token names the sandbox's directory, which makes it unique.
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
+	variables := map[string]string{}
+	maps.Copy(variables, spec.Input.Env)
+	maps.Copy(variables, spec.Input.Secrets.Values)
+	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{Confinement: p.confinement, Env: variables, Deadline: spec.Deadline})
+	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
+		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
+	}
+	return spec.Token, err
+}
+
+// Lookup implements [providers.Provider].
+func (p *Provider) Lookup(_ context.Context, token string) (string, error) {
+	exists, err := p.sandbox(token).Exists()
+	if err == nil && !exists {
+		err = providers.ErrNotFound
+	}
+	return token, err
+}
+
+// Probe implements [providers.Provider], by running a command.
+func (p *Provider) Probe(ctx context.Context, id string) error {
+	reply, err := p.Exec(ctx, id, providers.Command{Script: "test -w ."})
+	if err == nil && reply.ExitCode != 0 {
+		err = contract.Errorf(contract.ProviderFailed, "the sandbox's workspace is not writable")
+	}
+	return err
+}
+
+// Destroy implements [providers.Provider].
+func (p *Provider) Destroy(ctx context.Context, id string) error { return p.sandbox(id).Remove(ctx) }
+
+// Exec implements [providers.Executor].
+func (p *Provider) Exec(ctx context.Context, id string, command providers.Command) (contract.ExecReply, error) {
+	return p.sandbox(id).Exec(ctx, command)
+}
+
+// ReadFile implements [providers.FileSystem].
+func (p *Provider) ReadFile(ctx context.Context, id, path string) ([]byte, error) {
+	return p.sandbox(id).ReadFile(ctx, path)
+}
+
+// WriteFile implements [providers.FileSystem].
+func (p *Provider) WriteFile(ctx context.Context, id, path string, content []byte) error {
+	return p.sandbox(id).WriteFile(ctx, path, content)
+}
+
+// StartProcess implements [providers.ProcessRunner].
+func (p *Provider) StartProcess(ctx context.Context, id, name string, command providers.Command) error {
+	return p.sandbox(id).StartProcess(ctx, name, command)
+}
+
+// ProcessOutput implements [providers.ProcessRunner].
+func (p *Provider) ProcessOutput(ctx context.Context, id, name, offset string) iter.Seq2[providers.Output, error] {
+	return p.sandbox(id).ProcessOutput(ctx, name, offset)
+}
+
+// KillProcess implements [providers.ProcessRunner].
+func (p *Provider) KillProcess(ctx context.Context, id, name string) error {
+	return p.sandbox(id).KillProcess(ctx, name)
+}
+
+// ReleaseProcess implements [providers.ProcessRunner].
+func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
+	return p.sandbox(id).ReleaseProcess(ctx, name)
+}
