@@ -1,0 +1,120 @@
+// Package coordinator answers commands and reconciles records. It holds no
+// state of its own, so any number of coordinators can run side by side.
+package coordinator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Config holds a coordinator's settings. All coordinators of a mesh should have the same.
+type Config struct {
+	// Tenants get a submit stream each.
+	Tenants []string
+	// Providers are known before any worker has announced them.
+	Providers       []providers.Descriptor
+	DefaultProvider string
+	// CreateWait is how long env.create waits for a ready environment.
+	CreateWait time.Duration
+	// DefaultTTL is an environment's lifetime when its create names none.
+	DefaultTTL time.Duration
+	// MaxLifetime bounds every lifetime, with all its extensions.
+	MaxLifetime time.Duration
+	// KeyRetention is how long a key stays bound after its environment has ended.
+	KeyRetention time.Duration
+	// LogRetention is how long a turn's log is kept after the turn has ended.
+	LogRetention time.Duration
+}
+
+// DefaultConfig returns the documented defaults.
+func DefaultConfig() Config {
+	return Config{
+		Tenants:         []string{"dev"},
+		DefaultProvider: "local",
+		CreateWait:      contract.DefaultCreateWait,
+		DefaultTTL:      time.Hour,
+		MaxLifetime:     24 * time.Hour,
+		KeyRetention:    24 * time.Hour,
+		LogRetention:    7 * 24 * time.Hour,
+	}
+}
+
+func (c Config) check() error {
+	var problems []error
+	for _, tenant := range c.Tenants {
+		problems = append(problems, events.CheckTenant(tenant))
+	}
+	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention) <= 0 {
+		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
+	}
+	if c.CreateWait > contract.MaxCreateWait {
+		problems = append(problems, fmt.Errorf("the create wait must be at most %v", contract.MaxCreateWait))
+	}
+	if c.DefaultTTL > c.MaxLifetime {
+		problems = append(problems, errors.New("the default lifetime must be at most the maximum lifetime"))
+	}
+	return errors.Join(problems...)
+}
+
+const (
+	// ackWait is how soon another coordinator takes over a submitted command or a changed record.
+	ackWait = 5 * time.Second
+	// maxCommands and maxSubmitted bound the commands in progress, most of which only wait.
+	maxCommands  = 4096
+	maxSubmitted = 256
+	// reconcileSlots bounds the records that one coordinator reconciles at once.
+	reconcileSlots = 16
+)
+
+// Coordinator is one coordinator.
+type Coordinator struct {
+	config   Config
+	store    *state.Store
+	handlers map[string]handler
+
+	// admissions serializes this process's admissions to each session, by hash.
+	admissions    [256]sync.Mutex
+	admissionSeed maphash.Seed
+}
+
+// Run serves until ctx ends. It calls ready once commands are being answered.
+func Run(ctx context.Context, store *state.Store, config Config, ready func()) error {
+	if err := config.check(); err != nil {
+		return err
+	}
+	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed()}
+	c.handlers = c.routes()
+
+	changes, err := store.Changes(ctx, ackWait)
+	if err != nil {
+		return err
+	}
+	var submissions []*jsio.Queue
+	for _, tenant := range config.Tenants {
+		queue, err := c.openSubmissions(ctx, tenant)
+		if err != nil {
+			return err
+		}
+		submissions = append(submissions, queue)
+	}
+
+	var tasks sync.WaitGroup
+	defer tasks.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	tasks.Go(func() { changes.Serve(ctx, reconcileSlots, c) })
+	for _, queue := range submissions {
+		tasks.Go(func() { queue.Serve(ctx, maxSubmitted, c.handleSubmitted) })
+	}
+	return c.serveCommands(ctx, ready)
+}

@@ -1,0 +1,158 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+func (c *Coordinator) create(ctx context.Context, cmd call, request contract.ParsedCreate) (reply contract.CreateReply, err error) {
+	row, creation, err := c.claimEnvironment(ctx, cmd, request)
+	if err != nil {
+		return reply, err
+	}
+	env := row.Value
+	if env.Status().Starting() {
+		// A retry repeats both steps, in case the first caller died between them.
+		if err := c.store.WakeEnvironment(ctx, row); err != nil {
+			return reply, err
+		}
+		if err := c.store.IndexEnvironment(ctx, env); err != nil {
+			return reply, err
+		}
+	}
+	if request.Wait == nil || *request.Wait {
+		if env, err = c.awaitStarted(ctx, env, c.config.CreateWait); err != nil {
+			return reply, err
+		}
+		if env.Status().Starting() {
+			return reply, contract.Errorf(contract.DeadlineExceeded,
+				"environment %s is still %s after %v; see provider.list for workers, and ask again with the same key or by env.get",
+				env.ID, env.Status(), c.config.CreateWait).WithEnvironment(env.ID)
+		}
+	}
+	if err := env.RequireLive(); err != nil {
+		return reply, err
+	}
+	reply = contract.CreateReply{Environment: env.View(), Creation: creation}
+	if failure := reply.Environment.Error; failure != nil {
+		return reply, failure.WithEnvironment(env.ID)
+	}
+	if !cmd.unattended {
+		reply.RequestDigest = request.RequestDigest // Otherwise the reply is stored.
+	}
+	return reply, nil
+}
+
+// claimEnvironment binds the request's key to its input, or finds it so bound.
+func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate) (row state.EnvironmentRow, creation contract.Creation, err error) {
+	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
+	lifetime := state.Lifetime{TTL: cmp.Or(request.TTL.Duration(), c.config.DefaultTTL), Startup: c.config.CreateWait, Max: c.config.MaxLifetime}
+	if err == nil && lifetime.TTL > lifetime.Max {
+		err = contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d, the maximum lifetime", contract.ToMillis(lifetime.Max)).WithField("ttlMs")
+	}
+	if err = cmp.Or(err, cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0)); err != nil {
+		return row, "", err
+	}
+	request.Identity = c.store.KeyIdentity(request.Identity)
+
+	id := state.NewEnvironmentID(cmd.Tenant, key)
+	reads := 0
+	row, err = c.store.Environments(cmd.Tenant).Claim(ctx, id, func(env *state.Environment, exists bool) (err error) {
+		reads++
+		creation = contract.Created
+		if !exists {
+			if *env, err = c.newEnvironment(ctx, cmd, request, id); err != nil {
+				return err
+			}
+			return env.BeginAttempt(lifetime)
+		}
+		if env.ID == id {
+			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
+		}
+		if err := c.compareCreate(ctx, *env, request); err != nil {
+			return err
+		}
+		// Only a command that came after a failure retries it. Those that
+		// raced with it, or were stored before it, share its outcome.
+		current := env.History.Current()
+		if current.Status == contract.EnvironmentFailed && reads == 1 && (!cmd.submitted || cmd.received.After(current.At)) {
+			return env.BeginAttempt(lifetime)
+		}
+		creation = contract.Replayed
+		return kv.ErrUnchanged
+	})
+	return row, creation, err
+}
+
+// newEnvironment resolves the request's defaults, and refuses what its provider cannot honour.
+func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate, id string) (state.Environment, error) {
+	provider, err := c.describe(ctx, cmp.Or(request.Provider, c.config.DefaultProvider))
+	if err != nil {
+		return state.Environment{}, err
+	}
+	input := request.Input
+	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, provider.Backends[0]), ""
+	return state.Environment{
+		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity,
+		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
+		TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
+	}, provider.CheckCreate(input)
+}
+
+// compareCreate returns a conflict unless the request is the same create as the one that made env.
+func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, request contract.ParsedCreate) error {
+	differing := env.Identity.Differing(request.Identity)
+	// A default that both requests left to the mesh is equal, even if it has since changed.
+	provider, backend := request.Provider, request.Input.Backend
+	if provider == "" && !env.ProviderDefaulted {
+		provider = c.config.DefaultProvider
+	}
+	if backend == "" && !env.BackendDefaulted {
+		descriptor, err := c.describe(ctx, env.Provider)
+		if err != nil {
+			return err
+		}
+		backend = descriptor.Backends[0]
+	}
+	if backend != "" && backend != env.Input.Backend {
+		differing = append(differing, "backend")
+	}
+	if provider != "" && provider != env.Provider {
+		differing = append(differing, "provider")
+	}
+	if len(differing) == 0 {
+		return nil
+	}
+	slices.Sort(differing)
+	conflict := state.Conflict("idempotencyKey", differing).WithField("input.idempotencyKey").WithEnvironment(env.ID)
+	conflict.Message = "environment " + env.ID + " exists: " + conflict.Message
+	return conflict
+}
+
+// describe returns a provider's announced descriptor, or else its configured one.
+func (c *Coordinator) describe(ctx context.Context, name string) (providers.Descriptor, error) {
+	descriptor, known, err := c.store.Provider(ctx, name)
+	if known || err != nil {
+		return descriptor, err
+	}
+	if i := slices.IndexFunc(c.config.Providers, func(d providers.Descriptor) bool { return d.Name == name }); i >= 0 {
+		return c.config.Providers[i], nil
+	}
+	list, err := c.store.Providers(ctx, c.config.Providers)
+	if err != nil {
+		return descriptor, err
+	}
+	names := make([]string, len(list))
+	for i, provider := range list {
+		names[i] = provider.Name
+	}
+	return descriptor, contract.Errorf(contract.InvalidArgument,
+		"provider %.64q is not configured and no worker has ever announced it; the providers are: %s", name, strings.Join(names, ", ")).WithField("provider")
+}

@@ -1,0 +1,120 @@
+package coordinator
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// call is a command and how it arrived.
+type call struct {
+	events.Command
+	// received is when the command reached the mesh: for a submitted one, when it was stored.
+	received  time.Time
+	submitted bool
+	// unattended says that the reply becomes a lifecycle event.
+	unattended bool
+	// send delivers an early reply of a streamed operation.
+	send func(data json.RawMessage) error
+}
+
+// key returns the caller's idempotency key: the one in the data, or the one in
+// the envelope, or for a submitted command its identity, since it may be redelivered.
+func (c call) key(field, inData string) (string, error) {
+	switch {
+	case c.IdempotencyKey != "" && inData != "" && c.IdempotencyKey != inData:
+		return "", contract.Errorf(contract.InvalidArgument, "%s and the Idempotency-Key differ; send one, or the same value in both", field).WithField(field)
+	case inData != "":
+		return inData, nil
+	case c.IdempotencyKey != "":
+		return c.IdempotencyKey, contract.CheckID("Idempotency-Key", c.IdempotencyKey)
+	case c.submitted:
+		return "submit-" + kv.Hash(c.Source, c.ID), nil
+	default:
+		return "", nil
+	}
+}
+
+// refuseInlineSecret refuses secret values in a command that was stored unsealed.
+func (c call) refuseInlineSecret(field string, present bool) error {
+	if c.submitted && present {
+		return contract.Errorf(contract.InvalidArgument, "%s holds a secret value, and submit stores commands unsealed; send this one on cmd or over HTTP", field).WithField(field)
+	}
+	return nil
+}
+
+// handler carries out one operation and returns its reply's data.
+type handler func(context.Context, call) (json.RawMessage, error)
+
+// parsed makes a handler of a function that takes what parse returns.
+func parsed[Request, Reply any](parse func([]byte) (Request, error), handle func(context.Context, call, Request) (Reply, error)) handler {
+	return func(ctx context.Context, c call) (json.RawMessage, error) {
+		request, err := parse(c.Data)
+		if err != nil {
+			return nil, err
+		}
+		reply, err := handle(ctx, c, request)
+		if err != nil {
+			return nil, err
+		}
+		return jsonx.Marshal(reply)
+	}
+}
+
+// decoded makes a handler of a function that takes a request struct.
+func decoded[Request, Reply any](handle func(context.Context, call, Request) (Reply, error)) handler {
+	return parsed(func(data []byte) (request Request, err error) {
+		err = contract.Decode(data, &request)
+		return request, err
+	}, handle)
+}
+
+func (c *Coordinator) routes() map[string]handler {
+	return map[string]handler{
+		events.ProviderList: decoded(c.listProviders),
+		events.EventList:    decoded(c.listEvents),
+		events.EnvCreate:    parsed(contract.ParseCreate, c.create),
+		events.EnvGet:       decoded(c.getEnvironment),
+		events.EnvList:      decoded(c.listEnvironments),
+		events.EnvExtend:    decoded(c.extend),
+		events.EnvDestroy:   decoded(c.destroy),
+		events.EnvExec:      decoded(c.exec),
+		events.EnvRead:      decoded(c.read),
+		events.EnvWrite:     decoded(c.write),
+		events.TurnStart:    parsed(contract.ParseStartTurn, c.startTurn),
+		events.TurnGet:      decoded(c.getTurn),
+		events.TurnList:     decoded(c.listTurns),
+		events.TurnEvents:   decoded(c.turnEvents),
+		events.TurnFollow:   decoded(c.follow),
+		events.TurnCancel:   decoded(c.cancel),
+	}
+}
+
+// execute carries out a command within its operation's deadline.
+func (c *Coordinator) execute(ctx context.Context, cmd call) (json.RawMessage, error) {
+	if err := events.CheckTenant(cmd.Tenant); err != nil {
+		return nil, contract.Errorf(contract.InvalidArgument, "%v", err)
+	}
+	op, err := events.Lookup(cmd.Op)
+	if err != nil {
+		return nil, err
+	}
+	if cmd.submitted && !op.Durable {
+		return nil, contract.Errorf(contract.Unsupported, "%s cannot be submitted; request it on %s", op.Name, events.CommandSubject(cmd.Tenant, op.Name))
+	}
+	ctx, cancel := context.WithTimeout(ctx, op.Deadline())
+	defer cancel()
+	data, err := c.handlers[op.Name](ctx, cmd)
+	if code := contract.CodeOf(err); err != nil && (code == "" || code == contract.Unavailable) && !errors.Is(err, context.Canceled) {
+		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", cmd.Tenant).Str("op", op.Name).Msg("command failed")
+	}
+	return data, err
+}

@@ -1,0 +1,72 @@
+package coordinator
+
+import (
+	"context"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/state"
+)
+
+func (c *Coordinator) getEnvironment(ctx context.Context, cmd call, request contract.GetEnvironmentRequest) (reply contract.EnvironmentReply, err error) {
+	var row state.EnvironmentRow
+	if request.EnvironmentID != "" {
+		row, err = c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
+	} else {
+		row, err = c.store.EnvironmentByKey(ctx, cmd.Tenant, request.IdempotencyKey)
+	}
+	if err != nil {
+		return reply, err
+	}
+	env, err := c.awaitStarted(ctx, row.Value, pollWait(request.Wait))
+	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
+	row, err := c.store.Environments(cmd.Tenant).Update(ctx, request.EnvironmentID, func(env *state.Environment) error {
+		if err := env.RequireRunning(); err != nil {
+			return err
+		}
+		now := state.Now()
+		if left := env.Attempt.Deadline.Sub(now); request.TTL.Duration() > left {
+			return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d: the environment's maximum lifetime ends at %s",
+				max(0, left.Milliseconds()), env.Attempt.Deadline.Format(time.RFC3339)).WithField("ttlMs").WithEnvironment(env.ID)
+		}
+		env.ExtendTo(now.Add(request.TTL.Duration()))
+		return nil
+	})
+	return contract.EnvironmentReply{Environment: row.Value.View()}, err
+}
+
+func (c *Coordinator) destroy(ctx context.Context, cmd call, request contract.DestroyRequest) (contract.EnvironmentReply, error) {
+	row, err := c.store.EndEnvironment(ctx, cmd.Tenant, request.EnvironmentID, contract.ReasonRequested)
+	if err != nil {
+		return contract.EnvironmentReply{}, err
+	}
+	env, err := c.awaitStatus(ctx, row.Value, events.DestroyWait, contract.EnvironmentStatus.Ended)
+	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+func (c *Coordinator) awaitStarted(ctx context.Context, env state.Environment, patience time.Duration) (state.Environment, error) {
+	return c.awaitStatus(ctx, env, patience, func(status contract.EnvironmentStatus) bool { return !status.Starting() })
+}
+
+// awaitStatus returns env once its status is reached, or as it stands when patience runs out.
+func (c *Coordinator) awaitStatus(ctx context.Context, env state.Environment, patience time.Duration, reached func(contract.EnvironmentStatus) bool) (state.Environment, error) {
+	if reached(env.Status()) || patience == 0 {
+		return env, nil
+	}
+	waiting, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	_, err := c.store.Environments(env.Tenant).Await(waiting, env.ID, func(current state.Environment) bool {
+		env = current
+		return reached(env.Status())
+	})
+	if waiting.Err() != nil {
+		err = ctx.Err()
+	}
+	return env, err
+}
+
+func pollWait(wait contract.Millis) time.Duration { return min(wait.Duration(), contract.MaxPollWait) }

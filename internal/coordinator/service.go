@@ -1,0 +1,121 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+const (
+	queueGroup = "coordinators"
+	// protocolVersion is what discovery reports: that of the subjects and events, not of the build.
+	protocolVersion = "1.0.0"
+)
+
+// serveCommands answers the cmd subjects and discovery until ctx ends.
+func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
+	conn := c.store.JetStream.Conn()
+	commands := wait.NewPool(maxCommands)
+	defer commands.Close()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+
+	accept := func(msg *nats.Msg) {
+		received := time.Now()
+		task := func() { c.answer(ctx, msg, received) }
+		if msg.Reply == "" {
+			commands.Go(ctx, task) // Nobody could be told to try again.
+		} else if !commands.TryGo(task) {
+			command, _ := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
+			_ = c.respond(msg, command.Reply(nil, contract.Errorf(contract.ResourceExhausted, "this coordinator has %d commands in progress; send it again shortly", maxCommands)))
+		}
+	}
+
+	errStopped := errors.New("the NATS service stopped: its connection closed, or it fell too far behind")
+	service, err := micro.AddService(conn, micro.Config{
+		Name: "agentmesh", Version: protocolVersion, QueueGroup: queueGroup,
+		Description: "Keyed sandboxes and resumable turns. Put your tenant in place of the wildcard.",
+		DoneHandler: func(micro.Service) { stop(errStopped) },
+	})
+	if err != nil {
+		return err
+	}
+	defer service.Stop() //nolint:errcheck // It fails only on a closed connection.
+	for _, op := range events.Operations() {
+		// Replies bypass the request's own methods, which must be called before the handler returns.
+		err := service.AddEndpoint(strings.ReplaceAll(op.Name, ".", "-"),
+			micro.HandlerFunc(func(r micro.Request) {
+				accept(&nats.Msg{Subject: r.Subject(), Reply: r.Reply(), Header: nats.Header(r.Headers()), Data: r.Data()})
+			}),
+			micro.WithEndpointSubject(events.CommandSubject("*", op.Name)),
+			micro.WithEndpointMetadata(map[string]string{"type": events.CommandType(op.Name), "summary": op.Summary}))
+		if err != nil {
+			return fmt.Errorf("add endpoint %s: %w", op.Name, err)
+		}
+	}
+	// A misspelt operation gets a typed error too. A queue group receives each
+	// message once, however many of its subscriptions match.
+	others, err := conn.QueueSubscribe(events.CommandSubject("*", ">"), queueGroup, accept)
+	if err != nil {
+		return err
+	}
+	defer others.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	if err := conn.Flush(); err != nil {
+		return err
+	}
+
+	ready()
+	<-ctx.Done()
+	if err := context.Cause(ctx); errors.Is(err, errStopped) {
+		return err
+	}
+	return nil
+}
+
+// answer carries out one message from a cmd subject.
+func (c *Coordinator) answer(ctx context.Context, msg *nats.Msg, received time.Time) {
+	command, err := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
+	op, unknown := events.Lookup(command.Op)
+	cmd := call{Command: command, received: received, unattended: msg.Reply == ""}
+	if cmd.unattended {
+		if op.Streamed {
+			return // It has no effect, and nowhere to send its pages.
+		}
+		cmd.ID = cmp.Or(cmd.ID, rand.Text())
+	}
+	cmd.send = func(data json.RawMessage) error { return c.respond(msg, cmd.Reply(data, nil)) }
+
+	var data json.RawMessage
+	if err = cmp.Or(unknown, err); err == nil {
+		data, err = c.execute(ctx, cmd)
+	}
+	switch reply := cmd.Reply(data, err); {
+	case !cmd.unattended:
+		err = c.respond(msg, reply)
+	case op.Durable && events.CheckTenant(cmd.Tenant) == nil:
+		err = c.store.Events.PublishReply(ctx, cmd.Tenant, received, reply)
+	}
+	if err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", cmd.Tenant).Str("op", op.Name).Msg("a command's outcome reached nobody")
+	}
+}
+
+func (c *Coordinator) respond(request *nats.Msg, reply events.Envelope) error {
+	msg := nats.NewMsg(request.Reply)
+	msg.Header.Set("Content-Type", events.StructuredContentType)
+	msg.Data = reply.Encode()
+	return c.store.JetStream.Conn().PublishMsg(msg)
+}

@@ -1,0 +1,152 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"hash/maphash"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
+	if backend := request.Turn.ProviderOptions.Backend; backend != nil {
+		if err := cmd.refuseInlineSecret("turn.providerOptions.backend.model", backend.Model.APIKey != "" || len(backend.Model.AuthFiles) > 0); err != nil {
+			return reply, err
+		}
+	}
+	if request.Turn.ControlRef != nil {
+		return c.resendByRef(ctx, cmd, request)
+	}
+	if request.Turn.TurnID, err = cmd.key("turn.turnId", request.Turn.TurnID); err != nil {
+		return reply, err
+	}
+	env, err := c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
+	if err != nil {
+		return reply, err
+	}
+	if session := request.Turn.SessionID; session != "" {
+		// The check for room and the append to the session are two steps. This
+		// keeps racing turns from overfilling it by more than one for each coordinator.
+		admission := &c.admissions[maphash.String(c.admissionSeed, env.Value.ID+session)%uint64(len(c.admissions))]
+		admission.Lock()
+		defer admission.Unlock()
+	}
+
+	runID := state.NewRunID(cmd.Tenant, env.Value.ID, request.Turn.TurnID)
+	ref, identity := c.identify(request, env.Value.Provider, runID)
+	row, err := c.store.Turns(cmd.Tenant).Claim(ctx, runID, func(turn *state.Turn, exists bool) error {
+		if exists {
+			return cmp.Or(compareTurn(*turn, ref, identity), kv.ErrUnchanged)
+		}
+		if err := c.admit(ctx, env.Value, ref, request.Turn); err != nil {
+			return err
+		}
+		*turn = state.Turn{
+			Tenant: cmd.Tenant, Ref: ref, Input: request.Turn, Identity: identity, TraceParent: cmd.TraceParent,
+			Backend: env.Value.Input.Backend, Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
+		}
+		return turn.Become(contract.TurnQueued)
+	})
+	if err != nil {
+		return reply, err
+	}
+
+	reply = contract.StartTurnReply{ControlRef: row.Value.Ref, Creation: contract.Replayed}
+	if row.Value.Ref.RunID == runID {
+		reply.Creation = contract.Created
+	}
+	if row.Value.Status() != contract.TurnQueued {
+		return reply, nil
+	}
+	// A retry repeats both steps, in case the first caller died between them.
+	if err := c.store.IndexTurn(ctx, row.Value); err != nil {
+		return reply, err
+	}
+	_, err = c.store.DriveTurn(ctx, row)
+	return reply, err
+}
+
+// identify returns the control ref and the keyed identity that a request has as the given run.
+func (c *Coordinator) identify(request contract.ParsedTurn, provider, runID string) (contract.ControlRef, contract.Identity) {
+	scope := contract.TurnScope{Provider: provider, EnvironmentID: request.EnvironmentID}
+	if turn := request.Turn; turn.TurnID != "" {
+		scope.SessionID = cmp.Or(turn.SessionID, contract.DeriveSessionID(provider, request.EnvironmentID, turn.TurnID))
+	} else {
+		scope.SessionID = cmp.Or(turn.SessionID, "session-"+strings.TrimPrefix(runID, "run_"))
+		if turn.ExecutionID == "" {
+			scope.Nonce = runID
+		}
+	}
+	digests, identity := request.Identify(scope)
+	return contract.ControlRef{
+		RunID: runID, Provider: provider, EnvironmentID: request.EnvironmentID,
+		SessionID: scope.SessionID, ExecutionID: digests.ExecutionID, RequestDigest: digests.Request,
+	}, c.store.KeyIdentity(identity)
+}
+
+func compareTurn(existing state.Turn, ref contract.ControlRef, identity contract.Identity) error {
+	if existing.Ref.RequestDigest == ref.RequestDigest {
+		return nil
+	}
+	conflict := state.Conflict("turnId", existing.Identity.Differing(identity)).WithField("turn.turnId").
+		WithRun(existing.Ref.RunID).WithEnvironment(existing.Ref.EnvironmentID)
+	conflict.Message = "run " + existing.Ref.RunID + " exists: " + conflict.Message
+	return conflict
+}
+
+// admit decides whether a new turn may be claimed.
+func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref contract.ControlRef, turn contract.TurnInput) error {
+	if turn.LastEventID != "" {
+		return contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
+	}
+	provider, err := c.describe(ctx, env.Provider)
+	if err != nil {
+		return err
+	}
+	if err := provider.CheckTurn(env.Input.Backend, turn); err != nil {
+		return err
+	}
+	if env.Input.Backend == providers.ShellBackend {
+		if _, err := shell.Script(turn); err != nil {
+			return err
+		}
+	}
+	if err := env.RequireRunning(); err != nil || turn.SessionID == "" {
+		return err
+	}
+	open, err := c.store.OpenTurns(ctx, ref)
+	if len(open) >= state.MaxOpenTurns {
+		return contract.Errorf(contract.ResourceExhausted, "the session has the limit of %d open turns; send this one again when some have ended", state.MaxOpenTurns).
+			WithField("turn.sessionId")
+	}
+	return err
+}
+
+// resendByRef answers a turn that names its run. It never starts one.
+func (c *Coordinator) resendByRef(ctx context.Context, cmd call, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
+	given := *request.Turn.ControlRef
+	row, err := c.store.Turns(cmd.Tenant).Get(ctx, given.RunID)
+	if err != nil {
+		return reply, err
+	}
+	existing := row.Value
+	if !given.Selects(existing.Ref) || request.EnvironmentID != existing.Ref.EnvironmentID {
+		return reply, refMismatch("turn.controlRef", given.RunID)
+	}
+	if turn := &request.Turn; turn.Prompt != "" || turn.Parts != nil {
+		turn.TurnID, turn.SessionID = cmp.Or(turn.TurnID, existing.Input.TurnID), cmp.Or(turn.SessionID, existing.Ref.SessionID)
+		ref, identity := c.identify(request, existing.Ref.Provider, given.RunID)
+		err = compareTurn(existing, ref, identity)
+	}
+	return contract.StartTurnReply{ControlRef: existing.Ref, Creation: contract.Replayed}, err
+}
+
+func refMismatch(field, runID string) error {
+	return contract.Errorf(contract.InvalidArgument, "%s disagrees with the run that it names; pass the controlRef as turn.start returned it", field).
+		WithField(field).WithRun(runID)
+}

@@ -1,0 +1,102 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// A timer is a JetStream message schedule: writing it again moves it, and when
+// it fires the server puts a message on the matching due subject.
+const (
+	timerPrefix = "agentmesh.timer.at."
+	duePrefix   = "agentmesh.timer.due."
+)
+
+func timerStream(replicas int) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:              "AGENTMESH_TIMERS",
+		Description:       "When the reconciler must next look at each record",
+		Subjects:          []string{timerPrefix + ">", duePrefix + ">"},
+		Retention:         jetstream.WorkQueuePolicy,
+		Replicas:          replicas,
+		AllowMsgSchedules: true,
+		AllowRollup:       true,
+	}
+}
+
+// Reconciler acts on a record, and says when it must be shown that record
+// again even if nothing changes. The zero time means never.
+type Reconciler interface {
+	ReconcileEnvironment(context.Context, EnvironmentRow) (next time.Time, err error)
+	ReconcileTurn(context.Context, TurnRow) (next time.Time, err error)
+}
+
+// Changes delivers records to reconcilers, shared between any number of processes.
+type Changes struct {
+	store        *Store
+	written, due *jsio.Queue
+}
+
+// Changes returns the feed of environments and turns that were written or are due.
+func (s *Store) Changes(ctx context.Context, ackWait time.Duration) (_ *Changes, err error) {
+	const name = "reconciler"
+	c := &Changes{store: s}
+	if c.written, err = s.records.Changes(ctx, name, ackWait, "env.*", "run.*"); err != nil {
+		return nil, err
+	}
+	c.due, err = s.timers.Queue(ctx, jetstream.ConsumerConfig{Durable: name, FilterSubject: duePrefix + ">", AckWait: ackWait})
+	return c, err
+}
+
+// Serve shows r the latest revision of every record at least once, until ctx ends.
+func (c *Changes) Serve(ctx context.Context, slots int, r Reconciler) {
+	handle := func(keyOf func(jetstream.Msg) string) jsio.Handler {
+		return func(ctx context.Context, msg jetstream.Msg) error {
+			key := keyOf(msg)
+			if strings.HasPrefix(key, "env.") {
+				return reconcile(ctx, c.store, c.store.environments, key, r.ReconcileEnvironment)
+			}
+			return reconcile(ctx, c.store, c.store.turns, key, r.ReconcileTurn)
+		}
+	}
+	var queues sync.WaitGroup
+	queues.Go(func() { c.written.Serve(ctx, slots, handle(c.store.records.KeyOf)) })
+	queues.Go(func() {
+		c.due.Serve(ctx, slots, handle(func(msg jetstream.Msg) string { return strings.TrimPrefix(msg.Subject(), duePrefix) }))
+	})
+	queues.Wait()
+}
+
+// reconcile repeats until the record has stood still across setting its timer.
+// Otherwise a slow reconciler could replace a newer revision's timer with its own.
+func reconcile[T any](ctx context.Context, s *Store, table kv.Table[T], key string, act func(context.Context, kv.Row[T]) (time.Time, error)) error {
+	for seen := uint64(0); ; {
+		row, err := table.Get(ctx, key)
+		if errors.Is(err, kv.ErrNotFound) || (err == nil && row.Revision == seen) {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		seen = row.Revision
+		next, err := act(ctx, row)
+		if err != nil || next.IsZero() {
+			return err
+		}
+		timer := nats.NewMsg(timerPrefix + key)
+		timer.Header.Set(jetstream.ScheduleHeader, "@at "+next.UTC().Format(time.RFC3339Nano))
+		timer.Header.Set(jetstream.ScheduleTargetHeader, duePrefix+key)
+		if err := s.timers.Publish(ctx, timer); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,204 @@
+package state
+
+import (
+	"errors"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// Environment is the record of one idempotency key and its sandbox. Its
+// methods are its transitions, and do no I/O.
+type Environment struct {
+	Tenant   string `json:"tenant"`
+	ID       string `json:"id"`
+	Provider string `json:"provider"`
+	// Input has its backend resolved. Its secret values are erased once no attempt can need them.
+	Input contract.CreateInput `json:"input"`
+	// Identity is keyed. The two flags say that the first request named no provider or no backend.
+	Identity          contract.Identity `json:"identity"`
+	ProviderDefaulted bool              `json:"providerDefaulted,omitzero"`
+	BackendDefaulted  bool              `json:"backendDefaulted,omitzero"`
+	TraceParent       string            `json:"traceparent,omitzero"`
+
+	History   History[contract.EnvironmentStatus] `json:"history"`
+	Reason    contract.Reason                     `json:"reason,omitzero"`
+	CreatedAt time.Time                           `json:"createdAt"`
+	TTL       contract.Millis                     `json:"ttlMs"`
+	ExpiresAt time.Time                           `json:"expiresAt"`
+
+	Attempt Attempt  `json:"attempt"`
+	Lease   kv.Lease `json:"lease,omitzero"`
+}
+
+// Attempt is one try at making the sandbox. A new one begins only when the
+// last is proven to have left nothing.
+type Attempt struct {
+	Number int `json:"number"`
+	// Deadline is the limit to which the lifetime can be extended.
+	Deadline time.Time `json:"deadline"`
+	// Sent is set before the provider is first called.
+	Sent bool `json:"sent,omitzero"`
+	// Host is where a host-bound sandbox lives. It is set along with Sent.
+	Host      string `json:"host,omitzero"`
+	SandboxID string `json:"sandboxId,omitzero"`
+	// Failure says that the attempt is lost, and only its clean-up remains.
+	Failure *contract.Error `json:"failure,omitzero"`
+}
+
+// Lifetime is how long an environment may live.
+type Lifetime struct {
+	// TTL counts from when the environment is ready.
+	TTL time.Duration
+	// Startup is how much longer it is kept if it never gets ready.
+	Startup time.Duration
+	// Max counts from the start of the attempt, and bounds every extension.
+	Max time.Duration
+}
+
+// Status returns the current status.
+func (e Environment) Status() contract.EnvironmentStatus { return e.History.Current().Status }
+
+// NeedsWorker reports whether a provider has to be called before the record can rest.
+func (e Environment) NeedsWorker() bool {
+	status := e.Status()
+	return status.Starting() || status == contract.EnvironmentUnknown || status == contract.EnvironmentDestroying
+}
+
+// View returns the environment as its tenant sees it.
+func (e Environment) View() contract.Environment { return e.viewAt(e.History.Current()) }
+
+func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
+	view := contract.Environment{
+		ID: e.ID, Provider: e.Provider, Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata,
+		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt,
+	}
+	if t.Status.Gone() {
+		view.Reason = e.Reason
+	}
+	if t.Status.Ended() {
+		view.EndedAt = t.At
+	}
+	return view
+}
+
+// BeginAttempt queues a new record, or a failed one again.
+func (e *Environment) BeginAttempt(lifetime Lifetime) error {
+	now := Now()
+	e.Attempt = Attempt{Number: e.Attempt.Number + 1, Deadline: now.Add(lifetime.Max)}
+	e.TTL, e.ExpiresAt = contract.ToMillis(lifetime.TTL), now
+	e.ExtendTo(now.Add(lifetime.Startup + lifetime.TTL))
+	return e.History.advance(contract.EnvironmentPending, nil)
+}
+
+// MarkSent notes that the provider is about to be called, from the given host if that matters.
+func (e *Environment) MarkSent(host string) error {
+	e.Attempt.Sent, e.Attempt.Host = true, host
+	return e.History.advance(contract.EnvironmentProvisioning, nil)
+}
+
+// MarkUnknown notes that the provider may or may not have made a sandbox.
+func (e *Environment) MarkUnknown(cause *contract.Error) error {
+	e.Lease.Release()
+	if e.Status() == contract.EnvironmentUnknown {
+		return nil
+	}
+	return e.History.advance(contract.EnvironmentUnknown, cause)
+}
+
+// Adopt notes the sandbox that the attempt has made.
+func (e *Environment) Adopt(sandboxID string) error {
+	e.Attempt.SandboxID = sandboxID
+	if e.Status() == contract.EnvironmentUnknown {
+		return e.History.advance(contract.EnvironmentProvisioning, nil)
+	}
+	return nil
+}
+
+// MarkRunning notes that the sandbox has passed its probe, and starts its lifetime.
+func (e *Environment) MarkRunning() error {
+	e.Lease.Release()
+	e.eraseSecrets()
+	e.ExpiresAt = time.Time{}
+	e.ExtendTo(Now().Add(e.TTL.Duration()))
+	return e.History.advance(contract.EnvironmentRunning, nil)
+}
+
+// MarkFailed notes that a lost attempt has left nothing behind.
+func (e *Environment) MarkFailed() error {
+	e.Lease.Release()
+	failure := e.Attempt.Failure
+	e.Attempt = Attempt{Number: e.Attempt.Number, Deadline: e.Attempt.Deadline}
+	return e.History.advance(contract.EnvironmentFailed, failure)
+}
+
+// BeginEnding dooms the environment. One that has no sandbox ends at once.
+func (e *Environment) BeginEnding(reason contract.Reason) error {
+	if e.Status().Gone() {
+		return kv.ErrUnchanged
+	}
+	e.Reason = reason
+	e.eraseSecrets()
+	err := e.History.advance(contract.EnvironmentDestroying, nil)
+	if !e.Attempt.Sent {
+		err = errors.Join(err, e.MarkEnded())
+	}
+	return err
+}
+
+// MarkEnded notes that the sandbox is confirmed absent.
+func (e *Environment) MarkEnded() error {
+	e.Lease.Release()
+	if e.Reason == contract.ReasonExpired {
+		return e.History.advance(contract.EnvironmentExpired, nil)
+	}
+	return e.History.advance(contract.EnvironmentDestroyed, nil)
+}
+
+// ExtendTo moves the expiry later, as far as the attempt's deadline.
+func (e *Environment) ExtendTo(expiry time.Time) {
+	if expiry.After(e.Attempt.Deadline) {
+		expiry = e.Attempt.Deadline
+	}
+	if expiry.After(e.ExpiresAt) {
+		e.ExpiresAt = expiry
+	}
+}
+
+func (e *Environment) eraseSecrets() {
+	if e.Input.Secrets.Values != nil {
+		e.Input.Secrets = e.Input.Secrets.WithoutValues()
+	}
+}
+
+// RequireLive returns a gone error if the environment has ended or is bound to.
+func (e Environment) RequireLive() error {
+	if status := e.Status(); status.Gone() {
+		return contract.Errorf(contract.Gone, "environment %s is %s (%s); create another under a new key", e.ID, status, e.Reason).WithEnvironment(e.ID)
+	}
+	return nil
+}
+
+// RequireRunning returns an error unless the environment accepts work.
+func (e Environment) RequireRunning() error {
+	status := e.Status()
+	switch {
+	case status == contract.EnvironmentRunning:
+		return nil
+	case status.Gone():
+		return e.RequireLive()
+	case status.Starting():
+		return contract.Errorf(contract.FailedPrecondition, "environment %s is still %s; wait until it is running", e.ID, status).WithEnvironment(e.ID).WithRetry()
+	default:
+		return contract.Errorf(contract.FailedPrecondition, "environment %s is %s; send its env.create again", e.ID, status).WithEnvironment(e.ID)
+	}
+}
+
+// TurnStop returns why the turns of an environment that is gone must stop.
+func (e Environment) TurnStop() Stop {
+	if e.Reason == contract.ReasonRequested {
+		return Stop{Reason: contract.ReasonDestroyed}
+	}
+	return Stop{Reason: e.Reason}
+}

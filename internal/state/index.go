@@ -1,0 +1,84 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// An index entry is written once and never changed, so the order of revisions
+// is the order of creation, and a revision is a cursor. Its value is only its format version.
+var indexValue = []byte("1")
+
+func environmentIndexKey(tenant, id string) string { return tenant + ".env." + id }
+
+func turnIndexKey(tenant, environmentID, runID string) string {
+	return tenant + ".run." + environmentID + "." + runID
+}
+
+// IndexEnvironment makes an environment appear in lists.
+func (s *Store) IndexEnvironment(ctx context.Context, env Environment) error {
+	return s.addToIndex(ctx, environmentIndexKey(env.Tenant, env.ID))
+}
+
+// IndexTurn makes a turn appear in lists.
+func (s *Store) IndexTurn(ctx context.Context, turn Turn) error {
+	return s.addToIndex(ctx, turnIndexKey(turn.Tenant, turn.Ref.EnvironmentID, turn.Ref.RunID))
+}
+
+func (s *Store) addToIndex(ctx context.Context, key string) error {
+	if _, err := s.index.Swap(ctx, key, indexValue, 0, 0); !errors.Is(err, kv.ErrConflict) {
+		return err
+	}
+	return nil // Retention has removed it, and it must not come back.
+}
+
+// IndexEntry is the id of a record, and its place in the index.
+type IndexEntry struct {
+	ID       string
+	Position uint64
+}
+
+// ListEnvironments yields a tenant's environments after a position.
+func (s *Store) ListEnvironments(ctx context.Context, tenant string, after uint64) iter.Seq2[IndexEntry, error] {
+	return s.list(ctx, environmentIndexKey(tenant, "*"), after)
+}
+
+// ListTurns yields an environment's turns after a position.
+func (s *Store) ListTurns(ctx context.Context, tenant, environmentID string, after uint64) iter.Seq2[IndexEntry, error] {
+	if !validID(environmentPrefix, environmentID) {
+		return func(func(IndexEntry, error) bool) {}
+	}
+	return s.list(ctx, turnIndexKey(tenant, environmentID, "*"), after)
+}
+
+func (s *Store) list(ctx context.Context, filter string, after uint64) iter.Seq2[IndexEntry, error] {
+	return func(yield func(IndexEntry, error) bool) {
+		for entry, err := range s.index.Scan(ctx, filter, after) {
+			if !yield(IndexEntry{entry.Key[strings.LastIndexByte(entry.Key, '.')+1:], entry.Revision}, err) {
+				return
+			}
+		}
+	}
+}
+
+// ForgetEnvironment deletes an ended environment's record, which frees its key.
+func (s *Store) ForgetEnvironment(ctx context.Context, env Environment) error {
+	if err := s.index.Delete(ctx, environmentIndexKey(env.Tenant, env.ID)); err != nil {
+		return err
+	}
+	_, err := s.Environments(env.Tenant).Update(ctx, env.ID, func(*Environment) error { return kv.ErrDelete })
+	return err
+}
+
+// ForgetTurn deletes an ended turn's record.
+func (s *Store) ForgetTurn(ctx context.Context, turn Turn) error {
+	if err := s.index.Delete(ctx, turnIndexKey(turn.Tenant, turn.Ref.EnvironmentID, turn.Ref.RunID)); err != nil {
+		return err
+	}
+	_, err := s.Turns(turn.Tenant).Update(ctx, turn.Ref.RunID, func(*Turn) error { return kv.ErrDelete })
+	return err
+}

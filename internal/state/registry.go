@@ -1,0 +1,91 @@
+package state
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// workerPresence exists for as long as a worker keeps renewing it. Every lease
+// of that worker lasts exactly as long.
+type workerPresence struct {
+	ID       string `json:"id"`
+	Provider string `json:"provider"`
+}
+
+func workerKey(id string) string { return "worker." + id }
+
+func providerKey(name string) string { return "provider." + name }
+
+// RenewWorker keeps a worker present for ttl more, by the server's clock.
+func (s *Store) RenewWorker(ctx context.Context, id, provider string, ttl time.Duration) error {
+	return s.workers.Expiring(ttl).Put(ctx, workerKey(id), workerPresence{id, provider})
+}
+
+// RemoveWorker ends all of a worker's leases at once.
+func (s *Store) RemoveWorker(ctx context.Context, id string) error {
+	return s.registry.Delete(ctx, workerKey(id))
+}
+
+// WorkerAlive is a [kv.Presence].
+func (s *Store) WorkerAlive(ctx context.Context, id string) (bool, error) {
+	entry, err := s.registry.Get(ctx, workerKey(id))
+	return entry.Value != nil, err
+}
+
+// AnnounceProvider makes a provider known for good, so that its work queues up while no worker runs.
+func (s *Store) AnnounceProvider(ctx context.Context, descriptor providers.Descriptor) error {
+	return s.providers.Put(ctx, providerKey(descriptor.Name), descriptor)
+}
+
+// Provider returns the last descriptor that was announced under a name.
+func (s *Store) Provider(ctx context.Context, name string) (_ providers.Descriptor, known bool, _ error) {
+	if !providers.ValidName(name) {
+		return providers.Descriptor{}, false, nil
+	}
+	row, err := s.providers.Get(ctx, providerKey(name))
+	if errors.Is(err, kv.ErrNotFound) {
+		return providers.Descriptor{}, false, nil
+	}
+	return row.Value, err == nil, err
+}
+
+// Providers returns, by name, the configured providers and those ever announced.
+func (s *Store) Providers(ctx context.Context, configured []providers.Descriptor) ([]contract.Provider, error) {
+	descriptors := map[string]providers.Descriptor{}
+	for _, descriptor := range configured {
+		descriptors[descriptor.Name] = descriptor
+	}
+	for row, err := range s.providers.Scan(ctx, providerKey("*")) {
+		if err != nil {
+			return nil, err
+		}
+		descriptors[row.Value.Name] = row.Value
+	}
+	// A worker that renews during the scan is seen twice.
+	workers := map[workerPresence]bool{}
+	counts := map[string]int{}
+	for row, err := range s.workers.Scan(ctx, workerKey("*")) {
+		if err != nil {
+			return nil, err
+		}
+		if !workers[row.Value] {
+			workers[row.Value] = true
+			counts[row.Value.Provider]++
+		}
+	}
+	var list []contract.Provider
+	for _, name := range slices.Sorted(maps.Keys(descriptors)) {
+		d := descriptors[name]
+		list = append(list, contract.Provider{
+			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.Backends, Workers: counts[name],
+		})
+	}
+	return list, nil
+}

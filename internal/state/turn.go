@@ -1,0 +1,96 @@
+package state
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/streaming"
+)
+
+// Turn is the record of one turn id and its run. Its methods are its
+// transitions, and do no I/O.
+type Turn struct {
+	Tenant string              `json:"tenant"`
+	Ref    contract.ControlRef `json:"ref"`
+	// Input loses its provider options, which can hold credentials, when the turn ends.
+	Input contract.TurnInput `json:"input"`
+	// Identity is keyed.
+	Identity    contract.Identity `json:"identity"`
+	TraceParent string            `json:"traceparent,omitzero"`
+	// Backend, Host and SandboxID are those of the environment, and never change.
+	Backend   string `json:"backend"`
+	Host      string `json:"host,omitzero"`
+	SandboxID string `json:"sandboxId"`
+
+	History History[contract.TurnStatus] `json:"history"`
+	// Stop, once set, is never cleared. A queued turn that has one can never start.
+	Stop *Stop `json:"stop,omitzero"`
+	// Result is the terminal event's, less its text.
+	Result     *contract.Result `json:"result,omitzero"`
+	LogExpired bool             `json:"logExpired,omitzero"`
+	Lease      kv.Lease         `json:"lease,omitzero"`
+}
+
+// Stop is a demand that a turn end.
+type Stop struct {
+	Reason contract.Reason `json:"reason"`
+	// Note is the caller's own words.
+	Note string `json:"note,omitzero"`
+}
+
+// Result returns the outcome of a turn that the stop has ended.
+func (s Stop) Result() contract.Result {
+	if s.Reason == contract.ReasonSandboxLost {
+		return Interrupted()
+	}
+	return contract.Result{Status: contract.TurnCancelled, Reason: s.Reason, Error: s.Note}
+}
+
+// Interrupted is the outcome of a turn that cannot be reattached.
+func Interrupted() contract.Result {
+	return contract.Result{
+		Status: contract.TurnFailed, Reason: contract.ReasonInterrupted,
+		Error: "the turn was lost with its sandbox or process; it may have run in part or whole, and is not run again",
+	}
+}
+
+// Status returns the current status.
+func (t Turn) Status() contract.TurnStatus { return t.History.Current().Status }
+
+// Run names the turn's log.
+func (t Turn) Run() streaming.Run { return streaming.Run{Tenant: t.Tenant, ID: t.Ref.RunID} }
+
+// EndedAt is zero until the turn has ended.
+func (t Turn) EndedAt() time.Time {
+	if current := t.History.Current(); current.Status.Ended() {
+		return current.At
+	}
+	return time.Time{}
+}
+
+// View returns the turn as its tenant sees it, with the record's short result.
+func (t Turn) View() contract.Turn {
+	return contract.Turn{
+		ControlRef: t.Ref, TurnID: t.Input.TurnID, Prompt: t.Input.Prompt, Parts: t.Input.Parts, Context: t.Input.Context,
+		Status: t.Status(), CreatedAt: t.History[0].At, EndedAt: t.EndedAt(), Result: t.Result,
+		PendingInteractions: []json.RawMessage{},
+	}
+}
+
+// Become moves the turn to a status that is not final.
+func (t *Turn) Become(status contract.TurnStatus) error { return t.History.advance(status, nil) }
+
+// End copies the outcome from the log.
+func (t *Turn) End(result contract.Result) error {
+	if t.Status().Ended() {
+		return kv.ErrUnchanged
+	}
+	result = result.WithText(result.Text, 0)
+	result.Success = result.Status == contract.TurnCompleted
+	t.Result = &result
+	t.Input.ProviderOptions = contract.TurnOptions{}
+	t.Lease.Release()
+	return t.History.advance(result.Status, nil)
+}

@@ -1,0 +1,128 @@
+package worker
+
+import (
+	"context"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// maxCalls bounds the execs, reads and writes that a worker has in progress.
+const maxCalls = 256
+
+// serveCalls answers the requests that coordinators pass on, until stop is called.
+func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	calls := wait.NewPool(maxCalls)
+	conn := w.store.JetStream.Conn()
+	subscription, err := conn.QueueSubscribe(w.route.CallSubject("*", ">"), "workers", func(msg *nats.Msg) {
+		tenant, op := state.SplitCallSubject(msg.Subject)
+		respond := func(data []byte, err error) {
+			_ = msg.Respond(events.Command{Op: op}.Reply(data, err).Encode()) // The coordinator handles silence.
+		}
+		if !calls.TryGo(func() { respond(w.answer(ctx, tenant, op, msg.Data)) }) {
+			respond(nil, contract.Errorf(contract.ResourceExhausted, "the worker has %d calls in progress; send the request again shortly", maxCalls))
+		}
+	})
+	if err != nil {
+		cancel()
+		return nil, err
+	}
+	return func() {
+		_ = subscription.Unsubscribe() // It fails only on a closed connection.
+		cancel()
+		calls.Close()
+	}, nil
+}
+
+func (w *Worker) answer(ctx context.Context, tenant, op string, data []byte) ([]byte, error) {
+	var target struct {
+		EnvironmentID string `json:"environmentId"`
+	}
+	if err := jsonx.Unmarshal(jsonx.TrimSpace(data), &target); err != nil {
+		return nil, err
+	}
+	row, err := w.store.Environments(tenant).Get(ctx, target.EnvironmentID)
+	if err != nil {
+		return nil, err
+	}
+	env := row.Value
+	if err := env.RequireRunning(); err != nil {
+		return nil, err
+	}
+	executor, _ := w.provider.(providers.Executor)
+	files, _ := w.provider.(providers.FileSystem)
+	switch {
+	case op == events.EnvExec && executor != nil:
+		return withRequest(data, func(r contract.ExecRequest) (contract.ExecReply, error) { return w.exec(ctx, executor, env, r) })
+	case op == events.EnvRead && files != nil:
+		return withRequest(data, func(r contract.ReadRequest) (contract.ReadReply, error) { return w.read(ctx, files, env, r) })
+	case op == events.EnvWrite && files != nil:
+		return withRequest(data, func(r contract.WriteRequest) (contract.Empty, error) {
+			return contract.Empty{}, w.write(ctx, files, env, r)
+		})
+	default:
+		return nil, contract.Errorf(contract.Unsupported, "provider %s does not offer %s; see provider.list", w.descriptor.Name, op)
+	}
+}
+
+func withRequest[Request, Reply any](data []byte, handle func(Request) (Reply, error)) ([]byte, error) {
+	var request Request
+	if err := contract.Decode(data, &request); err != nil {
+		return nil, err
+	}
+	reply, err := handle(request)
+	if err != nil {
+		return nil, err
+	}
+	return jsonx.Marshal(reply)
+}
+
+var errFileCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
+
+func (w *Worker) read(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.ReadRequest) (contract.ReadReply, error) {
+	reading, cancel := context.WithTimeout(ctx, providerTimeout)
+	defer cancel()
+	content, err := files.ReadFile(reading, env.Attempt.SandboxID, request.Path)
+	if err != nil {
+		return contract.ReadReply{}, w.explain(ctx, env, err, errFileCallFailed)
+	}
+	return request.Reply(content)
+}
+
+func (w *Worker) write(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.WriteRequest) error {
+	content, err := request.Bytes()
+	if err != nil {
+		return err
+	}
+	writing, cancel := context.WithTimeout(ctx, providerTimeout)
+	defer cancel()
+	if err := files.WriteFile(writing, env.Attempt.SandboxID, request.Path, content); err != nil {
+		return w.explain(ctx, env, err, errFileCallFailed)
+	}
+	return nil
+}
+
+// explain turns a provider's error into the caller's, which is unclear if the
+// outcome is open. A sandbox that has vanished ends its environment.
+func (w *Worker) explain(ctx context.Context, env state.Environment, err error, unclear *contract.Error) *contract.Error {
+	if refusal := refusalIn(err); refusal != nil {
+		return refusal
+	}
+	if errors.Is(err, providers.ErrNotFound) {
+		var row state.EnvironmentRow
+		if row, err = w.store.EndEnvironment(ctx, env.Tenant, env.ID, contract.ReasonSandboxLost); err == nil {
+			return contract.Public(row.Value.RequireLive())
+		}
+	}
+	zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
+	return unclear
+}

@@ -1,0 +1,96 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/flock"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+const (
+	lockSuffix = ".alive"
+	// farewellTimeout bounds what a stopping worker still tells JetStream.
+	farewellTimeout = 2 * time.Second
+)
+
+// join announces the worker and keeps it present. The returned function frees all its leases.
+func (w *Worker) join(ctx context.Context) (leave func(), err error) {
+	unlock, err := w.lock()
+	if err != nil {
+		return nil, err
+	}
+	if err := errors.Join(w.store.AnnounceProvider(ctx, w.descriptor), w.renew(ctx)); err != nil {
+		unlock()
+		return nil, err
+	}
+	stop := wait.Every(ctx, w.config.Lease/3, func(ctx context.Context) {
+		if err := w.renew(ctx); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not renew this worker's leases")
+		}
+	})
+	return func() {
+		stop()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+		defer cancel()
+		_ = w.store.RemoveWorker(ctx, w.id) // If this fails, the leases run out.
+		unlock()
+	}, nil
+}
+
+func (w *Worker) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, w.config.Lease)
+	defer cancel()
+	err := w.store.RenewWorker(ctx, w.id, w.route.Provider, w.config.Lease)
+	w.present.Store(err == nil)
+	if err != nil {
+		return err
+	}
+	return w.removeDeadNeighbours(ctx)
+}
+
+// lock holds a file in the shared directory for as long as this process lives.
+func (w *Worker) lock() (unlock func(), err error) {
+	if w.config.Dir == "" {
+		return func() {}, nil
+	}
+	if err := os.MkdirAll(w.config.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	// It gets its name only once locked, so that no neighbour sees it free.
+	file, err := flock.Acquire(filepath.Join(w.config.Dir, w.id))
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Rename(file.Name(), file.Name()+lockSuffix); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return func() { file.Close() }, nil
+}
+
+// removeDeadNeighbours ends the leases of workers whose lock is free.
+func (w *Worker) removeDeadNeighbours(ctx context.Context) error {
+	if w.config.Dir == "" {
+		return nil
+	}
+	entries, err := os.ReadDir(w.config.Dir)
+	for _, entry := range entries {
+		id, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
+		path := filepath.Join(w.config.Dir, entry.Name())
+		if held, err := flock.Held(path); !isLock || held || err != nil {
+			continue
+		}
+		if err := w.store.RemoveWorker(ctx, id); err != nil {
+			return err
+		}
+		_ = os.Remove(path) // Another neighbour may have been quicker.
+	}
+	return err
+}

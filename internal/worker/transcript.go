@@ -1,0 +1,54 @@
+package worker
+
+import (
+	"context"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/streaming"
+)
+
+// transcript gathers the beginning of a turn's text, for its terminal event.
+type transcript struct{ text strings.Builder }
+
+// full reports whether more has been gathered than a result can hold.
+func (t *transcript) full() bool { return t.text.Len() > contract.MaxBulkBytes }
+
+func (t *transcript) add(events ...contract.Event) {
+	for _, event := range events {
+		if !t.full() {
+			t.text.WriteString(event.Text())
+		}
+	}
+}
+
+// recover gathers the text that earlier workers stored.
+func (t *transcript) recover(ctx context.Context, log *streaming.Log, run streaming.Run) error {
+	reader, err := log.NewReader(ctx, run, "")
+	if err != nil {
+		return err
+	}
+	defer reader.Close()
+	for !t.full() {
+		const pageSize = 1000
+		page, err := reader.Next(ctx, pageSize, 0)
+		if err != nil || len(page.Events) == 0 {
+			return err
+		}
+		for _, encoded := range page.Events {
+			var event contract.Event
+			if err := jsonx.Unmarshal(encoded, &event); err != nil {
+				return err
+			}
+			t.add(event)
+		}
+	}
+	return nil
+}
+
+// into returns result with the text, cut so that the terminal event fits in a page.
+func (t *transcript) into(result contract.Result) contract.Result {
+	const reserve = 32 << 10 // For the result's other members.
+	return result.WithText(t.text.String(), contract.MaxPayloadBytes-reserve)
+}

@@ -1,0 +1,233 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/streaming"
+)
+
+// turnJob is a worker's hold on one turn.
+type turnJob struct {
+	*Worker
+	// record is the turn as it was when the lease was taken.
+	record  state.Turn
+	turn    agents.Turn
+	backend agents.Backend
+	writer  *streaming.Writer
+	text    transcript
+}
+
+// driveTurn starts a turn or takes it over, and follows it to its end.
+func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
+	turns := w.store.Turns(tenant)
+	row, err := turns.Update(ctx, runID, func(turn *state.Turn) error { return w.acquireTurn(ctx, turn) })
+	if err == nil {
+		turn := row.Value
+		job := &turnJob{Worker: w, record: turn, turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input}, backend: w.backends[turn.Backend]}
+		err = job.run(ctx)
+	}
+	if err != nil && !errors.Is(err, errNothingToDo) {
+		return err
+	}
+	if row, err = turns.Get(ctx, runID); err != nil {
+		return err
+	}
+	_, err = w.store.DriveTurn(ctx, row)
+	return err
+}
+
+// acquireTurn takes the lease. For a queued turn the same write is its start,
+// so it is the one that races with a cancel.
+func (w *Worker) acquireTurn(ctx context.Context, turn *state.Turn) error {
+	if turn.Status().Ended() {
+		return errNothingToDo
+	}
+	if w.backends[turn.Backend] == nil {
+		return fmt.Errorf("this worker has no backend %q", turn.Backend)
+	}
+	if turn.Status() == contract.TurnQueued {
+		open, err := w.store.OpenTurns(ctx, turn.Ref)
+		if err != nil {
+			return err
+		}
+		if turn.Stop != nil || len(open) == 0 || open[0] != turn.Ref.RunID {
+			return errNothingToDo // It is woken again when it comes first.
+		}
+		if err := turn.Become(contract.TurnStarting); err != nil {
+			return err
+		}
+	}
+	return turn.Lease.Acquire(ctx, w.id, w.store.WorkerAlive)
+}
+
+// run returns nil once the log has its terminal event.
+func (j *turnJob) run(ctx context.Context) (err error) {
+	config := streaming.WriterConfig{Epoch: j.record.Lease.Epoch, MaxBytes: j.config.MaxLogBytes, TraceParent: j.record.TraceParent}
+	j.writer, err = j.store.Log.NewWriter(ctx, j.record.Run(), config, contract.StartedEvent())
+	if err == nil {
+		defer j.writer.Close()
+		var result contract.Result
+		if result, err = j.conclude(ctx); err == nil {
+			err = j.writer.Finish(ctx, j.text.into(result))
+			zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
+		}
+	}
+	if errors.Is(err, streaming.ErrFenced) {
+		return kv.ErrLeaseLost
+	}
+	if err != nil && !errors.Is(err, streaming.ErrEnded) {
+		return err
+	}
+	if err := j.call(ctx, j.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
+	}
+	return nil
+}
+
+// conclude returns the turn's outcome, or an error if it must be taken up again.
+func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
+	if j.writer.Offset() != "" {
+		if err := j.text.recover(ctx, j.store.Log, j.record.Run()); err != nil {
+			return contract.Result{}, err
+		}
+	}
+	result, err := j.begin(ctx)
+	if err == nil && result.Status == "" {
+		result, err = j.follow(ctx)
+	}
+	switch {
+	case errors.Is(err, streaming.ErrFull):
+		if err = j.call(ctx, j.backend.Cancel); errors.Is(err, providers.ErrNotFound) {
+			err = nil
+		}
+		message := fmt.Sprintf("the turn's log reached its limit of %d bytes; write large output to a file", j.config.MaxLogBytes)
+		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonLogLimit, Error: message}, err
+	case errors.Is(err, providers.ErrNoProcess):
+		return state.Interrupted(), nil
+	case errors.Is(err, providers.ErrNotFound):
+		env, err := j.store.EndEnvironment(ctx, j.record.Tenant, j.record.Ref.EnvironmentID, contract.ReasonSandboxLost)
+		if contract.CodeOf(err) == contract.NotFound {
+			return state.Interrupted(), nil
+		}
+		return env.Value.TurnStop().Result(), err
+	case err == nil && result.Status == contract.TurnCancelled:
+		stop, err := j.currentStop(ctx)
+		if stop == nil {
+			return state.Interrupted(), err
+		}
+		return stop.Result(), err
+	default:
+		return result, err
+	}
+}
+
+// currentStop returns why the turn must stop, if it must.
+func (j *turnJob) currentStop(ctx context.Context) (*state.Stop, error) {
+	row, err := j.store.Turns(j.record.Tenant).Get(ctx, j.record.Ref.RunID)
+	if err != nil || row.Value.Stop != nil {
+		return row.Value.Stop, err
+	}
+	// A turn admitted just as its environment ended was not there to be told.
+	env, err := j.store.Environments(j.record.Tenant).Get(ctx, j.record.Ref.EnvironmentID)
+	switch {
+	case contract.CodeOf(err) == contract.NotFound:
+		return &state.Stop{Reason: contract.ReasonDestroyed}, nil
+	case err == nil && env.Value.Status().Gone():
+		return new(env.Value.TurnStop()), nil
+	default:
+		return nil, err
+	}
+}
+
+// begin takes a starting turn to running. It returns a result only if the turn
+// could not start. A predecessor may have started it: the backend dedupes.
+func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
+	if j.record.Status() != contract.TurnStarting {
+		return result, nil
+	}
+	stop, err := j.currentStop(ctx)
+	if err != nil {
+		return result, err
+	}
+	step := j.backend.Start
+	if stop != nil {
+		step = j.backend.Cancel
+	}
+	if err := j.call(ctx, step); err != nil {
+		if refusal := refusalIn(err); refusal != nil {
+			return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: refusal.Message}, nil
+		}
+		return result, err
+	}
+	_, err = j.store.Turns(j.record.Tenant).Update(ctx, j.record.Ref.RunID, func(turn *state.Turn) error {
+		if turn.Lease != j.record.Lease {
+			return kv.ErrLeaseLost
+		}
+		if turn.Status() == contract.TurnRunning {
+			return kv.ErrUnchanged
+		}
+		return turn.Become(contract.TurnRunning)
+	})
+	return result, err
+}
+
+// follow copies the turn's events to its log, while watching its record.
+func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
+	streamCtx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	stop := wait.Go(streamCtx, func(ctx context.Context) { abandon(j.watch(ctx)) })
+	defer stop()
+
+	result, err := j.backend.Stream(streamCtx, j.turn, j.writer.Offset(), func(offset string, events ...contract.Event) error {
+		if err := j.writer.Append(streamCtx, offset, events...); err != nil {
+			return err
+		}
+		j.text.add(events...)
+		return nil
+	})
+	if err != nil && streamCtx.Err() != nil {
+		err = context.Cause(streamCtx)
+	}
+	return result, err
+}
+
+// watch cancels the turn when its record says so. It returns when the job must be abandoned.
+func (j *turnJob) watch(ctx context.Context) error {
+	// A writer that has stopped is otherwise only noticed at the turn's next output.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(j.writer.Context(), func() { cancel(context.Cause(j.writer.Context())) })()
+
+	cancelled := false
+	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+		row, err := j.store.Turns(j.record.Tenant).Await(ctx, j.record.Ref.RunID, func(turn state.Turn) bool {
+			return turn.Lease != j.record.Lease || (turn.Stop != nil && !cancelled)
+		})
+		if contract.CodeOf(err) == contract.NotFound || (err == nil && row.Value.Lease != j.record.Lease) {
+			return kv.ErrLeaseLost
+		}
+		if err == nil {
+			cancelled = j.call(ctx, j.backend.Cancel) == nil
+		}
+		if backoff.Wait(ctx) != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+func (j *turnJob) call(ctx context.Context, step func(context.Context, agents.Turn) error) error {
+	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
+	defer cancel()
+	return step(ctx, j.turn)
+}

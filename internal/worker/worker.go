@@ -1,0 +1,178 @@
+// Package worker does the jobs of one provider. Everything that providers have
+// in common is written here, once: tokens, retries, readiness, leases and clean-up.
+package worker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Config holds a worker's settings.
+type Config struct {
+	// Dir, if set, is a directory in which workers on one machine prove to each
+	// other that they are alive. A dead one's jobs then move without waiting for its lease.
+	Dir string
+	// Slots is how many turns run at once, and apart from those, how many creates and destroys.
+	Slots int
+	// Lease is how long a silent worker keeps its jobs. Below the time that a
+	// JetStream election takes, jobs change hands needlessly.
+	Lease time.Duration
+	// ReadyTimeout is how long a sandbox may take to be made and pass its probe.
+	ReadyTimeout time.Duration
+	// MaxLogBytes is the size at which a turn fails.
+	MaxLogBytes int64
+}
+
+// DefaultConfig returns the documented defaults.
+func DefaultConfig() Config {
+	return Config{Slots: 128, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, MaxLogBytes: 1 << 30}
+}
+
+// providerTimeout bounds a provider call that has no deadline of its own.
+const providerTimeout = 30 * time.Second
+
+// errNothingToDo ends a job whose record needs no worker.
+var errNothingToDo = errors.New("nothing to do")
+
+// Worker is one worker.
+type Worker struct {
+	id         string
+	config     Config
+	store      *state.Store
+	provider   providers.Provider
+	descriptor providers.Descriptor
+	// route has a host only for a host-bound provider.
+	route    state.Route
+	backends map[string]agents.Backend
+
+	// present says that the last renewal of the worker's presence succeeded.
+	present atomic.Bool
+	// active holds the ids of the records being worked on.
+	active sync.Map
+}
+
+// Run serves until ctx ends. It calls ready once the worker takes jobs. Turns
+// that are running when it returns go on in their sandboxes, for the next worker.
+func Run(ctx context.Context, store *state.Store, provider providers.Provider, config Config, ready func()) error {
+	w, err := newWorker(store, provider, config)
+	if err != nil {
+		return err
+	}
+	ctx = zerolog.Ctx(ctx).With().Str("worker", w.id).Str("provider", w.route.Provider).Logger().WithContext(ctx)
+	queues, err := w.openQueues(ctx)
+	if err != nil {
+		return err
+	}
+	stopCalls, err := w.serveCalls(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopCalls()
+	leave, err := w.join(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
+
+	var tasks sync.WaitGroup
+	for queue, handle := range queues {
+		tasks.Go(func() { queue.Serve(ctx, config.Slots, handle) })
+	}
+	ready()
+	tasks.Wait()
+	return nil
+}
+
+func newWorker(store *state.Store, provider providers.Provider, config Config) (*Worker, error) {
+	if config.Slots < 1 || config.Lease < time.Second || config.ReadyTimeout <= 0 || config.MaxLogBytes <= 0 {
+		return nil, errors.New("a worker needs at least one slot, a lease of at least 1s, and a positive ready timeout and log limit")
+	}
+	if err := providers.Verify(provider); err != nil {
+		return nil, err
+	}
+	w := &Worker{
+		id: strings.ToLower(rand.Text()[:16]), config: config, store: store,
+		provider: provider, descriptor: provider.Describe(), backends: map[string]agents.Backend{},
+	}
+	w.route.Provider = w.descriptor.Name
+	if bound, ok := provider.(providers.HostBound); ok {
+		w.route.Host = bound.Host()
+	}
+	if runner, ok := provider.(providers.ProcessRunner); ok {
+		w.backends[providers.ShellBackend] = shell.Backend{Runner: runner}
+	}
+	for _, name := range w.descriptor.Backends {
+		if w.backends[name] == nil {
+			return nil, fmt.Errorf("provider %s lists the backend %q, which this worker does not have", w.descriptor.Name, name)
+		}
+	}
+	return w, nil
+}
+
+func (w *Worker) openQueues(ctx context.Context) (map[*jsio.Queue]jsio.Handler, error) {
+	type source struct {
+		route state.Route
+		kind  state.JobKind
+	}
+	// A create goes to any worker, and all later jobs to its host. Without a host those are one queue.
+	sources := map[source]jsio.Handler{}
+	sources[source{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}] = w.handler("environment", w.driveEnvironment)
+	sources[source{w.route, state.EnvironmentJob}] = w.handler("environment", w.driveEnvironment)
+	sources[source{w.route, state.TurnJob}] = w.handler("run", w.driveTurn)
+
+	queues := map[*jsio.Queue]jsio.Handler{}
+	for s, handle := range sources {
+		queue, err := w.store.JobQueue(ctx, s.route, s.kind, w.config.Lease/3)
+		if err != nil {
+			return nil, err
+		}
+		queue.Healthy = w.present.Load
+		queues[queue] = handle
+	}
+	return queues, nil
+}
+
+// handler removes a job from its queue only when its record needs no worker.
+// While another worker holds the record the job keeps coming back, which is
+// how that worker's death is noticed.
+func (w *Worker) handler(label string, drive func(ctx context.Context, tenant, id string) error) jsio.Handler {
+	return func(ctx context.Context, msg jetstream.Msg) error {
+		tenant, id := state.JobTarget(msg)
+		if _, busy := w.active.LoadOrStore(id, struct{}{}); busy {
+			return jsio.ErrLater
+		}
+		defer w.active.Delete(id)
+		ctx = zerolog.Ctx(ctx).With().Str("tenant", tenant).Str(label, id).Logger().WithContext(ctx)
+		switch err := drive(ctx, tenant, id); {
+		case errors.Is(err, errNothingToDo) || contract.CodeOf(err) == contract.NotFound:
+			return nil
+		case errors.Is(err, kv.ErrHeld) || errors.Is(err, kv.ErrLeaseLost):
+			return jsio.ErrLater
+		default:
+			return err
+		}
+	}
+}
+
+// refusalIn returns the definite refusal in a provider's error, or nil if the outcome is open.
+func refusalIn(err error) *contract.Error {
+	refusal, _ := errors.AsType[*contract.Error](err)
+	return refusal
+}
