@@ -1,0 +1,34 @@
+GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
+NATS_CLI      := .tools/nats-v0.5.0/nats
+
+# The race detector needs a C compiler on Linux. Without one the tests run without it.
+RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
+
+.PHONY: build run test test-e2e lint clean
+
+build: ## Build the four programs into bin/
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
+
+run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
+	@exec bin/agentmesh dev $(ARGS)
+
+test: ## Run the tests that need only Go
+	go test $(RACE) -timeout 15m ./...
+
+test-e2e: $(NATS_CLI) ## Run the tests that need other programs: curl and the nats CLI
+	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" go test -tags e2e -count 1 -run '^TestE2E' ./test/...
+
+lint: $(GOLANGCI_LINT) ## Check formatting, vet and lint
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet -tags e2e ./...
+	GOOS=darwin go vet ./...
+	$(GOLANGCI_LINT) run
+
+clean:
+	rm -rf bin .tools
+
+$(GOLANGCI_LINT):
+	GOBIN="$(abspath $(@D))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(NATS_CLI):
+	GOBIN="$(abspath $(@D))" go install github.com/nats-io/natscli/nats@v0.5.0

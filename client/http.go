@@ -1,0 +1,125 @@
+package client
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/natsio"
+)
+
+const (
+	// maxBodyBytes is past any reply or event that a bridge sends.
+	maxBodyBytes = 2 * contract.MaxMessageBytes
+	// streamSilence is when a stream is taken for dead: several of a bridge's default heartbeats.
+	streamSilence = 50 * time.Second
+)
+
+type httpTransport struct {
+	client *http.Client
+	base   string
+	token  string
+}
+
+func (t httpTransport) call(ctx context.Context, op string, data []byte) (json.RawMessage, error) {
+	response, err := t.send(ctx, http.MethodPost, "/v1/"+op, data)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))
+	if err != nil {
+		return nil, natsio.ErrNoReply
+	}
+	return body, nil
+}
+
+// send returns a successful response, or the error that another one stands for.
+func (t httpTransport) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, t.base+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Authorization", "Bearer "+t.token)
+	request.Header.Set("Content-Type", "application/json")
+	response, err := t.client.Do(request)
+	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
+		return nil, contract.Errorf(contract.Unavailable, "cannot reach the bridge: %v", failed)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w (%w)", natsio.ErrNoReply, err)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response, nil
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))
+	if refusal := refusalIn(text); refusal != nil {
+		return nil, refusal
+	}
+	if response.StatusCode >= http.StatusInternalServerError { // From a proxy whose bridge is down.
+		return nil, fmt.Errorf("%w (%s)", natsio.ErrNoReply, response.Status)
+	}
+	return nil, fmt.Errorf("the server answered %s; check that the URL is a bridge's", response.Status)
+}
+
+func refusalIn(text []byte) *contract.Error {
+	var body contract.ErrorBody
+	if jsonx.Unmarshal(text, &body) != nil || body.Error == nil || body.Error.Code == "" {
+		return nil
+	}
+	return body.Error
+}
+
+func (t httpTransport) follow(ctx context.Context, request contract.FollowRequest, receive func(contract.EventPage) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	silence := time.AfterFunc(streamSilence, cancel)
+	defer silence.Stop()
+	path := "/v1/turns/" + url.PathEscape(request.RunID) + "/events?lastEventId=" + url.QueryEscape(request.LastEventID)
+	response, err := t.send(ctx, http.MethodGet, path, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	if response.StatusCode == http.StatusNoContent {
+		receive(contract.EventPage{Done: true})
+		return nil
+	}
+
+	lines := bufio.NewScanner(response.Body)
+	lines.Buffer(nil, maxBodyBytes)
+	var page contract.EventPage
+	// Only the empty line ends an event, so one cut short by a broken connection is dropped.
+	for failure := false; lines.Scan(); silence.Reset(streamSilence) {
+		silence.Stop()
+		line := lines.Bytes()
+		if data, ok := bytes.CutPrefix(line, []byte("data: ")); ok {
+			page.Events = append(page.Events, bytes.Clone(data))
+		}
+		if failure = failure || string(line) == "event: error"; len(line) > 0 {
+			continue
+		}
+		if failure && len(page.Events) > 0 {
+			if refusal := refusalIn(page.Events[0]); refusal != nil {
+				return refusal
+			}
+			break
+		}
+		if !receive(page) {
+			return nil
+		}
+		page.Events = nil
+	}
+	return contract.Errorf(contract.Unavailable, "the bridge's stream broke off")
+}

@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"iter"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// StartTurn returns once the turn is admitted; it then runs whether or not
+// anybody reads it. Without a TurnID it makes one up, so that its own retries are safe.
+func (c *Client) StartTurn(ctx context.Context, environmentID string, turn contract.TurnInput) (contract.StartTurnReply, error) {
+	unnamed := turn.TurnID == "" && turn.ControlRef == nil
+	if unnamed {
+		turn.TurnID = rand.Text()
+	}
+	reply, err := call[contract.StartTurnReply](ctx, c, events.TurnStart, contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn})
+	if err == nil && unnamed {
+		reply.Creation = contract.Created // Whichever attempt got through, it was this call's.
+	}
+	return reply, err
+}
+
+// Stream starts a turn, or finds it by its TurnID, and yields all its events.
+func (c *Client) Stream(ctx context.Context, environmentID string, turn contract.TurnInput) iter.Seq2[contract.Event, error] {
+	return func(yield func(contract.Event, error) bool) {
+		started, err := c.StartTurn(ctx, environmentID, turn)
+		if err != nil {
+			yield(contract.Event{}, err)
+			return
+		}
+		c.Events(ctx, started.ControlRef.RunID, turn.LastEventID)(yield)
+	}
+}
+
+// Events yields a turn's events after lastEventID, or all of them if it is
+// empty, through the terminal one. It resumes by itself after any temporary
+// failure, with no gap or repeat. An error is its last item. Leaving the loop
+// does not cancel the turn.
+func (c *Client) Events(ctx context.Context, runID, lastEventID string) iter.Seq2[contract.Event, error] {
+	return func(yield func(contract.Event, error) bool) {
+		f := follower{request: contract.FollowRequest{RunID: runID, LastEventID: lastEventID}, yield: yield, retry: c.retrier()}
+		for {
+			err := c.transport.follow(ctx, f.request, f.receive)
+			if f.finished {
+				return
+			}
+			if err == nil {
+				err = ctx.Err()
+			}
+			if err == nil {
+				continue
+			}
+			if err := f.retry.failed(ctx, err); err != nil {
+				yield(contract.Event{}, err)
+				return
+			}
+		}
+	}
+}
+
+// follower is the state of one Events iterator.
+type follower struct {
+	request  contract.FollowRequest
+	yield    func(contract.Event, error) bool
+	retry    *retrier
+	finished bool
+}
+
+// receive yields a page's events, and reports whether its stream is still of use.
+func (f *follower) receive(page contract.EventPage) bool {
+	f.retry.succeeded()
+	_, last, _ := contract.ParseEventID(f.request.LastEventID)
+	for _, encoded := range page.Events {
+		var event contract.Event
+		if err := jsonx.Unmarshal(encoded, &event); err != nil {
+			f.yield(contract.Event{}, fmt.Errorf("the mesh sent a malformed event: %w", err))
+			f.finished = true
+			return false
+		}
+		if _, n, _ := contract.ParseEventID(event.ID); n != last+1 {
+			return false // A page was lost on the way: ask again.
+		}
+		last, f.request.LastEventID = last+1, event.ID
+		if f.finished = !f.yield(event, nil) || event.Type == contract.EventResult; f.finished {
+			return false
+		}
+	}
+	f.finished = page.Done
+	return !page.Done
+}
+
+// Turn returns a turn's status, and its result once it has one.
+func (c *Client) Turn(ctx context.Context, runID string) (contract.Turn, error) {
+	return call[contract.Turn](ctx, c, events.TurnGet, contract.GetTurnRequest{RunID: runID})
+}
+
+// Turns yields an environment's turns, oldest first. filter.Limit sets the page size.
+func (c *Client) Turns(ctx context.Context, filter contract.ListTurnsRequest) iter.Seq2[contract.Turn, error] {
+	return paged(filter.Cursor, func(cursor string) ([]contract.Turn, string, error) {
+		request := filter
+		request.Cursor = cursor
+		reply, err := call[contract.ListTurnsReply](ctx, c, events.TurnList, request)
+		return reply.Turns, reply.NextCursor, err
+	})
+}
+
+// Cancel asks for a turn to stop. Its log says how it ended.
+func (c *Client) Cancel(ctx context.Context, request contract.CancelRequest) (contract.CancelReply, error) {
+	return call[contract.CancelReply](ctx, c, events.TurnCancel, request)
+}

@@ -1,0 +1,34 @@
+// Command bridge serves the mesh over HTTP, server-sent events and WebSocket.
+package main
+
+import (
+	"context"
+	"net"
+	"strconv"
+
+	"github.com/rs/zerolog"
+	"github.com/spf13/pflag"
+
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/state"
+)
+
+func main() {
+	program.Main("bridge", "Serves the mesh over HTTP, SSE and WebSocket. Run any number.", func(flags *pflag.FlagSet) program.Role {
+		host := flags.String("http-host", "127.0.0.1", "address to listen on")
+		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")
+		config := program.BridgeFlags(flags)
+		flags.StringSliceVar(&config.Tokens, "tokens", nil, "bearer tokens as tenant:token, comma-separated (required; prefer the variable)")
+		flags.DurationVar(&config.CreateWait, "create-wait", config.CreateWait, "the coordinators' --create-wait")
+
+		return func(ctx context.Context, store *state.Store, ready func()) error {
+			listener, err := net.Listen("tcp", net.JoinHostPort(*host, strconv.Itoa(*port)))
+			if err != nil {
+				return err
+			}
+			zerolog.Ctx(ctx).Info().Str("url", "http://"+listener.Addr().String()).Msg("listening")
+			return bridge.Run(ctx, store, listener, *config, ready)
+		}
+	})
+}

@@ -1,0 +1,168 @@
+// Package bridge serves the mesh over HTTP, server-sent events and WebSocket.
+// It passes commands to the coordinators and reads logs by itself. It holds no
+// state, so a client can leave one bridge and resume on another.
+package bridge
+
+import (
+	"context"
+	"errors"
+	"log"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/state"
+)
+
+// DefaultPort is where a bridge listens unless told otherwise.
+const DefaultPort = 8080
+
+const (
+	// ioTimeout is how long a peer may take to send a request or to accept one
+	// write. A reader that stalls longer is disconnected, and can resume.
+	ioTimeout = 30 * time.Second
+	// pageSize is the most events in one write.
+	pageSize = 1000
+	// shutdownGrace is how long requests get to send their last words.
+	shutdownGrace = 2 * time.Second
+)
+
+// Config holds a bridge's settings.
+type Config struct {
+	// Tokens are full-access bearer tokens, each as "tenant:token".
+	Tokens []string
+	// Heartbeat is the longest silence on a stream. Keep it below the idle limit of any proxy in front.
+	Heartbeat time.Duration
+	// CreateWait is the coordinators' setting of that name.
+	CreateWait time.Duration
+}
+
+// DefaultConfig returns the documented defaults.
+func DefaultConfig() Config {
+	return Config{Heartbeat: 15 * time.Second, CreateWait: contract.DefaultCreateWait}
+}
+
+type bridge struct {
+	config Config
+	store  *state.Store
+	tokens tokens
+	// serving is held for reading by every handler: http.Server does not wait for WebSockets.
+	serving sync.RWMutex
+}
+
+// Run serves until ctx ends, and closes the listener. It calls ready once requests are being answered.
+func Run(ctx context.Context, store *state.Store, listener net.Listener, config Config, ready func()) error {
+	defer listener.Close()
+	tokens, err := parseTokens(config.Tokens)
+	if err != nil {
+		return err
+	}
+	if config.Heartbeat <= 0 {
+		return errors.New("the heartbeat must be positive")
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	b := &bridge{config: config, store: store, tokens: tokens}
+	server := &http.Server{
+		Handler:           b.routes(),
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ReadHeaderTimeout: ioTimeout,
+		IdleTimeout:       2 * time.Minute,
+		MaxHeaderBytes:    32 << 10,
+		ErrorLog:          log.New(zerolog.Ctx(ctx), "", 0),
+	}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	ready()
+
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	cancel()
+	grace, cancelGrace := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancelGrace()
+	if server.Shutdown(grace) != nil {
+		server.Close()
+	}
+	b.serving.Lock()
+	defer b.serving.Unlock()
+	return err
+}
+
+// handlerFunc returns an error only if it has written nothing.
+type handlerFunc func(http.ResponseWriter, *http.Request) error
+
+func (b *bridge) routes() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, handle := range map[string]handlerFunc{
+		"POST /v1/{op}":                b.serveCommand,
+		"GET /v1/turns/{runId}/events": b.serveEvents,
+		"GET /v1/ws":                   b.serveSocket,
+		"/": func(http.ResponseWriter, *http.Request) error {
+			return contract.Errorf(contract.NotFound, "the routes are POST /v1/<operation>, GET /v1/turns/<runId>/events and GET /v1/ws")
+		},
+	} {
+		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+			b.serving.RLock()
+			defer b.serving.RUnlock()
+			w.Header().Set("Cache-Control", "no-store")
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			if err := handle(w, r); err != nil {
+				writeError(w, public(r.Context(), err))
+			}
+		})
+	}
+	return mux
+}
+
+// public returns what the caller is told of err, and logs what is withheld.
+func public(ctx context.Context, err error) *contract.Error {
+	refusal := contract.Public(err)
+	if refusal.Code == contract.Internal {
+		zerolog.Ctx(ctx).Error().Err(err).Msg("request failed")
+	}
+	return refusal
+}
+
+var httpStatus = map[contract.Code]int{
+	contract.InvalidArgument:     http.StatusBadRequest,
+	contract.CursorInvalid:       http.StatusBadRequest,
+	contract.Unauthenticated:     http.StatusUnauthorized,
+	contract.PermissionDenied:    http.StatusForbidden,
+	contract.NotFound:            http.StatusNotFound,
+	contract.FailedPrecondition:  http.StatusConflict,
+	contract.Gone:                http.StatusGone,
+	contract.CursorExpired:       http.StatusGone,
+	contract.TooLarge:            http.StatusRequestEntityTooLarge,
+	contract.IdempotencyConflict: http.StatusUnprocessableEntity,
+	contract.Unsupported:         http.StatusUnprocessableEntity,
+	contract.ResourceExhausted:   http.StatusTooManyRequests,
+	contract.ProviderFailed:      http.StatusBadGateway,
+	contract.OutcomeUnknown:      http.StatusBadGateway,
+	contract.Unavailable:         http.StatusServiceUnavailable,
+	contract.DeadlineExceeded:    http.StatusGatewayTimeout,
+}
+
+func writeError(w http.ResponseWriter, refusal *contract.Error) {
+	status, known := httpStatus[refusal.Code]
+	if !known {
+		status = http.StatusInternalServerError
+	}
+	if status == http.StatusUnauthorized {
+		w.Header().Set("WWW-Authenticate", "Bearer")
+	}
+	writeJSON(w, status, jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
+}
+
+func writeJSON(w http.ResponseWriter, status int, body []byte) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(ioTimeout))
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(append(body, '\n')) // Nobody is left to tell if this fails.
+}

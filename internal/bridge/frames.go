@@ -1,0 +1,57 @@
+package bridge
+
+import (
+	"encoding/json"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// maxFrameID bounds an id, which every answering frame repeats.
+const maxFrameID = 512
+
+// clientFrame is a WebSocket frame from a client.
+type clientFrame struct {
+	Type        string `json:"type" is:"required,oneof=auth|follow|watch|stop|command"`
+	Token       string `json:"token"`
+	RunID       string `json:"runId"`
+	LastEventID string `json:"lastEventId"`
+	Op          string `json:"op"`
+
+	// id is a string or a number, and is sent back as it came.
+	id json.RawMessage
+	// data is validated by the coordinator, under its operation's own limits.
+	data []byte
+}
+
+// parseFrame returns the frame's id even with an error, if it has a usable one.
+func parseFrame(text []byte) (frame clientFrame, _ error) {
+	document, err := jsonx.Parse(text)
+	if err != nil {
+		return frame, contract.Refusal(err)
+	}
+	if id := document.Get("id"); (id.Kind == jsonx.String || id.Kind == jsonx.Number) && len(id.Text) <= maxFrameID {
+		frame.id = id.JSON()
+	}
+	if data := document.Get("data"); data.Present() && data.Kind != jsonx.Null {
+		frame.data = data.JSON()
+	}
+	if _, err = jsonx.Decode(document.Without("id", "data"), &frame); err == nil && frame.id == nil && frame.Type != "auth" {
+		err = jsonx.Violate("id", "is required, as a number or a string of at most %d bytes", maxFrameID)
+	}
+	return frame, contract.Refusal(err)
+}
+
+// serverFrame is a WebSocket frame to a client.
+type serverFrame struct {
+	Type   string            `json:"type"`
+	ID     json.RawMessage   `json:"id,omitzero"`
+	Events []json.RawMessage `json:"events,omitzero"`
+	Done   *bool             `json:"done,omitzero"`
+	Data   json.RawMessage   `json:"data,omitzero"`
+	Error  *contract.Error   `json:"error,omitzero"`
+}
+
+func eventsFrame(id json.RawMessage, events []json.RawMessage, done bool) serverFrame {
+	return serverFrame{Type: "events", ID: id, Events: append([]json.RawMessage{}, events...), Done: &done}
+}

@@ -1,0 +1,123 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+type createFlags struct {
+	key, name, provider, backend, input string
+	env, metadata                       []string
+	ttl                                 time.Duration
+	noWait                              bool
+}
+
+func (a *app) createCommand() *cobra.Command {
+	var f createFlags
+	command := &cobra.Command{
+		Use:     "create",
+		Short:   "Create an environment and print its id",
+		Example: "  agentmesh env create --key job-42 --env CI=1 --ttl 30m",
+		Args:    cobra.NoArgs,
+	}
+	flags := command.Flags()
+	flags.StringVar(&f.key, "key", "", "idempotency key: the same key and input always give the same environment")
+	flags.StringVar(&f.name, "name", "", "a name to list it by")
+	flags.StringVar(&f.provider, "provider", "", "provider, instead of the mesh's default")
+	flags.StringVar(&f.backend, "backend", "", "agent backend, instead of the provider's default")
+	flags.StringVar(&f.input, "input", "", "file with the create input as JSON, or - for standard input; other flags add to it")
+	flags.StringArrayVar(&f.env, "env", nil, "environment variable as NAME=VALUE; repeatable")
+	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
+	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
+	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
+
+	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
+		if flags.Changed("key") && f.key == "" {
+			return contract.CheckID("--key", f.key) // An unset shell variable must not switch idempotency off.
+		}
+		input, err := a.createInput(f)
+		if err != nil {
+			return err
+		}
+		a.progress.show("creating the environment")
+		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false)})
+		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
+			a.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
+			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)
+		}
+		if err != nil {
+			return err
+		}
+		env := reply.Environment
+		a.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
+		return a.print(reply, env.ID+"\n")
+	})
+	return command
+}
+
+func (a *app) createInput(f createFlags) (input contract.CreateInput, err error) {
+	if f.input != "" {
+		document, err := a.readInput(f.input, contract.MaxMessageBytes)
+		if err != nil {
+			return input, err
+		}
+		if err := contract.Decode(document, &input); err != nil {
+			return input, err
+		}
+	}
+	input.IdempotencyKey, input.Name, input.Backend = cmp.Or(f.key, input.IdempotencyKey), cmp.Or(f.name, input.Name), cmp.Or(f.backend, input.Backend)
+	if input.Env, err = addPairs(input.Env, "env", f.env); err != nil {
+		return input, err
+	}
+	added, err := addPairs(nil, "metadata", f.metadata)
+	if added != nil {
+		metadata := jsonx.NewObject()
+		if input.Metadata != nil {
+			metadata, err = jsonx.Parse(input.Metadata)
+		}
+		for name, value := range added {
+			metadata = metadata.With(name, jsonx.NewString(value))
+		}
+		input.Metadata = metadata.JSON()
+	}
+	return input, err
+}
+
+// waitingFor words a wait, with its most likely cause if the provider has no worker.
+func waitingFor(ctx context.Context, mesh *client.Client, provider, id string) string {
+	list, _ := mesh.Providers(ctx)
+	for _, p := range list {
+		if p.Name == provider && p.Workers == 0 {
+			return fmt.Sprintf("waiting for a worker: none serves provider %s, so %s is queued", provider, id)
+		}
+	}
+	return "waiting for " + id + " to start"
+}
+
+func (a *app) digestCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "digest [FILE]",
+		Short:   "Print the digest of a create input, read from a file or standard input",
+		Example: `  echo '{"profile":"worker"}' | agentmesh digest`,
+		Args:    cobra.MaximumNArgs(1),
+		RunE: func(_ *cobra.Command, args []string) error {
+			input, err := a.readInput(optionalPath(args, 0), contract.MaxMessageBytes)
+			if err != nil {
+				return err
+			}
+			digest, err := contract.CreateDigest(input)
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]string{"digest": digest}, digest+"\n")
+		},
+	}
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/dev"
+	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+func (a *app) devCommand() *cobra.Command {
+	var config dev.Config
+	command := &cobra.Command{
+		Use:   "dev",
+		Short: "Run a whole mesh in this process, on loopback",
+		Args:  cobra.NoArgs,
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.IntVar(&config.NATSPort.Number, "nats-port", 4222, "port for NATS; 0 picks one")
+	flags.IntVar(&config.HTTPPort.Number, "http-port", bridge.DefaultPort, "port for HTTP; 0 picks one")
+	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
+	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
+	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags)
+	workerConfig, sandboxes := program.WorkerFlags(flags)
+	level := program.LogLevelFlag(flags)
+
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		ctx, err := program.WithLogger(command.Context(), a.stderr, *level)
+		if err != nil {
+			return err
+		}
+		if config.Dir, err = filepath.Abs(a.data); err != nil {
+			return err
+		}
+		config.NATSPort.Required, config.HTTPPort.Required = flags.Changed("nats-port"), flags.Changed("http-port")
+		config.Coordinator, config.Bridge, config.Worker, config.Sandboxes = *coordinatorConfig, *bridgeConfig, *workerConfig, *sandboxes
+		err = dev.Run(ctx, config, func(started dev.Started) {
+			_ = a.print(started.Info, banner(config, started)) // dev.json says the same.
+			if started.Unconfined != nil {
+				fmt.Fprintf(a.stderr, unconfinedWarning, started.Unconfined, local.Remedy)
+			}
+		})
+		if ctx.Err() != nil {
+			return nil // It was told to stop, perhaps while starting.
+		}
+		return err
+	}
+	return command
+}
+
+const unconfinedWarning = `
+  ============================ WARNING: NO SANDBOX ============================
+  The provider is "host": commands run UNCONFINED, with your files and network.
+  Why: %v
+  %s
+  =============================================================================
+
+`
+
+func banner(config dev.Config, started dev.Started) string {
+	cli := "agentmesh"
+	if path, err := os.Executable(); err == nil {
+		cli = shellQuote(path)
+	}
+	if config.Dir != program.DefaultDataDir() {
+		cli += " --data " + shellQuote(config.Dir)
+	}
+	const create = `'{"input":{"idempotencyKey":"demo"}}'`
+	timeout := (config.Coordinator.CreateWait + events.HandlingTime) / time.Second
+	return fmt.Sprintf(`agentmesh is ready. Its data is in %s; Ctrl-C stops it.
+
+In another terminal, create a sandbox and run a turn in it:
+
+  %[2]s env create --key demo
+  %[2]s run demo 'for i in 1 2 3; do echo "step $i"; sleep 1; done'
+
+The same key gives the same sandbox, from any NATS client or over HTTP:
+
+  nats request --server %s --timeout %ds %s %[6]s
+  curl -sS %[7]s/v1/env.create -H 'Authorization: Bearer %[8]s' -d %[6]s
+
+`, config.Dir, cli, started.NATSURL, timeout, events.CommandSubject(started.Tenant, events.EnvCreate), create, started.HTTPURL, started.Token)
+}

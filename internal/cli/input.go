@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// readInput returns a file, or standard input for "-", unless it is larger than limit.
+func (a *app) readInput(path string, limit int) ([]byte, error) {
+	source := a.stdin
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		source = file
+	}
+	content, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
+	if len(content) > limit {
+		return nil, contract.Refusal(jsonx.Oversize("input", limit))
+	}
+	return content, err
+}
+
+// optionalPath returns the argument at index i, or "-" if there is none.
+func optionalPath(args []string, i int) string {
+	if i < len(args) {
+		return args[i]
+	}
+	return "-"
+}
+
+// script makes a shell command of arguments. One is taken as a script; several
+// as a program and its arguments, each of which stays one word.
+func script(args []string) string {
+	if len(args) == 1 {
+		return args[0]
+	}
+	words := make([]string, len(args))
+	for i, arg := range args {
+		words[i] = shellQuote(arg)
+	}
+	return strings.Join(words, " ")
+}
+
+// addPairs adds NAME=VALUE arguments to a map, which stays nil if there are none.
+func addPairs(to map[string]string, flag string, pairs []string) (map[string]string, error) {
+	for _, pair := range pairs {
+		name, value, ok := strings.Cut(pair, "=")
+		if !ok {
+			return nil, fmt.Errorf("--%s takes NAME=VALUE", flag)
+		}
+		if to == nil {
+			to = map[string]string{}
+		}
+		to[name] = value
+	}
+	return to, nil
+}
+
+// findEnvironment takes an id, or the key that created the environment.
+func findEnvironment(ctx context.Context, mesh *client.Client, idOrKey string) (contract.Environment, error) {
+	env, err := mesh.Environment(ctx, idOrKey)
+	if contract.CodeOf(err) == contract.NotFound {
+		env, err = mesh.EnvironmentByKey(ctx, idOrKey)
+	}
+	if contract.CodeOf(err) == contract.NotFound {
+		err = contract.Errorf(contract.NotFound, "no environment has the id or key %q; see: agentmesh env ls", idOrKey)
+	}
+	return env, err
+}

@@ -1,0 +1,64 @@
+// Package natsconf writes NATS server configurations. The repository's
+// nats.conf, the embedded server and the tests all get theirs here, so the
+// account rules exist once.
+package natsconf
+
+import (
+	_ "embed"
+	"strings"
+	"text/template"
+)
+
+// MeshUser is the user of the mesh's own account.
+const MeshUser = "mesh"
+
+// Config is what varies between servers.
+type Config struct {
+	// Listen is the host and port for clients. The port -1 picks a free one.
+	Listen       string
+	StoreDir     string
+	MeshPassword string
+	Tenants      []Tenant
+	Cluster      *Cluster
+	// Sample says that the passwords are public.
+	Sample bool
+}
+
+// Tenant is an account with one user of the same name.
+type Tenant struct {
+	Name, Password string
+}
+
+// Cluster makes the server one node of several.
+type Cluster struct {
+	ServerName string
+	// Listen is the host and port for other nodes, and Routes are their URLs.
+	Listen string
+	Routes []string
+}
+
+// Sample returns the configuration that the repository ships as nats.conf.
+func Sample() Config {
+	return Config{
+		Listen: "127.0.0.1:4222", StoreDir: "./data", Sample: true,
+		MeshPassword: "change-me-mesh", Tenants: []Tenant{{"dev", "change-me-dev"}},
+	}
+}
+
+//go:embed nats.conf.tmpl
+var source string
+
+// Render returns the text of a configuration file.
+func (c Config) Render() (string, error) {
+	escaper := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
+	file, err := template.New("nats.conf").Funcs(template.FuncMap{
+		"quote":     func(s string) string { return `"` + escaper.Replace(s) + `"` },
+		"discovery": func() []string { return []string{"$SRV.PING", "$SRV.PING.>", "$SRV.INFO", "$SRV.INFO.>"} },
+	}).Parse(source)
+	if err != nil {
+		return "", err
+	}
+	var text strings.Builder
+	err = file.Execute(&text, c)
+	return text.String(), err
+}

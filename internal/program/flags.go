@@ -1,0 +1,61 @@
+package program
+
+import (
+	"fmt"
+
+	"github.com/spf13/pflag"
+
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/worker"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+// These are the flags that a role has both in its own program and in dev.
+
+// LogLevelFlag defines --log-level.
+func LogLevelFlag(flags *pflag.FlagSet) *string {
+	return flags.String("log-level", "info", "debug, info, warn or error")
+}
+
+// CoordinatorFlags defines a coordinator's timing flags.
+func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
+	c := coordinator.DefaultConfig()
+	flags.DurationVar(&c.CreateWait, "create-wait", c.CreateWait, "how long env.create waits for a ready environment")
+	flags.DurationVar(&c.DefaultTTL, "default-ttl", c.DefaultTTL, "lifetime of an environment whose create names none")
+	flags.DurationVar(&c.MaxLifetime, "max-lifetime", c.MaxLifetime, "limit on a lifetime with all its extensions")
+	flags.DurationVar(&c.KeyRetention, "key-retention", c.KeyRetention, "how long a key stays bound after its environment ends")
+	flags.DurationVar(&c.LogRetention, "log-retention", c.LogRetention, "how long a turn's log is kept after the turn ends")
+	return &c
+}
+
+// WorkerFlags defines a worker's flags, and those of the local provider.
+func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
+	w, l := worker.DefaultConfig(), local.Config{}
+	flags.IntVar(&w.Slots, "slots", w.Slots, "turns that the worker runs at once")
+	flags.DurationVar(&w.Lease, "lease", w.Lease, "how long a silent worker keeps its jobs")
+	flags.DurationVar(&w.ReadyTimeout, "ready-timeout", w.ReadyTimeout, "how long a sandbox may take to get ready")
+	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")
+	flags.IntVar(&l.SpareID, "sandbox-uid", local.DefaultSpareID, "uid and gid of local sandboxes when running as root")
+	return &w, &l
+}
+
+// BridgeFlags defines a bridge's timing flags.
+func BridgeFlags(flags *pflag.FlagSet) *bridge.Config {
+	b := bridge.DefaultConfig()
+	flags.DurationVar(&b.Heartbeat, "heartbeat", b.Heartbeat, "longest silence on an SSE or WebSocket connection")
+	return &b
+}
+
+// BuiltIn returns the descriptors of providers that ship with the mesh.
+func BuiltIn(names ...string) (descriptors []providers.Descriptor, _ error) {
+	for _, name := range names {
+		descriptor, ok := local.Describe(name)
+		if !ok {
+			return nil, fmt.Errorf("there is no built-in provider %q; there are %s and %s", name, local.Name, local.HostName)
+		}
+		descriptors = append(descriptors, descriptor)
+	}
+	return descriptors, nil
+}
