@@ -1,0 +1,138 @@
+// Package natstest starts real NATS servers for tests, from the same
+// configuration as nats.conf.
+package natstest
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/embedded"
+	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+// The two tenants of every test server, and the password of every user.
+const (
+	Tenant      = "dev"
+	OtherTenant = "other"
+	Password    = "test-password"
+)
+
+// Cluster is one server, or several that replicate every stream.
+type Cluster struct {
+	servers []*embedded.Server
+}
+
+// OnEachTopology runs a test on one node, and on three nodes with three replicas.
+func OnEachTopology(t *testing.T, test func(t *testing.T, cluster *Cluster)) {
+	for _, nodes := range []int{1, 3} {
+		t.Run(fmt.Sprintf("R%d", nodes), func(t *testing.T) { test(t, Start(t, nodes)) })
+	}
+}
+
+// Start starts servers that stop when the test ends.
+func Start(t testing.TB, nodes int) *Cluster {
+	t.Helper()
+	var reserved []net.Listener
+	var routes []string
+	for range nodes {
+		listener, err := net.Listen("tcp", "127.0.0.1:0")
+		testkit.Must(t, err)
+		reserved, routes = append(reserved, listener), append(routes, "nats://"+listener.Addr().String())
+	}
+	c := &Cluster{}
+	for i, listener := range reserved {
+		config := natsconf.Config{
+			Listen: "127.0.0.1:-1", StoreDir: t.TempDir(), MeshPassword: Password,
+			Tenants: []natsconf.Tenant{{Name: Tenant, Password: Password}, {Name: OtherTenant, Password: Password}},
+		}
+		if nodes > 1 {
+			config.Cluster = &natsconf.Cluster{ServerName: fmt.Sprint("node", i), Listen: listener.Addr().String(), Routes: routes}
+		}
+		listener.Close()
+		server, err := embedded.Start(config, zerolog.Nop())
+		testkit.Must(t, err)
+		t.Cleanup(server.Close)
+		c.servers = append(c.servers, server)
+	}
+	testkit.Eventually(t, "the cluster has a leader that sees every node", func() bool {
+		for _, server := range c.servers {
+			if nodes == 1 || (server.JetStreamIsLeader() && len(server.JetStreamClusterPeers()) == nodes) {
+				return true
+			}
+		}
+		return false
+	})
+	return c
+}
+
+// Replicas is the number of nodes.
+func (c *Cluster) Replicas() int { return len(c.servers) }
+
+// URL returns the addresses of the running nodes, with a user's credentials.
+func (c *Cluster) URL(user string) string {
+	var urls []string
+	for _, server := range c.servers {
+		if server.Running() {
+			urls = append(urls, server.URL(user, Password))
+		}
+	}
+	return strings.Join(urls, ",")
+}
+
+// Connect connects to any node until the test ends.
+func (c *Cluster) Connect(t testing.TB, user string) *nats.Conn {
+	t.Helper()
+	conn, err := nats.Connect(c.URL(user), natsio.Persistent("test")...)
+	testkit.Must(t, err)
+	t.Cleanup(conn.Close)
+	return conn
+}
+
+// JetStream connects to the mesh's own account.
+func (c *Cluster) JetStream(t testing.TB) jetstream.JetStream {
+	t.Helper()
+	js, err := jetstream.New(c.Connect(t, natsconf.MeshUser))
+	testkit.Must(t, err)
+	return js
+}
+
+// StopLeader stops the node that leads a stream.
+func (c *Cluster) StopLeader(t testing.TB, stream string) {
+	t.Helper()
+	testkit.Eventually(t, stream+" has a leader", func() bool {
+		for _, server := range c.servers {
+			if server.Running() && server.JetStreamIsStreamLeader("MESH", stream) {
+				server.Close()
+				return true
+			}
+		}
+		return false
+	})
+}
+
+// LossyAcks is a JetStream that can store a message and then report a timeout.
+type LossyAcks struct {
+	jetstream.JetStream
+	// Lose is how many of the next acknowledgements to lose.
+	Lose atomic.Int32
+}
+
+// PublishMsg implements [jetstream.Publisher].
+func (l *LossyAcks) PublishMsg(ctx context.Context, msg *nats.Msg, opts ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	ack, err := l.JetStream.PublishMsg(ctx, msg, opts...)
+	if err == nil && l.Lose.Load() > 0 {
+		l.Lose.Add(-1)
+		return nil, nats.ErrTimeout
+	}
+	return ack, err
+}

@@ -1,0 +1,62 @@
+// Package sandboxtest gives tests real sandboxes, and leaves none behind.
+package sandboxtest
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+// Dir returns a data directory whose sandboxes are removed when the test ends.
+func Dir(t testing.TB) string {
+	dir := t.TempDir()
+	t.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.Background(), testkit.Timeout)
+		defer cancel()
+		for _, sandbox := range Sandboxes(t, dir) {
+			testkit.Must(t, supervisor.Sandbox(sandbox).Remove(ctx))
+		}
+	})
+	return dir
+}
+
+// Sandboxes returns the directories of the sandboxes that exist under a data directory.
+func Sandboxes(t testing.TB, dir string) []string {
+	entries, err := os.ReadDir(filepath.Join(dir, "sandboxes"))
+	if !errors.Is(err, os.ErrNotExist) {
+		testkit.Must(t, err)
+	}
+	paths := make([]string, len(entries))
+	for i, entry := range entries {
+		paths[i] = filepath.Join(dir, "sandboxes", entry.Name())
+	}
+	return paths
+}
+
+// Signal sends a signal to the supervisor of a sandbox that the test made.
+func Signal(t testing.TB, sandbox string, signal syscall.Signal) {
+	text, err := os.ReadFile(filepath.Join(sandbox, "pid"))
+	testkit.Must(t, err)
+	pid, err := strconv.Atoi(string(text))
+	testkit.Must(t, err)
+	testkit.Must(t, syscall.Kill(pid, signal))
+}
+
+// Provider returns the provider "local" or, on a machine without namespaces,
+// "host". In CI the lack of namespaces is a failure instead.
+func Provider(t testing.TB, dir string) *local.Provider {
+	provider, err := local.New(testkit.Context(t), local.Config{Dir: dir})
+	if errors.Is(err, local.ErrNoNamespaces) && os.Getenv("CI") == "" {
+		provider, err = local.New(testkit.Context(t), local.Config{Dir: dir, Unconfined: true})
+	}
+	testkit.Must(t, err)
+	return provider
+}

@@ -1,0 +1,59 @@
+// Package testkit has the assertions and waits that all tests share.
+package testkit
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// Timeout bounds any one wait in a test. It is generous: only a failing test reaches it.
+const Timeout = 90 * time.Second
+
+// Context returns a context that ends with the test, or after Timeout.
+func Context(t testing.TB) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), Timeout)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+// Eventually waits for a condition.
+func Eventually(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for giveUp := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(giveUp) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// Must ends the test on an error.
+func Must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// Equal reports a difference between two values.
+func Equal[T any](t testing.TB, what string, got, want T) {
+	t.Helper()
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("%s (-want +got):\n%.2000s", what, diff)
+	}
+}
+
+// Refused ends the test unless err is a refusal with the given code, which it returns.
+func Refused(t testing.TB, err error, code contract.Code) *contract.Error {
+	t.Helper()
+	refusal, ok := errors.AsType[*contract.Error](err)
+	if !ok || refusal.Code != code {
+		t.Fatalf("got %v, want a refusal with the code %s", err, code)
+	}
+	return refusal
+}

@@ -1,0 +1,40 @@
+package streaming
+
+import (
+	"testing"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/natstest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+func TestReaderNeedsNoLiveMessages(t *testing.T) {
+	ctx, run := testkit.Context(t), Run{"dev", "run"}
+	log, err := Open(ctx, natstest.Start(t, 1).JetStream(t), Config{Shards: 1, Replicas: 1})
+	testkit.Must(t, err)
+	reader, err := log.NewReader(ctx, run, "")
+	testkit.Must(t, err)
+	defer reader.Close()
+	testkit.Must(t, reader.feed.subscription.Unsubscribe())
+
+	w, err := log.NewWriter(ctx, run, WriterConfig{Epoch: 1}, contract.StartedEvent())
+	testkit.Must(t, err)
+	defer w.Close()
+	testkit.Must(t, w.Finish(ctx, contract.Result{Status: contract.TurnCompleted}))
+
+	page, err := reader.Next(ctx, 10, testkit.Timeout)
+	testkit.Must(t, err)
+	if len(page.Events) != 2 || !page.Done {
+		t.Errorf("got %s, done=%t", page.Events, page.Done)
+	}
+}
+
+func TestFeedIsBounded(t *testing.T) {
+	f := &feed{changed: make(chan struct{})}
+	for sequence := range uint64(1000) {
+		f.add(&message{sequence: sequence + 1, size: int64(sequence) * 100})
+		if len(f.recent) > recentMessages || f.size > recentBytes {
+			t.Fatalf("the feed holds %d messages of %d bytes", len(f.recent), f.size)
+		}
+	}
+}
