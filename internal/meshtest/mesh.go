@@ -1,0 +1,140 @@
+// Package meshtest runs whole meshes for tests, with real NATS servers and real
+// sandboxes, and uses them as a tenant would.
+package meshtest
+
+import (
+	"context"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/natstest"
+	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/worker"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Key is the deployment key of every test mesh.
+const Key = "a deployment key for tests, and only for tests"
+
+// Token returns a tenant's bearer token.
+func Token(tenant string) string { return "token-of-the-tenant-" + tenant }
+
+// Mesh is a mesh whose roles run in this process, each on a connection of its
+// own. Its settings apply to the roles that are started after they are changed.
+type Mesh struct {
+	// User is the first tenant, once StartBridge or StartAll has been called.
+	User
+	Cluster  *natstest.Cluster
+	Dir      string
+	Provider *Provider
+
+	CoordinatorConfig coordinator.Config
+	WorkerConfig      worker.Config
+	BridgeConfig      bridge.Config
+}
+
+// New returns a mesh with no role running.
+func New(t testing.TB, cluster *natstest.Cluster) *Mesh {
+	m := &Mesh{
+		Cluster: cluster, Dir: sandboxtest.Dir(t),
+		CoordinatorConfig: coordinator.DefaultConfig(), WorkerConfig: worker.DefaultConfig(), BridgeConfig: bridge.DefaultConfig(),
+	}
+	m.Provider = &Provider{Provider: sandboxtest.Provider(t, m.Dir)}
+	descriptor := m.Provider.Describe()
+	m.CoordinatorConfig.Providers, m.CoordinatorConfig.DefaultProvider = []providers.Descriptor{descriptor}, descriptor.Name
+	m.CoordinatorConfig.Tenants = []string{natstest.Tenant, natstest.OtherTenant}
+	for _, tenant := range m.CoordinatorConfig.Tenants {
+		m.BridgeConfig.Tokens = append(m.BridgeConfig.Tokens, tenant+":"+Token(tenant))
+	}
+	m.User = m.As(t, natstest.Tenant)
+	return m
+}
+
+// Start returns a mesh on one node, with one of each role.
+func Start(t testing.TB) *Mesh { return New(t, natstest.Start(t, 1)).StartAll(t) }
+
+// StartAll starts one of each role.
+func (m *Mesh) StartAll(t testing.TB) *Mesh {
+	m.StartCoordinator(t)
+	m.StartWorker(t, m.Provider)
+	m.HTTPURL, _ = m.StartBridge(t)
+	return m
+}
+
+// As connects as a tenant.
+func (m *Mesh) As(t testing.TB, tenant string) User {
+	return NewUser(t, tenant, m.Cluster.URL(tenant), m.HTTPURL, Token(tenant))
+}
+
+// Sandboxes counts the sandboxes that exist, by the provider's own directory.
+func (m *Mesh) Sandboxes(t testing.TB) int { return len(sandboxtest.Sandboxes(t, m.Dir)) }
+
+// Store opens the mesh's store until the test ends.
+func (m *Mesh) Store(t testing.TB) *state.Store {
+	t.Helper()
+	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: 2}}
+	store, disconnect, err := connection.Open(testkit.Context(t), "test")
+	testkit.Must(t, err)
+	t.Cleanup(disconnect)
+	return store
+}
+
+// StartCoordinator starts a coordinator, which runs until stop is called or the test ends.
+func (m *Mesh) StartCoordinator(t testing.TB) (stop func()) {
+	config := m.CoordinatorConfig
+	return m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+		return coordinator.Run(ctx, store, config, ready)
+	})
+}
+
+// StartWorker starts a worker.
+func (m *Mesh) StartWorker(t testing.TB, provider providers.Provider) (stop func()) {
+	config := m.WorkerConfig
+	return m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+		return worker.Run(ctx, store, provider, config, ready)
+	})
+}
+
+// StartBridge starts a bridge.
+func (m *Mesh) StartBridge(t testing.TB) (url string, stop func()) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Must(t, err)
+	config := m.BridgeConfig
+	return "http://" + listener.Addr().String(), m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+		return bridge.Run(ctx, store, listener, config, ready)
+	})
+}
+
+func (m *Mesh) start(t testing.TB, role program.Role) (stop func()) {
+	t.Helper()
+	store := m.Store(t)
+	log := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
+	ctx, cancel := context.WithCancel(log.WithContext(context.Background()))
+	ready, ended := make(chan struct{}), make(chan error, 1)
+	go func() { ended <- role(ctx, store, func() { close(ready) }) }()
+	select {
+	case <-ready:
+	case err := <-ended:
+		cancel()
+		t.Fatalf("the role did not start: %v", err)
+	}
+	stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-ended; err != nil {
+			t.Errorf("the role failed: %v", err)
+		}
+		// Once this returns, the server knows that the role's subscriptions are gone.
+		_ = store.JetStream.Conn().Flush()
+	})
+	t.Cleanup(stop)
+	return stop
+}

@@ -1,0 +1,167 @@
+package meshtest
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+// Point is a moment in a worker's dealings with its provider.
+type Point string
+
+// The points at which a test can step in.
+const (
+	BeforeCreate Point = "before-create"
+	AfterCreate  Point = "after-create"
+	BeforeLookup Point = "before-lookup"
+	BeforeProbe  Point = "before-probe"
+	AfterExec    Point = "after-exec"
+	BeforeStart  Point = "before-start"
+	AfterStart   Point = "after-start"
+	BeforeAttach Point = "before-attach"
+	// AtExit comes just before the terminal event is written, and BeforeRelease just after.
+	AtExit        Point = "at-exit"
+	BeforeRelease Point = "before-release"
+)
+
+// Provider is the real local provider, with hooks and counters around its calls.
+type Provider struct {
+	*local.Provider
+	// Guarantee, if set, replaces the provider's own.
+	Guarantee contract.CreateGuarantee
+
+	mu    sync.Mutex
+	hooks map[Point]func(context.Context) error
+	calls map[Point]int
+}
+
+// On sets what happens at a point, or clears it. An error becomes that of the call.
+func (p *Provider) On(point Point, hook func(context.Context) error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.hooks == nil {
+		p.hooks = map[Point]func(context.Context) error{}
+	}
+	p.hooks[point] = hook
+}
+
+// Hold makes calls wait at a point until the returned function is called.
+func (p *Provider) Hold(point Point) (release func()) {
+	released := make(chan struct{})
+	p.On(point, func(ctx context.Context) error {
+		select {
+		case <-released:
+			return nil
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	return sync.OnceFunc(func() { close(released) })
+}
+
+// Calls counts how often a point was reached.
+func (p *Provider) Calls(point Point) int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.calls[point]
+}
+
+func (p *Provider) reach(ctx context.Context, point Point) error {
+	p.mu.Lock()
+	if p.calls == nil {
+		p.calls = map[Point]int{}
+	}
+	p.calls[point]++
+	hook := p.hooks[point]
+	p.mu.Unlock()
+	if hook == nil {
+		return nil
+	}
+	return hook(ctx)
+}
+
+// Describe implements [providers.Provider].
+func (p *Provider) Describe() providers.Descriptor {
+	descriptor := p.Provider.Describe()
+	if p.Guarantee != "" {
+		descriptor.CreateGuarantee = p.Guarantee
+	}
+	return descriptor
+}
+
+// Create implements [providers.Provider].
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (id string, err error) {
+	if err = p.reach(ctx, BeforeCreate); err == nil {
+		id, err = p.Provider.Create(ctx, spec)
+	}
+	if err == nil {
+		err = p.reach(ctx, AfterCreate)
+	}
+	return id, err
+}
+
+// Lookup implements [providers.Provider].
+func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
+	if err := p.reach(ctx, BeforeLookup); err != nil {
+		return "", err
+	}
+	return p.Provider.Lookup(ctx, token)
+}
+
+// Probe implements [providers.Provider].
+func (p *Provider) Probe(ctx context.Context, id string) error {
+	if err := p.reach(ctx, BeforeProbe); err != nil {
+		return err
+	}
+	return p.Provider.Probe(ctx, id)
+}
+
+// Exec implements [providers.Executor].
+func (p *Provider) Exec(ctx context.Context, id string, command providers.Command) (contract.ExecReply, error) {
+	reply, err := p.Provider.Exec(ctx, id, command)
+	if err == nil {
+		err = p.reach(ctx, AfterExec)
+	}
+	return reply, err
+}
+
+// StartProcess implements [providers.ProcessRunner].
+func (p *Provider) StartProcess(ctx context.Context, id, name string, command providers.Command) (err error) {
+	if err = p.reach(ctx, BeforeStart); err == nil {
+		err = p.Provider.StartProcess(ctx, id, name, command)
+	}
+	if err == nil {
+		err = p.reach(ctx, AfterStart)
+	}
+	return err
+}
+
+// ProcessOutput implements [providers.ProcessRunner].
+func (p *Provider) ProcessOutput(ctx context.Context, id, name, offset string) iter.Seq2[providers.Output, error] {
+	return func(yield func(providers.Output, error) bool) {
+		if err := p.reach(ctx, BeforeAttach); err != nil {
+			yield(providers.Output{}, err)
+			return
+		}
+		for output, err := range p.Provider.ProcessOutput(ctx, id, name, offset) {
+			if output.Exit != nil {
+				err = p.reach(ctx, AtExit)
+			}
+			if !yield(output, err) {
+				return
+			}
+		}
+	}
+}
+
+// ReleaseProcess implements [providers.ProcessRunner].
+func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
+	if err := p.reach(ctx, BeforeRelease); err != nil {
+		return err
+	}
+	return p.Provider.ReleaseProcess(ctx, id, name)
+}

@@ -1,0 +1,214 @@
+package mesh
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/cloudevents/sdk-go/v2/event"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/streaming"
+)
+
+// stored replays a turn from JetStream with an ordinary consumer, as docs/protocol.md tells a trusted service to.
+func stored(t *testing.T, m *meshtest.Mesh, runID string) (log meshtest.Transcript) {
+	t.Helper()
+	const shards = 2
+	shard := sha256.Sum256([]byte(runID))[0] % shards
+	consumer, err := m.Cluster.JetStream(t).OrderedConsumer(testkit.Context(t), fmt.Sprint("AGENTMESH_LOG_", shard), jetstream.OrderedConsumerConfig{
+		FilterSubjects: []string{fmt.Sprintf("agentmesh.log.%d.%s.%s", shard, m.Tenant, runID)},
+	})
+	testkit.Must(t, err)
+	messages, err := consumer.Messages()
+	testkit.Must(t, err)
+	defer messages.Stop()
+	for len(log) == 0 || log[len(log)-1].Type != contract.EventResult {
+		msg, err := messages.Next(jetstream.NextMaxWait(testkit.Timeout))
+		testkit.Must(t, err)
+		log = append(log, eventsIn(t, msg.Data())...)
+	}
+	return log
+}
+
+// eventsIn reads one message of a log with the CloudEvents SDK.
+func eventsIn(t *testing.T, message []byte) []contract.Event {
+	t.Helper()
+	var envelope event.Event
+	testkit.Must(t, json.Unmarshal(message, &envelope))
+	testkit.Must(t, envelope.Validate())
+	return decode[struct{ Events []contract.Event }](t, envelope.Data()).Events
+}
+
+// The main job: write a script and its test, run the test, drop the reader halfway, resume elsewhere.
+func testResumeAnywhere(t *testing.T, m *meshtest.Mesh, id string) {
+	ctx := testkit.Context(t)
+	testkit.Must(t, m.WriteFile(ctx, id, "src/square.sh", []byte("echo $(($1 * $1))\n")))
+	testkit.Must(t, m.WriteFile(ctx, id, "test.sh", []byte(`set -e
+for n in 1 2 3 4 5 6; do
+	[ "$(sh src/square.sh $n)" = "$((n * n))" ]
+	echo "ok $n"
+	[ $n != 3 ] || `+meshtest.Gate(`"$1"`)+`
+done
+echo passed >&2
+`)))
+	readers := m.Readers()
+	names := slices.Sorted(maps.Keys(readers))
+	for i, first := range names {
+		second := names[(i+1)%len(names)]
+		run := m.Start(t, id, prompt("sh test.sh "+first))
+		var seen meshtest.Transcript
+		seen.Read(t, readers[first], run, func(tr meshtest.Transcript) bool { return strings.Contains(tr.Text(), "ok 3") })
+		m.Shell(t, id, "touch "+first)
+		seen.Read(t, readers[second], run, nil)
+
+		testkit.Equal(t, first+" then "+second, seen, stored(t, m, run))
+		testkit.Equal(t, "output", seen.Text()+seen.Stderr(), "ok 1\nok 2\nok 3\nok 4\nok 5\nok 6\npassed\n")
+		testkit.Equal(t, "success", seen.Result(t).Success, true)
+		testkit.Must(t, readers[first](ctx, run, seen.Cursor(), nil)) // Nothing comes after the end, and nothing hangs.
+	}
+}
+
+// Field case 7: readers reconnect 200 times during a turn of 10,000 events.
+func testReconnections(t *testing.T, m *meshtest.Mesh, id string) {
+	const total, reconnections = 10_000, 200
+	ctx := testkit.Context(t)
+	// A shell cannot be made to write exactly so many events, so the test is the writer of a turn that stays queued.
+	m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "sleep 600"})
+	run := m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "true"})
+	writer, err := m.Store(t).Log.NewWriter(ctx, streaming.Run{Tenant: m.Tenant, ID: run}, streaming.WriterConfig{Epoch: 1})
+	testkit.Must(t, err)
+	defer writer.Close()
+
+	// Each connection reads 50 events on average. The writer keeps pace with one
+	// of the readers, so that connections meet stored events, live ones, and the seam.
+	paces := make(chan int, reconnections+1)
+	var readers sync.WaitGroup
+	defer readers.Wait()
+	transcripts := map[string]*meshtest.Transcript{}
+	for name, read := range m.Readers() {
+		seen, random := new(meshtest.Transcript), rand.New(rand.NewPCG(uint64(len(name)), 0))
+		transcripts[name] = seen
+		readers.Go(func() {
+			for n := 1; n <= reconnections+1; n++ {
+				goal := n*total/reconnections - random.IntN(total/reconnections)
+				if name == "SSE" {
+					paces <- goal + random.IntN(80)
+				}
+				err := read(ctx, run, seen.Cursor(), func(event contract.Event) bool {
+					*seen = append(*seen, event)
+					return len(*seen) < goal
+				})
+				if err != nil {
+					t.Errorf("%s, connection %d: %v", name, n, err)
+					return
+				}
+			}
+		})
+	}
+	for written := 0; written < total; {
+		select {
+		case goal := <-paces:
+			for ; written < min(goal, total); written++ {
+				testkit.Must(t, writer.Append(ctx, "", contract.StderrEvent(fmt.Sprint(written))))
+			}
+		case <-ctx.Done():
+			t.Fatal("the readers have stalled")
+		}
+	}
+	testkit.Must(t, writer.Finish(ctx, state.Stop{Reason: contract.ReasonRequested}.Result()))
+	readers.Wait()
+
+	log := stored(t, m, run)
+	log.Result(t)
+	testkit.Equal(t, "events", len(log), total+1)
+	for name, seen := range transcripts {
+		if !slices.EqualFunc(*seen, log, func(a, b contract.Event) bool { return a.ID == b.ID && string(a.Data) == string(b.Data) }) {
+			t.Errorf("the transcript over %s differs from the log", name)
+		}
+	}
+}
+
+func testBadCursors(t *testing.T, m *meshtest.Mesh, id string) {
+	run := m.Start(t, id, prompt("echo up; sleep 600"))
+	tag, _, _ := contract.ParseEventID(m.ReadUntil(t, run, "up").Cursor())
+	other, _ := m.Finish(t, m.Start(t, id, prompt("true")))
+	for name, read := range m.Readers() {
+		t.Run(name, func(t *testing.T) {
+			for _, cursor := range []string{"1", tag + ":999", other[0].ID} {
+				testkit.Refused(t, read(testkit.Context(t), run, cursor, nil), contract.CursorInvalid)
+			}
+			for _, run := range []string{"run_" + strings.Repeat("a", 32), "*", id} {
+				testkit.Refused(t, read(testkit.Context(t), run, "", nil), contract.NotFound)
+			}
+		})
+	}
+}
+
+// Field case 11: accents, CJK and emoji arrive one byte at a time on both streams.
+func testBytewiseText(t *testing.T, m *meshtest.Mesh, id string) {
+	const sent, want = "é東🚀\r\n\x00|\xff|\xe6\x9d|\xf0\x9f", "é東🚀\r\n\x00|\ufffd|\ufffd\ufffd|\ufffd\ufffd"
+	var script strings.Builder
+	for _, b := range []byte(sent) {
+		fmt.Fprintf(&script, `printf '\%03o'; printf '\%03[1]o' >&2; sleep 0.01;`, b)
+	}
+	run := m.Start(t, id, prompt(script.String()))
+	var live meshtest.Transcript
+	live.Read(t, m.Readers()["SSE"], run, nil)
+	replayed, result := m.Finish(t, run)
+	testkit.Equal(t, "text", []string{live.Text(), live.Stderr(), replayed.Text(), replayed.Stderr(), result.Text}, slices.Repeat([]string{want}, 5))
+	testkit.Equal(t, "status", result.Status, contract.TurnCompleted)
+}
+
+func testLiveSubject(t *testing.T, m *meshtest.Mesh, id string) {
+	live, err := m.Conn.SubscribeSync(events.TurnSubject(m.Tenant, "*"))
+	testkit.Must(t, err)
+	defer live.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
+	// Live delivery is best effort: on a cluster a new subscription takes a moment to be known everywhere.
+	testkit.Eventually(t, "a whole turn has come live", func() bool {
+		run := m.Start(t, id, prompt("echo live"))
+		log, _ := m.Finish(t, run)
+		testkit.Must(t, m.Conn.Flush())
+		var seen meshtest.Transcript
+		for pending, _, _ := live.Pending(); pending > 0; pending-- {
+			msg, err := live.NextMsg(testkit.Timeout)
+			if testkit.Must(t, err); msg.Subject == events.TurnSubject(m.Tenant, run) {
+				seen = append(seen, eventsIn(t, msg.Data)...)
+			}
+		}
+		return len(seen) == len(log) && seen.Text() == "live\n" && seen.Result(t).Success
+	})
+}
+
+// Field case 12: an agent prints one 20 MB line, and NATS has its default limit of 1 MB.
+func TestHugeLine(t *testing.T) {
+	const size = 20_000_000
+	m := meshtest.Start(t)
+	id := m.NewEnvironment(t)
+	run := m.Start(t, id, prompt(fmt.Sprintf(`head -c %d /dev/zero | tr '\0' x; echo; echo after; head -c 300000 /dev/zero >&2`, size)))
+	want := strings.Repeat("x", size) + "\nafter\n"
+	var log meshtest.Transcript
+	for event, err := range m.Events(testkit.Context(t), run, "") {
+		testkit.Must(t, err)
+		log = append(log, event)
+	}
+	result := log.Result(t)
+	testkit.Equal(t, "the log is whole", log.Text() == want && len(log.Stderr()) == 300_000, true)
+	testkit.Equal(t, "the result is cut, and says so", result.Success && result.Truncated && result.Text == want[:contract.MaxBulkBytes], true)
+	for name, read := range m.Readers() {
+		tail := log[: len(log)-100 : len(log)-100]
+		tail.Read(t, read, run, nil)
+		testkit.Equal(t, name, tail.Cursor(), log.Cursor())
+	}
+}
