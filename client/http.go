@@ -75,10 +75,10 @@ func (t httpTransport) send(ctx context.Context, method, path string, body []byt
 
 func refusalIn(text []byte) *contract.Error {
 	var body contract.ErrorBody
-	if jsonx.Unmarshal(text, &body) != nil || body.Error == nil || body.Error.Code == "" {
-		return nil
+	if jsonx.Unmarshal(text, &body) == nil && body.Error != nil && body.Error.Code != "" {
+		return body.Error
 	}
-	return body.Error
+	return nil
 }
 
 func (t httpTransport) follow(ctx context.Context, request contract.FollowRequest, receive func(contract.EventPage) bool) error {

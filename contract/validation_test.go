@@ -27,9 +27,9 @@ func TestCreateRefusalsNameTheField(t *testing.T) {
 	for _, c := range []struct{ input, field, says string }{
 		{`[]`, "input", "must be an object"},
 		{`null`, "input", "is required"},
-		{`{"nmae":"x"}`, "input.nmae", "unknown member"},
+		{`{"title":"x"}`, "input.title", "unknown member"},
 		{`{"Name":"x"}`, "input.Name", "unknown member"},
-		{`{"nmae":null}`, "input.nmae", "unknown member"},
+		{`{"title":null}`, "input.title", "unknown member"},
 		{`{"name":7}`, "input.name", "must be a string, not a number"},
 		{`{"name":"` + strings.Repeat("😀", 8193) + `"}`, "input.name", "16384"},
 		{`{"idempotencyKey":""}`, "input.idempotencyKey", "empty"},

@@ -45,7 +45,7 @@ type task struct {
 func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	conn, err := websocket.Accept(w, r, nil)
 	if err != nil {
-		return nil //nolint:nilerr // Accept has written the refusal.
+		return nil // Accept has written the refusal.
 	}
 	conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
 	s := &socket{bridge: b, conn: conn, tasks: map[string]*task{}}

@@ -48,10 +48,7 @@ func (a *app) devCommand() *cobra.Command {
 				fmt.Fprintf(a.stderr, unconfinedWarning, started.Unconfined, local.Remedy)
 			}
 		})
-		if ctx.Err() != nil {
-			return nil // It was told to stop, perhaps while starting.
-		}
-		return err
+		return program.UnlessStopped(ctx, err)
 	}
 	return command
 }

@@ -134,7 +134,7 @@ func retry(ctx context.Context, total, each time.Duration, call func(context.Con
 		attempt, cancelAttempt := context.WithTimeout(ctx, each)
 		err := call(attempt)
 		cancelAttempt()
-		if err == nil || !(transient(err) || codeOf(err) == codeStoreFailed) {
+		if err == nil || (!transient(err) && codeOf(err) != codeStoreFailed) {
 			return err
 		}
 		if !transient(err) || backoff.Wait(ctx) != nil {

@@ -53,6 +53,9 @@ func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disc
 	}
 	if err != nil {
 		conn.Close()
+		if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
+			err = errors.New("JetStream is not enabled for this NATS user; the URL must hold the credentials of the mesh's own account, not a tenant's")
+		}
 		return nil, nil, err
 	}
 	return store, func() {

@@ -116,8 +116,13 @@ func serve(name, level string, connection Connection, role Role) error {
 		defer disconnect()
 		err = role(ctx, store, func() { zerolog.Ctx(ctx).Info().Msg(name + " is ready") })
 	}
-	if ctx.Err() != nil {
-		return nil // It was told to stop, perhaps while starting.
+	return UnlessStopped(ctx, err)
+}
+
+// UnlessStopped drops the error of a program that was told to stop, perhaps while starting.
+func UnlessStopped(ctx context.Context, err error) error {
+	if ctx.Err() == nil {
+		return err
 	}
-	return err
+	return nil
 }

@@ -49,11 +49,11 @@ func Equal[T any](t testing.TB, what string, got, want T) {
 }
 
 // Refused ends the test unless err is a refusal with the given code, which it returns.
-func Refused(t testing.TB, err error, code contract.Code) *contract.Error {
+func Refused(t testing.TB, err error, code contract.Code) contract.Error {
 	t.Helper()
 	refusal, ok := errors.AsType[*contract.Error](err)
 	if !ok || refusal.Code != code {
 		t.Fatalf("got %v, want a refusal with the code %s", err, code)
 	}
-	return refusal
+	return *refusal
 }

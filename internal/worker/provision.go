@@ -135,5 +135,8 @@ func (j *environmentJob) discardIfUnwanted(ctx context.Context, attempt int, san
 		(current.SandboxID == "" || current.SandboxID == sandboxID) {
 		return nil
 	}
-	return j.destroy(ctx, sandboxID)
+	if err = j.destroy(ctx, sandboxID); err == nil {
+		zerolog.Ctx(ctx).Info().Msg("deleted a sandbox that is no longer wanted")
+	}
+	return err
 }

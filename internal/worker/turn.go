@@ -164,10 +164,9 @@ func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
 	if stop != nil {
 		step = j.backend.Cancel
 	}
-	if err := j.call(ctx, step); err != nil {
-		if refusal := refusalIn(err); refusal != nil {
-			return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: refusal.Message}, nil
-		}
+	if err := j.call(ctx, step); contract.CodeOf(err) != "" {
+		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}, nil
+	} else if err != nil {
 		return result, err
 	}
 	_, err = j.store.Turns(j.record.Tenant).Update(ctx, j.record.Ref.RunID, func(turn *state.Turn) error {

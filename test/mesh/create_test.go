@@ -128,7 +128,7 @@ func testRefusalClaimsNothing(t *testing.T, m *meshtest.Mesh) {
 	expectSandboxes(t, m, 1)
 	for request, code := range map[string]contract.Code{
 		keyed(t, `,"egress":{"mode":"open"}`):         contract.Unsupported,
-		keyed(t, `,"nmae":"x"`):                       contract.InvalidArgument,
+		keyed(t, `,"title":"x"`):                      contract.InvalidArgument,
 		`{"provider":"no.such >",` + keyed(t, "")[1:]: contract.InvalidArgument,
 		`{"ttlMs":999999999999,` + keyed(t, "")[1:]:   contract.InvalidArgument,
 	} {

@@ -1,0 +1,106 @@
+package programs
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+func (p *process) find(t *testing.T, pattern string) string {
+	t.Helper()
+	match := regexp.MustCompile(pattern).FindStringSubmatch(p.stderr.String())
+	if match == nil {
+		t.Fatalf("%v did not say %s", p.cmd.Args, pattern)
+	}
+	return match[1]
+}
+
+func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
+	conf, err := filepath.Abs("../../nats.conf")
+	testkit.Must(t, err)
+	server := start(t, command(t, nil, "nats-server", "-c", conf, "--port", "-1")).awaitOutput(t, "Server is ready")
+	address := server.find(t, `client connections on (\S+)`)
+	dir := sandboxtest.Dir(t)
+	provider := sandboxtest.Provider(t, dir).Describe().Name
+	variables := map[string]string{
+		"AGENTMESH_NATS_URL": "nats://mesh:change-me-mesh@" + address, "AGENTMESH_KEY": meshtest.Key + "\r",
+		"AGENTMESH_TOKENS": "dev:" + meshtest.Token("dev"), "AGENTMESH_HTTP_PORT": "0",
+		"AGENTMESH_DATA": dir, "AGENTMESH_PROVIDER": provider, "AGENTMESH_DEFAULT_PROVIDER": provider,
+	}
+	// All at once, so that they race to create the streams and the keyring.
+	running := map[string]*process{}
+	for _, name := range []string{"coordinator", "adapter-worker", "bridge"} {
+		running[name] = start(t, command(t, variables, name))
+	}
+	for _, p := range running {
+		p.awaitOutput(t, "is ready")
+	}
+	httpURL := running["bridge"].find(t, `"url":"([^"]+)"`)
+	variables["AGENTMESH_HTTP_PORT"] = httpURL[strings.LastIndexByte(httpURL, ':')+1:]
+	u := meshtest.NewUser(t, "dev", "nats://dev:change-me-dev@"+address, httpURL, meshtest.Token("dev"))
+
+	id := u.NewEnvironment(t)
+	run := u.Start(t, id, contract.TurnInput{Prompt: "echo one; " + meshtest.Gate("go") + "; echo two"})
+	overNATS := start(t, command(t, nil, "agentmesh", "tail", run, "--url", "nats://dev:change-me-dev@"+address)).awaitOutput(t, "one")
+	overHTTP := start(t, command(t, nil, "agentmesh", "tail", run, "--url", httpURL, "--token", u.Token)).awaitOutput(t, "one")
+	for _, name := range []string{"coordinator", "bridge"} {
+		running[name].kill(t)
+		running[name] = start(t, command(t, variables, name))
+	}
+	testkit.Must(t, u.OverHTTP(t).WriteFile(testkit.Context(t), id, "go", nil))
+	for _, tail := range []*process{overNATS, overHTTP} {
+		testkit.Equal(t, "exit status", tail.wait(t), 0)
+		testkit.Equal(t, "output", tail.stdout.String(), "one\ntwo\n")
+	}
+
+	for says, wrong := range map[string]map[string]string{
+		"wrong deployment key":         {"AGENTMESH_KEY": strings.ToUpper(meshtest.Key)},
+		"refused the user or password": {"AGENTMESH_NATS_URL": "nats://mesh:hunter2@" + address},
+		"URL is malformed":             {"AGENTMESH_NATS_URL": "nats://mesh:hunter2%@" + address},
+		"set AGENTMESH_NATS_URL":       {"AGENTMESH_NATS_URL": ""},
+		"AGENTMESH_CREATE_WAIT is not": {"AGENTMESH_CREATE_WAIT": "soon"},
+		"JetStream is not enabled":     {"AGENTMESH_NATS_URL": "nats://dev:change-me-dev@" + address},
+	} {
+		merged := maps.Clone(variables)
+		maps.Copy(merged, wrong)
+		p := start(t, command(t, merged, "coordinator")).awaitOutput(t, says)
+		if p.wait(t) == 0 || strings.Contains(p.stderr.String(), "hunter2") {
+			t.Errorf("it succeeded, or showed the password: %s", p.stderr.String())
+		}
+	}
+	for name, p := range running {
+		p.awaitOutput(t, "is ready").signal(t, syscall.SIGTERM)
+		testkit.Equal(t, "exit status of "+name, p.wait(t), 0)
+	}
+}
+
+func TestDevKeepsItsDirectory(t *testing.T) {
+	d := startDev(t)
+	file, err := os.Stat(filepath.Join(d.dir, "dev.json"))
+	testkit.Must(t, err)
+	testkit.Equal(t, "mode of dev.json", file.Mode(), 0o600)
+	first, err := d.SendCreate(t, `{"input":{"idempotencyKey":"k"}}`)
+	testkit.Must(t, err)
+
+	rival := start(t, command(t, nil, "agentmesh", "dev", "--data", d.dir)).awaitOutput(t, "another dev is running")
+	testkit.Equal(t, "exit status of a second dev", rival.wait(t), 1)
+	taken := d.info.HTTPURL[strings.LastIndexByte(d.info.HTTPURL, ':')+1:]
+	start(t, command(t, nil, "agentmesh", "dev", "--http-port", taken)).awaitOutput(t, "choose another port with --http-port")
+
+	d.signal(t, syscall.SIGINT)
+	testkit.Equal(t, "exit status", d.wait(t), 0)
+	d.cli(t, "", "env", "ls").awaitOutput(t, "no dev mesh is running")
+	d.run(t)
+	again, err := d.Create(testkit.Context(t), contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: "k"}})
+	testkit.Must(t, err)
+	testkit.Equal(t, "environment after a restart", again.Environment, first.Environment)
+}

@@ -1,0 +1,167 @@
+package programs
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/dev"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+// output is what a process has written so far.
+type output struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.text.String()
+}
+
+// process is a program that a test started, and that is killed when the test ends.
+type process struct {
+	cmd            *exec.Cmd
+	stdout, stderr output
+	ended          chan struct{}
+}
+
+// command prepares a program with a scratch home and only the given variables.
+func command(t *testing.T, variables map[string]string, name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(filepath.Join(binDir, name), args...)
+	cmd.Dir = t.TempDir()
+	cmd.Env = []string{"HOME=" + cmd.Dir, "PATH=" + os.Getenv("PATH")}
+	for name, value := range variables {
+		cmd.Env = append(cmd.Env, name+"="+value)
+	}
+	return cmd
+}
+
+func start(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	p := &process{cmd: cmd, ended: make(chan struct{})}
+	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	testkit.Must(t, cmd.Start())
+	go func() {
+		defer close(p.ended)
+		_ = cmd.Wait() // The status is read from ProcessState.
+	}()
+	t.Cleanup(func() {
+		p.signal(t, syscall.SIGKILL)
+		<-p.ended
+		if t.Failed() || strings.Contains(p.stderr.String(), "DATA RACE") {
+			t.Errorf("%v said:\n%.4000s", cmd.Args, p.stderr.String())
+		}
+	})
+	return p
+}
+
+func (p *process) signal(t *testing.T, signal syscall.Signal) {
+	if err := p.cmd.Process.Signal(signal); !errors.Is(err, os.ErrProcessDone) {
+		testkit.Must(t, err)
+	}
+}
+
+// wait returns the exit status.
+func (p *process) wait(t *testing.T) int {
+	t.Helper()
+	select {
+	case <-p.ended:
+	case <-testkit.Context(t).Done():
+		t.Fatalf("%v has not ended", p.cmd.Args)
+	}
+	return p.cmd.ProcessState.ExitCode()
+}
+
+func (p *process) kill(t *testing.T) {
+	p.signal(t, syscall.SIGKILL)
+	p.wait(t)
+}
+
+// awaitOutput waits until the process has written a text to either stream.
+func (p *process) awaitOutput(t *testing.T, text string) *process {
+	t.Helper()
+	said := func() bool { return strings.Contains(p.stdout.String()+p.stderr.String(), text) }
+	testkit.Eventually(t, fmt.Sprintf("%v says %q", p.cmd.Args, text), func() bool {
+		select {
+		case <-p.ended:
+			if !said() {
+				t.Fatalf("%v ended without saying %q", p.cmd.Args, text)
+			}
+		default:
+		}
+		return said()
+	})
+	return p
+}
+
+// devMesh is a running "agentmesh dev".
+type devMesh struct {
+	meshtest.User
+	*process
+	dir  string
+	info dev.Info
+}
+
+func startDev(t *testing.T, flags ...string) *devMesh {
+	d := &devMesh{dir: sandboxtest.Dir(t)}
+	d.run(t, flags...)
+	d.User = meshtest.NewUser(t, d.info.Tenant, d.info.NATSURL, d.info.HTTPURL, d.info.Token)
+	return d
+}
+
+// run starts dev on its directory, perhaps again.
+func (d *devMesh) run(t *testing.T, flags ...string) {
+	t.Helper()
+	args := append([]string{"dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"}, flags...)
+	d.process = start(t, command(t, nil, "agentmesh", args...)).awaitOutput(t, "agentmesh is ready")
+	var err error
+	d.info, err = dev.ReadInfo(d.dir)
+	testkit.Must(t, err)
+}
+
+// startWorker starts "adapter-worker", or the faulty one, on a data directory.
+func (d *devMesh) startWorker(t *testing.T, name, dir string, flags ...string) *process {
+	t.Helper()
+	args := append([]string{"--data", dir, "--provider", d.info.ServiceEnv["AGENTMESH_DEFAULT_PROVIDER"], "--lease", "2s"}, flags...)
+	return start(t, command(t, d.info.ServiceEnv, name, args...)).awaitOutput(t, "is ready")
+}
+
+// cli starts the command line, pointed at the mesh by its data directory alone.
+func (d *devMesh) cli(t *testing.T, stdin string, args ...string) *process {
+	cmd := command(t, map[string]string{"AGENTMESH_DATA": d.dir, "AGENTMESH_KEY": "the deployment key is no idempotency key"}, "agentmesh", args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	return start(t, cmd)
+}
+
+// victim waits until one of the workers has reached its point, and returns it.
+func victim(t *testing.T, dir string, workers ...*process) (found *process) {
+	t.Helper()
+	testkit.Eventually(t, "a worker has reached its point", func() bool {
+		pid, _ := os.Readlink(filepath.Join(dir, victimLink))
+		for _, p := range workers {
+			if fmt.Sprint(p.cmd.Process.Pid) == pid {
+				found = p
+			}
+		}
+		return found != nil
+	})
+	return found
+}
