@@ -49,6 +49,7 @@ type Provider interface {
 type Spec struct {
 	// Token is 40 hex digits that name this attempt at this environment.
 	Token         string
+	Tenant        string
 	EnvironmentID string
 	Input         contract.CreateInput
 	// Deadline is the latest that the mesh can want the sandbox. The provider
@@ -61,6 +62,19 @@ type Spec struct {
 type HostBound interface {
 	// Host returns a lasting id made of lowercase letters and digits.
 	Host() string
+}
+
+// Monitor is a provider that can tell when a sandbox has died by itself.
+type Monitor interface {
+	// Dead yields the sandboxes that once ran, are known to have stopped, and have not been destroyed.
+	Dead(ctx context.Context) iter.Seq2[Sandbox, error]
+}
+
+// Sandbox names a sandbox, and the environment in whose [Spec] it was asked for.
+type Sandbox struct {
+	ID            string `json:"id"`
+	Tenant        string `json:"tenant"`
+	EnvironmentID string `json:"environmentId"`
 }
 
 // Command is a shell command to run in a sandbox.

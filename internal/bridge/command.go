@@ -75,8 +75,11 @@ func (b *bridge) forward(ctx context.Context, op events.Operation, command event
 		command.Source = "/agentmesh/bridge"
 	}
 	reply, err := natsio.Request(ctx, b.store.JetStream.Conn(), command)
-	if errors.Is(err, natsio.ErrNoReply) && op.Name == events.EnvExec {
-		err = natsio.ErrExecUnanswered
+	if errors.Is(err, natsio.ErrNoReply) && op.Name == events.EnvExec && command.IdempotencyKey == "" {
+		var exec contract.ExecRequest
+		if contract.Decode(command.Data, &exec) == nil && exec.OperationID == "" {
+			err = natsio.ErrExecUnanswered
+		}
 	}
 	return reply, err
 }

@@ -69,7 +69,7 @@ func (c Config) check() error {
 const (
 	// ackWait is how soon another coordinator takes over a submitted command or a changed record.
 	ackWait = 5 * time.Second
-	// maxCommands and maxSubmitted bound the commands in progress, most of which only wait.
+	// maxCommands bounds the commands in progress for each operation, and maxSubmitted for each tenant. Most only wait.
 	maxCommands  = 4096
 	maxSubmitted = 256
 	// reconcileSlots bounds the records that one coordinator reconciles at once.

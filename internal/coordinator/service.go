@@ -20,7 +20,8 @@ import (
 )
 
 const (
-	queueGroup = "coordinators"
+	queueGroup       = "coordinators"
+	unknownOperation = ""
 	// protocolVersion is what discovery reports: that of the subjects and events, not of the build.
 	protocolVersion = "1.0.0"
 )
@@ -28,19 +29,27 @@ const (
 // serveCommands answers the cmd subjects and discovery until ctx ends.
 func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 	conn := c.store.JetStream.Conn()
-	commands := wait.NewPool(maxCommands)
-	defer commands.Close()
+	// Each operation has its own bound, so that a crowd of readers cannot shut out a cancel.
+	pools := map[string]*wait.Pool{unknownOperation: wait.NewPool(maxCommands)}
+	for _, op := range events.Operations() {
+		pools[op.Name] = wait.NewPool(maxCommands)
+	}
+	for _, pool := range pools {
+		defer pool.Close()
+	}
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 
 	accept := func(msg *nats.Msg) {
 		received := time.Now()
+		_, op := events.SplitSubject(msg.Subject)
+		commands := cmp.Or(pools[op], pools[unknownOperation])
 		task := func() { c.answer(ctx, msg, received) }
 		if msg.Reply == "" {
 			commands.Go(ctx, task) // Nobody could be told to try again.
 		} else if !commands.TryGo(task) {
 			command, _ := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
-			_ = c.respond(msg, command.Reply(nil, contract.Errorf(contract.ResourceExhausted, "this coordinator has %d commands in progress; send it again shortly", maxCommands)))
+			_ = c.respond(msg, command.Reply(nil, contract.Errorf(contract.ResourceExhausted, "this coordinator has %d such commands in progress; send it again shortly", maxCommands)))
 		}
 	}
 

@@ -52,8 +52,8 @@ func (c *Coordinator) callWorker(ctx context.Context, cmd call, environmentID st
 	}
 	ctx, cancel := context.WithTimeout(ctx, runTime+workerGrace)
 	defer cancel()
-	subject := state.Route{Provider: env.Provider, Host: env.Attempt.Host}.CallSubject(cmd.Tenant, cmd.Op)
-	reply, err := c.store.JetStream.Conn().RequestWithContext(ctx, subject, request)
+	passed := state.Call{Tenant: cmd.Tenant, Op: cmd.Op, StartBy: time.Now().Add(workerGrace), Data: request}
+	reply, err := c.store.JetStream.Conn().RequestMsgWithContext(ctx, passed.Message(state.Route{Provider: env.Provider, Host: env.Attempt.Host}))
 	if errors.Is(err, nats.ErrNoResponders) {
 		return nil, contract.Errorf(contract.Unavailable, "no worker that can reach environment %s is running; start one, and send the request again", env.ID).
 			WithEnvironment(env.ID)

@@ -23,17 +23,6 @@ type Route struct {
 
 func (r Route) tokens() string { return r.Provider + "." + cmp.Or(r.Host, "any") }
 
-// CallSubject is where a route's workers answer requests that are not queued: exec and files.
-func (r Route) CallSubject(tenant, op string) string {
-	return "agentmesh.call." + r.tokens() + "." + tenant + "." + op
-}
-
-// SplitCallSubject undoes [Route.CallSubject].
-func SplitCallSubject(subject string) (tenant, op string) {
-	tokens := strings.SplitN(subject, ".", 6)
-	return tokens[4], tokens[5]
-}
-
 // JobKind separates the queues, so that long turns never hold up a create or a destroy.
 type JobKind string
 

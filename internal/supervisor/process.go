@@ -22,6 +22,13 @@ const (
 	lingerTime = 200 * time.Millisecond
 	// maxPipeBytes is the most that an unprivileged process can make a pipe hold.
 	maxPipeBytes = 1 << 20
+
+	// Each read becomes an event, with some 300 bytes of its own. Reading at once
+	// keeps the two streams in order; so only after promptReads small ones is
+	// output left to gather, lest a chatty command fill its log with overhead.
+	smallRead   = 4 << 10
+	promptReads = 16384
+	gatherTime  = 20 * time.Millisecond
 )
 
 // sink receives a process's output. Its two streams call write concurrently.
@@ -130,7 +137,12 @@ func (p *process) copy(pipe *os.File, kind byte, output sink) {
 		return false
 	}
 	n, err := pipe.Read(buffer)
-	for deliver(n) {
+	for small := 0; deliver(n); {
+		if n < smallRead {
+			if small++; small > promptReads {
+				time.Sleep(gatherTime)
+			}
+		}
 		n, err = pipe.Read(buffer)
 	}
 	if !errors.Is(err, os.ErrDeadlineExceeded) {

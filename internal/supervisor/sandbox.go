@@ -35,7 +35,7 @@ const (
 	socketFile = "control.sock"
 	// lockFile is locked for exactly as long as the supervisor lives.
 	lockFile = "alive"
-	// startedFile says that a supervisor has answered, and that none may replace it.
+	// startedFile says that a supervisor has answered, and that none may replace it. It holds the label.
 	startedFile = "started"
 	pidFile     = "pid"
 	logFile     = "supervisor.log"
@@ -56,6 +56,8 @@ type Options struct {
 	Env map[string]string
 	// Deadline is when the supervisor ends the sandbox by itself.
 	Deadline time.Time
+	// Label is kept for [Sandbox.Dead].
+	Label []byte
 }
 
 // Confinement puts a sandbox in namespaces of its own.
@@ -78,6 +80,9 @@ func (s Sandbox) path(name string) string { return filepath.Join(string(s), name
 // Start starts the sandbox's supervisor, unless one has ever answered. It may
 // be called again after a crash at any point, and by several processes at once.
 func (s Sandbox) Start(ctx context.Context, options Options) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	for _, name := range []string{workspaceDir, homeDir, tempDir, rootDir} {
 		if err := os.MkdirAll(s.path(name), 0o700); err != nil {
 			return &StartError{err}
@@ -102,7 +107,7 @@ func (s Sandbox) Start(ctx context.Context, options Options) error {
 		if err != nil {
 			return err
 		}
-		return os.WriteFile(s.path(startedFile), nil, 0o600)
+		return os.WriteFile(s.path(startedFile), options.Label, 0o600)
 	}
 }
 
@@ -214,6 +219,21 @@ func (s Sandbox) Exists() (bool, error) {
 		return false, nil
 	}
 	return err == nil, err
+}
+
+// Dead returns the label of a sandbox whose supervisor once answered and has since ended, and otherwise nil.
+func (s Sandbox) Dead() (label []byte, _ error) {
+	label, err := os.ReadFile(s.path(startedFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if alive, err := flock.Held(s.path(lockFile)); alive || err != nil {
+		return nil, err
+	}
+	return label, nil
 }
 
 // Remove ends the sandbox's processes and deletes its files.

@@ -3,6 +3,7 @@ package worker
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
@@ -23,12 +24,12 @@ func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	calls := wait.NewPool(maxCalls)
 	conn := w.store.JetStream.Conn()
-	subscription, err := conn.QueueSubscribe(w.route.CallSubject("*", ">"), "workers", func(msg *nats.Msg) {
-		tenant, op := state.SplitCallSubject(msg.Subject)
+	subscription, err := conn.QueueSubscribe(w.route.Calls(), "workers", func(msg *nats.Msg) {
+		call := state.DecodeCall(msg)
 		respond := func(data []byte, err error) {
-			_ = msg.Respond(events.Command{Op: op}.Reply(data, err).Encode()) // The coordinator handles silence.
+			_ = msg.Respond(events.Command{Op: call.Op}.Reply(data, err).Encode()) // The coordinator handles silence.
 		}
-		if !calls.TryGo(func() { respond(w.answer(ctx, tenant, op, msg.Data)) }) {
+		if !calls.TryGo(func() { respond(w.answer(ctx, call)) }) {
 			respond(nil, contract.Errorf(contract.ResourceExhausted, "the worker has %d calls in progress; send the request again shortly", maxCalls))
 		}
 	})
@@ -43,17 +44,23 @@ func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
 	}, nil
 }
 
-func (w *Worker) answer(ctx context.Context, tenant, op string, data []byte) ([]byte, error) {
+func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
+	op, data := call.Op, call.Data
 	var target struct {
 		EnvironmentID string `json:"environmentId"`
 	}
 	if err := jsonx.Unmarshal(jsonx.TrimSpace(data), &target); err != nil {
 		return nil, err
 	}
-	row, err := w.store.Environments(tenant).Get(ctx, target.EnvironmentID)
+	row, err := w.store.Environments(call.Tenant).Get(ctx, target.EnvironmentID)
 	if err != nil {
 		return nil, err
 	}
+	if time.Now().After(call.StartBy) {
+		return nil, contract.Errorf(contract.Unavailable, "the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
+	}
+	timely, cancel := context.WithDeadline(ctx, call.StartBy)
+	defer cancel()
 	env := row.Value
 	if err := env.RequireRunning(); err != nil {
 		return nil, err
@@ -64,10 +71,10 @@ func (w *Worker) answer(ctx context.Context, tenant, op string, data []byte) ([]
 	case op == events.EnvExec && executor != nil:
 		return withRequest(data, func(r contract.ExecRequest) (contract.ExecReply, error) { return w.exec(ctx, executor, env, r) })
 	case op == events.EnvRead && files != nil:
-		return withRequest(data, func(r contract.ReadRequest) (contract.ReadReply, error) { return w.read(ctx, files, env, r) })
+		return withRequest(data, func(r contract.ReadRequest) (contract.ReadReply, error) { return w.read(timely, files, env, r) })
 	case op == events.EnvWrite && files != nil:
 		return withRequest(data, func(r contract.WriteRequest) (contract.Empty, error) {
-			return contract.Empty{}, w.write(ctx, files, env, r)
+			return contract.Empty{}, w.write(timely, files, env, r)
 		})
 	default:
 		return nil, contract.Errorf(contract.Unsupported, "provider %s does not offer %s; see provider.list", w.descriptor.Name, op)
@@ -89,9 +96,7 @@ func withRequest[Request, Reply any](data []byte, handle func(Request) (Reply, e
 var errFileCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
 
 func (w *Worker) read(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.ReadRequest) (contract.ReadReply, error) {
-	reading, cancel := context.WithTimeout(ctx, providerTimeout)
-	defer cancel()
-	content, err := files.ReadFile(reading, env.Attempt.SandboxID, request.Path)
+	content, err := files.ReadFile(ctx, env.Attempt.SandboxID, request.Path)
 	if err != nil {
 		return contract.ReadReply{}, w.explain(ctx, env, err, errFileCallFailed)
 	}
@@ -103,9 +108,7 @@ func (w *Worker) write(ctx context.Context, files providers.FileSystem, env stat
 	if err != nil {
 		return err
 	}
-	writing, cancel := context.WithTimeout(ctx, providerTimeout)
-	defer cancel()
-	if err := files.WriteFile(writing, env.Attempt.SandboxID, request.Path, content); err != nil {
+	if err := files.WriteFile(ctx, env.Attempt.SandboxID, request.Path, content); err != nil {
 		return w.explain(ctx, env, err, errFileCallFailed)
 	}
 	return nil

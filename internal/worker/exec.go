@@ -47,7 +47,16 @@ func (w *Worker) exec(ctx context.Context, executor providers.Executor, env stat
 		return w.awaitExec(ctx, key, claim.Value.Deadline)
 	}
 	done := w.runExec(ctx, executor, env, request, mine)
-	_ = claims.Put(ctx, key, done) // If this is lost, retries get outcome_unknown; this caller still gets the result.
+	// If this write is lost, retries get outcome_unknown; this caller still gets the outcome.
+	_, _ = claims.Update(ctx, key, func(claim *state.Exec) error {
+		if claim.Call != mine.Call {
+			return kv.ErrUnchanged
+		}
+		if *claim = done; done.Error != nil && done.Error.Code != contract.OutcomeUnknown {
+			return kv.ErrDelete // A refused request claims nothing.
+		}
+		return nil
+	})
 	return outcomeOf(done)
 }
 
@@ -75,6 +84,9 @@ func (w *Worker) awaitExec(ctx context.Context, key string, deadline time.Time) 
 		alive, presenceErr = w.store.WorkerAlive(ctx, claim.Worker)
 		return !alive
 	})
+	if errors.Is(err, kv.ErrNotFound) {
+		return contract.ExecReply{}, contract.Errorf(contract.Unavailable, "a concurrent exec under this operationId was refused and did not run; send it again")
+	}
 	if err := errors.Join(err, presenceErr); err != nil {
 		return contract.ExecReply{}, err
 	}

@@ -83,8 +83,11 @@ func (w *Worker) removeDeadNeighbours(ctx context.Context) error {
 	entries, err := os.ReadDir(w.config.Dir)
 	for _, entry := range entries {
 		id, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
+		if !isLock {
+			continue // Even testing it could keep a starting neighbour from locking it.
+		}
 		path := filepath.Join(w.config.Dir, entry.Name())
-		if held, err := flock.Held(path); !isLock || held || err != nil {
+		if held, err := flock.Held(path); held || err != nil {
 			continue
 		}
 		if err := w.store.RemoveWorker(ctx, id); err != nil {

@@ -22,17 +22,19 @@ func providerBackoff() wait.Backoff {
 }
 
 // provision takes the attempt to running, unknown or failing, or finds it being destroyed.
-func (j *environmentJob) provision(ctx context.Context) error {
+func (j *environmentJob) provision(ctx context.Context) (err error) {
 	starting, cancel := context.WithTimeout(ctx, j.config.ReadyTimeout)
 	defer cancel()
+	attempted := j.env
 	sandboxID, failure := j.obtain(starting)
 	if failure != nil {
-		return j.fail(ctx, failure)
+		err = j.fail(ctx, failure)
+	} else {
+		err = j.awaitReady(ctx, starting, sandboxID)
 	}
-	attempt := j.env.Attempt.Number
-	err := j.awaitReady(ctx, starting, sandboxID)
-	if errors.Is(err, kv.ErrLeaseLost) || contract.CodeOf(err) == contract.NotFound {
-		return errors.Join(j.discardIfUnwanted(ctx, attempt, sandboxID), err)
+	if err != nil {
+		// The outcome was not recorded, so nobody else may know of the sandbox.
+		persist(ctx, func() error { return j.discardIfUnwanted(ctx, attempted, sandboxID) })
 	}
 	return err
 }
@@ -46,7 +48,7 @@ func (j *environmentJob) obtain(ctx context.Context) (sandboxID string, failure 
 	if refusal := refusalIn(j.descriptor.CheckCreate(j.env.Input)); refusal != nil && j.unsent {
 		return "", refusal
 	}
-	spec := providers.Spec{Token: j.token(j.env), EnvironmentID: j.env.ID, Input: j.env.Input, Deadline: providerDeadline(j.env)}
+	spec := providers.Spec{Token: j.token(j.env), Tenant: j.env.Tenant, EnvironmentID: j.env.ID, Input: j.env.Input, Deadline: providerDeadline(j.env)}
 	resendable := j.descriptor.CreateGuarantee == contract.ExactlyOne
 	for backoff := providerBackoff(); ; {
 		var err error
@@ -56,8 +58,11 @@ func (j *environmentJob) obtain(ctx context.Context) (sandboxID string, failure 
 		} else {
 			sandboxID, err = j.lookup(ctx, j.env)
 		}
-		if refusal := refusalIn(err); err == nil || (sending && refusal != nil) {
-			return sandboxID, refusal
+		if err == nil {
+			return sandboxID, nil
+		}
+		if refusal := refusalIn(err); sending && refusal != nil {
+			return "", refusal
 		}
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("the outcome of a create is unclear")
 		if (!sending && errors.Is(err, providers.ErrNotFound)) || backoff.Wait(ctx) != nil {
@@ -123,19 +128,26 @@ func (j *environmentJob) fail(ctx context.Context, cause *contract.Error) error 
 	})
 }
 
-// discardIfUnwanted deletes a sandbox that was made under a lease since lost,
-// unless the new holder is using it.
-func (j *environmentJob) discardIfUnwanted(ctx context.Context, attempt int, sandboxID string) error {
-	row, err := j.store.Environments(j.env.Tenant).Get(ctx, j.env.ID)
+// discardIfUnwanted deletes what an attempt has made, unless the record still
+// has a use for it. The sandbox's id is empty if the provider never gave it.
+func (w *Worker) discardIfUnwanted(ctx context.Context, attempted state.Environment, sandboxID string) error {
+	row, err := w.store.Environments(attempted.Tenant).Get(ctx, attempted.ID)
 	if err != nil && contract.CodeOf(err) != contract.NotFound {
 		return err
 	}
 	current := row.Value.Attempt
-	if err == nil && current.Number == attempt && current.Sent && current.Failure == nil && !row.Value.Status().Gone() &&
-		(current.SandboxID == "" || current.SandboxID == sandboxID) {
+	inUse := err == nil && current.Number == attempted.Attempt.Number && current.Sent && current.Failure == nil && !row.Value.Status().Gone()
+	if inUse && (sandboxID == "" || current.SandboxID == "" || current.SandboxID == sandboxID) {
 		return nil
 	}
-	if err = j.destroy(ctx, sandboxID); err == nil {
+	if sandboxID == "" {
+		if sandboxID, err = w.lookup(ctx, attempted); errors.Is(err, providers.ErrNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	if err = w.destroy(ctx, sandboxID); err == nil {
 		zerolog.Ctx(ctx).Info().Msg("deleted a sandbox that is no longer wanted")
 	}
 	return err

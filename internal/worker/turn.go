@@ -32,10 +32,9 @@ type turnJob struct {
 func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	turns := w.store.Turns(tenant)
 	row, err := turns.Update(ctx, runID, func(turn *state.Turn) error { return w.acquireTurn(ctx, turn) })
-	if err == nil {
-		turn := row.Value
-		job := &turnJob{Worker: w, record: turn, turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input}, backend: w.backends[turn.Backend]}
-		err = job.run(ctx)
+	ran := err == nil
+	if ran {
+		err = w.newTurnJob(row.Value).run(ctx)
 	}
 	if err != nil && !errors.Is(err, errNothingToDo) {
 		return err
@@ -43,8 +42,18 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	if row, err = turns.Get(ctx, runID); err != nil {
 		return err
 	}
+	// A predecessor may have died between ending the log and doing this.
+	if job := w.newTurnJob(row.Value); job.backend != nil && (ran || (row.Value.Status().Ended() && row.Value.Lease.Epoch > 0)) {
+		if err := job.call(ctx, job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
+		}
+	}
 	_, err = w.store.DriveTurn(ctx, row)
 	return err
+}
+
+func (w *Worker) newTurnJob(turn state.Turn) *turnJob {
+	return &turnJob{Worker: w, record: turn, backend: w.backends[turn.Backend], turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input}}
 }
 
 // acquireTurn takes the lease. For a queued turn the same write is its start,
@@ -83,16 +92,14 @@ func (j *turnJob) run(ctx context.Context) (err error) {
 			zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
 		}
 	}
-	if errors.Is(err, streaming.ErrFenced) {
+	switch {
+	case errors.Is(err, streaming.ErrFenced):
 		return kv.ErrLeaseLost
-	}
-	if err != nil && !errors.Is(err, streaming.ErrEnded) {
+	case errors.Is(err, streaming.ErrEnded):
+		return nil
+	default:
 		return err
 	}
-	if err := j.call(ctx, j.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
-	}
-	return nil
 }
 
 // conclude returns the turn's outcome, or an error if it must be taken up again.

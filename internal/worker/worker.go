@@ -20,6 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -45,8 +46,12 @@ func DefaultConfig() Config {
 	return Config{Slots: 128, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, MaxLogBytes: 1 << 30}
 }
 
-// providerTimeout bounds a provider call that has no deadline of its own.
-const providerTimeout = 30 * time.Second
+const (
+	// providerTimeout bounds a provider call that has no deadline of its own.
+	providerTimeout = 30 * time.Second
+	// failurePause is how long a job that failed keeps its slot and its lease.
+	failurePause = 500 * time.Millisecond
+)
 
 // errNothingToDo ends a job whose record needs no worker.
 var errNothingToDo = errors.New("nothing to do")
@@ -90,6 +95,11 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 		return err
 	}
 	defer leave()
+	if monitor, ok := provider.(providers.Monitor); ok {
+		// Once before anything is served, since a reboot has ended every sandbox.
+		w.buryDead(ctx, monitor)
+		defer wait.Every(ctx, config.Lease, func(ctx context.Context) { w.buryDead(ctx, monitor) })()
+	}
 
 	var tasks sync.WaitGroup
 	for queue, handle := range queues {
@@ -132,10 +142,11 @@ func (w *Worker) openQueues(ctx context.Context) (map[*jsio.Queue]jsio.Handler, 
 		kind  state.JobKind
 	}
 	// A create goes to any worker, and all later jobs to its host. Without a host those are one queue.
+	environments, turns := w.handler("environment", w.driveEnvironment, w.releaseEnvironment), w.handler("run", w.driveTurn, w.releaseTurn)
 	sources := map[source]jsio.Handler{}
-	sources[source{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}] = w.handler("environment", w.driveEnvironment)
-	sources[source{w.route, state.EnvironmentJob}] = w.handler("environment", w.driveEnvironment)
-	sources[source{w.route, state.TurnJob}] = w.handler("run", w.driveTurn)
+	sources[source{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}] = environments
+	sources[source{w.route, state.EnvironmentJob}] = environments
+	sources[source{w.route, state.TurnJob}] = turns
 
 	queues := map[*jsio.Queue]jsio.Handler{}
 	for s, handle := range sources {
@@ -149,10 +160,13 @@ func (w *Worker) openQueues(ctx context.Context) (map[*jsio.Queue]jsio.Handler, 
 	return queues, nil
 }
 
+// step does something to the record with the given id.
+type step func(ctx context.Context, tenant, id string) error
+
 // handler removes a job from its queue only when its record needs no worker.
 // While another worker holds the record the job keeps coming back, which is
 // how that worker's death is noticed.
-func (w *Worker) handler(label string, drive func(ctx context.Context, tenant, id string) error) jsio.Handler {
+func (w *Worker) handler(label string, drive, release step) jsio.Handler {
 	return func(ctx context.Context, msg jetstream.Msg) error {
 		tenant, id := state.JobTarget(msg)
 		if _, busy := w.active.LoadOrStore(id, struct{}{}); busy {
@@ -161,12 +175,55 @@ func (w *Worker) handler(label string, drive func(ctx context.Context, tenant, i
 		defer w.active.Delete(id)
 		ctx = zerolog.Ctx(ctx).With().Str("tenant", tenant).Str(label, id).Logger().WithContext(ctx)
 		switch err := drive(ctx, tenant, id); {
-		case errors.Is(err, errNothingToDo) || contract.CodeOf(err) == contract.NotFound:
+		case err == nil || errors.Is(err, errNothingToDo) || contract.CodeOf(err) == contract.NotFound:
 			return nil
 		case errors.Is(err, kv.ErrHeld) || errors.Is(err, kv.ErrLeaseLost):
 			return jsio.ErrLater
 		default:
+			// A lease that this worker kept without working would shut out all others.
+			// Releasing it wakes one of them, so the pause is what paces a job that keeps failing.
+			if wait.Sleep(ctx, failurePause) == nil {
+				persist(ctx, func() error { return release(ctx, tenant, id) })
+			}
 			return err
+		}
+	}
+}
+
+// release frees a lease if this worker holds it.
+func (w *Worker) release(lease *kv.Lease) error {
+	if lease.Holder != w.id {
+		return kv.ErrUnchanged
+	}
+	lease.Release()
+	return nil
+}
+
+func (w *Worker) releaseEnvironment(ctx context.Context, tenant, id string) error {
+	_, err := w.store.Environments(tenant).Update(ctx, id, func(env *state.Environment) error { return w.release(&env.Lease) })
+	return err
+}
+
+func (w *Worker) releaseTurn(ctx context.Context, tenant, id string) error {
+	_, err := w.store.Turns(tenant).Update(ctx, id, func(turn *state.Turn) error { return w.release(&turn.Lease) })
+	return err
+}
+
+// persist repeats a clean-up that nobody else would do, for as long as JetStream
+// is away. Any other failure is logged, after a few more tries.
+func persist(ctx context.Context, cleanUp func() error) {
+	const tries = 5
+	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: 2 * time.Second}
+	for failures := 0; ctx.Err() == nil; _ = backoff.Wait(ctx) {
+		err := cleanUp()
+		if err == nil || contract.CodeOf(err) == contract.NotFound {
+			return
+		}
+		if contract.CodeOf(err) != contract.Unavailable {
+			if failures++; failures == tries {
+				zerolog.Ctx(ctx).Error().Err(err).Msg("gave up on a clean-up")
+				return
+			}
 		}
 	}
 }

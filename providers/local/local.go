@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -68,6 +69,7 @@ type Provider struct {
 var _ interface {
 	providers.Provider
 	providers.HostBound
+	providers.Monitor
 	providers.Executor
 	providers.FileSystem
 	providers.ProcessRunner
@@ -175,7 +177,8 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	variables := map[string]string{}
 	maps.Copy(variables, spec.Input.Env)
 	maps.Copy(variables, spec.Input.Secrets.Values)
-	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{Confinement: p.confinement, Env: variables, Deadline: spec.Deadline})
+	label := jsonx.MustMarshal(providers.Sandbox{ID: spec.Token, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID})
+	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{Confinement: p.confinement, Env: variables, Deadline: spec.Deadline, Label: label})
 	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
 		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
 	}
@@ -189,6 +192,27 @@ func (p *Provider) Lookup(_ context.Context, token string) (string, error) {
 		err = providers.ErrNotFound
 	}
 	return token, err
+}
+
+// Dead implements [providers.Monitor].
+func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
+	return func(yield func(providers.Sandbox, error) bool) {
+		entries, err := os.ReadDir(p.sandboxes)
+		if err != nil {
+			yield(providers.Sandbox{}, err)
+			return
+		}
+		for _, entry := range entries {
+			var dead providers.Sandbox
+			label, err := supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())).Dead()
+			if len(label) > 0 {
+				err = jsonx.Unmarshal(label, &dead)
+			}
+			if (len(label) > 0 || err != nil) && !yield(dead, err) {
+				return
+			}
+		}
+	}
 }
 
 // Probe implements [providers.Provider], by running a command.

@@ -271,6 +271,18 @@ func TestOutputPastTheBacklogIsHeldBackNotLost(t *testing.T) {
 	testkit.Equal(t, "bytes and exit code", []int{len(text), exit.Code}, []int{40_000_000, 0})
 }
 
+func TestChattyOutputIsGathered(t *testing.T) {
+	const lines = 150_000
+	dir := sandboxtest.Dir(t)
+	b := create(t, sandboxtest.Provider(t, dir), dir, spec())
+	script := fmt.Sprintf(`i=0; while [ $i -lt %d ]; do i=$((i + 1)); echo x; j=0; while [ $j -lt 5 ]; do j=$((j + 1)); done; done`, lines)
+	testkit.Must(t, b.StartProcess(testkit.Context(t), b.id, "p", providers.Command{Script: script}))
+	text, pieces, _ := b.output(t, "p", "")
+	if text != strings.Repeat("x\n", lines) || len(pieces) > lines/6 {
+		t.Errorf("%d bytes came in %d pieces", len(text), len(pieces))
+	}
+}
+
 func TestKillEndsTheWholeTreeAndNothingElse(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux can find processes that have left their group")
