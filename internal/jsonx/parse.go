@@ -18,9 +18,16 @@ const (
 	maxValues = 1 << 17
 )
 
+const whiteSpace = " \t\r\n"
+
 // TrimSpace removes a UTF-8 byte-order mark and surrounding JSON white space.
 func TrimSpace(data []byte) []byte {
-	return bytes.Trim(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), " \t\r\n")
+	return bytes.TrimLeft(trimEnds(data), whiteSpace)
+}
+
+// trimEnds keeps leading white space, so that an error's line number is the file's.
+func trimEnds(data []byte) []byte {
+	return bytes.TrimRight(bytes.TrimPrefix(data, []byte("\xef\xbb\xbf")), whiteSpace)
 }
 
 // Parse reads one JSON value. It accepts a byte-order mark, and refuses what
@@ -30,7 +37,7 @@ func Parse(data []byte) (Value, error) {
 	if bytes.HasPrefix(data, []byte{0xff, 0xfe}) || bytes.HasPrefix(data, []byte{0xfe, 0xff}) {
 		return Value{}, Violate("", "is encoded as UTF-16; save it as UTF-8")
 	}
-	data = TrimSpace(data)
+	data = trimEnds(data)
 	if len(data) == 0 {
 		return Value{}, Violate("", "is empty; send a JSON object")
 	}

@@ -17,7 +17,7 @@ func TestParseRefusals(t *testing.T) {
 		"empty":            {" \r\n", "", "is empty"},
 		"cut short":        {`{"a":[1,`, "a[1]", "ends too early"},
 		"trailing text":    {`{} {}`, "", "text after"},
-		"trailing comma":   {"{\n\"a\":1,\n}", "", "line 2"},
+		"trailing comma":   {"\r\n{\n\"a\":1,\n}", "", "line 3"},
 		"bare word":        {`{"a":hunter2}`, "a", "line 1, column 6"},
 		"duplicate":        {`{"a":{"b":1,"b":2}}`, "a.b", "duplicate"},
 		"escaped twin":     {`{"a":1,"\u0061":2}`, "a", "duplicate"},
