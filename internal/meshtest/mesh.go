@@ -25,6 +25,9 @@ import (
 // Key is the deployment key of every test mesh.
 const Key = "a deployment key for tests, and only for tests"
 
+// logShards is small, since each stream is a consensus group for three nodes to run.
+const logShards = 2
+
 // Token returns a tenant's bearer token.
 func Token(tenant string) string { return "token-of-the-tenant-" + tenant }
 
@@ -81,7 +84,7 @@ func (m *Mesh) Sandboxes(t testing.TB) int { return len(sandboxtest.Sandboxes(t,
 // Store opens the mesh's store until the test ends.
 func (m *Mesh) Store(t testing.TB) *state.Store {
 	t.Helper()
-	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: 2}}
+	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}}
 	store, disconnect, err := connection.Open(testkit.Context(t), "test")
 	testkit.Must(t, err)
 	t.Cleanup(disconnect)

@@ -1,8 +1,6 @@
 package mesh
 
 import (
-	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -11,9 +9,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/cloudevents/sdk-go/v2/event"
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
@@ -21,35 +16,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/streaming"
 )
-
-// stored replays a turn from JetStream with an ordinary consumer, as docs/protocol.md tells a trusted service to.
-func stored(t *testing.T, m *meshtest.Mesh, runID string) (log meshtest.Transcript) {
-	t.Helper()
-	const shards = 2
-	shard := sha256.Sum256([]byte(runID))[0] % shards
-	consumer, err := m.Cluster.JetStream(t).OrderedConsumer(testkit.Context(t), fmt.Sprint("AGENTMESH_LOG_", shard), jetstream.OrderedConsumerConfig{
-		FilterSubjects: []string{fmt.Sprintf("agentmesh.log.%d.%s.%s", shard, m.Tenant, runID)},
-	})
-	testkit.Must(t, err)
-	messages, err := consumer.Messages()
-	testkit.Must(t, err)
-	defer messages.Stop()
-	for len(log) == 0 || log[len(log)-1].Type != contract.EventResult {
-		msg, err := messages.Next(jetstream.NextMaxWait(testkit.Timeout))
-		testkit.Must(t, err)
-		log = append(log, eventsIn(t, msg.Data())...)
-	}
-	return log
-}
-
-// eventsIn reads one message of a log with the CloudEvents SDK.
-func eventsIn(t *testing.T, message []byte) []contract.Event {
-	t.Helper()
-	var envelope event.Event
-	testkit.Must(t, json.Unmarshal(message, &envelope))
-	testkit.Must(t, envelope.Validate())
-	return decode[struct{ Events []contract.Event }](t, envelope.Data()).Events
-}
 
 // The main job: write a script and its test, run the test, drop the reader halfway, resume elsewhere.
 func testResumeAnywhere(t *testing.T, m *meshtest.Mesh, id string) {
@@ -73,7 +39,7 @@ echo passed >&2
 		m.Shell(t, id, "touch "+first)
 		seen.Read(t, readers[second], run, nil)
 
-		testkit.Equal(t, first+" then "+second, seen, stored(t, m, run))
+		testkit.Equal(t, first+" then "+second, seen, m.Stored(t, run))
 		testkit.Equal(t, "output", seen.Text()+seen.Stderr(), "ok 1\nok 2\nok 3\nok 4\nok 5\nok 6\npassed\n")
 		testkit.Equal(t, "success", seen.Result(t).Success, true)
 		testkit.Must(t, readers[first](ctx, run, seen.Cursor(), nil)) // Nothing comes after the end, and nothing hangs.
@@ -130,7 +96,7 @@ func testReconnections(t *testing.T, m *meshtest.Mesh, id string) {
 	testkit.Must(t, writer.Finish(ctx, state.Stop{Reason: contract.ReasonRequested}.Result()))
 	readers.Wait()
 
-	log := stored(t, m, run)
+	log := m.Stored(t, run)
 	log.Result(t)
 	testkit.Equal(t, "events", len(log), total+1)
 	for name, seen := range transcripts {
@@ -184,7 +150,7 @@ func testLiveSubject(t *testing.T, m *meshtest.Mesh, id string) {
 		for pending, _, _ := live.Pending(); pending > 0; pending-- {
 			msg, err := live.NextMsg(testkit.Timeout)
 			if testkit.Must(t, err); msg.Subject == events.TurnSubject(m.Tenant, run) {
-				seen = append(seen, eventsIn(t, msg.Data)...)
+				seen = append(seen, meshtest.EventsIn(t, msg.Data)...)
 			}
 		}
 		return len(seen) == len(log) && seen.Text() == "live\n" && seen.Result(t).Success

@@ -75,6 +75,7 @@ func TestOneTurnOneRunOneLog(t *testing.T) {
 			}
 			_, result := d.Finish(t, next)
 			testkit.Equal(t, "runs, as the session's next turn sees them", result.Text, "ran\n")
+			d.stored(t, run).Result(t)
 			testkit.Equal(t, "events", d.Statuses(t, run, "completed"), []string{"queued", "starting", "running", "completed"})
 		})
 	}
@@ -114,7 +115,8 @@ func checkSurvival(t *testing.T, d *devMesh, rounds int, fault func()) {
 	}
 	lines, err := strconv.Atoi(strings.TrimSpace(d.Shell(t, id, "cat lines")))
 	testkit.Must(t, err)
-	stored, result := d.Finish(t, run)
+	stored := d.stored(t, run)
+	result := stored.Result(t)
 	testkit.Equal(t, "text", seen.Text(), text(lines))
 	testkit.Equal(t, "the result's text", result.Text, text(lines))
 	testkit.Equal(t, "the client's transcript", seen, stored)
@@ -160,7 +162,7 @@ func TestFrozenWorkerIsFenced(t *testing.T) {
 	d.Shell(t, id, "touch go2")
 
 	log.Read(t, d.Readers()["SSE"], run, nil)
-	log.Result(t)
+	testkit.Equal(t, "the stored log", d.stored(t, run), log)
 	lines, err := strconv.Atoi(strings.TrimSpace(d.Shell(t, id, "cat lines")))
 	testkit.Must(t, err)
 	testkit.Equal(t, "text", log.Text(), text(lines))

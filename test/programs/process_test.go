@@ -12,8 +12,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/agentmesh/agentmesh/internal/dev"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -149,6 +153,17 @@ func (d *devMesh) cli(t *testing.T, stdin string, args ...string) *process {
 	cmd := command(t, map[string]string{"AGENTMESH_DATA": d.dir, "AGENTMESH_KEY": "the deployment key is no idempotency key"}, "agentmesh", args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	return start(t, cmd)
+}
+
+// stored returns a turn's log as JetStream holds it.
+func (d *devMesh) stored(t *testing.T, runID string) meshtest.Transcript {
+	t.Helper()
+	conn, err := nats.Connect(d.info.ServiceEnv["AGENTMESH_NATS_URL"])
+	testkit.Must(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	testkit.Must(t, err)
+	return meshtest.Stored(t, js, program.DefaultLogShards, d.Tenant, runID)
 }
 
 // victim waits until one of the workers has reached its point, and returns it.
