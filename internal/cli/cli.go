@@ -123,7 +123,10 @@ func (a *app) withClient(run func(ctx context.Context, mesh *client.Client, args
 
 func (a *app) connect() (*client.Client, error) {
 	config := a.config
-	config.OnRetry = func(err error) { a.progress.show("retrying: " + contract.Public(err).Message) }
+	config.OnRetry = func(err error) {
+		cause, _, _ := strings.Cut(contract.Public(err).Message, ";") // The rest is advice that the client is following.
+		a.progress.show("retrying: " + cause)
+	}
 	if config.URL != "" {
 		return client.New(config)
 	}
