@@ -54,7 +54,7 @@ func (in CreateInput) Check() error {
 	if len(in.Metadata)+len(in.Name) > maxEchoedBytes {
 		return jsonx.Oversize("metadata", maxEchoedBytes)
 	}
-	for name := range in.Secrets.Values {
+	for _, name := range in.Secrets.WithoutValues().Names {
 		if _, both := in.Env[name]; both {
 			return violate("secrets", "and env both set %.64q; keep one", name)
 		}

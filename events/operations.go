@@ -27,6 +27,9 @@ const (
 	TurnEvents   = "turn.events"
 	TurnFollow   = "turn.follow"
 	TurnCancel   = "turn.cancel"
+	SecretPut    = "secret.put"
+	SecretList   = "secret.list"
+	SecretDelete = "secret.delete"
 )
 
 // Operation is a row of the table that drives every transport.
@@ -72,6 +75,9 @@ var operations = []Operation{
 	{Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait},
 	{Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow},
 	{Name: TurnCancel, Summary: "Cancel a turn"},
+	{Name: SecretPut, Summary: "Store a secret that a create can name"},
+	{Name: SecretList, Summary: "List the names of secrets"},
+	{Name: SecretDelete, Summary: "Delete a secret"},
 }
 
 // Operations returns the table of operations.

@@ -51,7 +51,8 @@ type Spec struct {
 	Token         string
 	Tenant        string
 	EnvironmentID string
-	Input         contract.CreateInput
+	// Input has its secrets as values, also those that the caller gave by name.
+	Input contract.CreateInput
 	// Deadline is the latest that the mesh can want the sandbox. The provider
 	// should end it by then even if the mesh is gone.
 	Deadline time.Time

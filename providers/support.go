@@ -51,7 +51,7 @@ func (d Descriptor) CheckCreate(in contract.CreateInput) error {
 	err := d.refuseUnmet("input.",
 		demand{"profile", in.Profile.Name != "", d.Capabilities.Profile.NamedProfiles},
 		demand{"env", len(in.Env) > 0, d.Variables},
-		demand{"secrets", len(in.Secrets.Values) > 0, d.Variables},
+		demand{"secrets", filled(in.Secrets), d.Variables},
 		demand{"billingOwner", in.BillingOwner != "", policies.BillingOwner != nil && *policies.BillingOwner},
 		demand{"workspace.repoUrl", in.Workspace.RepoURL != "", d.Capabilities.Workspace.Git},
 		demand{"workspace.cwd", cwd != nil, cwd != nil && bases != nil && (cwd.Base == "host" && bases.Host || cwd.Base == "repository" && bases.Repository)},
@@ -67,10 +67,6 @@ func (d Descriptor) CheckCreate(in contract.CreateInput) error {
 	)
 	if err != nil {
 		return err
-	}
-	if len(in.Secrets.Names) > 0 {
-		return contract.Errorf(contract.Unsupported, "the mesh has no store of named secrets; send secrets as an object of names and values, on cmd or over HTTP").
-			WithField("input.secrets")
 	}
 	return d.checkProfile("input.profile.", in.Profile.Inline)
 }

@@ -34,7 +34,7 @@ func TestLocalRefusesByNameWhatItCannotHonour(t *testing.T) {
 		`{"profile":{"metadata":{"training":{}}}}`:               "input.profile.metadata.training",
 		`{"profile":{"extensions":{"acme":{}}}}`:                 "input.profile.extensions.acme",
 		`{"egress":{"mode":"open"}}`:                             "input.egress.mode",
-		`{"secrets":["A"]}`:                                      "input.secrets",
+		`{"secrets":["A"]}`:                                      "",
 		`{"billingOwner":"acct"}`:                                "input.billingOwner",
 		`{"workspace":{"image":"debian"}}`:                       "input.workspace.image",
 		`{"workspace":{"repoUrl":"https://example.com/a.git"}}`:  "input.workspace.repoUrl",

@@ -105,8 +105,20 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	flags.StringVar(&a.config.Tenant, "tenant", "", "tenant, if it is not the user in a NATS URL")
 	flags.StringVar(&a.config.Token, "token", "", "bearer token for an HTTP URL")
 	flags.DurationVar(&a.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
-	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.providersCommand(), a.digestCommand())
+	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.providersCommand(), a.digestCommand())
 	return root
+}
+
+// group returns a command that only holds others.
+func group(name, summary string, commands ...*cobra.Command) *cobra.Command {
+	command := &cobra.Command{
+		Use:   name,
+		Short: summary,
+		Args:  cobra.NoArgs, // With RunE, this makes a misspelt subcommand an error.
+		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+	}
+	command.AddCommand(commands...)
+	return command
 }
 
 // withClient makes a command's body of a function that needs the mesh.

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 
 type createFlags struct {
 	key, name, provider, backend, input string
-	env, metadata                       []string
+	env, metadata, secrets              []string
 	ttl                                 time.Duration
 	noWait                              bool
 }
@@ -35,6 +36,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringVar(&f.backend, "backend", "", "agent backend, instead of the provider's default")
 	flags.StringVar(&f.input, "input", "", "file with the create input as JSON, or - for standard input; other flags add to it")
 	flags.StringArrayVar(&f.env, "env", nil, "environment variable as NAME=VALUE; repeatable")
+	flags.StringArrayVar(&f.secrets, "secret", nil, "stored secret to set as an environment variable; repeatable")
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
@@ -76,6 +78,9 @@ func (a *app) createInput(f createFlags) (input contract.CreateInput, err error)
 	input.IdempotencyKey, input.Name, input.Backend = cmp.Or(f.key, input.IdempotencyKey), cmp.Or(f.name, input.Name), cmp.Or(f.backend, input.Backend)
 	if input.Env, err = addPairs(input.Env, "env", f.env); err != nil {
 		return input, err
+	}
+	if input.Secrets.Names = append(input.Secrets.Names, f.secrets...); input.Secrets.Names != nil && input.Secrets.Values != nil {
+		return input, errors.New("--secret cannot add to an input whose secrets are values; give all by name or all by value")
 	}
 	added, err := addPairs(nil, "metadata", f.metadata)
 	if added != nil {

@@ -15,14 +15,8 @@ import (
 )
 
 func (a *app) envCommand() *cobra.Command {
-	command := &cobra.Command{
-		Use:   "env",
-		Short: "Create, inspect and destroy environments",
-		Args:  cobra.NoArgs, // With RunE, this makes a misspelt subcommand an error.
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
-	}
-	command.AddCommand(a.createCommand(), a.listCommand(), a.getCommand(), a.extendCommand(), a.removeCommand(), a.execCommand(), a.readCommand(), a.writeCommand())
-	return command
+	return group("env", "Create, inspect and destroy environments",
+		a.createCommand(), a.listCommand(), a.getCommand(), a.extendCommand(), a.removeCommand(), a.execCommand(), a.readCommand(), a.writeCommand())
 }
 
 // withEnvironment makes a command's body of a function that needs the environment named by the first argument.

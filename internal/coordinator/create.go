@@ -71,7 +71,7 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request co
 			if *env, err = c.newEnvironment(ctx, cmd, request, id); err != nil {
 				return err
 			}
-			return env.BeginAttempt(lifetime)
+			return c.beginAttempt(ctx, env, lifetime)
 		}
 		if env.ID == id {
 			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
@@ -83,7 +83,7 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request co
 		// raced with it, or were stored before it, share its outcome.
 		current := env.History.Current()
 		if current.Status == contract.EnvironmentFailed && reads == 1 && (!cmd.submitted || cmd.received.After(current.At)) {
-			return env.BeginAttempt(lifetime)
+			return c.beginAttempt(ctx, env, lifetime)
 		}
 		creation = contract.Replayed
 		return kv.ErrUnchanged
@@ -102,7 +102,7 @@ func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request cont
 	return state.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity,
 		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
-		TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
+		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
 	}, provider.CheckCreate(input)
 }
 

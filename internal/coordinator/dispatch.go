@@ -46,7 +46,7 @@ func (c call) key(field, inData string) (string, error) {
 // refuseInlineSecret refuses secret values in a command that was stored unsealed.
 func (c call) refuseInlineSecret(field string, present bool) error {
 	if c.submitted && present {
-		return contract.Errorf(contract.InvalidArgument, "%s holds a secret value, and submit stores commands unsealed; send this one on cmd or over HTTP", field).WithField(field)
+		return contract.Errorf(contract.InvalidArgument, "%s holds a secret value, and submit stores commands unsealed; name a stored secret, or send this one on cmd or over HTTP", field).WithField(field)
 	}
 	return nil
 }
@@ -95,6 +95,9 @@ func (c *Coordinator) routes() map[string]handler {
 		events.TurnEvents:   decoded(c.turnEvents),
 		events.TurnFollow:   decoded(c.follow),
 		events.TurnCancel:   decoded(c.cancel),
+		events.SecretPut:    decoded(c.putSecret),
+		events.SecretList:   decoded(c.listSecrets),
+		events.SecretDelete: decoded(c.deleteSecret),
 	}
 }
 

@@ -16,6 +16,8 @@ type Environment struct {
 	Provider string `json:"provider"`
 	// Input has its backend resolved. Its secret values are erased once no attempt can need them.
 	Input contract.CreateInput `json:"input"`
+	// SecretsByName says that those values come from the tenant's store, afresh for each attempt.
+	SecretsByName bool `json:"secretsByName,omitzero"`
 	// Identity is keyed. The two flags say that the first request named no provider or no backend.
 	Identity          contract.Identity `json:"identity"`
 	ProviderDefaulted bool              `json:"providerDefaulted,omitzero"`

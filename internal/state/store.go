@@ -46,6 +46,7 @@ type Store struct {
 	environments kv.Table[Environment]
 	turns        kv.Table[Turn]
 	sessions     kv.Table[session]
+	secrets      kv.Table[secret]
 	workers      kv.Table[workerPresence]
 	providers    kv.Table[providers.Descriptor]
 }
@@ -90,6 +91,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.environments = kv.NewTable[Environment](s.records, s.Keyring)
 	s.turns = kv.NewTable[Turn](s.records, s.Keyring)
 	s.sessions = kv.NewTable[session](s.records, s.Keyring)
+	s.secrets = kv.NewTable[secret](s.records, s.Keyring)
 	s.Execs = kv.NewTable[Exec](s.records, s.Keyring)
 	s.Cancels = kv.NewTable[Cancel](s.records, s.Keyring)
 	s.workers = kv.NewTable[workerPresence](s.registry, s.Keyring)

@@ -269,6 +269,7 @@ func TestTenantsAreApart(t *testing.T) {
 func TestSecretsAreNotStoredInTheClear(t *testing.T) {
 	const secret = "planted-secret-value"
 	m := meshtest.Start(t)
+	putSecret(t, m.User, "STORED", secret)
 	reply, err := m.SendCreate(t, keyed(t, `,"secrets":{"A":"`+secret+`"},"env":{"B":"`+secret+`"}`))
 	testkit.Must(t, err)
 	id := reply.Environment.ID

@@ -75,6 +75,17 @@ func TestCommandLine(t *testing.T) {
 		testkit.Equal(t, "output of tail", tail.stdout.String(), "two\n")
 	})
 
+	t.Run("a secret as an editor saves it", func(t *testing.T) {
+		for name, saved := range map[string]string{"TOKEN": "\ufeffabc\r\n", "KEY": "line 1\nline 2\n"} {
+			testkit.Equal(t, "put", d.cli(t, saved, "secret", "put", name).wait(t), 0)
+		}
+		d.expect(t, 0, "env", "create", "--key", "secretive", "--secret", "TOKEN", "--secret", "KEY")
+		testkit.Equal(t, "values", d.expect(t, 0, "env", "exec", "secretive", `printf '%s|' "$TOKEN" "$KEY"`).stdout.String(), "abc|line 1\nline 2\n|")
+		d.expect(t, 0, "env", "rm", "secretive")
+		d.expect(t, 0, "secret", "rm", "TOKEN")
+		testkit.Equal(t, "names", regexp.MustCompile(`TOKEN|KEY`).FindAllString(d.expect(t, 0, "secret", "ls").stdout.String(), -1), []string{"KEY"})
+	})
+
 	t.Run("mistakes", func(t *testing.T) {
 		for _, args := range [][]string{{"env", "craete"}, {"run", "demo"}, {"env", "ls", "--colour"}, {"dance"}} {
 			d.expect(t, 2, args...)

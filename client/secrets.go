@@ -1,0 +1,26 @@
+package client
+
+import (
+	"context"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+)
+
+// PutSecret stores or replaces a secret, which a create can then name. Sandboxes that exist keep the old value.
+func (c *Client) PutSecret(ctx context.Context, name, value string) (contract.Secret, error) {
+	reply, err := call[contract.SecretReply](ctx, c, events.SecretPut, contract.PutSecretRequest{Name: name, Value: value})
+	return reply.Secret, err
+}
+
+// Secrets lists the tenant's secrets, without their values.
+func (c *Client) Secrets(ctx context.Context) ([]contract.Secret, error) {
+	reply, err := call[contract.ListSecretsReply](ctx, c, events.SecretList, contract.Empty{})
+	return reply.Secrets, err
+}
+
+// DeleteSecret removes a secret, if it is stored.
+func (c *Client) DeleteSecret(ctx context.Context, name string) error {
+	_, err := call[contract.Empty](ctx, c, events.SecretDelete, contract.DeleteSecretRequest{Name: name})
+	return err
+}
