@@ -16,6 +16,8 @@ const (
 	EventPartUpdated = "message.part.updated"
 	// EventStderr carries a command's standard error in its delta.
 	EventStderr = "stderr"
+	// EventWarning reports something that did not end the turn. Its data is a [Warning].
+	EventWarning = "warning"
 	// EventResult is the only terminal event. Its data is a [Result].
 	EventResult = "result"
 )
@@ -39,6 +41,15 @@ type Usage struct {
 	ReasoningTokens          int64   `json:"reasoningTokens,omitzero"`
 	Cost                     float64 `json:"cost,omitzero"`
 }
+
+// Warning is the data of a warning event.
+type Warning struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// WarningEgressDenied is the code of a connection that the egress policy refused.
+const WarningEgressDenied = "egress_denied"
 
 // Result is a turn's outcome.
 type Result struct {
@@ -87,6 +98,11 @@ func DeltaEvent(part MessagePart, delta string) Event {
 // StderrEvent carries a piece of standard error.
 func StderrEvent(delta string) Event {
 	return Event{Type: EventStderr, Data: jsonx.MustMarshal(deltaData{Delta: delta})}
+}
+
+// WarningEvent carries a warning.
+func WarningEvent(warning Warning) Event {
+	return Event{Type: EventWarning, Data: jsonx.MustMarshal(warning)}
 }
 
 // ResultEvent ends a log. It derives Success from the status.

@@ -25,6 +25,9 @@ type Descriptor struct {
 	Backends []string `json:"backends"`
 	// Variables says that a create's env and secret values become environment variables.
 	Variables bool `json:"variables,omitzero"`
+	// Input claims [ProcessInput], and Gateway claims [Gateway].
+	Input   bool `json:"input,omitzero"`
+	Gateway bool `json:"gateway,omitzero"`
 }
 
 var namePattern = regexp.MustCompile(`^[a-z0-9-]{1,32}$`)

@@ -80,8 +80,11 @@ type Sandbox struct {
 
 // Command is a shell command to run in a sandbox.
 type Command struct {
-	// Script is run as by "sh -c", with no standard input.
+	// Script is run as by "sh -c".
 	Script string `json:"script"`
+	// Input keeps standard input open for [ProcessInput]; otherwise it is empty.
+	// The script of such a command may hold secrets, and must stay out of process lists.
+	Input bool `json:"input,omitzero"`
 	// Cwd is relative to the workspace.
 	Cwd string            `json:"cwd,omitzero"`
 	Env map[string]string `json:"env,omitzero"`
@@ -120,13 +123,45 @@ type ProcessRunner interface {
 	ReleaseProcess(ctx context.Context, sandboxID, name string) error
 }
 
-// Output is a piece of one stream of a process, or its exit.
+// ProcessInput is a [ProcessRunner] whose processes can be written to, as a
+// coding agent needs. Input for a process that has ended is dropped without an error.
+type ProcessInput interface {
+	// WriteInput queues up to MaxInputBytes for standard input, unless the key
+	// was ever used for this process. It does not wait for the process to read.
+	WriteInput(ctx context.Context, sandboxID, name, key string, data []byte) error
+	// CloseInput ends standard input after what is queued. Later writes are dropped.
+	CloseInput(ctx context.Context, sandboxID, name string) error
+}
+
+// MaxInputBytes bounds one write to a process.
+const MaxInputBytes = 4 << 20
+
+// Gateway is a provider that can keep a model's key out of the sandbox, by
+// adding it to requests on their way out. Routes outlive the worker.
+type Gateway interface {
+	// OpenRoute returns a URL, without a final slash, that stands for
+	// route.URL inside the sandbox. A name always gives the same URL.
+	OpenRoute(ctx context.Context, sandboxID, name string, route Route) (url string, err error)
+	// CloseRoute forgets a route and its headers, for good: opening it again has no effect.
+	CloseRoute(ctx context.Context, sandboxID, name string) error
+}
+
+// Route leads to a model's endpoint. The egress mode strict allows it, and blocked does not.
+type Route struct {
+	URL string `json:"url"`
+	// Header replaces those headers in every request. Its values are secret.
+	Header map[string]string `json:"header,omitzero"`
+}
+
+// Output is a piece of one stream of a process, a warning, or its exit.
 type Output struct {
 	// Data is at most 64 KiB, may split a character, and is valid until the next item.
 	Data []byte
 	// Stderr says that Data is from standard error, not standard output.
 	Stderr bool
-	Exit   *Exit
+	// Warning is something that the provider did to the sandbox meanwhile, such as refusing a connection.
+	Warning *contract.Warning
+	Exit    *Exit
 	// Offset is where the item after this one begins.
 	Offset string
 }

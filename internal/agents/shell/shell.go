@@ -80,6 +80,9 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 		case output.Exit != nil:
 			// The position stays before the exit, which a successor must read again.
 			return outcome(*output.Exit, turn), emitText(at.stdout.flush(), at.stderr.flush())
+		case output.Warning != nil:
+			at.provider = output.Offset
+			err = emit(at.String(), contract.WarningEvent(*output.Warning))
 		case output.Stderr:
 			at.provider = output.Offset
 			err = emitText("", at.stderr.decode(output.Data))
