@@ -1,0 +1,115 @@
+// Package preset knows how to install and configure coding agents that speak
+// the Agent Client Protocol (ACP). A preset only translates settings: the
+// protocol, the model's key and the sandbox are the business of package acp.
+package preset
+
+import (
+	"encoding/json"
+	"slices"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// Agent is a program that speaks ACP on its standard input and output.
+type Agent struct {
+	// Name is the backend's name.
+	Name string
+	// Command is the shell command that starts the agent.
+	Command string
+	// Needs are the programs that must be on a sandbox's PATH for Command to work.
+	Needs []string
+	// Package says how a preset is installed. An agent that the operator configured has none.
+	Package *Package
+	// Vendor, if set, is the model provider that a turn gets when it names none.
+	Vendor string
+	// NeedsModel says that a turn must name a model, since the agent has no safe default.
+	NeedsModel bool
+	// Honours lists, as [providers.Backend] spells them, the members that Configure carries out.
+	Honours []string
+	// Configure does no I/O. It is also called before a request is accepted, to
+	// find values that the agent cannot honour: see [Refuse].
+	Configure func(Settings) (Launch, error)
+	// SessionUsage is for an agent that does not report a whole turn's usage.
+	// It is a shell script that runs once the agent has ended, with the ACP
+	// session's id in $1, and prints the session's total so far as a [contract.Usage].
+	SessionUsage string
+}
+
+// Package is a pinned npm package.
+type Package struct {
+	Name, Version string
+}
+
+// Settings configure an agent for one turn.
+type Settings struct {
+	Profile contract.Profile
+	Model   Model
+}
+
+// Model is the model of one turn. Any of its members may be empty.
+type Model struct {
+	// Provider is one of the constants below, or any other name for an endpoint that speaks OpenAI's API.
+	Provider string
+	// Name is the model's id at its provider.
+	Name string
+	// URL is where the agent reaches the provider, in the form that the vendor's
+	// own SDK takes: with /v1 for OpenAI's API, and with no version for the others.
+	// If it is empty the agent signs in by its own files, and finds its own way.
+	URL string
+	// OwnEndpoint says that the caller gave the URL's destination, which may offer only the plainest API.
+	OwnEndpoint       bool
+	MaxThinkingTokens *int64
+}
+
+// The model providers whose endpoints are known.
+const (
+	Anthropic  = "anthropic"
+	OpenAI     = "openai"
+	Google     = "google"
+	OpenRouter = "openrouter"
+)
+
+// Launch is how an agent is started for one turn.
+type Launch struct {
+	// Args follow the agent's command.
+	Args []string
+	// Env is added to the sandbox's variables. A value may have up to 100 KiB: put long text in Files.
+	Env map[string]string
+	// KeyVariable receives the model's key, or a stand-in for it, whenever the model has a URL.
+	KeyVariable string
+	// Files holds text by the variable that receives its path. They are removed after the turn.
+	Files map[string]File
+	// Prepare is a shell script that runs first, with all those variables set.
+	Prepare string
+	// AuthMethod, if set, is sent in ACP's authenticate, with AuthMeta as its _meta.
+	AuthMethod string
+	AuthMeta   json.RawMessage
+	// SessionMeta is the _meta of the request that opens the session.
+	SessionMeta json.RawMessage
+	// Mode, if set, is sent in session/set_mode before the prompt.
+	Mode string
+}
+
+// File is a file that exists during one turn.
+type File struct {
+	// Name is a plain file name, unique within the launch.
+	Name    string
+	Content string
+}
+
+// Refuse is Configure's error for a value that it cannot honour. The member is
+// spelt as in Honours, and why completes "cannot honour the member: ".
+func Refuse(member, why string) error {
+	return contract.Errorf(contract.Unsupported, "%s", why).WithField(member)
+}
+
+// Instructions returns the texts that a profile adds to the agent's instructions, in order.
+func (s Settings) Instructions() []string {
+	texts := slices.Clone(s.Profile.Prompt.Instructions)
+	if given := s.Profile.Resources.Instructions; given.Resource != nil {
+		texts = append(texts, given.Resource.Content)
+	} else if given.Text != "" {
+		texts = append(texts, given.Text)
+	}
+	return texts
+}
