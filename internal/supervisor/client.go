@@ -67,6 +67,21 @@ func (s Sandbox) ReleaseProcess(ctx context.Context, name string) error {
 	return err
 }
 
+// WriteInput is [providers.ProcessInput] for one sandbox.
+func (s Sandbox) WriteInput(ctx context.Context, name, key string, data []byte) error {
+	if len(data) > providers.MaxInputBytes {
+		return contract.Errorf(contract.TooLarge, "one write to a process holds at most %d bytes; send less", providers.MaxInputBytes)
+	}
+	_, err := s.call(ctx, http.MethodPost, pathProcesses+url.PathEscape(name)+"/input?key="+url.QueryEscape(key), data)
+	return err
+}
+
+// CloseInput is [providers.ProcessInput] for one sandbox.
+func (s Sandbox) CloseInput(ctx context.Context, name string) error {
+	_, err := s.call(ctx, http.MethodDelete, pathProcesses+url.PathEscape(name)+"/input", nil)
+	return err
+}
+
 // ProcessOutput is [providers.ProcessRunner] for one sandbox. Its offsets count the spool's bytes.
 func (s Sandbox) ProcessOutput(ctx context.Context, name, offset string) iter.Seq2[providers.Output, error] {
 	return func(yield func(providers.Output, error) bool) {

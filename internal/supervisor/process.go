@@ -44,6 +44,8 @@ type process struct {
 	pid      int
 	// marker is an entry of its environment, by which its orphans are recognised.
 	marker string
+	// input is nil unless the command asked for it.
+	input *input
 	// done is closed once exit is final and all output is in the sink.
 	done chan struct{}
 
@@ -64,10 +66,10 @@ func (s *server) startProcess(command providers.Command, output sink) (*process,
 		attr.Env = append(attr.Env, name+"="+value)
 	}
 
-	stdin, stdinErr := os.Open(os.DevNull)
+	stdin, stdinWriter, stdinErr := standardInput(command)
 	stdout, stdoutWriter, stdoutErr := os.Pipe()
 	stderr, stderrWriter, stderrErr := os.Pipe()
-	script, scriptFile, scriptErr := s.passScript(command.Script)
+	script, scriptFile, scriptErr := s.passScript(command)
 	for _, file := range []*os.File{stdin, stdoutWriter, stderrWriter, scriptFile} {
 		if file != nil {
 			defer file.Close()
@@ -79,21 +81,36 @@ func (s *server) startProcess(command providers.Command, output sink) (*process,
 		p.pid, exited, err = s.children.start("/bin/sh", []string{"sh", "-c", "--", script}, attr)
 	}
 	if err != nil {
+		stdinWriter.Close()
 		stdout.Close()
 		stderr.Close()
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not start the command: %v", err)
+	}
+	if command.Input {
+		p.input = newInput(stdinWriter)
 	}
 	go p.attend(exited, stdout, stderr, output, command.Timeout.Duration())
 	return p, nil
 }
 
-// passScript returns the shell's argument, and the file to give it as descriptor 3 if the script is too long for one.
-func (s *server) passScript(script string) (argument string, file *os.File, err error) {
-	if len(script) <= maxInlineScript {
-		return script, nil, nil
+// standardInput returns what a command reads and, if it takes input, the other end.
+func standardInput(command providers.Command) (reader, writer *os.File, err error) {
+	if command.Input {
+		return os.Pipe()
 	}
-	if file, err = anonymousFile(s.Temp); err == nil {
-		_, err = file.WriteAt([]byte(script), 0)
+	reader, err = os.Open(os.DevNull)
+	return reader, nil, err
+}
+
+// passScript returns the shell's argument, and the file to give it as
+// descriptor 3 if the script is too long for an argument or may hold secrets.
+func (s *server) passScript(command providers.Command) (argument string, file *os.File, err error) {
+	if len(command.Script) <= maxInlineScript && !command.Input {
+		return command.Script, nil, nil
+	}
+	if file, err = memoryFile(s.Temp); err == nil {
+		// The shell reads through a descriptor of its own, which its children do not inherit.
+		_, err = file.WriteAt([]byte("exec 3<&-; "+command.Script), 0)
 	}
 	return ". /dev/fd/3", file, err
 }
@@ -109,6 +126,9 @@ func (p *process) attend(exited <-chan syscall.WaitStatus, stdout, stderr *os.Fi
 	}
 
 	status := <-exited
+	if p.input != nil {
+		p.input.abandon()
+	}
 	output.hurry()
 	_ = stdout.SetReadDeadline(time.Now().Add(lingerTime)) // It fails if the pipe has reached its end.
 	_ = stderr.SetReadDeadline(time.Now().Add(lingerTime))

@@ -54,6 +54,8 @@ func (s *server) routes() http.Handler {
 	handle("GET "+pathProcesses+"{name}", s.output)
 	handle("POST "+pathProcesses+"{name}/kill", s.kill)
 	handle("DELETE "+pathProcesses+"{name}", s.release)
+	handle("POST "+pathProcesses+"{name}/input", s.writeInput)
+	handle("DELETE "+pathProcesses+"{name}/input", s.closeInput)
 	return mux
 }
 
@@ -71,6 +73,7 @@ func (s *server) exec(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	command.Input = false // It has no name by which to write to it.
 	var output capture
 	p, err := s.startProcess(command, &output)
 	if err != nil {
@@ -125,6 +128,34 @@ func (s *server) kill(_ http.ResponseWriter, r *http.Request) error {
 		run.process.kill(&run.process.exit.Killed)
 	}
 	return err
+}
+
+// withInput calls use with the input of the request's process, unless that never ran or was released.
+func (s *server) withInput(r *http.Request, use func(*input) error) error {
+	s.mu.Lock()
+	run := s.runs[r.PathValue("name")]
+	s.mu.Unlock()
+	switch {
+	case run == nil:
+		return providers.ErrNoProcess
+	case run.process == nil:
+		return nil
+	case run.process.input == nil:
+		return contract.Errorf(contract.FailedPrecondition, "the process takes no input; start it with Command.Input")
+	}
+	return use(run.process.input)
+}
+
+func (s *server) writeInput(w http.ResponseWriter, r *http.Request) error {
+	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, providers.MaxInputBytes)) // A broken request queues nothing.
+	if err != nil {
+		return err
+	}
+	return s.withInput(r, func(in *input) error { return in.write(r.URL.Query().Get("key"), data) })
+}
+
+func (s *server) closeInput(_ http.ResponseWriter, r *http.Request) error {
+	return s.withInput(r, func(in *input) error { in.close(); return nil })
 }
 
 func (s *server) output(w http.ResponseWriter, r *http.Request) error {

@@ -25,6 +25,14 @@ func anonymousFile(dir string) (*os.File, error) {
 	return unlinkedFile(dir)
 }
 
+// memoryFile returns a file that stays off the disk, or else one in dir's file system.
+func memoryFile(dir string) (*os.File, error) {
+	if fd, err := unix.MemfdCreate("script", unix.MFD_CLOEXEC); err == nil {
+		return os.NewFile(uintptr(fd), "script"), nil
+	}
+	return anonymousFile(dir)
+}
+
 // withShortPath calls use with a short path to dir.
 func withShortPath(dir string, use func(short string) error) error {
 	handle, err := os.Open(dir)

@@ -27,6 +27,8 @@ func killDescendants() {}
 
 func anonymousFile(dir string) (*os.File, error) { return unlinkedFile(dir) }
 
+func memoryFile(dir string) (*os.File, error) { return unlinkedFile(dir) }
+
 // withShortPath calls use with a short path to dir.
 func withShortPath(dir string, use func(short string) error) error {
 	links, err := os.MkdirTemp("/tmp", "agentmesh")

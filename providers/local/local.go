@@ -73,12 +73,13 @@ var _ interface {
 	providers.Executor
 	providers.FileSystem
 	providers.ProcessRunner
+	providers.ProcessInput
 } = (*Provider)(nil)
 
 // Describe returns the claims of the provider with the given name, if it is one of these two.
 func Describe(name string) (_ providers.Descriptor, ok bool) {
 	descriptor := providers.Descriptor{
-		Name: name, CreateGuarantee: contract.ExactlyOne, Backends: []string{providers.ShellBackend}, Variables: true,
+		Name: name, CreateGuarantee: contract.ExactlyOne, Backends: []string{providers.ShellBackend}, Variables: true, Input: true,
 		Capabilities: contract.Capabilities{
 			Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
 			Sessions:  contract.SessionCapabilities{Continue: true},
@@ -250,6 +251,17 @@ func (p *Provider) StartProcess(ctx context.Context, id, name string, command pr
 // ProcessOutput implements [providers.ProcessRunner].
 func (p *Provider) ProcessOutput(ctx context.Context, id, name, offset string) iter.Seq2[providers.Output, error] {
 	return p.sandbox(id).ProcessOutput(ctx, name, offset)
+}
+
+// WriteInput implements [providers.ProcessInput]. While the process leaves
+// 16 MiB unread, a write is refused as contract.ResourceExhausted and may be sent again.
+func (p *Provider) WriteInput(ctx context.Context, id, name, key string, data []byte) error {
+	return p.sandbox(id).WriteInput(ctx, name, key, data)
+}
+
+// CloseInput implements [providers.ProcessInput].
+func (p *Provider) CloseInput(ctx context.Context, id, name string) error {
+	return p.sandbox(id).CloseInput(ctx, name)
 }
 
 // KillProcess implements [providers.ProcessRunner].
