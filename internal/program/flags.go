@@ -38,6 +38,8 @@ func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 	flags.DurationVar(&w.ReadyTimeout, "ready-timeout", w.ReadyTimeout, "how long a sandbox may take to get ready")
 	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")
 	flags.IntVar(&l.SpareID, "sandbox-uid", local.DefaultSpareID, "uid and gid of local sandboxes when running as root")
+	flags.StringVar(&l.AgentsDir, "agents-dir", "", "directory of agent programs, which sandboxes see at /opt/agents (default <data>/agents)")
+	flags.StringSliceVar(&l.Share, "share", nil, "more directories that sandboxes see, read-only and at the same path")
 	return &w, &l
 }
 

@@ -50,12 +50,27 @@ func Signal(t testing.TB, sandbox string, signal syscall.Signal) {
 	testkit.Must(t, syscall.Kill(pid, signal))
 }
 
+// Confined is Configured for a test that is skipped without namespaces.
+func Confined(t testing.TB, config local.Config) *local.Provider {
+	provider := Configured(t, config)
+	if provider.Describe().Name != local.Name {
+		t.Skip("this machine cannot create namespaces")
+	}
+	return provider
+}
+
 // Provider returns the provider "local" or, on a machine without namespaces,
 // "host". In CI the lack of namespaces is a failure instead.
 func Provider(t testing.TB, dir string) *local.Provider {
-	provider, err := local.New(testkit.Context(t), local.Config{Dir: dir})
+	return Configured(t, local.Config{Dir: dir})
+}
+
+// Configured is Provider with more settings than the directory.
+func Configured(t testing.TB, config local.Config) *local.Provider {
+	provider, err := local.New(testkit.Context(t), config)
 	if errors.Is(err, local.ErrNoNamespaces) && os.Getenv("CI") == "" {
-		provider, err = local.New(testkit.Context(t), local.Config{Dir: dir, Unconfined: true})
+		config.Unconfined = true
+		provider, err = local.New(testkit.Context(t), config)
 	}
 	testkit.Must(t, err)
 	return provider

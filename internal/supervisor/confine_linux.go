@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
 // startConfined starts cmd in new namespaces, in the sandbox's directory, with
@@ -33,7 +35,17 @@ func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
 	attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: uid, Size: 1}}
 	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
 	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
-	cmd.Args = append([]string{setupName}, confinement.Hide...)
+	plan := layout{Hide: confinement.Hide}
+	for _, shown := range confinement.Mounts {
+		planned := layoutMount{Mount: shown}
+		if tree, err := cloneTree(shown.Source); err == nil {
+			defer tree.Close()
+			planned.TreeFD = firstExtraFD + len(cmd.ExtraFiles)
+			cmd.ExtraFiles = append(cmd.ExtraFiles, tree)
+		}
+		plan.Mounts = append(plan.Mounts, planned)
+	}
+	cmd.Args = []string{setupName, string(jsonx.MustMarshal(plan))}
 
 	// The spare uid may not be allowed to walk to dir, so the child inherits it
 	// as its working directory, from a thread that has one of its own. The
@@ -55,14 +67,18 @@ func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
 
 // confine runs in the new namespaces. It builds the sandbox's view of the
 // world, gives up its capabilities, and becomes the supervisor.
-func confine(hide []string) error {
+func confine(argument string) error {
+	var plan layout
+	if err := jsonx.Unmarshal([]byte(argument), &plan); err != nil {
+		return err
+	}
 	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
 	unix.Umask(0o022)
 	for _, step := range []struct {
 		name string
 		run  func() error
 	}{
-		{"build the root file system", func() error { return buildRoot(hide) }},
+		{"build the root file system", func() error { return buildRoot(plan) }},
 		{"enter the root file system", enterRoot},
 		{"set the host name", func() error { return unix.Sethostname([]byte(hostname)) }},
 		{"raise the loopback interface", raiseLoopback},
@@ -78,7 +94,7 @@ func confine(hide []string) error {
 
 const hostname = "sandbox"
 
-// systemPaths are all that a sandbox sees of its host, read-only.
+// systemPaths are what every sandbox sees of its host, read-only.
 var systemPaths = []string{
 	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
@@ -86,7 +102,7 @@ var systemPaths = []string{
 
 func inRoot(path string) string { return filepath.Join(rootDir, path) }
 
-func buildRoot(hide []string) error {
+func buildRoot(plan layout) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
@@ -97,10 +113,8 @@ func buildRoot(hide []string) error {
 	for _, path := range systemPaths {
 		errs = append(errs, share(path))
 	}
-	for _, path := range hide {
-		if _, err := os.Stat(inRoot(path)); err == nil {
-			errs = append(errs, mount("tmpfs", inRoot(path), "tmpfs", unix.MS_RDONLY, ""))
-		}
+	for _, path := range plan.Hide {
+		errs = append(errs, cover(path))
 	}
 	for source, target := range map[string]string{workspaceDir: insideWorkspace, homeDir: insideHome, tempDir: insideTemp} {
 		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
@@ -125,6 +139,9 @@ func buildRoot(hide []string) error {
 	} {
 		errs = append(errs, os.WriteFile(inRoot(path), []byte(content), 0o644))
 	}
+	for _, shown := range plan.Mounts { // Last, since one may lie below /tmp.
+		errs = append(errs, shown.attach(plan.Hide))
+	}
 	return errors.Join(errs...)
 }
 
@@ -136,7 +153,7 @@ func share(path string) error {
 	if target, err := os.Readlink(path); err == nil && filepath.Dir(path) == "/" {
 		return os.Symlink(target, inRoot(path)) // As /bin is to usr/bin.
 	}
-	return bind(path, path, unix.MOUNT_ATTR_RDONLY|unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+	return bind(path, path, readOnly)
 }
 
 func bind(source, target string, attributes uint64) error {

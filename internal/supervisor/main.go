@@ -20,7 +20,7 @@ func init() {
 	var err error
 	switch os.Args[0] {
 	case setupName:
-		err = confine(os.Args[1:])
+		err = confine(os.Args[len(os.Args)-1])
 	case supervisorName:
 		err = supervise()
 	default:

@@ -22,9 +22,12 @@ const (
 
 // A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
 const (
-	listenerFD = 3
-	lockFD     = 4
+	listenerFD = firstExtraFD + iota
+	lockFD
 )
+
+// firstExtraFD is the descriptor under which a child gets the first of exec.Cmd's ExtraFiles.
+const firstExtraFD = 3
 
 // The directories of a sandbox, under its own on the host.
 const (

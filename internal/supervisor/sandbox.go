@@ -11,7 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -54,6 +56,8 @@ type Options struct {
 	Confinement *Confinement
 	// Env is added to the environment of every command.
 	Env map[string]string
+	// Path goes before the system's directories on PATH, unless Env replaces that.
+	Path []string
 	// Deadline is when the supervisor ends the sandbox by itself.
 	Deadline time.Time
 	// Label is kept for [Sandbox.Dead].
@@ -66,6 +70,20 @@ type Confinement struct {
 	SpareID int
 	// Hide lists host paths to cover up, in case they lie in a system directory.
 	Hide []string
+	// Mounts are made in order.
+	Mounts []Mount
+}
+
+// Mount shows a directory of the host in a sandbox, read-only.
+type Mount struct {
+	// Source is absolute and has no symbolic links.
+	Source string `json:"source"`
+	Target string `json:"target"`
+}
+
+// OwnPaths returns the directories of a confined sandbox that no Mount may cover.
+func OwnPaths() []string {
+	return []string{insideWorkspace, insideHome, insideTemp, "/dev", "/etc", "/proc"}
 }
 
 // StartError means that no supervisor runs, and why.
@@ -185,6 +203,7 @@ func (s Sandbox) settings(options Options) settings {
 		config.Workspace, config.Temp = s.path(workspaceDir), s.path(tempDir)
 		config.Env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": s.path(homeDir), "TMPDIR": config.Temp, "LANG": "C.UTF-8"}
 	}
+	config.Env["PATH"] = strings.Join(append(slices.Clone(options.Path), filepath.SplitList(config.Env["PATH"])...), ":")
 	maps.Copy(config.Env, options.Env)
 	return config
 }

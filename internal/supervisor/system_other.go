@@ -12,7 +12,7 @@ import (
 
 var errNotLinux = errors.New("namespaces exist on Linux only")
 
-func confine([]string) error { return errNotLinux }
+func confine(string) error { return errNotLinux }
 
 func startConfined(*exec.Cmd, string, Confinement) error { return errNotLinux }
 

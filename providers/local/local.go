@@ -56,6 +56,13 @@ type Config struct {
 	// SpareID is the uid and gid of sandboxes when the worker is root. It
 	// should own nothing else. 0 means DefaultSpareID.
 	SpareID int
+	// AgentsDir holds agent programs, and is created if absent. A confined
+	// sandbox sees it read-only at /opt/agents. Its bin comes first on PATH.
+	// "" means agents in Dir.
+	AgentsDir string
+	// Share lists more directories that sandboxes see, read-only and at the
+	// same absolute path. The bin of each, if it has one, is on PATH.
+	Share []string
 }
 
 // Provider is the provider "local" or "host". A sandbox's id is its token.
@@ -63,6 +70,7 @@ type Provider struct {
 	name        string
 	sandboxes   string
 	host        string
+	programs    programs
 	confinement *supervisor.Confinement
 }
 
@@ -106,8 +114,12 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	if p.host, err = hostID(dir); err != nil {
 		return nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
+	if p.programs, err = findPrograms(config, dir); err != nil {
+		return nil, err
+	}
 	if !config.Unconfined {
-		p.name, p.confinement = Name, &supervisor.Confinement{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}}
+		p.name = Name
+		p.confinement = &supervisor.Confinement{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}, Mounts: p.programs.mounts}
 	}
 	if err = p.trial(ctx); err != nil && !config.Unconfined && contract.CodeOf(err) == contract.ProviderFailed {
 		err = fmt.Errorf("%w: %s", ErrNoNamespaces, contract.Public(err).Message)
@@ -178,8 +190,11 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	variables := map[string]string{}
 	maps.Copy(variables, spec.Input.Env)
 	maps.Copy(variables, spec.Input.Secrets.Values)
+	variables[AgentsVariable] = p.programs.agents
 	label := jsonx.MustMarshal(providers.Sandbox{ID: spec.Token, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID})
-	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{Confinement: p.confinement, Env: variables, Deadline: spec.Deadline, Label: label})
+	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{
+		Confinement: p.confinement, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
+	})
 	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
 		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
 	}

@@ -54,11 +54,7 @@ func onBoth(t *testing.T, test func(*testing.T, box)) {
 
 func confined(t *testing.T) box {
 	dir := sandboxtest.Dir(t)
-	provider := sandboxtest.Provider(t, dir)
-	if provider.Describe().Name != local.Name {
-		t.Skip("this machine cannot create namespaces")
-	}
-	return create(t, provider, dir, spec())
+	return create(t, sandboxtest.Confined(t, local.Config{Dir: dir}), dir, spec())
 }
 
 func (b box) exec(t *testing.T, script string) contract.ExecReply {
@@ -112,7 +108,7 @@ func TestConfinement(t *testing.T) {
 		"the host's sockets are not in it":     fmt.Sprintf(`! grep -qi ':%04x ' /proc/net/tcp`, listener.Addr().(*net.TCPAddr).Port),
 		"the host's processes are not in it":   `grep -q agentmesh-supervisor /proc/1/cmdline && [ $$ -lt 1000 ]`,
 		"the supervisor's files are private":   `! ls /proc/1/fd && ! cat /proc/1/environ`,
-		"it inherits no descriptors":           `[ ! -e /proc/$$/fd/3 ] && [ ! -e /proc/$$/fd/4 ]`,
+		"it inherits no descriptors":           `[ ! -e /proc/$$/fd/3 ] && [ ! -e /proc/$$/fd/4 ] && [ ! -e /proc/$$/fd/5 ]`,
 		"it inherits none of the worker's env": `[ -z "$WORKER_SECRET$GOMAXPROCS" ]`,
 	} {
 		if reply := b.exec(t, script); reply.ExitCode != 0 {

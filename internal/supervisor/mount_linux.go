@@ -1,0 +1,76 @@
+package supervisor
+
+import (
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+)
+
+const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+
+// layout is what the set-up process needs to know of a Confinement. It holds no secret, and is its argument.
+type layout struct {
+	Hide   []string      `json:"hide"`
+	Mounts []layoutMount `json:"mounts"`
+}
+
+type layoutMount struct {
+	Mount
+	// TreeFD, if not 0, is an inherited copy of the source's mounts.
+	TreeFD int `json:"treeFd"`
+}
+
+// cloneTree returns a detached, read-only copy of the mounts at dir, which the
+// spare uid can attach without being able to walk to dir. Only root gets one.
+func cloneTree(dir string) (*os.File, error) {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, dir, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return nil, err
+	}
+	tree := os.NewFile(uintptr(fd), dir)
+	// Unless it is private, what the sandbox mounts on the copy appears on the host.
+	attr := &unix.MountAttr{Attr_set: readOnly, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, attr); err != nil {
+		tree.Close()
+		return nil, err
+	}
+	return tree, nil
+}
+
+// attach shows the source at its target, less whatever is to be hidden.
+func (m layoutMount) attach(hide []string) error {
+	if err := m.attachWhole(); err != nil {
+		return err
+	}
+	for _, path := range hide {
+		if rest, err := filepath.Rel(m.Source, path); err == nil && filepath.IsLocal(rest) {
+			if err := cover(filepath.Join(m.Target, rest)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (m layoutMount) attachWhole() error {
+	if m.TreeFD == 0 {
+		return bind(m.Source, m.Target, readOnly)
+	}
+	defer unix.Close(m.TreeFD)
+	if err := os.MkdirAll(inRoot(m.Target), 0o755); err != nil {
+		return err
+	}
+	if unix.MoveMount(m.TreeFD, "", unix.AT_FDCWD, inRoot(m.Target), unix.MOVE_MOUNT_F_EMPTY_PATH) != nil {
+		return bind(m.Source, m.Target, readOnly)
+	}
+	return nil
+}
+
+// cover puts an empty directory over a path of the sandbox, if the sandbox can see it.
+func cover(path string) error {
+	if _, err := os.Stat(inRoot(path)); err == nil {
+		return mount("tmpfs", inRoot(path), "tmpfs", unix.MS_RDONLY, "")
+	}
+	return nil
+}
