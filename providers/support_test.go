@@ -33,7 +33,7 @@ func TestLocalRefusesByNameWhatItCannotHonour(t *testing.T) {
 		`{"profile":{"confidential":{"sealed":true}}}`:           "input.profile.confidential",
 		`{"profile":{"metadata":{"training":{}}}}`:               "input.profile.metadata.training",
 		`{"profile":{"extensions":{"acme":{}}}}`:                 "input.profile.extensions.acme",
-		`{"egress":{"mode":"open"}}`:                             "input.egress.mode",
+		`{"egress":{"mode":"open"}}`:                             "",
 		`{"secrets":["A"]}`:                                      "",
 		`{"billingOwner":"acct"}`:                                "input.billingOwner",
 		`{"workspace":{"image":"debian"}}`:                       "input.workspace.image",

@@ -40,6 +40,7 @@ func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 	flags.IntVar(&l.SpareID, "sandbox-uid", local.DefaultSpareID, "uid and gid of local sandboxes when running as root")
 	flags.StringVar(&l.AgentsDir, "agents-dir", "", "directory of agent programs, which sandboxes see at /opt/agents (default <data>/agents)")
 	flags.StringSliceVar(&l.Share, "share", nil, "more directories that sandboxes see, read-only and at the same path")
+	flags.StringSliceVar(&l.EgressAllowPrivate, "egress-allow-private", nil, "private addresses that local sandboxes may reach: address, address:port or CIDR")
 	return &w, &l
 }
 

@@ -43,11 +43,20 @@ func Sandboxes(t testing.TB, dir string) []string {
 
 // Signal sends a signal to the supervisor of a sandbox that the test made.
 func Signal(t testing.TB, sandbox string, signal syscall.Signal) {
-	text, err := os.ReadFile(filepath.Join(sandbox, "pid"))
+	testkit.Must(t, syscall.Kill(readPID(t, filepath.Join(sandbox, "pid")), signal))
+}
+
+// ProxyPID returns the process id of the last proxy of a sandbox that the test made.
+func ProxyPID(t testing.TB, sandbox string) int {
+	return readPID(t, filepath.Join(sandbox, "proxy.pid"))
+}
+
+func readPID(t testing.TB, path string) int {
+	text, err := os.ReadFile(path)
 	testkit.Must(t, err)
 	pid, err := strconv.Atoi(string(text))
 	testkit.Must(t, err)
-	testkit.Must(t, syscall.Kill(pid, signal))
+	return pid
 }
 
 // Confined is Configured for a test that is skipped without namespaces.

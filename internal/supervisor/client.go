@@ -98,7 +98,7 @@ func (s Sandbox) readOutput(ctx context.Context, name, offset string, yield func
 			return fmt.Errorf("malformed spool offset: %w", err)
 		}
 	}
-	body, err := s.request(ctx, http.MethodGet, pathProcesses+url.PathEscape(name)+"?offset="+strconv.Itoa(position), nil)
+	body, err := s.request(ctx, socketFile, http.MethodGet, pathProcesses+url.PathEscape(name)+"?offset="+strconv.Itoa(position), nil)
 	if err != nil {
 		return err
 	}
@@ -111,11 +111,16 @@ func (s Sandbox) readOutput(ctx context.Context, name, offset string, yield func
 		}
 		position += frameHeaderSize + len(data)
 		output := providers.Output{Data: data, Stderr: kind == frameStderr, Offset: strconv.Itoa(position)}
-		if kind == frameExit {
+		switch kind {
+		case frameWarning:
+			output.Data, output.Warning = nil, new(contract.Warning)
+			err = jsonx.Unmarshal(data, output.Warning)
+		case frameExit:
 			output = providers.Output{Exit: new(providers.Exit)}
-			if err := jsonx.Unmarshal(data, output.Exit); err != nil {
-				return err
-			}
+			err = jsonx.Unmarshal(data, output.Exit)
+		}
+		if err != nil {
+			return err
 		}
 		if !yield(output) || kind == frameExit {
 			return nil
@@ -137,7 +142,11 @@ func readFrame(r io.Reader, buffer []byte) (kind byte, data []byte, err error) {
 }
 
 func (s Sandbox) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
-	reply, err := s.request(ctx, method, path, body)
+	return s.callSocket(ctx, socketFile, method, path, body)
+}
+
+func (s Sandbox) callSocket(ctx context.Context, socket, method, path string, body []byte) ([]byte, error) {
+	reply, err := s.request(ctx, socket, method, path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -149,13 +158,14 @@ func (s Sandbox) call(ctx context.Context, method, path string, body []byte) ([]
 	return content, nil
 }
 
-func (s Sandbox) request(ctx context.Context, method, path string, body []byte) (io.ReadCloser, error) {
+func (s Sandbox) request(ctx context.Context, socket, method, path string, body []byte) (io.ReadCloser, error) {
 	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
+	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return s.dial(ctx, socket) }
 	// Without reused connections, net/http never sends a request twice.
-	response, err := (&http.Transport{DialContext: s.dial, DisableKeepAlives: true}).RoundTrip(request)
+	response, err := (&http.Transport{DialContext: dial, DisableKeepAlives: true}).RoundTrip(request)
 	if err != nil {
 		return nil, s.explain(err)
 	}
@@ -174,8 +184,8 @@ func (s Sandbox) request(ctx context.Context, method, path string, body []byte) 
 	return nil, refusal
 }
 
-func (s Sandbox) dial(ctx context.Context, _, _ string) (conn net.Conn, err error) {
-	err = s.withSocketPath(func(path string) error {
+func (s Sandbox) dial(ctx context.Context, socket string) (conn net.Conn, err error) {
+	err = s.withSocketPath(socket, func(path string) error {
 		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
 		return err
 	})
@@ -187,5 +197,5 @@ func (s Sandbox) explain(err error) error {
 	if alive, lockErr := flock.Held(s.path(lockFile)); !alive && lockErr == nil {
 		return providers.ErrNotFound
 	}
-	return fmt.Errorf("reach the supervisor: %w", err)
+	return fmt.Errorf("reach the sandbox: %w", err)
 }

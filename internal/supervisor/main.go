@@ -3,7 +3,6 @@ package supervisor
 import (
 	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
@@ -11,7 +10,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
@@ -23,6 +21,8 @@ func init() {
 		err = confine(os.Args[len(os.Args)-1])
 	case supervisorName:
 		err = supervise()
+	case proxyName:
+		err = serveProxy()
 	default:
 		return
 	}
@@ -41,12 +41,8 @@ func supervise() error {
 	if err := harden(); err != nil {
 		return err
 	}
-	input, err := io.ReadAll(os.Stdin)
-	if err != nil {
-		return err
-	}
 	var config settings
-	if err := jsonx.Unmarshal(input, &config); err != nil {
+	if err := readJSON(os.Stdin, &config); err != nil {
 		return fmt.Errorf("the worker died before it had sent the settings: %w", err)
 	}
 	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
@@ -64,6 +60,13 @@ func supervise() error {
 		defer unregister()
 	}
 	s := &server{settings: config, children: newReaper(), runs: map[string]*run{}, stop: stop}
+	if config.Proxy != "" {
+		inside, err := net.Listen("tcp", config.Proxy)
+		if err != nil {
+			return err
+		}
+		s.proxyListener = inside.(*net.TCPListener)
+	}
 	go func() {
 		defer stop()
 		_ = (&http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}).Serve(listener)

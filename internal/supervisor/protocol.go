@@ -5,7 +5,10 @@
 // and spools its output so that any worker can read on from any offset. In a
 // confined sandbox it is PID 1.
 //
-// It is this same executable, started under another name: importing the
+// A confined sandbox also has a proxy, outside its namespaces, which serves a
+// listener that the supervisor opened inside them. It too outlives workers.
+//
+// Both are this same executable, started under another name: importing the
 // package is what makes a program able to act as one.
 package supervisor
 
@@ -18,12 +21,16 @@ import (
 const (
 	setupName      = "agentmesh-sandbox-setup"
 	supervisorName = "agentmesh-supervisor"
+	proxyName      = "agentmesh-egress-proxy"
 )
 
 // A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
+// A proxy inherits its own two, its link to the supervisor, and the journal of closed routes.
 const (
 	listenerFD = firstExtraFD + iota
 	lockFD
+	linkFD
+	journalFD
 )
 
 // firstExtraFD is the descriptor under which a child gets the first of exec.Cmd's ExtraFiles.
@@ -44,6 +51,8 @@ type settings struct {
 	Temp      string            `json:"temp"`
 	Env       map[string]string `json:"env"`
 	Deadline  time.Time         `json:"deadline"`
+	// Proxy is the address on which to listen for the proxy, if there is to be one.
+	Proxy string `json:"proxy"`
 }
 
 // The control API is HTTP on a unix socket. It has a version because a
@@ -54,6 +63,9 @@ const (
 	pathExec      = "/v1/exec"
 	pathFile      = "/v1/file"
 	pathProcesses = "/v1/processes/"
+	pathLink      = "/v1/link"
+	// pathRoutes is on the proxy's socket.
+	pathRoutes = "/v1/routes/"
 )
 
 // A process's output is a sequence of frames: a kind, a big-endian length and that many bytes.
@@ -62,6 +74,8 @@ const (
 	frameStderr byte = 2
 	// frameExit comes last, and holds a providers.Exit as JSON.
 	frameExit byte = 3
+	// frameWarning holds a contract.Warning as JSON.
+	frameWarning byte = 4
 
 	frameHeaderSize = 5
 	maxFrameData    = 32 << 10

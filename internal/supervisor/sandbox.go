@@ -17,6 +17,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -30,6 +31,8 @@ const (
 	insideHome      = "/home/agent"
 	insideTemp      = "/tmp"
 	insidePath      = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	// insideProxy has a port above those that Linux picks for outgoing connections.
+	insideProxy = "127.0.0.1:61080"
 )
 
 // The files of a sandbox on the host. None is visible inside.
@@ -41,6 +44,14 @@ const (
 	startedFile = "started"
 	pidFile     = "pid"
 	logFile     = "supervisor.log"
+
+	// policyFile exists if the sandbox is to have a proxy.
+	policyFile       = "egress.json"
+	closedRoutesFile = "closed-routes"
+	proxySocketFile  = "proxy.sock"
+	proxyLockFile    = "proxy.alive"
+	proxyPIDFile     = "proxy.pid"
+	proxyLogFile     = "proxy.log"
 )
 
 // shutdownGrace is how long a supervisor has to stop by itself.
@@ -54,6 +65,8 @@ type Sandbox string
 type Options struct {
 	// Confinement is nil for a sandbox that runs as an ordinary process of this user.
 	Confinement *Confinement
+	// Egress is the policy of a confined sandbox's proxy.
+	Egress egress.Policy
 	// Env is added to the environment of every command.
 	Env map[string]string
 	// Path goes before the system's directories on PATH, unless Env replaces that.
@@ -157,7 +170,7 @@ func (s Sandbox) spawn(lock *os.File, options Options) (exited <-chan struct{}, 
 	if err != nil {
 		return nil, err
 	}
-	listener, err := s.listen()
+	listener, err := s.listen(socketFile)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +188,9 @@ func (s Sandbox) spawn(lock *os.File, options Options) (exited <-chan struct{}, 
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	if options.Confinement != nil {
-		err = startConfined(cmd, string(s), *options.Confinement)
+		if err = os.WriteFile(s.path(policyFile), jsonx.MustMarshal(storedPolicy{policyVersion, options.Egress}), 0o600); err == nil {
+			err = startConfined(cmd, string(s), *options.Confinement)
+		}
 	} else {
 		cmd.Dir = "/"
 		err = cmd.Start()
@@ -185,13 +200,13 @@ func (s Sandbox) spawn(lock *os.File, options Options) (exited <-chan struct{}, 
 	}
 	_ = os.WriteFile(s.path(pidFile), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600) // Only Remove's last resort needs it.
 	done := make(chan struct{})
-	go awaitSupervisor(cmd, done)
+	go awaitExit(cmd, done)
 	return done, nil
 }
 
-// awaitSupervisor belongs to the sandbox, not to a caller: it lasts until the
-// supervisor ends, so that this process is not left with a zombie.
-func awaitSupervisor(cmd *exec.Cmd, done chan<- struct{}) {
+// awaitExit belongs to the sandbox, not to a caller: it lasts until the
+// supervisor or proxy ends, so that this process is not left with a zombie.
+func awaitExit(cmd *exec.Cmd, done chan<- struct{}) {
 	_ = cmd.Wait() // Its log says why it ended.
 	close(done)
 }
@@ -202,6 +217,9 @@ func (s Sandbox) settings(options Options) settings {
 	if options.Confinement == nil {
 		config.Workspace, config.Temp = s.path(workspaceDir), s.path(tempDir)
 		config.Env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": s.path(homeDir), "TMPDIR": config.Temp, "LANG": "C.UTF-8"}
+	} else {
+		config.Proxy = insideProxy
+		maps.Copy(config.Env, proxyVariables())
 	}
 	config.Env["PATH"] = strings.Join(append(slices.Clone(options.Path), filepath.SplitList(config.Env["PATH"])...), ":")
 	maps.Copy(config.Env, options.Env)
@@ -209,13 +227,13 @@ func (s Sandbox) settings(options Options) settings {
 }
 
 // withSocketPath works around the limit of about 100 bytes on a socket's path.
-func (s Sandbox) withSocketPath(use func(path string) error) error {
-	return withShortPath(string(s), func(short string) error { return use(filepath.Join(short, socketFile)) })
+func (s Sandbox) withSocketPath(socket string, use func(path string) error) error {
+	return withShortPath(string(s), func(short string) error { return use(filepath.Join(short, socket)) })
 }
 
-func (s Sandbox) listen() (file *os.File, err error) {
-	_ = os.Remove(s.path(socketFile)) // Left by a supervisor that never answered.
-	err = s.withSocketPath(func(path string) error {
+func (s Sandbox) listen(socket string) (file *os.File, err error) {
+	_ = os.Remove(s.path(socket)) // Left by a proxy that died, or a supervisor that never answered.
+	err = s.withSocketPath(socket, func(path string) error {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
 		if err != nil {
 			return err
@@ -260,12 +278,20 @@ func (s Sandbox) Remove(ctx context.Context) error {
 	forceAt := time.Now().Add(shutdownGrace)
 	for backoff := pollBackoff(); ; {
 		alive, err := flock.Held(s.path(lockFile))
-		if err != nil {
+		proxyAlive, proxyErr := flock.Held(s.path(proxyLockFile))
+		if err = errors.Join(err, proxyErr); err != nil {
 			return err
 		}
-		if alive {
-			s.askToStop(ctx, time.Now().After(forceAt))
-			err = errors.New("the supervisor is still running")
+		switch overdue := time.Now().After(forceAt); {
+		case alive && overdue:
+			s.kill(pidFile)
+		case alive:
+			s.askToStop(ctx)
+		case proxyAlive && overdue:
+			s.kill(proxyPIDFile)
+		}
+		if alive || proxyAlive {
+			err = errors.New("the sandbox is still running")
 		} else if err = removeTree(string(s)); err == nil {
 			return nil
 		}
@@ -275,14 +301,15 @@ func (s Sandbox) Remove(ctx context.Context) error {
 	}
 }
 
-func (s Sandbox) askToStop(ctx context.Context, force bool) {
-	if !force {
-		ctx, cancel := context.WithTimeout(ctx, shutdownGrace)
-		defer cancel()
-		_, _ = s.call(ctx, "POST", pathShutdown, nil) // It may exit before it answers.
-		return
-	}
-	text, _ := os.ReadFile(s.path(pidFile))
+func (s Sandbox) askToStop(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, shutdownGrace)
+	defer cancel()
+	_, _ = s.call(ctx, "POST", pathShutdown, nil) // It may exit before it answers.
+}
+
+// kill ends the process that a file names, whose lock must just have been seen held.
+func (s Sandbox) kill(file string) {
+	text, _ := os.ReadFile(s.path(file))
 	if pid, err := strconv.Atoi(string(text)); err == nil && pid > 1 {
 		_ = syscall.Kill(pid, syscall.SIGKILL) // The lock is held, so the pid is still its own.
 	}

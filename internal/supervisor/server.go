@@ -3,6 +3,7 @@ package supervisor
 import (
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"strconv"
 	"sync"
@@ -17,6 +18,8 @@ type server struct {
 	settings
 	children *reaper
 	stop     func()
+	// proxyListener is handed to each proxy, and never accepted from here.
+	proxyListener *net.TCPListener
 
 	mu sync.Mutex
 	// runs never loses a name: that is what makes starting one safe to repeat.
@@ -30,40 +33,44 @@ type run struct {
 	spool   *spool
 }
 
+// controlMux serves handlers whose errors [Sandbox.request] turns back into errors.
+type controlMux struct{ *http.ServeMux }
+
+func (m controlMux) handle(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
+	m.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		err := handler(w, r)
+		if refusal, ok := errors.AsType[*contract.Error](err); ok {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			_, _ = w.Write(jsonx.MustMarshal(refusal))
+		} else if errors.Is(err, providers.ErrNoProcess) {
+			w.WriteHeader(http.StatusGone)
+		} else if err != nil {
+			panic(http.ErrAbortHandler) // The client sees a broken reply, and so an open outcome.
+		}
+	})
+}
+
 func (s *server) routes() http.Handler {
-	mux := http.NewServeMux()
-	handle := func(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			err := handler(w, r)
-			if refusal, ok := errors.AsType[*contract.Error](err); ok {
-				w.WriteHeader(http.StatusUnprocessableEntity)
-				_, _ = w.Write(jsonx.MustMarshal(refusal))
-			} else if errors.Is(err, providers.ErrNoProcess) {
-				w.WriteHeader(http.StatusGone)
-			} else if err != nil {
-				panic(http.ErrAbortHandler) // The client sees a broken reply, and so an open outcome.
-			}
-		})
+	mux := controlMux{http.NewServeMux()}
+	mux.handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
+	mux.handle("POST "+pathShutdown, func(http.ResponseWriter, *http.Request) error { s.stop(); return nil })
+	mux.handle("POST "+pathExec, s.exec)
+	mux.handle("GET "+pathFile, s.readFile)
+	mux.handle("PUT "+pathFile, s.writeFile)
+	mux.handle("PUT "+pathProcesses+"{name}", s.start)
+	mux.handle("GET "+pathProcesses+"{name}", s.output)
+	mux.handle("POST "+pathProcesses+"{name}/kill", s.kill)
+	mux.handle("DELETE "+pathProcesses+"{name}", s.release)
+	mux.handle("POST "+pathProcesses+"{name}/input", s.writeInput)
+	mux.handle("DELETE "+pathProcesses+"{name}/input", s.closeInput)
+	if s.proxyListener != nil {
+		mux.handle("GET "+pathLink, s.serveLink)
 	}
-	handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
-	handle("POST "+pathShutdown, func(http.ResponseWriter, *http.Request) error { s.stop(); return nil })
-	handle("POST "+pathExec, s.exec)
-	handle("GET "+pathFile, s.readFile)
-	handle("PUT "+pathFile, s.writeFile)
-	handle("PUT "+pathProcesses+"{name}", s.start)
-	handle("GET "+pathProcesses+"{name}", s.output)
-	handle("POST "+pathProcesses+"{name}/kill", s.kill)
-	handle("DELETE "+pathProcesses+"{name}", s.release)
-	handle("POST "+pathProcesses+"{name}/input", s.writeInput)
-	handle("DELETE "+pathProcesses+"{name}/input", s.closeInput)
 	return mux
 }
 
 func readCommand(r *http.Request) (command providers.Command, err error) {
-	body, err := io.ReadAll(r.Body)
-	if err == nil {
-		err = jsonx.Unmarshal(body, &command)
-	}
+	err = readJSON(r.Body, &command)
 	return command, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -17,6 +18,9 @@ import (
 // and how long after a cancel the terminal event comes.
 const maxBacklog = 32 << 20
 
+// maxWarnings bounds the warnings in one process's output.
+const maxWarnings = 100
+
 // spool is a process's output as frames in a file, from which any number of
 // readers can read at any frame's offset.
 type spool struct {
@@ -28,6 +32,7 @@ type spool struct {
 	size, furthestRead int64
 	hurried            bool
 	exit               *providers.Exit
+	warnings           []string
 }
 
 func newSpool(dir string) (*spool, error) {
@@ -65,11 +70,26 @@ func (s *spool) write(kind byte, data []byte) (err error) {
 		for s.size-s.furthestRead > maxBacklog && !s.hurried {
 			s.changed.Wait()
 		}
-		var n int
-		if n, err = s.file.WriteAt(frame(kind, data), s.size); err == nil {
-			s.size += int64(n)
+		err = s.append(kind, data)
+	})
+	return err
+}
+
+// warn adds a warning that is new, unless the process has ended. It never waits for a reader.
+func (s *spool) warn(warning []byte) {
+	s.update(func() {
+		if s.exit == nil && len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, string(warning)) && s.append(frameWarning, warning) == nil {
+			s.warnings = append(s.warnings, string(warning))
 		}
 	})
+}
+
+// append needs the lock.
+func (s *spool) append(kind byte, data []byte) error {
+	n, err := s.file.WriteAt(frame(kind, data), s.size)
+	if err == nil {
+		s.size += int64(n)
+	}
 	return err
 }
 

@@ -1,11 +1,11 @@
 // Package local provides sandboxes on the worker's own machine.
 //
-// The provider named "local" confines each one in Linux namespaces, with no
-// network. It shares the host's kernel, so it is not for hostile tenants. The
-// provider named "host" is the same without any confinement, for machines that
-// have no namespaces.
+// The provider named "local" confines each one in Linux namespaces, whose only
+// way out is a proxy that applies its egress policy. It shares the host's
+// kernel, so it is not for hostile tenants. The provider named "host" is the
+// same without any confinement or proxy, for machines that have no namespaces.
 //
-// Each sandbox has a supervisor, which is the calling program started again:
+// A sandbox's supervisor and proxy are the calling program started again:
 // importing this package is all that a program needs to do for that.
 package local
 
@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
 	"github.com/agentmesh/agentmesh/providers"
@@ -34,6 +35,10 @@ const (
 	Name     = "local"
 	HostName = "host"
 )
+
+// HostLoopback is the name by which a confined sandbox, or a route, reaches the
+// host's loopback, as far as Config.EgressAllowPrivate allows.
+const HostLoopback = egress.HostName
 
 // DefaultSpareID lies in a range of ids that distributions leave unassigned.
 const DefaultSpareID = 61000
@@ -63,15 +68,19 @@ type Config struct {
 	// Share lists more directories that sandboxes see, read-only and at the
 	// same absolute path. The bin of each, if it has one, is on PATH.
 	Share []string
+	// EgressAllowPrivate lists what sandboxes created from now on may reach
+	// although it is not public: addresses, addresses with a port, and CIDR ranges.
+	EgressAllowPrivate []string
 }
 
 // Provider is the provider "local" or "host". A sandbox's id is its token.
 type Provider struct {
-	name        string
-	sandboxes   string
-	host        string
-	programs    programs
-	confinement *supervisor.Confinement
+	name         string
+	sandboxes    string
+	host         string
+	programs     programs
+	confinement  *supervisor.Confinement
+	allowPrivate []egress.Exception
 }
 
 var _ interface {
@@ -82,6 +91,7 @@ var _ interface {
 	providers.FileSystem
 	providers.ProcessRunner
 	providers.ProcessInput
+	providers.Gateway
 } = (*Provider)(nil)
 
 // Describe returns the claims of the provider with the given name, if it is one of these two.
@@ -98,7 +108,10 @@ func Describe(name string) (_ providers.Descriptor, ok bool) {
 		},
 	}
 	if name == Name {
-		descriptor.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked}}
+		descriptor.Capabilities.Create = &contract.CreateCapabilities{
+			Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
+		}
+		descriptor.Gateway = true
 	}
 	return descriptor, name == Name || name == HostName
 }
@@ -113,6 +126,13 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	p := &Provider{name: HostName, sandboxes: filepath.Join(dir, "sandboxes")}
 	if p.host, err = hostID(dir); err != nil {
 		return nil, fmt.Errorf("prepare the data directory: %w", err)
+	}
+	for _, entry := range config.EgressAllowPrivate {
+		exception, err := egress.ParseException(strings.TrimSpace(entry))
+		if err != nil {
+			return nil, fmt.Errorf("allow private egress: %w", err)
+		}
+		p.allowPrivate = append(p.allowPrivate, exception)
 	}
 	if p.programs, err = findPrograms(config, dir); err != nil {
 		return nil, err
@@ -191,9 +211,13 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	maps.Copy(variables, spec.Input.Env)
 	maps.Copy(variables, spec.Input.Secrets.Values)
 	variables[AgentsVariable] = p.programs.agents
+	policy := egress.Policy{Mode: contract.EgressOpen, AllowPrivate: p.allowPrivate}
+	if asked := spec.Input.Egress; asked != nil {
+		policy.Mode, policy.AllowDomains = asked.Mode, asked.AllowDomains
+	}
 	label := jsonx.MustMarshal(providers.Sandbox{ID: spec.Token, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID})
 	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{
-		Confinement: p.confinement, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
+		Confinement: p.confinement, Egress: policy, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
 	})
 	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
 		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
@@ -231,9 +255,9 @@ func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
 	}
 }
 
-// Probe implements [providers.Provider], by running a command.
+// Probe implements [providers.Provider], by running a command, which needs no proxy.
 func (p *Provider) Probe(ctx context.Context, id string) error {
-	reply, err := p.Exec(ctx, id, providers.Command{Script: "test -w ."})
+	reply, err := p.sandbox(id).Exec(ctx, providers.Command{Script: "test -w ."})
 	if err == nil && reply.ExitCode != 0 {
 		err = contract.Errorf(contract.ProviderFailed, "the sandbox's workspace is not writable")
 	}
@@ -245,6 +269,10 @@ func (p *Provider) Destroy(ctx context.Context, id string) error { return p.sand
 
 // Exec implements [providers.Executor].
 func (p *Provider) Exec(ctx context.Context, id string, command providers.Command) (contract.ExecReply, error) {
+	if err := p.sandbox(id).EnsureProxy(ctx); err != nil {
+		return contract.ExecReply{}, err
+	}
+	defer p.sandbox(id).WatchProxy(ctx)()
 	return p.sandbox(id).Exec(ctx, command)
 }
 
@@ -260,12 +288,18 @@ func (p *Provider) WriteFile(ctx context.Context, id, path string, content []byt
 
 // StartProcess implements [providers.ProcessRunner].
 func (p *Provider) StartProcess(ctx context.Context, id, name string, command providers.Command) error {
+	if err := p.sandbox(id).EnsureProxy(ctx); err != nil {
+		return err
+	}
 	return p.sandbox(id).StartProcess(ctx, name, command)
 }
 
 // ProcessOutput implements [providers.ProcessRunner].
 func (p *Provider) ProcessOutput(ctx context.Context, id, name, offset string) iter.Seq2[providers.Output, error] {
-	return p.sandbox(id).ProcessOutput(ctx, name, offset)
+	return func(yield func(providers.Output, error) bool) {
+		defer p.sandbox(id).WatchProxy(ctx)()
+		p.sandbox(id).ProcessOutput(ctx, name, offset)(yield)
+	}
 }
 
 // WriteInput implements [providers.ProcessInput]. While the process leaves
@@ -287,4 +321,15 @@ func (p *Provider) KillProcess(ctx context.Context, id, name string) error {
 // ReleaseProcess implements [providers.ProcessRunner].
 func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
 	return p.sandbox(id).ReleaseProcess(ctx, name)
+}
+
+// OpenRoute implements [providers.Gateway], which only "local" claims. If the
+// sandbox's proxy dies, its routes are lost until they are opened again.
+func (p *Provider) OpenRoute(ctx context.Context, id, name string, route providers.Route) (string, error) {
+	return p.sandbox(id).OpenRoute(ctx, name, route)
+}
+
+// CloseRoute implements [providers.Gateway]. It also ends the route's requests in flight.
+func (p *Provider) CloseRoute(ctx context.Context, id, name string) error {
+	return p.sandbox(id).CloseRoute(ctx, name)
 }

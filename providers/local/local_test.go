@@ -23,7 +23,12 @@ import (
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	if os.Args[0] == doomedWorkerName {
+		panic(doomedWorker(os.Args[1], os.Args[2], os.Args[3]))
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // box is a sandbox under test.
 type box struct {

@@ -1,0 +1,80 @@
+package egress
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Exception lets sandboxes reach addresses that are not public.
+type Exception struct {
+	Prefix netip.Prefix `json:"prefix"`
+	// Port is 0 for every port.
+	Port uint16 `json:"port,omitzero"`
+}
+
+// ParseException reads an address, an address with a port, or a CIDR range.
+func ParseException(text string) (Exception, error) {
+	var e Exception
+	if addr, err := netip.ParseAddr(text); err == nil {
+		e.Prefix = netip.PrefixFrom(addr, addr.BitLen())
+	} else if target, err := netip.ParseAddrPort(text); err == nil && target.Port() != 0 {
+		e = Exception{netip.PrefixFrom(target.Addr(), target.Addr().BitLen()), target.Port()}
+	} else if e.Prefix, err = netip.ParsePrefix(text); err != nil {
+		return e, fmt.Errorf("%q must be an address, an address with a port, or a range, such as 127.0.0.1, [::1]:8080 or 10.0.0.0/8", text)
+	}
+	if e.Prefix = e.Prefix.Masked(); e.Prefix.Addr().Is4In6() {
+		e.Prefix = netip.PrefixFrom(e.Prefix.Addr().Unmap(), e.Prefix.Bits()-96)
+	}
+	return e, nil
+}
+
+var (
+	globalUnicast = netip.MustParsePrefix("2000::/3")
+	nat64         = netip.MustParsePrefix("64:ff9b::/96")
+	sixToFour     = netip.MustParsePrefix("2002::/16")
+
+	// special is what is not public in IPv4, and within globalUnicast.
+	special = []netip.Prefix{
+		netip.MustParsePrefix("0.0.0.0/8"),
+		netip.MustParsePrefix("10.0.0.0/8"),
+		netip.MustParsePrefix("100.64.0.0/10"), // CGNAT
+		netip.MustParsePrefix("127.0.0.0/8"),
+		netip.MustParsePrefix("168.63.129.16/32"), // Azure's service for its own machines
+		netip.MustParsePrefix("169.254.0.0/16"),
+		netip.MustParsePrefix("172.16.0.0/12"),
+		netip.MustParsePrefix("192.0.0.0/24"),
+		netip.MustParsePrefix("192.0.2.0/24"),
+		netip.MustParsePrefix("192.88.99.0/24"),
+		netip.MustParsePrefix("192.168.0.0/16"),
+		netip.MustParsePrefix("198.18.0.0/15"),
+		netip.MustParsePrefix("198.51.100.0/24"),
+		netip.MustParsePrefix("203.0.113.0/24"),
+		netip.MustParsePrefix("224.0.0.0/3"), // Multicast, reserved and broadcast
+		netip.MustParsePrefix("2001::/23"),   // Includes Teredo
+		netip.MustParsePrefix("2001:db8::/32"),
+		netip.MustParsePrefix("3fff::/20"),
+	}
+)
+
+// allowsAddress decides on a resolved address. own are the host's addresses.
+func (p Policy) allowsAddress(target netip.AddrPort, own []netip.Addr) bool {
+	addr := target.Addr().Unmap().WithZone("")
+	return isPublic(addr, own) || slices.ContainsFunc(p.AllowPrivate, func(e Exception) bool {
+		return e.Prefix.Contains(addr) && (e.Port == 0 || e.Port == target.Port())
+	})
+}
+
+func isPublic(addr netip.Addr, own []netip.Addr) bool {
+	switch bytes := addr.As16(); {
+	case slices.Contains(own, addr):
+		return false
+	case nat64.Contains(addr):
+		return isPublic(netip.AddrFrom4([4]byte(bytes[12:])), own)
+	case sixToFour.Contains(addr):
+		return isPublic(netip.AddrFrom4([4]byte(bytes[2:6])), own)
+	case !addr.Is4() && !globalUnicast.Contains(addr):
+		return false
+	}
+	return !slices.ContainsFunc(special, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}

@@ -1,0 +1,72 @@
+// Package egress is the HTTP proxy that is a sandbox's only way out. It applies
+// the sandbox's policy, and adds keys to the requests that go to models.
+//
+// It knows nothing of processes or namespaces: package supervisor runs it.
+package egress
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// HostName stands for the host's loopback, since 127.0.0.1 in a sandbox is its own.
+const HostName = "host.agentmesh.internal"
+
+// Policy says what a sandbox may reach. It holds no secret.
+type Policy struct {
+	Mode         contract.EgressMode `json:"mode"`
+	AllowDomains []string            `json:"allowDomains,omitzero"`
+	// AllowPrivate is the operator's, and counts in the modes open and strict.
+	AllowPrivate []Exception `json:"allowPrivate,omitzero"`
+}
+
+// denial is a refusal by the policy. Its text goes to the sandbox and into the turn's log.
+type denial struct {
+	mode         contract.EgressMode
+	host, reason string
+}
+
+func (d *denial) Error() string {
+	return fmt.Sprintf("the egress policy %s refuses %.253s: %s", d.mode, d.host, d.reason)
+}
+
+var namePattern = regexp.MustCompile(`^([A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?$`)
+
+func isAddress(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return err == nil && addr.Zone() == ""
+}
+
+// validHost admits only ASCII, so that the name which is checked is the name which is resolved.
+func validHost(host string) bool {
+	return len(host) <= 254 && namePattern.MatchString(host) || isAddress(host)
+}
+
+func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
+
+// checkHost decides by name alone, so that a refused name is never even looked up.
+func (p Policy) checkHost(host string) error {
+	covers := func(domain string) bool {
+		if suffix, wild := strings.CutPrefix(canonical(domain), "*"); wild {
+			return strings.HasSuffix(canonical(host), suffix) && !isAddress(canonical(host))
+		}
+		return canonical(domain) == canonical(host)
+	}
+	if p.Mode == contract.EgressStrict && !slices.ContainsFunc(p.AllowDomains, covers) {
+		return &denial{p.Mode, canonical(host), "it is not in the environment's egress.allowDomains"}
+	}
+	return p.checkRouteHost(host)
+}
+
+// checkRouteHost is checkHost for a route's target, which needs no place in AllowDomains.
+func (p Policy) checkRouteHost(host string) error {
+	if p.Mode != contract.EgressOpen && p.Mode != contract.EgressStrict {
+		return &denial{p.Mode, canonical(host), "it allows no connection; create an environment with the mode strict or open"}
+	}
+	return nil
+}
