@@ -9,7 +9,7 @@ import (
 )
 
 // All returns the presets.
-func All() []Agent { return []Agent{} }
+func All() []Agent { return []Agent{opencode()} }
 
 // Named returns the preset with a name or, if there is none, the way in which
 // an operator's own agent is configured.

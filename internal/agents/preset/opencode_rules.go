@@ -1,0 +1,121 @@
+package preset
+
+import (
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+var opencodeTools = []string{bashTool, editTool, "read", "glob", "grep", "webfetch", "websearch", "task", "todowrite", "skill", "external_directory", "doom_loop"}
+
+// opencodeRules holds, for each tool, a decision for each pattern. Its methods leave it unchanged.
+type opencodeRules map[string]map[string]string
+
+// opencodeDefaults asks before edits and commands. The rest repeats where
+// opencode asks by itself, so that unattended can find it.
+func opencodeDefaults() opencodeRules {
+	return opencodeRules{
+		bashTool:             {"*": ask},
+		editTool:             {"*": ask},
+		"read":               {"*": allow, "*.env": ask, "*.env.*": ask, "*.env.example": allow},
+		"external_directory": {"*": ask, "/tmp/opencode/*": allow},
+		"doom_loop":          {"*": ask},
+	}
+}
+
+// set returns the rules with one decision changed. A decision for the pattern * replaces all the tool's others.
+func (r opencodeRules) set(tool, pattern, decision string) opencodeRules {
+	changed := maps.Clone(r)
+	changed[tool] = map[string]string{pattern: decision}
+	if pattern != "*" {
+		maps.Copy(changed[tool], r[tool])
+		changed[tool][pattern] = decision
+	}
+	return changed
+}
+
+var notInOpencodeName = regexp.MustCompile(`[^\w-]`)
+
+// with returns the rules as a policy overrides them.
+func (r opencodeRules) with(policy toolPolicy, profile contract.Profile) (opencodeRules, error) {
+	var prefixes []string
+	for server := range profile.MCP {
+		prefixes = append(prefixes, notInOpencodeName.ReplaceAllString(server, "_")+"_")
+	}
+	if err := policy.check(opencodeTools, prefixes); err != nil {
+		return nil, err
+	}
+	if all, given := policy.permissions[everyTool]; given {
+		if all.Decision == "" {
+			return nil, Refuse(policy.member+".permissions", "* takes one decision, not patterns")
+		}
+		r = opencodeRules{everyTool: patterns(all)}
+	}
+	for tool, permission := range policy.permissions {
+		if permission.Decision == "" && slices.Contains([]string{"webfetch", "websearch", "todowrite", "doom_loop"}, tool) {
+			return nil, Refuse(policy.member+".permissions", "webfetch, websearch, todowrite and doom_loop take one decision, not patterns")
+		}
+		decisions := patterns(permission)
+		for _, pattern := range byPrecedence(decisions) {
+			r = r.set(tool, pattern, decisions[pattern])
+		}
+	}
+	// A tool that is switched on keeps its decision when a wider name is switched off.
+	rest := allow
+	if all := r[everyTool]; all != nil {
+		rest = all["*"]
+	}
+	for _, tool := range slices.Concat(sortedKeys(r), sortedKeys(policy.tools)) {
+		guard := tool == "external_directory" || tool == "doom_loop"
+		switch _, named := policy.tools[tool]; {
+		case policy.off(tool) && (named || !guard):
+			r = r.set(tool, "*", deny)
+		case named && r[tool]["*"] == "":
+			decisions := r[tool]
+			r = r.set(tool, "*", rest)
+			maps.Copy(r[tool], decisions)
+		}
+	}
+	return r, nil
+}
+
+// unattended denies whatever the rules would ask about. opencode does not pass
+// on a subagent's question, and would wait for its answer for ever.
+func (r opencodeRules) unattended() opencodeRules {
+	changed := opencodeRules{}
+	for tool, decisions := range r {
+		changed[tool] = maps.Clone(decisions)
+		for pattern, decision := range decisions {
+			if decision == ask {
+				changed[tool][pattern] = deny
+			}
+		}
+	}
+	return changed
+}
+
+// MarshalJSON puts the narrowest rules last, since opencode takes the last that matches.
+func (r opencodeRules) MarshalJSON() ([]byte, error) {
+	general := map[string]string{}
+	for tool, decisions := range r {
+		general[tool] = decisions["*"]
+	}
+	var tools []string
+	for _, tool := range byPrecedence(general) {
+		var decisions []string
+		for _, pattern := range byPrecedence(r[tool]) {
+			decisions = append(decisions, fmt.Sprintf("%s:%q", jsonx.MustMarshal(pattern), r[tool][pattern]))
+		}
+		value := "{" + strings.Join(decisions, ",") + "}"
+		if len(decisions) == 1 && general[tool] != "" { // Some tools take no patterns.
+			value = `"` + general[tool] + `"`
+		}
+		tools = append(tools, fmt.Sprintf("%s:%s", jsonx.MustMarshal(tool), value))
+	}
+	return []byte("{" + strings.Join(tools, ",") + "}"), nil
+}

@@ -1,0 +1,83 @@
+package preset
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// The decisions of a permission, from the most lenient.
+const (
+	allow = "allow"
+	ask   = "ask"
+	deny  = "deny"
+)
+
+// The tools that every preset calls by the same name.
+const (
+	everyTool = "*"
+	bashTool  = "bash"
+	editTool  = "edit"
+)
+
+// toolPolicy is what a profile, or one of its subagents, says about tools.
+type toolPolicy struct {
+	// member is the path of the object that holds the two maps.
+	member      string
+	tools       map[string]bool
+	permissions map[string]contract.Permission
+}
+
+func (s Settings) toolPolicy() toolPolicy {
+	return toolPolicy{"profile", s.Profile.Tools, s.Profile.Permissions}
+}
+
+// check refuses a name that is not among the agent's own, and has none of the
+// prefixes of its MCP tools. A misspelt denial would otherwise deny nothing.
+func (p toolPolicy) check(own, mcpPrefixes []string) error {
+	unknown := func(name string) bool {
+		return name != everyTool && !slices.Contains(own, name) &&
+			!slices.ContainsFunc(mcpPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	why := "it names a tool that the agent does not have; use *, " + strings.Join(own, ", ") + " or a tool of one of the profile's MCP servers"
+	switch {
+	case slices.ContainsFunc(sortedKeys(p.tools), unknown):
+		return Refuse(p.member+".tools", why)
+	case slices.ContainsFunc(sortedKeys(p.permissions), unknown):
+		return Refuse(p.member+".permissions", why)
+	}
+	return nil
+}
+
+// off reports whether the policy takes a tool away.
+func (p toolPolicy) off(tool string) bool {
+	on, named := p.tools[tool]
+	if !named {
+		on, named = p.tools[everyTool]
+	}
+	return named && !on
+}
+
+// patterns returns a permission as a decision for each pattern.
+func patterns(p contract.Permission) map[string]string {
+	if p.Decision != "" {
+		return map[string]string{"*": p.Decision}
+	}
+	return p.ByPattern
+}
+
+// byPrecedence orders patterns so that each overrides those before it: a
+// longer one wins, and of two as long the stricter.
+func byPrecedence(decisions map[string]string) []string {
+	strictness := func(pattern string) int { return slices.Index([]string{allow, ask, deny}, decisions[pattern]) }
+	return slices.SortedStableFunc(slices.Values(sortedKeys(decisions)), func(a, b string) int {
+		return cmp.Or(literalLength(a)-literalLength(b), strictness(a)-strictness(b))
+	})
+}
+
+func literalLength(pattern string) int { return len(pattern) - strings.Count(pattern, "*") }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
