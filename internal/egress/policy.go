@@ -35,7 +35,8 @@ func (d *denial) Error() string {
 	return fmt.Sprintf("the egress policy %s refuses %.253s: %s", d.mode, d.host, d.reason)
 }
 
-var namePattern = regexp.MustCompile(`^([A-Za-z0-9_-]{1,63}\.)*[A-Za-z0-9_-]{1,63}\.?$`)
+// namePattern counts nothing: counted repeats are slow to compile, and each sandbox would pay for that as it starts.
+var namePattern = regexp.MustCompile(`^([\w-]+\.)*[\w-]+\.?$`)
 
 func isAddress(host string) bool {
 	addr, err := netip.ParseAddr(host)

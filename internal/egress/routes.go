@@ -16,10 +16,13 @@ import (
 // RoutePrefix is the path, on the proxy itself, below which each route has its name.
 const RoutePrefix = "/routes/"
 
-const maxOpenRoutes = 4096
+const (
+	maxOpenRoutes = 4096
+	maxRouteName  = 200
+)
 
 var (
-	routeNamePattern   = regexp.MustCompile(`^[A-Za-z0-9_-][A-Za-z0-9_.:-]{0,199}$`)
+	routeNamePattern   = regexp.MustCompile(`^[\w-][\w.:-]*$`)
 	headerNamePattern  = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
 	headerValuePattern = regexp.MustCompile(`^[^\x00-\x08\x0a-\x1f\x7f]*$`)
 )
@@ -57,8 +60,8 @@ func LoadRoutes(journal io.ReadWriter) (*Routes, error) {
 
 // CheckRouteName refuses a name that is not one plain segment of a path.
 func CheckRouteName(name string) error {
-	if !routeNamePattern.MatchString(name) {
-		return contract.Errorf(contract.InvalidArgument, "a route's name must be 1 to 200 letters, digits or any of _-.: and not begin with . or :")
+	if len(name) > maxRouteName || !routeNamePattern.MatchString(name) {
+		return contract.Errorf(contract.InvalidArgument, "a route's name must be 1 to %d letters, digits or any of _-.: and not begin with . or :", maxRouteName)
 	}
 	return nil
 }
