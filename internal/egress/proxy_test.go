@@ -52,12 +52,13 @@ func newRig(t *testing.T, policy egress.Policy, handler http.HandlerFunc) rig {
 		_ = egress.NewProxy(policy, r.routes, func(w contract.Warning) { r.warnings <- w }).Serve(listener)
 	})
 	t.Cleanup(func() { listener.Close(); serving.Wait() })
-	r.open(t, "m", "http://"+r.server+"/v1/?version=1")
+	r.open(t, "http://"+r.server+"/v1/?version=1")
 	return r
 }
 
-func (r rig) open(t *testing.T, name, target string) {
-	testkit.Must(t, r.routes.Open(name, providers.Route{URL: target, Header: map[string]string{"authorization": "Bearer " + key}}))
+// open opens the route m.
+func (r rig) open(t *testing.T, target string) {
+	testkit.Must(t, r.routes.Open("m", providers.Route{URL: target, Header: map[string]string{"authorization": "Bearer " + key}}))
 }
 
 func (r rig) dial(t *testing.T) *net.TCPConn {
@@ -115,7 +116,7 @@ func TestModes(t *testing.T) {
 				named := mode == contract.EgressOpen || host == egress.HostName
 				expect("CONNECT "+target, host, reachable && named)
 				expect("GET http://"+target+"/", host, reachable && named)
-				r.open(t, "m", "http://"+target)
+				r.open(t, "http://"+target)
 				expect("GET /routes/m", host, reachable)
 			}
 		}
@@ -215,7 +216,7 @@ func TestRouteStreamsBothWaysUntilItIsClosed(t *testing.T) {
 	defer response.Body.Close()
 	lines := bufio.NewScanner(response.Body)
 	testkit.Equal(t, "first echo", lines.Scan() && lines.Text() == "a", true)
-	r.open(t, "m", "http://"+r.server)
+	r.open(t, "http://"+r.server)
 	fmt.Fprint(conn, "2\r\nb\n\r\n")
 	testkit.Equal(t, "echo after opening again", lines.Scan() && lines.Text() == "b", true)
 
@@ -223,7 +224,7 @@ func TestRouteStreamsBothWaysUntilItIsClosed(t *testing.T) {
 	if lines.Scan() || !errors.Is(lines.Err(), io.ErrUnexpectedEOF) {
 		t.Errorf("after the close: %q, %v", lines.Text(), lines.Err())
 	}
-	r.open(t, "m", "http://"+r.server)
+	r.open(t, "http://"+r.server)
 	status, _, _ := r.send(t, "GET /routes/m")
 	testkit.Equal(t, "a closed route, opened again", status, http.StatusNotFound)
 }

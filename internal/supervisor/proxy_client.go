@@ -135,11 +135,11 @@ func (s Sandbox) spawnProxy(ctx context.Context, policy, lock *os.File) error {
 	program, programErr := executable()
 	owner, ownerErr := s.proxyOwner()
 	listener, listenerErr := s.listen(proxySocketFile)
-	defer listener.Close()
 	journal, journalErr := os.OpenFile(s.path(closedRoutesFile), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
-	defer journal.Close()
 	log, logErr := os.OpenFile(s.path(proxyLogFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	defer log.Close()
+	for _, file := range []*os.File{listener, journal, log} {
+		defer file.Close()
+	}
 	if err := errors.Join(programErr, ownerErr, listenerErr, journalErr, logErr); err != nil {
 		return err
 	}

@@ -3,9 +3,13 @@ package local_test
 import (
 	"bytes"
 	"context"
+	"encoding/pem"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"log"
+	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
 	"os"
@@ -95,6 +99,23 @@ func TestRouteKeepsItsKeyInTheProxy(t *testing.T) {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", b.proxyPID(t)))
 	testkit.Must(t, err)
 	testkit.Equal(t, "the proxy is root", bytes.Contains(status, []byte("\nUid:\t0\t")), false)
+}
+
+func TestRouteVerifiesTLS(t *testing.T) {
+	model := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) }))
+	model.EnableHTTP2, model.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	model.StartTLS()
+	defer model.Close()
+	b := networked(t, contract.EgressStrict, model.Listener.Addr().String())
+	testkit.Equal(t, "an unknown authority", b.exec(t, "fetch "+b.openRoute(t, "m", model.URL)).Stdout[:3], "502")
+
+	authority, err := os.CreateTemp("/tmp", "authority") // The spare uid cannot enter the test's own directory.
+	testkit.Must(t, err)
+	defer os.Remove(authority.Name())
+	testkit.Must(t, errors.Join(pem.Encode(authority, &pem.Block{Type: "CERTIFICATE", Bytes: model.Certificate().Raw}), authority.Chmod(0o644), authority.Close()))
+	t.Setenv("SSL_CERT_FILE", authority.Name())
+	b.killProxy(t)
+	testkit.Equal(t, "a trusted authority", b.exec(t, "fetch "+b.openRoute(t, "m", model.URL)).Stdout, "200 HTTP/2.0")
 }
 
 const doomedWorkerName = "doomed-worker"
@@ -217,4 +238,19 @@ func TestHostHasNoProxy(t *testing.T) {
 	testkit.Equal(t, "variables", b.exec(t, `echo "$HTTP_PROXY"`).Stdout, "\n")
 	_, err = b.OpenRoute(testkit.Context(t), b.id, "m", providers.Route{})
 	testkit.Refused(t, err, contract.Unsupported)
+}
+
+// BenchmarkFirstCommand includes the start of the sandbox's proxy.
+func BenchmarkFirstCommand(b *testing.B) {
+	provider := sandboxtest.Provider(b, sandboxtest.Dir(b))
+	for b.Loop() {
+		b.StopTimer()
+		id, err := provider.Create(b.Context(), spec())
+		testkit.Must(b, err)
+		b.StartTimer()
+		_, err = provider.Exec(b.Context(), id, providers.Command{Script: "true"})
+		b.StopTimer()
+		testkit.Must(b, errors.Join(err, provider.Destroy(b.Context(), id)))
+		b.StartTimer()
+	}
 }
