@@ -22,6 +22,8 @@ import (
 type Step struct {
 	// When, if set, keeps the step for a request that it accepts.
 	When func(Request) bool
+	// Repeat keeps the step from being used up.
+	Repeat bool
 	// Status, if set, makes the reply an HTTP error.
 	Status int
 	// Reasoning and Text are sent one delta for each element.
@@ -169,7 +171,9 @@ func (s *Server) take(request Request) (step Step, number int, ok bool) {
 	i := slices.IndexFunc(s.steps, func(step Step) bool { return step.When == nil || step.When(request) })
 	if i >= 0 {
 		step = s.steps[i]
-		s.steps = slices.Delete(s.steps, i, i+1)
+		if !step.Repeat {
+			s.steps = slices.Delete(s.steps, i, i+1)
+		}
 	}
 	return step, len(s.requests), i >= 0
 }

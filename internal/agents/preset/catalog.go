@@ -9,7 +9,7 @@ import (
 )
 
 // All returns the presets.
-func All() []Agent { return []Agent{opencode()} }
+func All() []Agent { return []Agent{opencode(), claudeCode(), codex(), gemini()} }
 
 // Named returns the preset with a name or, if there is none, the way in which
 // an operator's own agent is configured.
@@ -37,10 +37,13 @@ func Catalog(custom []string) ([]Agent, error) {
 	return agents, nil
 }
 
+// modelKey is the variable for the model's key, where the agent lets us choose.
+const modelKey = "AGENTMESH_MODEL_KEY"
+
 // configureCustom passes on the model, which is all that is known to mean something to any agent.
 func configureCustom(s Settings) (Launch, error) {
 	return Launch{
 		Env:         map[string]string{"AGENTMESH_MODEL": s.Model.Name, "AGENTMESH_MODEL_PROVIDER": s.Model.Provider, "AGENTMESH_MODEL_URL": s.Model.URL},
-		KeyVariable: "AGENTMESH_MODEL_KEY",
+		KeyVariable: modelKey,
 	}, nil
 }

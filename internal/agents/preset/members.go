@@ -17,6 +17,8 @@ const (
 	profileTools         = "profile.tools"
 	profilePermissions   = "profile.permissions"
 	profileSubagents     = "profile.subagents"
+	maxThinkingTokens    = "model.maxThinkingTokens"
+	modelProvider        = "model.provider"
 )
 
 // addedPrompt returns all the text that follows the system prompt.
@@ -31,4 +33,18 @@ func checkEffort(effort string, levels ...string) error {
 		return Refuse(reasoningEffort, "with this agent and provider it must be one of "+strings.Join(levels, ", "))
 	}
 	return nil
+}
+
+// checkVendor refuses a provider other than the only one whose API an agent speaks.
+func checkVendor(model Model, vendor string) error {
+	if model.Provider != "" && model.Provider != vendor {
+		return Refuse(modelProvider, "this agent speaks only the API of "+vendor+"; name that provider, with a baseUrl if need be, or use opencode")
+	}
+	return nil
+}
+
+// wholePrompt returns the profile's system prompt, which must be set, and what
+// follows it. It is never empty, since agents would then use their own.
+func (s Settings) wholePrompt() string {
+	return *s.Profile.Prompt.SystemPrompt + "\n\n" + s.addedPrompt()
 }

@@ -2,8 +2,6 @@ package preset
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -14,10 +12,18 @@ import (
 
 func opencode() Agent {
 	return Agent{
-		Name:       "opencode",
-		Command:    "opencode acp",
-		Needs:      []string{"opencode"},
-		Package:    &Package{Name: "opencode-ai", Version: "1.19.5"},
+		Name:    "opencode",
+		Command: "opencode acp",
+		Needs:   []string{"opencode"},
+		Package: &Package{
+			Name: "opencode-ai", Version: "1.19.5",
+			// opencode would download ripgrep at its first search.
+			With: []string{"@vscode/ripgrep@1.18.0"},
+			Programs: map[string]string{
+				"opencode": "opencode-{platform}/bin/opencode",
+				"rg":       "@vscode/ripgrep-{platform}/bin/rg",
+			},
+		},
 		NeedsModel: true,
 		Honours: []string{
 			systemPrompt, appendSystemPrompt, promptInstructions, resourceInstructions,
@@ -44,13 +50,9 @@ console.log(JSON.stringify(db.query(` + "`" + `
 '`
 
 // opencodePrepare makes the plugin package look installed, or opencode would download it.
-const opencodePrepare = `config=${XDG_CONFIG_HOME:-$HOME/.config}/opencode
+var opencodePrepare = `config=${XDG_CONFIG_HOME:-$HOME/.config}/opencode
 mkdir -p "$config/node_modules"
-if [ ! -e "$config/package-lock.json" ]; then
-  echo '{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}' >"$config/lock.$$"
-  mv "$config/lock.$$" "$config/package-lock.json"
-fi
-`
+` + seed("$config/package-lock.json", `{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`)
 
 type opencodeConfig struct {
 	Model            string                      `json:"model"`
@@ -103,11 +105,8 @@ type opencodeOptions struct {
 	} `json:"thinkingConfig,omitzero"`
 }
 
-const (
-	opencodeKey = "AGENTMESH_MODEL_KEY"
-	// opencodeCompatible is the provider for any endpoint with chat completions.
-	opencodeCompatible = "agentmesh"
-)
+// opencodeCompatible is the provider for any endpoint with chat completions.
+const opencodeCompatible = "agentmesh"
 
 func configureOpencode(s Settings) (Launch, error) {
 	id, provider := opencodeProviderFor(s.Model)
@@ -136,19 +135,13 @@ func configureOpencode(s Settings) (Launch, error) {
 	provider.Whitelist = sortedKeys(provider.Models)
 	config.Provider = map[string]opencodeProvider{id: provider}
 
-	launch := Launch{Env: opencodeEnv(s), KeyVariable: opencodeKey, Files: map[string]File{}, Prepare: opencodePrepare}
+	launch := Launch{Env: opencodeEnv(s), KeyVariable: modelKey, Prepare: opencodePrepare}
 	if text := s.addedPrompt(); text != "" {
-		// The file's path goes into the prompt, so a new one for each turn would defeat the model's cache.
-		path := fmt.Sprintf(".cache/agentmesh/%.8x.md", sha256.Sum256([]byte(text)))
-		config.Instructions = []string{"~/" + path}
-		launch.Files["AGENTMESH_INSTRUCTIONS"] = File{Name: "instructions.md", Content: text}
-		launch.Prepare += `kept=$HOME/` + path + `
-mkdir -p "${kept%/*}" && cp "$AGENTMESH_INSTRUCTIONS" "$kept.$$" && mv "$kept.$$" "$kept"
-`
+		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
 	}
 	// opencode expands these two anywhere in the file. In JSON they can only be inside a string.
 	literal := strings.NewReplacer("{env:", `\u007benv:`, "{file:", `\u007bfile:`)
-	launch.Files["OPENCODE_CONFIG"] = File{Name: "opencode.json", Content: literal.Replace(string(jsonx.MustMarshal(config)))}
+	launch.addFile("OPENCODE_CONFIG", "opencode.json", literal.Replace(string(jsonx.MustMarshal(config))))
 	return launch, nil
 }
 
@@ -176,7 +169,7 @@ func opencodeProviderFor(model Model) (id string, provider opencodeProvider) {
 	if model.URL == "" {
 		return cmp.Or(model.Provider, opencodeCompatible), provider
 	}
-	id, provider.Env, provider.Options.BaseURL = model.Provider, []string{opencodeKey}, model.URL
+	id, provider.Env, provider.Options.BaseURL = model.Provider, []string{modelKey}, model.URL
 	switch {
 	case id == Anthropic:
 		provider.Options.BaseURL += "/v1"

@@ -1,9 +1,9 @@
 package preset
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -11,7 +11,10 @@ import (
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
-var opencodeTools = []string{bashTool, editTool, "read", "glob", "grep", "webfetch", "websearch", "task", "todowrite", "skill", "external_directory", "doom_loop"}
+var (
+	opencodePatternTools = []string{bashTool, editTool, "read", "glob", "grep", "task", "skill", "external_directory"}
+	opencodeTools        = append([]string{"webfetch", "websearch", "todowrite", "doom_loop"}, opencodePatternTools...)
+)
 
 // opencodeRules holds, for each tool, a decision for each pattern. Its methods leave it unchanged.
 type opencodeRules map[string]map[string]string
@@ -39,27 +42,19 @@ func (r opencodeRules) set(tool, pattern, decision string) opencodeRules {
 	return changed
 }
 
-var notInOpencodeName = regexp.MustCompile(`[^\w-]`)
-
 // with returns the rules as a policy overrides them.
 func (r opencodeRules) with(policy toolPolicy, profile contract.Profile) (opencodeRules, error) {
 	var prefixes []string
 	for server := range profile.MCP {
-		prefixes = append(prefixes, notInOpencodeName.ReplaceAllString(server, "_")+"_")
+		prefixes = append(prefixes, notInToolName.ReplaceAllString(server, "_")+"_")
 	}
-	if err := policy.check(opencodeTools, prefixes); err != nil {
+	if err := cmp.Or(policy.check(opencodeTools, prefixes), policy.checkPatterns(opencodePatternTools...)); err != nil {
 		return nil, err
 	}
 	if all, given := policy.permissions[everyTool]; given {
-		if all.Decision == "" {
-			return nil, Refuse(policy.member+".permissions", "* takes one decision, not patterns")
-		}
 		r = opencodeRules{everyTool: patterns(all)}
 	}
 	for tool, permission := range policy.permissions {
-		if permission.Decision == "" && slices.Contains([]string{"webfetch", "websearch", "todowrite", "doom_loop"}, tool) {
-			return nil, Refuse(policy.member+".permissions", "webfetch, websearch, todowrite and doom_loop take one decision, not patterns")
-		}
 		decisions := patterns(permission)
 		for _, pattern := range byPrecedence(decisions) {
 			r = r.set(tool, pattern, decisions[pattern])

@@ -38,6 +38,13 @@ type Agent struct {
 // Package is a pinned npm package.
 type Package struct {
 	Name, Version string
+	// With are packages to install beside it, each as NAME@VERSION.
+	With []string
+	// Programs holds, by name, the path under node_modules of each program to
+	// put on PATH. {platform} stands for Node's name for the machine, such as linux-x64.
+	Programs map[string]string
+	// Node is the oldest major version of Node that runs the agent, or 0 if it needs none.
+	Node int
 }
 
 // Settings configure an agent for one turn.

@@ -3,6 +3,7 @@ package preset
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,6 +24,9 @@ const (
 	editTool  = "edit"
 )
 
+// notInToolName matches what agents replace when they name an MCP server's tools.
+var notInToolName = regexp.MustCompile(`[^\w-]`)
+
 // toolPolicy is what a profile, or one of its subagents, says about tools.
 type toolPolicy struct {
 	// member is the path of the object that holds the two maps.
@@ -42,7 +46,10 @@ func (p toolPolicy) check(own, mcpPrefixes []string) error {
 		return name != everyTool && !slices.Contains(own, name) &&
 			!slices.ContainsFunc(mcpPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
 	}
-	why := "it names a tool that the agent does not have; use *, " + strings.Join(own, ", ") + " or a tool of one of the profile's MCP servers"
+	why := "it names a tool that the agent does not have; use *, " + strings.Join(own, ", ")
+	if len(mcpPrefixes) > 0 {
+		why += ", or SERVER_TOOL for a tool of an MCP server"
+	}
 	switch {
 	case slices.ContainsFunc(sortedKeys(p.tools), unknown):
 		return Refuse(p.member+".tools", why)
@@ -61,6 +68,27 @@ func (p toolPolicy) off(tool string) bool {
 	return named && !on
 }
 
+// checkPatterns refuses patterns for any tool but those given.
+func (p toolPolicy) checkPatterns(tools ...string) error {
+	for tool, permission := range p.permissions {
+		if permission.Decision == "" && !slices.Contains(tools, tool) {
+			return Refuse(p.member+".permissions", "give one decision instead of patterns, which this agent takes for "+cmp.Or(strings.Join(tools, ", "), "no tool"))
+		}
+	}
+	return nil
+}
+
+// decisions returns a tool's decision for each pattern. Without one for the pattern *, the agent decides the rest.
+func (p toolPolicy) decisions(tool string) map[string]string {
+	if p.off(tool) {
+		return map[string]string{"*": deny}
+	}
+	decisions := map[string]string{}
+	maps.Copy(decisions, patterns(p.permissions[everyTool]))
+	maps.Copy(decisions, patterns(p.permissions[tool]))
+	return decisions
+}
+
 // patterns returns a permission as a decision for each pattern.
 func patterns(p contract.Permission) map[string]string {
 	if p.Decision != "" {
@@ -72,11 +100,12 @@ func patterns(p contract.Permission) map[string]string {
 // byPrecedence orders patterns so that each overrides those before it: a
 // longer one wins, and of two as long the stricter.
 func byPrecedence(decisions map[string]string) []string {
-	strictness := func(pattern string) int { return slices.Index([]string{allow, ask, deny}, decisions[pattern]) }
 	return slices.SortedStableFunc(slices.Values(sortedKeys(decisions)), func(a, b string) int {
-		return cmp.Or(literalLength(a)-literalLength(b), strictness(a)-strictness(b))
+		return cmp.Or(literalLength(a)-literalLength(b), strictness(decisions[a])-strictness(decisions[b]))
 	})
 }
+
+func strictness(decision string) int { return slices.Index([]string{allow, ask, deny}, decision) }
 
 func literalLength(pattern string) int { return len(pattern) - strings.Count(pattern, "*") }
 
