@@ -1,7 +1,5 @@
 package contract
 
-import "github.com/agentmesh/agentmesh/internal/jsonx"
-
 // CancelRequest is the data of turn.cancel: either RunID alone, or the
 // digest-bound form that [NewCancelRequest] builds.
 type CancelRequest struct {
@@ -15,8 +13,7 @@ type CancelRequest struct {
 // NewCancelRequest binds a cancellation to one exact run. The reason may be empty.
 func NewCancelRequest(operationID string, run ControlRef, reason string) CancelRequest {
 	request := CancelRequest{OperationID: operationID, Run: &run, Reason: reason}
-	material, _ := jsonx.Parse(jsonx.MustMarshal(request))
-	request.RequestDigest = digestOf(material)
+	request.RequestDigest = digestOfStruct(request)
 	return request
 }
 

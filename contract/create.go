@@ -110,11 +110,16 @@ func (d WorkingDir) Check() error {
 	if strings.ContainsFunc(d.Path, unicode.IsControl) {
 		return violate("path", "must not hold control characters")
 	}
-	if d.Base == "repository" &&
-		(strings.HasPrefix(d.Path, "/") || strings.Contains(d.Path, `\`) || slices.Contains(strings.Split(d.Path, "/"), "..")) {
+	if d.Base == "repository" && !staysWithin(d.Path) {
 		return violate("path", `must be relative, without "\" or ".."`)
 	}
 	return nil
+}
+
+// staysWithin reports whether a path, by its text alone, cannot leave the directory that it is relative to.
+func staysWithin(path string) bool {
+	return !strings.HasPrefix(path, "/") && !strings.Contains(path, `\`) && !strings.ContainsFunc(path, unicode.IsControl) &&
+		!slices.Contains(strings.Split(path, "/"), "..")
 }
 
 // Resources asks for a size of sandbox.

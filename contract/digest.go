@@ -16,6 +16,12 @@ func digestOf(v jsonx.Value) string {
 	return digestPrefix + hex.EncodeToString(sum[:])
 }
 
+// digestOfStruct is for values whose encoding is all that their digest covers.
+func digestOfStruct(value any) string {
+	v, _ := jsonx.Parse(jsonx.MustMarshal(value))
+	return digestOf(v)
+}
+
 // Digest returns "sha256:" and the hex SHA-256 of a JSON document's RFC 8785 form.
 func Digest(document []byte) (string, error) {
 	v, err := jsonx.Parse(document)

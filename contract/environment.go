@@ -8,15 +8,16 @@ import (
 
 // Environment is a sandbox as its tenant sees it.
 type Environment struct {
-	ID        string            `json:"id"`
-	Provider  string            `json:"provider"`
-	Backend   string            `json:"backend"`
-	Status    EnvironmentStatus `json:"status"`
-	Name      string            `json:"name,omitzero"`
-	Metadata  json.RawMessage   `json:"metadata,omitzero"`
-	CreatedAt time.Time         `json:"createdAt"`
-	ExpiresAt time.Time         `json:"expiresAt"`
-	EndedAt   time.Time         `json:"endedAt,omitzero"`
+	ID           string            `json:"id"`
+	Provider     string            `json:"provider"`
+	Backend      string            `json:"backend"`
+	Status       EnvironmentStatus `json:"status"`
+	Name         string            `json:"name,omitzero"`
+	Metadata     json.RawMessage   `json:"metadata,omitzero"`
+	BillingOwner string            `json:"billingOwner,omitzero"`
+	CreatedAt    time.Time         `json:"createdAt"`
+	ExpiresAt    time.Time         `json:"expiresAt"`
+	EndedAt      time.Time         `json:"endedAt,omitzero"`
 	// Reason says why the environment is ending or has ended.
 	Reason Reason `json:"reason,omitzero"`
 	// Error says why the status is failed or unknown.
@@ -89,6 +90,8 @@ const (
 	ReasonDestroyed Reason = "environment_destroyed"
 	// ReasonExit means that the turn's command exited with a status other than 0.
 	ReasonExit Reason = "exit"
+	// ReasonAgentFailed means that the agent reported an error, or ended in mid-turn.
+	ReasonAgentFailed Reason = "agent_failed"
 	// ReasonTimeout means that the turn ran past its timeoutMs.
 	ReasonTimeout Reason = "timeout"
 	// ReasonLogLimit means that the turn's log reached its size limit.

@@ -2,6 +2,7 @@ package contract
 
 import (
 	"encoding/json"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -12,7 +13,8 @@ import (
 const (
 	// EventStatus opens the log of a turn that has left the queue.
 	EventStatus = "status"
-	// EventPartUpdated carries text in its delta. The shell backend's text is standard output.
+	// EventPartUpdated carries text or reasoning in its delta, or else a [ToolPart].
+	// The shell backend's text is standard output.
 	EventPartUpdated = "message.part.updated"
 	// EventStderr carries a command's standard error in its delta.
 	EventStderr = "stderr"
@@ -31,25 +33,25 @@ type Event struct {
 	Usage *Usage          `json:"usage,omitzero"`
 }
 
-// Usage counts what a turn spent on models.
-type Usage struct {
-	InputTokens              int64   `json:"inputTokens"`
-	OutputTokens             int64   `json:"outputTokens"`
-	TotalTokens              int64   `json:"totalTokens,omitzero"`
-	CacheReadInputTokens     int64   `json:"cacheReadInputTokens,omitzero"`
-	CacheCreationInputTokens int64   `json:"cacheCreationInputTokens,omitzero"`
-	ReasoningTokens          int64   `json:"reasoningTokens,omitzero"`
-	Cost                     float64 `json:"cost,omitzero"`
-}
-
 // Warning is the data of a warning event.
 type Warning struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
 }
 
-// WarningEgressDenied is the code of a connection that the egress policy refused.
-const WarningEgressDenied = "egress_denied"
+// The codes of warnings.
+const (
+	// WarningEgressDenied is for a connection that the egress policy refused.
+	WarningEgressDenied = "egress_denied"
+	// WarningPermissionDenied is for a tool that was denied without asking anybody.
+	WarningPermissionDenied = "permission_denied"
+	// WarningSessionReset says that the agent began without its session's earlier turns.
+	WarningSessionReset = "session_reset"
+	// WarningAgentOutput is for something that the agent sent and that was left out of the log.
+	WarningAgentOutput = "agent_output"
+	// WarningStoppedEarly says that the agent stopped at one of its own limits, or refused.
+	WarningStoppedEarly = "stopped_early"
+)
 
 // Result is a turn's outcome.
 type Result struct {
@@ -61,6 +63,8 @@ type Result struct {
 	Error     string `json:"error,omitzero"`
 	Reason    Reason `json:"reason,omitzero"`
 	ExitCode  *int   `json:"exitCode,omitzero"`
+	// Usage is the turn's total. In the terminal event it stands beside the data.
+	Usage *Usage `json:"usage,omitzero"`
 }
 
 // WithText returns r with as much of text as takes room bytes in JSON.
@@ -107,31 +111,44 @@ func WarningEvent(warning Warning) Event {
 
 // ResultEvent ends a log. It derives Success from the status.
 func ResultEvent(result Result) Event {
-	result.Success = result.Status == TurnCompleted
-	return Event{Type: EventResult, Data: jsonx.MustMarshal(result)}
+	usage := result.Usage
+	result.Success, result.Usage = result.Status == TurnCompleted, nil
+	return Event{Type: EventResult, Data: jsonx.MustMarshal(result), Usage: usage}
+}
+
+// dataOf decodes an event's data, if the event has one of the given types.
+func dataOf[T any](e Event, types ...string) (data T, ok bool) {
+	if !slices.Contains(types, e.Type) || jsonx.Unmarshal(e.Data, &data) != nil {
+		return *new(T), false
+	}
+	return data, true
 }
 
 // Text returns what the event adds to the turn's text, if anything.
-func (e Event) Text() string {
-	if data := e.delta(EventPartUpdated); data.Part != nil && data.Part.Type == "text" {
+func (e Event) Text() string { return e.partDelta(PartText) }
+
+func (e Event) partDelta(partType string) string {
+	if data, _ := dataOf[deltaData](e, EventPartUpdated); data.Part != nil && data.Part.Type == partType {
 		return data.Delta
 	}
 	return ""
 }
 
 // Stderr returns what the event adds to standard error, if anything.
-func (e Event) Stderr() string { return e.delta(EventStderr).Delta }
-
-func (e Event) delta(eventType string) (data deltaData) {
-	if e.Type != eventType || jsonx.Unmarshal(e.Data, &data) != nil {
-		return deltaData{}
-	}
-	return data
+func (e Event) Stderr() string {
+	data, _ := dataOf[deltaData](e, EventStderr)
+	return data.Delta
 }
 
+// Warning returns the warning that the event carries, if it does.
+func (e Event) Warning() (Warning, bool) { return dataOf[Warning](e, EventWarning) }
+
 // Result returns the turn's outcome if the event is the terminal one.
-func (e Event) Result() (result Result, ok bool) {
-	ok = e.Type == EventResult && jsonx.Unmarshal(e.Data, &result) == nil
+func (e Event) Result() (Result, bool) {
+	result, ok := dataOf[Result](e, EventResult)
+	if ok {
+		result.Usage = e.Usage
+	}
 	return result, ok
 }
 

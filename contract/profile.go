@@ -106,6 +106,12 @@ type MCPServer struct {
 	Metadata  json.RawMessage        `json:"metadata,omitzero"`
 }
 
+// Disabled reports whether the server is switched off.
+func (s MCPServer) Disabled() bool { return s.Enabled != nil && !*s.Enabled }
+
+// SecretRef is the kind of [ConfigValue] whose key names a stored secret.
+const SecretRef = "secret-ref"
+
 // ConfigValue is public text, or a reference to a secret.
 type ConfigValue struct {
 	Kind   string `json:"kind" is:"required,oneof=public|secret-ref"`

@@ -1,7 +1,9 @@
 package contract
 
 import (
+	"cmp"
 	"encoding/json"
+	"regexp"
 	"slices"
 	"time"
 
@@ -55,6 +57,11 @@ func (t TurnInput) Check() error {
 	if len(jsonx.MustMarshal(Turn{Prompt: t.Prompt, Parts: t.Parts, Context: t.Context})) > maxEchoedBytes {
 		return jsonx.Oversize("", maxEchoedBytes)
 	}
+	for kind := range t.Interactions {
+		if !interactionKind.MatchString(kind) {
+			return violate("interactions", "has a member other than question, permission, plan or a dotted name")
+		}
+	}
 	if ref := t.ControlRef; ref != nil && (disagree(ref.SessionID, t.SessionID) || disagree(ref.ExecutionID, t.ExecutionID)) {
 		return violate("controlRef", "disagrees with the turn's sessionId or executionId")
 	}
@@ -65,12 +72,28 @@ func (t TurnInput) Check() error {
 	if disagree(t.Model, backend.Model.Model) {
 		return violate("model", "disagrees with providerOptions.backend.model.model")
 	}
-	if t.Interactions != nil && backend.Interactions != nil && *backend.Interactions != (BackendInteractions{
-		Permission: t.Interactions["permission"], Question: t.Interactions["question"], Plan: t.Interactions["plan"],
-	}) {
+	if t.Interactions != nil && backend.Interactions != nil && *backend.Interactions != *t.interactions() {
 		return violate("interactions", "disagrees with providerOptions.backend.interactions")
 	}
 	return nil
+}
+
+var interactionKind = regexp.MustCompile(`^(question|permission|plan|[^.]+(\.[^.]+)+)$`)
+
+// Options returns the turn's backend options, with its own model and interactions folded in.
+func (t TurnInput) Options() (options BackendOptions) {
+	if t.ProviderOptions.Backend != nil {
+		options = *t.ProviderOptions.Backend
+	}
+	options.Model.Model = cmp.Or(options.Model.Model, t.Model)
+	if options.Interactions == nil {
+		options.Interactions = t.interactions()
+	}
+	return options
+}
+
+func (t TurnInput) interactions() *BackendInteractions {
+	return &BackendInteractions{Permission: t.Interactions["permission"], Question: t.Interactions["question"], Plan: t.Interactions["plan"]}
 }
 
 // disagree reports whether two optional values are both given and differ.
@@ -160,8 +183,8 @@ type Turn struct {
 	CreatedAt  time.Time       `json:"createdAt"`
 	EndedAt    time.Time       `json:"endedAt,omitzero"`
 	Result     *Result         `json:"result,omitzero"`
-	// PendingInteractions are the agent's unanswered requests. The shell backend makes none.
-	PendingInteractions []json.RawMessage `json:"pendingInteractions"`
+	// PendingInteractions are the agent's unanswered requests, oldest first, as many as fit in the reply.
+	PendingInteractions []InteractionRequest `json:"pendingInteractions"`
 }
 
 // TurnStatusChange is the data of a turn's status event.

@@ -1,6 +1,14 @@
 package contract
 
-import "github.com/agentmesh/agentmesh/internal/jsonx"
+import (
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
 
 // TurnOptions are settings that apply to one turn alone.
 type TurnOptions struct {
@@ -31,11 +39,41 @@ type BackendModel struct {
 	AuthFiles         []AuthFile `json:"authFiles,omitzero"`
 }
 
-// AuthFile is a credential that an agent reads from a file.
+// Check refuses an endpoint or a key that no request could carry.
+func (m BackendModel) Check() error {
+	if m.BaseURL != "" {
+		if err := checkPublicURL("baseUrl", m.BaseURL); err != nil {
+			return err
+		}
+	}
+	if strings.ContainsFunc(m.APIKey, unicode.IsControl) {
+		return violate("apiKey", "must not hold control characters, such as a line ending")
+	}
+	for i, file := range m.AuthFiles {
+		if slices.ContainsFunc(m.AuthFiles[:i], func(earlier AuthFile) bool { return earlier.HomePath() == file.HomePath() }) {
+			return violate(fmt.Sprintf("authFiles[%d].path", i), "repeats an earlier path")
+		}
+	}
+	return nil
+}
+
+// AuthFile is a credential that an agent reads from a file in its home, during one turn.
 type AuthFile struct {
 	Path    string `json:"path" is:"required,min=1"`
 	Content string `json:"content" is:"required,bulk"`
-	Mode    *int   `json:"mode,omitzero"`
+	// Mode holds permission bits, and defaults to 0600.
+	Mode *int `json:"mode,omitzero" is:"min=0,max=511"`
+}
+
+// HomePath returns the file's path relative to the agent's home.
+func (f AuthFile) HomePath() string { return path.Clean(strings.TrimPrefix(f.Path, "~/")) }
+
+// Check keeps the file in the agent's home.
+func (f AuthFile) Check() error {
+	if !staysWithin(strings.TrimPrefix(f.Path, "~/")) || f.HomePath() == "." {
+		return violate("path", `must name a file relative to the agent's home, without ".."`)
+	}
+	return nil
 }
 
 // BackendServer says where the agent's own server listens.

@@ -143,3 +143,32 @@ func TestCapabilityVectors(t *testing.T) {
 		}
 	}
 }
+
+func TestInteractionVectors(t *testing.T) {
+	vectors := loadVectors[struct {
+		Requests []struct {
+			Name, Digest string
+			Input        InteractionRequest
+		}
+		Responses []struct {
+			Name, Request, CommandDigest string
+			Response                     InteractionResponse
+			Valid                        bool
+		}
+	}](t, "interaction.json")
+	requests := map[string]InteractionRequest{}
+	for _, c := range requireCases(t, vectors.Requests) {
+		if requests[c.Name] = c.Input.WithDigest(); requests[c.Name].RequestDigest != c.Digest {
+			t.Errorf("%s has the digest %s, want %s", c.Name, requests[c.Name].RequestDigest, c.Digest)
+		}
+	}
+	for _, c := range requireCases(t, vectors.Responses) {
+		command := NewRespondRequest("op", requests[c.Request], c.Response)
+		if err := Decode(jsonx.MustMarshal(command), new(RespondRequest)); err != nil || command.CommandDigest != c.CommandDigest {
+			t.Errorf("%s has the digest %s, want %s: %v", c.Name, command.CommandDigest, c.CommandDigest, err)
+		}
+		if err := requests[c.Request].CheckResponse(c.Response); (err == nil) != c.Valid {
+			t.Errorf("%s: got %v, want valid: %v", c.Name, err, c.Valid)
+		}
+	}
+}

@@ -14,7 +14,7 @@ type ExecRequest struct {
 	EnvironmentID string `json:"environmentId" is:"required,id"`
 	// Command is one shell string.
 	Command string `json:"command" is:"required,min=1,bulk"`
-	// Cwd is relative to the workspace.
+	// Cwd is relative to the workspace. It defaults to the environment's.
 	Cwd     string            `json:"cwd,omitzero" is:"max=4096"`
 	Env     map[string]string `json:"env,omitzero"`
 	Timeout Millis            `json:"timeoutMs,omitzero" is:"min=1"`

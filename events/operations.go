@@ -30,6 +30,14 @@ const (
 	SecretPut    = "secret.put"
 	SecretList   = "secret.list"
 	SecretDelete = "secret.delete"
+
+	InteractionRespond = "interaction.respond"
+	ProfilePut         = "profile.put"
+	ProfileGet         = "profile.get"
+	ProfileList        = "profile.list"
+	ProfileDelete      = "profile.delete"
+	ProfileValidate    = "profile.validate"
+	UsageList          = "usage.list"
 )
 
 // Operation is a row of the table that drives every transport.
@@ -75,6 +83,13 @@ var operations = []Operation{
 	{Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait},
 	{Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow},
 	{Name: TurnCancel, Summary: "Cancel a turn"},
+	{Name: InteractionRespond, Summary: "Answer an agent's request"},
+	{Name: UsageList, Summary: "List what turns have spent, by billing owner and environment"},
+	{Name: ProfilePut, Summary: "Store a profile that a create can name"},
+	{Name: ProfileGet, Summary: "Get a stored profile"},
+	{Name: ProfileList, Summary: "List the names of profiles"},
+	{Name: ProfileDelete, Summary: "Delete a profile"},
+	{Name: ProfileValidate, Summary: "Check a profile against a provider and backend"},
 	{Name: SecretPut, Summary: "Store a secret that a create can name"},
 	{Name: SecretList, Summary: "List the names of secrets"},
 	{Name: SecretDelete, Summary: "Delete a secret"},
