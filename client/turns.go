@@ -113,3 +113,23 @@ func (c *Client) Turns(ctx context.Context, filter contract.ListTurnsRequest) it
 func (c *Client) Cancel(ctx context.Context, request contract.CancelRequest) (contract.CancelReply, error) {
 	return call[contract.CancelReply](ctx, c, events.TurnCancel, request)
 }
+
+// Respond answers an agent's request. The reply's status says whether the answer was taken.
+func (c *Client) Respond(ctx context.Context, request contract.RespondRequest) (contract.RespondReply, error) {
+	for retry := c.retrier(); ; {
+		reply, err := call[contract.RespondReply](ctx, c, events.InteractionRespond, request)
+		if err != nil || reply.Retryable == nil || !*reply.Retryable || retry.failed(ctx, contract.Errorf(contract.Unavailable, "%s", reply.Message)) != nil {
+			return reply, err
+		}
+	}
+}
+
+// Usage yields what turns have spent, in the order in which they ended. filter.Limit sets the page size.
+func (c *Client) Usage(ctx context.Context, filter contract.ListUsageRequest) iter.Seq2[contract.TurnUsage, error] {
+	return paged(filter.Cursor, func(cursor string) ([]contract.TurnUsage, string, error) {
+		request := filter
+		request.Cursor = cursor
+		reply, err := call[contract.ListUsageReply](ctx, c, events.UsageList, request)
+		return reply.Usage, reply.NextCursor, err
+	})
+}

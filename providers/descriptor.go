@@ -11,23 +11,47 @@ import (
 )
 
 // ShellBackend is the backend that runs a turn's prompt as a shell command.
-// It works on any [ProcessRunner].
 const ShellBackend = "shell"
 
-// Descriptor is what a provider claims. Workers announce it, so that a
-// coordinator can refuse a request before anything is claimed.
+// Descriptor is what a provider claims. A worker adds what the mesh can do on
+// top of that and announces the sum, so that a coordinator can refuse a request
+// before anything is claimed.
 type Descriptor struct {
 	// Name is 1 to 32 lowercase letters, digits and hyphens.
 	Name            string                   `json:"name"`
 	Capabilities    contract.Capabilities    `json:"capabilities"`
 	CreateGuarantee contract.CreateGuarantee `json:"createGuarantee"`
-	// Backends are the agent backends that run on the provider. The first is its default.
-	Backends []string `json:"backends"`
-	// Variables says that a create's env and secret values become environment variables.
-	Variables bool `json:"variables,omitzero"`
-	// Input claims [ProcessInput], and Gateway claims [Gateway].
-	Input   bool `json:"input,omitzero"`
+	// Honours lists the members of a create's input that no capability stands
+	// for, such as "env", "secrets", "workspace.image" or "resources.cpu".
+	Honours Members `json:"honours,omitzero"`
+	// Backends are the provider's own agents, before the mesh's. The first of all is the default.
+	Backends []Backend `json:"backends,omitzero"`
+	// Processes claims [ProcessRunner], on which the mesh runs the shell backend and clones repositories.
+	Processes bool `json:"processes,omitzero"`
+	// Input claims [ProcessInput], on which the mesh runs coding agents.
+	Input bool `json:"input,omitzero"`
+	// Gateway claims [Gateway].
 	Gateway bool `json:"gateway,omitzero"`
+}
+
+// Backend is a way to run turns.
+type Backend struct {
+	Name string `json:"name"`
+	// Honours lists members of a turn's backend options, such as "model.baseUrl",
+	// "interactions.permission" or "profile.tools", which also stand for those of
+	// the turn and of the environment's profile; and "parts.file" and "parts.image".
+	Honours Members `json:"honours,omitzero"`
+	// Driver names the part of the mesh that runs the backend. A provider's own has none.
+	Driver string `json:"driver,omitzero"`
+}
+
+// BackendNames lists the backends by name.
+func (d Descriptor) BackendNames() []string {
+	names := make([]string, len(d.Backends))
+	for i, backend := range d.Backends {
+		names[i] = backend.Name
+	}
+	return names
 }
 
 var namePattern = regexp.MustCompile(`^[a-z0-9-]{1,32}$`)
@@ -51,11 +75,14 @@ func Verify(p Provider) error {
 	_, executes := p.(Executor)
 	_, hasFiles := p.(FileSystem)
 	_, runsProcesses := p.(ProcessRunner)
+	_, takesInput := p.(ProcessInput)
+	_, isGateway := p.(Gateway)
 	workspace := d.Capabilities.Workspace
 	require(workspace.Exec == executes, "workspace.exec must be claimed exactly when Executor is implemented")
 	require(workspace.Read == hasFiles && workspace.Write == hasFiles, "workspace.read and write must be claimed exactly when FileSystem is implemented")
-	require(len(d.Backends) > 0, "it must list a backend")
-	require(runsProcesses || !slices.Contains(d.Backends, ShellBackend), "the shell backend needs ProcessRunner")
+	require(runsProcesses || !d.Processes, "Processes needs ProcessRunner")
+	require(!d.Input || (takesInput && d.Processes && executes), "Input needs ProcessInput, Processes and Executor")
+	require(isGateway || !d.Gateway, "Gateway needs its interface")
 	require(slices.Contains([]contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}, d.CreateGuarantee),
 		"it must state its create guarantee")
 	if err := errors.Join(problems...); err != nil {

@@ -4,6 +4,8 @@ package agents
 
 import (
 	"context"
+	"path"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 )
@@ -13,6 +15,14 @@ type Turn struct {
 	Ref       contract.ControlRef
 	SandboxID string
 	Input     contract.TurnInput
+	// Environment is the input of the environment's create, with its profile resolved and without secret values.
+	Environment contract.CreateInput
+	// Secrets holds the stored secrets that the turn needs, as they were at its admission.
+	Secrets map[string]string
+	// Asker reaches whoever answers the agent.
+	Asker Asker
+	// Stopping is closed when the turn must stop. See [Graceful].
+	Stopping <-chan struct{}
 }
 
 // Emit stores events together with the offset from which to go on after them.
@@ -28,6 +38,32 @@ type Backend interface {
 	// Stream emits the turn's events after an offset, or from the start for "",
 	// and returns its outcome. The caller fills in the text, and why it cancelled.
 	Stream(ctx context.Context, turn Turn, offset string, emit Emit) (contract.Result, error)
-	// Release frees what the sandbox keeps for a turn whose log has ended.
+	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref and SandboxID.
 	Release(ctx context.Context, turn Turn) error
+}
+
+// Graceful is a backend whose Stream winds a turn down once Turn.Stopping is closed.
+type Graceful interface {
+	// Grace is how long that may take before Cancel is called.
+	Grace() time.Duration
+}
+
+// Asker keeps one turn's interactions where they outlive the worker. Each ends
+// once: every later call reports that same end.
+type Asker interface {
+	// Ask opens a request, unless its id is known. It returns the request bound to
+	// the turn, with its time-out and digest, and its end if it already has one.
+	Ask(ctx context.Context, request contract.InteractionRequest) (contract.InteractionRequest, *contract.InteractionEnd, error)
+	// Await returns when the request has ended, at the latest by expiring.
+	Await(ctx context.Context, id string) (contract.InteractionEnd, error)
+	// Withdraw ends a request that is still open.
+	Withdraw(ctx context.Context, id string) (contract.InteractionEnd, error)
+}
+
+// WorkingDir returns where an environment's turns start, relative to its workspace.
+func WorkingDir(in contract.CreateInput) string {
+	if in.Workspace.Cwd == nil {
+		return ""
+	}
+	return path.Clean(in.Workspace.Cwd.Path)
 }

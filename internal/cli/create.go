@@ -19,15 +19,17 @@ type createFlags struct {
 	env, metadata, secrets              []string
 	ttl                                 time.Duration
 	noWait                              bool
+	agent                               agentFlags
 }
 
 func (a *app) createCommand() *cobra.Command {
 	var f createFlags
 	command := &cobra.Command{
-		Use:     "create",
-		Short:   "Create an environment and print its id",
-		Example: "  agentmesh env create --key job-42 --env CI=1 --ttl 30m",
-		Args:    cobra.NoArgs,
+		Use:   "create",
+		Short: "Create an environment and print its id",
+		Example: "  agentmesh env create --key job-42 --env CI=1 --ttl 30m\n" +
+			"  agentmesh env create --key fix --backend opencode --model anthropic/MODEL --repo https://example.com/app.git",
+		Args: cobra.NoArgs,
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.key, "key", "", "idempotency key: the same key and input always give the same environment")
@@ -40,6 +42,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
+	f.agent.define(flags)
 
 	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 		if flags.Changed("key") && f.key == "" {
@@ -82,6 +85,7 @@ func (a *app) createInput(f createFlags) (input contract.CreateInput, err error)
 	if input.Secrets.Names = append(input.Secrets.Names, f.secrets...); input.Secrets.Names != nil && input.Secrets.Values != nil {
 		return input, errors.New("--secret cannot add to an input whose secrets are values; give all by name or all by value")
 	}
+	f.agent.apply(&input)
 	added, err := addPairs(nil, "metadata", f.metadata)
 	if added != nil {
 		metadata := jsonx.NewObject()

@@ -12,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/dev"
 	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
@@ -65,10 +66,10 @@ const unconfinedWarning = `
 func banner(config dev.Config, started dev.Started) string {
 	cli := "agentmesh"
 	if path, err := os.Executable(); err == nil {
-		cli = shellQuote(path)
+		cli = shellword.Quote(path)
 	}
 	if config.Dir != program.DefaultDataDir() {
-		cli += " --data " + shellQuote(config.Dir)
+		cli += " --data " + shellword.Quote(config.Dir)
 	}
 	const create = `'{"input":{"idempotencyKey":"demo"}}'`
 	timeout := (config.Coordinator.CreateWait + events.HandlingTime) / time.Second

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
 // readInput returns a file, or standard input for "-", unless it is larger than limit.
@@ -30,6 +32,16 @@ func (a *app) readInput(path string, limit int) ([]byte, error) {
 	return content, err
 }
 
+// readJSON returns a document without what an editor may have put around it.
+func (a *app) readJSON(path string) (json.RawMessage, error) {
+	content, err := a.readInput(path, contract.MaxMessageBytes)
+	if err != nil {
+		return nil, err
+	}
+	document, err := jsonx.Parse(content)
+	return document.JSON(), contract.Refusal(err)
+}
+
 // optionalPath returns the argument at index i, or "-" if there is none.
 func optionalPath(args []string, i int) string {
 	if i < len(args) {
@@ -44,11 +56,7 @@ func script(args []string) string {
 	if len(args) == 1 {
 		return args[0]
 	}
-	words := make([]string, len(args))
-	for i, arg := range args {
-		words[i] = shellQuote(arg)
-	}
-	return strings.Join(words, " ")
+	return shellword.Join(args...)
 }
 
 // addPairs adds NAME=VALUE arguments to a map, which stays nil if there are none.

@@ -4,39 +4,61 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
 )
+
+// defaultSession lets an agent remember earlier turns, without the user naming a session.
+const defaultSession = "default"
 
 func (a *app) runCommand() *cobra.Command {
 	var turn contract.TurnInput
 	var timeout time.Duration
-	var detach bool
+	var backend string
+	var detach, yes bool
 	command := &cobra.Command{
 		Use:   "run ENV [--] PROMPT...",
 		Short: "Start a turn, print its output, and exit with its status",
 		Long: `Start a turn, print its output, and exit with its status: the command's own,
 124 after a timeout, or 130 if it was cancelled.
 
-Ctrl-C leaves the turn running. With --json the first line is the admission and each further line an event.`,
-		Example: "  agentmesh run demo 'make test'\n  agentmesh run demo --turn-id deploy-7 -- ./deploy.sh --prod",
+An agent's requests for permission are answered from standard input, and denied once that has ended.
+Ctrl-C leaves the turn running. With --json the first line is the admission and each further
+line an event, and requests wait for "agentmesh respond".`,
+		Example: "  agentmesh run demo 'make test'\n  agentmesh run demo --turn-id deploy-7 -- ./deploy.sh --prod\n  agentmesh run fix 'Make the tests pass'",
 		Args:    cobra.MinimumNArgs(2),
 	}
 	flags := command.Flags()
 	flags.StringVar(&turn.TurnID, "turn-id", "", "run at most once under this id; a repeat prints the first run's output")
-	flags.StringVar(&turn.SessionID, "session", "", "session: its turns run one at a time, in order")
+	flags.StringVar(&turn.SessionID, "session", "", `session: its turns run one at a time, and an agent remembers them (default "default" for an agent)`)
+	flags.StringVar(&turn.Model, "model", "", "the agent's model for this turn, as PROVIDER/ID")
+	flags.StringVar(&backend, "backend", "", "backend for this turn, instead of the environment's")
 	flags.DurationVar(&timeout, "timeout", 0, "when to kill the turn")
+	flags.BoolVarP(&yes, "yes", "y", false, "allow all that the agent asks")
 	flags.BoolVarP(&detach, "detach", "d", false, "print the run id and return at once")
+	command.MarkFlagsMutuallyExclusive("yes", "detach")
 
-	command.RunE = a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+	command.RunE = a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
 		if flags.Changed("turn-id") && turn.TurnID == "" {
 			return contract.CheckID("--turn-id", turn.TurnID) // An unset shell variable must not switch idempotency off.
 		}
 		turn.Prompt, turn.Timeout = script(args), contract.ToMillis(timeout)
+		if backend != "" {
+			turn.ProviderOptions.Backend = &contract.BackendOptions{Type: backend}
+		}
+		if cmp.Or(backend, env.Backend) != providers.ShellBackend {
+			turn.Prompt, turn.SessionID = strings.Join(args, " "), cmp.Or(turn.SessionID, defaultSession)
+			if turn.Interactions, err = offeredInteractions(ctx, mesh, env.Provider); err != nil {
+				return err
+			}
+		}
 		started, err := mesh.StartTurn(ctx, env.ID, turn)
 		if err != nil {
 			return err
@@ -50,9 +72,20 @@ Ctrl-C leaves the turn running. With --json the first line is the admission and 
 			return err
 		}
 		a.progress.show(waitingFor(ctx, mesh, env.Provider, runID))
-		return a.printTurn(ctx, mesh, runID, "")
+		return a.printTurn(ctx, &approver{app: a, mesh: mesh, runID: runID, allowAll: yes, prompts: !a.json}, "")
 	})
 	return command
+}
+
+// offeredInteractions lets the agent ask for permission, if the provider has that.
+func offeredInteractions(ctx context.Context, mesh *client.Client, provider string) (map[string]bool, error) {
+	list, err := mesh.Providers(ctx)
+	for _, p := range list {
+		if can := p.Capabilities.Interactions; p.Name == provider && can != nil && slices.Contains(can.Kinds, contract.InteractionPermission) {
+			return map[string]bool{contract.InteractionPermission: true}, nil
+		}
+	}
+	return nil, err
 }
 
 func (a *app) tailCommand() *cobra.Command {
@@ -65,64 +98,11 @@ func (a *app) tailCommand() *cobra.Command {
 			if after == "" {
 				a.progress.show("waiting for " + args[0] + " to start")
 			}
-			return a.printTurn(ctx, mesh, args[0], after)
+			return a.printTurn(ctx, &approver{app: a, mesh: mesh, runID: args[0]}, after)
 		}),
 	}
 	command.Flags().StringVar(&after, "after", "", "id of the last event already seen")
 	return command
-}
-
-// printTurn prints the events after a cursor, and returns the turn's exit status.
-func (a *app) printTurn(ctx context.Context, mesh *client.Client, runID, cursor string) error {
-	for event, err := range mesh.Events(ctx, runID, cursor) {
-		if err != nil {
-			if ctx.Err() != nil || contract.CodeOf(err) == contract.Unavailable {
-				a.noteDetached(runID, cursor)
-			}
-			return err
-		}
-		cursor = event.ID
-		if err := a.print(event, event.Text()); err != nil {
-			return err
-		}
-		if !a.json {
-			fmt.Fprint(a.stderr, event.Stderr())
-		}
-		if result, ended := event.Result(); ended {
-			return a.exitWith(result)
-		}
-	}
-	// The cursor was the terminal event's.
-	turn, err := mesh.Turn(ctx, runID)
-	if err != nil || turn.Result == nil {
-		return err
-	}
-	return a.exitWith(*turn.Result)
-}
-
-func (a *app) noteDetached(runID, cursor string) {
-	resume := runID
-	if cursor != "" {
-		resume += " --after " + cursor
-	}
-	a.note("\nThe turn goes on.\n  Resume: agentmesh tail %s\n  Stop:   agentmesh cancel %s", resume, runID)
-}
-
-func (a *app) exitWith(result contract.Result) error {
-	switch {
-	case result.Status == contract.TurnCompleted:
-		return nil
-	case result.Status == contract.TurnCancelled:
-		a.note("agentmesh: the turn was cancelled (%s)", cell(cmp.Or(result.Error, string(result.Reason))))
-		return exitStatus(exitInterrupted)
-	case result.Reason == contract.ReasonExit && result.ExitCode != nil:
-		return exitStatus(*result.ExitCode)
-	}
-	a.note("agentmesh: the turn failed (%s): %s", result.Reason, result.Error)
-	if result.Reason == contract.ReasonTimeout {
-		return exitStatus(exitTimeout)
-	}
-	return exitStatus(exitFailure)
 }
 
 func (a *app) cancelCommand() *cobra.Command {

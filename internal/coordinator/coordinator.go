@@ -7,11 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/providers"
@@ -24,6 +28,8 @@ type Config struct {
 	// Providers are known before any worker has announced them.
 	Providers       []providers.Descriptor
 	DefaultProvider string
+	// BillingOwners says, as "tenant:owner", whom a tenant may bill besides itself. The owner "*" is anybody.
+	BillingOwners []string
 	// CreateWait is how long env.create waits for a ready environment.
 	CreateWait time.Duration
 	// DefaultTTL is an environment's lifetime when its create names none.
@@ -53,6 +59,11 @@ func (c Config) check() error {
 	var problems []error
 	for _, tenant := range c.Tenants {
 		problems = append(problems, events.CheckTenant(tenant))
+	}
+	for _, pair := range c.BillingOwners {
+		if tenant, owner, _ := strings.Cut(pair, ":"); events.CheckTenant(tenant) != nil || owner == "" {
+			problems = append(problems, errors.New("a billing owner is given as tenant:owner"))
+		}
 	}
 	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention) <= 0 {
 		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
@@ -91,6 +102,10 @@ type Coordinator struct {
 func Run(ctx context.Context, store *state.Store, config Config, ready func()) error {
 	if err := config.check(); err != nil {
 		return err
+	}
+	config.Providers = slices.Clone(config.Providers)
+	for i, descriptor := range config.Providers {
+		config.Providers[i] = catalog.Offer(descriptor, preset.All())
 	}
 	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed()}
 	c.handlers = c.routes()

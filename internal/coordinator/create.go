@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -98,12 +99,23 @@ func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request cont
 		return state.Environment{}, err
 	}
 	input := request.Input
-	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, provider.Backends[0]), ""
+	if input.Profile, err = c.resolveProfile(ctx, cmd, input.Profile); err != nil {
+		return state.Environment{}, err
+	}
+	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, catalog.DefaultBackend(provider, input.Profile.Inline)), ""
 	return state.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity,
 		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
 		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
-	}, provider.CheckCreate(input)
+	}, cmp.Or(catalog.CheckCreate(provider, input), c.checkBillingOwner(cmd.Tenant, input.BillingOwner))
+}
+
+func (c *Coordinator) checkBillingOwner(tenant, owner string) error {
+	if owner == "" || owner == tenant || slices.Contains(c.config.BillingOwners, tenant+":"+owner) || slices.Contains(c.config.BillingOwners, tenant+":*") {
+		return nil
+	}
+	return contract.Errorf(contract.PermissionDenied, "tenant %s may not bill this owner; an operator can allow it in the coordinators' --billing-owners", tenant).
+		WithField("input.billingOwner")
 }
 
 // compareCreate returns a conflict unless the request is the same create as the one that made env.
@@ -119,7 +131,7 @@ func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, 
 		if err != nil {
 			return err
 		}
-		backend = descriptor.Backends[0]
+		backend = catalog.DefaultBackend(descriptor, env.Input.Profile.Inline)
 	}
 	if backend != "" && backend != env.Input.Backend {
 		differing = append(differing, "backend")

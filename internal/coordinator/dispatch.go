@@ -98,6 +98,14 @@ func (c *Coordinator) routes() map[string]handler {
 		events.SecretPut:    decoded(c.putSecret),
 		events.SecretList:   decoded(c.listSecrets),
 		events.SecretDelete: decoded(c.deleteSecret),
+
+		events.InteractionRespond: decoded(c.respondToInteraction),
+		events.UsageList:          decoded(c.listUsage),
+		events.ProfilePut:         parsed(contract.ParsePutProfile, c.putProfile),
+		events.ProfileGet:         decoded(c.getProfile),
+		events.ProfileList:        decoded(c.listProfiles),
+		events.ProfileDelete:      decoded(c.deleteProfile),
+		events.ProfileValidate:    parsed(contract.ParseValidateProfile, c.validateProfile),
 	}
 }
 

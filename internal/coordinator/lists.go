@@ -65,6 +65,25 @@ func (c *Coordinator) listTurns(ctx context.Context, cmd call, request contract.
 	return reply, err
 }
 
+func (c *Coordinator) listUsage(ctx context.Context, cmd call, request contract.ListUsageRequest) (reply contract.ListUsageReply, err error) {
+	after, err := parseListCursor(request.Cursor)
+	if err != nil {
+		return reply, err
+	}
+	reply.Usage, reply.NextCursor, err = fillPage(c.store.ListUsage(ctx, cmd.Tenant, request.BillingOwner, request.EnvironmentID, after), request.Limit,
+		func(id string) (contract.TurnUsage, bool, error) {
+			row, err := c.store.Turns(cmd.Tenant).Get(ctx, id)
+			if err == nil && !row.Value.Status().Ended() {
+				row, _, err = c.store.SettleTurn(ctx, row)
+			}
+			if err != nil || !row.Value.Status().Ended() {
+				return contract.TurnUsage{}, false, err
+			}
+			return row.Value.Usage(), true, nil
+		})
+	return reply, err
+}
+
 func parseListCursor(cursor string) (uint64, error) {
 	position, err := strconv.ParseUint(cmp.Or(cursor, "0"), 10, 63)
 	if err != nil {

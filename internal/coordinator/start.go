@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/kv"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
@@ -43,12 +43,14 @@ func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.
 		if exists {
 			return cmp.Or(compareTurn(*turn, ref, identity), kv.ErrUnchanged)
 		}
-		if err := c.admit(ctx, env.Value, ref, request.Turn); err != nil {
+		admission, err := c.admit(ctx, env.Value, ref, request.Turn)
+		if err != nil {
 			return err
 		}
 		*turn = state.Turn{
-			Tenant: cmd.Tenant, Ref: ref, Input: request.Turn, Identity: identity, TraceParent: cmd.TraceParent,
-			Backend: env.Value.Input.Backend, Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
+			Tenant: cmd.Tenant, Ref: ref, Input: request.Turn, Secrets: admission.Secrets, Identity: identity, TraceParent: cmd.TraceParent,
+			Backend: admission.Backend, Model: admission.Model, BillingOwner: env.Value.Input.BillingOwner, MayAsk: *request.Turn.Options().Interactions != contract.BackendInteractions{},
+			Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
 		}
 		return turn.Become(contract.TurnQueued)
 	})
@@ -100,25 +102,31 @@ func compareTurn(existing state.Turn, ref contract.ControlRef, identity contract
 }
 
 // admit decides whether a new turn may be claimed.
-func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref contract.ControlRef, turn contract.TurnInput) error {
+func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref contract.ControlRef, turn contract.TurnInput) (admission catalog.Admission, _ error) {
 	if turn.LastEventID != "" {
-		return contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
+		return admission, contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
 	}
 	provider, err := c.describe(ctx, env.Provider)
 	if err != nil {
-		return err
+		return admission, err
 	}
-	if err := provider.CheckTurn(env.Input.Backend, turn); err != nil {
-		return err
+	admission, err = catalog.Admit(provider, env.Input, turn, func(name string) (string, error) {
+		secret, _, err := c.store.Secrets.Get(ctx, env.Tenant, name)
+		return secret.Value, err
+	})
+	if err != nil {
+		return admission, err
 	}
-	if env.Input.Backend == providers.ShellBackend {
-		if _, err := shell.Script(turn); err != nil {
-			return err
-		}
+	if len(admission.Secrets) > 0 && len(jsonx.MustMarshal(turn))+len(jsonx.MustMarshal(admission.Secrets)) > contract.MaxMessageBytes {
+		return admission, contract.Errorf(contract.TooLarge, "with the secrets that it names the turn is larger than the limit of %d KiB", contract.MaxMessageBytes>>10).WithField("turn")
 	}
 	if err := env.RequireRunning(); err != nil || turn.SessionID == "" {
-		return err
+		return admission, err
 	}
+	return admission, c.checkSessionRoom(ctx, ref)
+}
+
+func (c *Coordinator) checkSessionRoom(ctx context.Context, ref contract.ControlRef) error {
 	open, err := c.store.OpenTurns(ctx, ref)
 	if len(open) >= state.MaxOpenTurns {
 		return contract.Errorf(contract.ResourceExhausted, "the session has the limit of %d open turns; send this one again when some have ended", state.MaxOpenTurns).

@@ -40,7 +40,18 @@ func (c *Coordinator) viewTurn(ctx context.Context, row state.TurnRow) (contract
 		fitted := result.WithText(result.Text, contract.MaxPayloadBytes-len(jsonx.MustMarshal(view)))
 		view.Result = &fitted
 	}
-	return view, nil
+	if turn := row.Value; !turn.MayAsk || result != nil || turn.Stop != nil {
+		return view, nil
+	}
+	pending, err := c.store.Asks(row.Value).Pending(ctx)
+	room := contract.MaxPayloadBytes - len(jsonx.MustMarshal(view))
+	for _, request := range pending {
+		if room -= len(jsonx.MustMarshal(request)) + len(","); room < 0 {
+			break
+		}
+		view.PendingInteractions = append(view.PendingInteractions, request)
+	}
+	return view, err
 }
 
 func (c *Coordinator) turnEvents(ctx context.Context, cmd call, request contract.TurnEventsRequest) (contract.EventPage, error) {

@@ -19,7 +19,7 @@ func LogLevelFlag(flags *pflag.FlagSet) *string {
 	return flags.String("log-level", "info", "debug, info, warn or error")
 }
 
-// CoordinatorFlags defines a coordinator's timing flags.
+// CoordinatorFlags defines a coordinator's flags.
 func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	c := coordinator.DefaultConfig()
 	flags.DurationVar(&c.CreateWait, "create-wait", c.CreateWait, "how long env.create waits for a ready environment")
@@ -27,6 +27,7 @@ func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	flags.DurationVar(&c.MaxLifetime, "max-lifetime", c.MaxLifetime, "limit on a lifetime with all its extensions")
 	flags.DurationVar(&c.KeyRetention, "key-retention", c.KeyRetention, "how long a key stays bound after its environment ends")
 	flags.DurationVar(&c.LogRetention, "log-retention", c.LogRetention, "how long a turn's log is kept after the turn ends")
+	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil, "whom tenants may bill besides themselves, as tenant:owner, comma-separated")
 	return &c
 }
 
@@ -37,6 +38,8 @@ func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 	flags.DurationVar(&w.Lease, "lease", w.Lease, "how long a silent worker keeps its jobs")
 	flags.DurationVar(&w.ReadyTimeout, "ready-timeout", w.ReadyTimeout, "how long a sandbox may take to get ready")
 	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")
+	flags.DurationVar(&w.InteractionTimeout, "interaction-timeout", w.InteractionTimeout, "how long an agent waits for an answer before it is told no")
+	flags.StringArrayVar(&w.Agents, "agent", nil, "a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")
 	flags.IntVar(&l.SpareID, "sandbox-uid", local.DefaultSpareID, "uid and gid of local sandboxes when running as root")
 	flags.StringVar(&l.AgentsDir, "agents-dir", "", "directory of agent programs, which sandboxes see at /opt/agents (default <data>/agents)")
 	flags.StringSliceVar(&l.Share, "share", nil, "more directories that sandboxes see, read-only and at the same path")

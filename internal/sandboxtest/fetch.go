@@ -21,10 +21,13 @@ const fetchName = "fetch"
 // InstallFetch gives the sandboxes of a data directory the command "fetch URL",
 // which prints a reply's status, a space, and its body as that arrives. It is
 // the test's own executable, so that tests need no curl.
-func InstallFetch(t testing.TB, dir string) {
+func InstallFetch(t testing.TB, dir string) { InstallSelf(t, dir, fetchName) }
+
+// InstallSelf gives the sandboxes of a data directory the test's own executable, as a command of the given name.
+func InstallSelf(t testing.TB, dir, name string) {
 	self, err := os.Executable()
 	testkit.Must(t, err)
-	path := filepath.Join(local.AgentsDir(local.Config{Dir: dir}), "bin", fetchName)
+	path := filepath.Join(local.AgentsDir(local.Config{Dir: dir}), "bin", name)
 	testkit.Must(t, os.MkdirAll(filepath.Dir(path), 0o755))
 	if os.Link(self, path) != nil {
 		content, err := os.ReadFile(self)

@@ -14,10 +14,12 @@ type Environment struct {
 	Tenant   string `json:"tenant"`
 	ID       string `json:"id"`
 	Provider string `json:"provider"`
-	// Input has its backend resolved. Its secret values are erased once no attempt can need them.
+	// Input has its backend and profile resolved. Its secret values are erased once no attempt can need them.
 	Input contract.CreateInput `json:"input"`
 	// SecretsByName says that those values come from the tenant's store, afresh for each attempt.
 	SecretsByName bool `json:"secretsByName,omitzero"`
+	// GitPassword is the value of the secret that the clone needs, and is erased with the others.
+	GitPassword string `json:"gitPassword,omitzero"`
 	// Identity is keyed. The two flags say that the first request named no provider or no backend.
 	Identity          contract.Identity `json:"identity"`
 	ProviderDefaulted bool              `json:"providerDefaulted,omitzero"`
@@ -73,7 +75,7 @@ func (e Environment) View() contract.Environment { return e.viewAt(e.History.Cur
 
 func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
 	view := contract.Environment{
-		ID: e.ID, Provider: e.Provider, Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata,
+		ID: e.ID, Provider: e.Provider, Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata, BillingOwner: e.Input.BillingOwner,
 		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt,
 	}
 	if t.Status.Gone() {
@@ -169,6 +171,7 @@ func (e *Environment) ExtendTo(expiry time.Time) {
 }
 
 func (e *Environment) eraseSecrets() {
+	e.GitPassword = ""
 	if e.Input.Secrets.Values != nil {
 		e.Input.Secrets = e.Input.Secrets.WithoutValues()
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -17,6 +18,14 @@ func environmentIndexKey(tenant, id string) string { return tenant + ".env." + i
 
 func turnIndexKey(tenant, environmentID, runID string) string {
 	return tenant + ".run." + environmentID + "." + runID
+}
+
+func usageIndexKey(tenant, owner, environmentID, runID string) string {
+	return tenant + ".usage." + owner + "." + environmentID + "." + runID
+}
+
+func (t Turn) usageIndexKey() string {
+	return usageIndexKey(t.Tenant, kv.Hash(t.BillingOwner), t.Ref.EnvironmentID, t.Ref.RunID)
 }
 
 // IndexEnvironment makes an environment appear in lists.
@@ -55,6 +64,18 @@ func (s *Store) ListTurns(ctx context.Context, tenant, environmentID string, aft
 	return s.list(ctx, turnIndexKey(tenant, environmentID, "*"), after)
 }
 
+// ListUsage yields the turns that have usage or a billing owner, after a position. An empty filter matches all.
+func (s *Store) ListUsage(ctx context.Context, tenant, billingOwner, environmentID string, after uint64) iter.Seq2[IndexEntry, error] {
+	if environmentID != "" && !validID(environmentPrefix, environmentID) {
+		return func(func(IndexEntry, error) bool) {}
+	}
+	owner := "*"
+	if billingOwner != "" {
+		owner = kv.Hash(billingOwner)
+	}
+	return s.list(ctx, usageIndexKey(tenant, owner, cmp.Or(environmentID, "*"), "*"), after)
+}
+
 func (s *Store) list(ctx context.Context, filter string, after uint64) iter.Seq2[IndexEntry, error] {
 	return func(yield func(IndexEntry, error) bool) {
 		for entry, err := range s.index.Scan(ctx, filter, after) {
@@ -74,10 +95,20 @@ func (s *Store) ForgetEnvironment(ctx context.Context, env Environment) error {
 	return err
 }
 
-// ForgetTurn deletes an ended turn's record.
+// ForgetTurn deletes an ended turn's record, and its interactions.
 func (s *Store) ForgetTurn(ctx context.Context, turn Turn) error {
 	if err := s.index.Delete(ctx, turnIndexKey(turn.Tenant, turn.Ref.EnvironmentID, turn.Ref.RunID)); err != nil {
 		return err
+	}
+	if turn.Result.Usage != nil || turn.BillingOwner != "" {
+		if err := s.index.Delete(ctx, turn.usageIndexKey()); err != nil {
+			return err
+		}
+	}
+	if turn.MayAsk {
+		if err := s.forgetAsks(ctx, turn.Ref.RunID); err != nil {
+			return err
+		}
 	}
 	_, err := s.Turns(turn.Tenant).Update(ctx, turn.Ref.RunID, func(*Turn) error { return kv.ErrDelete })
 	return err

@@ -84,7 +84,7 @@ func (s *Store) Providers(ctx context.Context, configured []providers.Descriptor
 	for _, name := range slices.Sorted(maps.Keys(descriptors)) {
 		d := descriptors[name]
 		list = append(list, contract.Provider{
-			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.Backends, Workers: counts[name],
+			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.BackendNames(), Workers: counts[name],
 		})
 	}
 	return list, nil

@@ -40,13 +40,16 @@ type Store struct {
 	Execs   kv.Table[Exec]
 	Cancels kv.Table[Cancel]
 
+	Secrets  Named[Secret]
+	Profiles Named[contract.StoredProfile]
+
 	records, index, registry *kv.Bucket
 	jobs, timers             jsio.Stream
 
 	environments kv.Table[Environment]
 	turns        kv.Table[Turn]
 	sessions     kv.Table[session]
-	secrets      kv.Table[secret]
+	asks         kv.Table[Ask]
 	workers      kv.Table[workerPresence]
 	providers    kv.Table[providers.Descriptor]
 }
@@ -91,7 +94,9 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.environments = kv.NewTable[Environment](s.records, s.Keyring)
 	s.turns = kv.NewTable[Turn](s.records, s.Keyring)
 	s.sessions = kv.NewTable[session](s.records, s.Keyring)
-	s.secrets = kv.NewTable[secret](s.records, s.Keyring)
+	s.asks = kv.NewTable[Ask](s.records, s.Keyring)
+	s.Secrets = newNamed(s, "secret", func(secret Secret) string { return secret.About.Name })
+	s.Profiles = newNamed(s, "profile", func(profile contract.StoredProfile) string { return profile.Name })
 	s.Execs = kv.NewTable[Exec](s.records, s.Keyring)
 	s.Cancels = kv.NewTable[Cancel](s.records, s.Keyring)
 	s.workers = kv.NewTable[workerPresence](s.registry, s.Keyring)

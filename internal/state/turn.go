@@ -1,7 +1,6 @@
 package state
 
 import (
-	"encoding/json"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -16,13 +15,18 @@ type Turn struct {
 	Ref    contract.ControlRef `json:"ref"`
 	// Input loses its provider options, which can hold credentials, when the turn ends.
 	Input contract.TurnInput `json:"input"`
+	// Secrets holds the stored secrets that the turn needs, until it ends.
+	Secrets map[string]string `json:"secrets,omitzero"`
 	// Identity is keyed.
 	Identity    contract.Identity `json:"identity"`
 	TraceParent string            `json:"traceparent,omitzero"`
-	// Backend, Host and SandboxID are those of the environment, and never change.
-	Backend   string `json:"backend"`
-	Host      string `json:"host,omitzero"`
-	SandboxID string `json:"sandboxId"`
+	// These are settled at admission, and never change.
+	Backend      string `json:"backend"`
+	Model        string `json:"model,omitzero"`
+	BillingOwner string `json:"billingOwner,omitzero"`
+	MayAsk       bool   `json:"mayAsk,omitzero"`
+	Host         string `json:"host,omitzero"`
+	SandboxID    string `json:"sandboxId"`
 
 	History History[contract.TurnStatus] `json:"history"`
 	// Stop, once set, is never cleared. A queued turn that has one can never start.
@@ -75,7 +79,14 @@ func (t Turn) View() contract.Turn {
 	return contract.Turn{
 		ControlRef: t.Ref, TurnID: t.Input.TurnID, Prompt: t.Input.Prompt, Parts: t.Input.Parts, Context: t.Input.Context,
 		Status: t.Status(), CreatedAt: t.History[0].At, EndedAt: t.EndedAt(), Result: t.Result,
-		PendingInteractions: []json.RawMessage{},
+	}
+}
+
+// Usage returns what a turn that has ended spent.
+func (t Turn) Usage() contract.TurnUsage {
+	return contract.TurnUsage{
+		RunID: t.Ref.RunID, EnvironmentID: t.Ref.EnvironmentID, BillingOwner: t.BillingOwner, Backend: t.Backend, Model: t.Model,
+		Status: t.Status(), EndedAt: t.EndedAt(), Usage: t.Result.Usage,
 	}
 }
 
@@ -90,7 +101,7 @@ func (t *Turn) End(result contract.Result) error {
 	result = result.WithText(result.Text, 0)
 	result.Success = result.Status == contract.TurnCompleted
 	t.Result = &result
-	t.Input.ProviderOptions = contract.TurnOptions{}
+	t.Input.ProviderOptions, t.Secrets = contract.TurnOptions{}, nil
 	t.Lease.Release()
 	return t.History.advance(result.Status, nil)
 }

@@ -79,6 +79,12 @@ func (s *Store) SettleTurn(ctx context.Context, row TurnRow) (_ TurnRow, result 
 	if err != nil || result == nil || row.Value.Status().Ended() {
 		return row, result, err
 	}
+	// Before the record ends, since nothing comes back to it afterwards.
+	if result.Usage != nil || row.Value.BillingOwner != "" {
+		if err := s.addToIndex(ctx, row.Value.usageIndexKey()); err != nil {
+			return row, nil, err
+		}
+	}
 	row, err = s.Turns(row.Value.Tenant).Update(ctx, row.Value.Ref.RunID, func(turn *Turn) error { return turn.End(*result) })
 	return row, result, err
 }

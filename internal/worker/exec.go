@@ -1,12 +1,14 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -64,7 +66,7 @@ func (w *Worker) exec(ctx context.Context, executor providers.Executor, env stat
 func (w *Worker) runExec(ctx context.Context, executor providers.Executor, env state.Environment, request contract.ExecRequest, claim state.Exec) state.Exec {
 	running, cancel := context.WithDeadline(ctx, claim.Deadline)
 	defer cancel()
-	command := providers.Command{Script: request.Command, Cwd: request.Cwd, Env: request.Env, Timeout: contract.ToMillis(request.TimeLimit())}
+	command := providers.Command{Script: request.Command, Cwd: cmp.Or(request.Cwd, agents.WorkingDir(env.Input)), Env: request.Env, Timeout: contract.ToMillis(request.TimeLimit())}
 	if reply, err := executor.Exec(running, env.Attempt.SandboxID, command); err != nil {
 		claim.Error = w.explain(ctx, env, err, errExecUnknown)
 	} else {

@@ -8,6 +8,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
@@ -45,7 +47,7 @@ func (j *environmentJob) obtain(ctx context.Context) (sandboxID string, failure 
 		return sandboxID, nil
 	}
 	// The coordinator has checked, but perhaps against another release's claims.
-	if refusal := refusalIn(j.descriptor.CheckCreate(j.env.Input)); refusal != nil && j.unsent {
+	if refusal := refusalIn(catalog.CheckCreate(j.descriptor, j.env.Input)); refusal != nil && j.unsent {
 		return "", refusal
 	}
 	spec := providers.Spec{Token: j.token(j.env), Tenant: j.env.Tenant, EnvironmentID: j.env.ID, Input: j.env.Input, Deadline: providerDeadline(j.env)}
@@ -77,8 +79,9 @@ func (j *environmentJob) obtain(ctx context.Context) (sandboxID string, failure 
 		j.descriptor.Name).WithRetry()
 }
 
-// awaitReady probes the sandbox until it passes or starting ends, and records the outcome.
+// awaitReady probes and prepares the sandbox until that succeeds or starting ends, and records the outcome.
 func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID string) error {
+	preparation := j.backends.Preparation(j.env.Input)
 	for backoff := providerBackoff(); ; {
 		probing, cancel := context.WithTimeout(starting, probeTimeout)
 		problem := j.provider.Probe(probing, sandboxID)
@@ -86,7 +89,7 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 		err := j.update(ctx, func(env *state.Environment) error {
 			known := env.Attempt.SandboxID == sandboxID
 			switch err := env.Adopt(sandboxID); {
-			case err == nil && problem == nil && !env.Status().Gone():
+			case err == nil && problem == nil && preparation == "" && !env.Status().Gone():
 				return env.MarkRunning()
 			case err == nil && known:
 				return kv.ErrUnchanged
@@ -96,6 +99,11 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 		})
 		if err != nil || j.env.Status() != contract.EnvironmentProvisioning {
 			return err
+		}
+		if problem == nil {
+			if problem = j.prepare(starting, sandboxID, preparation); problem == nil {
+				return j.update(ctx, unlessGone((*state.Environment).MarkRunning))
+			}
 		}
 		if refusal := refusalIn(problem); refusal != nil {
 			return j.fail(ctx, refusal)
@@ -108,6 +116,23 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 			return j.fail(ctx, contract.Errorf(contract.ProviderFailed, "the sandbox was not ready within %v and was deleted; send the create again", j.config.ReadyTimeout).WithRetry())
 		}
 	}
+}
+
+// prepare runs the sandbox's preparation. A destroy ends the wait for it, and is no error.
+func (j *environmentJob) prepare(ctx context.Context, sandboxID, script string) error {
+	errDoomed := errors.New("the environment is being destroyed")
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer wait.Go(ctx, func(ctx context.Context) {
+		if _, err := j.store.Environments(j.env.Tenant).Await(ctx, j.env.ID, func(env state.Environment) bool { return env.Status().Gone() }); err == nil {
+			cancel(errDoomed)
+		}
+	})()
+	err := workspace.Prepare(ctx, j.provider.(providers.ProcessRunner), sandboxID, script, j.env.Input, j.env.GitPassword)
+	if errors.Is(context.Cause(ctx), errDoomed) {
+		return nil
+	}
+	return err
 }
 
 // fail records why the attempt cannot succeed. Its sandbox is removed before the status says failed.

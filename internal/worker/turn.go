@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -26,6 +27,8 @@ type turnJob struct {
 	backend agents.Backend
 	writer  *streaming.Writer
 	text    transcript
+	// announceStop closes turn.Stopping.
+	announceStop func()
 }
 
 // driveTurn starts a turn or takes it over, and follows it to its end.
@@ -44,7 +47,7 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	}
 	// A predecessor may have died between ending the log and doing this.
 	if job := w.newTurnJob(row.Value); job.backend != nil && (ran || (row.Value.Status().Ended() && row.Value.Lease.Epoch > 0)) {
-		if err := job.call(ctx, job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) {
+		if err := job.call(ctx, job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
 		}
 	}
@@ -53,7 +56,12 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 }
 
 func (w *Worker) newTurnJob(turn state.Turn) *turnJob {
-	return &turnJob{Worker: w, record: turn, backend: w.backends[turn.Backend], turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input}}
+	asks, stopping := w.store.Asks(turn), make(chan struct{})
+	asks.Timeout = w.config.InteractionTimeout
+	return &turnJob{
+		Worker: w, record: turn, backend: w.backends[turn.Backend], announceStop: sync.OnceFunc(func() { close(stopping) }),
+		turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Asker: asks, Stopping: stopping},
+	}
 }
 
 // acquireTurn takes the lease. For a queued turn the same write is its start,
@@ -109,6 +117,14 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 			return contract.Result{}, err
 		}
 	}
+	env, err := j.store.Environments(j.record.Tenant).Get(ctx, j.record.Ref.EnvironmentID)
+	if contract.CodeOf(err) == contract.NotFound {
+		return state.Interrupted(), nil // Its sandbox ended long ago.
+	}
+	if err != nil {
+		return contract.Result{}, err
+	}
+	j.turn.Environment = env.Value.Input
 	result, err := j.begin(ctx)
 	if err == nil && result.Status == "" {
 		result, err = j.follow(ctx)
@@ -133,7 +149,9 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 		if stop == nil {
 			return state.Interrupted(), err
 		}
-		return stop.Result(), err
+		stopped := stop.Result()
+		stopped.Usage = result.Usage
+		return stopped, err
 	default:
 		return result, err
 	}
@@ -224,6 +242,10 @@ func (j *turnJob) watch(ctx context.Context) error {
 			return kv.ErrLeaseLost
 		}
 		if err == nil {
+			j.announceStop()
+			if graceful, ok := j.backend.(agents.Graceful); ok {
+				_ = wait.Sleep(ctx, graceful.Grace()) // If the turn ends meanwhile, so does ctx.
+			}
 			cancelled = j.call(ctx, j.backend.Cancel) == nil
 		}
 		if backoff.Wait(ctx) != nil {

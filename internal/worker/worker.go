@@ -16,8 +16,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents"
-	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -39,11 +39,15 @@ type Config struct {
 	ReadyTimeout time.Duration
 	// MaxLogBytes is the size at which a turn fails.
 	MaxLogBytes int64
+	// InteractionTimeout is how long an agent waits for an answer, before it is told no.
+	InteractionTimeout time.Duration
+	// Agents are the operator's own ACP agents, as NAME=COMMAND. All workers of a provider should have the same.
+	Agents []string
 }
 
 // DefaultConfig returns the documented defaults.
 func DefaultConfig() Config {
-	return Config{Slots: 128, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, MaxLogBytes: 1 << 30}
+	return Config{Slots: 128, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute}
 }
 
 const (
@@ -58,14 +62,15 @@ var errNothingToDo = errors.New("nothing to do")
 
 // Worker is one worker.
 type Worker struct {
-	id         string
-	config     Config
-	store      *state.Store
-	provider   providers.Provider
+	id       string
+	config   Config
+	store    *state.Store
+	provider providers.Provider
+	// descriptor includes what the mesh adds to the provider.
 	descriptor providers.Descriptor
 	// route has a host only for a host-bound provider.
 	route    state.Route
-	backends map[string]agents.Backend
+	backends catalog.Backends
 
 	// present says that the last renewal of the worker's presence succeeded.
 	present atomic.Bool
@@ -111,24 +116,28 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 }
 
 func newWorker(store *state.Store, provider providers.Provider, config Config) (*Worker, error) {
-	if config.Slots < 1 || config.Lease < time.Second || config.ReadyTimeout <= 0 || config.MaxLogBytes <= 0 {
-		return nil, errors.New("a worker needs at least one slot, a lease of at least 1s, and a positive ready timeout and log limit")
+	if config.Slots < 1 || config.Lease < time.Second || config.ReadyTimeout <= 0 || config.MaxLogBytes <= 0 || config.InteractionTimeout <= 0 {
+		return nil, errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
 	}
 	if err := providers.Verify(provider); err != nil {
 		return nil, err
 	}
+	codingAgents, err := preset.Catalog(config.Agents)
+	if err != nil {
+		return nil, err
+	}
 	w := &Worker{
 		id: strings.ToLower(rand.Text()[:16]), config: config, store: store,
-		provider: provider, descriptor: provider.Describe(), backends: map[string]agents.Backend{},
+		provider: provider, descriptor: catalog.Offer(provider.Describe(), codingAgents), backends: catalog.Open(provider, codingAgents),
 	}
 	w.route.Provider = w.descriptor.Name
 	if bound, ok := provider.(providers.HostBound); ok {
 		w.route.Host = bound.Host()
 	}
-	if runner, ok := provider.(providers.ProcessRunner); ok {
-		w.backends[providers.ShellBackend] = shell.Backend{Runner: runner}
+	if len(w.backends) == 0 {
+		return nil, fmt.Errorf("provider %s can run no backend", w.descriptor.Name)
 	}
-	for _, name := range w.descriptor.Backends {
+	for _, name := range w.descriptor.BackendNames() {
 		if w.backends[name] == nil {
 			return nil, fmt.Errorf("provider %s lists the backend %q, which this worker does not have", w.descriptor.Name, name)
 		}

@@ -234,7 +234,7 @@ func TestHostHasNoProxy(t *testing.T) {
 	provider, err := local.New(testkit.Context(t), local.Config{Dir: dir, Unconfined: true})
 	testkit.Must(t, err)
 	b := create(t, provider, dir, spec())
-	testkit.Equal(t, "claims", b.Describe().Gateway || b.Describe().Capabilities.Create != nil, false)
+	testkit.Equal(t, "claims", b.Describe().Gateway || b.Describe().Capabilities.Create.Egress != nil, false)
 	testkit.Equal(t, "variables", b.exec(t, `echo "$HTTP_PROXY"`).Stdout, "\n")
 	_, err = b.OpenRoute(testkit.Context(t), b.id, "m", providers.Route{})
 	testkit.Refused(t, err, contract.Unsupported)

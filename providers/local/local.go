@@ -97,7 +97,7 @@ var _ interface {
 // Describe returns the claims of the provider with the given name, if it is one of these two.
 func Describe(name string) (_ providers.Descriptor, ok bool) {
 	descriptor := providers.Descriptor{
-		Name: name, CreateGuarantee: contract.ExactlyOne, Backends: []string{providers.ShellBackend}, Variables: true, Input: true,
+		Name: name, CreateGuarantee: contract.ExactlyOne, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
 		Capabilities: contract.Capabilities{
 			Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
 			Sessions:  contract.SessionCapabilities{Continue: true},
@@ -107,10 +107,10 @@ func Describe(name string) (_ providers.Descriptor, ok bool) {
 			},
 		},
 	}
+	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
+	descriptor.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
 	if name == Name {
-		descriptor.Capabilities.Create = &contract.CreateCapabilities{
-			Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
-		}
+		descriptor.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
 		descriptor.Gateway = true
 	}
 	return descriptor, name == Name || name == HostName

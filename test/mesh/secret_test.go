@@ -89,7 +89,7 @@ func TestNamedSecrets(t *testing.T) {
 		for _, name := range large {
 			testkit.Must(t, u.DeleteSecret(t.Context(), name))
 		}
-		for i := range state.MaxSecrets {
+		for i := range state.MaxNamed {
 			putSecret(t, u, fmt.Sprint("S", i), "v")
 		}
 		_, err = u.PutSecret(t.Context(), "EXTRA", "v")

@@ -1,91 +1,102 @@
-package providers_test
+package catalog
 
 import (
+	"cmp"
 	"strings"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-// checkField requires err to be unsupported and to name field, or to be nil if field is empty.
-func checkField(t *testing.T, err error, field string) {
-	t.Helper()
-	if field == "" {
-		testkit.Must(t, err)
-		return
-	}
-	testkit.Equal(t, "field", testkit.Refused(t, err, contract.Unsupported).Field, field)
+func offerOf(name string) providers.Descriptor {
+	descriptor, _ := local.Describe(name)
+	agents, _ := preset.Catalog([]string{"own=true"})
+	return Offer(descriptor, agents)
 }
 
-func TestLocalRefusesByNameWhatItCannotHonour(t *testing.T) {
-	descriptor, _ := local.Describe(local.Name)
-	for input, field := range map[string]string{
+// verdict returns an error's field, after its code unless that is unsupported.
+func verdict(err error) string {
+	if err == nil {
+		return ""
+	}
+	refusal := contract.Public(err)
+	return strings.TrimPrefix(string(refusal.Code)+" "+refusal.Field, "unsupported ")
+}
+
+func createInput(t *testing.T, input string) contract.CreateInput {
+	in := contract.CreateInput{Backend: providers.ShellBackend}
+	testkit.Must(t, contract.Decode([]byte(input), &in))
+	return in
+}
+
+func TestCreateIsRefusedByName(t *testing.T) {
+	const repo = `{"workspace":{"repoUrl":`
+	for input, want := range map[string]string{
 		`{"profile":{"name":"n","tags":["t"],"tools":{},"prompt":{},"metadata":{"a":1}},"secrets":[],"workspace":{},"resources":{},"providerOptions":{}}`: "",
-		`{"env":{"A":"1"},"secrets":{"B":"2"},"egress":{"mode":"blocked"}}`:                                                                               "",
-		`{"backend":"opencode"}`:                                 "input.backend",
-		`{"profile":"named"}`:                                    "input.profile",
-		`{"profile":{"prompt":{"systemPrompt":""}}}`:             "input.profile.prompt.systemPrompt",
-		`{"profile":{"model":{"default":"m"}}}`:                  "input.profile.model",
-		`{"profile":{"tools":{"bash":false}}}`:                   "input.profile.tools",
-		`{"profile":{"confidential":{"sealed":true}}}`:           "input.profile.confidential",
-		`{"profile":{"metadata":{"training":{}}}}`:               "input.profile.metadata.training",
-		`{"profile":{"extensions":{"acme":{}}}}`:                 "input.profile.extensions.acme",
-		`{"egress":{"mode":"open"}}`:                             "",
-		`{"secrets":["A"]}`:                                      "",
-		`{"billingOwner":"acct"}`:                                "input.billingOwner",
-		`{"workspace":{"image":"debian"}}`:                       "input.workspace.image",
-		`{"workspace":{"repoUrl":"https://example.com/a.git"}}`:  "input.workspace.repoUrl",
-		`{"workspace":{"cwd":{"base":"repository","path":"a"}}}`: "input.workspace.cwd",
-		`{"resources":{"memoryMb":512}}`:                         "input.resources.memoryMb",
-		`{"providerOptions":{"pool":"blue"}}`:                    "input.providerOptions",
+		`{"env":{"A":"1"},"secrets":{"B":"2"},"egress":{"mode":"blocked"},"billingOwner":"acct"}`:                                                         "",
+		`{"backend":"nobody"}`:                                                                       "input.backend",
+		`{"profile":{"prompt":{"systemPrompt":""}}}`:                                                 "input.profile.prompt.systemPrompt",
+		`{"profile":{"model":{"default":"m"}}}`:                                                      "input.profile.model.default",
+		`{"profile":{"tools":{"bash":false}}}`:                                                       "input.profile.tools",
+		`{"profile":{"confidential":{"sealed":true}}}`:                                               "input.profile.confidential.sealed",
+		`{"profile":{"metadata":{"training":{}}}}`:                                                   "input.profile.metadata.training",
+		`{"profile":{"extensions":{"acme":{}}}}`:                                                     "input.profile.extensions.acme",
+		`{"profile":{"resources":{"instructions":"be brief"}}}`:                                      "input.profile.resources.instructions",
+		`{"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"github","path":"a"}}]}}}`: "input.profile.resources.files[0].resource.kind",
+		`{"backend":"opencode","profile":{"tools":{"bash":false},"prompt":{"systemPrompt":""}}}`:     "",
+		`{"backend":"opencode","profile":{"hooks":{"x":[]}}}`:                                        "input.profile.hooks",
+		`{"backend":"own","profile":{"permissions":{"bash":"deny"}}}`:                                "input.profile.permissions",
+		`{"workspace":{"image":"debian"}}`:                                                           "input.workspace.image",
+		`{"workspace":{"cwd":{"base":"host","path":"/a"}}}`:                                          "input.workspace.cwd.base",
+		`{"workspace":{"providerOptions":{"depth":1}}}`:                                              "input.workspace.providerOptions",
+		repo + `"https://example.com/a.git","gitRef":"v1","providerOptions":{"gitSecret":"S"}}}`:     "",
+		repo + `"git@example.com:a.git"}}`:                                                           "input.workspace.repoUrl",
+		repo + `"ext::sh -c id"}}`:                                                                   "input.workspace.repoUrl",
+		repo + `"https://token@example.com/a.git"}}`:                                                 "invalid_argument input.workspace.repoUrl",
+		repo + `"/a","gitRef":"--upload-pack=id"}}`:                                                  "invalid_argument input.workspace.gitRef",
+		`{"resources":{"memoryMb":512}}`:                                                             "input.resources.memoryMb",
+		`{"providerOptions":{"pool":"blue"}}`:                                                        "input.providerOptions.pool",
+		`{"providerOptions":{"backend":{"model":{"model":"m"}}}}`:                                    "input.providerOptions.backend.model.model",
+		`{"backend":"own","providerOptions":{"backend":{"model":{"apiKey":"k"}}}}`:                   "invalid_argument input.providerOptions.backend.model",
 	} {
-		t.Run(field, func(t *testing.T) {
-			in := contract.CreateInput{Backend: providers.ShellBackend}
-			testkit.Must(t, contract.Decode([]byte(input), &in))
-			checkField(t, descriptor.CheckCreate(in), field)
-		})
+		testkit.Equal(t, input, verdict(CheckCreate(offerOf(local.Name), createInput(t, input))), want)
 	}
+	testkit.Equal(t, "egress on host", verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"egress":{"mode":"blocked"}}`))), "input.egress.mode")
+}
 
-	for input, field := range map[string]string{
-		`{"parts":[{"type":"text","text":"ls"}],"interactions":{"plan":false},"providerOptions":{"backend":{"type":"shell","model":{}}}}`: "",
-		`{"model":"m"}`:                                            "turn.model",
-		`{"parts":[{"type":"file","path":"a"}]}`:                   "turn.parts[0]",
-		`{"interactions":{"permission":true}}`:                     "turn.interactions.permission",
-		`{"contextTransfer":{}}`:                                   "turn.contextTransfer",
-		`{"nativeContinuation":{}}`:                                "turn.nativeContinuation",
-		`{"providerOptions":{"backend":{"type":"opencode"}}}`:      "turn.providerOptions.backend.type",
-		`{"providerOptions":{"backend":{"model":{"apiKey":"k"}}}}`: "turn.providerOptions.backend.model",
+func TestTurnIsRefusedByName(t *testing.T) {
+	const options, own, opencode = "turn.providerOptions.backend.", `{"backend":"own"}`, `{"backend":"opencode"}`
+	backend := func(members string) string { return `{"providerOptions":{"backend":{` + members + `}}}` }
+	for _, c := range []struct{ env, turn, want string }{
+		{"", `{"parts":[{"type":"text","text":"ls"}],"interactions":{"plan":false},"providerOptions":{"backend":{"type":"shell","model":{}}}}`, ""},
+		{"", `{"model":"m"}`, "turn.model"},
+		{"", `{"parts":[{"type":"file","path":"a"}]}`, "turn.parts[0]"},
+		{"", `{"interactions":{"permission":true}}`, "turn.interactions.permission"},
+		{"", `{"contextTransfer":{}}`, "turn.contextTransfer"},
+		{"", `{"nativeContinuation":{}}`, "turn.nativeContinuation"},
+		{"", backend(`"type":"nobody"`), options + "type"},
+		{"", backend(`"model":{"apiKey":"k"}`), options + "model.apiKey"},
+		{own, `{"interactions":{"permission":true,"question":true}}`, "turn.interactions.question"},
+		{own, `{"parts":[{"type":"file","path":"../a"}]}`, "turn.parts[0]"},
+		{own, backend(`"interactions":{"plan":true}`), options + "interactions.plan"},
+		{own, backend(`"server":{"port":80}`), options + "server.port"},
+		{own, backend(`"model":{"mode":"api"}`), options + "model.mode"},
+		{own, backend(`"model":{"maxThinkingTokens":0}`), options + "model.maxThinkingTokens"},
+		{own, backend(`"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"inline","name":"a"}}]}}`), options + "profile.resources.files"},
+		{`{"backend":"opencode","profile":{"tools":{"bash":false}}}`, backend(`"type":"own"`), options + "type"},
+		{opencode, `{}`, "invalid_argument turn.model"},
+		{opencode, `{"model":"nobody/m"}`, "invalid_argument " + options + "model.provider"},
+		{opencode, `{"model":"google/m"}`, "failed_precondition " + options + "model.apiKey"},
+		{`{"backend":"opencode","env":{"GEMINI_API_KEY":"k"}}`, `{"model":"google/m"}`, ""},
+		{opencode, backend(`"model":{"model":"google/m","authMode":"oauth"}`), ""},
 	} {
-		t.Run(field, func(t *testing.T) {
-			var turn contract.TurnInput
-			testkit.Must(t, contract.Decode([]byte(input), &turn))
-			checkField(t, descriptor.CheckTurn(providers.ShellBackend, turn), field)
-		})
-	}
-}
-
-func TestHostClaimsNoEgressMode(t *testing.T) {
-	descriptor, _ := local.Describe(local.HostName)
-	err := descriptor.CheckCreate(contract.CreateInput{Backend: providers.ShellBackend, Egress: &contract.Egress{Mode: contract.EgressBlocked}})
-	checkField(t, err, "input.egress.mode")
-}
-
-// boastful claims all that local does, and implements only the required interface.
-type boastful struct{ providers.Provider }
-
-func (boastful) Describe() providers.Descriptor {
-	descriptor, _ := local.Describe(local.Name)
-	return descriptor
-}
-
-func TestVerifyCatchesUnimplementedClaims(t *testing.T) {
-	err := providers.Verify(boastful{})
-	for _, missing := range []string{"Executor", "FileSystem", "ProcessRunner"} {
-		if err == nil || !strings.Contains(err.Error(), missing) {
-			t.Errorf("%s is not reported: %v", missing, err)
-		}
+		turn := contract.TurnInput{Prompt: "p"}
+		testkit.Must(t, contract.Decode([]byte(c.turn), &turn))
+		_, err := Admit(offerOf(local.Name), createInput(t, cmp.Or(c.env, "{}")), turn, func(string) (string, error) { return "", nil })
+		testkit.Equal(t, c.env+c.turn, verdict(err), c.want)
 	}
 }

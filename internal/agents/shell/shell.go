@@ -40,7 +40,9 @@ func (b Backend) Start(ctx context.Context, turn agents.Turn) error {
 	if err != nil {
 		return err
 	}
-	return b.Runner.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{Script: script, Timeout: turn.Input.Timeout})
+	return b.Runner.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{
+		Script: script, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout,
+	})
 }
 
 // Cancel implements [agents.Backend].
@@ -59,7 +61,7 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	if err != nil {
 		return contract.Result{}, err
 	}
-	part := contract.MessagePart{ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: "text"}
+	part := contract.MessagePart{ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: contract.PartText}
 	emitText := func(stdout, stderr string) error {
 		var events []contract.Event
 		if stdout != "" {

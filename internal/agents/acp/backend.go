@@ -1,0 +1,134 @@
+// Package acp is the backend that runs a coding agent over the Agent Client
+// Protocol, on any provider whose processes take input and outlive the worker.
+//
+// Each turn has an agent process of its own, which resumes the session that the
+// last one left in the sandbox. So every setting can change between turns, a
+// credential is gone with its turn, and an idle sandbox holds no agent.
+//
+// The worker keeps no connection. It rebuilds the conversation from the agent's
+// output, and every message to the agent has a key by which the provider drops repeats.
+package acp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Honours lists what the backend carries out for any agent.
+var Honours = providers.Members{
+	"profile.mcp", "profile.model.default", "profile.model.provider", "interactions.permission", "parts.file", "parts.image",
+	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode", "model.authMode", "model.authFiles",
+}
+
+// Sandboxes is what the backend needs of a provider.
+type Sandboxes interface {
+	providers.Executor
+	providers.ProcessRunner
+	providers.ProcessInput
+}
+
+// Backend is an [agents.Backend] for one agent. A turn's process and its route to the model are named by its run id.
+type Backend struct {
+	Agent     preset.Agent
+	Sandboxes Sandboxes
+	// Gateway, if there is one, keeps the model's key out of the sandbox.
+	Gateway providers.Gateway
+}
+
+const (
+	// callTimeout bounds each call to the provider but the reading of output.
+	callTimeout = 30 * time.Second
+	// keyStandIn is for agents that insist on a key which they are not given.
+	keyStandIn = "held-by-agentmesh"
+)
+
+// Grace implements [agents.Graceful].
+func (Backend) Grace() time.Duration { return 1500 * time.Millisecond }
+
+// Start implements [agents.Backend].
+func (b Backend) Start(ctx context.Context, turn agents.Turn) error {
+	plan, err := b.connect(ctx, turn)
+	if err != nil {
+		return err
+	}
+	return b.Sandboxes.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{
+		Script: b.launchScript(turn, plan), Input: true, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout,
+	})
+}
+
+// connect plans a turn, and opens its route to the model.
+func (b Backend) connect(ctx context.Context, turn agents.Turn) (Plan, error) {
+	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
+	if err != nil || b.Gateway == nil || plan.settings.Model.URL == "" {
+		return plan, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, plan.route()); err != nil {
+		return plan, err
+	}
+	plan.key.routed = true
+	plan.launch, err = b.Agent.Configure(plan.settings)
+	return plan, err
+}
+
+// Cancel implements [agents.Backend].
+func (b Backend) Cancel(ctx context.Context, turn agents.Turn) error {
+	return b.Sandboxes.KillProcess(ctx, turn.SandboxID, turn.Ref.RunID)
+}
+
+// Stream implements [agents.Backend].
+func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, emit agents.Emit) (contract.Result, error) {
+	at, err := parsePosition(offset)
+	if err != nil {
+		return contract.Result{}, err
+	}
+	plan, err := b.connect(ctx, turn)
+	if refusal, ok := errors.AsType[*contract.Error](err); ok {
+		// The turn was cancelled before its start, or was started by another release.
+		result := contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonInterrupted, Error: refusal.Message}
+		return result, b.Cancel(ctx, turn)
+	}
+	if err != nil {
+		return contract.Result{}, err
+	}
+	return newConversation(b, turn, plan, at, emit).follow(ctx)
+}
+
+// Release implements [agents.Backend].
+func (b Backend) Release(ctx context.Context, turn agents.Turn) error {
+	return errors.Join(b.Sandboxes.ReleaseProcess(ctx, turn.SandboxID, turn.Ref.RunID), b.cleanUp(ctx, turn, ""))
+}
+
+// cleanUp runs a last script, and then takes the turn's credentials away.
+func (b Backend) cleanUp(ctx context.Context, turn agents.Turn, script string) error {
+	_, err := b.exec(ctx, turn, script+cleanUpScript(turn))
+	if err != nil || b.Gateway == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.Gateway.CloseRoute(ctx, turn.SandboxID, turn.Ref.RunID)
+}
+
+// exec runs a script of the backend's own. Its exit status is no error: an agent
+// can make it fail for good, as by filling the disk, and the turn must still end.
+func (b Backend) exec(ctx context.Context, turn agents.Turn, script string) (contract.ExecReply, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	reply, err := b.Sandboxes.Exec(ctx, turn.SandboxID, providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2)})
+	if refusal, ok := errors.AsType[*contract.Error](err); ok {
+		return contract.ExecReply{ExitCode: 1, Stderr: refusal.Message}, nil
+	}
+	if err != nil {
+		return reply, fmt.Errorf("run a script beside the agent: %w", err)
+	}
+	return reply, nil
+}

@@ -1,0 +1,129 @@
+package acp
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// exitPatience is how long an agent may take to save its session and exit.
+const exitPatience = 3 * time.Second
+
+// fail ends the turn, unless something else has.
+func (c *conversation) fail(format string, args ...any) {
+	reason := contract.ReasonStartFailed
+	if c.prompted() {
+		reason = contract.ReasonAgentFailed
+	}
+	c.result = cmp.Or(c.result, &contract.Result{Status: contract.TurnFailed, Reason: reason, Error: fmt.Sprintf(format, args...)})
+}
+
+func (c *conversation) concludeByReply(result json.RawMessage) {
+	var response sdk.PromptResponse
+	if json.Unmarshal(result, &response) != nil {
+		c.fail("the agent's reply to the prompt is malformed")
+		return
+	}
+	c.result = &contract.Result{Status: contract.TurnCompleted}
+	switch response.StopReason {
+	case sdk.StopReasonEndTurn:
+	case sdk.StopReasonCancelled:
+		c.result.Status = contract.TurnCancelled
+	default:
+		c.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", response.StopReason)
+	}
+	if usage := response.Usage; usage != nil {
+		count := func(n *int64) int64 { return *cmp.Or(n, new(int64)) }
+		c.result.Usage = new(contract.Usage{
+			InputTokens: usage.InputTokens, OutputTokens: usage.OutputTokens, TotalTokens: usage.TotalTokens, ReasoningTokens: count(usage.ThoughtTokens),
+			CacheReadInputTokens: count(usage.CachedReadTokens), CacheCreationInputTokens: count(usage.CachedWriteTokens),
+		}.Since(contract.Usage{}))
+	}
+}
+
+func (c *conversation) concludeByExit(exit providers.Exit, stderr agents.Tail) {
+	switch {
+	case exit.OutputLost:
+		c.fail("the agent was stopped because the sandbox could not keep its output; check its host's disk")
+		c.result.Reason = contract.ReasonInterrupted
+	case exit.TimedOut:
+		c.fail("the agent was killed after the turn's timeoutMs of %d", c.turn.Input.Timeout)
+		c.result.Reason = contract.ReasonTimeout
+	case exit.Killed:
+		c.result = &contract.Result{Status: contract.TurnCancelled}
+	default:
+		c.fail("the agent exited with status %d: %s", exit.Code, cmp.Or(stderr.Text(c.plan.secrets...), "it gave no reason"))
+		c.result.ExitCode = &exit.Code
+	}
+}
+
+// finish closes all that the turn left open. Its credentials are gone before its terminal event is written.
+func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
+	if err := c.withdrawAll(ctx); err != nil {
+		return contract.Result{}, err
+	}
+	if err := c.step(func() error { c.add(c.updates.abandonTools()...); return nil }); err != nil {
+		return contract.Result{}, err
+	}
+	if err := c.endProcess(ctx); err != nil {
+		return contract.Result{}, err
+	}
+	var remember string
+	if c.memory.Session != "" {
+		if err := c.measureUsage(ctx); err != nil {
+			return contract.Result{}, err
+		}
+		c.memory.Grants = slices.Concat(c.memory.Grants, c.at.Grants)
+		remember = c.rememberScript(c.turn, c.memory)
+	}
+	if c.stopping && c.result.Reason == contract.ReasonAgentFailed {
+		c.result = &contract.Result{Status: contract.TurnCancelled, Usage: c.result.Usage} // Some agents report their own abort as an error.
+	}
+	return *c.result, c.cleanUp(ctx, c.turn, remember)
+}
+
+// endProcess lets the agent exit by itself, and otherwise kills it.
+func (c *conversation) endProcess(ctx context.Context) error {
+	if c.exited {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if err := c.Sandboxes.CloseInput(ctx, c.turn.SandboxID, c.turn.Ref.RunID); err != nil {
+		return err
+	}
+	for patience := time.After(exitPatience); ; {
+		select {
+		case next := <-c.items:
+			if next.exit != nil || next.err != nil {
+				return next.err
+			}
+		case <-patience:
+			return c.Cancel(ctx, c.turn)
+		}
+	}
+}
+
+// measureUsage asks an agent that keeps a total for its session what this turn added.
+func (c *conversation) measureUsage(ctx context.Context) error {
+	if c.Agent.SessionUsage == "" {
+		return nil
+	}
+	reply, err := c.exec(ctx, c.turn, "set -- "+shellword.Quote(c.memory.Session)+"\n"+c.Agent.SessionUsage)
+	// What such an agent put in its reply is not the turn's total, so it never stands in for one.
+	c.result.Usage = nil
+	if total := new(contract.Usage); reply.ExitCode == 0 && json.Unmarshal([]byte(reply.Stdout), total) == nil {
+		c.result.Usage, c.memory.Usage = new(total.Since(c.memory.Usage)), *total
+	}
+	return err
+}

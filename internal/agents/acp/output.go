@@ -1,0 +1,61 @@
+package acp
+
+import (
+	"bytes"
+	"io"
+	"iter"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// maxLineBytes bounds one message from an agent.
+const maxLineBytes = 32 << 20
+
+// item is a line of standard output, a warning, or the end. The same output
+// always gives the same items, however it is cut into pieces.
+type item struct {
+	line []byte
+	// cut says that the line is only the beginning of one that was too long.
+	cut     bool
+	warning *contract.Warning
+	exit    *providers.Exit
+	// stderr comes with the exit.
+	stderr agents.Tail
+	err    error
+}
+
+// itemsOf ends with an exit or an error.
+func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
+	return func(yield func(item) bool) {
+		var stderr agents.Tail
+		var next item
+		for output, err := range outputs {
+			switch {
+			case err != nil || output.Exit != nil:
+				yield(item{exit: output.Exit, stderr: stderr, err: err})
+				return
+			case output.Warning != nil:
+				if !yield(item{warning: output.Warning}) {
+					return
+				}
+			case output.Stderr:
+				stderr.Add(output.Data)
+			default:
+				for piece := range bytes.Lines(output.Data) {
+					kept := min(len(piece), maxLineBytes-len(next.line))
+					next.line, next.cut = append(next.line, piece[:kept]...), next.cut || kept < len(piece)
+					if piece[len(piece)-1] != '\n' {
+						continue
+					}
+					if next.line = bytes.TrimRight(next.line, "\r\n"); !yield(next) {
+						return
+					}
+					next = item{}
+				}
+			}
+		}
+		yield(item{err: io.ErrUnexpectedEOF})
+	}
+}

@@ -1,0 +1,157 @@
+package acp
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
+)
+
+// Plan is all that one turn's agent is told. Making it does no I/O, so a
+// coordinator makes it too, in order to refuse a turn before that is claimed.
+type Plan struct {
+	settings  preset.Settings
+	launch    preset.Launch
+	key       modelKey
+	authFiles []contract.AuthFile
+	servers   []sdk.McpServer
+	// mayAsk says that somebody will answer the agent's requests for permission.
+	mayAsk bool
+	// secrets are the values that no error may show.
+	secrets []string
+}
+
+const (
+	turnOptions   = "turn.providerOptions.backend."
+	createOptions = "input.providerOptions.backend."
+)
+
+// choose returns the profile and the model that a turn runs with.
+func choose(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput) (contract.Profile, contract.BackendModel) {
+	defaults, _ := agents.ParseDefaults(env) // The create was accepted.
+	options := turn.Options()
+	model := chooseModel(contract.BackendModel{Provider: agent.Vendor}, modelOf(env.Profile.Inline), defaults.Model, modelOf(options.Profile), options.Model)
+	return *cmp.Or(options.Profile, env.Profile.Inline, &contract.Profile{}), model
+}
+
+// SecretNames returns the names of the stored secrets that a turn may need.
+func SecretNames(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput) []string {
+	profile, model := choose(agent, env, turn)
+	names := slices.Collect(maps.Keys(SecretRefs(profile)))
+	if name := keyName(model); name != "" {
+		names = append(names, name)
+	}
+	return names
+}
+
+// CheckEnvironment refuses the settings of a create that no turn could honour.
+func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
+	profile, model := choose(agent, env, contract.TurnInput{})
+	_, _, err := configure(agent, profile, model, func(member string) string {
+		if strings.HasPrefix(member, "profile.") {
+			return "input." + member
+		}
+		return createOptions + member
+	})
+	return err
+}
+
+// NewPlan returns an error that names the member at fault, if the turn cannot run.
+func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput, secrets map[string]string) (Plan, error) {
+	profile, model := choose(agent, env, turn)
+	options := turn.Options()
+	plan := Plan{authFiles: model.AuthFiles, mayAsk: options.Interactions.Permission, secrets: append(slices.Collect(maps.Values(secrets)), model.APIKey)}
+	for _, file := range model.AuthFiles {
+		plan.secrets = append(plan.secrets, file.Content)
+	}
+	if err := checkModel(agent, model); err != nil {
+		return plan, err
+	}
+	var err error
+	if plan.settings, plan.launch, err = configure(agent, profile, model, func(member string) string { return turnOptions + member }); err != nil {
+		return plan, err
+	}
+	if _, err = promptOf(turn, "/", sdk.PromptCapabilities{Image: true}); err != nil {
+		return plan, err
+	}
+	if plan.key, err = findKey(model, env, secrets); err != nil {
+		return plan, err
+	}
+	plan.servers, err = serversOf(profile, secrets)
+	return plan, err
+}
+
+func checkModel(agent preset.Agent, model contract.BackendModel) error {
+	_, known := vendors[model.Provider]
+	switch {
+	case agent.NeedsModel && model.Model == "":
+		return contract.Errorf(contract.InvalidArgument, `backend %s needs a model, such as "anthropic/<id>", in the turn or as the profile's model.default`, agent.Name).
+			WithField("turn.model")
+	case !known && model.BaseURL == "" && !usesOwnLogin(model) && (agent.NeedsModel || model.APIKey != "" || model.APIKeyEnv != ""):
+		return contract.Errorf(contract.InvalidArgument, `the model's endpoint is not known; name the model as "<provider>/<id>" with one of %s, or give %smodel.baseUrl`,
+			strings.Join(slices.Sorted(maps.Keys(vendors)), ", "), turnOptions).WithField(turnOptions + "model.provider")
+	}
+	return nil
+}
+
+// configure asks the preset for its launch. fieldOf places a member that it refuses in the request.
+func configure(agent preset.Agent, profile contract.Profile, model contract.BackendModel, fieldOf func(member string) string) (preset.Settings, preset.Launch, error) {
+	settings := preset.Settings{Profile: profile, Model: preset.Model{
+		Provider: model.Provider, Name: model.Model, URL: strings.TrimRight(model.BaseURL, "/"), OwnEndpoint: model.BaseURL != "", MaxThinkingTokens: model.MaxThinkingTokens,
+	}}
+	if settings.Model.OwnEndpoint {
+		settings.Model.Provider = cmp.Or(model.Provider, preset.OpenAI)
+	} else if !usesOwnLogin(model) {
+		settings.Model.URL = vendors[model.Provider].url
+	}
+	launch, err := agent.Configure(settings)
+	switch {
+	case model.Mode == "api":
+		err = preset.Refuse("model.mode", "it runs an agent's command line")
+	case strings.ContainsFunc(model.Model+model.Provider, unicode.IsControl):
+		err = preset.Refuse("model.model", "a name must not hold control characters")
+	}
+	if refusal, ok := errors.AsType[*contract.Error](err); ok {
+		field := fieldOf(refusal.Field)
+		err = contract.Errorf(refusal.Code, "backend %s cannot honour %s: %s", agent.Name, field, refusal.Message).WithField(field)
+	}
+	return settings, launch, err
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+
+// findKey prefers a stored secret, which can stay out of the sandbox, to the sandbox's variable of that name.
+func findKey(model contract.BackendModel, env contract.CreateInput, secrets map[string]string) (modelKey, error) {
+	name := keyName(model)
+	_, inEnv := env.Env[name]
+	switch value := strings.TrimSpace(secrets[name]); {
+	case name == "":
+		return modelKey{value: model.APIKey}, nil
+	case strings.ContainsFunc(value, unicode.IsControl):
+		return modelKey{}, contract.Errorf(contract.FailedPrecondition, "the secret %.64q has several lines, so it is no model key; store it again", name)
+	case value != "":
+		return modelKey{value: value}, nil
+	case variableName.MatchString(name) && (inEnv || slices.Contains(env.Secrets.WithoutValues().Names, name)):
+		return modelKey{variable: name}, nil
+	}
+	return modelKey{}, contract.Errorf(contract.FailedPrecondition, "there is no key for the model; store it with secret.put under the name %.64q, or give %smodel.apiKey", name, turnOptions).
+		WithField(turnOptions + "model.apiKey")
+}
+
+// Model returns the model's name for the record of usage, with its provider if it has one.
+func (p Plan) Model() string {
+	model := p.settings.Model
+	if model.Provider == "" || model.Name == "" {
+		return model.Name
+	}
+	return model.Provider + "/" + model.Name
+}

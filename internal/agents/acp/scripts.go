@@ -1,0 +1,109 @@
+package acp
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/shellword"
+)
+
+// memory is what one turn of a session leaves for the next. It lies in the
+// agent's home, beside the agent's own history, so that the two travel together.
+type memory struct {
+	Version int    `json:"version"`
+	Session string `json:"session"`
+	// Grants are the keys of the tools that are allowed for the whole session.
+	Grants []string `json:"grants,omitzero"`
+	// Usage is the session's total so far, for an agent that reports only that.
+	Usage contract.Usage `json:"usage,omitzero"`
+}
+
+const memoryVersion = 1
+
+// These return shell words. A run id needs no quoting.
+
+func turnDir(turn agents.Turn) string { return `"$HOME"/.agentmesh/turns/` + turn.Ref.RunID }
+
+func (b Backend) memoryFile(turn agents.Turn) string {
+	return fmt.Sprintf(`"$HOME"/.agentmesh/sessions/%s-%x`, b.Agent.Name, sha256.Sum256([]byte(turn.Ref.SessionID)))
+}
+
+// launchScript prepares the turn and runs the agent. Its first two lines of
+// output are the working directory and the session's memory, which may be empty.
+func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
+	var script strings.Builder
+	line := func(format string, args ...any) { fmt.Fprintf(&script, format+"\n", args...) }
+	dir, launch := turnDir(turn), plan.launch
+	line("set -e")
+	script.WriteString(b.Agent.Require())
+	line(`mkdir -p %s "$HOME"/.agentmesh/sessions`, dir)
+	if launch.KeyVariable != "" && plan.settings.Model.URL != "" {
+		line("export %s=%s", launch.KeyVariable, plan.key.word())
+	}
+	for _, name := range slices.Sorted(maps.Keys(launch.Env)) {
+		line("export %s=%s", name, shellword.Quote(launch.Env[name]))
+	}
+	for _, name := range slices.Sorted(maps.Keys(launch.Files)) {
+		file := launch.Files[name]
+		line("export %s=%s/%s", name, dir, shellword.Quote(file.Name))
+		line(`%s >"$%s"`, shellword.Print(file.Content), name)
+	}
+	for _, file := range plan.authFiles {
+		script.WriteString(authFileScript(file, dir))
+	}
+	line("{ :\n%s\n} </dev/null >&2", launch.Prepare)
+	line(`printf '%%s\n%%s\n' "$PWD" "$(head -n 1 %s 2>/dev/null)"`, b.memoryFile(turn))
+	line("set +e\n%s %s", b.Agent.Command, shellword.Join(launch.Args...))
+	return script.String()
+}
+
+// word returns the shell word for what the agent gets as its key.
+func (k modelKey) word() string {
+	switch {
+	case k.variable != "":
+		return `"$` + k.variable + `"`
+	case k.routed:
+		return keyStandIn
+	default:
+		return shellword.Quote(cmp.Or(k.value, keyStandIn))
+	}
+}
+
+// authList is the file, in a turn's directory, that lists what must be removed from the home.
+const authList = ".auth-files"
+
+// authFileScript writes a file that did not exist, through no link, and notes it for removal.
+func authFileScript(file contract.AuthFile, dir string) string {
+	var script strings.Builder
+	relative := file.HomePath()
+	inHome := func(name string) string { return `"$HOME"/` + shellword.Quote(name) }
+	for step := relative; step != "."; step = path.Dir(step) {
+		fmt.Fprintf(&script, "[ ! -L %s ] || %s\n", inHome(step), shellword.Fail("the path of the auth file "+relative+" goes through a symbolic link"))
+	}
+	target, mode := inHome(relative), *cmp.Or(file.Mode, new(0o600))
+	fmt.Fprintf(&script, "mkdir -p %s\n", inHome(path.Dir(relative)))
+	fmt.Fprintf(&script, "[ ! -e %s ] && (umask 077; set -C; true >%[1]s) || %s\n", target,
+		shellword.Fail("the auth file "+relative+" already exists, perhaps for a turn of another session, and is never replaced"))
+	fmt.Fprintf(&script, "%s >>%s/%s\n", shellword.Print(relative+"\n"), dir, authList)
+	fmt.Fprintf(&script, "%s >%s\nchmod %o %[2]s\n", shellword.Print(file.Content), target, mode)
+	return script.String()
+}
+
+// rememberScript does nothing once the turn is cleaned up, so that a worker that wakes late cannot undo a later turn.
+func (b Backend) rememberScript(turn agents.Turn, m memory) string {
+	m.Version = memoryVersion
+	encoded, _ := json.Marshal(m)
+	return fmt.Sprintf("{ %s >%s/.memory.$$ && mv -f %[2]s/.memory.$$ %s; }\n", shellword.Print(string(encoded)+"\n"), turnDir(turn), b.memoryFile(turn))
+}
+
+func cleanUpScript(turn agents.Turn) string {
+	return fmt.Sprintf(`if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`, turnDir(turn), authList)
+}

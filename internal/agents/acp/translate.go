@@ -1,0 +1,138 @@
+package acp
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	sdk "github.com/coder/acp-go-sdk"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+const (
+	// maxTextBytes keeps each string of an event within the contract's limit.
+	maxTextBytes = 16000
+	// maxJSONBytes bounds a tool's input and a raw event.
+	maxJSONBytes  = 64 << 10
+	maxTitleBytes = 512
+)
+
+// translator turns one turn's ACP updates into canonical events. The same updates always give the same events.
+type translator struct {
+	backend string
+	ref     contract.ControlRef
+	// parts counts the message's parts. text is the one that a delta may extend, and textOf the agent's id for its message.
+	parts  int
+	text   contract.MessagePart
+	textOf sdk.MessageId
+	tools  map[sdk.ToolCallId]*toolCall
+}
+
+func newTranslator(backend string, ref contract.ControlRef) *translator {
+	return &translator{backend: backend, ref: ref, tools: map[sdk.ToolCallId]*toolCall{}}
+}
+
+// translate drops what a client of the mesh has no use for, and what is unknown.
+func (t *translator) translate(encoded json.RawMessage) []contract.Event {
+	var update sdk.SessionUpdate
+	switch {
+	case json.Unmarshal(encoded, &update) != nil:
+	case update.AgentMessageChunk != nil:
+		return t.delta(contract.PartText, update.AgentMessageChunk.MessageId, update.AgentMessageChunk.Content, encoded)
+	case update.AgentThoughtChunk != nil:
+		return t.delta(contract.PartReasoning, update.AgentThoughtChunk.MessageId, update.AgentThoughtChunk.Content, encoded)
+	case update.ToolCall != nil || update.ToolCallUpdate != nil:
+		// A call and its updates have the same members.
+		if patch := new(sdk.ToolCallUpdate); json.Unmarshal(encoded, patch) == nil {
+			return t.updateTool(*patch)
+		}
+	case update.SessionInfoUpdate != nil:
+		if title, given := update.SessionInfoUpdate.Title.Value(); given {
+			return []contract.Event{contract.SessionUpdatedEvent(t.ref.SessionID, clip(title, maxTitleBytes))}
+		}
+	case update.Plan != nil || update.UsageUpdate != nil || update.Notice != nil:
+		return t.raw(encoded)
+	}
+	return nil
+}
+
+func (t *translator) raw(update json.RawMessage) []contract.Event {
+	return []contract.Event{contract.RawEvent(t.backend, boundedObject(update))}
+}
+
+func (t *translator) nextPartID() string {
+	t.parts++
+	t.text = contract.MessagePart{}
+	return fmt.Sprint(t.ref.RunID, "-", t.parts)
+}
+
+func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, update json.RawMessage) (events []contract.Event) {
+	if content.Text == nil {
+		return t.raw(update)
+	}
+	if message == nil {
+		message = &t.textOf
+	}
+	for text := content.Text.Text; text != ""; {
+		if t.text.Type != partType || *message != t.textOf {
+			id := t.nextPartID()
+			t.text, t.textOf = contract.MessagePart{ID: id, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Type: partType}, *message
+		}
+		piece := prefixOf(text, maxTextBytes)
+		events, text = append(events, contract.DeltaEvent(t.text, piece)), text[len(piece):]
+	}
+	return events
+}
+
+// prefixOf returns the whole characters in the first limit bytes of valid text.
+func prefixOf(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for limit > 0 && !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return text[:limit]
+}
+
+// clip shortens text, and says that it did.
+func clip(text string, limit int) string {
+	if kept := prefixOf(text, limit); len(kept) < len(text) {
+		return fmt.Sprintf("%s… [%d more bytes]", kept, len(text)-len(kept))
+	}
+	return strings.Clone(text)
+}
+
+// boundedObject makes an object of an agent's JSON, with its long strings visibly cut.
+func boundedObject(encoded json.RawMessage) json.RawMessage {
+	value, err := jsonx.Parse(encoded)
+	if err != nil { // It has duplicate members, or is too deep.
+		value = jsonx.NewString(contract.Text(encoded))
+	}
+	if value.Kind == jsonx.Null {
+		value = jsonx.NewObject()
+	} else if value.Kind != jsonx.Object {
+		value = jsonx.NewObject().With("value", value)
+	}
+	if bounded := clipStrings(value).JSON(); len(bounded) <= maxJSONBytes {
+		return bounded
+	}
+	return jsonx.NewObject().With("truncated", jsonx.NewString(clip(string(value.JSON()), maxTextBytes/2))).JSON()
+}
+
+func clipStrings(value jsonx.Value) jsonx.Value {
+	clipped := jsonx.Value{Kind: value.Kind, Text: value.Text}
+	if value.Kind == jsonx.String {
+		clipped.Text = clip(value.Text, maxTextBytes)
+	}
+	for _, element := range value.Items {
+		clipped.Items = append(clipped.Items, clipStrings(element))
+	}
+	for _, m := range value.Members {
+		clipped.Members = append(clipped.Members, jsonx.Member{Name: m.Name, Value: clipStrings(m.Value)})
+	}
+	return clipped
+}

@@ -1,0 +1,96 @@
+// Package catalog joins the mesh's backends to a provider: it says what the
+// two offer together, decides what they accept, and opens the backends.
+package catalog
+
+import (
+	"slices"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/acp"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// The drivers of the mesh's own backends.
+const (
+	driverShell = "shell"
+	driverACP   = "acp"
+)
+
+// Offer returns a provider's descriptor with all that the mesh can do on top of it.
+func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descriptor {
+	d.Backends = slices.Clone(d.Backends)
+	files := providers.Members{"profile.resources.files"}
+	if d.Processes {
+		d.Backends = append(d.Backends, providers.Backend{Name: providers.ShellBackend, Driver: driverShell, Honours: files})
+		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.providerOptions"})
+		d.Capabilities.Workspace.Git, d.Capabilities.Workspace.CwdBases = true, &contract.CwdBases{Repository: true}
+	}
+	if d.Input {
+		for _, agent := range codingAgents {
+			d.Backends = append(d.Backends, providers.Backend{Name: agent.Name, Driver: driverACP, Honours: slices.Concat(files, acp.Honours, agent.Honours)})
+		}
+		d.Honours = slices.Concat(d.Honours, providers.Members{"providerOptions"})
+		d.Capabilities.Usage = true
+		d.Capabilities.Interactions = &contract.InteractionCapabilities{
+			Kinds: []string{contract.InteractionPermission}, AnswerFieldTypes: []string{"select"}, ResponseScopes: []string{"interaction", "session"},
+			ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
+		}
+	}
+	d.Capabilities.Profile = profileCapabilities(d.Backends)
+	return d
+}
+
+// profileCapabilities claims what any of the backends honours.
+func profileCapabilities(backends []providers.Backend) contract.ProfileCapabilities {
+	can := func(member string) bool {
+		return slices.ContainsFunc(backends, func(b providers.Backend) bool { return b.Honours.Covers("profile." + member) })
+	}
+	return contract.ProfileCapabilities{
+		NamedProfiles: true, Validation: true,
+		SystemPrompt: contract.SystemPromptCapabilities{Replace: can("prompt.systemPrompt"), Append: can("prompt.appendSystemPrompt")},
+		Instructions: can("prompt.instructions"), Tools: can("tools"), Permissions: can("permissions"), MCP: can("mcp"),
+		Subagents: can("subagents"), Hooks: can("hooks"), Modes: can("modes"),
+		Resources: contract.ResourceCapabilities{
+			Files: can("resources.files"), Instructions: can("resources.instructions"), Tools: can("resources.tools"),
+			Skills: can("resources.skills"), Agents: can("resources.agents"), Commands: can("resources.commands"),
+		},
+	}
+}
+
+// Backends is the backends of one provider, by name.
+type Backends map[string]agents.Backend
+
+// Open returns the backends that [Offer] lists for a provider that has passed [providers.Verify].
+func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
+	d, backends := provider.Describe(), Backends{}
+	if d.Processes {
+		backends[providers.ShellBackend] = shell.Backend{Runner: provider.(providers.ProcessRunner)}
+	}
+	if !d.Input {
+		return backends
+	}
+	for _, agent := range codingAgents {
+		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes)}
+		if d.Gateway {
+			backend.Gateway = provider.(providers.Gateway)
+		}
+		backends[agent.Name] = backend
+	}
+	return backends
+}
+
+// Preparation returns the script that makes a new sandbox fit for its turns, or "" if it is so already.
+func (b Backends) Preparation(in contract.CreateInput) string {
+	switch backend := b[in.Backend].(type) {
+	case acp.Backend:
+		return backend.Agent.Require() + workspace.Script(in)
+	case shell.Backend:
+		return workspace.Script(in)
+	default:
+		return ""
+	}
+}

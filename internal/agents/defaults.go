@@ -1,0 +1,33 @@
+package agents
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// ParseDefaults returns the backend options in a create's providerOptions, which apply to all its turns.
+func ParseDefaults(in contract.CreateInput) (contract.BackendOptions, error) {
+	var request struct {
+		Input struct {
+			ProviderOptions struct {
+				Backend struct {
+					Model contract.BackendModel `json:"model"`
+				} `json:"backend"`
+			} `json:"providerOptions"`
+		} `json:"input"`
+	}
+	options, _ := jsonx.Parse(in.ProviderOptions)
+	_, err := jsonx.Decode(jsonx.NewObject().With("input", jsonx.NewObject().With("providerOptions", options)), &request)
+	if violation, ok := errors.AsType[*jsonx.Violation](err); ok && !strings.HasPrefix(violation.Field, "input.providerOptions.backend.model") {
+		return contract.BackendOptions{}, contract.Errorf(contract.Unsupported, "%v", violation).WithField(violation.Field)
+	}
+	model := request.Input.ProviderOptions.Backend.Model
+	if err == nil && (model.APIKey != "" || model.AuthFiles != nil) {
+		// A create's input is its identity, and is kept for as long as its key.
+		err = jsonx.Violate("input.providerOptions.backend.model", "must not hold credentials; name a stored secret in apiKeyEnv, or give them with each turn")
+	}
+	return contract.BackendOptions{Model: model}, contract.Refusal(err)
+}

@@ -1,0 +1,143 @@
+// Package workspace prepares a new sandbox: it clones the repository and writes the profile's files.
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"maps"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Git holds a create's workspace.providerOptions.
+type Git struct {
+	// Secret names the password or token of a private repository. Only the clone gets it.
+	Secret   string `json:"gitSecret" is:"id"`
+	Username string `json:"gitUsername" is:"id"`
+}
+
+// Check refuses a workspace that cannot be prepared, and returns its options.
+func Check(w contract.Workspace) (Git, error) {
+	const prefix = "input.workspace."
+	refuse := func(code contract.Code, member, rule string) (Git, error) {
+		return Git{}, contract.Errorf(code, "%s%s %s", prefix, member, rule).WithField(prefix + member)
+	}
+	var git Git
+	if options, _ := jsonx.Parse(w.ProviderOptions); options.Present() {
+		if _, err := jsonx.Decode(options, &git); err != nil {
+			return refuse(contract.Unsupported, "providerOptions", "takes only the strings gitSecret and gitUsername")
+		}
+	}
+	repository, err := url.Parse(w.RepoURL)
+	overHTTP := err == nil && repository.Host != "" && (repository.Scheme == "https" || repository.Scheme == "http")
+	switch {
+	case git != Git{} && (!overHTTP || git.Secret == "" || strings.ContainsFunc(git.Username, unicode.IsControl)):
+		return refuse(contract.InvalidArgument, "providerOptions", "needs gitSecret, and an http or https repoUrl")
+	case w.RepoURL == "":
+	case err != nil || (!overHTTP && repository.Scheme != "file" && !strings.HasPrefix(w.RepoURL, "/")):
+		return refuse(contract.Unsupported, "repoUrl", "must be an http or https URL, or a path in the sandbox; SSH cannot pass a sandbox's proxy")
+	case repository.User != nil:
+		return refuse(contract.InvalidArgument, "repoUrl", "must not hold credentials; store the token with secret.put, and name it in workspace.providerOptions.gitSecret")
+	case strings.HasPrefix(w.GitRef, "-") || strings.ContainsFunc(w.GitRef, func(r rune) bool { return r <= ' ' || r == ':' }):
+		return refuse(contract.InvalidArgument, "gitRef", "must be a branch, a tag, a ref or a commit")
+	}
+	return git, nil
+}
+
+// Script returns what prepares the workspace of an accepted create, or "" if nothing does.
+func Script(in contract.CreateInput) string {
+	var script strings.Builder
+	dir := shellword.Quote("./" + agents.WorkingDir(in))
+	if in.Workspace.RepoURL != "" {
+		script.WriteString(cloneScript(in.Workspace))
+	} else if in.Workspace.Cwd != nil {
+		fmt.Fprintf(&script, "mkdir -p %s\n", dir)
+	}
+	for _, file := range cmp.Or(in.Profile.Inline, &contract.Profile{}).Resources.Files {
+		target := shellword.Quote("./" + file.Path)
+		// Removing it first means that a link in the repository is replaced, not followed.
+		fmt.Fprintf(&script, "mkdir -p %s\nrm -f %s\n%s >%[2]s\n", shellword.Quote("./"+path.Dir(file.Path)), target, shellword.Print(file.Resource.Content))
+		if file.Executable {
+			fmt.Fprintf(&script, "chmod +x %s\n", target)
+		}
+	}
+	if in.Workspace.Cwd != nil {
+		fmt.Fprintf(&script, "[ -d %s ] || %s\n", dir, shellword.Fail("workspace.cwd is not a directory of the repository"))
+	}
+	return script.String()
+}
+
+// The clone's credentials are in variables of its own, which no later command has.
+const (
+	usernameVariable = "AGENTMESH_GIT_USERNAME"
+	passwordVariable = "AGENTMESH_GIT_PASSWORD"
+)
+
+func cloneScript(w contract.Workspace) string {
+	git, _ := Check(w)
+	repository, _ := url.Parse(w.RepoURL)
+	lines := []string{
+		"command -v git >/dev/null || " + shellword.Fail("the sandbox has no git; install it on the worker's machine, or in the sandbox's template"),
+		"(",
+		// A new sandbox has no server of its own, so every address is the proxy's to judge.
+		`export GIT_TERMINAL_PROMPT=0 NO_PROXY= no_proxy= GIT_CONFIG_GLOBAL="$(mktemp)"`,
+		`trap 'rm -f "$GIT_CONFIG_GLOBAL"' EXIT`,
+		`git config --global safe.directory '*'`,
+	}
+	if git.Secret != "" {
+		// The helper answers for this origin alone, whatever the server redirects to.
+		helper := `!f() { printf 'username=%s\npassword=%s\n' "$` + usernameVariable + `" "$` + passwordVariable + `"; }; f`
+		lines = append(lines, "git config --global "+shellword.Join("credential."+repository.Scheme+"://"+repository.Host+".helper", helper))
+	}
+	if ref := shellword.Quote(w.GitRef); w.GitRef == "" {
+		lines = append(lines, "git clone --quiet -- "+shellword.Quote(w.RepoURL)+" .")
+	} else {
+		lines = append(lines, "git clone --quiet --no-checkout -- "+shellword.Quote(w.RepoURL)+" .",
+			"git checkout --quiet "+ref+" -- 2>/dev/null || { git fetch --quiet origin "+ref+" && git checkout --quiet --detach FETCH_HEAD; } || exit")
+	}
+	return strings.Join(append(lines, ")\n"), "\n")
+}
+
+// processName is the same for every worker, so that the script runs once.
+const processName = "prepare-workspace"
+
+// Prepare runs a script in a sandbox, or waits for the run that another worker
+// began. If the script fails, the error is a *contract.Error that says why.
+func Prepare(ctx context.Context, runner providers.ProcessRunner, sandboxID, script string, in contract.CreateInput, gitPassword string) error {
+	command := providers.Command{Script: "set -e\n" + script}
+	if gitPassword != "" {
+		git, _ := Check(in.Workspace)
+		command.Env = map[string]string{usernameVariable: cmp.Or(git.Username, "x-access-token"), passwordVariable: strings.TrimSpace(gitPassword)}
+	}
+	if err := runner.StartProcess(ctx, sandboxID, processName, command); err != nil {
+		return err
+	}
+	var said agents.Tail
+	for output, err := range runner.ProcessOutput(ctx, sandboxID, processName, "") {
+		switch {
+		case err != nil:
+			return err
+		case output.Warning != nil:
+			said.Add([]byte(output.Warning.Message + "\n"))
+		case output.Exit == nil:
+			said.Add(output.Data)
+		case output.Exit.Code == 0:
+			return nil
+		default:
+			secrets := append(slices.Collect(maps.Values(in.Secrets.Values)), gitPassword)
+			return contract.Errorf(contract.ProviderFailed, "the sandbox could not be prepared, and was deleted: %s", said.Text(secrets...)).WithRetry()
+		}
+	}
+	return io.ErrUnexpectedEOF
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+func (a *app) profileCommand() *cobra.Command {
+	put := &cobra.Command{
+		Use:     "put NAME [FILE]",
+		Short:   "Store a profile, read as JSON from a file or standard input",
+		Example: "  agentmesh profile put reviewer reviewer.json\n  agentmesh env create --profile reviewer",
+		Args:    cobra.RangeArgs(1, 2),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			document, err := a.readJSON(optionalPath(args, 1))
+			if err != nil {
+				return err
+			}
+			stored, err := mesh.PutProfileJSON(ctx, args[0], document)
+			if err != nil {
+				return err
+			}
+			return a.print(stored, cell(stored.Name)+" stored: "+stored.Digest+"\n")
+		}),
+	}
+	get := &cobra.Command{
+		Use:   "get NAME",
+		Short: "Print a stored profile",
+		Args:  cobra.ExactArgs(1),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			stored, err := mesh.Profile(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			var indented bytes.Buffer
+			return cmp.Or(json.Indent(&indented, stored.Profile, "", "  "), a.print(stored, indented.String()+"\n"))
+		}),
+	}
+	list := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the names of profiles",
+		Args:    cobra.NoArgs,
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
+			profiles, err := mesh.Profiles(ctx)
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"NAME", "UPDATED", "DIGEST"}}
+			for _, profile := range profiles {
+				rows = append(rows, []string{cell(profile.Name), timestamp(profile.UpdatedAt), profile.Digest})
+			}
+			return a.print(contract.ListProfilesReply{Profiles: profiles}, table(rows...))
+		}),
+	}
+	remove := &cobra.Command{
+		Use:     "rm NAME",
+		Aliases: []string{"delete"},
+		Short:   "Delete a profile; environments that have it keep it",
+		Args:    cobra.ExactArgs(1),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			if err := mesh.DeleteProfile(ctx, args[0]); err != nil {
+				return err
+			}
+			return a.print(contract.Empty{}, "")
+		}),
+	}
+	return group("profile", "Store and check the profiles that configure agents", put, get, list, remove, a.validateCommand())
+}
+
+func (a *app) validateCommand() *cobra.Command {
+	var request contract.ValidateProfileRequest
+	command := &cobra.Command{
+		Use:   "validate [FILE]",
+		Short: "Say what a create with a profile would be refused for",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
+			if request.Profile, err = a.readJSON(optionalPath(args, 0)); err != nil {
+				return err
+			}
+			reply, err := mesh.ValidateProfile(ctx, request)
+			if err != nil {
+				return err
+			}
+			var text strings.Builder
+			for _, issue := range reply.Issues {
+				fmt.Fprintf(&text, "%s: %s\n", issue.Level, printable(issue.Message))
+			}
+			if reply.OK {
+				return a.print(reply, text.String()+"ok\n")
+			}
+			return cmp.Or(a.print(reply, text.String()), error(exitStatus(exitFailure)))
+		}),
+	}
+	command.Flags().StringVar(&request.Provider, "provider", "", "provider, instead of the mesh's default")
+	command.Flags().StringVar(&request.Backend, "backend", "", "backend, instead of the profile's harness")
+	return command
+}
