@@ -59,13 +59,17 @@ func (p toolPolicy) check(own, mcpPrefixes []string) error {
 	return nil
 }
 
-// off reports whether the policy takes a tool away.
+// off reports whether the policy takes a tool away. Of the names that match it, the longest decides.
 func (p toolPolicy) off(tool string) bool {
-	on, named := p.tools[tool]
-	if !named {
-		on, named = p.tools[everyTool]
+	if on, named := p.tools[tool]; named {
+		return !on
 	}
-	return named && !on
+	for length := len(tool); length >= 0; length-- {
+		if on, named := p.tools[tool[:length]+"*"]; named {
+			return !on
+		}
+	}
+	return false
 }
 
 // checkPatterns refuses patterns for any tool but those given.
