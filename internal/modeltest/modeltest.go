@@ -141,11 +141,12 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	request := Request{Path: r.URL.Path, Header: r.Header, Body: body}
-	if err == nil {
-		err = dialects[i].read(&request)
+	if err != nil { // An agent may end in the middle of a request.
+		refuse(w, http.StatusBadRequest, err.Error())
+		return
 	}
-	if err != nil {
+	request := Request{Path: r.URL.Path, Header: r.Header, Body: body}
+	if err := dialects[i].read(&request); err != nil {
 		s.t.Errorf("the scripted model cannot read a request to %s: %v", r.URL.Path, err)
 		refuse(w, http.StatusBadRequest, "unreadable request")
 		return
