@@ -1,5 +1,6 @@
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
 NATS_CLI      := .tools/nats-v0.5.0/nats
+AGENTS        := .tools/agents
 
 # The race detector needs a C compiler on Linux. Without one the tests run without it.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
@@ -15,8 +16,10 @@ run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 test: ## Run the tests that need only Go
 	go test $(RACE) -count 1 -timeout 15m ./...
 
-test-e2e: $(NATS_CLI) ## Run the tests that need other programs: curl and the nats CLI
-	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" go test -tags e2e -count 1 -run '^TestE2E' ./test/...
+test-e2e: $(NATS_CLI) ## Run the tests that need other programs: curl, git, ripgrep, Node 22 and what that installs
+	go run ./cmd/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
+	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
+		go test -tags e2e -count 1 -timeout 15m -run '^TestE2E' ./...
 
 lint: $(GOLANGCI_LINT) ## Check formatting, vet and lint
 	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }

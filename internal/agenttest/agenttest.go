@@ -166,6 +166,7 @@ func (a *agent) sayJSON(ctx context.Context, value any) error {
 
 func (a *agent) run(ctx context.Context, script string) error {
 	command := exec.CommandContext(ctx, "sh", "-c", script)
+	command.Stderr = os.Stderr
 	stdout, err := command.StdoutPipe()
 	if err = errors.Join(err, command.Start()); err != nil {
 		return err

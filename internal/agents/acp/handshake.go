@@ -31,12 +31,13 @@ func (c *conversation) forgetSession(why string) {
 
 // receiveReply takes the step that follows the awaited reply.
 func (c *conversation) receiveReply(ctx context.Context, reply message) error {
+	failed := reply.Error != nil
 	continuing := c.awaited == sdk.AgentMethodSessionResume || c.awaited == sdk.AgentMethodSessionLoad
 	switch {
-	case reply.Error != nil && continuing && reply.Error.Code != sdk.NewAuthRequired(nil).Code:
+	case failed && continuing && reply.Error.Code != sdk.NewAuthRequired(nil).Code:
 		c.forgetSession("it could not continue them: " + c.describe(reply.Error))
 		return c.openSession(ctx)
-	case reply.Error != nil:
+	case failed:
 		c.fail("the agent answered %s with: %s", c.awaited, c.describe(reply.Error))
 		return nil
 	case c.awaited == sdk.AgentMethodInitialize:
@@ -62,7 +63,7 @@ func (c *conversation) describe(err *sdk.RequestError) string {
 
 func (c *conversation) initialized(ctx context.Context, result json.RawMessage) error {
 	var response sdk.InitializeResponse
-	if json.Unmarshal(result, &response) != nil || response.ProtocolVersion != sdk.ProtocolVersionNumber {
+	if !decodes(result, &response) || response.ProtocolVersion != sdk.ProtocolVersionNumber {
 		c.fail("the agent does not speak version %d of ACP", sdk.ProtocolVersionNumber)
 		return nil
 	}
@@ -97,7 +98,7 @@ func (c *conversation) sessionMade(ctx context.Context, result json.RawMessage) 
 	var response struct {
 		SessionID string `json:"sessionId"`
 	}
-	if json.Unmarshal(result, &response) != nil || response.SessionID == "" || len(response.SessionID) > maxSessionID || strings.Contains(response.SessionID, "\x00") {
+	if !decodes(result, &response) || response.SessionID == "" || len(response.SessionID) > maxSessionID || strings.Contains(response.SessionID, "\x00") {
 		c.fail("the agent made a session with no usable id")
 		return nil
 	}

@@ -94,12 +94,13 @@ func (c *conversation) open(ctx context.Context, a *ask, tool *toolCall) error {
 		return err
 	}
 	c.asks[n] = a
-	if !c.replaying() {
+	switch {
+	case !c.replaying():
 		c.at.Pending = append(c.at.Pending, n)
 		c.add(contract.InteractionEvent(request))
-	} else if end != nil {
+	case end != nil:
 		return c.settle(ctx, askEnd{n: n, end: *end}) // Now, so that it precedes what the agent did next.
-	} else if c.stopping {
+	case c.stopping:
 		return c.withdrawAll(ctx)
 	}
 	c.tasks.Go(func() {

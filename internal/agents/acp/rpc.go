@@ -71,6 +71,9 @@ func encode(value any) json.RawMessage {
 	return encoded
 }
 
+// decodes reports whether an agent's JSON fits a type. If it does not, that is the agent's fault and no error of the worker's.
+func decodes(data []byte, target any) bool { return json.Unmarshal(data, target) == nil }
+
 // metaOf decodes a preset's _meta.
 func metaOf(encoded json.RawMessage) (meta sdk.Meta) {
 	_ = json.Unmarshal(encoded, &meta) // None gives none.
