@@ -99,6 +99,16 @@ func DeltaEvent(part MessagePart, delta string) Event {
 	return Event{Type: EventPartUpdated, Data: jsonx.MustMarshal(deltaData{&part, delta})}
 }
 
+// DeltaEvents appends valid text of any length to a part, in pieces that keep within the limit on a string.
+func DeltaEvents(part MessagePart, text string) (events []Event) {
+	const maxDeltaBytes = 16000
+	for text != "" {
+		piece := Prefix(text, maxDeltaBytes)
+		events, text = append(events, DeltaEvent(part, piece)), text[len(piece):]
+	}
+	return events
+}
+
 // StderrEvent carries a piece of standard error.
 func StderrEvent(delta string) Event {
 	return Event{Type: EventStderr, Data: jsonx.MustMarshal(deltaData{Delta: delta})}

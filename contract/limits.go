@@ -64,6 +64,17 @@ func Text(output []byte) string {
 	return text.String()
 }
 
+// Prefix returns the whole characters in the first limit bytes of valid text.
+func Prefix(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for lowest := max(0, limit-utf8.UTFMax); limit > lowest && !utf8.RuneStart(text[limit]); {
+		limit--
+	}
+	return text[:limit]
+}
+
 // Clip returns the longest prefix of text that is at most MaxBulkBytes long
 // and takes at most room bytes as a JSON string, with the bytes that it takes.
 func Clip(text string, room int) (prefix string, encoded int) {

@@ -21,15 +21,26 @@ type Descriptor struct {
 	Name            string                   `json:"name"`
 	Capabilities    contract.Capabilities    `json:"capabilities"`
 	CreateGuarantee contract.CreateGuarantee `json:"createGuarantee"`
+	// Settle is the time from sending a create until its sandbox is sure to show
+	// in a look-up, if it is ever made. Before that an empty look-up proves nothing.
+	// 0 means at once under contract.ExactlyOne, and never under contract.AtMostOnce.
+	Settle contract.Millis `json:"settleMs,omitzero"`
+	// MaxLifetime, if set, is the age at which the provider ends any sandbox.
+	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero"`
+	// IdleLimit, if set, claims [Idler].
+	IdleLimit contract.Millis `json:"idleLimitMs,omitzero"`
 	// Honours lists the members of a create's input that no capability stands
 	// for, such as "env", "secrets", "workspace.image" or "resources.cpu".
 	Honours Members `json:"honours,omitzero"`
-	// Backends are the provider's own agents, before the mesh's. The first of all is the default.
+	// Backends are the provider's own agents, which claim [TurnRunner], before the mesh's. The first of all is the default.
 	Backends []Backend `json:"backends,omitzero"`
 	// Processes claims [ProcessRunner], on which the mesh runs the shell backend and clones repositories.
+	// With only an [Executor] and no backend of its own, a provider gets a shell backend whose turns end with their worker.
 	Processes bool `json:"processes,omitzero"`
 	// Input claims [ProcessInput], on which the mesh runs coding agents.
 	Input bool `json:"input,omitzero"`
+	// InstallAgents lets the mesh install a preset with npm, in a new sandbox that lacks it.
+	InstallAgents bool `json:"installAgents,omitzero"`
 	// Gateway claims [Gateway].
 	Gateway bool `json:"gateway,omitzero"`
 }
@@ -43,6 +54,17 @@ type Backend struct {
 	Honours Members `json:"honours,omitzero"`
 	// Driver names the part of the mesh that runs the backend. A provider's own has none.
 	Driver string `json:"driver,omitzero"`
+}
+
+// MeshCapabilities returns what the mesh's log and records give every provider, as the start of its own claims.
+func MeshCapabilities() contract.Capabilities {
+	return contract.Capabilities{
+		Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
+		Sessions:  contract.SessionCapabilities{Continue: true},
+		RetainedControl: &contract.RetainedControlCapabilities{
+			ExactRunIdentity: true, ResultIdentity: true, EventIdentity: true, CancellationIdempotency: true,
+		},
+	}
 }
 
 // BackendNames lists the backends by name.
@@ -77,11 +99,18 @@ func Verify(p Provider) error {
 	_, runsProcesses := p.(ProcessRunner)
 	_, takesInput := p.(ProcessInput)
 	_, isGateway := p.(Gateway)
+	_, runsTurns := p.(TurnRunner)
+	_, idles := p.(Idler)
+	_, lists := p.(Lister)
 	workspace := d.Capabilities.Workspace
 	require(workspace.Exec == executes, "workspace.exec must be claimed exactly when Executor is implemented")
 	require(workspace.Read == hasFiles && workspace.Write == hasFiles, "workspace.read and write must be claimed exactly when FileSystem is implemented")
 	require(runsProcesses || !d.Processes, "Processes needs ProcessRunner")
 	require(!d.Input || (takesInput && d.Processes && executes), "Input needs ProcessInput, Processes and Executor")
+	require(runsTurns == (len(d.Backends) > 0), "it must list backends exactly when TurnRunner is implemented")
+	require(runsTurns || executes || d.Processes, "it must be able to run a turn")
+	require(idles || d.IdleLimit == 0, "IdleLimit needs Idler")
+	require(d.CreateGuarantee != contract.OneSurvivor || (lists && d.Settle > 0), "one_survivor needs Lister and Settle")
 	require(isGateway || !d.Gateway, "Gateway needs its interface")
 	require(slices.Contains([]contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}, d.CreateGuarantee),
 		"it must state its create guarantee")

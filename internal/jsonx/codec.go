@@ -31,3 +31,12 @@ func Unmarshal(data []byte, v any) error {
 
 // MarshalExactly is Marshal, but refuses text that is not UTF-8 instead of mending it.
 func MarshalExactly(v any) ([]byte, error) { return json.Marshal(v) }
+
+// MarshalStably is MustMarshal with the members of maps in order, so that equal values give equal bytes.
+func MarshalStably(v any) []byte {
+	data, err := json.Marshal(v, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
+	if err != nil {
+		panic(fmt.Sprintf("encode %T: %v", v, err))
+	}
+	return data
+}

@@ -98,15 +98,9 @@ var _ interface {
 func Describe(name string) (_ providers.Descriptor, ok bool) {
 	descriptor := providers.Descriptor{
 		Name: name, CreateGuarantee: contract.ExactlyOne, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
-		Capabilities: contract.Capabilities{
-			Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
-			Sessions:  contract.SessionCapabilities{Continue: true},
-			Workspace: contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true},
-			RetainedControl: &contract.RetainedControlCapabilities{
-				ExactRunIdentity: true, ResultIdentity: true, EventIdentity: true, CancellationIdempotency: true,
-			},
-		},
+		Capabilities: providers.MeshCapabilities(),
 	}
+	descriptor.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
 	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
 	descriptor.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
 	if name == Name {

@@ -11,7 +11,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -51,7 +51,7 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 	}
 }
 
-func (c *conversation) concludeByExit(exit providers.Exit, stderr agents.Tail) {
+func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 	switch {
 	case exit.OutputLost:
 		c.fail("the agent was stopped because the sandbox could not keep its output; check its host's disk")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/redact"
 )
 
 func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
@@ -58,7 +59,7 @@ func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 
 func (c *conversation) describe(err *sdk.RequestError) string {
 	const maxBytes = 1 << 10
-	return clip(agents.Redact(strings.TrimSpace(err.Message+" "+string(err.Data)), c.plan.secrets...), maxBytes)
+	return clip(redact.Secrets(strings.TrimSpace(err.Message+" "+string(err.Data)), c.plan.secrets...), maxBytes)
 }
 
 func (c *conversation) initialized(ctx context.Context, result json.RawMessage) error {

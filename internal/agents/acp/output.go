@@ -6,7 +6,7 @@ import (
 	"iter"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -22,14 +22,14 @@ type item struct {
 	warning *contract.Warning
 	exit    *providers.Exit
 	// stderr comes with the exit.
-	stderr agents.Tail
+	stderr redact.Tail
 	err    error
 }
 
 // itemsOf ends with an exit or an error.
 func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
 	return func(yield func(item) bool) {
-		var stderr agents.Tail
+		var stderr redact.Tail
 		var next item
 		for output, err := range outputs {
 			switch {

@@ -146,7 +146,7 @@ func textOf(content []sdk.ToolCallContent) string {
 
 func markLines(mark, text string) string {
 	var marked strings.Builder
-	for line := range strings.Lines(prefixOf(text, maxTextBytes)) {
+	for line := range strings.Lines(contract.Prefix(text, maxTextBytes)) {
 		marked.WriteString(mark + strings.TrimSuffix(line, "\n") + "\n")
 	}
 	return marked.String()

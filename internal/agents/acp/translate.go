@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"unicode/utf8"
 
 	sdk "github.com/coder/acp-go-sdk"
 
@@ -69,38 +68,23 @@ func (t *translator) nextPartID() string {
 	return fmt.Sprint(t.ref.RunID, "-", t.parts)
 }
 
-func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, update json.RawMessage) (events []contract.Event) {
+func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, update json.RawMessage) []contract.Event {
 	if content.Text == nil {
 		return t.raw(update)
 	}
 	if message == nil {
 		message = &t.textOf
 	}
-	for text := content.Text.Text; text != ""; {
-		if t.text.Type != partType || *message != t.textOf {
-			id := t.nextPartID()
-			t.text, t.textOf = contract.MessagePart{ID: id, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Type: partType}, *message
-		}
-		piece := prefixOf(text, maxTextBytes)
-		events, text = append(events, contract.DeltaEvent(t.text, piece)), text[len(piece):]
+	if content.Text.Text != "" && (t.text.Type != partType || *message != t.textOf) {
+		id := t.nextPartID()
+		t.text, t.textOf = contract.MessagePart{ID: id, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Type: partType}, *message
 	}
-	return events
-}
-
-// prefixOf returns the whole characters in the first limit bytes of valid text.
-func prefixOf(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	for limit > 0 && !utf8.RuneStart(text[limit]) {
-		limit--
-	}
-	return text[:limit]
+	return contract.DeltaEvents(t.text, content.Text.Text)
 }
 
 // clip shortens text, and says that it did.
 func clip(text string, limit int) string {
-	if kept := prefixOf(text, limit); len(kept) < len(text) {
+	if kept := contract.Prefix(text, limit); len(kept) < len(text) {
 		return fmt.Sprintf("%s… [%d more bytes]", kept, len(text)-len(kept))
 	}
 	return strings.Clone(text)

@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -123,7 +124,7 @@ func Prepare(ctx context.Context, runner providers.ProcessRunner, sandboxID, scr
 	if err := runner.StartProcess(ctx, sandboxID, processName, command); err != nil {
 		return err
 	}
-	var said agents.Tail
+	var said redact.Tail
 	for output, err := range runner.ProcessOutput(ctx, sandboxID, processName, "") {
 		switch {
 		case err != nil:

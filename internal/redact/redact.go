@@ -1,4 +1,5 @@
-package agents
+// Package redact keeps secrets out of errors that quote a sandbox or a vendor.
+package redact
 
 import (
 	"cmp"
@@ -11,8 +12,8 @@ import (
 // minSecretBytes is the length below which replacing a value would garble the text, and so give the value away.
 const minSecretBytes = 4
 
-// Redact replaces secrets in text that a sandbox wrote and that goes into an error.
-func Redact(text string, secrets ...string) string {
+// Secrets replaces secrets in text.
+func Secrets(text string, secrets ...string) string {
 	// The longest first, lest a secret that begins another leave the other's end behind.
 	for _, secret := range slices.SortedFunc(slices.Values(secrets), func(a, b string) int { return cmp.Compare(len(b), len(a)) }) {
 		if secret = strings.TrimSpace(secret); len(secret) >= minSecretBytes {
@@ -40,7 +41,7 @@ func (t *Tail) Add(output []byte) {
 
 // Text returns the last lines, without the given secrets.
 func (t Tail) Text(secrets ...string) string {
-	text := strings.TrimSpace(Redact(contract.Text(t), secrets...))
+	text := strings.TrimSpace(Secrets(contract.Text(t), secrets...))
 	if len(text) > shownBytes {
 		text = "…" + strings.ToValidUTF8(text[len(text)-shownBytes:], "")
 	}

@@ -1,0 +1,152 @@
+// Package standin is what the stand-ins for remote providers share. Each is an
+// HTTP server in a package below this one, which translates its vendor's API to a [Fleet].
+//
+// A stand-in's sandbox is a directory, and its commands run for real and
+// unconfined, with a cleared environment and a scratch home. All this is test code.
+package standin
+
+import (
+	"cmp"
+	"crypto/rand"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Service is a stand-in, and the way to its adapter.
+type Service struct {
+	*Fleet
+	// Settings is the provider's entry in a worker's config file.
+	Settings string
+	// Open returns a new adapter for the stand-in, which is closed when the test ends.
+	Open func() providers.Provider
+}
+
+// Traps are the ways in which a provider can make life hard. Counters count down.
+type Traps struct {
+	// LoseCreateReplies commits that many creates, and then drops their connections.
+	LoseCreateReplies int
+	// DropCreates drops that many creates' connections without committing them.
+	DropCreates int
+	// IgnoreKeys makes a repeated idempotency key give another sandbox, where the vendor may do that.
+	IgnoreKeys bool
+	// HideNew keeps new sandboxes out of lists and look-ups, for as long as it is set.
+	HideNew bool
+	// FailLookups answers lists and look-ups with status 500.
+	FailLookups bool
+	// NotReady makes sandboxes say that they run while their commands hang.
+	NotReady bool
+	// Throttle refuses that many control requests as the vendor's rate limit does, asking for a pause of RetryAfter.
+	Throttle   int
+	RetryAfter time.Duration
+	// PageSize, if set, is the most that a page of a list holds.
+	PageSize int
+}
+
+// Fleet is one account's sandboxes. It counts all that it ever made.
+type Fleet struct {
+	// Path comes first on the PATH of new sandboxes, like the programs of a template.
+	Path []string
+	t    testing.TB
+
+	mu    sync.Mutex
+	traps Traps
+	made  []*Sandbox
+}
+
+// NewFleet returns a fleet whose sandboxes end with the test.
+func NewFleet(t testing.TB) *Fleet {
+	f := &Fleet{t: t}
+	t.Cleanup(func() {
+		for _, sandbox := range f.Live() {
+			sandbox.Remove()
+		}
+	})
+	return f
+}
+
+// Set changes the traps.
+func (f *Fleet) Set(change func(*Traps)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if change(&f.traps); !f.traps.HideNew {
+		for _, sandbox := range f.made {
+			sandbox.hidden = false
+		}
+	}
+}
+
+// Traps returns the traps as they are.
+func (f *Fleet) Traps() (traps Traps) {
+	f.Set(func(current *Traps) { traps = *current })
+	return traps
+}
+
+func (f *Fleet) spring(counter func(*Traps) *int) (sprung bool) {
+	f.Set(func(traps *Traps) {
+		if sprung = *counter(traps) > 0; sprung {
+			*counter(traps)--
+		}
+	})
+	return sprung
+}
+
+// Throttles reports whether a control request must be refused.
+func (f *Fleet) Throttles() bool { return f.spring(func(t *Traps) *int { return &t.Throttle }) }
+
+// BeforeCreate is called by a handler, which it may abort, before it commits a create.
+func (f *Fleet) BeforeCreate() {
+	if f.spring(func(t *Traps) *int { return &t.DropCreates }) {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// AfterCreate is called by a handler, which it may abort, before it answers a create.
+func (f *Fleet) AfterCreate() {
+	if f.spring(func(t *Traps) *int { return &t.LoseCreateReplies }) {
+		panic(http.ErrAbortHandler)
+	}
+}
+
+// Add makes a sandbox. A test may call it too, to plant one.
+func (f *Fleet) Add(labels, env map[string]string) *Sandbox {
+	home, err := os.MkdirTemp("", "standin")
+	testkit.Must(f.t, err)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	sandbox := &Sandbox{
+		ID: strings.ToLower(rand.Text()[:20]), Labels: labels, Env: env, Home: home, CreatedAt: time.Now(),
+		path: f.Path, hidden: f.traps.HideNew,
+	}
+	f.made = append(f.made, sandbox)
+	return sandbox
+}
+
+func (f *Fleet) where(keep func(*Sandbox) bool) []*Sandbox {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(f.made), func(s *Sandbox) bool { return !keep(s) })
+}
+
+// Made returns every sandbox that ever existed, oldest first.
+func (f *Fleet) Made() []*Sandbox { return f.where(func(*Sandbox) bool { return true }) }
+
+// Live returns those that still exist.
+func (f *Fleet) Live() []*Sandbox { return f.where((*Sandbox).Exists) }
+
+// Listed returns those that a list or a look-up shows.
+func (f *Fleet) Listed() []*Sandbox {
+	return f.where(func(s *Sandbox) bool { return s.Exists() && !s.hidden })
+}
+
+// Get returns a sandbox that exists, listed or not, or nil.
+func (f *Fleet) Get(id string) *Sandbox {
+	return cmp.Or(f.where(func(s *Sandbox) bool { return s.ID == id && s.Exists() })...)
+}

@@ -1,0 +1,102 @@
+package standin
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Sandbox is one sandbox of a fleet.
+type Sandbox struct {
+	ID          string
+	Labels, Env map[string]string
+	// Home is a scratch directory, where commands start.
+	Home      string
+	CreatedAt time.Time
+	path      []string
+	// hidden is guarded by the fleet.
+	hidden bool
+
+	mu      sync.Mutex
+	removed bool
+	expiry  *time.Timer
+	endsAt  time.Time
+}
+
+// Exists reports whether the sandbox is yet to be removed.
+func (s *Sandbox) Exists() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.removed
+}
+
+// EndAfter sets when the provider removes the sandbox by itself.
+func (s *Sandbox) EndAfter(lifetime time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+	s.expiry, s.endsAt = time.AfterFunc(lifetime, s.Remove), time.Now().Add(lifetime)
+}
+
+// EndsAt returns that time, or zero.
+func (s *Sandbox) EndsAt() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.endsAt
+}
+
+// marker is the variable by which the sandbox's own processes are known, wherever they have moved.
+func (s *Sandbox) marker() string { return "STANDIN_SANDBOX=" + s.ID }
+
+// Command prepares a process, with the sandbox's variables and then the given ones. It is started by [Sandbox.Start].
+func (s *Sandbox) Command(env map[string]string, name string, args ...string) *exec.Cmd {
+	cmd := exec.Command(name, args...)
+	cmd.Dir, cmd.SysProcAttr = s.Home, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env = []string{s.marker(), "HOME=" + s.Home, "PATH=" + strings.Join(append(slices.Clone(s.path), "/usr/local/bin:/usr/bin:/bin"), ":")}
+	for _, variables := range []map[string]string{s.Env, env} {
+		for name, value := range variables {
+			cmd.Env = append(cmd.Env, name+"="+value)
+		}
+	}
+	return cmd
+}
+
+// Start starts a process that Remove will kill. The caller waits for it.
+func (s *Sandbox) Start(cmd *exec.Cmd) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.removed {
+		return errors.New("the sandbox is gone")
+	}
+	return cmd.Start()
+}
+
+// Remove ends the sandbox with all that it started.
+func (s *Sandbox) Remove() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.removed = true; s.expiry != nil {
+		s.expiry.Stop()
+	}
+	for found := true; found; {
+		found = false
+		environments, _ := filepath.Glob("/proc/[0-9]*/environ")
+		for _, path := range environments {
+			if variables, _ := os.ReadFile(path); bytes.Contains(variables, []byte(s.marker()+"\x00")) {
+				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
+				found = syscall.Kill(pid, syscall.SIGKILL) == nil || found
+			}
+		}
+	}
+	os.RemoveAll(s.Home)
+}

@@ -1,0 +1,144 @@
+// Package rest is what the adapters of HTTP APIs share. It sends each request
+// once: what may be repeated, and when, is the worker's decision.
+package rest
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/redact"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+const (
+	maxReplyBytes = 32 << 20
+	maxErrorBytes = 64 << 10
+)
+
+// Client calls one API.
+type Client struct {
+	// Base has no final slash.
+	Base string
+	// Header is sent with every request.
+	Header http.Header
+	HTTP   *http.Client
+}
+
+// New returns a client that follows no redirect, which could carry its key elsewhere.
+func New(base string, header http.Header) (Client, error) {
+	if parsed, err := url.Parse(base); err != nil || parsed.Host == "" || parsed.User != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+		return Client{}, errors.New("the URL must be http or https, without credentials")
+	}
+	const idleConnections = 64
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConnsPerHost = idleConnections
+	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return Client{strings.TrimRight(base, "/"), header, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+}
+
+// Close releases the client's idle connections.
+func (c Client) Close() { c.HTTP.CloseIdleConnections() }
+
+// Request is one call. Its path includes any query.
+type Request struct {
+	Method, Path string
+	Header       http.Header
+	// JSON, if not nil, is encoded as the body, with maps in order so that a resend is the same. Otherwise Body is sent.
+	JSON any
+	Body []byte
+}
+
+// Send returns a successful response, whose body must be closed, or else an error, which for any other response is a [*StatusError].
+func (c Client) Send(ctx context.Context, r Request) (*http.Response, error) {
+	if r.JSON != nil {
+		r.Body = jsonx.MarshalStably(r.JSON)
+	}
+	request, err := http.NewRequestWithContext(ctx, r.Method, c.Base+r.Path, bytes.NewReader(r.Body))
+	if err != nil {
+		return nil, err
+	}
+	// Given this, net/http resends by itself a request that has an Idempotency-Key, which a vendor may ignore.
+	request.GetBody = nil
+	if r.JSON != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	maps.Copy(request.Header, c.Header)
+	maps.Copy(request.Header, r.Header)
+	response, err := c.HTTP.Do(request)
+	if err != nil || response.StatusCode/100 == 2 {
+		return response, err
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes))
+	return nil, &StatusError{Status: response.StatusCode, Header: response.Header, Body: body}
+}
+
+// Do is Send for a reply in JSON, which it decodes into reply unless that is nil. It returns the reply's header.
+func (c Client) Do(ctx context.Context, r Request, reply any) (http.Header, error) {
+	response, err := c.Send(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))
+	if err == nil && reply != nil && jsonx.Unmarshal(body, reply) != nil {
+		err = fmt.Errorf("the reply to %s %s is not what its API describes", r.Method, response.Request.URL.Path)
+	}
+	return response.Header, err
+}
+
+// StatusError is a response that is no success. As it is, it leaves a call's outcome open.
+type StatusError struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Error leaves the body out, since a vendor may quote the request in it.
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the provider answered %d %s", e.Status, http.StatusText(e.Status))
+}
+
+// StatusOf returns the status of the response behind an error, or 0.
+func StatusOf(err error) int {
+	if failed, ok := errors.AsType[*StatusError](err); ok {
+		return failed.Status
+	}
+	return 0
+}
+
+// Throttled returns the pause that a response asks for, in Retry-After or in a header whose name begins so.
+func (e *StatusError) Throttled() *providers.Throttled {
+	var throttled providers.Throttled
+	for name, values := range e.Header {
+		if !strings.HasPrefix(name, "Retry-After") {
+			continue
+		}
+		if seconds, err := strconv.ParseFloat(values[0], 64); err == nil && seconds >= 0 {
+			throttled.After = max(throttled.After, time.Duration(min(seconds, time.Hour.Seconds())*float64(time.Second)))
+		} else if at, err := http.ParseTime(values[0]); err == nil {
+			throttled.After = max(throttled.After, min(time.Until(at), time.Hour))
+		}
+	}
+	return &throttled
+}
+
+// Refusal returns a definite refusal with the vendor's own message, less the given secrets.
+func (e *StatusError) Refusal(provider, message string, secrets ...string) *contract.Error {
+	const maxMessageBytes = 512
+	if e.Status == http.StatusUnauthorized {
+		message = "check the worker's API key"
+	}
+	return contract.Errorf(contract.ProviderFailed, "provider %s refused with status %d: %s", provider, e.Status, contract.Prefix(redact.Secrets(message, secrets...), maxMessageBytes))
+}

@@ -1,0 +1,62 @@
+package providers
+
+import (
+	"context"
+	"iter"
+)
+
+// Sandbox names a sandbox, and the [Spec] in which it was asked for.
+type Sandbox struct {
+	ID            string `json:"id"`
+	Tenant        string `json:"tenant"`
+	EnvironmentID string `json:"environmentId"`
+	Token         string `json:"token,omitzero"`
+	// Stopped says that it can take no more work, as when it has failed or was paused.
+	Stopped bool `json:"stopped,omitzero"`
+}
+
+// The labels that mark a sandbox as the mesh's. Their values have only lowercase letters, digits, - and _.
+const (
+	LabelInstallation = "agentmesh_installation"
+	LabelTenant       = "agentmesh_tenant"
+	LabelEnvironment  = "agentmesh_environment"
+	LabelToken        = "agentmesh_token"
+)
+
+// Labels returns what a provider stores with a sandbox, so that it can be found again.
+func (s Spec) Labels() map[string]string {
+	return map[string]string{LabelInstallation: s.Installation, LabelTenant: s.Tenant, LabelEnvironment: s.EnvironmentID, LabelToken: s.Token}
+}
+
+// Filter selects sandboxes by their labels.
+type Filter struct {
+	Installation string
+	// Token, if set, selects those of one attempt.
+	Token string
+}
+
+// Select returns the sandbox with the given id and labels, if it has all the labels and they match.
+func (f Filter) Select(id string, labels map[string]string) (_ Sandbox, selected bool) {
+	s := Sandbox{ID: id, Tenant: labels[LabelTenant], EnvironmentID: labels[LabelEnvironment], Token: labels[LabelToken]}
+	labelled := s.Tenant != "" && s.EnvironmentID != "" && s.Token != ""
+	return s, labelled && labels[LabelInstallation] == f.Installation && (f.Token == "" || f.Token == s.Token)
+}
+
+// Lister is a provider whose sandboxes can be listed. The worker deletes those
+// that no record wants, so a list must hold only what [Filter.Select] selects.
+type Lister interface {
+	// List yields the sandboxes that exist, from all pages. It may lag. An error is its last item.
+	List(ctx context.Context, filter Filter) iter.Seq2[Sandbox, error]
+}
+
+// Inspector is a provider that can say cheaply, and without waking it, what has become of a sandbox.
+type Inspector interface {
+	// Alive reports false for a sandbox that has stopped or does not exist, and true for one that is starting.
+	Alive(ctx context.Context, sandboxID string) (bool, error)
+}
+
+// Monitor is a provider that can tell which sandboxes have died, at no cost worth saving.
+type Monitor interface {
+	// Dead yields the sandboxes that once ran, are known to have stopped, and have not been destroyed.
+	Dead(ctx context.Context) iter.Seq2[Sandbox, error]
+}
