@@ -254,6 +254,8 @@ type Provider struct {
 	Capabilities    Capabilities    `json:"capabilities"`
 	CreateGuarantee CreateGuarantee `json:"createGuarantee"`
 	Backends        []string        `json:"backends"`
+	// Reattach says that a turn outlives its worker, and can be killed. Otherwise it ends as interrupted with its worker.
+	Reattach bool `json:"reattach"`
 	// Workers counts the live workers that serve the provider.
 	Workers int `json:"workers"`
 }

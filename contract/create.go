@@ -172,6 +172,15 @@ type Egress struct {
 
 var domainPattern = regexp.MustCompile(`(?i)^(\*\.)?([a-z0-9_-]{1,63}\.)*[a-z0-9_-]{1,63}$`)
 
+// Lists reports whether AllowDomains covers a host name.
+func (e Egress) Lists(host string) bool {
+	host = strings.ToLower(host)
+	return slices.ContainsFunc(e.AllowDomains, func(domain string) bool {
+		suffix, wild := strings.CutPrefix(strings.ToLower(domain), "*")
+		return (!wild && host == suffix) || (wild && len(host) > len(suffix) && strings.HasSuffix(host, suffix))
+	})
+}
+
 // Check allows domains with the strict mode only.
 func (e Egress) Check() error {
 	if e.AllowDomains != nil && e.Mode != EgressStrict {

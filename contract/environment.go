@@ -51,7 +51,7 @@ var environmentTransitions = map[EnvironmentStatus][]EnvironmentStatus{
 	"":                      {EnvironmentPending},
 	EnvironmentPending:      {EnvironmentProvisioning, EnvironmentDestroying},
 	EnvironmentProvisioning: {EnvironmentRunning, EnvironmentFailed, EnvironmentUnknown, EnvironmentDestroying},
-	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentDestroying},
+	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentFailed, EnvironmentDestroying},
 	EnvironmentFailed:       {EnvironmentPending, EnvironmentDestroying},
 	EnvironmentRunning:      {EnvironmentDestroying},
 	EnvironmentDestroying:   {EnvironmentDestroyed, EnvironmentExpired},

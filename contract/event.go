@@ -49,6 +49,8 @@ const (
 	WarningSessionReset = "session_reset"
 	// WarningAgentOutput is for something that the agent sent and that was left out of the log.
 	WarningAgentOutput = "agent_output"
+	// WarningNotKilled says that a cancelled turn's command may still be running.
+	WarningNotKilled = "not_killed"
 	// WarningStoppedEarly says that the agent stopped at one of its own limits, or refused.
 	WarningStoppedEarly = "stopped_early"
 )

@@ -29,8 +29,8 @@ var (
 	ErrNoProcess = errors.New("the sandbox has no such process")
 )
 
-// Throttled is a provider's refusal to take a request just now. The worker
-// then holds back all its calls to that provider.
+// Throttled is a provider's refusal to take a request just now. The worker then
+// holds back all its creates, or else all its other calls, to that provider.
 type Throttled struct {
 	// After is the wait that the provider asked for, or 0 if it did not say.
 	After time.Duration

@@ -19,6 +19,9 @@ type Turn struct {
 	Environment contract.CreateInput
 	// Secrets holds the stored secrets that the turn needs, as they were at its admission.
 	Secrets map[string]string
+	// StartedAt is when the first worker took the turn, and FirstWorker says that no other has had it.
+	StartedAt   time.Time
+	FirstWorker bool
 	// Asker reaches whoever answers the agent.
 	Asker Asker
 	// Stopping is closed when the turn must stop. See [Graceful].

@@ -5,9 +5,12 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -19,6 +22,9 @@ func (c *Coordinator) create(ctx context.Context, cmd call, request contract.Par
 		return reply, err
 	}
 	env := row.Value
+	if creation == contract.Replayed {
+		env = c.confirm(ctx, env)
+	}
 	if env.Status().Starting() {
 		// A retry repeats both steps, in case the first caller died between them.
 		if err := c.store.WakeEnvironment(ctx, row); err != nil {
@@ -54,10 +60,6 @@ func (c *Coordinator) create(ctx context.Context, cmd call, request contract.Par
 // claimEnvironment binds the request's key to its input, or finds it so bound.
 func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate) (row state.EnvironmentRow, creation contract.Creation, err error) {
 	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
-	lifetime := state.Lifetime{TTL: cmp.Or(request.TTL.Duration(), c.config.DefaultTTL), Startup: c.config.CreateWait, Max: c.config.MaxLifetime}
-	if err == nil && lifetime.TTL > lifetime.Max {
-		err = contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d, the maximum lifetime", contract.ToMillis(lifetime.Max)).WithField("ttlMs")
-	}
 	if err = cmp.Or(err, cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0)); err != nil {
 		return row, "", err
 	}
@@ -72,7 +74,7 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request co
 			if *env, err = c.newEnvironment(ctx, cmd, request, id); err != nil {
 				return err
 			}
-			return c.beginAttempt(ctx, env, lifetime)
+			return c.beginAttempt(ctx, env, request.TTL.Duration())
 		}
 		if env.ID == id {
 			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
@@ -84,7 +86,7 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request co
 		// raced with it, or were stored before it, share its outcome.
 		current := env.History.Current()
 		if current.Status == contract.EnvironmentFailed && reads == 1 && (!cmd.submitted || cmd.received.After(current.At)) {
-			return c.beginAttempt(ctx, env, lifetime)
+			return c.beginAttempt(ctx, env, request.TTL.Duration())
 		}
 		creation = contract.Replayed
 		return kv.ErrUnchanged
@@ -116,6 +118,41 @@ func (c *Coordinator) checkBillingOwner(tenant, owner string) error {
 	}
 	return contract.Errorf(contract.PermissionDenied, "tenant %s may not bill this owner; an operator can allow it in the coordinators' --billing-owners", tenant).
 		WithField("input.billingOwner")
+}
+
+// beginAttempt queues an environment with the present values of the secrets
+// that it names. They are copied to its record, so that every resend of this
+// attempt has the same ones.
+func (c *Coordinator) beginAttempt(ctx context.Context, env *state.Environment, ttl time.Duration) error {
+	provider, err := c.describe(ctx, env.Provider)
+	if err != nil {
+		return err
+	}
+	lifetime := state.Lifetime{TTL: cmp.Or(ttl, c.config.DefaultTTL), Startup: c.config.CreateWait, Max: c.config.MaxLifetime, ProviderMax: provider.MaxLifetime.Duration()}
+	if ttl > lifetime.Longest() {
+		return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d, the maximum lifetime on provider %s", lifetime.Longest().Milliseconds(), provider.Name).WithField("ttlMs")
+	}
+	if env.SecretsByName {
+		values := map[string]string{}
+		for _, name := range env.Input.Secrets.WithoutValues().Names {
+			if values[name], err = c.requireSecret(ctx, env.Tenant, name, "input.secrets"); err != nil {
+				return err
+			}
+		}
+		env.Input.Secrets = contract.Secrets{Values: values}
+	}
+	if git, _ := workspace.Check(env.Input.Workspace); git.Secret != "" {
+		if env.GitPassword = env.Input.Secrets.Values[git.Secret]; env.GitPassword == "" {
+			if env.GitPassword, err = c.requireSecret(ctx, env.Tenant, git.Secret, "input.workspace.providerOptions.gitSecret"); err != nil {
+				return err
+			}
+		}
+	}
+	if len(jsonx.MustMarshal(env.Input)) > contract.MaxMessageBytes {
+		return contract.Errorf(contract.TooLarge, "with its named secrets and profile the input is larger than the limit of %d KiB; name fewer or smaller ones", contract.MaxMessageBytes>>10).
+			WithField("input")
+	}
+	return env.BeginAttempt(lifetime)
 }
 
 // compareCreate returns a conflict unless the request is the same create as the one that made env.

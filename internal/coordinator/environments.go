@@ -6,6 +6,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 )
 
@@ -19,8 +20,28 @@ func (c *Coordinator) getEnvironment(ctx context.Context, cmd call, request cont
 	if err != nil {
 		return reply, err
 	}
-	env, err := c.awaitStarted(ctx, row.Value, pollWait(request.Wait))
+	env, err := c.awaitStarted(ctx, c.confirm(ctx, row.Value), pollWait(request.Wait))
 	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+// providerPatience is how long a reply waits for a provider whose word it can do without.
+const providerPatience = 5 * time.Second
+
+// confirm returns an environment as it stands once its provider has been asked
+// whether the sandbox lives. If nobody answers, the record is the best that is known.
+func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.Environment {
+	if env.Status() != contract.EnvironmentRunning || !env.Attempt.Inspectable {
+		return env
+	}
+	asking, cancel := context.WithTimeout(ctx, providerPatience)
+	defer cancel()
+	inspect := call{Command: events.Command{Tenant: env.Tenant, Op: state.OpInspect}}
+	if _, err := c.callWorker(asking, inspect, env.ID, 0, jsonx.MustMarshal(contract.GetEnvironmentRequest{EnvironmentID: env.ID})); contract.CodeOf(err) == contract.Gone {
+		if row, err := c.store.Environments(env.Tenant).Get(ctx, env.ID); err == nil {
+			return row.Value
+		}
+	}
+	return env
 }
 
 func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
@@ -36,6 +57,15 @@ func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.Ext
 		env.ExtendTo(now.Add(request.TTL.Duration()))
 		return nil
 	})
+	if err == nil && row.Value.NeedsWorker() {
+		// The provider may grant less, which the reply should show.
+		err = c.store.WakeEnvironment(ctx, row)
+		waiting, cancel := context.WithTimeout(ctx, providerPatience)
+		defer cancel()
+		if held, err := c.store.Environments(cmd.Tenant).Await(waiting, request.EnvironmentID, func(env state.Environment) bool { return !env.NeedsWorker() }); err == nil {
+			row = held
+		}
+	}
 	return contract.EnvironmentReply{Environment: row.Value.View()}, err
 }
 

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents/workspace"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 )
 
@@ -29,31 +27,4 @@ func (c *Coordinator) requireSecret(ctx context.Context, tenant, name, field str
 		err = contract.Errorf(contract.FailedPrecondition, "there is no secret named %.64q; store it with secret.put", name).WithField(field)
 	}
 	return secret.Value, err
-}
-
-// beginAttempt queues an environment with the present values of the secrets
-// that it names. They are copied to its record, so that every resend of this
-// attempt has the same ones.
-func (c *Coordinator) beginAttempt(ctx context.Context, env *state.Environment, lifetime state.Lifetime) (err error) {
-	if env.SecretsByName {
-		values := map[string]string{}
-		for _, name := range env.Input.Secrets.WithoutValues().Names {
-			if values[name], err = c.requireSecret(ctx, env.Tenant, name, "input.secrets"); err != nil {
-				return err
-			}
-		}
-		env.Input.Secrets = contract.Secrets{Values: values}
-	}
-	if git, _ := workspace.Check(env.Input.Workspace); git.Secret != "" {
-		if env.GitPassword = env.Input.Secrets.Values[git.Secret]; env.GitPassword == "" {
-			if env.GitPassword, err = c.requireSecret(ctx, env.Tenant, git.Secret, "input.workspace.providerOptions.gitSecret"); err != nil {
-				return err
-			}
-		}
-	}
-	if len(jsonx.MustMarshal(env.Input)) > contract.MaxMessageBytes {
-		return contract.Errorf(contract.TooLarge, "with its named secrets and profile the input is larger than the limit of %d KiB; name fewer or smaller ones", contract.MaxMessageBytes>>10).
-			WithField("input")
-	}
-	return env.BeginAttempt(lifetime)
 }

@@ -52,13 +52,11 @@ func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(h
 
 // checkHost decides by name alone, so that a refused name is never even looked up.
 func (p Policy) checkHost(host string) error {
-	covers := func(domain string) bool {
-		if suffix, wild := strings.CutPrefix(canonical(domain), "*"); wild {
-			return strings.HasSuffix(canonical(host), suffix) && !isAddress(canonical(host))
-		}
-		return canonical(domain) == canonical(host)
+	listed := contract.Egress{AllowDomains: p.AllowDomains}.Lists(canonical(host))
+	if isAddress(canonical(host)) { // No wildcard covers one.
+		listed = slices.Contains(p.AllowDomains, canonical(host))
 	}
-	if p.Mode == contract.EgressStrict && !slices.ContainsFunc(p.AllowDomains, covers) {
+	if p.Mode == contract.EgressStrict && !listed {
 		return &denial{p.Mode, canonical(host), "it is not in the environment's egress.allowDomains"}
 	}
 	return p.checkRouteHost(host)

@@ -16,6 +16,14 @@ import (
 // ErrLater asks for a message to be delivered again, without anything being wrong.
 var ErrLater = errors.New("not yet")
 
+// Later is ErrLater for a message that can wait longer than the usual pause.
+type Later time.Duration
+
+func (Later) Error() string { return ErrLater.Error() }
+
+// Unwrap returns ErrLater.
+func (Later) Unwrap() error { return ErrLater }
+
 // Handler processes one message. Returning nil removes the message from the
 // queue; any error has it delivered again after a pause.
 type Handler func(ctx context.Context, msg jetstream.Msg) error
@@ -108,6 +116,7 @@ func (q *Queue) process(ctx context.Context, msg jetstream.Msg, handle Handler) 
 		if !errors.Is(err, ErrLater) {
 			zerolog.Ctx(ctx).Warn().Err(err).Str("subject", msg.Subject()).Msg("job failed and will be tried again")
 		}
-		_ = msg.NakWithDelay(min(time.Second, q.ackWait))
+		later, _ := errors.AsType[Later](err)
+		_ = msg.NakWithDelay(max(time.Duration(later), min(time.Second, q.ackWait)))
 	}
 }

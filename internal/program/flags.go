@@ -35,6 +35,8 @@ func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 	w, l := worker.DefaultConfig(), local.Config{}
 	flags.IntVar(&w.Slots, "slots", w.Slots, "turns that the worker runs at once")
+	flags.IntVar(&w.Concurrency, "concurrency", w.Concurrency, "sandboxes that the worker creates or destroys at once")
+	flags.DurationVar(&w.SweepInterval, "sweep-interval", w.SweepInterval, "how often a remote provider is searched for orphaned, extra and dead sandboxes")
 	flags.DurationVar(&w.Lease, "lease", w.Lease, "how long a silent worker keeps its jobs")
 	flags.DurationVar(&w.ReadyTimeout, "ready-timeout", w.ReadyTimeout, "how long a sandbox may take to get ready")
 	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")

@@ -9,6 +9,9 @@ import (
 
 const startByHeader = "Agentmesh-Start-By"
 
+// OpInspect is the call that asks whether a sandbox still lives. It is no operation of the protocol.
+const OpInspect = "env.inspect"
+
 // Call is a request that a coordinator passes to a worker without queueing it: exec and files.
 type Call struct {
 	Tenant, Op string

@@ -42,13 +42,33 @@ type Attempt struct {
 	Number int `json:"number"`
 	// Deadline is the limit to which the lifetime can be extended.
 	Deadline time.Time `json:"deadline"`
+	// Margin is how much longer the provider is asked to keep the sandbox, so that the mesh ends it first and can say why.
+	Margin contract.Millis `json:"marginMs,omitzero"`
 	// Sent is set before the provider is first called.
 	Sent bool `json:"sent,omitzero"`
 	// Host is where a host-bound sandbox lives. It is set along with Sent.
 	Host      string `json:"host,omitzero"`
 	SandboxID string `json:"sandboxId,omitzero"`
+	// Lifetime is what every send of the create asks for.
+	Lifetime contract.Millis `json:"lifetimeMs,omitzero"`
+	// SettlesAt is when the last send can no longer lead to a sandbox that a look-up misses.
+	SettlesAt time.Time `json:"settlesAt,omitzero"`
+	// MayHaveExtras says that the create was sent again to a provider that may not dedupe it.
+	MayHaveExtras bool `json:"mayHaveExtras,omitzero"`
+	// HeldUntil is when the provider ends the sandbox, if that can be extended.
+	HeldUntil time.Time `json:"heldUntil,omitzero"`
+	// Inspectable says that a worker can ask the provider whether the sandbox lives.
+	Inspectable bool `json:"inspectable,omitzero"`
 	// Failure says that the attempt is lost, and only its clean-up remains.
 	Failure *contract.Error `json:"failure,omitzero"`
+}
+
+// ProviderDeadline is the latest that the provider need keep the sandbox.
+func (a Attempt) ProviderDeadline() time.Time { return a.Deadline.Add(a.Margin.Duration()) }
+
+// MayStillAppear reports whether an empty look-up that began at a time proves nothing.
+func (a Attempt) MayStillAppear(at time.Time) bool {
+	return a.SandboxID == "" && at.Before(a.SettlesAt)
 }
 
 // Lifetime is how long an environment may live.
@@ -59,6 +79,51 @@ type Lifetime struct {
 	Startup time.Duration
 	// Max counts from the start of the attempt, and bounds every extension.
 	Max time.Duration
+	// ProviderMax, if set, is the provider's own limit.
+	ProviderMax time.Duration
+}
+
+func (l Lifetime) margin() time.Duration {
+	if l.ProviderMax == 0 {
+		return time.Minute
+	}
+	return min(time.Minute, l.ProviderMax/4)
+}
+
+// Longest is the most that the mesh and the provider both allow.
+func (l Lifetime) Longest() time.Duration {
+	if l.ProviderMax == 0 {
+		return l.Max
+	}
+	return min(l.Max, l.ProviderMax-l.margin())
+}
+
+// A provider holds a sandbox for holdAhead past its expiry, and is asked again
+// once less than holdAtLeast is left. That outlasts an open turn's extensions and a worker's restart.
+const holdAhead, holdAtLeast = 5 * time.Minute, 2 * time.Minute
+
+// WantedUntil is how long a provider that can extend should hold the sandbox.
+func (e Environment) WantedUntil() time.Time {
+	if wanted := e.ExpiresAt.Add(holdAhead); wanted.Before(e.Attempt.ProviderDeadline()) {
+		return wanted
+	}
+	return e.Attempt.ProviderDeadline()
+}
+
+func (e Environment) needsExtension() bool {
+	held := e.Attempt.HeldUntil
+	return e.Status() == contract.EnvironmentRunning && !held.IsZero() && held.Before(e.ExpiresAt.Add(holdAtLeast)) && held.Before(e.WantedUntil())
+}
+
+// MarkHeld notes how long the provider holds the sandbox. If that is final, the environment must end before it.
+func (e *Environment) MarkHeld(until time.Time, final bool) {
+	e.Lease.Release()
+	if e.Attempt.HeldUntil = until; final {
+		e.Attempt.Deadline = until.Add(-e.Attempt.Margin.Duration())
+		wanted := e.ExpiresAt
+		e.ExpiresAt = time.Time{}
+		e.ExtendTo(wanted)
+	}
 }
 
 // Status returns the current status.
@@ -67,7 +132,7 @@ func (e Environment) Status() contract.EnvironmentStatus { return e.History.Curr
 // NeedsWorker reports whether a provider has to be called before the record can rest.
 func (e Environment) NeedsWorker() bool {
 	status := e.Status()
-	return status.Starting() || status == contract.EnvironmentUnknown || status == contract.EnvironmentDestroying
+	return status.Starting() || status == contract.EnvironmentUnknown || status == contract.EnvironmentDestroying || e.needsExtension()
 }
 
 // View returns the environment as its tenant sees it.
@@ -90,7 +155,7 @@ func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.E
 // BeginAttempt queues a new record, or a failed one again.
 func (e *Environment) BeginAttempt(lifetime Lifetime) error {
 	now := Now()
-	e.Attempt = Attempt{Number: e.Attempt.Number + 1, Deadline: now.Add(lifetime.Max)}
+	e.Attempt = Attempt{Number: e.Attempt.Number + 1, Deadline: now.Add(lifetime.Longest()), Margin: contract.ToMillis(lifetime.margin())}
 	e.TTL, e.ExpiresAt = contract.ToMillis(lifetime.TTL), now
 	e.ExtendTo(now.Add(lifetime.Startup + lifetime.TTL))
 	return e.History.advance(contract.EnvironmentPending, nil)

@@ -85,6 +85,7 @@ func (s *Store) Providers(ctx context.Context, configured []providers.Descriptor
 		d := descriptors[name]
 		list = append(list, contract.Provider{
 			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.BackendNames(), Workers: counts[name],
+			Reattach: d.Processes || slices.ContainsFunc(d.Backends, func(b providers.Backend) bool { return b.Driver == "" }),
 		})
 	}
 	return list, nil

@@ -52,6 +52,7 @@ type Store struct {
 	asks         kv.Table[Ask]
 	workers      kv.Table[workerPresence]
 	providers    kv.Table[providers.Descriptor]
+	sweeps       kv.Table[string]
 }
 
 // layout fixes, for as long as the data lives, what all processes must agree on.
@@ -101,6 +102,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.Cancels = kv.NewTable[Cancel](s.records, s.Keyring)
 	s.workers = kv.NewTable[workerPresence](s.registry, s.Keyring)
 	s.providers = kv.NewTable[providers.Descriptor](s.registry, s.Keyring)
+	s.sweeps = kv.NewTable[string](s.registry, s.Keyring)
 	return s, nil
 }
 

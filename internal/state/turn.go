@@ -66,6 +66,14 @@ func (t Turn) Status() contract.TurnStatus { return t.History.Current().Status }
 // Run names the turn's log.
 func (t Turn) Run() streaming.Run { return streaming.Run{Tenant: t.Tenant, ID: t.Ref.RunID} }
 
+// StartedAt is zero until a worker has taken the turn.
+func (t Turn) StartedAt() time.Time {
+	if len(t.History) > 1 && t.History[1].Status == contract.TurnStarting {
+		return t.History[1].At
+	}
+	return time.Time{}
+}
+
 // EndedAt is zero until the turn has ended.
 func (t Turn) EndedAt() time.Time {
 	if current := t.History.Current(); current.Status.Ended() {

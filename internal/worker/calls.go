@@ -68,6 +68,11 @@ func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
 	executor, _ := w.provider.(providers.Executor)
 	files, _ := w.provider.(providers.FileSystem)
 	switch {
+	case op == state.OpInspect:
+		if err := w.inspect(timely, env); err != nil {
+			return nil, w.explain(ctx, env, err, errFileCallFailed)
+		}
+		return jsonx.Marshal(contract.Empty{})
 	case op == events.EnvExec && executor != nil:
 		return withRequest(data, func(r contract.ExecRequest) (contract.ExecReply, error) { return w.exec(ctx, executor, env, r) })
 	case op == events.EnvRead && files != nil:
@@ -96,7 +101,11 @@ func withRequest[Request, Reply any](data []byte, handle func(Request) (Reply, e
 var errFileCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
 
 func (w *Worker) read(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.ReadRequest) (contract.ReadReply, error) {
-	content, err := files.ReadFile(ctx, env.Attempt.SandboxID, request.Path)
+	var content []byte
+	err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) (err error) {
+		content, err = files.ReadFile(ctx, env.Attempt.SandboxID, request.Path)
+		return err
+	})
 	if err != nil {
 		return contract.ReadReply{}, w.explain(ctx, env, err, errFileCallFailed)
 	}
@@ -108,7 +117,10 @@ func (w *Worker) write(ctx context.Context, files providers.FileSystem, env stat
 	if err != nil {
 		return err
 	}
-	if err := files.WriteFile(ctx, env.Attempt.SandboxID, request.Path, content); err != nil {
+	err = w.calls.do(ctx, providerTimeout, func(ctx context.Context) error {
+		return files.WriteFile(ctx, env.Attempt.SandboxID, request.Path, content)
+	})
+	if err != nil {
 		return w.explain(ctx, env, err, errFileCallFailed)
 	}
 	return nil
@@ -119,6 +131,9 @@ func (w *Worker) write(ctx context.Context, files providers.FileSystem, env stat
 func (w *Worker) explain(ctx context.Context, env state.Environment, err error, unclear *contract.Error) *contract.Error {
 	if refusal := refusalIn(err); refusal != nil {
 		return refusal
+	}
+	if _, throttled := errors.AsType[*providers.Throttled](err); throttled {
+		return contract.Errorf(contract.ResourceExhausted, "provider %s is at its rate limit; send the request again shortly", w.descriptor.Name)
 	}
 	if errors.Is(err, providers.ErrNotFound) {
 		var row state.EnvironmentRow

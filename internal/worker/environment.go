@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"time"
 
@@ -28,7 +27,7 @@ type environmentJob struct {
 	// env is the record as this job last wrote or read it.
 	env   state.Environment
 	lease kv.Lease
-	// unsent says that no worker can have called the provider for this attempt.
+	// unsent says that no call to the provider can have had an effect in this attempt.
 	unsent bool
 }
 
@@ -52,6 +51,8 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 		case job.env.Status() == contract.EnvironmentDestroying:
 			job.awaitTurns(ctx)
 			err = job.removeSandbox(ctx, (*state.Environment).MarkEnded)
+		case job.env.Status() == contract.EnvironmentRunning:
+			err = job.extend(ctx)
 		case job.env.Attempt.Failure != nil:
 			err = job.removeSandbox(ctx, unlessGone((*state.Environment).MarkFailed))
 		default:
@@ -73,24 +74,21 @@ func (j *environmentJob) acquire(ctx context.Context, env *state.Environment) er
 		return err
 	}
 	if j.unsent = !env.Attempt.Sent; j.unsent {
-		return env.MarkSent(j.route.Host)
+		return j.markSent(env)
 	}
 	if env.Attempt.Host != j.route.Host {
 		return errOtherHost
 	}
-	if env.Status() != contract.EnvironmentProvisioning && j.mayStillAppear(*env) {
+	// While all that can be done is to look, the record is left as it is.
+	resends := env.Status() == contract.EnvironmentUnknown && env.Attempt.Failure == nil && j.descriptor.CreateGuarantee == contract.ExactlyOne
+	waits := env.Status() != contract.EnvironmentProvisioning || env.Attempt.Failure != nil
+	if waits && !resends && env.Attempt.MayStillAppear(time.Now()) {
 		if _, err := j.lookup(ctx, *env); err != nil {
-			return jsio.ErrLater
+			const longestLook = 30 * time.Second
+			return jsio.Later(min(time.Since(env.History.Current().At)/4, time.Until(env.Attempt.SettlesAt), longestLook))
 		}
 	}
 	return nil
-}
-
-// mayStillAppear reports whether an empty look-up proves nothing: a create went
-// unanswered, cannot be resent to find out, and its sandbox would still be alive.
-func (j *environmentJob) mayStillAppear(env state.Environment) bool {
-	return j.descriptor.CreateGuarantee != contract.ExactlyOne &&
-		env.Attempt.SandboxID == "" && env.Attempt.Failure == nil && time.Now().Before(providerDeadline(env))
 }
 
 // update changes the record, unless the lease has moved on.
@@ -123,44 +121,79 @@ func (w *Worker) token(env state.Environment) string {
 	return w.store.Keyring.Digest("provider token", env.ID, strconv.Itoa(env.Attempt.Number))
 }
 
-// providerDeadline leaves the mesh time to end a sandbox itself, and to say why.
-func providerDeadline(env state.Environment) time.Time { return env.Attempt.Deadline.Add(time.Minute) }
-
-func (w *Worker) lookup(ctx context.Context, env state.Environment) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
-	defer cancel()
-	return w.provider.Lookup(ctx, w.token(env))
+func (w *Worker) lookup(ctx context.Context, env state.Environment) (sandboxID string, _ error) {
+	err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) (err error) {
+		sandboxID, err = w.provider.Lookup(ctx, w.token(env))
+		return err
+	})
+	return sandboxID, err
 }
 
 func (w *Worker) destroy(ctx context.Context, sandboxID string) error {
-	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
-	defer cancel()
-	if err := w.provider.Destroy(ctx, sandboxID); err != nil {
-		return fmt.Errorf("destroy the sandbox: %v", err) //nolint:errorlint // A provider's code must not pass for the store's.
+	if err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return w.provider.Destroy(ctx, sandboxID) }); err != nil {
+		return providerError("destroy the sandbox", err)
 	}
 	return nil
 }
 
+// providerError drops the type of a provider's error, whose code must not pass for the store's.
+func providerError(doing string, err error) error { return errors.New(doing + ": " + err.Error()) }
+
 // removeSandbox confirms that the attempt has no sandbox, and then records that.
 func (j *environmentJob) removeSandbox(ctx context.Context, record func(*state.Environment) error) (err error) {
-	sandboxID := j.env.Attempt.SandboxID
+	began, sandboxID := time.Now(), j.env.Attempt.SandboxID
 	if sandboxID == "" {
 		sandboxID, err = j.lookup(ctx, j.env)
 	}
 	switch {
 	case err == nil:
-		err = j.destroy(ctx, sandboxID)
+		// Once deleted it would look like one that is yet to appear, to a worker that did not have its id.
+		if j.env.Attempt.MayStillAppear(began) {
+			err = j.update(ctx, func(env *state.Environment) error { env.Attempt.SandboxID = sandboxID; return nil })
+		}
+		if err == nil {
+			err = j.destroy(ctx, sandboxID)
+		}
+	case j.unsent:
+		err = nil // A provider that refused the create, as for a wrong key, may well refuse the look-up.
 	case !errors.Is(err, providers.ErrNotFound):
-		err = fmt.Errorf("look the sandbox up: %v", err) //nolint:errorlint // A provider's code must not pass for the store's.
-	case j.mayStillAppear(j.env):
+		err = providerError("look the sandbox up", err)
+	case j.env.Attempt.MayStillAppear(began):
 		err = jsio.ErrLater
 	default:
 		err = nil
+	}
+	if err == nil {
+		err = j.discardExtras(ctx)
 	}
 	if err != nil {
 		return err
 	}
 	return j.update(ctx, record)
+}
+
+// extend has the provider hold the sandbox for as long as its environment is to live.
+func (j *environmentJob) extend(ctx context.Context) error {
+	until := j.env.WantedUntil()
+	var problem error = contract.Errorf(contract.Unsupported, "the provider no longer extends")
+	if extender, ok := j.provider.(providers.Extender); ok {
+		problem = j.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return extender.Extend(ctx, j.env.Attempt.SandboxID, until) })
+	}
+	switch {
+	case errors.Is(problem, providers.ErrNotFound):
+		row, err := j.store.EndEnvironment(ctx, j.env.Tenant, j.env.ID, contract.ReasonSandboxLost)
+		j.env = row.Value
+		return err
+	case refusalIn(problem) != nil:
+		zerolog.Ctx(ctx).Warn().Err(problem).Msg("the provider will not extend the sandbox, so the environment expires early")
+		until = j.env.Attempt.HeldUntil
+	case problem != nil:
+		return providerError("extend the sandbox", problem)
+	}
+	return j.update(ctx, unlessGone(func(env *state.Environment) error {
+		env.MarkHeld(until, problem != nil)
+		return nil
+	}))
 }
 
 func (j *environmentJob) awaitTurns(ctx context.Context) {

@@ -30,7 +30,7 @@ func (w *Worker) exec(ctx context.Context, executor providers.Executor, env stat
 	}
 
 	// An exec on an environment that has ended is refused, so the claim need not outlive it.
-	claims := w.store.Execs.Expiring(max(time.Until(providerDeadline(env)), time.Minute))
+	claims := w.store.Execs.Expiring(max(time.Until(env.Attempt.ProviderDeadline()), time.Minute))
 	key := state.ExecKey(env.Tenant, env.ID, request.OperationID)
 	claim, err := claims.Upsert(ctx, key, func(claim *state.Exec, exists bool) error {
 		if exists {
@@ -67,7 +67,12 @@ func (w *Worker) runExec(ctx context.Context, executor providers.Executor, env s
 	running, cancel := context.WithDeadline(ctx, claim.Deadline)
 	defer cancel()
 	command := providers.Command{Script: request.Command, Cwd: cmp.Or(request.Cwd, agents.WorkingDir(env.Input)), Env: request.Env, Timeout: contract.ToMillis(request.TimeLimit())}
-	if reply, err := executor.Exec(running, env.Attempt.SandboxID, command); err != nil {
+	var reply contract.ExecReply
+	err := w.calls.do(running, request.TimeLimit()+execGrace, func(ctx context.Context) (err error) {
+		reply, err = executor.Exec(ctx, env.Attempt.SandboxID, command)
+		return err
+	})
+	if err != nil {
 		claim.Error = w.explain(ctx, env, err, errExecUnknown)
 	} else {
 		claim.Reply = new(reply.Fit())

@@ -8,7 +8,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -24,14 +23,14 @@ func providerBackoff() wait.Backoff {
 }
 
 // provision takes the attempt to running, unknown or failing, or finds it being destroyed.
-func (j *environmentJob) provision(ctx context.Context) (err error) {
+func (j *environmentJob) provision(ctx context.Context) error {
 	starting, cancel := context.WithTimeout(ctx, j.config.ReadyTimeout)
 	defer cancel()
 	attempted := j.env
-	sandboxID, failure := j.obtain(starting)
+	sandboxID, failure, err := j.obtain(ctx, starting)
 	if failure != nil {
 		err = j.fail(ctx, failure)
-	} else {
+	} else if sandboxID != "" {
 		err = j.awaitReady(ctx, starting, sandboxID)
 	}
 	if err != nil {
@@ -41,51 +40,25 @@ func (j *environmentJob) provision(ctx context.Context) (err error) {
 	return err
 }
 
-// obtain returns the attempt's sandbox, creating it if that is safe.
-func (j *environmentJob) obtain(ctx context.Context) (sandboxID string, failure *contract.Error) {
-	if sandboxID = j.env.Attempt.SandboxID; sandboxID != "" {
-		return sandboxID, nil
-	}
-	// The coordinator has checked, but perhaps against another release's claims.
-	if refusal := refusalIn(catalog.CheckCreate(j.descriptor, j.env.Input)); refusal != nil && j.unsent {
-		return "", refusal
-	}
-	spec := providers.Spec{Token: j.token(j.env), Tenant: j.env.Tenant, EnvironmentID: j.env.ID, Input: j.env.Input, Deadline: providerDeadline(j.env)}
-	resendable := j.descriptor.CreateGuarantee == contract.ExactlyOne
-	for backoff := providerBackoff(); ; {
-		var err error
-		sending := j.unsent || resendable
-		if j.unsent = false; sending {
-			sandboxID, err = j.provider.Create(ctx, spec)
-		} else {
-			sandboxID, err = j.lookup(ctx, j.env)
-		}
-		if err == nil {
-			return sandboxID, nil
-		}
-		if refusal := refusalIn(err); sending && refusal != nil {
-			return "", refusal
-		}
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("the outcome of a create is unclear")
-		if (!sending && errors.Is(err, providers.ErrNotFound)) || backoff.Wait(ctx) != nil {
-			break
-		}
-	}
-	if resendable {
-		return "", contract.Errorf(contract.ProviderFailed, "provider %s did not create the sandbox within %v; the worker's log has the cause",
-			j.descriptor.Name, j.config.ReadyTimeout).WithRetry()
-	}
-	return "", contract.Errorf(contract.OutcomeUnknown, "provider %s did not say whether it created the sandbox; the mesh keeps looking for it, and creates no other",
-		j.descriptor.Name).WithRetry()
-}
-
 // awaitReady probes and prepares the sandbox until that succeeds or starting ends, and records the outcome.
 func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID string) error {
 	preparation := j.backends.Preparation(j.env.Input)
+	if j.env.Attempt.Inspectable {
+		if err := j.store.IndexLive(ctx, j.env); err != nil {
+			return err
+		}
+	}
+	// Where a look-up can lag, the id is too precious to wait for a probe.
+	if j.env.Attempt.MayStillAppear(time.Now()) || j.env.Attempt.MayHaveExtras {
+		if err := j.update(ctx, func(env *state.Environment) error { return env.Adopt(sandboxID) }); err != nil {
+			return err
+		}
+		if err := j.discardExtras(ctx); err != nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("extra sandboxes are left to the sweep")
+		}
+	}
 	for backoff := providerBackoff(); ; {
-		probing, cancel := context.WithTimeout(starting, probeTimeout)
-		problem := j.provider.Probe(probing, sandboxID)
-		cancel()
+		problem := j.calls.do(starting, probeTimeout, func(ctx context.Context) error { return j.provider.Probe(ctx, sandboxID) })
 		err := j.update(ctx, func(env *state.Environment) error {
 			known := env.Attempt.SandboxID == sandboxID
 			switch err := env.Adopt(sandboxID); {
@@ -143,7 +116,9 @@ func (j *environmentJob) fail(ctx context.Context, cause *contract.Error) error 
 	return j.update(ctx, func(env *state.Environment) error {
 		switch {
 		case cause.Code != contract.OutcomeUnknown:
-			env.Attempt.Failure = cause
+			if env.Attempt.Failure = cause; j.unsent {
+				env.Attempt.SettlesAt = time.Time{} // Every send was refused, so nothing can appear.
+			}
 			return nil
 		case env.Status().Gone():
 			return kv.ErrUnchanged

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -47,8 +48,8 @@ func (t *transcript) recover(ctx context.Context, log *streaming.Log, run stream
 	return nil
 }
 
-// into returns result with the text, cut so that the terminal event fits in a page.
+// into returns result with the text, or its own if no event had any, cut so that the terminal event fits in a page.
 func (t *transcript) into(result contract.Result) contract.Result {
 	const reserve = 32 << 10 // For the result's other members.
-	return result.WithText(t.text.String(), contract.MaxPayloadBytes-reserve)
+	return result.WithText(cmp.Or(t.text.String(), result.Text), contract.MaxPayloadBytes-reserve)
 }

@@ -60,7 +60,10 @@ func (w *Worker) newTurnJob(turn state.Turn) *turnJob {
 	asks.Timeout = w.config.InteractionTimeout
 	return &turnJob{
 		Worker: w, record: turn, backend: w.backends[turn.Backend], announceStop: sync.OnceFunc(func() { close(stopping) }),
-		turn: agents.Turn{Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Asker: asks, Stopping: stopping},
+		turn: agents.Turn{
+			Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Asker: asks, Stopping: stopping,
+			StartedAt: turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
+		},
 	}
 }
 
@@ -136,15 +139,13 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 		}
 		message := fmt.Sprintf("the turn's log reached its limit of %d bytes; write large output to a file", j.config.MaxLogBytes)
 		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonLogLimit, Error: message}, err
-	case errors.Is(err, providers.ErrNoProcess):
-		return state.Interrupted(), nil
 	case errors.Is(err, providers.ErrNotFound):
 		env, err := j.store.EndEnvironment(ctx, j.record.Tenant, j.record.Ref.EnvironmentID, contract.ReasonSandboxLost)
 		if contract.CodeOf(err) == contract.NotFound {
 			return state.Interrupted(), nil
 		}
 		return env.Value.TurnStop().Result(), err
-	case err == nil && result.Status == contract.TurnCancelled:
+	case errors.Is(err, providers.ErrNoProcess) || (err == nil && result.Status == contract.TurnCancelled):
 		stop, err := j.currentStop(ctx)
 		if stop == nil {
 			return state.Interrupted(), err
@@ -187,10 +188,16 @@ func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
 	}
 	step := j.backend.Start
 	if stop != nil {
+		j.announceStop()
 		step = j.backend.Cancel
 	}
 	if err := j.call(ctx, step); contract.CodeOf(err) != "" {
-		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}, nil
+		result = contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}
+		if !j.turn.FirstWorker { // A predecessor's start may not have been refused.
+			result.Reason = contract.ReasonInterrupted
+			_ = j.call(ctx, j.backend.Cancel)
+		}
+		return result, nil
 	} else if err != nil {
 		return result, err
 	}
@@ -212,6 +219,7 @@ func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
 	defer abandon(nil)
 	stop := wait.Go(streamCtx, func(ctx context.Context) { abandon(j.watch(ctx)) })
 	defer stop()
+	defer j.keepAlive(streamCtx)()
 
 	result, err := j.backend.Stream(streamCtx, j.turn, j.writer.Offset(), func(offset string, events ...contract.Event) error {
 		if err := j.writer.Append(streamCtx, offset, events...); err != nil {
@@ -222,6 +230,9 @@ func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
 	})
 	if err != nil && streamCtx.Err() != nil {
 		err = context.Cause(streamCtx)
+	}
+	if j.calls.note(err) {
+		_ = j.calls.wait(ctx) // The job is then taken up again, which must not come sooner.
 	}
 	return result, err
 }
@@ -255,7 +266,23 @@ func (j *turnJob) watch(ctx context.Context) error {
 }
 
 func (j *turnJob) call(ctx context.Context, step func(context.Context, agents.Turn) error) error {
-	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
-	defer cancel()
-	return step(ctx, j.turn)
+	return j.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return step(ctx, j.turn) })
+}
+
+// keepAlive keeps a provider from taking a silent turn's sandbox for idle, until stop is called.
+func (j *turnJob) keepAlive(ctx context.Context) (stop func()) {
+	period := j.descriptor.IdleLimit.Duration() / 4
+	if period == 0 {
+		return func() {}
+	}
+	return wait.Go(ctx, func(ctx context.Context) {
+		for ctx.Err() == nil {
+			err := j.calls.do(ctx, 2*period, func(ctx context.Context) error {
+				return j.provider.(providers.Idler).KeepAlive(ctx, j.record.SandboxID)
+			})
+			if wait.Sleep(ctx, period) == nil && err != nil {
+				zerolog.Ctx(ctx).Warn().Err(err).Msg("could not keep the sandbox alive")
+			}
+		}
+	})
 }

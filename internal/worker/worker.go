@@ -6,7 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,8 +30,12 @@ type Config struct {
 	// Dir, if set, is a directory in which workers on one machine prove to each
 	// other that they are alive. A dead one's jobs then move without waiting for its lease.
 	Dir string
-	// Slots is how many turns run at once, and apart from those, how many creates and destroys.
+	// Slots is how many turns run at once.
 	Slots int
+	// Concurrency is how many sandboxes are created or destroyed at once. The rest stay queued.
+	Concurrency int
+	// SweepInterval is how often one of a provider's workers looks for orphans, extras and dead sandboxes.
+	SweepInterval time.Duration
 	// Lease is how long a silent worker keeps its jobs. Below the time that a
 	// JetStream election takes, jobs change hands needlessly.
 	Lease time.Duration
@@ -47,7 +51,10 @@ type Config struct {
 
 // DefaultConfig returns the documented defaults.
 func DefaultConfig() Config {
-	return Config{Slots: 128, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute}
+	return Config{
+		Slots: 128, Concurrency: 64, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, SweepInterval: time.Minute,
+		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute,
+	}
 }
 
 const (
@@ -71,6 +78,10 @@ type Worker struct {
 	// route has a host only for a host-bound provider.
 	route    state.Route
 	backends catalog.Backends
+	// installation marks this mesh's sandboxes at the provider.
+	installation string
+	// A limit on sandboxes must not hold back the destroys that would lift it, so creates are throttled apart.
+	creates, calls throttle
 
 	// present says that the last renewal of the worker's presence succeeded.
 	present atomic.Bool
@@ -106,9 +117,11 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 		defer wait.Every(ctx, config.Lease, func(ctx context.Context) { w.buryDead(ctx, monitor) })()
 	}
 
+	defer wait.Every(ctx, config.SweepInterval, w.sweep)()
+
 	var tasks sync.WaitGroup
-	for queue, handle := range queues {
-		tasks.Go(func() { queue.Serve(ctx, config.Slots, handle) })
+	for _, serve := range queues {
+		tasks.Go(func() { serve(ctx) })
 	}
 	ready()
 	tasks.Wait()
@@ -116,7 +129,7 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 }
 
 func newWorker(store *state.Store, provider providers.Provider, config Config) (*Worker, error) {
-	if config.Slots < 1 || config.Lease < time.Second || config.ReadyTimeout <= 0 || config.MaxLogBytes <= 0 || config.InteractionTimeout <= 0 {
+	if min(config.Slots, config.Concurrency) < 1 || config.Lease < time.Second || min(config.ReadyTimeout, config.InteractionTimeout, config.SweepInterval) <= 0 || config.MaxLogBytes <= 0 {
 		return nil, errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
 	}
 	if err := providers.Verify(provider); err != nil {
@@ -127,46 +140,37 @@ func newWorker(store *state.Store, provider providers.Provider, config Config) (
 		return nil, err
 	}
 	w := &Worker{
-		id: strings.ToLower(rand.Text()[:16]), config: config, store: store,
+		id: strings.ToLower(rand.Text()[:16]), config: config, store: store, installation: store.Keyring.Digest("installation"),
 		provider: provider, descriptor: catalog.Offer(provider.Describe(), codingAgents), backends: catalog.Open(provider, codingAgents),
 	}
 	w.route.Provider = w.descriptor.Name
 	if bound, ok := provider.(providers.HostBound); ok {
 		w.route.Host = bound.Host()
 	}
-	if len(w.backends) == 0 {
-		return nil, fmt.Errorf("provider %s can run no backend", w.descriptor.Name)
-	}
-	for _, name := range w.descriptor.BackendNames() {
-		if w.backends[name] == nil {
-			return nil, fmt.Errorf("provider %s lists the backend %q, which this worker does not have", w.descriptor.Name, name)
-		}
-	}
 	return w, nil
 }
 
-func (w *Worker) openQueues(ctx context.Context) (map[*jsio.Queue]jsio.Handler, error) {
+// openQueues returns a function for each queue, which serves it until its context ends.
+func (w *Worker) openQueues(ctx context.Context) (servers []func(context.Context), _ error) {
 	type source struct {
 		route state.Route
 		kind  state.JobKind
 	}
 	// A create goes to any worker, and all later jobs to its host. Without a host those are one queue.
-	environments, turns := w.handler("environment", w.driveEnvironment, w.releaseEnvironment), w.handler("run", w.driveTurn, w.releaseTurn)
-	sources := map[source]jsio.Handler{}
-	sources[source{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}] = environments
-	sources[source{w.route, state.EnvironmentJob}] = environments
-	sources[source{w.route, state.TurnJob}] = turns
-
-	queues := map[*jsio.Queue]jsio.Handler{}
-	for s, handle := range sources {
+	sources := []source{{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}, {w.route, state.EnvironmentJob}, {w.route, state.TurnJob}}
+	for _, s := range slices.Compact(sources) {
 		queue, err := w.store.JobQueue(ctx, s.route, s.kind, w.config.Lease/3)
 		if err != nil {
 			return nil, err
 		}
 		queue.Healthy = w.present.Load
-		queues[queue] = handle
+		slots, handle := w.config.Concurrency, w.handler("environment", w.driveEnvironment, w.releaseEnvironment)
+		if s.kind == state.TurnJob {
+			slots, handle = w.config.Slots, w.handler("run", w.driveTurn, w.releaseTurn)
+		}
+		servers = append(servers, func(ctx context.Context) { queue.Serve(ctx, slots, handle) })
 	}
-	return queues, nil
+	return servers, nil
 }
 
 // step does something to the record with the given id.
@@ -191,7 +195,7 @@ func (w *Worker) handler(label string, drive, release step) jsio.Handler {
 		default:
 			// A lease that this worker kept without working would shut out all others.
 			// Releasing it wakes one of them, so the pause is what paces a job that keeps failing.
-			if wait.Sleep(ctx, failurePause) == nil {
+			if _, leaseless := errors.AsType[jsio.Later](err); !leaseless && wait.Sleep(ctx, failurePause) == nil {
 				persist(ctx, func() error { return release(ctx, tenant, id) })
 			}
 			return err

@@ -40,6 +40,8 @@ type Backend struct {
 	Sandboxes Sandboxes
 	// Gateway, if there is one, keeps the model's key out of the sandbox.
 	Gateway providers.Gateway
+	// Install says that a sandbox which lacks the agent may install it.
+	Install bool
 }
 
 const (

@@ -11,6 +11,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/install"
 	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
@@ -42,13 +43,22 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 	default:
 		c.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", response.StopReason)
 	}
-	if usage := response.Usage; usage != nil {
-		count := func(n *int64) int64 { return *cmp.Or(n, new(int64)) }
-		c.result.Usage = new(contract.Usage{
-			InputTokens: usage.InputTokens, OutputTokens: usage.OutputTokens, TotalTokens: usage.TotalTokens, ReasoningTokens: count(usage.ThoughtTokens),
-			CacheReadInputTokens: count(usage.CachedReadTokens), CacheCreationInputTokens: count(usage.CachedWriteTokens),
-		}.Since(contract.Usage{}))
+	if response.Usage != nil {
+		c.result.Usage = new(usageOf(*response.Usage))
 	}
+}
+
+// usageOf returns a reply's usage with cached tokens counted apart, however the agent counts them.
+func usageOf(reported sdk.Usage) contract.Usage {
+	count := func(n *int64) int64 { return *cmp.Or(n, new(int64)) }
+	usage := contract.Usage{
+		InputTokens: reported.InputTokens, OutputTokens: reported.OutputTokens, TotalTokens: reported.TotalTokens, ReasoningTokens: count(reported.ThoughtTokens),
+		CacheReadInputTokens: count(reported.CachedReadTokens), CacheCreationInputTokens: count(reported.CachedWriteTokens),
+	}
+	if rest := usage.TotalTokens - usage.InputTokens - usage.OutputTokens; usage.TotalTokens > 0 && rest < usage.CacheReadInputTokens { // The total has no room for them.
+		usage.InputTokens -= usage.CacheReadInputTokens
+	}
+	return usage.Since(contract.Usage{})
 }
 
 func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
@@ -119,7 +129,7 @@ func (c *conversation) measureUsage(ctx context.Context) error {
 	if c.Agent.SessionUsage == "" {
 		return nil
 	}
-	reply, err := c.exec(ctx, c.turn, "set -- "+shellword.Quote(c.memory.Session)+"\n"+c.Agent.SessionUsage)
+	reply, err := c.exec(ctx, c.turn, `PATH="$PATH":`+install.ScriptBin+"\nset -- "+shellword.Quote(c.memory.Session)+"\n"+c.Agent.SessionUsage)
 	// What such an agent put in its reply is not the turn's total, so it never stands in for one.
 	c.result.Usage = nil
 	if total := new(contract.Usage); reply.ExitCode == 0 && json.Unmarshal([]byte(reply.Stdout), total) == nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"maps"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,6 +52,16 @@ func SecretNames(agent preset.Agent, env contract.CreateInput, turn contract.Tur
 		names = append(names, name)
 	}
 	return names
+}
+
+// ModelHost returns the host name of a turn's model, or "" if it is not known.
+func ModelHost(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput) string {
+	_, model := choose(agent, env, turn)
+	endpoint, err := url.Parse(cmp.Or(model.BaseURL, vendors[model.Provider].url))
+	if err != nil {
+		return ""
+	}
+	return endpoint.Hostname()
 }
 
 // CheckEnvironment refuses the settings of a create that no turn could honour.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/install"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
@@ -36,6 +37,22 @@ func (b Backend) memoryFile(turn agents.Turn) string {
 	return fmt.Sprintf(`"$HOME"/.agentmesh/sessions/%s-%x`, b.Agent.Name, sha256.Sum256([]byte(turn.Ref.SessionID)))
 }
 
+// Provide returns a script that makes the agent's programs available, or fails with the remedy.
+func (b Backend) Provide() string {
+	var script strings.Builder
+	remedy := "on the worker's machine run: agentmesh agent install " + b.Agent.Name + ", and then: agentmesh doctor"
+	if b.Install && b.Agent.Package != nil {
+		remedy = "use a template that has it"
+		fmt.Fprintf(&script, "export PATH=\"$PATH\":%s\n", install.ScriptBin)
+		fmt.Fprintf(&script, "command -v %s >/dev/null || sh -c %s </dev/null >&2\n", shellword.Quote(strings.Fields(b.Agent.Command)[0]), shellword.Quote(install.Script(b.Agent)))
+	}
+	for _, program := range b.Agent.Needs {
+		fmt.Fprintf(&script, "command -v %s >/dev/null || %s\n", shellword.Quote(program),
+			shellword.Fail(fmt.Sprintf("backend %s needs the program %s, which the sandbox lacks; %s", b.Agent.Name, program, remedy)))
+	}
+	return script.String()
+}
+
 // launchScript prepares the turn and runs the agent. Its first two lines of
 // output are the working directory and the session's memory, which may be empty.
 func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
@@ -43,7 +60,7 @@ func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
 	line := func(format string, args ...any) { fmt.Fprintf(&script, format+"\n", args...) }
 	dir, launch := turnDir(turn), plan.launch
 	line("set -e")
-	script.WriteString(b.Agent.Require())
+	script.WriteString(b.Provide())
 	line(`mkdir -p %s "$HOME"/.agentmesh/sessions`, dir)
 	if launch.KeyVariable != "" && plan.settings.Model.URL != "" {
 		line("export %s=%s", launch.KeyVariable, plan.key.word())

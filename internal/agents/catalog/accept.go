@@ -104,6 +104,12 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 			return admission, contract.Public(err).WithField(optionsField + "type")
 		}
 	}
+	if egress := ForProvider(d, env).Egress; egress != nil && egress.Mode == contract.EgressStrict && !d.Gateway {
+		if host := acp.ModelHost(preset.Named(backend.Name), env, turn); host != "" && !egress.Lists(host) {
+			return admission, contract.Errorf(contract.Unsupported, "provider %s cannot add a model's host to a sandbox's strict egress; name the model, or its host in allowDomains, in the create", d.Name).
+				WithField(optionsField + "model")
+		}
+	}
 	return admitAgent(admission, env, turn, secret)
 }
 

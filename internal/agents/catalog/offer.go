@@ -8,6 +8,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/acp"
+	"github.com/agentmesh/agentmesh/internal/agents/native"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/agents/workspace"
@@ -28,6 +29,9 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 		d.Backends = append(d.Backends, providers.Backend{Name: providers.ShellBackend, Driver: driverShell, Honours: files})
 		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.providerOptions"})
 		d.Capabilities.Workspace.Git, d.Capabilities.Workspace.CwdBases = true, &contract.CwdBases{Repository: true}
+	}
+	if len(d.Backends) == 0 && d.Capabilities.Workspace.Exec {
+		d.Backends = []providers.Backend{{Name: providers.ShellBackend, Driver: driverShell}}
 	}
 	if d.Input {
 		for _, agent := range codingAgents {
@@ -67,14 +71,19 @@ type Backends map[string]agents.Backend
 // Open returns the backends that [Offer] lists for a provider that has passed [providers.Verify].
 func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 	d, backends := provider.Describe(), Backends{}
+	for _, own := range d.Backends {
+		backends[own.Name] = native.Backend{Name: own.Name, Runner: provider.(providers.TurnRunner)}
+	}
 	if d.Processes {
 		backends[providers.ShellBackend] = shell.Backend{Runner: provider.(providers.ProcessRunner)}
+	} else if len(backends) == 0 {
+		backends[providers.ShellBackend] = shell.Attached{Executor: provider.(providers.Executor)}
 	}
 	if !d.Input {
 		return backends
 	}
 	for _, agent := range codingAgents {
-		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes)}
+		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes), Install: d.InstallAgents}
 		if d.Gateway {
 			backend.Gateway = provider.(providers.Gateway)
 		}
@@ -87,10 +96,23 @@ func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 func (b Backends) Preparation(in contract.CreateInput) string {
 	switch backend := b[in.Backend].(type) {
 	case acp.Backend:
-		return backend.Agent.Require() + workspace.Script(in)
+		return backend.Provide() + workspace.Script(in)
 	case shell.Backend:
 		return workspace.Script(in)
 	default:
 		return ""
 	}
+}
+
+// ForProvider returns a create's input as its provider gets it. Strict egress
+// allows the model, so a provider with no gateway must allow the model's host.
+func ForProvider(d providers.Descriptor, in contract.CreateInput) contract.CreateInput {
+	backend, _ := d.Backend(in.Backend, "")
+	if in.Egress == nil || in.Egress.Mode != contract.EgressStrict || backend.Driver != driverACP || d.Gateway {
+		return in
+	}
+	if host := acp.ModelHost(preset.Named(in.Backend), in, contract.TurnInput{}); host != "" && !in.Egress.Lists(host) {
+		in.Egress = &contract.Egress{Mode: in.Egress.Mode, AllowDomains: append(slices.Clone(in.Egress.AllowDomains), host)}
+	}
+	return in
 }

@@ -61,7 +61,7 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	if err != nil {
 		return contract.Result{}, err
 	}
-	part := contract.MessagePart{ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: contract.PartText}
+	part := textPart(turn)
 	emitText := func(stdout, stderr string) error {
 		var events []contract.Event
 		if stdout != "" {
@@ -97,6 +97,10 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 		}
 	}
 	return contract.Result{}, io.ErrUnexpectedEOF
+}
+
+func textPart(turn agents.Turn) contract.MessagePart {
+	return contract.MessagePart{ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: contract.PartText}
 }
 
 func outcome(exit providers.Exit, turn agents.Turn) contract.Result {

@@ -1,0 +1,90 @@
+package shell
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Attached is the backend for a provider that can only run a command to its
+// end. The output comes all at once, and a turn is lost with its worker.
+type Attached struct {
+	Executor providers.Executor
+}
+
+// Start implements [agents.Backend]. It is Stream that runs the command.
+func (Attached) Start(context.Context, agents.Turn) error { return nil }
+
+// Cancel implements [agents.Backend]. It is Stream that stops waiting.
+func (Attached) Cancel(context.Context, agents.Turn) error { return nil }
+
+// Release implements [agents.Backend].
+func (Attached) Release(context.Context, agents.Turn) error { return nil }
+
+// Stream implements [agents.Backend].
+func (b Attached) Stream(ctx context.Context, turn agents.Turn, _ string, emit agents.Emit) (contract.Result, error) {
+	warn := func(code, message string) error {
+		return emit("", contract.WarningEvent(contract.Warning{Code: code, Message: message}))
+	}
+	if !turn.FirstWorker {
+		return contract.Result{}, providers.ErrNoProcess
+	}
+	select {
+	case <-turn.Stopping:
+		return contract.Result{Status: contract.TurnCancelled}, nil
+	default:
+	}
+	errStopped := errors.New("the turn was stopped")
+	running, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	defer wait.Go(running, func(ctx context.Context) {
+		select {
+		case <-turn.Stopping:
+			abandon(errStopped)
+		case <-ctx.Done():
+		}
+	})()
+
+	reply, err := b.exec(running, turn)
+	switch {
+	case err != nil && errors.Is(context.Cause(running), errStopped):
+		return contract.Result{Status: contract.TurnCancelled}, warn(contract.WarningNotKilled, "this provider cannot kill a command, so it may run on until its environment ends")
+	case contract.CodeOf(err) != "":
+		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}, nil
+	case err != nil:
+		return contract.Result{}, err
+	}
+	events := contract.DeltaEvents(textPart(turn), reply.Stdout)
+	for stderr := reply.Stderr; stderr != ""; {
+		piece := contract.Prefix(stderr, 16<<10)
+		events, stderr = append(events, contract.StderrEvent(piece)), stderr[len(piece):]
+	}
+	for _, event := range events {
+		if err := emit("", event); err != nil {
+			return contract.Result{}, err
+		}
+	}
+	if reply.Truncated {
+		err = warn(contract.WarningAgentOutput, "this provider keeps only the beginning of long output; write it to a file")
+	}
+	return outcome(providers.Exit{Code: reply.ExitCode, TimedOut: reply.TimedOut}, turn), err
+}
+
+// exec waits out a throttle itself, since no later worker could run the command.
+func (b Attached) exec(ctx context.Context, turn agents.Turn) (contract.ExecReply, error) {
+	script, err := Script(turn.Input)
+	if err != nil {
+		return contract.ExecReply{}, err
+	}
+	for {
+		reply, err := b.Executor.Exec(ctx, turn.SandboxID, providers.Command{Script: script, Timeout: turn.Input.Timeout})
+		if throttled, ok := errors.AsType[*providers.Throttled](err); !ok || wait.Sleep(ctx, max(throttled.After, time.Second)) != nil {
+			return reply, err
+		}
+	}
+}
