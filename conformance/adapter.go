@@ -1,0 +1,189 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// These checks call the adapter itself, under an installation of their own, so that no worker's sweep interferes.
+
+func randomToken() string {
+	token := make([]byte, 20)
+	rand.Read(token)
+	return hex.EncodeToString(token)
+}
+
+// eventually repeats a step that may lag, until it succeeds, is refused, or ctx ends.
+func eventually(ctx context.Context, step func() error) error {
+	for backoff := (wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}); ; {
+		if err := step(); err == nil || contract.CodeOf(err) != "" || backoff.Wait(ctx) != nil {
+			return err
+		}
+	}
+}
+
+// settled repeats a step for as long as the provider's lists may lag.
+func (s *suite) settled(ctx context.Context, step func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, s.Adapter.Describe().Settle.Duration())
+	defer cancel()
+	return eventually(ctx, step)
+}
+
+// sandbox returns a sandbox that is ready, and that ends with the check.
+func (s *suite) sandbox(ctx context.Context) (spec providers.Spec, id string, err error) {
+	if s.Adapter == nil {
+		return spec, "", skip("the suite cannot call this deployment's adapter")
+	}
+	spec = providers.Spec{
+		Token: randomToken(), Installation: randomToken(), Tenant: "conformance", EnvironmentID: "env_" + randomToken()[:32],
+		Input: s.Input, Deadline: time.Now().Add(lifetime), Lifetime: lifetime,
+	}
+	spec.Input.Backend = cmp.Or(spec.Input.Backend, s.claims.Backends[0])
+	if id, err = s.Adapter.Create(ctx, spec); err != nil {
+		return spec, "", fmt.Errorf("create a sandbox with the token %s: %w", spec.Token, err)
+	}
+	s.removeSandbox(id)
+	return spec, id, eventually(ctx, func() error { return s.Adapter.Probe(ctx, id) })
+}
+
+func (s *suite) removeSandbox(id string) {
+	s.afterCheck = append(s.afterCheck, removal{"the sandbox " + id, func(ctx context.Context) error { return s.Adapter.Destroy(ctx, id) }})
+}
+
+func (s *suite) adapterToken(ctx context.Context) error {
+	spec, id, err := s.sandbox(ctx)
+	if err != nil {
+		return err
+	}
+	guarantee := s.claims.CreateGuarantee
+	err = s.settled(ctx, func() error {
+		found, err := s.Adapter.Lookup(ctx, spec.Token)
+		if errors.Is(err, providers.ErrNotFound) && guarantee == contract.AtMostOnce {
+			return nil
+		}
+		return cmp.Or(err, expect(found == id, "the token of %s finds %s", id, found))
+	})
+	if err != nil || guarantee != contract.ExactlyOne {
+		return err
+	}
+	again, err := s.Adapter.Create(ctx, spec)
+	if err == nil && again != id {
+		s.removeSandbox(again)
+	}
+	return cmp.Or(err, expect(again == id, "exactly_one is claimed, and one token gave both %s and %s", id, again))
+}
+
+func (s *suite) listed(ctx context.Context, filter providers.Filter) (sandboxes []providers.Sandbox, _ error) {
+	for sandbox, err := range s.Adapter.(providers.Lister).List(ctx, filter) {
+		if err != nil {
+			return nil, err
+		}
+		sandboxes = append(sandboxes, sandbox)
+	}
+	return sandboxes, nil
+}
+
+// adapterList guards the sweep, which deletes what a list shows and no record wants.
+func (s *suite) adapterList(ctx context.Context) error {
+	if _, lists := s.Adapter.(providers.Lister); !lists && s.Adapter != nil {
+		return skip("the provider has no list")
+	}
+	spec, id, err := s.sandbox(ctx)
+	if err != nil {
+		return err
+	}
+	want := []providers.Sandbox{{ID: id, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID, Token: spec.Token}}
+	err = s.settled(ctx, func() error {
+		mine, err := s.listed(ctx, providers.Filter{Installation: spec.Installation})
+		return cmp.Or(err, expect(slices.Equal(mine, want), "the list is %+v, not %+v", mine, want))
+	})
+	foreign, foreignErr := s.listed(ctx, providers.Filter{Installation: randomToken()})
+	other, otherErr := s.listed(ctx, providers.Filter{Installation: spec.Installation, Token: randomToken()})
+	return cmp.Or(err, foreignErr, otherErr, expect(len(foreign)+len(other) == 0, "another installation or token lists %+v", append(foreign, other...)))
+}
+
+func (s *suite) adapterDestroy(ctx context.Context) error {
+	_, id, err := s.sandbox(ctx)
+	if err != nil {
+		return err
+	}
+	alive := func(want bool) error {
+		inspector, inspects := s.Adapter.(providers.Inspector)
+		if !inspects {
+			return nil
+		}
+		alive, err := inspector.Alive(ctx, id)
+		return cmp.Or(err, expect(alive == want, "Alive says %v, not %v", alive, want))
+	}
+	if err := cmp.Or(alive(true), s.Adapter.Destroy(ctx, id), alive(false)); err != nil {
+		return err
+	}
+	if executor, executes := s.Adapter.(providers.Executor); executes {
+		_, err := executor.Exec(ctx, id, providers.Command{Script: "true", Timeout: contract.ToMillis(time.Minute)})
+		if err := expect(errors.Is(err, providers.ErrNotFound), "a command in a destroyed sandbox gave %v, not ErrNotFound", err); err != nil {
+			return err
+		}
+	}
+	return s.Adapter.Destroy(ctx, id)
+}
+
+// output returns a process's standard output after an offset, the offset after its first piece with that piece, and its exit.
+func output(ctx context.Context, runner providers.ProcessRunner, id, name, offset string) (all string, first providers.Output, exit providers.Exit, _ error) {
+	for item, err := range runner.ProcessOutput(ctx, id, name, offset) {
+		switch {
+		case err != nil:
+			return all, first, exit, err
+		case item.Exit != nil:
+			exit = *item.Exit
+		case !item.Stderr && all == "":
+			all, first = string(item.Data), providers.Output{Data: slices.Clone(item.Data), Offset: item.Offset}
+		case !item.Stderr:
+			all += string(item.Data)
+		}
+	}
+	return all, first, exit, nil
+}
+
+func (s *suite) adapterProcesses(ctx context.Context) error {
+	if s.Adapter != nil && !s.Adapter.Describe().Processes {
+		return skip("the provider runs no processes")
+	}
+	_, id, err := s.sandbox(ctx)
+	if err != nil {
+		return err
+	}
+	runner := s.Adapter.(providers.ProcessRunner)
+	command, want := providers.Command{Script: `echo ran >> runs; printf 'a\000\377'; sleep 0.2; cat runs; exit 4`}, "a\x00\xffran\n"
+	if err := cmp.Or(runner.StartProcess(ctx, id, "twice", command), runner.StartProcess(ctx, id, "twice", command)); err != nil {
+		return err
+	}
+	all, first, exit, err := output(ctx, runner, id, "twice", "")
+	rest, _, _, restErr := output(ctx, runner, id, "twice", first.Offset)
+	err = cmp.Or(err, restErr, expect(all == want && exit == providers.Exit{Code: 4}, "a process that was started twice gave %q and %+v", all, exit),
+		expect(string(first.Data)+rest == all, "after %q the output went on with %q", first.Data, rest),
+		runner.KillProcess(ctx, id, "never"), runner.StartProcess(ctx, id, "never", command))
+	if err != nil {
+		return err
+	}
+	all, _, exit, err = output(ctx, runner, id, "never", "")
+	if err = cmp.Or(err, expect(all == "" && exit.Killed, "a process that was killed before its start gave %q and %+v", all, exit)); err != nil || !s.Adapter.Describe().Input {
+		return err
+	}
+	input := s.Adapter.(providers.ProcessInput)
+	err = cmp.Or(runner.StartProcess(ctx, id, "cat", providers.Command{Script: "cat", Input: true}), input.WriteInput(ctx, id, "cat", "1", []byte("one ")),
+		input.WriteInput(ctx, id, "cat", "1", []byte("one ")), input.WriteInput(ctx, id, "cat", "2", []byte("two")), input.CloseInput(ctx, id, "cat"))
+	if err == nil {
+		all, _, _, err = output(ctx, runner, id, "cat", "")
+	}
+	return cmp.Or(err, expect(all == "one two", "input with a repeated key arrived as %q", all))
+}

@@ -1,0 +1,215 @@
+package conformance_test
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"iter"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/conformance"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+// broken is a provider, as a tenant sees it, with the one fault that is named.
+type broken struct {
+	*client.Client
+	fault     string
+	restarted bool
+	// replies holds the first reply for each key.
+	replies sync.Map
+}
+
+func (b *broken) Providers(ctx context.Context) ([]contract.Provider, error) {
+	list, err := b.Client.Providers(ctx)
+	switch b.fault {
+	case "claims half of branching":
+		list[0].Capabilities.Branching.Lookup = true
+	case "ignores the repository":
+		list[0].Capabilities.Workspace.Git = false
+	case "ignores the policy":
+		list[0].Capabilities.Create = nil
+	}
+	return list, err
+}
+
+func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (contract.CreateReply, error) {
+	in := &request.Input
+	first, known := b.replies.Load(in.IdempotencyKey)
+	switch {
+	case b.fault == "returns before it is ready":
+		request.Wait = new(false)
+	case b.fault == "compares text":
+		in.Name += string(in.Metadata)
+	case b.fault == "checks, then creates" || (b.fault == "keeps keys in memory" && b.restarted):
+		in.IdempotencyKey += rand.Text()
+	case b.fault == "replays the dead" && known:
+		return first.(contract.CreateReply), nil
+	case b.fault == "remembers failures":
+		return contract.CreateReply{}, contract.Errorf(contract.ProviderFailed, "it failed before").WithRetry()
+	case b.fault == "drops variables":
+		in.Env = nil
+	case b.fault == "drops the profile":
+		in.Profile = contract.ProfileRef{}
+	case b.fault == "ignores the repository":
+		in.Workspace = contract.Workspace{}
+	case b.fault == "ignores the policy":
+		in.Egress = nil
+	}
+	reply, err := b.Client.Create(ctx, request)
+	if b.replies.LoadOrStore(in.IdempotencyKey, reply); err != nil && b.fault == "has untyped errors" {
+		err = errors.New("no")
+	}
+	if known && b.fault == "replays a dead handle" {
+		_, err = b.Client.Destroy(ctx, reply.Environment.ID)
+	}
+	return reply, err
+}
+
+func (b *broken) Extend(ctx context.Context, id string, ttl time.Duration) (contract.Environment, error) {
+	if b.fault == "does not extend" {
+		ttl = time.Second
+	}
+	return b.Client.Extend(ctx, id, ttl)
+}
+
+func (b *broken) Destroy(ctx context.Context, id string) (contract.Environment, error) {
+	if b.fault == "cannot destroy" {
+		return contract.Environment{}, errors.New("out of order")
+	}
+	return b.Client.Destroy(ctx, id)
+}
+
+func (b *broken) StartTurn(ctx context.Context, id string, turn contract.TurnInput) (contract.StartTurnReply, error) {
+	switch {
+	case b.fault == "ignores the session":
+		turn.SessionID = ""
+	case b.fault == "ignores the turn id":
+		turn.TurnID = ""
+	case b.fault == "ignores the execution" && turn.ControlRef != nil:
+		turn.ControlRef = new(*turn.ControlRef)
+		turn.ControlRef.ExecutionID = ""
+	case b.fault == "repeats output":
+		turn.Prompt = strings.ReplaceAll(turn.Prompt, "1 2 3", "1 1 2 3")
+	}
+	return b.Client.StartTurn(ctx, id, turn)
+}
+
+func (b *broken) Events(ctx context.Context, runID, cursor string) iter.Seq2[contract.Event, error] {
+	if b.fault == "ignores the cursor" {
+		cursor = ""
+	}
+	return b.Client.Events(ctx, runID, cursor)
+}
+
+func (b *broken) Cancel(ctx context.Context, request contract.CancelRequest) (contract.CancelReply, error) {
+	if b.fault == "ignores the operation id" {
+		request = contract.CancelRequest{RunID: request.Run.RunID}
+	}
+	return b.Client.Cancel(ctx, request)
+}
+
+func (b *broken) Exec(ctx context.Context, request contract.ExecRequest) (contract.ExecReply, error) {
+	reply, err := b.Client.Exec(ctx, request)
+	if b.fault == "merges the streams" {
+		reply.Stdout, reply.Stderr = reply.Stdout+reply.Stderr, ""
+	}
+	return reply, err
+}
+
+func (b *broken) WriteFile(ctx context.Context, id, path string, content []byte) error {
+	if b.fault == "mends line endings" {
+		content = []byte(strings.ReplaceAll(string(content), "\r", ""))
+	}
+	return b.Client.WriteFile(ctx, id, path, content)
+}
+
+// brokenAdapter is the local provider with a fault in each method that it replaces.
+type brokenAdapter struct {
+	*local.Provider
+	made []providers.Sandbox
+}
+
+func (b *brokenAdapter) Create(ctx context.Context, spec providers.Spec) (string, error) {
+	if b.made != nil {
+		spec.Token = rand.Text()
+	}
+	b.made = append(b.made, providers.Sandbox{ID: spec.Token, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID, Token: spec.Token})
+	return b.Provider.Create(ctx, spec)
+}
+
+func (b *brokenAdapter) List(context.Context, providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	return func(yield func(providers.Sandbox, error) bool) { yield(b.made[0], nil) }
+}
+
+func (*brokenAdapter) Destroy(context.Context, string) error { return nil }
+
+func (b *brokenAdapter) WriteInput(ctx context.Context, id, name, _ string, data []byte) error {
+	return b.Provider.WriteInput(ctx, id, name, rand.Text(), data)
+}
+
+func checkBroken(t *testing.T, m *meshtest.Mesh, fault string, checks ...string) conformance.Report {
+	mesh := &broken{Client: m.Client, fault: fault}
+	report, err := conformance.Check(t.Context(), conformance.Target{
+		Options: conformance.Options{Only: checks, Timeout: testkit.Timeout}, Provider: m.Provider.Describe().Name, Mesh: mesh,
+		Connect: func() (conformance.Mesh, func(), error) { return mesh, func() {}, nil },
+		Restart: func(context.Context, bool) error { mesh.restarted = true; return nil },
+		Adapter: &brokenAdapter{Provider: m.Provider.Provider},
+	}, func(conformance.Outcome) {})
+	testkit.Must(t, err)
+	return report
+}
+
+func TestEachCheckCatchesItsFault(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+	faults := map[string]struct{ fault, reason string }{
+		"capabilities":               {"claims half of branching", "branching"},
+		"create":                     {"returns before it is ready", "that is pending"},
+		"reordered-replay":           {"compares text", "idempotency_conflict"},
+		"conflict":                   {"has untyped errors", "not refused as idempotency_conflict"},
+		"concurrent-creates":         {"checks, then creates", "gave 8 environments"},
+		"replay-after-restart":       {"keeps keys in memory", `as "created"`},
+		"replayed-environment-works": {"replays a dead handle", "gone"},
+		"retry-after-failure":        {"remembers failures", "it failed before"},
+		"extend":                     {"does not extend", "moved the expiry by 0s"},
+		"turn":                       {"ignores the session", "in the session"},
+		"control-ref":                {"ignores the execution", "another executionId was accepted"},
+		"event-replay":               {"ignores the cursor", "not the rest"},
+		"turn-idempotency":           {"ignores the turn id", "one turnId gave"},
+		"turn-outlives-worker":       {"repeats output", "across a restart"},
+		"cancel":                     {"ignores the operation id", "[accepted replayed replayed]"},
+		"exec":                       {"merges the streams", "a command gave"},
+		"files":                      {"mends line endings", "came back as"},
+		"variables":                  {"drops variables", "without"},
+		"profile":                    {"drops the profile", "ended as failed"},
+		"git":                        {"ignores the repository", "was accepted"},
+		"egress":                     {"ignores the policy", "was accepted"},
+		"replay-after-destroy":       {"replays the dead", "a replay after a destroy was accepted"},
+		"adapter-token":              {"ignores the token", "one token gave both"},
+		"adapter-list":               {"lists everybody's sandboxes", "another installation"},
+		"adapter-processes":          {"repeats input", "repeated key"},
+		"adapter-destroy":            {"does not wait for its delete", "destroyed sandbox"},
+	}
+	for _, name := range conformance.Names() {
+		c, covered := faults[name]
+		if outcome := checkBroken(t, m, c.fault, name).Outcomes[0]; !covered || outcome.Verdict != conformance.Failed || !strings.Contains(outcome.Reason, c.reason) {
+			t.Errorf("a provider that %s: %+v", c.fault, outcome)
+		}
+	}
+}
+
+func TestFailedCleanUpHidesNoVerdict(t *testing.T) {
+	t.Parallel()
+	report := checkBroken(t, meshtest.Start(t), "cannot destroy", "create", "replay-after-destroy")
+	testkit.Equal(t, "verdicts", []conformance.Verdict{report.Outcomes[0].Verdict, report.Outcomes[1].Verdict}, []conformance.Verdict{conformance.Passed, conformance.Failed})
+	testkit.Equal(t, "things left behind", len(report.LeftBehind), 2)
+}

@@ -1,0 +1,32 @@
+package conformance_test
+
+import (
+	"testing"
+
+	"go.uber.org/goleak"
+
+	"github.com/agentmesh/agentmesh/conformance"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestLocal(t *testing.T) {
+	t.Parallel()
+	dir, server := sandboxtest.Dir(t), sandboxtest.NewServer(t)
+	config := local.Config{Dir: dir, EgressAllowPrivate: []string{server.Address}}
+	sandboxtest.Confined(t, config)
+	sandboxtest.InstallFetch(t, dir)
+	conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{Reach: "fetch " + server.URL + " | grep -q hello"})
+	testkit.Equal(t, "sandboxes", sandboxtest.Sandboxes(t, dir), []string{})
+}
+
+func TestHost(t *testing.T) {
+	t.Parallel()
+	config := local.Config{Dir: sandboxtest.Dir(t), Unconfined: true}
+	conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{})
+	testkit.Equal(t, "sandboxes", sandboxtest.Sandboxes(t, config.Dir), []string{})
+}

@@ -1,0 +1,174 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+const needsRestart = skip("the suite cannot restart this deployment")
+
+func (s *suite) capabilities(context.Context) error {
+	guarantees := []contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}
+	streaming := s.claims.Capabilities.Streaming
+	return cmp.Or(contract.Decode(jsonx.MustMarshal(s.claims.Capabilities), new(contract.Capabilities)),
+		expect(slices.Contains(guarantees, s.claims.CreateGuarantee), "it states no create guarantee"),
+		expect(len(s.claims.Backends) > 0, "it has no backend"),
+		expect(streaming.Replay && streaming.Detach && streaming.TurnIdempotency, "it does not claim replay, detach and turnIdempotency"))
+}
+
+func (s *suite) keyedCreate(ctx context.Context) error {
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	var listed []string
+	for found, err := range s.Mesh.Environments(ctx, contract.ListEnvironmentsRequest{Name: env.Name}) {
+		if err != nil {
+			return err
+		}
+		listed = append(listed, found.ID)
+	}
+	got, err := s.Mesh.EnvironmentByKey(ctx, s.request("shared").Input.IdempotencyKey)
+	return cmp.Or(err,
+		expect(s.first.Creation == contract.Created, "a new key was %q", s.first.Creation),
+		expect(env.Status == contract.EnvironmentRunning && env.Provider == s.Provider, "the create returned an environment that is %s on %s", env.Status, env.Provider),
+		expect(got.ID == env.ID && got.Status == contract.EnvironmentRunning, "its key leads to %s, which is %s", got.ID, got.Status),
+		expect(slices.Equal(listed, []string{env.ID}), "its name lists %v", listed))
+}
+
+// replay sends the shared environment's create again, after a change that must not count.
+func (s *suite) replay(ctx context.Context, change func(*contract.CreateInput)) (contract.Environment, error) {
+	env, err := s.shared(ctx)
+	if err != nil {
+		return env, err
+	}
+	request := s.request("shared")
+	change(&request.Input)
+	reply, err := s.Mesh.Create(ctx, request)
+	return reply.Environment, cmp.Or(err,
+		expect(reply.Environment.ID == env.ID && reply.Creation == contract.Replayed, "a retry of %s gave %s, as %q", env.ID, reply.Environment.ID, reply.Creation))
+}
+
+func unchanged(*contract.CreateInput) {}
+
+func (s *suite) reorderedReplay(ctx context.Context) error {
+	_, err := s.replay(ctx, func(input *contract.CreateInput) {
+		input.Metadata = json.RawMessage(`{"z":true,"suite":{"nested":[{"b":2,"a":1.0}],"run":"` + s.run + `"}}`)
+	})
+	return err
+}
+
+func (s *suite) conflict(ctx context.Context) error {
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	changed := s.request("shared")
+	changed.Input.Name += "-changed"
+	_, err = s.Mesh.Create(ctx, changed)
+	if problem := refused("a changed name under a known key", err, contract.IdempotencyConflict); problem != nil {
+		return problem
+	}
+	details := contract.Public(err).Details
+	return expect(details.EnvironmentID == env.ID && slices.Equal(details.Differing, []string{"name"}), "the conflict names %+v", details)
+}
+
+func (s *suite) concurrentCreates(ctx context.Context) error {
+	const racers = 8
+	request, replies, errs := s.own("raced"), make([]contract.CreateReply, racers), make([]error, racers)
+	var race sync.WaitGroup
+	for i := range racers {
+		race.Go(func() { replies[i], errs[i] = s.Mesh.Create(ctx, request) })
+	}
+	race.Wait()
+	ids, created := map[string]bool{}, 0
+	for _, reply := range replies {
+		if ids[reply.Environment.ID] = true; reply.Creation == contract.Created {
+			created++
+		}
+	}
+	return cmp.Or(cmp.Or(errs...), expect(len(ids) == 1 && created <= 1, "%d racing creates gave %d environments, and %d said created", racers, len(ids), created))
+}
+
+func (s *suite) replayAfterRestart(ctx context.Context) error {
+	if s.Restart == nil {
+		return needsRestart
+	}
+	if _, err := s.shared(ctx); err != nil {
+		return err
+	}
+	if err := s.Restart(ctx, false); err != nil {
+		return err
+	}
+	return s.replayedEnvironmentWorks(ctx)
+}
+
+func (s *suite) replayedEnvironmentWorks(ctx context.Context) error {
+	env, err := s.replay(ctx, unchanged)
+	if err == nil {
+		_, _, err = s.say(ctx, env.ID, s.script(s.check, "echo alive"), "alive")
+	}
+	return err
+}
+
+func (s *suite) retryAfterFailure(ctx context.Context) error {
+	if s.Restart == nil {
+		return needsRestart
+	}
+	request := s.own("retried")
+	if err := s.Restart(ctx, true); err != nil {
+		return err
+	}
+	_, failure := s.Mesh.Create(ctx, request)
+	if err := s.Restart(ctx, false); err != nil {
+		return err
+	}
+	if failure == nil || !contract.Public(failure).Retryable {
+		return errors.Join(errors.New("a create that had to fail gave no retryable error"), failure)
+	}
+	changed := request
+	changed.Input.Name += "-changed"
+	_, conflict := s.Mesh.Create(ctx, changed)
+	reply, err := s.Mesh.Create(ctx, request)
+	if err = cmp.Or(refused("other input under a failed key", conflict, contract.IdempotencyConflict), err); err == nil {
+		_, _, err = s.say(ctx, reply.Environment.ID, s.script("t", "echo alive"), "alive")
+	}
+	return err
+}
+
+func (s *suite) extend(ctx context.Context) error {
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	const more = 10 * time.Minute
+	extended, err := s.Mesh.Extend(ctx, env.ID, lifetime+more)
+	return cmp.Or(err, expect(extended.ExpiresAt.Sub(env.ExpiresAt) >= more-time.Second, "an extension by %v moved the expiry by %v", more, extended.ExpiresAt.Sub(env.ExpiresAt)))
+}
+
+func (s *suite) replayAfterDestroy(ctx context.Context) error {
+	request := s.own("destroyed")
+	created, err := s.Mesh.Create(ctx, request)
+	if err != nil {
+		return err
+	}
+	// A destroy does not wait for a turn.
+	started, err := s.Mesh.StartTurn(ctx, created.Environment.ID, s.script("t", endless))
+	if err == nil {
+		err = s.destroy(ctx, request.Input.IdempotencyKey)
+	}
+	if err == nil {
+		_, _, err = s.finish(ctx, started.ControlRef.RunID, contract.TurnCancelled)
+	}
+	_, replayed := s.Mesh.Create(ctx, request)
+	_, turn := s.Mesh.StartTurn(ctx, created.Environment.ID, s.script("late", "true"))
+	return cmp.Or(err, refused("a replay after a destroy", replayed, contract.Gone), refused("a turn after a destroy", turn, contract.Gone))
+}

@@ -1,0 +1,135 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/embedded"
+	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/worker"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// T is the part of *testing.T that [Run] uses.
+type T interface {
+	Helper()
+	Context() context.Context
+	TempDir() string
+	Logf(format string, args ...any)
+	Errorf(format string, args ...any)
+}
+
+// Run starts a mesh on loopback, runs the suite on a provider, and fails the
+// test for each check that fails and for anything that is left behind.
+//
+// open is called for each restart of the worker. It should return a new adapter
+// each time, which shows that nothing depends on one adapter's memory.
+func Run(t T, open func() providers.Provider, options Options) Report {
+	t.Helper()
+	report, err := run(t, open, options)
+	if err != nil {
+		t.Errorf("the suite could not begin: %v", err)
+	}
+	for _, left := range report.LeftBehind {
+		t.Errorf("left behind: %s", left)
+	}
+	return report
+}
+
+const tenant = "conformance"
+
+func run(t T, open func() providers.Provider, options Options) (Report, error) {
+	password := rand.Text()
+	server, err := embedded.Start(natsconf.Config{
+		Listen: "127.0.0.1:-1", StoreDir: t.TempDir(), MeshPassword: password, Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
+	}, zerolog.Nop())
+	if err != nil {
+		return Report{}, err
+	}
+	defer server.Close()
+	roles := &roles{open: open, log: zerolog.New(logWriter{t}).Level(zerolog.WarnLevel), connection: program.Connection{
+		URL: server.URL(natsconf.MeshUser, password), Store: state.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
+	}}
+	defer roles.stop()
+	connect := func() (Mesh, func(), error) {
+		mesh, err := client.New(client.Config{URL: server.URL(tenant, password)})
+		return mesh, func() { mesh.Close() }, err
+	}
+	if err := roles.restart(t.Context(), false); err != nil {
+		return Report{}, err
+	}
+	mesh, closeMesh, err := connect()
+	if err != nil {
+		return Report{}, err
+	}
+	defer closeMesh()
+
+	adapter := open()
+	target := Target{Options: options, Provider: adapter.Describe().Name, Mesh: mesh, Connect: connect, Restart: roles.restart, Adapter: adapter}
+	return Check(t.Context(), target, func(outcome Outcome) {
+		if outcome.Verdict == Failed {
+			t.Errorf("%s: %s", outcome.Check, outcome.Reason)
+		} else {
+			t.Logf("%s: %s %s", outcome.Check, outcome.Verdict, outcome.Reason)
+		}
+	})
+}
+
+type logWriter struct{ t T }
+
+func (w logWriter) Write(line []byte) (int, error) {
+	w.t.Logf("%s", line)
+	return len(line), nil
+}
+
+// roles are a coordinator and a worker, which share nothing with their predecessors but JetStream.
+type roles struct {
+	connection program.Connection
+	open       func() providers.Provider
+	log        zerolog.Logger
+	stops      []func()
+}
+
+func (r *roles) stop() {
+	for _, stop := range r.stops {
+		stop()
+	}
+	r.stops = nil
+}
+
+func (r *roles) restart(ctx context.Context, createsFail bool) error {
+	r.stop()
+	config := worker.DefaultConfig()
+	if createsFail {
+		config.ReadyTimeout = time.Nanosecond
+	}
+	return cmp.Or(
+		r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
+			return coordinator.Run(ctx, store, coordinator.DefaultConfig(), ready)
+		}),
+		r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
+			return worker.Run(ctx, store, r.open(), config, ready)
+		}))
+}
+
+func (r *roles) start(ctx context.Context, role program.Role) error {
+	store, disconnect, err := r.connection.Open(ctx, "conformance")
+	if err != nil {
+		return err
+	}
+	started := make(chan error, 2)
+	stop := wait.Go(r.log.WithContext(context.WithoutCancel(ctx)), func(ctx context.Context) {
+		started <- role(ctx, store, func() { started <- nil })
+	})
+	r.stops = append(r.stops, stop, disconnect)
+	return <-started
+}

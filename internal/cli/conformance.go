@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/conformance"
+)
+
+func (a *app) conformanceCommand() *cobra.Command {
+	var target conformance.Target
+	var create createFlags
+	command := &cobra.Command{
+		Use:   "conformance --provider NAME",
+		Short: "Check a provider of a running mesh against the contract",
+		Long: `Check a provider of a running mesh against the contract. This creates about ten
+sandboxes in the provider's account, at most four at a time, and removes them again.
+
+The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
+		Args: cobra.NoArgs,
+	}
+	flags := command.Flags()
+	flags.StringVar(&target.Provider, "provider", "", "provider to check (required)")
+	flags.StringVar(&create.input, "input", "", "file with JSON that every create starts from")
+	flags.StringVar(&create.backend, "backend", "", "backend, instead of the provider's default")
+	flags.StringVar(&target.Turn.Model, "model", "", "model of every turn, for an agent")
+	flags.StringVar(&target.Repository, "repo", "", "a git repository that sandboxes can clone")
+	flags.StringVar(&target.Reach, "reach", "", "a command that succeeds only if it reaches a public host, to check that egress is enforced")
+	flags.StringSliceVar(&target.Only, "only", nil, "checks to run, comma-separated")
+	flags.DurationVar(&target.Timeout, "timeout", 5*time.Minute, "limit on each check")
+
+	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) (err error) {
+		if target.Provider == "" {
+			return errors.New("--provider is required; see: agentmesh providers")
+		}
+		if target.Input, err = a.createInput(create); err != nil {
+			return err
+		}
+		target.Mesh, target.Connect = mesh, func() (conformance.Mesh, func(), error) {
+			another, err := a.connect()
+			return another, func() { another.Close() }, err
+		}
+		a.progress.show("checking")
+		report, err := conformance.Check(ctx, target, func(outcome conformance.Outcome) {
+			_ = a.print(outcome, strings.TrimSpace(fmt.Sprintf("%-8s%-28s%s", outcome.Verdict, outcome.Check, printable(outcome.Reason)))+"\n") // The summary's write would fail too.
+			if a.progress.onTerminal() {
+				a.progress.show("checking")
+			}
+		})
+		if err != nil {
+			return err
+		}
+		summary := fmt.Sprintf("%d passed, %d failed, %d skipped\n", report.Count(conformance.Passed), report.Count(conformance.Failed), report.Count(conformance.Skipped))
+		for _, left := range report.LeftBehind {
+			summary += "left behind: " + printable(left) + "\n"
+		}
+		if err := cmp.Or(a.print(report, summary), ctx.Err()); err != nil || report.Count(conformance.Failed)+len(report.LeftBehind) == 0 {
+			return err
+		}
+		return exitStatus(exitFailure)
+	})
+	return command
+}
