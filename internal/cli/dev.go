@@ -4,12 +4,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/builtin"
 	"github.com/agentmesh/agentmesh/internal/dev"
 	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/shellword"
@@ -29,6 +31,7 @@ func (a *app) devCommand() *cobra.Command {
 	flags.IntVar(&config.HTTPPort.Number, "http-port", bridge.DefaultPort, "port for HTTP; 0 picks one")
 	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
 	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
+	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
 	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags)
 	workerConfig, sandboxes := program.WorkerFlags(flags)
 	level := program.LogLevelFlag(flags)
@@ -38,6 +41,10 @@ func (a *app) devCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		if config.Providers, err = builtin.Load(*file); err != nil {
+			return err
+		}
+		config.Providers = slices.DeleteFunc(config.Providers, builtin.Entry.Local)
 		if config.Dir, err = filepath.Abs(a.data); err != nil {
 			return err
 		}

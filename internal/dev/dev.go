@@ -10,12 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"sync"
 
 	"github.com/rs/zerolog"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/builtin"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/flock"
@@ -45,6 +44,9 @@ type Config struct {
 	NoWorker           bool
 	// Key is the deployment key. If empty, one is made and kept in Dir.
 	Key string
+
+	// Providers are served besides the sandboxes of this machine.
+	Providers []builtin.Entry
 
 	Coordinator coordinator.Config
 	Worker      worker.Config
@@ -125,13 +127,17 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	config.Worker.Dir = filepath.Join(config.Dir, "workers")
 
 	defer os.Remove(filepath.Join(config.Dir, infoFile))
-	return runRoles(ctx, store, config.roles(listener, provider), func() error {
-		err := writeJSON(config.Dir, infoFile, started.Info)
-		if err == nil {
-			ready(started)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var unannounced error
+	err = program.Together(config.roles(listener, provider)...)(ctx, store, func() {
+		if unannounced = writeJSON(config.Dir, infoFile, started.Info); unannounced != nil {
+			stop()
+			return
 		}
-		return err
+		ready(started)
 	})
+	return errors.Join(unannounced, err)
 }
 
 func (c Config) roles(listener net.Listener, provider providers.Provider) []program.Role {
@@ -146,28 +152,12 @@ func (c Config) roles(listener net.Listener, provider providers.Provider) []prog
 	if c.NoWorker {
 		return roles
 	}
+	for _, entry := range c.Providers {
+		roles = append(roles, entry.Role(c.Worker, c.Sandboxes))
+	}
 	return append(roles, func(ctx context.Context, store *state.Store, ready func()) error {
 		return worker.Run(ctx, store, provider, c.Worker, ready)
 	})
-}
-
-// runRoles runs roles until one fails or ctx ends. It calls allReady once each is ready.
-func runRoles(ctx context.Context, store *state.Store, roles []program.Role, allReady func() error) error {
-	group, ctx := errgroup.WithContext(ctx)
-	var mu sync.Mutex
-	starting := len(roles)
-	for _, role := range roles {
-		group.Go(func() error {
-			return role(ctx, store, func() {
-				mu.Lock()
-				defer mu.Unlock()
-				if starting--; starting == 0 {
-					group.Go(allReady)
-				}
-			})
-		})
-	}
-	return group.Wait()
 }
 
 // lockDir makes this the directory's only dev, and removes the traces of one that was killed.

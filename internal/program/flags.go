@@ -31,9 +31,9 @@ func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	return &c
 }
 
-// WorkerFlags defines a worker's flags, and those of the local provider.
-func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
-	w, l := worker.DefaultConfig(), local.Config{}
+// AnyWorkerFlags defines the flags of a worker, whatever its provider.
+func AnyWorkerFlags(flags *pflag.FlagSet) *worker.Config {
+	w := worker.DefaultConfig()
 	flags.IntVar(&w.Slots, "slots", w.Slots, "turns that the worker runs at once")
 	flags.IntVar(&w.Concurrency, "concurrency", w.Concurrency, "sandboxes that the worker creates or destroys at once")
 	flags.DurationVar(&w.SweepInterval, "sweep-interval", w.SweepInterval, "how often a remote provider is searched for orphaned, extra and dead sandboxes")
@@ -42,11 +42,17 @@ func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")
 	flags.DurationVar(&w.InteractionTimeout, "interaction-timeout", w.InteractionTimeout, "how long an agent waits for an answer before it is told no")
 	flags.StringArrayVar(&w.Agents, "agent", nil, "a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")
+	return &w
+}
+
+// WorkerFlags defines a worker's flags, and those of the local provider.
+func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
+	w, l := AnyWorkerFlags(flags), local.Config{}
 	flags.IntVar(&l.SpareID, "sandbox-uid", local.DefaultSpareID, "uid and gid of local sandboxes when running as root")
 	flags.StringVar(&l.AgentsDir, "agents-dir", "", "directory of agent programs, which sandboxes see at /opt/agents (default <data>/agents)")
 	flags.StringSliceVar(&l.Share, "share", nil, "more directories that sandboxes see, read-only and at the same path")
 	flags.StringSliceVar(&l.EgressAllowPrivate, "egress-allow-private", nil, "private addresses that local sandboxes may reach: address, address:port or CIDR")
-	return &w, &l
+	return w, &l
 }
 
 // BridgeFlags defines a bridge's timing flags.
@@ -56,12 +62,12 @@ func BridgeFlags(flags *pflag.FlagSet) *bridge.Config {
 	return &b
 }
 
-// BuiltIn returns the descriptors of providers that ship with the mesh.
+// BuiltIn returns the descriptors of providers whose claims depend on no settings.
 func BuiltIn(names ...string) (descriptors []providers.Descriptor, _ error) {
 	for _, name := range names {
 		descriptor, ok := local.Describe(name)
 		if !ok {
-			return nil, fmt.Errorf("there is no built-in provider %q; there are %s and %s", name, local.Name, local.HostName)
+			return nil, fmt.Errorf("provider %q is known once a worker has announced it; only %s and %s can be known before", name, local.Name, local.HostName)
 		}
 		descriptors = append(descriptors, descriptor)
 	}

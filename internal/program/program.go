@@ -11,11 +11,13 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/term"
 
 	"github.com/agentmesh/agentmesh/internal/state"
@@ -125,4 +127,22 @@ func UnlessStopped(ctx context.Context, err error) error {
 		return err
 	}
 	return nil
+}
+
+// Together returns a role that runs several until one fails or its context ends, and is ready once each is.
+func Together(roles ...Role) Role {
+	return func(ctx context.Context, store *state.Store, ready func()) error {
+		group, ctx := errgroup.WithContext(ctx)
+		var started atomic.Int64
+		for _, role := range roles {
+			group.Go(func() error {
+				return role(ctx, store, func() {
+					if started.Add(1) == int64(len(roles)) {
+						ready()
+					}
+				})
+			})
+		}
+		return group.Wait()
+	}
 }
