@@ -28,20 +28,6 @@ var kinds = map[string]kind{
 	local.HostName: onThisMachine(true),
 }
 
-func remote[Config any, P interface {
-	providers.Provider
-	Close()
-}](open func(context.Context, Config) (P, error)) kind {
-	return func(settings jsonx.Value) (opener, error) {
-		var config Config
-		_, err := jsonx.Decode(settings, &config)
-		return func(ctx context.Context, _ local.Config) (providers.Provider, func(), error) {
-			provider, err := open(ctx, config)
-			return provider, provider.Close, err
-		}, err
-	}
-}
-
 func onThisMachine(unconfined bool) kind {
 	return func(settings jsonx.Value) (opener, error) {
 		_, err := jsonx.Decode(settings, &contract.Empty{})
