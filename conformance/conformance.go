@@ -62,7 +62,7 @@ type Target struct {
 	Provider string
 	Mesh     Mesh
 	// Connect returns another client, and the way to close it.
-	Connect func() (_ Mesh, close func(), _ error)
+	Connect func() (_ Mesh, disconnect func(), _ error)
 	// Restart, if set, replaces the coordinators and the workers with new ones.
 	// If creates are to fail, those workers fail every create.
 	Restart func(ctx context.Context, createsFail bool) error

@@ -40,7 +40,7 @@ func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 		return c.openSession(ctx)
 	case failed:
 		c.fail("the agent answered %s with: %s", c.awaited, c.describe(reply.Error))
-		return nil
+		return nil //nolint:nilerr // The agent's error is the turn's result, not a fault to retry.
 	case c.awaited == sdk.AgentMethodInitialize:
 		return c.initialized(ctx, reply.Result)
 	case c.awaited == sdk.AgentMethodAuthenticate:
