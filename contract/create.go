@@ -49,6 +49,14 @@ type CreateInput struct {
 	IdempotencyKey string `json:"idempotencyKey,omitzero" is:"id"`
 }
 
+// Variables returns what a sandbox's processes see: env, and the secrets that have values.
+func (in CreateInput) Variables() map[string]string {
+	variables := map[string]string{}
+	maps.Copy(variables, in.Env)
+	maps.Copy(variables, in.Secrets.Values)
+	return variables
+}
+
 // Check applies the rules that span the input's members.
 func (in CreateInput) Check() error {
 	if len(in.Metadata)+len(in.Name) > maxEchoedBytes {

@@ -14,11 +14,12 @@ import (
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/e2b"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
 // opener makes a provider. The sandboxes of this machine take their settings from flags.
-type opener func(context.Context, local.Config) (_ providers.Provider, close func(), _ error)
+type opener func(context.Context, local.Config) (_ providers.Provider, release func(), _ error)
 
 // kind checks an entry's settings.
 type kind func(settings jsonx.Value) (opener, error)
@@ -26,6 +27,21 @@ type kind func(settings jsonx.Value) (opener, error)
 var kinds = map[string]kind{
 	local.Name:     onThisMachine(false),
 	local.HostName: onThisMachine(true),
+	e2b.Name:       remote(e2b.New),
+}
+
+func remote[Config any, P interface {
+	providers.Provider
+	Close()
+}](open func(context.Context, Config) (P, error)) kind {
+	return func(settings jsonx.Value) (opener, error) {
+		var config Config
+		_, err := jsonx.Decode(settings, &config)
+		return func(ctx context.Context, _ local.Config) (providers.Provider, func(), error) {
+			provider, err := open(ctx, config)
+			return provider, provider.Close, err
+		}, err
+	}
 }
 
 func onThisMachine(unconfined bool) kind {

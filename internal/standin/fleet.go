@@ -7,27 +7,20 @@ package standin
 
 import (
 	"cmp"
+	"context"
 	"crypto/rand"
 	"net/http"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/agentmesh/agentmesh/internal/testkit"
-	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
-
-// Service is a stand-in, and the way to its adapter.
-type Service struct {
-	*Fleet
-	// Settings is the provider's entry in a worker's config file.
-	Settings string
-	// Open returns a new adapter for the stand-in, which is closed when the test ends.
-	Open func() providers.Provider
-}
 
 // Traps are the ways in which a provider can make life hard. Counters count down.
 type Traps struct {
@@ -48,6 +41,8 @@ type Traps struct {
 	RetryAfter time.Duration
 	// PageSize, if set, is the most that a page of a list holds.
 	PageSize int
+	// OnCreate, if set, is called before a create is committed, and again before it is answered.
+	OnCreate func(committed bool)
 }
 
 // Fleet is one account's sandboxes. It counts all that it ever made.
@@ -103,6 +98,9 @@ func (f *Fleet) Throttles() bool { return f.spring(func(t *Traps) *int { return 
 
 // BeforeCreate is called by a handler, which it may abort, before it commits a create.
 func (f *Fleet) BeforeCreate() {
+	if hook := f.Traps().OnCreate; hook != nil {
+		hook(false)
+	}
 	if f.spring(func(t *Traps) *int { return &t.DropCreates }) {
 		panic(http.ErrAbortHandler)
 	}
@@ -110,20 +108,43 @@ func (f *Fleet) BeforeCreate() {
 
 // AfterCreate is called by a handler, which it may abort, before it answers a create.
 func (f *Fleet) AfterCreate() {
+	if hook := f.Traps().OnCreate; hook != nil {
+		hook(true)
+	}
 	if f.spring(func(t *Traps) *int { return &t.LoseCreateReplies }) {
 		panic(http.ErrAbortHandler)
 	}
 }
 
+// AwaitReady is called by a handler, which it may abort, before it runs a command.
+func (f *Fleet) AwaitReady(ctx context.Context) {
+	for f.Traps().NotReady {
+		if wait.Sleep(ctx, 10*time.Millisecond) != nil {
+			panic(http.ErrAbortHandler)
+		}
+	}
+}
+
+// Page returns the part of a list that begins at a cursor, and the next cursor or "".
+func (f *Fleet) Page(all []*Sandbox, cursor, limit string) (page []*Sandbox, next string) {
+	from, _ := strconv.Atoi(cursor)
+	size, _ := strconv.Atoi(limit)
+	size = cmp.Or(size, 100)
+	if to := from + min(size, cmp.Or(f.Traps().PageSize, size)); to < len(all) {
+		return all[from:to], strconv.Itoa(to)
+	}
+	return all[min(from, len(all)):], ""
+}
+
 // Add makes a sandbox. A test may call it too, to plant one.
-func (f *Fleet) Add(labels, env map[string]string) *Sandbox {
+func (f *Fleet) Add(labels, env map[string]string, request []byte) *Sandbox {
 	home, err := os.MkdirTemp("", "standin")
 	testkit.Must(f.t, err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	sandbox := &Sandbox{
 		ID: strings.ToLower(rand.Text()[:20]), Labels: labels, Env: env, Home: home, CreatedAt: time.Now(),
-		path: f.Path, hidden: f.traps.HideNew,
+		Request: request, path: f.Path, hidden: f.traps.HideNew,
 	}
 	f.made = append(f.made, sandbox)
 	return sandbox

@@ -2,7 +2,10 @@ package standin
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -21,9 +25,12 @@ type Sandbox struct {
 	// Home is a scratch directory, where commands start.
 	Home      string
 	CreatedAt time.Time
-	path      []string
+	// Request is the body of the create, as it was sent.
+	Request []byte
+	path    []string
 	// hidden is guarded by the fleet.
-	hidden bool
+	hidden  bool
+	stopped atomic.Bool
 
 	mu      sync.Mutex
 	removed bool
@@ -80,6 +87,47 @@ func (s *Sandbox) Start(cmd *exec.Cmd) error {
 	}
 	return cmd.Start()
 }
+
+// Run runs a process to its end and returns its exit code, which is -1 after a signal. If ctx ends first, it kills the process group.
+func (s *Sandbox) Run(ctx context.Context, cmd *exec.Cmd) (int, error) {
+	cmd.WaitDelay = time.Second
+	if err := s.Start(cmd); err != nil {
+		return 0, err
+	}
+	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) })()
+	_ = cmd.Wait() // The state says all that matters.
+	return cmd.ProcessState.ExitCode(), nil
+}
+
+// Path returns where a path leads that may be relative to the home.
+func (s *Sandbox) Path(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(s.Home, path)
+}
+
+// Write stores a file, and makes its directories.
+func (s *Sandbox) Write(path string, content io.Reader) error {
+	data, err := io.ReadAll(content)
+	return cmp.Or(err, os.MkdirAll(filepath.Dir(s.Path(path)), 0o700), os.WriteFile(s.Path(path), data, 0o600))
+}
+
+// Has reports whether the sandbox has all the labels.
+func (s *Sandbox) Has(labels map[string]string) bool {
+	for name, value := range labels {
+		if s.Labels[name] != value {
+			return false
+		}
+	}
+	return true
+}
+
+// Stop leaves the sandbox in existence but of no use, as when it is paused or has failed.
+func (s *Sandbox) Stop() { s.stopped.Store(true) }
+
+// Stopped reports whether Stop was called.
+func (s *Sandbox) Stopped() bool { return s.stopped.Load() }
 
 // Remove ends the sandbox with all that it started.
 func (s *Sandbox) Remove() {

@@ -17,7 +17,6 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
-	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -201,9 +200,7 @@ func (p *Provider) Host() string { return p.host }
 
 // Create implements [providers.Provider]. The token names the sandbox's directory, which makes it unique.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
-	variables := map[string]string{}
-	maps.Copy(variables, spec.Input.Env)
-	maps.Copy(variables, spec.Input.Secrets.Values)
+	variables := spec.Input.Variables()
 	variables[AgentsVariable] = p.programs.agents
 	policy := egress.Policy{Mode: contract.EgressOpen, AllowPrivate: p.allowPrivate}
 	if asked := spec.Input.Egress; asked != nil {

@@ -9,17 +9,17 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"mime/multipart"
 	"net/http"
 	"net/url"
-	"strconv"
+	"slices"
 	"strings"
-	"time"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/redact"
-	"github.com/agentmesh/agentmesh/providers"
 )
+
+// UserAgent is sent with every request.
+const UserAgent = "agentmesh"
 
 const (
 	maxReplyBytes = 32 << 20
@@ -73,6 +73,7 @@ func (c Client) Send(ctx context.Context, r Request) (*http.Response, error) {
 	if r.JSON != nil {
 		request.Header.Set("Content-Type", "application/json")
 	}
+	request.Header.Set("User-Agent", UserAgent)
 	maps.Copy(request.Header, c.Header)
 	maps.Copy(request.Header, r.Header)
 	response, err := c.HTTP.Do(request)
@@ -98,47 +99,15 @@ func (c Client) Do(ctx context.Context, r Request, reply any) (http.Header, erro
 	return response.Header, err
 }
 
-// StatusError is a response that is no success. As it is, it leaves a call's outcome open.
-type StatusError struct {
-	Status int
-	Header http.Header
-	Body   []byte
-}
-
-// Error leaves the body out, since a vendor may quote the request in it.
-func (e *StatusError) Error() string {
-	return fmt.Sprintf("the provider answered %d %s", e.Status, http.StatusText(e.Status))
-}
-
-// StatusOf returns the status of the response behind an error, or 0.
-func StatusOf(err error) int {
-	if failed, ok := errors.AsType[*StatusError](err); ok {
-		return failed.Status
+// Upload returns a request that posts a form with text fields, given as names and values in turn, and then a file.
+func Upload(path, fileField string, content []byte, fields ...string) Request {
+	var body bytes.Buffer
+	form := multipart.NewWriter(&body) // Writes to a buffer cannot fail.
+	for field := range slices.Chunk(fields, 2) {
+		_ = form.WriteField(field[0], field[1])
 	}
-	return 0
-}
-
-// Throttled returns the pause that a response asks for, in Retry-After or in a header whose name begins so.
-func (e *StatusError) Throttled() *providers.Throttled {
-	var throttled providers.Throttled
-	for name, values := range e.Header {
-		if !strings.HasPrefix(name, "Retry-After") {
-			continue
-		}
-		if seconds, err := strconv.ParseFloat(values[0], 64); err == nil && seconds >= 0 {
-			throttled.After = max(throttled.After, time.Duration(min(seconds, time.Hour.Seconds())*float64(time.Second)))
-		} else if at, err := http.ParseTime(values[0]); err == nil {
-			throttled.After = max(throttled.After, min(time.Until(at), time.Hour))
-		}
-	}
-	return &throttled
-}
-
-// Refusal returns a definite refusal with the vendor's own message, less the given secrets.
-func (e *StatusError) Refusal(provider, message string, secrets ...string) *contract.Error {
-	const maxMessageBytes = 512
-	if e.Status == http.StatusUnauthorized {
-		message = "check the worker's API key"
-	}
-	return contract.Errorf(contract.ProviderFailed, "provider %s refused with status %d: %s", provider, e.Status, contract.Prefix(redact.Secrets(message, secrets...), maxMessageBytes))
+	file, _ := form.CreateFormFile(fileField, "upload")
+	_, _ = file.Write(content)
+	_ = form.Close()
+	return Request{Method: http.MethodPost, Path: path, Header: http.Header{"Content-Type": {form.FormDataContentType()}}, Body: body.Bytes()}
 }

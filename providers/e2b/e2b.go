@@ -1,0 +1,223 @@
+// Package e2b is the provider for E2B sandboxes.
+//
+// E2B may ignore an idempotency key without saying so, and does not list a
+// create in flight. Its guarantee is therefore contract.OneSurvivor.
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/spool"
+)
+
+// Name is the provider's type, and its name by default.
+const Name = "e2b"
+
+// Config is the provider's entry in a worker's config file. Every member is optional.
+type Config struct {
+	Name string `json:"name,omitzero"`
+	// APIKey defaults to $E2B_API_KEY.
+	APIKey string `json:"apiKey,omitzero"`
+	// APIURL defaults to https://api.e2b.app.
+	APIURL string `json:"apiUrl,omitzero"`
+	// SandboxURL is the proxy before all sandboxes. By default it follows from each one's domain.
+	SandboxURL string `json:"sandboxUrl,omitzero"`
+	// Template is for creates without workspace.environment, and defaults to "base".
+	Template string `json:"template,omitzero"`
+	// InstallAgents installs a create's agent with npm if the template lacks it.
+	InstallAgents bool `json:"installAgents,omitzero"`
+	// MaxLifetime is the limit of the account's plan, and defaults to the lowest, an hour.
+	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
+	// Settle is the wait before a create without a reply is sent again, and defaults to 2 minutes.
+	Settle contract.Millis `json:"settleMs,omitzero" is:"min=1"`
+}
+
+// Provider is one E2B account.
+type Provider struct {
+	spool.Spool
+	config Config
+	api    rest.Client
+	doors  rest.Cache[door]
+}
+
+// New makes no call.
+func New(_ context.Context, config Config) (*Provider, error) {
+	key, err := rest.Key(config.APIKey, "E2B_API_KEY")
+	if err != nil {
+		return nil, err
+	}
+	p := &Provider{config: config}
+	p.Spool = spool.New(envd{p})
+	if p.api, err = rest.New(cmp.Or(config.APIURL, "https://api.e2b.app"), http.Header{"X-Api-Key": {key}}); err != nil {
+		return nil, fmt.Errorf("apiUrl: %w", err)
+	}
+	if _, err = rest.New(cmp.Or(config.SandboxURL, p.api.Base), nil); err != nil {
+		return nil, fmt.Errorf("sandboxUrl: %w", err)
+	}
+	return p, nil
+}
+
+// Close releases the provider's connections.
+func (p *Provider) Close() { p.api.Close() }
+
+// Describe implements [providers.Provider].
+func (p *Provider) Describe() providers.Descriptor {
+	d := spool.Describe(cmp.Or(p.config.Name, Name))
+	d.CreateGuarantee, d.Settle = contract.OneSurvivor, cmp.Or(p.config.Settle, contract.ToMillis(2*time.Minute))
+	d.MaxLifetime, d.InstallAgents = cmp.Or(p.config.MaxLifetime, contract.ToMillis(time.Hour)), p.config.InstallAgents
+	d.Honours = append(d.Honours, "workspace.environment")
+	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}}
+	return d
+}
+
+type createRequest struct {
+	TemplateID    string            `json:"templateID"`
+	Timeout       int               `json:"timeout"`
+	Metadata      map[string]string `json:"metadata"`
+	EnvVars       map[string]string `json:"envVars"`
+	AllowInternet bool              `json:"allow_internet_access"`
+	Network       network           `json:"network,omitzero"`
+}
+
+type network struct {
+	AllowOut []string `json:"allowOut"`
+	DenyOut  []string `json:"denyOut"`
+}
+
+type sandbox struct {
+	ID          string            `json:"sandboxID"`
+	State       string            `json:"state"`
+	Metadata    map[string]string `json:"metadata"`
+	Domain      string            `json:"domain"`
+	AccessToken string            `json:"envdAccessToken"`
+}
+
+func (s sandbox) paused() bool { return s.State == "paused" }
+
+func pathOf(sandboxID string) string { return "/sandboxes/" + url.PathEscape(sandboxID) }
+
+func seconds(d time.Duration) int { return max(1, int(math.Ceil(d.Seconds()))) }
+
+// Create implements [providers.Provider].
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
+	variables, err := spool.Variables(spec.Input)
+	if err != nil {
+		return "", err
+	}
+	request := createRequest{
+		TemplateID: cmp.Or(spec.Input.Workspace.Environment, p.config.Template, "base"),
+		Timeout:    seconds(spec.Lifetime), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
+	}
+	switch egress := spec.Input.Egress; {
+	case egress == nil || egress.Mode == contract.EgressOpen:
+	case len(egress.AllowDomains) == 0:
+		request.AllowInternet = false
+	default:
+		request.Network = network{AllowOut: egress.AllowDomains, DenyOut: []string{"0.0.0.0/0"}}
+	}
+	var made sandbox
+	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
+	if err != nil {
+		return "", p.createError(err, spec)
+	}
+	if made.ID == "" {
+		return "", errors.New("the reply to a create names no sandbox")
+	}
+	p.remember(made)
+	return made.ID, nil
+}
+
+func (p *Provider) createError(err error, spec providers.Spec) error {
+	name, secrets := p.Describe().Name, spec.Input.Secrets.Values
+	if failed, ok := errors.AsType[*rest.StatusError](err); ok {
+		body, _ := jsonx.Parse(failed.Body)
+		switch code, retry := body.Get("error_code").Text, failed.Header.Get("Should-Retry"); {
+		case code == "idempotency_in_progress" || code == "idempotency_outcome_unknown":
+			return fmt.Errorf("%w: %s", err, code)
+		case failed.Status/100 == 4 && retry == "true":
+			return failed.Throttled()
+		case failed.Status == http.StatusTooManyRequests && retry == "false":
+			return failed.Refusal(name, secrets)
+		}
+	}
+	return rest.OrRefused(err, name, secrets)
+}
+
+// Lookup implements [providers.Provider]. Of several it returns the oldest, so that all workers choose alike.
+func (p *Provider) Lookup(ctx context.Context, token string) (oldest string, _ error) {
+	for found, err := range p.labelled(ctx, providers.LabelToken, token) {
+		if err != nil {
+			return "", err
+		}
+		if found.Metadata[providers.LabelToken] == token {
+			oldest = found.ID
+		}
+	}
+	if oldest == "" {
+		return "", providers.ErrNotFound
+	}
+	return oldest, nil
+}
+
+// labelled yields sandboxes, newest first. The value must be hexadecimal, since E2B unescapes it several times.
+func (p *Provider) labelled(ctx context.Context, label, value string) iter.Seq2[sandbox, error] {
+	return rest.Pages(func(cursor string) (page []sandbox, next string, _ error) {
+		query := url.Values{"metadata": {label + "=" + value}, "state": {"running,paused"}, "limit": {"100"}}
+		if cursor != "" {
+			query.Set("nextToken", cursor)
+		}
+		header, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: "/v2/sandboxes?" + query.Encode()}, &page)
+		return page, header.Get("X-Next-Token"), rest.OrThrottled(err)
+	})
+}
+
+// List implements [providers.Lister].
+func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	label, value := providers.LabelInstallation, filter.Installation
+	if filter.Token != "" {
+		label, value = providers.LabelToken, filter.Token
+	}
+	return rest.Selected(p.labelled(ctx, label, value), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Metadata, s.paused() })
+}
+
+// running returns ErrNotFound for a paused sandbox too, since the mesh never resumes one.
+func (p *Provider) running(ctx context.Context, sandboxID string) (found sandbox, _ error) {
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: pathOf(sandboxID)}, &found)
+	if err == nil && found.paused() {
+		return found, providers.ErrNotFound
+	}
+	return found, rest.AboutSandbox(err)
+}
+
+// Alive implements [providers.Inspector].
+func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+	_, err := p.running(ctx, sandboxID)
+	return err == nil, rest.UnlessGone(err)
+}
+
+// Extend implements [providers.Extender].
+func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time) error {
+	body := struct {
+		Timeout int `json:"timeout"`
+	}{seconds(time.Until(until))}
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + "/timeout", JSON: body}, nil)
+	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, nil)
+}
+
+// Destroy implements [providers.Provider].
+func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodDelete, Path: pathOf(sandboxID)}, nil)
+	return rest.UnlessGone(rest.AboutSandbox(err))
+}

@@ -1,0 +1,135 @@
+package e2b
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+const envdPort = "49983"
+
+// door is the way to the daemon in one sandbox.
+type door struct{ url, accessToken string }
+
+func (p *Provider) remember(s sandbox) door {
+	api, _ := url.Parse(p.api.Base)
+	address := "https://sandbox.e2b.app"
+	if domain := cmp.Or(s.Domain, strings.TrimPrefix(api.Host, "api.")); domain != "e2b.app" {
+		address = "https://" + envdPort + "-" + s.ID + "." + domain
+	}
+	d := door{cmp.Or(strings.TrimRight(p.config.SandboxURL, "/"), address), s.AccessToken}
+	p.doors.Put(s.ID, d)
+	return d
+}
+
+// envd is the [spool.Shell] of E2B's daemon. The account's key is never sent there, since the sandbox could read it.
+type envd struct{ *Provider }
+
+func (e envd) call(ctx context.Context, sandboxID string, request rest.Request, read func(io.Reader) error) error {
+	d, known := e.doors.Get(sandboxID)
+	if !known {
+		found, err := e.running(ctx, sandboxID)
+		if err != nil {
+			return err
+		}
+		d = e.remember(found)
+	}
+	header := http.Header{"E2b-Sandbox-Id": {sandboxID}, "E2b-Sandbox-Port": {envdPort}, "X-Access-Token": {d.accessToken}}
+	response, err := rest.Client{Base: d.url, Header: header, HTTP: e.api.HTTP}.Send(ctx, request)
+	if err == nil {
+		defer response.Body.Close()
+		err = read(response.Body)
+	}
+	if err == nil || ctx.Err() != nil || rest.StatusOf(err) == http.StatusTooManyRequests {
+		return rest.OrThrottled(err)
+	}
+	// The proxy fails alike for a sandbox that is dead and for one that it cannot reach.
+	if alive, unsure := e.Alive(ctx, sandboxID); !alive && unsure == nil {
+		return providers.ErrNotFound
+	}
+	return err
+}
+
+func (e envd) Upload(ctx context.Context, sandboxID, path string, content []byte) error {
+	return e.call(ctx, sandboxID, rest.Upload("/files?path="+url.QueryEscape(path), "file", content), func(io.Reader) error { return nil })
+}
+
+type startRequest struct {
+	Process processConfig `json:"process"`
+	// Stdin must be sent, since it defaults to true.
+	Stdin bool `json:"stdin"`
+}
+
+type processConfig struct {
+	Cmd  string            `json:"cmd"`
+	Args []string          `json:"args"`
+	Envs map[string]string `json:"envs"`
+}
+
+// frame is a message of the stream that Start returns, or the stream's trailer.
+type frame struct {
+	Event struct {
+		Data struct {
+			Stdout []byte `json:"stdout"`
+			Stderr []byte `json:"stderr"`
+		} `json:"data"`
+		End *struct{} `json:"end"`
+	} `json:"event"`
+	Error struct {
+		Code string `json:"code"`
+	} `json:"error"`
+}
+
+// A Connect stream is made of frames: a byte of flags, a length in four bytes, and JSON.
+const (
+	frameHeaderBytes = 5
+	trailerFlag      = 2
+	maxStreamBytes   = 16 << 20
+)
+
+func (e envd) Run(ctx context.Context, sandboxID, command string, env map[string]string) (output []byte, _ error) {
+	message := jsonx.MustMarshal(startRequest{Process: processConfig{Cmd: "/bin/sh", Args: []string{"-c", command}, Envs: env}})
+	request := rest.Request{
+		Method: http.MethodPost, Path: "/process.Process/Start",
+		Header: http.Header{"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}},
+		Body:   append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...),
+	}
+	err := e.call(ctx, sandboxID, request, func(body io.Reader) error {
+		stream, err := io.ReadAll(io.LimitReader(body, maxStreamBytes))
+		if err == nil {
+			output, err = outputOf(stream)
+		}
+		return err
+	})
+	return output, err
+}
+
+// outputOf returns a process's standard output, then its standard error. The HTTP status of a stream is 200 even if it fails.
+func outputOf(stream []byte) ([]byte, error) {
+	var stdout, stderr []byte
+	for len(stream) >= frameHeaderBytes {
+		flags, size, rest := stream[0], int64(binary.BigEndian.Uint32(stream[1:])), stream[frameHeaderBytes:]
+		var f frame
+		if size > int64(len(rest)) || jsonx.Unmarshal(rest[:size], &f) != nil {
+			break
+		}
+		if flags&trailerFlag != 0 {
+			return nil, fmt.Errorf("the sandbox's daemon did not finish a command: %.64q", f.Error.Code)
+		}
+		if f.Event.End != nil {
+			return append(stdout, stderr...), nil
+		}
+		stdout, stderr, stream = append(stdout, f.Event.Data.Stdout...), append(stderr, f.Event.Data.Stderr...), rest[size:]
+	}
+	return nil, errors.New("the stream from the sandbox's daemon is cut short or damaged")
+}

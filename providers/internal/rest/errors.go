@@ -1,0 +1,113 @@
+package rest
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/redact"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// StatusError is a response that is no success. As it is, it leaves a call's outcome open.
+type StatusError struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Error leaves the body out, since a vendor may quote the request in it.
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("the provider answered %d %s", e.Status, http.StatusText(e.Status))
+}
+
+// StatusOf returns the status of the response behind an error, or 0.
+func StatusOf(err error) int {
+	if failed, ok := errors.AsType[*StatusError](err); ok {
+		return failed.Status
+	}
+	return 0
+}
+
+// AboutSandbox classes the error of a call whose path names a sandbox.
+func AboutSandbox(err error) error {
+	if StatusOf(err) == http.StatusNotFound {
+		return providers.ErrNotFound
+	}
+	return OrThrottled(err)
+}
+
+// UnlessGone returns nil in place of ErrNotFound.
+func UnlessGone(err error) error {
+	if errors.Is(err, providers.ErrNotFound) {
+		return nil
+	}
+	return err
+}
+
+// OrThrottled makes a pause of status 429. Other errors stay as they are.
+func OrThrottled(err error) error {
+	failed, ok := errors.AsType[*StatusError](err)
+	if !ok || failed.Status != http.StatusTooManyRequests {
+		return err
+	}
+	return failed.Throttled()
+}
+
+// OrRefused classes the error of a call that the vendor may turn down, as any status from 400 to 499 but 408 and 429 does.
+func OrRefused(err error, provider string, secrets map[string]string) error {
+	failed, ok := errors.AsType[*StatusError](OrThrottled(err))
+	if !ok || failed.Status/100 != 4 || failed.Status == http.StatusRequestTimeout {
+		return OrThrottled(err)
+	}
+	return failed.Refusal(provider, secrets)
+}
+
+// Throttled returns the pause that a response asks for, in Retry-After or in a header whose name begins so.
+func (e *StatusError) Throttled() *providers.Throttled {
+	var throttled providers.Throttled
+	for name, values := range e.Header {
+		if !strings.HasPrefix(name, "Retry-After") {
+			continue
+		}
+		if seconds, err := strconv.ParseFloat(values[0], 64); err == nil && seconds >= 0 {
+			throttled.After = max(throttled.After, time.Duration(min(seconds, time.Hour.Seconds())*float64(time.Second)))
+		} else if at, err := http.ParseTime(values[0]); err == nil {
+			throttled.After = max(throttled.After, min(time.Until(at), time.Hour))
+		}
+	}
+	return &throttled
+}
+
+// Refusal returns a definite refusal with the vendor's own message, less the values of the secrets.
+func (e *StatusError) Refusal(provider string, secrets map[string]string) *contract.Error {
+	message := Explain(e.Body, secrets)
+	if e.Status == http.StatusUnauthorized {
+		message = "check the worker's API key"
+	}
+	return contract.Errorf(contract.ProviderFailed, "provider %s refused with status %d: %s", provider, e.Status, message)
+}
+
+// Explain returns the message in a vendor's error document, in any of the usual shapes, cut short and less the values of the secrets.
+func Explain(document []byte, secrets map[string]string) string {
+	root, _ := jsonx.Parse(document)
+	message := root.Get("message")
+	if len(message.Items) > 0 {
+		message = message.Items[0]
+	}
+	return Quote(cmp.Or(root.Get("error").Get("message").Text, message.Text, root.Get("error").Text), secrets)
+}
+
+// Quote makes a vendor's words fit for an error message.
+func Quote(message string, secrets map[string]string) string {
+	const maxMessageBytes = 512
+	return contract.Prefix(redact.Secrets(cmp.Or(message, "no reason was given"), slices.Collect(maps.Values(secrets))...), maxMessageBytes)
+}

@@ -1,0 +1,156 @@
+package spool
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+const (
+	maxPieceBytes = 64 << 10
+	maxBatchBytes = 8 * maxPieceBytes
+	// callTimeout is well above the time for which the script waits for news.
+	callTimeout = time.Minute
+)
+
+// position counts the bytes of each stream.
+type position struct{ stdout, stderr int64 }
+
+func (p position) String() string { return fmt.Sprintf("%d,%d", p.stdout, p.stderr) }
+
+// fileName makes any text a name that is safe in the sandbox.
+func fileName(text string) string {
+	sum := sha256.Sum256([]byte(text))
+	return hex.EncodeToString(sum[:16])
+}
+
+// launch returns the payload and the step that start a command. It keeps so many 512-byte blocks of each stream, or all for 0.
+func launch(name string, command providers.Command, blocks int) ([]byte, string) {
+	var script strings.Builder
+	for variable, value := range command.Env {
+		fmt.Fprintf(&script, "export %s=%s; ", variable, shellword.Quote(value))
+	}
+	script.WriteString(command.Script)
+	seconds := fmt.Sprintf("%.3f", command.Timeout.Duration().Seconds())
+	return []byte(script.String()), step("start", fileName(name), cmp.Or(command.Cwd, "."), seconds, blocks, command.Input)
+}
+
+// Exec implements [providers.Executor].
+func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Command) (contract.ExecReply, error) {
+	if err := checkNames(command.Env); err != nil {
+		return contract.ExecReply{}, err
+	}
+	name := rand.Text()
+	script, start := launch(name, command, contract.MaxBulkBytes/512+1)
+	collect := step("collect", fileName(name), contract.MaxBulkBytes)
+	got, err := s.call(ctx, sandboxID, script, start, collect)
+	for err == nil && got.end == nil {
+		got, err = s.call(ctx, sandboxID, nil, collect)
+		// The command has started, so the caller must not be told that nothing happened.
+		if throttled, ok := errors.AsType[*providers.Throttled](err); ok {
+			err = wait.Sleep(ctx, max(throttled.After, time.Second))
+		}
+	}
+	if err != nil {
+		return contract.ExecReply{}, err
+	}
+	size := got.end.size
+	return contract.ExecReply{
+		ExitCode: got.end.exit.Code, TimedOut: got.end.exit.TimedOut, Truncated: max(size.stdout, size.stderr) > contract.MaxBulkBytes,
+		Stdout: contract.Text(upTo(got.stdout, size.stdout)), Stderr: contract.Text(upTo(got.stderr, size.stderr)),
+	}, nil
+}
+
+func upTo(data []byte, count int64) []byte { return data[:max(0, min(int64(len(data)), count))] }
+
+// StartProcess implements [providers.ProcessRunner].
+func (s Spool) StartProcess(ctx context.Context, sandboxID, name string, command providers.Command) error {
+	if err := checkNames(command.Env); err != nil {
+		return err
+	}
+	script, start := launch(name, command, 0)
+	_, err := s.call(ctx, sandboxID, script, start)
+	return err
+}
+
+// ProcessOutput implements [providers.ProcessRunner]. Each stream is in order, but the two are not in order with each other.
+func (s Spool) ProcessOutput(ctx context.Context, sandboxID, name, offset string) iter.Seq2[providers.Output, error] {
+	return func(yield func(providers.Output, error) bool) {
+		var at position
+		if _, err := fmt.Sscanf(cmp.Or(offset, "0,0"), "%d,%d", &at.stdout, &at.stderr); err != nil {
+			yield(providers.Output{}, fmt.Errorf("the offset %.64q is not one of this provider's", offset))
+			return
+		}
+		deliver := func(data []byte, count *int64, stderr bool) bool {
+			for piece := range slices.Chunk(data, maxPieceBytes) {
+				*count += int64(len(piece))
+				if !yield(providers.Output{Data: piece, Stderr: stderr, Offset: at.String()}, nil) {
+					return false
+				}
+			}
+			return true
+		}
+		for {
+			got, err := s.follow(ctx, sandboxID, name, at)
+			if err != nil {
+				yield(providers.Output{}, err)
+				return
+			}
+			if !deliver(got.stdout, &at.stdout, false) || !deliver(got.stderr, &at.stderr, true) {
+				return
+			}
+			if got.end != nil && at.stdout >= got.end.size.stdout && at.stderr >= got.end.size.stderr {
+				yield(providers.Output{Exit: &got.end.exit, Offset: at.String()}, nil)
+				return
+			}
+		}
+	}
+}
+
+// follow waits a while for what comes after a position.
+func (s Spool) follow(ctx context.Context, sandboxID, name string, at position) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	got, err := s.call(ctx, sandboxID, nil, step("follow", fileName(name), at.stdout, at.stderr, maxBatchBytes))
+	if got.end != nil {
+		got.stdout, got.stderr = upTo(got.stdout, got.end.size.stdout-at.stdout), upTo(got.stderr, got.end.size.stderr-at.stderr)
+	}
+	return got, err
+}
+
+// KillProcess implements [providers.ProcessRunner].
+func (s Spool) KillProcess(ctx context.Context, sandboxID, name string) error {
+	_, err := s.call(ctx, sandboxID, nil, step("kill_process", fileName(name)))
+	return err
+}
+
+// ReleaseProcess implements [providers.ProcessRunner].
+func (s Spool) ReleaseProcess(ctx context.Context, sandboxID, name string) error {
+	_, err := s.call(ctx, sandboxID, nil, step("release", fileName(name)))
+	return err
+}
+
+// WriteInput implements [providers.ProcessInput].
+func (s Spool) WriteInput(ctx context.Context, sandboxID, name, key string, data []byte) error {
+	_, err := s.call(ctx, sandboxID, data, step("write_input", fileName(name), fileName(key)))
+	return err
+}
+
+// CloseInput implements [providers.ProcessInput].
+func (s Spool) CloseInput(ctx context.Context, sandboxID, name string) error {
+	_, err := s.call(ctx, sandboxID, nil, step("close_input", fileName(name)))
+	return err
+}
