@@ -1,0 +1,22 @@
+package conformance_test
+
+import (
+	"testing"
+
+	"github.com/agentmesh/agentmesh/conformance"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/standin/e2b"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+func conforms(t *testing.T, service standin.Service, options conformance.Options) {
+	t.Helper()
+	conformance.Run(t, service.Open, options)
+	testkit.Equal(t, "sandboxes left", len(service.Live()), 0)
+}
+
+func TestE2B(t *testing.T) {
+	t.Parallel()
+	conforms(t, e2b.Start(t), conformance.Options{Repository: sandboxtest.NewRepository(t, "").URL})
+}
