@@ -6,6 +6,7 @@ import (
 	"github.com/agentmesh/agentmesh/conformance"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/standin/daytona"
 	"github.com/agentmesh/agentmesh/internal/standin/e2b"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -19,4 +20,9 @@ func conforms(t *testing.T, service standin.Service, options conformance.Options
 func TestE2B(t *testing.T) {
 	t.Parallel()
 	conforms(t, e2b.Start(t), conformance.Options{Repository: sandboxtest.NewRepository(t, "").URL})
+}
+
+func TestDaytona(t *testing.T) {
+	t.Parallel()
+	conforms(t, daytona.Start(t), conformance.Options{Repository: sandboxtest.NewRepository(t, "").URL})
 }

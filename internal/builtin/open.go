@@ -14,6 +14,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/daytona"
 	"github.com/agentmesh/agentmesh/providers/e2b"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
@@ -28,6 +29,7 @@ var kinds = map[string]kind{
 	local.Name:     onThisMachine(false),
 	local.HostName: onThisMachine(true),
 	e2b.Name:       remote(e2b.New),
+	daytona.Name:   remote(daytona.New),
 }
 
 func remote[Config any, P interface {

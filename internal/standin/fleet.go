@@ -167,6 +167,11 @@ func (f *Fleet) Listed() []*Sandbox {
 	return f.where(func(s *Sandbox) bool { return s.Exists() && !s.hidden })
 }
 
+// ListedWith returns those of them that have all the labels.
+func (f *Fleet) ListedWith(labels map[string]string) []*Sandbox {
+	return slices.DeleteFunc(f.Listed(), func(s *Sandbox) bool { return !s.Has(labels) })
+}
+
 // Get returns a sandbox that exists, listed or not, or nil.
 func (f *Fleet) Get(id string) *Sandbox {
 	return cmp.Or(f.where(func(s *Sandbox) bool { return s.ID == id && s.Exists() })...)

@@ -81,7 +81,10 @@ func (f *Fleet) Check(api wire.API, r *http.Request, path string) {
 }
 
 // Route returns the path of the pattern that a request matched.
-func Route(r *http.Request) string { return r.Pattern[strings.Index(r.Pattern, "/"):] }
+func Route(r *http.Request) string {
+	_, path, _ := strings.Cut(r.Pattern, " ")
+	return path
+}
 
 // Read decodes a request's body and returns it. It aborts the handler if that fails.
 func Read(r *http.Request, into any) []byte {
@@ -105,4 +108,15 @@ func Reply(w http.ResponseWriter, status int, body any) {
 // RetryAfter returns the pause that the traps ask for, in whole seconds.
 func (f *Fleet) RetryAfter() string {
 	return strconv.Itoa(int(math.Ceil(f.Traps().RetryAfter.Seconds())))
+}
+
+// HasBearer reports whether a request carries the account's key as a bearer token.
+func HasBearer(r *http.Request) bool { return r.Header.Get("Authorization") == "Bearer "+APIKey }
+
+// Each describes the sandboxes of a page.
+func Each(page []*Sandbox, describe func(*Sandbox) Object) (described []Object) {
+	for _, sandbox := range page {
+		described = append(described, describe(sandbox))
+	}
+	return described
 }

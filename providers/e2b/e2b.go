@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"math"
 	"net/http"
 	"net/url"
 	"time"
@@ -84,7 +83,7 @@ func (p *Provider) Describe() providers.Descriptor {
 
 type createRequest struct {
 	TemplateID    string            `json:"templateID"`
-	Timeout       int               `json:"timeout"`
+	Timeout       int64             `json:"timeout"`
 	Metadata      map[string]string `json:"metadata"`
 	EnvVars       map[string]string `json:"envVars"`
 	AllowInternet bool              `json:"allow_internet_access"`
@@ -108,8 +107,6 @@ func (s sandbox) paused() bool { return s.State == "paused" }
 
 func pathOf(sandboxID string) string { return "/sandboxes/" + url.PathEscape(sandboxID) }
 
-func seconds(d time.Duration) int { return max(1, int(math.Ceil(d.Seconds()))) }
-
 // Create implements [providers.Provider].
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
 	variables, err := spool.Variables(spec.Input)
@@ -118,7 +115,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	}
 	request := createRequest{
 		TemplateID: cmp.Or(spec.Input.Workspace.Environment, p.config.Template, "base"),
-		Timeout:    seconds(spec.Lifetime), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
+		Timeout:    rest.Whole(spec.Lifetime, time.Second), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
 	}
 	switch egress := spec.Input.Egress; {
 	case egress == nil || egress.Mode == contract.EgressOpen:
@@ -210,8 +207,8 @@ func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
 // Extend implements [providers.Extender].
 func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time) error {
 	body := struct {
-		Timeout int `json:"timeout"`
-	}{seconds(time.Until(until))}
+		Timeout int64 `json:"timeout"`
+	}{rest.Whole(time.Until(until), time.Second)}
 	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + "/timeout", JSON: body}, nil)
 	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, nil)
 }

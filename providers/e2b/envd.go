@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
@@ -50,14 +49,7 @@ func (e envd) call(ctx context.Context, sandboxID string, request rest.Request, 
 		defer response.Body.Close()
 		err = read(response.Body)
 	}
-	if err == nil || ctx.Err() != nil || rest.StatusOf(err) == http.StatusTooManyRequests {
-		return rest.OrThrottled(err)
-	}
-	// The proxy fails alike for a sandbox that is dead and for one that it cannot reach.
-	if alive, unsure := e.Alive(ctx, sandboxID); !alive && unsure == nil {
-		return providers.ErrNotFound
-	}
-	return err
+	return rest.FromProxy(ctx, err, e, sandboxID)
 }
 
 func (e envd) Upload(ctx context.Context, sandboxID, path string, content []byte) error {

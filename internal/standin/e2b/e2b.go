@@ -145,17 +145,13 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 	for name := range pairs {
 		labels[name] = pairs.Get(name)
 	}
-	all := slices.DeleteFunc(s.Listed(), func(sandbox *standin.Sandbox) bool { return !sandbox.Has(labels) })
+	all := s.ListedWith(labels)
 	slices.Reverse(all)
 	page, next := s.Page(all, query.Get("nextToken"), query.Get("limit"))
 	if next != "" {
 		w.Header().Set("X-Next-Token", next)
 	}
-	var rows []standin.Object
-	for _, sandbox := range page {
-		rows = append(rows, describe(sandbox, false))
-	}
-	standin.Reply(w, http.StatusOK, rows)
+	standin.Reply(w, http.StatusOK, standin.Each(page, func(sandbox *standin.Sandbox) standin.Object { return describe(sandbox, false) }))
 }
 
 func setTimeout(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {

@@ -2,6 +2,7 @@ package rest
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -43,6 +44,18 @@ func AboutSandbox(err error) error {
 		return providers.ErrNotFound
 	}
 	return OrThrottled(err)
+}
+
+// FromProxy classes the error of a call into a sandbox. A vendor's proxy fails
+// alike for a sandbox that is dead and for one that it cannot reach, so this asks which.
+func FromProxy(ctx context.Context, err error, inspector providers.Inspector, sandboxID string) error {
+	if err == nil || ctx.Err() != nil || StatusOf(err) == http.StatusTooManyRequests {
+		return OrThrottled(err)
+	}
+	if alive, unsure := inspector.Alive(ctx, sandboxID); !alive && unsure == nil {
+		return providers.ErrNotFound
+	}
+	return err
 }
 
 // UnlessGone returns nil in place of ErrNotFound.

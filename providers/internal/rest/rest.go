@@ -14,8 +14,10 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 // UserAgent is sent with every request.
@@ -110,4 +112,16 @@ func Upload(path, fileField string, content []byte, fields ...string) Request {
 	_, _ = file.Write(content)
 	_ = form.Close()
 	return Request{Method: http.MethodPost, Path: path, Header: http.Header{"Content-Type": {form.FormDataContentType()}}, Body: body.Bytes()}
+}
+
+// AwaitAbsence is for a vendor that deletes in the background. It repeats a look until that gives ErrNotFound, or fails.
+func AwaitAbsence(ctx context.Context, look func() error) error {
+	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+		if err := look(); err != nil {
+			return UnlessGone(err)
+		}
+		if err := wait.Sleep(ctx, pause); err != nil {
+			return fmt.Errorf("the sandbox is still being deleted: %w", err)
+		}
+	}
 }

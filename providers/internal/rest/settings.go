@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/http"
 	"os"
 	"strings"
+	"time"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -36,3 +39,17 @@ func Labels(spec providers.Spec) map[string]string {
 	maps.Copy(labels, spec.Labels())
 	return labels
 }
+
+// Whole returns a duration in whole units, rounded up, and at least 1, since 0 often means for ever.
+func Whole(d, unit time.Duration) int64 { return max(1, int64((d+unit-1)/unit)) }
+
+// Gigabytes converts a size for a vendor that takes only whole gigabytes, and refuses one that it would have to round.
+func Gigabytes(megabytes int64, field string) (int64, error) {
+	if megabytes%1024 != 0 {
+		return 0, contract.Errorf(contract.Unsupported, "this provider takes whole gigabytes; make %s a multiple of 1024", field).WithField(field)
+	}
+	return megabytes / 1024, nil
+}
+
+// Bearer returns the header that carries a key.
+func Bearer(key string) http.Header { return http.Header{"Authorization": {"Bearer " + key}} }

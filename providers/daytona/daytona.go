@@ -1,0 +1,178 @@
+// Package daytona is the provider for Daytona sandboxes.
+//
+// A sandbox's name is unique in its organisation, and here it is made from the
+// token. The guarantee is therefore contract.ExactlyOne.
+package daytona
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"net/http"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/spool"
+)
+
+// Name is the provider's type, and its name by default.
+const Name = "daytona"
+
+// Config is the provider's entry in a worker's config file. Every member is optional.
+type Config struct {
+	Name string `json:"name,omitzero"`
+	// APIKey defaults to $DAYTONA_API_KEY.
+	APIKey string `json:"apiKey,omitzero"`
+	// APIURL defaults to https://app.daytona.io/api.
+	APIURL string `json:"apiUrl,omitzero"`
+	// Target is a region, and defaults to the organisation's.
+	Target string `json:"target,omitzero"`
+	// Snapshot is for creates with neither workspace.environment nor workspace.image, and defaults to Daytona's own.
+	Snapshot string `json:"snapshot,omitzero"`
+	// InstallAgents installs a create's agent with npm if the snapshot lacks it.
+	InstallAgents bool `json:"installAgents,omitzero"`
+	// NetworkOverrides says that the organisation's tier lets a sandbox choose its
+	// network policy. It claims the egress modes open and strict.
+	NetworkOverrides bool `json:"networkOverrides,omitzero"`
+	// Settle is how long a create without a reply may take to show, and defaults to a minute.
+	Settle contract.Millis `json:"settleMs,omitzero" is:"min=1"`
+}
+
+// Provider is one Daytona organisation.
+type Provider struct {
+	spool.Spool
+	config  Config
+	api     rest.Client
+	proxies rest.Cache[string]
+}
+
+// New makes no call.
+func New(_ context.Context, config Config) (*Provider, error) {
+	key, err := rest.Key(config.APIKey, "DAYTONA_API_KEY")
+	if err != nil {
+		return nil, err
+	}
+	p := &Provider{config: config}
+	p.Spool = spool.New(toolbox{p})
+	if p.api, err = rest.New(cmp.Or(config.APIURL, "https://app.daytona.io/api"), rest.Bearer(key)); err != nil {
+		return nil, fmt.Errorf("apiUrl: %w", err)
+	}
+	return p, nil
+}
+
+// Close releases the provider's connections.
+func (p *Provider) Close() { p.api.Close() }
+
+// Describe implements [providers.Provider].
+func (p *Provider) Describe() providers.Descriptor {
+	d := spool.Describe(cmp.Or(p.config.Name, Name))
+	d.CreateGuarantee, d.Settle = contract.ExactlyOne, cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
+	d.InstallAgents = p.config.InstallAgents
+	d.Honours = append(d.Honours, "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu")
+	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked}}
+	if p.config.NetworkOverrides {
+		d.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
+	}
+	return d
+}
+
+type sandbox struct {
+	ID          string            `json:"id"`
+	State       string            `json:"state"`
+	ErrorReason string            `json:"errorReason"`
+	Labels      map[string]string `json:"labels"`
+	Env         map[string]string `json:"env"`
+	ProxyURL    string            `json:"toolboxProxyUrl"`
+}
+
+// down reports whether the sandbox will take no work unless someone revives it. A state that is not known may yet pass.
+func (s sandbox) down() bool {
+	return slices.Contains([]string{"error", "build_failed", "stopping", "stopped", "pausing", "paused", "archiving", "archived", "destroying"}, s.State)
+}
+
+func pathOf(idOrName string) string { return "/sandbox/" + url.PathEscape(idOrName) }
+
+func (p *Provider) get(ctx context.Context, idOrName string) (found sandbox, _ error) {
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: pathOf(idOrName)}, &found)
+	if found.State == "destroyed" {
+		return found, providers.ErrNotFound
+	}
+	return found, rest.AboutSandbox(err)
+}
+
+// Lookup implements [providers.Provider].
+func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
+	found, err := p.get(ctx, nameFor(token))
+	if err == nil && found.Labels[providers.LabelToken] != token {
+		return "", providers.ErrNotFound
+	}
+	return found.ID, err
+}
+
+// Probe implements [providers.Provider].
+func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
+	switch found, err := p.get(ctx, sandboxID); {
+	case err != nil:
+		return err
+	case found.down():
+		return contract.Errorf(contract.ProviderFailed, "the sandbox's state is %s: %s", found.State, rest.Quote(found.ErrorReason, found.Env))
+	case found.State != "started":
+		return fmt.Errorf("the sandbox's state is %.32q", found.State)
+	}
+	return p.Spool.Probe(ctx, sandboxID)
+}
+
+// Alive implements [providers.Inspector].
+func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+	found, err := p.get(ctx, sandboxID)
+	return err == nil && !found.down(), rest.UnlessGone(err)
+}
+
+// List implements [providers.Lister].
+func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	labels := jsonx.MustMarshal(map[string]string{providers.LabelInstallation: filter.Installation})
+	all := rest.Pages(func(cursor string) ([]sandbox, string, error) {
+		query := url.Values{"labels": {string(labels)}, "limit": {"200"}}
+		if cursor != "" {
+			query.Set("cursor", cursor)
+		}
+		var page struct {
+			Items []sandbox `json:"items"`
+			Next  string    `json:"nextCursor"`
+		}
+		_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: "/sandbox?" + query.Encode()}, &page)
+		return slices.DeleteFunc(page.Items, func(s sandbox) bool { return s.State == "destroyed" }), page.Next, rest.OrThrottled(err)
+	})
+	return rest.Selected(all, filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Labels, s.down() })
+}
+
+// Extend implements [providers.Extender].
+func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time) error {
+	path := fmt.Sprint(pathOf(sandboxID), "/ttl/", rest.Whole(time.Until(until), time.Minute))
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: path}, nil)
+	if rest.StatusOf(err) == http.StatusConflict { // Its state is changing.
+		return err
+	}
+	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, nil)
+}
+
+// Destroy implements [providers.Provider]. It confirms by id, since the name is freed before the sandbox has gone.
+func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
+	accepted := false
+	return rest.AwaitAbsence(ctx, func() error {
+		if !accepted {
+			_, err := p.api.Do(ctx, rest.Request{Method: http.MethodDelete, Path: pathOf(sandboxID)}, nil)
+			if accepted = err == nil; !accepted && rest.StatusOf(err) != http.StatusConflict {
+				return rest.AboutSandbox(err)
+			}
+		}
+		_, err := p.get(ctx, sandboxID)
+		return err
+	})
+}
