@@ -4,10 +4,11 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/conformance"
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/standin/clibridge"
 	"github.com/agentmesh/agentmesh/internal/standin/daytona"
 	"github.com/agentmesh/agentmesh/internal/standin/e2b"
+	"github.com/agentmesh/agentmesh/internal/standin/tangle"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
 
@@ -19,10 +20,20 @@ func conforms(t *testing.T, service standin.Service, options conformance.Options
 
 func TestE2B(t *testing.T) {
 	t.Parallel()
-	conforms(t, e2b.Start(t), conformance.Options{Repository: sandboxtest.NewRepository(t, "").URL})
+	conforms(t, e2b.Start(t), conformance.Options{})
 }
 
 func TestDaytona(t *testing.T) {
 	t.Parallel()
-	conforms(t, daytona.Start(t), conformance.Options{Repository: sandboxtest.NewRepository(t, "").URL})
+	conforms(t, daytona.Start(t), conformance.Options{})
+}
+
+func TestTangle(t *testing.T) {
+	t.Parallel()
+	conforms(t, tangle.Start(t), conformance.Options{})
+}
+
+func TestCLIBridge(t *testing.T) {
+	t.Parallel()
+	conforms(t, clibridge.Start(t), conformance.Options{})
 }

@@ -41,6 +41,10 @@ type Traps struct {
 	RetryAfter time.Duration
 	// PageSize, if set, is the most that a page of a list holds.
 	PageSize int
+	// CutStreamsAt breaks a run's stream in the middle of each of these frames, once.
+	CutStreamsAt []int
+	// NoOutcome ends runs with a stream that does not say how.
+	NoOutcome bool
 	// OnCreate, if set, is called before a create is committed, and again before it is answered.
 	OnCreate func(committed bool)
 }
@@ -51,9 +55,11 @@ type Fleet struct {
 	Path []string
 	t    testing.TB
 
-	mu    sync.Mutex
-	traps Traps
-	made  []*Sandbox
+	mu      sync.Mutex
+	traps   Traps
+	made    []*Sandbox
+	runs    []*Run
+	running sync.WaitGroup
 }
 
 // NewFleet returns a fleet whose sandboxes end with the test.
@@ -63,6 +69,7 @@ func NewFleet(t testing.TB) *Fleet {
 		for _, sandbox := range f.Live() {
 			sandbox.Remove()
 		}
+		f.running.Wait()
 	})
 	return f
 }

@@ -136,6 +136,12 @@ func (s *Sandbox) Remove() {
 	if s.removed = true; s.expiry != nil {
 		s.expiry.Stop()
 	}
+	s.KillAll()
+	os.RemoveAll(s.Home)
+}
+
+// KillAll ends the processes that the sandbox has started.
+func (s *Sandbox) KillAll() {
 	for found := true; found; {
 		found = false
 		environments, _ := filepath.Glob("/proc/[0-9]*/environ")
@@ -146,5 +152,4 @@ func (s *Sandbox) Remove() {
 			}
 		}
 	}
-	os.RemoveAll(s.Home)
 }

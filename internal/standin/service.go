@@ -8,6 +8,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"testing"
@@ -119,4 +121,10 @@ func Each(page []*Sandbox, describe func(*Sandbox) Object) (described []Object) 
 		described = append(described, describe(sandbox))
 	}
 	return described
+}
+
+// Root returns the repository's directory, which has the vendors' libraries in its node_modules.
+func Root() string {
+	_, file, _, _ := runtime.Caller(0)
+	return filepath.Join(file, "../../..")
 }

@@ -74,10 +74,6 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 // imageReference keeps a reference from adding to the Dockerfile that it goes into.
 var imageReference = regexp.MustCompile(`^\w[\w./:@-]*$`)
 
-func unsupported(field, message string) error {
-	return contract.Errorf(contract.Unsupported, "%s", message).WithField("input." + field)
-}
-
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
 	request = createRequest{Name: nameFor(spec.Token), Target: p.config.Target, Labels: rest.Labels(spec), TTLMinutes: rest.Whole(spec.Lifetime, time.Minute)}
 	request.Env, err = spool.Variables(spec.Input)
@@ -91,9 +87,9 @@ func (r *createRequest) setSource(workspace contract.Workspace, defaultSnapshot 
 	case workspace.Image == "":
 		r.Snapshot = cmp.Or(workspace.Environment, defaultSnapshot)
 	case workspace.Environment != "":
-		return unsupported("workspace.image", "Daytona takes workspace.environment or workspace.image; leave one out")
+		return rest.Unsupported("input.workspace.image", "Daytona takes workspace.environment or workspace.image; leave one out")
 	case !imageReference.MatchString(workspace.Image):
-		return unsupported("workspace.image", "workspace.image must be an image reference, such as debian:13")
+		return rest.Unsupported("input.workspace.image", "workspace.image must be an image reference, such as debian:13")
 	default:
 		r.Build.Dockerfile = "FROM " + workspace.Image
 	}
@@ -102,10 +98,10 @@ func (r *createRequest) setSource(workspace contract.Workspace, defaultSnapshot 
 
 func (r *createRequest) setResources(resources contract.Resources) error {
 	if r.Build.Dockerfile == "" && (resources.CPU > 0 || resources.MemoryMB > 0 || resources.DiskMB > 0 || resources.GPU != "") {
-		return unsupported("resources", "a Daytona snapshot fixes its resources; leave them out, or give workspace.image")
+		return rest.Unsupported("input.resources", "a Daytona snapshot fixes its resources; leave them out, or give workspace.image")
 	}
 	if resources.CPU != math.Trunc(resources.CPU) || resources.CPU > math.MaxInt32 {
-		return unsupported("resources.cpu", "Daytona takes a whole number of cores")
+		return rest.Unsupported("input.resources.cpu", "Daytona takes a whole number of cores")
 	}
 	if resources.GPU != "" {
 		r.GPUs, r.GPUTypes = 1, []string{resources.GPU}
@@ -121,7 +117,7 @@ func (r *createRequest) setEgress(egress *contract.Egress) error {
 		return nil
 	}
 	if len(egress.AllowDomains) > maxDomains {
-		return unsupported("egress.allowDomains", "Daytona allows at most 10 domains")
+		return rest.Unsupported("input.egress.allowDomains", "Daytona allows at most 10 domains")
 	}
 	r.BlockAll, r.Domains = len(egress.AllowDomains) == 0, strings.Join(egress.AllowDomains, ",")
 	return nil

@@ -124,3 +124,8 @@ func Quote(message string, secrets map[string]string) string {
 	const maxMessageBytes = 512
 	return contract.Prefix(redact.Secrets(cmp.Or(message, "no reason was given"), slices.Collect(maps.Values(secrets))...), maxMessageBytes)
 }
+
+// Unsupported refuses a value that the vendor cannot take as it is.
+func Unsupported(field, message string) error {
+	return contract.Errorf(contract.Unsupported, "%s", message).WithField(field)
+}

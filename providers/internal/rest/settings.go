@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -46,7 +45,7 @@ func Whole(d, unit time.Duration) int64 { return max(1, int64((d+unit-1)/unit)) 
 // Gigabytes converts a size for a vendor that takes only whole gigabytes, and refuses one that it would have to round.
 func Gigabytes(megabytes int64, field string) (int64, error) {
 	if megabytes%1024 != 0 {
-		return 0, contract.Errorf(contract.Unsupported, "this provider takes whole gigabytes; make %s a multiple of 1024", field).WithField(field)
+		return 0, Unsupported(field, "this provider takes whole gigabytes; make "+field+" a multiple of 1024")
 	}
 	return megabytes / 1024, nil
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
 // reply is what one call printed.
@@ -70,9 +71,9 @@ func refusal(text string) error {
 	case "deaf":
 		return contract.Errorf(contract.FailedPrecondition, "the process was started without input")
 	case "missing":
-		return contract.Errorf(contract.NotFound, "there is no such file in the workspace").WithField("path")
+		return rest.NoSuchFile()
 	case "outside":
-		return invalid(contract.Prefix(detail, len("path")), "leads outside the workspace; give a path relative to it")
+		return rest.OutsideWorkspace(contract.Prefix(detail, len("path")))
 	case "cwd":
 		return invalid("cwd", "is not a directory in the workspace")
 	case "irregular":

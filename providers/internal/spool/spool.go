@@ -20,6 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
 //go:embed spool.sh
@@ -103,7 +104,7 @@ func (s Spool) call(ctx context.Context, sandboxID string, payload []byte, steps
 func (s Spool) ReadFile(ctx context.Context, sandboxID, path string) ([]byte, error) {
 	file, err := s.call(ctx, sandboxID, nil, step("read_file", path, contract.MaxBulkBytes+1))
 	if len(file.stdout) > contract.MaxBulkBytes {
-		return nil, contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes; read it in parts with env.exec", contract.MaxBulkBytes).WithField("path")
+		return nil, rest.FileTooLarge()
 	}
 	return file.stdout, err
 }

@@ -1,0 +1,130 @@
+package standin
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net/http"
+	"os/exec"
+	"sync"
+	"time"
+)
+
+// Run is a turn of a stand-in's own agent, which runs its prompt as a shell script. It keeps the frames of its stream for replay.
+type Run struct {
+	// Request is the body that started it.
+	Request []byte
+	Cancel  context.CancelFunc
+
+	mu      sync.Mutex
+	frames  []string
+	status  string
+	changed chan struct{}
+}
+
+// Script is how a vendor frames a run.
+type Script struct {
+	// Line is called with each line of the command's output.
+	Line func(run *Run, line string)
+	// End is called last, and must call [Run.End].
+	End func(run *Run, exitCode int, cancelled bool)
+}
+
+// StartRun starts a command, after the given frames. The run is cancelled when the test ends.
+func (f *Fleet) StartRun(sandbox *Sandbox, cmd *exec.Cmd, request []byte, script Script, frames ...string) *Run {
+	ctx, cancel := context.WithCancel(f.t.Context())
+	run := &Run{Request: request, Cancel: cancel, frames: frames, changed: make(chan struct{})}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.runs = append(f.runs, run)
+	output, sink := io.Pipe()
+	cmd.Stdout = sink
+	var code int
+	f.running.Go(func() {
+		defer sink.Close()
+		var err error
+		if code, err = sandbox.Run(ctx, cmd); err != nil {
+			code = -1
+		}
+	})
+	f.running.Go(func() {
+		defer cancel()
+		for lines, err := bufio.NewReader(output), error(nil); err == nil; {
+			var line string
+			if line, err = lines.ReadString('\n'); line != "" {
+				script.Line(run, line)
+			}
+		}
+		script.End(run, code, ctx.Err() != nil)
+	})
+	return run
+}
+
+// Runs returns every run that was ever started.
+func (f *Fleet) Runs() []*Run {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.runs[:len(f.runs):len(f.runs)]
+}
+
+func (r *Run) change(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.status == "" {
+		change()
+		close(r.changed)
+		r.changed = make(chan struct{})
+	}
+}
+
+// Add appends a frame, which is made from its number. They count from 1.
+func (r *Run) Add(frame func(number int) string) {
+	r.change(func() { r.frames = append(r.frames, frame(len(r.frames)+1)) })
+}
+
+// End gives the run its status. Nothing changes it after that.
+func (r *Run) End(status string) { r.change(func() { r.status = status }) }
+
+// State returns the frames so far, the status if the run has ended, and a channel that is closed at the next change.
+func (r *Run) State() (frames []string, status string, changed <-chan struct{}) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.frames, r.status, r.changed
+}
+
+// Stream sends a run's frames after the first few, until it ends. It aborts the handler if the client leaves, or a trap says so.
+func (f *Fleet) Stream(w http.ResponseWriter, r *http.Request, run *Run, skip int) {
+	w.Header().Set("Content-Type", "text/event-stream")
+	_, _ = io.WriteString(w, ": connected\n\n")
+	for flusher := http.NewResponseController(w); ; {
+		frames, status, changed := run.State()
+		for ; skip < len(frames); skip++ {
+			if r.Method == http.MethodGet && f.cuts(skip+1) {
+				_, _ = io.WriteString(w, frames[skip][:len(frames[skip])/2])
+				_ = flusher.Flush()
+				panic(http.ErrAbortHandler)
+			}
+			_, _ = io.WriteString(w, frames[skip])
+		}
+		if status != "" {
+			return
+		}
+		_ = flusher.Flush()
+		select {
+		case <-changed:
+		case <-time.After(time.Second):
+			_, _ = io.WriteString(w, ": keepalive\n\n")
+		case <-r.Context().Done():
+			panic(http.ErrAbortHandler)
+		}
+	}
+}
+
+func (f *Fleet) cuts(number int) (cut bool) {
+	f.Set(func(traps *Traps) {
+		if cut = len(traps.CutStreamsAt) > 0 && traps.CutStreamsAt[0] == number; cut {
+			traps.CutStreamsAt = traps.CutStreamsAt[1:]
+		}
+	})
+	return cut
+}

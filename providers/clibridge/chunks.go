@@ -1,0 +1,81 @@
+package clibridge
+
+import (
+	"cmp"
+	"encoding/json"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+// progress is the offset: the bridge's cursor, and what the result needs from the chunks before it.
+type progress struct {
+	LastID string         `json:"id"`
+	Usage  contract.Usage `json:"usage,omitzero"`
+	Error  string         `json:"error,omitzero"`
+}
+
+type chunk struct {
+	Choices []struct {
+		Delta struct {
+			Content   string     `json:"content"`
+			Reasoning string     `json:"reasoning"`
+			ToolCalls []toolCall `json:"tool_calls"`
+		} `json:"delta"`
+	} `json:"choices"`
+	Usage struct {
+		Input  int64   `json:"prompt_tokens"`
+		Output int64   `json:"completion_tokens"`
+		Total  int64   `json:"total_tokens"`
+		Cost   float64 `json:"cost"`
+	} `json:"usage"`
+	Error json.RawMessage `json:"error"`
+}
+
+type toolCall struct {
+	ID       string `json:"id"`
+	Function struct {
+		Name      string `json:"name"`
+		Arguments string `json:"arguments"`
+	} `json:"function"`
+}
+
+// read takes in a frame's data, and returns its events.
+func (at *progress) read(turn providers.Turn, data []byte) (events []contract.Event) {
+	var c chunk
+	if len(data) == 0 {
+		return nil
+	}
+	if jsonx.Unmarshal(data, &c) != nil {
+		return []contract.Event{contract.WarningEvent(contract.Warning{Code: contract.WarningAgentOutput, Message: "a malformed chunk from the bridge was left out"})}
+	}
+	if len(c.Error) > 0 {
+		at.Error = rest.Explain(data, nil)
+	}
+	at.Usage.InputTokens += c.Usage.Input
+	at.Usage.OutputTokens += c.Usage.Output
+	at.Usage.TotalTokens += c.Usage.Total
+	at.Usage.Cost += c.Usage.Cost
+	for _, choice := range c.Choices {
+		events = append(events, contract.DeltaEvents(rest.Part(turn, "reasoning", "reasoning"), choice.Delta.Reasoning)...)
+		events = append(events, contract.DeltaEvents(rest.Part(turn, "text", "text"), choice.Delta.Content)...)
+		for _, call := range choice.Delta.ToolCalls {
+			events = append(events, call.event(turn))
+		}
+	}
+	return events
+}
+
+// event shows a call as running. The bridge does not say how it ends.
+func (call toolCall) event(turn providers.Turn) contract.Event {
+	input, err := jsonx.Parse([]byte(cmp.Or(call.Function.Arguments, "{}")))
+	if err != nil || input.Kind != jsonx.Object || call.ID == "" {
+		return contract.RawEvent(turn.Backend, jsonx.MustMarshal(call))
+	}
+	return contract.ToolEvent(contract.ToolPart{
+		ID: call.ID, SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: "tool", Tool: call.Function.Name, CallID: call.ID,
+		State: contract.ToolState{Status: contract.ToolRunning, Input: input.JSON()},
+	})
+}

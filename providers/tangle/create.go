@@ -1,0 +1,97 @@
+package tangle
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+type createRequest struct {
+	Key          string                     `json:"idempotencyKey"`
+	Name         string                     `json:"name,omitzero"`
+	Environment  string                     `json:"environment"`
+	Env          map[string]string          `json:"env"`
+	Metadata     map[string]json.RawMessage `json:"metadata"`
+	Resources    resources                  `json:"resources,omitzero"`
+	Git          repository                 `json:"git,omitzero"`
+	Egress       *contract.Egress           `json:"egressPolicy,omitzero"`
+	BillingOwner string                     `json:"billingOwnerId,omitzero"`
+	MaxSeconds   int64                      `json:"maxLifetimeSeconds"`
+	IdleSeconds  int64                      `json:"idleTimeoutSeconds"`
+	Backend      contract.BackendOptions    `json:"backend"`
+}
+
+type resources struct {
+	Cores       float64     `json:"cpuCores,omitzero"`
+	MemoryMB    int64       `json:"memoryMB,omitzero"`
+	DiskGB      int64       `json:"diskGB,omitzero"`
+	Accelerator accelerator `json:"accelerator,omitzero"`
+}
+
+type accelerator struct {
+	Kind  string `json:"kind"`
+	Count int    `json:"count"`
+}
+
+type repository struct {
+	URL string `json:"url"`
+	Ref string `json:"ref,omitzero"`
+}
+
+// Create implements [providers.Provider].
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
+	request, err := p.requestFor(spec)
+	if err != nil {
+		return "", err
+	}
+	var made sandbox
+	err = p.do(ctx, rest.Request{Method: http.MethodPost, Path: "/v1/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
+	switch {
+	case rest.StatusOf(err) == http.StatusConflict: // An earlier send has used the key.
+		if id, unsure := p.Lookup(ctx, spec.Token); unsure == nil {
+			return id, nil
+		}
+		return "", err
+	case err == nil && made.ID == "":
+		return "", errors.New("the reply to a create names no sandbox")
+	}
+	return made.ID, rest.OrRefused(err, p.config.Name, spec.Input.Secrets.Values)
+}
+
+func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
+	in := spec.Input
+	if in.Workspace.Environment != "" && in.Workspace.Image != "" {
+		return request, rest.Unsupported("input.workspace.image", "Tangle takes workspace.environment or workspace.image; leave one out")
+	}
+	if in.Resources.CPU != math.Trunc(in.Resources.CPU) {
+		return request, rest.Unsupported("input.resources.cpu", "Tangle takes a whole number of cores")
+	}
+	request = createRequest{
+		Key: spec.Token, Name: in.Name, Environment: cmp.Or(in.Workspace.Environment, in.Workspace.Image, p.config.Environment, "universal"),
+		Env: in.Variables(), Metadata: map[string]json.RawMessage{}, Resources: resources{Cores: in.Resources.CPU, MemoryMB: in.Resources.MemoryMB},
+		Git: repository{in.Workspace.RepoURL, in.Workspace.GitRef}, Egress: in.Egress, BillingOwner: in.BillingOwner,
+		MaxSeconds: rest.Whole(spec.Lifetime, time.Second), IdleSeconds: rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
+		Backend: contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
+	}
+	if in.Resources.GPU != "" {
+		request.Resources.Accelerator = accelerator{in.Resources.GPU, 1}
+	}
+	metadata, _ := jsonx.Parse(in.Metadata)
+	for _, member := range metadata.Members {
+		request.Metadata[member.Name] = member.Value.Canonical()
+	}
+	for name, value := range spec.Labels() {
+		request.Metadata[name] = jsonx.MustMarshal(value)
+	}
+	request.Resources.DiskGB, err = rest.Gigabytes(in.Resources.DiskMB, "input.resources.diskMb")
+	return request, err
+}

@@ -1,0 +1,213 @@
+// Package tangle is the provider for Tangle Sandbox, whose agents it runs.
+//
+// It is experimental: the service's API is known only from the vendor's
+// examples and clients. Those give a repeated idempotency key the same
+// sandbox, so the guarantee is contract.ExactlyOne.
+package tangle
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+// Name is the provider's type, and its name by default.
+const Name = "tangle"
+
+// Config is the provider's entry in a worker's config file. Every member is optional.
+type Config struct {
+	Name string `json:"name,omitzero"`
+	// APIKey defaults to $TANGLE_API_KEY.
+	APIKey string `json:"apiKey,omitzero"`
+	// APIURL defaults to https://sandbox.tangle.tools.
+	APIURL string `json:"apiUrl,omitzero"`
+	// Environment is for creates with neither workspace.environment nor workspace.image, and defaults to "universal".
+	Environment string `json:"environment,omitzero"`
+	// Backends are the account's agents, the default first. They default to opencode, claude-code and codex.
+	Backends []string `json:"backends,omitzero" is:"id"`
+	// MaxLifetime is the limit of the account's plan, if it has one.
+	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
+	// IdleTimeout, if set, has Tangle stop a sandbox that has been without work for so long.
+	IdleTimeout contract.Millis `json:"idleTimeoutMs,omitzero" is:"min=1000"`
+	// Settle is how long a create without a reply may take to show, and defaults to 5 minutes.
+	Settle contract.Millis `json:"settleMs,omitzero" is:"min=1"`
+}
+
+// Provider is one Tangle account.
+type Provider struct {
+	config Config
+	api    rest.Client
+}
+
+// New makes no call.
+func New(_ context.Context, config Config) (*Provider, error) {
+	key, err := rest.Key(config.APIKey, "TANGLE_API_KEY")
+	if err != nil {
+		return nil, err
+	}
+	api, err := rest.New(cmp.Or(config.APIURL, "https://sandbox.tangle.tools"), rest.Bearer(key))
+	if err != nil {
+		return nil, fmt.Errorf("apiUrl: %w", err)
+	}
+	if config.Name = cmp.Or(config.Name, Name); len(config.Backends) == 0 {
+		config.Backends = []string{"opencode", "claude-code", "codex"}
+	}
+	return &Provider{config, api}, nil
+}
+
+// Close releases the provider's connections.
+func (p *Provider) Close() { p.api.Close() }
+
+// carried are the backend options that are passed on. What an agent makes of them is Tangle's to say.
+var carried = providers.Members{
+	"model", "server", "metadata", "profile.prompt", "profile.model", "profile.tools", "profile.permissions", "profile.mcp",
+	"profile.resources", "profile.subagents", "profile.modes", "profile.hooks", "profile.connections", "profile.extensions",
+}
+
+// Describe implements [providers.Provider].
+func (p *Provider) Describe() providers.Descriptor {
+	d := providers.Descriptor{
+		Name: p.config.Name, Capabilities: providers.MeshCapabilities(), CreateGuarantee: contract.ExactlyOne,
+		Settle: cmp.Or(p.config.Settle, contract.ToMillis(5*time.Minute)), MaxLifetime: p.config.MaxLifetime, IdleLimit: p.config.IdleTimeout,
+		Honours: providers.Members{"env", "secrets", "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu"},
+	}
+	d.Capabilities.Usage = true
+	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
+	d.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true), Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}}
+	for _, name := range p.config.Backends {
+		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: carried})
+	}
+	return d
+}
+
+func (p *Provider) do(ctx context.Context, request rest.Request, reply any) error {
+	_, err := p.api.Do(ctx, request, reply)
+	return afterPause(ctx, err)
+}
+
+// afterPause sits out the Retry-After of a 503. That cannot be left to the worker as a
+// *providers.Throttled, which would say that the request had no effect.
+func afterPause(ctx context.Context, err error) error {
+	if failed, ok := errors.AsType[*rest.StatusError](err); ok && failed.Status == http.StatusServiceUnavailable {
+		_ = wait.Sleep(ctx, failed.Throttled().After)
+	}
+	return err
+}
+
+type sandbox struct {
+	ID         string          `json:"id"`
+	Status     string          `json:"status"`
+	Filesystem string          `json:"filesystemIncarnationReadiness"`
+	Metadata   json.RawMessage `json:"metadata"`
+}
+
+// gone is needed because a record outlasts its sandbox.
+func (s sandbox) gone() bool { return s.Status == "deleted" || s.Status == "expired" }
+
+func (s sandbox) down() bool { return s.Status == "stopped" || s.Status == "failed" }
+
+func (s sandbox) labels() map[string]string {
+	labels := map[string]string{}
+	metadata, _ := jsonx.Parse(s.Metadata)
+	for _, member := range metadata.Members {
+		labels[member.Name] = member.Value.Text
+	}
+	return labels
+}
+
+func pathOf(sandboxID string) string { return "/v1/sandboxes/" + url.PathEscape(sandboxID) }
+
+func (p *Provider) get(ctx context.Context, sandboxID string) (found sandbox, _ error) {
+	err := p.do(ctx, rest.Request{Method: http.MethodGet, Path: pathOf(sandboxID)}, &found)
+	if found.gone() {
+		return found, providers.ErrNotFound
+	}
+	return found, rest.AboutSandbox(err)
+}
+
+// all yields the account's sandboxes, since Tangle has no filter.
+func (p *Provider) all(ctx context.Context) iter.Seq2[sandbox, error] {
+	const limit = 100
+	firsts := map[string]bool{}
+	return rest.Pages(func(cursor string) (_ []sandbox, next string, _ error) {
+		offset, _ := strconv.Atoi(cursor)
+		var page struct {
+			Sandboxes []sandbox `json:"sandboxes"`
+			Total     *int      `json:"total"`
+		}
+		err := p.do(ctx, rest.Request{Method: http.MethodGet, Path: fmt.Sprintf("/v1/sandboxes?limit=%d&offset=%d", limit, offset)}, &page)
+		if err != nil || len(page.Sandboxes) == 0 {
+			return nil, "", rest.OrThrottled(err)
+		}
+		if firsts[page.Sandboxes[0].ID] {
+			return nil, "", errors.New("the provider's list repeats a page")
+		}
+		firsts[page.Sandboxes[0].ID] = true
+		if end := offset + len(page.Sandboxes); (page.Total == nil && len(page.Sandboxes) >= limit) || (page.Total != nil && end < *page.Total) {
+			next = strconv.Itoa(end)
+		}
+		return slices.DeleteFunc(page.Sandboxes, sandbox.gone), next, nil
+	})
+}
+
+// Lookup implements [providers.Provider].
+func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
+	for found, err := range p.all(ctx) {
+		if err != nil || found.labels()[providers.LabelToken] == token {
+			return found.ID, err
+		}
+	}
+	return "", providers.ErrNotFound
+}
+
+// List implements [providers.Lister].
+func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	return rest.Selected(p.all(ctx), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.labels(), s.down() })
+}
+
+// Alive implements [providers.Inspector].
+func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+	found, err := p.get(ctx, sandboxID)
+	return err == nil && !found.down(), rest.UnlessGone(err)
+}
+
+// Probe implements [providers.Provider].
+func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
+	switch found, err := p.get(ctx, sandboxID); {
+	case err != nil:
+		return err
+	case found.down():
+		return contract.Errorf(contract.ProviderFailed, "the sandbox's status is %s; check its environment, resources and repository", found.Status)
+	case found.Status != "running" || found.Filesystem != "ready":
+		return fmt.Errorf("the sandbox's status is %.32q, and its filesystem's %.32q", found.Status, found.Filesystem)
+	}
+	if err := p.checkRuntime(ctx, sandboxID); err != nil {
+		return err
+	}
+	return p.KeepAlive(ctx, sandboxID)
+}
+
+// Destroy implements [providers.Provider].
+func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
+	if err := p.do(ctx, rest.Request{Method: http.MethodDelete, Path: pathOf(sandboxID)}, nil); err != nil {
+		return rest.UnlessGone(rest.AboutSandbox(err))
+	}
+	return rest.AwaitAbsence(ctx, func() error {
+		_, err := p.get(ctx, sandboxID)
+		return err
+	})
+}
