@@ -1,6 +1,7 @@
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
 NATS_CLI      := .tools/nats-v0.5.0/nats
 AGENTS        := .tools/agents
+NODE_MODULES  := node_modules/.package-lock.json
 
 # The race detector needs a C compiler on Linux. Without one the tests run without it.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
@@ -16,19 +17,23 @@ run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 test: ## Run the tests that need only Go
 	go test $(RACE) -count 1 -timeout 15m ./...
 
-test-e2e: $(NATS_CLI) ## Run the tests that need other programs: curl, git, ripgrep, Node 22 and what that installs
+test-e2e: $(NATS_CLI) $(NODE_MODULES) ## Run the tests that need other programs: curl, git, ripgrep, Node 22 and what that installs
 	go run ./cmd/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
 		go test -tags e2e -count 1 -timeout 15m -run '^TestE2E' ./...
 
-lint: $(GOLANGCI_LINT) ## Check formatting, vet and lint
-	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
+	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet -tags e2e ./...
 	GOOS=darwin go vet ./...
 	$(GOLANGCI_LINT) run
+	npm run --silent lint
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin .tools node_modules
+
+$(NODE_MODULES): package-lock.json
+	npm ci
 
 $(GOLANGCI_LINT):
 	GOBIN="$(abspath $(@D))" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0

@@ -2,6 +2,8 @@ module github.com/agentmesh/agentmesh
 
 go 1.26.0
 
+ignore ./node_modules
+
 require (
 	github.com/bufbuild/protocompile v0.14.1
 	github.com/cloudevents/sdk-go/v2 v2.16.2

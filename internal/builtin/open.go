@@ -14,9 +14,12 @@ import (
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/clibridge"
+	"github.com/agentmesh/agentmesh/providers/computesdk"
 	"github.com/agentmesh/agentmesh/providers/daytona"
 	"github.com/agentmesh/agentmesh/providers/e2b"
 	"github.com/agentmesh/agentmesh/providers/local"
+	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
 // opener makes a provider. The sandboxes of this machine take their settings from flags.
@@ -26,10 +29,13 @@ type opener func(context.Context, local.Config) (_ providers.Provider, release f
 type kind func(settings jsonx.Value) (opener, error)
 
 var kinds = map[string]kind{
-	local.Name:     onThisMachine(false),
-	local.HostName: onThisMachine(true),
-	e2b.Name:       remote(e2b.New),
-	daytona.Name:   remote(daytona.New),
+	local.Name:      onThisMachine(false),
+	local.HostName:  onThisMachine(true),
+	e2b.Name:        remote(e2b.New),
+	daytona.Name:    remote(daytona.New),
+	computesdk.Name: remote(computesdk.New),
+	tangle.Name:     remote(tangle.New),
+	clibridge.Name:  remote(clibridge.New),
 }
 
 func remote[Config any, P interface {

@@ -1,0 +1,8 @@
+import js from "@eslint/js";
+import { defineConfig, globalIgnores } from "eslint/config";
+import globals from "globals";
+import ts from "typescript-eslint";
+
+export default defineConfig(globalIgnores([".tools", ".agentmesh", "data", "**/dist"]), js.configs.recommended, ts.configs.strict, {
+  languageOptions: { globals: globals.node },
+});
