@@ -15,6 +15,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -53,13 +54,17 @@ type Traps struct {
 type Fleet struct {
 	// Path comes first on the PATH of new sandboxes, like the programs of a template.
 	Path []string
-	t    testing.TB
+	// Commands counts the calls into sandboxes, also those that hang.
+	Commands atomic.Int64
+	t        testing.TB
 
-	mu      sync.Mutex
-	traps   Traps
-	made    []*Sandbox
-	runs    []*Run
-	running sync.WaitGroup
+	mu          sync.Mutex
+	traps       Traps
+	made        []*Sandbox
+	pausedUntil time.Time
+	hasty       int
+	runs        []*Run
+	running     sync.WaitGroup
 }
 
 // NewFleet returns a fleet whose sandboxes end with the test.
@@ -101,7 +106,25 @@ func (f *Fleet) spring(counter func(*Traps) *int) (sprung bool) {
 }
 
 // Throttles reports whether a control request must be refused.
-func (f *Fleet) Throttles() bool { return f.spring(func(t *Traps) *int { return &t.Throttle }) }
+func (f *Fleet) Throttles() bool {
+	sprung := f.spring(func(t *Traps) *int { return &t.Throttle })
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if time.Now().Before(f.pausedUntil) {
+		f.hasty++
+	}
+	if sprung {
+		f.pausedUntil = time.Now().Add(f.traps.RetryAfter)
+	}
+	return sprung
+}
+
+// Hasty counts the control requests that came during a pause that the stand-in had asked for.
+func (f *Fleet) Hasty() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.hasty
+}
 
 // BeforeCreate is called by a handler, which it may abort, before it commits a create.
 func (f *Fleet) BeforeCreate() {
@@ -125,6 +148,7 @@ func (f *Fleet) AfterCreate() {
 
 // AwaitReady is called by a handler, which it may abort, before it runs a command.
 func (f *Fleet) AwaitReady(ctx context.Context) {
+	f.Commands.Add(1)
 	for f.Traps().NotReady {
 		if wait.Sleep(ctx, 10*time.Millisecond) != nil {
 			panic(http.ErrAbortHandler)

@@ -1,0 +1,184 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers/daytona"
+	"github.com/agentmesh/agentmesh/providers/e2b"
+	"github.com/agentmesh/agentmesh/providers/tangle"
+)
+
+func impatient(m *meshtest.Mesh) { m.WorkerConfig.ReadyTimeout = 2 * time.Second }
+
+// loseReplies leaves a create in doubt: it is committed, but no reply comes and nothing lists it.
+func loseReplies(traps *standin.Traps) { traps.LoseCreateReplies, traps.HideNew = 1_000_000, true }
+
+// Field case 2.
+func TestLostReplyIsAdoptedOnceItShows(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, longSettle), impatient)
+		w.Set(loseReplies)
+		id := w.submit(t, "k")
+		testkit.Equal(t, "error", w.AwaitStatus(t, id, contract.EnvironmentUnknown).Error.Code, contract.OutcomeUnknown)
+		w.Set(func(traps *standin.Traps) { *traps = standin.Traps{} })
+		w.AwaitStatus(t, id, contract.EnvironmentRunning)
+		testkit.Equal(t, "output", w.Shell(t, id, "echo alive"), "alive\n")
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 1})
+	})
+}
+
+// Field case 2.
+func TestDestroyWaitsForASandboxThatMayYetShow(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, longSettle), impatient)
+		w.Set(loseReplies)
+		id := w.submit(t, "k")
+		w.AwaitStatus(t, id, contract.EnvironmentUnknown)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
+		defer cancel()
+		if env, err := w.Destroy(ctx, id); err == nil && env.Status != contract.EnvironmentDestroying {
+			t.Errorf("the destroy says %s while the sandbox exists", env.Status)
+		}
+		testkit.Equal(t, "status", w.status(t, id), contract.EnvironmentDestroying)
+		w.Set(func(traps *standin.Traps) { traps.HideNew = false })
+		w.AwaitStatus(t, id, contract.EnvironmentDestroyed)
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
+	})
+}
+
+func TestFailedLookupIsNotAbsence(t *testing.T) {
+	t.Parallel()
+	w := start(t, vendors.Start(t, e2b.Name, 1), func(m *meshtest.Mesh) { m.WorkerConfig.ReadyTimeout = 3 * time.Second })
+	w.Set(func(traps *standin.Traps) {
+		traps.LoseCreateReplies, traps.FailLookups, traps.IgnoreKeys = 1, true, true
+	})
+	id := w.submit(t, "k")
+	w.AwaitStatus(t, id, contract.EnvironmentUnknown)
+	w.Set(func(traps *standin.Traps) { traps.FailLookups = false })
+	w.AwaitStatus(t, id, contract.EnvironmentRunning)
+	testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 1})
+}
+
+func TestIgnoredKeyLeavesOneSurvivor(t *testing.T) {
+	vendors.Each(t, []string{e2b.Name, tangle.Name}, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, 1), sweepOften)
+		w.Set(func(traps *standin.Traps) { traps.LoseCreateReplies, traps.HideNew, traps.IgnoreKeys = 1, true, true })
+		id := w.NewEnvironment(t)
+		w.Shell(t, id, "echo kept > mark")
+		testkit.Equal(t, "sandboxes while the first is hidden", w.counts(), [2]int{2, 2})
+		w.Set(func(traps *standin.Traps) { traps.HideNew = false })
+		w.awaitCounts(t, 2, 1)
+		testkit.Equal(t, "the survivor", w.Shell(t, id, "cat mark"), "kept\n")
+	})
+}
+
+// Daytona frees a name at delete, and the others answer an old key with a dead sandbox.
+func TestReplayAfterDestroyAsksForNothing(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle))
+		id := w.submit(t, "k")
+		w.AwaitStatus(t, id, contract.EnvironmentRunning)
+		_, err := w.Destroy(testkit.Context(t), id)
+		testkit.Must(t, err)
+		testkit.Equal(t, "sandboxes once the destroy has returned", w.counts(), [2]int{1, 0})
+		_, err = w.SendCreate(t, `{"input":{"idempotencyKey":"k"}}`)
+		testkit.Refused(t, err, contract.Gone)
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
+	})
+}
+
+// Field case 4.
+func TestReadyOnlyOnceCommandsRun(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle))
+		w.Set(func(traps *standin.Traps) { traps.NotReady = true })
+		id := w.submit(t, "k")
+		testkit.Eventually(t, "a probe has timed out and been repeated", func() bool { return w.Commands.Load() >= 2 })
+		testkit.Equal(t, "status", w.status(t, id), contract.EnvironmentProvisioning)
+		w.Set(func(traps *standin.Traps) { traps.NotReady = false })
+		w.AwaitStatus(t, id, contract.EnvironmentRunning)
+		_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "echo ok", Timeout: contract.ToMillis(4 * time.Second)}))
+		testkit.Equal(t, "a turn with less time than the wait took", result.Text, "ok\n")
+	})
+}
+
+// Field case 4.
+func TestSandboxThatIsNeverReadyIsDestroyed(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle), impatient)
+		w.Set(func(traps *standin.Traps) { traps.NotReady = true })
+		_, err := w.SendCreate(t, `{"input":{}}`)
+		testkit.Equal(t, "retryable", testkit.Refused(t, err, contract.ProviderFailed).Retryable, true)
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
+	})
+}
+
+func TestVendorsRefusalReachesTheCaller(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct{ provider, workspace, message string }{
+		{e2b.Name, `{"environment":"nope"}`, "template 'nope' not found"},
+		{daytona.Name, `{"environment":"nope"}`, "Snapshot nope not found"},
+		{daytona.Name, `{"image":"broken:1"}`, "build_failed: pull access denied"},
+		{tangle.Name, `{"environment":"old"}`, "lacks the capability runs.eventReplay"},
+	} {
+		w := start(t, vendors.Start(t, c.provider, longSettle))
+		_, err := w.SendCreate(t, fmt.Sprintf(`{"input":{"workspace":%s}}`, c.workspace))
+		if message := testkit.Refused(t, err, contract.ProviderFailed).Message; !strings.Contains(message, c.message) {
+			t.Errorf("%s says %q", c.provider, message)
+		}
+		testkit.Equal(t, "sandboxes left", len(w.Live()), 0)
+	}
+}
+
+func TestRateLimitIsObeyed(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle), func(m *meshtest.Mesh) { m.WorkerConfig.SweepInterval = time.Hour })
+		w.NewEnvironment(t)
+		w.Set(func(traps *standin.Traps) { traps.Throttle, traps.RetryAfter = 2, time.Second })
+		id := w.NewEnvironment(t)
+		w.Set(func(traps *standin.Traps) { traps.Throttle++ })
+		_, err := w.Destroy(testkit.Context(t), id)
+		testkit.Must(t, err)
+		testkit.Equal(t, "throttles left, and requests that came too soon", [2]int{w.Traps().Throttle, w.Hasty()}, [2]int{})
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{2, 1})
+	})
+}
+
+func TestStuckProviderIsCappedAndDelaysNoOther(t *testing.T) {
+	t.Parallel()
+	w := start(t, vendors.Start(t, e2b.Name, standin.Settle), func(m *meshtest.Mesh) { m.WorkerConfig.Concurrency = 2 })
+	other := vendors.Start(t, daytona.Name, standin.Settle)
+	w.StartWorker(t, other.Open())
+	var calls atomic.Int64
+	stuck, release := context.WithCancel(t.Context())
+	defer release()
+	w.Set(func(traps *standin.Traps) {
+		traps.OnCreate = func(bool) {
+			calls.Add(1)
+			<-stuck.Done()
+		}
+	})
+	var ids []string
+	for i := range 5 {
+		ids = append(ids, w.submit(t, fmt.Sprint(i)))
+	}
+	testkit.Eventually(t, "the cap is reached", func() bool { return calls.Load() >= 2 })
+	_, err := w.SendCreate(t, `{"provider":"daytona","input":{}}`)
+	testkit.Must(t, err)
+	testkit.Equal(t, "creates in flight", calls.Load(), 2)
+	release()
+	for _, id := range ids {
+		w.AwaitStatus(t, id, contract.EnvironmentRunning)
+	}
+	testkit.Equal(t, "sandboxes", w.counts(), [2]int{5, 5})
+}

@@ -1,0 +1,124 @@
+package remote
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/standin"
+	tanglestandin "github.com/agentmesh/agentmesh/internal/standin/tangle"
+	"github.com/agentmesh/agentmesh/internal/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/daytona"
+	"github.com/agentmesh/agentmesh/providers/e2b"
+	"github.com/agentmesh/agentmesh/providers/tangle"
+)
+
+// Field case 3.
+func TestSweepRemovesOnlyOurOrphans(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, longSettle), sweepOften)
+		recorded := w.NewEnvironment(t)
+		plant := func(label, value string) *standin.Sandbox {
+			labels := maps.Clone(w.Made()[0].Labels)
+			labels[providers.LabelEnvironment], labels[label] = "env_"+strings.Repeat("0", 32), value
+			return w.Add(labels, nil, nil)
+		}
+		held, release := context.WithCancel(t.Context())
+		defer release()
+		w.Set(func(traps *standin.Traps) {
+			traps.PageSize, traps.OnCreate = 2, func(committed bool) {
+				if committed {
+					<-held.Done()
+				}
+			}
+		})
+		inFlight := w.submit(t, "in flight")
+		w.awaitCounts(t, 2, 2)
+		w.Add(nil, nil, nil)
+		plant(providers.LabelInstallation, "another")
+
+		for range 2 { // The second orphan's removal shows that a whole sweep has passed.
+			orphan := plant(providers.LabelToken, "unrecorded")
+			testkit.Eventually(t, "the orphan is removed", func() bool { return !orphan.Exists() })
+		}
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{6, 4})
+		release()
+		w.AwaitStatus(t, inFlight, contract.EnvironmentRunning)
+		w.Shell(t, recorded, "true")
+	})
+}
+
+func TestDeadSandboxIsNoticed(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle), sweepOften)
+		busy, stopped := w.NewEnvironment(t), w.NewEnvironment(t)
+		run := w.Start(t, busy, contract.TurnInput{Prompt: "echo begun; sleep 600"})
+		w.ReadUntil(t, run, "begun")
+		w.Made()[0].Remove()
+		w.Made()[1].Stop()
+		_, result := w.Finish(t, run)
+		testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Reason), "failed interrupted")
+		w.awaitCounts(t, 2, 0)
+		testkit.Equal(t, "reason", w.AwaitStatus(t, stopped, contract.EnvironmentDestroyed).Reason, contract.ReasonSandboxLost)
+	})
+}
+
+func TestGetAsksTheProvider(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle))
+		id := w.NewEnvironment(t)
+		w.Made()[0].Remove()
+		testkit.Equal(t, "gone", w.status(t, id).Gone(), true)
+	})
+}
+
+// Field case 5.
+func TestSilentTurnOutlastsAnIdleLimit(t *testing.T) {
+	t.Parallel()
+	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.IdleTimeout = contract.ToMillis(2 * time.Second) }), sweepOften)
+	id := w.NewEnvironment(t)
+	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "sleep 10; echo done"}))
+	testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Text), "completed done\n")
+	w.awaitCounts(t, 1, 0) // With no turn, nothing keeps it.
+}
+
+// Field case 5.
+func TestHardLifetimeEndsATurnAsExpired(t *testing.T) {
+	t.Parallel()
+	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.MaxLifetime = contract.ToMillis(5 * time.Second) }))
+	id := w.NewEnvironment(t)
+	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "sleep 600"}))
+	testkit.Equal(t, "reason", result.Reason, contract.ReasonExpired)
+	w.AwaitStatus(t, id, contract.EnvironmentExpired)
+}
+
+// Field case 5.
+func TestAbandonedSandboxExpires(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle))
+		reply, err := w.SendCreate(t, `{"ttlMs":1000,"input":{}}`)
+		testkit.Must(t, err)
+		testkit.Equal(t, "the provider too has a limit", w.Made()[0].EndsAt().IsZero(), false)
+		w.AwaitStatus(t, reply.Environment.ID, contract.EnvironmentExpired)
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
+	})
+}
+
+func TestExtensionReachesTheProvider(t *testing.T) {
+	vendors.Each(t, []string{e2b.Name, daytona.Name}, func(t *testing.T, name string) {
+		w := start(t, vendors.Start(t, name, standin.Settle), func(m *meshtest.Mesh) { m.CoordinatorConfig.DefaultTTL = time.Minute })
+		id := w.NewEnvironment(t)
+		before := w.Made()[0].EndsAt()
+		env, err := w.Extend(testkit.Context(t), id, 40*time.Minute)
+		testkit.Must(t, err)
+		testkit.Equal(t, "it needed extending", before.Before(env.ExpiresAt), true)
+		testkit.Eventually(t, "the provider holds the sandbox", func() bool { return w.Made()[0].EndsAt().After(env.ExpiresAt) })
+	})
+}
