@@ -71,12 +71,16 @@ type Fleet struct {
 func NewFleet(t testing.TB) *Fleet {
 	f := &Fleet{t: t}
 	t.Cleanup(func() {
-		for _, sandbox := range f.Live() {
-			sandbox.Remove()
-		}
+		f.removeAll()
 		f.running.Wait()
 	})
 	return f
+}
+
+func (f *Fleet) removeAll() {
+	for _, sandbox := range f.Live() {
+		sandbox.Remove()
+	}
 }
 
 // Set changes the traps.

@@ -45,6 +45,7 @@ type Adapter interface {
 
 // NewService joins a fleet to the adapter that reaches it. The test's changes to the config come last.
 func NewService[Config any, A Adapter](f *Fleet, name string, open func(context.Context, Config) (A, error), config Config, changes []func(*Config)) Service {
+	f.t.Cleanup(f.removeAll) // Before the servers close, which wait for the commands that they run.
 	for _, change := range changes {
 		change(&config)
 	}

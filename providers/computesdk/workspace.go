@@ -32,7 +32,7 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 }
 
 // The exit codes of the scripts below.
-const missing, irregular = 44, 45
+const missing, irregular, tooLarge = 44, 45, 46
 
 // onFile runs a script in which $file is a path in the workspace. Files move as base64 and are named only
 // in such scripts, since the packages' own file calls carry only text, and some put a path into a command unquoted.
@@ -41,6 +41,9 @@ func (p *Provider) onFile(ctx context.Context, sandboxID, file, script string) (
 	script = "file=" + shellword.Quote("./"+file) + "\n" + script
 	if err := p.call(ctx, "run", run{SandboxID: sandboxID, Command: script, MaxLength: 2 * contract.MaxBulkBytes}, &reply, nil); err != nil {
 		return "", err
+	}
+	if reply.Truncated || reply.ExitCode == tooLarge {
+		return "", rest.FileTooLarge()
 	}
 	switch reply.ExitCode {
 	case 0:
@@ -58,14 +61,10 @@ func (p *Provider) ReadFile(ctx context.Context, sandboxID, file string) ([]byte
 	if err := rest.CheckPath("path", file); err != nil {
 		return nil, err
 	}
-	const tooLarge = "large"
 	encoded, err := p.onFile(ctx, sandboxID, file, fmt.Sprintf(`[ -e "$file" ] || exit %d; [ -f "$file" ] && [ -r "$file" ] || exit %d
-		if [ "$(stat -L -c %%s "$file")" -gt %d ]; then printf %s; else base64 "$file"; fi`, missing, irregular, contract.MaxBulkBytes, tooLarge))
-	switch {
-	case err != nil:
+		[ $(wc -c < "$file") -le %d ] || exit %d; base64 "$file"`, missing, irregular, contract.MaxBulkBytes, tooLarge))
+	if err != nil {
 		return nil, err
-	case encoded == tooLarge:
-		return nil, rest.FileTooLarge()
 	}
 	return base64.StdEncoding.DecodeString(encoded)
 }

@@ -16,9 +16,11 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/standin"
+	e2bstandin "github.com/agentmesh/agentmesh/internal/standin/e2b"
 	"github.com/agentmesh/agentmesh/internal/standin/vendors"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers/clibridge"
+	"github.com/agentmesh/agentmesh/providers/e2b"
 )
 
 // configFile returns the path of a worker's config file, saved as some editors would.
@@ -169,4 +171,22 @@ func TestOneWorkerServesSeveralProviders(t *testing.T) {
 	if strings.Contains(worker.stderr.String(), standin.APIKey) {
 		t.Error("the worker logged its key")
 	}
+}
+
+func TestAgentIsInstalledBeforeReadyOrItsLackIsExplained(t *testing.T) {
+	t.Parallel()
+	installing := e2bstandin.Start(t, func(c *e2b.Config) { c.InstallAgents = true })
+	installing.Path = []string{filepath.Join(newInstallHost(t).home, "tools")}
+	bare := e2bstandin.Start(t, func(c *e2b.Config) { c.Name = "bare" })
+	d := startDev(t, "--no-worker")
+	d.startRemoteWorker(t, t.TempDir(), configFile(t, installing.Settings, bare.Settings))
+
+	created, err := d.SendCreate(t, `{"provider":"e2b","input":{"backend":"opencode"}}`)
+	testkit.Must(t, err)
+	d.Shell(t, created.Environment.ID, "test -x ~/.local/bin/opencode")
+	_, err = d.SendCreate(t, `{"provider":"bare","input":{"backend":"opencode"}}`)
+	if err == nil || !strings.Contains(err.Error(), "installAgents") {
+		t.Errorf("the refusal does not say what to do: %v", err)
+	}
+	testkit.Equal(t, "sandboxes left", len(bare.Live()), 0)
 }

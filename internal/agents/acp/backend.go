@@ -42,6 +42,8 @@ type Backend struct {
 	Gateway providers.Gateway
 	// Install says that a sandbox which lacks the agent may install it.
 	Install bool
+	// Remote says that sandboxes do not see the agents of the worker's machine.
+	Remote bool
 }
 
 const (

@@ -41,6 +41,9 @@ func (b Backend) memoryFile(turn agents.Turn) string {
 func (b Backend) Provide() string {
 	var script strings.Builder
 	remedy := "on the worker's machine run: agentmesh agent install " + b.Agent.Name + ", and then: agentmesh doctor"
+	if b.Remote {
+		remedy = "use a template that has it, or set installAgents in the provider's config"
+	}
 	if b.Install && b.Agent.Package != nil {
 		remedy = "use a template that has it"
 		fmt.Fprintf(&script, "export PATH=\"$PATH\":%s\n", install.ScriptBin)

@@ -82,8 +82,9 @@ func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 	if !d.Input {
 		return backends
 	}
+	_, onThisHost := provider.(providers.HostBound)
 	for _, agent := range codingAgents {
-		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes), Install: d.InstallAgents}
+		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes), Install: d.InstallAgents, Remote: !onThisHost}
 		if d.Gateway {
 			backend.Gateway = provider.(providers.Gateway)
 		}
