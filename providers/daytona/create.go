@@ -51,6 +51,9 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	}
 	var made sandbox
 	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/sandbox", JSON: request}, &made)
+	if unreached := rest.Unreached(err, p.Describe().Name); unreached != nil {
+		return "", unreached
+	}
 	classed := rest.OrRefused(err, p.Describe().Name, spec.Input.Secrets.Values)
 	switch status := rest.StatusOf(err); {
 	case err == nil && made.ID != "":

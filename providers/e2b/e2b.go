@@ -127,7 +127,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	var made sandbox
 	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
 	if err != nil {
-		return "", p.createError(err, spec)
+		return "", cmp.Or(rest.Unreached(err, p.Describe().Name), p.createError(err, spec))
 	}
 	if made.ID == "" {
 		return "", errors.New("the reply to a create names no sandbox")

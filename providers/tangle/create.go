@@ -64,7 +64,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	case err == nil && made.ID == "":
 		return "", errors.New("the reply to a create names no sandbox")
 	}
-	return made.ID, rest.OrRefused(err, p.config.Name, spec.Input.Secrets.Values)
+	return made.ID, cmp.Or(rest.Unreached(err, p.config.Name), rest.OrRefused(err, p.config.Name, spec.Input.Secrets.Values))
 }
 
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {

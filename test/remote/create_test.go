@@ -3,18 +3,25 @@ package remote
 import (
 	"context"
 	"fmt"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/builtin"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
 	"github.com/agentmesh/agentmesh/internal/standin"
 	"github.com/agentmesh/agentmesh/internal/standin/vendors"
 	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/daytona"
 	"github.com/agentmesh/agentmesh/providers/e2b"
+	"github.com/agentmesh/agentmesh/providers/local"
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
@@ -181,4 +188,27 @@ func TestStuckProviderIsCappedAndDelaysNoOther(t *testing.T) {
 		w.AwaitStatus(t, id, contract.EnvironmentRunning)
 	}
 	testkit.Equal(t, "sandboxes", w.counts(), [2]int{5, 5})
+}
+
+// Neither can have made a sandbox, so there is nothing to wait for.
+func TestWrongKeyOrAddressFailsAtOnce(t *testing.T) {
+	closed := httptest.NewServer(nil)
+	closed.Close()
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		for want, change := range map[string][2]string{"API key": {standin.APIKey, "wrong"}, "cannot be reached": {`"apiUrl":"[^"]*"`, `"apiUrl":"` + closed.URL + `"`}} {
+			service, path := vendors.Start(t, name, longSettle), filepath.Join(t.TempDir(), "config")
+			settings := regexp.MustCompile(change[0]).ReplaceAllString(service.Settings, change[1])
+			testkit.Must(t, os.WriteFile(path, []byte(`{"providers":[`+settings+`]}`), 0o600))
+			entries, err := builtin.Load(path)
+			testkit.Must(t, err)
+			provider, release, err := entries[0].Open(t.Context(), local.Config{})
+			testkit.Must(t, err)
+			t.Cleanup(release)
+			service.Open = func() providers.Provider { return provider }
+			_, err = start(t, service).SendCreate(t, `{"input":{}}`)
+			if message := testkit.Refused(t, err, contract.ProviderFailed).Message; !strings.Contains(message, want) {
+				t.Errorf("the refusal says %q", message)
+			}
+		}
+	})
 }

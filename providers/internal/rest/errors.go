@@ -3,9 +3,11 @@ package rest
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"slices"
 	"strconv"
@@ -128,4 +130,13 @@ func Quote(message string, secrets map[string]string) string {
 // Unsupported refuses a value that the vendor cannot take as it is.
 func Unsupported(field, message string) error {
 	return contract.Errorf(contract.Unsupported, "%s", message).WithField(field)
+}
+
+// Unreached returns a refusal if a create's request cannot have left this machine, and otherwise nil.
+func Unreached(err error, provider string) error {
+	failed, ok := errors.AsType[*net.OpError](err)
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); !untrusted && (!ok || failed.Op != "dial") {
+		return nil
+	}
+	return contract.Errorf(contract.ProviderFailed, "provider %s cannot be reached; check the worker's network and apiUrl, and send the create again", provider).WithRetry()
 }
