@@ -86,7 +86,8 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 	return func(yield func(providers.TurnOutput, error) bool) {
 		var at progress
 		err := jsonx.Unmarshal([]byte(cmp.Or(offset, "{}")), &at)
-		for more := true; err == nil; {
+		for err == nil {
+			var more bool
 			if more, err = p.follow(ctx, turn, &at, yield); !more {
 				return
 			}

@@ -119,7 +119,7 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 
 	requests := model.Requests()
 	testkit.Equal(t, "the agent found a stand-in for the key", strings.Contains(requests[len(requests)-1].Conversation(), "held-by-agentmesh"), true)
-	d.requireNoTrace(t, "planted", string(requests[len(requests)-1].Body), worker.stderr.String())
+	d.requireNoTrace(t, string(requests[len(requests)-1].Body), worker.stderr.String())
 }
 
 // settled outlines a log without the states that a tool passes through, which are the agent's to choose.

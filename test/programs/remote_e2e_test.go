@@ -72,5 +72,5 @@ func TestE2EOneInputRunsOpencodeAnywhere(t *testing.T) {
 		testkit.Equal(t, provider+": key", requests[0].Header.Get("Authorization"), "Bearer planted-model-key")
 		testkit.Equal(t, provider+": profile", strings.Contains(string(requests[0].Body), "Be brief."), true)
 	}
-	d.requireNoTrace(t, "planted", worker.stderr.String())
+	d.requireNoTrace(t, worker.stderr.String())
 }

@@ -41,5 +41,5 @@ func TestE2EClone(t *testing.T) {
 		}
 	}
 	testkit.Equal(t, "sandboxes after failures", len(sandboxtest.Sandboxes(t, d.dir)), made)
-	d.requireNoTrace(t, "planted", errors)
+	d.requireNoTrace(t, errors)
 }

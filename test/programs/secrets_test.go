@@ -55,9 +55,9 @@ func (d *devMesh) traces(t *testing.T, marker string, texts ...string) (places [
 	return places
 }
 
-func (d *devMesh) requireNoTrace(t *testing.T, marker string, texts ...string) {
+func (d *devMesh) requireNoTrace(t *testing.T, texts ...string) {
 	t.Helper()
-	testkit.Equal(t, "traces of a secret", d.traces(t, marker, texts...), nil)
+	testkit.Equal(t, "traces of a secret", d.traces(t, "planted", texts...), nil)
 }
 
 func TestSecretsLeaveNoTrace(t *testing.T) {
@@ -121,7 +121,7 @@ func TestSecretsLeaveNoTrace(t *testing.T) {
 		said = append(said, string(msg.Data))
 	}
 
-	d.requireNoTrace(t, "planted", said...)
+	d.requireNoTrace(t, said...)
 	if places := d.traces(t, "canary-in-the-log"); len(places) == 0 || !strings.Contains(places[0], "jetstream") {
 		t.Errorf("the search does not see into the store: %v", places)
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -125,8 +126,8 @@ func TestProcessStartsOnceAndResumesAnywhere(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, "lines", strings.Count(all, "\n"), 200_000)
 	for _, offset := range []string{offsets[0], offsets[len(offsets)/2], offsets[len(offsets)-1]} {
-		var at int
-		fmt.Sscan(strings.TrimSuffix(offset, ",0"), &at)
+		at, err := strconv.Atoi(strings.TrimSuffix(offset, ",0"))
+		testkit.Must(t, err)
 		rest, _, _, err := b.output("p", offset)
 		testkit.Equal(t, "the rest after "+offset, err == nil && rest == all[at:], true)
 	}
