@@ -186,3 +186,9 @@ func (c *Client) LifecycleEvents(ctx context.Context, request contract.ListEvent
 	}](ctx, c, events.EventList, request)
 	return reply.Events, reply.LastEventID, err
 }
+
+// Queues counts the tenant's jobs that wait for a worker, and those in progress.
+func (c *Client) Queues(ctx context.Context) ([]contract.Queue, error) {
+	reply, err := call[contract.ListQueuesReply](ctx, c, events.QueueList, contract.Empty{})
+	return reply.Queues, err
+}

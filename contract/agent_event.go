@@ -84,6 +84,7 @@ type toolData struct {
 
 type interactionData struct {
 	Request InteractionRequest `json:"request"`
+	PartID  string             `json:"partId,omitzero"`
 }
 
 // ToolEvent gives a tool call's new state.
@@ -93,8 +94,9 @@ func ToolEvent(part ToolPart) Event {
 }
 
 // InteractionEvent opens a request.
-func InteractionEvent(request InteractionRequest) Event {
-	return Event{Type: EventInteraction, Data: jsonx.MustMarshal(interactionData{request})}
+// The partID is that of the tool call which it is about, or "".
+func InteractionEvent(request InteractionRequest, partID string) Event {
+	return Event{Type: EventInteraction, Data: jsonx.MustMarshal(interactionData{request, partID})}
 }
 
 // InteractionEndEvent closes a request.

@@ -100,6 +100,8 @@ const (
 	ReasonStartFailed Reason = "start_failed"
 	// ReasonInterrupted means that the turn was lost and may have run, in part or whole.
 	ReasonInterrupted Reason = "interrupted"
+	// ReasonTokenExpired is that of an error, after which a fresh token will do.
+	ReasonTokenExpired Reason = "token_expired"
 )
 
 // Creation says whether a keyed call made something or found it.

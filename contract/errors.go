@@ -53,6 +53,8 @@ type ErrorDetails struct {
 	// Differing lists the members in which a request differs from the first
 	// one that used its key.
 	Differing []string `json:"differing,omitzero"`
+	// Reason tells an expired token from one that was never good.
+	Reason Reason `json:"reason,omitzero"`
 }
 
 // ErrorBody is how an [Error] travels over HTTP.
@@ -86,6 +88,12 @@ func (e *Error) WithEnvironment(id string) *Error {
 // WithRun names the run concerned and returns e.
 func (e *Error) WithRun(id string) *Error {
 	e.Details.RunID = id
+	return e
+}
+
+// WithReason gives the error's reason and returns e.
+func (e *Error) WithReason(reason Reason) *Error {
+	e.Details.Reason = reason
 	return e
 }
 

@@ -204,6 +204,8 @@ type EventPage struct {
 type ListEventsRequest struct {
 	// LastEventID is the id of a lifecycle event, and is exclusive.
 	LastEventID string `json:"lastEventId,omitzero"`
+	// MaxAge, without a LastEventID, leaves out the events that are older.
+	MaxAge Millis `json:"maxAgeMs,omitzero" is:"min=1"`
 	// CommandID selects the replies to the command with this id.
 	CommandID string `json:"commandId,omitzero"`
 	Limit     int    `json:"limit,omitzero" is:"min=1"`

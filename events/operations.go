@@ -1,6 +1,7 @@
 package events
 
 import (
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -38,6 +39,8 @@ const (
 	ProfileDelete      = "profile.delete"
 	ProfileValidate    = "profile.validate"
 	UsageList          = "usage.list"
+	TokenCreate        = "token.create"
+	QueueList          = "queue.list"
 )
 
 // Operation is a row of the table that drives every transport.
@@ -51,6 +54,13 @@ type Operation struct {
 	Streamed bool
 	// MaxWait is how long the operation may hold its reply on purpose.
 	MaxWait time.Duration
+	// Request and Reply are the types of its data.
+	Request, Reply reflect.Type
+}
+
+func typed[Request, Reply any](op Operation) Operation {
+	op.Request, op.Reply = reflect.TypeFor[Request](), reflect.TypeFor[Reply]()
+	return op
 }
 
 // Waits that operations impose on themselves.
@@ -67,32 +77,90 @@ const (
 )
 
 var operations = []Operation{
-	{Name: ProviderList, Summary: "List the providers, their capabilities and their workers"},
-	{Name: EventList, Summary: "Read lifecycle events after a cursor", MaxWait: contract.MaxPollWait},
-	{Name: EnvCreate, Summary: "Create an environment, once for each key", Durable: true, MaxWait: contract.MaxCreateWait},
-	{Name: EnvGet, Summary: "Get an environment by id or key", MaxWait: contract.MaxPollWait},
-	{Name: EnvList, Summary: "List environments"},
-	{Name: EnvExtend, Summary: "Extend an environment's lifetime"},
-	{Name: EnvDestroy, Summary: "Destroy an environment", Durable: true, MaxWait: DestroyWait},
-	{Name: EnvExec, Summary: "Run a short command and return its output", MaxWait: contract.MaxExecTimeout},
-	{Name: EnvRead, Summary: "Read a file from the workspace"},
-	{Name: EnvWrite, Summary: "Write a file to the workspace"},
-	{Name: TurnStart, Summary: "Start a turn, once for each turn id", Durable: true},
-	{Name: TurnGet, Summary: "Get a turn's status and result"},
-	{Name: TurnList, Summary: "List an environment's turns"},
-	{Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait},
-	{Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow},
-	{Name: TurnCancel, Summary: "Cancel a turn"},
-	{Name: InteractionRespond, Summary: "Answer an agent's request"},
-	{Name: UsageList, Summary: "List what turns have spent, by billing owner and environment"},
-	{Name: ProfilePut, Summary: "Store a profile that a create can name"},
-	{Name: ProfileGet, Summary: "Get a stored profile"},
-	{Name: ProfileList, Summary: "List the names of profiles"},
-	{Name: ProfileDelete, Summary: "Delete a profile"},
-	{Name: ProfileValidate, Summary: "Check a profile against a provider and backend"},
-	{Name: SecretPut, Summary: "Store a secret that a create can name"},
-	{Name: SecretList, Summary: "List the names of secrets"},
-	{Name: SecretDelete, Summary: "Delete a secret"},
+	typed[contract.Empty, contract.ListProvidersReply](Operation{
+		Name: ProviderList, Summary: "List the providers, their capabilities and their workers",
+	}),
+	typed[contract.ListEventsRequest, contract.ListEventsReply](Operation{
+		Name: EventList, Summary: "Read lifecycle events after a cursor", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.CreateRequest, contract.CreateReply](Operation{
+		Name: EnvCreate, Summary: "Create an environment, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
+	}),
+	typed[contract.GetEnvironmentRequest, contract.EnvironmentReply](Operation{
+		Name: EnvGet, Summary: "Get an environment by id or key", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.ListEnvironmentsRequest, contract.ListEnvironmentsReply](Operation{
+		Name: EnvList, Summary: "List environments",
+	}),
+	typed[contract.ExtendRequest, contract.EnvironmentReply](Operation{
+		Name: EnvExtend, Summary: "Extend an environment's lifetime",
+	}),
+	typed[contract.DestroyRequest, contract.EnvironmentReply](Operation{
+		Name: EnvDestroy, Summary: "Destroy an environment", Durable: true, MaxWait: DestroyWait,
+	}),
+	typed[contract.ExecRequest, contract.ExecReply](Operation{
+		Name: EnvExec, Summary: "Run a short command and return its output", MaxWait: contract.MaxExecTimeout,
+	}),
+	typed[contract.ReadRequest, contract.ReadReply](Operation{
+		Name: EnvRead, Summary: "Read a file from the workspace",
+	}),
+	typed[contract.WriteRequest, contract.Empty](Operation{
+		Name: EnvWrite, Summary: "Write a file to the workspace",
+	}),
+	typed[contract.StartTurnRequest, contract.StartTurnReply](Operation{
+		Name: TurnStart, Summary: "Start a turn, once for each turn id", Durable: true,
+	}),
+	typed[contract.GetTurnRequest, contract.Turn](Operation{
+		Name: TurnGet, Summary: "Get a turn's status and result",
+	}),
+	typed[contract.ListTurnsRequest, contract.ListTurnsReply](Operation{
+		Name: TurnList, Summary: "List an environment's turns",
+	}),
+	typed[contract.TurnEventsRequest, contract.EventPage](Operation{
+		Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.FollowRequest, contract.EventPage](Operation{
+		Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow,
+	}),
+	typed[contract.CancelRequest, contract.CancelReply](Operation{
+		Name: TurnCancel, Summary: "Cancel a turn",
+	}),
+	typed[contract.RespondRequest, contract.RespondReply](Operation{
+		Name: InteractionRespond, Summary: "Answer an agent's request",
+	}),
+	typed[contract.ListUsageRequest, contract.ListUsageReply](Operation{
+		Name: UsageList, Summary: "List what turns have spent, by billing owner and environment",
+	}),
+	typed[contract.PutProfileRequest, contract.StoredProfile](Operation{
+		Name: ProfilePut, Summary: "Store a profile that a create can name",
+	}),
+	typed[contract.ProfileNameRequest, contract.StoredProfile](Operation{
+		Name: ProfileGet, Summary: "Get a stored profile",
+	}),
+	typed[contract.Empty, contract.ListProfilesReply](Operation{
+		Name: ProfileList, Summary: "List the names of profiles",
+	}),
+	typed[contract.ProfileNameRequest, contract.Empty](Operation{
+		Name: ProfileDelete, Summary: "Delete a profile",
+	}),
+	typed[contract.ValidateProfileRequest, contract.ValidateProfileReply](Operation{
+		Name: ProfileValidate, Summary: "Check a profile against a provider and backend",
+	}),
+	typed[contract.PutSecretRequest, contract.SecretReply](Operation{
+		Name: SecretPut, Summary: "Store a secret that a create can name",
+	}),
+	typed[contract.Empty, contract.ListSecretsReply](Operation{
+		Name: SecretList, Summary: "List the names of secrets",
+	}),
+	typed[contract.DeleteSecretRequest, contract.Empty](Operation{
+		Name: SecretDelete, Summary: "Delete a secret",
+	}),
+	typed[contract.CreateTokenRequest, contract.CreateTokenReply](Operation{
+		Name: TokenCreate, Summary: "Make a short-lived token for one turn or one environment",
+	}),
+	typed[contract.Empty, contract.ListQueuesReply](Operation{
+		Name: QueueList, Summary: "Count the jobs that wait for a worker, and those in progress",
+	}),
 }
 
 // Operations returns the table of operations.

@@ -73,6 +73,29 @@ func (r *Reader) Done() bool {
 	return latest.done && latest.last == r.cursor
 }
 
+// Await returns once Next has something to say without waiting. It reads no events.
+func (r *Reader) Await(ctx context.Context) error {
+	for {
+		view := r.feed.view(r.cursor + 1)
+		if r.cursor != view.latest.last || view.latest.done {
+			return nil
+		}
+		if err := r.awaitChange(ctx, view, time.Until(view.checkAt)); err != nil {
+			return err
+		}
+	}
+}
+
+func (r *Reader) awaitChange(ctx context.Context, view feedView, patience time.Duration) error {
+	if err := wait.For(ctx, view.changed, min(patience, time.Until(view.checkAt))); err != nil {
+		return err
+	}
+	return r.feed.checkTail(ctx, r.log)
+}
+
+// Shed lets go of what the reader has read ahead, for a caller that will not ask for a while.
+func (r *Reader) Shed() { r.backlog = nil }
+
 // IDs returns the ids of the events in the page that Next last returned.
 func (r *Reader) IDs(page contract.EventPage) []string {
 	ids := make([]string, len(page.Events))
@@ -93,10 +116,7 @@ func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (c
 			if page.Done = view.latest.done; page.Done || len(page.Events) > 0 || !time.Now().Before(giveUp) {
 				return page, nil
 			}
-			if err := wait.For(ctx, view.changed, min(time.Until(giveUp), time.Until(view.checkAt))); err != nil {
-				return page, err
-			}
-			if err := r.feed.checkTail(ctx, r.log); err != nil {
+			if err := r.awaitChange(ctx, view, time.Until(giveUp)); err != nil {
 				return page, err
 			}
 			continue

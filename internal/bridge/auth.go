@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/token"
 )
 
 const minTokenLength = 16
@@ -35,13 +37,37 @@ func parseTokens(entries []string) (tokens, error) {
 	return parsed, nil
 }
 
-// tenant returns whose token it is.
-func (t tokens) tenant(token string) (string, error) {
-	tenant, known := t[sha256.Sum256([]byte(token))]
-	if !known {
-		return "", contract.Errorf(contract.Unauthenticated, `the token is missing or unknown; send "Authorization: Bearer <token>"`)
+var errExpired = contract.Errorf(contract.Unauthenticated, "the token has expired; get another with token.create, and resume from your last event").WithReason(contract.ReasonTokenExpired)
+
+// authenticate returns what a token allows: a tenant's own, or a scoped one.
+func (b *bridge) authenticate(text string) (token.Grant, error) {
+	if tenant, known := b.tokens[sha256.Sum256([]byte(text))]; known {
+		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl}, nil
 	}
-	return tenant, nil
+	grant, err := token.Verify(b.store.Keyring, text)
+	switch {
+	case errors.Is(err, token.ErrExpired):
+		return grant, errExpired
+	case err != nil:
+		return grant, contract.Errorf(contract.Unauthenticated, `the token is missing or unknown; send "Authorization: Bearer <token>"`)
+	}
+	return grant, nil
+}
+
+// whileValid returns a context that ends, for errExpired, when the grant does.
+func whileValid(ctx context.Context, grant token.Grant) (context.Context, context.CancelFunc) {
+	if grant.ExpiresAt.IsZero() {
+		return context.WithCancel(ctx)
+	}
+	return context.WithDeadlineCause(ctx, grant.ExpiresAt, errExpired)
+}
+
+// orExpired returns errExpired if that has ended ctx, and otherwise err.
+func orExpired(ctx context.Context, err error) error {
+	if errors.Is(context.Cause(ctx), errExpired) {
+		return errExpired
+	}
+	return err
 }
 
 func bearer(r *http.Request) string {

@@ -15,6 +15,8 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/apidoc"
+	"github.com/agentmesh/agentmesh/internal/console"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 )
@@ -36,6 +38,8 @@ const (
 type Config struct {
 	// Tokens are full-access bearer tokens, each as "tenant:token".
 	Tokens []string
+	// AllowedOrigins are the pages, besides the bridge's own, that may use it.
+	AllowedOrigins []string
 	// Heartbeat is the longest silence on a stream. Keep it below the idle limit of any proxy in front.
 	Heartbeat time.Duration
 	// CreateWait is the coordinators' setting of that name.
@@ -48,9 +52,10 @@ func DefaultConfig() Config {
 }
 
 type bridge struct {
-	config Config
-	store  *state.Store
-	tokens tokens
+	config  Config
+	store   *state.Store
+	tokens  tokens
+	origins origins
 	// serving is held for reading by every handler: http.Server does not wait for WebSockets.
 	serving sync.RWMutex
 }
@@ -62,12 +67,16 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	if err != nil {
 		return err
 	}
+	origins, err := parseOrigins(config.AllowedOrigins)
+	if err != nil {
+		return err
+	}
 	if config.Heartbeat <= 0 {
 		return errors.New("the heartbeat must be positive")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	b := &bridge{config: config, store: store, tokens: tokens}
+	b := &bridge{config: config, store: store, tokens: tokens, origins: origins}
 	server := &http.Server{
 		Handler:           b.routes(),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
@@ -101,11 +110,20 @@ type handlerFunc func(http.ResponseWriter, *http.Request) error
 func (b *bridge) routes() http.Handler {
 	mux := http.NewServeMux()
 	for pattern, handle := range map[string]handlerFunc{
-		"POST /v1/{op}":                b.serveCommand,
-		"GET /v1/turns/{runId}/events": b.serveEvents,
-		"GET /v1/ws":                   b.serveSocket,
-		"/": func(http.ResponseWriter, *http.Request) error {
-			return contract.Errorf(contract.NotFound, "the routes are POST /v1/<operation>, GET /v1/turns/<runId>/events and GET /v1/ws")
+		"POST /v1/{op}":                                             b.serveCommand,
+		"GET /v1/turns/{runId}/events":                              b.serveEvents,
+		"GET /v1/turns/{runId}/ui":                                  b.serveUIStream,
+		"POST /v1/environments/{environmentId}/chat":                b.serveChat,
+		"GET /v1/environments/{environmentId}/chat/{chatId}/stream": b.resumeChat,
+		"GET /v1/ws":            b.serveSocket,
+		"GET /v1/openapi.json":  serveDocument(apidoc.OpenAPI),
+		"GET /v1/asyncapi.json": serveDocument(apidoc.AsyncAPI),
+		"OPTIONS /v1/":          servePreflight,
+		"/": func(w http.ResponseWriter, r *http.Request) error {
+			if console.Serve(w, r) {
+				return nil
+			}
+			return contract.Errorf(contract.NotFound, "there is no such route; a command is POST /v1/<operation>, and GET /v1/openapi.json has the others")
 		},
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
@@ -113,12 +131,23 @@ func (b *bridge) routes() http.Handler {
 			defer b.serving.RUnlock()
 			w.Header().Set("Cache-Control", "no-store")
 			w.Header().Set("X-Content-Type-Options", "nosniff")
-			if err := handle(w, r); err != nil {
+			err := b.origins.admit(w, r)
+			if err == nil {
+				err = handle(w, r)
+			}
+			if err != nil {
 				writeError(w, public(r.Context(), err))
 			}
 		})
 	}
 	return mux
+}
+
+func serveDocument(document string) handlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) error {
+		writeJSON(w, http.StatusOK, []byte(document))
+		return nil
+	}
 }
 
 // public returns what the caller is told of err, and logs what is withheld.

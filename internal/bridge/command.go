@@ -12,16 +12,16 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/token"
 )
 
 const idempotencyHeader = "Idempotency-Key"
 
 // serveCommand takes an operation's bare data, or a CloudEvent that wraps it.
 func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
-	controller := http.NewResponseController(w)
-	_ = controller.SetReadDeadline(time.Now().Add(ioTimeout))
-	tenant, err := b.tokens.tenant(bearer(r))
+	grant, err := b.authenticate(bearer(r))
 	if err != nil {
 		return err
 	}
@@ -29,16 +29,14 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	// One byte past the limit is enough for it to be refused by name.
-	body, err := io.ReadAll(io.LimitReader(r.Body, contract.MaxMessageBytes+1))
-	if err != nil {
-		return contract.Errorf(contract.InvalidArgument, "the request's body ended early or came too slowly")
-	}
-	command, err := events.DecodeCommand(events.CommandSubject(tenant, op.Name), nats.Header(r.Header), body)
+	body, err := readBody(w, r, contract.MaxMessageBytes)
 	if err != nil {
 		return err
 	}
-	_ = controller.SetReadDeadline(time.Time{})
+	command, err := events.DecodeCommand(events.CommandSubject(grant.Tenant, op.Name), nats.Header(r.Header), body)
+	if err != nil {
+		return err
+	}
 	if keys := r.Header.Values(idempotencyHeader); len(keys) > 1 {
 		return contract.Errorf(contract.InvalidArgument, "%s must be sent once", idempotencyHeader).WithField(idempotencyHeader)
 	} else if len(keys) == 1 {
@@ -52,11 +50,25 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("traceparent", command.TraceParent)
 	}
 
-	reply, err := b.forward(r.Context(), op, command)
+	reply, err := b.forward(r.Context(), grant, op, command)
 	if err == nil {
 		writeJSON(w, http.StatusOK, reply)
 	}
 	return err
+}
+
+func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error) {
+	controller := http.NewResponseController(w)
+	_ = controller.SetReadDeadline(time.Now().Add(ioTimeout))
+	body, err := io.ReadAll(io.LimitReader(r.Body, int64(limit)+1))
+	switch {
+	case err != nil:
+		return nil, contract.Errorf(contract.InvalidArgument, "the request's body ended early or came too slowly")
+	case len(body) > limit:
+		return nil, contract.Refusal(jsonx.Oversize("", limit))
+	}
+	_ = controller.SetReadDeadline(time.Time{})
+	return body, nil
 }
 
 // requestable returns an operation that has a single reply.
@@ -68,7 +80,16 @@ func requestable(name string) (events.Operation, error) {
 	return op, err
 }
 
-func (b *bridge) forward(ctx context.Context, op events.Operation, command events.Command) (json.RawMessage, error) {
+// forward carries out a command, if the grant allows it.
+func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Operation, command events.Command) (json.RawMessage, error) {
+	if err := b.authorize(ctx, grant, op.Name, command.Data); err != nil {
+		return nil, err
+	}
+	if op.MaxWait > 0 { // A wait must not bring what happens after the token's end.
+		var cancel context.CancelFunc
+		ctx, cancel = whileValid(ctx, grant)
+		defer cancel()
+	}
 	ctx, cancel := context.WithTimeout(ctx, op.ReplyTimeout(command.Data, b.config.CreateWait))
 	defer cancel()
 	if command.Source == "" {
@@ -81,5 +102,16 @@ func (b *bridge) forward(ctx context.Context, op events.Operation, command event
 			err = natsio.ErrExecUnanswered
 		}
 	}
+	return reply, orExpired(ctx, err)
+}
+
+// ask is forward for a command of the bridge's own making.
+func ask[Reply any](ctx context.Context, b *bridge, grant token.Grant, name string, data []byte) (reply Reply, _ error) {
+	op, _ := events.Lookup(name)
+	text, err := b.forward(ctx, grant, op, events.Command{Tenant: grant.Tenant, Op: name, Data: data})
+	if err != nil {
+		return reply, err
+	}
+	err = jsonx.Unmarshal(text, &reply)
 	return reply, err
 }

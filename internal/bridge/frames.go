@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"encoding/json"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -12,11 +13,12 @@ const maxFrameID = 512
 
 // clientFrame is a WebSocket frame from a client.
 type clientFrame struct {
-	Type        string `json:"type" is:"required,oneof=auth|follow|watch|stop|command"`
-	Token       string `json:"token"`
-	RunID       string `json:"runId"`
-	LastEventID string `json:"lastEventId"`
-	Op          string `json:"op"`
+	Type        string          `json:"type" is:"required,oneof=auth|follow|watch|stop|command"`
+	Token       string          `json:"token"`
+	RunID       string          `json:"runId"`
+	LastEventID string          `json:"lastEventId"`
+	MaxAge      contract.Millis `json:"maxAgeMs" is:"min=1"`
+	Op          string          `json:"op"`
 
 	// id is a string or a number, and is sent back as it came.
 	id json.RawMessage
@@ -50,6 +52,12 @@ type serverFrame struct {
 	Done   *bool             `json:"done,omitzero"`
 	Data   json.RawMessage   `json:"data,omitzero"`
 	Error  *contract.Error   `json:"error,omitzero"`
+	// ExpiresAt and Heartbeat are those of a ready.
+	ExpiresAt time.Time       `json:"expiresAt,omitzero"`
+	Heartbeat contract.Millis `json:"heartbeatMs,omitzero"`
+
+	// sent, if set, is called once a task's last frame is out of the way.
+	sent func()
 }
 
 func eventsFrame(id json.RawMessage, events []json.RawMessage, done bool) serverFrame {

@@ -3,22 +3,35 @@ package bridge
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"net/http"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/streaming"
 )
+
+const heartbeatComment = ": heartbeat\n\n"
+
+// streamGrant also takes the token from the URL, since an EventSource cannot set a header.
+func (b *bridge) streamGrant(r *http.Request) (token.Grant, error) {
+	return b.authenticate(cmp.Or(bearer(r), r.URL.Query().Get("token")))
+}
+
+// cursorOf prefers the header: an EventSource that reconnects sends it along with its original URL.
+func cursorOf(r *http.Request) string {
+	return cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("lastEventId"))
+}
 
 // serveEvents streams a turn's log as server-sent events.
 func (b *bridge) serveEvents(w http.ResponseWriter, r *http.Request) error {
-	ctx, query := r.Context(), r.URL.Query()
-	tenant, err := b.tokens.tenant(cmp.Or(bearer(r), query.Get("token")))
+	grant, err := b.streamGrant(r)
 	if err != nil {
 		return err
 	}
-	// The header wins: an EventSource that reconnects sends it along with its original URL.
-	reader, err := b.store.ReadTurn(ctx, tenant, r.PathValue("runId"), cmp.Or(r.Header.Get("Last-Event-ID"), query.Get("lastEventId")))
+	reader, err := b.readTurn(r.Context(), grant, r.PathValue("runId"), cursorOf(r))
 	if err != nil {
 		return err
 	}
@@ -27,35 +40,62 @@ func (b *bridge) serveEvents(w http.ResponseWriter, r *http.Request) error {
 		w.WriteHeader(http.StatusNoContent) // The one answer after which an EventSource stops reconnecting.
 		return nil
 	}
+	stream := openStream(w)
+	err = b.pump(r.Context(), grant, reader, stream, []byte("retry: 1000\n\n"), func(page contract.EventPage) []byte { return encodeEvents(reader.IDs(page), page) })
+	// A temporary failure just ends the stream, which makes the client resume.
+	if err != nil {
+		if refusal := public(r.Context(), err); !refusal.Retryable {
+			stream.fail(jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
+		}
+	}
+	return nil
+}
 
+// eventStream is a response of server-sent events.
+type eventStream struct{ w http.ResponseWriter }
+
+func openStream(w http.ResponseWriter) eventStream {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-cache, no-store, no-transform")
 	w.Header().Set("X-Accel-Buffering", "no")
-	controller := http.NewResponseController(w)
-	send := func(text []byte) bool {
-		_ = controller.SetWriteDeadline(time.Now().Add(ioTimeout))
-		_, err := w.Write(text)
-		return err == nil && controller.Flush() == nil
-	}
-	for open := send([]byte("retry: 1000\n\n")); open; {
-		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat)
-		if err != nil {
-			// A temporary failure just ends the stream, which makes the client resume.
-			if refusal := public(ctx, err); !refusal.Retryable {
-				send([]byte("event: error\ndata: " + string(jsonx.MustMarshal(contract.ErrorBody{Error: refusal})) + "\n\n"))
-			}
-			break
+	return eventStream{w}
+}
+
+// send reports whether the client is still there.
+func (s eventStream) send(text []byte) bool {
+	controller := http.NewResponseController(s.w)
+	_ = controller.SetWriteDeadline(time.Now().Add(ioTimeout))
+	_, err := s.w.Write(text)
+	return err == nil && controller.Flush() == nil
+}
+
+func (s eventStream) fail(data []byte) {
+	s.send([]byte("event: error\ndata: " + string(data) + "\n\n"))
+}
+
+// pump sends an opening and then a log, until that is done, the client leaves or the grant ends.
+func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode func(contract.EventPage) []byte) error {
+	ctx, cancel := whileValid(ctx, grant)
+	defer cancel()
+	for open, spoke := stream.send(opening), time.Now(); open; {
+		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat-time.Since(spoke))
+		if err = cmp.Or(ctx.Err(), err); err != nil {
+			return orExpired(ctx, err)
 		}
-		open = send(encodeEvents(reader.IDs(page), page)) && !page.Done
+		text := encode(page)
+		if len(text) == 0 && time.Since(spoke) >= b.config.Heartbeat {
+			text = []byte(heartbeatComment)
+		}
+		if len(text) > 0 {
+			open, spoke = stream.send(text), time.Now()
+		}
+		open = open && !page.Done
 	}
 	return nil
 }
 
 // encodeEvents relies on compact JSON having no line breaks.
 func encodeEvents(ids []string, page contract.EventPage) []byte {
-	if len(page.Events) == 0 {
-		return []byte(": heartbeat\n\n")
-	}
 	var text bytes.Buffer
 	for i, event := range page.Events {
 		text.WriteString("id: " + ids[i] + "\ndata: ")

@@ -105,7 +105,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	flags.StringVar(&a.config.Tenant, "tenant", "", "tenant, if it is not the user in a NATS URL")
 	flags.StringVar(&a.config.Token, "token", "", "bearer token for an HTTP URL")
 	flags.DurationVar(&a.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
-	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.providersCommand(), a.digestCommand())
+	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.tokenCommand(), a.providersCommand(), a.digestCommand())
 	root.AddCommand(a.respondCommand(), a.profileCommand(), a.usageCommand(), a.agentCommand(), a.doctorCommand(), a.conformanceCommand())
 	return root
 }

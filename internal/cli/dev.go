@@ -32,7 +32,7 @@ func (a *app) devCommand() *cobra.Command {
 	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
 	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
 	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
-	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags)
+	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
 	workerConfig, sandboxes := program.WorkerFlags(flags)
 	level := program.LogLevelFlag(flags)
 
@@ -82,6 +82,10 @@ func banner(config dev.Config, started dev.Started) string {
 	timeout := (config.Coordinator.CreateWait + events.HandlingTime) / time.Second
 	return fmt.Sprintf(`agentmesh is ready. Its data is in %s; Ctrl-C stops it.
 
+The console, signed in:
+
+  %[7]s/#token=%[8]s
+
 In another terminal, create a sandbox and run a turn in it:
 
   %[2]s env create --key demo
@@ -89,7 +93,7 @@ In another terminal, create a sandbox and run a turn in it:
 
 The same key gives the same sandbox, from any NATS client or over HTTP:
 
-  nats request --server %s --timeout %ds %s %[6]s
+  nats request --server %[3]s --timeout %[4]ds %[5]s %[6]s
   curl -sS %[7]s/v1/env.create -H 'Authorization: Bearer %[8]s' -d %[6]s
 
 `, config.Dir, cli, started.NATSURL, timeout, events.CommandSubject(started.Tenant, events.EnvCreate), create, started.HTTPURL, started.Token)

@@ -100,6 +100,8 @@ func (c *Coordinator) routes() map[string]handler {
 		events.SecretDelete: decoded(c.deleteSecret),
 
 		events.InteractionRespond: decoded(c.respondToInteraction),
+		events.TokenCreate:        decoded(c.createToken),
+		events.QueueList:          decoded(c.listQueues),
 		events.UsageList:          decoded(c.listUsage),
 		events.ProfilePut:         parsed(contract.ParsePutProfile, c.putProfile),
 		events.ProfileGet:         decoded(c.getProfile),

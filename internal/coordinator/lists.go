@@ -22,8 +22,17 @@ func (c *Coordinator) listProviders(ctx context.Context, _ call, _ contract.Empt
 	return contract.ListProvidersReply{Providers: list}, err
 }
 
+func (c *Coordinator) listQueues(ctx context.Context, cmd call, _ contract.Empty) (contract.ListQueuesReply, error) {
+	providers, err := c.store.Providers(ctx, c.config.Providers)
+	if err != nil {
+		return contract.ListQueuesReply{}, err
+	}
+	queues, err := c.store.Queues(ctx, cmd.Tenant, providers)
+	return contract.ListQueuesReply{Queues: queues}, err
+}
+
 func (c *Coordinator) listEvents(ctx context.Context, cmd call, request contract.ListEventsRequest) (contract.ListEventsReply, error) {
-	reader, err := c.store.Events.NewReader(ctx, cmd.Tenant, request.LastEventID, request.CommandID)
+	reader, err := c.store.Events.NewReader(ctx, cmd.Tenant, request)
 	if err != nil {
 		return contract.ListEventsReply{}, err
 	}

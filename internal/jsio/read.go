@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -16,11 +17,12 @@ import (
 const maxBatchBytes = 512 << 10
 
 type getRequest struct {
-	Sequence uint64 `json:"seq,omitzero"`
-	LastFor  string `json:"last_by_subj,omitzero"`
-	NextFor  string `json:"next_by_subj,omitzero"`
-	Batch    int    `json:"batch,omitzero"`
-	MaxBytes int    `json:"max_bytes,omitzero"`
+	Sequence  uint64    `json:"seq,omitzero"`
+	LastFor   string    `json:"last_by_subj,omitzero"`
+	NextFor   string    `json:"next_by_subj,omitzero"`
+	Batch     int       `json:"batch,omitzero"`
+	MaxBytes  int       `json:"max_bytes,omitzero"`
+	StartTime time.Time `json:"start_time,omitzero"`
 }
 
 // Last asks the leader for the last message that matches filter.

@@ -198,3 +198,16 @@ func (f *freeForm) check(v Value, depth int) *Violation {
 	}
 	return nil
 }
+
+// Constraints are what a field's tag says, for describing it to others. Those on strings and numbers apply to the elements of arrays and maps.
+type Constraints struct {
+	Required, Variant, ID, Digest bool
+	Min, Max                      *float64
+	OneOf                         []string
+}
+
+// ConstraintsOf reads a field's `is` tag.
+func ConstraintsOf(f reflect.StructField) Constraints {
+	r := parseRules(f.Tag.Get("is"))
+	return Constraints{r.required, r.variant, r.id, r.digest, r.min, r.max, r.oneOf}
+}

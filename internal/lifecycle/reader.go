@@ -25,15 +25,18 @@ type Reader struct {
 	from           uint64
 }
 
-// NewReader reads the events after lastEventID, or all that are kept if it is
-// empty. A commandID other than "" selects the replies to that command.
-func (l *Log) NewReader(ctx context.Context, tenant, lastEventID, commandID string) (*Reader, error) {
+// NewReader reads the events that a request selects. Its limit and wait are for [Reader.Next].
+func (l *Log) NewReader(ctx context.Context, tenant string, request contract.ListEventsRequest) (_ *Reader, err error) {
+	lastEventID := request.LastEventID
 	r := &Reader{log: l, tenant: tenant, filter: subjectPrefix + tenant + ".>", lastEventID: lastEventID, from: 1}
-	if commandID != "" {
-		r.filter = subjectOf(tenant, commandTopic(commandID))
+	if request.CommandID != "" {
+		r.filter = subjectOf(tenant, commandTopic(request.CommandID))
 	}
 	if lastEventID == "" {
-		return r, nil
+		if request.MaxAge > 0 {
+			r.from, err = l.stream.SequenceAt(ctx, time.Now().Add(-min(request.MaxAge.Duration(), 2*Retention)))
+		}
+		return r, err
 	}
 	match := idPattern.FindStringSubmatch(lastEventID)
 	if match == nil {

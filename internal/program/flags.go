@@ -56,9 +56,10 @@ func WorkerFlags(flags *pflag.FlagSet) (*worker.Config, *local.Config) {
 }
 
 // BridgeFlags defines a bridge's timing flags.
-func BridgeFlags(flags *pflag.FlagSet) *bridge.Config {
+func BridgeFlags(flags *pflag.FlagSet, origins ...string) *bridge.Config {
 	b := bridge.DefaultConfig()
 	flags.DurationVar(&b.Heartbeat, "heartbeat", b.Heartbeat, "longest silence on an SSE or WebSocket connection")
+	flags.StringSliceVar(&b.AllowedOrigins, "allowed-origins", origins, "other pages that may use the bridge, as https://app.example.com, comma-separated")
 	return &b
 }
 

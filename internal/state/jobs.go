@@ -56,6 +56,7 @@ func jobStream(replicas int) jetstream.StreamConfig {
 		Subjects:    []string{"agentmesh.job.>"},
 		Retention:   jetstream.WorkQueuePolicy,
 		Replicas:    replicas,
+		AllowDirect: true,
 		// A new item replaces the old one. Refusing it instead could lose a wake-up
 		// to a worker that is just acknowledging the old.
 		MaxMsgsPerSubject: 1,

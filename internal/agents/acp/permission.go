@@ -97,7 +97,7 @@ func (c *conversation) open(ctx context.Context, a *ask, tool *toolCall) error {
 	switch {
 	case !c.replaying():
 		c.at.Pending = append(c.at.Pending, n)
-		c.add(contract.InteractionEvent(request))
+		c.add(contract.InteractionEvent(request, tool.partID))
 	case end != nil:
 		return c.settle(ctx, askEnd{n: n, end: *end}) // Now, so that it precedes what the agent did next.
 	case c.stopping:

@@ -91,6 +91,7 @@ func (t *translator) awaitPermission(patch sdk.ToolCallUpdate) (*toolCall, []con
 	if _, given := patch.RawInput.Value(); !given || string(described.input) == "{}" {
 		described.input = call.input
 	}
+	described.partID = call.partID
 	described.name, described.kind, described.title = call.name, cmp.Or(described.kind, call.kind), cmp.Or(described.title, call.title)
 	return described, nil
 }

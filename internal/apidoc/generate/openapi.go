@@ -1,0 +1,118 @@
+package generate
+
+import (
+	"bytes"
+	"encoding/json"
+
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+const rules = "A request's objects are closed: an unknown member is refused. A client must ignore the members of a reply, and the types of event, that it does not know."
+
+type info struct {
+	Title       string `json:"title"`
+	Version     string `json:"version"`
+	Description string `json:"description"`
+}
+
+type httpOperation struct {
+	ID         string          `json:"operationId"`
+	Summary    string          `json:"summary"`
+	Parameters []parameter     `json:"parameters,omitzero"`
+	Body       *body           `json:"requestBody,omitzero"`
+	Responses  map[string]body `json:"responses"`
+}
+
+type parameter struct {
+	Name        string  `json:"name"`
+	In          string  `json:"in"`
+	Description string  `json:"description,omitzero"`
+	Required    bool    `json:"required,omitzero"`
+	Schema      *schema `json:"schema"`
+}
+
+type body struct {
+	Description string           `json:"description,omitzero"`
+	Required    bool             `json:"required,omitzero"`
+	Content     map[string]media `json:"content,omitzero"`
+}
+
+type media struct {
+	Schema *schema `json:"schema"`
+}
+
+func inJSON(s *schema) map[string]media { return map[string]media{"application/json": {s}} }
+
+var failure = body{Description: "An error. Its code decides the status.", Content: inJSON(ref("ErrorBody"))}
+
+func indented[Document any](document Document) []byte {
+	var text bytes.Buffer
+	_ = json.Indent(&text, jsonx.MarshalStably(document), "", " ") // It is valid.
+	return append(text.Bytes(), '\n')
+}
+
+// stream is a route that answers with server-sent events.
+func stream(id, summary, frames string, pathNames ...string) httpOperation {
+	op := httpOperation{ID: id, Summary: summary, Responses: map[string]body{
+		"200":     {Description: frames, Content: map[string]media{"text/event-stream": {text()}}},
+		"204":     {Description: "There is nothing more to send."},
+		"default": failure,
+	}}
+	for _, name := range pathNames {
+		op.Parameters = append(op.Parameters, parameter{Name: name, In: "path", Required: true, Schema: text()})
+	}
+	op.Parameters = append(op.Parameters,
+		parameter{Name: "Last-Event-ID", In: "header", Description: "The id after which to resume.", Schema: text()},
+		parameter{Name: "lastEventId", In: "query", Description: "The same, if the header is absent.", Schema: text()})
+	return op
+}
+
+func streams() map[string]map[string]httpOperation {
+	const chunks = "The UI message stream of the Vercel AI SDK."
+	get := func(op httpOperation) map[string]httpOperation {
+		op.Parameters = append(op.Parameters, parameter{Name: "token", In: "query", Description: "The bearer token, for a client that cannot set a header.", Schema: text()})
+		return map[string]httpOperation{"get": op}
+	}
+	send := stream("chat.send", "Start a turn for a chat's last message, once, and stream its answer", chunks, "environmentId")
+	send.Body = &body{Required: true, Content: inJSON(object(
+		property{"id", text()}, property{"messages", &schema{Type: "array", Items: object()}}, property{"turn?", ref("TurnInput")}))}
+	return map[string]map[string]httpOperation{
+		"/v1/turns/{runId}/events":                              get(stream("turn.stream", "Stream a turn's log", "Each event's id is a cursor, and its data a LogEvent.", "runId")),
+		"/v1/turns/{runId}/ui":                                  get(stream("turn.ui", "Stream a turn as one message", chunks, "runId")),
+		"/v1/environments/{environmentId}/chat":                 {"post": send},
+		"/v1/environments/{environmentId}/chat/{chatId}/stream": get(stream("chat.resume", "Stream a chat's open turn, or else its last", chunks, "environmentId", "chatId")),
+	}
+}
+
+// OpenAPI returns the document of the bridge's HTTP routes.
+func (a *API) OpenAPI() []byte {
+	paths := streams()
+	for _, op := range events.Operations() {
+		if op.Streamed {
+			continue
+		}
+		post := httpOperation{
+			ID: op.Name, Summary: op.Summary, Body: &body{Required: true, Content: inJSON(ref(nameOf(op.Request)))},
+			Responses: map[string]body{"200": {Description: "The reply.", Content: inJSON(ref(nameOf(op.Reply)))}, "default": failure},
+		}
+		if op.Name == events.EnvCreate || op.Name == events.TurnStart || op.Name == events.EnvExec {
+			post.Parameters = []parameter{{Name: "Idempotency-Key", In: "header", Description: "Stands in for the key in the data.", Schema: text()}}
+		}
+		paths["/v1/"+op.Name] = map[string]httpOperation{"post": post}
+	}
+	type components struct {
+		Schemas  map[string]*schema           `json:"schemas"`
+		Security map[string]map[string]string `json:"securitySchemes"`
+	}
+	return indented(struct {
+		Version    string                              `json:"openapi"`
+		Info       info                                `json:"info"`
+		Security   []map[string][]string               `json:"security"`
+		Paths      map[string]map[string]httpOperation `json:"paths"`
+		Components components                          `json:"components"`
+	}{
+		"3.0.3", info{"agentmesh over HTTP", "1", rules + " /v1/asyncapi.json has the WebSocket and NATS."}, []map[string][]string{{"bearer": {}}}, paths,
+		components{a.schemas, map[string]map[string]string{"bearer": {"type": "http", "scheme": "bearer"}}},
+	})
+}

@@ -1,0 +1,68 @@
+package bridge
+
+import (
+	"fmt"
+	"net/http"
+	"net/url"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// origins are the pages, besides the bridge's own, that may use it.
+type origins []string
+
+var originPattern = regexp.MustCompile(`^(\*|[a-z][a-z0-9+.-]*://(\*\.)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(:([0-9]+|\*))?)$`)
+
+func parseOrigins(entries []string) (parsed origins, _ error) {
+	for _, entry := range entries {
+		origin := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(entry), "/"))
+		if !originPattern.MatchString(origin) {
+			return nil, fmt.Errorf("the allowed origin %q must look like https://app.example.com, https://*.example.com, http://localhost:* or *", entry)
+		}
+		// A browser leaves a default port out.
+		if strings.HasPrefix(origin, "https:") {
+			origin = strings.TrimSuffix(origin, ":443")
+		} else if strings.HasPrefix(origin, "http:") {
+			origin = strings.TrimSuffix(origin, ":80")
+		}
+		parsed = append(parsed, strings.ReplaceAll(origin, "[", `\[`))
+	}
+	return parsed, nil
+}
+
+// allow reports whether a request comes from no page at all, or from one that may send it.
+func (o origins) allow(r *http.Request) bool {
+	origin := strings.ToLower(r.Header.Get("Origin"))
+	// Sec-Fetch-Site holds also behind a proxy that rewrites Host, and no page can set it.
+	if page, err := url.Parse(origin); origin == "" || r.Header.Get("Sec-Fetch-Site") == "same-origin" || (err == nil && strings.EqualFold(page.Host, r.Host)) {
+		return true
+	}
+	return slices.ContainsFunc(o, func(pattern string) bool {
+		matches, _ := path.Match(pattern, origin)
+		return matches || pattern == "*" || pattern == origin+":*"
+	})
+}
+
+// admit sets a response's CORS headers, or refuses its request. Tokens are never cookies, so credentials are not allowed.
+func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
+	header := w.Header()
+	header.Add("Vary", "Origin")
+	if !o.allow(r) {
+		return denied("pages of this origin may not use the bridge; add it to the bridge's --allowed-origins")
+	}
+	if origin := r.Header.Get("Origin"); origin != "" {
+		header.Set("Access-Control-Allow-Origin", origin)
+		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream")
+	}
+	return nil
+}
+
+func servePreflight(w http.ResponseWriter, _ *http.Request) error {
+	w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
+	w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, Idempotency-Key, Last-Event-ID, *")
+	w.Header().Set("Access-Control-Max-Age", "7200")
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}

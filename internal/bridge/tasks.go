@@ -1,0 +1,133 @@
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+)
+
+// task is what one client-chosen id stands for.
+type task struct {
+	cancel context.CancelFunc
+	done   chan struct{}
+}
+
+// start runs a task, which returns its last frame. The id is free again by the time that is sent.
+func (s *socket) start(ctx context.Context, frame clientFrame, run func(context.Context, clientFrame) (serverFrame, error)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.tasks[string(frame.id)] != nil {
+		return contract.Errorf(contract.InvalidArgument, "this id is in use on the socket; stop it, or choose another").WithField("id")
+	}
+	if len(s.tasks) == maxTasks {
+		return contract.Errorf(contract.ResourceExhausted, "the socket has the limit of %d follows, watches and commands in progress; stop one, or open another socket", maxTasks)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	t := &task{cancel, make(chan struct{})}
+	s.tasks[string(frame.id)] = t
+	s.running.Go(func() {
+		defer close(t.done)
+		defer cancel()
+		last, err := run(ctx, frame)
+		if last.sent != nil {
+			defer last.sent()
+		}
+		s.mu.Lock()
+		delete(s.tasks, string(frame.id))
+		s.mu.Unlock()
+		switch {
+		case ctx.Err() != nil:
+		case err != nil:
+			s.refuse(ctx, frame.id, err)
+		default:
+			_ = s.send(last)
+		}
+	})
+	return nil
+}
+
+// stop ends a task before the next frame is read. It never cancels the turn itself.
+func (s *socket) stop(id json.RawMessage) {
+	s.mu.Lock()
+	t := s.tasks[string(id)]
+	s.mu.Unlock()
+	if t != nil {
+		t.cancel()
+		<-t.done
+	}
+}
+
+// follow reads a page only in its turn, so that a socket holds one page however many turns it follows.
+func (s *socket) follow(ctx context.Context, frame clientFrame) (serverFrame, error) {
+	reader, err := s.readTurn(ctx, s.currentGrant(), frame.RunID, frame.LastEventID)
+	if err != nil {
+		return serverFrame{}, err
+	}
+	defer reader.Close()
+	for {
+		if err := reader.Await(ctx); err != nil {
+			return serverFrame{}, err
+		}
+		if !s.paging.TryAcquire(1) {
+			reader.Shed()
+			if err := s.paging.Acquire(ctx, 1); err != nil {
+				return serverFrame{}, err
+			}
+		}
+		page, err := reader.Next(ctx, pageSize, 0)
+		if err == nil && page.Done {
+			last := eventsFrame(frame.id, page.Events, true)
+			last.sent = func() { s.paging.Release(1) }
+			return last, nil
+		}
+		if err == nil {
+			err = s.sendPage(ctx, frame.id, page.Events)
+		}
+		if s.paging.Release(1); err != nil {
+			return serverFrame{}, err
+		}
+	}
+}
+
+func (s *socket) watch(ctx context.Context, frame clientFrame) (serverFrame, error) {
+	grant := s.currentGrant()
+	if err := s.authorize(ctx, grant, events.EventList, nil); err != nil {
+		return serverFrame{}, err
+	}
+	reader, err := s.store.Events.NewReader(ctx, grant.Tenant, contract.ListEventsRequest{LastEventID: frame.LastEventID, MaxAge: frame.MaxAge})
+	for err == nil {
+		var page contract.ListEventsReply
+		if page, err = reader.Next(ctx, pageSize, contract.MaxPollWait); len(page.Events) > 0 {
+			err = s.sendPage(ctx, frame.id, page.Events)
+		}
+	}
+	return serverFrame{}, err
+}
+
+// sendPage fails if the task was stopped, which reading from memory would not notice.
+func (s *socket) sendPage(ctx context.Context, id json.RawMessage, page []json.RawMessage) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	if s.expired() {
+		return errExpired
+	}
+	if s.send(eventsFrame(id, page, false)) != nil {
+		return context.Canceled
+	}
+	return nil
+}
+
+func (s *socket) command(ctx context.Context, frame clientFrame) (serverFrame, error) {
+	op, err := requestable(frame.Op)
+	if err != nil {
+		return serverFrame{}, err
+	}
+	grant := s.currentGrant()
+	grant.ExpiresAt = time.Time{} // The socket sees to that, and its token may yet be renewed.
+	data, err := s.forward(ctx, grant, op, events.Command{Tenant: grant.Tenant, Op: op.Name, Data: frame.data})
+	return serverFrame{Type: "reply", ID: frame.id, Data: data}, err
+}

@@ -1,0 +1,37 @@
+// Package console holds the operator's console, a page that uses the bridge as any other would.
+// static/console.js is built from src by "npm run build", and is committed so that Go alone builds the programs.
+package console
+
+import (
+	"embed"
+	"net/http"
+	"path"
+)
+
+//go:embed static
+var files embed.FS
+
+// policy lets no markup in an agent's output run or load anything, should the page ever fail to treat it as text.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml",
+}
+
+// Serve answers a request for one of the console's files, and reports whether it was one.
+func Serve(w http.ResponseWriter, r *http.Request) bool {
+	name := r.URL.Path
+	if name == "/" {
+		name = "/index.html"
+	}
+	content, err := files.ReadFile("static" + name)
+	if err != nil || (r.Method != http.MethodGet && r.Method != http.MethodHead) {
+		return false
+	}
+	w.Header().Set("Content-Type", contentTypes[path.Ext(name)])
+	w.Header().Set("Content-Security-Policy", policy)
+	w.Header().Set("Referrer-Policy", "no-referrer")
+	_, _ = w.Write(content) // Nobody is left to tell if this fails.
+	return true
+}

@@ -1,0 +1,77 @@
+import type { Environment, LifecycleEvent, Turn } from "@agentmesh/client";
+import { composer } from "./composer.ts";
+import { attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, type Page } from "./dom.ts";
+import { hasEnded } from "./environments.ts";
+import { loadAndWatch } from "./live.ts";
+import { Table } from "./table.ts";
+import { promptOf } from "./turn.ts";
+
+const maxRows = 200;
+const hourMs = 3_600_000;
+
+export async function environmentPage(page: Page, environmentId: string): Promise<void> {
+  const { mesh } = page;
+  const get = async () => (await mesh.call("env.get", { environmentId }, page)).environment;
+  const first = await get();
+  const title = first.name || shortId(environmentId);
+  const [status, details, report, failure] = [h("span", { role: "status" }), h("div", "card stack"), problem(), problem()];
+  const input = composer(page, first);
+  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await mesh.call("env.extend", { environmentId, ttlMs: hourMs }, page)).environment)));
+  const destroy = button("Destroy", "danger", () => {
+    const action = async () => show((await mesh.call("env.destroy", { environmentId }, page)).environment);
+    dialog(`Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
+  });
+
+  function show(e: Environment): void {
+    fill(status, badge(e.status));
+    fill(failure, e.error?.message);
+    fill(
+      details,
+      facts({
+        Id: h("code", {}, e.id), Provider: e.provider, Backend: e.backend, Created: time(e.createdAt),
+        Expires: !e.endedAt && time(e.expiresAt), Ended: time(e.endedAt), Reason: e.reason, "Billing owner": e.billingOwner,
+      }),
+      e.metadata && facts({ Metadata: h("pre", {}, JSON.stringify(e.metadata, null, 2)) }),
+    );
+    input.hidden = extend.hidden = e.status !== "running";
+    destroy.hidden = hasEnded(e) || e.status === "destroying";
+  }
+
+  const turns = new TurnTable();
+  show(first);
+  page.show(
+    title,
+    h("div", "row", h("a", { href: "#/environments" }, "Environments"), "/", h("h1", {}, title), status, h("span", "grow"), extend, destroy),
+    report, failure, details, input, h("h2", {}, "Turns"), turns.table.element,
+  );
+  const load = async () => {
+    for await (const turn of mesh.turns({ environmentId, limit: 1000 }, page)) turns.note(turn);
+    turns.changed();
+  };
+  // An event only says what to read again, since it may be older than what is shown.
+  await loadAndWatch(page, load, async (event: LifecycleEvent) => {
+    if (event.type === "agentmesh.env.status.v1" && event.data.environment.id === environmentId) show(await get());
+    if (event.type === "agentmesh.turn.status.v1" && event.data.controlRef.environmentId === environmentId) {
+      turns.note(await mesh.call("turn.get", { runId: event.data.controlRef.runId }, page));
+    }
+  });
+}
+
+class TurnTable {
+  readonly table = new Table("Turns", ["Turn", "Status", "Started", "Ended"]);
+  readonly #turns = new Map<string, Pick<Turn, "status" | "createdAt" | "endedAt"> & { label: string }>();
+
+  readonly changed = batched(() => {
+    const rows = [...this.#turns].reverse();
+    this.table.update(
+      rows.slice(0, maxRows).map(([runId, turn]) => [runId, [h("a", { href: turnPath(runId) }, turn.label), badge(turn.status), time(turn.createdAt), time(turn.endedAt)]]),
+      rows.length === 0 ? "No turns yet." : rows.length > maxRows && `These are the newest ${maxRows} of ${rows.length}.`,
+    );
+  });
+
+  note(turn: Turn): void {
+    const { controlRef, status, createdAt, endedAt } = turn;
+    this.#turns.set(controlRef.runId, { status, createdAt, endedAt, label: promptOf(turn).trim().slice(0, 200) || shortId(controlRef.runId) });
+    this.changed();
+  }
+}

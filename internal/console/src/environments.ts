@@ -1,0 +1,44 @@
+import type { Environment } from "@agentmesh/client";
+import { openCreateDialog } from "./create.ts";
+import { attempt, badge, batched, button, environmentPath, h, problem, shortId, time, type Page } from "./dom.ts";
+import { loadAndWatch } from "./live.ts";
+import { Table } from "./table.ts";
+
+const maxRows = 200;
+
+export const hasEnded = ({ status }: Environment) => status === "destroyed" || status === "expired" || status === "failed";
+
+export async function environmentsPage(page: Page): Promise<void> {
+  const all = new Map<string, Environment>();
+  const report = problem();
+  const search = h("input", { type: "search", placeholder: "Filter  ( / )", "aria-label": "Filter", "aria-keyshortcuts": "/" });
+  const scope = h("select", { "aria-label": "Show" }, h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only"));
+  const create = button("New environment", "primary", (self) => attempt(self, report, () => openCreateDialog(page)));
+  const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Ends"]);
+  create.ariaKeyShortcuts = "n";
+  page.show("Environments", h("div", "row", h("h1", "grow", "Environments"), search, scope, create), report, table.element);
+
+  const changed = batched(() => {
+    const wanted = search.value.trim().toLowerCase();
+    const matches = (e: Environment) => [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase().includes(wanted);
+    const shown = [...all.values()].filter((e) => (scope.value === "all" || !hasEnded(e)) && (!wanted || matches(e))).reverse();
+    const empty = all.size === 0 ? "No environments yet. Create one here, or with: agentmesh env create --key demo" : "No environment matches the filter.";
+    table.update(
+      shown.slice(0, maxRows).map((e) => [
+        e.id,
+        [h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id)), badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)],
+      ]),
+      shown.length === 0 ? empty : shown.length > maxRows && `These are the newest ${maxRows} of ${shown.length}. Filter to find the others.`,
+    );
+  });
+  search.oninput = scope.onchange = changed;
+  const note = (environment: Environment) => {
+    all.set(environment.id, environment);
+    changed();
+  };
+  const load = async () => {
+    for await (const environment of page.mesh.environments({ limit: 1000 }, page)) note(environment);
+    changed();
+  };
+  await loadAndWatch(page, load, (event) => event.type === "agentmesh.env.status.v1" && note(event.data.environment));
+}

@@ -1,0 +1,135 @@
+import type { Grant, InteractionEnd, InteractionRequest, ToolPart, TurnEvent } from "@agentmesh/client";
+import { attempt, badge, button, fill, h, problem } from "./dom.ts";
+
+/** A log can hold 1 GiB, so the page keeps only its end. */
+const maxCharacters = 2_000_000;
+/** What a block counts for besides its text. */
+const blockCost = 500;
+
+type Answer = (requestId: string, grant: Grant) => Promise<void>;
+
+const json = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
+/** A turn's log, as a person reads it. */
+export class Transcript {
+  readonly element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
+  readonly #answer: Answer;
+  readonly #tools = new Map<string, HTMLElement>();
+  readonly #approvals = new Map<string, { block: HTMLElement; title: string }>();
+  /** The block that deltas extend. */
+  #flow: { key: string; body: HTMLElement } | undefined;
+  /** What may be dropped, oldest first. */
+  readonly #kept = new Map<ChildNode, number>();
+  #size = 0;
+  #spoke = false;
+
+  constructor(answer: Answer) {
+    this.#answer = answer;
+  }
+
+  add(event: TurnEvent): void {
+    switch (event.type) {
+      case "message.part.updated": {
+        const { part, delta = "" } = event.data;
+        if (part.type === "tool") this.#showTool(part);
+        else if (part.type === "text" || part.type === "reasoning") this.#extend(part.type, part.id, delta);
+        break;
+      }
+      case "stderr":
+        this.#extend("stderr", "", event.data.delta);
+        break;
+      case "warning":
+        this.#keep(this.#append(h("p", "busy warning", `Warning: ${event.data.message}`)), blockCost);
+        break;
+      case "interaction":
+        this.#ask(event.data.request);
+        break;
+      case "interaction.resolved":
+      case "interaction.cancel":
+        this.#settle(event.data);
+        break;
+      case "result":
+        if (!this.#spoke) this.#extend("text", "", event.data.text);
+        for (const id of this.#approvals.keys()) this.#settle({ id, reason: "withdrawn" });
+        for (const status of this.element.querySelectorAll(".tool[data-open] .badge")) status.replaceWith(badge("unfinished"));
+    }
+  }
+
+  #append(block: HTMLElement): HTMLElement {
+    this.#flow = undefined;
+    return this.element.appendChild(block);
+  }
+
+  #extend(kind: "text" | "reasoning" | "stderr", id: string, delta: string): void {
+    if (!delta) return;
+    this.#spoke ||= kind === "text";
+    if (this.#flow?.key !== kind + id || !this.element.contains(this.#flow.body)) {
+      const body = h("div", kind === "reasoning" ? "" : kind);
+      this.#append(kind === "reasoning" ? h("details", { class: kind, open: "" }, h("summary", {}, "Reasoning"), body) : body);
+      this.#flow = { key: kind + id, body };
+      this.#size += blockCost;
+    }
+    const last = this.#flow.body.lastChild;
+    const node = last instanceof Text && last.length < 8192 ? last : this.#flow.body.appendChild(new Text());
+    node.appendData(delta);
+    this.#keep(node, node.length);
+  }
+
+  #keep(node: ChildNode, size: number): void {
+    this.#size += size - (this.#kept.get(node) ?? 0);
+    this.#kept.set(node, size);
+    for (const [oldest, freed] of this.#kept) {
+      if (this.#size <= maxCharacters) return;
+      this.#kept.delete(oldest);
+      this.#size -= freed;
+      if (oldest instanceof Text && !oldest.nextSibling) {
+        oldest.parentElement?.closest(".transcript > *")?.remove();
+        this.#size -= blockCost;
+      }
+      oldest.remove();
+      if (!this.element.querySelector(":scope > .cut")) this.element.prepend(h("p", "muted cut", "Earlier output is left out here. To read it all: agentmesh tail RUN"));
+    }
+  }
+
+  #showTool({ id, tool, state }: ToolPart): void {
+    const block = this.#tools.get(id) ?? this.#append(h("details", "tool", h("summary"), h("div")));
+    const open = state.status === "pending" || state.status === "running";
+    const output = json(state.error ?? state.output ?? "");
+    if (open) this.#tools.set(id, block);
+    else this.#tools.delete(id);
+    block.toggleAttribute("data-open", open);
+    const [summary, body] = block.children;
+    if (summary) fill(summary, h("b", {}, tool), state.title !== tool && h("span", "muted", state.title), badge(state.status));
+    if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
+    this.#keep(block, blockCost + block.textContent.length);
+  }
+
+  #ask({ id, title, body, subject, answerSpec }: InteractionRequest): void {
+    const report = problem();
+    const choices = (answerSpec.fields[0]?.options ?? []).map(({ value, label }, i) =>
+      button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self) => attempt(self, report, () => this.#answer(id, value as Grant))),
+    );
+    const block = h(
+      "div",
+      { class: "stack approval open", role: "group", "aria-label": title },
+      h("b", {}, title), subject?.input && h("pre", {}, json(subject.input)), body && h("pre", {}, body), h("div", "row", ...choices), report,
+    );
+    this.#approvals.set(id, { block: this.#append(block), title });
+  }
+
+  #settle({ id, response, reason }: InteractionEnd): void {
+    const approval = this.#approvals.get(id);
+    if (!approval) return;
+    const { block, title } = approval;
+    const [grant] = (response?.data?.grant ?? []) as string[];
+    const verdict = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" }[grant ?? ""] ?? response?.outcome ?? reason ?? "";
+    if (block.contains(document.activeElement)) { // The buttons are about to go.
+      block.tabIndex = -1;
+      block.focus();
+    }
+    this.#approvals.delete(id);
+    block.className = "row approval";
+    fill(block, h("span", "muted", title), h("span", `badge ${grant?.startsWith("allow") ? "good" : "muted"}`, verdict));
+    this.#keep(block, blockCost);
+  }
+}

@@ -1,0 +1,84 @@
+// The shapes of the Agent Interface. An optional operation is present exactly when the capabilities claim it.
+import type * as api from "./contract.ts";
+
+interface Abortable {
+  signal?: AbortSignal;
+}
+
+export type AgentCreateInput = api.CreateInput & Abortable;
+
+/** Aborting a turn that does not have `detach` cancels it. */
+export type AgentTurnInput = api.TurnInput & Abortable;
+
+export type AgentEnvironmentStatus = "pending" | "provisioning" | "running" | "stopped" | "failed" | "expired" | "unknown";
+export type AgentSessionStatus = AgentEnvironmentStatus | "completed" | "cancelled";
+
+export interface AgentEvent {
+  id: string;
+  type: string;
+  data: Record<string, unknown>;
+  /** The same event in its canonical form, if it has one. */
+  normalized?: { type: string } & Record<string, unknown>;
+  usage?: api.Usage;
+}
+
+export interface AgentResult {
+  text: string;
+  success: boolean;
+  error?: string;
+  sessionId?: string;
+  usage?: api.Usage;
+  metadata?: Record<string, unknown>;
+}
+
+export interface AgentProvider {
+  readonly name: string;
+  capabilities(): Promise<api.Capabilities>;
+  create(input: AgentCreateInput): Promise<AgentEnvironment>;
+  /** Returns null for an environment that does not exist, or no longer does. */
+  get(id: string, options?: Abortable): Promise<AgentEnvironment | null>;
+  list(query?: { name?: string; metadata?: Record<string, unknown> }, options?: Abortable): Promise<AgentEnvironmentSummary[]>;
+  validateProfile?(profile: api.ProfileRef): Promise<api.ValidateProfileReply>;
+}
+
+export interface AgentEnvironmentSummary {
+  id: string;
+  provider: string;
+  name?: string;
+  status?: AgentEnvironmentStatus;
+  metadata?: Record<string, unknown>;
+}
+
+export interface AgentEnvironment {
+  readonly id: string;
+  readonly provider: string;
+  readonly name?: string;
+  /** Describes the call that returned this. It is absent from `get`. */
+  readonly creation?: api.Creation;
+  readonly metadata?: Record<string, unknown>;
+  readonly capabilities: api.Capabilities;
+  status(options?: Abortable): Promise<AgentEnvironmentStatus>;
+  stream(turn: AgentTurnInput): AsyncIterable<AgentEvent>;
+  /** Returns once the sandbox is confirmed absent. */
+  destroy(options?: Abortable): Promise<void>;
+  dispatch?(turn: AgentTurnInput): Promise<{ id: string; provider: string; controlRef: api.ControlRef }>;
+  session?(id: string, options?: { controlRef?: api.ControlRef }): AgentSession;
+  respondToInteraction?(command: api.RespondRequest, options?: Abortable): Promise<api.RespondReply>;
+  exec?(command: string, options?: Pick<api.ExecRequest, "cwd" | "env" | "timeoutMs"> & Abortable): Promise<api.ExecReply>;
+  read?(path: string, options?: Abortable): Promise<string>;
+  write?(path: string, content: string, options?: Abortable): Promise<void>;
+}
+
+/** With a `controlRef` it stands for that execution, and otherwise for the session's latest. */
+export interface AgentSession {
+  readonly id: string;
+  readonly controlRef?: api.ControlRef;
+  status(options?: Abortable): Promise<AgentSessionStatus | null>;
+  events(options?: { since?: string; executionId?: string } & Abortable): AsyncIterable<AgentEvent>;
+  result(options?: Abortable): Promise<AgentResult>;
+  /** Runs another turn in the session, for which the handle then stands. */
+  prompt(turn: AgentTurnInput): Promise<AgentResult>;
+  cancel(options?: Abortable): Promise<void>;
+  cancelRun?(request: api.CancelRequest, options?: Abortable): Promise<api.CancelReply>;
+  respondToInteraction?(command: api.RespondRequest, options?: Abortable): Promise<api.RespondReply>;
+}

@@ -1,0 +1,72 @@
+import { Watchdog, type Bridges } from "./bridges.ts";
+import type { ErrorBody } from "./contract.ts";
+import { MeshError } from "./errors.ts";
+import type { ChatChunk } from "./message.ts";
+import { Retry } from "./retry.ts";
+
+/** Four of a bridge's default heartbeats. */
+const silenceMs = 60_000;
+
+export interface Opening {
+  path: string;
+  body?: object;
+}
+
+export const openingFor = (runId: string): Opening => ({ path: `/v1/turns/${encodeURIComponent(runId)}/ui` });
+
+/** Yields a UI message stream through its finish, each chunk once, over as many connections as that takes. */
+export async function* chunksOf(bridges: Bridges, opening: Opening, signal: AbortSignal | undefined): AsyncGenerator<ChatChunk, void> {
+  let lastEventId: string | undefined;
+  for (let retry = new Retry(signal, bridges.retryForMs); ; ) {
+    try {
+      for await (const group of groupsOf(bridges, opening, lastEventId, signal)) {
+        lastEventId = group.id;
+        for (const chunk of group.chunks) {
+          if (chunk.type === "start") [opening, retry] = [openingFor(chunk.messageId), new Retry(signal)];
+          yield chunk;
+          if (chunk.type === "finish") return;
+        }
+      }
+    } catch (error) {
+      await retry.after(error);
+    }
+  }
+}
+
+/** Reads one connection, which ends only by an error. Chunks are held until the one that has their event's id. */
+async function* groupsOf(bridges: Bridges, { path, body }: Opening, lastEventId: string | undefined, caller: AbortSignal | undefined) {
+  const watchdog = new Watchdog(caller, silenceMs);
+  try {
+    const { response, token, url } = await bridges.send(path, { ...(body && { body }), lastEventId, signal: watchdog.signal });
+    const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
+    let chunks: ChatChunk[] = [];
+    for (let rest = ""; ; ) {
+      watchdog.arm(silenceMs);
+      const read = await reader?.read().catch((cause: unknown) => {
+        throw bridges.failed(url, cause, watchdog.signal);
+      });
+      watchdog.pause();
+      if (!read || read.done) throw bridges.lost(url);
+      const frames = (rest + read.value).split("\n\n");
+      rest = frames.pop() ?? "";
+      for (const { id, event, data } of frames.map(fieldsOf)) {
+        if (event === "error" && data) {
+          const { error } = JSON.parse(data) as ErrorBody;
+          if (error.retryable) throw bridges.lost(url, new MeshError(error));
+          throw error.code === "unauthenticated" ? bridges.tokens.refused(token, error) : new MeshError(error);
+        }
+        if (data) chunks.push(JSON.parse(data) as ChatChunk);
+        if (id === undefined) continue;
+        yield { id, chunks };
+        chunks = [];
+      }
+    }
+  } finally {
+    watchdog.close();
+  }
+}
+
+/** A bridge puts each field on one line. */
+function fieldsOf(frame: string): Partial<Record<"id" | "event" | "data", string>> {
+  return Object.fromEntries(frame.split("\n").map((line) => [line.slice(0, line.indexOf(":")), line.slice(line.indexOf(":") + 2)]));
+}

@@ -1,0 +1,25 @@
+import type { CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, Result, ToolPart, TurnStatusChange, Usage, Warning } from "./contract.ts";
+
+type Entry<Type, Data> = { id: string; type: Type; data: Data; usage?: Usage };
+
+/** An entry of a turn's log. Its id is the cursor after it. There can be other types, which a client must ignore. */
+export type TurnEvent =
+  | Entry<"status", { status: string }>
+  | Entry<"message.part.updated", { part: (MessagePart & { type: "text" | "reasoning" }) | (ToolPart & { type: "tool" }); delta?: string }>
+  | Entry<"stderr", { delta: string }>
+  | Entry<"warning", Warning>
+  | Entry<"interaction", { request: InteractionRequest; partId?: string }>
+  | Entry<"interaction.resolved" | "interaction.cancel", InteractionEnd>
+  | Entry<"session.updated", { sessionId: string; title?: string }>
+  | Entry<"raw", { backend: string; event: unknown }>
+  | Entry<"result", Result>;
+
+type Announcement<Type, Data> = Omit<CloudEvent, "type" | "data"> & { type: Type; data: Data; time: string };
+
+/** A change of status. There can be other types, which a client must ignore. */
+export type LifecycleEvent = Announcement<"agentmesh.env.status.v1", EnvironmentReply> | Announcement<"agentmesh.turn.status.v1", TurnStatusChange>;
+
+/** Returns what an event adds to its turn's text. */
+export function textOf(event: TurnEvent): string {
+  return event.type === "message.part.updated" && event.data.part.type === "text" ? (event.data.delta ?? "") : "";
+}

@@ -1,0 +1,180 @@
+import { Bridges, Watchdog, type MeshOptions } from "./bridges.ts";
+import type * as api from "./contract.ts";
+import { refusal } from "./errors.ts";
+import { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
+import { newKey, Retry } from "./retry.ts";
+import { Socket, type Page, type Subscribe } from "./socket.ts";
+
+export type Operation = keyof api.Operations;
+export type RequestOf<Op extends Operation> = api.Operations[Op]["request"];
+export type ReplyOf<Op extends Operation> = api.Operations[Op]["reply"];
+
+export interface CallOptions {
+  signal?: AbortSignal | undefined;
+}
+
+export interface StreamOptions extends CallOptions {
+  /** The id of the last event that the caller has. */
+  lastEventId?: string | undefined;
+}
+
+export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
+
+/** Short enough for a proxy's usual limit on silence. */
+const pollMs = 25_000;
+
+/** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
+export class Mesh {
+  /** @internal */
+  readonly bridges: Bridges;
+  readonly #webSocket: typeof WebSocket | null | undefined;
+  #socket: Socket | undefined;
+
+  constructor(options: MeshOptions) {
+    this.bridges = new Bridges(options);
+    this.#webSocket = options.WebSocket === undefined ? globalThis.WebSocket : options.WebSocket;
+  }
+
+  /** Carries out any operation. A create, a turn or an exec with no key is given one, so that retrying it is safe. */
+  async call<Op extends Operation>(op: Op, request: RequestOf<Op>, { signal }: CallOptions = {}): Promise<ReplyOf<Op>> {
+    const body = keyed(op, request);
+    for (const retry = new Retry(signal, this.bridges.retryForMs); ; ) {
+      try {
+        return await this.#attempt<ReplyOf<Op>>(op, body, signal);
+      } catch (error) {
+        await retry.after(error);
+      }
+    }
+  }
+
+  async #attempt<Reply>(op: Operation, body: object, caller: AbortSignal | undefined): Promise<Reply> {
+    const watchdog = new Watchdog(caller, replyTimeoutMs(op, body));
+    try {
+      const { response, url } = await this.bridges.send(`/v1/${op}`, { body, signal: watchdog.signal });
+      return (await response.json().catch((cause: unknown) => {
+        throw this.bridges.failed(url, cause, watchdog.signal);
+      })) as Reply;
+    } finally {
+      watchdog.close();
+    }
+  }
+
+  /** Returns once the environment is ready. The same `input.idempotencyKey` gives the same one. */
+  create(request: api.CreateRequest, options?: CallOptions): Promise<api.CreateReply> {
+    return this.call("env.create", request, options);
+  }
+
+  /** Returns once the turn is admitted. The same `turnId` gives the same run. */
+  async start(environmentId: string, turn: api.TurnInput, options?: CallOptions): Promise<api.ControlRef> {
+    return (await this.call("turn.start", { environmentId, turn }, options)).controlRef;
+  }
+
+  /** Starts a turn and yields its events. Leaving the loop, or aborting, does not cancel it. */
+  async *stream(environmentId: string, turn: api.TurnInput, options?: CallOptions): AsyncGenerator<TurnEvent, void> {
+    const { runId } = await this.start(environmentId, turn, options);
+    yield* this.events(runId, { ...options, lastEventId: turn.lastEventId });
+  }
+
+  /** Yields a turn's events, stored and then live, each once, through its `result`. */
+  events(runId: string, options: StreamOptions = {}): AsyncGenerator<TurnEvent, void> {
+    return this.#resume<TurnEvent>(options, "turn.events", (lastEventId) => ({ type: "follow", runId, lastEventId }));
+  }
+
+  /** Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or with all that are kept. */
+  watch(options: StreamOptions & { maxAgeMs?: number } = {}): AsyncGenerator<LifecycleEvent, void> {
+    const { maxAgeMs } = options;
+    const began = Date.now();
+    return this.#resume<LifecycleEvent>(options, "event.list", (lastEventId) => ({ type: "watch", lastEventId, maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began }));
+  }
+
+  /** Waits for a turn's end. The text is whole, however long. */
+  async result(runId: string, options?: CallOptions): Promise<api.Result> {
+    let text = "";
+    for await (const event of this.events(runId, options)) {
+      text += textOf(event);
+      if (event.type !== "result") continue;
+      const { truncated, ...result } = event.data;
+      return { ...result, ...(text ? { text } : truncated && { truncated }), ...(event.usage && { usage: event.usage }) };
+    }
+    throw refusal("internal", "the turn's log has no result");
+  }
+
+  cancel(runId: string, options?: CallOptions): Promise<api.CancelReply> {
+    return this.call("turn.cancel", { runId }, options);
+  }
+
+  /** Answers a request for permission. It throws unless the agent gets this answer. */
+  async grant(runId: string, requestId: string, grant: Grant, options?: CallOptions): Promise<void> {
+    const response = { id: requestId, outcome: "accepted" as const, data: { grant: [grant] } };
+    const { status, message } = await this.call("interaction.respond", { runId, response }, options);
+    if (status !== "accepted" && status !== "already_resolved_same") throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
+  }
+
+  /** Yields the environments of all pages, oldest first. */
+  async *environments(filter: api.ListEnvironmentsRequest = {}, options?: CallOptions): AsyncGenerator<api.Environment, void> {
+    for await (const page of this.#pages("env.list", filter, options)) yield* page.environments;
+  }
+
+  /** Yields the turns of all pages, oldest first. */
+  async *turns(filter: api.ListTurnsRequest, options?: CallOptions): AsyncGenerator<api.Turn, void> {
+    for await (const page of this.#pages("turn.list", filter, options)) yield* page.turns;
+  }
+
+  async *#pages<Op extends "env.list" | "turn.list">(op: Op, filter: RequestOf<Op>, options: CallOptions | undefined): AsyncGenerator<ReplyOf<Op>> {
+    let { cursor } = filter;
+    do {
+      const page = await this.call(op, { ...filter, cursor }, options);
+      yield page;
+      cursor = page.nextCursor;
+    } while (cursor);
+  }
+
+  async *#resume<Event extends { id: string }>(
+    { signal, lastEventId }: StreamOptions,
+    poll: Operation,
+    after: (lastEventId: string | undefined) => Subscribe,
+  ): AsyncGenerator<Event, void> {
+    for (const retry = new Retry(signal); ; ) {
+      try {
+        for await (const page of this.#read<Event>(after(lastEventId), poll, signal)) {
+          for (const event of page.events) {
+            signal?.throwIfAborted();
+            lastEventId = event.id;
+            yield event;
+          }
+          if (page.done) return;
+        }
+      } catch (error) {
+        await retry.after(error);
+      }
+    }
+  }
+
+  async *#read<Event>(request: Subscribe, poll: Operation, signal: AbortSignal | undefined): AsyncGenerator<Page<Event>> {
+    if (!this.#webSocket) {
+      yield await this.#attempt<Page<Event>>(poll, { ...request, type: undefined, waitMs: pollMs }, signal);
+      return;
+    }
+    if (!this.#socket?.hasRoom) this.#socket = new Socket(this.bridges, this.#webSocket);
+    yield* this.#socket.subscribe<Event>(request, signal);
+  }
+}
+
+function keyed(op: Operation, request: object): object {
+  if (op === "env.create") {
+    const { input } = request as Partial<api.CreateRequest>;
+    return { ...request, input: { ...input, idempotencyKey: input?.idempotencyKey ?? newKey() } };
+  }
+  if (op === "turn.start") {
+    const { turn } = request as Partial<api.StartTurnRequest>;
+    return !turn || turn.controlRef ? request : { ...request, turn: { ...turn, turnId: turn.turnId ?? newKey() } };
+  }
+  return op === "env.exec" ? { ...request, operationId: (request as api.ExecRequest).operationId ?? newKey() } : request;
+}
+
+/** Is longer than a bridge's own limit, so it passes only if the bridge or the network has gone silent. */
+function replyTimeoutMs(op: Operation, { waitMs = 0, timeoutMs = 60_000 }: { waitMs?: number; timeoutMs?: number }): number {
+  const longestWaitMs = 600_000;
+  const waits = op === "env.create" ? longestWaitMs : op === "env.exec" ? timeoutMs : waitMs;
+  return Math.min(waits, longestWaitMs) + 40_000;
+}
