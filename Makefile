@@ -17,7 +17,8 @@ run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 test: ## Run the tests that need only Go
 	go test $(RACE) -count 1 -timeout 15m ./...
 
-test-e2e: $(NATS_CLI) $(NODE_MODULES) ## Run the tests that need other programs: curl, git, ripgrep, Node 22 and what that installs
+test-e2e: $(NATS_CLI) $(NODE_MODULES) ## Run the tests that need other programs, which CONTRIBUTING.md lists
+	npm run --silent build -w sdk/typescript
 	go run ./cmd/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
 		go test -tags e2e -count 1 -timeout 15m -run '^TestE2E' ./...

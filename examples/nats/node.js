@@ -23,7 +23,9 @@ async function call(op, data) {
 const { environment } = await call("env.create", { input: { idempotencyKey: "example" } });
 const { controlRef } = await call("turn.start", { environmentId: environment.id, turn: { turnId: "node", prompt: "echo hello from Node" } });
 
-for (let lastEventId, done = false; !done; ) {
+/** @type {string | undefined} */
+let lastEventId;
+for (let done = false; !done; ) {
   const page = await call("turn.events", { runId: controlRef.runId, lastEventId, waitMs: 30_000 });
   for (const event of page.events) {
     if (event.type === "message.part.updated") process.stdout.write(String(event.data.delta ?? ""));

@@ -82,9 +82,7 @@ func banner(config dev.Config, started dev.Started) string {
 	timeout := (config.Coordinator.CreateWait + events.HandlingTime) / time.Second
 	return fmt.Sprintf(`agentmesh is ready. Its data is in %s; Ctrl-C stops it.
 
-The console, signed in:
-
-  %[7]s/#token=%[8]s
+The console, signed in: %[7]s/#token=%[8]s
 
 In another terminal, create a sandbox and run a turn in it:
 

@@ -5,6 +5,8 @@ import { attempt, badge, button, fill, h, problem } from "./dom.ts";
 const maxCharacters = 2_000_000;
 /** What a block counts for besides its text. */
 const blockCost = 500;
+/** Long text is kept in pieces of whole lines, so that the browser lays out only the last anew. */
+const pieceLength = 8192;
 
 type Answer = (requestId: string, grant: Grant) => Promise<void>;
 
@@ -19,7 +21,7 @@ export class Transcript {
   /** The block that deltas extend. */
   #flow: { key: string; body: HTMLElement } | undefined;
   /** What may be dropped, oldest first. */
-  readonly #kept = new Map<ChildNode, number>();
+  readonly #kept = new Map<Element, number>();
   #size = 0;
   #spoke = false;
 
@@ -69,21 +71,32 @@ export class Transcript {
       this.#flow = { key: kind + id, body };
       this.#size += blockCost;
     }
-    const last = this.#flow.body.lastChild;
-    const node = last instanceof Text && last.length < 8192 ? last : this.#flow.body.appendChild(new Text());
-    node.appendData(delta);
-    this.#keep(node, node.length);
+    const { body } = this.#flow;
+    let piece = body.lastElementChild ?? body.appendChild(h("div", "piece"));
+    const length = this.#kept.get(piece) ?? 0;
+    const lineEnd = delta.indexOf("\n") + 1;
+    if (length > pieceLength * (lineEnd ? 1 : 16)) {
+      this.#write(piece, delta.slice(0, lineEnd));
+      [piece, delta] = [body.appendChild(h("div", "piece")), delta.slice(lineEnd)];
+    }
+    this.#write(piece, delta);
   }
 
-  #keep(node: ChildNode, size: number): void {
+  #write(piece: Element, text: string): void {
+    if (piece.lastChild instanceof Text) piece.lastChild.appendData(text);
+    else piece.append(text);
+    this.#keep(piece, (this.#kept.get(piece) ?? 0) + text.length);
+  }
+
+  #keep(node: Element, size: number): void {
     this.#size += size - (this.#kept.get(node) ?? 0);
     this.#kept.set(node, size);
     for (const [oldest, freed] of this.#kept) {
       if (this.#size <= maxCharacters) return;
       this.#kept.delete(oldest);
       this.#size -= freed;
-      if (oldest instanceof Text && !oldest.nextSibling) {
-        oldest.parentElement?.closest(".transcript > *")?.remove();
+      if (oldest.matches(".piece:last-child")) {
+        oldest.closest(".transcript > *")?.remove();
         this.#size -= blockCost;
       }
       oldest.remove();

@@ -697,6 +697,7 @@ async function environmentsPage(page) {
 // internal/console/src/transcript.ts
 var maxCharacters = 2e6;
 var blockCost = 500;
+var pieceLength = 8192;
 var json = (value) => typeof value === "string" ? value : JSON.stringify(value, null, 2);
 var Transcript = class {
   element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
@@ -747,15 +748,25 @@ var Transcript = class {
     if (!delta) return;
     this.#spoke ||= kind === "text";
     if (this.#flow?.key !== kind + id || !this.element.contains(this.#flow.body)) {
-      const body = h("div", kind === "reasoning" ? "" : kind);
-      this.#append(kind === "reasoning" ? h("details", { class: kind, open: "" }, h("summary", {}, "Reasoning"), body) : body);
-      this.#flow = { key: kind + id, body };
+      const body2 = h("div", kind === "reasoning" ? "" : kind);
+      this.#append(kind === "reasoning" ? h("details", { class: kind, open: "" }, h("summary", {}, "Reasoning"), body2) : body2);
+      this.#flow = { key: kind + id, body: body2 };
       this.#size += blockCost;
     }
-    const last = this.#flow.body.lastChild;
-    const node = last instanceof Text && last.length < 8192 ? last : this.#flow.body.appendChild(new Text());
-    node.appendData(delta);
-    this.#keep(node, node.length);
+    const { body } = this.#flow;
+    let piece = body.lastElementChild ?? body.appendChild(h("div", "piece"));
+    const length = this.#kept.get(piece) ?? 0;
+    const lineEnd = delta.indexOf("\n") + 1;
+    if (length > pieceLength * (lineEnd ? 1 : 16)) {
+      this.#write(piece, delta.slice(0, lineEnd));
+      [piece, delta] = [body.appendChild(h("div", "piece")), delta.slice(lineEnd)];
+    }
+    this.#write(piece, delta);
+  }
+  #write(piece, text) {
+    if (piece.lastChild instanceof Text) piece.lastChild.appendData(text);
+    else piece.append(text);
+    this.#keep(piece, (this.#kept.get(piece) ?? 0) + text.length);
   }
   #keep(node, size) {
     this.#size += size - (this.#kept.get(node) ?? 0);
@@ -764,8 +775,8 @@ var Transcript = class {
       if (this.#size <= maxCharacters) return;
       this.#kept.delete(oldest);
       this.#size -= freed;
-      if (oldest instanceof Text && !oldest.nextSibling) {
-        oldest.parentElement?.closest(".transcript > *")?.remove();
+      if (oldest.matches(".piece:last-child")) {
+        oldest.closest(".transcript > *")?.remove();
         this.#size -= blockCost;
       }
       oldest.remove();

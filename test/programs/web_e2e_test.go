@@ -1,0 +1,57 @@
+//go:build e2e
+
+package programs
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/agenttest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+// Each file of test/web gets a mesh of its own, with the backend "scripted". They need Node, Chromium and nginx.
+func TestE2EWeb(t *testing.T) {
+	files, err := filepath.Glob("../web/*.test.ts")
+	testkit.Must(t, err)
+	testkit.Equal(t, "there are files", len(files) > 0, true)
+	for _, file := range files {
+		t.Run(strings.TrimSuffix(filepath.Base(file), ".test.ts"), func(t *testing.T) {
+			t.Parallel()
+			d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume")
+			sandboxtest.InstallSelf(t, d.dir, agenttest.Name)
+			node := exec.CommandContext(t.Context(), "node", "--test", "--test-reporter=spec", "--test-timeout=300000", file)
+			node.Env = []string{
+				"PATH=" + binDir + ":" + os.Getenv("PATH") + ":/usr/sbin", "HOME=" + t.TempDir(), "AGENTMESH_DATA=" + d.dir,
+				"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"),
+			}
+			output, err := node.CombinedOutput()
+			if t.Logf("%s", output); err != nil {
+				t.Fatal(err)
+			}
+			for _, token := range []string{d.Token, "eyJ"} {
+				testkit.Equal(t, "a token is in the log", strings.Contains(d.stderr.String(), token), false)
+			}
+		})
+	}
+}
+
+// They need Node, Python, jq and the nats CLI.
+func TestE2EPlainNATSExamples(t *testing.T) {
+	t.Parallel()
+	d := startDev(t)
+	for _, example := range [][3]string{{"node", "node.js", "Node"}, {"python3", "python.py", "Python"}, {"sh", "cli.sh", "the CLI"}} {
+		for range 2 {
+			cmd := exec.Command(example[0], "../../examples/nats/"+example[1])
+			cmd.Env = command(t, map[string]string{"AGENTMESH_URL": d.info.NATSURL}, "").Env
+			p := start(t, cmd)
+			testkit.Equal(t, "exit status", p.wait(t), 0)
+			testkit.Equal(t, "output", p.stdout.String(), "hello from "+example[2]+"\n")
+		}
+	}
+	testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, d.dir)), 1)
+}
