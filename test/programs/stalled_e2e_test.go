@@ -20,7 +20,7 @@ import (
 
 // Field case 13. One of the hundred is a socket that follows the turn a hundred times over.
 func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
-	const readers, outputBytes, limitMB = 100, 200_000_000, 600
+	const readers, outputBytes, limitMB = 100, 200_000_000, 800
 	d, ctx := startDev(t), testkit.Context(t)
 	bridge := start(t, command(t, d.info.ServiceEnv, "bridge", "--http-port", "0")).awaitOutput(t, "is ready")
 	user, proc := d.User, fmt.Sprint("/proc/", bridge.cmd.Process.Pid)

@@ -22,9 +22,15 @@ const nav = h("nav", {}, links.overview, links.environments);
 const signOut = button("Sign out", "quiet", () => signInAs(null));
 let leave = new AbortController();
 
-function signInAs(token: string | null): void {
-  if (token) localStorage.setItem(tokenKey, token);
+/** A scoped token, which is a JWT, holds for this tab only, so that a shared link signs nobody out. */
+function keepToken(token: string | null): void {
+  sessionStorage.removeItem(tokenKey);
+  if (token) (token.split(".").length === 3 ? sessionStorage : localStorage).setItem(tokenKey, token);
   else localStorage.removeItem(tokenKey);
+}
+
+function signInAs(token: string | null): void {
+  keepToken(token);
   void navigate();
 }
 
@@ -45,7 +51,7 @@ function showSignIn(complaint?: string): void {
 function showFailure(error: unknown): void {
   const code = error instanceof MeshError ? error.code : undefined;
   if (code === "unauthenticated") {
-    localStorage.removeItem(tokenKey);
+    (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
     return showSignIn((error as MeshError).details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
   }
   const titles: Record<string, string> = { not_found: "Not found", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
@@ -58,7 +64,7 @@ function showFailure(error: unknown): void {
 function takePath(): string {
   const [, path = "", token] = /^#?(.*?)(?:\??token=([^&]*))?$/.exec(location.hash) ?? [];
   if (token) {
-    localStorage.setItem(tokenKey, token);
+    keepToken(token);
     history.replaceState(null, "", `#${path || "/"}`);
   }
   return path;
@@ -67,7 +73,7 @@ function takePath(): string {
 async function navigate(): Promise<void> {
   leave.abort();
   const controller = (leave = new AbortController());
-  const [path, token] = [takePath(), localStorage.getItem(tokenKey)];
+  const [path, token] = [takePath(), sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey)];
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;

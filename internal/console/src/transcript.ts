@@ -112,7 +112,8 @@ export class Transcript {
     else this.#tools.delete(id);
     block.toggleAttribute("data-open", open);
     const [summary, body] = block.children;
-    if (summary) fill(summary, h("b", {}, tool), state.title !== tool && h("span", "muted", state.title), badge(state.status));
+    const gist = [state.title, ...Object.values(state.input ?? {})].find((value): value is string => typeof value === "string" && value !== "" && value !== tool);
+    if (summary) fill(summary, h("b", {}, tool), badge(state.status), h("code", "muted", gist?.slice(0, 200)));
     if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
     this.#keep(block, blockCost + block.textContent.length);
   }

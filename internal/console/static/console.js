@@ -791,7 +791,8 @@ var Transcript = class {
     else this.#tools.delete(id);
     block.toggleAttribute("data-open", open);
     const [summary2, body] = block.children;
-    if (summary2) fill(summary2, h("b", {}, tool), state.title !== tool && h("span", "muted", state.title), badge(state.status));
+    const gist = [state.title, ...Object.values(state.input ?? {})].find((value) => typeof value === "string" && value !== "" && value !== tool);
+    if (summary2) fill(summary2, h("b", {}, tool), badge(state.status), h("code", "muted", gist?.slice(0, 200)));
     if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
     this.#keep(block, blockCost + block.textContent.length);
   }
@@ -1103,9 +1104,13 @@ var links = { overview: h("a", { href: "#/" }, "Overview"), environments: h("a",
 var nav = h("nav", {}, links.overview, links.environments);
 var signOut = button("Sign out", "quiet", () => signInAs(null));
 var leave = new AbortController();
-function signInAs(token) {
-  if (token) localStorage.setItem(tokenKey, token);
+function keepToken(token) {
+  sessionStorage.removeItem(tokenKey);
+  if (token) (token.split(".").length === 3 ? sessionStorage : localStorage).setItem(tokenKey, token);
   else localStorage.removeItem(tokenKey);
+}
+function signInAs(token) {
+  keepToken(token);
   void navigate();
 }
 function show(title, ...content) {
@@ -1123,7 +1128,7 @@ function showSignIn(complaint) {
 function showFailure(error) {
   const code = error instanceof MeshError ? error.code : void 0;
   if (code === "unauthenticated") {
-    localStorage.removeItem(tokenKey);
+    (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
     return showSignIn(error.details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
   }
   const titles = { not_found: "Not found", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
@@ -1134,7 +1139,7 @@ function showFailure(error) {
 function takePath() {
   const [, path = "", token] = /^#?(.*?)(?:\??token=([^&]*))?$/.exec(location.hash) ?? [];
   if (token) {
-    localStorage.setItem(tokenKey, token);
+    keepToken(token);
     history.replaceState(null, "", `#${path || "/"}`);
   }
   return path;
@@ -1142,7 +1147,7 @@ function takePath() {
 async function navigate() {
   leave.abort();
   const controller = leave = new AbortController();
-  const [path, token] = [takePath(), localStorage.getItem(tokenKey)];
+  const [path, token] = [takePath(), sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey)];
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;
