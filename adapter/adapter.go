@@ -20,6 +20,7 @@ func Main(name string, open func(context.Context) (providers.Provider, error)) {
 	program.Main(name, "Creates sandboxes and runs their turns. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		flags.AddGoFlagSet(flag.CommandLine)
 		config := program.AnyWorkerFlags(flags)
+		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 		return func(ctx context.Context, store *state.Store, ready func()) error {
 			provider, err := open(ctx)
 			if err != nil {

@@ -32,6 +32,8 @@ const DefaultPatience = 2 * time.Minute
 type Config struct {
 	// URL is a NATS URL with a tenant's credentials, or a bridge's HTTP URL.
 	URL string
+	// Creds and CA, for a NATS URL, are the paths of a credentials file and of the certificates to trust.
+	Creds, CA string
 	// Conn is a NATS connection to use instead. The client does not close it.
 	Conn *nats.Conn
 	// Tenant is needed over NATS. It defaults to the user in URL.
@@ -86,7 +88,11 @@ func New(config Config) (*Client, error) {
 		return nil, errors.New("over NATS a tenant is needed: give one, or put it in the URL as the user")
 	}
 	if config.Conn == nil {
-		if config.Conn, err = nats.Connect(config.URL, natsio.Persistent("client")...); err != nil {
+		secured, err := natsio.Secured(config.Creds, config.CA)
+		if err != nil {
+			return nil, err
+		}
+		if config.Conn, err = nats.Connect(config.URL, append(natsio.Persistent("client"), secured...)...); err != nil {
 			return nil, fmt.Errorf("connect to NATS at %s: %w", address.Host, err)
 		}
 		c.close = config.Conn.Close
@@ -102,7 +108,9 @@ func (c *Client) Close() { c.close() }
 // create is retryable too, but a new attempt is the caller's decision.
 func temporary(err error) bool {
 	refusal, ok := errors.AsType[*contract.Error](err)
-	return ok && refusal.Retryable && refusal.Code != contract.ProviderFailed && refusal.Code != contract.OutcomeUnknown
+	const longestPause = 2 * time.Second // A rate limit is waited out. A full quota is the caller's to deal with.
+	return ok && refusal.Retryable && refusal.Code != contract.ProviderFailed && refusal.Code != contract.OutcomeUnknown &&
+		refusal.Details.RetryAfter.Duration() <= longestPause
 }
 
 // retrier paces the attempts at one thing.

@@ -100,6 +100,10 @@ const (
 	ReasonStartFailed Reason = "start_failed"
 	// ReasonInterrupted means that the turn was lost and may have run, in part or whole.
 	ReasonInterrupted Reason = "interrupted"
+	// ReasonHostLost ends the environments and turns of a host that has had no worker for too long.
+	ReasonHostLost Reason = "host_lost"
+	// ReasonAbandoned ends a turn whose job has kept failing.
+	ReasonAbandoned Reason = "abandoned"
 	// ReasonTokenExpired is that of an error, after which a fresh token will do.
 	ReasonTokenExpired Reason = "token_expired"
 )

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Code classifies an [Error]. Callers branch on it, never on the message.
@@ -53,6 +54,8 @@ type ErrorDetails struct {
 	// Differing lists the members in which a request differs from the first
 	// one that used its key.
 	Differing []string `json:"differing,omitzero"`
+	// RetryAfter is when a tenant's limit may have room again.
+	RetryAfter Millis `json:"retryAfterMs,omitzero"`
 	// Reason tells an expired token from one that was never good.
 	Reason Reason `json:"reason,omitzero"`
 }
@@ -95,6 +98,12 @@ func (e *Error) WithRun(id string) *Error {
 func (e *Error) WithReason(reason Reason) *Error {
 	e.Details.Reason = reason
 	return e
+}
+
+// WithRetryAfter says when to try again and returns e.
+func (e *Error) WithRetryAfter(pause time.Duration) *Error {
+	e.Details.RetryAfter = max(1, ToMillis(pause))
+	return e.WithRetry()
 }
 
 // WithRetry marks the error as retryable and returns e.

@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"crypto/cipher"
 	"crypto/hkdf"
@@ -38,34 +39,85 @@ type Keyring struct {
 	digestKey []byte
 }
 
-type keyringRecord struct {
-	Version int    `json:"version"`
+// wrapping is the installation's secret under one deployment key.
+type wrapping struct {
 	KeyID   string `json:"keyId"`
 	Wrapped []byte `json:"wrapped"`
 }
 
+type keyringRecord struct {
+	Version int `json:"version"`
+	wrapping
+	// Previous keeps the last key good while a new one is handed out.
+	Previous *wrapping `json:"previous,omitzero"`
+}
+
+func wrap(deploymentKey string, secret []byte) (wrapping, error) {
+	if len(deploymentKey) < MinKeyLength {
+		return wrapping{}, fmt.Errorf("the deployment key must be at least %d characters; make one with: openssl rand -hex 32", MinKeyLength)
+	}
+	return wrapping{keyID(deploymentKey), newKeyring([]byte(deploymentKey)).Seal(keyringKey, secret)}, nil
+}
+
+func keyID(deploymentKey string) string {
+	return newKeyring([]byte(deploymentKey)).Digest("key id")[:8]
+}
+
+func (r keyringRecord) unwrap(deploymentKey string) ([]byte, error) {
+	if r.Version > formatVersion {
+		return nil, ErrNewerFormat
+	}
+	for _, each := range []*wrapping{&r.wrapping, cmp.Or(r.Previous, &r.wrapping)} {
+		if secret, err := newKeyring([]byte(deploymentKey)).Open(keyringKey, each.Wrapped); err == nil {
+			return secret, nil
+		}
+	}
+	return nil, fmt.Errorf("%w: the data is sealed under the key with id %s, and AGENTMESH_KEY has id %s; give every program the original key, or the last that it was rotated to",
+		ErrWrongKey, r.KeyID, keyID(deploymentKey))
+}
+
 // OpenKeyring unwraps the installation's secret, which the first caller creates.
 func OpenKeyring(ctx context.Context, bucket *Bucket, deploymentKey string) (*Keyring, error) {
-	if len(deploymentKey) < MinKeyLength {
-		return nil, fmt.Errorf("the deployment key must be at least %d characters; make one with: openssl rand -hex 32", MinKeyLength)
-	}
-	wrapper := newKeyring([]byte(deploymentKey))
-	keyID := wrapper.Digest("key id")[:8]
-
 	secret := make([]byte, 32)
 	rand.Read(secret)
-	record, err := LoadOrStore(ctx, bucket, keyringKey, keyringRecord{formatVersion, keyID, wrapper.Seal(keyringKey, secret)})
+	initial, err := wrap(deploymentKey, secret)
 	if err != nil {
 		return nil, err
 	}
-	if record.Version > formatVersion {
-		return nil, ErrNewerFormat
+	record, err := LoadOrStore(ctx, bucket, keyringKey, keyringRecord{Version: formatVersion, wrapping: initial})
+	if err != nil {
+		return nil, err
 	}
-	if secret, err = wrapper.Open(keyringKey, record.Wrapped); err != nil {
-		return nil, fmt.Errorf("%w: the data is sealed under the key with id %s, and AGENTMESH_KEY has id %s; give every program the original key",
-			ErrWrongKey, record.KeyID, keyID)
+	if secret, err = record.unwrap(deploymentKey); err != nil {
+		return nil, err
 	}
 	return newKeyring(secret), nil
+}
+
+// RotateKey wraps the installation's secret under the next key. The current one stays good, until a
+// rotation from the next key to itself. Any other key stops being good. It is safe to repeat.
+func RotateKey(ctx context.Context, bucket *Bucket, current, next string) error {
+	entry, err := bucket.Get(ctx, keyringKey)
+	if err != nil {
+		return err
+	}
+	var record keyringRecord
+	if err := jsonx.Unmarshal(entry.Value, &record); err != nil {
+		return err
+	}
+	secret, err := record.unwrap(current)
+	if err != nil {
+		return err
+	}
+	if record.wrapping, err = wrap(next, secret); err != nil {
+		return err
+	}
+	if record.Previous = nil; current != next {
+		previous, _ := wrap(current, secret) // It has just opened the secret.
+		record.Previous = &previous
+	}
+	_, err = bucket.Swap(ctx, keyringKey, jsonx.MustMarshal(record), entry.Revision, 0)
+	return err
 }
 
 // LoadOrStore returns the unsealed JSON value of a key, after storing initial if there is none.

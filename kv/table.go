@@ -72,8 +72,13 @@ func (t Table[T]) open(entry Entry) (Row[T], error) {
 
 // Scan yields the records whose keys match a wildcard. One may be slightly stale.
 func (t Table[T]) Scan(ctx context.Context, filter string) iter.Seq2[Row[T], error] {
+	return t.ScanAfter(ctx, filter, 0)
+}
+
+// ScanAfter is Scan for the records that were written after a revision.
+func (t Table[T]) ScanAfter(ctx context.Context, filter string, revision uint64) iter.Seq2[Row[T], error] {
 	return func(yield func(Row[T], error) bool) {
-		for entry, err := range t.bucket.Scan(ctx, filter, 0) {
+		for entry, err := range t.bucket.Scan(ctx, filter, revision) {
 			var row Row[T]
 			if err == nil {
 				row, err = t.open(entry)

@@ -146,3 +146,12 @@ func (l *Log) Purge(ctx context.Context, run Run) error {
 	log := l.of(run)
 	return log.stream.Purge(ctx, log.subject)
 }
+
+// Size returns the bytes of a log's events.
+func (l *Log) Size(ctx context.Context, run Run) (int64, error) {
+	tail, err := l.of(run).tail(ctx)
+	if err != nil {
+		return 0, err
+	}
+	return tail.total, nil
+}

@@ -20,6 +20,7 @@ func main() {
 		file := flags.String("config", "", "JSON file that lists the providers to serve, with their settings")
 		data := flags.String("data", program.DefaultDataDir(), "directory of the sandboxes; workers that share it take over each other's turns")
 		config, sandboxes := program.WorkerFlags(flags)
+		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 
 		return func(ctx context.Context, store *state.Store, ready func()) error {
 			entries, err := builtin.Load(*file)

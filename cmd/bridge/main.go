@@ -19,7 +19,8 @@ func main() {
 		host := flags.String("http-host", "127.0.0.1", "address to listen on")
 		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")
 		config := program.BridgeFlags(flags)
-		flags.StringSliceVar(&config.Tokens, "tokens", nil, "bearer tokens as tenant:token, comma-separated (required; prefer the variable)")
+		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
+		flags.StringSliceVar(&config.Tokens, "tokens", nil, "bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")
 		flags.DurationVar(&config.CreateWait, "create-wait", config.CreateWait, "the coordinators' --create-wait")
 
 		return func(ctx context.Context, store *state.Store, ready func()) error {

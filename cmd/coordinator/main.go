@@ -15,7 +15,8 @@ import (
 func main() {
 	program.Main("coordinator", "Answers commands and reconciles records. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		config := program.CoordinatorFlags(flags)
-		flags.StringSliceVar(&config.Tenants, "tenants", config.Tenants, "tenants that get a submit stream")
+		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
+		flags.StringSliceVar(&config.Tenants, "tenants", config.Tenants, "tenants besides those of \"agentmesh tenant add\"")
 		flags.StringVar(&config.DefaultProvider, "default-provider", config.DefaultProvider, "provider of a create that names none")
 		known := flags.StringSlice("providers", []string{local.Name}, "built-in providers whose work queues up before any worker has announced them")
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -19,9 +20,6 @@ const minTokenLength = 16
 type tokens map[[sha256.Size]byte]string
 
 func parseTokens(entries []string) (tokens, error) {
-	if len(entries) == 0 {
-		return nil, errors.New("set AGENTMESH_TOKENS to tenant:token; make a token with: openssl rand -hex 32")
-	}
 	parsed := tokens{}
 	for i, entry := range entries {
 		tenant, token, _ := strings.Cut(strings.TrimSpace(entry), ":")
@@ -39,10 +37,22 @@ func parseTokens(entries []string) (tokens, error) {
 
 var errExpired = contract.Errorf(contract.Unauthenticated, "the token has expired; get another with token.create, and resume from your last event").WithReason(contract.ReasonTokenExpired)
 
+var errRevoked = contract.Errorf(contract.Unauthenticated, "the token has been revoked")
+
 // authenticate returns what a token allows: a tenant's own, or a scoped one.
-func (b *bridge) authenticate(text string) (token.Grant, error) {
+func (b *bridge) authenticate(ctx context.Context, text string) (token.Grant, error) {
 	if tenant, known := b.tokens[sha256.Sum256([]byte(text))]; known {
 		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl}, nil
+	}
+	tenant, wellFormed := b.store.Tenants.Holder(text)
+	if tenant == "" && wellFormed { // It may be newer than this bridge's copy.
+		if err := b.store.Tenants.Refresh(ctx); err != nil {
+			return token.Grant{}, err
+		}
+		tenant, _ = b.store.Tenants.Holder(text)
+	}
+	if tenant != "" {
+		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl, Bearer: text}, nil
 	}
 	grant, err := token.Verify(b.store.Keyring, text)
 	switch {
@@ -51,23 +61,30 @@ func (b *bridge) authenticate(text string) (token.Grant, error) {
 	case err != nil:
 		return grant, contract.Errorf(contract.Unauthenticated, `the token is missing or unknown; send "Authorization: Bearer <token>"`)
 	}
-	return grant, nil
+	return grant, b.lapse(grant)
 }
 
-// whileValid returns a context that ends, for errExpired, when the grant does.
+// lapse returns why a grant is no longer good, or nil.
+func (b *bridge) lapse(grant token.Grant) error {
+	switch {
+	case !grant.ExpiresAt.IsZero() && !time.Now().Before(grant.ExpiresAt):
+		return errExpired
+	case !grant.Whole() && grant.Generation < b.store.Tenants.Get(grant.Tenant).Generation:
+		return errRevoked
+	case grant.Bearer != "":
+		if holder, _ := b.store.Tenants.Holder(grant.Bearer); holder == "" {
+			return errRevoked
+		}
+	}
+	return nil
+}
+
+// whileValid returns a context that ends when the grant expires. A revocation is for its user to look for.
 func whileValid(ctx context.Context, grant token.Grant) (context.Context, context.CancelFunc) {
 	if grant.ExpiresAt.IsZero() {
 		return context.WithCancel(ctx)
 	}
-	return context.WithDeadlineCause(ctx, grant.ExpiresAt, errExpired)
-}
-
-// orExpired returns errExpired if that has ended ctx, and otherwise err.
-func orExpired(ctx context.Context, err error) error {
-	if errors.Is(context.Cause(ctx), errExpired) {
-		return errExpired
-	}
-	return err
+	return context.WithDeadline(ctx, grant.ExpiresAt)
 }
 
 func bearer(r *http.Request) string {

@@ -9,6 +9,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"strconv"
 	"sync"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/console"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 // DefaultPort is where a bridge listens unless told otherwise.
@@ -36,7 +38,7 @@ const (
 
 // Config holds a bridge's settings.
 type Config struct {
-	// Tokens are full-access bearer tokens, each as "tenant:token".
+	// Tokens are full-access bearer tokens besides the registered ones, each as "tenant:token".
 	Tokens []string
 	// AllowedOrigins are the pages, besides the bridge's own, that may use it.
 	AllowedOrigins []string
@@ -44,6 +46,8 @@ type Config struct {
 	Heartbeat time.Duration
 	// CreateWait is the coordinators' setting of that name.
 	CreateWait time.Duration
+	// DrainTimeout is how long a bridge that is stopping waits for its execs.
+	DrainTimeout time.Duration
 }
 
 // DefaultConfig returns the documented defaults.
@@ -76,6 +80,10 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if err := store.Tenants.Refresh(ctx); err != nil {
+		return err
+	}
+	defer wait.Every(ctx, state.TenantRefresh, func(ctx context.Context) { _ = store.Tenants.Refresh(ctx) })() // If that fails, so do reads.
 	b := &bridge{config: config, store: store, tokens: tokens, origins: origins}
 	server := &http.Server{
 		Handler:           b.routes(),
@@ -94,7 +102,7 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	case <-ctx.Done():
 	}
 	cancel()
-	grace, cancelGrace := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	grace, cancelGrace := context.WithTimeout(context.WithoutCancel(ctx), b.config.DrainTimeout+shutdownGrace)
 	defer cancelGrace()
 	if server.Shutdown(grace) != nil {
 		server.Close()
@@ -118,7 +126,14 @@ func (b *bridge) routes() http.Handler {
 		"GET /v1/ws":            b.serveSocket,
 		"GET /v1/openapi.json":  serveDocument(apidoc.OpenAPI),
 		"GET /v1/asyncapi.json": serveDocument(apidoc.AsyncAPI),
-		"OPTIONS /v1/":          servePreflight,
+		"GET /healthz":          serveDocument(`{"status":"ok"}`),
+		"GET /readyz": func(w http.ResponseWriter, r *http.Request) error {
+			if err := b.store.Ping(r.Context()); err != nil {
+				return err
+			}
+			return serveDocument(`{"status":"ok"}`)(w, r)
+		},
+		"OPTIONS /v1/": servePreflight,
 		"/": func(w http.ResponseWriter, r *http.Request) error {
 			if console.Serve(w, r) {
 				return nil
@@ -182,6 +197,9 @@ func writeError(w http.ResponseWriter, refusal *contract.Error) {
 	status, known := httpStatus[refusal.Code]
 	if !known {
 		status = http.StatusInternalServerError
+	}
+	if pause := refusal.Details.RetryAfter.Duration(); pause > 0 {
+		w.Header().Set("Retry-After", strconv.Itoa(int((pause+time.Second-1)/time.Second)))
 	}
 	if status == http.StatusUnauthorized {
 		w.Header().Set("WWW-Authenticate", "Bearer")

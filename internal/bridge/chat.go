@@ -39,7 +39,7 @@ type chatMessage struct {
 
 // serveChat starts a turn for a message, once however often it is sent, and streams the answer.
 func (b *bridge) serveChat(w http.ResponseWriter, r *http.Request) error {
-	grant, err := b.authenticate(bearer(r))
+	grant, err := b.authenticate(r.Context(), bearer(r))
 	if err != nil {
 		return err
 	}

@@ -15,13 +15,14 @@ import (
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/natsio"
 	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 const idempotencyHeader = "Idempotency-Key"
 
 // serveCommand takes an operation's bare data, or a CloudEvent that wraps it.
 func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
-	grant, err := b.authenticate(bearer(r))
+	grant, err := b.authenticate(r.Context(), bearer(r))
 	if err != nil {
 		return err
 	}
@@ -50,7 +51,13 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("traceparent", command.TraceParent)
 	}
 
-	reply, err := b.forward(r.Context(), grant, op, command)
+	ctx := r.Context()
+	if op.Name == events.EnvExec { // A bridge that stops lets it finish, since its caller may have no safe way to ask again.
+		var cancel context.CancelFunc
+		ctx, cancel = wait.Outlive(ctx, b.config.DrainTimeout)
+		defer cancel()
+	}
+	reply, err := b.forward(ctx, grant, op, command)
 	if err == nil {
 		writeJSON(w, http.StatusOK, reply)
 	}
@@ -102,7 +109,10 @@ func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Opera
 			err = natsio.ErrExecUnanswered
 		}
 	}
-	return reply, orExpired(ctx, err)
+	if lapsed := b.lapse(grant); lapsed != nil && op.MaxWait > 0 {
+		return nil, lapsed
+	}
+	return reply, err
 }
 
 // ask is forward for a command of the bridge's own making.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/token"
 	"github.com/agentmesh/agentmesh/streaming"
 )
@@ -17,7 +18,7 @@ const heartbeatComment = ": heartbeat\n\n"
 
 // streamGrant also takes the token from the URL, since an EventSource cannot set a header.
 func (b *bridge) streamGrant(r *http.Request) (token.Grant, error) {
-	return b.authenticate(cmp.Or(bearer(r), r.URL.Query().Get("token")))
+	return b.authenticate(r.Context(), cmp.Or(bearer(r), r.URL.Query().Get("token")))
 }
 
 // cursorOf prefers the header: an EventSource that reconnects sends it along with its original URL.
@@ -75,12 +76,13 @@ func (s eventStream) fail(data []byte) {
 
 // pump sends an opening and then a log, until that is done, the client leaves or the grant ends.
 func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode func(contract.EventPage) []byte) error {
+	defer telemetry.Hold(telemetry.Viewers, "sse")()
 	ctx, cancel := whileValid(ctx, grant)
 	defer cancel()
 	for open, spoke := stream.send(opening), time.Now(); open; {
 		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat-time.Since(spoke))
-		if err = cmp.Or(ctx.Err(), err); err != nil {
-			return orExpired(ctx, err)
+		if err = cmp.Or(b.lapse(grant), ctx.Err(), err); err != nil {
+			return err
 		}
 		text := encode(page)
 		if len(text) == 0 && time.Since(spoke) >= b.config.Heartbeat {

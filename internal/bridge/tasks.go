@@ -1,6 +1,7 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -38,7 +39,7 @@ func (s *socket) start(ctx context.Context, frame clientFrame, run func(context.
 		s.mu.Lock()
 		delete(s.tasks, string(frame.id))
 		s.mu.Unlock()
-		switch {
+		switch err = cmp.Or(err, s.lapse(s.currentGrant())); {
 		case ctx.Err() != nil:
 		case err != nil:
 			s.refuse(ctx, frame.id, err)
@@ -112,8 +113,8 @@ func (s *socket) sendPage(ctx context.Context, id json.RawMessage, page []json.R
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if s.expired() {
-		return errExpired
+	if err := s.lapse(s.currentGrant()); err != nil {
+		return err
 	}
 	if s.send(eventsFrame(id, page, false)) != nil {
 		return context.Canceled

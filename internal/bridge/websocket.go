@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/token"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
@@ -47,6 +48,7 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return nil // Accept has written the refusal.
 	}
+	defer telemetry.Hold(telemetry.Viewers, "websocket")()
 	conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
 	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), expiry: time.NewTimer(authTimeout), tasks: map[string]*task{}}
 	defer context.AfterFunc(r.Context(), func() { conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })()
@@ -59,7 +61,12 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	if !s.greet(ctx) {
 		return nil
 	}
-	defer wait.Every(ctx, b.config.Heartbeat, func(context.Context) { _ = s.send(serverFrame{Type: "heartbeat"}) })()
+	defer wait.Every(ctx, b.config.Heartbeat, func(ctx context.Context) {
+		if err := s.lapse(s.currentGrant()); err != nil {
+			s.refuse(ctx, nil, err)
+		}
+		_ = s.send(serverFrame{Type: "heartbeat"})
+	})()
 	for {
 		text, ok := s.read(ctx, contract.MaxMessageBytes)
 		if !ok {
@@ -87,7 +94,7 @@ func (s *socket) greet(ctx context.Context) bool {
 	if err != nil || frame.Type != "auth" {
 		err = errNoAuth
 	} else {
-		err = s.accept(frame.Token)
+		err = s.accept(ctx, frame.Token)
 	}
 	if err != nil {
 		s.refuse(ctx, frame.id, err)
@@ -96,8 +103,8 @@ func (s *socket) greet(ctx context.Context) bool {
 }
 
 // accept takes the socket's first token, or a later one. That must have the same scope, since what is being followed goes on.
-func (s *socket) accept(text string) error {
-	grant, err := s.authenticate(text)
+func (s *socket) accept(ctx context.Context, text string) error {
+	grant, err := s.authenticate(ctx, text)
 	if err != nil {
 		return err
 	}
@@ -118,11 +125,6 @@ func (s *socket) currentGrant() token.Grant {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.grant
-}
-
-func (s *socket) expired() bool {
-	end := s.currentGrant().ExpiresAt
-	return !end.IsZero() && !time.Now().Before(end)
 }
 
 func (s *socket) closeAtExpiry(ctx context.Context) {
@@ -168,12 +170,12 @@ func (s *socket) refuse(ctx context.Context, id json.RawMessage, err error) {
 }
 
 func (s *socket) handle(ctx context.Context, frame clientFrame) error {
-	if s.expired() && frame.Type != "auth" { // The close can be held up by a client that does not read.
-		return errExpired
+	if err := s.lapse(s.currentGrant()); err != nil && frame.Type != "auth" { // The close can be held up by a client that does not read.
+		return err
 	}
 	switch frame.Type {
 	case "auth":
-		return s.accept(frame.Token)
+		return s.accept(ctx, frame.Token)
 	case "follow":
 		return s.start(ctx, frame, s.follow)
 	case "watch":

@@ -85,6 +85,7 @@ func (a *app) rootCommand() *cobra.Command {
 Commands find a running "agentmesh dev" by themselves; --url reaches any other mesh.
 ENV is an environment's id, or the key that created it.
 Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGENTMESH_ENV_CREATE_TTL.`,
+		Version:       program.Version(),
 		SilenceErrors: true,
 		SilenceUsage:  true,
 		PersistentPreRunE: func(command *cobra.Command, _ []string) error {
@@ -104,9 +105,12 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	flags.StringVar(&a.config.URL, "url", "", "a mesh to use instead of dev: nats://tenant:password@host:4222, or a bridge's HTTP URL")
 	flags.StringVar(&a.config.Tenant, "tenant", "", "tenant, if it is not the user in a NATS URL")
 	flags.StringVar(&a.config.Token, "token", "", "bearer token for an HTTP URL")
+	flags.StringVar(&a.config.CA, "nats-ca", "", "PEM file of the authority that signed the NATS servers' certificates")
+	flags.StringVar(&a.config.Creds, "creds", "", "the tenant's NATS credentials file, if the URL has no password")
 	flags.DurationVar(&a.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
 	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.tokenCommand(), a.providersCommand(), a.digestCommand())
 	root.AddCommand(a.respondCommand(), a.profileCommand(), a.usageCommand(), a.agentCommand(), a.doctorCommand(), a.conformanceCommand())
+	root.AddCommand(a.initCommand(), a.tenantCommand(), a.keyCommand())
 	return root
 }
 

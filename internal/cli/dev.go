@@ -35,6 +35,10 @@ func (a *app) devCommand() *cobra.Command {
 	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
 	workerConfig, sandboxes := program.WorkerFlags(flags)
 	level := program.LogLevelFlag(flags)
+	drain := new(time.Duration)
+	program.DrainFlag(flags, drain, 3*time.Second)
+	var observer program.Observer
+	observer.Flags(flags)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
 		ctx, err := program.WithLogger(command.Context(), a.stderr, *level)
@@ -50,7 +54,14 @@ func (a *app) devCommand() *cobra.Command {
 		}
 		config.NATSPort.Required, config.HTTPPort.Required = flags.Changed("nats-port"), flags.Changed("http-port")
 		config.Coordinator, config.Bridge, config.Worker, config.Sandboxes = *coordinatorConfig, *bridgeConfig, *workerConfig, *sandboxes
+		config.Coordinator.DrainTimeout, config.Bridge.DrainTimeout, config.Worker.DrainTimeout = *drain, *drain, *drain
+		stop, err := observer.Start(ctx, "dev")
+		if err != nil {
+			return err
+		}
+		defer stop()
 		err = dev.Run(ctx, config, func(started dev.Started) {
+			observer.Ready(started.Store)
 			_ = a.print(started.Info, banner(config, started)) // dev.json says the same.
 			if started.Unconfined != nil {
 				fmt.Fprintf(a.stderr, unconfinedWarning, started.Unconfined, local.Remedy)

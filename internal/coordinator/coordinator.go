@@ -12,18 +12,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/rs/zerolog"
+
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Config holds a coordinator's settings. All coordinators of a mesh should have the same.
 type Config struct {
-	// Tenants get a submit stream each.
+	// Tenants are registered, if they are not.
 	Tenants []string
 	// Providers are known before any worker has announced them.
 	Providers       []providers.Descriptor
@@ -40,6 +43,12 @@ type Config struct {
 	KeyRetention time.Duration
 	// LogRetention is how long a turn's log is kept after the turn has ended.
 	LogRetention time.Duration
+	// EventRetention is how long lifecycle events are kept.
+	EventRetention time.Duration
+	// HostTimeout is how long a host may have no worker before its environments are given up.
+	HostTimeout time.Duration
+	// DrainTimeout is how long a coordinator that is stopping waits for its execs.
+	DrainTimeout time.Duration
 }
 
 // DefaultConfig returns the documented defaults.
@@ -52,6 +61,8 @@ func DefaultConfig() Config {
 		MaxLifetime:     24 * time.Hour,
 		KeyRetention:    24 * time.Hour,
 		LogRetention:    7 * 24 * time.Hour,
+		EventRetention:  lifecycle.DefaultRetention,
+		HostTimeout:     15 * time.Minute,
 	}
 }
 
@@ -68,6 +79,9 @@ func (c Config) check() error {
 	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention) <= 0 {
 		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
 	}
+	if min(c.EventRetention, c.HostTimeout) < time.Second {
+		problems = append(problems, errors.New("the event retention and the host timeout must be at least 1s"))
+	}
 	if c.CreateWait > contract.MaxCreateWait {
 		problems = append(problems, fmt.Errorf("the create wait must be at most %v", contract.MaxCreateWait))
 	}
@@ -80,7 +94,7 @@ func (c Config) check() error {
 const (
 	// ackWait is how soon another coordinator takes over a submitted command or a changed record.
 	ackWait = 5 * time.Second
-	// maxCommands bounds the commands in progress for each operation, and maxSubmitted for each tenant. Most only wait.
+	// maxCommands bounds the commands in progress for each tenant and operation, and maxSubmitted for each tenant. Most only wait.
 	maxCommands  = 4096
 	maxSubmitted = 256
 	// reconcileSlots bounds the records that one coordinator reconciles at once.
@@ -96,6 +110,10 @@ type Coordinator struct {
 	// admissions serializes this process's admissions to each session, by hash.
 	admissions    [256]sync.Mutex
 	admissionSeed maphash.Seed
+	rates         rates
+	hosts         hosts
+	// holding keeps this process's holds on one tenant's quota from racing each other.
+	holding [64]sync.Mutex
 }
 
 // Run serves until ctx ends. It calls ready once commands are being answered.
@@ -114,13 +132,13 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	if err != nil {
 		return err
 	}
-	var submissions []*jsio.Queue
+	if err := store.Events.Retain(ctx, config.EventRetention); err != nil {
+		return err
+	}
 	for _, tenant := range config.Tenants {
-		queue, err := c.openSubmissions(ctx, tenant)
-		if err != nil {
+		if err := store.Tenants.Register(ctx, tenant); err != nil {
 			return err
 		}
-		submissions = append(submissions, queue)
 	}
 
 	var tasks sync.WaitGroup
@@ -128,8 +146,16 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks.Go(func() { changes.Serve(ctx, reconcileSlots, c) })
-	for _, queue := range submissions {
-		tasks.Go(func() { queue.Serve(ctx, maxSubmitted, c.handleSubmitted) })
+	served := map[string]bool{}
+	if err := c.serveNewTenants(ctx, served, &tasks); err != nil {
+		return err
 	}
+	defer wait.Every(ctx, state.TenantRefresh, func(tick context.Context) {
+		if err := c.serveNewTenants(ctx, served, &tasks); err != nil && tick.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not read the tenants")
+		}
+	})()
+	defer wait.Every(ctx, min(config.HostTimeout/8, 10*time.Second), c.watchHosts)()
+	defer cancel() // Before the loops above are waited for.
 	return c.serveCommands(ctx, ready)
 }

@@ -24,6 +24,8 @@ func (c *Coordinator) create(ctx context.Context, cmd call, request contract.Par
 	env := row.Value
 	if creation == contract.Replayed {
 		env = c.confirm(ctx, env)
+	} else if err := c.chargeEnvironment(ctx, env); err != nil {
+		return reply, err
 	}
 	if env.Status().Starting() {
 		// A retry repeats both steps, in case the first caller died between them.
@@ -152,7 +154,10 @@ func (c *Coordinator) beginAttempt(ctx context.Context, env *state.Environment, 
 		return contract.Errorf(contract.TooLarge, "with its named secrets and profile the input is larger than the limit of %d KiB; name fewer or smaller ones", contract.MaxMessageBytes>>10).
 			WithField("input")
 	}
-	return env.BeginAttempt(lifetime)
+	if err := env.BeginAttempt(lifetime); err != nil {
+		return err
+	}
+	return c.admitAttempt(ctx, *env)
 }
 
 // compareCreate returns a conflict unless the request is the same create as the one that made env.

@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -11,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -125,7 +127,19 @@ func (c *Coordinator) execute(ctx context.Context, cmd call) (json.RawMessage, e
 	}
 	ctx, cancel := context.WithTimeout(ctx, op.Deadline())
 	defer cancel()
-	data, err := c.handlers[op.Name](ctx, cmd)
+	ctx, span := telemetry.Start(telemetry.Continue(ctx, cmd.TraceParent), op.Name, "tenant", cmd.Tenant)
+	cmd.TraceParent = cmp.Or(telemetry.Parent(ctx), cmd.TraceParent)
+	began, failure := time.Now(), ""
+	var data json.RawMessage
+	if err = c.rates.take(cmd.Tenant, op.Name, c.store.Tenants.Get(cmd.Tenant).Limits.Rate); err == nil {
+		data, err = c.handlers[op.Name](ctx, cmd)
+	}
+	if err != nil {
+		failure = string(contract.Public(err).Code)
+	}
+	span.End(failure)
+	telemetry.Commands.WithLabelValues(cmd.Tenant, op.Name, cmp.Or(failure, "ok")).Inc()
+	telemetry.CommandTime.WithLabelValues(op.Name).Observe(telemetry.Since(began))
 	if code := contract.CodeOf(err); err != nil && (code == "" || code == contract.Unavailable) && !errors.Is(err, context.Canceled) {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", cmd.Tenant).Str("op", op.Name).Msg("command failed")
 	}

@@ -21,6 +21,14 @@ const (
 // brings the record back to it, so each pass takes one step.
 func (c *Coordinator) ReconcileEnvironment(ctx context.Context, row state.EnvironmentRow) (next time.Time, err error) {
 	env, now := row.Value, state.Now()
+	if route := (state.Route{Provider: env.Provider, Host: env.Attempt.Host}); !env.Status().Ended() && c.hostLost(route) {
+		return next, ignoreMissing(c.abandonEnvironment(ctx, env, route))
+	}
+	if !env.CountsAsLive() {
+		if err := c.release(ctx, env.Tenant, env.ID, env.Attempt.Number, c.store.Tenants.Get(env.Tenant).Limits.Environments); err != nil {
+			return next, err
+		}
+	}
 	if !env.Status().Gone() && !now.Before(env.ExpiresAt) {
 		return next, ignoreMissing(c.expire(ctx, env))
 	}
@@ -37,9 +45,9 @@ func (c *Coordinator) ReconcileEnvironment(ctx context.Context, row state.Enviro
 		}
 		return time.Time{}, ignoreMissing(c.store.ForgetEnvironment(ctx, env))
 	case status.Gone() || (env.NeedsWorker() && env.ExpiresAt.Sub(now) > recheck):
-		return now.Add(recheck), nil
+		return c.nextHostCheck(env.Attempt.Host, now.Add(recheck)), nil
 	default:
-		return env.ExpiresAt, nil
+		return c.nextHostCheck(env.Attempt.Host, env.ExpiresAt), nil
 	}
 }
 
@@ -73,7 +81,13 @@ func (c *Coordinator) ReconcileTurn(ctx context.Context, row state.TurnRow) (nex
 		return next, err
 	}
 	if !turn.Status().Ended() {
-		return now.Add(recheck), nil
+		if route := (state.Route{Provider: turn.Ref.Provider, Host: turn.Host}); c.hostLost(route) {
+			return next, ignoreMissing(c.abandonTurn(ctx, row, route))
+		}
+		return c.nextHostCheck(turn.Host, now.Add(recheck)), nil
+	}
+	if err := c.release(ctx, turn.Tenant, turn.Ref.RunID, 0, c.store.Tenants.Get(turn.Tenant).Limits.Turns); err != nil {
+		return next, err
 	}
 	logEnds := turn.EndedAt().Add(c.config.LogRetention)
 	if !turn.LogExpired {

@@ -22,6 +22,7 @@ import (
 const (
 	queueGroup       = "coordinators"
 	unknownOperation = ""
+	briefDrain       = time.Second
 	// protocolVersion is what discovery reports: that of the subjects and events, not of the build.
 	protocolVersion = "1.0.0"
 )
@@ -29,22 +30,28 @@ const (
 // serveCommands answers the cmd subjects and discovery until ctx ends.
 func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 	conn := c.store.JetStream.Conn()
-	// Each operation has its own bound, so that a crowd of readers cannot shut out a cancel.
-	pools := map[string]*wait.Pool{unknownOperation: wait.NewPool(maxCommands)}
-	for _, op := range events.Operations() {
-		pools[op.Name] = wait.NewPool(maxCommands)
-	}
-	for _, pool := range pools {
-		defer pool.Close()
-	}
+	// Each tenant and operation has its own bound, so that a crowd of readers cannot shut out a cancel, or another tenant.
+	pools := wait.NewPools[[2]string](maxCommands)
 	ctx, stop := context.WithCancelCause(ctx)
+	// Once it stops, commands get a moment to finish, and a caller that is still waiting then asks another coordinator. An exec cannot.
+	brief, endBrief := wait.Outlive(ctx, min(c.config.DrainTimeout, briefDrain))
+	defer endBrief()
+	long, endLong := wait.Outlive(ctx, c.config.DrainTimeout)
+	defer endLong()
+	defer func() { _ = conn.FlushTimeout(briefDrain) }() // For the last replies.
+	defer pools.Close()
 	defer stop(nil)
 
 	accept := func(msg *nats.Msg) {
-		received := time.Now()
-		_, op := events.SplitSubject(msg.Subject)
-		commands := cmp.Or(pools[op], pools[unknownOperation])
-		task := func() { c.answer(ctx, msg, received) }
+		received, work := time.Now(), brief
+		tenant, op := events.SplitSubject(msg.Subject)
+		if c.handlers[op] == nil {
+			op = unknownOperation
+		} else if op == events.EnvExec {
+			work = long
+		}
+		commands := pools.Of([2]string{tenant, op})
+		task := func() { c.answer(work, msg, received) }
 		if msg.Reply == "" {
 			commands.Go(ctx, task) // Nobody could be told to try again.
 		} else if !commands.TryGo(task) {

@@ -52,7 +52,7 @@ func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.
 			Backend: admission.Backend, Model: admission.Model, BillingOwner: env.Value.Input.BillingOwner, MayAsk: *request.Turn.Options().Interactions != contract.BackendInteractions{},
 			Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
 		}
-		return turn.Become(contract.TurnQueued)
+		return cmp.Or(turn.Become(contract.TurnQueued), c.admitTurn(ctx, turn))
 	})
 	if err != nil {
 		return reply, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -20,6 +21,25 @@ const (
 	// for its environment to start or its session to have room.
 	submitPatience = 150
 )
+
+// serveNewTenants reads the tenants again, and serves the intake of each that is new.
+func (c *Coordinator) serveNewTenants(ctx context.Context, served map[string]bool, tasks *sync.WaitGroup) error {
+	if err := c.store.Tenants.Refresh(ctx); err != nil {
+		return err
+	}
+	for _, tenant := range c.store.Tenants.Names() {
+		if served[tenant] {
+			continue
+		}
+		queue, err := c.openSubmissions(ctx, tenant)
+		if err != nil {
+			return err
+		}
+		served[tenant] = true
+		tasks.Go(func() { queue.Serve(ctx, maxSubmitted, c.handleSubmitted) })
+	}
+	return nil
+}
 
 // openSubmissions returns a tenant's durable intake. Each tenant has a stream
 // of its own, with every feature off that a header could invoke: in a shared

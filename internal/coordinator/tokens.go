@@ -22,7 +22,7 @@ func (c *Coordinator) createToken(ctx context.Context, cmd call, request contrac
 	reply.ExpiresAt = time.Now().Add(cmp.Or(request.TTL.Duration(), contract.DefaultTokenTTL) + time.Second - 1).Truncate(time.Second).UTC()
 	reply.Token, err = token.Sign(c.store.Keyring, token.Grant{
 		Scope:  token.Scope{Tenant: cmd.Tenant, RunID: request.RunID, EnvironmentID: request.EnvironmentID},
-		Access: cmp.Or(request.Access, contract.AccessRead), ExpiresAt: reply.ExpiresAt,
+		Access: cmp.Or(request.Access, contract.AccessRead), ExpiresAt: reply.ExpiresAt, Generation: c.store.Tenants.Get(cmd.Tenant).Generation,
 	})
 	return reply, err
 }

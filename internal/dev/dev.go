@@ -59,6 +59,7 @@ type Started struct {
 	Info
 	// Unconfined, if not nil, is why the provider is "host" instead of "local".
 	Unconfined error
+	Store      *state.Store
 }
 
 // Run serves until ctx ends. Sandboxes outlive it, until their deadline.
@@ -112,6 +113,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	}
 	defer disconnect()
 
+	started.Store = store
 	name, token := provider.Describe().Name, Tenant+":"+kept.Token
 	started.Info = Info{
 		Tenant: Tenant, NATSURL: server.URL(Tenant, kept.TenantPassword), HTTPURL: "http://" + listener.Addr().String(), Token: kept.Token,

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
@@ -31,16 +32,20 @@ type Handler func(ctx context.Context, msg jetstream.Msg) error
 // Queue is a durable pull consumer that any number of processes share.
 type Queue struct {
 	consumer jetstream.Consumer
+	stream   Stream
+	name     string
 	ackWait  time.Duration
 	// Healthy, if set, must be true for the queue to keep holding its messages.
 	Healthy func() bool
+	// Drain is how long handlers may go on once the queue is told to stop.
+	Drain time.Duration
 }
 
 // Queue creates or updates a durable consumer. A message whose holder falls
 // silent for config.AckWait goes to another, however often that happens.
 func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Queue, error) {
 	config.AckPolicy, config.MaxDeliver, config.MaxAckPending = jetstream.AckExplicitPolicy, -1, -1
-	queue := &Queue{ackWait: config.AckWait}
+	queue := &Queue{stream: s, name: config.Durable, ackWait: config.AckWait}
 	err := Setup(ctx, func(ctx context.Context) (err error) {
 		queue.consumer, err = s.js.CreateOrUpdateConsumer(ctx, s.name, config)
 		return err
@@ -55,8 +60,11 @@ func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Qu
 // its handlers. It asks for a message only when it has a free slot, because
 // the acknowledgement timer also runs for messages that wait in a buffer.
 func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
+	work, cancel := wait.Outlive(ctx, q.Drain)
+	defer cancel()
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
+	defer wait.Every(ctx, reportPeriod, q.report)()
 	taken := make(chan struct{}, slots)
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for ctx.Err() == nil {
@@ -69,16 +77,36 @@ func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
 		if msg == nil {
 			<-taken
 			if err != nil && backoff.Wait(ctx) == nil {
-				zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.consumer.CachedInfo().Name).Msg("pull failed")
+				zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.name).Msg("pull failed")
 			}
 			continue
 		}
 		backoff.Reset()
 		handlers.Go(func() {
 			defer func() { <-taken }()
-			q.process(ctx, msg, handle)
+			q.process(work, msg, handle)
 		})
 	}
+}
+
+const reportPeriod = 15 * time.Second
+
+func (q *Queue) report(ctx context.Context) {
+	if waiting, _, err := q.Backlog(ctx); err == nil {
+		telemetry.QueueWaiting.WithLabelValues(q.stream.name + "/" + q.name).Set(float64(waiting))
+	}
+}
+
+// Backlog returns how many messages are yet to be delivered, and the sequence from which they are.
+func (q *Queue) Backlog(ctx context.Context) (waiting, from uint64, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	// The queue's own handle is not safe for this while it fetches.
+	consumer, err := q.stream.js.Consumer(ctx, q.stream.name, q.name)
+	if err != nil {
+		return 0, 0, err
+	}
+	return consumer.CachedInfo().NumPending, consumer.CachedInfo().Delivered.Stream + 1, nil
 }
 
 // next returns a message, or nil if none came for a while.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -27,6 +28,9 @@ const (
 
 // JetStream error codes for which nats.go has no constant of their own.
 const (
+	codeAccountFull    jetstream.ErrorCode = 10002
+	codeServerFull     jetstream.ErrorCode = 10023
+	codeDisabled       jetstream.ErrorCode = 10076
 	codeNoPeers        jetstream.ErrorCode = 10005
 	codeNotAvailable   jetstream.ErrorCode = 10008
 	codeWrongSequence  jetstream.ErrorCode = 10071
@@ -117,12 +121,16 @@ func (s Stream) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.Pu
 
 // Purge removes every message on a subject.
 func (s Stream) Purge(ctx context.Context, subject string) error {
+	return s.purge(ctx, jetstream.WithPurgeSubject(subject))
+}
+
+func (s Stream) purge(ctx context.Context, options ...jetstream.StreamPurgeOpt) error {
 	return retry(ctx, callTimeout, callTimeout/2, func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, s.name)
 		if err != nil {
 			return err
 		}
-		return stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+		return stream.Purge(ctx, options...)
 	})
 }
 
@@ -134,7 +142,7 @@ func retry(ctx context.Context, total, each time.Duration, call func(context.Con
 		attempt, cancelAttempt := context.WithTimeout(ctx, each)
 		err := call(attempt)
 		cancelAttempt()
-		if err == nil || (!transient(err) && codeOf(err) != codeStoreFailed) {
+		if err == nil || (!transient(err) && !full(err)) {
 			return err
 		}
 		if !transient(err) || backoff.Wait(ctx) != nil {
@@ -142,6 +150,11 @@ func retry(ctx context.Context, total, each time.Duration, call func(context.Con
 			return fmt.Errorf("%w (%w)", unavailable, err)
 		}
 	}
+}
+
+// full is not retried here, since room does not come back within a call. A server whose disk is full switches JetStream off.
+func full(err error) bool {
+	return slices.Contains([]jetstream.ErrorCode{codeStoreFailed, codeAccountFull, codeServerFull, codeDisabled}, codeOf(err))
 }
 
 func transient(err error) bool {
@@ -160,4 +173,23 @@ func codeOf(err error) jetstream.ErrorCode {
 		return apiErr.ErrorCode
 	}
 	return 0
+}
+
+// Remove deletes one message, if it is still there.
+func (s Stream) Remove(ctx context.Context, subject string, sequence uint64) error {
+	return s.purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(sequence+1))
+}
+
+// SetMaxAge changes how long the stream keeps its messages.
+func (s Stream) SetMaxAge(ctx context.Context, age time.Duration) error {
+	return Setup(ctx, func(ctx context.Context) error {
+		stream, err := s.js.Stream(ctx, s.name)
+		if err != nil || stream.CachedInfo().Config.MaxAge == age {
+			return err
+		}
+		config := stream.CachedInfo().Config
+		config.MaxAge, config.Duplicates = age, min(age, config.Duplicates)
+		_, err = s.js.UpdateStream(ctx, config)
+		return err
+	})
 }

@@ -8,11 +8,13 @@
 package lifecycle
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -23,8 +25,8 @@ import (
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-// Retention is how long lifecycle events are kept.
-const Retention = 24 * time.Hour
+// DefaultRetention is how long lifecycle events are kept by default.
+const DefaultRetention = 24 * time.Hour
 
 const (
 	subjectPrefix = "agentmesh.event."
@@ -33,8 +35,9 @@ const (
 
 // Log holds every tenant's lifecycle events.
 type Log struct {
-	conn   *nats.Conn
-	stream jsio.Stream
+	conn      *nats.Conn
+	stream    jsio.Stream
+	retention atomic.Int64
 }
 
 // Open opens the log's stream, creating it if need be.
@@ -44,12 +47,23 @@ func Open(ctx context.Context, js jetstream.JetStream, replicas int) (*Log, erro
 		Description: "Lifecycle events",
 		Subjects:    []string{subjectPrefix + ">"},
 		Replicas:    replicas,
-		MaxAge:      Retention,
+		MaxAge:      DefaultRetention,
 		Duplicates:  10 * time.Minute,
 		AllowDirect: true,
 		RePublish:   &jetstream.RePublish{Source: subjectPrefix + "*.*.>", Destination: events.LifecycleSubject("{{wildcard(1)}}", ">")},
 	})
-	return &Log{js.Conn(), stream}, err
+	return &Log{conn: js.Conn(), stream: stream}, err
+}
+
+// Retain sets how long events are kept.
+func (l *Log) Retain(ctx context.Context, retention time.Duration) error {
+	l.retention.Store(int64(retention))
+	return l.stream.SetMaxAge(ctx, retention)
+}
+
+// Keeps reports whether an event of that time would still be kept.
+func (l *Log) Keeps(at time.Time) bool {
+	return time.Since(at) <= cmp.Or(time.Duration(l.retention.Load()), DefaultRetention)
 }
 
 // subjectOf ends in the tokens that the live subject keeps.

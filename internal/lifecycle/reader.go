@@ -34,7 +34,7 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 	}
 	if lastEventID == "" {
 		if request.MaxAge > 0 {
-			r.from, err = l.stream.SequenceAt(ctx, time.Now().Add(-min(request.MaxAge.Duration(), 2*Retention)))
+			r.from, err = l.stream.SequenceAt(ctx, time.Now().Add(-min(request.MaxAge.Duration(), time.Since(time.Unix(0, 0)))))
 		}
 		return r, err
 	}
@@ -51,7 +51,7 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 			return r, nil
 		}
 	}
-	return nil, contract.Errorf(contract.CursorExpired, "the event that lastEventId names is not among those of the last %.0f hours; list again without a cursor", Retention.Hours()).
+	return nil, contract.Errorf(contract.CursorExpired, "the event that lastEventId names is no longer kept; list again without a cursor").
 		WithField("lastEventId")
 }
 

@@ -18,8 +18,15 @@ type Config struct {
 	Listen       string
 	StoreDir     string
 	MeshPassword string
-	Tenants      []Tenant
-	Cluster      *Cluster
+	// MeshKey, if set, is the public nkey that takes the password's place, and SystemKey that of the system account's user.
+	MeshKey, SystemKey string
+	Tenants            []Tenant
+	// Accounts, if set, is the name of a file beside this one that has the text of [Config.RenderAccounts].
+	Accounts string
+	TLS      *TLS
+	// MaxStoreBytes, if set, replaces the server's own limit, which is three quarters of the free disk.
+	MaxStoreBytes int64
+	Cluster       *Cluster
 	// Sample says that the passwords are public.
 	Sample bool
 }
@@ -29,12 +36,17 @@ type Tenant struct {
 	Name, Password string
 }
 
+// TLS holds the paths of a server's PEM files.
+type TLS struct{ Cert, Key, CA string }
+
 // Cluster makes the server one node of several.
 type Cluster struct {
 	ServerName string
 	// Listen is the host and port for other nodes, and Routes are their URLs.
 	Listen string
 	Routes []string
+	// Advertise, if set, is the host and port at which they reach this one.
+	Advertise string
 }
 
 // Sample returns the configuration that the repository ships as nats.conf.
@@ -49,7 +61,12 @@ func Sample() Config {
 var source string
 
 // Render returns the text of a configuration file.
-func (c Config) Render() (string, error) {
+func (c Config) Render() (string, error) { return c.render("nats.conf") }
+
+// RenderAccounts returns the part that is the same on every node.
+func (c Config) RenderAccounts() (string, error) { return c.render("accounts") }
+
+func (c Config) render(name string) (string, error) {
 	escaper := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
 	file, err := template.New("nats.conf").Funcs(template.FuncMap{
 		"quote":     func(s string) string { return `"` + escaper.Replace(s) + `"` },
@@ -59,6 +76,6 @@ func (c Config) Render() (string, error) {
 		return "", err
 	}
 	var text strings.Builder
-	err = file.Execute(&text, c)
+	err = file.ExecuteTemplate(&text, name, c)
 	return text.String(), err
 }

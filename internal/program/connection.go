@@ -2,9 +2,12 @@ package program
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/url"
+	"os"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -12,6 +15,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/natsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -25,13 +29,20 @@ const connectPatience = 30 * time.Second
 
 // Connection says how a service reaches the mesh's own NATS account.
 type Connection struct {
-	URL   string
-	Store state.Config
+	URL string
+	// Creds and CA are the paths of a credentials file and of the certificates to trust.
+	Creds, CA string
+	// KeyFile, if set, holds the deployment key.
+	KeyFile string
+	Store   state.Config
 }
 
 // Flags defines the flags that fill c.
 func (c *Connection) Flags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.URL, "nats-url", "", "NATS URLs, comma-separated, with the mesh account's user and password (required)")
+	flags.StringVar(&c.URL, "nats-url", "", "NATS URLs, comma-separated, with the mesh account's user and password unless --nats-creds is given (required)")
+	flags.StringVar(&c.Creds, "nats-creds", "", "the mesh account's credentials file: an nkey seed, or a .creds file with a JWT")
+	flags.StringVar(&c.CA, "nats-ca", "", "PEM file of the authority that signed the NATS servers' certificates")
+	flags.StringVar(&c.KeyFile, "key-file", "", "file that holds the deployment key, in place of --key")
 	flags.StringVar(&c.Store.Key, "key", "", "deployment key, at least 32 characters and the same for all programs (required; prefer the variable)")
 	flags.IntVar(&c.Store.Replicas, "replicas", 1, "replicas of each stream; fixed by the first program to start")
 	flags.IntVar(&c.Store.LogShards, "log-shards", DefaultLogShards, "streams for turn logs; fixed by the first program to start")
@@ -39,10 +50,17 @@ func (c *Connection) Flags(flags *pflag.FlagSet) {
 
 // Open connects and opens the store. The connection is re-established for as long as it takes.
 func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disconnect func(), _ error) {
+	if c.KeyFile != "" {
+		key, err := os.ReadFile(c.KeyFile)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--key-file: %w", err)
+		}
+		c.Store.Key = strings.TrimSpace(string(jsonx.TrimSpace(key)))
+	}
 	if c.URL == "" || c.Store.Key == "" {
 		return nil, nil, fmt.Errorf("set %s and %s; to join a running `agentmesh dev`, take them from serviceEnv in its dev.json", Variable("nats-url"), Variable("key"))
 	}
-	conn, err := c.connect(ctx, name)
+	conn, err := c.Dial(ctx, name)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -64,9 +82,14 @@ func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disc
 	}, nil
 }
 
-func (c Connection) connect(ctx context.Context, name string) (*nats.Conn, error) {
+// Dial connects without opening the store.
+func (c Connection) Dial(ctx context.Context, name string) (*nats.Conn, error) {
+	secured, err := natsio.Secured(c.Creds, c.CA)
+	if err != nil {
+		return nil, err
+	}
 	log := zerolog.Ctx(ctx)
-	options := append(natsio.Persistent(name),
+	options := append(append(natsio.Persistent(name), secured...),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				log.Warn().Err(err).Msg("lost the connection to NATS")
@@ -86,7 +109,10 @@ func (c Connection) connect(ctx context.Context, name string) (*nats.Conn, error
 			return conn, nil
 		}
 		if errors.Is(err, nats.ErrAuthorization) {
-			return nil, errors.New("NATS refused the user or password; the URL must hold those of the mesh's own account")
+			return nil, errors.New("NATS refused the credentials; they must be those of the mesh's own account")
+		}
+		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+			return nil, fmt.Errorf("%w; give --nats-ca, and name the server as its certificate does", err)
 		}
 		if log.Warn().Err(err).Msg("waiting for NATS"); backoff.Wait(ctx) != nil {
 			return nil, fmt.Errorf("connect to NATS: %w", err)

@@ -2,6 +2,7 @@ package program
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -19,6 +20,14 @@ func LogLevelFlag(flags *pflag.FlagSet) *string {
 	return flags.String("log-level", "info", "debug, info, warn or error")
 }
 
+// DefaultDrainTimeout is within the 30 s that Kubernetes allows.
+const DefaultDrainTimeout = 25 * time.Second
+
+// DrainFlag defines --drain-timeout.
+func DrainFlag(flags *pflag.FlagSet, into *time.Duration, byDefault time.Duration) {
+	flags.DurationVar(into, "drain-timeout", byDefault, "how long a SIGTERM waits for work that no other process could take over")
+}
+
 // CoordinatorFlags defines a coordinator's flags.
 func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	c := coordinator.DefaultConfig()
@@ -27,6 +36,8 @@ func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	flags.DurationVar(&c.MaxLifetime, "max-lifetime", c.MaxLifetime, "limit on a lifetime with all its extensions")
 	flags.DurationVar(&c.KeyRetention, "key-retention", c.KeyRetention, "how long a key stays bound after its environment ends")
 	flags.DurationVar(&c.LogRetention, "log-retention", c.LogRetention, "how long a turn's log is kept after the turn ends")
+	flags.DurationVar(&c.EventRetention, "event-retention", c.EventRetention, "how long lifecycle events are kept")
+	flags.DurationVar(&c.HostTimeout, "host-timeout", c.HostTimeout, "how long a host may have no worker before its environments are given up")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil, "whom tenants may bill besides themselves, as tenant:owner, comma-separated")
 	return &c
 }
@@ -39,6 +50,7 @@ func AnyWorkerFlags(flags *pflag.FlagSet) *worker.Config {
 	flags.DurationVar(&w.SweepInterval, "sweep-interval", w.SweepInterval, "how often a remote provider is searched for orphaned, extra and dead sandboxes")
 	flags.DurationVar(&w.Lease, "lease", w.Lease, "how long a silent worker keeps its jobs")
 	flags.DurationVar(&w.ReadyTimeout, "ready-timeout", w.ReadyTimeout, "how long a sandbox may take to get ready")
+	flags.DurationVar(&w.GiveUpAfter, "give-up-after", w.GiveUpAfter, "how long a job may keep failing before it is given up")
 	flags.Int64Var(&w.MaxLogBytes, "max-log-bytes", w.MaxLogBytes, "size of a turn's log at which the turn fails")
 	flags.DurationVar(&w.InteractionTimeout, "interaction-timeout", w.InteractionTimeout, "how long an agent waits for an answer before it is told no")
 	flags.StringArrayVar(&w.Agents, "agent", nil, "a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")

@@ -32,6 +32,9 @@ func Variable(words ...string) string {
 func ApplyVariables(flags *pflag.FlagSet, scope ...string) (err error) {
 	flags.VisitAll(func(flag *pflag.Flag) {
 		name := Variable(append(scope, flag.Name)...)
+		if flag.Name == "version" { // AGENTMESH_VERSION is a likely name for an image's tag.
+			return
+		}
 		// Trimming drops the carriage return that an environment file from Windows leaves.
 		if value := strings.TrimSpace(os.Getenv(name)); value != "" && !flag.Changed && flags.Set(flag.Name, value) != nil {
 			err = errors.Join(err, fmt.Errorf("%s is not a valid %s", name, flag.Value.Type()))
@@ -90,9 +93,16 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 	connection.Flags(flags)
 	role := define(flags)
 	level := LogLevelFlag(flags)
+	var observer Observer
+	observer.Flags(flags)
+	version := flags.Bool("version", false, "print the version")
 
 	err := flags.Parse(os.Args[1:])
 	if errors.Is(err, pflag.ErrHelp) {
+		return
+	}
+	if *version {
+		fmt.Println(name, Version())
 		return
 	}
 	if err == nil && flags.NArg() > 0 {
@@ -102,21 +112,29 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 		fmt.Fprintf(os.Stderr, "%s: %v; see %[1]s --help\n", name, err)
 		os.Exit(2)
 	}
-	if err := serve(name, *level, connection, role); err != nil {
+	if err := serve(name, *level, connection, &observer, role); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", name, err)
 		os.Exit(1)
 	}
 }
 
-func serve(name, level string, connection Connection, role Role) error {
+func serve(name, level string, connection Connection, observer *Observer, role Role) error {
 	ctx, err := WithLogger(Interruptible(), os.Stderr, level)
 	if err != nil {
 		return err
 	}
+	stop, err := observer.Start(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer stop()
 	store, disconnect, err := connection.Open(ctx, name)
 	if err == nil {
 		defer disconnect()
-		err = role(ctx, store, func() { zerolog.Ctx(ctx).Info().Msg(name + " is ready") })
+		err = role(ctx, store, func() {
+			observer.Ready(store)
+			zerolog.Ctx(ctx).Info().Msg(name + " is ready")
+		})
 	}
 	return UnlessStopped(ctx, err)
 }

@@ -32,10 +32,11 @@ type Sandbox struct {
 	hidden  bool
 	stopped atomic.Bool
 
-	mu      sync.Mutex
-	removed bool
-	expiry  *time.Timer
-	endsAt  time.Time
+	mu        sync.Mutex
+	removed   bool
+	removedAt time.Time
+	expiry    *time.Timer
+	endsAt    time.Time
 }
 
 // Exists reports whether the sandbox is yet to be removed.
@@ -43,6 +44,13 @@ func (s *Sandbox) Exists() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return !s.removed
+}
+
+// RemovedAt is zero while the sandbox exists.
+func (s *Sandbox) RemovedAt() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.removedAt
 }
 
 // EndAfter sets when the provider removes the sandbox by itself.
@@ -133,6 +141,9 @@ func (s *Sandbox) Stopped() bool { return s.stopped.Load() }
 func (s *Sandbox) Remove() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if !s.removed {
+		s.removedAt = time.Now()
+	}
 	if s.removed = true; s.expiry != nil {
 		s.expiry.Stop()
 	}

@@ -34,6 +34,7 @@ type Environment struct {
 
 	Attempt Attempt  `json:"attempt"`
 	Lease   kv.Lease `json:"lease,omitzero"`
+	Trouble Trouble  `json:"trouble,omitzero"`
 }
 
 // Attempt is one try at making the sandbox. A new one begins only when the
@@ -146,6 +147,9 @@ func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.E
 	if t.Status.Gone() {
 		view.Reason = e.Reason
 	}
+	if t.Status == contract.EnvironmentDestroying && e.Trouble.Count >= visibleTrouble {
+		view.Error = contract.Errorf(contract.ProviderFailed, "deleting the sandbox has failed %d times, and is still tried; the worker's log has the cause", e.Trouble.Count)
+	}
 	if t.Status.Ended() {
 		view.EndedAt = t.At
 	}
@@ -207,7 +211,7 @@ func (e *Environment) BeginEnding(reason contract.Reason) error {
 	if e.Status().Gone() {
 		return kv.ErrUnchanged
 	}
-	e.Reason = reason
+	e.Reason, e.Trouble = reason, Trouble{}
 	e.eraseSecrets()
 	err := e.History.advance(contract.EnvironmentDestroying, nil)
 	if !e.Attempt.Sent {
@@ -217,12 +221,26 @@ func (e *Environment) BeginEnding(reason contract.Reason) error {
 }
 
 // MarkEnded notes that the sandbox is confirmed absent.
-func (e *Environment) MarkEnded() error {
+func (e *Environment) MarkEnded() error { return e.end(nil) }
+
+// Abandon ends an environment whose sandbox cannot be confirmed absent. Its error says so.
+func (e *Environment) Abandon(reason contract.Reason, why string) error {
+	if e.Status().Ended() {
+		return kv.ErrUnchanged
+	}
+	if err := e.BeginEnding(reason); (err != nil && !errors.Is(err, kv.ErrUnchanged)) || e.Status().Ended() {
+		return err
+	}
+	e.Lease.Epoch++
+	return e.end(contract.Errorf(contract.OutcomeUnknown, "%s, so the sandbox is not confirmed absent; it ends with its lifetime, or when a sweep finds it", why))
+}
+
+func (e *Environment) end(doubt *contract.Error) error {
 	e.Lease.Release()
 	if e.Reason == contract.ReasonExpired {
-		return e.History.advance(contract.EnvironmentExpired, nil)
+		return e.History.advance(contract.EnvironmentExpired, doubt)
 	}
-	return e.History.advance(contract.EnvironmentDestroyed, nil)
+	return e.History.advance(contract.EnvironmentDestroyed, doubt)
 }
 
 // ExtendTo moves the expiry later, as far as the attempt's deadline.

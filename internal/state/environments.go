@@ -3,11 +3,12 @@ package state
 import (
 	"context"
 	"errors"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/lifecycle"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -99,7 +100,7 @@ func announce[S Status[S]](ctx context.Context, s *Store, tenant, id string, his
 		return err
 	}
 	for _, t := range history {
-		if t.Number <= topic.Published() || Now().Sub(t.At) > lifecycle.Retention {
+		if t.Number <= topic.Published() || !s.Events.Keeps(t.At) {
 			continue
 		}
 		if topic.Published() == 0 {
@@ -112,6 +113,8 @@ func announce[S Status[S]](ctx context.Context, s *Store, tenant, id string, his
 		if err := topic.Publish(ctx, t.Number, event); err != nil {
 			return err
 		}
+		kind, _, _ := strings.Cut(id, "_")
+		telemetry.Statuses.WithLabelValues(tenant, kind, string(t.Status)).Inc()
 	}
 	return nil
 }

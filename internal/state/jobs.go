@@ -83,3 +83,23 @@ func (s *Store) enqueue(ctx context.Context, job Job, lease kv.Lease, revision u
 	msg.Header.Set(jetstream.MsgIDHeader, fmt.Sprint(revision))
 	return s.jobs.Publish(ctx, msg)
 }
+
+// WaitingJobs returns some of the ids of a tenant's jobs from a sequence on, each with its own.
+func (s *Store) WaitingJobs(ctx context.Context, of Job, from uint64, limit int) (jobs []IndexEntry, _ error) {
+	of.ID = "*"
+	batch, err := s.jobs.Batch(ctx, of.subject(), from, limit)
+	for _, message := range batch {
+		jobs = append(jobs, IndexEntry{message.Subject[strings.LastIndexByte(message.Subject, '.')+1:], message.Sequence})
+	}
+	return jobs, err
+}
+
+// RemoveJob takes a job out of its queue, unless it was queued again after a sequence.
+func (s *Store) RemoveJob(ctx context.Context, job Job, sequence uint64) error {
+	return s.jobs.Remove(ctx, job.subject(), sequence)
+}
+
+// DropJobs removes a record's jobs from a route that nobody serves.
+func (s *Store) DropJobs(ctx context.Context, route Route, tenant, id string) error {
+	return s.jobs.Purge(ctx, Job{route, "*", tenant, id}.subject())
+}

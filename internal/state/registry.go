@@ -90,3 +90,14 @@ func (s *Store) Providers(ctx context.Context, configured []providers.Descriptor
 	}
 	return list, nil
 }
+
+// RenewHost says for ttl more that a host has a worker.
+func (s *Store) RenewHost(ctx context.Context, route Route, ttl time.Duration) error {
+	return s.hosts.Expiring(ttl).Put(ctx, "host."+route.tokens(), route.Host)
+}
+
+// HostPresent reports whether a host has a worker.
+func (s *Store) HostPresent(ctx context.Context, route Route) (bool, error) {
+	entry, err := s.registry.Get(ctx, "host."+route.tokens())
+	return entry.Value != nil, err
+}

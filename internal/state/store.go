@@ -40,6 +40,7 @@ type Store struct {
 	Execs   kv.Table[Exec]
 	Cancels kv.Table[Cancel]
 
+	Tenants  *Tenants
 	Secrets  Named[Secret]
 	Profiles Named[contract.StoredProfile]
 
@@ -53,6 +54,9 @@ type Store struct {
 	workers      kv.Table[workerPresence]
 	providers    kv.Table[providers.Descriptor]
 	sweeps       kv.Table[string]
+	hosts        kv.Table[string]
+	holds        kv.Table[holds]
+	charges      kv.Table[charges]
 }
 
 // layout fixes, for as long as the data lives, what all processes must agree on.
@@ -103,6 +107,10 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.workers = kv.NewTable[workerPresence](s.registry, s.Keyring)
 	s.providers = kv.NewTable[providers.Descriptor](s.registry, s.Keyring)
 	s.sweeps = kv.NewTable[string](s.registry, s.Keyring)
+	s.hosts = kv.NewTable[string](s.registry, s.Keyring)
+	s.holds = kv.NewTable[holds](s.records, s.Keyring)
+	s.charges = kv.NewTable[charges](s.records, s.Keyring)
+	s.Tenants = newTenants(s)
 	return s, nil
 }
 
@@ -130,6 +138,19 @@ func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {
 		Name: "agentmesh_records", Description: "Claims and their state, sealed", Replicas: s.Replicas, Watchable: true,
 	})
 	return err
+}
+
+// Ping returns an error unless the records' leader answers soon.
+func (s *Store) Ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+	defer cancel()
+	_, err := s.records.Get(ctx, "ping")
+	return err
+}
+
+// RotateKey is [kv.RotateKey].
+func (s *Store) RotateKey(ctx context.Context, current, next string) error {
+	return kv.RotateKey(ctx, s.registry, current, next)
 }
 
 // Close releases the store's subscriptions. The connection stays open.

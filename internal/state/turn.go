@@ -27,6 +27,9 @@ type Turn struct {
 	MayAsk       bool   `json:"mayAsk,omitzero"`
 	Host         string `json:"host,omitzero"`
 	SandboxID    string `json:"sandboxId"`
+	// LogBudget is the room that a tenant's limit leaves the log, which is then charged for ChargeFor.
+	LogBudget int64           `json:"logBudget,omitzero"`
+	ChargeFor contract.Millis `json:"chargeForMs,omitzero"`
 
 	History History[contract.TurnStatus] `json:"history"`
 	// Stop, once set, is never cleared. A queued turn that has one can never start.
@@ -35,6 +38,7 @@ type Turn struct {
 	Result     *contract.Result `json:"result,omitzero"`
 	LogExpired bool             `json:"logExpired,omitzero"`
 	Lease      kv.Lease         `json:"lease,omitzero"`
+	Trouble    Trouble          `json:"trouble,omitzero"`
 }
 
 // Stop is a demand that a turn end.
@@ -48,6 +52,9 @@ type Stop struct {
 func (s Stop) Result() contract.Result {
 	if s.Reason == contract.ReasonSandboxLost {
 		return Interrupted()
+	}
+	if s.Reason == contract.ReasonHostLost {
+		return contract.Result{Status: contract.TurnFailed, Reason: s.Reason, Error: "the sandbox's host has not come back; the turn may have run in part or whole, and is not run again"}
 	}
 	return contract.Result{Status: contract.TurnCancelled, Reason: s.Reason, Error: s.Note}
 }

@@ -85,8 +85,24 @@ func (s *Store) SettleTurn(ctx context.Context, row TurnRow) (_ TurnRow, result 
 			return row, nil, err
 		}
 	}
-	row, err = s.Turns(row.Value.Tenant).Update(ctx, row.Value.Ref.RunID, func(turn *Turn) error { return turn.End(*result) })
+	var ended error
+	row, err = s.Turns(row.Value.Tenant).Update(ctx, row.Value.Ref.RunID, func(turn *Turn) error {
+		ended = turn.End(*result)
+		return ended
+	})
+	if err == nil && ended == nil && row.Value.LogBudget > 0 {
+		err = s.chargeLog(ctx, row.Value)
+	}
 	return row, result, err
+}
+
+// chargeLog is called by whoever ends the record, so a crash just then leaves a log uncharged, and never charges it twice.
+func (s *Store) chargeLog(ctx context.Context, turn Turn) error {
+	size, err := s.Log.Size(ctx, turn.Run())
+	if err != nil {
+		return err
+	}
+	return s.Charge(ctx, turn.Tenant, size+int64(len(jsonx.MustMarshal(turn.Input))), turn.ChargeFor.Duration())
 }
 
 // AnnounceTurn publishes the status events that are still owed.

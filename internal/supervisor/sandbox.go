@@ -258,13 +258,19 @@ func (s Sandbox) Exists() (bool, error) {
 	return err == nil, err
 }
 
-// Dead returns the label of a sandbox whose supervisor once answered and has since ended, and otherwise nil.
-func (s Sandbox) Dead() (label []byte, _ error) {
+// Label returns the label of a sandbox whose supervisor once answered, and otherwise nil.
+func (s Sandbox) Label() ([]byte, error) {
 	label, err := os.ReadFile(s.path(startedFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
-	if err != nil {
+	return label, err
+}
+
+// Dead is Label for a sandbox whose supervisor has since ended.
+func (s Sandbox) Dead() (label []byte, _ error) {
+	label, err := s.Label()
+	if label == nil || err != nil {
 		return nil, err
 	}
 	if alive, err := flock.Held(s.path(lockFile)); alive || err != nil {

@@ -37,12 +37,17 @@ type Grant struct {
 	Access contract.Access
 	// ExpiresAt is zero for a tenant's own token.
 	ExpiresAt time.Time
+	// Generation is the tenant's when the token was made.
+	Generation int
+	// Bearer is the text of a tenant's own token, if that can be revoked.
+	Bearer string
 }
 
 type claims struct {
 	jwt.RegisteredClaims
 	Scope
-	Access contract.Access `json:"access"`
+	Access     contract.Access `json:"access"`
+	Generation int             `json:"gen,omitempty"`
 }
 
 func keyOf(keyring *kv.Keyring) []byte {
@@ -52,7 +57,7 @@ func keyOf(keyring *kv.Keyring) []byte {
 // Sign returns the token of a grant.
 func Sign(keyring *kv.Keyring, grant Grant) (string, error) {
 	registered := jwt.RegisteredClaims{Audience: jwt.ClaimStrings{audience}, IssuedAt: jwt.NewNumericDate(time.Now()), ExpiresAt: jwt.NewNumericDate(grant.ExpiresAt)}
-	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, grant.Scope, grant.Access}).SignedString(keyOf(keyring))
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, grant.Scope, grant.Access, grant.Generation}).SignedString(keyOf(keyring))
 }
 
 // Verify returns the grant of a token.
@@ -66,5 +71,5 @@ func Verify(keyring *kv.Keyring, token string) (Grant, error) {
 	case err != nil || c.Whole():
 		return Grant{}, ErrInvalid
 	}
-	return Grant{c.Scope, c.Access, c.ExpiresAt.UTC()}, nil
+	return Grant{Scope: c.Scope, Access: c.Access, ExpiresAt: c.ExpiresAt.UTC(), Generation: c.Generation}, nil
 }

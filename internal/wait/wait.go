@@ -70,3 +70,16 @@ func Every(ctx context.Context, period time.Duration, tick func(context.Context)
 		}
 	})
 }
+
+// Outlive returns a context that ends a while after ctx does, or when it is cancelled.
+func Outlive(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		_ = Sleep(later, grace)
+		cancel()
+	})
+	return later, func() {
+		stop()
+		cancel()
+	}
+}

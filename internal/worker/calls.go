@@ -16,20 +16,21 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// maxCalls bounds the execs, reads and writes that a worker has in progress.
+// maxCalls bounds the execs, reads and writes that a worker has in progress for one tenant.
 const maxCalls = 256
 
-// serveCalls answers the requests that coordinators pass on, until stop is called.
+// serveCalls answers the requests that coordinators pass on, until ctx ends. Stop waits for those in progress.
 func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	calls := wait.NewPool(maxCalls)
+	serving := ctx
+	ctx, cancel := wait.Outlive(ctx, w.config.DrainTimeout)
+	calls := wait.NewPools[string](maxCalls)
 	conn := w.store.JetStream.Conn()
 	subscription, err := conn.QueueSubscribe(w.route.Calls(), "workers", func(msg *nats.Msg) {
 		call := state.DecodeCall(msg)
 		respond := func(data []byte, err error) {
 			_ = msg.Respond(events.Command{Op: call.Op}.Reply(data, err).Encode()) // The coordinator handles silence.
 		}
-		if !calls.TryGo(func() { respond(w.answer(ctx, call)) }) {
+		if !calls.Of(call.Tenant).TryGo(func() { respond(w.answer(ctx, call)) }) {
 			respond(nil, contract.Errorf(contract.ResourceExhausted, "the worker has %d calls in progress; send the request again shortly", maxCalls))
 		}
 	})
@@ -37,10 +38,14 @@ func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
 		cancel()
 		return nil, err
 	}
+	leave := func() { _ = subscription.Unsubscribe() } // It fails only if it is done already.
+	unwatch := context.AfterFunc(serving, leave)
 	return func() {
-		_ = subscription.Unsubscribe() // It fails only on a closed connection.
-		cancel()
+		unwatch()
+		leave()
 		calls.Close()
+		cancel()
+		_ = conn.FlushTimeout(farewellTimeout) // For the last replies.
 	}, nil
 }
 
@@ -102,7 +107,7 @@ var errFileCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did n
 
 func (w *Worker) read(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.ReadRequest) (contract.ReadReply, error) {
 	var content []byte
-	err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) (err error) {
+	err := w.calls.do(ctx, "read", providerTimeout, func(ctx context.Context) (err error) {
 		content, err = files.ReadFile(ctx, env.Attempt.SandboxID, request.Path)
 		return err
 	})
@@ -117,7 +122,7 @@ func (w *Worker) write(ctx context.Context, files providers.FileSystem, env stat
 	if err != nil {
 		return err
 	}
-	err = w.calls.do(ctx, providerTimeout, func(ctx context.Context) error {
+	err = w.calls.do(ctx, "write", providerTimeout, func(ctx context.Context) error {
 		return files.WriteFile(ctx, env.Attempt.SandboxID, request.Path, content)
 	})
 	if err != nil {

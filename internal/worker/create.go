@@ -85,7 +85,10 @@ func (j *environmentJob) obtain(ctx, starting context.Context) (sandboxID string
 		if err := j.noteSend(ctx); err != nil || j.env.Status().Gone() {
 			return "", nil, err
 		}
-		sandboxID, problem = j.provider.Create(starting, j.spec())
+		problem = observe(starting, j.descriptor.Name, "create", func(ctx context.Context) (err error) {
+			sandboxID, err = j.provider.Create(ctx, j.spec())
+			return err
+		})
 		if refusal := refusalIn(problem); !j.creates.note(problem) && refusal == nil {
 			j.unsent, send = false, guarantee == contract.ExactlyOne
 		} else if refusal != nil {

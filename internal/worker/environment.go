@@ -11,6 +11,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -42,7 +43,12 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 		}
 		return w.store.WakeEnvironment(ctx, row)
 	}
+	if err != nil {
+		return err
+	}
 	job.env, job.lease = row.Value, row.Value.Lease
+	ctx, span := telemetry.Start(telemetry.Continue(ctx, job.env.TraceParent), "job.environment", "tenant", tenant, "environment", id)
+	defer span.End("")
 
 	for err == nil && job.env.NeedsWorker() {
 		switch {
@@ -69,6 +75,9 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 func (j *environmentJob) acquire(ctx context.Context, env *state.Environment) error {
 	if !env.NeedsWorker() {
 		return errNothingToDo
+	}
+	if rest := env.Trouble.Rest(); rest > 0 {
+		return jsio.Later(rest)
 	}
 	if err := env.Lease.Acquire(ctx, j.id, j.store.WorkerAlive); err != nil {
 		return err
@@ -122,7 +131,7 @@ func (w *Worker) token(env state.Environment) string {
 }
 
 func (w *Worker) lookup(ctx context.Context, env state.Environment) (sandboxID string, _ error) {
-	err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) (err error) {
+	err := w.calls.do(ctx, "lookup", providerTimeout, func(ctx context.Context) (err error) {
 		sandboxID, err = w.provider.Lookup(ctx, w.token(env))
 		return err
 	})
@@ -130,7 +139,7 @@ func (w *Worker) lookup(ctx context.Context, env state.Environment) (sandboxID s
 }
 
 func (w *Worker) destroy(ctx context.Context, sandboxID string) error {
-	if err := w.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return w.provider.Destroy(ctx, sandboxID) }); err != nil {
+	if err := w.calls.do(ctx, "destroy", providerTimeout, func(ctx context.Context) error { return w.provider.Destroy(ctx, sandboxID) }); err != nil {
 		return providerError("destroy the sandbox", err)
 	}
 	return nil
@@ -177,7 +186,7 @@ func (j *environmentJob) extend(ctx context.Context) error {
 	until := j.env.WantedUntil()
 	var problem error = contract.Errorf(contract.Unsupported, "the provider no longer extends")
 	if extender, ok := j.provider.(providers.Extender); ok {
-		problem = j.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return extender.Extend(ctx, j.env.Attempt.SandboxID, until) })
+		problem = j.calls.do(ctx, "extend", providerTimeout, func(ctx context.Context) error { return extender.Extend(ctx, j.env.Attempt.SandboxID, until) })
 	}
 	switch {
 	case errors.Is(problem, providers.ErrNotFound):

@@ -68,7 +68,7 @@ func (w *Worker) runExec(ctx context.Context, executor providers.Executor, env s
 	defer cancel()
 	command := providers.Command{Script: request.Command, Cwd: cmp.Or(request.Cwd, agents.WorkingDir(env.Input)), Env: request.Env, Timeout: contract.ToMillis(request.TimeLimit())}
 	var reply contract.ExecReply
-	err := w.calls.do(running, request.TimeLimit()+execGrace, func(ctx context.Context) (err error) {
+	err := w.calls.do(running, "exec", request.TimeLimit()+execGrace, func(ctx context.Context) (err error) {
 		reply, err = executor.Exec(ctx, env.Attempt.SandboxID, command)
 		return err
 	})

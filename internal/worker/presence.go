@@ -30,7 +30,8 @@ func (w *Worker) join(ctx context.Context) (leave func(), err error) {
 		unlock()
 		return nil, err
 	}
-	stop := wait.Every(ctx, w.config.Lease/3, func(ctx context.Context) {
+	// It stays present while it drains.
+	stop := wait.Every(context.WithoutCancel(ctx), w.config.Lease/3, func(ctx context.Context) {
 		if err := w.renew(ctx); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not renew this worker's leases")
 		}
@@ -49,6 +50,9 @@ func (w *Worker) renew(ctx context.Context) error {
 	defer cancel()
 	err := w.store.RenewWorker(ctx, w.id, w.route.Provider, w.config.Lease)
 	w.present.Store(err == nil)
+	if err == nil && w.route.Host != "" {
+		err = w.store.RenewHost(ctx, w.route, w.config.Lease)
+	}
 	if err != nil {
 		return err
 	}

@@ -58,7 +58,7 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 		}
 	}
 	for backoff := providerBackoff(); ; {
-		problem := j.calls.do(starting, probeTimeout, func(ctx context.Context) error { return j.provider.Probe(ctx, sandboxID) })
+		problem := j.calls.do(starting, "probe", probeTimeout, func(ctx context.Context) error { return j.provider.Probe(ctx, sandboxID) })
 		err := j.update(ctx, func(env *state.Environment) error {
 			known := env.Attempt.SandboxID == sandboxID
 			switch err := env.Adopt(sandboxID); {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -40,7 +41,7 @@ func (w *Worker) sweep(ctx context.Context) {
 func (w *Worker) list(ctx context.Context, lister providers.Lister, token string) (sandboxes []providers.Sandbox, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
-	err := w.calls.do(ctx, listTimeout, func(ctx context.Context) error {
+	err := w.calls.do(ctx, "list", listTimeout, func(ctx context.Context) error {
 		sandboxes = nil
 		for sandbox, err := range lister.List(ctx, providers.Filter{Installation: w.installation, Token: token}) {
 			if err != nil {
@@ -80,6 +81,7 @@ func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox)
 func (w *Worker) discard(ctx context.Context, sandbox providers.Sandbox, what string) error {
 	err := w.destroy(ctx, sandbox.ID)
 	if err == nil {
+		telemetry.SweptSandboxes.WithLabelValues(w.descriptor.Name).Inc()
 		zerolog.Ctx(ctx).Warn().Str("sandbox", sandbox.ID).Str("of", sandbox.EnvironmentID).Msg("deleted " + what)
 	}
 	return err
@@ -118,7 +120,7 @@ func (w *Worker) inspect(ctx context.Context, env state.Environment) error {
 	if !inspects {
 		return nil
 	}
-	return w.calls.do(ctx, providerTimeout, func(ctx context.Context) error {
+	return w.calls.do(ctx, "inspect", providerTimeout, func(ctx context.Context) error {
 		alive, err := inspector.Alive(ctx, env.Attempt.SandboxID)
 		if err == nil && !alive {
 			return providers.ErrNotFound

@@ -17,6 +17,8 @@ const shortestPause, longestPause = 250 * time.Millisecond, 15 * time.Second
 
 // throttle holds back a kind of call for as long as its provider has asked.
 type throttle struct {
+	provider string
+
 	mu    sync.Mutex
 	until time.Time
 	// guess doubles for as long as the provider keeps refusing.
@@ -58,13 +60,13 @@ func (t *throttle) wait(ctx context.Context) error {
 }
 
 // do makes a call, with its own timeout, until it is not throttled or ctx ends.
-func (t *throttle) do(ctx context.Context, timeout time.Duration, call func(context.Context) error) error {
+func (t *throttle) do(ctx context.Context, name string, timeout time.Duration, call func(context.Context) error) error {
 	for {
 		if err := t.wait(ctx); err != nil {
 			return err
 		}
 		attempt, cancel := context.WithTimeout(ctx, timeout)
-		err := call(attempt)
+		err := observe(attempt, t.provider, name, call)
 		if cancel(); !t.note(err) {
 			return err
 		}

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +12,10 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/shell"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -27,6 +31,8 @@ type turnJob struct {
 	backend agents.Backend
 	writer  *streaming.Writer
 	text    transcript
+	// progressed says that this job has added to the log.
+	progressed bool
 	// announceStop closes turn.Stopping.
 	announceStop func()
 }
@@ -37,7 +43,7 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	row, err := turns.Update(ctx, runID, func(turn *state.Turn) error { return w.acquireTurn(ctx, turn) })
 	ran := err == nil
 	if ran {
-		err = w.newTurnJob(row.Value).run(ctx)
+		err = w.runTurn(ctx, row.Value)
 	}
 	if err != nil && !errors.Is(err, errNothingToDo) {
 		return err
@@ -47,11 +53,30 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	}
 	// A predecessor may have died between ending the log and doing this.
 	if job := w.newTurnJob(row.Value); job.backend != nil && (ran || (row.Value.Status().Ended() && row.Value.Lease.Epoch > 0)) {
-		if err := job.call(ctx, job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
+		if err := job.call(ctx, "release", job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
 		}
 	}
 	_, err = w.store.DriveTurn(ctx, row)
+	return err
+}
+
+// runTurn leaves a turn to the next worker as soon as this one is told to stop, unless no other could take it over.
+func (w *Worker) runTurn(ctx context.Context, turn state.Turn) error {
+	ctx = zerolog.Ctx(ctx).With().Str("environment", turn.Ref.EnvironmentID).Logger().WithContext(ctx)
+	ctx, span := telemetry.Start(telemetry.Continue(ctx, turn.TraceParent), "job.turn", "tenant", turn.Tenant, "environment", turn.Ref.EnvironmentID, "run", turn.Ref.RunID)
+	defer span.End("")
+	job := w.newTurnJob(turn)
+	if _, attached := job.backend.(shell.Attached); !attached {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(w.serving, cancel)()
+	}
+	err := job.run(ctx)
+	if err != nil && job.progressed {
+		return progressError{err}
+	}
 	return err
 }
 
@@ -73,6 +98,9 @@ func (w *Worker) acquireTurn(ctx context.Context, turn *state.Turn) error {
 	if turn.Status().Ended() {
 		return errNothingToDo
 	}
+	if rest := turn.Trouble.Rest(); rest > 0 && turn.Stop == nil {
+		return jsio.Later(rest)
+	}
 	if w.backends[turn.Backend] == nil {
 		return fmt.Errorf("this worker has no backend %q", turn.Backend)
 	}
@@ -93,7 +121,7 @@ func (w *Worker) acquireTurn(ctx context.Context, turn *state.Turn) error {
 
 // run returns nil once the log has its terminal event.
 func (j *turnJob) run(ctx context.Context) (err error) {
-	config := streaming.WriterConfig{Epoch: j.record.Lease.Epoch, MaxBytes: j.config.MaxLogBytes, TraceParent: j.record.TraceParent}
+	config := streaming.WriterConfig{Epoch: j.record.Lease.Epoch, MaxBytes: j.maxLogBytes(), TraceParent: j.record.TraceParent}
 	j.writer, err = j.store.Log.NewWriter(ctx, j.record.Run(), config, contract.StartedEvent())
 	if err == nil {
 		defer j.writer.Close()
@@ -111,6 +139,10 @@ func (j *turnJob) run(ctx context.Context) (err error) {
 	default:
 		return err
 	}
+}
+
+func (j *turnJob) maxLogBytes() int64 {
+	return min(j.config.MaxLogBytes, cmp.Or(j.record.LogBudget, j.config.MaxLogBytes))
 }
 
 // conclude returns the turn's outcome, or an error if it must be taken up again.
@@ -134,10 +166,10 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 	}
 	switch {
 	case errors.Is(err, streaming.ErrFull):
-		if err = j.call(ctx, j.backend.Cancel); errors.Is(err, providers.ErrNotFound) {
+		if err = j.call(ctx, "cancel", j.backend.Cancel); errors.Is(err, providers.ErrNotFound) {
 			err = nil
 		}
-		message := fmt.Sprintf("the turn's log reached its limit of %d bytes; write large output to a file", j.config.MaxLogBytes)
+		message := fmt.Sprintf("the turn's log reached its limit of %d bytes; write large output to a file", j.maxLogBytes())
 		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonLogLimit, Error: message}, err
 	case errors.Is(err, providers.ErrNotFound):
 		env, err := j.store.EndEnvironment(ctx, j.record.Tenant, j.record.Ref.EnvironmentID, contract.ReasonSandboxLost)
@@ -186,16 +218,16 @@ func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
 	if err != nil {
 		return result, err
 	}
-	step := j.backend.Start
+	name, step := "start", j.backend.Start
 	if stop != nil {
 		j.announceStop()
-		step = j.backend.Cancel
+		name, step = "cancel", j.backend.Cancel
 	}
-	if err := j.call(ctx, step); contract.CodeOf(err) != "" {
+	if err := j.call(ctx, name, step); contract.CodeOf(err) != "" {
 		result = contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}
 		if !j.turn.FirstWorker { // A predecessor's start may not have been refused.
 			result.Reason = contract.ReasonInterrupted
-			_ = j.call(ctx, j.backend.Cancel)
+			_ = j.call(ctx, "cancel", j.backend.Cancel)
 		}
 		return result, nil
 	} else if err != nil {
@@ -226,6 +258,7 @@ func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
 			return err
 		}
 		j.text.add(events...)
+		j.progressed = true
 		return nil
 	})
 	if err != nil && streamCtx.Err() != nil {
@@ -257,7 +290,7 @@ func (j *turnJob) watch(ctx context.Context) error {
 			if graceful, ok := j.backend.(agents.Graceful); ok {
 				_ = wait.Sleep(ctx, graceful.Grace()) // If the turn ends meanwhile, so does ctx.
 			}
-			cancelled = j.call(ctx, j.backend.Cancel) == nil
+			cancelled = j.call(ctx, "cancel", j.backend.Cancel) == nil
 		}
 		if backoff.Wait(ctx) != nil {
 			return context.Cause(ctx)
@@ -265,8 +298,8 @@ func (j *turnJob) watch(ctx context.Context) error {
 	}
 }
 
-func (j *turnJob) call(ctx context.Context, step func(context.Context, agents.Turn) error) error {
-	return j.calls.do(ctx, providerTimeout, func(ctx context.Context) error { return step(ctx, j.turn) })
+func (j *turnJob) call(ctx context.Context, name string, step func(context.Context, agents.Turn) error) error {
+	return j.calls.do(ctx, name, providerTimeout, func(ctx context.Context) error { return step(ctx, j.turn) })
 }
 
 // keepAlive keeps a provider from taking a silent turn's sandbox for idle, until stop is called.
@@ -277,7 +310,7 @@ func (j *turnJob) keepAlive(ctx context.Context) (stop func()) {
 	}
 	return wait.Go(ctx, func(ctx context.Context) {
 		for ctx.Err() == nil {
-			err := j.calls.do(ctx, 2*period, func(ctx context.Context) error {
+			err := j.calls.do(ctx, "keepalive", 2*period, func(ctx context.Context) error {
 				return j.provider.(providers.Idler).KeepAlive(ctx, j.record.SandboxID)
 			})
 			if wait.Sleep(ctx, period) == nil && err != nil {

@@ -6,22 +6,18 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
-	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -45,6 +41,10 @@ type Config struct {
 	MaxLogBytes int64
 	// InteractionTimeout is how long an agent waits for an answer, before it is told no.
 	InteractionTimeout time.Duration
+	// GiveUpAfter is how long a job may keep failing.
+	GiveUpAfter time.Duration
+	// DrainTimeout is how long a worker that is stopping goes on with creates, destroys, calls, and turns that cannot be reattached.
+	DrainTimeout time.Duration
 	// Agents are the operator's own ACP agents, as NAME=COMMAND. All workers of a provider should have the same.
 	Agents []string
 }
@@ -53,15 +53,13 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Slots: 128, Concurrency: 64, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, SweepInterval: time.Minute,
-		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute,
+		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute, GiveUpAfter: 15 * time.Minute,
 	}
 }
 
 const (
 	// providerTimeout bounds a provider call that has no deadline of its own.
 	providerTimeout = 30 * time.Second
-	// failurePause is how long a job that failed keeps its slot and its lease.
-	failurePause = 500 * time.Millisecond
 )
 
 // errNothingToDo ends a job whose record needs no worker.
@@ -83,6 +81,8 @@ type Worker struct {
 	// A limit on sandboxes must not hold back the destroys that would lift it, so creates are throttled apart.
 	creates, calls throttle
 
+	// serving ends when the worker is told to stop.
+	serving context.Context
 	// present says that the last renewal of the worker's presence succeeded.
 	present atomic.Bool
 	// active holds the ids of the records being worked on.
@@ -97,20 +97,22 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 		return err
 	}
 	ctx = zerolog.Ctx(ctx).With().Str("worker", w.id).Str("provider", w.route.Provider).Logger().WithContext(ctx)
-	queues, err := w.openQueues(ctx)
+	w.serving = ctx
+	lanes, err := w.openLanes(ctx)
 	if err != nil {
 		return err
 	}
-	stopCalls, err := w.serveCalls(ctx)
-	if err != nil {
-		return err
-	}
-	defer stopCalls()
 	leave, err := w.join(ctx)
 	if err != nil {
 		return err
 	}
 	defer leave()
+	stopCalls, err := w.serveCalls(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopCalls()
+
 	if monitor, ok := provider.(providers.Monitor); ok {
 		// Once before anything is served, since a reboot has ended every sandbox.
 		w.buryDead(ctx, monitor)
@@ -120,8 +122,8 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 	defer wait.Every(ctx, config.SweepInterval, w.sweep)()
 
 	var tasks sync.WaitGroup
-	for _, serve := range queues {
-		tasks.Go(func() { serve(ctx) })
+	for _, lane := range lanes {
+		tasks.Go(func() { lane.serve(ctx) })
 	}
 	ready()
 	tasks.Wait()
@@ -129,7 +131,7 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 }
 
 func newWorker(store *state.Store, provider providers.Provider, config Config) (*Worker, error) {
-	if min(config.Slots, config.Concurrency) < 1 || config.Lease < time.Second || min(config.ReadyTimeout, config.InteractionTimeout, config.SweepInterval) <= 0 || config.MaxLogBytes <= 0 {
+	if min(config.Slots, config.Concurrency) < 1 || config.Lease < time.Second || min(config.ReadyTimeout, config.InteractionTimeout, config.SweepInterval, config.GiveUpAfter) <= 0 || config.MaxLogBytes <= 0 {
 		return nil, errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
 	}
 	if err := providers.Verify(provider); err != nil {
@@ -143,83 +145,11 @@ func newWorker(store *state.Store, provider providers.Provider, config Config) (
 		id: strings.ToLower(rand.Text()[:16]), config: config, store: store, installation: store.Keyring.Digest("installation"),
 		provider: provider, descriptor: catalog.Offer(provider.Describe(), codingAgents), backends: catalog.Open(provider, codingAgents),
 	}
-	w.route.Provider = w.descriptor.Name
+	w.route.Provider, w.calls.provider = w.descriptor.Name, w.descriptor.Name
 	if bound, ok := provider.(providers.HostBound); ok {
 		w.route.Host = bound.Host()
 	}
 	return w, nil
-}
-
-// openQueues returns a function for each queue, which serves it until its context ends.
-func (w *Worker) openQueues(ctx context.Context) (servers []func(context.Context), _ error) {
-	type source struct {
-		route state.Route
-		kind  state.JobKind
-	}
-	// A create goes to any worker, and all later jobs to its host. Without a host those are one queue.
-	sources := []source{{state.Route{Provider: w.route.Provider}, state.EnvironmentJob}, {w.route, state.EnvironmentJob}, {w.route, state.TurnJob}}
-	for _, s := range slices.Compact(sources) {
-		queue, err := w.store.JobQueue(ctx, s.route, s.kind, w.config.Lease/3)
-		if err != nil {
-			return nil, err
-		}
-		queue.Healthy = w.present.Load
-		slots, handle := w.config.Concurrency, w.handler("environment", w.driveEnvironment, w.releaseEnvironment)
-		if s.kind == state.TurnJob {
-			slots, handle = w.config.Slots, w.handler("run", w.driveTurn, w.releaseTurn)
-		}
-		servers = append(servers, func(ctx context.Context) { queue.Serve(ctx, slots, handle) })
-	}
-	return servers, nil
-}
-
-// step does something to the record with the given id.
-type step func(ctx context.Context, tenant, id string) error
-
-// handler removes a job from its queue only when its record needs no worker.
-// While another worker holds the record the job keeps coming back, which is
-// how that worker's death is noticed.
-func (w *Worker) handler(label string, drive, release step) jsio.Handler {
-	return func(ctx context.Context, msg jetstream.Msg) error {
-		tenant, id := state.JobTarget(msg)
-		if _, busy := w.active.LoadOrStore(id, struct{}{}); busy {
-			return jsio.ErrLater
-		}
-		defer w.active.Delete(id)
-		ctx = zerolog.Ctx(ctx).With().Str("tenant", tenant).Str(label, id).Logger().WithContext(ctx)
-		switch err := drive(ctx, tenant, id); {
-		case err == nil || errors.Is(err, errNothingToDo) || contract.CodeOf(err) == contract.NotFound:
-			return nil
-		case errors.Is(err, kv.ErrHeld) || errors.Is(err, kv.ErrLeaseLost):
-			return jsio.ErrLater
-		default:
-			// A lease that this worker kept without working would shut out all others.
-			// Releasing it wakes one of them, so the pause is what paces a job that keeps failing.
-			if _, leaseless := errors.AsType[jsio.Later](err); !leaseless && wait.Sleep(ctx, failurePause) == nil {
-				persist(ctx, func() error { return release(ctx, tenant, id) })
-			}
-			return err
-		}
-	}
-}
-
-// release frees a lease if this worker holds it.
-func (w *Worker) release(lease *kv.Lease) error {
-	if lease.Holder != w.id {
-		return kv.ErrUnchanged
-	}
-	lease.Release()
-	return nil
-}
-
-func (w *Worker) releaseEnvironment(ctx context.Context, tenant, id string) error {
-	_, err := w.store.Environments(tenant).Update(ctx, id, func(env *state.Environment) error { return w.release(&env.Lease) })
-	return err
-}
-
-func (w *Worker) releaseTurn(ctx context.Context, tenant, id string) error {
-	_, err := w.store.Turns(tenant).Update(ctx, id, func(turn *state.Turn) error { return w.release(&turn.Lease) })
-	return err
 }
 
 // persist repeats a clean-up that nobody else would do, for as long as JetStream

@@ -206,7 +206,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	if asked := spec.Input.Egress; asked != nil {
 		policy.Mode, policy.AllowDomains = asked.Mode, asked.AllowDomains
 	}
-	label := jsonx.MustMarshal(providers.Sandbox{ID: spec.Token, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID})
+	label := jsonx.MustMarshal(spec.Labels())
 	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{
 		Confinement: p.confinement, Egress: policy, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
 	})
@@ -223,27 +223,6 @@ func (p *Provider) Lookup(_ context.Context, token string) (string, error) {
 		err = providers.ErrNotFound
 	}
 	return token, err
-}
-
-// Dead implements [providers.Monitor].
-func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
-	return func(yield func(providers.Sandbox, error) bool) {
-		entries, err := os.ReadDir(p.sandboxes)
-		if err != nil {
-			yield(providers.Sandbox{}, err)
-			return
-		}
-		for _, entry := range entries {
-			var dead providers.Sandbox
-			label, err := supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())).Dead()
-			if len(label) > 0 {
-				err = jsonx.Unmarshal(label, &dead)
-			}
-			if (len(label) > 0 || err != nil) && !yield(dead, err) {
-				return
-			}
-		}
-	}
 }
 
 // Probe implements [providers.Provider], by running a command, which needs no proxy.

@@ -36,7 +36,7 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 	var streams []*http.Response
 	var sockets []meshtest.Socket
 	for i := range readers / 2 {
-		response, err := http.Get(fmt.Sprintf("%s/v1/turns/%s/%s?token=%s", user.HTTPURL, run, []string{"events", "ui"}[i%2], user.Token))
+		response, err := http.Get(fmt.Sprintf("%s/v1/turns/%s/%s?token=%s", user.HTTPURL, run, []string{"events", "ui"}[i%2], user.Token)) //nolint:bodyclose // It is deferred.
 		testkit.Must(t, err)
 		defer response.Body.Close()
 		frames := []string{user.AuthFrame()}

@@ -190,7 +190,8 @@ var Retry = class {
   }
 };
 function passes(error) {
-  return error instanceof MeshError && error.retryable && ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code);
+  if (!(error instanceof MeshError) || !error.retryable) return false;
+  return ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code) || (error.details.retryAfterMs ?? Infinity) <= 2e3;
 }
 function sleep(ms, signal) {
   return new Promise((resolve, reject) => {

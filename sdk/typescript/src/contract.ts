@@ -378,6 +378,8 @@ export interface ErrorDetails {
   runId?: string;
   /** differing lists the members in which a request differs from the first one that used its key. */
   differing?: string[];
+  /** retryAfterMs is when a tenant's limit may have room again. */
+  retryAfterMs?: number;
   /** reason tells an expired token from one that was never good. */
   reason?: Reason;
 }
@@ -859,7 +861,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment or a turn ended. */
-export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "token_expired";
+export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "token_expired";
 
 /** Resource is content given inline or by its place on GitHub. */
 export interface Resource {

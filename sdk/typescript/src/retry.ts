@@ -29,7 +29,9 @@ export class Retry {
 
 /** A provider's failure is left to the caller, since another attempt may be billed. */
 function passes(error: unknown): boolean {
-  return error instanceof MeshError && error.retryable && ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code);
+  if (!(error instanceof MeshError) || !error.retryable) return false;
+  // A rate limit is waited out. A full quota is the caller's to deal with.
+  return ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code) || (error.details.retryAfterMs ?? Infinity) <= 2_000;
 }
 
 function sleep(ms: number, signal: AbortSignal | undefined): Promise<void> {

@@ -1,0 +1,41 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/telemetry"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// observe makes one call to a provider, with its span and metrics.
+func observe(ctx context.Context, provider, name string, call func(context.Context) error) error {
+	ctx, span := telemetry.Start(ctx, "provider."+name, "provider", provider)
+	began := time.Now()
+	err := call(ctx)
+	outcome, failed := outcomeOfCall(err)
+	if failed {
+		span.End(outcome)
+	} else {
+		span.End("")
+	}
+	telemetry.ProviderCalls.WithLabelValues(provider, name, outcome).Inc()
+	telemetry.ProviderTime.WithLabelValues(provider, name).Observe(telemetry.Since(began))
+	return err
+}
+
+func outcomeOfCall(err error) (_ string, failed bool) {
+	switch _, throttled := errors.AsType[*providers.Throttled](err); {
+	case err == nil:
+		return "ok", false
+	case errors.Is(err, providers.ErrNotFound):
+		return "not_found", false
+	case throttled:
+		return "throttled", true
+	case refusalIn(err) != nil:
+		return "refused", true
+	default:
+		return "unclear", true
+	}
+}

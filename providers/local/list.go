@@ -1,0 +1,44 @@
+package local
+
+import (
+	"context"
+	"iter"
+	"os"
+	"path/filepath"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Dead implements [providers.Monitor].
+func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
+	return p.labelled(supervisor.Sandbox.Dead, func(id string, labels map[string]string) (providers.Sandbox, bool) {
+		return providers.Filter{Installation: labels[providers.LabelInstallation]}.Select(id, labels)
+	})
+}
+
+// List implements [providers.Lister], by which a host that comes back is rid of the sandboxes that were given up meanwhile.
+func (p *Provider) List(_ context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	return p.labelled(supervisor.Sandbox.Label, filter.Select)
+}
+
+func (p *Provider) labelled(read func(supervisor.Sandbox) ([]byte, error), pick func(string, map[string]string) (providers.Sandbox, bool)) iter.Seq2[providers.Sandbox, error] {
+	return func(yield func(providers.Sandbox, error) bool) {
+		entries, err := os.ReadDir(p.sandboxes)
+		if err != nil {
+			yield(providers.Sandbox{}, err)
+			return
+		}
+		for _, entry := range entries {
+			var labels map[string]string
+			label, err := read(supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())))
+			if len(label) > 0 {
+				err = jsonx.Unmarshal(label, &labels)
+			}
+			if sandbox, picked := pick(entry.Name(), labels); (picked || err != nil) && !yield(sandbox, err) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,225 @@
+//go:build e2e && linux
+
+package chaos
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/deploy"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+const (
+	tenant    = "chaos"
+	lease     = 3 * time.Second
+	logShards = 4
+)
+
+// process is a program that can be killed and started again.
+type process struct {
+	name string
+	args []string
+	env  []string
+	log  *os.File
+	// links carry its connections to NATS or, for a node, those that the other nodes make to it.
+	links []*link
+	// faulty is held while a fault is on it.
+	faulty sync.Mutex
+	cmd    *exec.Cmd
+}
+
+func (p *process) start() {
+	p.cmd = exec.Command(p.args[0], p.args[1:]...)
+	p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr = p.env, p.log, p.log
+	if err := p.cmd.Start(); err != nil {
+		panic(err)
+	}
+}
+
+func (p *process) signal(signal syscall.Signal) { _ = p.cmd.Process.Signal(signal) }
+
+// end reports whether the process was still running, as it should be.
+func (p *process) end(signal syscall.Signal) bool {
+	p.signal(signal)
+	_ = p.cmd.Wait()
+	status := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return status.Signal() == signal || status.ExitStatus() == 0
+}
+
+// cluster is a deployment as "agentmesh init" writes it, with TLS and three replicas.
+type cluster struct {
+	t                                     *testing.T
+	bin, logs                             string
+	deployment                            *deploy.Deployment
+	nodes, coordinators, workers, bridges []*process
+	services                              map[string]standin.Service
+	witness                               *witness
+	// hosts are the workers' data directories. Two workers share the first.
+	hosts      []string
+	bridgeURLs []string
+	account    deploy.Account
+	token      string
+}
+
+// freePort is from below the range that the system hands out, so that it stays free while its process is down.
+func freePort(t *testing.T) int {
+	for range 1000 {
+		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 20_000+rand.N(10_000))); err == nil {
+			defer listener.Close()
+			return listener.Addr().(*net.TCPAddr).Port
+		}
+	}
+	t.Fatal("no port is free")
+	return 0
+}
+
+func startCluster(t *testing.T, without string) *cluster {
+	c := &cluster{t: t, bin: build(t, without), services: map[string]standin.Service{}, witness: newWitness(t)}
+	var err error
+	c.logs, err = os.MkdirTemp("", "agentmesh-chaos")
+	testkit.Must(t, err)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log("the programs' logs are in", c.logs)
+		} else {
+			os.RemoveAll(c.logs)
+		}
+	})
+	var entries []string
+	for _, name := range append([]string{"cli-bridge"}, vendors.Hosted...) {
+		c.services[name] = vendors.Start(t, name, contract.ToMillis(2*lease))
+		entries = append(entries, c.services[name].Settings)
+	}
+	config := filepath.Join(t.TempDir(), "providers.json")
+	testkit.Must(t, os.WriteFile(config, []byte(`{"providers":[{"type":"local"},`+strings.Join(entries, ",")+"]}"), 0o600))
+	c.hosts = []string{sandboxtest.Dir(t), sandboxtest.Dir(t)}
+
+	c.startNodes()
+	for i := range 2 {
+		port := fmt.Sprint(freePort(t))
+		c.coordinators = append(c.coordinators, c.startRole("coordinator", i, "--create-wait", "20s"))
+		c.bridges = append(c.bridges, c.startRole("bridge", i, "--http-port", port, "--create-wait", "20s", "--heartbeat", "2s"))
+		c.bridgeURLs = append(c.bridgeURLs, "http://127.0.0.1:"+port)
+	}
+	for i := range 3 {
+		c.workers = append(c.workers, c.startRole("adapter-worker", i, "--config", config, "--data", c.hosts[i/2],
+			"--lease", lease.String(), "--sweep-interval", "5s", "--egress-allow-private", c.witness.addr))
+	}
+	for _, p := range slices.Concat(c.coordinators, c.workers, c.bridges) {
+		testkit.Eventually(t, p.name+" is ready", func() bool { return p.said("is ready") })
+	}
+
+	add := exec.Command(filepath.Join(c.bin, "agentmesh"), "tenant", "add", tenant, "--json", "--dir", c.deployment.Dir)
+	add.Env, add.Stderr = []string{}, os.Stderr
+	output, err := add.Output()
+	testkit.Must(t, cmp.Or(err, jsonx.Unmarshal(output, &c.account)))
+	added, _ := jsonx.Parse(output)
+	c.token = added.Get("token").Text
+	t.Cleanup(http.DefaultClient.CloseIdleConnections)
+	return c
+}
+
+func (p *process) said(text string) bool {
+	log, _ := os.ReadFile(p.log.Name())
+	return bytes.Contains(log, []byte(text))
+}
+
+func (c *cluster) startProcess(name string, links []*link, env []string, args ...string) *process {
+	log, err := os.Create(filepath.Join(c.logs, name+".log"))
+	testkit.Must(c.t, err)
+	args[0] = filepath.Join(c.bin, args[0])
+	p := &process{name: name, args: args, env: append(env, "PATH="+os.Getenv("PATH"), "HOME="+c.logs), log: log, links: links}
+	p.start()
+	c.t.Cleanup(func() {
+		c.end(p, syscall.SIGKILL)
+		log.Close()
+	})
+	return p
+}
+
+func (c *cluster) end(p *process, signal syscall.Signal) {
+	if !p.end(signal) {
+		c.t.Errorf("%s had ended by itself: %v", p.name, p.cmd.ProcessState)
+	}
+}
+
+func (c *cluster) startNodes() {
+	var nodes []deploy.Node
+	var routes []*link
+	for range 3 {
+		node := deploy.Node{Host: "127.0.0.1", Port: freePort(c.t), RoutePort: freePort(c.t)}
+		route := newLink(c.t, fmt.Sprint("127.0.0.1:", node.RoutePort))
+		node.RouteVia = route.addr
+		nodes, routes = append(nodes, node), append(routes, route)
+	}
+	var err error
+	c.deployment, err = deploy.Init(c.t.TempDir(), nodes, "")
+	testkit.Must(c.t, err)
+	for i, route := range routes {
+		c.nodes = append(c.nodes, c.startProcess(fmt.Sprint("node-", i), []*link{route}, nil, "nats-server", "-c", c.deployment.NodeFile(i)))
+	}
+}
+
+func (c *cluster) startRole(program string, i int, flags ...string) *process {
+	var links []*link
+	var urls []string
+	for _, node := range c.deployment.Nodes {
+		links = append(links, newLink(c.t, fmt.Sprint("127.0.0.1:", node.Port)))
+		urls = append(urls, "tls://"+links[len(links)-1].addr)
+	}
+	direct := c.deployment.Connection()
+	env := []string{
+		"AGENTMESH_NATS_URL=" + strings.Join(urls, ","), "AGENTMESH_NATS_CREDS=" + direct.Creds, "AGENTMESH_NATS_CA=" + direct.CA,
+		"AGENTMESH_KEY_FILE=" + direct.KeyFile, "AGENTMESH_REPLICAS=3", fmt.Sprint("AGENTMESH_LOG_SHARDS=", logShards), "AGENTMESH_DRAIN_TIMEOUT=2s",
+	}
+	return c.startProcess(fmt.Sprint(program, "-", i), links, env, append([]string{program}, flags...)...)
+}
+
+// guards are the lines that "-without" replaces, through the compiler's overlay, so that the programs have no such switch.
+var guards = map[string]struct{ file, line, replacement string }{
+	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
+		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
+	"claim": {"kv/table.go", "if row.Revision, err = t.bucket.Swap(",
+		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\nif row.Revision, err = t.bucket.Swap("},
+}
+
+func build(t *testing.T, without string) string {
+	dir, replaced := t.TempDir(), map[string]string{}
+	if without != "" {
+		guard, known := guards[without]
+		source, err := os.ReadFile(filepath.Join(standin.Root(), guard.file))
+		if !known || err != nil || strings.Count(string(source), guard.line) != 1 {
+			t.Fatalf("cannot build without %q: %v", without, err)
+		}
+		mutant := filepath.Join(dir, "mutant.go")
+		replaced[filepath.Join(standin.Root(), guard.file)] = mutant
+		testkit.Must(t, os.WriteFile(mutant, []byte(strings.Replace(string(source), guard.line, guard.replacement, 1)), 0o600))
+	}
+	overlay := filepath.Join(dir, "overlay.json")
+	testkit.Must(t, os.WriteFile(overlay, jsonx.MustMarshal(map[string]map[string]string{"Replace": replaced}), 0o600))
+	cmd := exec.Command("go", "build", "-trimpath", "-overlay", overlay, "-o", dir, "./cmd/...", "github.com/nats-io/nats-server/v2")
+	cmd.Dir, cmd.Env = standin.Root(), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("build the programs: %v\n%s", err, output)
+	}
+	return dir
+}
