@@ -34,7 +34,7 @@ func watchLocal(t *testing.T, hosts []string) *localWatch {
 					continue
 				}
 				label, _ := supervisor.Sandbox(dir).Label()
-				if labels, err := jsonx.Parse(label); err == nil {
+				if labels, _ := jsonx.Parse(label); labels.Get(providers.LabelEnvironment).Text != "" {
 					w.environments[dir] = labels.Get(providers.LabelEnvironment).Text
 				}
 			}
