@@ -6,7 +6,12 @@ NODE_MODULES  := node_modules/.package-lock.json
 # The race detector needs a C compiler on Linux. Without one the tests run without it.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
 
-.PHONY: build run test test-e2e lint clean
+VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
+DIST      ?= dist
+FUZZTIME  ?= 10s
+
+.PHONY: build run test test-e2e lint chaos soak fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -21,7 +26,7 @@ test-e2e: $(NATS_CLI) $(NODE_MODULES) ## Run the tests that need other programs,
 	npm run --silent build -w sdk/typescript
 	go run ./cmd/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		go test -tags e2e -count 1 -timeout 15m -run '^TestE2E' ./...
+		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./conformance ./test/programs ./test/remote ./test/chaos
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
 	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -30,8 +35,27 @@ lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
 	$(GOLANGCI_LINT) run
 	npm run --silent lint
 
+chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -duration 5m"
+	go test -tags e2e -count 1 -timeout 0 -v ./test/chaos -run '^TestChaos$$' $(ARGS)
+
+soak: ## Create and destroy 100,000 environments, and check that all is released
+	go test -tags e2e -count 1 -timeout 2h -v ./test/programs -run '^TestSoak$$' $(ARGS)
+
+fuzz: ## Run each fuzz target for FUZZTIME
+	@git grep -Eo '^func Fuzz\w+' -- '*_test.go' | sed 's/:func / /' | while read -r file target; do \
+		echo "$$file $$target"; go test "./$$(dirname $$file)" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit; \
+	done
+
+dist: ## Build an archive for each of PLATFORMS into dist/
+	@set -e; for platform in $(PLATFORMS); do \
+		name=agentmesh-$(VERSION)-$${platform%/*}-$${platform#*/}; \
+		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags=-s -o "$(DIST)/$$name/bin/" ./cmd/...; \
+		cp -R LICENSE README.md SECURITY.md nats.conf deploy docs "$(DIST)/$$name/"; \
+		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" "$$name"; rm -r "$(DIST)/$$name"; echo "$(DIST)/$$name.tar.gz"; \
+	done
+
 clean:
-	rm -rf bin .tools node_modules
+	rm -rf bin dist .tools node_modules
 
 $(NODE_MODULES): package-lock.json
 	npm ci

@@ -117,6 +117,8 @@ func decodeMessage(stored jsio.Message) (*message, error) {
 	if err := errors.Join(epochErr, lastErr, totalErr, offsetErr, jsonx.Unmarshal(stored.Data, &envelope)); err != nil {
 		return nil, fmt.Errorf("message %d on %s is malformed: %w", stored.Sequence, stored.Subject, err)
 	}
-	m.events = envelope.Data.Events
+	if m.events = envelope.Data.Events; m.last < uint64(len(m.events)) {
+		return nil, fmt.Errorf("message %d on %s is malformed: it holds %d events and ends at event %d", stored.Sequence, stored.Subject, len(m.events), m.last)
+	}
 	return m, nil
 }

@@ -30,6 +30,7 @@ const (
 // Cluster is one server, or several that replicate every stream.
 type Cluster struct {
 	servers []*embedded.Server
+	configs []natsconf.Config
 }
 
 // OnEachTopology runs a test on one node, and on three nodes with three replicas.
@@ -40,7 +41,7 @@ func OnEachTopology(t *testing.T, test func(t *testing.T, cluster *Cluster)) {
 }
 
 // Start starts servers that stop when the test ends.
-func Start(t testing.TB, nodes int) *Cluster {
+func Start(t testing.TB, nodes int, changes ...func(*natsconf.Config)) *Cluster {
 	t.Helper()
 	var reserved []net.Listener
 	var routes []string
@@ -58,11 +59,15 @@ func Start(t testing.TB, nodes int) *Cluster {
 		if nodes > 1 {
 			config.Cluster = &natsconf.Cluster{ServerName: fmt.Sprint("node", i), Listen: listener.Addr().String(), Routes: routes}
 		}
+		for _, change := range changes {
+			change(&config)
+		}
 		listener.Close()
 		server, err := embedded.Start(config, zerolog.Nop())
 		testkit.Must(t, err)
-		t.Cleanup(server.Close)
-		c.servers = append(c.servers, server)
+		t.Cleanup(func() { c.servers[i].Close() })
+		config.Listen = server.Addr().String()
+		c.servers, c.configs = append(c.servers, server), append(c.configs, config)
 	}
 	testkit.Eventually(t, "the cluster has a leader that sees every node", func() bool {
 		for _, server := range c.servers {
@@ -135,4 +140,14 @@ func (l *LossyAcks) PublishMsg(ctx context.Context, msg *nats.Msg, opts ...jetst
 		return nil, nats.ErrTimeout
 	}
 	return ack, err
+}
+
+// StopNode stops a node, and returns a function that starts it again on its data.
+func (c *Cluster) StopNode(t testing.TB, i int) (restart func()) {
+	c.servers[i].Close()
+	return func() {
+		server, err := embedded.Start(c.configs[i], zerolog.Nop())
+		testkit.Must(t, err)
+		c.servers[i] = server
+	}
 }

@@ -3,6 +3,7 @@ package clibridge
 import (
 	"cmp"
 	"encoding/json"
+	"math"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -57,7 +58,7 @@ func (at *progress) read(turn providers.Turn, data []byte) (events []contract.Ev
 	at.Usage.InputTokens += c.Usage.Input
 	at.Usage.OutputTokens += c.Usage.Output
 	at.Usage.TotalTokens += c.Usage.Total
-	at.Usage.Cost += c.Usage.Cost
+	at.Usage.Cost = min(at.Usage.Cost+max(c.Usage.Cost, 0), math.MaxFloat64) // JSON has no infinity.
 	for _, choice := range c.Choices {
 		events = append(events, contract.DeltaEvents(rest.Part(turn, "reasoning", "reasoning"), choice.Delta.Reasoning)...)
 		events = append(events, contract.DeltaEvents(rest.Part(turn, "text", "text"), choice.Delta.Content)...)

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
@@ -31,12 +32,16 @@ func (p *Provider) labelled(read func(supervisor.Sandbox) ([]byte, error), pick 
 			return
 		}
 		for _, entry := range entries {
+			id, ours := strings.CutPrefix(entry.Name(), p.name+"-")
+			if !ours {
+				continue
+			}
 			var labels map[string]string
 			label, err := read(supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())))
 			if len(label) > 0 {
 				err = jsonx.Unmarshal(label, &labels)
 			}
-			if sandbox, picked := pick(entry.Name(), labels); (picked || err != nil) && !yield(sandbox, err) {
+			if sandbox, picked := pick(id, labels); (picked || err != nil) && !yield(sandbox, err) {
 				return
 			}
 		}

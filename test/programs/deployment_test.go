@@ -64,7 +64,7 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 
 	for says, wrong := range map[string]map[string]string{
 		"wrong deployment key":         {"AGENTMESH_KEY": strings.ToUpper(meshtest.Key)},
-		"refused the user or password": {"AGENTMESH_NATS_URL": "nats://mesh:hunter2@" + address},
+		"refused the credentials":      {"AGENTMESH_NATS_URL": "nats://mesh:hunter2@" + address},
 		"URL is malformed":             {"AGENTMESH_NATS_URL": "nats://mesh:hunter2%@" + address},
 		"set AGENTMESH_NATS_URL":       {"AGENTMESH_NATS_URL": ""},
 		"AGENTMESH_CREATE_WAIT is not": {"AGENTMESH_CREATE_WAIT": "soon"},

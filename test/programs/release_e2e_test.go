@@ -1,0 +1,105 @@
+//go:build e2e
+
+package programs
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+func mustRun(t *testing.T, dir string, env []string, name string, args ...string) {
+	t.Helper()
+	cmd := exec.Command(name, args...)
+	cmd.Dir, cmd.Env = dir, env
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s %v: %v\n%s", name, args, err, output)
+	}
+}
+
+// It needs the nats CLI, and follows docs/operations.md.
+func TestE2EBackupRestoresToANewCluster(t *testing.T) {
+	d := newDeployment(t, 3)
+	d.startRoles(t)
+	acme := sourced(t, d.operate(t, "tenant", "add", "acme"))
+	id := agentmesh(t, acme, 0, "env", "create", "--key", "k")
+	turn := []string{"run", "k", "--turn-id", "t", "echo ran >> runs; echo one; " + meshtest.Gate("go") + "; echo two"}
+	start(t, command(t, acme, "agentmesh", turn...)).awaitOutput(t, "one").kill(t)
+	for _, p := range d.roles {
+		p.stop(t)
+	}
+	backup := filepath.Join(t.TempDir(), "backup")
+	account := func(args ...string) {
+		access := []string{"--server", d.variables["AGENTMESH_NATS_URL"], "--nkey", d.variables["AGENTMESH_NATS_CREDS"], "--tlsca", d.variables["AGENTMESH_NATS_CA"], "account"}
+		mustRun(t, "", command(t, nil, "").Env, "nats", append(access, args...)...)
+	}
+	account("backup", "--force", "--check", backup)
+
+	for _, node := range d.nodes {
+		node.kill(t)
+	}
+	testkit.Must(t, os.RemoveAll(d.dir+"/data"))
+	d.startNodes(t, 3)
+	testkit.Eventually(t, "the new cluster has a leader", func() bool {
+		return strings.Contains(d.nodes[0].stderr.String(), "metadata leader")
+	})
+	account("restore", backup)
+	d.startRoles(t)
+
+	testkit.Equal(t, "the key's environment", agentmesh(t, acme, 0, "env", "create", "--key", "k"), id)
+	agentmesh(t, map[string]string{"AGENTMESH_URL": d.httpURL(), "AGENTMESH_TOKEN": acme["AGENTMESH_TOKEN"]}, 0, "env", "write", "k", "go", os.DevNull)
+	testkit.Equal(t, "the turn and its runs", agentmesh(t, acme, 0, turn...)+agentmesh(t, acme, 0, "env", "read", "k", "runs"), "one\ntwo\nran\n")
+}
+
+// runsMainJob uses only the programs in a directory.
+func runsMainJob(t *testing.T, bin string) {
+	variables := map[string]string{"AGENTMESH_DATA": sandboxtest.Dir(t)}
+	installed := func(name string, args ...string) *process {
+		cmd := command(t, variables, name, args...)
+		cmd.Path = filepath.Join(bin, name)
+		return start(t, cmd)
+	}
+	for _, name := range roles {
+		installed(name, "--version").awaitOutput(t, name+" ")
+	}
+	installed("agentmesh", "dev", "--nats-port", "0", "--http-port", "0").awaitOutput(t, "is ready")
+	testkit.Equal(t, "create", installed("agentmesh", "env", "create", "--key", "k").wait(t), 0)
+	installed("agentmesh", "run", "k", "echo installed").awaitOutput(t, "installed")
+}
+
+func TestE2EArchiveInstalls(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	mustRun(t, "../..", nil, "make", "dist", "VERSION=test", "DIST="+dir, "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
+	name := "agentmesh-test-" + runtime.GOOS + "-" + runtime.GOARCH
+	mustRun(t, dir, nil, "tar", "xzf", name+".tar.gz")
+	runsMainJob(t, filepath.Join(dir, name, "bin"))
+}
+
+// It installs the last commit, from a clone that stands for the module's URL.
+func TestE2EGoInstallFromGit(t *testing.T) {
+	t.Parallel()
+	const module = "github.com/agentmesh/agentmesh"
+	dir := t.TempDir()
+	mustRun(t, "../..", nil, "git", "init", "--quiet", "--bare", "--initial-branch=main", dir+"/origin.git")
+	// One commit with no parent, since the checkout may be shallow.
+	mustRun(t, "../..", append(os.Environ(), "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@invalid", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@invalid"),
+		"sh", "-c", `git push --quiet "$0" "$(git commit-tree -m test HEAD^{tree}):refs/heads/main"`, dir+"/origin.git")
+	// A cache of its own keeps this commit out of the user's. Dependencies come from that one.
+	cache, err := exec.Command("go", "env", "GOMODCACHE").Output()
+	testkit.Must(t, err)
+	proxy, err := exec.Command("go", "env", "GOPROXY").Output()
+	testkit.Must(t, err)
+	env := append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0", "GOPRIVATE="+module, "GONOSUMDB=*", "GOMODCACHE="+dir+"/cache", "GOFLAGS=-modcacherw -trimpath",
+		"GOPROXY=file://"+strings.TrimSpace(string(cache))+"/cache/download,"+strings.TrimSpace(string(proxy)),
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+dir+"/origin.git.insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+	mustRun(t, dir, env, "go", "install", module+"/cmd/...@main")
+	runsMainJob(t, dir+"/bin")
+}
