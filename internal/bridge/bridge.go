@@ -18,6 +18,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/apidoc"
 	"github.com/agentmesh/agentmesh/internal/console"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -80,7 +81,7 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if err := store.Tenants.Refresh(ctx); err != nil {
+	if err := jsio.Await(ctx, func() error { return store.Tenants.Refresh(ctx) }); err != nil {
 		return err
 	}
 	defer wait.Every(ctx, state.TenantRefresh, func(ctx context.Context) { _ = store.Tenants.Refresh(ctx) })() // If that fails, so do reads.

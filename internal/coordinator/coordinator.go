@@ -18,6 +18,7 @@ import (
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -128,17 +129,9 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed()}
 	c.handlers = c.routes()
 
-	changes, err := store.Changes(ctx, ackWait)
-	if err != nil {
+	var changes *state.Changes
+	if err := jsio.Await(ctx, func() (err error) { changes, err = c.prepare(ctx); return err }); err != nil {
 		return err
-	}
-	if err := store.Events.Retain(ctx, config.EventRetention); err != nil {
-		return err
-	}
-	for _, tenant := range config.Tenants {
-		if err := store.Tenants.Register(ctx, tenant); err != nil {
-			return err
-		}
 	}
 
 	var tasks sync.WaitGroup
@@ -147,7 +140,7 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	defer cancel()
 	tasks.Go(func() { changes.Serve(ctx, reconcileSlots, c) })
 	served := map[string]bool{}
-	if err := c.serveNewTenants(ctx, served, &tasks); err != nil {
+	if err := jsio.Await(ctx, func() error { return c.serveNewTenants(ctx, served, &tasks) }); err != nil {
 		return err
 	}
 	defer wait.Every(ctx, state.TenantRefresh, func(tick context.Context) {
@@ -158,4 +151,17 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	defer wait.Every(ctx, min(config.HostTimeout/8, 10*time.Second), c.watchHosts)()
 	defer cancel() // Before the loops above are waited for.
 	return c.serveCommands(ctx, ready)
+}
+
+// prepare puts the configuration in the store, and returns the reconciler's queue. It is safe to repeat.
+func (c *Coordinator) prepare(ctx context.Context) (*state.Changes, error) {
+	if err := c.store.Events.Retain(ctx, c.config.EventRetention); err != nil {
+		return nil, err
+	}
+	for _, tenant := range c.config.Tenants {
+		if err := c.store.Tenants.Register(ctx, tenant); err != nil {
+			return nil, err
+		}
+	}
+	return c.store.Changes(ctx, ackWait)
 }

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/term"
 
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 )
 
@@ -128,7 +129,12 @@ func serve(name, level string, connection Connection, observer *Observer, role R
 		return err
 	}
 	defer stop()
-	store, disconnect, err := connection.Open(ctx, name)
+	var store *state.Store
+	var disconnect func()
+	err = jsio.Await(ctx, func() (err error) {
+		store, disconnect, err = connection.Open(ctx, name)
+		return err
+	})
 	if err == nil {
 		defer disconnect()
 		err = role(ctx, store, func() {

@@ -11,6 +11,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/internal/flock"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
@@ -26,7 +27,7 @@ func (w *Worker) join(ctx context.Context) (leave func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(w.store.AnnounceProvider(ctx, w.descriptor), w.renew(ctx)); err != nil {
+	if err := jsio.Await(ctx, func() error { return errors.Join(w.store.AnnounceProvider(ctx, w.descriptor), w.renew(ctx)) }); err != nil {
 		unlock()
 		return nil, err
 	}

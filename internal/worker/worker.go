@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
@@ -98,8 +99,8 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 	}
 	ctx = zerolog.Ctx(ctx).With().Str("worker", w.id).Str("provider", w.route.Provider).Logger().WithContext(ctx)
 	w.serving = ctx
-	lanes, err := w.openLanes(ctx)
-	if err != nil {
+	var lanes []*lane
+	if err := jsio.Await(ctx, func() (err error) { lanes, err = w.openLanes(ctx); return err }); err != nil {
 		return err
 	}
 	leave, err := w.join(ctx)

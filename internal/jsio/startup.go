@@ -1,0 +1,28 @@
+package jsio
+
+import (
+	"context"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+const startupPatience = 5 * time.Minute
+
+// Await repeats a step of a role's start while JetStream is unavailable, since a role that is running outlasts that too.
+func Await(ctx context.Context, step func() error) error {
+	ctx, cancel := context.WithTimeout(ctx, startupPatience)
+	defer cancel()
+	for backoff := (wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}); ; {
+		err := step()
+		if contract.CodeOf(err) != contract.Unavailable || ctx.Err() != nil {
+			return err
+		}
+		if zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for JetStream"); backoff.Wait(ctx) != nil {
+			return err
+		}
+	}
+}
