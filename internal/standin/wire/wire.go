@@ -1,15 +1,19 @@
 // Package wire checks the adapters' requests against the vendors' own API descriptions.
 // It is stricter than they are: a member or parameter that they do not name is an error.
+// The descriptions are not in the repository, and without them nothing is checked.
 package wire
 
 import (
 	"bytes"
+	"cmp"
 	"context"
-	"embed"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -24,8 +28,17 @@ import (
 	"google.golang.org/protobuf/types/dynamicpb"
 )
 
-//go:embed testdata
-var files embed.FS
+// dir has the descriptions. CONTRIBUTING.md says where they come from.
+func dir() string {
+	_, file, _, _ := runtime.Caller(0)
+	return cmp.Or(os.Getenv("AGENTMESH_TEST_WIRE"), filepath.Join(file, "../../../../../shared/spec/wire"))
+}
+
+// Available reports whether the descriptions are there.
+var Available = sync.OnceValue(func() bool {
+	_, err := os.Stat(dir())
+	return err == nil || os.Getenv("AGENTMESH_TEST_WIRE") != "" // A directory that was named must be read.
+})
 
 // API is an OpenAPI description, which is read when it is first used.
 type API func() (*openapi3.T, error)
@@ -40,7 +53,7 @@ var (
 
 func load(name string) API {
 	return sync.OnceValues(func() (*openapi3.T, error) {
-		text, err := files.ReadFile("testdata/" + name)
+		text, err := os.ReadFile(filepath.Join(dir(), name))
 		if err != nil {
 			return nil, err
 		}
@@ -65,6 +78,9 @@ func load(name string) API {
 // Check holds a request to the operation at a path of the description. Its
 // path values must have the description's names. Its body can be read again.
 func (a API) Check(r *http.Request, path string) error {
+	if !Available() {
+		return nil
+	}
 	api, err := a()
 	if err != nil {
 		return err
@@ -97,8 +113,8 @@ func (a API) Check(r *http.Request, path string) error {
 }
 
 var envdProcess = sync.OnceValues(func() (protoreflect.FileDescriptor, error) {
-	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{Accessor: func(name string) (io.ReadCloser, error) { return files.Open(name) }}}
-	compiled, err := compiler.Compile(context.Background(), "testdata/e2b/process.proto")
+	compiler := protocompile.Compiler{Resolver: &protocompile.SourceResolver{ImportPaths: []string{dir()}}}
+	compiled, err := compiler.Compile(context.Background(), "e2b/process.proto")
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +123,9 @@ var envdProcess = sync.OnceValues(func() (protoreflect.FileDescriptor, error) {
 
 // CheckEnvdMessage holds JSON to a message of E2B's process.proto.
 func CheckEnvdMessage(name protoreflect.Name, message []byte) error {
+	if !Available() {
+		return nil
+	}
 	file, err := envdProcess()
 	if err != nil {
 		return err

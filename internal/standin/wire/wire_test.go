@@ -10,6 +10,9 @@ import (
 )
 
 func TestChecksCanFail(t *testing.T) {
+	if !wire.Available() {
+		t.Skip("the vendors' API descriptions are absent, so no request is checked against them; set AGENTMESH_TEST_WIRE")
+	}
 	for _, c := range []struct {
 		api               wire.API
 		path, good, wrong string
