@@ -69,8 +69,8 @@ func TestSoak(t *testing.T) {
 	mesh.Close()
 	fmt.Printf("%d cycles in %v\nbefore: %+v\nat the end: %+v\n", *cycles, time.Since(began).Round(time.Second), before, d.footprint(t))
 
-	// Deletion markers last a minute, and an idle Go program collects its garbage every two.
-	ctx, cancel := context.WithTimeout(t.Context(), 8*time.Minute)
+	// NATS remembers a request for 15 minutes, and looks for old ones as often. An idle Go program collects its garbage every two.
+	ctx, cancel := context.WithTimeout(t.Context(), 35*time.Minute)
 	defer cancel()
 	after := d.footprint(t)
 	for ; after.heapMB > before.heapMB+30 || after.goroutines > before.goroutines*1.2 || after.storedMB > before.storedMB+10; after = d.footprint(t) {
