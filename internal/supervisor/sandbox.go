@@ -3,6 +3,7 @@ package supervisor
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -40,8 +41,9 @@ const (
 	socketFile = "control.sock"
 	// lockFile is locked for exactly as long as the supervisor lives.
 	lockFile = "alive"
-	// startedFile says that a supervisor has answered, and that none may replace it. It holds the label.
+	// startedFile says that a supervisor has answered, and that none may replace it.
 	startedFile = "started"
+	labelFile   = "label"
 	pidFile     = "pid"
 	logFile     = "supervisor.log"
 
@@ -73,7 +75,7 @@ type Options struct {
 	Path []string
 	// Deadline is when the supervisor ends the sandbox by itself.
 	Deadline time.Time
-	// Label is kept for [Sandbox.Dead].
+	// Label is kept for [Sandbox.Label], from before anything runs.
 	Label []byte
 }
 
@@ -122,6 +124,9 @@ func (s Sandbox) Start(ctx context.Context, options Options) error {
 	if err := os.Chmod(string(s), 0o711); err != nil { // The spare uid must pass through.
 		return &StartError{err}
 	}
+	if err := s.writeLabel(options.Label); err != nil {
+		return &StartError{err}
+	}
 	for backoff := pollBackoff(); ; {
 		lock, err := flock.Acquire(s.path(lockFile))
 		if _, statErr := os.Stat(s.path(startedFile)); statErr == nil {
@@ -138,8 +143,17 @@ func (s Sandbox) Start(ctx context.Context, options Options) error {
 		if err != nil {
 			return err
 		}
-		return os.WriteFile(s.path(startedFile), options.Label, 0o600)
+		return os.WriteFile(s.path(startedFile), nil, 0o600)
 	}
+}
+
+// writeLabel replaces the label all at once, since a sandbox that is seen without one counts as debris.
+func (s Sandbox) writeLabel(label []byte) error {
+	draft := s.path(labelFile + "." + rand.Text())
+	if err := os.WriteFile(draft, label, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(draft, s.path(labelFile))
 }
 
 func pollBackoff() wait.Backoff {
@@ -258,25 +272,24 @@ func (s Sandbox) Exists() (bool, error) {
 	return err == nil, err
 }
 
-// Label returns the label of a sandbox whose supervisor once answered, and otherwise nil.
+// Label returns the sandbox's label, or nil at the very beginning of its start or in the course of its removal.
 func (s Sandbox) Label() ([]byte, error) {
-	label, err := os.ReadFile(s.path(startedFile))
+	label, err := os.ReadFile(s.path(labelFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}
 	return label, err
 }
 
-// Dead is Label for a sandbox whose supervisor has since ended.
+// Dead is Label for a sandbox whose supervisor once answered and has since ended, and otherwise nil.
 func (s Sandbox) Dead() (label []byte, _ error) {
-	label, err := s.Label()
-	if label == nil || err != nil {
-		return nil, err
+	if _, err := os.Stat(s.path(startedFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
 	}
 	if alive, err := flock.Held(s.path(lockFile)); alive || err != nil {
 		return nil, err
 	}
-	return label, nil
+	return s.Label()
 }
 
 // Remove ends the sandbox's processes and deletes its files.

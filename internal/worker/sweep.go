@@ -26,11 +26,12 @@ func (w *Worker) sweep(ctx context.Context) {
 	}
 	mine, err := w.store.ClaimSweep(ctx, w.route, w.id, w.config.SweepInterval*3/2)
 	var listed []providers.Sandbox
+	began := state.Now()
 	if mine && lists {
 		listed, err = w.list(ctx, lister, "")
 	}
 	if mine && err == nil {
-		err = errors.Join(w.removeUnwanted(ctx, listed), w.buryMissing(ctx, listed))
+		err = errors.Join(w.removeUnwanted(ctx, listed, began), w.buryMissing(ctx, listed))
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("the sweep is incomplete")
@@ -59,7 +60,7 @@ func (w *Worker) list(ctx context.Context, lister providers.Lister, token string
 
 // removeUnwanted deletes orphans and extras. A record is written before its create is sent,
 // and is read here after the list was made, so a create in flight is never mistaken for one.
-func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox) (problem error) {
+func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox, listedAt time.Time) (problem error) {
 	for _, sandbox := range listed {
 		row, err := w.store.Environments(sandbox.Tenant).Get(ctx, sandbox.EnvironmentID)
 		switch env, attempt := row.Value, row.Value.Attempt; {
@@ -68,6 +69,7 @@ func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox)
 		case err != nil:
 			return err
 		case env.Provider != w.descriptor.Name: // Another entry uses the same account.
+		case !env.View().EndedAt.Before(listedAt): // It has been destroyed since. If it is still there, the next sweep sees it.
 		case !attempt.Sent || env.Status().Ended() || sandbox.Token != w.token(env):
 			err = w.discard(ctx, sandbox, "a sandbox that its record has given up")
 		case attempt.SandboxID != "" && attempt.SandboxID != sandbox.ID:

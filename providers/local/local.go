@@ -172,12 +172,16 @@ func hostID(dir string) (string, error) {
 	return id, err
 }
 
+const (
+	trialPrefix   = "trial-"
+	trialPatience = 30 * time.Second
+)
+
 func (p *Provider) trial(ctx context.Context) error {
-	const patience = 30 * time.Second
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, trialPatience)
 	defer cancel()
-	token := "trial-" + rand.Text()
-	_, err := p.Create(ctx, providers.Spec{Token: token, Deadline: time.Now().Add(patience)})
+	token := trialPrefix + rand.Text()
+	_, err := p.Create(ctx, providers.Spec{Token: token, Deadline: time.Now().Add(trialPatience)})
 	if err == nil {
 		err = p.Probe(ctx, token)
 	}

@@ -164,20 +164,22 @@ func inspect(log meshtest.Transcript) (result contract.Result, problem string) {
 // check adds what can only be seen at the end.
 func check(ctx context.Context, l *load) *findings {
 	f := &l.found
-	live := func() (count int) {
-		for _, service := range l.services {
-			count += len(service.Live())
+	live := func() (names []string) {
+		for name, service := range l.services {
+			for _, sandbox := range service.Live() {
+				names = append(names, fmt.Sprint(name, " ", sandbox.Labels))
+			}
 		}
 		for _, host := range l.hosts {
-			count += len(sandboxtest.Sandboxes(l.t, host))
+			names = append(names, sandboxtest.Sandboxes(l.t, host)...)
 		}
-		return count
+		return names
 	}
-	for live() > 0 && wait.Sleep(ctx, time.Second) == nil {
+	for len(live()) > 0 && wait.Sleep(ctx, time.Second) == nil {
 		continue
 	}
-	if leaked := live(); leaked > 0 {
-		f.violate("%d sandboxes are leaked", leaked)
+	if leaked := live(); len(leaked) > 0 {
+		f.violate("%d sandboxes are leaked: %q", len(leaked), leaked[:min(len(leaked), 10)])
 	}
 	for name, service := range l.services {
 		f.checkSandboxes(name, service)

@@ -73,7 +73,7 @@ func (l *link) relay(from, to net.Conn) {
 		l.mu.Unlock()
 		time.Sleep(delay)
 		l.flowing.RLock()
-		l.flowing.RUnlock() //nolint:staticcheck,gocritic // It only waits.
+		l.flowing.RUnlock() //nolint:staticcheck // It only waits.
 		_, err = to.Write(buffer[:n])
 	}
 	to.Close()

@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -33,10 +34,10 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 	idle, env := descriptors(), d.NewEnvironment(t)
 	run := d.Start(t, env, contract.TurnInput{Prompt: fmt.Sprintf("%s; head -c %d /dev/zero | tr '\\0' x", meshtest.Gate("go"), outputBytes)})
 
-	var streams []*http.Response
+	var streams []io.Reader
 	var sockets []meshtest.Socket
 	for i := range readers / 2 {
-		response, err := http.Get(fmt.Sprintf("%s/v1/turns/%s/%s?token=%s", user.HTTPURL, run, []string{"events", "ui"}[i%2], user.Token)) //nolint:bodyclose // It is deferred.
+		response, err := http.Get(fmt.Sprintf("%s/v1/turns/%s/%s?token=%s", user.HTTPURL, run, []string{"events", "ui"}[i%2], user.Token))
 		testkit.Must(t, err)
 		defer response.Body.Close()
 		frames := []string{user.AuthFrame()}
@@ -45,7 +46,7 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 		}
 		socket, err := user.Dial(ctx, frames...)
 		testkit.Must(t, err)
-		streams, sockets = append(streams, response), append(sockets, socket)
+		streams, sockets = append(streams, response.Body), append(sockets, socket)
 	}
 	d.Shell(t, env, "touch go")
 
@@ -72,7 +73,7 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 
 	// A stalled reader takes what it was sent, whether it was only paused or has been closed, and resumes from there.
 	cursor, size := "", 0
-	for lines := bufio.NewReader(streams[0].Body); size < outputBytes/10; {
+	for lines := bufio.NewReader(streams[0]); size < outputBytes/10; {
 		line, err := lines.ReadString('\n')
 		if err != nil {
 			break

@@ -1,0 +1,40 @@
+package local_test
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
+	dir := sandboxtest.Dir(t)
+	provider := sandboxtest.Provider(t, dir)
+	path := func(id string) string { return filepath.Join(dir, "sandboxes", provider.Describe().Name+"-"+id) }
+	for _, token := range []string{"kept", "trial-old", "half-removed", "trial-running"} {
+		s := spec()
+		if s.Token = token; token == "kept" {
+			s.Installation, s.Tenant, s.EnvironmentID = "mine", "acme", "env_1"
+		}
+		create(t, provider, dir, s)
+	}
+	testkit.Must(t, os.Remove(filepath.Join(path("half-removed"), "label")))
+	for _, id := range []string{"half-made", "being-made"} {
+		testkit.Must(t, os.Mkdir(path(id), 0o700))
+	}
+	for _, id := range []string{"kept", "trial-old", "half-removed", "half-made"} {
+		testkit.Must(t, os.Chtimes(path(id), time.Time{}, time.Now().Add(-time.Hour)))
+	}
+
+	var listed []string
+	for sandbox, err := range provider.List(testkit.Context(t), providers.Filter{Installation: "mine"}) {
+		testkit.Must(t, err)
+		listed = append(listed, sandbox.ID)
+	}
+	testkit.Equal(t, "listed", listed, []string{"kept"})
+	testkit.Equal(t, "left", sandboxtest.Sandboxes(t, dir), []string{path("being-made"), path("kept"), path("trial-running")})
+}
