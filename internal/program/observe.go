@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"os"
 	"runtime/debug"
 	"sync/atomic"
@@ -40,7 +41,7 @@ type Observer struct {
 
 // Flags defines the flags that fill o.
 func (o *Observer) Flags(flags *pflag.FlagSet) {
-	flags.StringVar(&o.addr, "admin-addr", "", "host:port for /metrics, /healthz and /readyz, which need no token")
+	flags.StringVar(&o.addr, "admin-addr", "", "host:port for /metrics, /healthz, /readyz and /debug/pprof/, which need no token")
 }
 
 // Ready says that the program has begun to serve.
@@ -59,6 +60,8 @@ func (o *Observer) Start(ctx context.Context, name string) (stop func(), _ error
 	}
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.Handler())
+	mux.HandleFunc("GET /debug/pprof/", pprof.Index)
+	mux.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, r *http.Request) {
 		if err := o.check(ctx, r.Context()); err != nil {
@@ -67,7 +70,7 @@ func (o *Observer) Start(ctx context.Context, name string) (stop func(), _ error
 		}
 		fmt.Fprintln(w, "ok")
 	})
-	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second}
+	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute}
 	zerolog.Ctx(ctx).Info().Str("admin", listener.Addr().String()).Msg("serving metrics")
 	served := wait.Go(ctx, func(context.Context) { _ = server.Serve(listener) })
 	return func() {

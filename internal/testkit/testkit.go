@@ -4,6 +4,7 @@ package testkit
 import (
 	"context"
 	"errors"
+	"reflect"
 	"testing"
 	"time"
 
@@ -43,6 +44,9 @@ func Must(t testing.TB, err error) {
 // Equal reports a difference between two values.
 func Equal[T any](t testing.TB, what string, got, want T) {
 	t.Helper()
+	if reflect.DeepEqual(got, want) { // cmp takes minutes over megabytes under the race detector.
+		return
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("%s (-want +got):\n%.2000s", what, diff)
 	}

@@ -140,6 +140,8 @@ func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
 		_, metrics := d.roles[name].admin(t, "/metrics")
 		ready, _ := d.roles[name].admin(t, "/readyz")
 		testkit.Equal(t, name+" is ready, and has "+want, ready == http.StatusOK && strings.Contains(metrics, want), true)
+		_, stacks := d.roles[name].admin(t, "/debug/pprof/goroutine?debug=1")
+		testkit.Equal(t, name+" shows its goroutines", strings.Contains(stacks, "main.main"), true)
 	}
 	http.DefaultClient.CloseIdleConnections()
 	for _, p := range d.roles {

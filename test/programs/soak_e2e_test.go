@@ -7,6 +7,8 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -26,7 +28,25 @@ import (
 
 var cycles = flag.Int64("cycles", 100_000, "creates and destroys in TestSoak")
 
-type footprint struct{ heapMB, residentMB, goroutines, storedMB float64 }
+type footprint struct{ meshHeapMB, natsHeapMB, residentMB, goroutines, storedMB float64 }
+
+// liveHeapMB is what survives a collection, of the allocations that pass a pprof filter.
+func (d *devMesh) liveHeapMB(t *testing.T, filter string) float64 {
+	pprof := exec.CommandContext(testkit.Context(t), "go", "tool", "pprof", "-top", "-unit=B", "-nodefraction=0", filter,
+		"http://"+d.find(t, `"admin":"([^"]+)"`)+"/debug/pprof/heap?gc=1")
+	pprof.Env = append(os.Environ(), "PPROF_TMPDIR="+t.TempDir())
+	report, err := pprof.Output()
+	testkit.Must(t, err)
+	bytes, err := strconv.ParseFloat(string(regexp.MustCompile(`accounting for (\d+)`).FindSubmatch(report)[1]), 64)
+	testkit.Must(t, err)
+	return bytes / 1e6
+}
+
+// isNear bounds NATS's heap by its peak: the maps in which it remembers requests empty, but keep their size.
+func (f footprint) isNear(before, peak footprint) bool {
+	return f.meshHeapMB <= before.meshHeapMB+10 && f.natsHeapMB <= before.natsHeapMB+max(30, peak.natsHeapMB/5) &&
+		f.goroutines <= before.goroutines*1.2 && f.storedMB <= before.storedMB+10
+}
 
 func (d *devMesh) footprint(t *testing.T) (f footprint) {
 	_, metrics := d.admin(t, "/metrics")
@@ -35,7 +55,10 @@ func (d *devMesh) footprint(t *testing.T) (f footprint) {
 		testkit.Must(t, err)
 		return value
 	}
-	f = footprint{read("go_memstats_heap_alloc_bytes") / 1e6, read("process_resident_memory_bytes") / 1e6, read("go_goroutines"), 0}
+	f = footprint{
+		meshHeapMB: d.liveHeapMB(t, "-ignore=nats-server"), natsHeapMB: d.liveHeapMB(t, "-focus=nats-server"),
+		residentMB: read("process_resident_memory_bytes") / 1e6, goroutines: read("go_goroutines"),
+	}
 	_ = filepath.WalkDir(d.dir, func(_ string, entry fs.DirEntry, err error) error { // Files come and go meanwhile.
 		if err == nil {
 			if info, err := entry.Info(); err == nil {
@@ -67,14 +90,15 @@ func TestSoak(t *testing.T) {
 	}
 	testkit.Must(t, running.Wait())
 	mesh.Close()
-	fmt.Printf("%d cycles in %v\nbefore: %+v\nat the end: %+v\n", *cycles, time.Since(began).Round(time.Second), before, d.footprint(t))
+	took, peak := time.Since(began), d.footprint(t)
+	fmt.Printf("%d cycles in %v\nbefore: %+v\nat the end: %+v\n", *cycles, took.Round(time.Second), before, peak)
 
-	// NATS remembers a request for 15 minutes, and looks for old ones as often. An idle Go program collects its garbage every two.
+	// NATS remembers a request for 15 minutes, and looks for old ones as often.
 	ctx, cancel := context.WithTimeout(t.Context(), 35*time.Minute)
 	defer cancel()
-	after := d.footprint(t)
-	for ; after.heapMB > before.heapMB+30 || after.goroutines > before.goroutines*1.2 || after.storedMB > before.storedMB+10; after = d.footprint(t) {
-		if wait.Sleep(ctx, 5*time.Second) != nil {
+	after := peak
+	for ; !after.isNear(before, peak); after = d.footprint(t) {
+		if wait.Sleep(ctx, time.Minute) != nil {
 			t.Errorf("the mesh has not come back to where it started")
 			break
 		}
