@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test test-e2e lint chaos soak fuzz dist clean
+.PHONY: build run test e2e-tools test-e2e lint chaos soak fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -22,9 +22,11 @@ run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 test: ## Run the tests that need only Go
 	go test $(RACE) -count 1 -timeout 15m ./...
 
-test-e2e: $(NATS_CLI) $(NODE_MODULES) ## Run the tests that need other programs, which CONTRIBUTING.md lists
+e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the agents into .tools/
+	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
+
+test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
-	go run ./cmd/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
 		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./conformance ./test/programs ./test/remote ./test/chaos
 
