@@ -20,6 +20,8 @@ type CreateRequest struct {
 	TTL Millis `json:"ttlMs,omitzero" is:"min=1"`
 	// Wait set to false replies at admission instead of when the environment is ready.
 	Wait *bool `json:"wait,omitzero"`
+	// Evaluation is part of the create's identity, and is inherited by forks.
+	Evaluation *EvaluationRequest `json:"evaluation,omitzero"`
 }
 
 // CreateReply answers env.create.

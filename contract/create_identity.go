@@ -52,7 +52,7 @@ func ParseCreate(data []byte) (ParsedCreate, error) {
 	if egress := input.Get("egress"); egress.Get("allowDomains").Present() {
 		input = input.With("egress", egress.With("allowDomains", sortedStrings(parsed.Input.Egress.AllowDomains)))
 	}
-	parsed.Identity = identityOf(input)
+	parsed.Identity = identityOf(input.With("evaluation", clean.Get("evaluation")))
 	return parsed, nil
 }
 

@@ -18,6 +18,7 @@ type Environment struct {
 	CreatedAt    time.Time         `json:"createdAt"`
 	ExpiresAt    time.Time         `json:"expiresAt"`
 	EndedAt      time.Time         `json:"endedAt,omitzero"`
+	Evaluation   *Evaluation       `json:"evaluation,omitzero"`
 	// Reason says why the environment is ending or has ended.
 	Reason Reason `json:"reason,omitzero"`
 	// Error says why the status is failed or unknown.
@@ -104,6 +105,8 @@ const (
 	ReasonHostLost Reason = "host_lost"
 	// ReasonAbandoned ends a turn whose job has kept failing.
 	ReasonAbandoned Reason = "abandoned"
+	// ReasonExposed is that of an error, for a profile that was trained on its evaluation's held-out set.
+	ReasonExposed Reason = "held_out_exposed"
 	// ReasonTokenExpired is that of an error, after which a fresh token will do.
 	ReasonTokenExpired Reason = "token_expired"
 )

@@ -27,24 +27,25 @@ func (p *ProfileRef) UnmarshalJSON(data []byte) error {
 
 // Profile configures an agent. A provider refuses the members that it cannot honour.
 type Profile struct {
-	Name         string                     `json:"name,omitzero"`
-	Description  string                     `json:"description,omitzero"`
-	Version      string                     `json:"version,omitzero"`
-	Tags         []string                   `json:"tags,omitzero"`
-	Prompt       ProfilePrompt              `json:"prompt,omitzero"`
-	Model        ProfileModel               `json:"model,omitzero"`
-	Harness      string                     `json:"harness,omitzero" is:"oneof=claude-code|nanoclaw|codex|opencode|kimi-code|pi|prime|gemini|hermes|openclaw|amp|factory-droids|forge|cursor|acp|cli-base"`
-	Tools        map[string]bool            `json:"tools,omitzero"`
-	Permissions  map[string]Permission      `json:"permissions,omitzero"`
-	MCP          map[string]MCPServer       `json:"mcp,omitzero"`
-	Resources    ProfileResources           `json:"resources,omitzero"`
-	Subagents    map[string]Subagent        `json:"subagents,omitzero"`
-	Modes        map[string]Mode            `json:"modes,omitzero"`
-	Hooks        map[string][]Hook          `json:"hooks,omitzero"`
-	Connections  []Connection               `json:"connections,omitzero"`
-	Confidential *ProfileConfidential       `json:"confidential,omitzero"`
-	Metadata     json.RawMessage            `json:"metadata,omitzero"`
-	Extensions   map[string]json.RawMessage `json:"extensions,omitzero"`
+	Name         string                `json:"name,omitzero"`
+	Description  string                `json:"description,omitzero"`
+	Version      string                `json:"version,omitzero"`
+	Tags         []string              `json:"tags,omitzero"`
+	Prompt       ProfilePrompt         `json:"prompt,omitzero"`
+	Model        ProfileModel          `json:"model,omitzero"`
+	Harness      string                `json:"harness,omitzero" is:"oneof=claude-code|nanoclaw|codex|opencode|kimi-code|pi|prime|gemini|hermes|openclaw|amp|factory-droids|forge|cursor|acp|cli-base"`
+	Tools        map[string]bool       `json:"tools,omitzero"`
+	Permissions  map[string]Permission `json:"permissions,omitzero"`
+	MCP          map[string]MCPServer  `json:"mcp,omitzero"`
+	Resources    ProfileResources      `json:"resources,omitzero"`
+	Subagents    map[string]Subagent   `json:"subagents,omitzero"`
+	Modes        map[string]Mode       `json:"modes,omitzero"`
+	Hooks        map[string][]Hook     `json:"hooks,omitzero"`
+	Connections  []Connection          `json:"connections,omitzero"`
+	Confidential *ProfileConfidential  `json:"confidential,omitzero"`
+	// Metadata is free-form, but for its member "training", which is a [Training].
+	Metadata   json.RawMessage            `json:"metadata,omitzero" is:"sized"`
+	Extensions map[string]json.RawMessage `json:"extensions,omitzero"`
 }
 
 // ProfilePrompt replaces or adds to the agent's own system prompt.

@@ -41,6 +41,12 @@ const (
 	UsageList          = "usage.list"
 	TokenCreate        = "token.create"
 	QueueList          = "queue.list"
+
+	HeldOutPut    = "heldout.put"
+	HeldOutGet    = "heldout.get"
+	HeldOutList   = "heldout.list"
+	HeldOutDelete = "heldout.delete"
+	ProfileCheck  = "profile.check"
 )
 
 // Operation is a row of the table that drives every transport.
@@ -145,6 +151,21 @@ var operations = []Operation{
 	}),
 	typed[contract.ValidateProfileRequest, contract.ValidateProfileReply](Operation{
 		Name: ProfileValidate, Summary: "Check a profile against a provider and backend",
+	}),
+	typed[contract.CheckProfileRequest, contract.CheckProfileReply](Operation{
+		Name: ProfileCheck, Summary: "Say whether a profile was trained on a held-out set",
+	}),
+	typed[contract.PutHeldOutRequest, contract.HeldOutSet](Operation{
+		Name: HeldOutPut, Summary: "Store the digests of an evaluation's held-out scenarios",
+	}),
+	typed[contract.HeldOutNameRequest, contract.HeldOutSet](Operation{
+		Name: HeldOutGet, Summary: "Get a held-out set's digests",
+	}),
+	typed[contract.Empty, contract.ListHeldOutReply](Operation{
+		Name: HeldOutList, Summary: "List the held-out sets",
+	}),
+	typed[contract.HeldOutNameRequest, contract.Empty](Operation{
+		Name: HeldOutDelete, Summary: "Delete a held-out set",
 	}),
 	typed[contract.PutSecretRequest, contract.SecretReply](Operation{
 		Name: SecretPut, Summary: "Store a secret that a create can name",

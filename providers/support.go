@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
 // descriptive are the members of a profile that ask nothing of a backend.
@@ -78,9 +77,6 @@ func (b Backend) UnmetInProfile(p *contract.Profile) []string {
 		if path := "profile.extensions." + name; !b.Honours.Covers(path) {
 			unmet = append(unmet, path)
 		}
-	}
-	if metadata, _ := jsonx.Parse(p.Metadata); metadata.Get("training").Present() {
-		unmet = append(unmet, "profile.metadata.training")
 	}
 	return unmet
 }

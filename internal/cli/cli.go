@@ -110,6 +110,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	flags.DurationVar(&a.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
 	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.tokenCommand(), a.providersCommand(), a.digestCommand())
 	root.AddCommand(a.respondCommand(), a.profileCommand(), a.usageCommand(), a.agentCommand(), a.doctorCommand(), a.conformanceCommand())
+	root.AddCommand(a.heldOutCommand())
 	root.AddCommand(a.initCommand(), a.tenantCommand(), a.keyCommand())
 	return root
 }
@@ -161,4 +162,25 @@ func (a *app) connect() (*client.Client, error) {
 		return nil, fmt.Errorf("%w (%w)", notRunning, err)
 	}
 	return mesh, nil
+}
+
+// listing returns a group's command "ls".
+func (a *app) listing(summary string, list func(context.Context, *client.Client) error) *cobra.Command {
+	return &cobra.Command{
+		Use: "ls", Aliases: []string{"list"}, Short: summary, Args: cobra.NoArgs,
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error { return list(ctx, mesh) }),
+	}
+}
+
+// removal returns a group's command "rm", for what is deleted by name and without a reply.
+func (a *app) removal(argument, summary string, remove func(*client.Client, context.Context, string) error) *cobra.Command {
+	return &cobra.Command{
+		Use: "rm " + argument, Aliases: []string{"delete"}, Short: summary, Args: cobra.ExactArgs(1),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			if err := remove(mesh, ctx, args[0]); err != nil {
+				return err
+			}
+			return a.print(contract.Empty{}, "")
+		}),
+	}
 }

@@ -16,6 +16,7 @@ import (
 
 type createFlags struct {
 	key, name, provider, backend, input string
+	heldOut, baseline                   string
 	env, metadata, secrets              []string
 	ttl                                 time.Duration
 	noWait                              bool
@@ -42,6 +43,8 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
+	flags.StringVar(&f.heldOut, "held-out", "", "held-out set that no profile or model in this environment may have been trained on")
+	flags.StringVar(&f.baseline, "baseline", "", "the evaluation's other profile, by name or as a .json file; it is checked too")
 	f.agent.define(flags)
 
 	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
@@ -52,8 +55,12 @@ func (a *app) createCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		evaluation, err := a.evaluation(flags, f.heldOut, f.baseline)
+		if err != nil {
+			return err
+		}
 		a.progress.show("creating the environment")
-		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false)})
+		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false), Evaluation: evaluation})
 		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
 			a.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
 			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)

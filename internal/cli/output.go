@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -123,3 +124,5 @@ func (p *progress) draw(ctx context.Context, label string) {
 		_ = wait.Sleep(ctx, spinnerPeriod)
 	}
 }
+
+func lines(items []string) string { return strings.Join(append(slices.Clip(items), ""), "\n") }

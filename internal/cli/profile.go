@@ -62,19 +62,8 @@ func (a *app) profileCommand() *cobra.Command {
 			return a.print(contract.ListProfilesReply{Profiles: profiles}, table(rows...))
 		}),
 	}
-	remove := &cobra.Command{
-		Use:     "rm NAME",
-		Aliases: []string{"delete"},
-		Short:   "Delete a profile; environments that have it keep it",
-		Args:    cobra.ExactArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			if err := mesh.DeleteProfile(ctx, args[0]); err != nil {
-				return err
-			}
-			return a.print(contract.Empty{}, "")
-		}),
-	}
-	return group("profile", "Store and check the profiles that configure agents", put, get, list, remove, a.validateCommand())
+	remove := a.removal("NAME", "Delete a profile; environments that have it keep it", (*client.Client).DeleteProfile)
+	return group("profile", "Store and check the profiles that configure agents", put, get, list, remove, a.validateCommand(), a.checkCommand())
 }
 
 func (a *app) validateCommand() *cobra.Command {

@@ -103,12 +103,16 @@ func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request cont
 		return state.Environment{}, err
 	}
 	input := request.Input
-	if input.Profile, err = c.resolveProfile(ctx, cmd, input.Profile); err != nil {
+	if input.Profile, err = c.resolveProfile(ctx, cmd, input.Profile, "input.profile"); err != nil {
+		return state.Environment{}, err
+	}
+	evaluation, err := c.admitEvaluation(ctx, cmd, request.Evaluation, input)
+	if err != nil {
 		return state.Environment{}, err
 	}
 	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, catalog.DefaultBackend(provider, input.Profile.Inline)), ""
 	return state.Environment{
-		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity,
+		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity, Evaluation: evaluation,
 		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
 		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
 	}, cmp.Or(catalog.CheckCreate(provider, input), c.checkBillingOwner(cmd.Tenant, input.BillingOwner))

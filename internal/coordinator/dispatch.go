@@ -110,6 +110,12 @@ func (c *Coordinator) routes() map[string]handler {
 		events.ProfileList:        decoded(c.listProfiles),
 		events.ProfileDelete:      decoded(c.deleteProfile),
 		events.ProfileValidate:    parsed(contract.ParseValidateProfile, c.validateProfile),
+
+		events.ProfileCheck:  parsed(contract.ParseCheckProfile, c.checkProfile),
+		events.HeldOutPut:    decoded(c.putHeldOut),
+		events.HeldOutGet:    decoded(c.getHeldOut),
+		events.HeldOutList:   decoded(c.listHeldOut),
+		events.HeldOutDelete: decoded(c.deleteHeldOut),
 	}
 }
 

@@ -43,13 +43,13 @@ func (c *Coordinator) deleteProfile(ctx context.Context, cmd call, request contr
 }
 
 // resolveProfile replaces a name with the profile that it stands for now.
-func (c *Coordinator) resolveProfile(ctx context.Context, cmd call, ref contract.ProfileRef) (contract.ProfileRef, error) {
+func (c *Coordinator) resolveProfile(ctx context.Context, cmd call, ref contract.ProfileRef, field string) (contract.ProfileRef, error) {
 	if ref.Name == "" {
 		return ref, nil
 	}
 	stored, err := c.getProfile(ctx, cmd, contract.ProfileNameRequest{Name: ref.Name})
 	if contract.CodeOf(err) == contract.NotFound {
-		return ref, contract.Public(err).WithField("input.profile")
+		return ref, contract.Public(err).WithField(field)
 	}
 	if err != nil {
 		return ref, err
@@ -79,7 +79,7 @@ func (c *Coordinator) validateProfile(ctx context.Context, cmd call, request con
 		reply.NormalizedProfile = normalized
 	}
 	if err == nil {
-		ref, err = c.resolveProfile(ctx, cmd, ref)
+		ref, err = c.resolveProfile(ctx, cmd, ref, "profile")
 	}
 	if err != nil {
 		err = report(err)

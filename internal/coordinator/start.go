@@ -106,6 +106,9 @@ func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref cont
 	if turn.LastEventID != "" {
 		return admission, contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
 	}
+	if err := c.checkEvaluatedTurn(ctx, env, turn); err != nil {
+		return admission, err
+	}
 	provider, err := c.describe(ctx, env.Provider)
 	if err != nil {
 		return admission, err

@@ -64,6 +64,9 @@ func decode(v Value, into reflect.Value, r rules) (Value, *Violation) {
 	switch {
 	case into.Type() == rawMessageType:
 		into.SetBytes(v.JSON())
+		if r.sized {
+			return v, nil
+		}
 		return v, new(freeForm).check(v, 0)
 	case into.Kind() == reflect.Struct:
 		return decodeStruct(v, into, r.bulk)
@@ -176,7 +179,7 @@ func decodeMap(v Value, into reflect.Value, r rules) (Value, *Violation) {
 }
 
 func decodeSlice(v Value, into reflect.Value, r rules) (Value, *Violation) {
-	if len(v.Items) > maxItems {
+	if len(v.Items) > maxItems && !r.sized {
 		return v, Violate("", "has more than the limit of %d items", maxItems)
 	}
 	if r.set && len(v.Items) == 0 {

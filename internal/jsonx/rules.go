@@ -1,6 +1,7 @@
 package jsonx
 
 import (
+	"cmp"
 	"reflect"
 	"regexp"
 	"slices"
@@ -32,7 +33,7 @@ type rules struct {
 	required bool     // the member is present and not null
 	variant  bool     // the field is one form of a union, chosen by JSON type
 	bulk     bool     // strings here and below may fill MaxBulkBytes
-	sized    bool     // the type's Check bounds this string itself
+	sized    bool     // the type's Check bounds this string, array or free-form object itself
 	id       bool     // 1 to 512 units, without outer white space
 	digest   bool     // "sha256:" and 64 hex digits
 	set      bool     // an array that is not empty and has no repeats
@@ -91,6 +92,8 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
 func (r rules) checkString(s string) *Violation {
 	switch {
+	case r.id && r.max != nil:
+		return cmp.Or(checkLength(s, int(*r.max)), CheckID("", s))
 	case r.id:
 		return CheckID("", s)
 	case r.digest && !digestPattern.MatchString(s):
@@ -161,13 +164,34 @@ func checkMemberName(name string) *Violation {
 }
 
 // freeForm applies the limits on JSON whose shape is the caller's business.
-type freeForm struct{ nodes int }
+type freeForm struct {
+	nodes int
+	// plainContainers counts a container as one node, not two.
+	plainContainers bool
+}
+
+// CheckFreeForm applies those limits to a member that Decode has left unchecked.
+func CheckFreeForm(field string, v Value) error {
+	if violation := new(freeForm).check(v, 0); violation != nil {
+		return violation.under(field)
+	}
+	return nil
+}
+
+// CheckMaterial applies them to all that a digest covers.
+func CheckMaterial(v Value) error {
+	if violation := (&freeForm{plainContainers: true}).check(v, 0); violation != nil {
+		return violation
+	}
+	return nil
+}
 
 func (f *freeForm) check(v Value, depth int) *Violation {
 	f.nodes++
 	if v.Kind == Object || v.Kind == Array {
-		f.nodes++ // A container counts twice.
-		depth++
+		if depth++; !f.plainContainers {
+			f.nodes++
+		}
 	}
 	switch {
 	case f.nodes > maxFreeNodes:

@@ -19,7 +19,8 @@ type Environment struct {
 	// SecretsByName says that those values come from the tenant's store, afresh for each attempt.
 	SecretsByName bool `json:"secretsByName,omitzero"`
 	// GitPassword is the value of the secret that the clone needs, and is erased with the others.
-	GitPassword string `json:"gitPassword,omitzero"`
+	GitPassword string               `json:"gitPassword,omitzero"`
+	Evaluation  *contract.Evaluation `json:"evaluation,omitzero"`
 	// Identity is keyed. The two flags say that the first request named no provider or no backend.
 	Identity          contract.Identity `json:"identity"`
 	ProviderDefaulted bool              `json:"providerDefaulted,omitzero"`
@@ -142,7 +143,7 @@ func (e Environment) View() contract.Environment { return e.viewAt(e.History.Cur
 func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
 	view := contract.Environment{
 		ID: e.ID, Provider: e.Provider, Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata, BillingOwner: e.Input.BillingOwner,
-		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt,
+		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt, Evaluation: e.Evaluation,
 	}
 	if t.Status.Gone() {
 		view.Reason = e.Reason

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/kv"
@@ -25,10 +26,14 @@ func newNamed[T any](s *Store, kind string, name func(T) string) Named[T] {
 	return Named[T]{kind, s.records, kv.NewTable[T](s.records, s.Keyring), name}
 }
 
-func (n Named[T]) all(tenant string) string { return n.kind + "." + tenant + ".*" }
+func (n Named[T]) prefix(tenant string) string {
+	return strings.ReplaceAll(n.kind, " ", "-") + "." + tenant + "."
+}
+
+func (n Named[T]) all(tenant string) string { return n.prefix(tenant) + "*" }
 
 func (n Named[T]) key(tenant, name string) string {
-	return n.kind + "." + tenant + "." + kv.Hash(tenant, n.kind, name)
+	return n.prefix(tenant) + kv.Hash(tenant, n.kind, name)
 }
 
 // Put stores or replaces a record.

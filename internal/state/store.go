@@ -43,6 +43,7 @@ type Store struct {
 	Tenants  *Tenants
 	Secrets  Named[Secret]
 	Profiles Named[contract.StoredProfile]
+	HeldOut  Named[contract.HeldOutSet]
 
 	records, index, registry *kv.Bucket
 	jobs, timers             jsio.Stream
@@ -53,6 +54,7 @@ type Store struct {
 	asks         kv.Table[Ask]
 	workers      kv.Table[workerPresence]
 	providers    kv.Table[providers.Descriptor]
+	drafts       kv.Table[contract.HeldOutSet]
 	sweeps       kv.Table[string]
 	hosts        kv.Table[string]
 	holds        kv.Table[holds]
@@ -102,6 +104,8 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.asks = kv.NewTable[Ask](s.records, s.Keyring)
 	s.Secrets = newNamed(s, "secret", func(secret Secret) string { return secret.About.Name })
 	s.Profiles = newNamed(s, "profile", func(profile contract.StoredProfile) string { return profile.Name })
+	s.HeldOut = newNamed(s, "held-out set", func(set contract.HeldOutSet) string { return set.Name })
+	s.drafts = kv.NewTable[contract.HeldOutSet](s.records, s.Keyring)
 	s.Execs = kv.NewTable[Exec](s.records, s.Keyring)
 	s.Cancels = kv.NewTable[Cancel](s.records, s.Keyring)
 	s.workers = kv.NewTable[workerPresence](s.registry, s.Keyring)

@@ -43,7 +43,6 @@ func TestCreateIsRefusedByName(t *testing.T) {
 		`{"profile":{"model":{"default":"m"}}}`:                                                      "input.profile.model.default",
 		`{"profile":{"tools":{"bash":false}}}`:                                                       "input.profile.tools",
 		`{"profile":{"confidential":{"sealed":true}}}`:                                               "input.profile.confidential.sealed",
-		`{"profile":{"metadata":{"training":{}}}}`:                                                   "input.profile.metadata.training",
 		`{"profile":{"extensions":{"acme":{}}}}`:                                                     "input.profile.extensions.acme",
 		`{"profile":{"resources":{"instructions":"be brief"}}}`:                                      "input.profile.resources.instructions",
 		`{"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"github","path":"a"}}]}}}`: "input.profile.resources.files[0].resource.kind",

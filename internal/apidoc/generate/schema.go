@@ -77,6 +77,8 @@ var passedThrough = map[string]reflect.Type{
 	"StoredProfile.Profile":                  reflect.TypeFor[contract.Profile](),
 	"ValidateProfileRequest.Profile":         reflect.TypeFor[contract.ProfileRef](),
 	"ValidateProfileReply.NormalizedProfile": reflect.TypeFor[contract.Profile](),
+	"CheckProfileRequest.Profile":            reflect.TypeFor[contract.ProfileRef](),
+	"CheckProfileRequest.BaselineProfile":    reflect.TypeFor[contract.ProfileRef](),
 	"AnswerField.Default":                    reflect.TypeFor[any](),
 }
 

@@ -45,6 +45,16 @@ export interface Operations {
   "profile.delete": { request: ProfileNameRequest; reply: Empty };
   /** Check a profile against a provider and backend */
   "profile.validate": { request: ValidateProfileRequest; reply: ValidateProfileReply };
+  /** Say whether a profile was trained on a held-out set */
+  "profile.check": { request: CheckProfileRequest; reply: CheckProfileReply };
+  /** Store the digests of an evaluation's held-out scenarios */
+  "heldout.put": { request: PutHeldOutRequest; reply: HeldOutSet };
+  /** Get a held-out set's digests */
+  "heldout.get": { request: HeldOutNameRequest; reply: HeldOutSet };
+  /** List the held-out sets */
+  "heldout.list": { request: Empty; reply: ListHeldOutReply };
+  /** Delete a held-out set */
+  "heldout.delete": { request: HeldOutNameRequest; reply: Empty };
   /** Store a secret that a create can name */
   "secret.put": { request: PutSecretRequest; reply: SecretReply };
   /** List the names of secrets */
@@ -196,6 +206,21 @@ export interface Capabilities {
   interactiveAgent?: InteractiveAgentCapabilities;
 }
 
+/** CheckProfileReply answers profile.check. It names no task. */
+export interface CheckProfileReply {
+  verdict: Verdict;
+  /** arm is the one at fault. */
+  arm?: "baseline" | "candidate";
+  message?: string;
+}
+
+/** CheckProfileRequest is the data of profile.check. */
+export interface CheckProfileRequest {
+  profile: ProfileRef;
+  heldOutSet: string;
+  baselineProfile?: ProfileRef;
+}
+
 /** Envelope is a CloudEvent 1.0 in the structured JSON format, with the extensions that the mesh uses. */
 export interface CloudEvent {
   specversion: string;
@@ -282,6 +307,8 @@ export interface CreateRequest {
   ttlMs?: number;
   /** wait set to false replies at admission instead of when the environment is ready. */
   wait?: boolean;
+  /** evaluation is part of the create's identity, and is inherited by forks. */
+  evaluation?: EvaluationRequest;
 }
 
 /** CreateTokenReply holds a bearer token for any bridge of the mesh. */
@@ -353,6 +380,7 @@ export interface Environment {
   createdAt: string;
   expiresAt: string;
   endedAt?: string;
+  evaluation?: Evaluation;
   /** reason says why the environment is ending or has ended. */
   reason?: Reason;
   /** error says why the status is failed or unknown. */
@@ -393,6 +421,19 @@ export interface ErrorInfo {
   /** field is the path of the member at fault, such as "input.egress.mode". */
   field?: string;
   details?: ErrorDetails;
+}
+
+/** Evaluation is the held-out set that an environment is bound to, as it was at the create. */
+export interface Evaluation {
+  heldOutSet: string;
+  heldOutDigest: string;
+}
+
+/** EvaluationRequest admits to an environment only profiles that were not trained on a held-out set. */
+export interface EvaluationRequest {
+  heldOutSet: string;
+  /** baselineProfile is the other arm of the comparison. It is checked, and not run. */
+  baselineProfile?: ProfileRef;
 }
 
 /** EventPage answers turn.events and turn.follow. Each item is an encoded [Event], passed on as it was stored. */
@@ -457,6 +498,24 @@ export interface GetEnvironmentRequest {
 /** GetTurnRequest is the data of turn.get. */
 export interface GetTurnRequest {
   runId: string;
+}
+
+/** HeldOutNameRequest is the data of heldout.get, and of heldout.delete, for which a name that is not stored is no error. */
+export interface HeldOutNameRequest {
+  name: string;
+}
+
+/** HeldOutSet is the final test of an evaluation. It answers heldout.get, and without its ScenarioDigests, heldout.put. */
+export interface HeldOutSet {
+  name: string;
+  count: number;
+  /** digest is that of ScenarioDigests. */
+  digest: string;
+  updatedAt: string;
+  /** scenarioDigests are sorted, without repeats. */
+  scenarioDigests?: string[];
+  /** draft is set while the set is incomplete, and so not stored. */
+  draft?: string;
 }
 
 /** Hook is a command that runs on one of the agent's events. */
@@ -589,6 +648,11 @@ export interface ListEventsRequest {
   commandId?: string;
   limit?: number;
   waitMs?: number;
+}
+
+/** ListHeldOutReply answers heldout.list, without the sets' ScenarioDigests. */
+export interface ListHeldOutReply {
+  sets: HeldOutSet[];
 }
 
 /** ListProfilesReply answers profile.list, with all of a tenant's profiles by name and without their content. */
@@ -735,6 +799,7 @@ export interface Profile {
   hooks?: Record<string, Hook[]>;
   connections?: Connection[];
   confidential?: ProfileConfidential;
+  /** metadata is free-form, but for its member "training", which is a [Training]. */
   metadata?: Record<string, unknown>;
   extensions?: Record<string, Record<string, unknown>>;
 }
@@ -824,6 +889,16 @@ export interface Provider {
   workers: number;
 }
 
+/** PutHeldOutRequest is the data of heldout.put, which stores or replaces a set. Only the scenarios' digests are kept. */
+export interface PutHeldOutRequest {
+  name: string;
+  scenarios: Record<string, unknown>[];
+  /** more says that the set goes on in another request. It is then only a draft, which the reply names. */
+  more?: boolean;
+  /** draft adds the scenarios to those of earlier requests. */
+  draft?: string;
+}
+
 /** PutProfileRequest is the data of profile.put, which stores or replaces a profile that a create can name. */
 export interface PutProfileRequest {
   name: string;
@@ -861,7 +936,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment or a turn ended. */
-export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "token_expired";
+export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
 
 /** Resource is content given inline or by its place on GitHub. */
 export interface Resource {
@@ -1149,6 +1224,9 @@ export interface ValidateProfileRequest {
   provider?: string;
   backend?: string;
 }
+
+/** Verdict says whether a profile may be evaluated on a held-out set. */
+export type Verdict = "clean" | "exposed" | "invalid";
 
 /** Warning is the data of a warning event. */
 export interface Warning {
