@@ -258,6 +258,8 @@ type Provider struct {
 	Reattach bool `json:"reattach"`
 	// Workers counts the live workers that serve the provider.
 	Workers int `json:"workers"`
+	// Machines are the hosts that have a live worker, if the provider's sandboxes are bound to one.
+	Machines []string `json:"machines,omitzero"`
 }
 
 // ListProvidersReply answers provider.list.

@@ -19,6 +19,10 @@ type Environment struct {
 	ExpiresAt    time.Time         `json:"expiresAt"`
 	EndedAt      time.Time         `json:"endedAt,omitzero"`
 	Evaluation   *Evaluation       `json:"evaluation,omitzero"`
+	// Exact says that it runs only spawned processes, and has no backend.
+	Exact bool `json:"exact,omitzero"`
+	// SourceCheckpointID is set for a fork.
+	SourceCheckpointID string `json:"sourceCheckpointId,omitzero"`
 	// Reason says why the environment is ending or has ended.
 	Reason Reason `json:"reason,omitzero"`
 	// Error says why the status is failed or unknown.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -130,4 +131,13 @@ func Public(err error) *Error {
 		return Errorf(Unavailable, "the mesh could not finish the request in time; send it again")
 	}
 	return Errorf(Internal, "the mesh failed unexpectedly; the cause is in its log")
+}
+
+// Conflict is the error for reusing a key with other content. It names the
+// members that differ, and never their values.
+func Conflict(keyField string, differing []string) *Error {
+	err := Errorf(IdempotencyConflict,
+		"this %s was first used for a request that differs in: %s; send that request again, or use a new one", keyField, strings.Join(differing, ", "))
+	err.Details.Differing = differing
+	return err
 }

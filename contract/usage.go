@@ -53,3 +53,16 @@ type ListUsageReply struct {
 	Usage      []TurnUsage `json:"usage"`
 	NextCursor string      `json:"nextCursor,omitzero"`
 }
+
+// Plus returns the sum of two totals.
+func (u Usage) Plus(more Usage) Usage {
+	return Usage{
+		InputTokens:              u.InputTokens + more.InputTokens,
+		OutputTokens:             u.OutputTokens + more.OutputTokens,
+		TotalTokens:              u.TotalTokens + more.TotalTokens,
+		CacheReadInputTokens:     u.CacheReadInputTokens + more.CacheReadInputTokens,
+		CacheCreationInputTokens: u.CacheCreationInputTokens + more.CacheCreationInputTokens,
+		ReasoningTokens:          u.ReasoningTokens + more.ReasoningTokens,
+		Cost:                     u.Cost + more.Cost,
+	}
+}

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -47,6 +48,40 @@ const (
 	HeldOutList   = "heldout.list"
 	HeldOutDelete = "heldout.delete"
 	ProfileCheck  = "profile.check"
+
+	CheckpointCreate  = "checkpoint.create"
+	CheckpointLookup  = "checkpoint.lookup"
+	CheckpointGet     = "checkpoint.get"
+	CheckpointList    = "checkpoint.list"
+	CheckpointDelete  = "checkpoint.delete"
+	ForkCreate        = "fork.create"
+	ForkLookup        = "fork.lookup"
+	ForkDestroy       = "fork.destroy"
+	AttestationVerify = "attestation.verify"
+
+	EnvObserve   = "env.observe"
+	EnvPlacement = "env.placement"
+
+	ImageList     = "image.list"
+	ImageDelete   = "image.delete"
+	ExactCreate   = "exact.create"
+	ExactGet      = "exact.get"
+	ExactList     = "exact.list"
+	ExactRead     = "exact.read"
+	ExactWrite    = "exact.write"
+	ProcessSpawn  = "process.spawn"
+	ProcessList   = "process.list"
+	ProcessGet    = "process.get"
+	ProcessOutput = "process.output"
+	ProcessKill   = "process.kill"
+
+	TerminalAttach = "terminal.attach"
+	TerminalList   = "terminal.list"
+	TerminalEvents = "terminal.events"
+	TerminalInput  = "terminal.input"
+	TerminalResize = "terminal.resize"
+	TerminalDetach = "terminal.detach"
+	TerminalClose  = "terminal.close"
 )
 
 // Operation is a row of the table that drives every transport.
@@ -73,6 +108,8 @@ func typed[Request, Reply any](op Operation) Operation {
 const (
 	// DestroyWait is how long env.destroy waits for the sandbox to be gone.
 	DestroyWait = 10 * time.Second
+	// BranchWait is how long checkpoint.create and fork.create wait for their outcome by default.
+	BranchWait = time.Minute
 	// FollowWindow is how long one turn.follow sends pages.
 	FollowWindow = 30 * time.Second
 	// FollowHeartbeat is the longest silence between two pages of a turn.follow.
@@ -182,6 +219,96 @@ var operations = []Operation{
 	typed[contract.Empty, contract.ListQueuesReply](Operation{
 		Name: QueueList, Summary: "Count the jobs that wait for a worker, and those in progress",
 	}),
+	typed[contract.EnvironmentRequest, contract.Observation](Operation{
+		Name: EnvObserve, Summary: "Say what is known of an environment, and what is not",
+	}),
+	typed[contract.EnvironmentRequest, contract.Placement](Operation{
+		Name: EnvPlacement, Summary: "Say where an environment runs",
+	}),
+	typed[contract.CheckpointRequest, contract.BranchReply](Operation{
+		Name: CheckpointCreate, Summary: "Capture an environment after a turn, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
+	}),
+	typed[contract.LookupRequest, contract.BranchReply](Operation{
+		Name: CheckpointLookup, Summary: "Find the checkpoint that a key stands for", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.GetCheckpointRequest, contract.StoredCheckpoint](Operation{
+		Name: CheckpointGet, Summary: "Get a checkpoint by id",
+	}),
+	typed[contract.ListCheckpointsRequest, contract.ListCheckpointsReply](Operation{
+		Name: CheckpointList, Summary: "List checkpoints",
+	}),
+	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
+		Name: CheckpointDelete, Summary: "Delete a checkpoint that has no live fork", Durable: true, MaxWait: DestroyWait,
+	}),
+	typed[contract.ForkRequest, contract.BranchReply](Operation{
+		Name: ForkCreate, Summary: "Create an environment from a checkpoint, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
+	}),
+	typed[contract.LookupRequest, contract.BranchReply](Operation{
+		Name: ForkLookup, Summary: "Find the fork that a key stands for", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
+		Name: ForkDestroy, Summary: "Destroy a fork", Durable: true, MaxWait: DestroyWait,
+	}),
+	typed[contract.VerifyRequest, contract.VerifyReply](Operation{
+		Name: AttestationVerify, Summary: "Say whether a fork is proven to be confidential",
+	}),
+	typed[contract.Empty, contract.ListImagesReply](Operation{
+		Name: ImageList, Summary: "List the imported images",
+	}),
+	typed[contract.DeleteImageRequest, contract.Empty](Operation{
+		Name: ImageDelete, Summary: "Delete an image",
+	}),
+	typed[contract.CreateExactRequest, contract.CreateReply](Operation{
+		Name: ExactCreate, Summary: "Create an environment for exact processes, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
+	}),
+	typed[contract.EnvironmentRequest, contract.ExactReply](Operation{
+		Name: ExactGet, Summary: "Get an exact environment, if it is live",
+	}),
+	typed[contract.ListExactRequest, contract.ListEnvironmentsReply](Operation{
+		Name: ExactList, Summary: "List the live exact environments",
+	}),
+	typed[contract.ExactReadRequest, contract.ReadReply](Operation{
+		Name: ExactRead, Summary: "Read a file from an exact environment",
+	}),
+	typed[contract.ExactWriteRequest, contract.Empty](Operation{
+		Name: ExactWrite, Summary: "Write a file to an exact environment",
+	}),
+	typed[contract.SpawnRequest, contract.Process](Operation{
+		Name: ProcessSpawn, Summary: "Start a program in an exact environment, without a shell",
+	}),
+	typed[contract.EnvironmentRequest, contract.ListProcessesReply](Operation{
+		Name: ProcessList, Summary: "List an exact environment's processes",
+	}),
+	typed[contract.GetProcessRequest, contract.Process](Operation{
+		Name: ProcessGet, Summary: "Get a process's status", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.OutputRequest, contract.OutputReply](Operation{
+		Name: ProcessOutput, Summary: "Read a process's output after an offset", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.KillRequest, contract.Empty](Operation{
+		Name: ProcessKill, Summary: "End a process and all that it started",
+	}),
+	typed[contract.AttachRequest, contract.TerminalReply](Operation{
+		Name: TerminalAttach, Summary: "Open a terminal, or join one",
+	}),
+	typed[contract.EnvironmentRequest, contract.ListTerminalsReply](Operation{
+		Name: TerminalList, Summary: "List an environment's terminals",
+	}),
+	typed[contract.TerminalEventsRequest, contract.TerminalEventsReply](Operation{
+		Name: TerminalEvents, Summary: "Read a terminal's frames after a cursor", MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.TerminalInputRequest, contract.Empty](Operation{
+		Name: TerminalInput, Summary: "Type into a terminal",
+	}),
+	typed[contract.ResizeRequest, contract.Empty](Operation{
+		Name: TerminalResize, Summary: "Resize a terminal",
+	}),
+	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
+		Name: TerminalDetach, Summary: "Leave a terminal running",
+	}),
+	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
+		Name: TerminalClose, Summary: "End a terminal",
+	}),
 }
 
 // Operations returns the table of operations.
@@ -206,18 +333,20 @@ func (op Operation) Deadline() time.Duration { return op.MaxWait + HandlingTime 
 // given its data and the deployment's wait for a create.
 func (op Operation) ReplyTimeout(data []byte, createWait time.Duration) time.Duration {
 	var asked struct {
-		Wait    *bool           `json:"wait"`
-		Poll    contract.Millis `json:"waitMs"`
-		Timeout contract.Millis `json:"timeoutMs"`
+		Wait    *bool            `json:"wait"`
+		Poll    *contract.Millis `json:"waitMs"`
+		Timeout contract.Millis  `json:"timeoutMs"`
 	}
 	_ = jsonx.Unmarshal(jsonx.TrimSpace(data), &asked) // Malformed data is refused at once.
-	wait := asked.Poll.Duration()
+	wait := cmp.Or(asked.Poll, new(contract.Millis)).Duration()
 	switch {
-	case op.Name == EnvCreate && (asked.Wait == nil || *asked.Wait):
+	case (op.Name == CheckpointCreate || op.Name == ForkCreate) && asked.Poll == nil:
+		wait = BranchWait
+	case (op.Name == EnvCreate || op.Name == ExactCreate) && (asked.Wait == nil || *asked.Wait):
 		wait = createWait
 	case op.Name == EnvExec:
 		wait = contract.ExecRequest{Timeout: asked.Timeout}.TimeLimit()
-	case op.Name == EnvDestroy:
+	case op.Name == EnvDestroy || op.Name == CheckpointDelete || op.Name == ForkDestroy:
 		wait = op.MaxWait
 	}
 	const transit = 2 * time.Second

@@ -43,6 +43,8 @@ type Descriptor struct {
 	InstallAgents bool `json:"installAgents,omitzero"`
 	// Gateway claims [Gateway].
 	Gateway bool `json:"gateway,omitzero"`
+	// Images claims [ImageLoader].
+	Images bool `json:"images,omitzero"`
 }
 
 // Backend is a way to run turns.
@@ -112,10 +114,24 @@ func Verify(p Provider) error {
 	require(idles || d.IdleLimit == 0, "IdleLimit needs Idler")
 	require(d.CreateGuarantee != contract.OneSurvivor || (lists && d.Settle > 0), "one_survivor needs Lister and Settle")
 	require(isGateway || !d.Gateway, "Gateway needs its interface")
+	c, transfers := d.Capabilities, is[Transferrer](p)
+	require(c.Workspace.Upload == c.Workspace.Download && (transfers || !c.Workspace.Upload), "workspace.upload and download are claimed together, and need Transferrer")
+	require(c.Branching.Checkpoint == c.Branching.Fork && (is[Archiver](p) || is[Snapshotter](p) || !c.Branching.Fork),
+		"branching.checkpoint and fork are claimed together, and need Archiver or Snapshotter")
+	require(c.Confidential == c.Branching.Confidential && (is[Attester](p) || !c.Confidential), "confidential and branching.confidential are claimed together, and need Attester")
+	require(is[ImageLoader](p) || !d.Images, "Images needs ImageLoader")
+	require(c.ExactProcess == nil || (is[ExactRunner](p) && d.Images && c.Workspace.Upload), "exactProcess needs ExactRunner, Images and workspace.upload")
+	require(c.InteractiveTerminal == nil || is[Terminals](p), "interactiveTerminal needs Terminals")
+	require(c.Observation == nil || !c.Observation.ResourceUse || is[Meter](p), "observation.resourceUse needs Meter")
 	require(slices.Contains([]contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}, d.CreateGuarantee),
 		"it must state its create guarantee")
 	if err := errors.Join(problems...); err != nil {
 		return fmt.Errorf("provider %s: %w", d.Name, err)
 	}
 	return nil
+}
+
+func is[Interface any](p Provider) bool {
+	_, implements := p.(Interface)
+	return implements
 }

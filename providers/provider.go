@@ -74,6 +74,12 @@ type Spec struct {
 	// Lifetime is for a provider that takes a duration. It is in whole seconds,
 	// and reaches the deadline unless the provider is an [Extender].
 	Lifetime time.Duration
+	// Snapshot, from a [Snapshotter], takes the place of the input's template, image and resources.
+	Snapshot string
+	// Confidential is only for an [Attester].
+	Confidential *contract.ConfidentialRequest
+	// Exact is only for an [ExactRunner]. The input then has no more than an image, egress and metadata.
+	Exact *contract.ExactResources
 }
 
 // HostBound is a provider whose sandboxes can be reached from one place only.

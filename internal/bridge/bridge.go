@@ -61,6 +61,8 @@ type bridge struct {
 	store   *state.Store
 	tokens  tokens
 	origins origins
+	// transfers has a semaphore for each tenant.
+	transfers sync.Map
 	// serving is held for reading by every handler: http.Server does not wait for WebSockets.
 	serving sync.RWMutex
 }
@@ -124,10 +126,13 @@ func (b *bridge) routes() http.Handler {
 		"GET /v1/turns/{runId}/ui":                                  b.serveUIStream,
 		"POST /v1/environments/{environmentId}/chat":                b.serveChat,
 		"GET /v1/environments/{environmentId}/chat/{chatId}/stream": b.resumeChat,
-		"GET /v1/ws":            b.serveSocket,
-		"GET /v1/openapi.json":  serveDocument(apidoc.OpenAPI),
-		"GET /v1/asyncapi.json": serveDocument(apidoc.AsyncAPI),
-		"GET /healthz":          serveDocument(`{"status":"ok"}`),
+		"PUT /v1/environments/{environmentId}/files":                b.transferring(b.upload),
+		"GET /v1/environments/{environmentId}/files":                b.transferring(b.download),
+		"PUT /v1/images":                                            b.transferring(b.importImage),
+		"GET /v1/ws":                                                b.serveSocket,
+		"GET /v1/openapi.json":                                      serveDocument(apidoc.OpenAPI),
+		"GET /v1/asyncapi.json":                                     serveDocument(apidoc.AsyncAPI),
+		"GET /healthz":                                              serveDocument(`{"status":"ok"}`),
 		"GET /readyz": func(w http.ResponseWriter, r *http.Request) error {
 			if err := b.store.Ping(r.Context()); err != nil {
 				return err

@@ -103,9 +103,8 @@ func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Opera
 		command.Source = "/agentmesh/bridge"
 	}
 	reply, err := natsio.Request(ctx, b.store.JetStream.Conn(), command)
-	if errors.Is(err, natsio.ErrNoReply) && op.Name == events.EnvExec && command.IdempotencyKey == "" {
-		var exec contract.ExecRequest
-		if contract.Decode(command.Data, &exec) == nil && exec.OperationID == "" {
+	if errors.Is(err, natsio.ErrNoReply) && (op.Name == events.EnvExec || op.Name == events.ProcessSpawn) && command.IdempotencyKey == "" {
+		if data, _ := jsonx.Parse(command.Data); !given(data.Get("operationId")) {
 			err = natsio.ErrExecUnanswered
 		}
 	}

@@ -8,6 +8,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
 )
 
 // origins are the pages, besides the bridge's own, that may use it.
@@ -54,13 +56,13 @@ func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
 	}
 	if origin := r.Header.Get("Origin"); origin != "" {
 		header.Set("Access-Control-Allow-Origin", origin)
-		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream")
+		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream, "+contract.ModeHeader)
 	}
 	return nil
 }
 
 func servePreflight(w http.ResponseWriter, _ *http.Request) error {
-	w.Header().Set("Access-Control-Allow-Methods", "GET, POST")
+	w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT")
 	w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, Idempotency-Key, Last-Event-ID, *")
 	w.Header().Set("Access-Control-Max-Age", "7200")
 	w.WriteHeader(http.StatusNoContent)

@@ -7,12 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"hash/maphash"
+	"os/exec"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -44,6 +46,10 @@ type Config struct {
 	KeyRetention time.Duration
 	// LogRetention is how long a turn's log is kept after the turn has ended.
 	LogRetention time.Duration
+	// CheckpointRetention is how long a checkpoint is kept, unless it has a live fork.
+	CheckpointRetention time.Duration
+	// AttestationVerifier is the program that says whether a provider signed an attestation. Without one nothing is verified.
+	AttestationVerifier string
 	// EventRetention is how long lifecycle events are kept.
 	EventRetention time.Duration
 	// HostTimeout is how long a host may have no worker before its environments are given up.
@@ -55,15 +61,16 @@ type Config struct {
 // DefaultConfig returns the documented defaults.
 func DefaultConfig() Config {
 	return Config{
-		Tenants:         []string{"dev"},
-		DefaultProvider: "local",
-		CreateWait:      contract.DefaultCreateWait,
-		DefaultTTL:      time.Hour,
-		MaxLifetime:     24 * time.Hour,
-		KeyRetention:    24 * time.Hour,
-		LogRetention:    7 * 24 * time.Hour,
-		EventRetention:  lifecycle.DefaultRetention,
-		HostTimeout:     15 * time.Minute,
+		Tenants:             []string{"dev"},
+		DefaultProvider:     "local",
+		CreateWait:          contract.DefaultCreateWait,
+		DefaultTTL:          time.Hour,
+		MaxLifetime:         24 * time.Hour,
+		KeyRetention:        24 * time.Hour,
+		LogRetention:        7 * 24 * time.Hour,
+		EventRetention:      lifecycle.DefaultRetention,
+		CheckpointRetention: 7 * 24 * time.Hour,
+		HostTimeout:         15 * time.Minute,
 	}
 }
 
@@ -77,7 +84,7 @@ func (c Config) check() error {
 			problems = append(problems, errors.New("a billing owner is given as tenant:owner"))
 		}
 	}
-	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention) <= 0 {
+	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention, c.CheckpointRetention) <= 0 {
 		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
 	}
 	if min(c.EventRetention, c.HostTimeout) < time.Second {
@@ -88,6 +95,10 @@ func (c Config) check() error {
 	}
 	if c.DefaultTTL > c.MaxLifetime {
 		problems = append(problems, errors.New("the default lifetime must be at most the maximum lifetime"))
+	}
+	if c.AttestationVerifier != "" {
+		_, err := exec.LookPath(c.AttestationVerifier)
+		problems = append(problems, err)
 	}
 	return errors.Join(problems...)
 }
@@ -100,6 +111,7 @@ const (
 	maxSubmitted = 256
 	// reconcileSlots bounds the records that one coordinator reconciles at once.
 	reconcileSlots = 16
+	maxVerifiers   = 8
 )
 
 // Coordinator is one coordinator.
@@ -111,8 +123,10 @@ type Coordinator struct {
 	// admissions serializes this process's admissions to each session, by hash.
 	admissions    [256]sync.Mutex
 	admissionSeed maphash.Seed
-	rates         rates
-	hosts         hosts
+	// verifiers bounds the runs of the attestation verifier.
+	verifiers *semaphore.Weighted
+	rates     rates
+	hosts     hosts
 	// holding keeps this process's holds on one tenant's quota from racing each other.
 	holding [64]sync.Mutex
 }
@@ -126,7 +140,7 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	for i, descriptor := range config.Providers {
 		config.Providers[i] = catalog.Offer(descriptor, preset.All())
 	}
-	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed()}
+	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed(), verifiers: semaphore.NewWeighted(maxVerifiers)}
 	c.handlers = c.routes()
 
 	var changes *state.Changes

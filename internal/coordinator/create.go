@@ -5,38 +5,34 @@ import (
 	"context"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
-	"github.com/agentmesh/agentmesh/internal/agents/workspace"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-func (c *Coordinator) create(ctx context.Context, cmd call, request contract.ParsedCreate) (reply contract.CreateReply, err error) {
-	row, creation, err := c.claimEnvironment(ctx, cmd, request)
+func (c *Coordinator) create(ctx context.Context, cmd call, request contract.ParsedCreate) (contract.CreateReply, error) {
+	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
+	if err = cmp.Or(err, cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0)); err != nil {
+		return contract.CreateReply{}, err
+	}
+	request.Identity = c.store.KeyIdentity(request.Identity)
+	id := state.NewEnvironmentID(cmd.Tenant, key)
+	return c.answerCreate(ctx, cmd, request.Wait, request.RequestDigest, claim{
+		id: id, ttl: request.TTL.Duration(),
+		build:   func() (state.Environment, error) { return c.newEnvironment(ctx, cmd, request, id) },
+		compare: func(env state.Environment) error { return c.compareCreate(ctx, env, request) },
+	})
+}
+
+// answerCreate makes a claim, and waits for its environment unless told not to.
+func (c *Coordinator) answerCreate(ctx context.Context, cmd call, wait *bool, requestDigest string, claim claim) (reply contract.CreateReply, _ error) {
+	env, creation, err := c.claimEnvironment(ctx, cmd, claim)
 	if err != nil {
 		return reply, err
 	}
-	env := row.Value
-	if creation == contract.Replayed {
-		env = c.confirm(ctx, env)
-	} else if err := c.chargeEnvironment(ctx, env); err != nil {
-		return reply, err
-	}
-	if env.Status().Starting() {
-		// A retry repeats both steps, in case the first caller died between them.
-		if err := c.store.WakeEnvironment(ctx, row); err != nil {
-			return reply, err
-		}
-		if err := c.store.IndexEnvironment(ctx, env); err != nil {
-			return reply, err
-		}
-	}
-	if request.Wait == nil || *request.Wait {
+	if wait == nil || *wait {
 		if env, err = c.awaitStarted(ctx, env, c.config.CreateWait); err != nil {
 			return reply, err
 		}
@@ -54,46 +50,9 @@ func (c *Coordinator) create(ctx context.Context, cmd call, request contract.Par
 		return reply, failure.WithEnvironment(env.ID)
 	}
 	if !cmd.unattended {
-		reply.RequestDigest = request.RequestDigest // Otherwise the reply is stored.
+		reply.RequestDigest = requestDigest // Otherwise the reply is stored.
 	}
 	return reply, nil
-}
-
-// claimEnvironment binds the request's key to its input, or finds it so bound.
-func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate) (row state.EnvironmentRow, creation contract.Creation, err error) {
-	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
-	if err = cmp.Or(err, cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0)); err != nil {
-		return row, "", err
-	}
-	request.Identity = c.store.KeyIdentity(request.Identity)
-
-	id := state.NewEnvironmentID(cmd.Tenant, key)
-	reads := 0
-	row, err = c.store.Environments(cmd.Tenant).Claim(ctx, id, func(env *state.Environment, exists bool) (err error) {
-		reads++
-		creation = contract.Created
-		if !exists {
-			if *env, err = c.newEnvironment(ctx, cmd, request, id); err != nil {
-				return err
-			}
-			return c.beginAttempt(ctx, env, request.TTL.Duration())
-		}
-		if env.ID == id {
-			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
-		}
-		if err := c.compareCreate(ctx, *env, request); err != nil {
-			return err
-		}
-		// Only a command that came after a failure retries it. Those that
-		// raced with it, or were stored before it, share its outcome.
-		current := env.History.Current()
-		if current.Status == contract.EnvironmentFailed && reads == 1 && (!cmd.submitted || cmd.received.After(current.At)) {
-			return c.beginAttempt(ctx, env, request.TTL.Duration())
-		}
-		creation = contract.Replayed
-		return kv.ErrUnchanged
-	})
-	return row, creation, err
 }
 
 // newEnvironment resolves the request's defaults, and refuses what its provider cannot honour.
@@ -126,44 +85,6 @@ func (c *Coordinator) checkBillingOwner(tenant, owner string) error {
 		WithField("input.billingOwner")
 }
 
-// beginAttempt queues an environment with the present values of the secrets
-// that it names. They are copied to its record, so that every resend of this
-// attempt has the same ones.
-func (c *Coordinator) beginAttempt(ctx context.Context, env *state.Environment, ttl time.Duration) error {
-	provider, err := c.describe(ctx, env.Provider)
-	if err != nil {
-		return err
-	}
-	lifetime := state.Lifetime{TTL: cmp.Or(ttl, c.config.DefaultTTL), Startup: c.config.CreateWait, Max: c.config.MaxLifetime, ProviderMax: provider.MaxLifetime.Duration()}
-	if ttl > lifetime.Longest() {
-		return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d, the maximum lifetime on provider %s", lifetime.Longest().Milliseconds(), provider.Name).WithField("ttlMs")
-	}
-	if env.SecretsByName {
-		values := map[string]string{}
-		for _, name := range env.Input.Secrets.WithoutValues().Names {
-			if values[name], err = c.requireSecret(ctx, env.Tenant, name, "input.secrets"); err != nil {
-				return err
-			}
-		}
-		env.Input.Secrets = contract.Secrets{Values: values}
-	}
-	if git, _ := workspace.Check(env.Input.Workspace); git.Secret != "" {
-		if env.GitPassword = env.Input.Secrets.Values[git.Secret]; env.GitPassword == "" {
-			if env.GitPassword, err = c.requireSecret(ctx, env.Tenant, git.Secret, "input.workspace.providerOptions.gitSecret"); err != nil {
-				return err
-			}
-		}
-	}
-	if len(jsonx.MustMarshal(env.Input)) > contract.MaxMessageBytes {
-		return contract.Errorf(contract.TooLarge, "with its named secrets and profile the input is larger than the limit of %d KiB; name fewer or smaller ones", contract.MaxMessageBytes>>10).
-			WithField("input")
-	}
-	if err := env.BeginAttempt(lifetime); err != nil {
-		return err
-	}
-	return c.admitAttempt(ctx, *env)
-}
-
 // compareCreate returns a conflict unless the request is the same create as the one that made env.
 func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, request contract.ParsedCreate) error {
 	differing := env.Identity.Differing(request.Identity)
@@ -189,7 +110,7 @@ func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, 
 		return nil
 	}
 	slices.Sort(differing)
-	conflict := state.Conflict("idempotencyKey", differing).WithField("input.idempotencyKey").WithEnvironment(env.ID)
+	conflict := contract.Conflict("idempotencyKey", differing).WithField("input.idempotencyKey").WithEnvironment(env.ID)
 	conflict.Message = "environment " + env.ID + " exists: " + conflict.Message
 	return conflict
 }

@@ -45,6 +45,12 @@ func (c call) key(field, inData string) (string, error) {
 	}
 }
 
+// retries reports whether the command makes a new attempt at what failed at some time. Only one that came
+// after the failure does. Those that raced with it, and so read the record again, or were stored before it, share its outcome.
+func (c call) retries(failedAt time.Time, reads int) bool {
+	return reads == 1 && (!c.submitted || c.received.After(failedAt))
+}
+
 // refuseInlineSecret refuses secret values in a command that was stored unsealed.
 func (c call) refuseInlineSecret(field string, present bool) error {
 	if c.submitted && present {
@@ -89,8 +95,10 @@ func (c *Coordinator) routes() map[string]handler {
 		events.EnvExtend:    decoded(c.extend),
 		events.EnvDestroy:   decoded(c.destroy),
 		events.EnvExec:      decoded(c.exec),
-		events.EnvRead:      decoded(c.read),
-		events.EnvWrite:     decoded(c.write),
+		events.EnvRead:      passedOn[contract.ReadRequest](c),
+		events.EnvWrite:     passedOn[contract.WriteRequest](c),
+		events.EnvObserve:   decoded(c.observe),
+		events.EnvPlacement: decoded(c.placement),
 		events.TurnStart:    parsed(contract.ParseStartTurn, c.startTurn),
 		events.TurnGet:      decoded(c.getTurn),
 		events.TurnList:     decoded(c.listTurns),
@@ -116,6 +124,37 @@ func (c *Coordinator) routes() map[string]handler {
 		events.HeldOutGet:    decoded(c.getHeldOut),
 		events.HeldOutList:   decoded(c.listHeldOut),
 		events.HeldOutDelete: decoded(c.deleteHeldOut),
+
+		events.CheckpointCreate:  decoded(c.createCheckpoint),
+		events.CheckpointLookup:  decoded(c.lookupCheckpoint),
+		events.CheckpointGet:     decoded(c.getCheckpoint),
+		events.CheckpointList:    decoded(c.listCheckpoints),
+		events.CheckpointDelete:  decoded(c.cleanUp(contract.CleanupCheckpoint, c.deleteCheckpoint)),
+		events.ForkCreate:        decoded(c.createFork),
+		events.ForkLookup:        decoded(c.lookupFork),
+		events.ForkDestroy:       decoded(c.cleanUp(contract.CleanupFork, c.destroyFork)),
+		events.AttestationVerify: decoded(c.verifyAttestation),
+
+		events.ImageList:     decoded(c.listImages),
+		events.ImageDelete:   decoded(c.deleteImage),
+		events.ExactCreate:   decoded(c.createExact),
+		events.ExactGet:      decoded(c.getExact),
+		events.ExactList:     decoded(c.listExact),
+		events.ExactRead:     passedOn[contract.ExactReadRequest](c),
+		events.ExactWrite:    passedOn[contract.ExactWriteRequest](c),
+		events.ProcessSpawn:  decoded(c.spawn),
+		events.ProcessList:   passedOn[contract.EnvironmentRequest](c),
+		events.ProcessGet:    passedOn[contract.GetProcessRequest](c),
+		events.ProcessOutput: passedOn[contract.OutputRequest](c),
+		events.ProcessKill:   passedOn[contract.KillRequest](c),
+
+		events.TerminalAttach: changeTerminal[contract.AttachRequest](c),
+		events.TerminalDetach: changeTerminal[contract.TerminalRequest](c),
+		events.TerminalClose:  changeTerminal[contract.TerminalRequest](c),
+		events.TerminalList:   passedOn[contract.EnvironmentRequest](c),
+		events.TerminalEvents: passedOn[contract.TerminalEventsRequest](c),
+		events.TerminalInput:  passedOn[contract.TerminalInputRequest](c),
+		events.TerminalResize: passedOn[contract.ResizeRequest](c),
 	}
 }
 

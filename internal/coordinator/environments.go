@@ -1,6 +1,7 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -35,8 +36,7 @@ func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.
 	}
 	asking, cancel := context.WithTimeout(ctx, providerPatience)
 	defer cancel()
-	inspect := call{Command: events.Command{Tenant: env.Tenant, Op: state.OpInspect}}
-	if _, err := c.callWorker(asking, inspect, env.ID, 0, jsonx.MustMarshal(contract.GetEnvironmentRequest{EnvironmentID: env.ID})); contract.CodeOf(err) == contract.Gone {
+	if _, err := c.store.Call(asking, env, state.OpInspect, 0, jsonx.MustMarshal(contract.GetEnvironmentRequest{EnvironmentID: env.ID})); contract.CodeOf(err) == contract.Gone {
 		if row, err := c.store.Environments(env.Tenant).Get(ctx, env.ID); err == nil {
 			return row.Value
 		}
@@ -46,7 +46,7 @@ func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.
 
 func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
 	row, err := c.store.Environments(cmd.Tenant).Update(ctx, request.EnvironmentID, func(env *state.Environment) error {
-		if err := env.RequireRunning(); err != nil {
+		if err := cmp.Or(env.RequireOrdinary(cmd.Op), env.RequireRunning()); err != nil {
 			return err
 		}
 		now := state.Now()
@@ -82,21 +82,25 @@ func (c *Coordinator) awaitStarted(ctx context.Context, env state.Environment, p
 	return c.awaitStatus(ctx, env, patience, func(status contract.EnvironmentStatus) bool { return !status.Starting() })
 }
 
-// awaitStatus returns env once its status is reached, or as it stands when patience runs out.
 func (c *Coordinator) awaitStatus(ctx context.Context, env state.Environment, patience time.Duration, reached func(contract.EnvironmentStatus) bool) (state.Environment, error) {
-	if reached(env.Status()) || patience == 0 {
-		return env, nil
+	return awaitRecord(ctx, c.store.Environments(env.Tenant), env.ID, env, patience, func(env state.Environment) bool { return reached(env.Status()) })
+}
+
+// awaitRecord returns a record once done accepts it, or as it stands when patience runs out.
+func awaitRecord[T any](ctx context.Context, records state.Records[T], id string, record T, patience time.Duration, done func(T) bool) (T, error) {
+	if done(record) || patience == 0 {
+		return record, nil
 	}
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	_, err := c.store.Environments(env.Tenant).Await(waiting, env.ID, func(current state.Environment) bool {
-		env = current
-		return reached(env.Status())
+	_, err := records.Await(waiting, id, func(current T) bool {
+		record = current
+		return done(record)
 	})
 	if waiting.Err() != nil {
 		err = ctx.Err()
 	}
-	return env, err
+	return record, err
 }
 
 func pollWait(wait contract.Millis) time.Duration { return min(wait.Duration(), contract.MaxPollWait) }

@@ -34,7 +34,7 @@ func (r *rates) take(tenant, op string, perSecond float64) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := bucketKey{tenant, op == events.TurnCancel || op == events.EnvDestroy}
+	key := bucketKey{tenant, op == events.TurnCancel || op == events.EnvDestroy || op == events.ForkDestroy || op == events.ProcessKill}
 	if r.buckets == nil {
 		r.buckets = map[bucketKey]*rate.Limiter{}
 	}

@@ -39,7 +39,11 @@ func (c *Coordinator) listEvents(ctx context.Context, cmd call, request contract
 	return reader.Next(ctx, eventLimit(request.Limit), pollWait(request.Wait))
 }
 
-func (c *Coordinator) listEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest) (reply contract.ListEnvironmentsReply, err error) {
+func (c *Coordinator) listEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest) (contract.ListEnvironmentsReply, error) {
+	return c.pageOfEnvironments(ctx, cmd, request, func(contract.Environment) bool { return true })
+}
+
+func (c *Coordinator) pageOfEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest, wanted func(contract.Environment) bool) (reply contract.ListEnvironmentsReply, err error) {
 	after, err := parseListCursor(request.Cursor)
 	if err != nil {
 		return reply, err
@@ -48,7 +52,7 @@ func (c *Coordinator) listEnvironments(ctx context.Context, cmd call, request co
 		func(id string) (contract.Environment, bool, error) {
 			row, err := c.store.Environments(cmd.Tenant).Get(ctx, id)
 			view := row.Value.View()
-			return view, request.Matches(view), err
+			return view, wanted(view) && request.Matches(view), err
 		})
 	return reply, err
 }

@@ -95,7 +95,7 @@ func compareTurn(existing state.Turn, ref contract.ControlRef, identity contract
 	if existing.Ref.RequestDigest == ref.RequestDigest {
 		return nil
 	}
-	conflict := state.Conflict("turnId", existing.Identity.Differing(identity)).WithField("turn.turnId").
+	conflict := contract.Conflict("turnId", existing.Identity.Differing(identity)).WithField("turn.turnId").
 		WithRun(existing.Ref.RunID).WithEnvironment(existing.Ref.EnvironmentID)
 	conflict.Message = "run " + existing.Ref.RunID + " exists: " + conflict.Message
 	return conflict
@@ -106,7 +106,7 @@ func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref cont
 	if turn.LastEventID != "" {
 		return admission, contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
 	}
-	if err := c.checkEvaluatedTurn(ctx, env, turn); err != nil {
+	if err := cmp.Or(env.RequireOrdinary("turns"), c.checkEvaluatedTurn(ctx, env, turn)); err != nil {
 		return admission, err
 	}
 	provider, err := c.describe(ctx, env.Provider)

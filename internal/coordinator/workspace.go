@@ -6,60 +6,62 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/natsio"
 	"github.com/agentmesh/agentmesh/internal/state"
 )
 
-// workerGrace is how long a worker may take besides running a command.
-const workerGrace = 15 * time.Second
-
-var errWorkerSilent = contract.Errorf(contract.Unavailable, "the worker did not answer; send the request again")
-
 func (c *Coordinator) exec(ctx context.Context, cmd call, request contract.ExecRequest) (reply json.RawMessage, err error) {
 	if request.OperationID, err = cmd.key("operationId", request.OperationID); err != nil {
 		return nil, err
 	}
-	reply, err = c.callWorker(ctx, cmd, request.EnvironmentID, request.TimeLimit(), jsonx.MustMarshal(request))
-	if errors.Is(err, errWorkerSilent) && request.OperationID == "" {
+	return c.run(ctx, cmd, request.EnvironmentID, request.OperationID, request.TimeLimit(), jsonx.MustMarshal(request))
+}
+
+func (c *Coordinator) spawn(ctx context.Context, cmd call, request contract.SpawnRequest) (reply json.RawMessage, err error) {
+	if request.OperationID, err = cmd.key("operationId", request.OperationID); err != nil {
+		return nil, err
+	}
+	return c.run(ctx, cmd, request.EnvironmentID, request.OperationID, 0, jsonx.MustMarshal(request))
+}
+
+// run is callWorker for a request that is safe to repeat only with an operation id.
+func (c *Coordinator) run(ctx context.Context, cmd call, environmentID, operationID string, runTime time.Duration, request []byte) (json.RawMessage, error) {
+	reply, err := c.callWorker(ctx, cmd, environmentID, runTime, request)
+	if errors.Is(err, state.ErrWorkerSilent) && operationID == "" {
 		err = natsio.ErrExecUnanswered
 	}
 	return reply, err
 }
 
-func (c *Coordinator) read(ctx context.Context, cmd call, request contract.ReadRequest) (json.RawMessage, error) {
-	return c.callWorker(ctx, cmd, request.EnvironmentID, 0, cmd.Data)
+// passedOn makes a handler that validates a request, and leaves the rest to a worker.
+func passedOn[Request any](c *Coordinator) handler {
+	return decoded(func(ctx context.Context, cmd call, _ Request) (json.RawMessage, error) {
+		target, err := state.TargetOf(cmd.Data)
+		if err != nil {
+			return nil, err
+		}
+		return c.callWorker(ctx, cmd, target.EnvironmentID, pollWait(target.Wait), cmd.Data)
+	})
 }
 
-func (c *Coordinator) write(ctx context.Context, cmd call, request contract.WriteRequest) (json.RawMessage, error) {
-	return c.callWorker(ctx, cmd, request.EnvironmentID, 0, cmd.Data)
+// changeTerminal is passedOn for the operations whose status can say that the outcome is unknown.
+func changeTerminal[Request any](c *Coordinator) handler {
+	pass := passedOn[Request](c)
+	return func(ctx context.Context, cmd call) (json.RawMessage, error) {
+		reply, err := pass(ctx, cmd)
+		if contract.CodeOf(err) == contract.Unavailable {
+			return jsonx.Marshal(contract.TerminalReply{Status: contract.TerminalUnknown, Message: contract.Public(err).Message, Retryable: new(true)})
+		}
+		return reply, err
+	}
 }
 
-// callWorker passes a valid request to a worker that can reach the sandbox.
-// These are not queued: nobody wants a read to happen after they gave up on it.
 func (c *Coordinator) callWorker(ctx context.Context, cmd call, environmentID string, runTime time.Duration, request []byte) (json.RawMessage, error) {
 	row, err := c.store.Environments(cmd.Tenant).Get(ctx, environmentID)
 	if err != nil {
 		return nil, err
 	}
-	env := row.Value
-	if err := env.RequireRunning(); err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, runTime+workerGrace)
-	defer cancel()
-	passed := state.Call{Tenant: cmd.Tenant, Op: cmd.Op, StartBy: time.Now().Add(workerGrace), Data: request}
-	reply, err := c.store.JetStream.Conn().RequestMsgWithContext(ctx, passed.Message(state.Route{Provider: env.Provider, Host: env.Attempt.Host}))
-	if errors.Is(err, nats.ErrNoResponders) {
-		return nil, contract.Errorf(contract.Unavailable, "no worker that can reach environment %s is running; start one, and send the request again", env.ID).
-			WithEnvironment(env.ID)
-	}
-	if err != nil {
-		return nil, errWorkerSilent
-	}
-	return events.DecodeReply(reply.Data)
+	return c.store.Call(ctx, row.Value, cmd.Op, runTime, request)
 }

@@ -36,6 +36,8 @@ func CoordinatorFlags(flags *pflag.FlagSet) *coordinator.Config {
 	flags.DurationVar(&c.MaxLifetime, "max-lifetime", c.MaxLifetime, "limit on a lifetime with all its extensions")
 	flags.DurationVar(&c.KeyRetention, "key-retention", c.KeyRetention, "how long a key stays bound after its environment ends")
 	flags.DurationVar(&c.LogRetention, "log-retention", c.LogRetention, "how long a turn's log is kept after the turn ends")
+	flags.DurationVar(&c.CheckpointRetention, "checkpoint-retention", c.CheckpointRetention, "how long a checkpoint is kept, unless it has a live fork")
+	flags.StringVar(&c.AttestationVerifier, "attestation-verifier", c.AttestationVerifier, "a `program` that reads an attestation and exits with 0 if its provider signed it")
 	flags.DurationVar(&c.EventRetention, "event-retention", c.EventRetention, "how long lifecycle events are kept")
 	flags.DurationVar(&c.HostTimeout, "host-timeout", c.HostTimeout, "how long a host may have no worker before its environments are given up")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil, "whom tenants may bill besides themselves, as tenant:owner, comma-separated")

@@ -38,6 +38,7 @@ func timerStream(replicas int) jetstream.StreamConfig {
 type Reconciler interface {
 	ReconcileEnvironment(context.Context, EnvironmentRow) (next time.Time, err error)
 	ReconcileTurn(context.Context, TurnRow) (next time.Time, err error)
+	ReconcileCheckpoint(context.Context, CheckpointRow) (next time.Time, err error)
 }
 
 // Changes delivers records to reconcilers, shared between any number of processes.
@@ -46,11 +47,11 @@ type Changes struct {
 	written, due *jsio.Queue
 }
 
-// Changes returns the feed of environments and turns that were written or are due.
+// Changes returns the feed of records that were written or are due.
 func (s *Store) Changes(ctx context.Context, ackWait time.Duration) (_ *Changes, err error) {
 	const name = "reconciler"
 	c := &Changes{store: s}
-	if c.written, err = s.records.Changes(ctx, name, ackWait, "env.*", "run.*"); err != nil {
+	if c.written, err = s.records.Changes(ctx, name, ackWait, "env.*", "run.*", "ckp.*"); err != nil {
 		return nil, err
 	}
 	c.due, err = s.timers.Queue(ctx, jetstream.ConsumerConfig{Durable: name, FilterSubject: duePrefix + ">", AckWait: ackWait})
@@ -62,10 +63,17 @@ func (c *Changes) Serve(ctx context.Context, slots int, r Reconciler) {
 	handle := func(keyOf func(jetstream.Msg) string) jsio.Handler {
 		return func(ctx context.Context, msg jetstream.Msg) error {
 			key := keyOf(msg)
-			if strings.HasPrefix(key, "env.") {
+			switch kind, rest, _ := strings.Cut(key, "."); kind + "." {
+			case "env.":
 				return reconcile(ctx, c.store, c.store.environments, key, r.ReconcileEnvironment)
+			case "ckp.":
+				return reconcile(ctx, c.store, c.store.checkpoints, key, r.ReconcileCheckpoint)
+			case imageTimerPrefix:
+				tenant, owner, _ := strings.Cut(rest, ".")
+				return c.store.settleTarball(ctx, tenant, owner)
+			default:
+				return reconcile(ctx, c.store, c.store.turns, key, r.ReconcileTurn)
 			}
-			return reconcile(ctx, c.store, c.store.turns, key, r.ReconcileTurn)
 		}
 	}
 	var queues sync.WaitGroup
@@ -92,11 +100,15 @@ func reconcile[T any](ctx context.Context, s *Store, table kv.Table[T], key stri
 		if err != nil || next.IsZero() {
 			return err
 		}
-		timer := nats.NewMsg(timerPrefix + key)
-		timer.Header.Set(jetstream.ScheduleHeader, "@at "+next.UTC().Format(time.RFC3339Nano))
-		timer.Header.Set(jetstream.ScheduleTargetHeader, duePrefix+key)
-		if err := s.timers.Publish(ctx, timer); err != nil {
+		if err := s.setTimer(ctx, key, next); err != nil {
 			return err
 		}
 	}
+}
+
+func (s *Store) setTimer(ctx context.Context, key string, at time.Time) error {
+	timer := nats.NewMsg(timerPrefix + key)
+	timer.Header.Set(jetstream.ScheduleHeader, "@at "+at.UTC().Format(time.RFC3339Nano))
+	timer.Header.Set(jetstream.ScheduleTargetHeader, duePrefix+key)
+	return s.timers.Publish(ctx, timer)
 }

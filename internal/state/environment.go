@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/objects"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -21,6 +22,13 @@ type Environment struct {
 	// GitPassword is the value of the secret that the clone needs, and is erased with the others.
 	GitPassword string               `json:"gitPassword,omitzero"`
 	Evaluation  *contract.Evaluation `json:"evaluation,omitzero"`
+	// Fork and Exact are set for those kinds of environment.
+	Fork  *Fork  `json:"fork,omitzero"`
+	Exact *Exact `json:"exact,omitzero"`
+	// Image is the tarball of an imported image, afresh for each attempt.
+	Image objects.Ref `json:"image,omitzero"`
+	// Captures are the checkpoints that are being taken of it, or just were.
+	Captures []Capture `json:"captures,omitzero"`
 	// Identity is keyed. The two flags say that the first request named no provider or no backend.
 	Identity          contract.Identity `json:"identity"`
 	ProviderDefaulted bool              `json:"providerDefaulted,omitzero"`
@@ -38,6 +46,31 @@ type Environment struct {
 	Trouble Trouble  `json:"trouble,omitzero"`
 }
 
+// Exact is what an exact environment has besides its input.
+type Exact struct {
+	Resources contract.ExactResources `json:"resources"`
+	// ProvisionTimeout, if set, takes the place of the worker's own.
+	ProvisionTimeout contract.Millis `json:"provisionTimeoutMs,omitzero"`
+}
+
+// LoadTime is how much longer a start may take for the image and the checkpoint that it reads.
+func (e Environment) LoadTime() time.Duration {
+	const bytesPerSecond = 2 << 20
+	bytes := e.Image.Bytes
+	if e.Fork != nil {
+		bytes += e.Fork.Content.Object.Bytes
+	}
+	return time.Duration(bytes/bytesPerSecond) * time.Second
+}
+
+// RequireOrdinary refuses an operation that an exact environment does not have.
+func (e Environment) RequireOrdinary(op string) error {
+	if e.Exact != nil {
+		return contract.Errorf(contract.Unsupported, "environment %s is exact, and has no %s; use process.spawn, exact.read and exact.write, or create an ordinary one", e.ID, op).WithEnvironment(e.ID)
+	}
+	return nil
+}
+
 // Attempt is one try at making the sandbox. A new one begins only when the
 // last is proven to have left nothing.
 type Attempt struct {
@@ -48,7 +81,7 @@ type Attempt struct {
 	Margin contract.Millis `json:"marginMs,omitzero"`
 	// Sent is set before the provider is first called.
 	Sent bool `json:"sent,omitzero"`
-	// Host is where a host-bound sandbox lives. It is set along with Sent.
+	// Host is where a host-bound sandbox lives. It is set along with Sent, unless a fork has chosen it.
 	Host      string `json:"host,omitzero"`
 	SandboxID string `json:"sandboxId,omitzero"`
 	// Lifetime is what every send of the create asks for.
@@ -143,7 +176,10 @@ func (e Environment) View() contract.Environment { return e.viewAt(e.History.Cur
 func (e Environment) viewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
 	view := contract.Environment{
 		ID: e.ID, Provider: e.Provider, Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata, BillingOwner: e.Input.BillingOwner,
-		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt, Evaluation: e.Evaluation,
+		Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt, Evaluation: e.Evaluation, Exact: e.Exact != nil,
+	}
+	if e.Fork != nil {
+		view.SourceCheckpointID = e.Fork.Ref.SourceCheckpointID
 	}
 	if t.Status.Gone() {
 		view.Reason = e.Reason
@@ -162,7 +198,10 @@ func (e *Environment) BeginAttempt(lifetime Lifetime) error {
 	now := Now()
 	e.Attempt = Attempt{Number: e.Attempt.Number + 1, Deadline: now.Add(lifetime.Longest()), Margin: contract.ToMillis(lifetime.margin())}
 	e.TTL, e.ExpiresAt = contract.ToMillis(lifetime.TTL), now
-	e.ExtendTo(now.Add(lifetime.Startup + lifetime.TTL))
+	e.ExtendTo(now.Add(lifetime.Startup + e.LoadTime() + lifetime.TTL))
+	if e.Fork != nil {
+		e.Attempt.Host, e.Fork.Ref.ConfidentialAttestation = e.Fork.Ref.Placement.MachineID, nil
+	}
 	return e.History.advance(contract.EnvironmentPending, nil)
 }
 

@@ -2,7 +2,6 @@ package state
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -28,11 +27,7 @@ func (s *Store) Environments(tenant string) Records[Environment] {
 
 // EnvironmentByKey returns the environment that an idempotency key has claimed.
 func (s *Store) EnvironmentByKey(ctx context.Context, tenant, key string) (EnvironmentRow, error) {
-	row, err := s.environments.Get(ctx, recordKey(NewEnvironmentID(tenant, key)))
-	if errors.Is(err, kv.ErrNotFound) {
-		err = s.Environments(tenant).missing()
-	}
-	return row, err
+	return s.Environments(tenant).Claimed(ctx, NewEnvironmentID(tenant, key))
 }
 
 // WakeEnvironment queues a job for an environment that needs a worker and has none.
@@ -46,7 +41,12 @@ func (s *Store) WakeEnvironment(ctx context.Context, row EnvironmentRow) error {
 
 // EndEnvironment sets the irreversible status destroying, and starts what follows from it.
 func (s *Store) EndEnvironment(ctx context.Context, tenant, id string, reason contract.Reason) (EnvironmentRow, error) {
-	row, err := s.Environments(tenant).Update(ctx, id, func(env *Environment) error { return env.BeginEnding(reason) })
+	row, err := s.Environments(tenant).Update(ctx, id, func(env *Environment) error {
+		if reason == contract.ReasonSandboxLost && env.MayBePaused() {
+			return contract.Errorf(contract.Unavailable, "the sandbox is being checkpointed; send the request again")
+		}
+		return env.BeginEnding(reason)
+	})
 	if err != nil {
 		return row, err
 	}

@@ -15,10 +15,11 @@ import (
 const (
 	environmentPrefix = "env_"
 	runPrefix         = "run_"
+	checkpointPrefix  = "ckp_"
 	suffixLength      = 8
 )
 
-var idPattern = regexp.MustCompile(`^(env|run)_[a-z2-7]{32}$`)
+var idPattern = regexp.MustCompile(`^(env|run|ckp)_[a-z2-7]{32}$`)
 
 // NewEnvironmentID mints the id that a key would claim. An empty key claims nothing.
 func NewEnvironmentID(tenant, key string) string {
@@ -28,6 +29,17 @@ func NewEnvironmentID(tenant, key string) string {
 // NewRunID mints the id that a turn id would claim. An empty one claims nothing.
 func NewRunID(tenant, environmentID, turnID string) string {
 	return newID(runPrefix, turnID, tenant, "turn", environmentID)
+}
+
+// NewForkID mints the id that a fork's key would claim. It is an environment's, but the keys are apart from those of creates.
+func NewForkID(tenant, key string) string { return newID(environmentPrefix, key, tenant, "fork") }
+
+// NewExactID is NewForkID for an exact environment.
+func NewExactID(tenant, key string) string { return newID(environmentPrefix, key, tenant, "exact") }
+
+// NewCheckpointID mints the id that a checkpoint's key would claim.
+func NewCheckpointID(tenant, key string) string {
+	return newID(checkpointPrefix, key, tenant, "checkpoint")
 }
 
 func newID(prefix, key string, scope ...string) string {

@@ -30,6 +30,7 @@ type JobKind string
 const (
 	EnvironmentJob JobKind = "env"
 	TurnJob        JobKind = "turn"
+	CheckpointJob  JobKind = "checkpoint"
 )
 
 // Job wakes a worker to look at a record. It is all in its subject, and grants nothing.

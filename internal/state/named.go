@@ -38,8 +38,14 @@ func (n Named[T]) key(tenant, name string) string {
 
 // Put stores or replaces a record.
 func (n Named[T]) Put(ctx context.Context, tenant string, record T) error {
-	_, err := n.table.Upsert(ctx, n.key(tenant, n.name(record)), func(stored *T, exists bool) error {
-		if *stored = record; exists {
+	_, err := n.Change(ctx, tenant, n.name(record), func(stored *T, _ bool) { *stored = record })
+	return err
+}
+
+// Change makes or changes a record by compare-and-swap.
+func (n Named[T]) Change(ctx context.Context, tenant, name string, change func(stored *T, exists bool)) (T, error) {
+	row, err := n.table.Upsert(ctx, n.key(tenant, name), func(stored *T, exists bool) error {
+		if change(stored, exists); exists {
 			return nil
 		}
 		// Counted by key, without opening anything. Racing puts can each take the last place.
@@ -55,7 +61,7 @@ func (n Named[T]) Put(ctx context.Context, tenant string, record T) error {
 		}
 		return nil
 	})
-	return err
+	return row.Value, err
 }
 
 // Get returns a record, if it is stored.

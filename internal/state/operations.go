@@ -1,7 +1,6 @@
 package state
 
 import (
-	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -21,7 +20,7 @@ type Exec struct {
 	Error *contract.Error     `json:"error,omitzero"`
 }
 
-// Cancel is the claim of a cancellation's operation id.
+// Cancel is the claim of the operation id of a cancellation or a clean-up.
 type Cancel struct {
 	RequestDigest string `json:"requestDigest"`
 	Call          string `json:"call"`
@@ -37,11 +36,7 @@ func CancelKey(tenant, environmentID, operationID string) string {
 	return "cancel." + kv.Hash(tenant, "cancel", environmentID, operationID)
 }
 
-// Conflict is the error for reusing a key with other content. It names the
-// members that differ, and never their values.
-func Conflict(keyField string, differing []string) *contract.Error {
-	err := contract.Errorf(contract.IdempotencyConflict,
-		"this %s was first used for a request that differs in: %s; send that request again, or use a new one", keyField, strings.Join(differing, ", "))
-	err.Details.Differing = differing
-	return err
+// CleanupKey returns the key of a clean-up's claim.
+func CleanupKey(tenant, operationID string) string {
+	return "cancel." + kv.Hash(tenant, "cleanup", operationID)
 }

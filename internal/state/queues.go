@@ -15,7 +15,7 @@ func (s *Store) Queues(ctx context.Context, tenant string, providers []contract.
 		return nil, err
 	}
 	for _, provider := range providers {
-		for _, kind := range []JobKind{EnvironmentJob, TurnJob} {
+		for _, kind := range []JobKind{EnvironmentJob, TurnJob, CheckpointJob} {
 			all, err := s.jobs.Count(ctx, Job{Route{provider.Name, "*"}, kind, tenant, "*"}.subject(), 1)
 			if err != nil {
 				return nil, err

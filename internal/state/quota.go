@@ -126,6 +126,30 @@ func (s *Store) Charge(ctx context.Context, tenant string, bytes int64, kept tim
 	return err
 }
 
+// kept are the bytes of a tenant's checkpoints and images, which count until they are deleted, by owner.
+type kept map[string]int64
+
+// keep sets how many bytes count for an owner. It is safe to repeat.
+func (s *Store) keep(ctx context.Context, tenant, owner string, bytes int64) error {
+	if s.Tenants.Get(tenant).Limits.StoredBytes == 0 {
+		bytes = 0
+	}
+	_, err := s.kept.Upsert(ctx, "kept."+tenant, func(all *kept, _ bool) error {
+		switch {
+		case (*all)[owner] == bytes:
+			return kv.ErrUnchanged
+		case bytes == 0:
+			delete(*all, owner)
+		case *all == nil:
+			*all = kept{owner: bytes}
+		default:
+			(*all)[owner] = bytes
+		}
+		return nil
+	})
+	return err
+}
+
 // Room returns how many more bytes a tenant may store, which is more than needed, or else a refusal. With no limit it returns 0.
 func (s *Store) Room(ctx context.Context, tenant string, needed int64) (int64, error) {
 	limit := s.Tenants.Get(tenant).Limits.StoredBytes
@@ -139,7 +163,17 @@ func (s *Store) Room(ctx context.Context, tenant string, needed int64) (int64, e
 	if err != nil && !errors.Is(err, kv.ErrNotFound) {
 		return 0, err
 	}
+	lasting, err := s.kept.Get(ctx, "kept."+tenant)
+	if err != nil && !errors.Is(err, kv.ErrNotFound) {
+		return 0, err
+	}
 	room := limit
+	for _, bytes := range lasting.Value {
+		room -= bytes
+	}
+	if room <= needed || len(lasting.Value) >= MaxCountLimit {
+		return 0, contract.Errorf(contract.ResourceExhausted, "checkpoints and images take up the tenant's limit of %d stored bytes; delete some", limit).WithRetryAfter(fullPause)
+	}
 	for _, until := range slices.Backward(slices.Sorted(maps.Keys(row.Value))) {
 		if freed := time.Until(time.Unix(until, 0)); freed > 0 {
 			if room -= row.Value[until]; room <= needed {

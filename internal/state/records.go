@@ -7,7 +7,7 @@ import (
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-// Records is one tenant's view of the environments or of the turns, by id.
+// Records is one tenant's view of the environments, the turns or the checkpoints, by id.
 // A malformed id, another tenant's, and one whose key has since been used
 // again are all equally contract.NotFound.
 type Records[T any] struct {
@@ -57,6 +57,15 @@ func (r Records[T]) Await(ctx context.Context, id string, done func(T) bool) (kv
 	return r.with(id, func(key string) (kv.Row[T], error) {
 		return r.table.Await(ctx, key, func(record T) bool { return !r.is(record, id) || done(record) })
 	})
+}
+
+// Claimed returns the record of the key that a newly minted id was made from.
+func (r Records[T]) Claimed(ctx context.Context, newID string) (kv.Row[T], error) {
+	row, err := r.table.Get(ctx, recordKey(newID))
+	if errors.Is(err, kv.ErrNotFound) {
+		err = r.missing()
+	}
+	return row, err
 }
 
 // Claim runs change on the record of the key that a newly minted id was made

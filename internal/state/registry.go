@@ -5,6 +5,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -80,11 +81,15 @@ func (s *Store) Providers(ctx context.Context, configured []providers.Descriptor
 			counts[row.Value.Provider]++
 		}
 	}
+	machines, err := s.machines(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var list []contract.Provider
 	for _, name := range slices.Sorted(maps.Keys(descriptors)) {
 		d := descriptors[name]
 		list = append(list, contract.Provider{
-			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.BackendNames(), Workers: counts[name],
+			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.BackendNames(), Workers: counts[name], Machines: machines[name],
 			Reattach: d.Processes || slices.ContainsFunc(d.Backends, func(b providers.Backend) bool { return b.Driver == "" }),
 		})
 	}
@@ -100,4 +105,19 @@ func (s *Store) RenewHost(ctx context.Context, route Route, ttl time.Duration) e
 func (s *Store) HostPresent(ctx context.Context, route Route) (bool, error) {
 	entry, err := s.registry.Get(ctx, "host."+route.tokens())
 	return entry.Value != nil, err
+}
+
+// machines returns the hosts that have a worker, by provider.
+func (s *Store) machines(ctx context.Context) (map[string][]string, error) {
+	machines := map[string][]string{}
+	for entry, err := range s.registry.Scan(ctx, "host.*.*", 0) {
+		if err != nil {
+			return nil, err
+		}
+		tokens := strings.Split(entry.Key, ".")
+		if at, seen := slices.BinarySearch(machines[tokens[1]], tokens[2]); !seen {
+			machines[tokens[1]] = slices.Insert(machines[tokens[1]], at, tokens[2])
+		}
+	}
+	return machines, nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/lifecycle"
+	"github.com/agentmesh/agentmesh/internal/objects"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/streaming"
@@ -44,6 +45,10 @@ type Store struct {
 	Secrets  Named[Secret]
 	Profiles Named[contract.StoredProfile]
 	HeldOut  Named[contract.HeldOutSet]
+	Images   Named[Image]
+
+	// Archives has the checkpoints, Tarballs the images, and Transfers the files that are on their way between a bridge and a worker.
+	Archives, Tarballs, Transfers *objects.Store
 
 	records, index, registry *kv.Bucket
 	jobs, timers             jsio.Stream
@@ -59,6 +64,8 @@ type Store struct {
 	hosts        kv.Table[string]
 	holds        kv.Table[holds]
 	charges      kv.Table[charges]
+	kept         kv.Table[kept]
+	checkpoints  kv.Table[Checkpoint]
 }
 
 // layout fixes, for as long as the data lives, what all processes must agree on.
@@ -114,8 +121,18 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	s.hosts = kv.NewTable[string](s.registry, s.Keyring)
 	s.holds = kv.NewTable[holds](s.records, s.Keyring)
 	s.charges = kv.NewTable[charges](s.records, s.Keyring)
+	s.kept = kv.NewTable[kept](s.records, s.Keyring)
+	s.checkpoints = kv.NewTable[Checkpoint](s.records, s.Keyring)
+	s.Images = newNamed(s, "image", func(image Image) string { return image.About.Digest })
+	s.Archives = s.objectStore("agentmesh_checkpoints", "Checkpoints, sealed", 0)
+	s.Tarballs = s.objectStore("agentmesh_images", "Imported images, sealed", 0)
+	s.Transfers = s.objectStore("agentmesh_transfers", "Files between a bridge and a worker, sealed", 2*contract.MaxTransferTime)
 	s.Tenants = newTenants(s)
 	return s, nil
+}
+
+func (s *Store) objectStore(name, description string, ttl time.Duration) *objects.Store {
+	return objects.New(s.JetStream, s.Keyring, jetstream.ObjectStoreConfig{Bucket: name, Description: description, TTL: ttl, Replicas: s.Replicas})
 }
 
 func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {

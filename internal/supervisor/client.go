@@ -159,7 +159,15 @@ func (s Sandbox) callSocket(ctx context.Context, socket, method, path string, bo
 }
 
 func (s Sandbox) request(ctx context.Context, socket, method, path string, body []byte) (io.ReadCloser, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+path, bytes.NewReader(body))
+	response, err := s.send(ctx, socket, method, path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
+func (s Sandbox) send(ctx context.Context, socket, method, path string, body io.Reader) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, method, "http://supervisor"+path, body)
 	if err != nil {
 		return nil, err
 	}
@@ -170,9 +178,12 @@ func (s Sandbox) request(ctx context.Context, socket, method, path string, body 
 		return nil, s.explain(err)
 	}
 	if response.StatusCode == http.StatusOK {
-		return response.Body, nil
+		return response, nil
 	}
 	defer response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return nil, contract.Errorf(contract.Unsupported, "this sandbox does not offer that, by its kind or because an earlier release started it; create another")
+	}
 	if response.StatusCode == http.StatusGone {
 		return nil, providers.ErrNoProcess
 	}

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -8,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -18,13 +21,18 @@ import (
 // startConfined starts cmd in new namespaces, in the sandbox's directory, with
 // just the capabilities that confine needs.
 func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
+	if confinement.Image != "" {
+		if err := os.MkdirAll(filepath.Join(dir, layersDir), 0o700); err != nil {
+			return err
+		}
+	}
 	uid, gid := os.Geteuid(), os.Getegid()
 	attr := cmd.SysProcAttr
 	if uid == 0 {
 		// Root stays root to the kernel even without capabilities, so it is never mapped.
 		uid, gid = confinement.SpareID, confinement.SpareID
 		attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{Uid: insideID, Gid: insideID}, true
-		for _, name := range []string{workspaceDir, homeDir, tempDir} {
+		for _, name := range confinement.ownDirs() {
 			if err := os.Chown(filepath.Join(dir, name), uid, gid); err != nil {
 				return err
 			}
@@ -35,15 +43,22 @@ func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
 	attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: uid, Size: 1}}
 	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
 	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
-	plan := layout{Hide: confinement.Hide}
-	for _, shown := range confinement.Mounts {
+	plan, mounts := layout{Hide: confinement.Hide, DiskMB: confinement.DiskMB}, confinement.Mounts
+	if confinement.Image != "" {
+		mounts = append(slices.Clip(mounts), Mount{Source: confinement.Image, Target: "/"})
+	}
+	for _, shown := range mounts {
 		planned := layoutMount{Mount: shown}
 		if tree, err := cloneTree(shown.Source); err == nil {
 			defer tree.Close()
 			planned.TreeFD = firstExtraFD + len(cmd.ExtraFiles)
 			cmd.ExtraFiles = append(cmd.ExtraFiles, tree)
 		}
-		plan.Mounts = append(plan.Mounts, planned)
+		if shown.Target == "/" {
+			plan.Image = &planned
+		} else {
+			plan.Mounts = append(plan.Mounts, planned)
+		}
 	}
 	cmd.Args = []string{setupName, string(jsonx.MustMarshal(plan))}
 
@@ -74,12 +89,22 @@ func confine(argument string) error {
 	}
 	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
 	unix.Umask(0o022)
+	arguments, enter := []string{supervisorName}, func() error {
+		return cmp.Or(enterRoot(), unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
+	}
+	if plan.Image != nil {
+		enter = func() error {
+			signal, err := deferEntry()
+			arguments = append(arguments, strconv.Itoa(signal))
+			return err
+		}
+	}
 	for _, step := range []struct {
 		name string
 		run  func() error
 	}{
 		{"build the root file system", func() error { return buildRoot(plan) }},
-		{"enter the root file system", enterRoot},
+		{"enter the root file system", enter},
 		{"set the host name", func() error { return unix.Sethostname([]byte(hostname)) }},
 		{"raise the loopback interface", raiseLoopback},
 		{"drop capabilities", dropCapabilities},
@@ -88,7 +113,7 @@ func confine(argument string) error {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
 	}
-	err := unix.Exec("/proc/self/exe", []string{supervisorName}, os.Environ())
+	err := unix.Exec("/proc/self/exe", arguments, os.Environ())
 	return fmt.Errorf("start the supervisor (is this program's file executable by all users?): %w", err)
 }
 
@@ -106,43 +131,73 @@ func buildRoot(plan layout) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return err
 	}
-	if err := mountNew("tmpfs", "/", "mode=0755"); err != nil {
+	if err := buildBase(plan); err != nil {
 		return err
 	}
 	var errs []error
+	own := map[string]string{workspaceDir: insideWorkspace, homeDir: insideHome, tempDir: insideTemp}
+	if plan.DiskMB > 0 { // Everything that can be written to is on the one disk.
+		shared := filepath.Join(layersDir, "shm")
+		own, errs = map[string]string{shared: "/dev/shm"}, append(errs, os.Mkdir(shared, 0o755))
+	} else {
+		errs = append(errs, mountNew("tmpfs", "/dev/shm", "mode=1777,size=256m"))
+	}
+	for source, target := range own {
+		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	}
+	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"} {
+		errs = append(errs, bind(device, device, unix.MOUNT_ATTR_NOSUID))
+	}
+	errs = append(errs, mountNew("proc", "/proc", ""), mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=0666"))
+	for link, target := range map[string]string{
+		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", "/dev/ptmx": "pts/ptmx",
+	} {
+		errs = append(errs, os.Symlink(target, inRoot(link)))
+	}
+
+	for _, shown := range plan.Mounts { // Last, since one may lie below /tmp.
+		errs = append(errs, shown.attach(plan.Hide))
+	}
+	return errors.Join(errs...)
+}
+
+// buildBase mounts what the sandbox has besides its own directories: an image, or the host's system.
+func buildBase(plan layout) error {
+	if plan.Image != nil {
+		if err := mountImage(plan); err != nil {
+			return fmt.Errorf("%w (an image needs overlayfs, and a data directory that is not itself on one)", err)
+		}
+		return prepareImage(plan)
+	}
+	if err := mountNew("tmpfs", "/", "mode=0755"); err != nil {
+		return err
+	}
+	errs := []error{os.MkdirAll(inRoot("/etc"), 0o755)}
 	for _, path := range systemPaths {
 		errs = append(errs, share(path))
 	}
 	for _, path := range plan.Hide {
 		errs = append(errs, cover(path))
 	}
-	for source, target := range map[string]string{workspaceDir: insideWorkspace, homeDir: insideHome, tempDir: insideTemp} {
-		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	for path, content := range systemFiles() {
+		errs = append(errs, os.WriteFile(inRoot(path), []byte(content), 0o644))
 	}
-	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"} {
-		errs = append(errs, bind(device, device, unix.MOUNT_ATTR_NOSUID))
-	}
-	errs = append(errs,
-		mountNew("proc", "/proc", ""),
-		mountNew("tmpfs", "/dev/shm", "mode=1777,size=256m"),
-		mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=0666"),
-		os.MkdirAll(inRoot("/etc"), 0o755))
-	for link, target := range map[string]string{
-		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", "/dev/ptmx": "pts/ptmx",
-	} {
-		errs = append(errs, os.Symlink(target, inRoot(link)))
-	}
-	for path, content := range map[string]string{
+	return errors.Join(errs...)
+}
+
+func systemFiles() map[string]string {
+	return map[string]string{
 		"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", insideUser, insideID, insideHome),
 		"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", insideUser, insideID),
 		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
-	} {
-		errs = append(errs, os.WriteFile(inRoot(path), []byte(content), 0o644))
 	}
-	for _, shown := range plan.Mounts { // Last, since one may lie below /tmp.
-		errs = append(errs, shown.attach(plan.Hide))
+}
+
+func (c Confinement) ownDirs() []string {
+	if c.Image != "" {
+		return []string{workspaceDir, homeDir, tempDir, layersDir}
 	}
-	return errors.Join(errs...)
+	return []string{workspaceDir, homeDir, tempDir}
 }
 
 // share shows a path of the host, if it has it, at the same place.
@@ -197,10 +252,7 @@ func enterRoot() error {
 	if err := unix.Unmount(".", unix.MNT_DETACH); err != nil {
 		return err
 	}
-	if err := unix.Chdir("/"); err != nil {
-		return err
-	}
-	return unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+	return unix.Chdir("/")
 }
 
 func raiseLoopback() error {

@@ -29,7 +29,8 @@ func (s *server) inWorkspace(field, path string) (string, error) {
 		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
 	}
 	relative, err := filepath.Rel(s.Workspace, path)
-	if err != nil || !filepath.IsLocal(relative) {
+	// An exact sandbox's workspace is all of it, but /proc would be the supervisor's own view.
+	if err != nil || !filepath.IsLocal(relative) || (s.Exact != nil && strings.HasPrefix(relative+"/", "proc/")) {
 		return "", outsideWorkspace(field)
 	}
 	return relative, nil
@@ -59,7 +60,7 @@ func (s *server) open(r *http.Request, flag int) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	notRegular := contract.Errorf(contract.InvalidArgument, "path is not a regular file").WithField("path")
+	notRegular := errNotRegular()
 	if strings.HasSuffix(given, "/") {
 		return nil, notRegular
 	}
@@ -84,6 +85,10 @@ func (s *server) open(r *http.Request, flag int) (*os.File, error) {
 	return file, nil
 }
 
+func errNotRegular() error {
+	return contract.Errorf(contract.InvalidArgument, "path is not a regular file").WithField("path")
+}
+
 func fileError(err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	code := contract.InvalidArgument
@@ -97,7 +102,9 @@ func fileError(err error) error {
 	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
 		code = contract.ResourceExhausted
 	}
-	return contract.Errorf(code, "path: %v", errno).WithField("path")
+	refusal := contract.Errorf(code, "path: %v", errno).WithField("path")
+	refusal.Retryable = false // A full disk does not empty by itself.
+	return refusal
 }
 
 func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
@@ -111,7 +118,7 @@ func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
 		return fileError(err)
 	}
 	if len(content) > contract.MaxBulkBytes {
-		return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes (%d KiB); read it in parts with env.exec",
+		return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes (%d KiB); copy it with agentmesh cp, or over HTTP",
 			contract.MaxBulkBytes, contract.MaxBulkBytes>>10).WithField("path")
 	}
 	_, err = w.Write(content)

@@ -46,10 +46,25 @@ func (in *input) write(key string, data []byte) error {
 		return nil
 	case len(in.keys) >= maxInputKeys:
 		return contract.Errorf(contract.ResourceExhausted, "a process takes at most %d writes; start another", maxInputKeys)
-	case in.unread+len(data) > maxUnreadInput:
+	}
+	err := in.enqueue(data)
+	if err == nil {
+		in.keys[digest] = struct{}{}
+	}
+	return err
+}
+
+// push is write for a caller that tells repeats apart by itself.
+func (in *input) push(data []byte) error {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	return in.enqueue(data)
+}
+
+func (in *input) enqueue(data []byte) error {
+	if in.unread+len(data) > maxUnreadInput {
 		return contract.Errorf(contract.ResourceExhausted, "the process has not read its last %d bytes of input; try again once it has", in.unread).WithRetry()
 	}
-	in.keys[digest] = struct{}{}
 	in.queue, in.unread = append(in.queue, data), in.unread+len(data)
 	in.changed.Signal()
 	return nil

@@ -7,19 +7,34 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // killTree kills a session leader and all that it started. A process that left
-// the session is found by its parent or, once orphaned, by the marker in its environment.
-func killTree(leader int, marker string) {
-	killMatching(func(p processInfo) bool {
-		if p.session == leader {
-			return true
-		}
-		environment, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/environ")
-		return bytes.Contains(environment, []byte(marker+"\x00"))
-	})
+// the session is found by its parent or, once orphaned, by its lineage.
+func killTree(leader int, mark lineage) {
+	killMatching(func(p processInfo) bool { return p.session == leader || mark.borneBy(p) })
 	_ = syscall.Kill(-leader, syscall.SIGKILL)
+}
+
+func killMarked(mark lineage) { killMatching(mark.borneBy) }
+
+// bequeath readies this process to pass a mark on to its next child.
+func bequeath(mark lineage) error {
+	if mark.lockLimit == 0 {
+		return nil
+	}
+	return unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark.lockLimit, Max: unix.RLIM_INFINITY})
+}
+
+func (mark lineage) borneBy(p processInfo) bool {
+	if mark.lockLimit != 0 {
+		var limit unix.Rlimit
+		return unix.Prlimit(p.pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == mark.lockLimit
+	}
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/environ")
+	return bytes.Contains(environment, []byte(mark.variable+"\x00"))
 }
 
 func killDescendants() { killMatching(func(processInfo) bool { return true }) }
@@ -51,6 +66,8 @@ func killMatching(matches func(processInfo) bool) {
 type processInfo struct {
 	pid, session int
 	zombie       bool
+	// cpu includes that of the children which it has waited for.
+	cpu time.Duration
 }
 
 func processesByParent() map[int][]processInfo {
@@ -61,15 +78,20 @@ func processesByParent() map[int][]processInfo {
 		if err != nil {
 			continue
 		}
-		// After the name, which may hold anything: state, parent, group, session.
+		// After the name, which may hold anything: state, parent, group, session, and further on four times.
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
 		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) < 4 {
+		if len(fields) < 15 {
 			continue // It has just ended.
 		}
 		parent, _ := strconv.Atoi(fields[1])
 		session, _ := strconv.Atoi(fields[3])
-		children[parent] = append(children[parent], processInfo{pid, session, fields[0] == "Z"})
+		info := processInfo{pid: pid, session: session, zombie: fields[0] == "Z"}
+		for _, field := range fields[11:15] {
+			ticks, _ := strconv.Atoi(field)
+			info.cpu += time.Duration(ticks) * clockTick
+		}
+		children[parent] = append(children[parent], info)
 	}
 	return children
 }

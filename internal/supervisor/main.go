@@ -21,6 +21,8 @@ func init() {
 		err = confine(os.Args[len(os.Args)-1])
 	case supervisorName:
 		err = supervise()
+	case entryName:
+		err = enterForSupervisor()
 	case proxyName:
 		err = serveProxy()
 	default:
@@ -40,6 +42,11 @@ func supervise() error {
 	syscall.CloseOnExec(lockFD)
 	if err := harden(); err != nil {
 		return err
+	}
+	if len(os.Args) > 1 {
+		if err := awaitEntry(os.Args[1]); err != nil {
+			return err
+		}
 	}
 	var config settings
 	if err := readJSON(os.Stdin, &config); err != nil {
@@ -72,6 +79,9 @@ func supervise() error {
 		_ = (&http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}).Serve(listener)
 	}()
 
+	if config.Exact != nil && os.Getpid() == 1 {
+		go s.govern(ctx)
+	}
 	// Polling the wall clock keeps the deadline true across a suspend.
 	for wait.Sleep(ctx, 2*time.Second) == nil {
 		var lock syscall.Stat_t

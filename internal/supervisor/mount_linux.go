@@ -13,6 +13,8 @@ const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_AT
 type layout struct {
 	Hide   []string      `json:"hide"`
 	Mounts []layoutMount `json:"mounts"`
+	Image  *layoutMount  `json:"image,omitzero"`
+	DiskMB int64         `json:"diskMb,omitzero"`
 }
 
 type layoutMount struct {

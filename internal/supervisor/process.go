@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
@@ -38,19 +41,19 @@ type sink interface {
 	hurry()
 }
 
-// process is a running shell command.
+// process is a running program.
 type process struct {
 	children *reaper
 	pid      int
-	// marker is an entry of its environment, by which its orphans are recognised.
-	marker string
+	lineage  lineage
 	// input is nil unless the command asked for it.
 	input *input
 	// done is closed once exit is final and all output is in the sink.
 	done chan struct{}
 
-	mu   sync.Mutex
-	exit providers.Exit
+	mu     sync.Mutex
+	exit   providers.Exit
+	signal string
 }
 
 func (s *server) startProcess(command providers.Command, output sink) (*process, error) {
@@ -58,39 +61,49 @@ func (s *server) startProcess(command providers.Command, output sink) (*process,
 	if err != nil {
 		return nil, err
 	}
-	p := &process{children: s.children, marker: "AGENTMESH_PROCESS=" + rand.Text(), done: make(chan struct{})}
-	variables := maps.Clone(s.Env)
-	maps.Copy(variables, command.Env)
-	attr := &syscall.ProcAttr{Dir: dir, Env: []string{p.marker}}
-	for name, value := range variables {
-		attr.Env = append(attr.Env, name+"="+value)
-	}
-
 	stdin, stdinWriter, stdinErr := standardInput(command)
-	stdout, stdoutWriter, stdoutErr := os.Pipe()
-	stderr, stderrWriter, stderrErr := os.Pipe()
+	defer stdin.Close()
 	script, scriptFile, scriptErr := s.passScript(command)
-	for _, file := range []*os.File{stdin, stdoutWriter, stderrWriter, scriptFile} {
-		if file != nil {
-			defer file.Close()
-			attr.Files = append(attr.Files, file.Fd())
+	defer scriptFile.Close()
+
+	p, shell := s.newProcess(), program{path: "/bin/sh", args: []string{"sh", "-c", "--", script}, dir: dir, env: maps.Clone(s.Env)}
+	maps.Copy(shell.env, command.Env)
+	if err = errors.Join(stdinErr, scriptErr); err == nil {
+		if command.Input {
+			p.input = newInput(stdinWriter)
 		}
-	}
-	var exited <-chan syscall.WaitStatus
-	if err = errors.Join(stdinErr, stdoutErr, stderrErr, scriptErr); err == nil {
-		p.pid, exited, err = s.children.start("/bin/sh", []string{"sh", "-c", "--", script}, attr)
+		err = p.launch(shell, stdin, scriptFile, output, command.Timeout.Duration())
 	}
 	if err != nil {
-		stdinWriter.Close()
-		stdout.Close()
-		stderr.Close()
+		if stdinWriter.Close(); p.input != nil {
+			p.input.abandon()
+		}
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not start the command: %v", err)
 	}
-	if command.Input {
-		p.input = newInput(stdinWriter)
-	}
-	go p.attend(exited, stdout, stderr, output, command.Timeout.Duration())
 	return p, nil
+}
+
+func (s *server) newProcess() *process {
+	return &process{children: s.children, lineage: lineage{variable: "AGENTMESH_PROCESS=" + rand.Text()}, done: make(chan struct{})}
+}
+
+// launch starts the process, with extra as its descriptor 3 unless that is nil.
+func (p *process) launch(program program, stdin, extra *os.File, output sink, timeout time.Duration) (err error) {
+	stdout, stdoutWriter, stdoutErr := os.Pipe()
+	defer stdoutWriter.Close()
+	stderr, stderrWriter, stderrErr := os.Pipe()
+	defer stderrWriter.Close()
+	var exited <-chan syscall.WaitStatus
+	if err = errors.Join(stdoutErr, stderrErr); err == nil {
+		p.pid, exited, err = p.children.start(program, p.lineage, stdin, stdoutWriter, stderrWriter, extra)
+	}
+	if err != nil {
+		stdout.Close()
+		stderr.Close()
+		return err
+	}
+	go p.attend(exited, stdout, stderr, output, timeout)
+	return nil
 }
 
 // standardInput returns what a command reads and, if it takes input, the other end.
@@ -136,9 +149,15 @@ func (p *process) attend(exited <-chan syscall.WaitStatus, stdout, stderr *os.Fi
 
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.exit.Code = status.ExitStatus(); status.Signaled() {
-		p.exit.Code = 128 + int(status.Signal())
+	p.exit.Code, p.signal = decodeStatus(status)
+}
+
+// decodeStatus returns an exit code as a shell gives it, and the name of the fatal signal if there was one.
+func decodeStatus(status syscall.WaitStatus) (code int, signal string) {
+	if status.Signaled() {
+		return 128 + int(status.Signal()), cmp.Or(unix.SignalName(status.Signal()), status.Signal().String())
 	}
+	return status.ExitStatus(), ""
 }
 
 func (p *process) copy(pipe *os.File, kind byte, output sink) {
@@ -198,7 +217,7 @@ func readNow(pipe *os.File, buffer []byte) (n int) {
 func (p *process) kill(cause *bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.marker) {
+	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.lineage) {
 		*cause = true
 	}
 }

@@ -15,6 +15,8 @@ package supervisor
 import (
 	"encoding/binary"
 	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
 )
 
 // The names under which the executable is started again.
@@ -22,6 +24,7 @@ const (
 	setupName      = "agentmesh-sandbox-setup"
 	supervisorName = "agentmesh-supervisor"
 	proxyName      = "agentmesh-egress-proxy"
+	entryName      = "agentmesh-sandbox-entry"
 )
 
 // A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
@@ -48,11 +51,13 @@ const (
 // settings arrive on standard input, which keeps secrets off the disk and out of process lists.
 type settings struct {
 	Workspace string            `json:"workspace"`
+	Home      string            `json:"home"`
 	Temp      string            `json:"temp"`
 	Env       map[string]string `json:"env"`
 	Deadline  time.Time         `json:"deadline"`
 	// Proxy is the address on which to listen for the proxy, if there is to be one.
-	Proxy string `json:"proxy"`
+	Proxy string                   `json:"proxy"`
+	Exact *contract.ExactResources `json:"exact,omitzero"`
 }
 
 // The control API is HTTP on a unix socket. It has a version because a
@@ -64,6 +69,9 @@ const (
 	pathFile      = "/v1/file"
 	pathProcesses = "/v1/processes/"
 	pathLink      = "/v1/link"
+	pathTransfer  = "/v1/transfer"
+	pathArchive   = "/v1/archive"
+
 	// pathRoutes is on the proxy's socket.
 	pathRoutes = "/v1/routes/"
 )

@@ -1,8 +1,10 @@
 package supervisor
 
 import (
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 )
@@ -26,12 +28,45 @@ func newReaper() *reaper {
 	return r
 }
 
+// program is what to start.
+type program struct {
+	path, dir string
+	args      []string
+	env       map[string]string
+	// terminal makes its standard input its controlling terminal.
+	terminal bool
+}
+
+// lineage is a mark that a process passes on, by which its orphans are recognised.
+type lineage struct {
+	// variable is an entry of its environment.
+	variable string
+	// lockLimit is for a process whose environment is not ours to add to. It is a value of RLIMIT_LOCKS, which Linux ignores.
+	lockLimit uint64
+}
+
+const firstLockLimit = 1 << 30
+
 // start starts a program in a session of its own.
-func (r *reaper) start(path string, argv []string, attr *syscall.ProcAttr) (pid int, exited <-chan syscall.WaitStatus, err error) {
-	attr.Sys = &syscall.SysProcAttr{Setsid: true}
+func (r *reaper) start(p program, mark lineage, files ...*os.File) (pid int, exited <-chan syscall.WaitStatus, err error) {
+	attr := &syscall.ProcAttr{Dir: p.dir, Env: []string{}, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: p.terminal}}
+	if mark.variable != "" {
+		attr.Env = append(attr.Env, mark.variable)
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.env)) {
+		attr.Env = append(attr.Env, name+"="+p.env[name])
+	}
+	for _, file := range files {
+		if file != nil {
+			attr.Files = append(attr.Files, file.Fd())
+		}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if pid, err = syscall.ForkExec(path, argv, attr); err != nil {
+	if err := bequeath(mark); err != nil {
+		return 0, nil, err
+	}
+	if pid, err = syscall.ForkExec(p.path, p.args, attr); err != nil {
 		return 0, nil, err
 	}
 	status := make(chan syscall.WaitStatus, 1)
@@ -57,14 +92,21 @@ func (r *reaper) reap() {
 
 // kill ends a child with all that it started, and reports whether it was still
 // running. The lock keeps its pid from being reaped, and so from being reused.
-func (r *reaper) kill(pid int, marker string) bool {
+func (r *reaper) kill(pid int, mark lineage) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.waiting[pid] == nil {
 		return false
 	}
-	killTree(pid, marker)
+	killTree(pid, mark)
 	return true
+}
+
+// killOrphans ends what a child has left behind.
+func (r *reaper) killOrphans(mark lineage) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	killMarked(mark)
 }
 
 // killAll ends every descendant. It keeps the lock, so that nothing new starts

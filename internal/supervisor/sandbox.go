@@ -18,6 +18,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -77,6 +78,8 @@ type Options struct {
 	Deadline time.Time
 	// Label is kept for [Sandbox.Label], from before anything runs.
 	Label []byte
+	// Exact makes a sandbox that runs only what is spawned in it, within these limits. It needs an image.
+	Exact *contract.ExactResources
 }
 
 // Confinement puts a sandbox in namespaces of its own.
@@ -87,6 +90,10 @@ type Confinement struct {
 	Hide []string
 	// Mounts are made in order.
 	Mounts []Mount
+	// Image, if set, is a directory that takes the place of the host's system. The sandbox's changes to it are its own.
+	Image string
+	// DiskMB, if set, keeps all the files of a sandbox with an image in that much memory.
+	DiskMB int64
 }
 
 // Mount shows a directory of the host in a sandbox, read-only.
@@ -226,10 +233,13 @@ func awaitExit(cmd *exec.Cmd, done chan<- struct{}) {
 }
 
 func (s Sandbox) settings(options Options) settings {
-	config := settings{Workspace: insideWorkspace, Temp: insideTemp, Deadline: options.Deadline}
+	config := settings{Workspace: insideWorkspace, Home: insideHome, Temp: insideTemp, Deadline: options.Deadline, Exact: options.Exact}
+	if options.Exact != nil {
+		config.Workspace = "/"
+	}
 	config.Env = map[string]string{"PATH": insidePath, "HOME": insideHome, "USER": insideUser, "LANG": "C.UTF-8"}
 	if options.Confinement == nil {
-		config.Workspace, config.Temp = s.path(workspaceDir), s.path(tempDir)
+		config.Workspace, config.Home, config.Temp = s.path(workspaceDir), s.path(homeDir), s.path(tempDir)
 		config.Env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": s.path(homeDir), "TMPDIR": config.Temp, "LANG": "C.UTF-8"}
 	} else {
 		config.Proxy = insideProxy
@@ -311,7 +321,7 @@ func (s Sandbox) Remove(ctx context.Context) error {
 		}
 		if alive || proxyAlive {
 			err = errors.New("the sandbox is still running")
-		} else if err = removeTree(string(s)); err == nil {
+		} else if err = RemoveTree(string(s)); err == nil {
 			return nil
 		}
 		if backoff.Wait(ctx) != nil {
@@ -334,8 +344,8 @@ func (s Sandbox) kill(file string) {
 	}
 }
 
-// removeTree also deletes directories that the sandbox made read-only, as Go's module cache does.
-func removeTree(dir string) error {
+// RemoveTree also deletes directories that the sandbox made read-only, as Go's module cache does.
+func RemoveTree(dir string) error {
 	if os.RemoveAll(dir) == nil {
 		return nil
 	}

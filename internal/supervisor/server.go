@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -24,6 +25,9 @@ type server struct {
 	mu sync.Mutex
 	// runs never loses a name: that is what makes starting one safe to repeat.
 	runs map[string]*run
+
+	restoring  restoring
+	peakMemory atomic.Int64
 }
 
 // run is what became of a name. It has no process if it was killed before it
@@ -54,6 +58,19 @@ func (s *server) routes() http.Handler {
 	mux := controlMux{http.NewServeMux()}
 	mux.handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
 	mux.handle("POST "+pathShutdown, func(http.ResponseWriter, *http.Request) error { s.stop(); return nil })
+	mux.handle("GET "+pathTransfer, s.download)
+	mux.handle("PUT "+pathTransfer, draining(s.upload))
+	Measure.serve(mux, s.measure)
+	if s.proxyListener != nil {
+		mux.handle("GET "+pathLink, s.serveLink)
+	}
+	if s.Exact != nil {
+		(&exact{server: s, claims: map[string]*spawned{}}).routes(mux)
+		return mux
+	}
+	(&terminals{server: s}).routes(mux)
+	mux.handle("GET "+pathArchive, s.archive)
+	mux.handle("PUT "+pathArchive, draining(s.restore))
 	mux.handle("POST "+pathExec, s.exec)
 	mux.handle("GET "+pathFile, s.readFile)
 	mux.handle("PUT "+pathFile, s.writeFile)
@@ -63,9 +80,6 @@ func (s *server) routes() http.Handler {
 	mux.handle("DELETE "+pathProcesses+"{name}", s.release)
 	mux.handle("POST "+pathProcesses+"{name}/input", s.writeInput)
 	mux.handle("DELETE "+pathProcesses+"{name}/input", s.closeInput)
-	if s.proxyListener != nil {
-		mux.handle("GET "+pathLink, s.serveLink)
-	}
 	return mux
 }
 

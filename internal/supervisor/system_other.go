@@ -3,11 +3,15 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 var errNotLinux = errors.New("namespaces exist on Linux only")
@@ -21,9 +25,23 @@ func harden() error { return nil }
 func executable() (string, error) { return os.Executable() }
 
 // killTree can only reach the process group here.
-func killTree(leader int, _ string) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
+func killTree(leader int, _ lineage) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
 
 func killDescendants() {}
+
+func killMarked(lineage) {}
+
+func bequeath(lineage) error { return nil }
+
+func enterForSupervisor() error { return errNotLinux }
+
+func awaitEntry(string) error { return errNotLinux }
+
+func (*server) govern(context.Context) {}
+
+func (*server) measure(context.Context, contract.Empty) (providers.Measurement, error) {
+	return providers.Measurement{}, nil
+}
 
 func anonymousFile(dir string) (*os.File, error) { return unlinkedFile(dir) }
 

@@ -10,13 +10,12 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// maxCalls bounds the execs, reads and writes that a worker has in progress for one tenant.
+// maxCalls bounds the calls that a worker has in progress for one tenant.
 const maxCalls = 256
 
 // serveCalls answers the requests that coordinators pass on, until ctx ends. Stop waits for those in progress.
@@ -30,7 +29,15 @@ func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
 		respond := func(data []byte, err error) {
 			_ = msg.Respond(events.Command{Op: call.Op}.Reply(data, err).Encode()) // The coordinator handles silence.
 		}
-		if !calls.Of(call.Tenant).TryGo(func() { respond(w.answer(ctx, call)) }) {
+		answer := func() {
+			ctx, stop := ctx, func() {}
+			if call.Op == state.OpUpload || call.Op == state.OpDownload {
+				ctx, stop = w.store.WhileCalled(ctx, msg)
+			}
+			defer stop()
+			respond(w.answer(ctx, call))
+		}
+		if !calls.Of(call.Tenant).TryGo(answer) {
 			respond(nil, contract.Errorf(contract.ResourceExhausted, "the worker has %d calls in progress; send the request again shortly", maxCalls))
 		}
 	})
@@ -50,11 +57,8 @@ func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
 }
 
 func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
-	op, data := call.Op, call.Data
-	var target struct {
-		EnvironmentID string `json:"environmentId"`
-	}
-	if err := jsonx.Unmarshal(jsonx.TrimSpace(data), &target); err != nil {
+	target, err := state.TargetOf(call.Data)
+	if err != nil {
 		return nil, err
 	}
 	row, err := w.store.Environments(call.Tenant).Get(ctx, target.EnvironmentID)
@@ -64,72 +68,34 @@ func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
 	if time.Now().After(call.StartBy) {
 		return nil, contract.Errorf(contract.Unavailable, "the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
 	}
-	timely, cancel := context.WithDeadline(ctx, call.StartBy)
-	defer cancel()
 	env := row.Value
 	if err := env.RequireRunning(); err != nil {
 		return nil, err
 	}
-	executor, _ := w.provider.(providers.Executor)
-	files, _ := w.provider.(providers.FileSystem)
+	method, offered := w.methods[call.Op]
 	switch {
-	case op == state.OpInspect:
-		if err := w.inspect(timely, env); err != nil {
-			return nil, w.explain(ctx, env, err, errFileCallFailed)
-		}
-		return jsonx.Marshal(contract.Empty{})
-	case op == events.EnvExec && executor != nil:
-		return withRequest(data, func(r contract.ExecRequest) (contract.ExecReply, error) { return w.exec(ctx, executor, env, r) })
-	case op == events.EnvRead && files != nil:
-		return withRequest(data, func(r contract.ReadRequest) (contract.ReadReply, error) { return w.read(timely, files, env, r) })
-	case op == events.EnvWrite && files != nil:
-		return withRequest(data, func(r contract.WriteRequest) (contract.Empty, error) {
-			return contract.Empty{}, w.write(timely, files, env, r)
-		})
-	default:
-		return nil, contract.Errorf(contract.Unsupported, "provider %s does not offer %s; see provider.list", w.descriptor.Name, op)
+	case !offered:
+		return nil, contract.Errorf(contract.Unsupported, "provider %s does not offer %s; see provider.list", w.descriptor.Name, call.Op)
+	case method.of == ordinary && env.Exact != nil:
+		return nil, env.RequireOrdinary(call.Op)
+	case method.of == exact && env.Exact == nil:
+		return nil, contract.Errorf(contract.Unsupported, "%s is for an environment from exact.create; in this one, use env.exec, env.read and env.write", call.Op).WithEnvironment(env.ID)
 	}
+	if !method.lasting {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, call.StartBy.Add(min(target.Wait.Duration(), contract.MaxPollWait)))
+		defer cancel()
+	}
+	if target.Wait > 0 { // A reader need not hold up a drain: it asks another worker.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithCancel(ctx)
+		defer cancel()
+		defer context.AfterFunc(w.serving, cancel)()
+	}
+	return method.handle(ctx, env, call.Data)
 }
 
-func withRequest[Request, Reply any](data []byte, handle func(Request) (Reply, error)) ([]byte, error) {
-	var request Request
-	if err := contract.Decode(data, &request); err != nil {
-		return nil, err
-	}
-	reply, err := handle(request)
-	if err != nil {
-		return nil, err
-	}
-	return jsonx.Marshal(reply)
-}
-
-var errFileCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
-
-func (w *Worker) read(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.ReadRequest) (contract.ReadReply, error) {
-	var content []byte
-	err := w.calls.do(ctx, "read", providerTimeout, func(ctx context.Context) (err error) {
-		content, err = files.ReadFile(ctx, env.Attempt.SandboxID, request.Path)
-		return err
-	})
-	if err != nil {
-		return contract.ReadReply{}, w.explain(ctx, env, err, errFileCallFailed)
-	}
-	return request.Reply(content)
-}
-
-func (w *Worker) write(ctx context.Context, files providers.FileSystem, env state.Environment, request contract.WriteRequest) error {
-	content, err := request.Bytes()
-	if err != nil {
-		return err
-	}
-	err = w.calls.do(ctx, "write", providerTimeout, func(ctx context.Context) error {
-		return files.WriteFile(ctx, env.Attempt.SandboxID, request.Path, content)
-	})
-	if err != nil {
-		return w.explain(ctx, env, err, errFileCallFailed)
-	}
-	return nil
-}
+var errCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
 
 // explain turns a provider's error into the caller's, which is unclear if the
 // outcome is open. A sandbox that has vanished ends its environment.
@@ -146,6 +112,8 @@ func (w *Worker) explain(ctx context.Context, env state.Environment, err error, 
 			return contract.Public(row.Value.RequireLive())
 		}
 	}
-	zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
+	if !errors.Is(ctx.Err(), context.Canceled) {
+		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
+	}
 	return unclear
 }

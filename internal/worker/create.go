@@ -45,11 +45,31 @@ func (w *Worker) settlesAt(env state.Environment) time.Time {
 const sendSlack = time.Second
 
 func (j *environmentJob) spec() providers.Spec {
-	return providers.Spec{
+	spec := providers.Spec{
 		Token: j.token(j.env), Installation: j.installation, Tenant: j.env.Tenant, EnvironmentID: j.env.ID,
 		Input:    catalog.ForProvider(j.descriptor, j.env.Input),
 		Deadline: j.env.Attempt.ProviderDeadline(), Lifetime: j.env.Attempt.Lifetime.Duration(),
 	}
+	if fork := j.env.Fork; fork != nil {
+		spec.Snapshot, spec.Confidential = fork.Content.Snapshot, fork.Confidential
+	}
+	if j.env.Exact != nil {
+		spec.Exact = &j.env.Exact.Resources
+	}
+	return spec
+}
+
+// checkClaims refuses what the provider cannot honour. The coordinator has checked, but perhaps against another release's claims.
+func (j *environmentJob) checkClaims() error {
+	claims, fork := j.descriptor.Capabilities, j.env.Fork
+	switch {
+	case j.env.Exact != nil && claims.ExactProcess == nil,
+		fork != nil && (!claims.Branching.Fork || (fork.Confidential != nil && !claims.Branching.Confidential)):
+		return contract.Errorf(contract.Unsupported, "provider %s no longer offers this kind of environment; see provider.list", j.descriptor.Name)
+	case j.env.Exact != nil:
+		return nil
+	}
+	return catalog.CheckCreate(j.descriptor, j.env.Input)
 }
 
 // obtain returns the attempt's sandbox, creating it if that is safe. It gives
@@ -58,8 +78,7 @@ func (j *environmentJob) obtain(ctx, starting context.Context) (sandboxID string
 	if sandboxID = j.env.Attempt.SandboxID; sandboxID != "" {
 		return sandboxID, nil, nil
 	}
-	// The coordinator has checked, but perhaps against another release's claims.
-	if refusal := refusalIn(catalog.CheckCreate(j.descriptor, j.env.Input)); refusal != nil && j.unsent {
+	if refusal := refusalIn(j.checkClaims()); refusal != nil && j.unsent {
 		return "", refusal, nil
 	}
 	guarantee := j.descriptor.CreateGuarantee
@@ -78,6 +97,12 @@ func (j *environmentJob) obtain(ctx, starting context.Context) (sandboxID string
 			case !send:
 				continue
 			}
+		}
+		if problem = j.loadImage(starting); refusalIn(problem) != nil {
+			return "", refusalIn(problem), nil
+		} else if problem != nil {
+			zerolog.Ctx(ctx).Warn().Err(problem).Msg("the image could not be loaded")
+			continue
 		}
 		if j.creates.wait(starting) != nil {
 			break
@@ -117,8 +142,10 @@ func (j *environmentJob) noteSend(ctx context.Context) error {
 
 // undecided is the failure of a create that has run out of time.
 func (j *environmentJob) undecided() *contract.Error {
-	name, patience := j.descriptor.Name, j.config.ReadyTimeout
+	name, patience := j.descriptor.Name, j.readyTimeout()
 	switch {
+	case j.unsent && j.env.Image.Bytes > 0:
+		return contract.Errorf(contract.ProviderFailed, "the image was not loaded within %v; send the create again", patience).WithRetry()
 	case j.unsent:
 		return contract.Errorf(contract.ResourceExhausted, "provider %s has been at its rate or sandbox limit for %v; send the create again later", name, patience)
 	case j.env.Attempt.SettlesAt.IsZero():

@@ -55,7 +55,7 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 		case job.env.Lease != job.lease:
 			return jsio.ErrLater // The outcome is unknown; look again later.
 		case job.env.Status() == contract.EnvironmentDestroying:
-			job.awaitTurns(ctx)
+			job.awaitTurns(ctx, id, drainGrace)
 			err = job.removeSandbox(ctx, (*state.Environment).MarkEnded)
 		case job.env.Status() == contract.EnvironmentRunning:
 			err = job.extend(ctx)
@@ -82,12 +82,13 @@ func (j *environmentJob) acquire(ctx context.Context, env *state.Environment) er
 	if err := env.Lease.Acquire(ctx, j.id, j.store.WorkerAlive); err != nil {
 		return err
 	}
+	if host := env.Attempt.Host; host != "" && host != j.route.Host {
+		return errOtherHost
+	}
 	if j.unsent = !env.Attempt.Sent; j.unsent {
 		return j.markSent(env)
 	}
-	if env.Attempt.Host != j.route.Host {
-		return errOtherHost
-	}
+
 	// While all that can be done is to look, the record is left as it is.
 	resends := env.Status() == contract.EnvironmentUnknown && env.Attempt.Failure == nil && j.descriptor.CreateGuarantee == contract.ExactlyOne
 	waits := env.Status() != contract.EnvironmentProvisioning || env.Attempt.Failure != nil
@@ -205,12 +206,13 @@ func (j *environmentJob) extend(ctx context.Context) error {
 	}))
 }
 
-func (j *environmentJob) awaitTurns(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, drainGrace)
+// awaitTurns returns once an environment has no open turn, or patience has run out.
+func (w *Worker) awaitTurns(ctx context.Context, environmentID string, patience time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	backoff := wait.Backoff{Min: 5 * time.Millisecond, Max: 100 * time.Millisecond}
 	for {
-		if open, _ := j.store.HasOpenTurns(ctx, j.env.ID); !open || backoff.Wait(ctx) != nil {
+		if open, _ := w.store.HasOpenTurns(ctx, environmentID); !open || backoff.Wait(ctx) != nil {
 			return
 		}
 	}

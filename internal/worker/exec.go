@@ -20,7 +20,8 @@ const execGrace = 10 * time.Second
 var errExecUnknown = contract.Errorf(contract.OutcomeUnknown, "the command may have run, in part or whole, but its result was lost; check its effects before running it again")
 
 // exec runs a command. With an operation id it does so at most once, by claiming that id first.
-func (w *Worker) exec(ctx context.Context, executor providers.Executor, env state.Environment, request contract.ExecRequest) (contract.ExecReply, error) {
+func (w *Worker) exec(ctx context.Context, env state.Environment, request contract.ExecRequest) (contract.ExecReply, error) {
+	executor := w.provider.(providers.Executor)
 	mine := state.Exec{
 		Identity: w.store.KeyIdentity(request.Identity()),
 		Worker:   w.id, Call: rand.Text(), Deadline: time.Now().Add(request.TimeLimit() + execGrace),
@@ -43,7 +44,7 @@ func (w *Worker) exec(ctx context.Context, executor providers.Executor, env stat
 		return contract.ExecReply{}, err
 	}
 	if differing := claim.Value.Identity.Differing(mine.Identity); len(differing) > 0 {
-		return contract.ExecReply{}, state.Conflict("operationId", differing).WithField("operationId").WithEnvironment(env.ID)
+		return contract.ExecReply{}, contract.Conflict("operationId", differing).WithField("operationId").WithEnvironment(env.ID)
 	}
 	if claim.Value.Call != mine.Call {
 		return w.awaitExec(ctx, key, claim.Value.Deadline)

@@ -45,6 +45,11 @@ func (w *Worker) openLanes(ctx context.Context) (lanes []*lane, err error) {
 	for _, route := range slices.Compact([]state.Route{{Provider: w.route.Provider}, w.route}) {
 		lanes = append(lanes, &lane{route: route, kind: state.EnvironmentJob, slots: w.config.Concurrency, label: "environment", drive: w.driveEnvironment, fail: w.failEnvironment})
 	}
+	if w.descriptor.Capabilities.Branching.Checkpoint {
+		for _, route := range slices.Compact([]state.Route{{Provider: w.route.Provider}, w.route}) {
+			lanes = append(lanes, &lane{route: route, kind: state.CheckpointJob, slots: checkpointSlots, label: "checkpoint", drive: w.driveCheckpoint, fail: w.failCheckpoint})
+		}
+	}
 	lanes = append(lanes, &lane{route: w.route, kind: state.TurnJob, slots: w.config.Slots, label: "run", drive: w.driveTurn, fail: w.failTurn})
 	for _, l := range lanes {
 		if l.queue, err = w.store.JobQueue(ctx, l.route, l.kind, w.config.Lease/3); err != nil {

@@ -22,9 +22,30 @@ func providerBackoff() wait.Backoff {
 	return wait.Backoff{Min: 20 * time.Millisecond, Max: 2 * time.Second}
 }
 
+func (j *environmentJob) readyTimeout() time.Duration {
+	if exact := j.env.Exact; exact != nil && exact.ProvisionTimeout > 0 {
+		return exact.ProvisionTimeout.Duration()
+	}
+	return j.config.ReadyTimeout + j.env.LoadTime()
+}
+
+// preparation returns what makes a sandbox that has passed its probe fit for use, or nil if it is so already.
+func (j *environmentJob) preparation(sandboxID string) func(context.Context) error {
+	if j.env.Fork != nil {
+		return func(ctx context.Context) error { return j.prepareFork(ctx, sandboxID) }
+	}
+	script := j.backends.Preparation(j.env.Input)
+	if script == "" {
+		return nil
+	}
+	return func(ctx context.Context) error {
+		return workspace.Prepare(ctx, j.provider.(providers.ProcessRunner), sandboxID, script, j.env.Input, j.env.GitPassword)
+	}
+}
+
 // provision takes the attempt to running, unknown or failing, or finds it being destroyed.
 func (j *environmentJob) provision(ctx context.Context) error {
-	starting, cancel := context.WithTimeout(ctx, j.config.ReadyTimeout)
+	starting, cancel := context.WithTimeout(ctx, j.readyTimeout())
 	defer cancel()
 	attempted := j.env
 	sandboxID, failure, err := j.obtain(ctx, starting)
@@ -42,7 +63,7 @@ func (j *environmentJob) provision(ctx context.Context) error {
 
 // awaitReady probes and prepares the sandbox until that succeeds or starting ends, and records the outcome.
 func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID string) error {
-	preparation := j.backends.Preparation(j.env.Input)
+	preparation := j.preparation(sandboxID)
 	if j.env.Attempt.Inspectable {
 		if err := j.store.IndexLive(ctx, j.env); err != nil {
 			return err
@@ -62,7 +83,7 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 		err := j.update(ctx, func(env *state.Environment) error {
 			known := env.Attempt.SandboxID == sandboxID
 			switch err := env.Adopt(sandboxID); {
-			case err == nil && problem == nil && preparation == "" && !env.Status().Gone():
+			case err == nil && problem == nil && preparation == nil && !env.Status().Gone():
 				return env.MarkRunning()
 			case err == nil && known:
 				return kv.ErrUnchanged
@@ -74,7 +95,7 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 			return err
 		}
 		if problem == nil {
-			if problem = j.prepare(starting, sandboxID, preparation); problem == nil {
+			if problem = j.prepare(starting, preparation); problem == nil {
 				return j.update(ctx, unlessGone((*state.Environment).MarkRunning))
 			}
 		}
@@ -86,22 +107,23 @@ func (j *environmentJob) awaitReady(ctx, starting context.Context, sandboxID str
 		}
 		if backoff.Wait(starting) != nil {
 			zerolog.Ctx(ctx).Warn().Err(problem).Msg("the last probe failed")
-			return j.fail(ctx, contract.Errorf(contract.ProviderFailed, "the sandbox was not ready within %v and was deleted; send the create again", j.config.ReadyTimeout).WithRetry())
+			return j.fail(ctx, contract.Errorf(contract.ProviderFailed, "the sandbox was not ready within %v and was deleted; send the create again", j.readyTimeout()).WithRetry())
 		}
 	}
 }
 
 // prepare runs the sandbox's preparation. A destroy ends the wait for it, and is no error.
-func (j *environmentJob) prepare(ctx context.Context, sandboxID, script string) error {
+func (j *environmentJob) prepare(ctx context.Context, preparation func(context.Context) error) error {
+	environments, id := j.store.Environments(j.env.Tenant), j.env.ID
 	errDoomed := errors.New("the environment is being destroyed")
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer wait.Go(ctx, func(ctx context.Context) {
-		if _, err := j.store.Environments(j.env.Tenant).Await(ctx, j.env.ID, func(env state.Environment) bool { return env.Status().Gone() }); err == nil {
+		if _, err := environments.Await(ctx, id, func(env state.Environment) bool { return env.Status().Gone() }); err == nil {
 			cancel(errDoomed)
 		}
 	})()
-	err := workspace.Prepare(ctx, j.provider.(providers.ProcessRunner), sandboxID, script, j.env.Input, j.env.GitPassword)
+	err := preparation(ctx)
 	if errors.Is(context.Cause(ctx), errDoomed) {
 		return nil
 	}

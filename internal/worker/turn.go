@@ -159,6 +159,12 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 	if err != nil {
 		return contract.Result{}, err
 	}
+	if j.record.Status() == contract.TurnStarting {
+		stopped := func() bool { stop, _ := j.currentStop(ctx); return stop != nil }
+		if err := j.store.AwaitCaptures(ctx, env.Value, stopped); err != nil {
+			return contract.Result{}, err
+		}
+	}
 	j.turn.Environment = env.Value.Input
 	result, err := j.begin(ctx)
 	if err == nil && result.Status == "" {

@@ -77,6 +77,7 @@ type Worker struct {
 	// route has a host only for a host-bound provider.
 	route    state.Route
 	backends catalog.Backends
+	methods  map[string]method
 	// installation marks this mesh's sandboxes at the provider.
 	installation string
 	// A limit on sandboxes must not hold back the destroys that would lift it, so creates are throttled apart.
@@ -150,6 +151,7 @@ func newWorker(store *state.Store, provider providers.Provider, config Config) (
 	if bound, ok := provider.(providers.HostBound); ok {
 		w.route.Host = bound.Host()
 	}
+	w.methods = w.offeredMethods()
 	return w, nil
 }
 

@@ -25,6 +25,7 @@ func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
 func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
 		p.removeDebris(ctx)
+		p.removeIdleImages()
 		p.labelled(supervisor.Sandbox.Label, filter.Select)(yield)
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"time"
 
@@ -76,6 +77,7 @@ type Config struct {
 type Provider struct {
 	name         string
 	sandboxes    string
+	images       string
 	host         string
 	programs     programs
 	confinement  *supervisor.Confinement
@@ -91,6 +93,12 @@ var _ interface {
 	providers.ProcessRunner
 	providers.ProcessInput
 	providers.Gateway
+	providers.Transferrer
+	providers.Archiver
+	providers.ImageLoader
+	providers.ExactRunner
+	providers.Terminals
+	providers.Meter
 } = (*Provider)(nil)
 
 // Describe returns the claims of the provider with the given name, if it is one of these two.
@@ -99,12 +107,16 @@ func Describe(name string) (_ providers.Descriptor, ok bool) {
 		Name: name, CreateGuarantee: contract.ExactlyOne, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
 		Capabilities: providers.MeshCapabilities(),
 	}
-	descriptor.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
+	descriptor.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
+	descriptor.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
+	descriptor.Capabilities.InteractiveTerminal = &contract.TerminalCapabilities{Attach: true, Input: true, Resize: true, Reattach: true}
+	descriptor.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: runtime.GOOS == "linux"}
 	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
 	descriptor.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
 	if name == Name {
 		descriptor.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
-		descriptor.Gateway = true
+		descriptor.Capabilities.ExactProcess = &contract.ExactProcessCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked, contract.EgressStrict}}
+		descriptor.Gateway, descriptor.Images, descriptor.Honours = true, true, append(descriptor.Honours, "workspace.image")
 	}
 	return descriptor, name == Name || name == HostName
 }
@@ -116,7 +128,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
-	p := &Provider{name: HostName, sandboxes: filepath.Join(dir, "sandboxes")}
+	p := &Provider{name: HostName, sandboxes: filepath.Join(dir, "sandboxes"), images: filepath.Join(dir, "images")}
 	if p.host, err = hostID(dir); err != nil {
 		return nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
@@ -211,8 +223,12 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		policy.Mode, policy.AllowDomains = asked.Mode, asked.AllowDomains
 	}
 	label := jsonx.MustMarshal(spec.Labels())
-	err := p.sandbox(spec.Token).Start(ctx, supervisor.Options{
-		Confinement: p.confinement, Egress: policy, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
+	confinement, err := p.confine(spec)
+	if err != nil {
+		return "", err
+	}
+	err = p.sandbox(spec.Token).Start(ctx, supervisor.Options{
+		Confinement: confinement, Exact: spec.Exact, Egress: policy, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
 	})
 	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
 		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
@@ -231,6 +247,9 @@ func (p *Provider) Lookup(_ context.Context, token string) (string, error) {
 
 // Probe implements [providers.Provider], by running a command, which needs no proxy.
 func (p *Provider) Probe(ctx context.Context, id string) error {
+	if _, err := os.Stat(filepath.Join(string(p.sandbox(id)), exactFile)); err == nil {
+		return p.sandbox(id).Ping(ctx) // Nothing but its spawns may run in it.
+	}
 	reply, err := p.sandbox(id).Exec(ctx, providers.Command{Script: "test -w ."})
 	if err == nil && reply.ExitCode != 0 {
 		err = contract.Errorf(contract.ProviderFailed, "the sandbox's workspace is not writable")

@@ -124,6 +124,13 @@ func (b Backend) rememberScript(turn agents.Turn, m memory) string {
 	return fmt.Sprintf("{ %s >%s/.memory.$$ && mv -f %[2]s/.memory.$$ %s; }\n", shellword.Print(string(encoded)+"\n"), turnDir(turn), b.memoryFile(turn))
 }
 
-func cleanUpScript(turn agents.Turn) string {
-	return fmt.Sprintf(`if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`, turnDir(turn), authList)
+func cleanUpScript(turn agents.Turn) string { return cleanUp(turnDir(turn)) }
+
+// ScrubScript removes the credentials of any turn whose own clean-up failed. No turn may be running.
+func ScrubScript() string {
+	return `for turn in "$HOME"/.agentmesh/turns/*; do ` + cleanUp(`"$turn"`) + `; done`
+}
+
+func cleanUp(dir string) string {
+	return fmt.Sprintf(`if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`, dir, authList)
 }

@@ -44,6 +44,13 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 			ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
 		}
 	}
+	if branching := &d.Capabilities.Branching; branching.Fork {
+		branching.RetrySafe, branching.Lookup, branching.Cleanup = true, true, true
+	}
+	measures, limits := d.Capabilities.Observation != nil && d.Capabilities.Observation.ResourceUse, d.Capabilities.ExactProcess != nil
+	d.Capabilities.Placement, d.Capabilities.Observation = true, &contract.ObservationCapabilities{
+		Identity: true, Lifecycle: true, Placement: true, Resources: limits, ResourceUse: measures, ModelUsage: d.Capabilities.Usage,
+	}
 	d.Capabilities.Profile = profileCapabilities(d.Backends)
 	return d
 }

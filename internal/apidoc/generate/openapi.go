@@ -3,7 +3,10 @@ package generate
 import (
 	"bytes"
 	"encoding/json"
+	"maps"
+	"slices"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
@@ -85,9 +88,49 @@ func streams() map[string]map[string]httpOperation {
 	}
 }
 
+// transfers are the routes whose request or reply is a stream of bytes.
+func transfers() map[string]map[string]httpOperation {
+	binary := &schema{Type: "string", Format: "binary"}
+	bytes := &body{Required: true, Content: map[string]media{"application/octet-stream": {binary}}}
+	inQuery := func(name, description, kind string) parameter {
+		return parameter{Name: name, In: "query", Description: description, Required: name == "path", Schema: &schema{Type: kind}}
+	}
+	file := []parameter{
+		{Name: "environmentId", In: "path", Required: true, Schema: text()},
+		inQuery("path", "Relative to the workspace, or absolute in an exact environment.", "string"),
+	}
+	answer := func(description string, content map[string]media) map[string]body {
+		return map[string]body{"200": {Description: description, Content: content}, "default": failure}
+	}
+	return map[string]map[string]httpOperation{
+		"/v1/environments/{environmentId}/files": {
+			"put": {
+				ID: "file.upload", Summary: "Upload a file, or a folder as a tar archive", Body: bytes, Responses: answer("It is in the sandbox.", inJSON(ref("Empty"))),
+				Parameters: append(slices.Clone(file), inQuery("unpack", "Unpack the body, a tar archive, into the folder at the path.", "boolean"), inQuery("mode", "A file's permissions, in octal.", "string")),
+			},
+			"get": {
+				ID: "file.download", Summary: "Download a file, or a folder as a tar archive",
+				Parameters: append(slices.Clone(file), inQuery("maxBytes", "Refuse what is larger.", "integer")),
+				Responses:  answer("A file, with its permissions in "+contract.ModeHeader+", or a folder.", map[string]media{"application/octet-stream": {binary}, contract.ArchiveType: {binary}}),
+			},
+		},
+		"/v1/images": {"put": {
+			ID: "image.import", Summary: "Import a root file system from a tarball: plain, gzip or zstd", Body: bytes,
+			Parameters: []parameter{inQuery("name", "A label for people.", "string")}, Responses: answer("The image.", inJSON(ref("Image"))),
+		}},
+	}
+}
+
+// keyed are the operations that take an Idempotency-Key.
+var keyed = []string{
+	events.EnvCreate, events.TurnStart, events.EnvExec, events.ProcessSpawn,
+	events.CheckpointCreate, events.CheckpointDelete, events.ForkCreate, events.ForkDestroy,
+}
+
 // OpenAPI returns the document of the bridge's HTTP routes.
 func (a *API) OpenAPI() []byte {
 	paths := streams()
+	maps.Copy(paths, transfers())
 	for _, op := range events.Operations() {
 		if op.Streamed {
 			continue
@@ -96,7 +139,7 @@ func (a *API) OpenAPI() []byte {
 			ID: op.Name, Summary: op.Summary, Body: &body{Required: true, Content: inJSON(ref(nameOf(op.Request)))},
 			Responses: map[string]body{"200": {Description: "The reply.", Content: inJSON(ref(nameOf(op.Reply)))}, "default": failure},
 		}
-		if op.Name == events.EnvCreate || op.Name == events.TurnStart || op.Name == events.EnvExec {
+		if slices.Contains(keyed, op.Name) {
 			post.Parameters = []parameter{{Name: "Idempotency-Key", In: "header", Description: "Stands in for the key in the data.", Schema: text()}}
 		}
 		paths["/v1/"+op.Name] = map[string]httpOperation{"post": post}

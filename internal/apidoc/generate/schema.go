@@ -79,6 +79,8 @@ var passedThrough = map[string]reflect.Type{
 	"ValidateProfileReply.NormalizedProfile": reflect.TypeFor[contract.Profile](),
 	"CheckProfileRequest.Profile":            reflect.TypeFor[contract.ProfileRef](),
 	"CheckProfileRequest.BaselineProfile":    reflect.TypeFor[contract.ProfileRef](),
+	"VerifyRequest.Request":                  reflect.TypeFor[contract.ConfidentialRequest](),
+	"VerifyRequest.Environment":              reflect.TypeFor[contract.Fork](),
 	"AnswerField.Default":                    reflect.TypeFor[any](),
 }
 
@@ -144,13 +146,25 @@ func (a *API) of(t reflect.Type, is jsonx.Constraints) *schema {
 	}
 }
 
-func nameOf(t reflect.Type) string { return cmp.Or(renamed[t.Name()], t.Name()) }
+// baseName is a type's name without its type argument.
+func baseName(t reflect.Type) string {
+	name, _, _ := strings.Cut(t.Name(), "[")
+	return name
+}
+
+// nameOf calls Observed[Usage] ObservedUsage.
+func nameOf(t reflect.Type) string {
+	if name := t.Name(); name != baseName(t) {
+		return baseName(t) + name[strings.LastIndexByte(name, '.')+1:len(name)-1]
+	}
+	return cmp.Or(renamed[t.Name()], t.Name())
+}
 
 func (a *API) named(t reflect.Type, describe func(reflect.Type) *schema) *schema {
 	if name := nameOf(t); a.schemas[name] == nil {
 		a.schemas[name] = &schema{} // For a type that holds itself.
 		a.schemas[name] = describe(t)
-		a.schemas[name].Description = a.comments[t.Name()]
+		a.schemas[name].Description = a.comments[baseName(t)]
 	}
 	return ref(nameOf(t))
 }
@@ -159,7 +173,7 @@ func (a *API) ofStruct(t reflect.Type) *schema {
 	var members []property
 	var variants []*schema
 	for field := range t.Fields() {
-		is, path := jsonx.ConstraintsOf(field), t.Name()+"."+field.Name
+		is, path := jsonx.ConstraintsOf(field), baseName(t)+"."+field.Name
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if name == "" && !is.Variant {
 			continue

@@ -1,0 +1,221 @@
+package contract
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// MaxForks bounds the live forks of one checkpoint.
+const MaxForks = 1000
+
+// CheckpointRequest is the data of checkpoint.create.
+type CheckpointRequest struct {
+	// Source is the whole controlRef of a turn that has ended. Its environment is captured as it is now.
+	Source         ControlRef      `json:"source" is:"required"`
+	Name           string          `json:"name,omitzero" is:"id"`
+	Metadata       json.RawMessage `json:"metadata,omitzero"`
+	IdempotencyKey string          `json:"idempotencyKey,omitzero" is:"id"`
+	// RequestDigest, if given, must be that of source, name and metadata.
+	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
+	// Wait bounds the wait for the outcome, and defaults to a minute.
+	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// Digest returns the digest of the request's material.
+func (r CheckpointRequest) Digest() string {
+	return digestOfStruct(CheckpointRequest{Source: r.Source, Name: r.Name, Metadata: r.Metadata})
+}
+
+// Check requires an exact source, and a digest that matches.
+func (r CheckpointRequest) Check() error {
+	return cmp.Or(requireExact(r.Source), checkEchoed(r.Metadata), checkDigest(r.RequestDigest, r.Digest))
+}
+
+func requireExact(source ControlRef) error {
+	if !source.Exact() {
+		return violate("source", "must be the whole controlRef that turn.start returned")
+	}
+	return nil
+}
+
+// checkEchoed leaves room for a fork's record and replies, which repeat its metadata beside its source's input.
+func checkEchoed(metadata json.RawMessage) error {
+	const limit = 64 << 10
+	if len(metadata) > limit {
+		return jsonx.Oversize("metadata", limit)
+	}
+	return nil
+}
+
+func checkDigest(given string, compute func() string) error {
+	if given != "" && given != compute() {
+		return violate("requestDigest", "is not the digest of this request; leave it out to have it computed")
+	}
+	return nil
+}
+
+func checkTime(field, text string) error {
+	if _, err := time.Parse(time.RFC3339Nano, text); err != nil {
+		return violate(field, "must be an RFC 3339 timestamp")
+	}
+	return nil
+}
+
+// Timestamp returns a time as the text that refs hold, and that digests cover.
+func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
+
+// Checkpoint is the ref of a checkpoint. A fork's request repeats it whole.
+type Checkpoint struct {
+	CheckpointID   string          `json:"checkpointId" is:"required,id"`
+	Provider       string          `json:"provider" is:"required,id"`
+	Source         ControlRef      `json:"source" is:"required"`
+	IdempotencyKey string          `json:"idempotencyKey" is:"required,id"`
+	RequestDigest  string          `json:"requestDigest" is:"required,digest"`
+	CreatedAt      string          `json:"createdAt" is:"required"`
+	Metadata       json.RawMessage `json:"metadata,omitzero"`
+}
+
+// Check applies the rules that span the ref's members.
+func (c Checkpoint) Check() error {
+	if c.Provider != c.Source.Provider {
+		return violate("provider", "must be that of the source")
+	}
+	return cmp.Or(requireExact(c.Source), checkTime("createdAt", c.CreatedAt))
+}
+
+// Equal reports whether two refs are the same, whatever the order of their metadata.
+func (c Checkpoint) Equal(other Checkpoint) bool { return digestOfStruct(c) == digestOfStruct(other) }
+
+// ForkRequest is the data of fork.create.
+type ForkRequest struct {
+	Checkpoint Checkpoint      `json:"checkpoint" is:"required"`
+	Name       string          `json:"name,omitzero" is:"id"`
+	Metadata   json.RawMessage `json:"metadata,omitzero"`
+	// Placement of the kind "provider" leaves the choice to the mesh. On local, a machineId chooses the host.
+	Placement      Placement            `json:"placement" is:"required"`
+	Confidential   *ConfidentialRequest `json:"confidential,omitzero"`
+	IdempotencyKey string               `json:"idempotencyKey,omitzero" is:"id"`
+	// RequestDigest, if given, must be that of checkpoint, name, metadata, placement and confidential.
+	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
+	// TTL is the fork's lifetime, as for env.create.
+	TTL Millis `json:"ttlMs,omitzero" is:"min=1"`
+	// Wait bounds the wait for the outcome, and defaults to a minute.
+	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// Digest returns the digest of the request's material.
+func (r ForkRequest) Digest() string {
+	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Wait = "", "", 0, nil
+	return digestOfStruct(r)
+}
+
+// Check requires a digest that matches.
+func (r ForkRequest) Check() error {
+	return cmp.Or(checkEchoed(r.Metadata), checkDigest(r.RequestDigest, r.Digest))
+}
+
+// Fork is the ref of a fork, which is an environment like any other.
+type Fork struct {
+	Provider              string     `json:"provider"`
+	EnvironmentID         string     `json:"environmentId"`
+	SourceEnvironmentID   string     `json:"sourceEnvironmentId"`
+	Source                ControlRef `json:"source"`
+	SourceCheckpointID    string     `json:"sourceCheckpointId"`
+	IdempotencyKey        string     `json:"idempotencyKey"`
+	RequestDigest         string     `json:"requestDigest"`
+	CreatedAt             string     `json:"createdAt"`
+	Placement             Placement  `json:"placement"`
+	ConfidentialRequested bool       `json:"confidentialRequested"`
+	// ConfidentialAttestation is the provider's claim. Only attestation.verify says whether it holds.
+	ConfidentialAttestation *Attestation    `json:"confidentialAttestation,omitzero"`
+	Metadata                json.RawMessage `json:"metadata,omitzero"`
+}
+
+// BranchStatus says what a key stands for.
+type BranchStatus string
+
+// The values of BranchStatus. A create answers created or replayed, a look-up found or not_found.
+const (
+	BranchCreated  BranchStatus = "created"
+	BranchReplayed BranchStatus = "replayed"
+	BranchFound    BranchStatus = "found"
+	BranchNotFound BranchStatus = "not_found"
+	// BranchConflict means that the key was first used for other material.
+	BranchConflict BranchStatus = "conflict"
+	// BranchUnknown means that the outcome is still open. Look it up, or send the create again.
+	BranchUnknown BranchStatus = "unknown"
+)
+
+// BranchReply answers checkpoint.create, checkpoint.lookup, fork.create and fork.lookup.
+type BranchReply struct {
+	Status         BranchStatus `json:"status"`
+	IdempotencyKey string       `json:"idempotencyKey"`
+	// RequestDigest is absent only from the not_found of a look-up that gave none.
+	RequestDigest string `json:"requestDigest,omitzero"`
+	// Checkpoint or Environment accompanies created, replayed and found.
+	Checkpoint  *Checkpoint `json:"checkpoint,omitzero"`
+	Environment *Fork       `json:"environment,omitzero"`
+	// ExistingRequestDigest accompanies a conflict.
+	ExistingRequestDigest string `json:"existingRequestDigest,omitzero"`
+	Message               string `json:"message,omitzero"`
+	Retryable             *bool  `json:"retryable,omitzero"`
+	// Admitted accompanies unknown, if it was this call that claimed the key.
+	Admitted bool `json:"admitted,omitzero"`
+	// Error accompanies not_found, if the key's create has failed or what it made is gone.
+	Error *Error `json:"error,omitzero"`
+}
+
+// LookupRequest is the data of checkpoint.lookup and fork.lookup, which have no effect.
+type LookupRequest struct {
+	IdempotencyKey string `json:"idempotencyKey" is:"required,id"`
+	// RequestDigest is the create's. Without it, whatever the key stands for is found.
+	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
+	// Wait holds the reply while the outcome is open.
+	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
+}
+
+// CheckpointStatus is a stage in a checkpoint's life.
+type CheckpointStatus string
+
+// The statuses of a checkpoint.
+const (
+	CheckpointPending CheckpointStatus = "pending"
+	CheckpointReady   CheckpointStatus = "ready"
+	// CheckpointFailed has left nothing. An equal create makes a new attempt.
+	CheckpointFailed   CheckpointStatus = "failed"
+	CheckpointDeleting CheckpointStatus = "deleting"
+	CheckpointDeleted  CheckpointStatus = "deleted"
+)
+
+// StoredCheckpoint answers checkpoint.get.
+type StoredCheckpoint struct {
+	Checkpoint Checkpoint       `json:"checkpoint"`
+	Name       string           `json:"name,omitzero"`
+	Status     CheckpointStatus `json:"status"`
+	// Bytes is the size in the mesh's object store. A provider's snapshot has none.
+	Bytes int64 `json:"bytes,omitzero"`
+	// ExpiresAt is when it is deleted, or as soon after that as it has no live fork.
+	ExpiresAt time.Time `json:"expiresAt"`
+	Error     *Error    `json:"error,omitzero"`
+}
+
+// GetCheckpointRequest is the data of checkpoint.get.
+type GetCheckpointRequest struct {
+	CheckpointID string `json:"checkpointId" is:"required,id"`
+}
+
+// ListCheckpointsRequest is the data of checkpoint.list.
+type ListCheckpointsRequest struct {
+	EnvironmentID string `json:"environmentId,omitzero" is:"id"`
+	Limit         int    `json:"limit,omitzero" is:"min=1"`
+	Cursor        string `json:"cursor,omitzero"`
+}
+
+// ListCheckpointsReply is a page of the checkpoints that are not deleted, oldest first. Only a missing NextCursor ends the list.
+type ListCheckpointsReply struct {
+	Checkpoints []StoredCheckpoint `json:"checkpoints"`
+	NextCursor  string             `json:"nextCursor,omitzero"`
+}

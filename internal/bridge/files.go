@@ -1,0 +1,207 @@
+package bridge
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/objects"
+	"github.com/agentmesh/agentmesh/internal/state"
+)
+
+// maxTransfers bounds the uploads, downloads and imports that a bridge has in progress for one tenant.
+const maxTransfers = 16
+
+// transfer serves a route that moves bytes through the object store. It gets the tenant, and the most that it may store.
+type transfer func(ctx context.Context, w http.ResponseWriter, r *http.Request, tenant string, limit int64) error
+
+// transferring admits a transfer, and gives it its deadline.
+func (b *bridge) transferring(serve transfer) handlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		grant, err := b.authenticate(r.Context(), bearer(r))
+		if err != nil {
+			return err
+		}
+		if !grant.Whole() {
+			return denied("a scoped token cannot move files or images; do that from your server, with the tenant's own token")
+		}
+		if r.ContentLength > contract.MaxTransferBytes {
+			return errPastLimit(contract.MaxTransferBytes)
+		}
+		slots, _ := b.transfers.LoadOrStore(grant.Tenant, semaphore.NewWeighted(maxTransfers))
+		if !slots.(*semaphore.Weighted).TryAcquire(1) {
+			return contract.Errorf(contract.ResourceExhausted, "the bridge has %d of the tenant's transfers in progress; send this one again shortly", maxTransfers).WithRetryAfter(time.Second)
+		}
+		defer slots.(*semaphore.Weighted).Release(1)
+		ctx, cancel := context.WithTimeout(r.Context(), contract.MaxTransferTime)
+		defer cancel()
+		room, err := b.store.Room(ctx, grant.Tenant, max(0, r.ContentLength))
+		if err != nil {
+			return err
+		}
+		limit := min(contract.MaxTransferBytes, cmp.Or(room, contract.MaxTransferBytes))
+		if err = serve(ctx, w, r, grant.Tenant, limit); errors.Is(err, objects.ErrTooLarge) {
+			err = errPastLimit(limit)
+		}
+		return err
+	}
+}
+
+func errPastLimit(limit int64) error {
+	return contract.Errorf(contract.TooLarge, "the body is larger than the limit of %d bytes", limit)
+}
+
+// steadyBody is a request's body that must keep coming.
+type steadyBody struct {
+	w http.ResponseWriter
+	r *http.Request
+}
+
+func (s steadyBody) Read(into []byte) (int, error) {
+	controller := http.NewResponseController(s.w)
+	_ = controller.SetReadDeadline(time.Now().Add(ioTimeout))
+	n, err := s.r.Body.Read(into)
+	if errors.Is(err, io.EOF) {
+		_ = controller.SetReadDeadline(time.Time{})
+	} else if err != nil {
+		err = contract.Errorf(contract.InvalidArgument, "the request's body ended early or came too slowly")
+	}
+	return n, err
+}
+
+// query returns a request's parameters. One that is unknown or repeated is refused, as in JSON.
+func query(r *http.Request, known ...string) (url.Values, error) {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, contract.Errorf(contract.InvalidArgument, "the query is malformed; percent-encode its values")
+	}
+	for name, given := range values {
+		if !slices.Contains(known, name) || len(given) > 1 || !utf8.ValidString(given[0]) {
+			return nil, contract.Errorf(contract.InvalidArgument, "the parameter %.64q is unknown, repeated or not UTF-8; the parameters are: %s", name, strings.Join(known, ", "))
+		}
+	}
+	return values, nil
+}
+
+func badParameter(name, rule string) error {
+	return contract.Errorf(contract.InvalidArgument, "%s must be %s", name, rule).WithField(name)
+}
+
+// beginTransfer returns the environment of a request for a file, if it can take part.
+func (b *bridge) beginTransfer(ctx context.Context, r *http.Request, tenant string, upload contract.Upload) (env state.Environment, _ state.Transfer, _ error) {
+	transfer := state.Transfer{EnvironmentID: r.PathValue("environmentId"), Upload: upload, Object: objects.Ref{Owner: strings.ToLower(rand.Text())}}
+	if err := contract.Decode(jsonx.MustMarshal(upload), &upload); err != nil {
+		return env, transfer, err
+	}
+	row, err := b.store.Environments(tenant).Get(ctx, transfer.EnvironmentID)
+	if err != nil {
+		return env, transfer, err
+	}
+	provider, _, err := b.store.Provider(ctx, row.Value.Provider)
+	if err == nil && !provider.Capabilities.Workspace.Upload {
+		err = contract.Errorf(contract.Unsupported, "provider %s cannot stream files; see provider.list, and env.read and env.write for small ones", row.Value.Provider)
+	}
+	return row.Value, transfer, cmp.Or(row.Value.RequireRunning(), err)
+}
+
+// endTransfer frees a transfer's bytes. If it cannot, they expire.
+func (b *bridge) endTransfer(ctx context.Context, transfer state.Transfer) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
+	defer cancel()
+	_ = b.store.Transfers.Delete(ctx, transfer.Object.Owner)
+}
+
+func parseUpload(r *http.Request) (upload contract.Upload, _ error) {
+	values, err := query(r, "path", "unpack", "mode")
+	if err != nil {
+		return upload, err
+	}
+	upload.Path = values.Get("path")
+	if upload.Unpack, err = strconv.ParseBool(cmp.Or(values.Get("unpack"), "false")); err != nil {
+		return upload, badParameter("unpack", "true or false")
+	}
+	if values.Has("mode") {
+		mode, err := strconv.ParseUint(values.Get("mode"), 8, 12)
+		if err != nil {
+			return upload, badParameter("mode", "octal, such as 644")
+		}
+		upload.Mode = new(int(mode))
+	}
+	return upload, nil
+}
+
+// upload stores the whole body first, so that the sandbox never sees half of one.
+func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Request, tenant string, limit int64) error {
+	upload, err := parseUpload(r)
+	if err != nil {
+		return err
+	}
+	env, transfer, err := b.beginTransfer(ctx, r, tenant, upload)
+	if err != nil {
+		return err
+	}
+	defer b.endTransfer(ctx, transfer)
+	if transfer.Object, err = b.store.Transfers.Put(ctx, transfer.Object.Owner, steadyBody{w, r}, limit); err != nil {
+		return err
+	}
+	if _, err := b.store.CallTransfer(ctx, env, state.OpUpload, transfer); err != nil {
+		return err
+	}
+	writeJSON(w, http.StatusOK, jsonx.MustMarshal(contract.Empty{}))
+	return nil
+}
+
+// download has the worker store the whole file first, so that the reply has a length, and a failure its own status.
+func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Request, tenant string, limit int64) error {
+	values, err := query(r, "path", "maxBytes")
+	if err != nil {
+		return err
+	}
+	if values.Has("maxBytes") {
+		asked, err := strconv.ParseUint(values.Get("maxBytes"), 10, 63)
+		if err != nil {
+			return badParameter("maxBytes", "a whole number")
+		}
+		limit = min(limit, int64(asked))
+	}
+	env, transfer, err := b.beginTransfer(ctx, r, tenant, contract.Upload{Path: values.Get("path")})
+	if err != nil {
+		return err
+	}
+	transfer.MaxBytes = limit
+	defer b.endTransfer(ctx, transfer)
+	stored, err := b.store.CallTransfer(ctx, env, state.OpDownload, transfer)
+	if err != nil {
+		return err
+	}
+	header := w.Header()
+	header.Set("Content-Length", strconv.FormatInt(stored.Info.Bytes, 10))
+	if header.Set("Content-Type", contract.ArchiveType); !stored.Info.Folder {
+		header.Set("Content-Type", "application/octet-stream")
+		header.Set(contract.ModeHeader, strconv.FormatInt(int64(stored.Info.Mode), 8))
+	}
+	w.WriteHeader(http.StatusOK)
+	_, _ = io.Copy(steadyReply{w}, b.store.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.
+	return nil
+}
+
+// steadyReply is a reply that its reader must keep taking.
+type steadyReply struct{ w http.ResponseWriter }
+
+func (s steadyReply) Write(data []byte) (int, error) {
+	_ = http.NewResponseController(s.w).SetWriteDeadline(time.Now().Add(ioTimeout))
+	return s.w.Write(data)
+}
