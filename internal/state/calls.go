@@ -64,7 +64,7 @@ func (r Route) callSubject(tenant, op string) string {
 // Calls is the wildcard on which a route's workers receive calls.
 func (r Route) Calls() string { return r.callSubject("*", ">") }
 
-// message addresses the call to a route's workers.
+// Message addresses the call to a route's workers.
 func (c Call) Message(route Route) *nats.Msg {
 	header := nats.Header{startByHeader: {c.StartBy.UTC().Format(time.RFC3339Nano)}}
 	return &nats.Msg{Subject: route.callSubject(c.Tenant, c.Op), Header: header, Data: c.Data}

@@ -65,10 +65,87 @@ export interface Operations {
   "token.create": { request: CreateTokenRequest; reply: CreateTokenReply };
   /** Count the jobs that wait for a worker, and those in progress */
   "queue.list": { request: Empty; reply: ListQueuesReply };
+  /** Say what is known of an environment, and what is not */
+  "env.observe": { request: EnvironmentRequest; reply: Observation };
+  /** Say where an environment runs */
+  "env.placement": { request: EnvironmentRequest; reply: Placement };
+  /** Capture an environment after a turn, once for each key */
+  "checkpoint.create": { request: CheckpointRequest; reply: BranchReply };
+  /** Find the checkpoint that a key stands for */
+  "checkpoint.lookup": { request: LookupRequest; reply: BranchReply };
+  /** Get a checkpoint by id */
+  "checkpoint.get": { request: GetCheckpointRequest; reply: StoredCheckpoint };
+  /** List checkpoints */
+  "checkpoint.list": { request: ListCheckpointsRequest; reply: ListCheckpointsReply };
+  /** Delete a checkpoint that has no live fork */
+  "checkpoint.delete": { request: CleanupRequest; reply: CleanupReply };
+  /** Create an environment from a checkpoint, once for each key */
+  "fork.create": { request: ForkRequest; reply: BranchReply };
+  /** Find the fork that a key stands for */
+  "fork.lookup": { request: LookupRequest; reply: BranchReply };
+  /** Destroy a fork */
+  "fork.destroy": { request: CleanupRequest; reply: CleanupReply };
+  /** Say whether a fork is proven to be confidential */
+  "attestation.verify": { request: VerifyRequest; reply: VerifyReply };
+  /** List the imported images */
+  "image.list": { request: Empty; reply: ListImagesReply };
+  /** Delete an image */
+  "image.delete": { request: DeleteImageRequest; reply: Empty };
+  /** Create an environment for exact processes, once for each key */
+  "exact.create": { request: CreateExactRequest; reply: CreateReply };
+  /** Get an exact environment, if it is live */
+  "exact.get": { request: EnvironmentRequest; reply: ExactReply };
+  /** List the live exact environments */
+  "exact.list": { request: ListExactRequest; reply: ListEnvironmentsReply };
+  /** Read a file from an exact environment */
+  "exact.read": { request: ExactReadRequest; reply: ReadReply };
+  /** Write a file to an exact environment */
+  "exact.write": { request: ExactWriteRequest; reply: Empty };
+  /** Start a program in an exact environment, without a shell */
+  "process.spawn": { request: SpawnRequest; reply: Process };
+  /** List an exact environment's processes */
+  "process.list": { request: EnvironmentRequest; reply: ListProcessesReply };
+  /** Get a process's status */
+  "process.get": { request: GetProcessRequest; reply: Process };
+  /** Read a process's output after an offset */
+  "process.output": { request: OutputRequest; reply: OutputReply };
+  /** End a process and all that it started */
+  "process.kill": { request: KillRequest; reply: Empty };
+  /** Open a terminal, or join one */
+  "terminal.attach": { request: AttachRequest; reply: TerminalReply };
+  /** List an environment's terminals */
+  "terminal.list": { request: EnvironmentRequest; reply: ListTerminalsReply };
+  /** Read a terminal's frames after a cursor */
+  "terminal.events": { request: TerminalEventsRequest; reply: TerminalEventsReply };
+  /** Type into a terminal */
+  "terminal.input": { request: TerminalInputRequest; reply: Empty };
+  /** Resize a terminal */
+  "terminal.resize": { request: ResizeRequest; reply: Empty };
+  /** Leave a terminal running */
+  "terminal.detach": { request: TerminalRequest; reply: TerminalReply };
+  /** End a terminal */
+  "terminal.close": { request: TerminalRequest; reply: TerminalReply };
 }
 
 /** Access is what a scoped token may do. */
 export type Access = "read" | "control";
+
+/** AccountUsage is the state of the account at the provider. */
+export interface AccountUsage {
+  plan: Unmeasured;
+  credits: Unmeasured;
+  quota: Unmeasured;
+  period: Unmeasured;
+}
+
+/** Amounts are resources, asked for or in use. One that is absent is not known. */
+export interface Amounts {
+  /** cpu is in cores. */
+  cpu?: number;
+  memoryMb?: number;
+  diskMb?: number;
+  accelerator?: string;
+}
 
 /** AnswerField is one value in an answer. Its type is text, number, boolean, select or secret. */
 export interface AnswerField {
@@ -97,6 +174,44 @@ export interface AnswerOption {
 /** AnswerSpec is the form that an accepted answer fills in. */
 export interface AnswerSpec {
   fields: AnswerField[];
+}
+
+/** AttachRequest is the data of terminal.attach, which opens a terminal or, given its id, joins one. */
+export interface AttachRequest {
+  environmentId: string;
+  /** parentExecutionId says what the terminal is for, and defaults to the environment's id. A reattach cannot change it. */
+  parentExecutionId?: string;
+  /** mode "logical", the default, replays the retained output. "attach" begins with what comes next. */
+  mode?: "attach" | "logical";
+  terminalSessionId?: string;
+  /** connectionId names this attachment, and makes a retry safe. */
+  connectionId?: string;
+  cols?: number;
+  rows?: number;
+  /** command is one shell string, and defaults to an interactive shell. */
+  command?: string;
+  /** cwd is relative to the workspace. */
+  cwd?: string;
+}
+
+/** Attestation is a provider's signed claim about one fork. */
+export interface Attestation {
+  provider: string;
+  requested: boolean;
+  tee?: string;
+  sealed?: boolean;
+  nonce: string;
+  measurement: string;
+  environmentId: string;
+  source: ControlRef;
+  /** requestDigest is that of the fork's request. */
+  requestDigest: string;
+  profileDigest: string;
+  policy: string;
+  quote: string;
+  providerKeyId: string;
+  providerSignature: string;
+  verifiedAt: string;
 }
 
 /** AuthFile is a credential that an agent reads from a file in its home, during one turn. */
@@ -148,6 +263,28 @@ export interface BackendServer {
   port?: number;
   hostname?: string;
 }
+
+/** BranchReply answers checkpoint.create, checkpoint.lookup, fork.create and fork.lookup. */
+export interface BranchReply {
+  status: BranchStatus;
+  idempotencyKey: string;
+  /** requestDigest is absent only from the not_found of a look-up that gave none. */
+  requestDigest?: string;
+  /** checkpoint or Environment accompanies created, replayed and found. */
+  checkpoint?: Checkpoint;
+  environment?: Fork;
+  /** existingRequestDigest accompanies a conflict. */
+  existingRequestDigest?: string;
+  message?: string;
+  retryable?: boolean;
+  /** admitted accompanies unknown, if it was this call that claimed the key. */
+  admitted?: boolean;
+  /** error accompanies not_found, if the key's create has failed or what it made is gone. */
+  error?: ErrorInfo;
+}
+
+/** BranchStatus says what a key stands for. */
+export type BranchStatus = "created" | "replayed" | "found" | "not_found" | "conflict" | "unknown";
 
 /** BranchingCapabilities describes checkpoints and forks. */
 export interface BranchingCapabilities {
@@ -221,6 +358,66 @@ export interface CheckProfileRequest {
   baselineProfile?: ProfileRef;
 }
 
+/** Checkpoint is the ref of a checkpoint. A fork's request repeats it whole. */
+export interface Checkpoint {
+  checkpointId: string;
+  provider: string;
+  source: ControlRef;
+  idempotencyKey: string;
+  requestDigest: string;
+  createdAt: string;
+  metadata?: Record<string, unknown>;
+}
+
+/** CheckpointRequest is the data of checkpoint.create. */
+export interface CheckpointRequest {
+  /** source is the whole controlRef of a turn that has ended. Its environment is captured as it is now. */
+  source: ControlRef;
+  name?: string;
+  metadata?: Record<string, unknown>;
+  idempotencyKey?: string;
+  /** RequestDigest, if given, must be that of source, name and metadata. */
+  requestDigest?: string;
+  /** waitMs bounds the wait for the outcome, and defaults to a minute. */
+  waitMs?: number;
+}
+
+/** CheckpointStatus is a stage in a checkpoint's life. */
+export type CheckpointStatus = "pending" | "ready" | "failed" | "deleting" | "deleted";
+
+/** CleanupKind is what a clean-up removes. */
+export type CleanupKind = "checkpoint" | "fork";
+
+/** CleanupReply answers checkpoint.delete and fork.destroy, and repeats their request. */
+export interface CleanupReply {
+  kind: CleanupKind;
+  targetId: string;
+  provider: string;
+  operationId?: string;
+  requestDigest: string;
+  status: CleanupStatus;
+  message?: string;
+  retryable?: boolean;
+  /** blockingTargetIds accompanies in_use, and names the live forks. */
+  blockingTargetIds?: string[];
+  /** existingRequestDigest accompanies a conflict. */
+  existingRequestDigest?: string;
+}
+
+/** CleanupRequest is the data of checkpoint.delete and fork.destroy. */
+export interface CleanupRequest {
+  kind: CleanupKind;
+  /** targetId is a checkpointId, or a fork's environmentId. */
+  targetId: string;
+  provider: string;
+  operationId?: string;
+  /** RequestDigest, if given, must be that of kind, targetId and provider. */
+  requestDigest?: string;
+}
+
+/** CleanupStatus says what has become of a clean-up's target. */
+export type CleanupStatus = "deleted" | "already_absent" | "in_use" | "conflict" | "unknown" | "transport_failure";
+
 /** Envelope is a CloudEvent 1.0 in the structured JSON format, with the extensions that the mesh uses. */
 export interface CloudEvent {
   specversion: string;
@@ -238,6 +435,18 @@ export interface CloudEvent {
 
 /** Code classifies an [Error]. Callers branch on it, never on the message. */
 export type Code = "invalid_argument" | "cursor_invalid" | "unauthenticated" | "permission_denied" | "not_found" | "failed_precondition" | "gone" | "cursor_expired" | "too_large" | "idempotency_conflict" | "unsupported" | "resource_exhausted" | "internal" | "provider_failed" | "outcome_unknown" | "unavailable" | "deadline_exceeded";
+
+/** ConfidentialRequest asks for a fork in a trusted execution environment (TEE). */
+export interface ConfidentialRequest {
+  requested: boolean;
+  /** tee is a name such as "tdx", "sev-snp" or "nitro", or "any". */
+  tee?: string;
+  /** sealed demands that nothing persists after the environment ends. */
+  sealed?: boolean;
+  nonce?: string;
+  policy?: string;
+  profileDigest?: string;
+}
 
 /** ConfigValue is public text, or a reference to a secret. */
 export interface ConfigValue {
@@ -268,6 +477,14 @@ export interface ControlRef {
 export interface CreateCapabilities {
   egress?: EgressMode[];
   billingOwner?: boolean;
+}
+
+/** CreateExactRequest is the data of exact.create. */
+export interface CreateExactRequest {
+  input: ExactInput;
+  provider?: string;
+  /** wait set to false replies at admission instead of when the environment is ready. */
+  wait?: boolean;
 }
 
 /** CreateGuarantee says how many sandboxes one key can lead to on a provider. */
@@ -342,6 +559,11 @@ export interface DefaultAnswer {
   data?: Record<string, unknown>;
 }
 
+/** DeleteImageRequest is the data of image.delete, for which an image that is not stored is no error. */
+export interface DeleteImageRequest {
+  digest: string;
+}
+
 /** DeleteSecretRequest is the data of secret.delete. A name that is not stored is no error. */
 export interface DeleteSecretRequest {
   name: string;
@@ -381,6 +603,10 @@ export interface Environment {
   expiresAt: string;
   endedAt?: string;
   evaluation?: Evaluation;
+  /** exact says that it runs only spawned processes, and has no backend. */
+  exact?: boolean;
+  /** sourceCheckpointId is set for a fork. */
+  sourceCheckpointId?: string;
   /** reason says why the environment is ending or has ended. */
   reason?: Reason;
   /** error says why the status is failed or unknown. */
@@ -390,6 +616,11 @@ export interface Environment {
 /** EnvironmentReply answers env.get, env.extend and env.destroy, and is the data of an environment's status event. */
 export interface EnvironmentReply {
   environment: Environment;
+}
+
+/** EnvironmentRequest is the data of an operation that only names an environment. */
+export interface EnvironmentRequest {
+  environmentId: string;
 }
 
 /** EnvironmentStatus is a stage in an environment's life. */
@@ -445,9 +676,54 @@ export interface EventPage {
   again?: boolean;
 }
 
+/** ExactInput describes an environment that has no agent, secrets or defaults, and runs only what is spawned in it. */
+export interface ExactInput {
+  /** image is "sha256:<hex>" or "<name>@sha256:<hex>". */
+  image: string;
+  egress: Egress;
+  maxLifetimeMs: number;
+  provisionTimeoutMs?: number;
+  resources: ExactResources;
+  metadata: Record<string, unknown>;
+  idempotencyKey: string;
+  /** providerOptions must be empty. */
+  providerOptions?: Record<string, unknown>;
+}
+
 /** ExactProcessCapabilities describes environments that run one process and no agent. */
 export interface ExactProcessCapabilities {
   egress: ("blocked" | "strict")[];
+}
+
+/** ExactReadRequest is the data of exact.read, whose reply has the content in base64. */
+export interface ExactReadRequest {
+  environmentId: string;
+  path: string;
+  /** maxBytes refuses a larger file. A file over 512 KiB must be downloaded over HTTP. */
+  maxBytes: number;
+}
+
+/** ExactReply answers exact.get. */
+export interface ExactReply {
+  /** environment is absent unless the id is that of a live exact environment. */
+  environment?: Environment;
+}
+
+/** ExactResources are the limits of an exact environment. */
+export interface ExactResources {
+  /** cpu is in cores, and may be a fraction. */
+  cpu: number;
+  memoryMb: number;
+  diskMb: number;
+}
+
+/** ExactWriteRequest is the data of exact.write, which creates missing directories. */
+export interface ExactWriteRequest {
+  environmentId: string;
+  path: string;
+  /** content is in base64. */
+  content: string;
+  mode: number;
 }
 
 /** ExecReply answers env.exec. */
@@ -487,11 +763,61 @@ export interface FollowRequest {
   lastEventId?: string;
 }
 
+/** Fork is the ref of a fork, which is an environment like any other. */
+export interface Fork {
+  provider: string;
+  environmentId: string;
+  sourceEnvironmentId: string;
+  source: ControlRef;
+  sourceCheckpointId: string;
+  idempotencyKey: string;
+  requestDigest: string;
+  createdAt: string;
+  placement: Placement;
+  confidentialRequested: boolean;
+  /** confidentialAttestation is the provider's claim. Only attestation.verify says whether it holds. */
+  confidentialAttestation?: Attestation;
+  metadata?: Record<string, unknown>;
+}
+
+/** ForkRequest is the data of fork.create. */
+export interface ForkRequest {
+  checkpoint: Checkpoint;
+  name?: string;
+  metadata?: Record<string, unknown>;
+  /** placement of the kind "provider" leaves the choice to the mesh. On local, a machineId chooses the host. */
+  placement: Placement;
+  confidential?: ConfidentialRequest;
+  idempotencyKey?: string;
+  /** RequestDigest, if given, must be that of checkpoint, name, metadata, placement and confidential. */
+  requestDigest?: string;
+  /** ttlMs is the fork's lifetime, as for env.create. */
+  ttlMs?: number;
+  /** waitMs bounds the wait for the outcome, and defaults to a minute. */
+  waitMs?: number;
+}
+
+/** FrameType says what a terminal's frame is. */
+export type FrameType = "ready" | "output" | "resize" | "exit" | "error";
+
+/** GetCheckpointRequest is the data of checkpoint.get. */
+export interface GetCheckpointRequest {
+  checkpointId: string;
+}
+
 /** GetEnvironmentRequest is the data of env.get. It takes the id or the key. */
 export interface GetEnvironmentRequest {
   environmentId?: string;
   idempotencyKey?: string;
   /** waitMs holds the reply while the environment is pending or provisioning. */
+  waitMs?: number;
+}
+
+/** GetProcessRequest is the data of process.get. */
+export interface GetProcessRequest {
+  environmentId: string;
+  pid: number;
+  /** waitMs holds the reply while the process runs. */
   waitMs?: number;
 }
 
@@ -525,6 +851,16 @@ export interface Hook {
   blocking?: boolean;
   matcher?: string;
   env?: Record<string, ConfigValue>;
+}
+
+/** Image is a root file system that a tenant has imported. It answers PUT /v1/images. */
+export interface Image {
+  /** digest is the SHA-256 of its tarball, and its name in a create. */
+  digest: string;
+  /** name is a label for people. */
+  name?: string;
+  bytes: number;
+  importedAt: string;
 }
 
 /** Instructions is either text or a resource. */
@@ -615,6 +951,32 @@ export interface InteractiveAgentCapabilities {
   stop: boolean;
 }
 
+/** KillRequest is the data of process.kill, which ends a process and all that it started. It is harmless after the exit. */
+export interface KillRequest {
+  environmentId: string;
+  pid?: number;
+  /** operationId names the process by its spawn instead. A spawn that is yet to arrive is then refused. */
+  operationId?: string;
+}
+
+/** Lifecycle is an environment's stage, as an observation has it. */
+export interface Lifecycle {
+  status: EnvironmentStatus;
+}
+
+/** ListCheckpointsReply is a page of the checkpoints that are not deleted, oldest first. Only a missing NextCursor ends the list. */
+export interface ListCheckpointsReply {
+  checkpoints: StoredCheckpoint[];
+  nextCursor?: string;
+}
+
+/** ListCheckpointsRequest is the data of checkpoint.list. */
+export interface ListCheckpointsRequest {
+  environmentId?: string;
+  limit?: number;
+  cursor?: string;
+}
+
 /** ListEnvironmentsReply is a page of environments, oldest first. Only a missing NextCursor ends the list: a page may be short, or empty, before that. */
 export interface ListEnvironmentsReply {
   environments: Environment[];
@@ -650,9 +1012,27 @@ export interface ListEventsRequest {
   waitMs?: number;
 }
 
+/** ListExactRequest is the data of exact.list, which lists the exact environments that are running. */
+export interface ListExactRequest {
+  /** metadata is an object, each of whose members must equal the environment's. */
+  metadata?: Record<string, unknown>;
+  limit?: number;
+  cursor?: string;
+}
+
 /** ListHeldOutReply answers heldout.list, without the sets' ScenarioDigests. */
 export interface ListHeldOutReply {
   sets: HeldOutSet[];
+}
+
+/** ListImagesReply answers image.list. */
+export interface ListImagesReply {
+  images: Image[];
+}
+
+/** ListProcessesReply answers process.list, in the order of spawning. */
+export interface ListProcessesReply {
+  processes: Process[];
 }
 
 /** ListProfilesReply answers profile.list, with all of a tenant's profiles by name and without their content. */
@@ -673,6 +1053,11 @@ export interface ListQueuesReply {
 /** ListSecretsReply answers secret.list, with all of a tenant's secrets by name. */
 export interface ListSecretsReply {
   secrets: Secret[];
+}
+
+/** ListTerminalsReply answers terminal.list, oldest first. */
+export interface ListTerminalsReply {
+  terminals: Terminal[];
 }
 
 /** ListTurnsReply is a page of turns, oldest first. Only a missing NextCursor ends the list. */
@@ -710,6 +1095,15 @@ export interface LogEvent {
   type: string;
   data: Record<string, unknown>;
   usage?: Usage;
+}
+
+/** LookupRequest is the data of checkpoint.lookup and fork.lookup, which have no effect. */
+export interface LookupRequest {
+  idempotencyKey: string;
+  /** requestDigest is the create's. Without it, whatever the key stands for is found. */
+  requestDigest?: string;
+  /** waitMs holds the reply while the outcome is open. */
+  waitMs?: number;
 }
 
 /** MCPServer is a Model Context Protocol server: a command, a URL, or switched off. */
@@ -751,6 +1145,22 @@ export interface NativeContinuationCapabilities {
   requestIdempotency: boolean;
 }
 
+/** Observation answers env.observe. What is not measured is unknown, and never zero. */
+export interface Observation {
+  subject: Subject;
+  capturedAt: string;
+  identity: ObservedSubject;
+  lifecycle: ObservedLifecycle;
+  endpoint: Unmeasured;
+  placement: PlacementObservation;
+  resources: ResourceObservation;
+  resourceUse: ResourceUse;
+  /** modelUsage is the sum of what the environment's ended turns have reported. */
+  modelUsage: ObservedUsage;
+  computeBilling: Unmeasured;
+  accountUsage: AccountUsage;
+}
+
 /** ObservationCapabilities lists what can be observed of an environment. */
 export interface ObservationCapabilities {
   identity: boolean;
@@ -764,8 +1174,74 @@ export interface ObservationCapabilities {
   accountUsage: boolean;
 }
 
+/** ObservationState says how much is known of something. */
+export type ObservationState = "known" | "stale" | "unavailable" | "redacted" | "unknown";
+
+/** Observed is a value, or the reason why there is none. */
+export interface ObservedAmounts {
+  state: ObservationState;
+  value?: Amounts;
+  provenance?: Provenance;
+  reason?: string;
+}
+
+/** Observed is a value, or the reason why there is none. */
+export interface ObservedLifecycle {
+  state: ObservationState;
+  value?: Lifecycle;
+  provenance?: Provenance;
+  reason?: string;
+}
+
+/** Observed is a value, or the reason why there is none. */
+export interface ObservedPlacement {
+  state: ObservationState;
+  value?: Placement;
+  provenance?: Provenance;
+  reason?: string;
+}
+
+/** Observed is a value, or the reason why there is none. */
+export interface ObservedSubject {
+  state: ObservationState;
+  value?: Subject;
+  provenance?: Provenance;
+  reason?: string;
+}
+
+/** Observed is a value, or the reason why there is none. */
+export interface ObservedUsage {
+  state: ObservationState;
+  value?: Usage;
+  provenance?: Provenance;
+  reason?: string;
+}
+
+/** Origin says where a value comes from. */
+export type Origin = "measured" | "reported" | "estimated";
+
 /** Outcome says how an interaction was answered. */
 export type Outcome = "accepted" | "declined" | "cancelled";
+
+/** OutputReply answers process.output. */
+export interface OutputReply {
+  /** data is whole characters. A byte that is not UTF-8 becomes U+FFFD. */
+  data: string;
+  offset: number;
+  /** done says that the process has ended, and that this is the last of the stream. */
+  done?: boolean;
+}
+
+/** OutputRequest is the data of process.output. Any reader can begin at 0, also after the exit. */
+export interface OutputRequest {
+  environmentId: string;
+  pid: number;
+  stream: Stream;
+  /** offset is that of the last reply. */
+  offset?: number;
+  /** waitMs holds the reply while there is nothing new. */
+  waitMs?: number;
+}
 
 /** Part is a piece of a turn's input: text, a file or an image. */
 export interface Part {
@@ -780,6 +1256,38 @@ export interface Part {
 
 /** Permission is one decision for a tool, or a decision for each pattern. */
 export type Permission = "allow" | "ask" | "deny" | Record<string, "allow" | "ask" | "deny">;
+
+/** Placement says where an environment runs, or is to run. It answers env.placement. */
+export interface Placement {
+  kind: PlacementKind;
+  /** sandboxId is the provider's own id. */
+  sandboxId?: string;
+  fleetId?: string;
+  /** machineId is one of the machines in provider.list. */
+  machineId?: string;
+  region?: string;
+  providerMetadata?: Record<string, unknown>;
+}
+
+/** PlacementKind is the kind of place in which an environment runs. */
+export type PlacementKind = "local" | "sandbox" | "fleet" | "provider";
+
+/** PlacementObservation sets where an environment runs beside what was asked. */
+export interface PlacementObservation {
+  requested?: Placement;
+  verified: ObservedPlacement;
+}
+
+/** Process is the status of a process. It answers process.spawn and process.get. */
+export interface Process {
+  pid: number;
+  running: boolean;
+  /** exitCode is -1 while it runs, and 128 plus the signal's number if one ended it. */
+  exitCode: number;
+  exitSignal?: string;
+  /** termination is present exactly when the process has ended. */
+  termination?: Termination;
+}
 
 /** Profile configures an agent. A provider refuses the members that it cannot honour. */
 export interface Profile {
@@ -877,6 +1385,13 @@ export interface ProfileResources {
   failOnError?: boolean;
 }
 
+/** Provenance says where and when a value was obtained. */
+export interface Provenance {
+  origin: Origin;
+  observedAt: string;
+  source?: string;
+}
+
 /** Provider describes a provider that the mesh knows. */
 export interface Provider {
   name: string;
@@ -887,6 +1402,8 @@ export interface Provider {
   reattach: boolean;
   /** workers counts the live workers that serve the provider. */
   workers: number;
+  /** machines are the hosts that have a live worker, if the provider's sandboxes are bound to one. */
+  machines?: string[];
 }
 
 /** PutHeldOutRequest is the data of heldout.put, which stores or replaces a set. Only the scenarios' digests are kept. */
@@ -938,6 +1455,14 @@ export interface ReadRequest {
 /** Reason says why an environment or a turn ended. */
 export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
 
+/** ResizeRequest is the data of terminal.resize. */
+export interface ResizeRequest {
+  environmentId: string;
+  terminalSessionId: string;
+  cols: number;
+  rows: number;
+}
+
 /** Resource is content given inline or by its place on GitHub. */
 export interface Resource {
   kind: "inline" | "github";
@@ -963,6 +1488,18 @@ export interface ResourceFile {
   path: string;
   resource: Resource;
   executable?: boolean;
+}
+
+/** ResourceObservation sets an environment's limits beside what was asked. */
+export interface ResourceObservation {
+  requested?: Amounts;
+  effective: ObservedAmounts;
+}
+
+/** ResourceUse is what an environment's processes and files take. */
+export interface ResourceUse {
+  current: ObservedAmounts;
+  peak: ObservedAmounts;
 }
 
 /** Resources asks for a size of sandbox. */
@@ -1040,6 +1577,22 @@ export interface SessionCapabilities {
   messages: boolean;
 }
 
+/** SpawnRequest is the data of process.spawn, which runs a program without a shell. */
+export interface SpawnRequest {
+  environmentId: string;
+  /** executable is absolute, unless env has PATH. */
+  executable: string;
+  args: string[];
+  cwd: string;
+  /** env is the process's whole environment. */
+  env: Record<string, string>;
+  stdin?: string;
+  /** timeoutMs of 0 is none. */
+  timeoutMs: number;
+  /** operationId makes a retry return the first process instead of starting another. It is scoped to the environment. */
+  operationId?: string;
+}
+
 /** StartTurnReply answers turn.start, once the turn is admitted. */
 export interface StartTurnReply {
   controlRef: ControlRef;
@@ -1052,6 +1605,18 @@ export interface StartTurnRequest {
   turn: TurnInput;
 }
 
+/** StoredCheckpoint answers checkpoint.get. */
+export interface StoredCheckpoint {
+  checkpoint: Checkpoint;
+  name?: string;
+  status: CheckpointStatus;
+  /** bytes is the size in the mesh's object store. A provider's snapshot has none. */
+  bytes?: number;
+  /** expiresAt is when it is deleted, or as soon after that as it has no live fork. */
+  expiresAt: string;
+  error?: ErrorInfo;
+}
+
 /** StoredProfile answers profile.get, and without its Profile, profile.put. */
 export interface StoredProfile {
   name: string;
@@ -1060,6 +1625,9 @@ export interface StoredProfile {
   digest: string;
   updatedAt: string;
 }
+
+/** Stream is one of a process's two outputs. */
+export type Stream = "stdout" | "stderr";
 
 /** StreamingCapabilities describes how turns can be read and retried. */
 export interface StreamingCapabilities {
@@ -1080,10 +1648,40 @@ export interface Subagent {
   metadata?: Record<string, unknown>;
 }
 
+/** Subject is what an observation is about. */
+export interface Subject {
+  provider: string;
+  environmentId: string;
+  backend?: string;
+}
+
 /** SystemPromptCapabilities says how the agent's system prompt can be changed. */
 export interface SystemPromptCapabilities {
   replace: boolean;
   append: boolean;
+}
+
+/** Terminal is the ref of a terminal. */
+export interface Terminal {
+  terminalSessionId: string;
+  parentExecutionId: string;
+  name: string;
+  shell: string;
+  command?: string;
+  cwd: string;
+  cols: number;
+  rows: number;
+  /** connectionId is that of the attachment which this ref answers. */
+  connectionId?: string;
+  createdAt: string;
+  lastActivityAt: string;
+  /** expiresAt is the environment's. */
+  expiresAt: string;
+  isRunning: boolean;
+  exitCode?: number;
+  exitSignal?: string;
+  /** attachCount is how often it has been attached. */
+  attachCount: number;
 }
 
 /** TerminalCapabilities describes interactive terminals. */
@@ -1093,6 +1691,87 @@ export interface TerminalCapabilities {
   resize: boolean;
   reattach: boolean;
 }
+
+/** TerminalCursors are the seq of the first and the last frame that a terminal retains. */
+export interface TerminalCursors {
+  earliest: number;
+  latest: number;
+}
+
+/** TerminalEventsReply answers terminal.events. */
+export interface TerminalEventsReply {
+  frames: TerminalFrame[];
+  cursors: TerminalCursors;
+  /** done says that the terminal has ended, and that no frame is left. */
+  done?: boolean;
+}
+
+/** TerminalEventsRequest is the data of terminal.events. */
+export interface TerminalEventsRequest {
+  environmentId: string;
+  terminalSessionId: string;
+  /** connectionId makes the terminal wait for this reader, instead of dropping output that it has yet to read. */
+  connectionId?: string;
+  /** since is the seq of the last frame that was read. Without it, reading begins where the connection's mode says. */
+  since?: number;
+  /** waitMs holds the reply while there is nothing new. */
+  waitMs?: number;
+}
+
+/** TerminalFrame is one thing that happened in a terminal. */
+export interface TerminalFrame {
+  type: FrameType;
+  seq: number;
+  data?: string;
+  cols?: number;
+  rows?: number;
+  exitCode?: number;
+  exitSignal?: string;
+  message?: string;
+}
+
+/** TerminalInputRequest is the data of terminal.input. */
+export interface TerminalInputRequest {
+  environmentId: string;
+  terminalSessionId: string;
+  connectionId: string;
+  /** Seq, rising for each connection, makes a retry safe: input whose number was reached is dropped. */
+  seq?: number;
+  data: string;
+  encoding?: Encoding;
+}
+
+/** TerminalReply answers terminal.attach, terminal.detach and terminal.close. */
+export interface TerminalReply {
+  status: TerminalStatus;
+  mode?: string;
+  ref?: Terminal;
+  attachCount?: number;
+  reason?: string;
+  message?: string;
+  retryable?: boolean;
+}
+
+/** TerminalRequest is the data of terminal.detach, which leaves the terminal running, and of terminal.close, which ends it. */
+export interface TerminalRequest {
+  environmentId: string;
+  terminalSessionId: string;
+  connectionId?: string;
+}
+
+/** TerminalStatus is the outcome of an attach, a detach or a close. */
+export type TerminalStatus = "attached" | "reattached" | "unavailable" | "detached" | "closed" | "unknown";
+
+/** Termination has the one member that its kind calls for. */
+export interface Termination {
+  kind: TerminationKind;
+  exitCode?: number;
+  timeoutMs?: number;
+  signal?: string;
+}
+
+/** TerminationKind says how a process ended. */
+export type TerminationKind = "exit" | "timeout" | "signal" | "cancelled";
 
 /** ToolPart is one call of a tool. Each event has all of it, and replaces the last with its id. */
 export interface ToolPart {
@@ -1197,6 +1876,11 @@ export interface TurnUsage {
   usage?: Usage;
 }
 
+/** Unmeasured is the state of what no provider tells the mesh. */
+export interface Unmeasured {
+  state: ObservationState;
+}
+
 /** Usage counts what a turn spent on models, as its agent reports it. */
 export interface Usage {
   inputTokens: number;
@@ -1227,6 +1911,20 @@ export interface ValidateProfileRequest {
 
 /** Verdict says whether a profile may be evaluated on a held-out set. */
 export type Verdict = "clean" | "exposed" | "invalid";
+
+/** VerifyReply answers attestation.verify. */
+export interface VerifyReply {
+  verified: boolean;
+  /** reason says why not. */
+  reason?: string;
+}
+
+/** VerifyRequest is the data of attestation.verify. It takes a fork's id, or else a request and a ref. */
+export interface VerifyRequest {
+  environmentId?: string;
+  request?: ConfidentialRequest;
+  environment?: Fork;
+}
 
 /** Warning is the data of a warning event. */
 export interface Warning {
