@@ -38,6 +38,8 @@ type Config struct {
 	Conn *nats.Conn
 	// Tenant is needed over NATS. It defaults to the user in URL.
 	Tenant string
+	// BridgeURL lets a client that is on NATS move files and images, which only HTTP can.
+	BridgeURL string
 	// Token is needed over HTTP.
 	Token string
 	// HTTPClient defaults to http.DefaultClient. It must not have a Timeout, which would cut streams.
@@ -60,6 +62,7 @@ type transport interface {
 // Client talks to a mesh as one tenant. It is safe for concurrent use.
 type Client struct {
 	transport transport
+	bridge    httpTransport
 	patience  time.Duration
 	onRetry   func(error)
 	close     func()
@@ -71,13 +74,15 @@ func New(config Config) (*Client, error) {
 	if c.onRetry == nil {
 		c.onRetry = func(error) {}
 	}
+	c.bridge = httpTransport{cmp.Or(config.HTTPClient, http.DefaultClient), strings.TrimSuffix(config.BridgeURL, "/"), config.Token}
 	first, _, _ := strings.Cut(config.URL, ",")
 	address, err := url.Parse(first)
 	if config.Conn == nil && (err != nil || address.Host == "") {
 		return nil, errors.New("the URL must look like nats://tenant:password@host:4222 or http://host:8080")
 	}
 	if config.Conn == nil && (address.Scheme == "http" || address.Scheme == "https") {
-		c.transport = httpTransport{cmp.Or(config.HTTPClient, http.DefaultClient), strings.TrimSuffix(config.URL, "/"), config.Token}
+		c.bridge.base = strings.TrimSuffix(config.URL, "/")
+		c.transport = c.bridge
 		return c, nil
 	}
 
@@ -145,17 +150,28 @@ func (r *retrier) failed(ctx context.Context, err error) error {
 	return r.backoff.Wait(ctx)
 }
 
-// call sends a request that is safe to repeat.
-func call[Reply any](ctx context.Context, c *Client, op string, request any) (Reply, error) {
+// persist repeats an attempt for as long as it fails temporarily.
+func persist[T any](ctx context.Context, c *Client, attempt func() (T, error)) (T, error) {
 	for retry := c.retrier(); ; {
-		reply, err := callOnce[Reply](ctx, c, op, request)
+		result, err := attempt()
 		if err == nil {
-			return reply, nil
+			return result, nil
 		}
 		if err := retry.failed(ctx, err); err != nil {
-			return reply, err
+			return result, err
 		}
 	}
+}
+
+// call sends a request that is safe to repeat.
+func call[Reply any](ctx context.Context, c *Client, op string, request any) (Reply, error) {
+	return persist(ctx, c, func() (Reply, error) { return callOnce[Reply](ctx, c, op, request) })
+}
+
+// do is call for an operation whose reply is empty.
+func (c *Client) do(ctx context.Context, op string, request any) error {
+	_, err := call[contract.Empty](ctx, c, op, request)
+	return err
 }
 
 func callOnce[Reply any](ctx context.Context, c *Client, name string, request any) (reply Reply, _ error) {

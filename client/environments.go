@@ -103,6 +103,16 @@ func paged[T any](start string, fetch func(cursor string) (page []T, next string
 	}
 }
 
+// Observe says what is known of an environment, and what is not.
+func (c *Client) Observe(ctx context.Context, id string) (contract.Observation, error) {
+	return call[contract.Observation](ctx, c, events.EnvObserve, contract.EnvironmentRequest{EnvironmentID: id})
+}
+
+// Placement says where an environment runs.
+func (c *Client) Placement(ctx context.Context, id string) (contract.Placement, error) {
+	return call[contract.Placement](ctx, c, events.EnvPlacement, contract.EnvironmentRequest{EnvironmentID: id})
+}
+
 // Extend keeps an environment for at least ttl from now.
 func (c *Client) Extend(ctx context.Context, id string, ttl time.Duration) (contract.Environment, error) {
 	return c.environment(ctx, events.EnvExtend, contract.ExtendRequest{EnvironmentID: id, TTL: contract.ToMillis(ttl)})
@@ -141,6 +151,5 @@ func (c *Client) WriteFile(ctx context.Context, id, path string, content []byte)
 	if err := request.Check(); err != nil {
 		return contract.Refusal(err)
 	}
-	_, err := call[contract.Empty](ctx, c, events.EnvWrite, request)
-	return err
+	return c.do(ctx, events.EnvWrite, request)
 }

@@ -38,8 +38,7 @@ func (c *Client) HeldOutSets(ctx context.Context) ([]contract.HeldOutSet, error)
 
 // DeleteHeldOut removes a held-out set, if it is stored.
 func (c *Client) DeleteHeldOut(ctx context.Context, name string) error {
-	_, err := call[contract.Empty](ctx, c, events.HeldOutDelete, contract.HeldOutNameRequest{Name: name})
-	return err
+	return c.do(ctx, events.HeldOutDelete, contract.HeldOutNameRequest{Name: name})
 }
 
 // CheckProfile says whether a profile, and its baseline, may be evaluated on a held-out set.

@@ -44,14 +44,18 @@ func (t httpTransport) call(ctx context.Context, op string, data []byte) (json.R
 	return body, nil
 }
 
-// send returns a successful response, or the error that another one stands for.
 func (t httpTransport) send(ctx context.Context, method, path string, body []byte) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, t.base+path, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
-	request.Header.Set("Authorization", "Bearer "+t.token)
 	request.Header.Set("Content-Type", "application/json")
+	return t.do(request)
+}
+
+// do returns a successful response, or the error that another one stands for.
+func (t httpTransport) do(request *http.Request) (*http.Response, error) {
+	request.Header.Set("Authorization", "Bearer "+t.token)
 	response, err := t.client.Do(request)
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
 		return nil, contract.Errorf(contract.Unavailable, "cannot reach the bridge: %v", failed)

@@ -34,8 +34,7 @@ func (c *Client) Profiles(ctx context.Context) ([]contract.StoredProfile, error)
 
 // DeleteProfile removes a profile, if it is stored.
 func (c *Client) DeleteProfile(ctx context.Context, name string) error {
-	_, err := call[contract.Empty](ctx, c, events.ProfileDelete, contract.ProfileNameRequest{Name: name})
-	return err
+	return c.do(ctx, events.ProfileDelete, contract.ProfileNameRequest{Name: name})
 }
 
 // ValidateProfile says what a create with the profile would be refused for.

@@ -21,6 +21,5 @@ func (c *Client) Secrets(ctx context.Context) ([]contract.Secret, error) {
 
 // DeleteSecret removes a secret, if it is stored.
 func (c *Client) DeleteSecret(ctx context.Context, name string) error {
-	_, err := call[contract.Empty](ctx, c, events.SecretDelete, contract.DeleteSecretRequest{Name: name})
-	return err
+	return c.do(ctx, events.SecretDelete, contract.DeleteSecretRequest{Name: name})
 }

@@ -104,13 +104,14 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	flags.BoolVar(&a.json, "json", false, "print JSON, one value a line")
 	flags.StringVar(&a.config.URL, "url", "", "a mesh to use instead of dev: nats://tenant:password@host:4222, or a bridge's HTTP URL")
 	flags.StringVar(&a.config.Tenant, "tenant", "", "tenant, if it is not the user in a NATS URL")
+	flags.StringVar(&a.config.BridgeURL, "bridge-url", "", "a bridge's HTTP URL for files and images, if --url is a NATS URL")
 	flags.StringVar(&a.config.Token, "token", "", "bearer token for an HTTP URL")
 	flags.StringVar(&a.config.CA, "nats-ca", "", "PEM file of the authority that signed the NATS servers' certificates")
 	flags.StringVar(&a.config.Creds, "creds", "", "the tenant's NATS credentials file, if the URL has no password")
 	flags.DurationVar(&a.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
 	root.AddCommand(a.devCommand(), a.envCommand(), a.runCommand(), a.tailCommand(), a.cancelCommand(), a.turnsCommand(), a.secretCommand(), a.tokenCommand(), a.providersCommand(), a.digestCommand())
 	root.AddCommand(a.respondCommand(), a.profileCommand(), a.usageCommand(), a.agentCommand(), a.doctorCommand(), a.conformanceCommand())
-	root.AddCommand(a.heldOutCommand())
+	root.AddCommand(a.heldOutCommand(), a.checkpointCommand(), a.forkCommand(), a.copyCommand(), a.imageCommand(), a.exactCommand(), a.attachCommand(), a.terminalCommand())
 	root.AddCommand(a.initCommand(), a.tenantCommand(), a.keyCommand())
 	return root
 }
@@ -156,7 +157,7 @@ func (a *app) connect() (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.URL, config.Tenant = info.NATSURL, info.Tenant
+	config.URL, config.Tenant, config.BridgeURL, config.Token = info.NATSURL, info.Tenant, info.HTTPURL, info.Token
 	mesh, err := client.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("%w (%w)", notRunning, err)

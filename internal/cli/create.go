@@ -11,12 +11,11 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
 type createFlags struct {
 	key, name, provider, backend, input string
-	heldOut, baseline                   string
+	image, heldOut, baseline            string
 	env, metadata, secrets              []string
 	ttl                                 time.Duration
 	noWait                              bool
@@ -37,6 +36,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringVar(&f.name, "name", "", "a name to list it by")
 	flags.StringVar(&f.provider, "provider", "", "provider, instead of the mesh's default")
 	flags.StringVar(&f.backend, "backend", "", "agent backend, instead of the provider's default")
+	flags.StringVar(&f.image, "image", "", `the sandbox's image; on local, a digest from "agentmesh image import"`)
 	flags.StringVar(&f.input, "input", "", "file with the create input as JSON, or - for standard input; other flags add to it")
 	flags.StringArrayVar(&f.env, "env", nil, "environment variable as NAME=VALUE; repeatable")
 	flags.StringArrayVar(&f.secrets, "secret", nil, "stored secret to set as an environment variable; repeatable")
@@ -68,11 +68,15 @@ func (a *app) createCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		env := reply.Environment
-		a.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
-		return a.print(reply, env.ID+"\n")
+		return a.printCreated(reply)
 	})
 	return command
+}
+
+func (a *app) printCreated(reply contract.CreateReply) error {
+	env := reply.Environment
+	a.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
+	return a.print(reply, env.ID+"\n")
 }
 
 func (a *app) createInput(f createFlags) (input contract.CreateInput, err error) {
@@ -93,17 +97,8 @@ func (a *app) createInput(f createFlags) (input contract.CreateInput, err error)
 		return input, errors.New("--secret cannot add to an input whose secrets are values; give all by name or all by value")
 	}
 	f.agent.apply(&input)
-	added, err := addPairs(nil, "metadata", f.metadata)
-	if added != nil {
-		metadata := jsonx.NewObject()
-		if input.Metadata != nil {
-			metadata, err = jsonx.Parse(input.Metadata)
-		}
-		for name, value := range added {
-			metadata = metadata.With(name, jsonx.NewString(value))
-		}
-		input.Metadata = metadata.JSON()
-	}
+	input.Workspace.Image = cmp.Or(f.image, input.Workspace.Image)
+	input.Metadata, err = addMetadata(input.Metadata, f.metadata)
 	return input, err
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -16,7 +17,8 @@ import (
 
 func (a *app) envCommand() *cobra.Command {
 	return group("env", "Create, inspect and destroy environments",
-		a.createCommand(), a.listCommand(), a.getCommand(), a.extendCommand(), a.removeCommand(), a.execCommand(), a.readCommand(), a.writeCommand())
+		a.createCommand(), a.listCommand(), a.getCommand(), a.extendCommand(), a.removeCommand(), a.execCommand(), a.readCommand(), a.writeCommand(),
+		a.observeCommand(), a.placementCommand())
 }
 
 // withEnvironment makes a command's body of a function that needs the environment named by the first argument.
@@ -39,24 +41,28 @@ func (a *app) listCommand() *cobra.Command {
 		Short:   "List environments, oldest first",
 		Args:    cobra.NoArgs,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
-			var list contract.ListEnvironmentsReply
-			rows := [][]string{{"ID", "STATUS", "PROVIDER", "EXPIRES", "NAME"}}
-			for env, err := range mesh.Environments(ctx, filter) {
-				if err != nil {
-					return err
-				}
-				if all || filter.Status != "" || !env.Status.Ended() {
-					list.Environments = append(list.Environments, env)
-					rows = append(rows, []string{env.ID, string(env.Status), env.Provider, expiry(env), cell(env.Name)})
-				}
-			}
-			return a.print(list, table(rows...))
+			return a.printEnvironments(mesh.Environments(ctx, filter), all || filter.Status != "")
 		}),
 	}
 	command.Flags().StringVar(&filter.Name, "name", "", "only those with this name")
 	command.Flags().StringVar((*string)(&filter.Status), "status", "", "only those with this status")
 	command.Flags().BoolVarP(&all, "all", "a", false, "include those that have ended")
 	return command
+}
+
+func (a *app) printEnvironments(environments iter.Seq2[contract.Environment, error], ended bool) error {
+	var list contract.ListEnvironmentsReply
+	rows := [][]string{{"ID", "STATUS", "PROVIDER", "EXPIRES", "NAME"}}
+	for env, err := range environments {
+		if err != nil {
+			return err
+		}
+		if ended || !env.Status.Ended() {
+			list.Environments = append(list.Environments, env)
+			rows = append(rows, []string{env.ID, string(env.Status), env.Provider, expiry(env), cell(env.Name)})
+		}
+	}
+	return a.print(list, table(rows...))
 }
 
 func expiry(env contract.Environment) string {

@@ -85,3 +85,19 @@ func findEnvironment(ctx context.Context, mesh *client.Client, idOrKey string) (
 	}
 	return env, err
 }
+
+// addMetadata adds the arguments of --metadata to an object, which stays nil if there are none.
+func addMetadata(to json.RawMessage, pairs []string) (json.RawMessage, error) {
+	added, err := addPairs(nil, "metadata", pairs)
+	if added == nil {
+		return to, err
+	}
+	metadata := jsonx.NewObject()
+	if to != nil {
+		metadata, err = jsonx.Parse(to)
+	}
+	for name, value := range added {
+		metadata = metadata.With(name, jsonx.NewString(value))
+	}
+	return metadata.JSON(), err
+}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -86,7 +87,10 @@ const (
 
 func (p *progress) onTerminal() bool { return program.IsTerminal(p.out) }
 
-func (p *progress) show(label string) {
+func (p *progress) show(label string) { p.showWith(label, func() string { return "" }) }
+
+// showWith puts a changing text before the label, on a terminal.
+func (p *progress) showWith(label string, prefix func() string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if label == p.label {
@@ -95,7 +99,7 @@ func (p *progress) show(label string) {
 	if p.end != nil {
 		p.end()
 	}
-	p.label, p.end = label, wait.Go(context.Background(), func(ctx context.Context) { p.draw(ctx, label) })
+	p.label, p.end = label, wait.Go(context.Background(), func(ctx context.Context) { p.draw(ctx, label, prefix) })
 }
 
 func (p *progress) stop() {
@@ -107,7 +111,7 @@ func (p *progress) stop() {
 	p.label, p.end = "", nil
 }
 
-func (p *progress) draw(ctx context.Context, label string) {
+func (p *progress) draw(ctx context.Context, label string, prefix func() string) {
 	start := time.Now()
 	if wait.Sleep(ctx, progressDelay) != nil {
 		return
@@ -120,9 +124,15 @@ func (p *progress) draw(ctx context.Context, label string) {
 	defer fmt.Fprint(p.out, clearLine)
 	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 	for i := 0; ctx.Err() == nil; i++ {
-		fmt.Fprintf(p.out, "%s%s%c %3.0fs %s%s", clearLine, noWrap, frames[i%len(frames)], time.Since(start).Seconds(), label, wrap)
+		fmt.Fprintf(p.out, "%s%s%c %3.0fs %s%s", clearLine, noWrap, frames[i%len(frames)], time.Since(start).Seconds(), prefix()+label, wrap)
 		_ = wait.Sleep(ctx, spinnerPeriod)
 	}
 }
 
 func lines(items []string) string { return strings.Join(append(slices.Clip(items), ""), "\n") }
+
+// printFailure ends a command whose reply is no error, but says that it did not get what it asked for.
+func (a *app) printFailure(reply any, why string) error {
+	a.note("agentmesh: %s", printable(why))
+	return cmp.Or(a.print(reply, ""), error(exitStatus(exitFailure)))
+}
