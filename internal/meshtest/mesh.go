@@ -70,6 +70,7 @@ func (m *Mesh) StartAll(t testing.TB) *Mesh {
 	m.StartCoordinator(t)
 	m.StartWorker(t, m.Provider)
 	m.HTTPURL, _ = m.StartBridge(t)
+	m.Client = m.As(t, m.Tenant).Client // This one knows the bridge.
 	return m
 }
 

@@ -1,7 +1,9 @@
 package meshtest
 
 import (
+	"cmp"
 	"context"
+	"io"
 	"iter"
 	"sync"
 
@@ -15,14 +17,20 @@ type Point string
 
 // The points at which a test can step in.
 const (
-	BeforeCreate Point = "before-create"
-	AfterCreate  Point = "after-create"
-	BeforeLookup Point = "before-lookup"
-	BeforeProbe  Point = "before-probe"
-	AfterExec    Point = "after-exec"
-	BeforeStart  Point = "before-start"
-	AfterStart   Point = "after-start"
-	BeforeAttach Point = "before-attach"
+	BeforeCreate  Point = "before-create"
+	AfterCreate   Point = "after-create"
+	BeforeLookup  Point = "before-lookup"
+	BeforeProbe   Point = "before-probe"
+	AfterExec     Point = "after-exec"
+	BeforeStart   Point = "before-start"
+	AfterStart    Point = "after-start"
+	BeforeAttach  Point = "before-attach"
+	BeforeArchive Point = "before-archive"
+	// WhileArchiving comes once part of a checkpoint has been read.
+	WhileArchiving Point = "while-archiving"
+	BeforeRestore  Point = "before-restore"
+	AfterRestore   Point = "after-restore"
+	AfterSpawn     Point = "after-spawn"
 	// AtExit comes just before the terminal event is written, and BeforeRelease just after.
 	AtExit        Point = "at-exit"
 	BeforeRelease Point = "before-release"
@@ -164,4 +172,45 @@ func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
 		return err
 	}
 	return p.Provider.ReleaseProcess(ctx, id, name)
+}
+
+// Archive implements [providers.Archiver].
+func (p *Provider) Archive(ctx context.Context, id string) (io.ReadCloser, error) {
+	if err := p.reach(ctx, BeforeArchive); err != nil {
+		return nil, err
+	}
+	files, err := p.Provider.Archive(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	const part = 4 << 20
+	return struct {
+		io.Reader
+		io.Closer
+	}{io.MultiReader(io.LimitReader(files, part), hookReader(func() error { return p.reach(ctx, WhileArchiving) }), files), files}, nil
+}
+
+// hookReader is empty, unless its function fails.
+type hookReader func() error
+
+func (hook hookReader) Read([]byte) (int, error) { return 0, cmp.Or(hook(), io.EOF) }
+
+// Restore implements [providers.Archiver].
+func (p *Provider) Restore(ctx context.Context, id string, archive io.Reader) (err error) {
+	if err = p.reach(ctx, BeforeRestore); err == nil {
+		err = p.Provider.Restore(ctx, id, archive)
+	}
+	if err == nil {
+		err = p.reach(ctx, AfterRestore)
+	}
+	return err
+}
+
+// Spawn implements [providers.ExactRunner].
+func (p *Provider) Spawn(ctx context.Context, id string, request contract.SpawnRequest) (contract.Process, error) {
+	process, err := p.Provider.Spawn(ctx, id, request)
+	if err == nil {
+		err = p.reach(ctx, AfterSpawn)
+	}
+	return process, err
 }

@@ -54,3 +54,23 @@ func EventsIn(t testing.TB, message []byte) Transcript {
 	testkit.Must(t, json.Unmarshal(envelope.Data(), &data))
 	return data.Events
 }
+
+// ObjectBytes adds up the content in a cluster's object stores.
+func ObjectBytes(t testing.TB, js jetstream.JetStream) (total int) {
+	t.Helper()
+	stores := js.ObjectStores(testkit.Context(t))
+	for status := range stores.Status() {
+		stream, err := js.Stream(testkit.Context(t), "OBJ_"+status.Bucket())
+		testkit.Must(t, err)
+		chunks, err := stream.Info(testkit.Context(t), jetstream.WithSubjectFilter("$O.*.C.>"))
+		testkit.Must(t, err)
+		if len(chunks.State.Subjects) > 0 {
+			total += int(chunks.State.Bytes)
+		}
+	}
+	testkit.Must(t, stores.Error())
+	return total
+}
+
+// ObjectBytes adds up the content in the mesh's object stores.
+func (m *Mesh) ObjectBytes(t testing.TB) int { return ObjectBytes(t, m.Cluster.JetStream(t)) }

@@ -32,7 +32,7 @@ func NewUser(t testing.TB, tenant, natsURL, httpURL, token string) User {
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	t.Cleanup(http.DefaultClient.CloseIdleConnections)
-	c, err := client.New(client.Config{Conn: conn, Tenant: tenant})
+	c, err := client.New(client.Config{Conn: conn, Tenant: tenant, BridgeURL: httpURL, Token: token})
 	testkit.Must(t, err)
 	return User{c, tenant, conn, httpURL, token}
 }

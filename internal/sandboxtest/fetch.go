@@ -18,6 +18,9 @@ import (
 
 const fetchName = "fetch"
 
+// FetchArgument, before a URL, makes the test's executable act as fetch under any name.
+const FetchArgument = "--fetch"
+
 // InstallFetch gives the sandboxes of a data directory the command "fetch URL",
 // which prints a reply's status, a space, and its body as that arrives. It is
 // the test's own executable, so that tests need no curl.
@@ -37,10 +40,10 @@ func InstallSelf(t testing.TB, dir, name string) {
 }
 
 func init() {
-	if os.Args[0] != fetchName || len(os.Args) != 2 {
+	if len(os.Args) < 2 || !slices.Contains([]string{fetchName, FetchArgument}, os.Args[len(os.Args)-2]) {
 		return
 	}
-	if err := fetch(os.Args[1]); err != nil {
+	if err := fetch(os.Args[len(os.Args)-1]); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		syscall.Exit(1)
 	}

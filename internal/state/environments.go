@@ -25,9 +25,14 @@ func (s *Store) Environments(tenant string) Records[Environment] {
 	}
 }
 
-// EnvironmentByKey returns the environment that an idempotency key has claimed.
-func (s *Store) EnvironmentByKey(ctx context.Context, tenant, key string) (EnvironmentRow, error) {
-	return s.Environments(tenant).Claimed(ctx, NewEnvironmentID(tenant, key))
+// EnvironmentByKey returns the environment that an idempotency key has claimed: a create's, or else a fork's, or else an exact one's.
+func (s *Store) EnvironmentByKey(ctx context.Context, tenant, key string) (row EnvironmentRow, err error) {
+	for _, mint := range []func(tenant, key string) string{NewEnvironmentID, NewForkID, NewExactID} {
+		if row, err = s.Environments(tenant).Claimed(ctx, mint(tenant, key)); contract.CodeOf(err) != contract.NotFound {
+			break
+		}
+	}
+	return row, err
 }
 
 // WakeEnvironment queues a job for an environment that needs a worker and has none.
