@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"iter"
 	"strings"
 	"sync"
@@ -13,7 +14,10 @@ import (
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/conformance"
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agenttest"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/natstest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -55,6 +59,8 @@ func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (co
 		return first.(contract.CreateReply), nil
 	case b.fault == "remembers failures":
 		return contract.CreateReply{}, contract.Errorf(contract.ProviderFailed, "it failed before").WithRetry()
+	case b.fault == "ignores the evaluation":
+		request.Evaluation = nil
 	case b.fault == "drops variables":
 		in.Env = nil
 	case b.fault == "drops the profile":
@@ -132,6 +138,50 @@ func (b *broken) WriteFile(ctx context.Context, id, path string, content []byte)
 	return b.Client.WriteFile(ctx, id, path, content)
 }
 
+func (b *broken) Upload(ctx context.Context, id string, upload contract.Upload, content io.Reader) error {
+	if b.fault == "drops the mode" {
+		upload.Mode = nil
+	}
+	return b.Client.Upload(ctx, id, upload, content)
+}
+
+func (b *broken) Fork(ctx context.Context, request contract.ForkRequest) (contract.BranchReply, error) {
+	if b.fault == "ignores the fork's name" {
+		request.Name = ""
+	}
+	return b.Client.Fork(ctx, request)
+}
+
+func (b *broken) ReadExactFile(ctx context.Context, id, path string, maxBytes int64) ([]byte, error) {
+	if b.fault == "ignores maxBytes" {
+		maxBytes = contract.MaxBulkBytes
+	}
+	return b.Client.ReadExactFile(ctx, id, path, maxBytes)
+}
+
+func (b *broken) Attach(ctx context.Context, request contract.AttachRequest) (*client.Terminal, error) {
+	if b.fault == "does not replay" && request.TerminalSessionID != "" {
+		request.Mode = "attach"
+	}
+	return b.Client.Attach(ctx, request)
+}
+
+func (b *broken) Observe(ctx context.Context, id string) (contract.Observation, error) {
+	o, err := b.Client.Observe(ctx, id)
+	if b.fault == "reports zero for what it does not know" {
+		o.ResourceUse.Current = contract.Observed[contract.Amounts]{State: contract.StateUnknown, Value: &contract.Amounts{}}
+	}
+	return o, err
+}
+
+func (b *broken) Respond(ctx context.Context, request contract.RespondRequest) (contract.RespondReply, error) {
+	reply, err := b.Client.Respond(ctx, request)
+	if b.fault == "accepts every answer" {
+		reply.Status = contract.RespondAccepted
+	}
+	return reply, err
+}
+
 // brokenAdapter is the local provider with a fault in each method that it replaces.
 type brokenAdapter struct {
 	*local.Provider
@@ -158,11 +208,15 @@ func (b *brokenAdapter) WriteInput(ctx context.Context, id, name, _ string, data
 
 func checkBroken(t *testing.T, m *meshtest.Mesh, fault string, checks ...string) conformance.Report {
 	mesh := &broken{Client: m.Client, fault: fault}
+	var adapter providers.Provider = &brokenAdapter{Provider: m.Provider.Provider}
+	if fault == "accepts every answer" {
+		adapter = m.Provider
+	}
 	report, err := conformance.Check(t.Context(), conformance.Target{
-		Options: conformance.Options{Only: checks, Timeout: testkit.Timeout}, Provider: m.Provider.Describe().Name, Mesh: mesh,
+		Options: conformance.Options{Only: checks, Asking: asking, Timeout: testkit.Timeout}, Provider: m.Provider.Describe().Name, Mesh: mesh,
 		Connect: func() (conformance.Mesh, func(), error) { return mesh, func() {}, nil },
 		Restart: func(context.Context, bool) error { mesh.restarted = true; return nil },
-		Adapter: &brokenAdapter{Provider: m.Provider.Provider},
+		Adapter: adapter, Installation: m.Store(t).Installation(),
 	}, func(conformance.Outcome) {})
 	testkit.Must(t, err)
 	return report
@@ -170,7 +224,11 @@ func checkBroken(t *testing.T, m *meshtest.Mesh, fault string, checks ...string)
 
 func TestEachCheckCatchesItsFault(t *testing.T) {
 	t.Parallel()
-	m := meshtest.Start(t)
+	m := meshtest.New(t, natstest.Start(t, 1))
+	sandboxtest.Confined(t, local.Config{Dir: m.Dir})
+	sandboxtest.InstallSelf(t, m.Dir, agenttest.Name)
+	m.WorkerConfig.Agents, m.WorkerConfig.InteractionTimeout = []string{asking.Backend + "=" + asking.Command}, 3*time.Second
+	m.StartAll(t)
 	faults := map[string]struct{ fault, reason string }{
 		"capabilities":               {"claims half of branching", "branching"},
 		"create":                     {"returns before it is ready", "that is pending"},
@@ -193,6 +251,16 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"profile":                    {"drops the profile", "ended as failed"},
 		"git":                        {"ignores the repository", "was accepted"},
 		"egress":                     {"ignores the policy", "was accepted"},
+		"transfers":                  {"drops the mode", "the mode 644"},
+		"branching":                  {"ignores the fork's name", "another fork under the key"},
+		"exact-process":              {"ignores maxBytes", "past maxBytes was accepted"},
+		"terminal":                   {"does not replay", "after a reattach"},
+		"observation":                {"reports zero for what it does not know", "the use of resources is unknown"},
+		"held-out":                   {"ignores the evaluation", "held-out set was accepted"},
+		"interaction-response":       {"accepts every answer", "not unknown_run"},
+		"interaction-cancelled":      {"accepts every answer", "not cancelled"},
+		"interaction-expired":        {"accepts every answer", "not expired"},
+		"interaction-lost":           {"accepts every answer", "not transport_failure"},
 		"replay-after-destroy":       {"replays the dead", "a replay after a destroy was accepted"},
 		"adapter-token":              {"ignores the token", "one token gave both"},
 		"adapter-list":               {"lists everybody's sandboxes", "another installation"},

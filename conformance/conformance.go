@@ -22,6 +22,7 @@ import (
 )
 
 // Mesh is what the suite needs of a tenant's client. *client.Client is one.
+// A check that needs more of that type's methods is skipped without them.
 type Mesh interface {
 	Providers(context.Context) ([]contract.Provider, error)
 	Create(context.Context, contract.CreateRequest) (contract.CreateReply, error)
@@ -50,6 +51,10 @@ type Options struct {
 	// Reach, if set, is a shell command that succeeds only if it reaches some
 	// public host. Without it, egress modes are checked to be accepted, but not to be enforced.
 	Reach string
+	// Image, if set, is an imported image with sh and ls, for exact processes. By default one is made of this machine's programs.
+	Image string
+	// Asking, if set, allows the checks of interactions.
+	Asking Asking
 	// Only, if set, names the checks to run. See [Names].
 	Only []string
 	// Timeout bounds each check, and defaults to 5 minutes.
@@ -68,6 +73,10 @@ type Target struct {
 	Restart func(ctx context.Context, createsFail bool) error
 	// Adapter, if set, is called directly, for what cannot be seen through a mesh.
 	Adapter providers.Provider
+	// Installation, if set, is the label by which Adapter lists the mesh's sandboxes.
+	Installation string
+	// Hurry, if set, makes requests for permission expire soon, until restore is called.
+	Hurry func(context.Context) (restore func(context.Context) error, _ error)
 }
 
 // Verdict is how a check ended.
@@ -131,6 +140,16 @@ var checks = []check{
 	{"profile", (*suite).profile},
 	{"git", (*suite).git},
 	{"egress", (*suite).egress},
+	{"transfers", (*suite).transfers},
+	{"branching", (*suite).branching},
+	{"exact-process", (*suite).exactProcess},
+	{"terminal", (*suite).terminal},
+	{"observation", (*suite).observation},
+	{"held-out", (*suite).heldOut},
+	{"interaction-response", (*suite).interactionResponse},
+	{"interaction-cancelled", (*suite).interactionCancelled},
+	{"interaction-expired", (*suite).interactionExpired},
+	{"interaction-lost", (*suite).interactionLost},
 	{"replay-after-destroy", (*suite).replayAfterDestroy},
 	{"adapter-token", (*suite).adapterToken},
 	{"adapter-list", (*suite).adapterList},

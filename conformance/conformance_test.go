@@ -6,6 +6,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/agentmesh/agentmesh/conformance"
+	"github.com/agentmesh/agentmesh/internal/agenttest"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers"
@@ -14,13 +15,17 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
+var asking = conformance.Asking{Prompt: "ask bash", Backend: "scripted", Command: agenttest.Name + " resume"}
+
 func TestLocal(t *testing.T) {
 	t.Parallel()
 	dir, server := sandboxtest.Dir(t), sandboxtest.NewServer(t)
 	config := local.Config{Dir: dir, EgressAllowPrivate: []string{server.Address}}
 	sandboxtest.Confined(t, config)
 	sandboxtest.InstallFetch(t, dir)
-	conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{Reach: "fetch " + server.URL + " | grep -q hello"})
+	sandboxtest.InstallSelf(t, dir, agenttest.Name)
+	report := conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{Reach: "fetch " + server.URL + " | grep -q hello", Asking: asking})
+	testkit.Equal(t, "checks that did not pass", len(conformance.Names())-report.Count(conformance.Passed), 0)
 	testkit.Equal(t, "sandboxes", sandboxtest.Sandboxes(t, dir), []string{})
 }
 

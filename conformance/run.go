@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"net"
+	"net/http"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsconf"
@@ -60,8 +63,18 @@ func run(t T, open func() providers.Provider, options Options) (Report, error) {
 		URL: server.URL(natsconf.MeshUser, password), Store: state.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
 	}}
 	defer roles.stop()
+	if options.Asking.Command != "" {
+		roles.agents = []string{options.Asking.Backend + "=" + options.Asking.Command}
+	}
+	front := roles.fresh()
+	defer front.stop()
+	bridgeURL, err := front.startBridge(t.Context(), password)
+	if err != nil {
+		return Report{}, err
+	}
+	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	connect := func() (Mesh, func(), error) {
-		mesh, err := client.New(client.Config{URL: server.URL(tenant, password)})
+		mesh, err := client.New(client.Config{URL: server.URL(tenant, password), BridgeURL: bridgeURL, Token: password, HTTPClient: web})
 		return mesh, func() { mesh.Close() }, err
 	}
 	if err := roles.restart(t.Context(), false); err != nil {
@@ -75,6 +88,7 @@ func run(t T, open func() providers.Provider, options Options) (Report, error) {
 
 	adapter := open()
 	target := Target{Options: options, Provider: adapter.Describe().Name, Mesh: mesh, Connect: connect, Restart: roles.restart, Adapter: adapter}
+	target.Installation, target.Hurry = roles.installation, roles.hurry
 	return Check(t.Context(), target, func(outcome Outcome) {
 		if outcome.Verdict == Failed {
 			t.Errorf("%s: %s", outcome.Check, outcome.Reason)
@@ -96,7 +110,10 @@ type roles struct {
 	connection program.Connection
 	open       func() providers.Provider
 	log        zerolog.Logger
+	agents     []string
 	stops      []func()
+	// installation is known once a role has started.
+	installation string
 }
 
 func (r *roles) stop() {
@@ -106,12 +123,39 @@ func (r *roles) stop() {
 	r.stops = nil
 }
 
+// fresh returns roles that stop apart from these.
+func (r *roles) fresh() *roles { return &roles{connection: r.connection, log: r.log} }
+
+func (r *roles) startBridge(ctx context.Context, token string) (url string, _ error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	r.stops = append(r.stops, func() { listener.Close() })
+	config := bridge.DefaultConfig()
+	config.Tokens = []string{tenant + ":" + token}
+	return "http://" + listener.Addr().String(), r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
+		return bridge.Run(ctx, store, listener, config, ready)
+	})
+}
+
 func (r *roles) restart(ctx context.Context, createsFail bool) error {
-	r.stop()
 	config := worker.DefaultConfig()
 	if createsFail {
 		config.ReadyTimeout = time.Nanosecond
 	}
+	return r.restartWith(ctx, config)
+}
+
+func (r *roles) hurry(ctx context.Context) (restore func(context.Context) error, _ error) {
+	config := worker.DefaultConfig()
+	config.InteractionTimeout = 100 * time.Millisecond
+	return func(ctx context.Context) error { return r.restart(ctx, false) }, r.restartWith(ctx, config)
+}
+
+func (r *roles) restartWith(ctx context.Context, config worker.Config) error {
+	r.stop()
+	config.Agents = r.agents
 	return cmp.Or(
 		r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
 			return coordinator.Run(ctx, store, coordinator.DefaultConfig(), ready)
@@ -126,6 +170,7 @@ func (r *roles) start(ctx context.Context, role program.Role) error {
 	if err != nil {
 		return err
 	}
+	r.installation = store.Installation()
 	started := make(chan error, 2)
 	stop := wait.Go(r.log.WithContext(context.WithoutCancel(ctx)), func(ctx context.Context) {
 		started <- role(ctx, store, func() { started <- nil })

@@ -43,6 +43,15 @@ func (s *suite) cleanUp(ctx context.Context, removals *[]removal) (left []string
 	return left
 }
 
+// extended returns the suite's client as one with more methods than [Mesh] has, or skips the check.
+func extended[Client any](s *suite) (Client, error) {
+	mesh, ok := s.Mesh.(Client)
+	if !ok {
+		return mesh, skip("the target's client lacks these operations")
+	}
+	return mesh, nil
+}
+
 // lifetime lets an environment expire soon if the suite itself is killed.
 const lifetime = 20 * time.Minute
 
@@ -56,12 +65,11 @@ func (s *suite) request(name string) contract.CreateRequest {
 // own returns a create whose environment, if it is made, ends with the check.
 func (s *suite) own(name string) contract.CreateRequest {
 	request := s.request(s.check + "-" + name)
-	s.afterCheck = append(s.afterCheck, s.removalOf(request))
+	s.afterCheck = append(s.afterCheck, s.removalOf(request.Input.IdempotencyKey))
 	return request
 }
 
-func (s *suite) removalOf(request contract.CreateRequest) removal {
-	key := request.Input.IdempotencyKey
+func (s *suite) removalOf(key string) removal {
 	return removal{"the environment with the key " + key, func(ctx context.Context) error { return s.destroy(ctx, key) }}
 }
 
@@ -84,7 +92,7 @@ func (s *suite) shared(ctx context.Context) (contract.Environment, error) {
 	if s.first == nil {
 		request := s.request("shared")
 		if len(s.afterAll) == 0 {
-			s.afterAll = append(s.afterAll, s.removalOf(request))
+			s.afterAll = append(s.afterAll, s.removalOf(request.Input.IdempotencyKey))
 		}
 		reply, err := s.Mesh.Create(ctx, request)
 		if err != nil {

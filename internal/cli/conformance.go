@@ -20,7 +20,7 @@ func (a *app) conformanceCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "conformance --provider NAME",
 		Short: "Check a provider of a running mesh against the contract",
-		Long: `Check a provider of a running mesh against the contract. This creates about ten
+		Long: `Check a provider of a running mesh against the contract. This creates about fifteen
 sandboxes in the provider's account, at most four at a time, and removes them again.
 
 The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
@@ -33,6 +33,9 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 	flags.StringVar(&target.Turn.Model, "model", "", "model of every turn, for an agent")
 	flags.StringVar(&target.Repository, "repo", "", "a git repository that sandboxes can clone")
 	flags.StringVar(&target.Reach, "reach", "", "a command that succeeds only if it reaches a public host, to check that egress is enforced")
+	flags.StringVar(&target.Image, "image", "", "an imported image with sh and ls, for exact processes (default: one made of this machine's programs)")
+	flags.StringVar(&target.Asking.Prompt, "asking", "", "a prompt that makes the agent ask for permission, to check interactions")
+	flags.StringVar(&target.Asking.Backend, "asking-backend", "", "the agent for --asking, instead of --backend")
 	flags.StringSliceVar(&target.Only, "only", nil, "checks to run, comma-separated")
 	flags.DurationVar(&target.Timeout, "timeout", 5*time.Minute, "limit on each check")
 

@@ -27,6 +27,8 @@ import (
 type Traps struct {
 	// LoseCreateReplies commits that many creates, and then drops their connections.
 	LoseCreateReplies int
+	// LoseSnapshotReplies does the same to snapshots.
+	LoseSnapshotReplies int
 	// DropCreates drops that many creates' connections without committing them.
 	DropCreates int
 	// IgnoreKeys makes a repeated idempotency key give another sandbox, where the vendor may do that.
@@ -65,11 +67,13 @@ type Fleet struct {
 	hasty       int
 	runs        []*Run
 	running     sync.WaitGroup
+	snapshots   map[string]string
+	taken       int
 }
 
 // NewFleet returns a fleet whose sandboxes end with the test.
 func NewFleet(t testing.TB) *Fleet {
-	f := &Fleet{t: t}
+	f := &Fleet{t: t, snapshots: map[string]string{}}
 	t.Cleanup(func() {
 		f.removeAll()
 		f.running.Wait()

@@ -189,3 +189,6 @@ func (s *Store) KeyIdentity(identity contract.Identity) contract.Identity {
 
 // Now returns the time as records and replies state it.
 func Now() time.Time { return time.Now().UTC().Truncate(time.Millisecond) }
+
+// Installation marks this mesh's sandboxes at a provider.
+func (s *Store) Installation() string { return s.Keyring.Digest("installation") }

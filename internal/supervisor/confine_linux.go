@@ -46,6 +46,8 @@ func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
 	plan, mounts := layout{Hide: confinement.Hide, DiskMB: confinement.DiskMB}, confinement.Mounts
 	if confinement.Image != "" {
 		mounts = append(slices.Clip(mounts), Mount{Source: confinement.Image, Target: "/"})
+		// An overlay works in a directory of mode 0, as whoever mounted it. This reaches only the sandbox's own files.
+		attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
 	}
 	for _, shown := range mounts {
 		planned := layoutMount{Mount: shown}

@@ -144,7 +144,7 @@ func newWorker(store *state.Store, provider providers.Provider, config Config) (
 		return nil, err
 	}
 	w := &Worker{
-		id: strings.ToLower(rand.Text()[:16]), config: config, store: store, installation: store.Keyring.Digest("installation"),
+		id: strings.ToLower(rand.Text()[:16]), config: config, store: store, installation: store.Installation(),
 		provider: provider, descriptor: catalog.Offer(provider.Describe(), codingAgents), backends: catalog.Open(provider, codingAgents),
 	}
 	w.route.Provider, w.calls.provider = w.descriptor.Name, w.descriptor.Name

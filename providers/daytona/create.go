@@ -80,6 +80,9 @@ var imageReference = regexp.MustCompile(`^\w[\w./:@-]*$`)
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
 	request = createRequest{Name: nameFor(spec.Token), Target: p.config.Target, Labels: rest.Labels(spec), TTLMinutes: rest.Whole(spec.Lifetime, time.Minute)}
 	request.Env, err = spool.Variables(spec.Input)
+	if spec.Snapshot != "" {
+		spec.Input.Workspace, spec.Input.Resources = contract.Workspace{Environment: spec.Snapshot}, contract.Resources{}
+	}
 	err = cmp.Or(err, request.setSource(spec.Input.Workspace, p.config.Snapshot))
 	err = cmp.Or(err, request.setResources(spec.Input.Resources), request.setEgress(spec.Input.Egress))
 	return request, err

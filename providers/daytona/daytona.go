@@ -74,6 +74,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d := spool.Describe(cmp.Or(p.config.Name, Name))
 	d.CreateGuarantee, d.Settle = contract.ExactlyOne, cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
 	d.InstallAgents = p.config.InstallAgents
+	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Honours = append(d.Honours, "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu")
 	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked}}
 	if p.config.NetworkOverrides {
@@ -85,6 +86,7 @@ func (p *Provider) Describe() providers.Descriptor {
 type sandbox struct {
 	ID          string            `json:"id"`
 	State       string            `json:"state"`
+	Class       string            `json:"sandboxClass"`
 	ErrorReason string            `json:"errorReason"`
 	Labels      map[string]string `json:"labels"`
 	Env         map[string]string `json:"env"`

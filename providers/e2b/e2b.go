@@ -77,6 +77,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.CreateGuarantee, d.Settle = contract.OneSurvivor, cmp.Or(p.config.Settle, contract.ToMillis(2*time.Minute))
 	d.MaxLifetime, d.InstallAgents = cmp.Or(p.config.MaxLifetime, contract.ToMillis(time.Hour)), p.config.InstallAgents
 	d.Honours = append(d.Honours, "workspace.environment")
+	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}}
 	return d
 }
@@ -114,7 +115,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		return "", err
 	}
 	request := createRequest{
-		TemplateID: cmp.Or(spec.Input.Workspace.Environment, p.config.Template, "base"),
+		TemplateID: cmp.Or(spec.Snapshot, spec.Input.Workspace.Environment, p.config.Template, "base"),
 		Timeout:    rest.Whole(spec.Lifetime, time.Second), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
 	}
 	switch egress := spec.Input.Egress; {

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,13 +59,10 @@ func TestForksContinueTheConversationAndDiverge(t *testing.T) {
 	checkpoint := m.CheckpointAfter(t, agentEnvironment(t, m, ""), "say shared")
 	machine, _ := secondHost(t, m)
 	left, right := m.NewFork(t, checkpoint, machine), m.NewFork(t, checkpoint, machine)
-	m.Ran(t, left, "say left")
-	m.Ran(t, right, "say right")
-	for id, other := range map[string]string{left: "right", right: "left"} {
-		_, history := m.Ran(t, id, "history")
-		if contains(t, history, "say shared"); strings.Contains(history, other) {
-			t.Errorf("a fork remembers its sibling's turn: %s", history)
-		}
+	m.Ran(t, left, "say more")
+	for id, want := range map[string]string{left: "2", right: "1"} {
+		_, earlier := m.Ran(t, id, "history")
+		testkit.Equal(t, "the prompts that a fork remembers", earlier, want)
 	}
 }
 
@@ -227,15 +225,15 @@ func TestForkInheritsItsSourcesInput(t *testing.T) {
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	_, err := m.PutSecret(ctx, "TOKEN", "first-value")
 	testkit.Must(t, err)
-	padding := strings.Repeat("x", 60_000)
+	padding := strings.Repeat("x", 16_000)
 	variables := map[string]string{"PLAIN": "plain"}
-	for i := range 12 {
+	for i := range 50 { // With the metadata, nearly all that a record can hold.
 		variables[fmt.Sprint("PAD", i)] = padding
 	}
 	created, err := m.SendCreate(t, fmt.Sprintf(`{"input":{"env":%s,"secrets":["TOKEN"]}}`, jsonx.MustMarshal(variables)))
 	testkit.Must(t, err)
 	source, _ := m.Ran(t, created.Environment.ID, "true")
-	metadata := json.RawMessage(`{"note":"` + padding + `"}`)
+	metadata := jsonx.MustMarshal(map[string][]string{"notes": slices.Repeat([]string{padding}, 4)})
 	taken, err := m.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Metadata: metadata})
 	testkit.Must(t, err)
 	_, err = m.PutSecret(ctx, "TOKEN", "second-value")

@@ -53,7 +53,7 @@ type signingProvider struct {
 
 func (p *signingProvider) Describe() providers.Descriptor {
 	descriptor := p.Provider.Describe()
-	descriptor.Capabilities.Branching.Confidential = true
+	descriptor.Capabilities.Confidential, descriptor.Capabilities.Branching.Confidential = true, true
 	return descriptor
 }
 

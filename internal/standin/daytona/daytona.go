@@ -27,7 +27,7 @@ type server struct {
 }
 
 // details are what Daytona knows of a sandbox besides the fleet. Each change of state takes one more look to finish.
-type details struct{ name, state string }
+type details struct{ name, state, snapshot string }
 
 // Start serves until the test ends. Its snapshots are the default and "agents".
 func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
@@ -43,6 +43,7 @@ func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
 		sandbox.EndAfter(time.Duration(minutes) * time.Minute)
 		standin.Reply(w, http.StatusOK, s.describe(sandbox))
 	}))
+	s.snapshotRoutes(mux)
 	config := daytona.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), Settle: standin.Settle}
 	return standin.NewService(s.Fleet, daytona.Name, daytona.New, config, changes)
 }
@@ -70,7 +71,7 @@ func (s *server) change(sandbox *standin.Sandbox, change func(*details)) details
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.details[sandbox] == nil { // A test has planted it.
-		s.details[sandbox] = &details{sandbox.ID, "started"}
+		s.details[sandbox] = &details{name: sandbox.ID, state: "started"}
 	}
 	change(s.details[sandbox])
 	return *s.details[sandbox]
@@ -126,7 +127,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	}
 	body := standin.Read(r, &request)
 	switch {
-	case request.Snapshot != "" && request.Snapshot != "agents":
+	case request.Snapshot != "" && request.Snapshot != "agents" && !s.HasSnapshot(request.Snapshot):
 		fail(w, http.StatusBadRequest, "Snapshot "+request.Snapshot+" not found")
 		return
 	case request.CPU > 0 && request.Build.Dockerfile == "":
@@ -134,11 +135,11 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.BeforeCreate()
-	initial := details{request.Name, "creating"}
+	initial := details{name: request.Name, state: "creating"}
 	if request.Build.Dockerfile == "FROM "+BrokenImage {
 		initial.state = "build_failed"
 	}
-	sandbox := s.addUnlessNamed(initial, func() *standin.Sandbox { return s.Add(request.Labels, request.Env, body) })
+	sandbox := s.addUnlessNamed(initial, func() *standin.Sandbox { return s.Restore(s.Add(request.Labels, request.Env, body), request.Snapshot) })
 	if sandbox == nil {
 		fail(w, http.StatusConflict, "Sandbox with name "+request.Name+" already exists")
 		return
@@ -168,6 +169,9 @@ func (s *server) get(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sa
 	s.change(sandbox, func(d *details) {
 		switch d.state {
 		case "creating":
+			d.state = "started"
+		case "snapshotting":
+			s.Snapshot(sandbox, snapshotID(d.snapshot))
 			d.state = "started"
 		case "destroying":
 			sandbox.Remove()

@@ -40,6 +40,7 @@ func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 		w.WriteHeader(http.StatusNoContent)
 	}))
 	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(setTimeout))
+	s.snapshotRoutes(mux)
 	config := e2b.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle}
 	return standin.NewService(s.Fleet, e2b.Name, e2b.New, config, changes)
 }
@@ -105,7 +106,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	}
 	body, key := standin.Read(r, &request), r.Header.Get("Idempotency-Key")
 	switch {
-	case request.TemplateID != "base" && request.TemplateID != "agents":
+	case request.TemplateID != "base" && request.TemplateID != "agents" && !s.HasSnapshot(request.TemplateID):
 		fail(w, http.StatusNotFound, "template '"+request.TemplateID+"' not found")
 		return
 	case lifetime(request.Timeout) > planLimit:
@@ -120,7 +121,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	// A key gives its first reply again, even once the sandbox is dead.
 	sandbox := s.byKey[key]
 	if sandbox == nil || key == "" || s.Traps().IgnoreKeys {
-		sandbox = s.Add(request.Metadata, request.EnvVars, body)
+		sandbox = s.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
 		sandbox.EndAfter(lifetime(request.Timeout))
 		s.byKey[key] = sandbox
 	}

@@ -121,7 +121,7 @@ func AwaitAbsence(ctx context.Context, look func() error) error {
 			return UnlessGone(err)
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
-			return fmt.Errorf("the sandbox is still being deleted: %w", err)
+			return fmt.Errorf("it is still being deleted: %w", err)
 		}
 	}
 }

@@ -34,7 +34,7 @@ type Shell interface {
 	Upload(ctx context.Context, sandboxID, path string, content []byte) error
 }
 
-// Spool is a [providers.Executor], [providers.FileSystem], [providers.ProcessRunner] and [providers.ProcessInput].
+// Spool is a [providers.Executor], [providers.FileSystem], [providers.Transferrer], [providers.ProcessRunner] and [providers.ProcessInput].
 // The workspace is the directory "workspace" in the sandbox's home.
 type Spool struct{ shell Shell }
 
@@ -44,7 +44,7 @@ func New(shell Shell) Spool { return Spool{shell} }
 // Describe returns what a provider can do once it has a spool.
 func Describe(name string) providers.Descriptor {
 	capabilities := providers.MeshCapabilities()
-	capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
+	capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
 	return providers.Descriptor{Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true}
 }
 

@@ -243,3 +243,33 @@ collect() {
 	emit err err 0 "$2"
 	rm -rf "$PWD" "${_spool:?}/$1"
 }
+
+# examine PATH prints what a path leads to, as "KIND MODE SIZE REAL-PATH".
+examine() {
+	locate path "$1"
+	if [ ! -e "$_path" ]; then
+		_found="none 0 0"
+	elif [ -d "$_path" ]; then
+		_found=$(stat -c 'folder %a 0' "$_path")
+	else
+		[ -f "$_path" ] || refuse irregular
+		_found=$(stat -c 'file %a %s' "$_path")
+	fi
+	echo "@out $(printf %s "$_found $_path" | base64 -w 0)"
+}
+
+# stage NAME adds the payload to a file that is on its way in.
+stage() {
+	mkdir -p "$_spool" && payload >>"$_spool/$1"
+}
+
+# piece FILE OFFSET COUNT, where a file that is not absolute is on its way out.
+piece() {
+	cd -P "$_spool" && [ -r "$1" ] || refuse forbidden
+	emit out "$1" "$2" "$3"
+}
+
+# unstage NAME
+unstage() {
+	rm -f "$_spool/$1"
+}

@@ -1,0 +1,143 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"reflect"
+	"slices"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// brancher is the part of a client that the check of branching needs.
+type brancher interface {
+	Checkpoint(context.Context, contract.CheckpointRequest) (contract.BranchReply, error)
+	Fork(context.Context, contract.ForkRequest) (contract.BranchReply, error)
+	LookupCheckpoint(context.Context, contract.LookupRequest) (contract.BranchReply, error)
+	LookupFork(context.Context, contract.LookupRequest) (contract.BranchReply, error)
+	DeleteCheckpoint(context.Context, contract.CleanupRequest) (contract.CleanupReply, error)
+	DestroyFork(context.Context, contract.CleanupRequest) (contract.CleanupReply, error)
+}
+
+// keyed is the calls about one checkpoint or one fork.
+type keyed struct {
+	kind        contract.CleanupKind
+	key, digest string
+	// create sends the request, under a name that is part of its material.
+	create func(name string) (contract.BranchReply, error)
+	lookup func(context.Context, contract.LookupRequest) (contract.BranchReply, error)
+	remove func(context.Context, contract.CleanupRequest) (contract.CleanupReply, error)
+}
+
+func (s *suite) branching(ctx context.Context) error {
+	mesh, err := extended[brancher](s)
+	if err != nil {
+		return err
+	}
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	source, _, err := s.say(ctx, env.ID, s.script("branching", "echo before | tee branched"), "before")
+	if err != nil {
+		return err
+	}
+	taking := contract.CheckpointRequest{Source: source, Metadata: json.RawMessage(`{"a":1}`), IdempotencyKey: s.run + "-checkpoint"}
+	if !s.claims.Capabilities.Branching.Checkpoint {
+		_, err := mesh.Checkpoint(ctx, taking)
+		return refused("a checkpoint, which is not claimed,", err, contract.Unsupported)
+	}
+	checkpoint := keyed{contract.CleanupCheckpoint, taking.IdempotencyKey, taking.Digest(), func(name string) (contract.BranchReply, error) {
+		taking.Name = name
+		return mesh.Checkpoint(ctx, taking)
+	}, mesh.LookupCheckpoint, mesh.DeleteCheckpoint}
+	taken, err := s.checkKey(ctx, checkpoint)
+	if err != nil {
+		return err
+	}
+	if _, _, err := s.say(ctx, env.ID, s.script("branched", "echo after | tee branched"), "after"); err != nil {
+		return err
+	}
+	forking := contract.ForkRequest{
+		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: s.run + "-fork", TTL: contract.ToMillis(lifetime),
+	}
+	fork := keyed{contract.CleanupFork, forking.IdempotencyKey, forking.Digest(), func(name string) (contract.BranchReply, error) {
+		forking.Name = name
+		return mesh.Fork(ctx, forking)
+	}, mesh.LookupFork, mesh.DestroyFork}
+	forked, err := s.checkKey(ctx, fork)
+	if err != nil {
+		return err
+	}
+	id := forked.Environment.EnvironmentID
+	if _, _, err := s.say(ctx, id, s.script("t", "cat branched"), "before"); err != nil {
+		return fmt.Errorf("in the fork: %w", err)
+	}
+	blocked, err := checkpoint.remove(ctx, s.cleanupOf(checkpoint, taken.Checkpoint.CheckpointID))
+	return cmp.Or(err,
+		expect(taken.Checkpoint.Source == source && forked.Environment.Source == source && id != env.ID, "the refs %+v and %+v do not repeat their source", taken.Checkpoint, forked.Environment),
+		expect(blocked.Status == contract.CleanupInUse && slices.Equal(blocked.BlockingTargetIDs, []string{id}), "deleting a checkpoint that has a fork gave %+v", blocked),
+		checkpoint.looksUpAs(ctx, contract.BranchFound), fork.looksUpAs(ctx, contract.BranchFound),
+		s.checkRemoval(ctx, fork, id), s.checkRemoval(ctx, checkpoint, taken.Checkpoint.CheckpointID))
+}
+
+func (k keyed) looksUpAs(ctx context.Context, want contract.BranchStatus) error {
+	reply, err := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, RequestDigest: k.digest})
+	return cmp.Or(err, expect(reply.Status == want, "the %s was looked up as %s, not as %s", k.kind, reply.Status, want))
+}
+
+// checkKey makes what a key stands for, and sends the key again in each way.
+func (s *suite) checkKey(ctx context.Context, k keyed) (contract.BranchReply, error) {
+	// First in line, since a fork keeps its checkpoint.
+	s.afterCheck = slices.Insert(s.afterCheck, 0, removal{fmt.Sprintf("the %s with the key %s", k.kind, k.key), func(ctx context.Context) error { return s.removeKeyed(ctx, k) }})
+	first, err := k.create("")
+	if err = cmp.Or(err, expect(first.Status == contract.BranchCreated, "a new %s is %s", k.kind, first.Status)); err != nil {
+		return first, err
+	}
+	again, againErr := k.create("")
+	found, foundErr := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, RequestDigest: k.digest})
+	for want, got := range map[contract.BranchStatus]contract.BranchReply{contract.BranchReplayed: again, contract.BranchFound: found} {
+		wanted := contract.BranchReply{Status: want, IdempotencyKey: k.key, RequestDigest: k.digest, Checkpoint: first.Checkpoint, Environment: first.Environment}
+		err = cmp.Or(err, expect(reflect.DeepEqual(got, wanted), "the %s's key gave %+v, not %+v", k.kind, got, wanted))
+	}
+	other, otherErr := k.create("other")
+	return first, cmp.Or(againErr, foundErr, otherErr, err,
+		expect(other.Status == contract.BranchConflict && other.ExistingRequestDigest == k.digest, "another %s under the key gave %+v", k.kind, other))
+}
+
+func (s *suite) cleanupOf(k keyed, id string) contract.CleanupRequest {
+	return contract.CleanupRequest{Kind: k.kind, TargetID: id, Provider: s.Provider, OperationID: k.key}
+}
+
+func (s *suite) checkRemoval(ctx context.Context, k keyed, id string) error {
+	var statuses []contract.CleanupStatus
+	for _, target := range []string{id, id, "another-target"} {
+		reply, err := k.remove(ctx, s.cleanupOf(k, target))
+		if err != nil {
+			return err
+		}
+		statuses = append(statuses, reply.Status)
+	}
+	want := []contract.CleanupStatus{contract.CleanupDeleted, contract.CleanupAlreadyAbsent, contract.CleanupConflict}
+	return cmp.Or(expect(slices.Equal(statuses, want), "removing the %s gave %s, not %s", k.kind, statuses, want), k.looksUpAs(ctx, contract.BranchNotFound))
+}
+
+func (s *suite) removeKeyed(ctx context.Context, k keyed) error {
+	found, err := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, Wait: contract.ToMillis(contract.MaxPollWait)})
+	var id string
+	switch {
+	case err != nil || found.Status == contract.BranchNotFound:
+		return err
+	case found.Checkpoint != nil:
+		id = found.Checkpoint.CheckpointID
+	case found.Environment != nil:
+		id = found.Environment.EnvironmentID
+	default:
+		return errors.New(found.Message)
+	}
+	reply, err := k.remove(ctx, s.cleanupOf(k, id))
+	return cmp.Or(err, expect(reply.Status.Confirmed(), "%s: %s", reply.Status, reply.Message))
+}

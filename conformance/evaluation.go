@@ -1,0 +1,52 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
+)
+
+// evaluator is the part of a client that the check of training provenance needs.
+type evaluator interface {
+	PutHeldOut(ctx context.Context, name string, scenarios []json.RawMessage) (contract.HeldOutSet, error)
+	DeleteHeldOut(ctx context.Context, name string) error
+}
+
+// trainedOn returns a profile whose model was trained on one scenario.
+func trainedOn(scenario json.RawMessage) *contract.Profile {
+	digest, _ := contract.Digest(scenario) // The suite's scenarios are well-formed.
+	receipt := contract.Receipt{
+		Version: 1, ParentProfileDigest: digest, ExecutionRef: digest, Dataset: contract.ReceiptDataset{Digest: digest},
+		Trainer:    contract.Trainer{Mode: "managed", ID: "trainer", Revision: digest, Parameters: json.RawMessage(`{}`)},
+		Checkpoint: contract.TrainedModel{ArtifactDigest: digest, ArtifactBytes: 1, ServingDigest: digest, RouterModelID: contract.TrainedModelPrefix + strings.TrimPrefix(digest, "sha256:")},
+	}
+	receipt.Dataset.Tasks, receipt.Dataset.TaskSetDigest = contract.TaskSet([]contract.TrainingTask{{Benchmark: "conformance", Task: "task", ContentDigest: digest}})
+	return &contract.Profile{
+		Model:    contract.ProfileModel{Default: receipt.Checkpoint.RouterModelID},
+		Metadata: jsonx.MustMarshal(map[string]contract.Training{"training": {Receipt: receipt}}),
+	}
+}
+
+func (s *suite) heldOut(ctx context.Context) error {
+	mesh, err := extended[evaluator](s)
+	if err != nil {
+		return err
+	}
+	held, other := json.RawMessage(`{"id":"task","kind":"qa","prompt":"held out"}`), json.RawMessage(`{"id":"task","kind":"qa","prompt":"another"}`)
+	s.afterCheck = append(s.afterCheck, removal{"the held-out set " + s.run, func(ctx context.Context) error { return mesh.DeleteHeldOut(ctx, s.run) }})
+	if _, err := mesh.PutHeldOut(ctx, s.run, []json.RawMessage{held}); err != nil {
+		return err
+	}
+	request := s.own("evaluated")
+	against := func(scenario json.RawMessage) error {
+		request.Evaluation = &contract.EvaluationRequest{HeldOutSet: s.run, BaselineProfile: contract.ProfileRef{Inline: trainedOn(scenario)}}
+		_, err := s.Mesh.Create(ctx, request)
+		return err
+	}
+	// The second create would conflict, had the first claimed its key.
+	return cmp.Or(refused("a baseline that was trained on the held-out set", against(held), contract.FailedPrecondition), against(other))
+}

@@ -1,0 +1,135 @@
+package conformance
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"io"
+	"iter"
+	"reflect"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/hostimage"
+)
+
+// exactRunner is the part of a client that the check of exact processes needs.
+type exactRunner interface {
+	ImportImage(ctx context.Context, name string, tarball io.Reader) (contract.Image, error)
+	DeleteImage(ctx context.Context, digest string) error
+	CreateExact(context.Context, contract.CreateExactRequest) (contract.CreateReply, error)
+	ExactEnvironment(ctx context.Context, id string) (*contract.Environment, error)
+	ExactEnvironments(context.Context, contract.ListExactRequest) iter.Seq2[contract.Environment, error]
+	ReadExactFile(ctx context.Context, id, path string, maxBytes int64) ([]byte, error)
+	WriteExactFile(ctx context.Context, id, path string, content []byte, mode int) error
+	Spawn(context.Context, contract.SpawnRequest) (contract.Process, error)
+	Processes(ctx context.Context, id string) ([]contract.Process, error)
+	Process(ctx context.Context, id string, pid int) (contract.Process, error)
+	AwaitProcess(ctx context.Context, id string, pid int) (contract.Process, error)
+	Output(ctx context.Context, id string, pid int, stream contract.Stream) iter.Seq2[string, error]
+	Kill(context.Context, contract.KillRequest) error
+}
+
+func (s *suite) exactProcess(ctx context.Context) error {
+	mesh, err := extended[exactRunner](s)
+	if err != nil {
+		return err
+	}
+	request := contract.CreateExactRequest{Provider: s.Provider, Input: contract.ExactInput{
+		Image: "sha256:" + strings.Repeat("0", 64), Egress: contract.Egress{Mode: contract.EgressBlocked}, MaxLifetime: contract.ToMillis(lifetime),
+		Resources: contract.ExactResources{CPU: 1, MemoryMB: 512, DiskMB: 1024}, Metadata: json.RawMessage(`{"exact":"` + s.run + `"}`), IdempotencyKey: s.run + "-exact",
+	}}
+	s.afterCheck = append(s.afterCheck, s.removalOf(request.Input.IdempotencyKey))
+	if claimed := s.claims.Capabilities.ExactProcess; claimed == nil || !slices.Contains(claimed.Egress, contract.EgressBlocked) {
+		_, err := mesh.CreateExact(ctx, request)
+		return refused("an exact environment, which is not claimed,", err, contract.Unsupported)
+	}
+	if request.Input.Image, err = s.image(ctx, mesh); err != nil {
+		return err
+	}
+	created, err := mesh.CreateExact(ctx, request)
+	if err != nil {
+		return err
+	}
+	id := created.Environment.ID
+	again, err := mesh.CreateExact(ctx, request)
+	request.Input.MaxLifetime += 1000
+	_, longer := mesh.CreateExact(ctx, request)
+	listed := func(want ...string) error {
+		var ids []string
+		for env, err := range mesh.ExactEnvironments(ctx, contract.ListExactRequest{Metadata: request.Input.Metadata}) {
+			if ids = append(ids, env.ID); err != nil {
+				return err
+			}
+		}
+		found, err := mesh.ExactEnvironment(ctx, id)
+		return cmp.Or(err, expect(slices.Equal(ids, want) && (found != nil) == (want != nil), "the list is %s, not %s, or a get disagrees", ids, want))
+	}
+	return cmp.Or(err, expect(again.Environment.ID == id, "one key gave both %s and %s", id, again.Environment.ID), refused("a longer lifetime", longer, contract.IdempotencyConflict),
+		checkExactFile(ctx, mesh, id), checkSpawn(ctx, mesh, id), listed(id), s.destroy(ctx, request.Input.IdempotencyKey), listed())
+}
+
+// image returns the one in the options, or imports one that is made of this machine's programs.
+func (s *suite) image(ctx context.Context, mesh exactRunner) (string, error) {
+	if s.Image != "" {
+		return s.Image, nil
+	}
+	tarball, err := hostimage.Tarball(ctx, "sh", "ls")
+	if err != nil || runtime.GOOS != "linux" {
+		return "", skip("no image was given, and none can be made of this machine's programs")
+	}
+	// What follows an archive's end gives it a digest of its own, so that no other run loses its image with this one.
+	image, err := mesh.ImportImage(ctx, s.run, bytes.NewReader(append(tarball, s.run...)))
+	if err != nil {
+		return "", unlessNoBridge(err)
+	}
+	s.afterCheck = append(s.afterCheck, removal{"the image " + image.Digest, func(ctx context.Context) error { return mesh.DeleteImage(ctx, image.Digest) }})
+	return image.Digest, nil
+}
+
+const exactFile = "/tmp/conformance.bin"
+
+func checkExactFile(ctx context.Context, mesh exactRunner, id string) error {
+	content := []byte{0, 1, 0xfe, 0xff}
+	if err := mesh.WriteExactFile(ctx, id, exactFile, content, 0o640); err != nil {
+		return err
+	}
+	got, err := mesh.ReadExactFile(ctx, id, exactFile, 4)
+	_, short := mesh.ReadExactFile(ctx, id, exactFile, 3)
+	return cmp.Or(err, expect(bytes.Equal(got, content), "a file came back as %q", got), refused("a file past maxBytes", short, contract.TooLarge))
+}
+
+func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
+	before, err := mesh.Processes(ctx, id)
+	if err = cmp.Or(err, expect(len(before) == 0, "a new environment has the processes %+v", before)); err != nil {
+		return err
+	}
+	spawned, err := mesh.Spawn(ctx, contract.SpawnRequest{
+		EnvironmentID: id, Executable: "/bin/sh", Cwd: "/tmp", Env: map[string]string{"PATH": "/bin:/usr/bin"}, Stdin: "in\n",
+		Args: []string{"-c", `read -r line; case $(ls -l "$2") in -rw-r-----*) printf '%s|%s' "$1" "$line";; esac; printf err >&2; exit 3`, "sh", "$A é", exactFile},
+	})
+	if err != nil {
+		return err
+	}
+	checkOutput := func() (problem error) {
+		for stream, want := range map[contract.Stream]string{contract.Stdout: "$A é|in", contract.Stderr: "err"} {
+			var text string
+			for chunk, err := range mesh.Output(ctx, id, spawned.PID, stream) {
+				text, problem = text+chunk, cmp.Or(problem, err)
+			}
+			problem = cmp.Or(problem, expect(text == want, "%s is %q, not %q", stream, text, want))
+		}
+		return problem
+	}
+	live := checkOutput()
+	want := contract.Process{PID: spawned.PID, ExitCode: 3, Termination: &contract.Termination{Kind: contract.TerminatedByExit, ExitCode: new(3)}}
+	awaited, awaitErr := mesh.AwaitProcess(ctx, id, spawned.PID)
+	killErr := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: spawned.PID})
+	status, statusErr := mesh.Process(ctx, id, spawned.PID)
+	list, err := mesh.Processes(ctx, id)
+	return cmp.Or(live, awaitErr, killErr, statusErr, err, checkOutput(),
+		expect(reflect.DeepEqual(append(list, awaited, status), []contract.Process{want, want, want}), "the list is %+v, the wait gave %+v, and the status after a kill is %+v", list, awaited, status))
+}

@@ -1,0 +1,150 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Asking says how to make an agent ask for permission.
+type Asking struct {
+	// Prompt must lead to a request for permission.
+	Prompt string
+	// Backend defaults to that of Options.Input.
+	Backend string
+	// Command, for [Run], starts that backend in a sandbox, as an agent that speaks ACP.
+	Command string
+}
+
+// responder is the part of a client that the checks of interactions need.
+type responder interface {
+	Respond(context.Context, contract.RespondRequest) (contract.RespondReply, error)
+}
+
+// question is an open request for permission.
+type question struct {
+	contract.InteractionRequest
+	mesh responder
+}
+
+// ask returns the first request of a turn, in an environment that ends with the check.
+func (s *suite) ask(ctx context.Context) (q question, err error) {
+	if s.Asking.Prompt == "" {
+		return q, skip("no prompt that makes an agent ask for permission was given")
+	}
+	if q.mesh, err = extended[responder](s); err != nil {
+		return q, err
+	}
+	request, turn := s.own("asking"), s.Turn
+	request.Input.Backend = cmp.Or(s.Asking.Backend, request.Input.Backend)
+	created, err := s.Mesh.Create(ctx, request)
+	if err != nil {
+		return q, err
+	}
+	turn.Prompt, turn.SessionID, turn.Interactions = s.Asking.Prompt, "asking", map[string]bool{contract.InteractionPermission: true}
+	started, err := s.Mesh.StartTurn(ctx, created.Environment.ID, turn)
+	if err != nil {
+		return q, err
+	}
+	asked := false
+	_, err = read(ctx, s.Mesh, started.ControlRef.RunID, "", func(log transcript) bool {
+		q.InteractionRequest, asked = log[len(log)-1].Interaction()
+		return asked
+	})
+	return q, cmp.Or(err, expect(asked, "the turn ended without asking for permission"))
+}
+
+// answer sends a grant, after a change to it or to its binding, and requires a status.
+func (q question) answer(ctx context.Context, operationID, grant string, want contract.RespondStatus, alter ...func(*contract.InteractionBinding, *contract.InteractionResponse)) error {
+	response := contract.NewGrant(q.ID, grant)
+	for _, change := range alter {
+		change(&q.Binding, &response)
+	}
+	request := contract.NewRespondRequest(operationID, q.InteractionRequest, response)
+	reply, err := q.mesh.Respond(ctx, request)
+	return cmp.Or(err, expect(reply.Status == want, "the answer %q is %s, not %s", operationID, reply.Status, want),
+		expect(reply.OperationID == operationID && reply.Binding == *request.Binding && reply.CommandDigest == request.CommandDigest, "the reply to %q does not repeat it", operationID))
+}
+
+func (s *suite) interactionResponse(ctx context.Context) error {
+	q, err := s.ask(ctx)
+	if err != nil {
+		return err
+	}
+	type (
+		binding  = contract.InteractionBinding
+		response = contract.InteractionResponse
+	)
+	const allow, deny = contract.GrantAllowOnce, contract.GrantDeny
+	return cmp.Or(
+		q.answer(ctx, "wrong run", deny, contract.RespondUnknownRun, func(b *binding, _ *response) { b.RunID += "x" }),
+		q.answer(ctx, "wrong environment", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.EnvironmentID += "x" }),
+		q.answer(ctx, "wrong session", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.SessionID += "x" }),
+		q.answer(ctx, "wrong interaction", deny, contract.RespondUnknownInteraction, func(b *binding, r *response) { b.InteractionID, r.ID = "other", "other" }),
+		q.answer(ctx, "undeclared field", deny, contract.RespondInvalid, func(_ *binding, r *response) { r.Data = []byte(`{"grant":["deny"],"other":1}`) }),
+		q.answer(ctx, "first", deny, contract.RespondAccepted),
+		q.answer(ctx, "first", deny, contract.RespondAccepted),
+		q.answer(ctx, "second", deny, contract.RespondAlreadySame),
+		q.answer(ctx, "third", allow, contract.RespondAlreadyDifferent),
+		q.answer(ctx, "first", allow, contract.RespondAlreadyDifferent))
+}
+
+func (s *suite) interactionCancelled(ctx context.Context) error {
+	q, err := s.ask(ctx)
+	if err != nil {
+		return err
+	}
+	_, err = s.Mesh.Cancel(ctx, contract.CancelRequest{RunID: q.Binding.RunID})
+	return cmp.Or(err, q.answer(ctx, "after a cancel", contract.GrantDeny, contract.RespondCancelled))
+}
+
+// longestExpiry is how long the suite waits for a request to expire.
+const longestExpiry = 30 * time.Second
+
+func (s *suite) interactionExpired(ctx context.Context) error {
+	if s.Hurry != nil && s.Asking.Prompt != "" {
+		restore, err := s.Hurry(ctx)
+		if err != nil {
+			return err
+		}
+		s.afterCheck = append(s.afterCheck, removal{"the workers' short patience", restore})
+	}
+	q, err := s.ask(ctx)
+	if err != nil {
+		return err
+	}
+	if q.Timeout.Duration() > longestExpiry {
+		return skip(fmt.Sprint("a request takes ", q.Timeout.Duration(), " to expire"))
+	}
+	_, err = read(ctx, s.Mesh, q.Binding.RunID, "", func(log transcript) bool {
+		_, ended := log[len(log)-1].InteractionEnd()
+		return ended
+	})
+	return cmp.Or(err, q.answer(ctx, "too late", contract.GrantDeny, contract.RespondExpired))
+}
+
+// interactionLost deletes the sandbox behind the mesh's back, so that an answer has nowhere to go.
+func (s *suite) interactionLost(ctx context.Context) error {
+	lister, lists := s.Adapter.(providers.Lister)
+	if !lists || s.Installation == "" {
+		return skip("the suite cannot find this deployment's sandboxes")
+	}
+	q, err := s.ask(ctx)
+	if err != nil {
+		return err
+	}
+	for sandbox, err := range lister.List(ctx, providers.Filter{Installation: s.Installation}) {
+		if err == nil && sandbox.EnvironmentID == q.Binding.EnvironmentID {
+			err = s.Adapter.Destroy(ctx, sandbox.ID)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	_, _, err = s.finish(ctx, q.Binding.RunID, contract.TurnFailed)
+	return cmp.Or(err, q.answer(ctx, "to a lost agent", contract.GrantDeny, contract.RespondTransportFailure))
+}

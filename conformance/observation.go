@@ -1,0 +1,34 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// observer is the part of a client that the check of observation needs.
+type observer interface {
+	Observe(ctx context.Context, id string) (contract.Observation, error)
+	Placement(ctx context.Context, id string) (contract.Placement, error)
+}
+
+func (s *suite) observation(ctx context.Context) error {
+	mesh, err := extended[observer](s)
+	if err != nil {
+		return err
+	}
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	o, err := mesh.Observe(ctx, env.ID)
+	placement, placementErr := mesh.Placement(ctx, env.ID)
+	use, claimed := o.ResourceUse.Current, s.claims.Capabilities.Observation
+	measures := claimed != nil && claimed.ResourceUse
+	return cmp.Or(err, placementErr,
+		expect(o.Subject.EnvironmentID == env.ID && o.Subject.Provider == s.Provider, "the subject is %+v", o.Subject),
+		expect(reflect.DeepEqual(o.Placement.Verified.Value, &placement), "the placement is %+v, and is observed as %+v", placement, o.Placement.Verified.Value),
+		expect(measures == (use.State == contract.StateKnown) && measures == (use.Value != nil), "the use of resources is %s, and the claim to measure it is %v", use.State, measures))
+}

@@ -1,0 +1,59 @@
+package conformance
+
+import (
+	"cmp"
+	"context"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// attacher is the part of a client that the check of terminals needs.
+type attacher interface {
+	Attach(context.Context, contract.AttachRequest) (*client.Terminal, error)
+}
+
+func (s *suite) terminal(ctx context.Context) error {
+	mesh, err := extended[attacher](s)
+	if err != nil {
+		return err
+	}
+	env, err := s.shared(ctx)
+	if err != nil {
+		return err
+	}
+	first, err := mesh.Attach(ctx, contract.AttachRequest{EnvironmentID: env.ID, Cols: 90, Rows: 20, Command: `stty size; read -r line; stty size; echo "[$line]"; exit 5`})
+	if s.claims.Capabilities.InteractiveTerminal == nil {
+		return refused("a terminal, which is not claimed,", err, contract.Unsupported)
+	}
+	if err != nil {
+		return err
+	}
+	if _, _, err := watch(ctx, first, "20 90"); err != nil {
+		return err
+	}
+	if err := cmp.Or(first.Resize(ctx, 70, 10), first.Detach(ctx)); err != nil {
+		return err
+	}
+	second, err := mesh.Attach(ctx, contract.AttachRequest{EnvironmentID: env.ID, TerminalSessionID: first.Ref.TerminalSessionID})
+	if err == nil {
+		err = second.Input(ctx, []byte("é\r"))
+	}
+	if err != nil {
+		return err
+	}
+	screen, last, err := watch(ctx, second, "")
+	return cmp.Or(err, expect(screen == "20 90\r\né\r\n10 70\r\n[é]\r\n", "after a reattach the screen has %q", screen),
+		expect(last.ExitCode != nil && *last.ExitCode == 5, "the last frame is %+v", last))
+}
+
+// watch returns a terminal's output until it has a marker or, for "", until the exit.
+func watch(ctx context.Context, terminal *client.Terminal, marker string) (screen string, last contract.TerminalFrame, err error) {
+	for last, err = range terminal.Frames(ctx, nil) {
+		if screen += last.Data; marker != "" && strings.Contains(screen, marker) {
+			break
+		}
+	}
+	return screen, last, cmp.Or(err, expect(strings.Contains(screen, marker), "the screen has %q, without %q", screen, marker))
+}

@@ -1,0 +1,87 @@
+package daytona
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+type snapshot struct {
+	ID          string `json:"id"`
+	State       string `json:"state"`
+	ErrorReason string `json:"errorReason"`
+}
+
+type snapshotRequest struct {
+	Name string `json:"name"`
+	// Memory is a must for a VM that runs, and impossible for a container.
+	Memory bool `json:"includeMemory"`
+}
+
+func snapshotPath(idOrName string) string { return "/snapshots/" + url.PathEscape(idOrName) }
+
+// getSnapshot returns the zero value if there is none.
+func (p *Provider) getSnapshot(ctx context.Context, idOrName string) (found snapshot, _ error) {
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: snapshotPath(idOrName)}, &found)
+	return found, rest.UnlessGone(rest.AboutSandbox(err))
+}
+
+// Snapshot implements [providers.Snapshotter]. Daytona works in the background, and may not show a snapshot until it is done.
+func (p *Provider) Snapshot(ctx context.Context, sandboxID, name string) (string, error) {
+	for asked, pause := false, (wait.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
+		// In this order: a source that is no longer busy has left its snapshot, if it made one.
+		source, sourceErr := p.get(ctx, sandboxID)
+		found, err := p.getSnapshot(ctx, name)
+		busy := source.State == "snapshotting"
+		switch {
+		case err != nil:
+		case found.State == "active" && !busy:
+			return found.ID, nil
+		case found.State == "error" || found.State == "build_failed":
+			err = contract.Errorf(contract.ProviderFailed, "Daytona could not take the snapshot: %s", rest.Quote(found.ErrorReason, source.Env)).WithRetry()
+		case found.ID != "" || busy:
+		case sourceErr != nil:
+			err = sourceErr
+		case asked:
+			err = errors.New("the snapshot was accepted, and has not appeared")
+		default:
+			asked, err = true, p.askForSnapshot(ctx, source, name)
+		}
+		if err == nil {
+			err = pause.Wait(ctx)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+}
+
+func (p *Provider) askForSnapshot(ctx context.Context, source sandbox, name string) error {
+	request := snapshotRequest{Name: name, Memory: source.Class == "linux-vm" || source.Class == "windows"}
+	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(source.ID) + "/snapshot", JSON: request}, nil)
+	if rest.StatusOf(err) == http.StatusConflict { // An earlier send got there first.
+		return err
+	}
+	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, source.Env)
+}
+
+// DeleteSnapshot implements [providers.Snapshotter].
+func (p *Provider) DeleteSnapshot(ctx context.Context, name string) error {
+	return rest.AwaitAbsence(ctx, func() error {
+		found, err := p.getSnapshot(ctx, name)
+		if err == nil && found.ID == "" {
+			return providers.ErrNotFound
+		}
+		if err == nil && found.State != "removing" {
+			_, err = p.api.Do(ctx, rest.Request{Method: http.MethodDelete, Path: snapshotPath(found.ID)}, nil)
+		}
+		return rest.AboutSandbox(err)
+	})
+}
