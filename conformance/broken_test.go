@@ -36,7 +36,7 @@ func (b *broken) Providers(ctx context.Context) ([]contract.Provider, error) {
 	list, err := b.Client.Providers(ctx)
 	switch b.fault {
 	case "claims half of branching":
-		list[0].Capabilities.Branching.Lookup = true
+		list[0].Capabilities.Branching.Lookup = false
 	case "ignores the repository":
 		list[0].Capabilities.Workspace.Git = false
 	case "ignores the policy":

@@ -1,5 +1,5 @@
 // Package console holds the operator's console, a page that uses the bridge as any other would.
-// static/console.js is built from src by "npm run build", and is committed so that Go alone builds the programs.
+// The scripts in static and xterm.css are built by "npm run build", and are committed so that Go alone builds the programs.
 package console
 
 import (
@@ -12,7 +12,8 @@ import (
 var files embed.FS
 
 // policy lets no markup in an agent's output run or load anything, should the page ever fail to treat it as text.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+// Styles may be inline because the terminal draws with them.
+const policy = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 var contentTypes = map[string]string{

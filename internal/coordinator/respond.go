@@ -58,10 +58,10 @@ func answer(turn state.Turn, ask *state.Ask, request contract.RespondRequest) (_
 	}
 	change = kv.ErrUnchanged
 	switch {
-	case ask.End != nil:
-	case turn.Result != nil && turn.Result.Reason == contract.ReasonInterrupted:
+	case lostItsAgent(turn) && (ask.End == nil || ask.End.Reason == contract.InteractionWithdrawn):
 		reply.Retryable = new(false)
 		return withStatus(reply, contract.RespondTransportFailure, "the agent that asked was lost with its sandbox"), change
+	case ask.End != nil:
 	case turn.Stop != nil || turn.Status().Ended():
 		change = ask.Close(contract.InteractionWithdrawn)
 	case time.Now().After(ask.Deadline):
@@ -75,6 +75,15 @@ func answer(turn state.Turn, ask *state.Ask, request contract.RespondRequest) (_
 	}
 	reply.Status = statusOf(*ask, request)
 	return reply, change
+}
+
+// lostItsAgent goes by a stop too, since the worker that sees one withdraws the turn's requests before it has a result.
+func lostItsAgent(turn state.Turn) bool {
+	result := turn.Result
+	if result == nil && turn.Stop != nil {
+		result = new(turn.Stop.Result())
+	}
+	return result != nil && (result.Reason == contract.ReasonInterrupted || result.Reason == contract.ReasonHostLost)
 }
 
 // statusOf says how a request stands to an interaction that has ended.

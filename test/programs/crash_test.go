@@ -2,9 +2,6 @@ package programs
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
-	"regexp"
 	"runtime"
 	"strconv"
 	"strings"
@@ -209,10 +206,8 @@ func TestWorkerMemoryIsBounded(t *testing.T) {
 	run := d.Start(t, d.NewEnvironment(t), contract.TurnInput{Prompt: fmt.Sprintf(`head -c %d000000 /dev/zero | tr '\0' x`, outputMB)})
 	d.Statuses(t, run, "completed")
 
-	status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(worker.cmd.Process.Pid), "status"))
-	testkit.Must(t, err)
-	peakKB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	if t.Logf("peak: %d MB", peakKB/1000); err != nil || peakKB/1000 > outputMB/2 {
-		t.Errorf("the worker peaked at %d MB for %d MB of output (%v)", peakKB/1000, outputMB, err)
+	peak := worker.peakMB(t)
+	if t.Logf("peak: %d MB", peak); peak > outputMB/2 {
+		t.Errorf("the worker peaked at %d MB for %d MB of output", peak, outputMB)
 	}
 }

@@ -5,6 +5,7 @@ package programs
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -26,10 +27,7 @@ func numbered(from, to int) (deltas []string) {
 
 // It needs git, and opencode in the directory AGENTMESH_TEST_AGENTS.
 func TestE2EOpencodeWorksInARepository(t *testing.T) {
-	agents := os.Getenv("AGENTMESH_TEST_AGENTS")
-	if agents == "" {
-		t.Fatal("AGENTMESH_TEST_AGENTS is not set; run make test-e2e")
-	}
+	agents := installedAgents(t)
 	repository, model := sandboxtest.NewRepository(t, "planted-git-token"), modeltest.Start(t)
 	d := startDev(t, "--no-worker")
 	startWorker := func() *process {
@@ -120,6 +118,51 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 	requests := model.Requests()
 	testkit.Equal(t, "the agent found a stand-in for the key", strings.Contains(requests[len(requests)-1].Conversation(), "held-by-agentmesh"), true)
 	d.requireNoTrace(t, string(requests[len(requests)-1].Body), worker.stderr.String())
+}
+
+func installedAgents(t *testing.T) string {
+	agents := os.Getenv("AGENTMESH_TEST_AGENTS")
+	if agents == "" {
+		t.Fatal("AGENTMESH_TEST_AGENTS is not set; run make test-e2e")
+	}
+	return agents
+}
+
+func TestE2EOpencodeIsForkedThreeWaysOntoAnotherHost(t *testing.T) {
+	model, d, otherDir := modeltest.Start(t), startDev(t, "--no-worker"), sandboxtest.Dir(t)
+	flags := []string{"--agents-dir", installedAgents(t), "--egress-allow-private", strings.TrimPrefix(model.URL, "http://")}
+	first := d.startWorker(t, "adapter-worker", d.dir, flags...)
+	d.putSecret(t, "MODEL", "planted-model-key")
+	source := d.printed(t, "env", "create", "--backend", "opencode", "--allow-domain", "127.0.0.1", "--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL")
+	// note has the agent add a line to a file, and returns what the model was shown.
+	note := func(id, line string) string {
+		model.Script(modeltest.Use("bash", `{"command":"echo `+line+` >> notes","description":"note"}`), modeltest.Say("noted "+line))
+		p := d.cli(t, "y\n", "run", id, "--session", "s", "Remember "+line)
+		testkit.Equal(t, "the turn", fmt.Sprint(p.wait(t), " ", p.stdout.String()), "0 noted "+line)
+		requests := model.Requests()
+		return requests[len(requests)-1].Conversation()
+	}
+	note(source, "the-trunk")
+	checkpoint := d.printed(t, "checkpoint", "create", source)
+	d.expect(t, 0, "env", "destroy", source)
+	first.kill(t)
+
+	d.startWorker(t, "adapter-worker", otherDir, flags...)
+	machine, err := os.ReadFile(filepath.Join(otherDir, "host-id"))
+	testkit.Must(t, err)
+	forks := map[string]string{}
+	for _, name := range []string{"branch-a", "branch-b", "branch-c"} {
+		forks[name] = d.printed(t, "fork", "create", checkpoint, "--machine", strings.TrimSpace(string(machine)))
+	}
+	for name, id := range forks {
+		conversation := note(id, name)
+		for other := range forks {
+			testkit.Equal(t, name+" knows of "+other, strings.Contains(conversation, other), other == name)
+		}
+		testkit.Equal(t, name+" remembers", strings.Contains(conversation, "Remember the-trunk") && strings.Contains(conversation, "noted the-trunk"), true)
+		testkit.Equal(t, "the notes", d.Shell(t, id, "cat notes"), "the-trunk\n"+name+"\n")
+	}
+	testkit.Equal(t, "sandboxes on the other host", len(sandboxtest.Sandboxes(t, otherDir)), 3)
 }
 
 // settled outlines a log without the states that a tool passes through, which are the agent's to choose.

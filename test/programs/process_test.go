@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -179,4 +181,13 @@ func victim(t *testing.T, dir string, workers ...*process) (found *process) {
 		return found != nil
 	})
 	return found
+}
+
+// peakMB returns the most memory that a running process has had. It needs Linux.
+func (p *process) peakMB(t *testing.T) int {
+	status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(p.cmd.Process.Pid), "status"))
+	testkit.Must(t, err)
+	peakKB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
+	testkit.Must(t, err)
+	return peakKB / 1000
 }

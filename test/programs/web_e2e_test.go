@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/internal/agenttest"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -24,10 +25,11 @@ func TestE2EWeb(t *testing.T) {
 			t.Parallel()
 			d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume")
 			sandboxtest.InstallSelf(t, d.dir, agenttest.Name)
+			image := writeFile(t, filepath.Join(t.TempDir(), "image.tar"), meshtest.Tarball(t))
 			node := exec.CommandContext(t.Context(), "node", "--test", "--test-reporter=spec", "--test-timeout=300000", file)
 			node.Env = []string{
 				"PATH=" + binDir + ":" + os.Getenv("PATH") + ":/usr/sbin", "HOME=" + t.TempDir(), "AGENTMESH_DATA=" + d.dir,
-				"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"),
+				"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"), "AGENTMESH_TEST_IMAGE=" + image,
 			}
 			output, err := node.CombinedOutput()
 			if t.Logf("%s", output); err != nil {

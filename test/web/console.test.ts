@@ -157,3 +157,28 @@ test("a page says when the mesh does not answer, and recovers", async (t) => {
   await startBridge(t, "--http-port", new URL(bridge.url).port);
   await page.getByText("not answering").waitFor({ state: "hidden" });
 });
+
+test("a terminal is used, resized, and found again after a reload", async (t) => {
+  const [page, id] = [await newPage(t), await newEnvironment({ name: "debugging" })];
+  const shows = (text: string) => eventually(`the screen shows ${text}`, async () => (await textAt(page, ".xterm-rows")).includes(text));
+  const size = async () => (await mesh.call("terminal.list", { environmentId: id })).terminals[0]?.cols ?? 0;
+  await page.goto(signedIn(`/environments/${id}`));
+  await page.getByRole("button", { name: "Terminal" }).click();
+  await shows("$");
+  await page.keyboard.type("kept=é$((6*7)); printf '\\033[32m<b>%s</b>\\033[0m\\n' $kept\n");
+  await shows("<b>é42</b>");
+  await screenshot(page, "terminal");
+  await eventually("the terminal fills the page", async () => (await size()) > 100);
+  await page.setViewportSize({ width: 600, height: 600 });
+  await eventually("the terminal shrinks", async () => (await size()) < 80);
+
+  await page.keyboard.press("Control+]");
+  await page.keyboard.press("Enter");
+  await page.getByRole("table", { name: "Terminals" }).getByRole("link").click();
+  await page.reload();
+  await shows("<b>é42</b>");
+  await page.keyboard.type("exit ${kept#é}\n");
+  await page.getByRole("status").getByText("exited with 42").waitFor();
+  await page.reload();
+  await page.getByRole("heading", { name: "It has ended" }).waitFor();
+});

@@ -1,9 +1,10 @@
 import type { Environment, LifecycleEvent, Turn } from "@agentmesh/client";
 import { composer } from "./composer.ts";
-import { attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, type Page } from "./dom.ts";
+import { attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, unlessDenied, type Page } from "./dom.ts";
 import { hasEnded } from "./environments.ts";
 import { loadAndWatch } from "./live.ts";
 import { Table } from "./table.ts";
+import { listTerminals, newTerminalButton } from "./terminal.ts";
 import { promptOf } from "./turn.ts";
 
 const maxRows = 200;
@@ -16,6 +17,9 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   const title = first.name || shortId(environmentId);
   const [status, details, report, failure] = [h("span", { role: "status" }), h("div", "card stack"), problem(), problem()];
   const input = composer(page, first);
+  const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
+  const hasTerminals = !first.exact && providers?.some(({ name, capabilities }) => name === first.provider && capabilities.interactiveTerminal);
+  const [terminal, terminals] = [newTerminalButton(page, environmentId, report), h("div", { class: "stack", hidden: "" })];
   const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await mesh.call("env.extend", { environmentId, ttlMs: hourMs }, page)).environment)));
   const destroy = button("Destroy", "danger", () => {
     const action = async () => show((await mesh.call("env.destroy", { environmentId }, page)).environment);
@@ -33,7 +37,9 @@ export async function environmentPage(page: Page, environmentId: string): Promis
       }),
       e.metadata && facts({ Metadata: h("pre", {}, JSON.stringify(e.metadata, null, 2)) }),
     );
-    input.hidden = extend.hidden = e.status !== "running";
+    input.hidden = extend.hidden = e.status !== "running" || Boolean(e.exact);
+    terminal.hidden = input.hidden || !hasTerminals;
+    terminals.hidden ||= terminal.hidden;
     destroy.hidden = hasEnded(e) || e.status === "destroying";
   }
 
@@ -41,9 +47,11 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   show(first);
   page.show(
     title,
-    h("div", "row", h("a", { href: "#/environments" }, "Environments"), "/", h("h1", {}, title), status, h("span", "grow"), extend, destroy),
-    report, failure, details, input, h("h2", {}, "Turns"), turns.table.element,
+    h("div", "row", h("a", { href: "#/environments" }, "Environments"), "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
+    report, failure, details, input, terminals, h("h2", {}, "Turns"), turns.table.element,
   );
+  // The page is of use without them, as when the sandbox's worker is away.
+  if (!terminal.hidden) listTerminals(page, environmentId, terminals).catch(() => undefined);
   const load = async () => {
     for await (const turn of mesh.turns({ environmentId, limit: 1000 }, page)) turns.note(turn);
     turns.changed();

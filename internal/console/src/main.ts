@@ -3,15 +3,17 @@ import { button, explain, fill, form, h, type Child, type Page } from "./dom.ts"
 import { environmentPage } from "./environment.ts";
 import { environmentsPage } from "./environments.ts";
 import { overviewPage } from "./overview.ts";
+import { terminalPage } from "./terminal.ts";
 import { turnPage } from "./turn.ts";
 
 const tokenKey = "agentmesh.token";
 const themeKey = "agentmesh.theme";
 
-const routes: [RegExp, (page: Page, id: string) => Promise<void>][] = [
+const routes: [RegExp, (page: Page, id: string, innerId: string) => Promise<void>][] = [
   [/^\/?$/, overviewPage],
   [/^\/environments\/?$/, environmentsPage],
   [/^\/environments\/([\w-]+)$/, environmentPage],
+  [/^\/environments\/([\w-]+)\/terminals\/([\w-]+)$/, terminalPage],
   [/^\/turns\/([\w-]+)$/, turnPage],
 ];
 
@@ -54,7 +56,7 @@ function showFailure(error: unknown): void {
     (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
     return showSignIn((error as MeshError).details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
   }
-  const titles: Record<string, string> = { not_found: "Not found", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
+  const titles: Record<string, string> = { not_found: "Not found", gone: "It has ended", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
   const title = titles[code ?? ""] ?? "Something went wrong";
   const ways = h("div", "row", button("Try again", "", navigate), h("a", { href: "#/environments" }, "All environments"));
   show(title, h("div", "card stack narrow", h("h1", {}, title), h("p", { role: "alert" }, explain(error)), ways));
@@ -87,7 +89,8 @@ async function navigate(): Promise<void> {
   try {
     const [pattern, open] = routes.find(([each]) => each.test(path)) ?? [];
     if (!open) throw new MeshError({ code: "not_found", message: "The console has no such page.", retryable: false });
-    await open({ mesh, signal: controller.signal, show }, pattern?.exec(path)?.[1] ?? "");
+    const [, id = "", innerId = ""] = pattern?.exec(path) ?? [];
+    await open({ mesh, signal: controller.signal, show }, id, innerId);
   } catch (error) {
     if (controller.signal.aborted) return;
     controller.abort();

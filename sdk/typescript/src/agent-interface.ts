@@ -1,5 +1,6 @@
 // The shapes of the Agent Interface. An optional operation is present exactly when the capabilities claim it.
 import type * as api from "./contract.ts";
+import type { AttachedTerminal } from "./terminal.ts";
 
 interface Abortable {
   signal?: AbortSignal;
@@ -39,6 +40,7 @@ export interface AgentProvider {
   get(id: string, options?: Abortable): Promise<AgentEnvironment | null>;
   list(query?: { name?: string; metadata?: Record<string, unknown> }, options?: Abortable): Promise<AgentEnvironmentSummary[]>;
   validateProfile?(profile: api.ProfileRef): Promise<api.ValidateProfileReply>;
+  readonly exactProcess?: ExactProcessProvider;
 }
 
 export interface AgentEnvironmentSummary {
@@ -67,6 +69,68 @@ export interface AgentEnvironment {
   exec?(command: string, options?: Pick<api.ExecRequest, "cwd" | "env" | "timeoutMs"> & Abortable): Promise<api.ExecReply>;
   read?(path: string, options?: Abortable): Promise<string>;
   write?(path: string, content: string, options?: Abortable): Promise<void>;
+  /** Captures the environment after its latest turn, which must have ended. */
+  checkpoint?(options?: Labels & Abortable): Promise<AgentCheckpoint>;
+  fork?(checkpoint: AgentCheckpoint, options?: Labels & Abortable): Promise<AgentEnvironment>;
+  readonly workspaceBranching?: WorkspaceBranching;
+  placement?(options?: Abortable): Promise<api.Placement>;
+  observe?(options?: Abortable): Promise<api.Observation>;
+  /** The answer has a handle if its status is `attached` or `reattached`. */
+  attachTerminal?(request: Omit<api.AttachRequest, "environmentId">, options?: Abortable): Promise<api.TerminalReply & { terminal?: AttachedTerminal }>;
+}
+
+interface Labels {
+  name?: string;
+  metadata?: Record<string, unknown>;
+}
+
+export interface AgentCheckpoint {
+  id: string;
+  provider?: string;
+  metadata?: Record<string, unknown>;
+}
+
+export interface WorkspaceBranching {
+  checkpoint(request: api.CheckpointRequest, options?: Abortable): Promise<api.BranchReply>;
+  fork(request: api.ForkRequest, options?: Abortable): Promise<api.BranchReply>;
+  lookupCheckpoint(request: api.LookupRequest, options?: Abortable): Promise<api.BranchReply>;
+  lookupFork(request: api.LookupRequest, options?: Abortable): Promise<api.BranchReply>;
+  deleteCheckpoint(request: api.CleanupRequest, options?: Abortable): Promise<api.CleanupReply>;
+  destroyFork(request: api.CleanupRequest, options?: Abortable): Promise<api.CleanupReply>;
+}
+
+export interface ExactProcessProvider {
+  create(input: api.ExactInput & Abortable): Promise<ExactEnvironment>;
+  /** Returns null unless the id is that of a live exact environment. */
+  get(id: string, options?: Abortable): Promise<ExactEnvironment | null>;
+  list(query?: { metadata?: Record<string, unknown> }, options?: Abortable): Promise<ExactEnvironment[]>;
+}
+
+export interface ExactEnvironment {
+  readonly id: string;
+  readonly provider: string;
+  readonly metadata: Record<string, unknown>;
+  readonly process: {
+    /** Aborting it kills whatever it has started. */
+    spawn(launch: Omit<api.SpawnRequest, "environmentId">, options?: Abortable): Promise<ExactProcess>;
+    list(options?: Abortable): Promise<api.Process[]>;
+    get(pid: number, options?: Abortable): Promise<ExactProcess | null>;
+  };
+  writeFile(path: string, bytes: Uint8Array, options: { mode: number } & Abortable): Promise<void>;
+  /** Refuses a file that is larger than `maxBytes`. */
+  readFile(path: string, options: { maxBytes: number } & Abortable): Promise<Uint8Array>;
+  destroy(options?: Abortable): Promise<void>;
+}
+
+export interface ExactProcess {
+  readonly pid: number;
+  status(options?: Abortable): Promise<api.Process>;
+  wait(options?: Abortable): Promise<api.Termination>;
+  /** Every reader gets all the output, from the start until the exit. */
+  stdout(options?: Abortable): AsyncIterable<string>;
+  stderr(options?: Abortable): AsyncIterable<string>;
+  /** Ends the process and all that it started. It is harmless after the exit. */
+  kill(options?: Abortable): Promise<void>;
 }
 
 /** With a `controlRef` it stands for that execution, and otherwise for the session's latest. */

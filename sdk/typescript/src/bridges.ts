@@ -15,7 +15,12 @@ export interface MeshOptions {
   WebSocket?: typeof WebSocket | null;
 }
 
+/** The bytes of a transfer. In Node, `fs.openAsBlob` gives a file that is read as it is sent. */
+export type Content = Blob | Uint8Array | string | ReadableStream<Uint8Array>;
+
 export interface Attempt {
+  /** Sent as it is, by PUT. */
+  content?: Content | undefined;
   /** Sent as JSON, by POST. */
   body?: object;
   lastEventId?: string | undefined;
@@ -60,12 +65,13 @@ export class Bridges {
   }
 
   /** Returns a successful response, and the token and bridge that gave it. */
-  async send(path: string, { body, lastEventId, signal }: Attempt): Promise<{ response: Response; token: string; url: string }> {
+  async send(path: string, { body, content, lastEventId, signal }: Attempt): Promise<{ response: Response; token: string; url: string }> {
     const token = await this.tokens.get();
     if (!/^[\x20-\x7e]*$/.test(token)) throw refusal("unauthenticated", "the token has characters that no token has");
     const url = this.url;
     const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }), ...(lastEventId && { "last-event-id": lastEventId }) };
-    const init = { method: body ? "POST" : "GET", body: body ? JSON.stringify(body) : null, headers, signal };
+    const sending = content === undefined ? { method: body ? "POST" : "GET", body: body ? JSON.stringify(body) : null } : { method: "PUT", body: content as BodyInit, duplex: "half" };
+    const init = { ...sending, headers, signal };
     const response = await (this.#options.fetch ?? fetch)(url + path, init).catch((cause: unknown) => {
       throw this.failed(url, cause, signal);
     });

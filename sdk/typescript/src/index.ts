@@ -1,5 +1,5 @@
 export type * from "./agent-interface.ts";
-export type { MeshOptions } from "./bridges.ts";
+export type { Content, MeshOptions } from "./bridges.ts";
 export { MeshChatTransport, type ChatTurnOptions } from "./chat.ts";
 export type * from "./contract.ts";
 export { MeshError } from "./errors.ts";
@@ -7,4 +7,6 @@ export { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
 export { Mesh, type CallOptions, type Grant, type Operation, type ReplyOf, type RequestOf, type StreamOptions } from "./mesh.ts";
 export type { ChatChunk, ChatData, ChatMessage, ChatMetadata, ChatPart } from "./message.ts";
 export { agentProvider } from "./provider.ts";
+export type { AttachedTerminal } from "./terminal.ts";
 export type { TokenSource } from "./tokens.ts";
+export type { Download, UploadOptions } from "./transfers.ts";

@@ -1,9 +1,12 @@
-import { Bridges, Watchdog, type MeshOptions } from "./bridges.ts";
+import { branch } from "./branching.ts";
+import { Bridges, Watchdog, type Content, type MeshOptions } from "./bridges.ts";
 import type * as api from "./contract.ts";
-import { refusal } from "./errors.ts";
+import { nullIf, refusal } from "./errors.ts";
 import { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
-import { newKey, Retry } from "./retry.ts";
+import { newKey, pollMs, Retry } from "./retry.ts";
 import { Socket, type Page, type Subscribe } from "./socket.ts";
+import { AttachedTerminal, untilKnown } from "./terminal.ts";
+import { downloadOf, filesPath, transfer, type Download, type UploadOptions } from "./transfers.ts";
 
 export type Operation = keyof api.Operations;
 export type RequestOf<Op extends Operation> = api.Operations[Op]["request"];
@@ -20,8 +23,7 @@ export interface StreamOptions extends CallOptions {
 
 export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 
-/** Short enough for a proxy's usual limit on silence. */
-const pollMs = 25_000;
+type PagedOperation = "env.list" | "turn.list" | "exact.list" | "checkpoint.list";
 
 /** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
 export class Mesh {
@@ -35,7 +37,7 @@ export class Mesh {
     this.#webSocket = options.WebSocket === undefined ? globalThis.WebSocket : options.WebSocket;
   }
 
-  /** Carries out any operation. A create, a turn or an exec with no key is given one, so that retrying it is safe. */
+  /** Carries out any operation. One that takes a key and has none is given one, so that retrying it is safe. */
   async call<Op extends Operation>(op: Op, request: RequestOf<Op>, { signal }: CallOptions = {}): Promise<ReplyOf<Op>> {
     const body = keyed(op, request);
     for (const retry = new Retry(signal, this.bridges.retryForMs); ; ) {
@@ -110,17 +112,58 @@ export class Mesh {
     if (status !== "accepted" && status !== "already_resolved_same") throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
   }
 
+  /** Returns once the sandbox is confirmed absent. */
+  async destroy(environmentId: string, options?: CallOptions): Promise<void> {
+    // Each call waits for a while.
+    while ((await this.call("env.destroy", { environmentId }, options).catch(nullIf("not_found")))?.environment.status === "destroying");
+  }
+
+  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given, and passes. */
+  checkpoint(request: api.CheckpointRequest, options?: CallOptions): Promise<api.BranchReply> {
+    return branch(this, "checkpoint", request, options);
+  }
+
+  /** Creates an environment from a checkpoint, and waits as `checkpoint` does. By default the mesh chooses its place. */
+  fork(request: Omit<api.ForkRequest, "placement"> & { placement?: api.Placement }, options?: CallOptions): Promise<api.BranchReply> {
+    return branch(this, "fork", { ...request, placement: request.placement ?? { kind: "provider" } }, options);
+  }
+
+  /** Streams a file, or a folder's tar archive, into an environment, which never sees half of a file. */
+  async upload(environmentId: string, path: string, content: Content, { unpack, mode, signal }: UploadOptions = {}): Promise<void> {
+    const query = { path, ...(unpack && { unpack: "true" }), ...(mode !== undefined && { mode: mode.toString(8) }) };
+    await (await transfer(this.bridges, filesPath(environmentId, query), content, { signal })).text();
+  }
+
+  /** Streams a file, or a folder as a tar archive. */
+  async download(environmentId: string, path: string, options?: CallOptions): Promise<Download> {
+    return downloadOf(await transfer(this.bridges, filesPath(environmentId, { path }), undefined, options));
+  }
+
+  /** Stores a root file system's tarball, plain or compressed with gzip or zstd. */
+  async importImage(tarball: Content, { name = "", signal }: { name?: string } & CallOptions = {}): Promise<api.Image> {
+    return (await (await transfer(this.bridges, `/v1/images?name=${encodeURIComponent(name)}`, tarball, { signal })).json()) as api.Image;
+  }
+
+  /** Opens a terminal or, given its id, joins one. One that is missing or has ended is refused as `gone`. */
+  async attach(request: api.AttachRequest, options?: CallOptions): Promise<AttachedTerminal> {
+    const connected = { ...request, connectionId: request.connectionId ?? newKey() };
+    const { ref, reason } = await untilKnown(this, () => this.call("terminal.attach", connected, options), options);
+    if (!ref) throw refusal("gone", reason ?? "the terminal has ended");
+    return new AttachedTerminal(this, request.environmentId, ref);
+  }
+
   /** Yields the environments of all pages, oldest first. */
   async *environments(filter: api.ListEnvironmentsRequest = {}, options?: CallOptions): AsyncGenerator<api.Environment, void> {
-    for await (const page of this.#pages("env.list", filter, options)) yield* page.environments;
+    for await (const page of this.pages("env.list", filter, options)) yield* page.environments;
   }
 
   /** Yields the turns of all pages, oldest first. */
   async *turns(filter: api.ListTurnsRequest, options?: CallOptions): AsyncGenerator<api.Turn, void> {
-    for await (const page of this.#pages("turn.list", filter, options)) yield* page.turns;
+    for await (const page of this.pages("turn.list", filter, options)) yield* page.turns;
   }
 
-  async *#pages<Op extends "env.list" | "turn.list">(op: Op, filter: RequestOf<Op>, options: CallOptions | undefined): AsyncGenerator<ReplyOf<Op>> {
+  /** Yields every page of a list. */
+  async *pages<Op extends PagedOperation>(op: Op, filter: RequestOf<Op>, options?: CallOptions): AsyncGenerator<ReplyOf<Op>> {
     let { cursor } = filter;
     do {
       const page = await this.call(op, { ...filter, cursor }, options);
@@ -169,12 +212,20 @@ function keyed(op: Operation, request: object): object {
     const { turn } = request as Partial<api.StartTurnRequest>;
     return !turn || turn.controlRef ? request : { ...request, turn: { ...turn, turnId: turn.turnId ?? newKey() } };
   }
-  return op === "env.exec" ? { ...request, operationId: (request as api.ExecRequest).operationId ?? newKey() } : request;
+  const member = keyMembers[op];
+  return member ? { ...request, [member]: (request as Record<string, unknown>)[member] ?? newKey() } : request;
 }
 
+const keyMembers: Partial<Record<Operation, string>> = {
+  "env.exec": "operationId",
+  "process.spawn": "operationId",
+  "checkpoint.create": "idempotencyKey",
+  "fork.create": "idempotencyKey",
+  "terminal.attach": "connectionId",
+};
+
 /** Is longer than a bridge's own limit, so it passes only if the bridge or the network has gone silent. */
-function replyTimeoutMs(op: Operation, { waitMs = 0, timeoutMs = 60_000 }: { waitMs?: number; timeoutMs?: number }): number {
+function replyTimeoutMs(op: Operation, { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 60_000 }: { waitMs?: number; timeoutMs?: number }): number {
   const longestWaitMs = 600_000;
-  const waits = op === "env.create" ? longestWaitMs : op === "env.exec" ? timeoutMs : waitMs;
-  return Math.min(waits, longestWaitMs) + 40_000;
+  return Math.min(op === "env.exec" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
 }

@@ -1,15 +1,17 @@
-import type { AgentEnvironment, AgentEnvironmentStatus, AgentEnvironmentSummary, AgentProvider } from "./agent-interface.ts";
-import type { Capabilities, Creation, Environment } from "./contract.ts";
+import type { AgentEnvironment, AgentEnvironmentStatus, AgentEnvironmentSummary, AgentProvider, WorkspaceBranching } from "./agent-interface.ts";
+import type { Capabilities, ControlRef, Creation, Environment } from "./contract.ts";
 import { nullIf, refusal } from "./errors.ts";
-import type { Mesh } from "./mesh.ts";
+import { exactProcessOf } from "./exact.ts";
+import type { CallOptions, Mesh } from "./mesh.ts";
 import { answering, sessionOf, streamTurn } from "./session.ts";
+import { AttachedTerminal } from "./terminal.ts";
 
 /** Returns one of the mesh's providers in the shape of the Agent Interface. */
 export async function agentProvider(mesh: Mesh, name: string): Promise<AgentProvider> {
   const { providers } = await mesh.call("provider.list", {});
   const claims = providers.find((provider) => provider.name === name)?.capabilities;
   if (!claims) throw refusal("invalid_argument", `the mesh has no provider ${name}; it has: ${providers.map((provider) => provider.name).join(", ")}`);
-  const exists = (environment: Environment) => environment.provider === name && environment.status !== "destroyed";
+  const exists = (environment: Environment) => environment.provider === name && !environment.exact && environment.status !== "destroyed";
   return {
     name,
     capabilities: async () => structuredClone(claims),
@@ -28,6 +30,7 @@ export async function agentProvider(mesh: Mesh, name: string): Promise<AgentProv
       }
       return summaries;
     },
+    ...(claims.exactProcess && { exactProcess: exactProcessOf(mesh, name) }),
     ...(claims.profile.validation && { validateProfile: (profile) => mesh.call("profile.validate", { profile, provider: name }) }),
   };
 }
@@ -49,10 +52,7 @@ function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environmen
     capabilities: structuredClone(claims),
     status: async (options) => statusOf((await mesh.call("env.get", { environmentId }, options)).environment),
     stream: (turn) => streamTurn(mesh, environmentId, turn),
-    async destroy(options) {
-      // Each call waits for a while.
-      while ((await mesh.call("env.destroy", { environmentId }, options).catch(nullIf("not_found")))?.environment.status === "destroying");
-    },
+    destroy: (options) => mesh.destroy(environmentId, options),
     ...answering(mesh, claims),
     ...(streaming.detach && {
       async dispatch({ signal, ...turn }) {
@@ -66,5 +66,58 @@ function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environmen
     ...(workspace.exec && { exec: (command, { signal, ...options } = {}) => mesh.call("env.exec", { environmentId, command, ...options }, { signal }) }),
     ...(workspace.read && { read: async (path, options) => (await mesh.call("env.read", { environmentId, path }, options)).content }),
     ...(workspace.write && { write: async (path, content, options) => void (await mesh.call("env.write", { environmentId, path, content }, options)) }),
+    ...branchingOf(mesh, claims, environmentId),
+    ...(claims.placement && { placement: (options) => mesh.call("env.placement", { environmentId }, options) }),
+    ...(claims.observation && { observe: (options) => mesh.call("env.observe", { environmentId }, options) }),
+    ...(claims.interactiveTerminal && {
+      async attachTerminal(request, options) {
+        const reply = await mesh.call("terminal.attach", { ...request, environmentId }, options);
+        return { ...reply, ...(reply.ref && { terminal: new AttachedTerminal(mesh, environmentId, reply.ref) }) };
+      },
+    }),
+  };
+}
+
+function branchingOf(mesh: Mesh, claims: Capabilities, environmentId: string): Pick<AgentEnvironment, "checkpoint" | "fork" | "workspaceBranching"> {
+  const { checkpoint, fork, retrySafe, lookup, cleanup } = claims.branching;
+  return {
+    ...(checkpoint && {
+      async checkpoint({ signal, ...labels } = {}) {
+        const ref = made((await mesh.checkpoint({ ...labels, source: await latestTurn(mesh, environmentId, { signal }) }, { signal })).checkpoint);
+        return { id: ref.checkpointId, provider: ref.provider, ...(ref.metadata && { metadata: ref.metadata }) };
+      },
+    }),
+    ...(fork && {
+      async fork({ id }, { signal, ...labels } = {}) {
+        const stored = await mesh.call("checkpoint.get", { checkpointId: id }, { signal });
+        const ref = made((await mesh.fork({ ...labels, checkpoint: stored.checkpoint }, { signal })).environment);
+        return environmentOf(mesh, claims, (await mesh.call("env.get", { environmentId: ref.environmentId }, { signal })).environment, "created");
+      },
+    }),
+    ...(retrySafe && lookup && cleanup && { workspaceBranching: durableBranching(mesh) }),
+  };
+}
+
+/** A new key cannot conflict, and is waited for, so its reply has a ref. */
+function made<Ref>(ref: Ref | undefined): Ref {
+  if (!ref) throw refusal("internal", "the mesh's reply has no ref");
+  return ref;
+}
+
+async function latestTurn(mesh: Mesh, environmentId: string, options: CallOptions): Promise<ControlRef> {
+  let latest: ControlRef | undefined;
+  for await (const turn of mesh.turns({ environmentId, limit: 1000 }, options)) latest = turn.controlRef;
+  if (!latest) throw refusal("failed_precondition", "a checkpoint follows a turn, and this environment has had none; run one first");
+  return latest;
+}
+
+function durableBranching(mesh: Mesh): WorkspaceBranching {
+  return {
+    checkpoint: (request, options) => mesh.checkpoint(request, options),
+    fork: (request, options) => mesh.fork(request, options),
+    lookupCheckpoint: (request, options) => mesh.call("checkpoint.lookup", request, options),
+    lookupFork: (request, options) => mesh.call("fork.lookup", request, options),
+    deleteCheckpoint: (request, options) => mesh.call("checkpoint.delete", request, options),
+    destroyFork: (request, options) => mesh.call("fork.destroy", request, options),
   };
 }

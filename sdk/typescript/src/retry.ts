@@ -1,5 +1,8 @@
 import { MeshError } from "./errors.ts";
 
+/** How long a poll is held, which is short enough for a proxy's usual limit on silence. */
+export const pollMs = 25_000;
+
 const shortestPauseMs = 100;
 const longestPauseMs = 5_000;
 

@@ -1,0 +1,53 @@
+//go:build e2e && linux
+
+package programs
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+func TestE2EGibibyteInBoundedMemory(t *testing.T) {
+	const size, limitMB = 1 << 30, 150
+	d := startDev(t, "--no-worker")
+	worker := d.startWorker(t, "adapter-worker", d.dir, "--lease", "30s")
+	bridge := start(t, command(t, d.info.ServiceEnv, "bridge", "--http-port", "0"))
+	id, dir := d.NewEnvironment(t), t.TempDir()
+	access := []string{"--url", bridge.find(t, `(http://[\d.]+:\d+)`), "--token", d.Token}
+	file, err := os.Create(filepath.Join(dir, "sent"))
+	testkit.Must(t, err)
+	sent, received := sha256.New(), sha256.New()
+	_, err = io.CopyN(io.MultiWriter(file, sent), rand.NewChaCha8([32]byte{}), size)
+	testkit.Must(t, cmp.Or(err, file.Close()))
+
+	peaks := map[string]int{}
+	for _, args := range [][]string{{"cp", file.Name(), id + ":big"}, {"cp", id + ":big", file.Name()}} {
+		began := time.Now()
+		p, _ := d.onTerminal(t, append(args, access...)...)
+		testkit.Equal(t, "exit status", p.awaitOutput(t, "%").wait(t), 0)
+		t.Logf("%s took %v", args[1], time.Since(began))
+		peaks["cp"] = max(peaks["cp"], int(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss/1000))
+	}
+	file, err = os.Open(file.Name())
+	testkit.Must(t, err)
+	defer file.Close()
+	_, err = io.Copy(received, file)
+	testkit.Must(t, err)
+	testkit.Equal(t, "the content", received.Sum(nil), sent.Sum(nil))
+	peaks["bridge"], peaks["worker"] = bridge.peakMB(t), worker.peakMB(t)
+	t.Logf("peaks in MB: %v; NATS, with the coordinator: %d", peaks, d.peakMB(t))
+	for name, peak := range peaks {
+		if peak > limitMB {
+			t.Errorf("the %s peaked at %d MB", name, peak)
+		}
+	}
+}
