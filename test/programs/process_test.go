@@ -63,7 +63,9 @@ func command(t *testing.T, variables map[string]string, name string, args ...str
 func start(t *testing.T, cmd *exec.Cmd) *process {
 	t.Helper()
 	p := &process{cmd: cmd, ended: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	if cmd.Stdout == nil {
+		cmd.Stdout, cmd.Stderr = &p.stdout, &p.stderr
+	}
 	testkit.Must(t, cmd.Start())
 	go func() {
 		defer close(p.ended)
@@ -160,12 +162,17 @@ func (d *devMesh) cli(t *testing.T, stdin string, args ...string) *process {
 // stored returns a turn's log as JetStream holds it.
 func (d *devMesh) stored(t *testing.T, runID string) meshtest.Transcript {
 	t.Helper()
+	return meshtest.Stored(t, d.jetStream(t), program.DefaultLogShards, d.Tenant, runID)
+}
+
+func (d *devMesh) jetStream(t *testing.T) jetstream.JetStream {
+	t.Helper()
 	conn, err := nats.Connect(d.info.ServiceEnv["AGENTMESH_NATS_URL"])
 	testkit.Must(t, err)
-	defer conn.Close()
+	t.Cleanup(conn.Close)
 	js, err := jetstream.New(conn)
 	testkit.Must(t, err)
-	return meshtest.Stored(t, js, program.DefaultLogShards, d.Tenant, runID)
+	return js
 }
 
 // victim waits until one of the workers has reached its point, and returns it.
