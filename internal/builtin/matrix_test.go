@@ -75,6 +75,10 @@ func matrix(offers []providers.Descriptor) string {
 	tick("Exec and files", func(d providers.Descriptor) bool {
 		return d.Capabilities.Workspace.Exec && d.Capabilities.Workspace.Write
 	})
+	tick("[Streamed files](files.md)", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Upload })
+	tick("[Checkpoints and forks](branching.md)", func(d providers.Descriptor) bool { return d.Capabilities.Branching.Fork })
+	tick("[Terminals](terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
+	tick("[Exact processes](exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
 	tick("`workspace.repoUrl`", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Git })
 	for _, member := range []string{"env", "secrets", "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu"} {
 		tick("`"+member+"`", func(d providers.Descriptor) bool { return d.Honours.Covers(member) })

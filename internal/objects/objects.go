@@ -179,6 +179,24 @@ func (s *Store) Drop(ctx context.Context, ref Ref) error {
 	return s.stream.Purge(ctx, s.chunks(ref.Owner, ref.Version))
 }
 
+// Keep removes the other versions of an object's owner, such as what a writer left when it died.
+func (s *Store) Keep(ctx context.Context, ref Ref) error {
+	stream, err := s.js.Stream(ctx, "OBJ_"+s.config.Bucket)
+	if err != nil {
+		return err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.chunks(ref.Owner, "*")))
+	if err != nil {
+		return err
+	}
+	for subject := range info.State.Subjects {
+		if subject != s.chunks(ref.Owner, ref.Version) {
+			err = cmp.Or(err, s.stream.Purge(ctx, subject))
+		}
+	}
+	return err
+}
+
 // Delete removes all that was written for an owner, complete or not.
 func (s *Store) Delete(ctx context.Context, owner string) error {
 	err := cmp.Or(s.stream.Purge(ctx, s.meta(owner)), s.stream.Purge(ctx, s.chunks(owner, "*")))

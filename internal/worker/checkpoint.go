@@ -95,7 +95,11 @@ func (j *checkpointJob) capture(ctx context.Context) error {
 	case err != nil && (failure == nil || failure.Code == contract.Unavailable):
 		return err
 	}
-	return j.update(ctx, func(record *state.Checkpoint) error { return record.Settle(content, failure) })
+	err = j.update(ctx, func(record *state.Checkpoint) error { return record.Settle(content, failure) })
+	if kept := j.record.Content.Object; err == nil && kept.Owner != "" {
+		_ = j.store.Archives.Keep(ctx, kept) // Otherwise a predecessor's chunks go with the checkpoint.
+	}
+	return err
 }
 
 // quiesce makes sure that no turn runs in the source, and that none starts until the capture has ended.

@@ -23,7 +23,8 @@ func TestOneKeyOneCheckpointOneFork(t *testing.T) {
 			testkit.Equal(t, "the victim's exit code", victim(t, dir, workers...).wait(t), -1)
 			testkit.Equal(t, "the fork's file", d.Shell(t, fork, "cksum f"), d.Shell(t, source, "cksum f"))
 			testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, dir)), 2)
-			testkit.Equal(t, "megabytes stored", meshtest.ObjectBytes(t, d.jetStream(t))/1e6, megabytes)
+			js := d.jetStream(t)
+			testkit.Eventually(t, "one archive is stored", func() bool { return meshtest.ObjectBytes(t, js)/1e6 == megabytes })
 		})
 	}
 }
