@@ -33,7 +33,10 @@ test("an operation is present exactly when it is claimed", async () => {
     const reply = (await (await fetch(...request)).json()) as Partial<ListProvidersReply>;
     for (const { capabilities } of reply.providers ?? []) {
       capabilities.workspace.exec = capabilities.workspace.write = capabilities.streaming.detach = false;
+      capabilities.placement = capabilities.branching.checkpoint = capabilities.branching.fork = false;
       delete capabilities.interactions;
+      delete capabilities.observation;
+      delete capabilities.interactiveTerminal;
     }
     return Response.json(reply);
   };
@@ -41,7 +44,9 @@ test("an operation is present exactly when it is claimed", async () => {
     const environment = await (await agentProvider(client, provider.name)).create({});
     return Object.entries(environment).flatMap(([name, member]) => (typeof member === "function" || member === undefined ? [name] : [])).sort();
   };
-  assert.deepEqual(await operations(mesh), ["destroy", "dispatch", "exec", "read", "respondToInteraction", "session", "status", "stream", "write"]);
+  assert.deepEqual(await operations(mesh), [
+    "attachTerminal", "checkpoint", "destroy", "dispatch", "exec", "fork", "observe", "placement", "read", "respondToInteraction", "session", "status", "stream", "write",
+  ]);
   assert.deepEqual(await operations(new Mesh({ url: dev.httpUrl, token: dev.token, fetch: modest })), ["destroy", "read", "session", "status", "stream"]);
 });
 
