@@ -11,7 +11,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test e2e-tools test-e2e lint chaos soak fuzz dist clean
+.PHONY: build run test e2e-tools test-e2e lint chaos soak bench fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -31,10 +31,11 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./conformance ./test/programs ./test/remote ./test/chaos
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
-	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...)); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	go vet -tags e2e ./...
 	GOOS=darwin go vet ./...
 	$(GOLANGCI_LINT) run
+	cd bench && go vet ./... && $(abspath $(GOLANGCI_LINT)) run
 	npm run --silent lint
 
 chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -duration 5m"
@@ -42,6 +43,10 @@ chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -durati
 
 soak: ## Create and destroy 100,000 environments, and check that all is released
 	go test -tags e2e -count 1 -timeout 2h -v ./test/programs -run '^TestSoak$$' $(ARGS)
+
+bench: build ## Measure beside bare JetStream and the peers; pass flags as ARGS="-only create,events"
+	-cd bench && { [ -d node_modules ] || npm ci --silent; }
+	cd bench && go run . $(ARGS)
 
 fuzz: ## Run each fuzz target for FUZZTIME
 	@git grep -Eo '^func Fuzz\w+' -- '*_test.go' | sed 's/:func / /' | while read -r file target; do \

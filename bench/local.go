@@ -1,0 +1,58 @@
+package main
+
+import (
+	"cmp"
+	"crypto/rand"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+func benchLocal(l *lab) error {
+	const (
+		ours, bubblewrap = "Sandbox: agentmesh local", "Sandbox: bubblewrap"
+		perRound         = 20
+	)
+	err := l.inTurn(func(l *lab) error {
+		m, err := l.startMesh(syncAlways)
+		if err == nil {
+			_, err = m.startRole("adapter-worker", m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(l.dir, "host")))
+		}
+		if err != nil {
+			return err
+		}
+		var made []string
+		err = l.latency(ours, perRound, func() error {
+			reply, err := m.Create(l.ctx, contract.CreateRequest{Provider: local.Name, Input: contract.CreateInput{IdempotencyKey: rand.Text()}})
+			made = append(made, reply.Environment.ID)
+			return err
+		})
+		return cmp.Or(err, each(len(made), 4, func(i int) error {
+			_, err := m.Destroy(l.ctx, made[i])
+			return err
+		}))
+	}, func(l *lab) error {
+		if err := require("bwrap", "install Debian's bubblewrap"); err != nil {
+			return err
+		}
+		return l.latency(bubblewrap, perRound, func() error {
+			return l.command("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true").Run()
+		})
+	})
+	l.compare("Time to a local sandbox, against bubblewrap", ours, bubblewrap, atMost, 5)
+	return err
+}
+
+func benchIdle(l *lab) error {
+	dev, err := l.start("dev", l.command(filepath.Join(l.bin, "agentmesh"), "dev", "--data", l.dir, "--nats-port", "0", "--http-port", "0"), func() bool {
+		_, err := os.Stat(filepath.Join(l.dir, "dev.json"))
+		return err == nil
+	})
+	if err = cmp.Or(err, l.sleep(15*time.Second)); err == nil {
+		l.judge("Memory of an idle dev", dev.resident()/1e6, atMost, 100, " MB")
+	}
+	return err
+}

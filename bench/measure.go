@@ -1,0 +1,160 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+	"unicode"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+const (
+	inFlight = 64
+	// rounds is how often each thing is measured, after one round that warms up.
+	rounds = 5
+)
+
+// measurement is the median of some rounds.
+type measurement struct {
+	Name   string    `json:"name"`
+	Unit   string    `json:"unit"`
+	Median float64   `json:"median"`
+	Rounds []float64 `json:"rounds"`
+	// CPU is that of all processes, the load's too, for each operation.
+	CPU float64 `json:"cpuMicros,omitzero"`
+	// Memory is that of all processes but this one, after the last round.
+	Memory float64 `json:"residentMB,omitzero"`
+}
+
+func quantile(values []float64, q float64) float64 {
+	return slices.Sorted(slices.Values(values))[int(q*float64(len(values)-1)+0.5)]
+}
+
+func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
+
+// cpu returns the time of this process, those that it has waited for, and those that run.
+func (l *lab) cpu() time.Duration {
+	var ended syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &ended) // It fails only on a wrong argument.
+	total := cpuOf(os.Getpid()) + time.Duration(ended.Utime.Nano()+ended.Stime.Nano())
+	for _, p := range l.processes {
+		total += cpuOf(p.cmd.Process.Pid)
+	}
+	return total
+}
+
+// measure repeats a round, which returns its value and how many operations it made.
+func (l *lab) measure(name, unit string, round func() (value float64, operations int, _ error)) error {
+	if _, _, err := round(); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	defer l.profile(name)()
+	m, before, total := measurement{Name: name, Unit: unit}, l.cpu(), 0
+	for range rounds {
+		value, operations, err := round()
+		if err != nil {
+			return fmt.Errorf("%s: %w", name, err)
+		}
+		m.Rounds, total = append(m.Rounds, value), total+operations
+	}
+	if total > 0 {
+		m.CPU = 1000 * millis(l.cpu()-before) / float64(total)
+	}
+	for _, p := range l.processes {
+		m.Memory += p.resident() / 1e6
+	}
+	l.add(m)
+	return nil
+}
+
+// rate measures the operations a second of a round that returns their number.
+func (l *lab) rate(name, unit string, round func() (int, error)) error {
+	return l.measure(name, unit+"/s", func() (float64, int, error) {
+		began := time.Now()
+		operations, err := round()
+		return float64(operations) / time.Since(began).Seconds(), operations, err
+	})
+}
+
+// latency measures the median time of an operation, with one in flight and n in a round.
+func (l *lab) latency(name string, n int, operation func() error) error {
+	return l.measure(name, "ms", func() (float64, int, error) {
+		times := make([]float64, n)
+		for i := range times {
+			began := time.Now()
+			if err := operation(); err != nil {
+				return 0, 0, err
+			}
+			times[i] = millis(time.Since(began))
+		}
+		return quantile(times, 0.5), n, nil
+	})
+}
+
+// each does n operations, so many at once.
+func each(n, atOnce int, operation func(i int) error) error {
+	var next atomic.Int64
+	var lanes errgroup.Group
+	for range atOnce {
+		lanes.Go(func() error {
+			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+				if err := operation(i); err != nil {
+					next.Store(int64(n))
+					return err
+				}
+			}
+			return nil
+		})
+	}
+	return lanes.Wait()
+}
+
+const roundTime = 2 * time.Second
+
+// closedLoop has each of some lanes repeat an operation for a round, and counts them.
+func closedLoop(lanes int, operation func(lane int) error) (int, error) {
+	var done atomic.Int64
+	end := time.Now().Add(roundTime)
+	err := each(lanes, lanes, func(lane int) error {
+		for ; time.Now().Before(end); done.Add(1) {
+			if err := operation(lane); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return int(done.Load()), err
+}
+
+// profile takes the processes' CPU profiles, if they are wanted, and returns the wait for that.
+func (l *lab) profile(name string) (finish func()) {
+	var takers sync.WaitGroup
+	for _, p := range l.processes {
+		if l.profiles == "" || p.admin == "" {
+			continue
+		}
+		takers.Go(func() {
+			var profile bytes.Buffer
+			err := cmp.Or(fetch(l.ctx, http.MethodGet, "http://"+p.admin+"/debug/pprof/profile?seconds=4", nil, &profile), os.MkdirAll(l.profiles, 0o755))
+			if err == nil {
+				file := strings.Join(strings.FieldsFunc(name+" "+p.name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "-")
+				_ = os.WriteFile(filepath.Join(l.profiles, file+".pprof"), profile.Bytes(), 0o644)
+			}
+		})
+	}
+	return takers.Wait
+}
+
+func (l *lab) sleep(d time.Duration) error { return wait.Sleep(l.ctx, d) }

@@ -1,0 +1,202 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coder/websocket"
+
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+// protocol is how a viewer reaches its topic.
+type protocol string
+
+const (
+	meshSocket       protocol = "mesh WebSocket"
+	meshEvents       protocol = "mesh SSE"
+	centrifugeSocket protocol = "Centrifuge WebSocket"
+	// plainHTTP takes the topic as a URL.
+	plainHTTP protocol = "HTTP"
+)
+
+// viewer follows one topic, and fails on a gap or a repeat.
+type viewer struct {
+	topic string
+	// cursor is what, besides the count, a resume needs: the mesh's last id, or Centrifuge's epoch.
+	cursor string
+	timed  bool
+	delays []float64
+
+	seen       atomic.Int64
+	attached   atomic.Bool
+	ended      atomic.Pointer[error]
+	changed    chan struct{}
+	disconnect func()
+}
+
+// connect returns once the server has the viewer on its topic.
+func (v *viewer) connect(o order) error {
+	v.ended.Store(nil)
+	v.attached.Store(false)
+	v.disconnect = wait.Go(context.Background(), func(ctx context.Context) {
+		var err error
+		switch o.Protocol {
+		case meshSocket:
+			err = v.readSocket(ctx, o.URL+"/v1/ws", v.onMeshFrame,
+				`{"type":"auth","token":"`+token+`"}`, fmt.Sprintf(`{"type":"follow","id":1,"runId":%q,"lastEventId":%q}`, v.topic, v.cursor))
+		case centrifugeSocket:
+			err = v.readSocket(ctx, o.URL, v.onCentrifugeFrame, `{"id":1,"connect":{}}`,
+				fmt.Sprintf(`{"id":2,"subscribe":{"channel":%q,"recover":%t,"epoch":%q,"offset":%d}}`, v.topic, v.cursor != "", v.cursor, v.seen.Load()))
+		case meshEvents:
+			err = v.readHTTP(ctx, o.URL+"/v1/turns/"+v.topic+"/events?token="+token, o)
+		case plainHTTP:
+			err = v.readHTTP(ctx, v.topic, o)
+		}
+		v.ended.Store(&err)
+		wait.Signal(v.changed)
+	})
+	return v.awaitThat(v.attached.Load)
+}
+
+func (v *viewer) await(events int) error {
+	return v.awaitThat(func() bool { return v.seen.Load() >= int64(events) })
+}
+
+func (v *viewer) awaitThat(holds func() bool) error {
+	for giveUp := time.Now().Add(patience); !holds(); _ = wait.For(context.Background(), v.changed, time.Until(giveUp)) {
+		if ended := v.ended.Load(); ended != nil && !holds() || time.Now().After(giveUp) {
+			return fmt.Errorf("it stopped after %d events: %w", v.seen.Load(), *cmp.Or(ended, &os.ErrDeadlineExceeded))
+		}
+	}
+	return nil
+}
+
+func (v *viewer) receive(stamp []byte) error {
+	n, made := parseStamp(stamp)
+	if int64(n) != v.seen.Load()+1 {
+		return fmt.Errorf("event %d came next", n)
+	}
+	if v.timed {
+		v.delays = append(v.delays, millis(time.Since(made)))
+	}
+	v.seen.Add(1)
+	return nil
+}
+
+// readHTTP stops at the order's last event if it is a catch-up.
+func (v *viewer) readHTTP(ctx context.Context, url string, o order) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return err
+	}
+	response, err := web.Do(request)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	v.attached.Store(true)
+	for in := bufio.NewReaderSize(response.Body, 64<<10); !o.Anew || v.seen.Load() < int64(o.Events); {
+		wait.Signal(v.changed)
+		if _, err = in.ReadSlice(eventMark); errors.Is(err, bufio.ErrBufferFull) {
+			continue
+		}
+		stamp, peekErr := in.Peek(stampBytes)
+		if err = cmp.Or(err, peekErr); err == nil {
+			err = v.receive(stamp)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var frames = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// readSocket sends the openings, and then what onFrame answers to each frame.
+func (v *viewer) readSocket(ctx context.Context, url string, onFrame func([]byte) (reply string, _ error), openings ...string) error {
+	conn, _, err := websocket.Dial(ctx, url, nil) //nolint:bodyclose // The library closes it.
+	if err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = conn.CloseNow() })()
+	defer conn.CloseNow() //nolint:errcheck // It is often closed already.
+	conn.SetReadLimit(-1)
+	for replies := openings; ; {
+		for _, reply := range replies {
+			if err := conn.Write(ctx, websocket.MessageText, []byte(reply)); err != nil {
+				return err
+			}
+		}
+		_, message, err := conn.Reader(context.WithoutCancel(ctx))
+		if err != nil {
+			return err
+		}
+		frame := frames.Get().(*bytes.Buffer)
+		_, err = frame.ReadFrom(message)
+		reply, frameErr := onFrame(frame.Bytes())
+		if err = cmp.Or(err, frameErr, v.scan(frame.Bytes())); err != nil {
+			return err
+		}
+		frame.Reset()
+		frames.Put(frame)
+		replies = strings.Fields(reply)
+		wait.Signal(v.changed)
+	}
+}
+
+func (v *viewer) scan(frame []byte) error {
+	for at := bytes.IndexByte(frame, eventMark); at >= 0; at = bytes.IndexByte(frame, eventMark) {
+		if len(frame) < at+eventBytes {
+			return errors.New("an event is cut short")
+		}
+		if err := v.receive(frame[at+1:]); err != nil {
+			return err
+		}
+		frame = frame[at+eventBytes:]
+	}
+	return nil
+}
+
+// noteCursor keeps the text between the last occurrence of a prefix and the next quotation mark.
+func (v *viewer) noteCursor(frame []byte, prefix string) {
+	if at := bytes.LastIndex(frame, []byte(prefix)); at >= 0 {
+		cursor, _, _ := bytes.Cut(frame[at+len(prefix):], []byte(`"`))
+		v.cursor = string(cursor)
+		v.attached.Store(true)
+	}
+}
+
+func (v *viewer) onMeshFrame(frame []byte) (string, error) {
+	if bytes.HasPrefix(frame, []byte(`{"type":"error"`)) {
+		return "", errors.New(string(frame))
+	}
+	// A part has an id too, after a colon.
+	if bytes.Contains(frame, []byte(`,{"id":"`)) {
+		v.noteCursor(frame, `,{"id":"`)
+	} else {
+		v.noteCursor(frame, `[{"id":"`)
+	}
+	return "", nil
+}
+
+func (v *viewer) onCentrifugeFrame(frame []byte) (string, error) {
+	if !v.attached.Load() {
+		v.noteCursor(frame, `"epoch":"`)
+	}
+	if ping := []byte("{}"); bytes.Equal(frame, ping) || bytes.HasPrefix(frame, []byte("{}\n")) || bytes.Contains(frame, []byte("\n{}")) {
+		return string(ping), nil
+	}
+	return "", nil
+}
