@@ -2,13 +2,18 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"strconv"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-const audienceSize = 10_000
+const (
+	audienceSize = 10_000
+	// burst is how many events each turn gets at once.
+	burst = 20
+)
 
 // hub is a system whose turns are ready to be watched.
 type hub struct {
@@ -32,13 +37,13 @@ func meshHub(l *lab, turns int) (h hub, _ error) {
 }
 
 func benchViewers(l *lab) (err error) {
-	for _, c := range []struct{ turns, burst int }{{100, 100}, {audienceSize, 20}} {
+	for _, c := range []struct{ turns, bursts int }{{100, 5}, {audienceSize, 1}} {
 		on := " on " + figure(float64(c.turns)) + " turns"
 		names := func(system string) fanOutNames {
 			return fanOutNames{"Deliveries" + on + ": " + system, "Memory a viewer" + on + ": " + system, "All resumed" + on + ": " + system}
 		}
 		ours, theirs := names("agentmesh"), names("Centrifuge")
-		err = cmp.Or(err, l.inTurn(fanOut(ours, meshHub, c.turns, c.burst), fanOut(theirs, centrifugeHub, c.turns, c.burst)))
+		err = errors.Join(err, l.inTurn(fanOut(ours, meshHub, c.turns, c.bursts), fanOut(theirs, centrifugeHub, c.turns, c.bursts)))
 		l.compare("Deliveries"+on+", against Centrifuge", ours.rate, theirs.rate, atLeast, 1)
 		l.judge("Bridge memory a viewer"+on, l.median(ours.memory), atMost, 64, " KiB")
 		l.compare("Time to resume all"+on+", against Centrifuge", ours.restart, theirs.restart, atMost, 2)
@@ -49,7 +54,7 @@ func benchViewers(l *lab) (err error) {
 type fanOutNames struct{ rate, memory, restart string }
 
 // fanOut measures bursts of events to all viewers, and then restarts of the server that holds them.
-func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, burst int) func(*lab) error {
+func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, bursts int) func(*lab) error {
 	return func(l *lab) error {
 		h, err := open(l, turns)
 		if err != nil {
@@ -65,12 +70,14 @@ func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, burst i
 			return err
 		}
 		err = l.rate(names.rate, "events", func() (int, error) {
-			if err := h.pulse(burst); err != nil {
-				return 0, err
-			}
-			o.Events += burst
-			_, err := a.follow(o)
-			return burst * audienceSize, err
+			return bursts * burst * audienceSize, each(bursts, 1, func(int) error {
+				if err := h.pulse(burst); err != nil {
+					return err
+				}
+				o.Events += burst
+				_, err := a.follow(o)
+				return err
+			})
 		})
 		if err != nil {
 			return err

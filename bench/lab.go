@@ -155,7 +155,7 @@ func (p *process) resident() float64 {
 	return kibibytes * 1024
 }
 
-const patience = 3 * time.Minute
+const patience = time.Minute
 
 // await polls a condition.
 func (l *lab) await(what string, holds func() (bool, error)) error {

@@ -56,8 +56,7 @@ func (v *viewer) connect(o order) error {
 			err = v.readSocket(ctx, o.URL+"/v1/ws", v.onMeshFrame,
 				`{"type":"auth","token":"`+token+`"}`, fmt.Sprintf(`{"type":"follow","id":1,"runId":%q,"lastEventId":%q}`, v.topic, v.cursor))
 		case centrifugeSocket:
-			err = v.readSocket(ctx, o.URL, v.onCentrifugeFrame, `{"id":1,"connect":{}}`,
-				fmt.Sprintf(`{"id":2,"subscribe":{"channel":%q,"recover":%t,"epoch":%q,"offset":%d}}`, v.topic, v.cursor != "", v.cursor, v.seen.Load()))
+			err = v.readSocket(ctx, o.URL, v.onCentrifugeFrame, `{"id":1,"connect":{}}`, v.subscription())
 		case meshEvents:
 			err = v.readHTTP(ctx, o.URL+"/v1/turns/"+v.topic+"/events?token="+token, o)
 		case plainHTTP:
@@ -145,8 +144,9 @@ func (v *viewer) readSocket(ctx context.Context, url string, onFrame func([]byte
 		}
 		frame := frames.Get().(*bytes.Buffer)
 		_, err = frame.ReadFrom(message)
+		err = cmp.Or(err, v.scan(frame.Bytes()))
 		reply, frameErr := onFrame(frame.Bytes())
-		if err = cmp.Or(err, frameErr, v.scan(frame.Bytes())); err != nil {
+		if err = cmp.Or(err, frameErr); err != nil {
 			return err
 		}
 		frame.Reset()
@@ -191,12 +191,25 @@ func (v *viewer) onMeshFrame(frame []byte) (string, error) {
 	return "", nil
 }
 
-func (v *viewer) onCentrifugeFrame(frame []byte) (string, error) {
+func (v *viewer) subscription() string {
+	return fmt.Sprintf(`{"id":2,"subscribe":{"channel":%q,"recover":%t,"epoch":%q,"offset":%d}}`, v.topic, v.cursor != "", v.cursor, v.seen.Load())
+}
+
+// onCentrifugeFrame answers a ping, and recovers as Centrifuge's clients do when the server has missed a publication.
+func (v *viewer) onCentrifugeFrame(frame []byte) (replies string, _ error) {
 	if !v.attached.Load() {
 		v.noteCursor(frame, `"epoch":"`)
 	}
-	if ping := []byte("{}"); bytes.Equal(frame, ping) || bytes.HasPrefix(frame, []byte("{}\n")) || bytes.Contains(frame, []byte("\n{}")) {
-		return string(ping), nil
+	for line := range bytes.Lines(frame) {
+		switch {
+		case len(line) > eventBytes:
+		case bytes.HasPrefix(line, []byte("{}")):
+			replies += " {}"
+		case bytes.Contains(line, []byte(`"unsubscribe":`)):
+			replies += " " + v.subscription()
+		case bytes.Contains(line, []byte(`"error":`)):
+			return "", errors.New(string(line))
+		}
 	}
-	return "", nil
+	return replies, nil
 }

@@ -97,8 +97,17 @@ func StartedEvent() Event {
 }
 
 // DeltaEvent appends text to a part.
-func DeltaEvent(part MessagePart, delta string) Event {
-	return Event{Type: EventPartUpdated, Data: jsonx.MustMarshal(deltaData{&part, delta})}
+func DeltaEvent(part MessagePart, delta string) Event { return part.Deltas()(delta) }
+
+// Deltas returns a [DeltaEvent] for one part, which is then encoded only once.
+func (p MessagePart) Deltas() func(delta string) Event {
+	const closing = `""}`
+	empty := jsonx.MustMarshal(deltaData{Part: &p})
+	opening := empty[:len(empty)-len(closing)]
+	return func(delta string) Event {
+		data := append(make([]byte, 0, len(empty)+len(delta)), opening...)
+		return Event{Type: EventPartUpdated, Data: append(jsonx.AppendString(data, delta), '}')}
+	}
 }
 
 // DeltaEvents appends valid text of any length to a part, in pieces that keep within the limit on a string.

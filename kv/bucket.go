@@ -1,6 +1,6 @@
 // Package kv stores the mesh's records in JetStream key-value buckets: claims
-// by compare-and-swap, sealed values, and leases. Every read is answered by
-// the bucket's leader, so a caller always sees its own writes.
+// by compare-and-swap, sealed values, and leases. A read is answered by
+// the bucket's leader, so a caller always sees its own writes, unless it names a revision that will do.
 package kv
 
 import (
@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,7 +18,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/internal/jsio"
-	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 var (
@@ -50,7 +50,7 @@ type Bucket struct {
 	changes *nats.Subscription
 
 	mu       sync.Mutex
-	watchers map[string]map[chan struct{}]struct{}
+	watchers map[string]map[*watcher]struct{}
 }
 
 // BucketConfig describes a bucket, for the first process that opens it.
@@ -67,7 +67,7 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 	b := &Bucket{
 		stream:   jsio.Bind(js, "KV_"+config.Name),
 		prefix:   "$KV." + config.Name + ".",
-		watchers: map[string]map[chan struct{}]struct{}{},
+		watchers: map[string]map[*watcher]struct{}{},
 	}
 	changed := "agentmesh.changed." + config.Name + "."
 	create := jetstream.KeyValueConfig{
@@ -86,7 +86,8 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 	if err == nil && config.Watchable {
 		// One subscription serves every watcher: a KV watch would cost a consumer each.
 		b.changes, err = js.Conn().Subscribe(changed+">", func(msg *nats.Msg) {
-			b.notify(strings.TrimPrefix(msg.Subject, changed))
+			revision, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+			b.notify(strings.TrimPrefix(msg.Subject, changed), revision)
 		})
 	}
 	if err != nil {
@@ -103,8 +104,16 @@ func (b *Bucket) Close() {
 }
 
 // Get returns a key's entry, with a nil Value if the key is absent.
-func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) {
-	message, err := b.stream.Last(ctx, b.prefix+key)
+func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) { return b.getSince(ctx, key, 0) }
+
+// getSince returns a revision that is no older than the given one or, for 0, the latest.
+func (b *Bucket) getSince(ctx context.Context, key string, revision uint64) (_ Entry, err error) {
+	var message jsio.Message
+	if revision == 0 {
+		message, err = b.stream.Last(ctx, b.prefix+key)
+	} else {
+		message, err = b.stream.LastSince(ctx, b.prefix+key, revision)
+	}
 	if errors.Is(err, jsio.ErrNoMessage) {
 		return Entry{Key: key}, nil
 	}
@@ -151,6 +160,14 @@ func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 	return current.Revision, err
 }
 
+// Insert sets a key unless it has, or has lately had, a value.
+func (b *Bucket) Insert(ctx context.Context, key string, value []byte) error {
+	if _, err := b.stream.Append(ctx, b.message(key, value, 0), 0); !errors.Is(err, ErrConflict) {
+		return err
+	}
+	return nil
+}
+
 // Delete removes a key unconditionally.
 func (b *Bucket) Delete(ctx context.Context, key string) error { return b.Put(ctx, key, nil, 0) }
 
@@ -181,29 +198,3 @@ func (b *Bucket) Changes(ctx context.Context, name string, ackWait time.Duration
 
 // KeyOf returns the key that a message from [Bucket.Changes] is about.
 func (b *Bucket) KeyOf(msg jetstream.Msg) string { return strings.TrimPrefix(msg.Subject(), b.prefix) }
-
-// watch returns a channel that fires after key changes. A change can be missed.
-func (b *Bucket) watch(key string) (changed <-chan struct{}, stop func()) {
-	signal := make(chan struct{}, 1)
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.watchers[key] == nil {
-		b.watchers[key] = map[chan struct{}]struct{}{}
-	}
-	b.watchers[key][signal] = struct{}{}
-	return signal, func() {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		if delete(b.watchers[key], signal); len(b.watchers[key]) == 0 {
-			delete(b.watchers, key)
-		}
-	}
-}
-
-func (b *Bucket) notify(key string) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for signal := range b.watchers[key] {
-		wait.Signal(signal)
-	}
-}

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 // What a change function passed to [Table.Update] or [Table.Upsert] may return besides a real error.
@@ -18,9 +17,6 @@ var (
 	// ErrDelete deletes the record.
 	ErrDelete = errors.New("delete the record")
 )
-
-// awaitPoll bounds how late a waiter learns of a change whose announcement was lost.
-const awaitPoll = time.Second
 
 // Row is a record at one revision.
 type Row[T any] struct {
@@ -48,7 +44,13 @@ func (t Table[T]) Expiring(ttl time.Duration) Table[T] {
 
 // Get returns a record, or ErrNotFound.
 func (t Table[T]) Get(ctx context.Context, key string) (Row[T], error) {
-	entry, err := t.bucket.Get(ctx, key)
+	return t.GetSince(ctx, key, 0)
+}
+
+// GetSince is a cheaper Get, for a caller that has been told of a revision and will be told of the
+// next. It returns that one or a later, and need not return the latest.
+func (t Table[T]) GetSince(ctx context.Context, key string, revision uint64) (Row[T], error) {
+	entry, err := t.bucket.getSince(ctx, key, revision)
 	if err != nil {
 		return Row[T]{}, err
 	}
@@ -134,14 +136,14 @@ func (t Table[T]) Upsert(ctx context.Context, key string, change func(value *T, 
 // Await calls done with the record as it is and after each change, and returns
 // the first one that done accepts. It may skip revisions, but not the latest.
 func (t Table[T]) Await(ctx context.Context, key string, done func(T) bool) (Row[T], error) {
-	changed, stop := t.bucket.watch(key)
+	w, stop := t.bucket.watch(key)
 	defer stop()
-	for {
-		row, err := t.Get(ctx, key)
+	for announced := uint64(0); ; {
+		row, err := t.GetSince(ctx, key, announced)
 		if err != nil || done(row.Value) {
 			return row, err
 		}
-		if err := wait.For(ctx, changed, awaitPoll); err != nil {
+		if announced, err = t.bucket.awaitChange(ctx, w, row.Revision); err != nil {
 			return row, err
 		}
 	}

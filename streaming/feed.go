@@ -2,9 +2,11 @@ package streaming
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -18,11 +20,14 @@ const (
 	// A feed remembers its latest message, and earlier ones within these bounds.
 	recentMessages = 64
 	recentBytes    = 1 << 20
+	recentTime     = time.Second
 
 	// A lost last message leaves no gap to notice, so a quiet feed asks the
 	// leader for the tail, at intervals that double between these two.
 	minTailCheck = 250 * time.Millisecond
 	maxTailCheck = 4 * time.Second
+	// tailCheckShare is each feed's share of those intervals, which keeps all of a process's checks to 500 a second.
+	tailCheckShare = 2 * time.Millisecond
 )
 
 // feed is the live side of one turn, shared by this process's readers of it.
@@ -30,6 +35,8 @@ const (
 type feed struct {
 	subscription *nats.Subscription
 	readers      int // Guarded by Log.mu.
+	// feeds counts those of the process.
+	feeds *atomic.Int64
 
 	mu      sync.Mutex
 	recent  []*message // In order of sequence, possibly with gaps.
@@ -44,7 +51,8 @@ func (l *Log) join(run Run) (*feed, error) {
 	defer l.mu.Unlock()
 	f := l.feeds[run]
 	if f == nil {
-		f = &feed{changed: make(chan struct{}), quiet: minTailCheck, checkAt: time.Now().Add(minTailCheck)}
+		f = &feed{changed: make(chan struct{}), feeds: &l.feedCount}
+		f.checkAfter(minTailCheck)
 		subscription, err := l.conn.Subscribe(events.TurnSubject(run.Tenant, run.ID), f.receive)
 		if err != nil {
 			return nil, err
@@ -52,6 +60,7 @@ func (l *Log) join(run Run) (*feed, error) {
 		_ = subscription.SetPendingLimits(4*recentMessages, 4*recentBytes) // It fails only on a closed connection.
 		f.subscription = subscription
 		l.feeds[run] = f
+		l.feedCount.Add(1)
 	}
 	f.readers++
 	return f, nil
@@ -63,6 +72,7 @@ func (l *Log) leave(run Run, f *feed) {
 	if f.readers--; f.readers == 0 {
 		_ = f.subscription.Unsubscribe() // It fails only on a closed connection.
 		delete(l.feeds, run)
+		l.feedCount.Add(-1)
 	}
 }
 
@@ -82,15 +92,22 @@ func (f *feed) add(m *message) {
 	if n := len(f.recent); m.sequence == 0 || (n > 0 && m.sequence <= f.recent[n-1].sequence) {
 		return
 	}
+	m.seenAt = time.Now()
 	f.recent = append(f.recent, m)
 	f.size += m.size
-	for len(f.recent) > 1 && (len(f.recent) > recentMessages || f.size > recentBytes) {
+	for len(f.recent) > 1 && (len(f.recent) > recentMessages || f.size > recentBytes || m.seenAt.Sub(f.recent[0].seenAt) > recentTime) {
 		f.size -= f.recent[0].size
 		f.recent = slices.Delete(f.recent, 0, 1)
 	}
-	f.quiet, f.checkAt = minTailCheck, time.Now().Add(minTailCheck)
+	f.checkAfter(minTailCheck)
 	close(f.changed)
 	f.changed = make(chan struct{})
+}
+
+// checkAfter spreads the checks of many feeds, which may all have fallen quiet at once.
+func (f *feed) checkAfter(quiet time.Duration) {
+	share := time.Duration(f.feeds.Load()+1) * tailCheckShare
+	f.quiet, f.checkAt = quiet, time.Now().Add(max(quiet, share/2+rand.N(share)))
 }
 
 // feedView is what a feed knows at one moment about one event.
@@ -120,8 +137,7 @@ func (f *feed) checkTail(ctx context.Context, log turnLog) error {
 	f.mu.Lock()
 	due := !time.Now().Before(f.checkAt)
 	if due {
-		f.quiet = min(2*f.quiet, maxTailCheck)
-		f.checkAt = time.Now().Add(f.quiet)
+		f.checkAfter(min(2*f.quiet, maxTailCheck))
 	}
 	seen := len(f.recent) > 0
 	f.mu.Unlock()

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -52,6 +53,8 @@ type Log struct {
 
 	mu    sync.Mutex
 	feeds map[Run]*feed
+	// feedCount is their number, for use without the lock.
+	feedCount atomic.Int64
 }
 
 // Open opens the log's streams, creating them if need be.
@@ -108,13 +111,31 @@ func (t turnLog) tail(ctx context.Context) (*message, error) {
 	return decodeMessage(stored)
 }
 
-// Result returns the outcome in a log's terminal event, or nil if it has none yet.
-func (l *Log) Result(ctx context.Context, run Run) (*contract.Result, error) {
-	tail, err := l.of(run).tail(ctx)
+// finalTail is tail for a log that has probably ended. Nothing follows a terminal event, so any replica
+// that has one will do, which spares the leader from encoding a result's text in base64.
+func (t turnLog) finalTail(ctx context.Context) (*message, error) {
+	stored, err := t.stream.LastSince(ctx, t.subject, 1)
+	if err != nil || stored.Header.Get(headerDone) == "" {
+		return t.tail(ctx)
+	}
+	return decodeMessage(stored)
+}
+
+// FinalResult is a faster Result for a turn that is known to have ended.
+func (l *Log) FinalResult(ctx context.Context, run Run) (*contract.Result, error) {
+	return resultOf(l.of(run).finalTail(ctx))
+}
+
+func resultOf(tail *message, err error) (*contract.Result, error) {
 	if err != nil {
 		return nil, err
 	}
 	return tail.result()
+}
+
+// Result returns the outcome in a log's terminal event, or nil if it has none yet.
+func (l *Log) Result(ctx context.Context, run Run) (*contract.Result, error) {
+	return resultOf(l.of(run).tail(ctx))
 }
 
 // Abort ends the log of a turn that has no writer, unless it has ended

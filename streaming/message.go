@@ -1,12 +1,16 @@
 package streaming
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -30,6 +34,8 @@ const (
 // Readers share a decoded message and must not change it.
 type message struct {
 	sequence uint64
+	// previous is the sequence of the log's message before, or 0 if that is not known.
+	previous uint64
 	epoch    uint64
 	events   []json.RawMessage
 	// last is the number of the log's last event so far, also when events is empty.
@@ -39,10 +45,8 @@ type message struct {
 	// offset is where in the provider's output the next writer goes on.
 	offset string
 	done   bool
-}
-
-type messageData struct {
-	Events []json.RawMessage `json:"events"`
+	// seenAt is when a feed got it.
+	seenAt time.Time
 }
 
 // before is the number of the event that precedes this message's events.
@@ -58,11 +62,57 @@ func (m *message) successor(epoch uint64) *message {
 
 func (m *message) add(run Run, event contract.Event) {
 	m.last++
-	event.ID = contract.EventID(run.tag(), m.last)
-	encoded := jsonx.MustMarshal(event)
+	encoded := encodeEvent(contract.EventID(run.tag(), m.last), event)
 	m.events = append(m.events, encoded)
 	m.size += int64(len(encoded))
 	m.total += int64(len(encoded))
+}
+
+// encodeEvent writes what jsonx.Marshal would. Every event passes here, and reflection cost more than storing it.
+func encodeEvent(id string, event contract.Event) []byte {
+	encoded := make([]byte, 0, len(event.Type)+len(event.Data)+eventOverhead)
+	encoded = jsonx.AppendString(append(encoded, `{"id":`...), id)
+	encoded = jsonx.AppendString(append(encoded, `,"type":`...), event.Type)
+	encoded = jsonx.AppendValue(append(encoded, `,"data":`...), event.Data)
+	if event.Usage != nil {
+		encoded = append(append(encoded, `,"usage":`...), jsonx.MustMarshal(event.Usage)...)
+	}
+	return append(encoded, '}')
+}
+
+// eventMark stands before each event of a message, and after the last. To JSON it is white
+// space, and no event has one, so a reader can split a message without parsing it.
+const eventMark = "\t"
+
+func (m *message) appendData(to []byte) []byte {
+	const punctuation = 32
+	to = append(slices.Grow(to, int(m.size)+2*len(m.events)+punctuation), `{"events":[`...)
+	for i, event := range m.events {
+		if i > 0 {
+			to = append(to, ',')
+		}
+		to = append(append(to, eventMark...), event...)
+	}
+	return append(to, eventMark+`]}`...)
+}
+
+// splitEvents returns the events of a stored message, which may be from before there were marks.
+func splitEvents(stored []byte) ([]json.RawMessage, error) {
+	pieces := bytes.Split(stored, []byte(eventMark))
+	if len(pieces) == 1 {
+		var envelope struct {
+			Data struct {
+				Events []json.RawMessage `json:"events"`
+			} `json:"data"`
+		}
+		err := jsonx.Unmarshal(stored, &envelope)
+		return envelope.Data.Events, err
+	}
+	events := make([]json.RawMessage, len(pieces)-2)
+	for i := range events {
+		events[i] = slices.Clip(bytes.TrimSuffix(pieces[i+1], []byte(",")))
+	}
+	return events, nil
 }
 
 func (m *message) result() (*contract.Result, error) {
@@ -81,10 +131,11 @@ func (m *message) result() (*contract.Result, error) {
 }
 
 func (m *message) encode(log turnLog, traceParent string) *nats.Msg {
-	envelope := events.New(events.TypeTurnEvents, jsonx.MustMarshal(messageData{m.events}))
+	envelope := events.New(events.TypeTurnEvents, nil)
 	envelope.Subject, envelope.TraceParent = log.run.ID, traceParent
 	msg := nats.NewMsg(log.subject)
-	msg.Data = envelope.Encode()
+	unclosed := bytes.TrimSuffix(envelope.Encode(), []byte("}"))
+	msg.Data = append(m.appendData(append(unclosed, `,"data":`...)), '}')
 	msg.Header.Set("Content-Type", events.StructuredContentType)
 	msg.Header.Set(headerFormat, formatVersion)
 	msg.Header.Set(headerEpoch, strconv.FormatUint(m.epoch, 10))
@@ -104,20 +155,19 @@ func decodeMessage(stored jsio.Message) (*message, error) {
 		return nil, fmt.Errorf("message %d on %s has the format %q, which this release cannot read", stored.Sequence, stored.Subject, format)
 	}
 	m := &message{sequence: stored.Sequence, size: int64(len(stored.Data)), done: stored.Header.Get(headerDone) != ""}
-	var envelope struct {
-		Data messageData `json:"data"`
-	}
-	var epochErr, lastErr, totalErr, offsetErr error
+	m.previous, _ = strconv.ParseUint(stored.Header.Get(jetstream.ExpectedLastSubjSeqHeader), 10, 64)
+	var epochErr, lastErr, totalErr, offsetErr, eventsErr error
+	m.events, eventsErr = splitEvents(stored.Data)
 	m.epoch, epochErr = strconv.ParseUint(stored.Header.Get(headerEpoch), 10, 64)
 	m.last, lastErr = strconv.ParseUint(stored.Header.Get(headerLast), 10, 64)
 	m.total, totalErr = strconv.ParseInt(stored.Header.Get(headerBytes), 10, 64)
 	if offset := stored.Header.Get(headerOffset); offset != "" {
 		m.offset, offsetErr = strconv.Unquote(offset)
 	}
-	if err := errors.Join(epochErr, lastErr, totalErr, offsetErr, jsonx.Unmarshal(stored.Data, &envelope)); err != nil {
+	if err := errors.Join(epochErr, lastErr, totalErr, offsetErr, eventsErr); err != nil {
 		return nil, fmt.Errorf("message %d on %s is malformed: %w", stored.Sequence, stored.Subject, err)
 	}
-	if m.events = envelope.Data.Events; m.last < uint64(len(m.events)) {
+	if m.last < uint64(len(m.events)) {
 		return nil, fmt.Errorf("message %d on %s is malformed: it holds %d events and ends at event %d", stored.Sequence, stored.Subject, len(m.events), m.last)
 	}
 	return m, nil

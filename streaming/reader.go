@@ -39,6 +39,15 @@ type Reader struct {
 // NewReader reads the events after lastEventID, or all of them if it is empty.
 // An id that is not of this log is contract.CursorInvalid. The reader must be closed.
 func (l *Log) NewReader(ctx context.Context, run Run, lastEventID string) (*Reader, error) {
+	return l.newReader(ctx, run, lastEventID, turnLog.tail)
+}
+
+// Replay is a faster NewReader for a turn that is known to have ended.
+func (l *Log) Replay(ctx context.Context, run Run, lastEventID string) (*Reader, error) {
+	return l.newReader(ctx, run, lastEventID, turnLog.finalTail)
+}
+
+func (l *Log) newReader(ctx context.Context, run Run, lastEventID string, tailOf func(turnLog, context.Context) (*message, error)) (*Reader, error) {
 	r := &Reader{owner: l, log: l.of(run), from: 1}
 	if lastEventID != "" {
 		tag, n, ok := contract.ParseEventID(lastEventID)
@@ -52,7 +61,7 @@ func (l *Log) NewReader(ctx context.Context, run Run, lastEventID string) (*Read
 	if r.feed, err = l.join(run); err != nil {
 		return nil, err
 	}
-	tail, err := r.log.tail(ctx)
+	tail, err := tailOf(r.log, ctx)
 	if err == nil && r.cursor > tail.last {
 		err = invalidCursor(run)
 	}
@@ -148,7 +157,7 @@ func (r *Reader) holderOfNext(ctx context.Context, view feedView) (*message, err
 		return view.holder, nil
 	}
 	if r.from == 0 {
-		return r.search(ctx, view.latest.sequence)
+		return r.search(ctx, view.latest)
 	}
 	for {
 		for ; len(r.backlog) > 0; r.backlog = r.backlog[1:] {
@@ -168,7 +177,19 @@ func (r *Reader) holderOfNext(ctx context.Context, view feedView) (*message, err
 
 // search bisects the stream for the message with the event after the cursor,
 // so that resuming late in a long turn does not read its beginning.
-func (r *Reader) search(ctx context.Context, high uint64) (*message, error) {
+func (r *Reader) search(ctx context.Context, after *message) (*message, error) {
+	// Most readers have missed little, so it first follows the fences back from the end.
+	const stepsBack = 3
+	for step := 0; step < stepsBack && after.previous != 0; step++ {
+		found, err := r.fetch(ctx, after.previous, 1)
+		if err != nil {
+			return nil, err
+		}
+		if after = found[0]; after.holds(r.cursor + 1) {
+			return after, nil
+		}
+	}
+	high := after.sequence
 	for low, probe := uint64(1), uint64(1); low <= high; probe = low + (high-low)/2 {
 		found, err := r.fetch(ctx, probe, 1)
 		if err != nil {

@@ -4,6 +4,8 @@ package main
 import (
 	"context"
 	"net"
+	"os"
+	"runtime/debug"
 	"strconv"
 
 	"github.com/rs/zerolog"
@@ -15,6 +17,9 @@ import (
 )
 
 func main() {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(25) // Most of a bridge's memory is its viewers', and lasts. There is little garbage to collect.
+	}
 	program.Main("bridge", "Serves the mesh over HTTP, SSE and WebSocket. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		host := flags.String("http-host", "127.0.0.1", "address to listen on")
 		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")

@@ -2,6 +2,8 @@ package bridge
 
 import (
 	"encoding/json"
+	"strconv"
+	"sync"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -63,3 +65,21 @@ type serverFrame struct {
 func eventsFrame(id json.RawMessage, events []json.RawMessage, done bool) serverFrame {
 	return serverFrame{Type: "events", ID: id, Events: append([]json.RawMessage{}, events...), Done: &done}
 }
+
+// appendTo encodes the frame. Events are valid JSON already, and checking them again for each viewer cost more than sending them.
+func (f serverFrame) appendTo(text []byte) []byte {
+	if f.Events == nil {
+		return append(text, jsonx.MustMarshal(f)...)
+	}
+	text = append(append(append(text, `{"type":"events","id":`...), f.ID...), `,"events":[`...)
+	for i, event := range f.Events {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = append(text, event...)
+	}
+	return append(strconv.AppendBool(append(text, `],"done":`...), *f.Done), '}')
+}
+
+// buffers holds the text of frames that have been sent.
+var buffers = sync.Pool{New: func() any { return new([]byte) }}

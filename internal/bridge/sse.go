@@ -99,6 +99,11 @@ func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.
 // encodeEvents relies on compact JSON having no line breaks.
 func encodeEvents(ids []string, page contract.EventPage) []byte {
 	var text bytes.Buffer
+	size := 0
+	for i, event := range page.Events {
+		size += len("id: \ndata: \n\n") + len(ids[i]) + len(event)
+	}
+	text.Grow(size)
 	for i, event := range page.Events {
 		text.WriteString("id: " + ids[i] + "\ndata: ")
 		text.Write(event)

@@ -16,7 +16,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/token"
-	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 const (
@@ -37,10 +36,11 @@ type socket struct {
 	// expiry closes the socket when its token ends, or if it has sent none in time.
 	expiry *time.Timer
 
-	running sync.WaitGroup
-	mu      sync.Mutex
-	grant   token.Grant
-	tasks   map[string]*task
+	running   sync.WaitGroup
+	mu        sync.Mutex
+	heartbeat *time.Timer
+	grant     token.Grant
+	tasks     map[string]*task
 }
 
 func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
@@ -50,23 +50,21 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer telemetry.Hold(telemetry.Viewers, "websocket")()
 	conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
-	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), expiry: time.NewTimer(authTimeout), tasks: map[string]*task{}}
+	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), tasks: map[string]*task{}}
 	defer context.AfterFunc(r.Context(), func() { conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })()
 
 	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer s.running.Wait()
 	defer conn.CloseNow() //nolint:errcheck // It is often closed already.
 	defer cancel()
-	s.running.Go(func() { s.closeAtExpiry(ctx) })
+	// These are timers, since a goroutine for each would be a large part of a viewer's memory.
+	s.expiry = time.AfterFunc(authTimeout, func() { s.expire(ctx) })
+	defer s.expiry.Stop()
 	if !s.greet(ctx) {
 		return nil
 	}
-	defer wait.Every(ctx, b.config.Heartbeat, func(ctx context.Context) {
-		if err := s.lapse(s.currentGrant()); err != nil {
-			s.refuse(ctx, nil, err)
-		}
-		_ = s.send(serverFrame{Type: "heartbeat"})
-	})()
+	s.beatAfter(ctx, b.config.Heartbeat)
+	defer s.stopBeating()
 	for {
 		text, ok := s.read(ctx, contract.MaxMessageBytes)
 		if !ok {
@@ -127,16 +125,32 @@ func (s *socket) currentGrant() token.Grant {
 	return s.grant
 }
 
-func (s *socket) closeAtExpiry(ctx context.Context) {
-	select {
-	case <-ctx.Done():
-	case <-s.expiry.C:
-		if s.currentGrant().Tenant == "" {
-			s.refuse(ctx, nil, errNoAuth)
-		} else {
-			s.refuse(ctx, nil, errExpired)
-		}
+func (s *socket) expire(ctx context.Context) {
+	if s.currentGrant().Tenant == "" {
+		s.refuse(ctx, nil, errNoAuth)
+	} else {
+		s.refuse(ctx, nil, errExpired)
 	}
+}
+
+// beatAfter sends heartbeats until one fails, which it does once the socket is closed.
+func (s *socket) beatAfter(ctx context.Context, pause time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heartbeat = time.AfterFunc(pause, func() {
+		if err := s.lapse(s.currentGrant()); err != nil {
+			s.refuse(ctx, nil, err)
+		}
+		if s.send(serverFrame{Type: "heartbeat"}) == nil {
+			s.beatAfter(ctx, pause)
+		}
+	})
+}
+
+func (s *socket) stopBeating() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.heartbeat.Stop()
 }
 
 // read returns the next frame's text, or false once the socket is closed.
@@ -158,7 +172,10 @@ func (s *socket) read(ctx context.Context, limit int) (_ []byte, ok bool) {
 func (s *socket) send(frame serverFrame) error {
 	ctx, cancel := context.WithTimeout(context.Background(), ioTimeout)
 	defer cancel()
-	return s.conn.Write(ctx, websocket.MessageText, jsonx.MustMarshal(frame))
+	buffer := buffers.Get().(*[]byte)
+	defer buffers.Put(buffer)
+	*buffer = frame.appendTo((*buffer)[:0])
+	return s.conn.Write(ctx, websocket.MessageText, *buffer)
 }
 
 func (s *socket) refuse(ctx context.Context, id json.RawMessage, err error) {

@@ -57,7 +57,7 @@ func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Qu
 }
 
 // Serve handles up to slots messages at once until ctx ends, then waits for
-// its handlers. It asks for a message only when it has a free slot, because
+// its handlers. It asks only for as many messages as it has free slots, because
 // the acknowledgement timer also runs for messages that wait in a buffer.
 func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
 	work, cancel := wait.Outlive(ctx, q.Drain)
@@ -73,21 +73,30 @@ func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
 		case <-ctx.Done():
 			return
 		}
-		msg, err := q.next(ctx)
-		if msg == nil {
-			<-taken
-			if err != nil && backoff.Wait(ctx) == nil {
-				zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.name).Msg("pull failed")
-			}
-			continue
+		// Only this loop takes slots, so those that are free now stay so.
+		reserved := 1
+		for ; reserved < maxPull && len(taken) < slots; reserved++ {
+			taken <- struct{}{}
 		}
-		backoff.Reset()
-		handlers.Go(func() {
-			defer func() { <-taken }()
-			q.process(work, msg, handle)
+		err := q.pull(ctx, reserved, func(msg jetstream.Msg) {
+			reserved--
+			backoff.Reset()
+			handlers.Go(func() {
+				defer func() { <-taken }()
+				q.process(work, msg, handle)
+			})
 		})
+		for range reserved {
+			<-taken
+		}
+		if err != nil && backoff.Wait(ctx) == nil {
+			zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.name).Msg("pull failed")
+		}
 	}
 }
+
+// maxPull bounds what one process can take of a backlog before the others have had a turn.
+const maxPull = 16
 
 const reportPeriod = 15 * time.Second
 
@@ -109,20 +118,20 @@ func (q *Queue) Backlog(ctx context.Context) (waiting, from uint64, _ error) {
 	return consumer.CachedInfo().NumPending, consumer.CachedInfo().Delivered.Stream + 1, nil
 }
 
-// next returns a message, or nil if none came for a while.
-func (q *Queue) next(ctx context.Context) (jetstream.Msg, error) {
+// pull passes on messages as they come, until it has had count or none came for a while.
+func (q *Queue) pull(ctx context.Context, count int, receive func(jetstream.Msg)) error {
 	// A cluster can lose a pull; the heartbeat notices that within two beats.
 	const pullTimeout, heartbeat = 10 * time.Second, time.Second
 	ctx, cancel := context.WithTimeout(ctx, pullTimeout)
 	defer cancel()
-	batch, err := q.consumer.Fetch(1, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(heartbeat))
+	batch, err := q.consumer.Fetch(count, jetstream.FetchContext(ctx), jetstream.FetchHeartbeat(heartbeat))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if msg := <-batch.Messages(); msg != nil {
-		return msg, nil
+	for msg := range batch.Messages() {
+		receive(msg)
 	}
-	return nil, batch.Error()
+	return batch.Error()
 }
 
 func (q *Queue) process(ctx context.Context, msg jetstream.Msg, handle Handler) {

@@ -30,6 +30,22 @@ func (s Stream) Last(ctx context.Context, filter string) (Message, error) {
 	return s.askLeader(ctx, getRequest{LastFor: filter})
 }
 
+// LastSince is Last for a subject that is known to have had a sequence. A replica that has got
+// that far answers in place of the leader, at a third of the cost, and may miss what came later.
+func (s Stream) LastSince(ctx context.Context, subject string, known uint64) (Message, error) {
+	attempt, cancel := context.WithTimeout(ctx, replicaPatience)
+	defer cancel()
+	if reply, err := s.js.Conn().RequestWithContext(attempt, "$JS.API.DIRECT.GET."+s.name+"."+subject, nil); err == nil {
+		if sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence >= known {
+			return Message{subject, sequence, reply.Header, reply.Data}, nil
+		}
+	}
+	return s.Last(ctx, subject)
+}
+
+// replicaPatience is short, since the leader can be asked instead of a replica that is frozen.
+const replicaPatience = 250 * time.Millisecond
+
 // Next asks the leader for the first message that matches filter at or after a sequence.
 func (s Stream) Next(ctx context.Context, filter string, from uint64) (Message, error) {
 	return s.askLeader(ctx, getRequest{NextFor: filter, Sequence: from})

@@ -3,6 +3,7 @@
 package jsonx
 
 import (
+	"bytes"
 	"fmt"
 
 	"github.com/go-json-experiment/json"
@@ -39,4 +40,20 @@ func MarshalStably(v any) []byte {
 		panic(fmt.Sprintf("encode %T: %v", v, err))
 	}
 	return data
+}
+
+// AppendString appends text as a JSON string, as Marshal writes it.
+func AppendString(to []byte, text string) []byte {
+	to, _ = jsontext.AppendQuote(to, text) // Its error only says that it has mended invalid UTF-8.
+	return to
+}
+
+// AppendValue appends JSON without tabs or line breaks. It is much faster than Marshal, and
+// like MustMarshal it panics if the JSON is invalid.
+func AppendValue(to, value []byte) []byte {
+	spaced := bytes.IndexByte(value, '\n') >= 0 || bytes.IndexByte(value, '\r') >= 0 || bytes.IndexByte(value, '\t') >= 0
+	if spaced || !jsontext.Value(value).IsValid() {
+		value = MustMarshal(jsontext.Value(value))
+	}
+	return append(to, value...)
 }

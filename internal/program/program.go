@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -119,7 +120,12 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 	}
 }
 
+// heapFloor counts as live without being resident. A role's own heap is a few megabytes,
+// and without this the collector would run many times a second under load.
+const heapFloor = 16 << 20
+
 func serve(name, level string, connection Connection, observer *Observer, role Role) error {
+	defer runtime.KeepAlive(make([]byte, heapFloor))
 	ctx, err := WithLogger(Interruptible(), os.Stderr, level)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -60,36 +61,61 @@ func (s *Store) Changes(ctx context.Context, ackWait time.Duration) (_ *Changes,
 
 // Serve shows r the latest revision of every record at least once, until ctx ends.
 func (c *Changes) Serve(ctx context.Context, slots int, r Reconciler) {
-	handle := func(keyOf func(jetstream.Msg) string) jsio.Handler {
-		return func(ctx context.Context, msg jetstream.Msg) error {
-			key := keyOf(msg)
-			switch kind, rest, _ := strings.Cut(key, "."); kind + "." {
-			case "env.":
-				return reconcile(ctx, c.store, c.store.environments, key, r.ReconcileEnvironment)
-			case "ckp.":
-				return reconcile(ctx, c.store, c.store.checkpoints, key, r.ReconcileCheckpoint)
-			case imageTimerPrefix:
-				tenant, owner, _ := strings.Cut(rest, ".")
-				return c.store.settleTarball(ctx, tenant, owner)
-			default:
-				return reconcile(ctx, c.store, c.store.turns, key, r.ReconcileTurn)
-			}
+	handle := func(ctx context.Context, key string, written uint64) error {
+		switch kind, rest, _ := strings.Cut(key, "."); kind + "." {
+		case "env.":
+			return reconcile(ctx, c.store, c.store.environments, key, written, r.ReconcileEnvironment)
+		case "ckp.":
+			return reconcile(ctx, c.store, c.store.checkpoints, key, written, r.ReconcileCheckpoint)
+		case imageTimerPrefix:
+			tenant, owner, _ := strings.Cut(rest, ".")
+			return c.store.settleTarball(ctx, tenant, owner)
+		default:
+			return reconcile(ctx, c.store, c.store.turns, key, written, r.ReconcileTurn)
 		}
 	}
 	var queues sync.WaitGroup
-	queues.Go(func() { c.written.Serve(ctx, slots, handle(c.store.records.KeyOf)) })
 	queues.Go(func() {
-		c.due.Serve(ctx, slots, handle(func(msg jetstream.Msg) string { return strings.TrimPrefix(msg.Subject(), duePrefix) }))
+		c.written.Serve(ctx, slots, func(ctx context.Context, msg jetstream.Msg) error {
+			write, err := msg.Metadata()
+			if err == nil {
+				err = trail(ctx, write)
+			}
+			if err != nil {
+				return err
+			}
+			return handle(ctx, c.store.records.KeyOf(msg), write.Sequence.Stream)
+		})
+	})
+	queues.Go(func() {
+		c.due.Serve(ctx, slots, func(ctx context.Context, msg jetstream.Msg) error {
+			return handle(ctx, strings.TrimPrefix(msg.Subject(), duePrefix), 0)
+		})
 	})
 	queues.Wait()
 }
 
+// trail keeps the reconciler a little behind the writers. A write that is replaced meanwhile is
+// not delivered, or is passed over, so a record's quick changes cost one pass instead of one each.
+func trail(ctx context.Context, write *jetstream.MsgMetadata) error {
+	const (
+		lag = 100 * time.Millisecond
+		// backlog shows that it is behind, whatever the server's clock says.
+		backlog = 1000
+	)
+	if age := time.Since(write.Timestamp); age < lag && write.NumPending < backlog {
+		return wait.Sleep(ctx, min(lag, lag-age))
+	}
+	return nil
+}
+
 // reconcile repeats until the record has stood still across setting its timer.
 // Otherwise a slow reconciler could replace a newer revision's timer with its own.
-func reconcile[T any](ctx context.Context, s *Store, table kv.Table[T], key string, act func(context.Context, kv.Row[T]) (time.Time, error)) error {
-	for seen := uint64(0); ; {
-		row, err := table.Get(ctx, key)
-		if errors.Is(err, kv.ErrNotFound) || (err == nil && row.Revision == seen) {
+// written is the revision that was delivered, or 0 for a timer. A later one has a delivery of its own.
+func reconcile[T any](ctx context.Context, s *Store, table kv.Table[T], key string, written uint64, act func(context.Context, kv.Row[T]) (time.Time, error)) error {
+	for seen := uint64(0); ; written = 0 {
+		row, err := table.GetSince(ctx, key, written)
+		if replaced := written != 0 && row.Revision > written; errors.Is(err, kv.ErrNotFound) || (err == nil && (replaced || row.Revision == seen)) {
 			return nil
 		}
 		if err != nil {

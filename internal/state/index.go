@@ -3,7 +3,6 @@ package state
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
 	"strings"
 
@@ -38,11 +37,9 @@ func (s *Store) IndexTurn(ctx context.Context, turn Turn) error {
 	return s.addToIndex(ctx, turnIndexKey(turn.Tenant, turn.Ref.EnvironmentID, turn.Ref.RunID))
 }
 
+// addToIndex does not bring back an entry that retention has removed.
 func (s *Store) addToIndex(ctx context.Context, key string) error {
-	if _, err := s.index.Swap(ctx, key, indexValue, 0, 0); !errors.Is(err, kv.ErrConflict) {
-		return err
-	}
-	return nil // Retention has removed it, and it must not come back.
+	return s.index.Insert(ctx, key, indexValue)
 }
 
 // IndexEntry is the id of a record, and its place in the index.

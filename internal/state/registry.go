@@ -45,14 +45,32 @@ func (s *Store) AnnounceProvider(ctx context.Context, descriptor providers.Descr
 	return s.providers.Put(ctx, providerKey(descriptor.Name), descriptor)
 }
 
-// Provider returns the last descriptor that was announced under a name.
+// descriptorFreshness is how long a descriptor is used after it was read. A worker checks its own claims again.
+const descriptorFreshness = 100 * time.Millisecond
+
+type readDescriptor struct {
+	providers.Descriptor
+	at time.Time
+}
+
+// Provider returns the last descriptor that was announced under a name, which the caller must not change.
 func (s *Store) Provider(ctx context.Context, name string) (_ providers.Descriptor, known bool, _ error) {
 	if !providers.ValidName(name) {
 		return providers.Descriptor{}, false, nil
 	}
+	// Every create asks, and a descriptor is large and seldom changes.
+	cached, _ := s.descriptors.Load(name)
+	last, _ := cached.(readDescriptor)
+	if time.Since(last.at) < descriptorFreshness {
+		return last.Descriptor, true, nil
+	}
+	began := time.Now()
 	row, err := s.providers.Get(ctx, providerKey(name))
 	if errors.Is(err, kv.ErrNotFound) {
 		return providers.Descriptor{}, false, nil
+	}
+	if err == nil {
+		s.descriptors.Store(name, readDescriptor{row.Value, began})
 	}
 	return row.Value, err == nil, err
 }

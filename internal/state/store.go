@@ -8,6 +8,7 @@ package state
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -66,6 +67,8 @@ type Store struct {
 	charges      kv.Table[charges]
 	kept         kv.Table[kept]
 	checkpoints  kv.Table[Checkpoint]
+	// descriptors holds a readDescriptor for each provider.
+	descriptors sync.Map
 }
 
 // layout fixes, for as long as the data lives, what all processes must agree on.

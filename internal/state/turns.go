@@ -33,6 +33,9 @@ func (s *Store) ReadTurn(ctx context.Context, tenant, runID, lastEventID string)
 	if row.Value.LogExpired {
 		return nil, streaming.Expired(runID)
 	}
+	if row.Value.Status().Ended() {
+		return s.Log.Replay(ctx, row.Value.Run(), lastEventID)
+	}
 	return s.Log.NewReader(ctx, row.Value.Run(), lastEventID)
 }
 
@@ -70,6 +73,8 @@ func (s *Store) SettleTurn(ctx context.Context, row TurnRow) (_ TurnRow, result 
 	switch turn := row.Value; {
 	case turn.LogExpired:
 		return row, turn.Result, nil
+	case turn.Status().Ended():
+		result, err = s.Log.FinalResult(ctx, turn.Run())
 	case turn.Status() != contract.TurnQueued:
 		result, err = s.Log.Result(ctx, turn.Run())
 	case turn.Stop != nil:

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -33,7 +34,8 @@ func TestE2EGibibyteInBoundedMemory(t *testing.T) {
 	for _, args := range [][]string{{"cp", file.Name(), id + ":big"}, {"cp", id + ":big", file.Name()}} {
 		began := time.Now()
 		p, _ := d.onTerminal(t, append(args, access...)...)
-		testkit.Equal(t, "exit status", p.awaitOutput(t, "%").wait(t), 0)
+		testkit.Equal(t, "exit status", p.wait(t), 0)
+		testkit.Equal(t, "a progress bar was shown", strings.Contains(p.stdout.String(), "of 1.0 GiB"), true)
 		t.Logf("%s took %v", args[1], time.Since(began))
 		peaks["cp"] = max(peaks["cp"], int(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss/1000))
 	}

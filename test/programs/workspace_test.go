@@ -90,7 +90,7 @@ func TestAttach(t *testing.T) {
 	testkit.Equal(t, "the status after a detach", first.wait(t), 0)
 
 	terminal := strings.Fields(d.printed(t, "terminal", "ls", id))[4]
-	first.awaitOutput(t, "--terminal "+terminal)
+	testkit.Eventually(t, "it says how to return", func() bool { return strings.Contains(first.stdout.String(), "--terminal "+terminal) })
 	second, keyboard := d.onTerminal(t, "attach", id, "--terminal", terminal)
 	second.awaitOutput(t, "17 61")
 	typeIn(keyboard, "exit $kept\r")

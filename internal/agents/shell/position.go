@@ -41,7 +41,10 @@ type partialRune []byte
 
 // decode returns the text that a chunk completes, and keeps what it leaves open.
 func (p *partialRune) decode(chunk []byte) string {
-	data := slices.Concat(*p, chunk)
+	data := chunk
+	if len(*p) > 0 {
+		data = slices.Concat(*p, chunk)
+	}
 	end := len(data)
 	for i := len(data) - 1; i >= max(0, len(data)-(utf8.UTFMax-1)); i-- {
 		if utf8.RuneStart(data[i]) {

@@ -61,11 +61,11 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	if err != nil {
 		return contract.Result{}, err
 	}
-	part := textPart(turn)
+	textEvent := textPart(turn).Deltas()
 	emitText := func(stdout, stderr string) error {
 		var events []contract.Event
 		if stdout != "" {
-			events = append(events, contract.DeltaEvent(part, stdout))
+			events = append(events, textEvent(stdout))
 		}
 		if stderr != "" {
 			events = append(events, contract.StderrEvent(stderr))
