@@ -36,6 +36,8 @@ type idle struct {
 	grown  chan struct{}
 }
 
+var _ providers.ProcessRunner = (*idle)(nil)
+
 func serveWorker(args []string) error {
 	p := &idle{grown: make(chan struct{})}
 	flag.DurationVar(&p.delay, "delay", 0, "how long a create takes")

@@ -36,8 +36,8 @@ func (c *Client) Download(ctx context.Context, environmentID, path string) (cont
 	if err != nil {
 		return contract.FileInfo{}, nil, err
 	}
-	request.Header.Set("Accept-Encoding", "identity")                                                // So that the length is known.
-	response, err := persist(ctx, c, func() (*http.Response, error) { return c.bridge.do(request) }) //nolint:bodyclose // The caller does.
+	request.Header.Set("Accept-Encoding", "identity") // So that the length is known.
+	response, err := persist(ctx, c, func() (*http.Response, error) { return c.bridge.do(request) })
 	if err != nil {
 		return contract.FileInfo{}, nil, err
 	}

@@ -26,9 +26,10 @@ func (s *suite) observation(ctx context.Context) error {
 	o, err := mesh.Observe(ctx, env.ID)
 	placement, placementErr := mesh.Placement(ctx, env.ID)
 	use, claimed := o.ResourceUse.Current, s.claims.Capabilities.Observation
-	measures := claimed != nil && claimed.ResourceUse
+	measures, known := claimed != nil && claimed.ResourceUse, use.State == contract.StateKnown
 	return cmp.Or(err, placementErr,
 		expect(o.Subject.EnvironmentID == env.ID && o.Subject.Provider == s.Provider, "the subject is %+v", o.Subject),
 		expect(reflect.DeepEqual(o.Placement.Verified.Value, &placement), "the placement is %+v, and is observed as %+v", placement, o.Placement.Verified.Value),
-		expect(measures == (use.State == contract.StateKnown) && measures == (use.Value != nil), "the use of resources is %s, and the claim to measure it is %v", use.State, measures))
+		expect(known == measures, "the use of resources is %s, and the claim to measure it is %v", use.State, measures),
+		expect(known == (use.Value != nil), "the use of resources is %s, with the value %+v", use.State, use.Value))
 }

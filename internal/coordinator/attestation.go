@@ -30,7 +30,7 @@ func (c *Coordinator) verifyAttestation(ctx context.Context, cmd call, request c
 		asked, fork = *origin.Confidential, origin.Ref
 	}
 	if problem = cmp.Or(problem, fork.CheckBindings(asked)); problem != nil {
-		return contract.VerifyReply{Reason: problem.Error()}, nil
+		return contract.VerifyReply{Reason: problem.Error()}, nil //nolint:nilerr // A binding that fails is the verdict.
 	}
 	if c.config.AttestationVerifier == "" {
 		return contract.VerifyReply{Reason: "the mesh has no verifier, so nothing is verified; an operator can set --attestation-verifier"}, nil

@@ -18,7 +18,7 @@ import (
 
 const fetchName = "fetch"
 
-// FetchArgument, before a URL, makes the test's executable act as fetch under any name.
+// FetchArgument makes the test's executable act as fetch under any name. A URL follows it.
 const FetchArgument = "--fetch"
 
 // InstallFetch gives the sandboxes of a data directory the command "fetch URL",

@@ -61,14 +61,17 @@ func (s *server) startProcess(command providers.Command, output sink) (*process,
 	if err != nil {
 		return nil, err
 	}
-	stdin, stdinWriter, stdinErr := standardInput(command)
+	stdin, stdinWriter, err := standardInput(command)
+	if err != nil {
+		return nil, err
+	}
 	defer stdin.Close()
-	script, scriptFile, scriptErr := s.passScript(command)
+	script, scriptFile, err := s.passScript(command)
 	defer scriptFile.Close()
 
 	p, shell := s.newProcess(), program{path: "/bin/sh", args: []string{"sh", "-c", "--", script}, dir: dir, env: maps.Clone(s.Env)}
 	maps.Copy(shell.env, command.Env)
-	if err = errors.Join(stdinErr, scriptErr); err == nil {
+	if err == nil {
 		if command.Input {
 			p.input = newInput(stdinWriter)
 		}

@@ -49,7 +49,8 @@ func (p *Provider) LoadImage(ctx context.Context, digest string, tarball io.Read
 		return err
 	}
 	lock, err := flock.Acquire(dir + ".lock")
-	for ; errors.Is(err, flock.ErrLocked) && wait.Sleep(ctx, 20*time.Millisecond) == nil; lock, err = flock.Acquire(dir + ".lock") {
+	for errors.Is(err, flock.ErrLocked) && wait.Sleep(ctx, 20*time.Millisecond) == nil {
+		lock, err = flock.Acquire(dir + ".lock")
 	}
 	if err != nil {
 		return err
