@@ -1,6 +1,7 @@
 package streaming
 
 import (
+	"sync/atomic"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -30,7 +31,7 @@ func TestReaderNeedsNoLiveMessages(t *testing.T) {
 }
 
 func TestFeedIsBounded(t *testing.T) {
-	f := &feed{changed: make(chan struct{})}
+	f := &feed{changed: make(chan struct{}), feeds: new(atomic.Int64)}
 	for sequence := range uint64(1000) {
 		f.add(&message{sequence: sequence + 1, size: int64(sequence) * 100})
 		if len(f.recent) > recentMessages || f.size > recentBytes {

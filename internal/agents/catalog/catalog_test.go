@@ -49,7 +49,7 @@ func TestCreateIsRefusedByName(t *testing.T) {
 		`{"backend":"opencode","profile":{"tools":{"bash":false},"prompt":{"systemPrompt":""}}}`:     "",
 		`{"backend":"opencode","profile":{"hooks":{"x":[]}}}`:                                        "input.profile.hooks",
 		`{"backend":"own","profile":{"permissions":{"bash":"deny"}}}`:                                "input.profile.permissions",
-		`{"workspace":{"image":"debian"}}`:                                                           "input.workspace.image",
+		`{"workspace":{"image":"debian"}}`:                                                           "",
 		`{"workspace":{"cwd":{"base":"host","path":"/a"}}}`:                                          "input.workspace.cwd.base",
 		`{"workspace":{"providerOptions":{"depth":1}}}`:                                              "input.workspace.providerOptions",
 		repo + `"https://example.com/a.git","gitRef":"v1","providerOptions":{"gitSecret":"S"}}}`:     "",
@@ -65,6 +65,7 @@ func TestCreateIsRefusedByName(t *testing.T) {
 		testkit.Equal(t, input, verdict(CheckCreate(offerOf(local.Name), createInput(t, input))), want)
 	}
 	testkit.Equal(t, "egress on host", verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"egress":{"mode":"blocked"}}`))), "input.egress.mode")
+	testkit.Equal(t, "an image on host", verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"workspace":{"image":"debian"}}`))), "input.workspace.image")
 }
 
 func TestTurnIsRefusedByName(t *testing.T) {
