@@ -25,6 +25,8 @@ const (
 	briefDrain       = time.Second
 	// protocolVersion is what discovery reports: that of the subjects and events, not of the build.
 	protocolVersion = "1.0.0"
+	// pagedSubject is where nats.conf sends a tenant's turn.follow, so that only it crosses accounts as a request with several replies.
+	pagedSubject = "mesh.*.paged." + events.TurnFollow
 )
 
 // serveCommands answers the cmd subjects and discovery until ctx ends.
@@ -84,11 +86,13 @@ func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 	}
 	// A misspelt operation gets a typed error too. A queue group receives each
 	// message once, however many of its subscriptions match.
-	others, err := conn.QueueSubscribe(events.CommandSubject("*", ">"), queueGroup, accept)
-	if err != nil {
-		return err
+	for _, subject := range []string{events.CommandSubject("*", ">"), pagedSubject} {
+		others, err := conn.QueueSubscribe(subject, queueGroup, accept)
+		if err != nil {
+			return err
+		}
+		defer others.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	}
-	defer others.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	if err := conn.Flush(); err != nil {
 		return err
 	}

@@ -151,3 +151,10 @@ func (c *Cluster) StopNode(t testing.TB, i int) (restart func()) {
 		c.servers[i] = server
 	}
 }
+
+// RememberedRequests counts the tenants' requests to which the first server would still pass a reply.
+func (c *Cluster) RememberedRequests(t testing.TB) int {
+	account, err := c.servers[0].LookupAccount("MESH")
+	testkit.Must(t, err)
+	return account.NumPendingAllResponses()
+}

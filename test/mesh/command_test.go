@@ -292,3 +292,14 @@ func TestSecretsAreNotStoredInTheClear(t *testing.T) {
 	}))
 	testkit.Equal(t, "texts found on disk", found, map[string]bool{"plain-output": true})
 }
+
+// Each remembered request costs the server about 0.7 KB, and its maps never shrink.
+func TestNATSForgetsARequestOnceItIsAnswered(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+	for range 20 {
+		_, err := m.Providers(testkit.Context(t))
+		testkit.Must(t, err)
+	}
+	testkit.Eventually(t, "no request is remembered", func() bool { return m.Cluster.RememberedRequests(t) == 0 })
+}

@@ -42,9 +42,8 @@ func (d *devMesh) liveHeapMB(t *testing.T, filter string) float64 {
 	return bytes / 1e6
 }
 
-// isNear bounds NATS's heap by its peak: the maps in which it remembers requests empty, but keep their size.
-func (f footprint) isNear(before, peak footprint) bool {
-	return f.meshHeapMB <= before.meshHeapMB+10 && f.natsHeapMB <= before.natsHeapMB+max(30, peak.natsHeapMB/5) &&
+func (f footprint) isNear(before footprint) bool {
+	return f.meshHeapMB <= before.meshHeapMB+10 && f.natsHeapMB <= before.natsHeapMB+30 &&
 		f.goroutines <= before.goroutines*1.2 && f.storedMB <= before.storedMB+10
 }
 
@@ -93,11 +92,11 @@ func TestSoak(t *testing.T) {
 	took, peak := time.Since(began), d.footprint(t)
 	fmt.Printf("%d cycles in %v\nbefore: %+v\nat the end: %+v\n", *cycles, took.Round(time.Second), before, peak)
 
-	// NATS remembers a request for 15 minutes, and looks for old ones as often.
-	ctx, cancel := context.WithTimeout(t.Context(), 35*time.Minute)
+	// Retention is short, but NATS keeps message ids and caches for minutes.
+	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
 	after := peak
-	for ; !after.isNear(before, peak); after = d.footprint(t) {
+	for ; !after.isNear(before); after = d.footprint(t) {
 		if wait.Sleep(ctx, time.Minute) != nil {
 			t.Errorf("the mesh has not come back to where it started")
 			break
