@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
@@ -17,12 +18,8 @@ import (
 func init() {
 	var err error
 	switch os.Args[0] {
-	case setupName:
-		err = confine(os.Args[len(os.Args)-1])
 	case supervisorName:
 		err = supervise()
-	case entryName:
-		err = enterForSupervisor()
 	case proxyName:
 		err = serveProxy()
 	default:
@@ -44,7 +41,7 @@ func supervise() error {
 		return err
 	}
 	if len(os.Args) > 1 {
-		if err := awaitEntry(os.Args[1]); err != nil {
+		if err := confine.AwaitEntry(os.Args[1]); err != nil {
 			return err
 		}
 	}

@@ -17,35 +17,22 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/confine"
 )
 
 // The names under which the executable is started again.
 const (
-	setupName      = "agentmesh-sandbox-setup"
 	supervisorName = "agentmesh-supervisor"
 	proxyName      = "agentmesh-egress-proxy"
-	entryName      = "agentmesh-sandbox-entry"
 )
 
 // A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
 // A proxy inherits its own two, its link to the supervisor, and the journal of closed routes.
 const (
-	listenerFD = firstExtraFD + iota
+	listenerFD = confine.FirstExtraFD + iota
 	lockFD
 	linkFD
 	journalFD
-)
-
-// firstExtraFD is the descriptor under which a child gets the first of exec.Cmd's ExtraFiles.
-const firstExtraFD = 3
-
-// The directories of a sandbox, under its own on the host.
-const (
-	workspaceDir = "workspace"
-	homeDir      = "home"
-	tempDir      = "tmp"
-	// rootDir is only a mount point.
-	rootDir = "root"
 )
 
 // settings arrive on standard input, which keeps secrets off the disk and out of process lists.

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -175,7 +176,7 @@ func (s Sandbox) dialFile(ctx context.Context) (*os.File, error) {
 // proxyOwner keeps a root worker's proxy from being root: it gets the sandbox's spare id.
 func (s Sandbox) proxyOwner() (owner *syscall.Credential, _ error) {
 	var workspace syscall.Stat_t
-	err := syscall.Lstat(s.path(workspaceDir), &workspace)
+	err := syscall.Lstat(s.path(confine.WorkspaceDir), &workspace)
 	if os.Geteuid() == 0 {
 		owner = &syscall.Credential{Uid: workspace.Uid, Gid: workspace.Gid}
 	}

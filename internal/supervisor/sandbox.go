@@ -19,20 +19,16 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
-// What a confined sandbox looks like from inside.
+// What the commands of a confined sandbox are told.
 const (
-	insideID        = 1000
-	insideUser      = "agent"
-	insideWorkspace = "/workspace"
-	insideHome      = "/home/agent"
-	insideTemp      = "/tmp"
-	insidePath      = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	insidePath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// insideProxy has a port above those that Linux picks for outgoing connections.
 	insideProxy = "127.0.0.1:61080"
 )
@@ -67,7 +63,7 @@ type Sandbox string
 // Options describe a sandbox to start.
 type Options struct {
 	// Confinement is nil for a sandbox that runs as an ordinary process of this user.
-	Confinement *Confinement
+	Confinement *confine.Config
 	// Egress is the policy of a confined sandbox's proxy.
 	Egress egress.Policy
 	// Env is added to the environment of every command.
@@ -80,32 +76,6 @@ type Options struct {
 	Label []byte
 	// Exact makes a sandbox that runs only what is spawned in it, within these limits. It needs an image.
 	Exact *contract.ExactResources
-}
-
-// Confinement puts a sandbox in namespaces of its own.
-type Confinement struct {
-	// SpareID is the host's uid and gid for the sandbox, when the caller is root.
-	SpareID int
-	// Hide lists host paths to cover up, in case they lie in a system directory.
-	Hide []string
-	// Mounts are made in order.
-	Mounts []Mount
-	// Image, if set, is a directory that takes the place of the host's system. The sandbox's changes to it are its own.
-	Image string
-	// DiskMB, if set, keeps all the files of a sandbox with an image in that much memory.
-	DiskMB int64
-}
-
-// Mount shows a directory of the host in a sandbox, read-only.
-type Mount struct {
-	// Source is absolute and has no symbolic links.
-	Source string `json:"source"`
-	Target string `json:"target"`
-}
-
-// OwnPaths returns the directories of a confined sandbox that no Mount may cover.
-func OwnPaths() []string {
-	return []string{insideWorkspace, insideHome, insideTemp, "/dev", "/etc", "/proc"}
 }
 
 // StartError means that no supervisor runs, and why.
@@ -123,7 +93,7 @@ func (s Sandbox) Start(ctx context.Context, options Options) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	for _, name := range []string{workspaceDir, homeDir, tempDir, rootDir} {
+	for _, name := range []string{confine.WorkspaceDir, confine.HomeDir, confine.TempDir, confine.RootDir} {
 		if err := os.MkdirAll(s.path(name), 0o700); err != nil {
 			return &StartError{err}
 		}
@@ -210,7 +180,7 @@ func (s Sandbox) spawn(lock *os.File, options Options) (exited <-chan struct{}, 
 	}
 	if options.Confinement != nil {
 		if err = os.WriteFile(s.path(policyFile), jsonx.MustMarshal(storedPolicy{policyVersion, options.Egress}), 0o600); err == nil {
-			err = startConfined(cmd, string(s), *options.Confinement)
+			err = confine.Start(cmd, string(s), *options.Confinement)
 		}
 	} else {
 		cmd.Dir = "/"
@@ -233,14 +203,14 @@ func awaitExit(cmd *exec.Cmd, done chan<- struct{}) {
 }
 
 func (s Sandbox) settings(options Options) settings {
-	config := settings{Workspace: insideWorkspace, Home: insideHome, Temp: insideTemp, Deadline: options.Deadline, Exact: options.Exact}
+	config := settings{Workspace: confine.Workspace, Home: confine.Home, Temp: confine.Temp, Deadline: options.Deadline, Exact: options.Exact}
 	if options.Exact != nil {
 		config.Workspace = "/"
 	}
-	config.Env = map[string]string{"PATH": insidePath, "HOME": insideHome, "USER": insideUser, "LANG": "C.UTF-8"}
+	config.Env = map[string]string{"PATH": insidePath, "HOME": confine.Home, "USER": confine.User, "LANG": "C.UTF-8"}
 	if options.Confinement == nil {
-		config.Workspace, config.Home, config.Temp = s.path(workspaceDir), s.path(homeDir), s.path(tempDir)
-		config.Env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": s.path(homeDir), "TMPDIR": config.Temp, "LANG": "C.UTF-8"}
+		config.Workspace, config.Home, config.Temp = s.path(confine.WorkspaceDir), s.path(confine.HomeDir), s.path(confine.TempDir)
+		config.Env = map[string]string{"PATH": os.Getenv("PATH"), "HOME": s.path(confine.HomeDir), "TMPDIR": config.Temp, "LANG": "C.UTF-8"}
 	} else {
 		config.Proxy = insideProxy
 		maps.Copy(config.Env, proxyVariables())

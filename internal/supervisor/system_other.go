@@ -4,21 +4,13 @@ package supervisor
 
 import (
 	"context"
-	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"syscall"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
 )
-
-var errNotLinux = errors.New("namespaces exist on Linux only")
-
-func confine(string) error { return errNotLinux }
-
-func startConfined(*exec.Cmd, string, Confinement) error { return errNotLinux }
 
 func harden() error { return nil }
 
@@ -32,10 +24,6 @@ func killDescendants() {}
 func killMarked(lineage) {}
 
 func bequeath(lineage) error { return nil }
-
-func enterForSupervisor() error { return errNotLinux }
-
-func awaitEntry(string) error { return errNotLinux }
 
 func (*server) govern(context.Context) {}
 

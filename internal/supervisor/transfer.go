@@ -17,6 +17,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/archive"
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
@@ -171,10 +172,10 @@ func (s *server) archive(w http.ResponseWriter, _ *http.Request) error {
 	return stream(w, func(w io.Writer) error {
 		return s.withFolders(func(workspace, home *os.Root) error {
 			packer := archive.NewPacker(w)
-			if err := packer.Add(workspace, workspaceDir); err != nil {
+			if err := packer.Add(workspace, confine.WorkspaceDir); err != nil {
 				return err
 			}
-			return cmp.Or(packer.Add(home, homeDir), packer.Close())
+			return cmp.Or(packer.Add(home, confine.HomeDir), packer.Close())
 		})
 	})
 }
@@ -198,7 +199,7 @@ func (s *server) restore(w http.ResponseWriter, r *http.Request) error {
 	err := s.withFolders(func(workspace, home *os.Root) error {
 		return archive.UnpackEach(body, archive.Options{}, func(name string) (*os.Root, string) {
 			top, rest, _ := strings.Cut(name, "/")
-			if top == homeDir {
+			if top == confine.HomeDir {
 				return home, cmp.Or(rest, ".")
 			}
 			return workspace, cmp.Or(rest, ".")

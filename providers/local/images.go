@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/archive"
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -86,7 +87,7 @@ func (p *Provider) unpackImage(dir string, tarball io.Reader) error {
 }
 
 // confine returns a sandbox's confinement, and notes in its directory what that depends on.
-func (p *Provider) confine(spec providers.Spec) (*supervisor.Confinement, error) {
+func (p *Provider) confine(spec providers.Spec) (*confine.Config, error) {
 	if p.confinement == nil || spec.Input.Workspace.Image == "" {
 		return p.confinement, nil
 	}

@@ -24,6 +24,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
@@ -80,7 +81,7 @@ type Provider struct {
 	images       string
 	host         string
 	programs     programs
-	confinement  *supervisor.Confinement
+	confinement  *confine.Config
 	allowPrivate []egress.Exception
 }
 
@@ -144,7 +145,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	}
 	if !config.Unconfined {
 		p.name = Name
-		p.confinement = &supervisor.Confinement{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}, Mounts: p.programs.mounts}
+		p.confinement = &confine.Config{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}, Mounts: p.programs.mounts}
 	}
 	if err = p.trial(ctx); err != nil && !config.Unconfined && contract.CodeOf(err) == contract.ProviderFailed {
 		err = fmt.Errorf("%w: %s", ErrNoNamespaces, contract.Public(err).Message)

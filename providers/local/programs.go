@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/confine"
 )
 
 // AgentsVariable names, in every sandbox, the agents directory as the sandbox sees it.
@@ -35,7 +35,7 @@ type programs struct {
 	// agents and path are as a sandbox sees them.
 	agents string
 	path   []string
-	mounts []supervisor.Mount
+	mounts []confine.Mount
 }
 
 // findPrograms creates the agents directory if need be. dataDir has no symbolic links.
@@ -52,7 +52,7 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 		found.agents = insideAgents
 	}
 	found.path = []string{filepath.Join(found.agents, "bin")}
-	found.mounts = []supervisor.Mount{{Source: source, Target: found.agents}}
+	found.mounts = []confine.Mount{{Source: source, Target: found.agents}}
 
 	for _, dir := range config.Share {
 		shared, err := sharedMount(dir, dataDir)
@@ -65,7 +65,7 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 		}
 	}
 	// A directory must be mounted before any below it.
-	slices.SortFunc(found.mounts, func(a, b supervisor.Mount) int { return strings.Compare(a.Target, b.Target) })
+	slices.SortFunc(found.mounts, func(a, b confine.Mount) int { return strings.Compare(a.Target, b.Target) })
 	return found, nil
 }
 
@@ -79,7 +79,7 @@ func makeAgentsDir(dir string) (resolved string, _ error) {
 	return resolveDir(dir)
 }
 
-func sharedMount(dir, dataDir string) (shared supervisor.Mount, err error) {
+func sharedMount(dir, dataDir string) (shared confine.Mount, err error) {
 	if !filepath.IsAbs(dir) {
 		return shared, errors.New("give an absolute path")
 	}
@@ -90,7 +90,7 @@ func sharedMount(dir, dataDir string) (shared supervisor.Mount, err error) {
 	if within(shared.Source, dataDir) {
 		return shared, errors.New("it is in the data directory, which stays hidden; move it out")
 	}
-	for _, own := range append(supervisor.OwnPaths(), insideAgents) {
+	for _, own := range append(confine.OwnPaths(), insideAgents) {
 		if within(own, shared.Target) {
 			return shared, fmt.Errorf("it would cover the sandbox's own %s; share a directory further down", own)
 		}

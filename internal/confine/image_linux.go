@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"cmp"
@@ -21,7 +21,7 @@ const layersDir = "layers"
 func mountImage(plan layout) error {
 	if plan.DiskMB > 0 {
 		const bytesPerInode = 4 << 10
-		options := fmt.Sprintf("size=%dm,nr_inodes=%d", plan.DiskMB, plan.DiskMB*megabyte/bytesPerInode)
+		options := fmt.Sprintf("size=%dm,nr_inodes=%d", plan.DiskMB, plan.DiskMB<<20/bytesPerInode)
 		if err := mount("tmpfs", layersDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 			return err
 		}
@@ -37,13 +37,13 @@ func mountImage(plan layout) error {
 	} else {
 		defer unix.Close(image.TreeFD)
 	}
-	return mount("overlay", rootDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", lower, upper, work))
+	return mount("overlay", RootDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", lower, upper, work))
 }
 
 // prepareImage makes real directories of all that is mounted on or written to. Until
 // the root is entered, a link of the image's in one of those paths would lead to the host.
 func prepareImage(plan layout) error {
-	root, err := os.OpenRoot(rootDir)
+	root, err := os.OpenRoot(RootDir)
 	if err != nil {
 		return err
 	}
@@ -93,8 +93,8 @@ func enterForSupervisor() error {
 	return enterRoot()
 }
 
-// awaitEntry is the supervisor's side.
-func awaitEntry(signal string) error {
+// AwaitEntry is the supervisor's side.
+func AwaitEntry(signal string) error {
 	fd, err := strconv.Atoi(signal)
 	if err != nil {
 		return err

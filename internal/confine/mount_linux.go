@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"os"
@@ -9,8 +9,10 @@ import (
 
 const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 
-// layout is what the set-up process needs to know of a Confinement. It holds no secret, and is its argument.
+// layout is what the set-up process needs to know of a Config. It holds no secret, and is its argument.
 type layout struct {
+	// Name is what the program is called once it is confined.
+	Name   string        `json:"name"`
 	Hide   []string      `json:"hide"`
 	Mounts []layoutMount `json:"mounts"`
 	Image  *layoutMount  `json:"image,omitzero"`

@@ -1,4 +1,4 @@
-package supervisor
+package confine
 
 import (
 	"cmp"
@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
-	"slices"
 	"strconv"
 	"syscall"
 
@@ -18,80 +16,40 @@ import (
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
-// startConfined starts cmd in new namespaces, in the sandbox's directory, with
-// just the capabilities that confine needs.
-func startConfined(cmd *exec.Cmd, dir string, confinement Confinement) error {
-	if confinement.Image != "" {
-		if err := os.MkdirAll(filepath.Join(dir, layersDir), 0o700); err != nil {
-			return err
-		}
-	}
-	uid, gid := os.Geteuid(), os.Getegid()
-	attr := cmd.SysProcAttr
-	if uid == 0 {
-		// Root stays root to the kernel even without capabilities, so it is never mapped.
-		uid, gid = confinement.SpareID, confinement.SpareID
-		attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{Uid: insideID, Gid: insideID}, true
-		for _, name := range confinement.ownDirs() {
-			if err := os.Chown(filepath.Join(dir, name), uid, gid); err != nil {
-				return err
-			}
-		}
-	}
-	attr.Cloneflags = unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET |
-		unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP
-	attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: uid, Size: 1}}
-	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
-	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
-	plan, mounts := layout{Hide: confinement.Hide, DiskMB: confinement.DiskMB}, confinement.Mounts
-	if confinement.Image != "" {
-		mounts = append(slices.Clip(mounts), Mount{Source: confinement.Image, Target: "/"})
-		// An overlay works in a directory of mode 0, as whoever mounted it. This reaches only the sandbox's own files.
-		attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
-	}
-	for _, shown := range mounts {
-		planned := layoutMount{Mount: shown}
-		if tree, err := cloneTree(shown.Source); err == nil {
-			defer tree.Close()
-			planned.TreeFD = firstExtraFD + len(cmd.ExtraFiles)
-			cmd.ExtraFiles = append(cmd.ExtraFiles, tree)
-		}
-		if shown.Target == "/" {
-			plan.Image = &planned
-		} else {
-			plan.Mounts = append(plan.Mounts, planned)
-		}
-	}
-	cmd.Args = []string{setupName, string(jsonx.MustMarshal(plan))}
+// The names under which the executable is started again.
+const (
+	setupName = "agentmesh-sandbox-setup"
+	entryName = "agentmesh-sandbox-entry"
+)
 
-	// The spare uid may not be allowed to walk to dir, so the child inherits it
-	// as its working directory, from a thread that has one of its own. The
-	// thread stays locked, and so ends with its goroutine.
-	started := make(chan error, 1)
-	go func() {
-		runtime.LockOSThread()
-		err := unix.Unshare(unix.CLONE_FS)
-		if err == nil {
-			err = unix.Chdir(dir)
-		}
-		if err == nil {
-			err = cmd.Start()
-		}
-		started <- err
-	}()
-	return <-started
+// Taking over in init means that no program, and no test, has to remember to.
+func init() {
+	var err error
+	switch os.Args[0] {
+	case setupName:
+		err = setUp(os.Args[len(os.Args)-1])
+	case entryName:
+		err = enterForSupervisor()
+	default:
+		return
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		syscall.Exit(1)
+	}
+	syscall.Exit(0)
 }
 
-// confine runs in the new namespaces. It builds the sandbox's view of the
+// setUp runs in the new namespaces. It builds the sandbox's view of the
 // world, gives up its capabilities, and becomes the supervisor.
-func confine(argument string) error {
+func setUp(argument string) error {
 	var plan layout
 	if err := jsonx.Unmarshal([]byte(argument), &plan); err != nil {
 		return err
 	}
 	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
 	unix.Umask(0o022)
-	arguments, enter := []string{supervisorName}, func() error {
+	arguments, enter := []string{plan.Name}, func() error {
 		return cmp.Or(enterRoot(), unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
 	}
 	if plan.Image != nil {
@@ -127,7 +85,7 @@ var systemPaths = []string{
 	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
 }
 
-func inRoot(path string) string { return filepath.Join(rootDir, path) }
+func inRoot(path string) string { return filepath.Join(RootDir, path) }
 
 func buildRoot(plan layout) error {
 	if err := mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
@@ -137,7 +95,7 @@ func buildRoot(plan layout) error {
 		return err
 	}
 	var errs []error
-	own := map[string]string{workspaceDir: insideWorkspace, homeDir: insideHome, tempDir: insideTemp}
+	own := map[string]string{WorkspaceDir: Workspace, HomeDir: Home, TempDir: Temp}
 	if plan.DiskMB > 0 { // Everything that can be written to is on the one disk.
 		shared := filepath.Join(layersDir, "shm")
 		own, errs = map[string]string{shared: "/dev/shm"}, append(errs, os.Mkdir(shared, 0o755))
@@ -189,17 +147,10 @@ func buildBase(plan layout) error {
 
 func systemFiles() map[string]string {
 	return map[string]string{
-		"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", insideUser, insideID, insideHome),
-		"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", insideUser, insideID),
+		"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", User, insideID, Home),
+		"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", User, insideID),
 		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
 	}
-}
-
-func (c Confinement) ownDirs() []string {
-	if c.Image != "" {
-		return []string{workspaceDir, homeDir, tempDir, layersDir}
-	}
-	return []string{workspaceDir, homeDir, tempDir}
 }
 
 // share shows a path of the host, if it has it, at the same place.
@@ -244,7 +195,7 @@ func mount(source, target, fileSystem string, flags uintptr, options string) err
 }
 
 func enterRoot() error {
-	if err := unix.Chdir(rootDir); err != nil {
+	if err := unix.Chdir(RootDir); err != nil {
 		return err
 	}
 	// This stacks the old root on the new one, from where it is detached.

@@ -1,0 +1,50 @@
+// Package confine starts this program again in Linux namespaces, with a view of the system that is its own.
+//
+// It imports little on purpose. Go then initializes it early, so a set-up process does not wait for the rest of the program's packages.
+package confine
+
+// What a confined sandbox looks like from inside.
+const (
+	User      = "agent"
+	Workspace = "/workspace"
+	Home      = "/home/agent"
+	Temp      = "/tmp"
+)
+
+// FirstExtraFD is the descriptor under which a child gets the first of exec.Cmd's ExtraFiles.
+const FirstExtraFD = 3
+
+// The directories of a sandbox, under its own on the host.
+const (
+	WorkspaceDir = "workspace"
+	HomeDir      = "home"
+	TempDir      = "tmp"
+	// RootDir is only a mount point.
+	RootDir = "root"
+)
+
+// Config puts a sandbox in namespaces of its own.
+type Config struct {
+	// SpareID is the host's uid and gid for the sandbox, when the caller is root.
+	SpareID int
+	// Hide lists host paths to cover up, in case they lie in a system directory.
+	Hide []string
+	// Mounts are made in order.
+	Mounts []Mount
+	// Image, if set, is a directory that takes the place of the host's system. The sandbox's changes to it are its own.
+	Image string
+	// DiskMB, if set, keeps all the files of a sandbox with an image in that much memory.
+	DiskMB int64
+}
+
+// Mount shows a directory of the host in a sandbox, read-only.
+type Mount struct {
+	// Source is absolute and has no symbolic links.
+	Source string `json:"source"`
+	Target string `json:"target"`
+}
+
+// OwnPaths returns the directories of a confined sandbox that no Mount may cover.
+func OwnPaths() []string {
+	return []string{Workspace, Home, Temp, "/dev", "/etc", "/proc"}
+}

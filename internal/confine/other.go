@@ -1,0 +1,16 @@
+//go:build !linux
+
+package confine
+
+import (
+	"errors"
+	"os/exec"
+)
+
+var errNotLinux = errors.New("namespaces exist on Linux only")
+
+// Start needs Linux.
+func Start(*exec.Cmd, string, Config) error { return errNotLinux }
+
+// AwaitEntry needs Linux.
+func AwaitEntry(string) error { return errNotLinux }
