@@ -105,7 +105,7 @@ func (p MessagePart) Deltas() func(delta string) Event {
 	empty := jsonx.MustMarshal(deltaData{Part: &p})
 	opening := empty[:len(empty)-len(closing)]
 	return func(delta string) Event {
-		data := append(make([]byte, 0, len(empty)+len(delta)), opening...)
+		data := append(make([]byte, 0, len(empty)+len(delta)+len(delta)/8), opening...) // With room for some escapes.
 		return Event{Type: EventPartUpdated, Data: append(jsonx.AppendString(data, delta), '}')}
 	}
 }

@@ -82,6 +82,7 @@ func Clip(text string, room int) (prefix string, encoded int) {
 		size := utf8.RuneLen(r)
 		cost := size
 		switch {
+		case r >= ' ' && r != '"' && r != '\\': // Nearly every character, so it comes first.
 		case strings.ContainsRune("\"\\\b\f\n\r\t", r):
 			cost = len(`\n`)
 		case r < ' ':

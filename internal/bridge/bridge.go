@@ -63,8 +63,11 @@ type bridge struct {
 	origins origins
 	// transfers has a semaphore for each tenant.
 	transfers sync.Map
-	// serving is held for reading by every handler: http.Server does not wait for WebSockets.
+	// serving is held for reading by every handler: http.Server does not wait for those that it has cut off or lost to an upgrade.
 	serving sync.RWMutex
+	// sockets outlive their handlers, but not lifetime.
+	sockets  sync.WaitGroup
+	lifetime context.Context
 }
 
 // Run serves until ctx ends, and closes the listener. It calls ready once requests are being answered.
@@ -87,7 +90,7 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 		return err
 	}
 	defer wait.Every(ctx, state.TenantRefresh, func(ctx context.Context) { _ = store.Tenants.Refresh(ctx) })() // If that fails, so do reads.
-	b := &bridge{config: config, store: store, tokens: tokens, origins: origins}
+	b := &bridge{config: config, store: store, tokens: tokens, origins: origins, lifetime: ctx}
 	server := &http.Server{
 		Handler:           b.routes(),
 		BaseContext:       func(net.Listener) context.Context { return ctx },
@@ -112,6 +115,7 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	}
 	b.serving.Lock()
 	defer b.serving.Unlock()
+	b.sockets.Wait()
 	return err
 }
 

@@ -1,10 +1,10 @@
 package bridge
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -42,7 +42,9 @@ func (b *bridge) serveEvents(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	stream := openStream(w)
-	err = b.pump(r.Context(), grant, reader, stream, []byte("retry: 1000\n\n"), func(page contract.EventPage) []byte { return encodeEvents(reader.IDs(page), page) })
+	err = b.pump(r.Context(), grant, reader, stream, []byte("retry: 1000\n\n"), func(to []byte, page contract.EventPage) []byte {
+		return appendEvents(to, reader.IDs(page), page)
+	})
 	// A temporary failure just ends the stream, which makes the client resume.
 	if err != nil {
 		if refusal := public(r.Context(), err); !refusal.Retryable {
@@ -75,7 +77,7 @@ func (s eventStream) fail(data []byte) {
 }
 
 // pump sends an opening and then a log, until that is done, the client leaves or the grant ends.
-func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode func(contract.EventPage) []byte) error {
+func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode func(to []byte, page contract.EventPage) []byte) error {
 	defer telemetry.Hold(telemetry.Viewers, "sse")()
 	ctx, cancel := whileValid(ctx, grant)
 	defer cancel()
@@ -84,30 +86,32 @@ func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.
 		if err = cmp.Or(b.lapse(grant), ctx.Err(), err); err != nil {
 			return err
 		}
-		text := encode(page)
+		buffer := buffers.Get().(*[]byte)
+		text := encode((*buffer)[:0], page)
 		if len(text) == 0 && time.Since(spoke) >= b.config.Heartbeat {
-			text = []byte(heartbeatComment)
+			text = append(text, heartbeatComment...)
 		}
 		if len(text) > 0 {
 			open, spoke = stream.send(text), time.Now()
 		}
+		*buffer = text
+		buffers.Put(buffer)
 		open = open && !page.Done
 	}
 	return nil
 }
 
-// encodeEvents relies on compact JSON having no line breaks.
-func encodeEvents(ids []string, page contract.EventPage) []byte {
-	var text bytes.Buffer
+// appendEvents relies on compact JSON having no line breaks.
+func appendEvents(to []byte, ids []string, page contract.EventPage) []byte {
 	size := 0
 	for i, event := range page.Events {
 		size += len("id: \ndata: \n\n") + len(ids[i]) + len(event)
 	}
-	text.Grow(size)
+	to = slices.Grow(to, size)
 	for i, event := range page.Events {
-		text.WriteString("id: " + ids[i] + "\ndata: ")
-		text.Write(event)
-		text.WriteString("\n\n")
+		to = append(append(to, "id: "...), ids[i]...)
+		to = append(append(to, "\ndata: "...), event...)
+		to = append(to, "\n\n"...)
 	}
-	return text.Bytes()
+	return to
 }

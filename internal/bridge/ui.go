@@ -50,13 +50,13 @@ func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Gr
 	}
 	w.Header().Set("X-Vercel-Ai-Ui-Message-Stream", "v1")
 	stream := openStream(w)
-	err = b.pump(ctx, grant, reader, stream, opening.Bytes(), func(page contract.EventPage) []byte {
-		var text bytes.Buffer
+	err = b.pump(ctx, grant, reader, stream, opening.Bytes(), func(to []byte, page contract.EventPage) []byte {
+		text := bytes.NewBuffer(to)
 		for _, stored := range page.Events {
 			var event contract.Event
 			_ = jsonx.Unmarshal(stored, &event) // The log holds nothing else.
 			if chunks := translator.Translate(event); !skipping {
-				writeChunks(&text, event.ID, chunks)
+				writeChunks(text, event.ID, chunks)
 			}
 			skipping = skipping && event.ID != cursor
 		}

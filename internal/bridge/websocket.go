@@ -48,27 +48,34 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return nil // Accept has written the refusal.
 	}
-	defer telemetry.Hold(telemetry.Viewers, "websocket")()
-	conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
 	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), tasks: map[string]*task{}}
-	defer context.AfterFunc(r.Context(), func() { conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })()
+	// Returning frees the request, and the stack that serving it has grown.
+	b.sockets.Go(func() { s.serve(b.lifetime) })
+	return nil
+}
 
-	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
+// serve reads frames until the socket closes, and closes it if ctx ends first.
+func (s *socket) serve(ctx context.Context) {
+	defer telemetry.Hold(telemetry.Viewers, "websocket")()
+	s.conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
+	defer context.AfterFunc(ctx, func() { s.conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })()
+
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.running.Wait()
-	defer conn.CloseNow() //nolint:errcheck // It is often closed already.
+	defer s.conn.CloseNow() //nolint:errcheck // It is often closed already.
 	defer cancel()
 	// These are timers, since a goroutine for each would be a large part of a viewer's memory.
 	s.expiry = time.AfterFunc(authTimeout, func() { s.expire(ctx) })
 	defer s.expiry.Stop()
 	if !s.greet(ctx) {
-		return nil
+		return
 	}
-	s.beatAfter(ctx, b.config.Heartbeat)
+	s.beatAfter(ctx, s.config.Heartbeat)
 	defer s.stopBeating()
 	for {
 		text, ok := s.read(ctx, contract.MaxMessageBytes)
 		if !ok {
-			return nil
+			return
 		}
 		frame, err := parseFrame(text)
 		if err == nil {
