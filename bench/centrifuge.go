@@ -40,7 +40,9 @@ func serveCentrifuge(args []string) error {
 	if err != nil {
 		return err
 	}
-	return http.ListenAndServe(args[0], centrifuge.NewWebsocketHandler(node, centrifuge.WebsocketConfig{UseWriteBufferPool: true}))
+	// The default timeout of a second drops viewers while the cores are saturated.
+	config := centrifuge.WebsocketConfig{UseWriteBufferPool: true, WriteTimeout: patience}
+	return http.ListenAndServe(args[0], centrifuge.NewWebsocketHandler(node, config))
 }
 
 // centrifugeHub publishes from this process, as a worker does from its own.
