@@ -131,8 +131,17 @@ func (b *Bucket) entry(message jsio.Message) Entry {
 // Scan yields the present keys that match a wildcard, in the order of their
 // last writes, after a revision. A value may be one that was just replaced.
 func (b *Bucket) Scan(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
+	return b.present(b.stream.Scan(ctx, b.prefix+filter, after+1))
+}
+
+// Browse is Scan for a caller that wants about a hundred of many keys. It does not pay for the rest.
+func (b *Bucket) Browse(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
+	return b.present(b.stream.Browse(ctx, b.prefix+filter, after+1))
+}
+
+func (b *Bucket) present(messages iter.Seq2[jsio.Message, error]) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		for message, err := range b.stream.Scan(ctx, b.prefix+filter, after+1) {
+		for message, err := range messages {
 			if entry := b.entry(message); (err != nil || entry.Value != nil) && !yield(entry, err) {
 				return
 			}

@@ -135,6 +135,25 @@ func TestTable(t *testing.T) {
 			}
 		})
 
+		t.Run("browsing gives every key once, also where it turns to batches", func(t *testing.T) {
+			ctx := testkit.Context(t)
+			var written []string
+			for n := range 140 {
+				written = append(written, fmt.Sprint("browse.", n))
+				testkit.Must(t, f.bucket.Put(ctx, fmt.Sprint("between.", n), []byte("1"), 0))
+				testkit.Must(t, f.bucket.Put(ctx, written[n], []byte("1"), 0))
+				if n < 125 {
+					continue
+				}
+				var seen []string
+				for entry, err := range processes[1].bucket.Browse(ctx, "browse.*", 0) {
+					testkit.Must(t, err)
+					seen = append(seen, entry.Key)
+				}
+				testkit.Equal(t, "keys", fmt.Sprint(seen), fmt.Sprint(written))
+			}
+		})
+
 		t.Run("a waiter sees another process's change", func(t *testing.T) {
 			ctx := testkit.Context(t)
 			testkit.Must(t, f.table.Put(ctx, "awaited", record{}))

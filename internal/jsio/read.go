@@ -33,14 +33,22 @@ func (s Stream) Last(ctx context.Context, filter string) (Message, error) {
 // LastSince is Last for a subject that is known to have had a sequence. A replica that has got
 // that far answers in place of the leader, at a third of the cost, and may miss what came later.
 func (s Stream) LastSince(ctx context.Context, subject string, known uint64) (Message, error) {
-	attempt, cancel := context.WithTimeout(ctx, replicaPatience)
-	defer cancel()
-	if reply, err := s.js.Conn().RequestWithContext(attempt, "$JS.API.DIRECT.GET."+s.name+"."+subject, nil); err == nil {
-		if sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64); err == nil && sequence >= known {
-			return Message{subject, sequence, reply.Header, reply.Data}, nil
-		}
+	if message, ok := s.askReplicaForOne(ctx, s.name+"."+subject, nil); ok && message.Sequence >= known {
+		return message, nil
 	}
 	return s.Last(ctx, subject)
+}
+
+// askReplicaForOne makes a direct get. Only the leader can say that there is no message, so it gives no reason for a failure.
+func (s Stream) askReplicaForOne(ctx context.Context, target string, request []byte) (_ Message, ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+	defer cancel()
+	reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.DIRECT.GET."+target, request)
+	if err != nil {
+		return Message{}, false
+	}
+	sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
+	return Message{reply.Header.Get(jetstream.SubjectHeader), sequence, reply.Header, reply.Data}, err == nil
 }
 
 // replicaPatience is short, since the leader can be asked instead of a replica that is frozen.
@@ -150,5 +158,27 @@ func (s Stream) Scan(ctx context.Context, filter string, from uint64) iter.Seq2[
 				from = message.Sequence + 1
 			}
 		}
+	}
+}
+
+// Browse is Scan for a caller that is likely to stop within a page. It reads the first messages singly,
+// because for a batch the server counts every match that remains, and holds up the stream's writes meanwhile.
+func (s Stream) Browse(ctx context.Context, filter string, from uint64) iter.Seq2[Message, error] {
+	const singly = 128
+	return func(yield func(Message, error) bool) {
+		from := from
+		// A replica that lags or is frozen ends this too, since batches meet it less often.
+		for read, answered := 0, true; read < singly && answered; read++ {
+			var message Message
+			var err error
+			if message, answered = s.askReplicaForOne(ctx, s.name, jsonx.MustMarshal(getRequest{NextFor: filter, Sequence: from})); !answered {
+				message, err = s.Next(ctx, filter, from)
+			}
+			if errors.Is(err, ErrNoMessage) || !yield(message, err) || err != nil {
+				return
+			}
+			from = message.Sequence + 1
+		}
+		s.Scan(ctx, filter, from)(yield)
 	}
 }

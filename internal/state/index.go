@@ -75,7 +75,7 @@ func (s *Store) ListUsage(ctx context.Context, tenant, billingOwner, environment
 
 func (s *Store) list(ctx context.Context, filter string, after uint64) iter.Seq2[IndexEntry, error] {
 	return func(yield func(IndexEntry, error) bool) {
-		for entry, err := range s.index.Scan(ctx, filter, after) {
+		for entry, err := range s.index.Browse(ctx, filter, after) {
 			if !yield(IndexEntry{entry.Key[strings.LastIndexByte(entry.Key, '.')+1:], entry.Revision}, err) {
 				return
 			}
