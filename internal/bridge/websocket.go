@@ -46,7 +46,7 @@ type socket struct {
 func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 	conn, err := websocket.Accept(w, r, &websocket.AcceptOptions{InsecureSkipVerify: true}) // The origin has been checked.
 	if err != nil {
-		return nil // Accept has written the refusal.
+		return nil //nolint:nilerr // Accept has written the refusal.
 	}
 	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), tasks: map[string]*task{}}
 	// Returning frees the request, and the stack that serving it has grown.
