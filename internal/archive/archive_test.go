@@ -67,7 +67,19 @@ var refused = map[string][]tar.Header{
 	"a hard link that climbs":      {hardLink("l", "../neighbour")},
 	"a hard link through a link":   {symlink("up", ".."), hardLink("l", "up/neighbour")},
 	"a link that a link leads out": {symlink("here", "."), symlink("here/up", ".."), {Name: "up/new"}},
+	"a hard link to a folder":      {hardLink("l", "/")},
+	"a hard link to nothing":       {hardLink("l", "absent")},
 	"a pipe":                       {{Name: "p", Typeflag: tar.TypeFifo}},
+}
+
+func TestHardLinkThatCannotBeMadeLosesNoFile(t *testing.T) {
+	for target, refusal := range map[string]bool{"f": false, "absent": true} {
+		folder, err := unpack(t, tarball(t, tar.Header{Name: "f", Size: 3, Mode: 0o600}, hardLink("f", target)), archive.Options{})
+		testkit.Equal(t, "refused", err != nil, refusal)
+		content, err := folder.ReadFile("f")
+		testkit.Must(t, err)
+		testkit.Equal(t, "bytes", len(content), 3)
+	}
 }
 
 func TestUnpackRefuses(t *testing.T) {
@@ -125,7 +137,8 @@ func FuzzUnpackStaysInside(f *testing.F) {
 			name := strings.TrimSuffix(names[int(c[1])%len(names)], "/") + "/."
 			headers = append(headers, tar.Header{Typeflag: kinds[int(c[0])%len(kinds)], Name: name, Linkname: names[int(c[2])%len(names)], Mode: 0o777})
 		}
-		if _, err := unpack(t, tarball(t, headers...), archive.Options{}); err != nil {
+		// An entry may also clash with what is in the folder by then, such as a file where it needs a directory.
+		if _, err := unpack(t, tarball(t, headers...), archive.Options{}); err != nil && contract.CodeOf(err) != contract.FailedPrecondition {
 			testkit.Refused(t, err, contract.InvalidArgument)
 		}
 	})
