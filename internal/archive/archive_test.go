@@ -126,6 +126,13 @@ func TestPackKeepsWhatUnpackMade(t *testing.T) {
 	testkit.Equal(t, "entries", got, want)
 }
 
+// isClash reports whether an entry met something in its way, such as a file or a dangling link where it needs a directory.
+func isClash(err error) bool {
+	return slices.ContainsFunc([]syscall.Errno{syscall.ENOTDIR, syscall.ENOTEMPTY, syscall.EEXIST, syscall.ELOOP, syscall.ENOENT}, func(errno syscall.Errno) bool {
+		return strings.HasSuffix(err.Error(), errno.Error())
+	})
+}
+
 func FuzzUnpackStaysInside(f *testing.F) {
 	f.Add([]byte{0, 0, 3, 1, 4, 0})
 	f.Add([]byte{2, 0, 0, 0, 0, 5, 2, 0, 0})
@@ -137,8 +144,11 @@ func FuzzUnpackStaysInside(f *testing.F) {
 			name := strings.TrimSuffix(names[int(c[1])%len(names)], "/") + "/."
 			headers = append(headers, tar.Header{Typeflag: kinds[int(c[0])%len(kinds)], Name: name, Linkname: names[int(c[2])%len(names)], Mode: 0o777})
 		}
-		// An entry may also clash with what is in the folder by then, such as a file where it needs a directory.
-		if _, err := unpack(t, tarball(t, headers...), archive.Options{}); err != nil && contract.CodeOf(err) != contract.FailedPrecondition {
+		switch _, err := unpack(t, tarball(t, headers...), archive.Options{}); {
+		case err == nil:
+		case isClash(err):
+			testkit.Refused(t, err, contract.FailedPrecondition)
+		default:
 			testkit.Refused(t, err, contract.InvalidArgument)
 		}
 	})
