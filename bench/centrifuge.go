@@ -40,7 +40,7 @@ func serveCentrifuge(args []string) error {
 	if err != nil {
 		return err
 	}
-	// The default timeout of a second drops viewers while the cores are saturated.
+	// The default timeout of a second can drop viewers while the cores are saturated.
 	config := centrifuge.WebsocketConfig{UseWriteBufferPool: true, WriteTimeout: patience}
 	return http.ListenAndServe(args[0], centrifuge.NewWebsocketHandler(node, config))
 }

@@ -20,8 +20,8 @@ const layersDir = "layers"
 // mountImage makes the root an overlay on the image, which stays as it is.
 func mountImage(plan layout) error {
 	if plan.DiskMB > 0 {
-		const bytesPerInode = 4 << 10
-		options := fmt.Sprintf("size=%dm,nr_inodes=%d", plan.DiskMB, plan.DiskMB<<20/bytesPerInode)
+		const inodesPerMB = 256
+		options := fmt.Sprintf("size=%dm,nr_inodes=%d", plan.DiskMB, plan.DiskMB*inodesPerMB)
 		if err := mount("tmpfs", layersDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
 			return err
 		}
