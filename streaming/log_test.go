@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/natstest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
@@ -27,8 +29,12 @@ type fixture struct {
 }
 
 func open(t testing.TB, cluster *natstest.Cluster) fixture {
-	js := &natstest.LossyAcks{JetStream: cluster.JetStream(t)}
-	log, err := streaming.Open(testkit.Context(t), js, streaming.Config{Shards: 1, Replicas: cluster.Replicas()})
+	return openOn(t, cluster.JetStream(t), cluster.Replicas())
+}
+
+func openOn(t testing.TB, connected jetstream.JetStream, replicas int) fixture {
+	js := &natstest.LossyAcks{JetStream: connected}
+	log, err := streaming.Open(testkit.Context(t), js, streaming.Config{Shards: 1, Replicas: replicas})
 	testkit.Must(t, err)
 	return fixture{log, js}
 }
@@ -279,12 +285,24 @@ func testAbort(t *testing.T, a, b fixture) {
 	testkit.Equal(t, "outcomes", strings.Join(notes, ""), strings.Repeat(stored.Error, len(notes)))
 }
 
+func TestLogSurvivesASocketThatBreaksUnderAWrite(t *testing.T) {
+	cluster, run := natstest.Start(t, 1), newRun()
+	ctx, f := testkit.Context(t), openOn(t, cluster.BreakingJetStream(t, contract.EventStderr), 1)
+	w := f.writer(t, run, streaming.WriterConfig{Epoch: 1})
+	// nats.go writes so large a message from the caller's goroutine, which so gets the socket's error.
+	testkit.Must(t, count(ctx, w, 3, 100<<10))
+	testkit.Must(t, w.Finish(ctx, completed))
+	checkCount(t, f.readAll(t, run), 3)
+}
+
 func TestLogSurvivesTheLossOfItsLeader(t *testing.T) {
 	const total = 2000
 	cluster := natstest.Start(t, 3)
 	f, ctx, run := open(t, cluster), testkit.Context(t), newRun()
+	ctx, fail := context.WithCancelCause(ctx)
 	var writing sync.WaitGroup
 	defer writing.Wait()
+	defer fail(nil)
 	// As a worker does, start again under a new epoch whenever JetStream stays away too long.
 	writing.Go(func() {
 		for epoch := uint64(1); ctx.Err() == nil; epoch++ {
@@ -295,8 +313,11 @@ func TestLogSurvivesTheLossOfItsLeader(t *testing.T) {
 				}
 				w.Close()
 			}
-			if contract.CodeOf(err) != contract.Unavailable {
+			if err == nil || errors.Is(err, streaming.ErrEnded) {
 				return
+			}
+			if contract.CodeOf(err) != contract.Unavailable {
+				fail(fmt.Errorf("the writer of epoch %d: %w", epoch, err))
 			}
 		}
 	})
@@ -305,8 +326,11 @@ func TestLogSurvivesTheLossOfItsLeader(t *testing.T) {
 	cluster.StopLeader(t, "AGENTMESH_LOG_0")
 	testkit.Eventually(t, "the rest is read", func() bool {
 		rest, done, err := f.read(ctx, run, all[9].ID, total)
+		if contract.CodeOf(err) != contract.Unavailable || ctx.Err() != nil {
+			testkit.Must(t, errors.Join(context.Cause(ctx), err))
+		}
 		all = append(all, rest...)
-		return err == nil && done
+		return done
 	})
 	checkCount(t, all, total)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
@@ -93,7 +94,7 @@ func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 		}
 		defer others.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 	}
-	if err := conn.Flush(); err != nil {
+	if err := jsio.AwaitSubscriptions(ctx, conn); err != nil {
 		return err
 	}
 

@@ -2,8 +2,10 @@ package jsio
 
 import (
 	"context"
+	"fmt"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -25,4 +27,16 @@ func Await(ctx context.Context, step func() error) error {
 			return err
 		}
 	}
+}
+
+// AwaitSubscriptions returns once the server has a connection's subscriptions. A reconnect fails
+// the flush that asks, with the error of a closed connection, and then subscribes again.
+func AwaitSubscriptions(ctx context.Context, conn *nats.Conn) error {
+	return Await(ctx, func() error {
+		err := conn.Flush()
+		if err == nil || conn.IsClosed() {
+			return err
+		}
+		return fmt.Errorf("%w (%w)", contract.Errorf(contract.Unavailable, "NATS did not confirm the subscriptions; check that it is reachable"), err)
+	})
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -163,9 +164,15 @@ func transient(err error) bool {
 		return true
 	default:
 		return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrTimeout) ||
-			errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse) ||
-			errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, nats.ErrDisconnected)
+			errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrNoStreamResponse) || linkLost(err)
 	}
+}
+
+// linkLost reports a broken connection, which nats.go replaces. The call that fills
+// its write buffer also writes it out, and so gets the socket's own error.
+func linkLost(err error) bool {
+	_, ofSocket := errors.AsType[net.Error](err)
+	return ofSocket || errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, nats.ErrDisconnected)
 }
 
 func codeOf(err error) jetstream.ErrorCode {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/internal/bridge"
@@ -85,17 +86,35 @@ func (m *Mesh) Sandboxes(t testing.TB) int { return len(sandboxtest.Sandboxes(t,
 // Store opens the mesh's store until the test ends.
 func (m *Mesh) Store(t testing.TB) *state.Store {
 	t.Helper()
-	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}}
+	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: m.storeConfig()}
 	store, disconnect, err := connection.Open(testkit.Context(t), "test")
 	testkit.Must(t, err)
 	t.Cleanup(disconnect)
 	return store
 }
 
+func (m *Mesh) storeConfig() state.Config {
+	return state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}
+}
+
+// StoreOn is Store on a connection of the caller's.
+func (m *Mesh) StoreOn(t testing.TB, js jetstream.JetStream) *state.Store {
+	t.Helper()
+	store, err := state.Open(testkit.Context(t), js, m.storeConfig())
+	testkit.Must(t, err)
+	t.Cleanup(store.Close)
+	return store
+}
+
 // StartCoordinator starts a coordinator, which runs until stop is called or the test ends.
 func (m *Mesh) StartCoordinator(t testing.TB) (stop func()) {
+	return m.StartCoordinatorOn(t, m.Store(t))
+}
+
+// StartCoordinatorOn is StartCoordinator with a store of the caller's.
+func (m *Mesh) StartCoordinatorOn(t testing.TB, store *state.Store) (stop func()) {
 	config := m.CoordinatorConfig
-	return m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+	return start(t, store, func(ctx context.Context, store *state.Store, ready func()) error {
 		return coordinator.Run(ctx, store, config, ready)
 	})
 }
@@ -103,7 +122,7 @@ func (m *Mesh) StartCoordinator(t testing.TB) (stop func()) {
 // StartWorker starts a worker.
 func (m *Mesh) StartWorker(t testing.TB, provider providers.Provider) (stop func()) {
 	config := m.WorkerConfig
-	return m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+	return start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
 		return worker.Run(ctx, store, provider, config, ready)
 	})
 }
@@ -113,14 +132,13 @@ func (m *Mesh) StartBridge(t testing.TB) (url string, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
 	config := m.BridgeConfig
-	return "http://" + listener.Addr().String(), m.start(t, func(ctx context.Context, store *state.Store, ready func()) error {
+	return "http://" + listener.Addr().String(), start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
 		return bridge.Run(ctx, store, listener, config, ready)
 	})
 }
 
-func (m *Mesh) start(t testing.TB, role program.Role) (stop func()) {
+func start(t testing.TB, store *state.Store, role program.Role) (stop func()) {
 	t.Helper()
-	store := m.Store(t)
 	log := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
 	ctx, cancel := context.WithCancel(log.WithContext(context.Background()))
 	ready, ended := make(chan struct{}), make(chan error, 1)

@@ -95,9 +95,9 @@ func (c *Cluster) URL(user string) string {
 }
 
 // Connect connects to any node until the test ends.
-func (c *Cluster) Connect(t testing.TB, user string) *nats.Conn {
+func (c *Cluster) Connect(t testing.TB, user string, options ...nats.Option) *nats.Conn {
 	t.Helper()
-	conn, err := nats.Connect(c.URL(user), natsio.Persistent("test")...)
+	conn, err := nats.Connect(c.URL(user), append(natsio.Persistent("test"), options...)...)
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	return conn

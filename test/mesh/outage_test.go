@@ -45,6 +45,16 @@ func TestLostQuorumRefusesAndLosesNothing(t *testing.T) {
 	testkit.Equal(t, "the key, the text and the runs", []string{again.Environment.ID, result.Text, m.Shell(t, env, "cat runs")}, []string{env, "before\nafter\n", "ran\n"})
 }
 
+func TestCoordinatorStartsThroughABrokenSocket(t *testing.T) {
+	t.Parallel()
+	m := meshtest.New(t, natstest.Start(t, 1))
+	// The socket breaks as the coordinator asks whether the server has its last subscription.
+	m.StartCoordinatorOn(t, m.StoreOn(t, m.Cluster.BreakingJetStream(t, ".paged.", "PING")))
+	m.StartWorker(t, m.Provider)
+	m.NewEnvironment(t)
+	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 1)
+}
+
 func TestFullStoreRefusesAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1, func(c *natsconf.Config) { c.MaxStoreBytes = 160 << 20 })).StartAll(t)
