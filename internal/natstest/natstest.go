@@ -5,7 +5,6 @@ package natstest
 import (
 	"context"
 	"fmt"
-	"net"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -43,30 +42,26 @@ func OnEachTopology(t *testing.T, test func(t *testing.T, cluster *Cluster)) {
 // Start starts servers that stop when the test ends.
 func Start(t testing.TB, nodes int, changes ...func(*natsconf.Config)) *Cluster {
 	t.Helper()
-	var reserved []net.Listener
-	var routes []string
+	var routeAddresses, routes []string
 	for range nodes {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		testkit.Must(t, err)
-		reserved, routes = append(reserved, listener), append(routes, "nats://"+listener.Addr().String())
+		address := reserveAddress(t)
+		routeAddresses, routes = append(routeAddresses, address), append(routes, "nats://"+address)
 	}
 	c := &Cluster{}
-	for i, listener := range reserved {
+	for i, routeAddress := range routeAddresses {
 		config := natsconf.Config{
-			Listen: "127.0.0.1:-1", StoreDir: t.TempDir(), MeshPassword: Password,
+			Listen: reserveAddress(t), StoreDir: t.TempDir(), MeshPassword: Password,
 			Tenants: []natsconf.Tenant{{Name: Tenant, Password: Password}, {Name: OtherTenant, Password: Password}},
 		}
 		if nodes > 1 {
-			config.Cluster = &natsconf.Cluster{ServerName: fmt.Sprint("node", i), Listen: listener.Addr().String(), Routes: routes}
+			config.Cluster = &natsconf.Cluster{ServerName: fmt.Sprint("node", i), Listen: routeAddress, Routes: routes}
 		}
 		for _, change := range changes {
 			change(&config)
 		}
-		listener.Close()
 		server, err := embedded.Start(config, zerolog.Nop())
 		testkit.Must(t, err)
 		t.Cleanup(func() { c.servers[i].Close() })
-		config.Listen = server.Addr().String()
 		c.servers, c.configs = append(c.servers, server), append(c.configs, config)
 	}
 	testkit.Eventually(t, "the cluster has a leader that sees every node", func() bool {
@@ -79,6 +74,8 @@ func Start(t testing.TB, nodes int, changes ...func(*natsconf.Config)) *Cluster 
 	})
 	return c
 }
+
+func reserveAddress(t testing.TB) string { return fmt.Sprint("127.0.0.1:", testkit.ReservePort(t)) }
 
 // Replicas is the number of nodes.
 func (c *Cluster) Replicas() int { return len(c.servers) }

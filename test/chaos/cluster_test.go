@@ -6,8 +6,6 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
@@ -80,18 +78,6 @@ type cluster struct {
 	token      string
 }
 
-// freePort is from below the range that the system hands out, so that it stays free while its process is down.
-func freePort(t *testing.T) int {
-	for range 1000 {
-		if listener, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 20_000+rand.N(10_000))); err == nil {
-			defer listener.Close()
-			return listener.Addr().(*net.TCPAddr).Port
-		}
-	}
-	t.Fatal("no port is free")
-	return 0
-}
-
 func startCluster(t *testing.T, without string) *cluster {
 	c := &cluster{t: t, bin: build(t, without), services: map[string]standin.Service{}, witness: newWitness(t)}
 	var err error
@@ -115,7 +101,7 @@ func startCluster(t *testing.T, without string) *cluster {
 
 	c.startNodes()
 	for i := range 2 {
-		port := fmt.Sprint(freePort(t))
+		port := fmt.Sprint(testkit.ReservePort(t))
 		c.coordinators = append(c.coordinators, c.startRole("coordinator", i, "--create-wait", "20s"))
 		c.bridges = append(c.bridges, c.startRole("bridge", i, "--http-port", port, "--create-wait", "20s", "--heartbeat", "2s"))
 		c.bridgeURLs = append(c.bridgeURLs, "http://127.0.0.1:"+port)
@@ -166,7 +152,7 @@ func (c *cluster) startNodes() {
 	var nodes []deploy.Node
 	var routes []*link
 	for range 3 {
-		node := deploy.Node{Host: "127.0.0.1", Port: freePort(c.t), RoutePort: freePort(c.t)}
+		node := deploy.Node{Host: "127.0.0.1", Port: testkit.ReservePort(c.t), RoutePort: testkit.ReservePort(c.t)}
 		route := newLink(c.t, fmt.Sprint("127.0.0.1:", node.RoutePort))
 		node.RouteVia = route.addr
 		nodes, routes = append(nodes, node), append(routes, route)

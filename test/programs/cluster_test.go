@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"math/rand/v2"
-	"net"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -23,24 +21,6 @@ type deployment struct {
 	variables map[string]string
 	nodes     []*process
 	roles     map[string]*process
-}
-
-// freeAddress has a free port 2000 above it too. Both are below the range that the system hands out.
-func freeAddress(t *testing.T) string {
-	for range 1000 {
-		port := 10_000 + rand.N(2000) + 4000*rand.N(2)
-		first, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port))
-		if err != nil {
-			continue
-		}
-		second, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", port+2000))
-		if first.Close(); err == nil {
-			second.Close()
-			return first.Addr().String()
-		}
-	}
-	t.Fatal("no port is free")
-	return ""
 }
 
 // agentmesh runs the command line, which must exit with the given status, and returns what it printed.
@@ -70,14 +50,15 @@ func newDeployment(t *testing.T, nodes int) *deployment {
 	d := &deployment{dir: t.TempDir() + "/a deployment", data: sandboxtest.Dir(t), roles: map[string]*process{}}
 	var addresses []string
 	for range nodes {
-		addresses = append(addresses, freeAddress(t))
+		const routePortDistance = 2000
+		addresses = append(addresses, fmt.Sprint("127.0.0.1:", testkit.ReservePort(t, routePortDistance)))
 	}
 	agentmesh(t, nil, 0, "init", d.dir, "--nodes", strings.Join(addresses, ","))
 	provider := sandboxtest.Provider(t, d.data).Describe().Name
 	d.variables = sourced(t, ". '"+d.dir+"/"+deploy.EnvFile+"'")
 	maps.Copy(d.variables, map[string]string{
 		"AGENTMESH_DATA": d.data, "AGENTMESH_PROVIDER": provider, "AGENTMESH_DEFAULT_PROVIDER": provider, "AGENTMESH_LOG_SHARDS": "2",
-		"AGENTMESH_HTTP_PORT": strings.TrimPrefix(freeAddress(t), "127.0.0.1:"), "AGENTMESH_ADMIN_ADDR": "127.0.0.1:0", "AGENTMESH_HEARTBEAT": "1s",
+		"AGENTMESH_HTTP_PORT": fmt.Sprint(testkit.ReservePort(t)), "AGENTMESH_ADMIN_ADDR": "127.0.0.1:0", "AGENTMESH_HEARTBEAT": "1s",
 	})
 	d.startNodes(t, nodes)
 	return d

@@ -1,6 +1,7 @@
 package programs
 
 import (
+	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
@@ -33,7 +34,7 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 	provider := sandboxtest.Provider(t, dir).Describe().Name
 	variables := map[string]string{
 		"AGENTMESH_NATS_URL": "nats://mesh:change-me-mesh@" + address, "AGENTMESH_KEY": meshtest.Key + "\r",
-		"AGENTMESH_TOKENS": "dev:" + meshtest.Token("dev"), "AGENTMESH_HTTP_PORT": "0",
+		"AGENTMESH_TOKENS": "dev:" + meshtest.Token("dev"), "AGENTMESH_HTTP_PORT": fmt.Sprint(testkit.ReservePort(t)),
 		"AGENTMESH_DATA": dir, "AGENTMESH_PROVIDER": provider, "AGENTMESH_DEFAULT_PROVIDER": provider,
 	}
 	// All at once, so that they race to create the streams and the keyring.
@@ -45,7 +46,6 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 		p.awaitOutput(t, "is ready")
 	}
 	httpURL := running["bridge"].find(t, `"url":"([^"]+)"`)
-	variables["AGENTMESH_HTTP_PORT"] = httpURL[strings.LastIndexByte(httpURL, ':')+1:]
 	u := meshtest.NewUser(t, "dev", "nats://dev:change-me-dev@"+address, httpURL, meshtest.Token("dev"))
 
 	id := u.NewEnvironment(t)

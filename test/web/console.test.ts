@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { markup, newPage, screenshot, textAt } from "./browser.ts";
-import { all, dev, eventually, gate, mesh, newEnvironment, open, startBridge, textIn } from "./harness.ts";
+import { all, dev, eventually, gate, mesh, newEnvironment, open, reservePort, startBridge, textIn } from "./harness.ts";
 import { startNginx } from "./nginx.ts";
 
 const signedIn = (path: string, base = dev.httpUrl, token = dev.token) => `${base}/#${path}?token=${token}`;
@@ -149,12 +149,13 @@ test("a turn's own token shows that turn, and only the end of a huge one", async
 });
 
 test("a page says when the mesh does not answer, and recovers", async (t) => {
-  const [page, bridge] = [await newPage(t), await startBridge(t)];
+  const port = String(await reservePort(t));
+  const [page, bridge] = [await newPage(t), await startBridge(t, "--http-port", port)];
   await page.goto(signedIn("/", bridge.url));
   await page.getByRole("table", { name: "Providers" }).waitFor();
   await bridge.kill();
   await page.getByText("not answering").waitFor();
-  await startBridge(t, "--http-port", new URL(bridge.url).port);
+  await startBridge(t, "--http-port", port);
   await page.getByText("not answering").waitFor({ state: "hidden" });
 });
 

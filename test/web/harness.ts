@@ -1,7 +1,10 @@
 // What these tests share. TestE2EWeb starts their mesh, and puts its programs on the PATH.
 import { spawn, type ChildProcess } from "node:child_process";
+import { randomInt } from "node:crypto";
+import { createSocket } from "node:dgram";
 import { once } from "node:events";
 import { mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { createServer } from "node:net";
 import { tmpdir } from "node:os";
 import type { TestContext } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -69,6 +72,20 @@ export function run(t: TestContext, command: string, args: string[], env: Record
       return output;
     },
   };
+}
+
+/** Returns a port that stays the test's own while nothing listens on it, in the way of Go's testkit.ReservePort. */
+export function reservePort(t: TestContext): Promise<number> {
+  return eventually("a port is free", async () => {
+    const port = randomInt(10_000, 28_000);
+    const claim = createSocket("udp4").bind(port, "127.0.0.1");
+    t.after(() => void claim.close());
+    if (!(await once(claim, "listening").catch(() => undefined))) return undefined;
+    const trial = createServer().listen(port, "127.0.0.1");
+    if (!(await once(trial, "listening").catch(() => undefined))) return undefined;
+    await once(trial.close(), "close");
+    return port;
+  });
 }
 
 /** Starts a program that prints its URL. */

@@ -1,20 +1,10 @@
-import { once } from "node:events";
 import { writeFileSync } from "node:fs";
-import { createServer, type AddressInfo } from "node:net";
 import type { TestContext } from "node:test";
-import { eventually, run, scratch } from "./harness.ts";
-
-async function freePort(): Promise<number> {
-  const server = createServer().listen(0, "127.0.0.1");
-  await once(server, "listening");
-  const { port } = server.address() as AddressInfo;
-  await once(server.close(), "close");
-  return port;
-}
+import { eventually, reservePort, run, scratch } from "./harness.ts";
 
 /** Starts an nginx that buffers, compresses, and cuts what is idle for 3 s. It uses the first bridge that answers. */
 export async function startNginx(t: TestContext, ...bridges: string[]): Promise<string> {
-  const [dir, port] = [scratch(t), await freePort()];
+  const [dir, port] = [scratch(t), await reservePort(t)];
   const temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map((kind) => `${kind}_temp_path ${dir}/${kind};`);
   const servers = bridges.map((url, i) => `server ${new URL(url).host} ${i > 0 ? "backup" : ""};`);
   writeFileSync(
