@@ -91,7 +91,7 @@ func figure(value float64) string {
 func (t target) outcome() (value, verdict string) {
 	switch {
 	case t.Value == nil:
-		return "", "skipped"
+		return "", "not measured" // The lines after the table say whether a peer was skipped or a suite failed.
 	case t.Met:
 		return figure(*t.Value) + t.Unit, "met"
 	default:
