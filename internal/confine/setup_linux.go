@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -22,22 +21,9 @@ const (
 	entryName = "agentmesh-sandbox-entry"
 )
 
-// Taking over in init means that no program, and no test, has to remember to.
 func init() {
-	var err error
-	switch os.Args[0] {
-	case setupName:
-		err = setUp(os.Args[len(os.Args)-1])
-	case entryName:
-		err = enterForSupervisor()
-	default:
-		return
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		syscall.Exit(1)
-	}
-	syscall.Exit(0)
+	TakeOver(setupName, func() error { return setUp(os.Args[len(os.Args)-1]) })
+	TakeOver(entryName, enterForSupervisor)
 }
 
 // setUp runs in the new namespaces. It builds the sandbox's view of the

@@ -14,22 +14,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
-// Taking over in init means that no program, and no test, has to remember to.
 func init() {
-	var err error
-	switch os.Args[0] {
-	case supervisorName:
-		err = supervise()
-	case proxyName:
-		err = serveProxy()
-	default:
-		return
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		syscall.Exit(1)
-	}
-	syscall.Exit(0)
+	confine.TakeOver(supervisorName, supervise)
+	confine.TakeOver(proxyName, serveProxy)
 }
 
 // supervise serves until it is told to stop, its deadline passes or its
