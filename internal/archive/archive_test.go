@@ -82,6 +82,14 @@ func TestHardLinkThatCannotBeMadeLosesNoFile(t *testing.T) {
 	}
 }
 
+func TestHardLinkToItselfByAnotherPathLosesNoFile(t *testing.T) {
+	folder, err := unpack(t, tarball(t, tar.Header{Name: "f", Size: 3, Mode: 0o600}, symlink("here", "."), hardLink("f", "here/f")), archive.Options{})
+	testkit.Must(t, err)
+	content, err := folder.ReadFile("f")
+	testkit.Must(t, err)
+	testkit.Equal(t, "bytes", len(content), 3)
+}
+
 func TestUnpackRefuses(t *testing.T) {
 	for name, headers := range refused {
 		t.Run(name, func(t *testing.T) {

@@ -143,15 +143,16 @@ func (e entry) make(content io.Reader) error {
 		}
 		return contract.Errorf(contract.InvalidArgument, "the archive's entry %.256q is a device or a pipe; leave it out", e.name)
 	}
+	existing, err := e.folder.Lstat(e.name)
 	if e.kind == tar.TypeLink {
-		if target, err := e.folder.Lstat(e.link); err != nil || target.IsDir() {
+		target, err := e.folder.Lstat(e.link)
+		if err != nil || target.IsDir() {
 			return contract.Errorf(contract.InvalidArgument, "the archive's entry %.256q is a hard link to %.256q, which is not a file in the folder", e.name, e.link)
 		}
-		if e.link == e.name {
+		if os.SameFile(existing, target) {
 			return nil // This is how tar writes a file that it was given twice.
 		}
 	}
-	existing, err := e.folder.Lstat(e.name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		err = e.makeDirs(path.Dir(e.name))
