@@ -10,7 +10,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -36,26 +40,46 @@ func TestE2EBackupRestoresToANewCluster(t *testing.T) {
 		p.stop(t)
 	}
 	backup := filepath.Join(t.TempDir(), "backup")
-	account := func(args ...string) {
-		access := []string{"--server", d.variables["AGENTMESH_NATS_URL"], "--nkey", d.variables["AGENTMESH_NATS_CREDS"], "--tlsca", d.variables["AGENTMESH_NATS_CA"], "account"}
-		mustRun(t, "", command(t, nil, "").Env, "nats", append(access, args...)...)
-	}
-	account("backup", "--force", "--check", backup)
+	account := []string{"--server", d.variables["AGENTMESH_NATS_URL"], "--nkey", d.variables["AGENTMESH_NATS_CREDS"], "--tlsca", d.variables["AGENTMESH_NATS_CA"], "account"}
+	env := command(t, nil, "").Env
+	mustRun(t, "", env, "nats", append(account, "backup", "--force", "--check", backup)...)
 
-	for _, node := range d.nodes {
-		node.kill(t)
-	}
-	testkit.Must(t, os.RemoveAll(d.dir+"/data"))
-	d.startNodes(t, 3)
-	testkit.Eventually(t, "the new cluster has a leader", func() bool {
-		return strings.Contains(d.nodes[0].stderr.String(), "metadata leader")
+	testkit.Eventually(t, "the backup is restored", func() bool {
+		for _, node := range d.nodes {
+			node.kill(t)
+		}
+		testkit.Must(t, os.RemoveAll(d.dir+"/data"))
+		d.startNodes(t, 3)
+		d.awaitPlacement(t)
+		restore := exec.Command("nats", append(account, "restore", backup)...)
+		restore.Env = env
+		output, err := restore.CombinedOutput()
+		t.Logf("%s", output)
+		// The CLI does not resend a chunk that finds no responder, so the manual says to start over.
+		if !strings.Contains(string(output), "no responders") {
+			testkit.Must(t, err)
+		}
+		return err == nil
 	})
-	account("restore", backup)
 	d.startRoles(t)
 
 	testkit.Equal(t, "the key's environment", agentmesh(t, acme, 0, "env", "create", "--key", "k"), id)
 	agentmesh(t, map[string]string{"AGENTMESH_URL": d.httpURL(), "AGENTMESH_TOKEN": acme["AGENTMESH_TOKEN"]}, 0, "env", "write", "k", "go", os.DevNull)
 	testkit.Equal(t, "the turn and its runs", agentmesh(t, acme, 0, turn...)+agentmesh(t, acme, 0, "env", "read", "k", "runs"), "one\ntwo\nran\n")
+}
+
+// awaitPlacement returns once a stream can have three replicas. A cluster has a leader before that.
+func (d *deployment) awaitPlacement(t *testing.T) {
+	ctx := testkit.Context(t)
+	connection := program.Connection{URL: d.variables["AGENTMESH_NATS_URL"], Creds: d.variables["AGENTMESH_NATS_CREDS"], CA: d.variables["AGENTMESH_NATS_CA"]}
+	conn, err := connection.Dial(ctx, "test")
+	testkit.Must(t, err)
+	defer conn.Close()
+	js, err := jetstream.New(conn)
+	testkit.Must(t, err)
+	trial, err := jsio.Ensure(ctx, js, jetstream.StreamConfig{Name: "trial", Replicas: 3})
+	testkit.Must(t, err)
+	testkit.Must(t, js.DeleteStream(ctx, trial.Name()))
 }
 
 // runsMainJob uses only the programs in a directory.
