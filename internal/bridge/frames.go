@@ -81,5 +81,5 @@ func (f serverFrame) appendTo(text []byte) []byte {
 	return append(strconv.AppendBool(append(text, `],"done":`...), *f.Done), '}')
 }
 
-// buffers holds the text of frames that have been sent.
+// buffers holds the text of frames and of SSE pages that have been sent.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}
