@@ -14,3 +14,6 @@ func Start(*exec.Cmd, string, Config) error { return errNotLinux }
 
 // AwaitEntry needs Linux.
 func AwaitEntry(string) error { return errNotLinux }
+
+// CheckLandlock needs Linux.
+func CheckLandlock() error { return errors.New("only Linux has Landlock") }
