@@ -34,9 +34,14 @@ var (
 type Throttled struct {
 	// After is the wait that the provider asked for, or 0 if it did not say.
 	After time.Duration
+	// Reason, if set, says what the provider is waiting for, such as room in a quota. It is logged.
+	Reason string
 }
 
 func (t *Throttled) Error() string {
+	if t.Reason != "" {
+		return "the provider cannot take the request yet: " + t.Reason
+	}
 	return fmt.Sprintf("the provider asks for a pause of %v", t.After)
 }
 

@@ -42,6 +42,20 @@ type Traps struct {
 	// Throttle refuses that many control requests as the vendor's rate limit does, asking for a pause of RetryAfter.
 	Throttle   int
 	RetryAfter time.Duration
+	// NoCapacity refuses that many creates as the vendor does when it, or the account's quota, is full.
+	NoCapacity int
+	// BadGateways answers that many calls into sandboxes with status 502, while the sandboxes say that they run.
+	BadGateways int
+	// LoseCommandReplies carries out that many commands, and then answers with status 502.
+	LoseCommandReplies int
+	// OnCommand, if set, is called with the text of each command before it runs.
+	OnCommand func(command string)
+	// BusyExtensions refuses that many extensions, as for a sandbox whose snapshot is being taken.
+	BusyExtensions int
+	// InactiveSnapshots makes that many creates find their snapshot deactivated for want of use.
+	InactiveSnapshots int
+	// DelayBlock keeps a blocked sandbox's firewall from taking effect, for as long as it is set.
+	DelayBlock bool
 	// PageSize, if set, is the most that a page of a list holds.
 	PageSize int
 	// CutStreamsAt breaks a run's stream in the middle of each of these frames, once.
@@ -104,7 +118,8 @@ func (f *Fleet) Traps() (traps Traps) {
 	return traps
 }
 
-func (f *Fleet) spring(counter func(*Traps) *int) (sprung bool) {
+// Spring counts a trap down, and reports whether it was set.
+func (f *Fleet) Spring(counter func(*Traps) *int) (sprung bool) {
 	f.Set(func(traps *Traps) {
 		if sprung = *counter(traps) > 0; sprung {
 			*counter(traps)--
@@ -115,7 +130,7 @@ func (f *Fleet) spring(counter func(*Traps) *int) (sprung bool) {
 
 // Throttles reports whether a control request must be refused.
 func (f *Fleet) Throttles() bool {
-	sprung := f.spring(func(t *Traps) *int { return &t.Throttle })
+	sprung := f.Spring(func(t *Traps) *int { return &t.Throttle })
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if time.Now().Before(f.pausedUntil) {
@@ -139,7 +154,7 @@ func (f *Fleet) BeforeCreate() {
 	if hook := f.Traps().OnCreate; hook != nil {
 		hook(false)
 	}
-	if f.spring(func(t *Traps) *int { return &t.DropCreates }) {
+	if f.Spring(func(t *Traps) *int { return &t.DropCreates }) {
 		panic(http.ErrAbortHandler)
 	}
 }
@@ -149,7 +164,7 @@ func (f *Fleet) AfterCreate() {
 	if hook := f.Traps().OnCreate; hook != nil {
 		hook(true)
 	}
-	if f.spring(func(t *Traps) *int { return &t.LoseCreateReplies }) {
+	if f.Spring(func(t *Traps) *int { return &t.LoseCreateReplies }) {
 		panic(http.ErrAbortHandler)
 	}
 }
@@ -163,6 +178,26 @@ func (f *Fleet) AwaitReady(ctx context.Context) {
 		}
 	}
 }
+
+// BadGateway is called by a proxy before it passes a call into a sandbox. It reports whether it has answered instead.
+func (f *Fleet) BadGateway(w http.ResponseWriter) bool {
+	if !f.Spring(func(t *Traps) *int { return &t.BadGateways }) {
+		return false
+	}
+	http.Error(w, "bad gateway", http.StatusBadGateway)
+	return true
+}
+
+// BeforeCommand is called with a command that is about to run. It reports whether the command's reply is to be lost.
+func (f *Fleet) BeforeCommand(command string) (loseReply bool) {
+	if hook := f.Traps().OnCommand; hook != nil {
+		hook(command)
+	}
+	return f.Spring(func(t *Traps) *int { return &t.LoseCommandReplies })
+}
+
+// LacksCapacity reports whether a create must be refused for want of room.
+func (f *Fleet) LacksCapacity() bool { return f.Spring(func(t *Traps) *int { return &t.NoCapacity }) }
 
 // Page returns the part of a list that begins at a cursor, and the next cursor or "".
 func (f *Fleet) Page(all []*Sandbox, cursor, limit string) (page []*Sandbox, next string) {

@@ -2,7 +2,6 @@ package standin
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -37,6 +36,31 @@ type Sandbox struct {
 	removedAt time.Time
 	expiry    *time.Timer
 	endsAt    time.Time
+	network   Network
+}
+
+// Network is what the vendor would enforce for a sandbox, given the request that made it.
+type Network struct {
+	// PublicPorts says that anyone who knows the sandbox's id can reach one of its ports.
+	PublicPorts bool
+	// Blocked says that a block on all egress has taken effect.
+	Blocked bool
+	// Allowed lists the hosts that a strict policy lets through.
+	Allowed []string
+}
+
+// Network returns what is enforced at present.
+func (s *Sandbox) Network() Network {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.network
+}
+
+// SetNetwork is called by a stand-in when it applies a policy.
+func (s *Sandbox) SetNetwork(network Network) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.network = network
 }
 
 // Exists reports whether the sandbox is yet to be removed.
@@ -118,7 +142,13 @@ func (s *Sandbox) Path(path string) string {
 // Write stores a file, and makes its directories.
 func (s *Sandbox) Write(path string, content io.Reader) error {
 	data, err := io.ReadAll(content)
-	return cmp.Or(err, os.MkdirAll(filepath.Dir(s.Path(path)), 0o700), os.WriteFile(s.Path(path), data, 0o600))
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(s.Path(path)), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(s.Path(path), data, 0o600)
 }
 
 // Has reports whether the sandbox has all the labels.

@@ -17,7 +17,7 @@ func (f *Fleet) Snapshot(sandbox *Sandbox, name string) {
 
 // AfterSnapshot is called by a handler, which it may abort, before it answers.
 func (f *Fleet) AfterSnapshot() {
-	if f.spring(func(t *Traps) *int { return &t.LoseSnapshotReplies }) {
+	if f.Spring(func(t *Traps) *int { return &t.LoseSnapshotReplies }) {
 		panic(http.ErrAbortHandler)
 	}
 }

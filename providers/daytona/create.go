@@ -35,6 +35,11 @@ type createRequest struct {
 	TTLMinutes int64             `json:"ttlMinutes"`
 	// AutoStop is sent as 0, or a quiet sandbox would stop after 15 minutes.
 	AutoStop int `json:"autoStopInterval"`
+	// AutoDelete is sent as 0, which deletes a sandbox that stops. GPUs and some regions require that,
+	// and the mesh never starts a stopped sandbox again.
+	AutoDelete int `json:"autoDeleteInterval"`
+	// Public is sent as false, so that a port can be reached only with the sandbox's token.
+	Public bool `json:"public"`
 }
 
 type buildInfo struct {
@@ -69,9 +74,34 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	case err == nil:
 		return "", errors.New("the reply to a create names no sandbox")
 	case errors.Is(unsure, providers.ErrNotFound) && rest.StatusOf(err) != http.StatusConflict:
-		return "", classed
+		return "", p.orPostponed(ctx, err, classed, request.Snapshot)
 	}
 	return "", err
+}
+
+// Daytona answers 400 both to a wrong create and to one that must wait. Only the message tells them apart.
+var (
+	noRoom           = regexp.MustCompile(`^(Total \w+ limit exceeded\. Maximum allowed: [1-9]|No available runners)`)
+	snapshotNotReady = regexp.MustCompile(`^Snapshot .* is (inactive|pending|pulling|building|snapshotting)$`)
+)
+
+// orPostponed returns a pause if a create that failed can succeed later, and otherwise its classed error.
+func (p *Provider) orPostponed(ctx context.Context, err, classed error, snapshot string) error {
+	failed, ok := errors.AsType[*rest.StatusError](err)
+	if !ok || failed.Status != http.StatusBadRequest {
+		return classed
+	}
+	switch message := rest.Explain(failed.Body, nil); {
+	case noRoom.MatchString(message):
+		return &providers.Throttled{Reason: message}
+	case snapshotNotReady.MatchString(message):
+		if refusal := p.activateSnapshot(ctx, snapshot); contract.CodeOf(refusal) != "" {
+			return refusal
+		}
+		// The pause is short, since it holds back this provider's other creates too.
+		return &providers.Throttled{After: time.Second, Reason: message}
+	}
+	return classed
 }
 
 // imageReference keeps a reference from adding to the Dockerfile that it goes into.
@@ -79,12 +109,19 @@ var imageReference = regexp.MustCompile(`^\w[\w./:@-]*$`)
 
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
 	request = createRequest{Name: nameFor(spec.Token), Target: p.config.Target, Labels: rest.Labels(spec), TTLMinutes: rest.Whole(spec.Lifetime, time.Minute)}
-	request.Env, err = spool.Variables(spec.Input)
+	if request.Env, err = spool.Variables(spec.Input); err != nil {
+		return request, err
+	}
 	if spec.Snapshot != "" {
 		spec.Input.Workspace, spec.Input.Resources = contract.Workspace{Environment: spec.Snapshot}, contract.Resources{}
 	}
-	err = cmp.Or(err, request.setSource(spec.Input.Workspace, p.config.Snapshot))
-	err = cmp.Or(err, request.setResources(spec.Input.Resources), request.setEgress(spec.Input.Egress))
+	if err := request.setSource(spec.Input.Workspace, p.config.Snapshot); err != nil {
+		return request, err
+	}
+	if err := request.setResources(spec.Input.Resources); err != nil {
+		return request, err
+	}
+	err = request.setEgress(spec.Input.Egress)
 	return request, err
 }
 
@@ -112,10 +149,13 @@ func (r *createRequest) setResources(resources contract.Resources) error {
 	if resources.GPU != "" {
 		r.GPUs, r.GPUTypes = 1, []string{resources.GPU}
 	}
-	memory, memoryErr := rest.Gigabytes(resources.MemoryMB, "input.resources.memoryMb")
-	disk, diskErr := rest.Gigabytes(resources.DiskMB, "input.resources.diskMb")
+	memory, err := rest.Gigabytes(resources.MemoryMB, "input.resources.memoryMb")
+	if err != nil {
+		return err
+	}
+	disk, err := rest.Gigabytes(resources.DiskMB, "input.resources.diskMb")
 	r.CPU, r.MemoryGB, r.DiskGB = int64(resources.CPU), memory, disk
-	return cmp.Or(memoryErr, diskErr)
+	return err
 }
 
 func (r *createRequest) setEgress(egress *contract.Egress) error {

@@ -91,6 +91,7 @@ type sandbox struct {
 	Labels      map[string]string `json:"labels"`
 	Env         map[string]string `json:"env"`
 	ProxyURL    string            `json:"toolboxProxyUrl"`
+	BlockAll    bool              `json:"networkBlockAll"`
 }
 
 // down reports whether the sandbox will take no work unless someone revives it. A state that is not known may yet pass.
@@ -119,7 +120,8 @@ func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
 
 // Probe implements [providers.Provider].
 func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
-	switch found, err := p.get(ctx, sandboxID); {
+	found, err := p.get(ctx, sandboxID)
+	switch {
 	case err != nil:
 		return err
 	case found.down():
@@ -127,7 +129,10 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 	case found.State != "started":
 		return fmt.Errorf("the sandbox's state is %.32q", found.State)
 	}
-	return p.Spool.Probe(ctx, sandboxID)
+	if err := p.Spool.Probe(ctx, sandboxID); err != nil || !found.BlockAll {
+		return err
+	}
+	return p.confirmBlock(ctx, sandboxID)
 }
 
 // Alive implements [providers.Inspector].

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"regexp"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -70,6 +71,22 @@ func (p *Provider) askForSnapshot(ctx context.Context, source sandbox, name stri
 		return err
 	}
 	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, source.Env)
+}
+
+// activationWaits matches the refusals of an activation that pass by themselves.
+var activationWaits = regexp.MustCompile(`already active|cannot be activated - it is in|deactivation is still in progress`)
+
+// activateSnapshot begins to revive a snapshot, which Daytona deactivates once it has not been used for 14 days.
+func (p *Provider) activateSnapshot(ctx context.Context, idOrName string) error {
+	found, err := p.getSnapshot(ctx, idOrName)
+	if err != nil || found.State != "inactive" {
+		return err
+	}
+	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: snapshotPath(found.ID) + "/activate"}, nil)
+	if failed, ok := errors.AsType[*rest.StatusError](err); ok && activationWaits.Match(failed.Body) {
+		return nil
+	}
+	return rest.OrRefused(err, p.Describe().Name, nil)
 }
 
 // DeleteSnapshot implements [providers.Snapshotter].

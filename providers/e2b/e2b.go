@@ -88,12 +88,14 @@ type createRequest struct {
 	Metadata      map[string]string `json:"metadata"`
 	EnvVars       map[string]string `json:"envVars"`
 	AllowInternet bool              `json:"allow_internet_access"`
-	Network       network           `json:"network,omitzero"`
+	Network       network           `json:"network"`
 }
 
 type network struct {
-	AllowOut []string `json:"allowOut"`
-	DenyOut  []string `json:"denyOut"`
+	// PublicPorts is sent as false. By default E2B publishes every port, even one that is bound to loopback.
+	PublicPorts bool     `json:"allowPublicTraffic"`
+	AllowOut    []string `json:"allowOut,omitzero"`
+	DenyOut     []string `json:"denyOut,omitzero"`
 }
 
 type sandbox struct {
@@ -128,7 +130,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	var made sandbox
 	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
 	if err != nil {
-		return "", cmp.Or(rest.Unreached(err, p.Describe().Name), p.createError(err, spec))
+		return "", p.createError(err, spec)
 	}
 	if made.ID == "" {
 		return "", errors.New("the reply to a create names no sandbox")
@@ -144,13 +146,18 @@ func (p *Provider) createError(err error, spec providers.Spec) error {
 		switch code, retry := body.Get("error_code").Text, failed.Header.Get("Should-Retry"); {
 		case code == "idempotency_in_progress" || code == "idempotency_outcome_unknown":
 			return fmt.Errorf("%w: %s", err, code)
-		case failed.Status/100 == 4 && retry == "true":
-			return failed.Throttled()
+		case code == "sandbox_no_compatible_node":
+			return failed.Refusal(name, secrets)
+		case code == "sandbox_capacity_unavailable",
+			retry == "true" && (failed.Status/100 == 4 || failed.Status == http.StatusServiceUnavailable):
+			pause := failed.Throttled()
+			pause.Reason = rest.Explain(failed.Body, secrets)
+			return pause
 		case failed.Status == http.StatusTooManyRequests && retry == "false":
 			return failed.Refusal(name, secrets)
 		}
 	}
-	return rest.OrRefused(err, name, secrets)
+	return rest.OfCreate(err, name, secrets)
 }
 
 // Lookup implements [providers.Provider]. Of several it returns the oldest, so that all workers choose alike.
@@ -211,6 +218,9 @@ func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time
 		Timeout int64 `json:"timeout"`
 	}{rest.Whole(time.Until(until), time.Second)}
 	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + "/timeout", JSON: body}, nil)
+	if rest.StatusOf(err) == http.StatusConflict { // Its state is changing, as during a snapshot.
+		return err
+	}
 	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, nil)
 }
 

@@ -27,7 +27,7 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 	cases := map[string]outcomes{
 		e2b.Name: {
 			map[string]string{
-				strict:                        `{"network":{"allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
+				strict:                        `{"network":{"allowPublicTraffic":false,"allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
 				`"egress":{"mode":"strict"}`:  `{"allow_internet_access":false}`,
 				`"egress":{"mode":"blocked"}`: `{"allow_internet_access":false}`,
 				`"egress":{"mode":"open"},"env":{"A":"1"},"secrets":{"B":"2"},"workspace":{"environment":"agents"}`: `{"allow_internet_access":true,"envVars":{"A":"1","B":"2"},"templateID":"agents"}`,

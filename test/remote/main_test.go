@@ -13,12 +13,20 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natstest"
 	"github.com/agentmesh/agentmesh/internal/standin"
 	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers/daytona"
+	"github.com/agentmesh/agentmesh/providers/e2b"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 // longSettle outlasts any test, so that an empty look-up never proves anything.
 var longSettle = contract.ToMillis(time.Hour)
+
+// withSpool are the providers on which the mesh runs processes itself.
+var withSpool = []string{e2b.Name, daytona.Name}
+
+// forever is a count that no test runs down.
+const forever = 1_000_000
 
 // world is a mesh whose default provider is a stand-in.
 type world struct {

@@ -3,6 +3,8 @@ package daytona
 
 import (
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -12,26 +14,38 @@ import (
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/standin"
 	"github.com/agentmesh/agentmesh/internal/standin/wire"
+	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers/daytona"
 )
 
 // BrokenImage is an image whose build fails.
 const BrokenImage = "broken:1"
 
+// EphemeralRegion is a target that takes only sandboxes that are deleted when they stop, and has no GPUs.
+const EphemeralRegion = "ephemeral-only"
+
 type server struct {
 	*standin.Fleet
-	proxyURL string
+	proxyURL, firewallFile string
 
 	mu      sync.Mutex
 	details map[*standin.Sandbox]*details
+	// snapshotStates has the snapshots that are not active, by id.
+	snapshotStates map[string]string
 }
 
 // details are what Daytona knows of a sandbox besides the fleet. Each change of state takes one more look to finish.
-type details struct{ name, state, snapshot string }
+type details struct {
+	name, state, snapshot string
+	blockAll              bool
+	commands              int
+}
 
 // Start serves until the test ends. Its snapshots are the default and "agents".
 func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
-	s := &server{Fleet: standin.NewFleet(t), details: map[*standin.Sandbox]*details{}}
+	s := &server{Fleet: standin.NewFleet(t), details: map[*standin.Sandbox]*details{}, snapshotStates: map[string]string{}}
+	s.firewallFile = filepath.Join(t.TempDir(), "firewall")
+	testkit.Must(t, os.WriteFile(s.firewallFile, []byte(firewallScript), 0o600))
 	s.proxyURL = standin.Serve(t, s.toolbox())
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /sandbox", s.guard(s.create))
@@ -102,7 +116,8 @@ func (s *server) describe(sandbox *standin.Sandbox) standin.Object {
 	details := s.detailsOf(sandbox)
 	described := standin.Object{
 		"id": sandbox.ID, "name": details.name, "state": details.state, "labels": sandbox.Labels, "env": sandbox.Env, "toolboxProxyUrl": s.proxyURL,
-		"organizationId": "standin", "user": "daytona", "public": false, "networkBlockAll": false, "target": "us", "cpu": 1, "gpu": 0, "memory": 1, "disk": 3,
+		"organizationId": "standin", "user": "daytona", "public": sandbox.Network().PublicPorts, "networkBlockAll": details.blockAll,
+		"target": "us", "cpu": 1, "gpu": 0, "memory": 1, "disk": 3,
 	}
 	if details.state == "build_failed" {
 		described["errorReason"] = "pull access denied"
@@ -120,22 +135,43 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		Env        map[string]string `json:"env"`
 		Labels     map[string]string `json:"labels"`
 		CPU        int               `json:"cpu"`
+		GPU        int               `json:"gpu"`
+		Target     string            `json:"target"`
+		AutoDelete *int              `json:"autoDeleteInterval"`
+		Public     bool              `json:"public"`
+		BlockAll   bool              `json:"networkBlockAll"`
 		TTLMinutes int               `json:"ttlMinutes"`
 		Build      struct {
 			Dockerfile string `json:"dockerfileContent"`
 		} `json:"buildInfo"`
 	}
 	body := standin.Read(r, &request)
-	switch {
+	ephemeral := request.AutoDelete != nil && *request.AutoDelete == 0
+	switch state := s.stateForCreate(request.Snapshot); {
 	case request.Snapshot != "" && request.Snapshot != "agents" && !s.HasSnapshot(request.Snapshot):
 		fail(w, http.StatusBadRequest, "Snapshot "+request.Snapshot+" not found")
 		return
 	case request.CPU > 0 && request.Build.Dockerfile == "":
 		fail(w, http.StatusBadRequest, "Cannot specify Sandbox resources when using a snapshot")
 		return
+	case state != "active":
+		fail(w, http.StatusBadRequest, "Snapshot "+request.Snapshot+" is "+state)
+		return
+	case request.GPU > 0 && !ephemeral:
+		fail(w, http.StatusBadRequest, "GPU sandboxes must be ephemeral - set autoDeleteInterval to 0")
+		return
+	case request.Target == EphemeralRegion && !ephemeral:
+		fail(w, http.StatusBadRequest, "Only ephemeral sandboxes are permitted in this region")
+		return
+	case request.GPU > 0 && request.Target == EphemeralRegion:
+		fail(w, http.StatusBadRequest, "Total GPU limit exceeded. Maximum allowed: 0.")
+		return
+	case s.LacksCapacity():
+		fail(w, http.StatusBadRequest, "Total CPU limit exceeded. Maximum allowed: 10.\nUpgrade your organization's tier.")
+		return
 	}
 	s.BeforeCreate()
-	initial := details{name: request.Name, state: "creating"}
+	initial := details{name: request.Name, state: "creating", blockAll: request.BlockAll}
 	if request.Build.Dockerfile == "FROM "+BrokenImage {
 		initial.state = "build_failed"
 	}
@@ -144,6 +180,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusConflict, "Sandbox with name "+request.Name+" already exists")
 		return
 	}
+	sandbox.SetNetwork(standin.Network{PublicPorts: request.Public})
 	if request.TTLMinutes > 0 {
 		sandbox.EndAfter(time.Duration(request.TTLMinutes) * time.Minute)
 	}

@@ -15,7 +15,7 @@ import (
 
 func (s *server) toolbox() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /{sandbox}/process/execute", s.inside(execute))
+	mux.HandleFunc("POST /{sandbox}/process/execute", s.inside(s.execute))
 	mux.HandleFunc("POST /{sandbox}/files/bulk-upload", s.inside(upload))
 	return mux
 }
@@ -29,6 +29,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 			fail(w, http.StatusUnauthorized, "unauthorized")
 		case sandbox == nil || s.describe(sandbox)["state"] != "started":
 			fail(w, http.StatusBadRequest, "failed to resolve container IP. Is the Sandbox started?")
+		case s.BadGateway(w):
 		default:
 			s.AwaitReady(r.Context())
 			next(w, r, sandbox)
@@ -36,7 +37,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 	}
 }
 
-func execute(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+func (s *server) execute(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request struct {
 		Command string            `json:"command"`
 		Cwd     string            `json:"cwd"`
@@ -49,8 +50,10 @@ func execute(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var output bytes.Buffer
 	cmd := sandbox.Command(request.Env, "/bin/sh", "-c", request.Command)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = sandbox.Path(request.Cwd), &output, &output
+	cmd.Env = append(cmd.Env, s.firewall(sandbox)...)
+	loseReply := s.BeforeCommand(request.Command)
 	switch code, err := sandbox.Run(ctx, cmd); {
-	case !sandbox.Exists():
+	case loseReply || !sandbox.Exists():
 		http.Error(w, "bad gateway", http.StatusBadGateway)
 	case ctx.Err() != nil:
 		fail(w, http.StatusRequestTimeout, "command execution timeout")
@@ -59,6 +62,24 @@ func execute(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	default:
 		standin.Reply(w, http.StatusOK, standin.Object{"exitCode": code, "result": strings.ToValidUTF8(output.String(), "\uFFFD")})
 	}
+}
+
+// commandsBeforeBlock is how many commands a sandbox runs before its block takes effect. Daytona applies it in the background.
+const commandsBeforeBlock = 3
+
+// firewallScript is read by each bash in a blocked sandbox. It fails those that would open a connection.
+const firewallScript = `case $BASH_EXECUTION_STRING in */dev/tcp/*) exec bash -c "${BASH_EXECUTION_STRING//\/dev\/tcp\//\/no\/route\/}" "$0" "$@" ;; esac`
+
+// firewall counts a command, and returns the variables that cut it off if its sandbox is blocked by now.
+func (s *server) firewall(sandbox *standin.Sandbox) []string {
+	details := s.change(sandbox, func(d *details) { d.commands++ })
+	if !details.blockAll || details.commands <= commandsBeforeBlock || s.Traps().DelayBlock {
+		return nil
+	}
+	network := sandbox.Network()
+	network.Blocked = true
+	sandbox.SetNetwork(network)
+	return []string{"BASH_ENV=" + s.firewallFile}
 }
 
 // upload reads the parts in order, as the daemon does: each path, and then its file.

@@ -3,6 +3,7 @@ package e2b
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -39,7 +40,7 @@ func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 		sandbox.Remove()
 		w.WriteHeader(http.StatusNoContent)
 	}))
-	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(setTimeout))
+	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(s.setTimeout))
 	s.snapshotRoutes(mux)
 	config := e2b.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle}
 	return standin.NewService(s.Fleet, e2b.Name, e2b.New, config, changes)
@@ -102,6 +103,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		Network    struct {
 			AllowOut []string `json:"allowOut"`
 			DenyOut  []string `json:"denyOut"`
+			Public   *bool    `json:"allowPublicTraffic"`
 		} `json:"network"`
 	}
 	body, key := standin.Read(r, &request), r.Header.Get("Idempotency-Key")
@@ -115,6 +117,12 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	case len(request.Network.AllowOut) > 0 && !slices.Contains(request.Network.DenyOut, "0.0.0.0/0"):
 		fail(w, http.StatusBadRequest, "domains in allowOut need 0.0.0.0/0 in denyOut")
 		return
+	case s.LacksCapacity():
+		w.Header().Set("Should-Retry", "true")
+		standin.Reply(w, http.StatusServiceUnavailable, standin.Object{
+			"code": http.StatusServiceUnavailable, "message": "not enough capacity", "error_code": "sandbox_capacity_unavailable",
+		})
+		return
 	}
 	s.BeforeCreate()
 	s.mu.Lock()
@@ -123,6 +131,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	if sandbox == nil || key == "" || s.Traps().IgnoreKeys {
 		sandbox = s.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
 		sandbox.EndAfter(lifetime(request.Timeout))
+		sandbox.SetNetwork(standin.Network{PublicPorts: *cmp.Or(request.Network.Public, new(true)), Allowed: request.Network.AllowOut})
 		s.byKey[key] = sandbox
 	}
 	s.mu.Unlock()
@@ -155,11 +164,15 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 	standin.Reply(w, http.StatusOK, standin.Each(page, func(sandbox *standin.Sandbox) standin.Object { return describe(sandbox, false) }))
 }
 
-func setTimeout(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+func (s *server) setTimeout(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request struct {
 		Timeout int `json:"timeout"`
 	}
 	standin.Read(r, &request)
+	if s.Spring(func(t *standin.Traps) *int { return &t.BusyExtensions }) {
+		fail(w, http.StatusConflict, "the sandbox is snapshotting")
+		return
+	}
 	sandbox.EndAfter(min(lifetime(request.Timeout), planLimit-time.Since(sandbox.CreatedAt)))
 	w.WriteHeader(http.StatusNoContent)
 }

@@ -34,6 +34,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 			http.Error(w, "bad gateway", http.StatusBadGateway)
 		case r.Header.Get("X-Access-Token") != accessToken(sandbox):
 			fail(w, http.StatusUnauthorized, "invalid access token")
+		case s.BadGateway(w):
 		default:
 			s.AwaitReady(r.Context())
 			next(w, r, sandbox)
@@ -87,9 +88,14 @@ func (s *server) start(w http.ResponseWriter, r *http.Request, sandbox *standin.
 	if err := wire.CheckEnvdMessage("StartRequest", framed[5:]); err != nil && standin.FromAdapter(r) {
 		s.t.Errorf("Start does not fit process.proto: %v", err)
 	}
+	cmd := sandbox.Command(request.Process.Envs, request.Process.Cmd, request.Process.Args...)
+	if s.BeforeCommand(cmd.String()) {
+		_, _ = sandbox.Run(context.WithoutCancel(r.Context()), cmd)
+		http.Error(w, "bad gateway", http.StatusBadGateway)
+		return
+	}
 	w.Header().Set("Content-Type", "application/connect+json")
 	out := &stream{w: w}
-	cmd := sandbox.Command(request.Process.Envs, request.Process.Cmd, request.Process.Args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = sandbox.Path(request.Process.Cwd), pipe{out, "stdout"}, pipe{out, "stderr"}
 	out.event("start", standin.Object{"pid": 1})
 	out.event("keepalive", nil)

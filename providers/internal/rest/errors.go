@@ -132,6 +132,14 @@ func Unsupported(field, message string) error {
 	return contract.Errorf(contract.Unsupported, "%s", message).WithField(field)
 }
 
+// OfCreate classes the error of a create. One that never left this machine, or that the vendor turned down, is a refusal.
+func OfCreate(err error, provider string, secrets map[string]string) error {
+	if unreached := Unreached(err, provider); unreached != nil {
+		return unreached
+	}
+	return OrRefused(err, provider, secrets)
+}
+
 // Unreached returns a refusal if a create's request cannot have left this machine, and otherwise nil.
 func Unreached(err error, provider string) error {
 	failed, ok := errors.AsType[*net.OpError](err)

@@ -22,8 +22,6 @@ import (
 const (
 	maxPieceBytes = 64 << 10
 	maxBatchBytes = 8 * maxPieceBytes
-	// callTimeout is well above the time for which the script waits for news.
-	callTimeout = time.Minute
 )
 
 // position counts the bytes of each stream.
@@ -67,6 +65,9 @@ func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Com
 	if err != nil {
 		return contract.ExecReply{}, err
 	}
+	// This is a call of its own, so that the result can be fetched again if its reply is lost.
+	// If it fails, the output stays until the sandbox ends.
+	_, _ = s.call(ctx, sandboxID, nil, step("forget", fileName(name)))
 	size := got.end.size
 	return contract.ExecReply{
 		ExitCode: got.end.exit.Code, TimedOut: got.end.exit.TimedOut, Truncated: max(size.stdout, size.stderr) > contract.MaxBulkBytes,
@@ -122,8 +123,6 @@ func (s Spool) ProcessOutput(ctx context.Context, sandboxID, name, offset string
 
 // follow waits a while for what comes after a position.
 func (s Spool) follow(ctx context.Context, sandboxID, name string, at position) (reply, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
 	got, err := s.call(ctx, sandboxID, nil, step("follow", fileName(name), at.stdout, at.stderr, maxBatchBytes))
 	if got.end != nil {
 		got.stdout, got.stderr = upTo(got.stdout, got.end.size.stdout-at.stdout), upTo(got.stderr, got.end.size.stderr-at.stderr)

@@ -11,14 +11,17 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
@@ -80,8 +83,36 @@ func step(function string, arguments ...any) string {
 	return shellword.Join(words...)
 }
 
-// call runs steps in the sandbox. Their payload may hold secrets, so it travels in a variable or a file.
+const (
+	// callTimeout is well above the time for which the script waits for news.
+	callTimeout = time.Minute
+	resendPause = 200 * time.Millisecond
+)
+
+// call runs steps in the sandbox. Every step can be repeated, so a call whose outcome is open is sent
+// a second time. That hides a lone fault of the vendor's proxy. A second failure is the worker's to judge.
 func (s Spool) call(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	got, first := s.send(ctx, sandboxID, payload, steps)
+	if !outcomeIsOpen(first) || wait.Sleep(ctx, resendPause) != nil {
+		return got, first
+	}
+	got, err := s.send(ctx, sandboxID, payload, steps)
+	if _, throttled := errors.AsType[*providers.Throttled](err); throttled {
+		return reply{}, first // A throttle would say that the call had no effect.
+	}
+	return got, err
+}
+
+func outcomeIsOpen(err error) bool {
+	_, throttled := errors.AsType[*providers.Throttled](err)
+	absent := errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNoProcess)
+	return err != nil && !throttled && !absent && contract.CodeOf(err) == ""
+}
+
+// send runs steps once. Their payload may hold secrets, so it travels in a variable or a file.
+func (s Spool) send(ctx context.Context, sandboxID string, payload []byte, steps []string) (reply, error) {
 	const maxInlineBytes = 48 << 10 // Linux allows 128 KiB in one variable.
 	env := map[string]string{"AGENTMESH_SPOOL": library}
 	if len(payload) > maxInlineBytes {

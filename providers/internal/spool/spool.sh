@@ -235,13 +235,18 @@ follow() {
 	emit err err "$3" "$4"
 }
 
-# collect NAME COUNT reports a process that has ended, and forgets it.
+# collect NAME COUNT reports a process that has ended.
 collect() {
 	enter "$1"
 	await false || return 0
 	emit out out 0 "$2"
 	emit err err 0 "$2"
-	rm -rf "$PWD" "${_spool:?}/$1"
+}
+
+# forget NAME removes a process that has ended. Its name stays taken, in case a late start is still on its way.
+forget() {
+	cd -P "$_spool/$1" 2>/dev/null || return 0
+	rm -rf "$PWD"
 }
 
 # examine PATH prints what a path leads to, as "KIND MODE SIZE REAL-PATH".
@@ -258,9 +263,9 @@ examine() {
 	echo "@out $(printf %s "$_found $_path" | base64 -w 0)"
 }
 
-# stage NAME adds the payload to a file that is on its way in.
+# stage NAME OFFSET writes the payload to a file that is on its way in.
 stage() {
-	mkdir -p "$_spool" && payload >>"$_spool/$1"
+	mkdir -p "$_spool" && payload | dd of="$_spool/$1" bs=4096 seek="$2" oflag=seek_bytes conv=notrunc status=none
 }
 
 # piece FILE OFFSET COUNT, where a file that is not absolute is on its way out.

@@ -1,7 +1,6 @@
 package spool_test
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +30,8 @@ func newBox(t *testing.T) box {
 	b := box{Provider: e2b.Start(t).Open().(*adapter.Provider), t: t, ctx: testkit.Context(t)}
 	var err error
 	b.id, err = b.Create(b.ctx, providers.Spec{Token: "a", Lifetime: time.Hour})
-	testkit.Must(t, cmp.Or(err, b.Probe(b.ctx, b.id)))
+	testkit.Must(t, err)
+	testkit.Must(t, b.Probe(b.ctx, b.id))
 	return b
 }
 
@@ -79,7 +79,7 @@ func TestExec(t *testing.T) {
 	}
 	testkit.Equal(t, "what was left in the background", b.exec("kill -0 $(cat background)").ExitCode, 0)
 	testkit.Equal(t, "a script that looks like an option", b.exec("-x").ExitCode, 127)
-	testkit.Equal(t, "what commands leave in the spool", b.exec("ls ~/.local/state/agentmesh | wc -l").Stdout, "1\n")
+	testkit.Equal(t, "what commands leave in the spool", b.exec("find ~/.local/state/agentmesh -name out | wc -l").Stdout, "1\n")
 
 	reply, err := b.Exec(b.ctx, b.id, providers.Command{Script: "echo begun; sleep 600", Timeout: 500})
 	testkit.Must(t, err)
@@ -165,10 +165,12 @@ func TestInput(t *testing.T) {
 	for _, key := range []string{"1", "2", "1"} { // Nothing reads yet, and no write waits for that.
 		testkit.Must(t, write("p", key, strings.Repeat("x", 1<<20)))
 	}
-	testkit.Must(t, cmp.Or(b.CloseInput(b.ctx, b.id, "p"), write("p", "3", "late")))
+	testkit.Must(t, b.CloseInput(b.ctx, b.id, "p"))
+	testkit.Must(t, write("p", "3", "late"))
 	b.exec("touch go")
 	count, _, _, err := b.output("p", "")
-	testkit.Must(t, cmp.Or(err, write("p", "4", "after the end")))
+	testkit.Must(t, err)
+	testkit.Must(t, write("p", "4", "after the end"))
 	testkit.Equal(t, "bytes read", count, fmt.Sprintln(2<<20))
 }
 

@@ -94,12 +94,13 @@ func (s Spool) UploadFile(ctx context.Context, sandboxID string, upload contract
 	staged := s.newStaging(sandboxID)
 	defer staged.discard(ctx)
 	var piece bytes.Buffer
-	for more := true; more; piece.Reset() {
+	for more, offset := true, 0; more; offset += pieceBytes {
+		piece.Reset()
 		n, err := io.CopyN(&piece, content, pieceBytes)
 		if more = n == pieceBytes; err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		if _, err := s.patientCall(ctx, sandboxID, piece.Bytes(), step("stage", staged.name)); err != nil {
+		if _, err := s.patientCall(ctx, sandboxID, piece.Bytes(), step("stage", staged.name, offset)); err != nil {
 			return err
 		}
 	}
