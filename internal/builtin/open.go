@@ -57,15 +57,22 @@ func onThisMachine(unconfined bool) kind {
 		_, err := jsonx.Decode(settings, &contract.Empty{})
 		return func(ctx context.Context, config local.Config) (providers.Provider, func(), error) {
 			if config.Unconfined = unconfined; unconfined {
-				zerolog.Ctx(ctx).Warn().Msg("the provider host runs commands UNCONFINED, with this user's files and network")
+				zerolog.Ctx(ctx).Warn().Msg(hostWarning())
 			}
 			provider, err := local.New(ctx, config)
 			if errors.Is(err, local.ErrNoNamespaces) {
-				err = fmt.Errorf("%w\n  %s\n  Or run without confinement: --provider host", err, local.Remedy)
+				err = fmt.Errorf("%w\n  %s\n  Or run without isolation: --provider host", err, local.Remedy)
 			}
 			return provider, func() {}, err
 		}, err
 	}
+}
+
+func hostWarning() string {
+	if local.CheckHostConfinement() != nil {
+		return "the provider host runs commands UNCONFINED, with this user's files and network"
+	}
+	return "the provider host confines only files: commands share this user's network and processes"
 }
 
 // Local reports whether the entry's sandboxes are on the worker's own machine.

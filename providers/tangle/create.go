@@ -7,6 +7,7 @@ import (
 	"errors"
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -23,11 +24,33 @@ type createRequest struct {
 	Metadata     map[string]json.RawMessage `json:"metadata"`
 	Resources    resources                  `json:"resources,omitzero"`
 	Git          repository                 `json:"git,omitzero"`
-	Egress       *contract.Egress           `json:"egressPolicy,omitzero"`
+	Egress       egressPolicy               `json:"egressPolicy,omitzero"`
 	BillingOwner string                     `json:"billingOwnerId,omitzero"`
 	MaxSeconds   int64                      `json:"maxLifetimeSeconds"`
 	IdleSeconds  int64                      `json:"idleTimeoutSeconds"`
 	Backend      contract.BackendOptions    `json:"backend"`
+}
+
+type egressPolicy struct {
+	Mode    contract.EgressMode `json:"mode"`
+	Domains []string            `json:"allowDomains,omitzero"`
+	// Implicit is sent as false with a strict policy. By default Tangle adds a list of its own, which has GitHub in it.
+	Implicit *bool `json:"includeImplicitDomains,omitzero"`
+}
+
+// policyFor adds the host of Tangle's models to a strict policy.
+func (p *Provider) policyFor(egress *contract.Egress) egressPolicy {
+	if egress == nil {
+		return egressPolicy{}
+	}
+	if egress.Mode != contract.EgressStrict {
+		return egressPolicy{Mode: egress.Mode}
+	}
+	domains := slices.Clone(egress.AllowDomains)
+	if !egress.Lists(p.config.ModelHost) {
+		domains = append(domains, p.config.ModelHost)
+	}
+	return egressPolicy{Mode: egress.Mode, Domains: domains, Implicit: new(false)}
 }
 
 type resources struct {
@@ -64,7 +87,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	case err == nil && made.ID == "":
 		return "", errors.New("the reply to a create names no sandbox")
 	}
-	return made.ID, cmp.Or(rest.Unreached(err, p.config.Name), rest.OrRefused(err, p.config.Name, spec.Input.Secrets.Values))
+	return made.ID, rest.OfCreate(err, p.config.Name, spec.Input.Secrets.Values)
 }
 
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
@@ -78,7 +101,7 @@ func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err e
 	request = createRequest{
 		Key: spec.Token, Name: in.Name, Environment: cmp.Or(in.Workspace.Environment, in.Workspace.Image, p.config.Environment, "universal"),
 		Env: in.Variables(), Metadata: map[string]json.RawMessage{}, Resources: resources{Cores: in.Resources.CPU, MemoryMB: in.Resources.MemoryMB},
-		Git: repository{in.Workspace.RepoURL, in.Workspace.GitRef}, Egress: in.Egress, BillingOwner: in.BillingOwner,
+		Git: repository{in.Workspace.RepoURL, in.Workspace.GitRef}, Egress: p.policyFor(in.Egress), BillingOwner: in.BillingOwner,
 		MaxSeconds: rest.Whole(spec.Lifetime, time.Second), IdleSeconds: rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
 		Backend: contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
 	}

@@ -19,6 +19,8 @@ type reader struct {
 	// The offset is the last id, and the number of frames since then that gave events.
 	lastID     string
 	unnumbered int
+	// usage is what the frames "result" and "done" have reported so far.
+	usage *contract.Usage
 }
 
 func newReader(turn providers.Turn) *reader {
@@ -28,9 +30,11 @@ func newReader(turn providers.Turn) *reader {
 func (r *reader) read(frame rest.Frame) (output providers.TurnOutput) {
 	data, _ := jsonx.Parse(frame.Data)
 	switch frame.Event {
-	case "execution.started", "done":
+	case "execution.started":
+	case "done":
+		r.usage = cmp.Or(usageIn(data), r.usage)
 	case "result":
-		output.Result = r.result(data)
+		output.Result, r.usage = r.result(data), usageIn(data)
 	case "error":
 		output.Result = rest.AgentFailure(rest.Explain(frame.Data, rest.Secrets(r.turn)))
 	case contract.EventPartUpdated:
@@ -87,8 +91,37 @@ func (r *reader) result(data jsonx.Value) *contract.Result {
 		result = rest.AgentFailure(rest.Explain(data.JSON(), rest.Secrets(r.turn)))
 	}
 	result.Text = cmp.Or(data.Get("finalText").Text, data.Get("response").Text, data.Get("text").Text)
-	if usage := data.Get("usage"); usage.Kind == jsonx.Object && jsonx.Unmarshal(usage.JSON(), &result.Usage) != nil {
-		result.Usage = nil
-	}
 	return result
+}
+
+// usageIn returns the usage in a run's last frames, or nil if they have no counts. Agents differ in what they call each.
+func usageIn(data jsonx.Value) *contract.Usage {
+	counts := data.Get("tokenUsage")
+	if !counts.Present() {
+		counts = data.Get("usage")
+	}
+	usage := contract.Usage{
+		InputTokens:              number[int64](counts, "inputTokens", "input_tokens", "promptTokens", "prompt_tokens", "input"),
+		OutputTokens:             number[int64](counts, "outputTokens", "output_tokens", "completionTokens", "completion_tokens", "output"),
+		TotalTokens:              number[int64](counts, "totalTokens", "total_tokens"),
+		CacheReadInputTokens:     number[int64](counts, "cacheReadInputTokens", "cache_read_input_tokens", "cacheReadTokens"),
+		CacheCreationInputTokens: number[int64](counts, "cacheCreationInputTokens", "cache_creation_input_tokens", "cacheWriteTokens"),
+		ReasoningTokens:          number[int64](counts, "reasoningTokens", "reasoning_tokens"),
+	}
+	if usage == (contract.Usage{}) {
+		return nil
+	}
+	usage.Cost = cmp.Or(number[float64](data, "totalCostUsd", "costUsd"), number[float64](counts, "cost", "costUsd", "totalCostUsd"))
+	return &usage
+}
+
+// number returns the first of the named members that is a positive number, or 0.
+func number[T int64 | float64](object jsonx.Value, names ...string) T {
+	for _, name := range names {
+		var value T
+		if jsonx.Unmarshal(object.Get(name).JSON(), &value) == nil && value > 0 {
+			return value
+		}
+	}
+	return 0
 }

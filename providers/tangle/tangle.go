@@ -11,11 +11,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -39,6 +36,11 @@ type Config struct {
 	Environment string `json:"environment,omitzero"`
 	// Backends are the account's agents, the default first. They default to opencode, claude-code and codex.
 	Backends []string `json:"backends,omitzero" is:"id"`
+	// ModelHost is the endpoint of Tangle's own models, which strict egress allows. It defaults to router.tangle.tools.
+	ModelHost string `json:"modelHost,omitzero"`
+	// BillsOthers says that Tangle lets this account bill its users, and so claims billingOwner.
+	// For any other account Tangle ignores the owner without saying so.
+	BillsOthers bool `json:"billsOthers,omitzero"`
 	// MaxLifetime is the limit of the account's plan, if it has one.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
 	// IdleTimeout, if set, has Tangle stop a sandbox that has been without work for so long.
@@ -63,6 +65,7 @@ func New(_ context.Context, config Config) (*Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
+	config.ModelHost = cmp.Or(config.ModelHost, "router.tangle.tools")
 	if config.Name = cmp.Or(config.Name, Name); len(config.Backends) == 0 {
 		config.Backends = []string{"opencode", "claude-code", "codex"}
 	}
@@ -87,7 +90,10 @@ func (p *Provider) Describe() providers.Descriptor {
 	}
 	d.Capabilities.Usage = true
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
-	d.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true), Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}}
+	d.Capabilities.Create = &contract.CreateCapabilities{
+		BillingOwner: new(p.config.BillsOthers),
+		Egress:       []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
+	}
 	for _, name := range p.config.Backends {
 		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: carried})
 	}
@@ -137,46 +143,6 @@ func (p *Provider) get(ctx context.Context, sandboxID string) (found sandbox, _ 
 		return found, providers.ErrNotFound
 	}
 	return found, rest.AboutSandbox(err)
-}
-
-// all yields the account's sandboxes, since Tangle has no filter.
-func (p *Provider) all(ctx context.Context) iter.Seq2[sandbox, error] {
-	const limit = 100
-	firsts := map[string]bool{}
-	return rest.Pages(func(cursor string) (_ []sandbox, next string, _ error) {
-		offset, _ := strconv.Atoi(cursor)
-		var page struct {
-			Sandboxes []sandbox `json:"sandboxes"`
-			Total     *int      `json:"total"`
-		}
-		err := p.do(ctx, rest.Request{Method: http.MethodGet, Path: fmt.Sprintf("/v1/sandboxes?limit=%d&offset=%d", limit, offset)}, &page)
-		if err != nil || len(page.Sandboxes) == 0 {
-			return nil, "", rest.OrThrottled(err)
-		}
-		if firsts[page.Sandboxes[0].ID] {
-			return nil, "", errors.New("the provider's list repeats a page")
-		}
-		firsts[page.Sandboxes[0].ID] = true
-		if end := offset + len(page.Sandboxes); (page.Total == nil && len(page.Sandboxes) >= limit) || (page.Total != nil && end < *page.Total) {
-			next = strconv.Itoa(end)
-		}
-		return slices.DeleteFunc(page.Sandboxes, sandbox.gone), next, nil
-	})
-}
-
-// Lookup implements [providers.Provider].
-func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
-	for found, err := range p.all(ctx) {
-		if err != nil || found.labels()[providers.LabelToken] == token {
-			return found.ID, err
-		}
-	}
-	return "", providers.ErrNotFound
-}
-
-// List implements [providers.Lister].
-func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
-	return rest.Selected(p.all(ctx), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.labels(), s.down() })
 }
 
 // Alive implements [providers.Inspector].

@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -29,6 +31,9 @@ type runRequest struct {
 // StartTurn implements [providers.TurnRunner]. The run outlives the connection, and a repeat attaches to it.
 func (p *Provider) StartTurn(ctx context.Context, turn providers.Turn) error {
 	ref, options := rest.Ref(turn), turn.Input.Options()
+	if err := p.checkModelEndpoint(turn.Environment.Egress, options.Model.BaseURL); err != nil {
+		return err
+	}
 	options.Type, options.Profile, options.Interactions = turn.Backend, cmp.Or(options.Profile, turn.Environment.Profile.Inline), nil
 	run := runRequest{Agent: "default", SessionID: ref.SessionID, TurnID: ref.RunID, Backend: options, Ref: ref}
 	for _, text := range rest.Texts(turn.Input) {
@@ -48,6 +53,19 @@ func (p *Provider) StartTurn(ctx context.Context, turn providers.Turn) error {
 	return io.ErrUnexpectedEOF
 }
 
+// checkModelEndpoint refuses a turn whose own endpoint its sandbox cannot reach. The policy is fixed at the create.
+func (p *Provider) checkModelEndpoint(egress *contract.Egress, baseURL string) error {
+	endpoint, err := url.Parse(baseURL)
+	if baseURL == "" || egress == nil || egress.Mode != contract.EgressStrict {
+		return nil
+	}
+	if err == nil && (egress.Lists(endpoint.Hostname()) || endpoint.Hostname() == p.config.ModelHost) {
+		return nil
+	}
+	return contract.Errorf(contract.FailedPrecondition, "strict egress does not allow the model's baseUrl; list its host in allowDomains").
+		WithField("turn.providerOptions.backend.model.baseUrl")
+}
+
 // TurnOutput implements [providers.TurnRunner]. How Tangle takes a cursor is not published, so each connection replays from the start.
 func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset string) iter.Seq2[providers.TurnOutput, error] {
 	return func(yield func(providers.TurnOutput, error) bool) {
@@ -59,11 +77,13 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 		// it was known before a replay began, since only then was that replay whole.
 		var outcome *contract.Result
 		for pause := (wait.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}); ; {
-			more, err := p.replay(ctx, turn, offset, deliver)
+			reader := newReader(turn)
+			more, err := p.replay(ctx, reader, offset, deliver)
 			if !more {
 				return
 			}
 			if err == nil && outcome != nil {
+				outcome.Usage = reader.usage
 				deliver(providers.TurnOutput{Offset: offset, Result: outcome})
 				return
 			}
@@ -81,30 +101,48 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 	}
 }
 
+// usageWait bounds the wait for the frame "done" after a result that has no usage.
+const usageWait = 5 * time.Second
+
 // replay delivers what one connection has after an offset, and reports whether more is wanted.
-func (p *Provider) replay(ctx context.Context, turn providers.Turn, offset string, deliver func(providers.TurnOutput) bool) (more bool, _ error) {
-	reader, reached := newReader(turn), offset == ""
-	path := runtimePath(turn.SandboxID, "/agents/run/"+rest.Ref(turn).ExecutionID+"/events")
-	for frame, err := range p.api.Frames(ctx, rest.Request{Method: http.MethodGet, Path: path}) {
+func (p *Provider) replay(ctx context.Context, r *reader, offset string, deliver func(providers.TurnOutput) bool) (more bool, _ error) {
+	reading, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	giveUp := time.AfterFunc(math.MaxInt64, func() { stop(rest.ErrSilent) })
+	defer giveUp.Stop()
+
+	var last providers.TurnOutput
+	reached := offset == ""
+	path := runtimePath(r.turn.SandboxID, "/agents/run/"+rest.Ref(r.turn).ExecutionID+"/events")
+	for frame, err := range p.api.Frames(reading, rest.Request{Method: http.MethodGet, Path: path}) {
 		if errors.Is(err, rest.ErrSilent) {
 			break
 		}
 		if err != nil {
-			return true, aboutRun(rest.FromProxy(ctx, afterPause(ctx, err), p, turn.SandboxID))
+			return true, aboutRun(rest.FromProxy(ctx, afterPause(ctx, err), p, r.turn.SandboxID))
 		}
-		if frame.Event == "done" && reached {
-			break
-		}
-		switch output := reader.read(frame); {
-		case !reached && (output.Result != nil || frame.Event == "done"): // The replay no longer holds the offset.
+		output, done := r.read(frame), frame.Event == "done"
+		switch {
+		case !reached && (output.Result != nil || done): // The replay no longer holds the offset.
 			return true, providers.ErrNoProcess
 		case !reached:
 			reached = output.Offset == offset
+		case done || last.Result != nil:
+		case output.Result != nil:
+			last = output
+			giveUp.Reset(usageWait)
 		case !deliver(output):
 			return false, nil
 		}
+		if done || r.usage != nil {
+			break
+		}
 	}
-	return true, nil
+	if last.Result == nil {
+		return true, nil
+	}
+	last.Result.Usage = r.usage
+	return deliver(last), nil
 }
 
 func aboutRun(err error) error {
@@ -150,9 +188,11 @@ func (p *Provider) CancelTurn(ctx context.Context, turn providers.Turn) error {
 	case errors.Is(aboutRun(err), providers.ErrNoProcess):
 		return nil
 	case err == nil && reply.Effect == "unknown":
-		if outcome, err := p.outcome(ctx, turn); outcome == nil && !errors.Is(err, providers.ErrNoProcess) {
-			return cmp.Or(err, fmt.Errorf("provider %s could not tell whether it stopped the turn", p.config.Name))
+		outcome, err := p.outcome(ctx, turn)
+		if outcome != nil || errors.Is(err, providers.ErrNoProcess) {
+			return nil
 		}
+		return errors.Join(fmt.Errorf("provider %s could not tell whether it stopped the turn", p.config.Name), err)
 	}
 	return err
 }

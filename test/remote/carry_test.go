@@ -8,6 +8,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/standin"
 	daytonastandin "github.com/agentmesh/agentmesh/internal/standin/daytona"
+	tanglestandin "github.com/agentmesh/agentmesh/internal/standin/tangle"
 	"github.com/agentmesh/agentmesh/internal/standin/vendors"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers/clibridge"
@@ -48,7 +49,7 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 		},
 		tangle.Name: {
 			map[string]string{
-				strict:                     `{"egressPolicy":{"mode":"strict","allowDomains":["a.example","*.b.example"]}}`,
+				strict:                     `{"egressPolicy":{"mode":"strict","allowDomains":["a.example","*.b.example","router.tangle.tools"],"includeImplicitDomains":false}}`,
 				`"egress":{"mode":"open"}`: `{"egressPolicy":{"mode":"open"}}`,
 				resources:                  `{"resources":{"cpuCores":2,"memoryMB":4096,"diskGB":10,"accelerator":{"kind":"H100","count":1}}}`,
 				`"billingOwner":"o","name":"n","backend":"codex","profile":{"tools":{"bash":false}}`: `{"billingOwnerId":"o","name":"n","backend":{"type":"codex","profile":{"tools":{"bash":false}}}}`,
@@ -64,6 +65,9 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 		service := vendors.Start(t, name, standin.Settle)
 		if name == daytona.Name {
 			service = daytonastandin.Start(t, func(c *daytona.Config) { c.NetworkOverrides = true })
+		}
+		if name == tangle.Name {
+			service = tanglestandin.Start(t, func(c *tangle.Config) { c.BillsOthers = true })
 		}
 		w := start(t, service)
 		for input, field := range cases[name].refused {

@@ -41,7 +41,7 @@ func TestOutputSurvivesCutStreamsAndAnotherWorker(t *testing.T) {
 		_, result := w.Finish(t, run)
 		testkit.Equal(t, "the stored text", w.Stored(t, run).Text(), lines(1, 200))
 		if slices.Contains(withOwnAgents, name) {
-			testkit.Equal(t, "usage", *result.Usage, contract.Usage{InputTokens: 7, OutputTokens: 200})
+			testkit.Equal(t, "usage", [2]int64{result.Usage.InputTokens, result.Usage.OutputTokens}, [2]int64{7, 200})
 			testkit.Equal(t, "runs, and cuts left", [2]int{len(w.Runs()), len(w.Traps().CutStreamsAt)}, [2]int{1, 0})
 		}
 	})

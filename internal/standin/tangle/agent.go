@@ -48,6 +48,7 @@ func (s *server) startRun(w http.ResponseWriter, r *http.Request, sandbox *stand
 }
 
 // script gives lines in turn as a delta and as the whole part so far, and the final text under each of its names.
+// The usage is on the result after an odd number of lines, and otherwise on "done".
 func (s *server) script(sandbox *standin.Sandbox) standin.Script {
 	var text strings.Builder
 	lines := 0
@@ -61,7 +62,9 @@ func (s *server) script(sandbox *standin.Sandbox) standin.Script {
 			run.Add(frame("message.part.updated", data))
 		},
 		End: func(run *standin.Run, code int, cancelled bool) {
-			status := "completed"
+			status, done := "completed", standin.Object{
+				"tokenUsage": standin.Object{"inputTokens": 7, "outputTokens": lines, "cacheReadInputTokens": 3}, "totalCostUsd": 0.5,
+			}
 			switch {
 			case !sandbox.Exists() || sandbox.Stopped():
 				run.End("failed")
@@ -72,10 +75,14 @@ func (s *server) script(sandbox *standin.Sandbox) standin.Script {
 				status = "failed"
 				run.Add(frame("error", standin.Object{"message": fmt.Sprint("the agent exited with status ", code)}))
 			case !s.Traps().NoOutcome:
-				name := []string{"finalText", "response", "text"}[lines%3]
-				run.Add(frame("result", standin.Object{name: text.String(), "usage": standin.Object{"inputTokens": 7, "outputTokens": lines}}))
+				result := standin.Object{}
+				if lines%2 == 1 {
+					result, done = done, result
+				}
+				result[[]string{"finalText", "response", "text"}[lines%3]] = text.String()
+				run.Add(frame("result", result))
 			}
-			run.Add(frame("done", nil))
+			run.Add(frame("done", done))
 			run.End(status)
 		},
 	}

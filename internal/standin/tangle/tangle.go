@@ -41,6 +41,9 @@ type details struct {
 
 const looksUntilReady = 2
 
+// implicitDomains are some of the hosts that a strict policy allows unless it is told not to.
+var implicitDomains = []string{"router.tangle.tools", "github.com", "codeload.github.com"}
+
 // Start serves until the test ends. Its environments are "universal", and "old", whose runtime cannot replay.
 func Start(t testing.TB, changes ...func(*tangle.Config)) standin.Service {
 	s := &server{Fleet: standin.NewFleet(t), byKey: map[string]*standin.Sandbox{}, details: map[*standin.Sandbox]*details{}}
@@ -109,7 +112,12 @@ type createRequest struct {
 	MaxSeconds  int                        `json:"maxLifetimeSeconds"`
 	IdleSeconds int                        `json:"idleTimeoutSeconds"`
 	Backend     contract.BackendOptions    `json:"backend"`
-	Git         struct {
+	Egress      struct {
+		Mode     string   `json:"mode"`
+		Domains  []string `json:"allowDomains"`
+		Implicit *bool    `json:"includeImplicitDomains"`
+	} `json:"egressPolicy"`
+	Git struct {
 		URL string `json:"url"`
 	} `json:"git"`
 }
@@ -149,6 +157,12 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 
 func (d *details) provision(sandbox *standin.Sandbox, request createRequest) {
 	sandbox.EndAfter(time.Duration(request.MaxSeconds) * time.Second)
+	if egress := request.Egress; egress.Mode == "strict" {
+		if *cmp.Or(egress.Implicit, new(true)) {
+			egress.Domains = append(egress.Domains, implicitDomains...)
+		}
+		sandbox.SetNetwork(standin.Network{Allowed: egress.Domains})
+	}
 	d.idleFor = time.Duration(request.IdleSeconds) * time.Second
 	d.idle = time.AfterFunc(d.idleFor, func() {
 		sandbox.Stop()
@@ -196,7 +210,10 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusInternalServerError, "INTERNAL", "the list is unavailable")
 		return
 	}
-	all := s.Listed()
+	all, partial := s.Listed(), s.Traps().PartialLists
+	if partial {
+		all = nil
+	}
 	page, _ := s.Page(all, r.URL.Query().Get("offset"), r.URL.Query().Get("limit"))
-	standin.Reply(w, http.StatusOK, standin.Object{"sandboxes": standin.Each(page, s.describe), "total": len(all)})
+	standin.Reply(w, http.StatusOK, standin.Object{"sandboxes": standin.Each(page, s.describe), "total": len(all), "listingComplete": !partial})
 }
