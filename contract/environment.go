@@ -43,6 +43,7 @@ const (
 	// EnvironmentFailed has no sandbox. An equal create makes a new attempt.
 	EnvironmentFailed EnvironmentStatus = "failed"
 	// EnvironmentUnknown may or may not have a sandbox, until a look-up finds one.
+	// A running environment also has this status for as long as its sandbox does not answer.
 	EnvironmentUnknown EnvironmentStatus = "unknown"
 	// EnvironmentDestroying is being removed, irreversibly.
 	EnvironmentDestroying EnvironmentStatus = "destroying"
@@ -56,9 +57,9 @@ var environmentTransitions = map[EnvironmentStatus][]EnvironmentStatus{
 	"":                      {EnvironmentPending},
 	EnvironmentPending:      {EnvironmentProvisioning, EnvironmentDestroying},
 	EnvironmentProvisioning: {EnvironmentRunning, EnvironmentFailed, EnvironmentUnknown, EnvironmentDestroying},
-	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentFailed, EnvironmentDestroying},
+	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentRunning, EnvironmentFailed, EnvironmentDestroying},
 	EnvironmentFailed:       {EnvironmentPending, EnvironmentDestroying},
-	EnvironmentRunning:      {EnvironmentDestroying},
+	EnvironmentRunning:      {EnvironmentUnknown, EnvironmentDestroying},
 	EnvironmentDestroying:   {EnvironmentDestroyed, EnvironmentExpired},
 }
 
@@ -97,6 +98,8 @@ const (
 	ReasonExit Reason = "exit"
 	// ReasonAgentFailed means that the agent reported an error, or ended in mid-turn.
 	ReasonAgentFailed Reason = "agent_failed"
+	// ReasonPermissionDenied means that the agent stopped because it was denied a tool.
+	ReasonPermissionDenied Reason = "permission_denied"
 	// ReasonTimeout means that the turn ran past its timeoutMs.
 	ReasonTimeout Reason = "timeout"
 	// ReasonLogLimit means that the turn's log reached its size limit.

@@ -49,8 +49,10 @@ const (
 	WarningSessionReset = "session_reset"
 	// WarningAgentOutput is for something that the agent sent and that was left out of the log.
 	WarningAgentOutput = "agent_output"
-	// WarningNotKilled says that a cancelled turn's command may still be running.
+	// WarningNotKilled says that the command of a turn that was cancelled or timed out may still be running.
 	WarningNotKilled = "not_killed"
+	// WarningSandboxUnreachable says that the turn's sandbox does not answer, so that its output is delayed.
+	WarningSandboxUnreachable = "sandbox_unreachable"
 	// WarningStoppedEarly says that the agent stopped at one of its own limits, or refused.
 	WarningStoppedEarly = "stopped_early"
 )
@@ -153,6 +155,19 @@ func (e Event) partDelta(partType string) string {
 		return data.Delta
 	}
 	return ""
+}
+
+// Delta returns the text, reasoning or standard error that the event carries, if it does. Standard error has no part.
+func (e Event) Delta() (part MessagePart, delta string, ok bool) {
+	data, ok := dataOf[deltaData](e, EventPartUpdated, EventStderr)
+	switch {
+	case ok && e.Type == EventStderr:
+		return MessagePart{}, data.Delta, true
+	case data.Part != nil && (data.Part.Type == PartText || data.Part.Type == PartReasoning) && data.Part.Text == "":
+		return *data.Part, data.Delta, true
+	default:
+		return MessagePart{}, "", false
+	}
 }
 
 // Stderr returns what the event adds to standard error, if anything.

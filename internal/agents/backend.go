@@ -19,6 +19,9 @@ type Turn struct {
 	Environment contract.CreateInput
 	// Secrets holds the stored secrets that the turn needs, as they were at its admission.
 	Secrets map[string]string
+	// KnownSecrets are the values that the worker masks in all events and in the result.
+	// A backend that shortens a text must mask it first, since half of a secret is not recognised.
+	KnownSecrets []string
 	// StartedAt is when the first worker took the turn, and FirstWorker says that no other has had it.
 	StartedAt   time.Time
 	FirstWorker bool

@@ -22,6 +22,8 @@ type Trouble struct {
 	Count int       `json:"count"`
 	Since time.Time `json:"since"`
 	Last  time.Time `json:"last"`
+	// Reported says that a turn's log has been warned of these failures.
+	Reported bool `json:"reported,omitzero"`
 }
 
 // Note adds a failure. One that comes long after the last begins a new run.
@@ -32,15 +34,18 @@ func (t *Trouble) Note() {
 	t.Count, t.Last = t.Count+1, Now()
 }
 
+// Visible reports whether there have been enough failures to tell a caller.
+func (t Trouble) Visible() bool { return t.Count >= visibleTrouble }
+
 // Rest is how long the job must yet wait.
 func (t Trouble) Rest() time.Duration {
-	if t.Count < visibleTrouble {
+	if !t.Visible() {
 		return 0
 	}
 	return time.Until(t.Last.Add(min(t.Last.Sub(t.Since)/4, longestRest)))
 }
 
-// Hopeless reports whether the run has lasted so long.
+// Hopeless reports whether at least five failures span the given time.
 func (t Trouble) Hopeless(patience time.Duration) bool {
 	return t.Count >= leastTrouble && t.Last.Sub(t.Since) >= patience
 }

@@ -81,6 +81,29 @@ func (t Turn) StartedAt() time.Time {
 	return time.Time{}
 }
 
+// Deadline is when the turn's timeout passes. It is zero if the turn has none, or has not started.
+func (t Turn) Deadline() time.Time {
+	if t.Input.Timeout == 0 || t.StartedAt().IsZero() {
+		return time.Time{}
+	}
+	return t.StartedAt().Add(t.Input.Timeout.Duration())
+}
+
+// Overdue reports whether the turn's timeout has passed.
+func (t Turn) Overdue() bool { return !t.Deadline().IsZero() && time.Now().After(t.Deadline()) }
+
+// Rest is how long the turn's job must wait after its failures. That never delays a cancel or a timeout.
+func (t Turn) Rest() time.Duration {
+	switch {
+	case t.Stop != nil:
+		return 0
+	case t.Deadline().IsZero():
+		return t.Trouble.Rest()
+	default:
+		return min(t.Trouble.Rest(), time.Until(t.Deadline()))
+	}
+}
+
 // EndedAt is zero until the turn has ended.
 func (t Turn) EndedAt() time.Time {
 	if current := t.History.Current(); current.Status.Ended() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/workspace"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
@@ -123,7 +124,7 @@ func (j *environmentJob) prepare(ctx context.Context, preparation func(context.C
 			cancel(errDoomed)
 		}
 	})()
-	err := preparation(ctx)
+	err := redact.Error(ctx, preparation(ctx))
 	if errors.Is(context.Cause(ctx), errDoomed) {
 		return nil
 	}

@@ -16,10 +16,16 @@ import (
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-// progressError is the failure of a job that got somewhere first, and so ends a run of failures.
-type progressError struct{ error }
+// attemptError is the failure of one attempt at a turn.
+type attemptError struct {
+	error
+	// progressed says that the attempt got somewhere first, and so ends the run of failures before it.
+	progressed bool
+	// reported says that it has put a warning in the turn's log.
+	reported bool
+}
 
-func (e progressError) Unwrap() error { return e.error }
+func (e attemptError) Unwrap() error { return e.error }
 
 // letGo frees a lease that this worker holds, and notes the failure unless it was the mesh's own.
 func (w *Worker) letGo(lease *kv.Lease, trouble *state.Trouble, cause error) error {
@@ -30,11 +36,13 @@ func (w *Worker) letGo(lease *kv.Lease, trouble *state.Trouble, cause error) err
 		return kv.ErrUnchanged
 	}
 	lease.Release()
-	if _, progressed := errors.AsType[progressError](cause); progressed {
+	attempt, _ := errors.AsType[attemptError](cause)
+	if attempt.progressed {
 		*trouble = state.Trouble{}
 	}
 	if counts {
 		trouble.Note()
+		trouble.Reported = trouble.Reported || attempt.reported
 	}
 	return nil
 }
@@ -71,8 +79,10 @@ func (w *Worker) failTurn(ctx context.Context, tenant, id string, cause error) e
 		return err
 	}
 	zerolog.Ctx(ctx).Error().Err(cause).Str("environment", row.Value.Ref.EnvironmentID).Msg("gave up a turn")
-	if job := w.newTurnJob(row.Value); job.backend != nil {
-		_ = job.call(ctx, "cancel", job.backend.Cancel) // It may well fail too.
+	if job := w.newTurnJob(row.Value); job.backend != nil && !job.tryCancel(ctx) {
+		if err := w.store.LeaveUnstopped(ctx, row.Value); err != nil {
+			return err
+		}
 	}
 	message := fmt.Sprintf("the turn's job kept failing for %v; it may have run in part or whole, and the worker's log has the cause", w.config.GiveUpAfter)
 	return w.store.AbandonTurn(ctx, row, contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonAbandoned, Error: message})

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -14,6 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -29,10 +31,17 @@ type turnJob struct {
 	record  state.Turn
 	turn    agents.Turn
 	backend agents.Backend
-	writer  *streaming.Writer
-	text    transcript
-	// progressed says that this job has added to the log.
+	output  turnOutput
+	// progressed says that this job has added to the log, or has been attached to a sandbox that answers.
 	progressed bool
+	// attachedFor is how long the backend's stream lasted.
+	attachedFor time.Duration
+	// cancelConfirmed says that the provider has carried out the turn's cancel.
+	cancelConfirmed atomic.Bool
+	// outageUnreported says that the log should be warned of this job's failure.
+	outageUnreported bool
+	// leftUnstopped says that the turn has ended without its sandbox, so that its environment's job must release it.
+	leftUnstopped bool
 	// announceStop closes turn.Stopping.
 	announceStop func()
 }
@@ -41,9 +50,10 @@ type turnJob struct {
 func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	turns := w.store.Turns(tenant)
 	row, err := turns.Update(ctx, runID, func(turn *state.Turn) error { return w.acquireTurn(ctx, turn) })
-	ran := err == nil
-	if ran {
-		err = w.runTurn(ctx, row.Value)
+	var ran *turnJob
+	if err == nil {
+		ran = w.newTurnJob(row.Value)
+		err = ran.runWhileServing(ctx)
 	}
 	if err != nil && !errors.Is(err, errNothingToDo) {
 		return err
@@ -51,33 +61,45 @@ func (w *Worker) driveTurn(ctx context.Context, tenant, runID string) error {
 	if row, err = turns.Get(ctx, runID); err != nil {
 		return err
 	}
-	// A predecessor may have died between ending the log and doing this.
-	if job := w.newTurnJob(row.Value); job.backend != nil && (ran || (row.Value.Status().Ended() && row.Value.Lease.Epoch > 0)) {
-		if err := job.call(ctx, "release", job.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
-			zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
-		}
+	// A predecessor may have died between ending the log and releasing the turn.
+	inherited := ran == nil && row.Value.Status().Ended() && row.Value.Lease.Epoch > 0
+	if inherited || (ran != nil && !ran.leftUnstopped) {
+		w.newTurnJob(row.Value).release(ctx)
 	}
 	_, err = w.store.DriveTurn(ctx, row)
 	return err
 }
 
-// runTurn leaves a turn to the next worker as soon as this one is told to stop, unless no other could take it over.
-func (w *Worker) runTurn(ctx context.Context, turn state.Turn) error {
+func (j *turnJob) release(ctx context.Context) {
+	if j.backend == nil {
+		return
+	}
+	if err := j.call(ctx, "release", j.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
+	}
+}
+
+// runWhileServing leaves the turn to the next worker as soon as this one is told to stop, unless no other could take it over.
+func (j *turnJob) runWhileServing(ctx context.Context) error {
+	turn := j.record
 	ctx = zerolog.Ctx(ctx).With().Str("environment", turn.Ref.EnvironmentID).Logger().WithContext(ctx)
-	ctx, span := telemetry.Start(telemetry.Continue(ctx, turn.TraceParent), "job.turn", "tenant", turn.Tenant, "environment", turn.Ref.EnvironmentID, "run", turn.Ref.RunID)
+	ctx, span := telemetry.Start(telemetry.Continue(ctx, turn.TraceParent), "job.turn",
+		"tenant", turn.Tenant, "environment", turn.Ref.EnvironmentID, "run", turn.Ref.RunID)
 	defer span.End("")
-	job := w.newTurnJob(turn)
-	if _, attached := job.backend.(shell.Attached); !attached {
+	if _, attached := j.backend.(shell.Attached); !attached {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithCancel(ctx)
 		defer cancel()
-		defer context.AfterFunc(w.serving, cancel)()
+		defer context.AfterFunc(j.serving, cancel)()
 	}
-	err := job.run(ctx)
-	if err != nil && job.progressed {
-		return progressError{err}
+	switch err := j.run(ctx); {
+	case err == nil || errors.Is(err, streaming.ErrEnded):
+		return nil
+	case errors.Is(err, streaming.ErrFenced):
+		return kv.ErrLeaseLost
+	default:
+		return attemptError{error: err, progressed: j.progressed, reported: j.outageUnreported && j.reportOutage(ctx)}
 	}
-	return err
 }
 
 func (w *Worker) newTurnJob(turn state.Turn) *turnJob {
@@ -98,7 +120,7 @@ func (w *Worker) acquireTurn(ctx context.Context, turn *state.Turn) error {
 	if turn.Status().Ended() {
 		return errNothingToDo
 	}
-	if rest := turn.Trouble.Rest(); rest > 0 && turn.Stop == nil {
+	if rest := turn.Rest(); rest > 0 {
 		return jsio.Later(rest)
 	}
 	if w.backends[turn.Backend] == nil {
@@ -120,25 +142,43 @@ func (w *Worker) acquireTurn(ctx context.Context, turn *state.Turn) error {
 }
 
 // run returns nil once the log has its terminal event.
-func (j *turnJob) run(ctx context.Context) (err error) {
-	config := streaming.WriterConfig{Epoch: j.record.Lease.Epoch, MaxBytes: j.maxLogBytes(), TraceParent: j.record.TraceParent}
-	j.writer, err = j.store.Log.NewWriter(ctx, j.record.Run(), config, contract.StartedEvent())
-	if err == nil {
-		defer j.writer.Close()
-		var result contract.Result
-		if result, err = j.conclude(ctx); err == nil {
-			err = j.writer.Finish(ctx, j.text.into(result))
-			zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
-		}
-	}
-	switch {
-	case errors.Is(err, streaming.ErrFenced):
-		return kv.ErrLeaseLost
-	case errors.Is(err, streaming.ErrEnded):
-		return nil
-	default:
+func (j *turnJob) run(ctx context.Context) error {
+	writer, err := j.store.Log.NewWriter(ctx, j.record.Run(), j.writerConfig(), contract.StartedEvent())
+	if err != nil {
 		return err
 	}
+	defer writer.Close()
+	j.output = turnOutput{writer: writer, keyring: j.store.Keyring, run: j.record.Run()}
+	if err := j.output.resume(ctx, j.store.Log); err != nil {
+		return err
+	}
+	env, err := j.store.Environments(j.record.Tenant).Get(ctx, j.record.Ref.EnvironmentID)
+	if contract.CodeOf(err) == contract.NotFound {
+		return j.finish(ctx, state.Interrupted()) // Its sandbox ended long ago.
+	}
+	if err != nil {
+		return err
+	}
+	// Both records keep the values that they began with, so every worker masks alike.
+	ctx = redact.With(ctx, append(env.Value.KnownSecrets(), j.record.KnownSecrets()...)...)
+	j.turn.Environment, j.turn.KnownSecrets = env.Value.Input, redact.Known(ctx)
+	j.output.masker = redact.New(j.turn.KnownSecrets...)
+
+	result, err := j.conclude(ctx, env.Value)
+	if err != nil {
+		return j.afterFailure(ctx, redact.Error(ctx, err))
+	}
+	return j.finish(ctx, result)
+}
+
+func (j *turnJob) finish(ctx context.Context, result contract.Result, last ...contract.Event) error {
+	err := j.output.finish(ctx, result, last...)
+	zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
+	return err
+}
+
+func (j *turnJob) writerConfig() streaming.WriterConfig {
+	return streaming.WriterConfig{Epoch: j.record.Lease.Epoch, MaxBytes: j.maxLogBytes(), TraceParent: j.record.TraceParent}
 }
 
 func (j *turnJob) maxLogBytes() int64 {
@@ -146,30 +186,14 @@ func (j *turnJob) maxLogBytes() int64 {
 }
 
 // conclude returns the turn's outcome, or an error if it must be taken up again.
-func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
-	if j.writer.Offset() != "" {
-		if err := j.text.recover(ctx, j.store.Log, j.record.Run()); err != nil {
-			return contract.Result{}, err
-		}
-	}
-	env, err := j.store.Environments(j.record.Tenant).Get(ctx, j.record.Ref.EnvironmentID)
-	if contract.CodeOf(err) == contract.NotFound {
-		return state.Interrupted(), nil // Its sandbox ended long ago.
-	}
-	if err != nil {
-		return contract.Result{}, err
-	}
+func (j *turnJob) conclude(ctx context.Context, env state.Environment) (contract.Result, error) {
 	if j.record.Status() == contract.TurnStarting {
 		stopped := func() bool { stop, _ := j.currentStop(ctx); return stop != nil }
-		if err := j.store.AwaitCaptures(ctx, env.Value, stopped); err != nil {
+		if err := j.store.AwaitCaptures(ctx, env, stopped); err != nil {
 			return contract.Result{}, err
 		}
 	}
-	j.turn.Environment = env.Value.Input
-	result, err := j.begin(ctx)
-	if err == nil && result.Status == "" {
-		result, err = j.follow(ctx)
-	}
+	result, err := j.attend(ctx, env)
 	switch {
 	case errors.Is(err, streaming.ErrFull):
 		if err = j.call(ctx, "cancel", j.backend.Cancel); errors.Is(err, providers.ErrNotFound) {
@@ -196,6 +220,23 @@ func (j *turnJob) conclude(ctx context.Context) (contract.Result, error) {
 	}
 }
 
+// attend starts the turn if need be and follows it, unless it must end while its sandbox does not answer.
+func (j *turnJob) attend(ctx context.Context, env state.Environment) (result contract.Result, err error) {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	defer wait.Go(ctx, func(ctx context.Context) { abandon(j.awaitSilence(ctx)) })()
+
+	if env.Status().Ended() { // Its secrets are erased, so what a provider still has of the output could not be masked.
+		result, err = contract.Result{Status: contract.TurnCancelled}, j.call(ctx, "cancel", j.backend.Cancel)
+	} else if result, err = j.begin(ctx, env); err == nil && result.Status == "" {
+		result, err = j.follow(ctx)
+	}
+	if err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
+		return result, errNoAnswer
+	}
+	return result, err
+}
+
 // currentStop returns why the turn must stop, if it must.
 func (j *turnJob) currentStop(ctx context.Context) (*state.Stop, error) {
 	row, err := j.store.Turns(j.record.Tenant).Get(ctx, j.record.Ref.RunID)
@@ -216,7 +257,7 @@ func (j *turnJob) currentStop(ctx context.Context) (*state.Stop, error) {
 
 // begin takes a starting turn to running. It returns a result only if the turn
 // could not start. A predecessor may have started it: the backend dedupes.
-func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
+func (j *turnJob) begin(ctx context.Context, env state.Environment) (result contract.Result, _ error) {
 	if j.record.Status() != contract.TurnStarting {
 		return result, nil
 	}
@@ -228,6 +269,8 @@ func (j *turnJob) begin(ctx context.Context) (result contract.Result, _ error) {
 	if stop != nil {
 		j.announceStop()
 		name, step = "cancel", j.backend.Cancel
+	} else if err := j.stopTurns(ctx, env.Tenant, env.Outage.Unstopped); err != nil {
+		return result, err // This turn must not run beside the one that came before it in its session.
 	}
 	if err := j.call(ctx, name, step); contract.CodeOf(err) != "" {
 		result = contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}
@@ -259,14 +302,18 @@ func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
 	defer stop()
 	defer j.keepAlive(streamCtx)()
 
-	result, err := j.backend.Stream(streamCtx, j.turn, j.writer.Offset(), func(offset string, events ...contract.Event) error {
-		if err := j.writer.Append(streamCtx, offset, events...); err != nil {
+	if j.record.Stop != nil {
+		j.announceStop() // Before the backend can read an outcome that a predecessor's cancel has caused.
+	}
+	attached := time.Now()
+	result, err := j.backend.Stream(streamCtx, j.turn, j.output.at.Backend, func(offset string, events ...contract.Event) error {
+		if err := j.output.emit(streamCtx, offset, events...); err != nil {
 			return err
 		}
-		j.text.add(events...)
 		j.progressed = true
 		return nil
 	})
+	j.attachedFor = time.Since(attached)
 	if err != nil && streamCtx.Err() != nil {
 		err = context.Cause(streamCtx)
 	}
@@ -281,12 +328,12 @@ func (j *turnJob) watch(ctx context.Context) error {
 	// A writer that has stopped is otherwise only noticed at the turn's next output.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(j.writer.Context(), func() { cancel(context.Cause(j.writer.Context())) })()
+	writing := j.output.writer.Context()
+	defer context.AfterFunc(writing, func() { cancel(context.Cause(writing)) })()
 
-	cancelled := false
 	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
 		row, err := j.store.Turns(j.record.Tenant).Await(ctx, j.record.Ref.RunID, func(turn state.Turn) bool {
-			return turn.Lease != j.record.Lease || (turn.Stop != nil && !cancelled)
+			return turn.Lease != j.record.Lease || (turn.Stop != nil && !j.cancelConfirmed.Load())
 		})
 		if contract.CodeOf(err) == contract.NotFound || (err == nil && row.Value.Lease != j.record.Lease) {
 			return kv.ErrLeaseLost
@@ -296,7 +343,7 @@ func (j *turnJob) watch(ctx context.Context) error {
 			if graceful, ok := j.backend.(agents.Graceful); ok {
 				_ = wait.Sleep(ctx, graceful.Grace()) // If the turn ends meanwhile, so does ctx.
 			}
-			cancelled = j.call(ctx, "cancel", j.backend.Cancel) == nil
+			j.cancelConfirmed.Store(j.call(ctx, "cancel", j.backend.Cancel) == nil)
 		}
 		if backoff.Wait(ctx) != nil {
 			return context.Cause(ctx)

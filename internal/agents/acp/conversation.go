@@ -13,6 +13,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/redact"
 )
 
 const (
@@ -59,8 +60,9 @@ type conversation struct {
 
 func newConversation(b Backend, turn agents.Turn, plan Plan, at position, emit agents.Emit) *conversation {
 	return &conversation{
-		Backend: b, turn: turn, plan: plan, at: at, emit: emit, updates: newTranslator(b.Agent.Name, turn.Ref),
-		items: make(chan item), asks: map[int]*ask{}, ended: make(chan askEnd),
+		Backend: b, turn: turn, plan: plan, at: at, emit: emit,
+		updates: newTranslator(b.Agent.Name, turn.Ref, redact.New(turn.KnownSecrets...)),
+		items:   make(chan item), asks: map[int]*ask{}, ended: make(chan askEnd),
 	}
 }
 

@@ -72,7 +72,7 @@ func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 	case exit.Killed:
 		c.result = &contract.Result{Status: contract.TurnCancelled}
 	default:
-		c.fail("the agent exited with status %d: %s", exit.Code, cmp.Or(stderr.Text(c.plan.secrets...), "it gave no reason"))
+		c.fail("the agent exited with status %d: %s", exit.Code, cmp.Or(stderr.Text(c.turn.KnownSecrets...), "it gave no reason"))
 		c.result.ExitCode = &exit.Code
 	}
 }

@@ -59,7 +59,7 @@ func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 
 func (c *conversation) describe(err *sdk.RequestError) string {
 	const maxBytes = 1 << 10
-	return clip(redact.Secrets(strings.TrimSpace(err.Message+" "+string(err.Data)), c.plan.secrets...), maxBytes)
+	return clip(redact.Secrets(strings.TrimSpace(err.Message+" "+string(err.Data)), c.turn.KnownSecrets...), maxBytes)
 }
 
 func (c *conversation) initialized(ctx context.Context, result json.RawMessage) error {

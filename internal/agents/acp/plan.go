@@ -27,8 +27,6 @@ type Plan struct {
 	servers   []sdk.McpServer
 	// mayAsk says that somebody will answer the agent's requests for permission.
 	mayAsk bool
-	// secrets are the values that no error may show.
-	secrets []string
 }
 
 const (
@@ -80,10 +78,7 @@ func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
 func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput, secrets map[string]string) (Plan, error) {
 	profile, model := choose(agent, env, turn)
 	options := turn.Options()
-	plan := Plan{authFiles: model.AuthFiles, mayAsk: options.Interactions.Permission, secrets: append(slices.Collect(maps.Values(secrets)), model.APIKey)}
-	for _, file := range model.AuthFiles {
-		plan.secrets = append(plan.secrets, file.Content)
-	}
+	plan := Plan{authFiles: model.AuthFiles, mayAsk: options.Interactions.Permission}
 	if err := checkModel(agent, model); err != nil {
 		return plan, err
 	}

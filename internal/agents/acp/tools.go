@@ -46,20 +46,20 @@ func (t *translator) tool(patch sdk.ToolCallUpdate) *toolCall {
 			name = title
 		}
 		call = &toolCall{
-			partID: t.nextPartID(), callID: clip(string(patch.ToolCallId), maxTitleBytes), kind: clip(string(kind), maxTitleBytes),
-			name: clip(cmp.Or(name, string(kind), "tool"), maxTitleBytes/4), status: contract.ToolPending, input: json.RawMessage("{}"),
+			partID: t.nextPartID(), callID: t.clip(string(patch.ToolCallId), maxTitleBytes), kind: t.clip(string(kind), maxTitleBytes),
+			name: t.clip(cmp.Or(name, string(kind), "tool"), maxTitleBytes/4), status: contract.ToolPending, input: json.RawMessage("{}"),
 		}
 		call.number, t.tools[patch.ToolCallId] = t.parts, call
 	}
 	if call.status.Ended() {
 		return call
 	}
-	call.title = cmp.Or(clip(title, maxTitleBytes), call.title)
+	call.title = cmp.Or(t.clip(title, maxTitleBytes), call.title)
 	if input, given := patch.RawInput.Value(); given {
-		call.input = boundedObject(input)
+		call.input = t.boundedObject(input)
 	}
 	if content, given := patch.Content.Value(); given {
-		call.preview = clip(textOf(content), maxTextBytes)
+		call.preview = clip(t.contentText(content), maxTextBytes)
 	}
 	return call
 }
@@ -74,7 +74,7 @@ func (t *translator) updateTool(patch sdk.ToolCallUpdate) []contract.Event {
 	if output, given := patch.RawOutput.Value(); given && call.preview == "" && call.status.Ended() {
 		text := contract.Text(output)
 		_ = json.Unmarshal(output, &text) // Anything but a string stays JSON.
-		call.preview = clip(text, maxTextBytes)
+		call.preview = t.clip(text, maxTextBytes)
 	}
 	return t.show(call)
 }
@@ -87,7 +87,7 @@ func (t *translator) awaitPermission(patch sdk.ToolCallUpdate) (*toolCall, []con
 		return call, t.show(call)
 	}
 	// The request may describe the call in other terms, which must not replace its input in the log.
-	call, described := t.tools[patch.ToolCallId], newTranslator(t.backend, t.ref).tool(patch)
+	call, described := t.tools[patch.ToolCallId], newTranslator(t.backend, t.ref, t.masker).tool(patch)
 	if _, given := patch.RawInput.Value(); !given || string(described.input) == "{}" {
 		described.input = call.input
 	}
@@ -132,14 +132,16 @@ func (t *translator) abandonTools() (events []contract.Event) {
 	return events
 }
 
-func textOf(content []sdk.ToolCallContent) string {
+// contentText returns the masked text of a call's content.
+func (t *translator) contentText(content []sdk.ToolCallContent) string {
 	var texts []string
 	for _, piece := range content {
 		if piece.Content != nil && piece.Content.Content.Text != nil {
-			texts = append(texts, piece.Content.Content.Text.Text)
+			texts = append(texts, t.masker.Text(piece.Content.Content.Text.Text))
 		}
 		if diff := piece.Diff; diff != nil {
-			texts = append(texts, diff.Path+"\n"+markLines("-", *cmp.Or(diff.OldText, new(string)))+markLines("+", diff.NewText))
+			before, after := t.masker.Text(*cmp.Or(diff.OldText, new(string))), t.masker.Text(diff.NewText)
+			texts = append(texts, t.masker.Text(diff.Path)+"\n"+markLines("-", before)+markLines("+", after))
 		}
 	}
 	return strings.Join(texts, "\n")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/redact"
 )
 
 const (
@@ -23,6 +24,8 @@ const (
 type translator struct {
 	backend string
 	ref     contract.ControlRef
+	// masker masks a text before it is cut. The worker masks the deltas, and the finished events once more.
+	masker *redact.Masker
 	// parts counts the message's parts. text is the one that a delta may extend, and textOf the agent's id for its message.
 	parts  int
 	text   contract.MessagePart
@@ -30,8 +33,8 @@ type translator struct {
 	tools  map[sdk.ToolCallId]*toolCall
 }
 
-func newTranslator(backend string, ref contract.ControlRef) *translator {
-	return &translator{backend: backend, ref: ref, tools: map[sdk.ToolCallId]*toolCall{}}
+func newTranslator(backend string, ref contract.ControlRef, masker *redact.Masker) *translator {
+	return &translator{backend: backend, ref: ref, masker: masker, tools: map[sdk.ToolCallId]*toolCall{}}
 }
 
 // translate drops what a client of the mesh has no use for, and what is unknown.
@@ -50,7 +53,7 @@ func (t *translator) translate(encoded json.RawMessage) []contract.Event {
 		}
 	case update.SessionInfoUpdate != nil:
 		if title, given := update.SessionInfoUpdate.Title.Value(); given {
-			return []contract.Event{contract.SessionUpdatedEvent(t.ref.SessionID, clip(title, maxTitleBytes))}
+			return []contract.Event{contract.SessionUpdatedEvent(t.ref.SessionID, t.clip(title, maxTitleBytes))}
 		}
 	case update.Plan != nil || update.UsageUpdate != nil || update.Notice != nil:
 		return t.raw(encoded)
@@ -59,7 +62,7 @@ func (t *translator) translate(encoded json.RawMessage) []contract.Event {
 }
 
 func (t *translator) raw(update json.RawMessage) []contract.Event {
-	return []contract.Event{contract.RawEvent(t.backend, boundedObject(update))}
+	return []contract.Event{contract.RawEvent(t.backend, t.boundedObject(update))}
 }
 
 func (t *translator) nextPartID() string {
@@ -82,6 +85,8 @@ func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.
 	return contract.DeltaEvents(t.text, content.Text.Text)
 }
 
+func (t *translator) clip(text string, limit int) string { return clip(t.masker.Text(text), limit) }
+
 // clip shortens text, and says that it did.
 func clip(text string, limit int) string {
 	if kept := contract.Prefix(text, limit); len(kept) < len(text) {
@@ -91,7 +96,7 @@ func clip(text string, limit int) string {
 }
 
 // boundedObject makes an object of an agent's JSON, with its long strings visibly cut.
-func boundedObject(encoded json.RawMessage) json.RawMessage {
+func (t *translator) boundedObject(encoded json.RawMessage) json.RawMessage {
 	value, err := jsonx.Parse(encoded)
 	if err != nil { // It has duplicate members, or is too deep.
 		value = jsonx.NewString(contract.Text(encoded))
@@ -101,6 +106,7 @@ func boundedObject(encoded json.RawMessage) json.RawMessage {
 	} else if value.Kind != jsonx.Object {
 		value = jsonx.NewObject().With("value", value)
 	}
+	value = t.masker.JSON(value)
 	if bounded := clipStrings(value).JSON(); len(bounded) <= maxJSONBytes {
 		return bounded
 	}

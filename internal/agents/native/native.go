@@ -15,6 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -85,7 +86,7 @@ func (b Backend) cancelAt(ctx context.Context, turn agents.Turn, deadline time.T
 }
 
 func conclude(result contract.Result, turn agents.Turn, deadline time.Time) contract.Result {
-	result.Error = contract.Prefix(result.Error, maxErrorBytes)
+	result.Error = contract.Prefix(redact.Secrets(result.Error, turn.KnownSecrets...), maxErrorBytes)
 	select {
 	case <-turn.Stopping:
 		return result

@@ -6,10 +6,8 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"maps"
 	"net/url"
 	"path"
-	"slices"
 	"strings"
 	"unicode"
 
@@ -114,7 +112,7 @@ func cloneScript(w contract.Workspace) string {
 const processName = "prepare-workspace"
 
 // Prepare runs a script in a sandbox, or waits for the run that another worker
-// began. If the script fails, the error is a *contract.Error that says why.
+// began. If the script fails, the error is a *contract.Error that says why, less the secrets that ctx knows.
 func Prepare(ctx context.Context, runner providers.ProcessRunner, sandboxID, script string, in contract.CreateInput, gitPassword string) error {
 	command := providers.Command{Script: "set -e\n" + script}
 	if gitPassword != "" {
@@ -136,8 +134,8 @@ func Prepare(ctx context.Context, runner providers.ProcessRunner, sandboxID, scr
 		case output.Exit.Code == 0:
 			return nil
 		default:
-			secrets := append(slices.Collect(maps.Values(in.Secrets.Values)), gitPassword)
-			return contract.Errorf(contract.ProviderFailed, "the sandbox could not be prepared, and was deleted: %s", said.Text(secrets...)).WithRetry()
+			reason := said.Text(redact.Known(ctx)...)
+			return contract.Errorf(contract.ProviderFailed, "the sandbox could not be prepared, and was deleted: %s", reason).WithRetry()
 		}
 	}
 	return io.ErrUnexpectedEOF
