@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -46,8 +45,11 @@ func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.
 
 func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
 	row, err := c.store.Environments(cmd.Tenant).Update(ctx, request.EnvironmentID, func(env *state.Environment) error {
-		if err := cmp.Or(env.RequireOrdinary(cmd.Op), env.RequireRunning()); err != nil {
+		if err := env.RequireOrdinary(cmd.Op); err != nil {
 			return err
+		}
+		if !env.Ready() { // One whose sandbox does not answer can be kept from expiring meanwhile.
+			return env.RequireRunning()
 		}
 		now := state.Now()
 		if left := env.Attempt.Deadline.Sub(now); request.TTL.Duration() > left {

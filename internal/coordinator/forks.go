@@ -79,7 +79,7 @@ func (c *Coordinator) newFork(ctx context.Context, cmd call, request contract.Fo
 	input.Name, input.Metadata, input.Workspace.ProviderOptions = request.Name, request.Metadata, nil
 	return state.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Evaluation: checkpoint.Evaluation,
-		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: now,
+		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: now, Masked: checkpoint.InheritedSecrets(),
 		Fork: &state.Fork{Confidential: confidential, Content: checkpoint.Content, Ref: contract.Fork{
 			Provider: provider.Name, EnvironmentID: id, SourceEnvironmentID: source.EnvironmentID, Source: source, SourceCheckpointID: checkpoint.Ref.CheckpointID,
 			IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(now),

@@ -20,6 +20,8 @@ type Checkpoint struct {
 	Evaluation *contract.Evaluation `json:"evaluation,omitzero"`
 	Host       string               `json:"host,omitzero"`
 	SandboxID  string               `json:"sandboxId"`
+	// Masked holds the source's secret values, which its forks mask too.
+	Masked []string `json:"masked,omitzero"`
 
 	Status    contract.CheckpointStatus `json:"status"`
 	ChangedAt time.Time                 `json:"changedAt"`
@@ -78,6 +80,7 @@ func (c *Checkpoint) become(status contract.CheckpointStatus) {
 // BeginAttempt queues a new record, or a failed one again.
 func (c *Checkpoint) BeginAttempt(source Environment, retention time.Duration) {
 	c.Input, c.Evaluation, c.Host, c.SandboxID = source.Input, source.Evaluation, source.Attempt.Host, source.Attempt.SandboxID
+	c.Masked = source.Masked
 	c.Attempt, c.Quiet, c.Failure, c.ExpiresAt = c.Attempt+1, false, nil, Now().Add(retention)
 	c.become(contract.CheckpointPending)
 }
@@ -107,6 +110,7 @@ func (c *Checkpoint) BeginDeleting() {
 // MarkRemoved notes that the attempt has left nothing.
 func (c *Checkpoint) MarkRemoved() error {
 	c.Lease.Release()
+	c.Masked = nil
 	if c.Content, c.Input = (Content{}), (contract.CreateInput{}); c.Status == contract.CheckpointDeleting {
 		c.become(contract.CheckpointDeleted)
 	} else {

@@ -22,6 +22,8 @@ type Environment struct {
 	// GitPassword is the value of the secret that the clone needs, and is erased with the others.
 	GitPassword string               `json:"gitPassword,omitzero"`
 	Evaluation  *contract.Evaluation `json:"evaluation,omitzero"`
+	// Masked keeps the secret values that the sandbox may hold, until it has ended, so that they can be masked in its output.
+	Masked []string `json:"masked,omitzero"`
 	// Fork and Exact are set for those kinds of environment.
 	Fork  *Fork  `json:"fork,omitzero"`
 	Exact *Exact `json:"exact,omitzero"`
@@ -44,6 +46,7 @@ type Environment struct {
 	Attempt Attempt  `json:"attempt"`
 	Lease   kv.Lease `json:"lease,omitzero"`
 	Trouble Trouble  `json:"trouble,omitzero"`
+	Outage  Outage   `json:"outage,omitzero"`
 }
 
 // Exact is what an exact environment has besides its input.
@@ -145,9 +148,10 @@ func (e Environment) WantedUntil() time.Time {
 	return e.Attempt.ProviderDeadline()
 }
 
-func (e Environment) needsExtension() bool {
+// NeedsExtension reports whether the provider must be asked to hold the sandbox for longer.
+func (e Environment) NeedsExtension() bool {
 	held := e.Attempt.HeldUntil
-	return e.Status() == contract.EnvironmentRunning && !held.IsZero() && held.Before(e.ExpiresAt.Add(holdAtLeast)) && held.Before(e.WantedUntil())
+	return e.Ready() && !held.IsZero() && held.Before(e.ExpiresAt.Add(holdAtLeast)) && held.Before(e.WantedUntil())
 }
 
 // MarkHeld notes how long the provider holds the sandbox. If that is final, the environment must end before it.
@@ -167,7 +171,8 @@ func (e Environment) Status() contract.EnvironmentStatus { return e.History.Curr
 // NeedsWorker reports whether a provider has to be called before the record can rest.
 func (e Environment) NeedsWorker() bool {
 	status := e.Status()
-	return status.Starting() || status == contract.EnvironmentUnknown || status == contract.EnvironmentDestroying || e.needsExtension()
+	return status.Starting() || status == contract.EnvironmentUnknown || status == contract.EnvironmentDestroying ||
+		e.NeedsExtension() || (e.Ready() && e.Outage.Suspected)
 }
 
 // View returns the environment as its tenant sees it.
@@ -232,6 +237,7 @@ func (e *Environment) Adopt(sandboxID string) error {
 // MarkRunning notes that the sandbox has passed its probe, and starts its lifetime.
 func (e *Environment) MarkRunning() error {
 	e.Lease.Release()
+	e.Masked = e.KnownSecrets()
 	e.eraseSecrets()
 	e.ExpiresAt = time.Time{}
 	e.ExtendTo(Now().Add(e.TTL.Duration()))
@@ -277,6 +283,7 @@ func (e *Environment) Abandon(reason contract.Reason, why string) error {
 
 func (e *Environment) end(doubt *contract.Error) error {
 	e.Lease.Release()
+	e.Masked = nil
 	if e.Reason == contract.ReasonExpired {
 		return e.History.advance(contract.EnvironmentExpired, doubt)
 	}
@@ -316,6 +323,9 @@ func (e Environment) RequireRunning() error {
 		return nil
 	case status.Gone():
 		return e.RequireLive()
+	case e.Unreachable():
+		return contract.Errorf(contract.FailedPrecondition, "the sandbox of environment %s does not answer; wait until it is running again", e.ID).
+			WithEnvironment(e.ID).WithRetry()
 	case status.Starting():
 		return contract.Errorf(contract.FailedPrecondition, "environment %s is still %s; wait until it is running", e.ID, status).WithEnvironment(e.ID).WithRetry()
 	default:

@@ -26,7 +26,9 @@ func (e Environment) Unreachable() bool {
 }
 
 // Ready reports whether the environment has a sandbox in use, whether or not that answers just now.
-func (e Environment) Ready() bool { return e.Status() == contract.EnvironmentRunning || e.Unreachable() }
+func (e Environment) Ready() bool {
+	return e.Status() == contract.EnvironmentRunning || e.Unreachable()
+}
 
 // MarkUnreachable takes a running environment out of service until its sandbox answers.
 func (e *Environment) MarkUnreachable() error {

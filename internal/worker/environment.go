@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -49,6 +50,7 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 	job.env, job.lease = row.Value, row.Value.Lease
 	ctx, span := telemetry.Start(telemetry.Continue(ctx, job.env.TraceParent), "job.environment", "tenant", tenant, "environment", id)
 	defer span.End("")
+	ctx = redact.With(ctx, job.env.KnownSecrets()...)
 
 	for err == nil && job.env.NeedsWorker() {
 		switch {
@@ -57,6 +59,8 @@ func (w *Worker) driveEnvironment(ctx context.Context, tenant, id string) error 
 		case job.env.Status() == contract.EnvironmentDestroying:
 			job.awaitTurns(ctx, id, drainGrace)
 			err = job.removeSandbox(ctx, (*state.Environment).MarkEnded)
+		case job.env.Outage.Suspected:
+			err = job.recheck(ctx)
 		case job.env.Status() == contract.EnvironmentRunning:
 			err = job.extend(ctx)
 		case job.env.Attempt.Failure != nil:

@@ -5,15 +5,16 @@ import (
 	"errors"
 	"time"
 
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// observe makes one call to a provider, with its span and metrics.
+// observe makes one call to a provider, with its span and metrics, and masks the secrets that ctx knows in its error.
 func observe(ctx context.Context, provider, name string, call func(context.Context) error) error {
 	ctx, span := telemetry.Start(ctx, "provider."+name, "provider", provider)
 	began := time.Now()
-	err := call(ctx)
+	err := redact.Error(ctx, call(ctx))
 	outcome, failed := outcomeOfCall(err)
 	if failed {
 		span.End(outcome)

@@ -17,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
@@ -99,6 +100,7 @@ func Run(ctx context.Context, store *state.Store, provider providers.Provider, c
 		return err
 	}
 	ctx = zerolog.Ctx(ctx).With().Str("worker", w.id).Str("provider", w.route.Provider).Logger().WithContext(ctx)
+	ctx = redact.With(ctx, providers.CredentialsOf(provider)...)
 	w.serving = ctx
 	var lanes []*lane
 	if err := jsio.Await(ctx, func() (err error) { lanes, err = w.openLanes(ctx); return err }); err != nil {
