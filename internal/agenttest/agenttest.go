@@ -11,6 +11,10 @@
 //	servers, blocks        say the MCP servers, or the prompt's other blocks, as JSON
 //	write                  ask the client to write a file, and say the error
 //	print LINE             print a line on standard output as it is
+//	update JSON            send a session update as it is
+//	notice TITLE           send a notice, or say the title to a client that has not asked for notices
+//	quit TOOL              ask as above, and end the turn in silence unless the tool is allowed
+//	stubborn               wait for a cancel, and answer it as if the turn were complete
 //	big BYTES              send one chunk of that size
 //	deaf                   take no notice of a cancel or of the end of input
 //	fail TEXT, crash TEXT  answer with an error; exit with status 3
@@ -58,11 +62,16 @@ type agent struct {
 	continues string
 	session   sdk.SessionId
 	servers   []sdk.McpServer
+	notices   bool
 	deaf      sync.Mutex
 }
 
-func (a *agent) Initialize(context.Context, sdk.InitializeRequest) (sdk.InitializeResponse, error) {
+// errEndTurn has the agent skip the rest of its prompt, and report end_turn whatever has happened.
+var errEndTurn = errors.New("end the turn")
+
+func (a *agent) Initialize(_ context.Context, request sdk.InitializeRequest) (sdk.InitializeResponse, error) {
 	<-a.ready
+	a.notices = request.ClientCapabilities.Session != nil && request.ClientCapabilities.Session.Notices != nil
 	can := sdk.AgentCapabilities{
 		LoadSession: a.continues == "load", McpCapabilities: sdk.McpCapabilities{Http: true},
 		PromptCapabilities: sdk.PromptCapabilities{Image: true, EmbeddedContext: true},
@@ -104,6 +113,9 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 		}
 	}
 	response := sdk.PromptResponse{StopReason: sdk.StopReasonEndTurn, Usage: &sdk.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107}}
+	if errors.Is(err, errEndTurn) {
+		return response, nil
+	}
 	if ctx.Err() != nil {
 		response.StopReason, err = sdk.StopReasonCancelled, nil
 	}
@@ -136,6 +148,25 @@ func (a *agent) obey(ctx context.Context, verb, argument string, earlier int, bl
 	case "print":
 		_, err := fmt.Println(argument)
 		return err
+	case "update":
+		_, err := fmt.Printf(`{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":%q,"update":%s}}`+"\n", a.session, argument)
+		return err
+	case "notice":
+		if !a.notices {
+			return a.say(ctx, argument)
+		}
+		return a.update(ctx, sdk.SessionUpdate{Notice: &sdk.SessionUpdateNotice{Severity: sdk.NoticeSeverityWarning, Title: argument}})
+	case "quit":
+		if outcome, err := a.callTool(ctx, argument); err != nil || outcome == "allowed" {
+			return err
+		}
+		return errEndTurn
+	case "stubborn":
+		if err := a.say(ctx, "waiting"); err != nil {
+			return err
+		}
+		<-ctx.Done()
+		return errEndTurn
 	case "big":
 		size, err := strconv.Atoi(argument)
 		return errors.Join(err, a.say(ctx, strings.Repeat("é", size/2)))
@@ -178,16 +209,25 @@ func (a *agent) run(ctx context.Context, script string) error {
 }
 
 func (a *agent) ask(ctx context.Context, tool string) error {
+	outcome, err := a.callTool(ctx, tool)
+	if err != nil || outcome == "" {
+		return err
+	}
+	return a.say(ctx, "["+outcome+"]")
+}
+
+// callTool returns the id of the option that the client chose, or "" if it cancelled the request.
+func (a *agent) callTool(ctx context.Context, tool string) (outcome string, _ error) {
 	id := sdk.ToolCallId(rand.Text())
 	if err := a.update(ctx, sdk.StartToolCall(id, tool, sdk.WithStartKind(sdk.ToolKindExecute), sdk.WithStartRawInput(map[string]string{"command": "make"}))); err != nil {
-		return err
+		return "", err
 	}
 	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{SessionId: a.session, ToolCall: sdk.ToolCallUpdate{ToolCallId: id}, Options: []sdk.PermissionOption{
 		{OptionId: "always", Kind: sdk.PermissionOptionKindAllowAlways}, {OptionId: "allowed", Kind: sdk.PermissionOptionKindAllowOnce},
 		{OptionId: "rejected", Kind: sdk.PermissionOptionKindRejectOnce},
 	}})
 	if err != nil || response.Outcome.Selected == nil {
-		return err
+		return "", err
 	}
 	outcome, status := string(response.Outcome.Selected.OptionId), sdk.ToolCallStatusFailed
 	if outcome == "allowed" {
@@ -196,5 +236,5 @@ func (a *agent) ask(ctx context.Context, tool string) error {
 		err = errors.Join(a.update(ctx, running), a.update(ctx, running))
 	}
 	content := sdk.WithUpdateContent([]sdk.ToolCallContent{sdk.ToolContent(sdk.TextBlock(outcome))})
-	return errors.Join(err, a.update(ctx, sdk.UpdateToolCall(id, sdk.WithUpdateStatus(status), content)), a.say(ctx, "["+outcome+"]"))
+	return outcome, errors.Join(err, a.update(ctx, sdk.UpdateToolCall(id, sdk.WithUpdateStatus(status), content)))
 }

@@ -65,7 +65,7 @@ func TestPerTurnBackend(t *testing.T) {
 
 	t.Run("auth files last for one turn, however it ends", func(t *testing.T) {
 		const files = `"authFiles":[{"path":"~/.tool/it's a.json","content":"100%\\n $HOME\n"},{"path":"b","content":"","mode":416}]`
-		const show = `sh cd; cat .tool/*; ls -l .tool/* b | cut -c1-10`
+		const show = `sh cd; cat .tool/* | tr % _; ls -l .tool/* b | cut -c1-10`
 		for _, ending := range []string{"say done", "crash", "deaf"} {
 			started, err := m.SendTurn(t, id, withModel(ending, show+"\n"+ending, files))
 			testkit.Must(t, err)
@@ -76,7 +76,7 @@ func TestPerTurnBackend(t *testing.T) {
 				testkit.Must(t, err)
 			}
 			_, result := m.Finish(t, run)
-			contains(t, result.Text, "100%\\n $HOME\n-rw-------\n-rw-r-----\n")
+			contains(t, result.Text, "100_\\n $HOME\n-rw-------\n-rw-r-----\n")
 			testkit.Equal(t, "what is left", m.Shell(t, id, "cd; find .tool b .agentmesh/turns -type f 2>/dev/null; true"), "")
 		}
 	})
@@ -91,7 +91,7 @@ func TestPerTurnBackend(t *testing.T) {
 		testkit.Equal(t, "files", m.Shell(t, id, "cat ~/mine ~/first leak 2>/dev/null; true"), "mine\n")
 	})
 
-	t.Run("MCP servers get their secrets, which errors do not show", func(t *testing.T) {
+	t.Run("MCP servers get their secrets, which the log does not show", func(t *testing.T) {
 		const profile = `{"mcp":{"off":{"enabled":false},"db":{"command":"db-server","cwd":"sub","env":{"DB_TOKEN":{"kind":"secret-ref","key":"DB"}}},
 			"web":{"url":"https://example.com/mcp","headers":{"Authorization":{"kind":"secret-ref","key":"DB","format":"bearer"}}}}}`
 		turn := func(prompt, profile string) string {
@@ -101,7 +101,7 @@ func TestPerTurnBackend(t *testing.T) {
 		contains(t, testkit.Refused(t, err, contract.FailedPrecondition).Message, `"DB"`)
 		putSecret(t, m.User, "DB", "hush-hush")
 		text := finishRaw(t, m, id, turn("servers", profile)).Text
-		contains(t, text, `{"name":"DB_TOKEN","value":"hush-hush"}`, `"Bearer hush-hush"`, `"sub","db-server"`)
+		contains(t, text, `{"name":"DB_TOKEN","value":"[secret]"}`, `"Bearer [secret]"`, `"sub","db-server"`)
 		testkit.Equal(t, "the server that is off", strings.Contains(text, `"off"`), false)
 		for _, verb := range []string{"fail", "crash"} {
 			contains(t, finishRaw(t, m, id, turn(verb+" bad hush-hush", profile)).Error, "bad [secret]")

@@ -1453,7 +1453,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment or a turn ended. */
-export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
+export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
 
 /** ResizeRequest is the data of terminal.resize. */
 export interface ResizeRequest {
