@@ -53,7 +53,10 @@ func (b branching) run(ctx context.Context, request any) (contract.BranchReply, 
 	}
 	switch reply.Status {
 	case contract.BranchNotFound:
-		err = cmp.Or(reply.Error, contract.Errorf(contract.Gone, "what the key stood for is gone; use a new key"))
+		if reply.Error != nil {
+			return reply, reply.Error
+		}
+		return reply, contract.Errorf(contract.Gone, "what the key stood for is gone; use a new key")
 	case contract.BranchUnknown:
 		reply.Admitted = created
 	case contract.BranchFound, contract.BranchReplayed:

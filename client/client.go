@@ -76,11 +76,11 @@ func New(config Config) (*Client, error) {
 	}
 	c.bridge = httpTransport{cmp.Or(config.HTTPClient, http.DefaultClient), strings.TrimSuffix(config.BridgeURL, "/"), config.Token}
 	first, _, _ := strings.Cut(config.URL, ",")
-	address, err := url.Parse(first)
-	if config.Conn == nil && (err != nil || address.Host == "") {
-		return nil, errors.New("the URL must look like nats://tenant:password@host:4222 or http://host:8080")
+	address := parseURL(first)
+	if config.Conn == nil && address == nil {
+		return nil, errMalformedURL
 	}
-	if config.Conn == nil && (address.Scheme == "http" || address.Scheme == "https") {
+	if config.Conn == nil && isHTTP(address) {
 		c.bridge.base = strings.TrimSuffix(config.URL, "/")
 		c.transport = c.bridge
 		return c, nil
@@ -97,7 +97,11 @@ func New(config Config) (*Client, error) {
 		if err != nil {
 			return nil, err
 		}
-		if config.Conn, err = nats.Connect(config.URL, append(natsio.Persistent("client"), secured...)...); err != nil {
+		config.Conn, err = nats.Connect(config.URL, append(natsio.Persistent("client"), secured...)...)
+		if _, malformed := errors.AsType[*url.Error](err); malformed {
+			return nil, errMalformedURL
+		}
+		if err != nil {
 			return nil, fmt.Errorf("connect to NATS at %s: %w", address.Host, err)
 		}
 		c.close = config.Conn.Close
@@ -105,6 +109,22 @@ func New(config Config) (*Client, error) {
 	c.transport = natsTransport{config.Conn, config.Tenant}
 	return c, nil
 }
+
+// errMalformedURL stands in for the errors of net/url, which repeat the URL with its password.
+var errMalformedURL = contract.Errorf(contract.InvalidArgument,
+	"the URL must look like nats://tenant:password@host:4222 or http://host:8080, with the password's special characters percent-encoded")
+
+// parseURL returns nil unless the text is a URL with a host. An "@" after the
+// host shows that a password was cut short, and that the host is a part of it.
+func parseURL(text string) *url.URL {
+	address, err := url.Parse(text)
+	if err != nil || address.Host == "" || (address.User == nil && strings.Contains(text, "@")) {
+		return nil
+	}
+	return address
+}
+
+func isHTTP(address *url.URL) bool { return address.Scheme == "http" || address.Scheme == "https" }
 
 // Close releases the connection that New made. Turns and environments go on.
 func (c *Client) Close() { c.close() }
@@ -116,6 +136,14 @@ func temporary(err error) bool {
 	const longestPause = 2 * time.Second // A rate limit is waited out. A full quota is the caller's to deal with.
 	return ok && refusal.Retryable && refusal.Code != contract.ProviderFailed && refusal.Code != contract.OutcomeUnknown &&
 		refusal.Details.RetryAfter.Duration() <= longestPause
+}
+
+// unlessCancelled returns err or, if the context has ended and so caused it, the context's error.
+func unlessCancelled(ctx context.Context, err error) error {
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
 }
 
 // retrier paces the attempts at one thing.
@@ -190,7 +218,7 @@ func callOnce[Reply any](ctx context.Context, c *Client, name string, request an
 	attempt, cancel := context.WithTimeout(ctx, op.ReplyTimeout(data, 0))
 	defer cancel()
 	if data, err = c.transport.call(attempt, name, data); err != nil {
-		return reply, cmp.Or(ctx.Err(), err)
+		return reply, unlessCancelled(ctx, err)
 	}
 	err = jsonx.Unmarshal(data, &reply)
 	return reply, err

@@ -60,6 +60,9 @@ func (t httpTransport) do(request *http.Request) (*http.Response, error) {
 	if failed, ok := errors.AsType[*net.OpError](err); ok && failed.Op == "dial" {
 		return nil, contract.Errorf(contract.Unavailable, "cannot reach the bridge: %v", failed)
 	}
+	if failed, ok := errors.AsType[*url.Error](err); ok { // Its own text has the URL, and any token in that.
+		err = failed.Err
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%w (%w)", natsio.ErrNoReply, err)
 	}

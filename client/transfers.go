@@ -1,14 +1,15 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -19,15 +20,31 @@ import (
 // ErrNoBridge refuses a transfer by a client that only knows NATS.
 var ErrNoBridge = contract.Errorf(contract.FailedPrecondition, "files and images travel over HTTP; give the client a bridge's URL and a token")
 
-// Upload streams a file, or a folder's tar archive, into an environment, which never sees half of it.
-// It is retried only if content can seek and read at an offset, as a file can.
+// Opener returns an upload's content from its first byte. It is called for each attempt, and its result is closed after that.
+type Opener func() (io.ReadCloser, error)
+
+// Upload streams a file, or a folder's tar archive, into an environment, where each file appears whole or not at all.
+// It is retried only if content can seek and read at an offset, as a file can. UploadFrom retries any content.
 func (c *Client) Upload(ctx context.Context, environmentID string, upload contract.Upload, content io.Reader) error {
+	_, err := put[contract.Empty](ctx, c, uploadPath(environmentID, upload), content)
+	return err
+}
+
+// UploadFrom is Upload for content that can be made again, such as the archive of a folder.
+func (c *Client) UploadFrom(ctx context.Context, environmentID string, upload contract.Upload, open Opener) error {
+	_, err := putFrom[contract.Empty](ctx, c, uploadPath(environmentID, upload), open)
+	return err
+}
+
+func uploadPath(environmentID string, upload contract.Upload) string {
 	query := url.Values{"path": {upload.Path}, "unpack": {strconv.FormatBool(upload.Unpack)}}
 	if upload.Mode != nil {
 		query.Set("mode", strconv.FormatInt(int64(*upload.Mode), 8))
 	}
-	_, err := put[contract.Empty](ctx, c, filesPath(environmentID, query), content)
-	return err
+	if !upload.ModTime.IsZero() {
+		query.Set("modTime", upload.ModTime.UTC().Format(time.RFC3339Nano))
+	}
+	return filesPath(environmentID, query)
 }
 
 // Download streams a file, or a folder as a tar archive. The caller closes the content, whose reading fails if it is cut short.
@@ -41,14 +58,39 @@ func (c *Client) Download(ctx context.Context, environmentID, path string) (cont
 	if err != nil {
 		return contract.FileInfo{}, nil, err
 	}
+	// A header that is missing leaves its zero value.
 	mode, _ := strconv.ParseUint(response.Header.Get(contract.ModeHeader), 8, 12)
-	return contract.FileInfo{Folder: response.Header.Get("Content-Type") == contract.ArchiveType, Mode: int(mode), Bytes: response.ContentLength}, response.Body, nil
+	modified, _ := time.Parse(time.RFC3339, response.Header.Get(contract.ModTimeHeader))
+	folder := response.Header.Get("Content-Type") == contract.ArchiveType
+	info := contract.FileInfo{Folder: folder, Mode: int(mode), ModTime: modified, Bytes: response.ContentLength}
+	return info, downloadBody{response.Body, ctx}, nil
+}
+
+// downloadBody gives a broken connection a typed error.
+type downloadBody struct {
+	io.ReadCloser
+	ctx context.Context
+}
+
+func (d downloadBody) Read(into []byte) (int, error) {
+	n, err := d.ReadCloser.Read(into)
+	if err != nil && !errors.Is(err, io.EOF) && d.ctx.Err() == nil {
+		err = fmt.Errorf("%w (%w)", contract.Errorf(contract.Unavailable, "the download broke off; start it again"), err)
+	}
+	return n, err
 }
 
 // ImportImage stores a root file system's tarball, plain or compressed with gzip or zstd. The name may be empty. It is retried as Upload is.
 func (c *Client) ImportImage(ctx context.Context, name string, tarball io.Reader) (contract.Image, error) {
-	return put[contract.Image](ctx, c, "/v1/images?"+url.Values{"name": {name}}.Encode(), tarball)
+	return put[contract.Image](ctx, c, importPath(name), tarball)
 }
+
+// ImportImageFrom is ImportImage for a tarball that can be made again.
+func (c *Client) ImportImageFrom(ctx context.Context, name string, open Opener) (contract.Image, error) {
+	return putFrom[contract.Image](ctx, c, importPath(name), open)
+}
+
+func importPath(name string) string { return "/v1/images?" + url.Values{"name": {name}}.Encode() }
 
 // Images lists the tenant's images.
 func (c *Client) Images(ctx context.Context) ([]contract.Image, error) {
@@ -69,22 +111,46 @@ func (c *Client) transferRequest(ctx context.Context, method, path string, body 
 	if c.bridge.base == "" {
 		return nil, ErrNoBridge
 	}
+	if address := parseURL(c.bridge.base); address == nil || !isHTTP(address) {
+		return nil, contract.Errorf(contract.InvalidArgument, "the bridge's URL must look like http://host:8080")
+	}
 	return http.NewRequestWithContext(ctx, method, c.bridge.base+path, body)
 }
 
 func put[Reply any](ctx context.Context, c *Client, path string, content io.Reader) (Reply, error) {
-	if file, ok := content.(interface {
+	file, isFile := content.(interface {
 		io.ReaderAt
 		io.Seeker
-	}); ok {
-		start, startErr := file.Seek(0, io.SeekCurrent)
-		if end, err := file.Seek(0, io.SeekEnd); err == nil && startErr == nil { // A pipe is an *os.File too.
-			return persist(ctx, c, func() (Reply, error) {
-				return putOnce[Reply](ctx, c, path, io.NewSectionReader(file, start, end-start), end-start)
-			})
-		}
+	})
+	if !isFile {
+		return putOnce[Reply](ctx, c, path, content, -1)
 	}
-	return putOnce[Reply](ctx, c, path, content, -1)
+	start, err := file.Seek(0, io.SeekCurrent)
+	if err == nil {
+		_, err = file.Seek(0, io.SeekEnd)
+	}
+	if err != nil { // A pipe is an *os.File too.
+		return putOnce[Reply](ctx, c, path, content, -1)
+	}
+	return persist(ctx, c, func() (reply Reply, _ error) {
+		end, err := file.Seek(0, io.SeekEnd) // An attempt may have failed because the file shrank.
+		if err != nil {
+			return reply, err
+		}
+		size := max(0, end-start)
+		return putOnce[Reply](ctx, c, path, io.NewSectionReader(file, start, size), size)
+	})
+}
+
+func putFrom[Reply any](ctx context.Context, c *Client, path string, open Opener) (Reply, error) {
+	return persist(ctx, c, func() (reply Reply, _ error) {
+		content, err := open()
+		if err != nil {
+			return reply, err
+		}
+		defer content.Close()
+		return putOnce[Reply](ctx, c, path, content, -1)
+	})
 }
 
 func putOnce[Reply any](ctx context.Context, c *Client, path string, content io.Reader, size int64) (reply Reply, _ error) {
@@ -100,7 +166,7 @@ func putOnce[Reply any](ctx context.Context, c *Client, path string, content io.
 		err = *failure
 	}
 	if err != nil {
-		return reply, cmp.Or(ctx.Err(), err)
+		return reply, unlessCancelled(ctx, err)
 	}
 	defer response.Body.Close()
 	text, err := io.ReadAll(io.LimitReader(response.Body, maxBodyBytes))

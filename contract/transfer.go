@@ -17,8 +17,13 @@ const MaxImageBytes int64 = 4 * MaxTransferBytes
 // ArchiveType is the media type in which a folder travels.
 const ArchiveType = "application/x-tar"
 
-// ModeHeader has a downloaded file's permissions, in octal.
-const ModeHeader = "Agentmesh-Mode"
+// The headers that describe a downloaded file or folder.
+const (
+	// ModeHeader has its permissions, in octal.
+	ModeHeader = "Agentmesh-Mode"
+	// ModTimeHeader has the time of its last change, in RFC 3339 with fractions of a second.
+	ModTimeHeader = "Agentmesh-Mod-Time"
+)
 
 // Upload says what to make of a stream of bytes.
 type Upload struct {
@@ -28,6 +33,8 @@ type Upload struct {
 	Unpack bool `json:"unpack,omitzero"`
 	// Mode is a file's permissions. By default a file keeps its own, and a new one gets 0644.
 	Mode *int `json:"mode,omitzero" is:"min=0,max=4095"`
+	// ModTime is the time of a file's last change. By default it is the time of the upload.
+	ModTime time.Time `json:"modTime,omitzero"`
 }
 
 // Check refuses a path that no file can have.
@@ -35,14 +42,30 @@ func (u Upload) Check() error {
 	if u.Unpack && u.Mode != nil {
 		return violate("mode", "is for a file; an archive has its own")
 	}
+	if u.Unpack && !u.ModTime.IsZero() {
+		return violate("modTime", "is for a file; an archive has its own")
+	}
+	if !u.ModTime.IsZero() && FileTime(u.ModTime).IsZero() {
+		return violate("modTime", "must be in the years 1678 to 2261")
+	}
 	return checkPath(u.Path)
+}
+
+// FileTime returns a file's time as a transfer carries it: in UTC, or zero if it is too far from today to be set on a file.
+func FileTime(t time.Time) time.Time {
+	if t = t.UTC(); t.Year() < 1678 || t.Year() > 2261 {
+		return time.Time{}
+	}
+	return t
 }
 
 // FileInfo describes a download.
 type FileInfo struct {
 	// Folder says that the bytes are a tar archive of a folder's contents.
 	Folder bool `json:"folder,omitzero"`
-	Mode   int  `json:"mode"`
+	// Mode and ModTime are the file's, or the folder's own. ModTime, and a folder's Mode, are zero if they are not known.
+	Mode    int       `json:"mode"`
+	ModTime time.Time `json:"modTime,omitzero"`
 	// Bytes is -1 while it is not known.
 	Bytes int64 `json:"bytes"`
 }

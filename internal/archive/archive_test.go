@@ -3,7 +3,6 @@ package archive_test
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,7 +22,7 @@ func tarball(t testing.TB, headers ...tar.Header) []byte {
 	w := tar.NewWriter(&out)
 	for _, header := range headers {
 		testkit.Must(t, w.WriteHeader(&header))
-		_, err := w.Write(make([]byte, header.Size))
+		_, err := w.Write(bytes.Repeat([]byte("x"), int(header.Size)))
 		testkit.Must(t, err)
 	}
 	testkit.Must(t, w.Close())
@@ -34,7 +33,8 @@ func tarball(t testing.TB, headers ...tar.Header) []byte {
 func unpack(t *testing.T, content []byte, options archive.Options) (*os.Root, error) {
 	parent := t.TempDir()
 	neighbour := filepath.Join(parent, "neighbour")
-	testkit.Must(t, cmp.Or(os.WriteFile(neighbour, []byte("kept"), 0o600), os.Mkdir(filepath.Join(parent, "in"), 0o700)))
+	testkit.Must(t, os.WriteFile(neighbour, []byte("kept"), 0o600))
+	testkit.Must(t, os.Mkdir(filepath.Join(parent, "in"), 0o700))
 	before, err := os.Stat(neighbour)
 	testkit.Must(t, err)
 	folder, err := os.OpenRoot(filepath.Join(parent, "in"))

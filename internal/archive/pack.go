@@ -11,19 +11,34 @@ import (
 	"path"
 	"slices"
 	"syscall"
-
-	"github.com/agentmesh/agentmesh/contract"
+	"time"
 )
 
-// Packer writes folders to an archive, which Close completes.
+// attempts is how often an entry that keeps changing is read.
+const attempts = 4
+
+// errReplaced says that a name has come to stand for another kind of entry since it was examined.
+var errReplaced = errors.New("the entry was replaced")
+
+// Packer writes folders to an archive, which Close completes. It leaves out what vanishes meanwhile, and
+// sockets, pipes and devices, which hold no data. A file that grows is packed at the size that it had first.
 type Packer struct {
+	// Insist packs what is otherwise refused: an entry whose mode shuts out its owner, and a file that shrinks.
+	Insist bool
+	// SkipShared leaves out each folder that is a read-only mount, as the host's folders are in a sandbox.
+	SkipShared bool
+
 	out *tar.Writer
 	// links has the first name of each file that has several.
-	links map[[2]uint64]string
+	links map[fileID]string
+	// buffer holds one small file.
+	buffer []byte
 }
 
 // NewPacker returns a packer that writes to w.
-func NewPacker(w io.Writer) *Packer { return &Packer{tar.NewWriter(w), map[[2]uint64]string{}} }
+func NewPacker(w io.Writer) *Packer {
+	return &Packer{out: tar.NewWriter(w), links: map[fileID]string{}}
+}
 
 // Close ends the archive.
 func (p *Packer) Close() error { return p.out.Close() }
@@ -37,93 +52,122 @@ func Pack(w io.Writer, folder *os.Root) error {
 	return p.Close()
 }
 
-// Add writes what is in a folder under a prefix. Sockets, pipes and devices hold no data, and are left out.
+// Top writes the start of an archive: the entry ".", which has the mode and time of the folder itself.
+// The entries of a whole archive may follow it.
+func Top(w io.Writer, mode fs.FileMode, modified time.Time) error {
+	out := tar.NewWriter(w)
+	if err := out.WriteHeader(dirHeader(".", mode, modified)); err != nil {
+		return err
+	}
+	return out.Flush()
+}
+
+// Add writes what is in a folder under a prefix.
 func (p *Packer) Add(folder *os.Root, prefix string) error {
-	dir, err := folder.Open(".")
+	dir, err := p.openDir(func() (*os.Root, error) { return folder.OpenRoot(".") }, folder, ".")
 	if err != nil {
 		return refuse(prefix, err)
 	}
-	names, err := dir.Readdirnames(-1)
-	if dir.Close(); err != nil {
+	defer dir.close()
+	return p.addEntries(dir, prefix)
+}
+
+// AddPath is Add for a folder that is not open, and that its own mode may keep from being opened.
+func (p *Packer) AddPath(name, prefix string) error {
+	dir, err := p.openDir(func() (*os.Root, error) { return os.OpenRoot(name) }, hostPaths{}, name)
+	if err != nil {
+		return refuse(prefix, err)
+	}
+	defer dir.close()
+	return p.addEntries(dir, prefix)
+}
+
+func (p *Packer) addEntries(dir *sourceDir, prefix string) error {
+	names, err := dir.file.Readdirnames(-1)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return refuse(prefix, err)
 	}
 	slices.Sort(names)
 	for _, name := range names {
-		err := p.addEntry(folder, name, path.Join(prefix, name))
-		if _, onDisk := errors.AsType[*fs.PathError](err); onDisk && !errors.Is(err, fs.ErrNotExist) {
-			return refuse(path.Join(prefix, name), err)
-		} else if err != nil && !onDisk {
+		as := path.Join(prefix, name)
+		err := errReplaced
+		for try := 1; try <= attempts && errors.Is(err, errReplaced); try++ {
+			err = p.addEntry(dir, name, as)
+		}
+		switch {
+		case err == nil || errors.Is(err, errReplaced): // What never lasts long enough to be read has vanished.
+		case !OfFileSystem(err):
 			return err
+		case !errors.Is(err, fs.ErrNotExist):
+			return refuse(as, err)
 		}
 	}
 	return nil
 }
 
-func (p *Packer) addEntry(folder *os.Root, name, as string) error {
-	info, err := folder.Lstat(name)
+func (p *Packer) addEntry(dir *sourceDir, name, as string) error {
+	info, err := dir.lstat(name)
 	if err != nil {
 		return err
 	}
-	// PAX keeps times below a second, which make and git go by.
-	header := &tar.Header{Name: as, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
-		inner, err := folder.OpenRoot(name)
-		if err != nil {
-			return err
-		}
-		defer inner.Close()
-		header.Typeflag, header.Name = tar.TypeDir, as+"/"
-		if err := p.out.WriteHeader(header); err != nil {
-			return err
-		}
-		return p.Add(inner, as)
+		err = p.addDir(dir, name, dirHeader(as, info.Mode(), info.ModTime()))
 	case fs.ModeSymlink:
-		if header.Linkname, err = folder.Readlink(name); err != nil {
-			return err
-		}
-		header.Typeflag = tar.TypeSymlink
-		return p.out.WriteHeader(header)
+		err = p.addSymlink(dir, name, newHeader(tar.TypeSymlink, as, info.Mode(), info.ModTime()))
 	case 0:
-		return p.addFile(folder, name, header, info)
+		err = p.addFile(dir, name, as)
 	}
-	return nil
-}
-
-func (p *Packer) addFile(folder *os.Root, name string, header *tar.Header, info fs.FileInfo) error {
-	file, err := folder.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // It may have become a pipe.
-	if err != nil {
-		return err
+	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EINVAL) {
+		return errReplaced // It was not the folder, or not the link, that it had been.
 	}
-	defer file.Close()
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok && stat.Nlink > 1 {
-		inode := [2]uint64{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Its type differs between systems.
-		if header.Linkname = p.links[inode]; header.Linkname != "" {
-			header.Typeflag = tar.TypeLink
-			return p.out.WriteHeader(header)
+	if OfFileSystem(err) {
+		if now, statErr := dir.lstat(name); statErr != nil || now.Mode() != info.Mode() || !os.SameFile(info, now) {
+			return errReplaced
 		}
-		p.links[inode] = header.Name
-	}
-	header.Typeflag, header.Size = tar.TypeReg, info.Size()
-	if err := p.out.WriteHeader(header); err != nil {
-		return err
-	}
-	if _, err = io.CopyN(p.out, file, header.Size); errors.Is(err, io.EOF) {
-		return contract.Errorf(contract.FailedPrecondition, "%.256q shrank while it was read; stop what writes to it, and try again", header.Name)
 	}
 	return err
 }
 
-// refuse words a file system's error, without the host's paths.
-func refuse(name string, err error) error {
-	errno, ok := errors.AsType[syscall.Errno](err)
-	switch {
-	case !ok:
-		return contract.Errorf(contract.InvalidArgument, "%.256q leads outside the folder", name)
-	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
-		full := contract.Errorf(contract.ResourceExhausted, "%.256q: %v", name, errno)
-		full.Retryable = false
-		return full
+func (p *Packer) addDir(parent *sourceDir, name string, header *tar.Header) error {
+	var dir *sourceDir
+	err := parent.search(func() (err error) {
+		// The dot keeps a named pipe from being opened.
+		dir, err = p.openDirLocked(func() (*os.Root, error) { return parent.root.OpenRoot(name + "/.") }, parent.root, name)
+		return err
+	})
+	if dir != nil {
+		defer dir.close()
 	}
-	return contract.Errorf(contract.FailedPrecondition, "%.256q: %v", name, errno)
+	if err != nil || (p.SkipShared && isReadOnlyMount(dir.file)) {
+		return err
+	}
+	if err := p.out.WriteHeader(header); err != nil {
+		return err
+	}
+	return p.addEntries(dir, header.Name)
+}
+
+func (p *Packer) addSymlink(dir *sourceDir, name string, header *tar.Header) error {
+	err := dir.search(func() (err error) {
+		header.Linkname, err = dir.root.Readlink(name)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return p.out.WriteHeader(header)
+}
+
+func newHeader(kind byte, name string, mode fs.FileMode, modified time.Time) *tar.Header {
+	// PAX keeps times below a second, which make and git go by.
+	return &tar.Header{Typeflag: kind, Name: name, Mode: int64(mode.Perm()), ModTime: modified, Format: tar.FormatPAX}
+}
+
+func dirHeader(name string, mode fs.FileMode, modified time.Time) *tar.Header {
+	header := newHeader(tar.TypeDir, name+"/", mode, modified)
+	if mode&fs.ModeSticky != 0 {
+		header.Mode |= syscall.S_ISVTX
+	}
+	return header
 }

@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/objects"
 	"github.com/agentmesh/agentmesh/internal/state"
@@ -103,18 +104,25 @@ func badParameter(name, rule string) error {
 // beginTransfer returns the environment of a request for a file, if it can take part.
 func (b *bridge) beginTransfer(ctx context.Context, r *http.Request, tenant string, upload contract.Upload) (env state.Environment, _ state.Transfer, _ error) {
 	transfer := state.Transfer{EnvironmentID: r.PathValue("environmentId"), Upload: upload, Object: objects.Ref{Owner: strings.ToLower(rand.Text())}}
+	upload.ModTime = time.Time{} // The decoder applies the rules in the fields' tags, and has none for a time.
 	if err := contract.Decode(jsonx.MustMarshal(upload), &upload); err != nil {
 		return env, transfer, err
 	}
+	if err := transfer.Upload.Check(); err != nil {
+		return env, transfer, contract.Refusal(err)
+	}
 	row, err := b.store.Environments(tenant).Get(ctx, transfer.EnvironmentID)
 	if err != nil {
+		return env, transfer, err
+	}
+	if err := row.Value.RequireRunning(); err != nil {
 		return env, transfer, err
 	}
 	provider, _, err := b.store.Provider(ctx, row.Value.Provider)
 	if err == nil && !provider.Capabilities.Workspace.Upload {
 		err = contract.Errorf(contract.Unsupported, "provider %s cannot stream files; see provider.list, and env.read and env.write for small ones", row.Value.Provider)
 	}
-	return row.Value, transfer, cmp.Or(row.Value.RequireRunning(), err)
+	return row.Value, transfer, err
 }
 
 // endTransfer frees a transfer's bytes. If it cannot, they expire.
@@ -125,7 +133,7 @@ func (b *bridge) endTransfer(ctx context.Context, transfer state.Transfer) {
 }
 
 func parseUpload(r *http.Request) (upload contract.Upload, _ error) {
-	values, err := query(r, "path", "unpack", "mode")
+	values, err := query(r, "path", "unpack", "mode", "modTime")
 	if err != nil {
 		return upload, err
 	}
@@ -140,10 +148,16 @@ func parseUpload(r *http.Request) (upload contract.Upload, _ error) {
 		}
 		upload.Mode = new(int(mode))
 	}
+	if values.Has("modTime") {
+		modified, err := time.Parse(time.RFC3339, values.Get("modTime"))
+		if upload.ModTime = contract.FileTime(modified); err != nil || upload.ModTime.IsZero() {
+			return upload, badParameter("modTime", "an RFC 3339 time in the years 1678 to 2261, such as 2024-05-01T12:00:00Z")
+		}
+	}
 	return upload, nil
 }
 
-// upload stores the whole body first, so that the sandbox never sees half of one.
+// upload stores the whole body first, so that the sandbox never sees half of one, or a part of an archive that is refused.
 func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Request, tenant string, limit int64) error {
 	upload, err := parseUpload(r)
 	if err != nil {
@@ -154,7 +168,13 @@ func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		return err
 	}
 	defer b.endTransfer(ctx, transfer)
-	if transfer.Object, err = b.store.Transfers.Put(ctx, transfer.Object.Owner, steadyBody{w, r}, limit); err != nil {
+	var body io.Reader = steadyBody{w, r}
+	if upload.Unpack {
+		checked := archive.Pipe(func(out io.Writer) error { return archive.Check(io.TeeReader(steadyBody{w, r}, out)) })
+		defer checked.Close()
+		body = checked
+	}
+	if transfer.Object, err = b.store.Transfers.Put(ctx, transfer.Object.Owner, body, limit); err != nil {
 		return err
 	}
 	if _, err := b.store.CallTransfer(ctx, env, state.OpUpload, transfer); err != nil {
@@ -191,7 +211,12 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 	header.Set("Content-Length", strconv.FormatInt(stored.Info.Bytes, 10))
 	if header.Set("Content-Type", contract.ArchiveType); !stored.Info.Folder {
 		header.Set("Content-Type", "application/octet-stream")
+	}
+	if !stored.Info.Folder || stored.Info.Mode != 0 {
 		header.Set(contract.ModeHeader, strconv.FormatInt(int64(stored.Info.Mode), 8))
+	}
+	if !stored.Info.ModTime.IsZero() {
+		header.Set(contract.ModTimeHeader, stored.Info.ModTime.UTC().Format(time.RFC3339Nano))
 	}
 	w.WriteHeader(http.StatusOK)
 	_, _ = io.Copy(steadyReply{w}, b.store.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.

@@ -56,7 +56,7 @@ func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
 	}
 	if origin := r.Header.Get("Origin"); origin != "" {
 		header.Set("Access-Control-Allow-Origin", origin)
-		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream, "+contract.ModeHeader)
+		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream, "+contract.ModeHeader+", "+contract.ModTimeHeader)
 	}
 	return nil
 }

@@ -3,7 +3,6 @@ package oci_test
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
@@ -32,7 +31,8 @@ func layer(t *testing.T, entries ...string) []byte {
 		_, err := io.WriteString(w, content)
 		testkit.Must(t, err)
 	}
-	testkit.Must(t, cmp.Or(w.Close(), zipped.Close()))
+	testkit.Must(t, w.Close())
+	testkit.Must(t, zipped.Close())
 	return out.Bytes()
 }
 
@@ -95,6 +95,7 @@ func TestFlattenRefuses(t *testing.T) {
 func TestIsArchive(t *testing.T) {
 	var saved bytes.Buffer
 	w := tar.NewWriter(&saved)
-	testkit.Must(t, cmp.Or(w.AddFS(layout(t, layer(t, "a=1"))), w.Close()))
+	testkit.Must(t, w.AddFS(layout(t, layer(t, "a=1"))))
+	testkit.Must(t, w.Close())
 	testkit.Equal(t, "a layout and a root file system", []bool{oci.IsArchive(&saved), oci.IsArchive(bytes.NewReader(layer(t, "bin/", oci.Marker)))}, []bool{true, false})
 }

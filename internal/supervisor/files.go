@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"syscall"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 )
 
 // inWorkspace returns path relative to the workspace, with its symbolic links
@@ -54,8 +56,7 @@ func (s *server) directory(cwd string) (string, error) {
 }
 
 // open opens a regular file in the workspace. It never blocks, as opening a named pipe would.
-func (s *server) open(r *http.Request, flag int) (*os.File, error) {
-	given := r.URL.Query().Get("path")
+func (s *server) open(given string, flag int) (*os.File, error) {
 	path, err := s.inWorkspace("path", given)
 	if err != nil {
 		return nil, err
@@ -69,12 +70,7 @@ func (s *server) open(r *http.Request, flag int) (*os.File, error) {
 		return nil, fileError(err)
 	}
 	defer root.Close()
-	if flag&os.O_CREATE != 0 {
-		if err := root.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-			return nil, fileError(err)
-		}
-	}
-	file, err := root.OpenFile(path, flag|syscall.O_NONBLOCK, 0o666)
+	file, err := root.OpenFile(path, flag|syscall.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, fileError(err)
 	}
@@ -89,6 +85,12 @@ func errNotRegular() error {
 	return contract.Errorf(contract.InvalidArgument, "path is not a regular file").WithField("path")
 }
 
+// sandboxDisk is how errors name the disk that holds the sandbox's files.
+const sandboxDisk = "the sandbox's disk"
+
+func errDiskFull() error { return archive.DiskFull(sandboxDisk) }
+
+// fileError words a file system's error about a request's path.
 func fileError(err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	code := contract.InvalidArgument
@@ -99,16 +101,14 @@ func fileError(err error) error {
 		code = contract.NotFound
 	case errors.Is(err, fs.ErrPermission):
 		code = contract.FailedPrecondition
-	case errno == syscall.ENOSPC || errno == syscall.EDQUOT:
-		code = contract.ResourceExhausted
+	case archive.IsDiskFull(err):
+		return errDiskFull()
 	}
-	refusal := contract.Errorf(code, "path: %v", errno).WithField("path")
-	refusal.Retryable = false // A full disk does not empty by itself.
-	return refusal
+	return contract.Errorf(code, "path: %v", errno).WithField("path")
 }
 
 func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
-	file, err := s.open(r, os.O_RDONLY)
+	file, err := s.open(r.URL.Query().Get("path"), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -125,18 +125,40 @@ func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
 	return err
 }
 
+// writeFile replaces the file that a write to the path would change, if its mode allows that write.
 func (s *server) writeFile(_ http.ResponseWriter, r *http.Request) error {
-	content, err := io.ReadAll(r.Body) // All of it first, so that a broken request truncates nothing.
+	content, err := io.ReadAll(r.Body) // All of it first, so that a broken request makes no folder.
 	if err != nil {
 		return err
 	}
-	file, err := s.open(r, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
-	if err != nil {
+	path := r.URL.Query().Get("path")
+	existing, err := s.open(path, os.O_WRONLY)
+	if err == nil {
+		existing.Close()
+	} else if contract.CodeOf(err) != contract.NotFound {
 		return err
 	}
-	_, err = file.Write(content)
-	if err = errors.Join(err, file.Close()); err != nil {
-		return fileError(err)
+	if path, err = s.followDangling(path); err != nil {
+		return err
 	}
-	return nil
+	return s.replaceFile(contract.Upload{Path: path}, bytes.NewReader(content))
+}
+
+// followDangling is inWorkspace, but also follows a last link whose target does not exist yet.
+func (s *server) followDangling(given string) (string, error) {
+	const maxLinks = 40
+	for range maxLinks {
+		path, err := s.inWorkspace("path", given)
+		if err != nil {
+			return "", err
+		}
+		target, notLink := os.Readlink(filepath.Join(s.Workspace, path))
+		if notLink != nil {
+			return path, nil //nolint:nilerr // The path ends here.
+		}
+		if given = target; !filepath.IsAbs(target) {
+			given = filepath.Join(filepath.Dir(path), target)
+		}
+	}
+	return "", fileError(syscall.ELOOP)
 }

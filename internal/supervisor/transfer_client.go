@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -70,7 +69,10 @@ func (s streamed) Read(into []byte) (int, error) {
 	}
 	if text := s.response.Trailer.Get(refusalTrailer); text != "" {
 		refusal := new(contract.Error)
-		return n, cmp.Or[error](jsonx.Unmarshal([]byte(text), refusal), refusal)
+		if err := jsonx.Unmarshal([]byte(text), refusal); err != nil {
+			return n, err
+		}
+		return n, refusal
 	}
 	return n, io.EOF
 }

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
@@ -43,12 +44,13 @@ func tarOf(t *testing.T, headers ...tar.Header) io.Reader {
 func TestFilesAndFoldersRoundTrip(t *testing.T) {
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
+	modified := time.Unix(1e9, 123456789).UTC()
 	for _, size := range []int{0, 1, 5<<20 + 1} {
 		content, path := make([]byte, size), fmt.Sprintf("new/a & b?%%/é %d", size)
 		rand.Read(content)
-		testkit.Must(t, m.Upload(ctx, id, contract.Upload{Path: path, Mode: new(0o640)}, bytes.NewReader(content)))
+		testkit.Must(t, m.Upload(ctx, id, contract.Upload{Path: path, Mode: new(0o640), ModTime: modified}, bytes.NewReader(content)))
 		info, got := download(t, m.User, id, path)
-		testkit.Equal(t, "info", info, contract.FileInfo{Mode: 0o640, Bytes: int64(size)})
+		testkit.Equal(t, "info", info, contract.FileInfo{Mode: 0o640, ModTime: modified, Bytes: int64(size)})
 		testkit.Equal(t, "content", sha256.Sum256(got), sha256.Sum256(content))
 	}
 	m.Shell(t, id, "ln -s nowhere new/link; mkdir new/empty")

@@ -106,12 +106,16 @@ func transfers() map[string]map[string]httpOperation {
 		"/v1/environments/{environmentId}/files": {
 			"put": {
 				ID: "file.upload", Summary: "Upload a file, or a folder as a tar archive", Body: bytes, Responses: answer("It is in the sandbox.", inJSON(ref("Empty"))),
-				Parameters: append(slices.Clone(file), inQuery("unpack", "Unpack the body, a tar archive, into the folder at the path.", "boolean"), inQuery("mode", "A file's permissions, in octal.", "string")),
+				Parameters: append(slices.Clone(file),
+					inQuery("unpack", "Unpack the body, a tar archive, into the folder at the path.", "boolean"),
+					inQuery("mode", "A file's permissions, in octal.", "string"),
+					inQuery("modTime", "The time of a file's last change, in RFC 3339.", "string")),
 			},
 			"get": {
 				ID: "file.download", Summary: "Download a file, or a folder as a tar archive",
 				Parameters: append(slices.Clone(file), inQuery("maxBytes", "Refuse what is larger.", "integer")),
-				Responses:  answer("A file, with its permissions in "+contract.ModeHeader+", or a folder.", map[string]media{"application/octet-stream": {binary}, contract.ArchiveType: {binary}}),
+				Responses: answer("A file or a folder, with its permissions in "+contract.ModeHeader+" and its time in "+contract.ModTimeHeader+".",
+					map[string]media{"application/octet-stream": {binary}, contract.ArchiveType: {binary}}),
 			},
 		},
 		"/v1/images": {"put": {

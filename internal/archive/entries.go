@@ -1,0 +1,64 @@
+package archive
+
+import (
+	"archive/tar"
+	"errors"
+	"io"
+	"iter"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// Name returns an entry's name as a clean relative path, or a refusal if it climbs out. As in tar, a leading slash is dropped.
+func Name(entry string) (string, error) {
+	name := path.Clean(strings.TrimLeft(entry, "/"))
+	if !filepath.IsLocal(name) {
+		return "", contract.Errorf(contract.InvalidArgument, "the archive's entry %.256q leads outside the folder", entry)
+	}
+	return name, nil
+}
+
+// Entries yields an archive's entries, each with its name made clean. An error is its last item.
+func Entries(in *tar.Reader) iter.Seq2[*tar.Header, error] {
+	return func(yield func(*tar.Header, error) bool) {
+		for {
+			header, err := in.Next()
+			if errors.Is(err, io.EOF) {
+				return
+			}
+			if err == nil && header.Typeflag == tar.TypeXGlobalHeader {
+				continue
+			}
+			if err == nil {
+				header.Name, err = Name(header.Name)
+			}
+			if err == nil && header.Typeflag == tar.TypeLink {
+				header.Linkname, err = Name(header.Linkname)
+			}
+			if !yield(header, Malformed(err)) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// Check reads all of a stream, and refuses an archive that [Unpack] would refuse in any folder.
+func Check(r io.Reader) error {
+	for header, err := range Entries(tar.NewReader(r)) {
+		if err != nil {
+			return err
+		}
+		if isSpecial(header) {
+			return errSpecial(header.Name)
+		}
+	}
+	_, err := io.Copy(io.Discard, r)
+	return err
+}
+
+func isSpecial(header *tar.Header) bool {
+	return header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeFifo
+}

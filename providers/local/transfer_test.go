@@ -1,0 +1,89 @@
+package local_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// mustPrint returns the output of a script that must succeed.
+func mustPrint(t *testing.T, b box, script string) string {
+	t.Helper()
+	reply, err := b.Exec(testkit.Context(t), b.id, providers.Command{Script: "set -e; " + script, Timeout: contract.ToMillis(testkit.Timeout)})
+	testkit.Must(t, err)
+	if reply.ExitCode != 0 {
+		t.Fatalf("%s: %s", script, reply.Stderr)
+	}
+	return reply.Stdout
+}
+
+func checkpointOf(t *testing.T, b box) []byte {
+	t.Helper()
+	content, err := b.Archive(testkit.Context(t), b.id)
+	testkit.Must(t, err)
+	defer content.Close()
+	whole, err := io.ReadAll(content)
+	testkit.Must(t, err)
+	return whole
+}
+
+func TestUnpackWhoseWorkerDiesKeepsTheOldFile(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, b box) {
+		mustPrint(t, b, "mkdir d; echo old > d/big; chmod 500 d")
+		var half bytes.Buffer
+		out := tar.NewWriter(&half)
+		testkit.Must(t, out.WriteHeader(&tar.Header{Name: "d", Typeflag: tar.TypeDir, Mode: 0o755}))
+		testkit.Must(t, out.WriteHeader(&tar.Header{Name: "d/big", Mode: 0o644, Size: 8 << 20}))
+		// This is more than a socket holds, so the supervisor is in the middle of the file when the stream breaks.
+		half.WriteString(strings.Repeat("x", 4<<20))
+		content := io.MultiReader(&half, iotest.ErrReader(errors.New("killed")))
+		if b.UploadFile(testkit.Context(t), b.id, contract.Upload{Path: ".", Unpack: true}, content) == nil {
+			t.Fatal("the upload succeeded")
+		}
+		testkit.Eventually(t, "the folder is as it was", func() bool {
+			return mustPrint(t, b, "ls -ld d | cut -c-10; ls -A d; head -c 9 d/big") == "dr-x------\nbig\nold\n"
+		})
+	})
+}
+
+func TestCheckpointKeepsWhatItsOwnerCannotRead(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, source box) {
+		mustPrint(t, source, `mkdir -p d/inner listed sticky; echo kept > d/inner/f; ln d/inner/f hard; ln -s f d/inner/link; echo too > listed/g
+			dd if=/dev/null of=sparse bs=1048576 seek=20 2>/dev/null; echo end >> sparse
+			chmod 000 d/inner/f d/inner d; chmod 400 listed; chmod 1777 sticky`)
+		const modes = "ls -ld d hard listed sticky | cut -c-10"
+		const want = "d---------\n----------\ndr--------\ndrwxrwxrwt\n"
+		content := checkpointOf(t, source)
+		testkit.Equal(t, "the source's modes", mustPrint(t, source, modes), want)
+
+		fork := create(t, source.Provider, source.dir, spec())
+		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, bytes.NewReader(content)))
+		testkit.Equal(t, "the fork's modes", mustPrint(t, fork, modes), want)
+		const read = "chmod 700 d listed; ls -ld d/inner | cut -c-10; chmod 700 d/inner hard; cat d/inner/link listed/g; tail -c 4 sparse"
+		testkit.Equal(t, "the fork's files", mustPrint(t, fork, read), "d---------\nkept\ntoo\nend\n")
+		mustPrint(t, fork, `kb=$(du -k sparse | cut -f1); [ $kb -lt 1024 ] || { echo "the holes take $kb KB" >&2; exit 1; }`)
+	})
+}
+
+func TestWriteReplacesAFileWhole(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, b box) {
+		mustPrint(t, b, "echo old > f; chmod 750 f; ln f reader; ln -s f link; ln -s made dangling")
+		for _, path := range []string{"link", "dangling"} {
+			testkit.Must(t, b.WriteFile(testkit.Context(t), b.id, path, []byte("new\n")))
+		}
+		// The other name of the old file shows that its bytes were never overwritten.
+		got := mustPrint(t, b, "cat f made reader; ls -l f | cut -c-10; test -L link; test -L dangling; ls -A")
+		testkit.Equal(t, "the workspace", got, "new\nnew\nold\n-rwxr-x---\ndangling\nf\nlink\nmade\nreader\n")
+	})
+}
