@@ -49,6 +49,7 @@ NAME is one of ` + strings.Join(presetNames(), ", ") + ".",
 		for _, name := range names {
 			agent := preset.Named(name)
 			a.progress.show(fmt.Sprintf("installing %s %s", name, agent.Package.Version))
+			a.ifInterrupted("The installation of %s has stopped; repeat the command to finish it.", name)
 			changed, err := install.Install(command.Context(), dir, agent)
 			if err != nil {
 				return err
@@ -70,7 +71,7 @@ NAME is one of ` + strings.Join(presetNames(), ", ") + ".",
 }
 
 func (a *app) agentListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the presets, and which are installed", Args: cobra.NoArgs}
+	command := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the presets, and which are installed", Args: noArguments}
 	sandboxes := a.sandboxFlags(command, "agents-dir")
 	command.RunE = func(*cobra.Command, []string) error {
 		var reply struct {

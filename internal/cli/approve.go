@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
@@ -15,7 +14,6 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
@@ -102,7 +100,7 @@ func (p *approver) answer(ctx context.Context, line string, more bool) error {
 	grant, understood := grantWords[strings.ToLower(strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")))]
 	if !more {
 		p.note("no (standard input has ended; --yes allows everything)")
-	} else if file, _ := p.stdin.(*os.File); file == nil || !program.IsTerminal(file) {
+	} else if p.keyboard() == nil {
 		p.note("%s", cell(line))
 	}
 	if !understood {
@@ -155,6 +153,7 @@ func (a *app) respondCommand() *cobra.Command {
 			if len(args) == 1 {
 				return a.listRequests(ctx, mesh, args[0])
 			}
+			a.mayTakeEffect("respond " + shellword.Quote(args[0]))
 			reply, err := mesh.Respond(ctx, contract.RespondRequest{RunID: args[0], Response: contract.NewGrant(args[1], grantWords[args[2]])})
 			if err != nil {
 				return err

@@ -43,6 +43,7 @@ Ctrl-] detaches and leaves it running. On a return, its last MiB of output is sh
 				request.Command = script(args)
 			}
 			request.Cols, request.Rows = a.windowSize()
+			a.mayTakeEffect("terminal ls " + env.ID)
 			terminal, err := mesh.Attach(ctx, request)
 			if err != nil {
 				return err
@@ -178,6 +179,7 @@ func (a *app) terminalCommand() *cobra.Command {
 	}, &cobra.Command{
 		Use: "rm ENV TERMINAL", Aliases: []string{"close"}, Short: "End a terminal and what runs in it", Args: cobra.ExactArgs(2),
 		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			a.mayTakeEffect("terminal ls " + env.ID)
 			if err := mesh.CloseTerminal(ctx, env.ID, args[0]); err != nil {
 				return err
 			}

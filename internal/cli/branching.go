@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
 // keyFlags are what the creates of a checkpoint, a fork and an exact environment have in common.
@@ -57,8 +59,9 @@ func (a *app) checkpointCommand() *cobra.Command {
 			return err
 		}
 		a.progress.show("taking the checkpoint")
-		reply, err := mesh.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: f.key})
-		return a.printBranch(reply, err)
+		return a.createBranch("checkpoint", f.key, func(key string) (contract.BranchReply, error) {
+			return mesh.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: key})
+		})
 	})
 	return group("checkpoint", "Capture environments, to fork them later", create,
 		a.lookupCommand((*client.Client).LookupCheckpoint), a.listing("List the checkpoints, oldest first", a.listCheckpoints), &cobra.Command{
@@ -68,6 +71,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				a.mayTakeEffect("checkpoint ls")
 				return a.printCleanup(mesh.DeleteCheckpoint(ctx, contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}))
 			}),
 		})
@@ -105,8 +109,12 @@ func findCheckpoint(ctx context.Context, mesh *client.Client, idOrKey string) (c
 		return stored.Checkpoint, err
 	}
 	reply, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: idOrKey})
+	if err != nil {
+		return contract.Checkpoint{}, err
+	}
 	if reply.Checkpoint == nil {
-		return contract.Checkpoint{}, cmp.Or(err, error(contract.Errorf(contract.NotFound, "no checkpoint that is ready has the id or key %q; see: agentmesh checkpoint ls", idOrKey)))
+		const message = "no checkpoint that is ready has the id or key %q; see: agentmesh checkpoint ls"
+		return contract.Checkpoint{}, contract.Errorf(contract.NotFound, message, idOrKey)
 	}
 	return *reply.Checkpoint, nil
 }
@@ -145,7 +153,7 @@ func (a *app) forkCommand() *cobra.Command {
 	flags.StringVar(&confidential, "confidential", "", "file with a request for confidential execution, as JSON")
 	flags.DurationVar(&ttl, "ttl", 0, "lifetime, instead of the mesh's default")
 	create.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
-		request := contract.ForkRequest{IdempotencyKey: f.key, Name: name, TTL: contract.ToMillis(ttl), Placement: contract.Placement{MachineID: machine}}
+		request := contract.ForkRequest{Name: name, TTL: contract.ToMillis(ttl), Placement: contract.Placement{MachineID: machine}}
 		if request.Metadata, err = f.parse(flags); err != nil {
 			return err
 		}
@@ -162,11 +170,15 @@ func (a *app) forkCommand() *cobra.Command {
 			return err
 		}
 		a.progress.show("forking")
-		return a.printBranch(mesh.Fork(ctx, request))
+		return a.createBranch("fork", f.key, func(key string) (contract.BranchReply, error) {
+			request.IdempotencyKey = key
+			return mesh.Fork(ctx, request)
+		})
 	})
 	return group("fork", "Create environments from checkpoints", create, a.lookupCommand((*client.Client).LookupFork), a.verifyCommand(), &cobra.Command{
 		Use: "rm ENV", Aliases: []string{"destroy"}, Short: "Destroy a fork", Args: cobra.ExactArgs(1),
 		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+			a.mayTakeEffect("env get " + env.ID)
 			return a.printCleanup(mesh.DestroyFork(ctx, contract.CleanupRequest{TargetID: env.ID, Provider: env.Provider}))
 		}),
 	})
@@ -197,6 +209,17 @@ func (a *app) lookupCommand(lookup func(*client.Client, context.Context, contrac
 			return a.printBranch(lookup(mesh, ctx, contract.LookupRequest{IdempotencyKey: args[0]}))
 		}),
 	}
+}
+
+// createBranch creates a checkpoint or a fork. If the user gave no key it makes one up, by which they can find the result after Ctrl-C.
+func (a *app) createBranch(kind, givenKey string, create func(key string) (contract.BranchReply, error)) error {
+	key := cmp.Or(givenKey, rand.Text())
+	a.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s", kind, shellword.Quote(key))
+	reply, err := create(key)
+	if givenKey == "" && reply.Status == contract.BranchReplayed {
+		reply.Status = contract.BranchCreated // Whichever attempt got through, it was this command's.
+	}
+	return a.printBranch(reply, err)
 }
 
 func (a *app) printBranch(reply contract.BranchReply, err error) error {

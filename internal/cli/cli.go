@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
@@ -43,15 +44,19 @@ type app struct {
 	config client.Config
 	// started says that the arguments were understood.
 	started bool
+	// interrupted is closed by Ctrl-C, after which the user is told aftermath.
+	interrupted <-chan struct{}
+	aftermath   string
 }
 
 // Run runs the command line and returns its exit status.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, progress: &progress{out: stderr}}
+	a := &app{stdin: stdin, stdout: stdout, stderr: stderr, progress: &progress{out: stderr}, interrupted: ctx.Done()}
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
+	root.SetFlagErrorFunc(withoutValue)
 	command, err := root.ExecuteContextC(ctx)
 	a.progress.stop()
 
@@ -62,7 +67,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case !a.started:
 		fmt.Fprintf(stderr, "agentmesh: %v\nUsage: %s\nSee %s --help.\n", err, command.UseLine(), command.CommandPath())
 		return exitUsage
-	case ctx.Err() != nil:
+	case ctx.Err() != nil || errors.Is(err, errInterruptKey):
+		a.reportInterrupt()
 		return exitInterrupted
 	case a.json:
 		refusal, ok := errors.AsType[*contract.Error](err)
@@ -114,6 +120,25 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	root.AddCommand(a.heldOutCommand(), a.checkpointCommand(), a.forkCommand(), a.copyCommand(), a.imageCommand(), a.exactCommand(), a.attachCommand(), a.terminalCommand())
 	root.AddCommand(a.initCommand(), a.tenantCommand(), a.keyCommand())
 	return root
+}
+
+// noArguments is cobra.NoArgs without the argument in its error, since a stray one may be a secret's value.
+func noArguments(_ *cobra.Command, args []string) error {
+	if len(args) > 0 {
+		return errors.New("it takes flags only; quote a flag's value if that has spaces")
+	}
+	return nil
+}
+
+// withoutValue keeps the error of a mistyped flag, such as -token=VALUE, from repeating what follows the name.
+func withoutValue(_ *cobra.Command, err error) error {
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("unknown flag: -%s; a flag's full name takes two hyphens", unknown.GetSpecifiedName())
+	}
+	if _, ok := errors.AsType[*pflag.InvalidSyntaxError](err); ok {
+		return errors.New("a flag is malformed; write it as --name VALUE")
+	}
+	return err
 }
 
 // group returns a command that only holds others.
@@ -168,7 +193,7 @@ func (a *app) connect() (*client.Client, error) {
 // listing returns a group's command "ls".
 func (a *app) listing(summary string, list func(context.Context, *client.Client) error) *cobra.Command {
 	return &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: summary, Args: cobra.NoArgs,
+		Use: "ls", Aliases: []string{"list"}, Short: summary, Args: noArguments,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error { return list(ctx, mesh) }),
 	}
 }
@@ -178,6 +203,7 @@ func (a *app) removal(argument, summary string, remove func(*client.Client, cont
 	return &cobra.Command{
 		Use: "rm " + argument, Aliases: []string{"delete"}, Short: summary, Args: cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			a.ifInterrupted("The deletion may still take effect; it is safe to repeat.")
 			if err := remove(mesh, ctx, args[0]); err != nil {
 				return err
 			}

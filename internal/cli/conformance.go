@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,7 +23,7 @@ func (a *app) conformanceCommand() *cobra.Command {
 sandboxes in the provider's account, at most four at a time, and removes them again.
 
 The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
-		Args: cobra.NoArgs,
+		Args: noArguments,
 	}
 	flags := command.Flags()
 	flags.StringVar(&target.Provider, "provider", "", "provider to check (required)")
@@ -51,6 +50,7 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 			return another, func() { another.Close() }, err
 		}
 		a.progress.show("checking")
+		defer context.AfterFunc(ctx, func() { a.note("\nagentmesh: interrupted. Removing the sandboxes of the checks.") })()
 		report, err := conformance.Check(ctx, target, func(outcome conformance.Outcome) {
 			_ = a.print(outcome, strings.TrimSpace(fmt.Sprintf("%-8s%-28s%s", outcome.Verdict, outcome.Check, printable(outcome.Reason)))+"\n") // The summary's write would fail too.
 			if a.progress.onTerminal() {
@@ -64,8 +64,11 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 		for _, left := range report.LeftBehind {
 			summary += "left behind: " + printable(left) + "\n"
 		}
-		if err := cmp.Or(a.print(report, summary), ctx.Err()); err != nil || report.Count(conformance.Failed)+len(report.LeftBehind) == 0 {
+		if err := a.print(report, summary); err != nil {
 			return err
+		}
+		if ctx.Err() != nil || report.Count(conformance.Failed)+len(report.LeftBehind) == 0 {
+			return ctx.Err()
 		}
 		return exitStatus(exitFailure)
 	})

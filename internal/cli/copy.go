@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -11,12 +12,15 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/archive"
+	"github.com/agentmesh/agentmesh/internal/atomicfile"
 )
 
 func (a *app) copyCommand() *cobra.Command {
@@ -76,39 +80,54 @@ func nameOfCopy(source, target string) string {
 	return target
 }
 
+// namesContents reports whether a source stands for what is in a folder, and not for the folder itself.
+func namesContents(source string) bool { return path.Base(source) == "." }
+
 func (a *app) upload(ctx context.Context, mesh *client.Client, id, source, target string) error {
 	upload, label := contract.Upload{Path: nameOfCopy(source, target)}, "copying "+cell(source)
+	a.ifInterrupted("Each file in the environment is whole, either old or new; repeat the command to finish the copy.")
 	if source == "-" {
 		if upload.Path != target {
 			return errors.New("standard input needs a file's name, as in ENV:data.csv")
 		}
-		return mesh.Upload(ctx, id, upload, io.TeeReader(a.stdin, a.track(label, -1)))
+		return mesh.Upload(ctx, id, upload, a.trackStream(label, a.stdin))
 	}
-	file, info, err := open(source)
+	file, info, err := a.open(source)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	if upload.Unpack = info.IsDir(); upload.Unpack {
-		packed := a.trackFolder(label, source)
-		defer packed.Close()
-		return mesh.Upload(ctx, id, upload, packed)
+		return mesh.UploadFrom(ctx, id, upload, a.trackPacking(label, archiveSize(ctx, source), func(w io.Writer) error {
+			if !namesContents(source) {
+				if err := archive.Top(w, info.Mode(), info.ModTime()); err != nil {
+					return err
+				}
+			}
+			return packFolder(w, source)
+		}))
 	}
 	upload.Mode = new(int(info.Mode().Perm()))
+	if info.Mode().IsRegular() {
+		upload.ModTime = contract.FileTime(info.ModTime())
+	}
 	return mesh.Upload(ctx, id, upload, a.trackFile(label, file, info))
 }
 
-func open(name string) (*os.File, fs.FileInfo, error) {
-	info, err := os.Stat(name)
+func packFolder(w io.Writer, dir string) error {
+	folder, err := os.OpenRoot(dir)
 	if err != nil {
-		return nil, nil, err
+		return err
 	}
-	file, err := os.Open(name)
-	return file, info, err
+	defer folder.Close()
+	return archive.Pack(w, folder)
 }
 
 func (a *app) download(ctx context.Context, mesh *client.Client, id, source, target string) error {
 	a.progress.show("fetching " + cell(source))
+	if target != "-" {
+		a.ifInterrupted("Each file here is whole, either old or new; repeat the command to finish the copy.")
+	}
 	info, body, err := mesh.Download(ctx, id, source)
 	if err != nil {
 		return err
@@ -116,48 +135,68 @@ func (a *app) download(ctx context.Context, mesh *client.Client, id, source, tar
 	defer body.Close()
 	if target == "-" {
 		a.progress.stop()
-		_, err := io.Copy(a.stdout, body)
+		_, err := io.Copy(a.output(), body)
 		return err
 	}
 	content := io.TeeReader(body, a.track("copying "+cell(source), info.Bytes))
 	target = nameOfCopy(source, target)
-	existing, err := os.Stat(target)
-	switch {
-	case info.Folder:
-		return unpackInto(target, content)
-	case err == nil && existing.IsDir():
+	if info.Folder {
+		return saveFolder(source, target, info, content)
+	}
+	if existing, err := os.Stat(target); err == nil && existing.IsDir() {
 		target = filepath.Join(target, path.Base(source))
-	case err == nil && !existing.Mode().IsRegular():
+	} else if err == nil && !existing.Mode().IsRegular() {
 		return fmt.Errorf("%s is a device or a pipe; give - as the target, and redirect", target)
 	}
-	return replaceFile(target, content, fs.FileMode(info.Mode).Perm())
+	return saveFile(target, info, content)
 }
 
-func unpackInto(dir string, tarball io.Reader) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
+// saveFolder gives the target the source's mode and time only if it is new or has the source's name.
+// Otherwise "cp ENV:build /tmp" would change the mode of /tmp.
+func saveFolder(source, target string, info contract.FileInfo, content io.Reader) error {
+	_, err := os.Stat(target)
+	isCopy := errors.Is(err, fs.ErrNotExist) || filepath.Base(target) == path.Base(source)
+	if namesContents(source) || !isCopy || info.Mode == 0 {
+		return unpackInto(target, content, false)
+	}
+	mode := fs.FileMode(info.Mode).Perm()
+	if info.Mode&syscall.S_ISVTX != 0 {
+		mode |= fs.ModeSticky
+	}
+	var top bytes.Buffer
+	if err := archive.Top(&top, mode, cmp.Or(info.ModTime, time.Now())); err != nil {
 		return err
 	}
-	folder, err := os.OpenRoot(dir)
+	return unpackInto(target, io.MultiReader(&top, content), true)
+}
+
+// unpackInto applies the archive's entry "." to dir if top is set.
+func unpackInto(dir string, tarball io.Reader, top bool) error {
+	folder, err := atomicfile.OpenFolder(dir)
 	if err != nil {
-		return err
+		return explainDisk(dir, err)
 	}
 	defer folder.Close()
-	return archive.Unpack(tarball, folder, archive.Options{MaxBytes: contract.MaxImageBytes})
+	return archive.Unpack(tarball, folder, archive.Options{MaxBytes: contract.MaxImageBytes, Top: top, Disk: diskOf(dir)})
 }
 
-// replaceFile leaves the old file as it is unless all of the new one arrives.
-func replaceFile(name string, content io.Reader, mode fs.FileMode) error {
-	if err := os.MkdirAll(filepath.Dir(name), 0o755); err != nil {
-		return err
+func saveFile(name string, info contract.FileInfo, content io.Reader) error {
+	folder, err := atomicfile.OpenFolder(filepath.Dir(name))
+	if err == nil {
+		defer folder.Close()
+		err = atomicfile.Write(folder, filepath.Base(name), content, atomicfile.Attributes{Mode: info.Mode & 0o777, ModTime: info.ModTime})
 	}
-	partial, err := os.CreateTemp(filepath.Dir(name), ".agentmesh-*")
 	if err != nil {
-		return err
+		return fmt.Errorf("%s was not replaced: %w", name, explainDisk(name, err))
 	}
-	defer os.Remove(partial.Name())
-	_, err = io.Copy(partial, content)
-	if err := cmp.Or(err, partial.Chmod(mode), partial.Close()); err != nil {
-		return fmt.Errorf("the copy broke off, and %s is as it was: %w", name, err)
+	return nil
+}
+
+func diskOf(name string) string { return "this machine's disk at " + name }
+
+func explainDisk(name string, err error) error {
+	if archive.IsDiskFull(err) {
+		return archive.DiskFull(diskOf(name))
 	}
-	return os.Rename(partial.Name(), name)
+	return err
 }

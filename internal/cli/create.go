@@ -29,7 +29,7 @@ func (a *app) createCommand() *cobra.Command {
 		Short: "Create an environment and print its id",
 		Example: "  agentmesh env create --key job-42 --env CI=1 --ttl 30m\n" +
 			"  agentmesh env create --key fix --backend opencode --model anthropic/MODEL --repo https://example.com/app.git",
-		Args: cobra.NoArgs,
+		Args: noArguments,
 	}
 	flags := command.Flags()
 	flags.StringVar(&f.key, "key", "", "idempotency key: the same key and input always give the same environment")
@@ -60,8 +60,10 @@ func (a *app) createCommand() *cobra.Command {
 			return err
 		}
 		a.progress.show("creating the environment")
+		a.mayTakeEffect("env ls")
 		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false), Evaluation: evaluation})
 		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
+			a.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s", reply.Environment.ID)
 			a.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
 			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)
 		}
@@ -80,6 +82,11 @@ func (a *app) printCreated(reply contract.CreateReply) error {
 }
 
 func (a *app) createInput(f createFlags) (input contract.CreateInput, err error) {
+	for _, name := range f.secrets {
+		if err := checkSecretName("--secret", name); err != nil {
+			return input, err
+		}
+	}
 	if f.input != "" {
 		document, err := a.readInput(f.input, contract.MaxMessageBytes)
 		if err != nil {

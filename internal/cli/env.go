@@ -39,7 +39,7 @@ func (a *app) listCommand() *cobra.Command {
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List environments, oldest first",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 			return a.printEnvironments(mesh.Environments(ctx, filter), all || filter.Status != "")
 		}),
@@ -112,6 +112,7 @@ func (a *app) extendCommand() *cobra.Command {
 			if err != nil {
 				return fmt.Errorf("%q is not a duration such as 90s, 30m or 2h", args[0])
 			}
+			a.mayTakeEffect("env get " + env.ID)
 			if env, err = mesh.Extend(ctx, env.ID, ttl); err != nil {
 				return err
 			}
@@ -127,6 +128,7 @@ func (a *app) removeCommand() *cobra.Command {
 			return err
 		}
 		a.progress.show("destroying " + env.ID)
+		a.mayTakeEffect("env get " + env.ID)
 		if env, err = mesh.Destroy(ctx, env.ID); err != nil {
 			return err
 		}
@@ -142,7 +144,9 @@ func (a *app) removeCommand() *cobra.Command {
 		Args:    cobra.MinimumNArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			for _, arg := range args {
-				err = errors.Join(err, remove(ctx, mesh, arg))
+				if err = errors.Join(err, remove(ctx, mesh, arg)); ctx.Err() != nil {
+					break
+				}
 			}
 			return err
 		}),
@@ -153,7 +157,7 @@ func (a *app) providersCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "providers",
 		Short: "List the providers and count their workers",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 			list, err := mesh.Providers(ctx)
 			if err != nil {

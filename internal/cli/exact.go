@@ -23,6 +23,7 @@ func (a *app) exactCommand() *cobra.Command {
 	})
 	logs := a.processCommand("logs", "Print a process's output from its start, and exit with its status", a.followProcess)
 	kill := a.processCommand("kill", "End a process and all that it started", func(ctx context.Context, mesh *client.Client, id string, pid int) error {
+		a.mayTakeEffect("exact ps " + id)
 		if err := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: pid}); err != nil {
 			return err
 		}
@@ -61,6 +62,7 @@ func (a *app) createExactCommand() *cobra.Command {
 			in.Egress.Mode = contract.EgressStrict
 		}
 		a.progress.show("creating the environment")
+		a.mayTakeEffect("exact ls")
 		reply, err := mesh.CreateExact(ctx, request)
 		if err != nil {
 			return err
@@ -95,6 +97,7 @@ func (a *app) spawnCommand() *cobra.Command {
 				}
 				request.Stdin = string(content)
 			}
+			a.mayTakeEffect("exact ps " + env.ID)
 			process, err := mesh.Spawn(ctx, request)
 			if err != nil {
 				return err
@@ -130,9 +133,10 @@ func (a *app) processCommand(name, summary string, run func(ctx context.Context,
 
 // followProcess prints, under --json, a line for each piece of output and then the status.
 func (a *app) followProcess(ctx context.Context, mesh *client.Client, id string, pid int) error {
+	a.ifInterrupted("The process goes on.\n  Resume: agentmesh exact logs %s %d\n  Stop:   agentmesh exact kill %[1]s %[2]d", id, pid)
 	var printing sync.Mutex
 	readers, reading := errgroup.WithContext(ctx)
-	for stream, out := range map[contract.Stream]io.Writer{contract.Stdout: a.stdout, contract.Stderr: a.stderr} {
+	for stream, out := range map[contract.Stream]io.Writer{contract.Stdout: a.output(), contract.Stderr: a.stderr} {
 		readers.Go(func() error {
 			for text, err := range mesh.Output(reading, id, pid, stream) {
 				printing.Lock()
@@ -162,7 +166,7 @@ func (a *app) followProcess(ctx context.Context, mesh *client.Client, id string,
 	if process.Termination.Kind == contract.TerminatedByTimeout {
 		status = exitTimeout
 	}
-	return cmp.Or(a.print(process, ""), error(status))
+	return a.printAndExit(process, "", status)
 }
 
 func processStatus(process contract.Process) string {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -27,6 +26,7 @@ func (a *app) heldOutCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.mayTakeEffect("heldout ls")
 			set, err := mesh.PutHeldOut(ctx, args[0], scenarios)
 			if err != nil {
 				return err
@@ -82,9 +82,15 @@ func (a *app) checkCommand() *cobra.Command {
 		Example: "  agentmesh profile check tuned.json --held-out final --baseline stock",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			profile, profileErr := a.profileArgument(args[0])
-			base, baseErr := a.profileArgument(baseline)
-			if err := cmp.Or(profileErr, baseErr, contract.CheckID("--held-out", set)); err != nil {
+			if err := contract.CheckID("--held-out", set); err != nil {
+				return err
+			}
+			profile, err := a.profileArgument(args[0])
+			if err != nil {
+				return err
+			}
+			base, err := a.profileArgument(baseline)
+			if err != nil {
 				return err
 			}
 			reply, err := mesh.CheckProfile(ctx, contract.CheckProfileRequest{Profile: profile, HeldOutSet: set, BaselineProfile: base})
@@ -94,7 +100,7 @@ func (a *app) checkCommand() *cobra.Command {
 			if reply.Verdict == contract.VerdictClean {
 				return a.print(reply, "clean\n")
 			}
-			return cmp.Or(a.print(reply, fmt.Sprintf("%s (%s): %s\n", reply.Verdict, reply.Arm, printable(reply.Message))), error(exitStatus(exitFailure)))
+			return a.printAndExit(reply, fmt.Sprintf("%s (%s): %s\n", reply.Verdict, reply.Arm, printable(reply.Message)), exitFailure)
 		}),
 	}
 	command.Flags().StringVar(&set, "held-out", "", "name of the held-out set")
@@ -119,11 +125,13 @@ func (a *app) evaluation(flags *pflag.FlagSet, set, baseline string) (*contract.
 	if !flags.Changed("held-out") && !flags.Changed("baseline") {
 		return nil, nil
 	}
+	if err := contract.CheckID("--held-out", set); err != nil { // An unset shell variable must not switch the check off.
+		return nil, err
+	}
 	request := &contract.EvaluationRequest{HeldOutSet: set}
 	document, err := a.profileArgument(baseline)
 	if document != nil && err == nil {
 		request.BaselineProfile, _, err = contract.ValidateProfileRequest{Profile: document}.DecodeProfile()
 	}
-	// An unset shell variable must not switch the check off.
-	return request, cmp.Or(contract.CheckID("--held-out", set), err)
+	return request, err
 }

@@ -26,13 +26,12 @@ SOURCE is a tarball (plain, gzip or zstd), a folder, or an OCI layout as either.
 		Example: "  docker save alpine -o alpine.tar && agentmesh image import alpine.tar --name alpine",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			return a.readImage(args[0], architecture, func(tarball io.Reader) error {
-				image, err := mesh.ImportImage(ctx, name, tarball)
-				if err != nil {
-					return err
-				}
-				return a.print(image, image.Digest+"\n")
-			})
+			a.mayTakeEffect("image ls")
+			image, err := imageImport{a, mesh, name, architecture}.from(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(image, image.Digest+"\n")
 		}),
 	}
 	add.Flags().StringVar(&name, "name", "", "a label to list it by")
@@ -51,47 +50,58 @@ SOURCE is a tarball (plain, gzip or zstd), a folder, or an OCI layout as either.
 	return group("image", "Import root file systems for local environments", add, list, a.removal("DIGEST", "Delete an image", (*client.Client).DeleteImage))
 }
 
-// readImage passes a source on as a root file system's tarball.
-func (a *app) readImage(source, architecture string, use func(io.Reader) error) error {
-	const label = "importing the image"
-	if source == "-" {
-		return use(io.TeeReader(a.stdin, a.track(label, -1)))
-	}
-	file, info, err := open(source)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	var tarball io.ReadCloser
-	switch _, err := os.Stat(filepath.Join(source, oci.Marker)); {
-	case err == nil:
-		meter := a.track(label, -1)
-		tarball = archive.Pipe(func(w io.Writer) error { return oci.Flatten(io.MultiWriter(w, meter), os.DirFS(source), architecture) })
-	case info.IsDir():
-		tarball = a.trackFolder(label, source)
-	case info.Mode().IsRegular() && oci.IsArchive(io.NewSectionReader(file, 0, info.Size())):
-		return a.readLayoutArchive(file, architecture, use)
-	default:
-		return use(a.trackFile(label, file, info))
-	}
-	defer tarball.Close()
-	return use(tarball)
+// imageImport sends any kind of source as a root file system's tarball.
+type imageImport struct {
+	*app
+	mesh               *client.Client
+	name, architecture string
 }
 
-func (a *app) readLayoutArchive(file io.Reader, architecture string, use func(io.Reader) error) error {
-	a.progress.show("unpacking the layout")
-	plain, err := archive.Decompress(file)
+func (i imageImport) from(ctx context.Context, source string) (contract.Image, error) {
+	const label = "importing the image"
+	if source == "-" {
+		return i.mesh.ImportImage(ctx, i.name, i.trackStream(label, i.stdin))
+	}
+	file, info, err := i.open(source)
 	if err != nil {
+		return contract.Image{}, err
+	}
+	defer file.Close()
+	switch _, err := os.Stat(filepath.Join(source, oci.Marker)); {
+	case err == nil:
+		flatten := func(w io.Writer) error { return oci.Flatten(w, os.DirFS(source), i.architecture) }
+		return i.mesh.ImportImageFrom(ctx, i.name, i.trackPacking(label, -1, i.leftAtInterrupt(flatten)))
+	case info.IsDir():
+		pack := func(w io.Writer) error { return packFolder(w, source) }
+		return i.mesh.ImportImageFrom(ctx, i.name, i.trackPacking(label, archiveSize(ctx, source), pack))
+	case info.Mode().IsRegular() && oci.IsArchive(i.interruptible(io.NewSectionReader(file, 0, info.Size()))):
+		return i.fromLayoutArchive(ctx, file)
+	}
+	return i.mesh.ImportImage(ctx, i.name, i.trackFile(label, file, info))
+}
+
+// leftAtInterrupt keeps Ctrl-C from waiting for a writer that reads a long time before its first byte.
+func (a *app) leftAtInterrupt(write func(io.Writer) error) func(io.Writer) error {
+	return func(w io.Writer) error {
+		_, err := interruptibly(a.interrupted, 0, func() (struct{}, error) { return struct{}{}, write(w) })
 		return err
+	}
+}
+
+func (i imageImport) fromLayoutArchive(ctx context.Context, file io.Reader) (contract.Image, error) {
+	i.progress.show("unpacking the layout")
+	plain, err := archive.Decompress(i.interruptible(file))
+	if err != nil {
+		return contract.Image{}, err
 	}
 	defer plain.Close()
 	dir, err := os.MkdirTemp("", "agentmesh-layout-")
 	if err != nil {
-		return err
+		return contract.Image{}, err
 	}
 	defer os.RemoveAll(dir)
-	if err := unpackInto(dir, plain); err != nil {
-		return err
+	if err := unpackInto(dir, plain, false); err != nil {
+		return contract.Image{}, err
 	}
-	return a.readImage(dir, architecture, use)
+	return i.from(ctx, dir)
 }

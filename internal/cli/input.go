@@ -3,33 +3,67 @@ package cli
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
 // readInput returns a file, or standard input for "-", unless it is larger than limit.
 func (a *app) readInput(path string, limit int) ([]byte, error) {
-	source := a.stdin
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		source = file
+	content, err := a.readAtMost(path, int64(limit)+1)
+	if errors.Is(err, context.Canceled) {
+		a.ifInterrupted("The input had not ended, so nothing was sent.")
 	}
-	content, err := io.ReadAll(io.LimitReader(source, int64(limit)+1))
 	if len(content) > limit {
 		return nil, contract.Refusal(jsonx.Oversize("input", limit))
 	}
 	return content, err
+}
+
+func (a *app) readAtMost(path string, limit int64) ([]byte, error) {
+	if path == "-" {
+		if a.keyboard() != nil {
+			a.note("reading standard input; end it with Ctrl-D")
+		}
+		return io.ReadAll(io.LimitReader(a.interruptible(a.stdin), limit))
+	}
+	file, _, err := a.open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return io.ReadAll(io.LimitReader(a.interruptible(file), limit))
+}
+
+// open opens a file, a folder or a named pipe. The last waits for a writer, or for Ctrl-C.
+func (a *app) open(name string) (*os.File, fs.FileInfo, error) {
+	file, err := interruptibly(a.interrupted, 0, func() (*os.File, error) { return os.Open(name) })
+	if err != nil {
+		return nil, nil, err
+	}
+	info, err := file.Stat()
+	if err != nil {
+		file.Close()
+		return nil, nil, err
+	}
+	return file, info, nil
+}
+
+// keyboard returns standard input if it is a terminal, and otherwise nil.
+func (a *app) keyboard() *os.File {
+	if file, ok := a.stdin.(*os.File); ok && program.IsTerminal(file) {
+		return file
+	}
+	return nil
 }
 
 // readJSON returns a document without what an editor may have put around it.

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"io/fs"
@@ -8,6 +9,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/internal/archive"
 )
 
@@ -55,14 +57,28 @@ func (f meteredFile) ReadAt(into []byte, offset int64) (int, error) {
 // trackFile returns an open file as the content of an upload.
 func (a *app) trackFile(label string, file *os.File, info fs.FileInfo) io.Reader {
 	if !info.Mode().IsRegular() {
-		return io.TeeReader(file, a.track(label, -1))
+		return a.trackStream(label, file)
 	}
 	return meteredFile{file, a.track(label, info.Size())}
 }
 
-// trackFolder returns a folder's archive as the content of an upload.
-func (a *app) trackFolder(label, dir string) io.ReadCloser {
-	var total int64
+// trackStream returns a pipe or a terminal as the content of an upload.
+func (a *app) trackStream(label string, stream io.Reader) io.Reader {
+	return io.TeeReader(a.interruptible(stream), a.track(label, -1))
+}
+
+// trackPacking returns what pack writes as the content of an upload. Each attempt packs again, and starts the bar again.
+func (a *app) trackPacking(label string, total int64, pack func(io.Writer) error) client.Opener {
+	m := &meter{total: total}
+	return func() (io.ReadCloser, error) {
+		m.done.Store(0)
+		a.progress.showWith(label, m.bar)
+		return archive.Pipe(func(w io.Writer) error { return pack(io.MultiWriter(w, m)) }), nil
+	}
+}
+
+// archiveSize estimates the size of a folder's archive.
+func archiveSize(ctx context.Context, dir string) (total int64) {
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(_ string, entry fs.DirEntry, err error) error { // Packing reports what cannot be read.
 		const overhead = 1792 // An entry's headers, and on average its padding.
 		if total += overhead; err == nil && entry.Type().IsRegular() {
@@ -70,17 +86,9 @@ func (a *app) trackFolder(label, dir string) io.ReadCloser {
 				total += info.Size()
 			}
 		}
-		return nil
+		return ctx.Err()
 	})
-	meter := a.track(label, total)
-	return archive.Pipe(func(w io.Writer) error {
-		folder, err := os.OpenRoot(dir)
-		if err != nil {
-			return err
-		}
-		defer folder.Close()
-		return archive.Pack(io.MultiWriter(w, meter), folder)
-	})
+	return total
 }
 
 func size(bytes int64) string {

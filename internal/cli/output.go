@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -24,7 +23,7 @@ func (a *app) print(value any, text string) error {
 	if a.json {
 		text = string(jsonx.MustMarshal(value)) + "\n"
 	}
-	_, err := io.WriteString(a.stdout, text)
+	_, err := io.WriteString(a.output(), text)
 	return err
 }
 
@@ -134,5 +133,13 @@ func lines(items []string) string { return strings.Join(append(slices.Clip(items
 // printFailure ends a command whose reply is no error, but says that it did not get what it asked for.
 func (a *app) printFailure(reply any, why string) error {
 	a.note("agentmesh: %s", printable(why))
-	return cmp.Or(a.print(reply, ""), error(exitStatus(exitFailure)))
+	return a.printAndExit(reply, "", exitFailure)
+}
+
+// printAndExit is print for a command that then ends with a status.
+func (a *app) printAndExit(value any, text string, status exitStatus) error {
+	if err := a.print(value, text); err != nil {
+		return err
+	}
+	return status
 }

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -25,6 +24,7 @@ func (a *app) profileCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.mayTakeEffect("profile ls")
 			stored, err := mesh.PutProfileJSON(ctx, args[0], document)
 			if err != nil {
 				return err
@@ -42,14 +42,17 @@ func (a *app) profileCommand() *cobra.Command {
 				return err
 			}
 			var indented bytes.Buffer
-			return cmp.Or(json.Indent(&indented, stored.Profile, "", "  "), a.print(stored, indented.String()+"\n"))
+			if err := json.Indent(&indented, stored.Profile, "", "  "); err != nil {
+				return err
+			}
+			return a.print(stored, indented.String()+"\n")
 		}),
 	}
 	list := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the names of profiles",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 			profiles, err := mesh.Profiles(ctx)
 			if err != nil {
@@ -87,7 +90,7 @@ func (a *app) validateCommand() *cobra.Command {
 			if reply.OK {
 				return a.print(reply, text.String()+"ok\n")
 			}
-			return cmp.Or(a.print(reply, text.String()), error(exitStatus(exitFailure)))
+			return a.printAndExit(reply, text.String(), exitFailure)
 		}),
 	}
 	command.Flags().StringVar(&request.Provider, "provider", "", "provider, instead of the mesh's default")

@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"io/fs"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -15,14 +17,19 @@ func (a *app) secretCommand() *cobra.Command {
 		Use:   "put NAME [FILE]",
 		Short: "Store a secret, read from a file or standard input",
 		Long: `Store a secret, read from a file or standard input. A byte-order mark and the
-line ending of a one-line value are dropped. The value cannot be read back.`,
+line ending of a one-line value are dropped. The value cannot be read back.
+On a terminal it asks for the value, and does not show it.`,
 		Example: "  printenv API_TOKEN | agentmesh secret put API_TOKEN\n  agentmesh env create --secret API_TOKEN",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			content, err := a.readInput(optionalPath(args, 1), contract.MaxBulkBytes)
+			if err := checkSecretName("NAME", args[0]); err != nil {
+				return err
+			}
+			content, err := a.readSecret(ctx, optionalPath(args, 1))
 			if err != nil {
 				return err
 			}
+			a.mayTakeEffect("secret ls")
 			secret, err := mesh.PutSecret(ctx, args[0], secretValue(string(content)))
 			if err != nil {
 				return err
@@ -34,7 +41,7 @@ line ending of a one-line value are dropped. The value cannot be read back.`,
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the names of secrets",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 			secrets, err := mesh.Secrets(ctx)
 			if err != nil {
@@ -53,6 +60,7 @@ line ending of a one-line value are dropped. The value cannot be read back.`,
 		Short:   "Delete a secret; sandboxes that have it keep it",
 		Args:    cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			a.mayTakeEffect("secret ls")
 			if err := mesh.DeleteSecret(ctx, args[0]); err != nil {
 				return err
 			}
@@ -60,6 +68,28 @@ line ending of a one-line value are dropped. The value cannot be read back.`,
 		}),
 	}
 	return group("secret", "Store secrets that environments can name", put, list, remove)
+}
+
+// checkSecretName refuses NAME=VALUE where a name is due. Neither half is repeated, since a value may itself have a "=".
+func checkSecretName(field, name string) error {
+	if !strings.Contains(name, "=") {
+		return nil
+	}
+	const message = "%s takes a secret's name, without a value; give the value on standard input to: agentmesh secret put NAME"
+	return contract.Errorf(contract.InvalidArgument, message, field).WithField(field)
+}
+
+func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
+	if keyboard := a.keyboard(); keyboard != nil && path == "-" {
+		a.ifInterrupted("Nothing was stored.")
+		return a.promptSecret(ctx, keyboard)
+	}
+	content, err := a.readInput(path, contract.MaxBulkBytes)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok { // The path may be the value itself.
+		const message = "FILE cannot be read: %v; give a file that holds the value, or the value on standard input"
+		return nil, contract.Errorf(contract.InvalidArgument, message, failed.Err).WithField("FILE")
+	}
+	return content, err
 }
 
 // secretValue drops what an editor or echo adds to a token. Text of several

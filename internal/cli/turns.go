@@ -12,6 +12,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -59,10 +60,12 @@ line an event, and requests wait for "agentmesh respond".`,
 				return err
 			}
 		}
+		a.mayTakeEffect("turns " + env.ID)
 		started, err := mesh.StartTurn(ctx, env.ID, turn)
 		if err != nil {
 			return err
 		}
+		a.ifInterrupted("") // The transcript says how to resume.
 		runID := started.ControlRef.RunID
 		if detach {
 			return a.print(started, runID+"\n")
@@ -112,6 +115,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		Short: "Stop a turn",
 		Args:  cobra.ExactArgs(1),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			a.mayTakeEffect("tail " + shellword.Quote(args[0]))
 			reply, err := mesh.Cancel(ctx, contract.CancelRequest{RunID: args[0], Reason: reason})
 			if err != nil {
 				return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/shellword"
 )
 
 func (a *app) execCommand() *cobra.Command {
@@ -29,6 +30,7 @@ func (a *app) execCommand() *cobra.Command {
 			if a.progress.onTerminal() { // Elsewhere the line would pass for the command's own.
 				a.progress.show("running")
 			}
+			a.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n  Find it: agentmesh env exec %s 'ps x'", timeout, env.ID)
 			reply, err := mesh.Exec(ctx, request)
 			if err != nil {
 				return err
@@ -83,6 +85,7 @@ func (a *app) writeCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			a.mayTakeEffect("env read " + env.ID + " " + shellword.Quote(args[0]))
 			if err := mesh.WriteFile(ctx, env.ID, args[0], content); err != nil {
 				return err
 			}

@@ -24,7 +24,8 @@ func (c *Coordinator) deleteSecret(ctx context.Context, cmd call, request contra
 func (c *Coordinator) requireSecret(ctx context.Context, tenant, name, field string) (string, error) {
 	secret, stored, err := c.store.Secrets.Get(ctx, tenant, name)
 	if err == nil && !stored {
-		err = contract.Errorf(contract.FailedPrecondition, "there is no secret named %.64q; store it with secret.put", name).WithField(field)
+		err = contract.Errorf(contract.FailedPrecondition, "there is no secret named %s; store it with secret.put", contract.QuoteSecretName(name)).
+			WithField(field)
 	}
 	return secret.Value, err
 }
