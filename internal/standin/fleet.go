@@ -64,6 +64,10 @@ type Traps struct {
 	CutStreamsAt []int
 	// NoOutcome ends runs with a stream that does not say how.
 	NoOutcome bool
+	// HoldQueue keeps new runs waiting for admission, for as long as it is set.
+	HoldQueue bool
+	// RunLifetime, if set, replaces the vendor's limit on how long a run may last.
+	RunLifetime time.Duration
 	// OnCreate, if set, is called before a create is committed, and again before it is answered.
 	OnCreate func(committed bool)
 }
@@ -74,7 +78,9 @@ type Fleet struct {
 	Path []string
 	// Commands counts the calls into sandboxes, also those that hang.
 	Commands atomic.Int64
-	t        testing.TB
+	// TurnedAway counts the runs that were refused for want of room.
+	TurnedAway atomic.Int64
+	t          testing.TB
 
 	mu          sync.Mutex
 	traps       Traps

@@ -15,6 +15,7 @@ type Run struct {
 	// Request is the body that started it.
 	Request []byte
 	Cancel  context.CancelFunc
+	ctx     context.Context
 
 	mu      sync.Mutex
 	frames  []string
@@ -30,10 +31,17 @@ type Script struct {
 	End func(run *Run, exitCode int, cancelled bool)
 }
 
-// StartRun starts a command, after the given frames. The run is cancelled when the test ends.
-func (f *Fleet) StartRun(sandbox *Sandbox, cmd *exec.Cmd, request []byte, script Script, frames ...string) *Run {
+// NewRun returns a run that begins with the given frames and has no command yet. It is cancelled when the test ends.
+func (f *Fleet) NewRun(request []byte, frames ...string) *Run {
 	ctx, cancel := context.WithCancel(f.t.Context())
-	run := &Run{Request: request, Cancel: cancel, frames: frames, changed: make(chan struct{})}
+	return &Run{Request: request, Cancel: cancel, ctx: ctx, frames: frames, changed: make(chan struct{})}
+}
+
+// Context ends when the run is cancelled, or its command has ended.
+func (r *Run) Context() context.Context { return r.ctx }
+
+// Launch starts a run's command.
+func (f *Fleet) Launch(run *Run, sandbox *Sandbox, cmd *exec.Cmd, script Script) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.runs = append(f.runs, run)
@@ -43,24 +51,23 @@ func (f *Fleet) StartRun(sandbox *Sandbox, cmd *exec.Cmd, request []byte, script
 	f.running.Go(func() {
 		defer sink.Close()
 		var err error
-		if code, err = sandbox.Run(ctx, cmd); err != nil {
+		if code, err = sandbox.Run(run.ctx, cmd); err != nil {
 			code = -1
 		}
 	})
 	f.running.Go(func() {
-		defer cancel()
+		defer run.Cancel()
 		for lines, err := bufio.NewReader(output), error(nil); err == nil; {
 			var line string
 			if line, err = lines.ReadString('\n'); line != "" {
 				script.Line(run, line)
 			}
 		}
-		script.End(run, code, ctx.Err() != nil)
+		script.End(run, code, run.ctx.Err() != nil)
 	})
-	return run
 }
 
-// Runs returns every run that was ever started.
+// Runs returns every run whose command was started.
 func (f *Fleet) Runs() []*Run {
 	f.mu.Lock()
 	defer f.mu.Unlock()

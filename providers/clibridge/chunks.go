@@ -13,9 +13,14 @@ import (
 
 // progress is the offset: the bridge's cursor, and what the result needs from the chunks before it.
 type progress struct {
-	LastID string         `json:"id"`
-	Usage  contract.Usage `json:"usage,omitzero"`
-	Error  string         `json:"error,omitzero"`
+	Attempt int            `json:"attempt,omitzero"`
+	LastID  string         `json:"id"`
+	Usage   contract.Usage `json:"usage,omitzero"`
+	// Estimated says that the bridge has guessed some counts from the length of the text. A result has only measured usage.
+	Estimated bool   `json:"estimated,omitzero"`
+	Error     string `json:"error,omitzero"`
+	// TimedOut says that the error is one of the bridge's own limits on time, such as that of 6 hours on any run.
+	TimedOut bool `json:"timedOut,omitzero"`
 }
 
 type chunk struct {
@@ -31,6 +36,9 @@ type chunk struct {
 		Output int64   `json:"completion_tokens"`
 		Total  int64   `json:"total_tokens"`
 		Cost   float64 `json:"cost"`
+		// CostScope is "total" if the cost is that of the whole run so far.
+		CostScope string `json:"cost_scope"`
+		Estimated bool   `json:"estimated"`
 	} `json:"usage"`
 	Error json.RawMessage `json:"error"`
 }
@@ -54,6 +62,11 @@ func (at *progress) read(turn providers.Turn, data []byte) (events []contract.Ev
 	}
 	if len(c.Error) > 0 {
 		at.Error = rest.Explain(data, nil)
+		failure, _ := jsonx.Parse(c.Error)
+		at.TimedOut = failure.Get("type").Text == "run_lifetime_exceeded" || failure.Get("type").Text == "timeout"
+	}
+	if at.Estimated = at.Estimated || c.Usage.Estimated; c.Usage.CostScope == "total" {
+		at.Usage.Cost = 0
 	}
 	at.Usage.InputTokens += c.Usage.Input
 	at.Usage.OutputTokens += c.Usage.Output

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -27,7 +28,8 @@ type Config struct {
 	APIKey string `json:"apiKey,omitzero"`
 	// APIURL defaults to http://127.0.0.1:3344. Every worker of the provider must reach the same bridge.
 	APIURL string `json:"apiUrl,omitzero"`
-	// Backends are the bridge's harnesses, the default first. They default to opencode, claude-code and codex.
+	// Backends are the bridge's harnesses, the default first.
+	// They default to claude-code, opencode, codex, gemini and kimi-code.
 	Backends []string `json:"backends,omitzero" is:"id"`
 }
 
@@ -35,6 +37,8 @@ type Config struct {
 type Provider struct {
 	config Config
 	api    rest.Client
+	// cancelled has the turns that must get no further attempt, by run id. The worker that follows a turn is the one that cancels it.
+	cancelled rest.Cache[struct{}]
 }
 
 // New makes no call.
@@ -48,9 +52,9 @@ func New(_ context.Context, config Config) (*Provider, error) {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
 	if config.Name = cmp.Or(config.Name, Name); len(config.Backends) == 0 {
-		config.Backends = []string{"opencode", "claude-code", "codex"}
+		config.Backends = []string{"claude-code", "opencode", "codex", "gemini", "kimi-code"}
 	}
-	return &Provider{config, api}, nil
+	return &Provider{config: config, api: api}, nil
 }
 
 // Close releases the provider's connections.
@@ -69,8 +73,23 @@ func (p *Provider) Describe() providers.Descriptor {
 	return d
 }
 
-// Create implements [providers.Provider]. It makes no call.
-func (*Provider) Create(_ context.Context, spec providers.Spec) (string, error) {
+// Create implements [providers.Provider]. It only checks that the bridge has the environment's harness.
+func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
+	type harness struct {
+		Name string `json:"name"`
+	}
+	var health struct {
+		Harnesses []harness `json:"backends"`
+	}
+	if _, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: "/health"}, &health); err != nil {
+		return "", rest.OfCreate(err, p.config.Name, nil)
+	}
+	backend := cmp.Or(spec.Input.Backend, p.config.Backends[0])
+	// The bridge also takes "claude" for claude-code, and "kimi" for kimi-code.
+	if !slices.Contains(health.Harnesses, harness{backend}) && !slices.Contains(health.Harnesses, harness{backend + "-code"}) {
+		const message = "the bridge has the harness %s switched off; add it to BRIDGE_BACKENDS there, or choose another backend"
+		return "", contract.Errorf(contract.ProviderFailed, message, backend).WithField("input.backend")
+	}
 	return spec.Token, nil
 }
 

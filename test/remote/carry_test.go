@@ -100,24 +100,25 @@ func TestTurnOptionsAreCarriedOrRefused(t *testing.T) {
 	cases := map[string]struct{ options, plain, carried, refused string }{
 		tangle.Name: {tangleOptions, `{"backend":{"type":"opencode","profile":{"tools":{"bash":false}}}}`, `{"backend":` + tangleOptions + `}`, `{"interactions":{"permission":true}}`},
 		clibridge.Name: {
-			`{"model":{"model":"a/b"},"profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":"opencode","agent_profile":{"tools":{"bash":false}},"execution":{"kind":"host"}}`,
-			`{"model":"opencode/a/b","agent_profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":{"apiKey":"k"}}`,
+			`{"model":{"model":"a/b"},"profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":"claude-code","agent_profile":{"tools":{"bash":false}},"execution":{"kind":"host"}}`,
+			`{"model":"claude-code/a/b","agent_profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":{"apiKey":"k"}}`,
 		},
 	}
 	vendors.Each(t, withOwnAgents, func(t *testing.T, name string) {
 		w, c := start(t, vendors.Start(t, name, standin.Settle)), cases[name]
 		created, err := w.SendCreate(t, `{"input":{"profile":{"tools":{"bash":false}}}}`)
 		testkit.Must(t, err)
-		send := func(options string) (contract.StartTurnReply, error) {
-			return w.SendTurn(t, created.Environment.ID, fmt.Sprintf(`{"prompt":"true","providerOptions":{"backend":%s}}`, options))
+		send := func(session, options string) (contract.StartTurnReply, error) {
+			return w.SendTurn(t, created.Environment.ID,
+				fmt.Sprintf(`{"prompt":"true","sessionId":%q,"providerOptions":{"backend":%s}}`, session, options))
 		}
 		for i, step := range [][2]string{{c.options, c.carried}, {"{}", c.plain}} {
-			reply, err := send(step[0])
+			reply, err := send(fmt.Sprint("session", i), step[0])
 			testkit.Must(t, err)
 			w.Finish(t, reply.ControlRef.RunID)
 			requireMembers(t, w.Runs()[i].Request, step[1])
 		}
-		_, err = send(c.refused)
+		_, err = send("refused", c.refused)
 		testkit.Refused(t, err, contract.Unsupported)
 	})
 }

@@ -93,5 +93,5 @@ func TestBridgeAdmitsARunOnceAndRefusesInItsOwnWords(t *testing.T) {
 	reply, err := w.SendTurn(t, id, `{"prompt":"x","providerOptions":{"backend":{"type":"codex"}}}`)
 	testkit.Must(t, err)
 	_, result = w.Finish(t, reply.ControlRef.RunID)
-	testkit.Equal(t, "a refusal", fmt.Sprint(result.Reason, ": ", result.Error), "start_failed: provider cli-bridge refused with status 400: no backend matches codex")
+	testkit.Equal(t, "a refusal", fmt.Sprint(result.Reason, ": ", result.Error), "start_failed: provider cli-bridge refused with status 404: no backend matches codex")
 }

@@ -39,7 +39,8 @@ func (s *server) startRun(w http.ResponseWriter, r *http.Request, sandbox *stand
 	s.with(sandbox, func(d *details) {
 		if d.runs[execution] == nil {
 			started := frame("execution.started", standin.Object{"executionId": execution, "sessionId": request.SessionID})
-			d.runs[execution] = s.StartRun(sandbox, sandbox.Command(nil, "/bin/sh", "-c", string(script)), body, s.script(sandbox), started(1))
+			d.runs[execution] = s.NewRun(body, started(1))
+			s.Launch(d.runs[execution], sandbox, sandbox.Command(nil, "/bin/sh", "-c", string(script)), s.script(sandbox))
 			d.latest[request.SessionID] = execution
 		}
 		run = d.runs[execution]

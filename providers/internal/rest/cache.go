@@ -2,7 +2,7 @@ package rest
 
 import "sync"
 
-// Cache keeps what it takes to reach each sandbox, to save a call. It forgets everything when it is full.
+// Cache keeps a small entry for each sandbox or turn, such as what it takes to reach it. It forgets everything when it is full.
 type Cache[T any] struct {
 	mu      sync.Mutex
 	entries map[string]T
