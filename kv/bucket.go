@@ -83,6 +83,9 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 		}
 		return err
 	})
+	if err == nil {
+		err = b.keepLatestOnly(ctx)
+	}
 	if err == nil && config.Watchable {
 		// One subscription serves every watcher: a KV watch would cost a consumer each.
 		b.changes, err = js.Conn().Subscribe(changed+">", func(msg *nats.Msg) {
@@ -117,32 +120,43 @@ func (b *Bucket) getSince(ctx context.Context, key string, revision uint64) (_ E
 	if errors.Is(err, jsio.ErrNoMessage) {
 		return Entry{Key: key}, nil
 	}
-	return b.entry(message), err
+	if err != nil {
+		return Entry{}, err
+	}
+	return b.entry(ctx, message)
 }
 
-func (b *Bucket) entry(message jsio.Message) Entry {
+func (b *Bucket) entry(ctx context.Context, message jsio.Message) (Entry, error) {
 	entry := Entry{Key: strings.TrimPrefix(message.Subject, b.prefix), Revision: message.Sequence}
-	if len(message.Data) > 0 { // Deletion and expiry markers have no data.
+	if len(message.Data) == 0 { // Deletion and expiry markers have no data.
+		return entry, nil
+	}
+	expired, err := b.dropIfExpired(ctx, message)
+	if err == nil && !expired {
 		entry.Value = message.Data
 	}
-	return entry
+	return entry, err
 }
 
 // Scan yields the present keys that match a wildcard, in the order of their
 // last writes, after a revision. A value may be one that was just replaced.
 func (b *Bucket) Scan(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
-	return b.present(b.stream.Scan(ctx, b.prefix+filter, after+1))
+	return b.present(ctx, b.stream.Scan(ctx, b.prefix+filter, after+1))
 }
 
 // Browse is Scan for a caller that wants about a hundred of many keys. It does not pay for the rest.
 func (b *Bucket) Browse(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
-	return b.present(b.stream.Browse(ctx, b.prefix+filter, after+1))
+	return b.present(ctx, b.stream.Browse(ctx, b.prefix+filter, after+1))
 }
 
-func (b *Bucket) present(messages iter.Seq2[jsio.Message, error]) iter.Seq2[Entry, error] {
+func (b *Bucket) present(ctx context.Context, messages iter.Seq2[jsio.Message, error]) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		for message, err := range messages {
-			if entry := b.entry(message); (err != nil || entry.Value != nil) && !yield(entry, err) {
+			var entry Entry
+			if err == nil {
+				entry, err = b.entry(ctx, message)
+			}
+			if (err != nil || entry.Value != nil) && !yield(entry, err) {
 				return
 			}
 		}
@@ -182,9 +196,9 @@ func (b *Bucket) Delete(ctx context.Context, key string) error { return b.Put(ct
 
 func (b *Bucket) message(key string, value []byte, ttl time.Duration) *nats.Msg {
 	msg := nats.NewMsg(b.prefix + key)
+	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject) // See keepLatestOnly.
 	if msg.Data = value; value == nil {
 		msg.Header.Set(operationHeader, "PURGE")
-		msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
 		ttl = markerTTL
 	}
 	if ttl > 0 {

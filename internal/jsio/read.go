@@ -47,8 +47,29 @@ func (s Stream) askReplicaForOne(ctx context.Context, target string, request []b
 	if err != nil {
 		return Message{}, false
 	}
+	return directMessage(reply)
+}
+
+// directMessage returns the message in a reply to a direct get, if the reply is not a status.
+func directMessage(reply *nats.Msg) (_ Message, ok bool) {
 	sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
-	return Message{reply.Header.Get(jetstream.SubjectHeader), sequence, reply.Header, reply.Data}, err == nil
+	message := Message{Subject: reply.Header.Get(jetstream.SubjectHeader), Sequence: sequence, Header: reply.Header, Data: reply.Data}
+	message.Expires = expiry(reply.Header, reply.Header.Get(jetstream.TimeStampHeaer))
+	return message, err == nil
+}
+
+// expiry returns the end of a message's TTL, or the zero time if it has none.
+func expiry(header nats.Header, storedAt string) time.Time {
+	text := header.Get(jetstream.MsgTTLHeader)
+	if text == "" {
+		return time.Time{}
+	}
+	ttl, ttlErr := time.ParseDuration(text)
+	stored, storedErr := time.Parse(time.RFC3339Nano, storedAt)
+	if ttlErr != nil || storedErr != nil {
+		return time.Time{}
+	}
+	return stored.Add(ttl)
 }
 
 // replicaPatience is short, since the leader can be asked instead of a replica that is frozen.
@@ -67,6 +88,7 @@ func (s Stream) askLeader(ctx context.Context, request getRequest) (Message, err
 			Sequence uint64 `json:"seq"`
 			Header   []byte `json:"hdrs"`
 			Data     []byte `json:"data"`
+			Time     string `json:"time"`
 		} `json:"message"`
 	}
 	err := retry(ctx, callTimeout, attemptTimeout, func(ctx context.Context) error {
@@ -86,6 +108,7 @@ func (s Stream) askLeader(ctx context.Context, request getRequest) (Message, err
 	message := Message{Subject: reply.Message.Subject, Sequence: reply.Message.Sequence, Data: reply.Message.Data}
 	if err == nil && len(reply.Message.Header) > 0 {
 		message.Header, err = nats.DecodeHeadersMsg(reply.Message.Header)
+		message.Expires = expiry(message.Header, reply.Message.Time)
 	}
 	return message, err
 }
@@ -128,13 +151,13 @@ func (s Stream) askReplica(ctx context.Context, request getRequest) (batch []Mes
 		case <-ctx.Done():
 			return batch
 		case reply := <-replies:
-			sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
+			message, ok := directMessage(reply)
 			// Each reply names the one before it, which exposes one lost on the way.
-			if err != nil || reply.Header.Get(jetstream.LastSequenceHeader) != strconv.FormatUint(previous, 10) {
+			if !ok || reply.Header.Get(jetstream.LastSequenceHeader) != strconv.FormatUint(previous, 10) {
 				return batch
 			}
-			previous = sequence
-			batch = append(batch, Message{reply.Header.Get(jetstream.SubjectHeader), sequence, reply.Header, reply.Data})
+			previous = message.Sequence
+			batch = append(batch, message)
 		}
 	}
 }

@@ -55,6 +55,8 @@ type Message struct {
 	Sequence uint64
 	Header   nats.Header
 	Data     []byte
+	// Expires is when the server should remove a message that has a TTL, by the server's clock.
+	Expires time.Time
 }
 
 // Stream is a handle on a stream. Its calls retry until they have an answer;
@@ -182,21 +184,50 @@ func codeOf(err error) jetstream.ErrorCode {
 	return 0
 }
 
-// Remove deletes one message, if it is still there.
+// Remove deletes the messages on a subject up to and including a sequence.
 func (s Stream) Remove(ctx context.Context, subject string, sequence uint64) error {
 	return s.purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(sequence+1))
 }
 
-// SetMaxAge changes how long the stream keeps its messages.
-func (s Stream) SetMaxAge(ctx context.Context, age time.Duration) error {
+// Configure updates the stream's configuration, if change reports that it has changed something.
+func (s Stream) Configure(ctx context.Context, change func(*jetstream.StreamConfig) bool) error {
 	return Setup(ctx, func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, s.name)
-		if err != nil || stream.CachedInfo().Config.MaxAge == age {
+		if err != nil {
 			return err
 		}
 		config := stream.CachedInfo().Config
-		config.MaxAge, config.Duplicates = age, min(age, config.Duplicates)
+		if !change(&config) {
+			return nil
+		}
 		_, err = s.js.UpdateStream(ctx, config)
 		return err
 	})
+}
+
+// Info asks the leader for the stream's state. Its TimeStamp is the time by the leader's clock.
+func (s Stream) Info(ctx context.Context, options ...jetstream.StreamInfoOpt) (info *jetstream.StreamInfo, _ error) {
+	err := retry(ctx, callTimeout, callTimeout/2, func(ctx context.Context) error {
+		stream, err := s.js.Stream(ctx, s.name)
+		if err != nil {
+			return err
+		}
+		if info = stream.CachedInfo(); len(options) > 0 {
+			info, err = stream.Info(ctx, options...)
+		}
+		return err
+	})
+	return info, err
+}
+
+// RemoveAllButLast deletes every message on a subject but its last.
+func (s Stream) RemoveAllButLast(ctx context.Context, subject string) error {
+	last, err := s.Last(ctx, subject)
+	if errors.Is(err, ErrNoMessage) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return s.Remove(ctx, subject, last.Sequence-1)
 }

@@ -58,7 +58,13 @@ func Open(ctx context.Context, js jetstream.JetStream, replicas int) (*Log, erro
 // Retain sets how long events are kept.
 func (l *Log) Retain(ctx context.Context, retention time.Duration) error {
 	l.retention.Store(int64(retention))
-	return l.stream.SetMaxAge(ctx, retention)
+	return l.stream.Configure(ctx, func(config *jetstream.StreamConfig) bool {
+		if config.MaxAge == retention {
+			return false
+		}
+		config.MaxAge, config.Duplicates = retention, min(retention, config.Duplicates)
+		return true
+	})
 }
 
 // Keeps reports whether an event of that time would still be kept.

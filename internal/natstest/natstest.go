@@ -5,6 +5,7 @@ package natstest
 import (
 	"context"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -147,6 +148,17 @@ func (c *Cluster) StopNode(t testing.TB, i int) (restart func()) {
 		testkit.Must(t, err)
 		c.servers[i] = server
 	}
+}
+
+// Crash restarts an idle node on its files as they are now, without the state that a clean stop would write.
+func (c *Cluster) Crash(t testing.TB, i int) {
+	t.Helper()
+	files := t.TempDir()
+	testkit.Must(t, os.CopyFS(files, os.DirFS(c.configs[i].StoreDir)))
+	restart := c.StopNode(t, i)
+	testkit.Must(t, os.RemoveAll(c.configs[i].StoreDir))
+	testkit.Must(t, os.Rename(files, c.configs[i].StoreDir))
+	restart()
 }
 
 // RememberedRequests counts the tenants' requests to which the first server would still pass a reply.

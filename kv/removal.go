@@ -1,0 +1,68 @@
+package kv
+
+import (
+	"context"
+	"math"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/agentmesh/agentmesh/internal/jsio"
+)
+
+// keepLatestOnly makes sure that a replaced revision is gone for good.
+//
+// A bucket's usual limit of one message for each key does not do that. The server
+// removes such a message in memory only, finds it in its files again after a crash,
+// and serves it if the key has since been deleted or has expired. A rollup is
+// recorded on disk. So the limit is lifted, and every write rolls its key up.
+//
+// A crash between a write and its rollup leaves two revisions, as does a write by a
+// release that relied on the limit. The older ones are removed here.
+func (b *Bucket) keepLatestOnly(ctx context.Context) error {
+	const noLimit = math.MaxInt32 // nats.go takes a stream without any limit for something other than a bucket.
+	err := b.stream.Configure(ctx, func(config *jetstream.StreamConfig) bool {
+		limited := config.MaxMsgsPerSubject != noLimit
+		config.MaxMsgsPerSubject = noLimit
+		// Without the limit, the server lengthens any TTL that is shorter than that of its expiry markers.
+		config.SubjectDeleteMarkerTTL = time.Second
+		return limited
+	})
+	if err != nil {
+		return err
+	}
+	info, err := b.stream.Info(ctx)
+	if err != nil || info.State.Msgs == info.State.NumSubjects {
+		return err
+	}
+	if info, err = b.stream.Info(ctx, jetstream.WithSubjectFilter(b.prefix+">")); err != nil {
+		return err
+	}
+	for subject, revisions := range info.State.Subjects {
+		if revisions == 1 {
+			continue
+		}
+		if err := b.stream.RemoveAllButLast(ctx, subject); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expiryGrace is how long the server gets to remove an expired value by itself.
+const expiryGrace = time.Second
+
+// dropIfExpired reports whether a value has outlived its TTL, and if so removes it.
+// A server that has crashed can hold such a value, and no longer know that it expires.
+func (b *Bucket) dropIfExpired(ctx context.Context, message jsio.Message) (bool, error) {
+	if message.Expires.IsZero() || time.Since(message.Expires) < expiryGrace {
+		return false, nil
+	}
+	// The server's clock decides, so that a machine whose own is ahead ends nobody's lease.
+	info, err := b.stream.Info(ctx)
+	if err != nil || info.TimeStamp.Before(message.Expires) {
+		return false, err
+	}
+	_ = b.stream.Remove(ctx, message.Subject, message.Sequence) // If this fails, the next reader tries again.
+	return true, nil
+}
