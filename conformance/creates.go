@@ -134,13 +134,12 @@ func (s *suite) retryAfterFailure(ctx context.Context) error {
 	if failure == nil || !contract.Public(failure).Retryable {
 		return errors.Join(errors.New("a create that had to fail gave no retryable error"), failure)
 	}
-	changed := request
-	changed.Input.Name += "-changed"
-	_, conflict := s.Mesh.Create(ctx, changed)
+	request.Input.Name += "-changed" // A failed create frees its key, even for other input.
 	reply, err := s.Mesh.Create(ctx, request)
-	if err = cmp.Or(refused("other input under a failed key", conflict, contract.IdempotencyConflict), err); err == nil {
-		_, _, err = s.say(ctx, reply.Environment.ID, s.script("t", "echo alive"), "alive")
+	if err != nil {
+		return err
 	}
+	_, _, err = s.say(ctx, reply.Environment.ID, s.script("t", "echo alive"), "alive")
 	return err
 }
 

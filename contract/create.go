@@ -75,6 +75,34 @@ func (in CreateInput) Check() error {
 	return checkVariables("secrets", in.Secrets.Values)
 }
 
+// CheckVariableNames refuses a variable of env or secrets that would not reach a command.
+// It is apart from Check so that a key whose environment has such a variable still replays.
+func (in CreateInput) CheckVariableNames() error {
+	if err := checkShellNames("input.env", in.Env); err != nil {
+		return Refusal(err)
+	}
+	for _, name := range in.Secrets.WithoutValues().Names {
+		if !shellName.MatchString(name) {
+			return Refusal(violate("input.secrets", "has a name that "+shellNameRule)) // It may be a value in the wrong place.
+		}
+	}
+	return nil
+}
+
+// Every command runs through sh, which drops the variables that it cannot name.
+var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+const shellNameRule = "a shell cannot pass on; use only ASCII letters, digits and _, and no digit first"
+
+func checkShellNames(field string, variables map[string]string) error {
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if !shellName.MatchString(name) {
+			return violate(field, "has the name %.64q, which "+shellNameRule, name)
+		}
+	}
+	return nil
+}
+
 // checkVariables refuses what no process environment can hold.
 func checkVariables(field string, variables map[string]string) error {
 	for name, value := range variables {

@@ -33,7 +33,10 @@ func (r ExecRequest) Check() error {
 	case r.Timeout.Duration() > MaxExecTimeout:
 		return violate("timeoutMs", "must be at most %d; run longer work as a turn", ToMillis(MaxExecTimeout))
 	}
-	return checkVariables("env", r.Env)
+	if err := checkVariables("env", r.Env); err != nil {
+		return err
+	}
+	return checkShellNames("env", r.Env)
 }
 
 // TimeLimit returns the timeout, or the default if none was given.

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -72,7 +71,10 @@ It is safe to repeat. The token is printed only when it is made.`,
 		} else {
 			text = fmt.Sprintf("AGENTMESH_URL=%s\nAGENTMESH_NATS_CA=%s\n", shellword.Quote(added.URL), shellword.Quote(added.CA))
 		}
-		if err := cmp.Or(o.Tenants.Register(ctx, name), o.Tenants.Refresh(ctx)); err != nil {
+		if err := o.Tenants.Register(ctx, name); err != nil {
+			return err
+		}
+		if err := o.Tenants.Refresh(ctx); err != nil {
 			return err
 		}
 		if len(o.Tenants.Get(name).Tokens) == 0 {

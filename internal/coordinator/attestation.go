@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,7 +28,10 @@ func (c *Coordinator) verifyAttestation(ctx context.Context, cmd call, request c
 	} else if origin := row.Value.Fork; origin != nil && origin.Confidential != nil {
 		asked, fork = *origin.Confidential, origin.Ref
 	}
-	if problem = cmp.Or(problem, fork.CheckBindings(asked)); problem != nil {
+	if problem == nil {
+		problem = fork.CheckBindings(asked)
+	}
+	if problem != nil {
 		return contract.VerifyReply{Reason: problem.Error()}, nil //nolint:nilerr // A binding that fails is the verdict.
 	}
 	if c.config.AttestationVerifier == "" {

@@ -39,19 +39,34 @@ func (c *Coordinator) createCheckpoint(ctx context.Context, cmd call, request co
 
 func (c *Coordinator) claimCheckpoint(ctx context.Context, cmd call, request contract.CheckpointRequest) (row state.CheckpointRow, creation contract.Creation, err error) {
 	id, reads := state.NewCheckpointID(cmd.Tenant, request.IdempotencyKey), 0
+	fresh := state.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
+		CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, Metadata: request.Metadata,
+		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(state.Now()),
+	}}
+	// failed is the checkpoint, if any, that this claim takes the key from.
+	var failed state.Checkpoint
 	row, err = c.store.Checkpoints(cmd.Tenant).Claim(ctx, id, func(record *state.Checkpoint, exists bool) error {
 		reads++
-		switch creation = contract.Created; {
-		case !exists:
-			*record = state.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
-				CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, Metadata: request.Metadata,
-				IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(state.Now()),
-			}}
-		case record.Ref.CheckpointID == id:
+		creation = contract.Created
+		if record.Ref.CheckpointID == id {
 			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
-		case record.Ref.RequestDigest != request.RequestDigest || record.Status != contract.CheckpointFailed || !cmd.retries(record.ChangedAt, reads):
-			creation = contract.Replayed
-			return cmp.Or(compareMaterial(record.Ref.RequestDigest, request.RequestDigest), kv.ErrUnchanged)
+		}
+		conflict := compareMaterial(record.Ref.RequestDigest, request.RequestDigest)
+		switch failed = (state.Checkpoint{}); {
+		case !exists:
+			*record = fresh
+		case record.Status != contract.CheckpointFailed || !cmd.retries(record.ChangedAt, reads):
+			if creation = contract.Replayed; conflict != nil {
+				return conflict
+			}
+			return kv.ErrUnchanged
+		case conflict != nil:
+			// The reconciler will not see the failed record again, and may not yet have let its source's turns go on.
+			if err := c.store.EndCapture(ctx, *record); err != nil {
+				return err
+			}
+			failed, *record = *record, fresh
+			record.Attempt = failed.Attempt
 		}
 		source, err := c.admitSource(ctx, cmd.Tenant, request.Source)
 		if err != nil {
@@ -61,6 +76,9 @@ func (c *Coordinator) claimCheckpoint(ctx context.Context, cmd call, request con
 		record.Budget, err = c.store.Room(ctx, cmd.Tenant, sizeOf(record.Input))
 		return err
 	})
+	if err == nil && failed.Tenant != "" {
+		err = c.store.UnlistCheckpoint(ctx, failed)
+	}
 	return row, creation, err
 }
 
@@ -87,11 +105,14 @@ func (c *Coordinator) admitSource(ctx context.Context, tenant string, source con
 	case env.Fork != nil && env.Fork.Confidential != nil:
 		return env, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").WithEnvironment(env.ID)
 	}
+	if err := env.RequireRunning(); err != nil {
+		return env, err
+	}
 	_, result, err := c.store.SettleTurn(ctx, turn)
 	if err == nil && result == nil {
 		err = contract.Errorf(contract.FailedPrecondition, "run %s has not ended; wait for its result, or cancel it", source.RunID).WithField("source").WithRun(source.RunID).WithRetry()
 	}
-	return env, cmp.Or(env.RequireRunning(), err)
+	return env, err
 }
 
 func (c *Coordinator) lookupCheckpoint(ctx context.Context, cmd call, request contract.LookupRequest) (contract.BranchReply, error) {

@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -26,25 +27,34 @@ type claim struct {
 // claimEnvironment binds a key to an environment and queues it, or finds it so bound.
 func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, claim claim) (env state.Environment, creation contract.Creation, _ error) {
 	reads := 0
-	row, err := c.store.Environments(cmd.Tenant).Claim(ctx, claim.id, func(env *state.Environment, exists bool) (err error) {
+	// failed is the environment, if any, that this claim takes the key from.
+	var failed state.Environment
+	row, err := c.store.Environments(cmd.Tenant).Claim(ctx, claim.id, func(env *state.Environment, exists bool) error {
 		reads++
 		creation = contract.Created
-		if !exists {
-			if *env, err = claim.build(); err != nil {
-				return err
-			}
-			return c.beginAttempt(ctx, env, claim.ttl)
-		}
 		if env.ID == claim.id {
 			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
 		}
-		if err := claim.compare(*env); err != nil {
-			return err
+		if failed = (state.Environment{}); !exists {
+			return c.bindKey(ctx, env, claim)
 		}
-		if current := env.History.Current(); current.Status == contract.EnvironmentFailed && cmd.retries(current.At, reads) {
-			return c.beginAttempt(ctx, env, claim.ttl)
+		conflict := claim.compare(*env)
+		if conflict != nil && !isConflict(conflict) {
+			return conflict
 		}
-		creation = contract.Replayed
+		if failedAt, leftNothing := env.FailedAt(); leftNothing && cmd.retries(failedAt, reads) {
+			switch {
+			case conflict == nil && env.Status() == contract.EnvironmentFailed:
+				return c.beginAttempt(ctx, env, claim.ttl)
+			// A late retry must not undo a destroy, so an equal request stays gone after one.
+			case conflict != nil || env.Status() == contract.EnvironmentExpired:
+				failed = *env
+				return c.rebindKey(ctx, env, claim)
+			}
+		}
+		if creation = contract.Replayed; conflict != nil {
+			return conflict
+		}
 		return kv.ErrUnchanged
 	})
 	if err != nil {
@@ -52,8 +62,16 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, claim clai
 	}
 	if env = row.Value; creation == contract.Replayed {
 		env = c.confirm(ctx, env)
-	} else if err := c.chargeEnvironment(ctx, env); err != nil {
-		return env, creation, err
+	}
+	if env.ID == claim.id {
+		if err := c.chargeEnvironment(ctx, env); err != nil {
+			return env, creation, err
+		}
+	}
+	if failed.ID != "" {
+		if err := c.store.UnlistEnvironment(ctx, failed); err != nil {
+			return env, creation, err
+		}
 	}
 	if !env.Status().Starting() {
 		return env, creation, nil
@@ -63,6 +81,32 @@ func (c *Coordinator) claimEnvironment(ctx context.Context, cmd call, claim clai
 		return env, creation, err
 	}
 	return env, creation, c.store.IndexEnvironment(ctx, env)
+}
+
+// isConflict tells a comparison that found a difference from one that could not be made.
+func isConflict(err error) bool {
+	_, otherMaterial := errors.AsType[errOtherMaterial](err)
+	return otherMaterial || contract.CodeOf(err) == contract.IdempotencyConflict
+}
+
+// bindKey puts a new environment in a key's record. Attempts are numbered on from the record's
+// last, so that the late release of a predecessor's holds cannot drop those of this one.
+func (c *Coordinator) bindKey(ctx context.Context, env *state.Environment, claim claim) error {
+	fresh, err := claim.build()
+	if err != nil {
+		return err
+	}
+	fresh.Attempt.Number = env.Attempt.Number
+	*env = fresh
+	return c.beginAttempt(ctx, env, claim.ttl)
+}
+
+// rebindKey is bindKey for the record of a failed create. The record is the outbox of its events, so those go out first.
+func (c *Coordinator) rebindKey(ctx context.Context, env *state.Environment, claim claim) error {
+	if err := c.store.AnnounceEnvironment(ctx, *env); err != nil {
+		return err
+	}
+	return c.bindKey(ctx, env, claim)
 }
 
 // beginAttempt queues an environment with the present values of the secrets

@@ -1,7 +1,6 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -43,11 +42,14 @@ func (c *Coordinator) claimCleanup(ctx context.Context, tenant string, request c
 	}
 	claims := c.store.Cancels.Expiring(c.config.CheckpointRetention + c.config.KeyRetention)
 	_, err := claims.Upsert(ctx, state.CleanupKey(tenant, request.OperationID), func(claim *state.Cancel, exists bool) error {
-		if exists {
-			return cmp.Or(compareMaterial(claim.RequestDigest, request.RequestDigest), kv.ErrUnchanged)
+		if !exists {
+			claim.RequestDigest = request.RequestDigest
+			return nil
 		}
-		claim.RequestDigest = request.RequestDigest
-		return nil
+		if err := compareMaterial(claim.RequestDigest, request.RequestDigest); err != nil {
+			return err
+		}
+		return kv.ErrUnchanged
 	})
 	return err
 }
@@ -70,12 +72,16 @@ func (c *Coordinator) deleteCheckpoint(ctx context.Context, tenant string, reque
 	if contract.CodeOf(err) == contract.NotFound {
 		return alreadyAbsent, bind()
 	}
-	if err = cmp.Or(err, checkTarget(request, row.Value.Ref.Provider)); err == nil {
-		err = bind()
+	if err != nil {
+		return reply, err
 	}
-	if err == nil {
-		row, reply, err = c.doomCheckpoint(ctx, tenant, request.TargetID)
+	if err := checkTarget(request, row.Value.Ref.Provider); err != nil {
+		return reply, err
 	}
+	if err := bind(); err != nil {
+		return reply, err
+	}
+	row, reply, err = c.doomCheckpoint(ctx, tenant, request.TargetID)
 	if err != nil || reply.Status != "" {
 		return reply, err
 	}
@@ -119,13 +125,16 @@ func (c *Coordinator) destroyFork(ctx context.Context, tenant string, request co
 	if contract.CodeOf(err) == contract.NotFound {
 		return alreadyAbsent, bind()
 	}
-	if err == nil && before.Value.Fork == nil {
-		err = contract.Errorf(contract.InvalidArgument, "environment %s is not a fork; use env.destroy", request.TargetID).WithField("targetId")
-	}
-	if err = cmp.Or(err, checkTarget(request, before.Value.Provider)); err == nil {
-		err = bind()
-	}
 	if err != nil {
+		return reply, err
+	}
+	if before.Value.Fork == nil {
+		return reply, contract.Errorf(contract.InvalidArgument, "environment %s is not a fork; use env.destroy", request.TargetID).WithField("targetId")
+	}
+	if err := checkTarget(request, before.Value.Provider); err != nil {
+		return reply, err
+	}
+	if err := bind(); err != nil {
 		return reply, err
 	}
 	destroyed, err := c.destroy(ctx, call{Command: events.Command{Tenant: tenant}}, contract.DestroyRequest{EnvironmentID: request.TargetID})

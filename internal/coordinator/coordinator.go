@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/maphash"
 	"os/exec"
 	"slices"
 	"strings"
@@ -120,15 +119,14 @@ type Coordinator struct {
 	store    *state.Store
 	handlers map[string]handler
 
-	// admissions serializes this process's admissions to each session, by hash.
-	admissions    [256]sync.Mutex
-	admissionSeed maphash.Seed
+	// admissions serializes this process's admissions to each session, by environment and session id.
+	admissions wait.Locks[[2]string]
 	// verifiers bounds the runs of the attestation verifier.
 	verifiers *semaphore.Weighted
 	rates     rates
 	hosts     hosts
 	// holding keeps this process's holds on one tenant's quota from racing each other.
-	holding [64]sync.Mutex
+	holding wait.Locks[string]
 }
 
 // Run serves until ctx ends. It calls ready once commands are being answered.
@@ -140,7 +138,7 @@ func Run(ctx context.Context, store *state.Store, config Config, ready func()) e
 	for i, descriptor := range config.Providers {
 		config.Providers[i] = catalog.Offer(descriptor, preset.All())
 	}
-	c := &Coordinator{config: config, store: store, admissionSeed: maphash.MakeSeed(), verifiers: semaphore.NewWeighted(maxVerifiers)}
+	c := &Coordinator{config: config, store: store, verifiers: semaphore.NewWeighted(maxVerifiers)}
 	c.handlers = c.routes()
 
 	var changes *state.Changes

@@ -14,7 +14,10 @@ import (
 
 func (c *Coordinator) create(ctx context.Context, cmd call, request contract.ParsedCreate) (contract.CreateReply, error) {
 	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
-	if err = cmp.Or(err, cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0)); err != nil {
+	if err != nil {
+		return contract.CreateReply{}, err
+	}
+	if err := cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0); err != nil {
 		return contract.CreateReply{}, err
 	}
 	request.Identity = c.store.KeyIdentity(request.Identity)
@@ -33,7 +36,12 @@ func (c *Coordinator) answerCreate(ctx context.Context, cmd call, wait *bool, re
 		return reply, err
 	}
 	if wait == nil || *wait {
-		if env, err = c.awaitStarted(ctx, env, c.config.CreateWait); err != nil {
+		env, err = c.awaitStarted(ctx, env, c.config.CreateWait)
+		if contract.CodeOf(err) == contract.NotFound {
+			return reply, contract.Errorf(contract.IdempotencyConflict,
+				"environment %s failed, and its key has since been used for other input; use a new key", env.ID).WithEnvironment(env.ID)
+		}
+		if err != nil {
 			return reply, err
 		}
 		if env.Status().Starting() {
@@ -62,6 +70,9 @@ func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request cont
 		return state.Environment{}, err
 	}
 	input := request.Input
+	if err := input.CheckVariableNames(); err != nil {
+		return state.Environment{}, err
+	}
 	if input.Profile, err = c.resolveProfile(ctx, cmd, input.Profile, "input.profile"); err != nil {
 		return state.Environment{}, err
 	}
@@ -70,11 +81,14 @@ func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request cont
 		return state.Environment{}, err
 	}
 	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, catalog.DefaultBackend(provider, input.Profile.Inline)), ""
+	if err := catalog.CheckCreate(provider, input); err != nil {
+		return state.Environment{}, err
+	}
 	return state.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity, Evaluation: evaluation,
 		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
 		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
-	}, cmp.Or(catalog.CheckCreate(provider, input), c.checkBillingOwner(cmd.Tenant, input.BillingOwner))
+	}, c.checkBillingOwner(cmd.Tenant, input.BillingOwner)
 }
 
 func (c *Coordinator) checkBillingOwner(tenant, owner string) error {

@@ -78,8 +78,11 @@ func (c *Coordinator) admitEvaluation(ctx context.Context, cmd call, request *co
 		return nil, err
 	}
 	training, err := c.checkArm(ctx, cmd, set, input.Profile, "input.profile")
+	if err != nil {
+		return nil, err
+	}
 	defaults, _ := agents.ParseDefaults(input) // Whether the provider takes them is not decided here.
-	err = cmp.Or(err, checkModel(training, defaults.Model, "input.providerOptions.backend.model.model"))
+	err = checkModel(training, defaults.Model, "input.providerOptions.backend.model.model")
 	return &contract.Evaluation{HeldOutSet: set.Name, HeldOutDigest: set.Digest}, err
 }
 

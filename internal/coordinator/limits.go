@@ -2,7 +2,6 @@ package coordinator
 
 import (
 	"context"
-	"hash/maphash"
 	"math"
 	"sync"
 	"time"
@@ -54,9 +53,11 @@ func (c *Coordinator) hold(ctx context.Context, tenant, id string, attempt, limi
 	if limit == 0 {
 		return nil
 	}
-	holding := &c.holding[maphash.String(c.admissionSeed, tenant)%uint64(len(c.holding))]
-	holding.Lock()
-	defer holding.Unlock()
+	unlock, err := c.holding.Lock(ctx, tenant)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	return c.store.Hold(ctx, tenant, id, attempt, limit)
 }
 
@@ -74,7 +75,7 @@ func (c *Coordinator) admitAttempt(ctx context.Context, env state.Environment) e
 }
 
 func (c *Coordinator) chargeEnvironment(ctx context.Context, env state.Environment) error {
-	if c.store.Tenants.Get(env.Tenant).Limits.StoredBytes == 0 || env.Attempt.Number > 1 {
+	if c.store.Tenants.Get(env.Tenant).Limits.StoredBytes == 0 {
 		return nil
 	}
 	return c.store.Charge(ctx, env.Tenant, sizeOf(env.Input), c.config.DefaultTTL+c.config.KeyRetention)

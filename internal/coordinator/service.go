@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"github.com/rs/zerolog"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/wait"
@@ -43,6 +42,8 @@ func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 	defer endLong()
 	defer func() { _ = conn.FlushTimeout(briefDrain) }() // For the last replies.
 	defer pools.Close()
+	overload := newOverload(c)
+	defer overload.close()
 	defer stop(nil)
 
 	accept := func(msg *nats.Msg) {
@@ -53,13 +54,8 @@ func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 		} else if op == events.EnvExec {
 			work = long
 		}
-		commands := pools.Of([2]string{tenant, op})
-		task := func() { c.answer(work, msg, received) }
-		if msg.Reply == "" {
-			commands.Go(ctx, task) // Nobody could be told to try again.
-		} else if !commands.TryGo(task) {
-			command, _ := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
-			_ = c.respond(msg, command.Reply(nil, contract.Errorf(contract.ResourceExhausted, "this coordinator has %d such commands in progress; send it again shortly", maxCommands)))
+		if !pools.Of([2]string{tenant, op}).TryGo(func() { c.answer(work, msg, received) }) {
+			overload.refuse(brief, msg, tenant, op)
 		}
 	}
 
@@ -106,28 +102,40 @@ func (c *Coordinator) serveCommands(ctx context.Context, ready func()) error {
 	return nil
 }
 
-// answer carries out one message from a cmd subject.
-func (c *Coordinator) answer(ctx context.Context, msg *nats.Msg, received time.Time) {
-	command, err := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
-	op, unknown := events.Lookup(command.Op)
+// newCall describes a command from a cmd subject. One that has no reply subject needs an id for its reply event.
+func newCall(command events.Command, msg *nats.Msg, received time.Time) call {
 	cmd := call{Command: command, received: received, unattended: msg.Reply == ""}
 	if cmd.unattended {
-		if op.Streamed {
-			return // It has no effect, and nowhere to send its pages.
-		}
 		cmd.ID = cmp.Or(cmd.ID, rand.Text())
 	}
-	cmd.send = func(data json.RawMessage) error { return c.respond(msg, cmd.Reply(data, nil)) }
+	return cmd
+}
 
-	var data json.RawMessage
-	if err = cmp.Or(unknown, err); err == nil {
-		data, err = c.execute(ctx, cmd)
+// answer carries out one message from a cmd subject.
+func (c *Coordinator) answer(ctx context.Context, msg *nats.Msg, received time.Time) {
+	command, malformed := events.DecodeCommand(msg.Subject, msg.Header, msg.Data)
+	cmd := newCall(command, msg, received)
+	switch op, unknown := events.Lookup(command.Op); {
+	case unknown != nil:
+		c.report(ctx, msg, cmd, nil, unknown)
+	case cmd.unattended && op.Streamed: // It has no effect, and nowhere to send its pages.
+	case malformed != nil:
+		c.report(ctx, msg, cmd, nil, malformed)
+	default:
+		cmd.send = func(data json.RawMessage) error { return c.respond(msg, cmd.Reply(data, nil)) }
+		data, err := c.execute(ctx, cmd)
+		c.report(ctx, msg, cmd, data, err)
 	}
+}
+
+// report sends a command's outcome to its caller or, if nobody waits for it, publishes it as an event.
+func (c *Coordinator) report(ctx context.Context, msg *nats.Msg, cmd call, data json.RawMessage, err error) {
+	op, _ := events.Lookup(cmd.Op)
 	switch reply := cmd.Reply(data, err); {
 	case !cmd.unattended:
 		err = c.respond(msg, reply)
 	case op.Durable && events.CheckTenant(cmd.Tenant) == nil:
-		err = c.store.Events.PublishReply(ctx, cmd.Tenant, received, reply)
+		err = c.store.Events.PublishReply(ctx, cmd.Tenant, cmd.received, reply)
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", cmd.Tenant).Str("op", op.Name).Msg("a command's outcome reached nobody")

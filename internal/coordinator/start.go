@@ -3,7 +3,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"hash/maphash"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -32,16 +31,21 @@ func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.
 	if session := request.Turn.SessionID; session != "" {
 		// The check for room and the append to the session are two steps. This
 		// keeps racing turns from overfilling it by more than one for each coordinator.
-		admission := &c.admissions[maphash.String(c.admissionSeed, env.Value.ID+session)%uint64(len(c.admissions))]
-		admission.Lock()
-		defer admission.Unlock()
+		unlock, err := c.admissions.Lock(ctx, [2]string{env.Value.ID, session})
+		if err != nil {
+			return reply, err
+		}
+		defer unlock()
 	}
 
 	runID := state.NewRunID(cmd.Tenant, env.Value.ID, request.Turn.TurnID)
 	ref, identity := c.identify(request, env.Value.Provider, runID)
 	row, err := c.store.Turns(cmd.Tenant).Claim(ctx, runID, func(turn *state.Turn, exists bool) error {
 		if exists {
-			return cmp.Or(compareTurn(*turn, ref, identity), kv.ErrUnchanged)
+			if err := compareTurn(*turn, ref, identity); err != nil {
+				return err
+			}
+			return kv.ErrUnchanged
 		}
 		admission, err := c.admit(ctx, env.Value, ref, request.Turn)
 		if err != nil {
@@ -52,7 +56,10 @@ func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.
 			Backend: admission.Backend, Model: admission.Model, BillingOwner: env.Value.Input.BillingOwner, MayAsk: *request.Turn.Options().Interactions != contract.BackendInteractions{},
 			Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
 		}
-		return cmp.Or(turn.Become(contract.TurnQueued), c.admitTurn(ctx, turn))
+		if err := turn.Become(contract.TurnQueued); err != nil {
+			return err
+		}
+		return c.admitTurn(ctx, turn)
 	})
 	if err != nil {
 		return reply, err
@@ -106,7 +113,10 @@ func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref cont
 	if turn.LastEventID != "" {
 		return admission, contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
 	}
-	if err := cmp.Or(env.RequireOrdinary("turns"), c.checkEvaluatedTurn(ctx, env, turn)); err != nil {
+	if err := env.RequireOrdinary("turns"); err != nil {
+		return admission, err
+	}
+	if err := c.checkEvaluatedTurn(ctx, env, turn); err != nil {
 		return admission, err
 	}
 	provider, err := c.describe(ctx, env.Provider)

@@ -53,13 +53,18 @@ func (s *Store) DriveCheckpoint(ctx context.Context, row CheckpointRow) error {
 	return s.enqueue(ctx, Job{c.Route(), CheckpointJob, c.Tenant, c.Ref.CheckpointID}, c.Lease, row.Revision)
 }
 
-// ForgetCheckpoint deletes the record of a checkpoint that is deleted or failed, which frees its key.
-func (s *Store) ForgetCheckpoint(ctx context.Context, c Checkpoint) error {
+// UnlistCheckpoint removes all that is stored of a deleted or failed checkpoint, other than its record.
+func (s *Store) UnlistCheckpoint(ctx context.Context, c Checkpoint) error {
 	// Once more, for what a worker wrote after it had lost its lease.
 	if err := s.Archives.Delete(ctx, c.Owner()); err != nil {
 		return err
 	}
-	if err := s.index.Delete(ctx, c.indexKey()); err != nil {
+	return s.index.Delete(ctx, c.indexKey())
+}
+
+// ForgetCheckpoint deletes the record of a checkpoint that is deleted or failed, which frees its key.
+func (s *Store) ForgetCheckpoint(ctx context.Context, c Checkpoint) error {
+	if err := s.UnlistCheckpoint(ctx, c); err != nil {
 		return err
 	}
 	_, err := s.Checkpoints(c.Tenant).Update(ctx, c.Ref.CheckpointID, func(current *Checkpoint) error {

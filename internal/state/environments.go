@@ -2,7 +2,9 @@ package state
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -33,6 +35,20 @@ func (s *Store) EnvironmentByKey(ctx context.Context, tenant, key string) (row E
 		}
 	}
 	return row, err
+}
+
+// FailedAt returns when the last attempt failed, if that is all that has happened: the
+// environment was never ready, has no sandbox, and has at most expired or been destroyed since.
+func (e Environment) FailedAt() (_ time.Time, failed bool) {
+	if status := e.Status(); status != contract.EnvironmentFailed && !status.Ended() {
+		return time.Time{}, false
+	}
+	for _, transition := range slices.Backward(e.History) {
+		if !transition.Status.Gone() {
+			return transition.At, transition.Status == contract.EnvironmentFailed
+		}
+	}
+	return time.Time{}, false
 }
 
 // WakeEnvironment queues a job for an environment that needs a worker and has none.

@@ -30,7 +30,10 @@ func (s *Store) PutHeldOut(ctx context.Context, tenant string, request contract.
 			return set.Add(digests)
 		}
 		set.Draft = ""
-		return cmp.Or(set.Add(digests), kv.ErrUnchanged)
+		if err := set.Add(digests); err != nil {
+			return err
+		}
+		return kv.ErrUnchanged
 	})
 	if err != nil || request.More {
 		return row.Value, err

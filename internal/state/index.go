@@ -32,6 +32,11 @@ func (s *Store) IndexEnvironment(ctx context.Context, env Environment) error {
 	return s.addToIndex(ctx, environmentIndexKey(env.Tenant, env.ID))
 }
 
+// UnlistEnvironment undoes IndexEnvironment.
+func (s *Store) UnlistEnvironment(ctx context.Context, env Environment) error {
+	return s.index.Delete(ctx, environmentIndexKey(env.Tenant, env.ID))
+}
+
 // IndexTurn makes a turn appear in lists.
 func (s *Store) IndexTurn(ctx context.Context, turn Turn) error {
 	return s.addToIndex(ctx, turnIndexKey(turn.Tenant, turn.Ref.EnvironmentID, turn.Ref.RunID))
@@ -85,7 +90,7 @@ func (s *Store) list(ctx context.Context, filter string, after uint64) iter.Seq2
 
 // ForgetEnvironment deletes an ended environment's record, which frees its key.
 func (s *Store) ForgetEnvironment(ctx context.Context, env Environment) error {
-	if err := s.index.Delete(ctx, environmentIndexKey(env.Tenant, env.ID)); err != nil {
+	if err := s.UnlistEnvironment(ctx, env); err != nil {
 		return err
 	}
 	_, err := s.Environments(env.Tenant).Update(ctx, env.ID, func(*Environment) error { return kv.ErrDelete })

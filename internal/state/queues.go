@@ -1,8 +1,8 @@
 package state
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -47,5 +47,5 @@ func (s *Store) activeJobs(ctx context.Context, tenant string) (map[string]int, 
 		}
 		active[job.Route.Provider+"."+string(job.Kind)] += all - waiting
 	}
-	return active, cmp.Or(err, consumers.Err())
+	return active, errors.Join(err, consumers.Err())
 }

@@ -60,25 +60,36 @@ func newTenants(s *Store) *Tenants {
 	return &Tenants{table: kv.NewTable[Tenant](s.registry, s.Keyring), keyring: s.Keyring, known: map[string]Tenant{}}
 }
 
-// Refresh brings the copy up to date. Callers at the same time share one read.
+// Refresh brings the copy up to date. Callers at the same time share reads.
 func (t *Tenants) Refresh(ctx context.Context) error {
-	read := t.reading.DoChan("", func() (any, error) {
-		for row, err := range t.table.ScanAfter(ctx, "tenant.*", t.revision) {
-			if err != nil {
-				return nil, err
+	// A read that was already under way may miss what the caller has just stored.
+	for asked := time.Now(); ; {
+		// The read is every caller's, so it must not end with the one that began it. Its calls have deadlines of their own.
+		read := t.reading.DoChan("", func() (any, error) {
+			began := time.Now()
+			return began, t.read(context.WithoutCancel(ctx))
+		})
+		select {
+		case result := <-read:
+			if began := result.Val.(time.Time); result.Err != nil || !began.Before(asked) {
+				return result.Err
 			}
-			t.mu.Lock()
-			t.known[row.Value.Name], t.revision = row.Value, row.Revision
-			t.mu.Unlock()
+		case <-ctx.Done():
+			return ctx.Err()
 		}
-		return nil, nil
-	})
-	select {
-	case result := <-read:
-		return result.Err
-	case <-ctx.Done():
-		return ctx.Err()
 	}
+}
+
+func (t *Tenants) read(ctx context.Context) error {
+	for row, err := range t.table.ScanAfter(ctx, "tenant.*", t.revision) {
+		if err != nil {
+			return err
+		}
+		t.mu.Lock()
+		t.known[row.Value.Name], t.revision = row.Value, row.Revision
+		t.mu.Unlock()
+	}
+	return nil
 }
 
 // Get returns a tenant from the copy. One that is not registered has no name and no limits.

@@ -1,9 +1,6 @@
 package wait
 
-import (
-	"context"
-	"sync"
-)
+import "sync"
 
 // Pool owns a bounded number of goroutines. Unlike a WaitGroup it may be given
 // tasks while it closes, as happens in a subscription's callback.
@@ -25,15 +22,6 @@ func (p *Pool) TryGo(task func()) bool {
 		return p.start(task)
 	default:
 		return false
-	}
-}
-
-// Go starts a task as soon as a slot is free, unless ctx ends first.
-func (p *Pool) Go(ctx context.Context, task func()) {
-	select {
-	case p.slots <- struct{}{}:
-		p.start(task)
-	case <-ctx.Done():
 	}
 }
 

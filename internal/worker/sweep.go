@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -75,7 +74,9 @@ func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox,
 		case attempt.SandboxID != "" && attempt.SandboxID != sandbox.ID:
 			err = w.discard(ctx, sandbox, "an extra sandbox")
 		}
-		problem = cmp.Or(problem, err)
+		if problem == nil {
+			problem = err
+		}
 	}
 	return problem
 }
@@ -111,7 +112,9 @@ func (w *Worker) buryMissing(ctx context.Context, listed []providers.Sandbox) (p
 				_, err = w.store.EndEnvironment(ctx, live.Tenant, live.ID, contract.ReasonSandboxLost)
 			}
 		}
-		problem = cmp.Or(problem, err)
+		if problem == nil {
+			problem = err
+		}
 	}
 	return problem
 }

@@ -162,8 +162,6 @@ func testFailedCreate(t *testing.T, m *meshtest.Mesh) {
 	_, err := m.SendCreate(t, keyed(t, ""))
 	failure := testkit.Refused(t, err, contract.ProviderFailed)
 	testkit.Equal(t, "sandboxes after the failure", m.Sandboxes(t), before)
-	_, err = m.SendCreate(t, keyed(t, `,"name":"changed"`))
-	testkit.Refused(t, err, contract.IdempotencyConflict)
 
 	m.Provider.On(meshtest.BeforeProbe, nil)
 	replies, errs := race(10, func(int) (contract.CreateReply, error) { return m.SendCreate(t, keyed(t, "")) })
