@@ -56,13 +56,9 @@ func Examine(ctx context.Context, config Config) (checks []Check, err error) {
 	}
 	defer func() { err = errors.Join(err, box.remove(ctx)) }()
 
-	sandbox := Check{Name: "sandbox", Status: OK, Detail: "Linux namespaces confine it"}
-	if unconfined != nil {
-		sandbox = Check{Name: "sandbox", Status: Failed, Detail: unconfined.Error(), Fix: local.Remedy}
-	}
 	node, nodeMajor := checkNode(ctx, box)
 	checks = []Check{
-		sandbox,
+		checkSandbox(unconfined, local.CheckHostConfinement()),
 		checkProgram(ctx, box, "git", "sandboxes cannot clone repositories", "install git with the system's package manager"),
 		checkProgram(ctx, box, "rg", "agents search slowly, or download it", "install ripgrep with the system's package manager; opencode also brings it"),
 		node,
@@ -92,6 +88,18 @@ func Examine(ctx context.Context, config Config) (checks []Check, err error) {
 		checks = append(checks, check)
 	}
 	return checks, ctx.Err()
+}
+
+// checkSandbox is given the reasons, or nil, why namespaces and Landlock cannot confine a sandbox.
+func checkSandbox(noNamespaces, noLandlock error) Check {
+	if noNamespaces == nil {
+		return Check{Name: "sandbox", Status: OK, Detail: "Linux namespaces confine it"}
+	}
+	consequence := "dev uses the provider host, where Landlock confines files, but not the network or processes"
+	if noLandlock != nil {
+		consequence = fmt.Sprintf("%v; nothing can confine it, so dev refuses a create unless it names the provider host", noLandlock)
+	}
+	return Check{Name: "sandbox", Status: Failed, Detail: fmt.Sprintf("%v; %s", noNamespaces, consequence), Fix: local.Remedy}
 }
 
 func checkProgram(ctx context.Context, box *trial, name, consequence, fix string) Check {

@@ -28,7 +28,7 @@ type trial struct {
 	dir      string
 }
 
-// startTrial falls back to no confinement as dev does, and then says why.
+// startTrial falls back to the provider host as dev does, and then says why.
 func startTrial(ctx context.Context, config local.Config) (_ *trial, unconfined, err error) {
 	config.AgentsDir = local.AgentsDir(config)
 	if _, err := os.Stat(config.AgentsDir); errors.Is(err, fs.ErrNotExist) {
