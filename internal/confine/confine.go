@@ -1,4 +1,5 @@
 // Package confine starts this program again in Linux namespaces, with a view of the system that is its own.
+// For a machine without namespaces, it can instead restrict the files of the running process by Landlock.
 //
 // It imports little on purpose. Go then initializes it early, so a set-up process does not wait for the rest of the program's packages.
 package confine
@@ -9,6 +10,10 @@ const (
 	Workspace = "/workspace"
 	Home      = "/home/agent"
 	Temp      = "/tmp"
+	// Settings holds, read-only, the files that the worker wrote for the sandbox's tools.
+	Settings = "/etc/agentmesh"
+	// Hostname is the sandbox's own name, which resolves to its loopback.
+	Hostname = "sandbox"
 )
 
 // FirstExtraFD is the descriptor under which a child gets the first of exec.Cmd's ExtraFiles.
@@ -19,6 +24,7 @@ const (
 	WorkspaceDir = "workspace"
 	HomeDir      = "home"
 	TempDir      = "tmp"
+	SettingsDir  = "settings"
 	// RootDir is only a mount point.
 	RootDir = "root"
 )
@@ -35,6 +41,10 @@ type Config struct {
 	Image string
 	// DiskMB, if set, keeps all the files of a sandbox with an image in that much memory.
 	DiskMB int64
+	// Links maps paths that the sandbox lacks to names in Settings. They are not made in an image.
+	Links map[string]string
+	// Overlays maps patterns to names in Settings. Each of the host's files that matches is covered. They are not made in an image.
+	Overlays map[string]string
 }
 
 // Mount shows a directory of the host in a sandbox, read-only.

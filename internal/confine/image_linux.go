@@ -1,7 +1,6 @@
 package confine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -49,6 +48,9 @@ func prepareImage(plan layout) error {
 	}
 	defer root.Close()
 	targets := OwnPaths()
+	if hasSettings() {
+		targets = append(targets, Settings)
+	}
 	for _, shown := range plan.Mounts {
 		targets = append(targets, shown.Target)
 	}
@@ -56,20 +58,31 @@ func prepareImage(plan layout) error {
 		dir := ""
 		for name := range strings.SplitSeq(strings.Trim(target, "/"), "/") {
 			dir = filepath.Join(dir, name)
-			if info, err := root.Lstat(dir); err != nil || !info.IsDir() {
-				if err := cmp.Or(root.RemoveAll(dir), root.Mkdir(dir, 0o755)); err != nil {
-					return err
-				}
+			if err := makeRealDir(root, dir); err != nil {
+				return err
 			}
 		}
 	}
-	for path, ours := range systemFiles() {
+	for path, ours := range identityFiles() {
 		theirs, _ := root.ReadFile(path[1:])
-		if err := cmp.Or(root.RemoveAll(path[1:]), root.WriteFile(path[1:], append([]byte(ours), theirs...), 0o644)); err != nil {
+		if err := root.RemoveAll(path[1:]); err != nil {
+			return err
+		}
+		if err := root.WriteFile(path[1:], append([]byte(ours), theirs...), 0o644); err != nil {
 			return err
 		}
 	}
 	return mountNew("tmpfs", "/dev", "mode=0755,size=64k")
+}
+
+func makeRealDir(root *os.Root, dir string) error {
+	if info, err := root.Lstat(dir); err == nil && info.IsDir() {
+		return nil
+	}
+	if err := root.RemoveAll(dir); err != nil {
+		return err
+	}
+	return root.Mkdir(dir, 0o755)
 }
 
 // deferEntry has a helper enter the root once the supervisor is loaded, since a

@@ -12,11 +12,13 @@ const readOnly = unix.MOUNT_ATTR_RDONLY | unix.MOUNT_ATTR_NOSUID | unix.MOUNT_AT
 // layout is what the set-up process needs to know of a Config. It holds no secret, and is its argument.
 type layout struct {
 	// Name is what the program is called once it is confined.
-	Name   string        `json:"name"`
-	Hide   []string      `json:"hide"`
-	Mounts []layoutMount `json:"mounts"`
-	Image  *layoutMount  `json:"image,omitzero"`
-	DiskMB int64         `json:"diskMb,omitzero"`
+	Name     string            `json:"name"`
+	Hide     []string          `json:"hide"`
+	Mounts   []layoutMount     `json:"mounts"`
+	Image    *layoutMount      `json:"image,omitzero"`
+	DiskMB   int64             `json:"diskMb,omitzero"`
+	Links    map[string]string `json:"links,omitzero"`
+	Overlays map[string]string `json:"overlays,omitzero"`
 }
 
 type layoutMount struct {

@@ -17,3 +17,6 @@ func AwaitEntry(string) error { return errNotLinux }
 
 // CheckLandlock needs Linux.
 func CheckLandlock() error { return errors.New("only Linux has Landlock") }
+
+// Restrict needs Linux.
+func Restrict(Access) error { return CheckLandlock() }

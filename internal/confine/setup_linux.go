@@ -1,10 +1,8 @@
 package confine
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -35,9 +33,7 @@ func setUp(argument string) error {
 	}
 	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
 	unix.Umask(0o022)
-	arguments, enter := []string{plan.Name}, func() error {
-		return cmp.Or(enterRoot(), unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}))
-	}
+	arguments, enter := []string{plan.Name}, func() error { return enterSystem(plan) }
 	if plan.Image != nil {
 		enter = func() error {
 			signal, err := deferEntry()
@@ -51,8 +47,8 @@ func setUp(argument string) error {
 	}{
 		{"build the root file system", func() error { return buildRoot(plan) }},
 		{"enter the root file system", enter},
-		{"set the host name", func() error { return unix.Sethostname([]byte(hostname)) }},
-		{"raise the loopback interface", raiseLoopback},
+		{"set the host name", func() error { return unix.Sethostname([]byte(Hostname)) }},
+		{"raise the loopback interface", RaiseLoopback},
 		{"drop capabilities", dropCapabilities},
 	} {
 		if err := step.run(); err != nil {
@@ -61,14 +57,6 @@ func setUp(argument string) error {
 	}
 	err := unix.Exec("/proc/self/exe", arguments, os.Environ())
 	return fmt.Errorf("start the supervisor (is this program's file executable by all users?): %w", err)
-}
-
-const hostname = "sandbox"
-
-// systemPaths are what every sandbox sees of its host, read-only.
-var systemPaths = []string{
-	"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32",
-	"/etc/alternatives", "/etc/ld.so.cache", "/etc/ssl/certs", "/etc/ca-certificates", "/etc/pki/ca-trust", "/etc/pki/tls/certs",
 }
 
 func inRoot(path string) string { return filepath.Join(RootDir, path) }
@@ -91,7 +79,7 @@ func buildRoot(plan layout) error {
 	for source, target := range own {
 		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
 	}
-	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"} {
+	for _, device := range []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"} {
 		errs = append(errs, bind(device, device, unix.MOUNT_ATTR_NOSUID))
 	}
 	errs = append(errs, mountNew("proc", "/proc", ""), mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=0666"))
@@ -99,6 +87,9 @@ func buildRoot(plan layout) error {
 		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", "/dev/ptmx": "pts/ptmx",
 	} {
 		errs = append(errs, os.Symlink(target, inRoot(link)))
+	}
+	if hasSettings() {
+		errs = append(errs, bind(SettingsDir, Settings, readOnly))
 	}
 
 	for _, shown := range plan.Mounts { // Last, since one may lie below /tmp.
@@ -115,39 +106,13 @@ func buildBase(plan layout) error {
 		}
 		return prepareImage(plan)
 	}
-	if err := mountNew("tmpfs", "/", "mode=0755"); err != nil {
-		return err
-	}
-	errs := []error{os.MkdirAll(inRoot("/etc"), 0o755)}
-	for _, path := range systemPaths {
-		errs = append(errs, share(path))
-	}
-	for _, path := range plan.Hide {
-		errs = append(errs, cover(path))
-	}
-	for path, content := range systemFiles() {
-		errs = append(errs, os.WriteFile(inRoot(path), []byte(content), 0o644))
-	}
-	return errors.Join(errs...)
+	return buildSystem(plan)
 }
 
-func systemFiles() map[string]string {
-	return map[string]string{
-		"/etc/passwd": fmt.Sprintf("%s:x:%d:%[2]d::%s:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", User, insideID, Home),
-		"/etc/group":  fmt.Sprintf("%s:x:%d:\nnogroup:x:65534:\n", User, insideID),
-		"/etc/hosts":  "127.0.0.1 localhost " + hostname + "\n::1 localhost\n",
-	}
-}
-
-// share shows a path of the host, if it has it, at the same place.
-func share(path string) error {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if target, err := os.Readlink(path); err == nil && filepath.Dir(path) == "/" {
-		return os.Symlink(target, inRoot(path)) // As /bin is to usr/bin.
-	}
-	return bind(path, path, readOnly)
+// hasSettings is false for an exact sandbox, to which nothing is added.
+func hasSettings() bool {
+	_, err := os.Stat(SettingsDir)
+	return err == nil
 }
 
 func bind(source, target string, attributes uint64) error {
@@ -194,7 +159,8 @@ func enterRoot() error {
 	return unix.Chdir("/")
 }
 
-func raiseLoopback() error {
+// RaiseLoopback brings up the loopback interface of a new network namespace.
+func RaiseLoopback() error {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err

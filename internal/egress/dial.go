@@ -50,12 +50,16 @@ func (p Policy) dial(ctx context.Context, network, address string) (conn net.Con
 	}
 	switch {
 	case refused.Load() && !allowed.Load():
-		return nil, &denial{p.Mode, net.JoinHostPort(canonical(host), port),
-			"its address is private or the host's own; the worker's operator can list it in --egress-allow-private"}
+		return nil, p.notPublic(host, port)
 	case errs == nil:
 		return nil, errors.New("none of its allowed addresses answered")
 	}
 	return nil, errs[0]
+}
+
+func (p Policy) notPublic(host, port string) error {
+	return &denial{p.Mode, net.JoinHostPort(canonical(host), port),
+		"its address is private or the host's own; the worker's operator can list it in --egress-allow-private"}
 }
 
 func ownAddresses() (own []netip.Addr, _ error) {

@@ -21,19 +21,15 @@ var silent = log.New(io.Discard, "", 0)
 
 // Proxy serves CONNECT, plain HTTP and routes for one sandbox.
 type Proxy struct {
-	policy    Policy
-	routes    *Routes
-	warn      func(contract.Warning)
-	transport *http.Transport
+	policy  Policy
+	routes  *Routes
+	warn    func(contract.Warning)
+	network *network
 }
 
 // NewProxy returns a proxy that calls warn for each refusal, before it answers.
-func NewProxy(policy Policy, routes *Routes, warn func(contract.Warning)) *Proxy {
-	return &Proxy{policy: policy, routes: routes, warn: warn, transport: &http.Transport{
-		DialContext: policy.dial, ForceAttemptHTTP2: true, DisableCompression: true,
-		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: idleLimit,
-		MaxIdleConns: 32, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: 1 << 20,
-	}}
+func NewProxy(policy Policy, upstream Upstream, routes *Routes, warn func(contract.Warning)) *Proxy {
+	return &Proxy{policy: policy, routes: routes, warn: warn, network: newNetwork(policy, upstream)}
 }
 
 // Serve serves until the listener is closed, and then closes the connections that are not tunnels.
@@ -42,7 +38,7 @@ func (p *Proxy) Serve(listener *net.TCPListener) error {
 	// In full duplex a reply may end before its request's body is read, which
 	// spoils the connection for the next. A new one on loopback costs little.
 	server.SetKeepAlivesEnabled(false)
-	defer p.transport.CloseIdleConnections()
+	defer p.network.closeIdleConnections()
 	defer server.Close()
 	return server.Serve(limit(listener))
 }
@@ -76,7 +72,7 @@ func isWeb(scheme string) bool { return scheme == "http" || scheme == "https" }
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, through *httputil.ReverseProxy) {
 	// Otherwise the reply's first byte closes the request's body, which may still be being sent.
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 always can.
-	through.Transport, through.FlushInterval, through.ErrorLog = p.transport, -1, silent
+	through.Transport, through.FlushInterval, through.ErrorLog = p.network, -1, silent
 	through.ServeHTTP(w, r)
 }
 

@@ -49,7 +49,7 @@ func newRig(t *testing.T, policy egress.Policy, handler http.HandlerFunc) rig {
 
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		_ = egress.NewProxy(policy, r.routes, func(w contract.Warning) { r.warnings <- w }).Serve(listener)
+		_ = egress.NewProxy(policy, egress.Upstream{}, r.routes, func(w contract.Warning) { r.warnings <- w }).Serve(listener)
 	})
 	t.Cleanup(func() { listener.Close(); serving.Wait() })
 	r.open(t, "http://"+r.server+"/v1/?version=1")

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -34,6 +35,8 @@ type Routes struct {
 	closed map[string]bool
 	// journal has the closed names, one on each line, so that they stay closed for the next proxy.
 	journal io.Writer
+	// unwritten has the lines that the journal could not take yet.
+	unwritten string
 }
 
 // route never changes: opening its name again makes another, with the same life.
@@ -98,7 +101,8 @@ func (r *Routes) Open(name string, given providers.Route) error {
 	return nil
 }
 
-// Close forgets a route for good, and ends its requests. The key is gone even if it fails.
+// Close forgets a route for good, and ends its requests. If the disk is full, the name is written to the
+// journal by a later Close, so that a turn can still end. Until then only this proxy knows that it is closed.
 func (r *Routes) Close(name string) error {
 	if err := CheckRouteName(name); err != nil {
 		return err
@@ -110,7 +114,12 @@ func (r *Routes) Close(name string) error {
 		delete(r.open, name)
 	}
 	r.closed[name] = true
-	_, err := io.WriteString(r.journal, "\n"+name) // The break comes first, to end a write that was cut short.
+	r.unwritten += "\n" + name // The break comes first, to end a write that was cut short.
+	_, err := io.WriteString(r.journal, r.unwritten)
+	if archive.IsDiskFull(err) {
+		return nil
+	}
+	r.unwritten = ""
 	return err
 }
 

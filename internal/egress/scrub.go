@@ -59,7 +59,7 @@ func (s scrubber) scrubResponse(response *http.Response) error {
 	}
 	text := s.Replace(string(body))
 	if encoding := response.Header.Get("Content-Encoding"); len(body) > maxErrorBytes || (encoding != "" && encoding != "identity") {
-		text = "agentmesh: the model's error is left out, since it is compressed or too long to check for the key\n"
+		text = "agentmesh: the server's error is left out, since it is compressed or too long to check for a key\n"
 		response.Header.Del("Content-Encoding")
 		response.Header.Set("Content-Type", "text/plain; charset=utf-8")
 	}

@@ -16,7 +16,7 @@ const halfClosedLimit = time.Minute
 
 func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
 	// The request's context ends as soon as a client has finished sending, though it may still listen.
-	server, err := p.policy.dial(context.WithoutCancel(r.Context()), "tcp", r.URL.Host)
+	server, err := p.network.dial(context.WithoutCancel(r.Context()), r.URL.Host)
 	if err != nil {
 		p.fail(w, r.URL.Hostname(), err)
 		return

@@ -18,6 +18,11 @@ import (
 // Dir returns a data directory whose sandboxes are removed when the test ends.
 func Dir(t testing.TB) string {
 	dir := t.TempDir()
+	removeSandboxesAtEnd(t, dir)
+	return dir
+}
+
+func removeSandboxesAtEnd(t testing.TB, dir string) {
 	t.Cleanup(func() {
 		ctx, cancel := context.WithTimeout(context.Background(), testkit.Timeout)
 		defer cancel()
@@ -25,7 +30,6 @@ func Dir(t testing.TB) string {
 			testkit.Must(t, supervisor.Sandbox(sandbox).Remove(ctx))
 		}
 	})
-	return dir
 }
 
 // Sandboxes returns the directories of the sandboxes that exist under a data directory.
@@ -75,7 +79,11 @@ func Provider(t testing.TB, dir string) *local.Provider {
 }
 
 // Configured is Provider with more settings than the directory.
+// Unless config has variables of its own, sandboxes get none of this machine's proxies, authorities or toolchains.
 func Configured(t testing.TB, config local.Config) *local.Provider {
+	if config.Getenv == nil {
+		config.Getenv = func(string) string { return "" }
+	}
 	provider, err := local.New(testkit.Context(t), config)
 	if errors.Is(err, local.ErrNoNamespaces) && os.Getenv("CI") == "" {
 		config.Unconfined = true

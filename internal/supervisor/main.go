@@ -36,6 +36,11 @@ func supervise() error {
 	if err := readJSON(os.Stdin, &config); err != nil {
 		return fmt.Errorf("the worker died before it had sent the settings: %w", err)
 	}
+	if config.Landlock != nil {
+		if err := confine.Restrict(*config.Landlock); err != nil {
+			return fmt.Errorf("confine the sandbox's files: %w", err)
+		}
+	}
 	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package supervisor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -87,24 +86,49 @@ func (s *server) diskUse() *float64 {
 		}
 		return megabytes(int64(disk.Blocks-disk.Bfree) * disk.Bsize)
 	}
-	total, giveUp := int64(0), time.Now().Add(2*time.Second)
+	count := diskCount{giveUp: time.Now().Add(2 * time.Second), linked: map[uint64]bool{}}
 	for _, dir := range []string{s.Workspace, s.Home, s.Temp} {
-		err := filepath.WalkDir(dir, func(path string, _ fs.DirEntry, err error) error {
-			var stat syscall.Stat_t
-			if time.Now().After(giveUp) {
-				return os.ErrDeadlineExceeded
-			}
-			if err = cmp.Or(err, syscall.Lstat(path, &stat)); errors.Is(err, fs.ErrNotExist) {
-				return nil
-			}
-			total += stat.Blocks * 512
-			return err
-		})
-		if err != nil {
+		if count.add(dir) != nil {
 			return nil
 		}
 	}
-	return megabytes(total)
+	return megabytes(count.bytes)
+}
+
+// diskCount adds up the blocks of files on one file system.
+type diskCount struct {
+	bytes  int64
+	giveUp time.Time
+	// linked has the inodes with several names that are already counted.
+	linked map[uint64]bool
+}
+
+// add counts a directory, without the host's directories that are mounted below it.
+func (c *diskCount) add(dir string) error {
+	return filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if time.Now().After(c.giveUp) {
+			return os.ErrDeadlineExceeded
+		}
+		var stat unix.Statx_t
+		if err == nil {
+			err = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BASIC_STATS, &stat)
+		}
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+			return nil
+		case err != nil:
+			return err
+		case entry.IsDir() && path != dir && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0:
+			return fs.SkipDir
+		case !entry.IsDir() && stat.Nlink > 1:
+			if c.linked[stat.Ino] {
+				return nil
+			}
+			c.linked[stat.Ino] = true
+		}
+		c.bytes += int64(stat.Blocks) * 512
+		return nil
+	})
 }
 
 // govern holds an exact sandbox to its CPU and memory, by sampling: a worker has no cgroup to count on.

@@ -14,6 +14,7 @@ package supervisor
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -45,6 +46,8 @@ type settings struct {
 	// Proxy is the address on which to listen for the proxy, if there is to be one.
 	Proxy string                   `json:"proxy"`
 	Exact *contract.ExactResources `json:"exact,omitzero"`
+	// Landlock, if set, is what the supervisor limits itself and its commands to.
+	Landlock *confine.Access `json:"landlock,omitzero"`
 }
 
 // The control API is HTTP on a unix socket. It has a version because a
@@ -76,7 +79,7 @@ const (
 	maxFrameData    = 32 << 10
 )
 
-func frame(kind byte, data []byte) []byte {
-	header := binary.BigEndian.AppendUint32(append(make([]byte, 0, frameHeaderSize+len(data)), kind), uint32(len(data)))
-	return append(header, data...)
+func appendFrame(frames []byte, kind byte, data []byte) []byte {
+	frames = append(slices.Grow(frames, frameHeaderSize+len(data)), kind)
+	return append(binary.BigEndian.AppendUint32(frames, uint32(len(data))), data...)
 }

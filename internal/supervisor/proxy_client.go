@@ -10,11 +10,11 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
-	"strconv"
 	"syscall"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/egress"
 	"github.com/agentmesh/agentmesh/internal/flock"
@@ -30,31 +30,31 @@ const (
 	proxyCheckPeriod = 2 * time.Second
 )
 
-// proxyVariables point a sandbox's programs at the proxy. Programs differ in which case they read.
-func proxyVariables() map[string]string {
-	const proxy, direct = "http://" + insideProxy, "127.0.0.1,localhost"
-	return map[string]string{
-		"HTTP_PROXY": proxy, "HTTPS_PROXY": proxy, "NO_PROXY": direct,
-		"http_proxy": proxy, "https_proxy": proxy, "no_proxy": direct,
-		"NODE_USE_ENV_PROXY": "1",
-	}
+// ProxyAddress is where a confined sandbox finds its proxy. The port is above those that Linux picks for outgoing connections.
+const ProxyAddress = "127.0.0.1:61080"
+
+// Proxy operates a sandbox's egress proxy.
+type Proxy struct {
+	Sandbox
+	// Upstream is given to each proxy process that this starts. One that is running keeps what it was given.
+	Upstream egress.Upstream
 }
 
 // OpenRoute is [providers.Gateway] for one sandbox.
-func (s Sandbox) OpenRoute(ctx context.Context, name string, route providers.Route) (url string, _ error) {
+func (s Proxy) OpenRoute(ctx context.Context, name string, route providers.Route) (url string, _ error) {
 	if err := s.callRoute(ctx, http.MethodPut, name, jsonx.MustMarshal(route)); err != nil {
 		return "", err
 	}
-	return "http://" + insideProxy + egress.RoutePrefix + name, nil
+	return "http://" + ProxyAddress + egress.RoutePrefix + name, nil
 }
 
 // CloseRoute is [providers.Gateway] for one sandbox.
-func (s Sandbox) CloseRoute(ctx context.Context, name string) error {
+func (s Proxy) CloseRoute(ctx context.Context, name string) error {
 	return s.callRoute(ctx, http.MethodDelete, name, nil)
 }
 
 // callRoute repeats its call while the proxy is dying, or being started by another worker.
-func (s Sandbox) callRoute(ctx context.Context, method, name string, body []byte) error {
+func (s Proxy) callRoute(ctx context.Context, method, name string, body []byte) error {
 	if err := egress.CheckRouteName(name); err != nil {
 		return err
 	}
@@ -67,7 +67,9 @@ func (s Sandbox) callRoute(ctx context.Context, method, name string, body []byte
 	ctx, cancel := context.WithTimeout(ctx, proxyPatience)
 	defer cancel()
 	for backoff := pollBackoff(); ; {
-		if err := s.EnsureProxy(ctx); err != nil {
+		if err := s.start(ctx); archive.IsDiskFull(err) {
+			return archive.DiskFull("the sandbox's disk")
+		} else if err != nil {
 			return err
 		}
 		_, err := s.callSocket(ctx, proxySocketFile, method, pathRoutes+name, body)
@@ -78,28 +80,31 @@ func (s Sandbox) callRoute(ctx context.Context, method, name string, body []byte
 	}
 }
 
-// WatchProxy replaces a dead proxy, now and until stop is called. A failure is
+// Watch replaces a dead proxy, now and until stop is called. A failure is
 // left for the next try, or for the next command to report.
-func (s Sandbox) WatchProxy(ctx context.Context) (stop func()) {
+func (s Proxy) Watch(ctx context.Context) (stop func()) {
 	return wait.Go(ctx, func(ctx context.Context) {
 		for ctx.Err() == nil {
-			_ = s.EnsureProxy(ctx)
+			_ = s.Ensure(ctx)
 			_ = wait.Sleep(ctx, proxyCheckPeriod)
 		}
 	})
 }
 
-// EnsureProxy starts the sandbox's proxy, if it is to have one and none runs.
-// Start leaves that until now, so a sandbox that has run nothing has no proxy.
-func (s Sandbox) EnsureProxy(ctx context.Context) error {
-	policy, err := os.Open(s.path(policyFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err != nil {
+// Ensure starts the sandbox's proxy, if it is to have one and none runs. [Sandbox.Start] leaves that until now,
+// so a sandbox that has run nothing has no proxy. A full disk is no error, since the next command may be the one
+// that frees it: connections wait until a later call has started the proxy.
+func (s Proxy) Ensure(ctx context.Context) error {
+	if err := s.start(ctx); !archive.IsDiskFull(err) {
 		return err
 	}
-	defer policy.Close()
+	return nil
+}
+
+func (s Proxy) start(ctx context.Context) error {
+	if _, err := os.Stat(s.path(policyFile)); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
 	lock, err := flock.Acquire(s.path(proxyLockFile))
 	if errors.Is(err, flock.ErrLocked) {
 		return nil
@@ -109,13 +114,13 @@ func (s Sandbox) EnsureProxy(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, proxyPatience)
 	defer cancel()
-	err = s.spawnProxy(ctx, policy, lock)
+	err = s.spawnProxy(ctx, lock)
 	lock.Close()
 	if err == nil {
 		_, err = s.callSocket(ctx, proxySocketFile, http.MethodGet, pathPing, nil)
 	}
-	if err == nil {
-		return nil
+	if err == nil || archive.IsDiskFull(err) {
+		return err
 	}
 	if err := s.Ping(ctx); err != nil {
 		return err // The proxy is not to blame.
@@ -126,7 +131,15 @@ func (s Sandbox) EnsureProxy(ctx context.Context) error {
 	return contract.Errorf(contract.ProviderFailed, "the sandbox's egress proxy did not start: %v", err).WithRetry()
 }
 
-func (s Sandbox) spawnProxy(ctx context.Context, policy, lock *os.File) error {
+func (s Proxy) spawnProxy(ctx context.Context, lock *os.File) error {
+	policy, err := os.ReadFile(s.path(policyFile))
+	if err != nil {
+		return err
+	}
+	config := proxySettings{Upstream: s.Upstream}
+	if err := jsonx.Unmarshal(policy, &config.Stored); err != nil {
+		return fmt.Errorf("read the egress policy: %w", err)
+	}
 	_ = os.Remove(s.path(proxyPIDFile)) // It names a proxy that is dead.
 	link, err := s.dialFile(ctx)
 	if err != nil {
@@ -146,20 +159,15 @@ func (s Sandbox) spawnProxy(ctx context.Context, policy, lock *os.File) error {
 	}
 
 	cmd := &exec.Cmd{
-		Path: program, Args: []string{proxyName}, Env: []string{"GOMAXPROCS=2"}, Dir: "/", Stdin: policy, Stderr: log,
+		Path: program, Args: []string{proxyName}, Env: []string{"GOMAXPROCS=2"}, Dir: "/",
+		Stdin: bytes.NewReader(jsonx.MustMarshal(config)), Stderr: log,
 		ExtraFiles:  []*os.File{listener, lock, link, journal},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: owner},
-	}
-	for _, name := range []string{"SSL_CERT_FILE", "SSL_CERT_DIR"} { // For a model behind a private authority.
-		if value := os.Getenv(name); value != "" {
-			cmd.Env = append(cmd.Env, name+"="+value)
-		}
 	}
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	_ = os.WriteFile(s.path(proxyPIDFile), []byte(strconv.Itoa(cmd.Process.Pid)), 0o600) // Only Remove's last resort needs it.
-	go awaitExit(cmd, make(chan struct{}))
+	s.adopt(cmd, proxyPIDFile)
 	return nil
 }
 

@@ -13,7 +13,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// storedPolicy is the content of policyFile, and a proxy's standard input.
+// storedPolicy is the content of policyFile.
 type storedPolicy struct {
 	Version int           `json:"version"`
 	Policy  egress.Policy `json:"policy"`
@@ -21,17 +21,23 @@ type storedPolicy struct {
 
 const policyVersion = 1
 
+// proxySettings arrive on a proxy's standard input, which keeps the upstream's password off the disk and out of process lists.
+type proxySettings struct {
+	Stored   storedPolicy    `json:"stored"`
+	Upstream egress.Upstream `json:"upstream"`
+}
+
 // serveProxy is the whole of a proxy's process, which ends with its supervisor. So do its goroutines.
 func serveProxy() error {
 	if err := harden(); err != nil {
 		return err
 	}
-	var stored storedPolicy
-	if err := readJSON(os.Stdin, &stored); err != nil {
+	var config proxySettings
+	if err := readJSON(os.Stdin, &config); err != nil {
 		return fmt.Errorf("read the egress policy: %w", err)
 	}
-	if stored.Version != policyVersion {
-		return fmt.Errorf("the egress policy has version %d; upgrade this worker", stored.Version)
+	if config.Stored.Version != policyVersion {
+		return fmt.Errorf("the egress policy has version %d; upgrade this worker", config.Stored.Version)
 	}
 	routes, err := egress.LoadRoutes(os.NewFile(journalFD, "journal"))
 	if err != nil {
@@ -47,7 +53,9 @@ func serveProxy() error {
 	}
 
 	ended := make(chan error, 3)
-	go func() { ended <- egress.NewProxy(stored.Policy, routes, supervisor.warn).Serve(inside) }()
+	go func() {
+		ended <- egress.NewProxy(config.Stored.Policy, config.Upstream, routes, supervisor.warn).Serve(inside)
+	}()
 	go func() {
 		ended <- (&http.Server{Handler: proxyControl(routes), ReadHeaderTimeout: time.Minute}).Serve(control)
 	}()

@@ -119,7 +119,7 @@ func (s *server) firstUse(name string, fill func(*run) error) (*run, error) {
 	}
 	created := &run{spool: output}
 	if err := fill(created); err != nil {
-		output.file.Close()
+		output.close()
 		return nil, err
 	}
 	s.runs[name] = created
@@ -207,5 +207,6 @@ func (s *server) release(_ http.ResponseWriter, r *http.Request) error {
 		p.kill(&p.exit.Killed)
 		p.wait()
 	}
-	return released.spool.file.Close()
+	released.spool.close()
+	return nil
 }

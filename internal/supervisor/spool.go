@@ -1,14 +1,17 @@
 package supervisor
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -21,27 +24,48 @@ const maxBacklog = 32 << 20
 // maxWarnings bounds the warnings in one process's output.
 const maxWarnings = 100
 
-// spool is a process's output as frames in a file, from which any number of
-// readers can read at any frame's offset.
+const (
+	// maxUnwritten is how much output is kept in memory while the disk is full, before the process is paused.
+	maxUnwritten = 1 << 20
+	// maxUnwrittenAtExit also has room for what the process's two pipes may still hold.
+	maxUnwrittenAtExit = maxUnwritten + 3*maxPipeBytes
+	// diskRetryPeriod is how often a paused process's output is offered to the disk again.
+	diskRetryPeriod = 100 * time.Millisecond
+	// maxDiskPause is how long a process waits for space before it is stopped. Its own output may be what fills the disk.
+	maxDiskPause = 10 * time.Minute
+)
+
+var errNoSpace = errors.New("the disk has no space for the output")
+
+var diskFullWarning = jsonx.MustMarshal(contract.Warning{
+	Code: contract.WarningDiskFull, Message: "the sandbox's disk is full, so the command is paused; it goes on once space is freed",
+})
+
+// spool is a process's output as frames, from which any number of readers can read at any frame's offset.
+// The frames are in a file, except for the last ones while the disk is full.
 type spool struct {
-	file *os.File
+	dir      string
+	maxPause time.Duration
 
 	mu      sync.Mutex
 	changed *sync.Cond
-	// size covers whole frames only.
-	size, furthestRead int64
-	hurried            bool
-	exit               *providers.Exit
-	warnings           []string
+	// file is nil until the disk has had room to create it.
+	file *os.File
+	// written counts the bytes in the file, and unwritten follows them. Together they are whole frames.
+	written      int64
+	unwritten    []byte
+	furthestRead int64
+	hurried      bool
+	exit         *providers.Exit
+	warnings     []string
 }
 
 func newSpool(dir string) (*spool, error) {
-	file, err := anonymousFile(dir)
-	if err != nil {
+	s := &spool{dir: dir, maxPause: maxDiskPause}
+	s.changed = sync.NewCond(&s.mu)
+	if err := s.flush(); err != nil {
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox has nowhere to keep the command's output: %v", err)
 	}
-	s := &spool{file: file}
-	s.changed = sync.NewCond(&s.mu)
 	return s, nil
 }
 
@@ -67,30 +91,79 @@ func (s *spool) update(change func()) {
 
 func (s *spool) write(kind byte, data []byte) (err error) {
 	s.update(func() {
-		for s.size-s.furthestRead > maxBacklog && !s.hurried {
+		for s.size()-s.furthestRead > maxBacklog && !s.hurried {
 			s.changed.Wait()
 		}
-		err = s.append(kind, data)
+		if err = s.awaitSpace(); err == nil {
+			err = s.append(kind, data)
+		}
 	})
 	return err
+}
+
+// awaitSpace needs the lock, and gives it up for as long as memory holds too much that the disk will not take.
+func (s *spool) awaitSpace() error {
+	for giveUp := time.Now().Add(s.maxPause); len(s.unwritten) > maxUnwritten; {
+		if err := s.flush(); err != nil {
+			return err
+		}
+		switch {
+		case len(s.unwritten) <= maxUnwritten, s.hurried && len(s.unwritten) <= maxUnwrittenAtExit:
+			return nil
+		case s.hurried, time.Now().After(giveUp):
+			return errNoSpace
+		}
+		s.addWarning(diskFullWarning)
+		s.changed.Broadcast()
+		s.mu.Unlock()
+		time.Sleep(diskRetryPeriod)
+		s.mu.Lock()
+	}
+	return nil
 }
 
 // warn adds a warning that is new, unless the process has ended. It never waits for a reader.
-func (s *spool) warn(warning []byte) {
-	s.update(func() {
-		if s.exit == nil && len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, string(warning)) && s.append(frameWarning, warning) == nil {
-			s.warnings = append(s.warnings, string(warning))
-		}
-	})
+func (s *spool) warn(warning []byte) { s.update(func() { s.addWarning(warning) }) }
+
+// addWarning needs the lock.
+func (s *spool) addWarning(warning []byte) {
+	if s.exit == nil && len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, string(warning)) {
+		s.warnings = append(s.warnings, string(warning))
+		_ = s.append(frameWarning, warning) // It is kept in memory, and the next write reports the failure.
+	}
 }
+
+// size needs the lock.
+func (s *spool) size() int64 { return s.written + int64(len(s.unwritten)) }
 
 // append needs the lock.
 func (s *spool) append(kind byte, data []byte) error {
-	n, err := s.file.WriteAt(frame(kind, data), s.size)
+	s.unwritten = appendFrame(s.unwritten, kind, data)
+	return s.flush()
+}
+
+// flush moves into the file as much as the disk takes. A full disk is no error. It needs the lock.
+func (s *spool) flush() (err error) {
+	if s.file == nil {
+		s.file, err = anonymousFile(s.dir)
+	}
 	if err == nil {
-		s.size += int64(n)
+		var n int
+		n, err = s.file.WriteAt(s.unwritten, s.written)
+		s.written, s.unwritten = s.written+int64(n), s.unwritten[n:]
+	}
+	if len(s.unwritten) == 0 {
+		s.unwritten = nil
+	}
+	if archive.IsDiskFull(err) {
+		return nil
 	}
 	return err
+}
+
+// close frees the output's space. The process must have ended.
+func (s *spool) close() {
+	s.update(func() { s.file.Close() })
 }
 
 func (s *spool) hurry() { s.update(func() { s.hurried = true }) }
@@ -102,14 +175,12 @@ func (s *spool) finish(exit providers.Exit) { s.update(func() { s.exit = &exit }
 func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int64) error {
 	defer context.AfterFunc(ctx, func() { s.update(func() {}) })()
 	for {
-		var size int64
-		var exit *providers.Exit
 		s.update(func() { s.furthestRead = max(s.furthestRead, offset) })
 		s.mu.Lock()
-		for s.size == offset && s.exit == nil && ctx.Err() == nil {
+		for s.size() == offset && s.exit == nil && ctx.Err() == nil {
 			s.changed.Wait()
 		}
-		size, exit = s.size, s.exit
+		size, exit, next := s.size(), s.exit, s.readerAt(offset)
 		s.mu.Unlock()
 
 		switch {
@@ -118,10 +189,10 @@ func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int6
 		case offset > size:
 			return errors.New("the offset is past the end of the spool")
 		case offset == size:
-			_, err := w.Write(frame(frameExit, jsonx.MustMarshal(exit)))
+			_, err := w.Write(appendFrame(nil, frameExit, jsonx.MustMarshal(exit)))
 			return err
 		}
-		sent, err := io.Copy(w, io.NewSectionReader(s.file, offset, min(size-offset, maxBacklog/32)))
+		sent, err := io.Copy(w, next)
 		if err != nil {
 			return err
 		}
@@ -130,21 +201,10 @@ func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int6
 	}
 }
 
-// capture keeps the beginning of each stream of an exec.
-type capture struct {
-	stdout, stderr []byte
-}
-
-// captureLimit is past what a reply holds by a whole character, so that the cut is made, and noticed, later.
-const captureLimit = contract.MaxBulkBytes + 4
-
-func (c *capture) write(kind byte, data []byte) error {
-	stream := &c.stdout
-	if kind == frameStderr {
-		stream = &c.stderr
+// readerAt returns some of the bytes from an offset on. It needs the lock, but reading does not: no byte ever changes.
+func (s *spool) readerAt(offset int64) io.Reader {
+	if offset < s.written {
+		return io.NewSectionReader(s.file, offset, min(s.written-offset, maxBacklog/32))
 	}
-	*stream = append(*stream, data[:min(len(data), captureLimit-len(*stream))]...)
-	return nil
+	return bytes.NewReader(s.unwritten[min(offset, s.size())-s.written:])
 }
-
-func (*capture) hurry() {}

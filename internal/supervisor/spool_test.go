@@ -10,9 +10,9 @@ import (
 func TestWarningsAreBounded(t *testing.T) {
 	output, err := newSpool(t.TempDir())
 	testkit.Must(t, err)
-	defer output.file.Close()
+	defer output.close()
 	for i := range 3 * maxWarnings {
 		output.warn(fmt.Appendf(nil, "%03d", i))
 	}
-	testkit.Equal(t, "bytes", output.size, maxWarnings*(frameHeaderSize+3))
+	testkit.Equal(t, "bytes", output.size(), maxWarnings*(frameHeaderSize+3))
 }

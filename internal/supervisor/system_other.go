@@ -5,6 +5,7 @@ package supervisor
 import (
 	"context"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 
@@ -15,6 +16,9 @@ import (
 func harden() error { return nil }
 
 func executable() (string, error) { return os.Executable() }
+
+// awaitExit returns once a child has ended, and reaps it. The child's log says why it ended.
+func awaitExit(cmd *exec.Cmd) { _ = cmd.Wait() }
 
 // killTree can only reach the process group here.
 func killTree(leader int, _ lineage) { _ = syscall.Kill(-leader, syscall.SIGKILL) }

@@ -100,7 +100,12 @@ func openPTY() (master, slave *os.File, _ error) {
 	}
 	defer blocking.Close()
 	fd, err := unix.FcntlInt(blocking.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err = cmp.Or(err, unix.SetNonblock(fd, true)); err != nil {
+	if err != nil {
+		slave.Close()
+		return nil, nil, err
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		unix.Close(fd)
 		slave.Close()
 		return nil, nil, err
 	}
@@ -113,7 +118,10 @@ func (t *terminal) setSize() (err error) {
 		return rawErr
 	}
 	size := &unix.Winsize{Col: uint16(t.ref.Cols), Row: uint16(t.ref.Rows)}
-	return cmp.Or(raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) }), err)
+	if rawErr := raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) }); rawErr != nil {
+		return rawErr
+	}
+	return err
 }
 
 // attend turns the terminal's output, and then its exit, into frames.

@@ -149,13 +149,17 @@ func (ts *terminals) write(_ context.Context, request contract.TerminalInputRequ
 			return nil
 		}
 		data, err := request.Bytes()
-		if err = cmp.Or(err, t.requireRunning()); err == nil {
-			err = t.input.push(data)
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			c.written, t.ref.LastActivityAt = max(c.written, request.Seq), time.Now().UTC()
+		if err := t.requireRunning(); err != nil {
+			return err
 		}
-		return err
+		if err := t.input.push(data); err != nil {
+			return err
+		}
+		c.written, t.ref.LastActivityAt = max(c.written, request.Seq), time.Now().UTC()
+		return nil
 	})
 }
 

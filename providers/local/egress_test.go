@@ -109,11 +109,9 @@ func TestRouteVerifiesTLS(t *testing.T) {
 	b := networked(t, contract.EgressStrict, model.Listener.Addr().String())
 	testkit.Equal(t, "an unknown authority", b.exec(t, "fetch "+b.openRoute(t, "m", model.URL)).Stdout[:3], "502")
 
-	authority, err := os.CreateTemp("/tmp", "authority") // The spare uid cannot enter the test's own directory.
-	testkit.Must(t, err)
-	defer os.Remove(authority.Name())
-	testkit.Must(t, errors.Join(pem.Encode(authority, &pem.Block{Type: "CERTIFICATE", Bytes: model.Certificate().Raw}), authority.Chmod(0o644), authority.Close()))
-	t.Setenv("SSL_CERT_FILE", authority.Name())
+	authority := filepath.Join(t.TempDir(), "authority.pem")
+	testkit.Must(t, os.WriteFile(authority, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: model.Certificate().Raw}), 0o600))
+	b.Provider = sandboxtest.Confined(t, local.Config{Dir: b.dir, Getenv: variables{"SSL_CERT_FILE": authority}.get})
 	b.killProxy(t)
 	testkit.Equal(t, "a trusted authority", b.exec(t, "fetch "+b.openRoute(t, "m", model.URL)).Stdout, "200 HTTP/2.0")
 }
@@ -231,12 +229,10 @@ func TestGitClonesThroughTheProxy(t *testing.T) {
 
 func TestHostHasNoProxy(t *testing.T) {
 	dir := sandboxtest.Dir(t)
-	provider, err := local.New(testkit.Context(t), local.Config{Dir: dir, Unconfined: true})
-	testkit.Must(t, err)
-	b := create(t, provider, dir, spec())
+	b := create(t, sandboxtest.Configured(t, local.Config{Dir: dir, Unconfined: true}), dir, spec())
 	testkit.Equal(t, "claims", b.Describe().Gateway || b.Describe().Capabilities.Create.Egress != nil, false)
 	testkit.Equal(t, "variables", b.exec(t, `echo "$HTTP_PROXY"`).Stdout, "\n")
-	_, err = b.OpenRoute(testkit.Context(t), b.id, "m", providers.Route{})
+	_, err := b.OpenRoute(testkit.Context(t), b.id, "m", providers.Route{})
 	testkit.Refused(t, err, contract.Unsupported)
 }
 

@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,11 +13,9 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
 	"github.com/agentmesh/agentmesh/internal/wait"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 const (
@@ -31,8 +28,10 @@ const (
 )
 
 // imageDir has the owner in its name, since workers that share a directory may differ in that.
+// The suffix sets it apart from directories that were unpacked without syncing, which a power loss may have damaged.
+// Those are never used for a new sandbox, and are deleted like any image once they are idle.
 func (p *Provider) imageDir(digest string) string {
-	return filepath.Join(p.images, fmt.Sprintf("%s-%d", strings.TrimPrefix(digest, "sha256:"), p.imageOwner()))
+	return filepath.Join(p.images, fmt.Sprintf("%s-%d-synced", strings.TrimPrefix(digest, "sha256:"), p.imageOwner()))
 }
 
 // imageOwner is 0 if the files can stay the worker's own.
@@ -43,9 +42,16 @@ func (p *Provider) imageOwner() int {
 	return p.confinement.SpareID
 }
 
-// LoadImage implements [providers.ImageLoader], which only "local" claims.
+// LoadImage implements [providers.ImageLoader], which only "local" claims. An image gets its name only once all of it is on the disk.
 func (p *Provider) LoadImage(ctx context.Context, digest string, tarball io.Reader) error {
-	dir := p.imageDir(contract.ImageDigest(digest))
+	err := p.loadImage(ctx, p.imageDir(contract.ImageDigest(digest)), tarball)
+	if archive.IsDiskFull(err) {
+		return archive.DiskFull(p.diskName())
+	}
+	return err
+}
+
+func (p *Provider) loadImage(ctx context.Context, dir string, tarball io.Reader) error {
 	if err := os.MkdirAll(p.images, 0o700); err != nil {
 		return err
 	}
@@ -67,7 +73,13 @@ func (p *Provider) LoadImage(ctx context.Context, digest string, tarball io.Read
 
 func (p *Provider) unpackImage(dir string, tarball io.Reader) error {
 	draft := dir + ".draft"
-	if err := cmp.Or(supervisor.RemoveTree(draft), os.Mkdir(draft, 0o755), os.Chmod(draft, 0o755)); err != nil {
+	if err := supervisor.RemoveTree(draft); err != nil {
+		return err
+	}
+	if err := os.Mkdir(draft, 0o755); err != nil {
+		return err
+	}
+	if err := os.Chmod(draft, 0o755); err != nil { // The spare uid must enter it, whatever the umask.
 		return err
 	}
 	root, err := os.OpenRoot(draft)
@@ -80,25 +92,32 @@ func (p *Provider) unpackImage(dir string, tarball io.Reader) error {
 		return err
 	}
 	defer plain.Close()
-	if err := archive.Unpack(plain, root, archive.Options{MaxBytes: contract.MaxImageBytes, Owner: p.imageOwner(), SkipSpecial: true}); err != nil {
+	options := archive.Options{MaxBytes: contract.MaxImageBytes, Owner: p.imageOwner(), SkipSpecial: true, Disk: p.diskName()}
+	if err := archive.Unpack(plain, root, options); err != nil {
 		return err
 	}
-	return os.Rename(draft, dir)
+	if err := os.Rename(draft, dir); err != nil {
+		return err
+	}
+	if err := supervisor.SyncDir(p.images); err != nil {
+		return err
+	}
+	return supervisor.SyncDir(p.dir)
 }
 
-// confine returns a sandbox's confinement, and notes in its directory what that depends on.
-func (p *Provider) confine(spec providers.Spec) (*confine.Config, error) {
-	if p.confinement == nil || spec.Input.Workspace.Image == "" {
-		return p.confinement, nil
+// removeImage takes the image's name away for good before it deletes any file, so that half an image never passes for a whole one.
+func (p *Provider) removeImage(dir string) error {
+	draft := dir + ".draft"
+	if err := supervisor.RemoveTree(draft); err != nil {
+		return err
 	}
-	confinement, dir := *p.confinement, string(p.sandbox(spec.Token))
-	confinement.Image = p.imageDir(contract.ImageDigest(spec.Input.Workspace.Image))
-	err := cmp.Or(os.MkdirAll(dir, 0o700), os.WriteFile(filepath.Join(dir, imageFile), []byte(confinement.Image), 0o600))
-	if spec.Exact != nil {
-		confinement.Mounts, confinement.DiskMB = nil, spec.Exact.DiskMB
-		err = cmp.Or(err, os.WriteFile(filepath.Join(dir, exactFile), nil, 0o600))
+	if err := os.Rename(dir, draft); err != nil {
+		return err
 	}
-	return &confinement, err
+	if err := supervisor.SyncDir(p.images); err != nil {
+		return err
+	}
+	return supervisor.RemoveTree(draft)
 }
 
 // removeIdleImages deletes the images that no sandbox has used for a while. The next create loads one again.
@@ -120,8 +139,7 @@ func (p *Provider) removeIdleImages() {
 		}
 		if lock, err := flock.Acquire(dir + ".lock"); err == nil {
 			if info, err := lock.Stat(); err == nil && time.Since(info.ModTime()) > imageIdle {
-				// Renamed first, so that half an image never passes for a whole one. The next sweep tries again.
-				_, _, _ = supervisor.RemoveTree(dir+".draft"), os.Rename(dir, dir+".draft"), supervisor.RemoveTree(dir+".draft")
+				_ = p.removeImage(dir) // The next sweep tries again.
 			}
 			lock.Close()
 		}

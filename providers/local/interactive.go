@@ -8,16 +8,16 @@ import (
 )
 
 // online makes a call after which the sandbox may use the network.
-func online[Request, Reply any](ctx context.Context, sandbox supervisor.Sandbox, method supervisor.Method[Request, Reply], request Request) (reply Reply, _ error) {
-	if err := sandbox.EnsureProxy(ctx); err != nil {
+func online[Request, Reply any](ctx context.Context, proxy supervisor.Proxy, method supervisor.Method[Request, Reply], request Request) (reply Reply, _ error) {
+	if err := proxy.Ensure(ctx); err != nil {
 		return reply, err
 	}
-	return method.Call(ctx, sandbox, request)
+	return method.Call(ctx, proxy.Sandbox, request)
 }
 
 // Spawn implements [providers.ExactRunner], which only "local" claims.
 func (p *Provider) Spawn(ctx context.Context, id string, request contract.SpawnRequest) (contract.Process, error) {
-	return online(ctx, p.sandbox(id), supervisor.Spawn, request)
+	return online(ctx, p.proxy(id), supervisor.Spawn, request)
 }
 
 // Spawned implements [providers.ExactRunner].
@@ -27,7 +27,7 @@ func (p *Provider) Spawned(ctx context.Context, id string, request contract.Envi
 
 // SpawnedStatus implements [providers.ExactRunner].
 func (p *Provider) SpawnedStatus(ctx context.Context, id string, request contract.GetProcessRequest) (contract.Process, error) {
-	return online(ctx, p.sandbox(id), supervisor.SpawnedStatus, request)
+	return online(ctx, p.proxy(id), supervisor.SpawnedStatus, request)
 }
 
 // SpawnedOutput implements [providers.ExactRunner].
@@ -42,7 +42,7 @@ func (p *Provider) KillSpawned(ctx context.Context, id string, request contract.
 
 // AttachTerminal implements [providers.Terminals].
 func (p *Provider) AttachTerminal(ctx context.Context, id string, request contract.AttachRequest) (contract.TerminalReply, error) {
-	return online(ctx, p.sandbox(id), supervisor.AttachTerminal, request)
+	return online(ctx, p.proxy(id), supervisor.AttachTerminal, request)
 }
 
 // ListTerminals implements [providers.Terminals].
@@ -52,7 +52,7 @@ func (p *Provider) ListTerminals(ctx context.Context, id string, request contrac
 
 // TerminalEvents implements [providers.Terminals].
 func (p *Provider) TerminalEvents(ctx context.Context, id string, request contract.TerminalEventsRequest) (contract.TerminalEventsReply, error) {
-	return online(ctx, p.sandbox(id), supervisor.TerminalEvents, request)
+	return online(ctx, p.proxy(id), supervisor.TerminalEvents, request)
 }
 
 // WriteTerminal implements [providers.Terminals].

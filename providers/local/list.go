@@ -35,11 +35,11 @@ func (p *Provider) removeDebris(ctx context.Context) {
 	entries, _ := os.ReadDir(p.sandboxes) // The list will report it.
 	for _, entry := range entries {
 		id, ours := strings.CutPrefix(entry.Name(), p.name+"-")
-		if info, err := entry.Info(); !ours || err != nil || time.Since(info.ModTime()) < 2*trialPatience {
+		if info, err := entry.Info(); !ours || err != nil || time.Since(info.ModTime()) < 2*trialTimeout {
 			continue
 		}
 		if label, err := p.sandbox(id).Label(); strings.HasPrefix(id, trialPrefix) || (label == nil && err == nil) {
-			brief, cancel := context.WithTimeout(ctx, trialPatience)
+			brief, cancel := context.WithTimeout(ctx, trialTimeout)
 			_ = p.Destroy(brief, id) // The next list tries again.
 			cancel()
 		}

@@ -2,8 +2,9 @@
 //
 // The provider named "local" confines each one in Linux namespaces, whose only
 // way out is a proxy that applies its egress policy. It shares the host's
-// kernel, so it is not for hostile tenants. The provider named "host" is the
-// same without any confinement or proxy, for machines that have no namespaces.
+// kernel, so it is not for hostile tenants. The provider named "host" is for
+// machines that have no namespaces. It has no proxy and isolates nothing, but
+// it confines a sandbox's files where the kernel has Landlock.
 //
 // A sandbox's supervisor and proxy are the calling program started again:
 // importing this package is all that a program needs to do for that.
@@ -12,22 +13,20 @@ package local
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io/fs"
 	"iter"
 	"os"
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/confine"
 	"github.com/agentmesh/agentmesh/internal/egress"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/toolchain"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -72,17 +71,24 @@ type Config struct {
 	// EgressAllowPrivate lists what sandboxes created from now on may reach
 	// although it is not public: addresses, addresses with a port, and CIDR ranges.
 	EgressAllowPrivate []string
+	// Getenv reads the worker's variables: its PATH, its proxies and the authorities that it trusts. nil means [os.Getenv].
+	Getenv func(name string) string
 }
 
 // Provider is the provider "local" or "host". A sandbox's id is its token.
 type Provider struct {
-	name         string
-	sandboxes    string
-	images       string
-	host         string
-	programs     programs
-	confinement  *confine.Config
+	name        string
+	dir         string
+	sandboxes   string
+	images      string
+	host        string
+	programs    programs
+	confinement *confine.Config
+	// landlock is nil unless the provider is "host", and the kernel can confine its files.
+	landlock     *confine.Access
 	allowPrivate []egress.Exception
+	upstream     egress.Upstream
+	authorities  toolchain.Authorities
 }
 
 var _ interface {
@@ -124,81 +130,54 @@ func Describe(name string) (_ providers.Descriptor, ok bool) {
 
 // New returns a provider that has just run a command in a trial sandbox. If
 // only confinement stood in the way, the error is ErrNoNamespaces.
+// It also succeeds on a full disk, so that sandboxes can be destroyed to free it.
 func New(ctx context.Context, config Config) (*Provider, error) {
-	dir, err := prepare(config.Dir)
+	if config.Getenv == nil {
+		config.Getenv = os.Getenv
+	}
+	dir, host, err := openDataDir(ctx, config.Dir)
 	if err != nil {
 		return nil, fmt.Errorf("prepare the data directory: %w", err)
 	}
-	p := &Provider{name: HostName, sandboxes: filepath.Join(dir, "sandboxes"), images: filepath.Join(dir, "images")}
-	if p.host, err = hostID(dir); err != nil {
-		return nil, fmt.Errorf("prepare the data directory: %w", err)
-	}
-	for _, entry := range config.EgressAllowPrivate {
-		exception, err := egress.ParseException(strings.TrimSpace(entry))
-		if err != nil {
-			return nil, fmt.Errorf("allow private egress: %w", err)
-		}
-		p.allowPrivate = append(p.allowPrivate, exception)
+	p := &Provider{name: HostName, dir: dir, host: host, sandboxes: filepath.Join(dir, sandboxesDir), images: filepath.Join(dir, "images")}
+	if err := p.configureNetwork(config); err != nil {
+		return nil, err
 	}
 	if p.programs, err = findPrograms(config, dir); err != nil {
 		return nil, err
 	}
 	if !config.Unconfined {
 		p.name = Name
-		p.confinement = &confine.Config{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}, Mounts: p.programs.mounts}
+		p.confinement = &confine.Config{SpareID: cmp.Or(config.SpareID, DefaultSpareID), Hide: []string{dir}}
+	} else if CheckHostConfinement() == nil {
+		p.landlock = &confine.Access{Shown: p.programs.sources(), Hide: []string{dir}}
 	}
-	if err = p.trial(ctx); err != nil && !config.Unconfined && contract.CodeOf(err) == contract.ProviderFailed {
-		err = fmt.Errorf("%w: %s", ErrNoNamespaces, contract.Public(err).Message)
-	}
-	if err != nil {
+	if err := p.check(ctx); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
-func prepare(dir string) (_ string, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
-		return "", err
+func (p *Provider) configureNetwork(config Config) (err error) {
+	for _, entry := range config.EgressAllowPrivate {
+		exception, err := egress.ParseException(strings.TrimSpace(entry))
+		if err != nil {
+			return fmt.Errorf("allow private egress: %w", err)
+		}
+		p.allowPrivate = append(p.allowPrivate, exception)
 	}
-	if err := os.MkdirAll(filepath.Join(dir, "sandboxes"), 0o700); err != nil {
-		return "", err
+	if p.upstream, err = egress.ReadUpstream(config.Getenv); err != nil {
+		return err
 	}
-	return filepath.EvalSymlinks(dir)
+	if p.authorities, err = toolchain.ReadAuthorities(config.Getenv); err != nil {
+		return fmt.Errorf("read the authorities that the worker trusts: %w", err)
+	}
+	p.upstream.Authorities = p.authorities.Extra
+	return nil
 }
 
-// hostID returns the directory's lasting id, which the first caller makes.
-func hostID(dir string) (string, error) {
-	path, candidate := filepath.Join(dir, "host-id"), strings.ToLower(rand.Text()[:16])
-	draft := path + "." + candidate
-	if err := os.WriteFile(draft, []byte(candidate+"\n"), 0o600); err != nil {
-		return "", err
-	}
-	defer os.Remove(draft)
-	if err := os.Link(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
-		return "", err
-	}
-	content, err := os.ReadFile(path)
-	id := strings.TrimSpace(string(content))
-	if err == nil && !providers.ValidName(id) {
-		err = fmt.Errorf("%s is damaged; restore it, or delete it to give up this directory's sandboxes", path)
-	}
-	return id, err
-}
-
-const (
-	trialPrefix   = "trial-"
-	trialPatience = 30 * time.Second
-)
-
-func (p *Provider) trial(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, trialPatience)
-	defer cancel()
-	token := trialPrefix + rand.Text()
-	_, err := p.Create(ctx, providers.Spec{Token: token, Deadline: time.Now().Add(trialPatience)})
-	if err == nil {
-		err = p.Probe(ctx, token)
-	}
-	return errors.Join(err, p.Destroy(ctx, token))
+func (p *Provider) proxy(id string) supervisor.Proxy {
+	return supervisor.Proxy{Sandbox: p.sandbox(id), Upstream: p.upstream}
 }
 
 func (p *Provider) sandbox(id string) supervisor.Sandbox {
@@ -217,24 +196,19 @@ func (p *Provider) Host() string { return p.host }
 
 // Create implements [providers.Provider]. The token names the sandbox's directory, which makes it unique.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
-	variables := spec.Input.Variables()
-	variables[AgentsVariable] = p.programs.agents
-	policy := egress.Policy{Mode: contract.EgressOpen, AllowPrivate: p.allowPrivate}
-	if asked := spec.Input.Egress; asked != nil {
-		policy.Mode, policy.AllowDomains = asked.Mode, asked.AllowDomains
+	sandbox := p.sandbox(spec.Token)
+	err := sandbox.Start(ctx, p.options(spec))
+	failed, ok := errors.AsType[*supervisor.StartError](err)
+	if !ok {
+		return spec.Token, err
 	}
-	label := jsonx.MustMarshal(spec.Labels())
-	confinement, err := p.confine(spec)
-	if err != nil {
-		return "", err
+	if !diskFull(p.sandboxes, failed) {
+		return spec.Token, contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
 	}
-	err = p.sandbox(spec.Token).Start(ctx, supervisor.Options{
-		Confinement: confinement, Exact: spec.Exact, Egress: policy, Env: variables, Path: p.programs.path, Deadline: spec.Deadline, Label: label,
-	})
-	if failed, ok := errors.AsType[*supervisor.StartError](err); ok {
-		err = contract.Errorf(contract.ProviderFailed, "%v", failed).WithRetry()
+	if !sandbox.Started() {
+		_ = sandbox.Remove(ctx) // If this fails, the worker's own destroy or the sweep removes it.
 	}
-	return spec.Token, err
+	return spec.Token, archive.DiskFull(p.diskName())
 }
 
 // Lookup implements [providers.Provider].
@@ -263,10 +237,10 @@ func (p *Provider) Destroy(ctx context.Context, id string) error { return p.sand
 
 // Exec implements [providers.Executor].
 func (p *Provider) Exec(ctx context.Context, id string, command providers.Command) (contract.ExecReply, error) {
-	if err := p.sandbox(id).EnsureProxy(ctx); err != nil {
+	if err := p.proxy(id).Ensure(ctx); err != nil {
 		return contract.ExecReply{}, err
 	}
-	defer p.sandbox(id).WatchProxy(ctx)()
+	defer p.proxy(id).Watch(ctx)()
 	return p.sandbox(id).Exec(ctx, command)
 }
 
@@ -282,7 +256,7 @@ func (p *Provider) WriteFile(ctx context.Context, id, path string, content []byt
 
 // StartProcess implements [providers.ProcessRunner].
 func (p *Provider) StartProcess(ctx context.Context, id, name string, command providers.Command) error {
-	if err := p.sandbox(id).EnsureProxy(ctx); err != nil {
+	if err := p.proxy(id).Ensure(ctx); err != nil {
 		return err
 	}
 	return p.sandbox(id).StartProcess(ctx, name, command)
@@ -291,7 +265,7 @@ func (p *Provider) StartProcess(ctx context.Context, id, name string, command pr
 // ProcessOutput implements [providers.ProcessRunner].
 func (p *Provider) ProcessOutput(ctx context.Context, id, name, offset string) iter.Seq2[providers.Output, error] {
 	return func(yield func(providers.Output, error) bool) {
-		defer p.sandbox(id).WatchProxy(ctx)()
+		defer p.proxy(id).Watch(ctx)()
 		p.sandbox(id).ProcessOutput(ctx, name, offset)(yield)
 	}
 }
@@ -320,10 +294,10 @@ func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
 // OpenRoute implements [providers.Gateway], which only "local" claims. If the
 // sandbox's proxy dies, its routes are lost until they are opened again.
 func (p *Provider) OpenRoute(ctx context.Context, id, name string, route providers.Route) (string, error) {
-	return p.sandbox(id).OpenRoute(ctx, name, route)
+	return p.proxy(id).OpenRoute(ctx, name, route)
 }
 
 // CloseRoute implements [providers.Gateway]. It also ends the route's requests in flight.
 func (p *Provider) CloseRoute(ctx context.Context, id, name string) error {
-	return p.sandbox(id).CloseRoute(ctx, name)
+	return p.proxy(id).CloseRoute(ctx, name)
 }

@@ -36,6 +36,11 @@ type box struct {
 	dir, id string
 }
 
+// variables stand for a worker's environment.
+type variables map[string]string
+
+func (v variables) get(name string) string { return v[name] }
+
 func spec() providers.Spec {
 	return providers.Spec{Token: rand.Text(), Deadline: time.Now().Add(10 * time.Minute)}
 }
@@ -51,9 +56,7 @@ func onBoth(t *testing.T, test func(*testing.T, box)) {
 	t.Run("local", func(t *testing.T) { test(t, confined(t)) })
 	t.Run("host", func(t *testing.T) {
 		dir := sandboxtest.Dir(t)
-		provider, err := local.New(testkit.Context(t), local.Config{Dir: dir, Unconfined: true})
-		testkit.Must(t, err)
-		test(t, create(t, provider, dir, spec()))
+		test(t, create(t, sandboxtest.Configured(t, local.Config{Dir: dir, Unconfined: true}), dir, spec()))
 	})
 }
 
@@ -90,6 +93,16 @@ func (b box) awaitFile(t *testing.T, path string) {
 	testkit.Eventually(t, path+" exists", func() bool { return b.exec(t, "test -s "+path).ExitCode == 0 })
 }
 
+// holds runs a script for each claim, and reports the claims whose scripts fail.
+func (b box) holds(t *testing.T, claims map[string]string) {
+	t.Helper()
+	for claim, script := range claims {
+		if reply := b.exec(t, script); reply.ExitCode != 0 {
+			t.Errorf("not true: %s: %.2000v", claim, fmt.Sprintf("%+v", reply))
+		}
+	}
+}
+
 func TestConfinement(t *testing.T) {
 	b := confined(t)
 	hostFile := filepath.Join(b.dir, "host-id")
@@ -100,7 +113,7 @@ func TestConfinement(t *testing.T) {
 	neighbour := create(t, b.Provider, b.dir, spec())
 	neighbour.exec(t, "echo mine > file; echo mine > /tmp/file")
 
-	for what, script := range map[string]string{
+	b.holds(t, map[string]string{
 		"it runs as an ordinary user":          `[ "$(id -un):$(id -u):$PWD" = agent:1000:/workspace ]`,
 		"that user is not the host's root":     `read -r inside outside count < /proc/self/uid_map && [ "$outside" != 0 ]`,
 		"it has no capabilities":               `[ "$(grep -c '^Cap.*0000000000000000$' /proc/self/status)" = 5 ]`,
@@ -115,11 +128,7 @@ func TestConfinement(t *testing.T) {
 		"the supervisor's files are private":   `! ls /proc/1/fd && ! cat /proc/1/environ`,
 		"it inherits no descriptors":           `[ ! -e /proc/$$/fd/3 ] && [ ! -e /proc/$$/fd/4 ] && [ ! -e /proc/$$/fd/5 ]`,
 		"it inherits none of the worker's env": `[ -z "$WORKER_SECRET$GOMAXPROCS" ]`,
-	} {
-		if reply := b.exec(t, script); reply.ExitCode != 0 {
-			t.Errorf("not true: %s: %+v", what, reply)
-		}
-	}
+	})
 
 	b.exec(t, `for signal in TERM INT HUP QUIT KILL STOP; do kill -s $signal 1; done`)
 	testkit.Must(t, b.Probe(testkit.Context(t), b.id))

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/confine"
+	"github.com/agentmesh/agentmesh/internal/toolchain"
 )
 
 // AgentsVariable names, in every sandbox, the agents directory as the sandbox sees it.
@@ -32,17 +33,42 @@ func AgentsDir(config Config) string {
 
 // programs are the host's directories that sandboxes are given besides the system's.
 type programs struct {
-	// agents and path are as a sandbox sees them.
+	// agents is the agents directory as a sandbox sees it.
 	agents string
-	path   []string
-	mounts []confine.Mount
+	// shared are the directories that the operator listed, and the toolchains of the worker's version managers.
+	shared []string
+	// mounts are for every sandbox, and toolchains for those without an image.
+	mounts, toolchains []confine.Mount
+	// sharedPath has the bin of each directory that the operator listed.
+	sharedPath []string
+	// workerPath has the entries of the worker's PATH that a sandbox can use, and the toolchains' in place of their launchers.
+	workerPath []string
+	// homes are the worker's variables that name a toolchain which a sandbox sees.
+	homes map[string]string
+}
+
+// sources returns the host's own names of the directories.
+func (p programs) sources() (dirs []string) {
+	for _, mount := range slices.Concat(p.mounts, p.toolchains) {
+		dirs = append(dirs, mount.Source)
+	}
+	return dirs
+}
+
+// shows reports whether a sandbox without an image finds at a path what the worker finds there.
+func (p programs) shows(path string) bool {
+	shown := func(path string) bool {
+		return confine.InSystem(path) || slices.ContainsFunc(p.shared, func(dir string) bool { return confine.Within(path, dir) })
+	}
+	resolved, err := filepath.EvalSymlinks(path)
+	return err == nil && shown(path) && shown(resolved)
 }
 
 // findPrograms creates the agents directory if need be. dataDir has no symbolic links.
 func findPrograms(config Config, dataDir string) (programs, error) {
 	found := programs{agents: AgentsDir(config)}
 	source, err := makeAgentsDir(found.agents)
-	if err == nil && within(dataDir, source) {
+	if err == nil && confine.Within(dataDir, source) {
 		err = errors.New("it must not hold the data directory")
 	}
 	if err != nil {
@@ -51,7 +77,6 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 	if !config.Unconfined {
 		found.agents = insideAgents
 	}
-	found.path = []string{filepath.Join(found.agents, "bin")}
 	found.mounts = []confine.Mount{{Source: source, Target: found.agents}}
 
 	for _, dir := range config.Share {
@@ -59,14 +84,45 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 		if err != nil {
 			return found, fmt.Errorf("share %q with sandboxes: %w", dir, err)
 		}
-		found.mounts = append(found.mounts, shared)
+		found.mounts, found.shared = append(found.mounts, shared), append(found.shared, shared.Target)
 		if info, err := os.Stat(filepath.Join(shared.Source, "bin")); err == nil && info.IsDir() {
-			found.path = append(found.path, filepath.Join(shared.Target, "bin"))
+			found.sharedPath = append(found.sharedPath, filepath.Join(shared.Target, "bin"))
 		}
 	}
-	// A directory must be mounted before any below it.
-	slices.SortFunc(found.mounts, func(a, b confine.Mount) int { return strings.Compare(a.Target, b.Target) })
+	found.addWorkersToolchains(config, dataDir)
 	return found, nil
+}
+
+// addWorkersToolchains gives sandboxes the programs that the worker's own PATH leads to, as far as that shows nothing private.
+func (p *programs) addWorkersToolchains(config Config, dataDir string) {
+	// Without any confinement, every entry can be used as it is.
+	seesAll := config.Unconfined && CheckHostConfinement() != nil
+	for _, entry := range filepath.SplitList(config.Getenv("PATH")) {
+		if dir := toolchain.Installed(entry); dir != "" {
+			shared, err := sharedMount(dir, dataDir)
+			if err != nil {
+				continue // It lies where a sandbox must not look.
+			}
+			if !p.shows(dir) {
+				p.toolchains, p.shared = append(p.toolchains, shared), append(p.shared, dir)
+			}
+			entry = filepath.Join(dir, "bin")
+		}
+		if seesAll || p.shows(entry) {
+			p.workerPath = append(p.workerPath, entry)
+		}
+	}
+	p.homes = map[string]string{}
+	for _, name := range toolchain.HomeVariables() {
+		if dir := config.Getenv(name); p.shows(dir) {
+			p.homes[name] = dir
+		}
+	}
+}
+
+// inMountOrder sorts mounts so that a directory comes before any below it.
+func inMountOrder(mounts []confine.Mount) []confine.Mount {
+	return slices.SortedFunc(slices.Values(mounts), func(a, b confine.Mount) int { return strings.Compare(a.Target, b.Target) })
 }
 
 func makeAgentsDir(dir string) (resolved string, _ error) {
@@ -87,11 +143,11 @@ func sharedMount(dir, dataDir string) (shared confine.Mount, err error) {
 	if shared.Source, err = resolveDir(dir); err != nil {
 		return shared, err
 	}
-	if within(shared.Source, dataDir) {
+	if confine.Within(shared.Source, dataDir) {
 		return shared, errors.New("it is in the data directory, which stays hidden; move it out")
 	}
 	for _, own := range append(confine.OwnPaths(), insideAgents) {
-		if within(own, shared.Target) {
+		if confine.Within(own, shared.Target) {
 			return shared, fmt.Errorf("it would cover the sandbox's own %s; share a directory further down", own)
 		}
 	}
@@ -107,10 +163,4 @@ func resolveDir(dir string) (string, error) {
 		return "", errors.New("it is not a directory")
 	}
 	return filepath.EvalSymlinks(dir)
-}
-
-// within reports whether path is dir or lies below it.
-func within(path, dir string) bool {
-	rest, err := filepath.Rel(dir, path)
-	return err == nil && filepath.IsLocal(rest)
 }

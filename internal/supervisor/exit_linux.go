@@ -1,0 +1,27 @@
+package supervisor
+
+import (
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+)
+
+// awaitExit returns once a child has ended, and reaps it. It waits in the runtime's
+// poller, because a blocking wait would hold a thread for the sandbox's whole life.
+func awaitExit(cmd *exec.Cmd) {
+	defer cmd.Wait() //nolint:errcheck // The child's log says why it ended.
+	fd, err := unix.PidfdOpen(cmd.Process.Pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		return // Before Linux 5.10, where only "host" runs, the blocking wait has to do.
+	}
+	child := os.NewFile(uintptr(fd), "pidfd")
+	defer child.Close()
+	raw, err := child.SyscallConn()
+	if err != nil {
+		return
+	}
+	_ = raw.Read(func(fd uintptr) (ended bool) {
+		return unix.Waitid(unix.P_PIDFD, int(fd), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) != unix.EAGAIN //nolint:errorlint // It is a bare errno.
+	})
+}
