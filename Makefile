@@ -28,7 +28,7 @@ e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the age
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./conformance ./test/programs ./test/remote ./test/chaos
+		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./providers/local ./conformance ./test/programs ./test/remote ./test/chaos
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
 	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }

@@ -1,0 +1,14 @@
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>example</groupId>
+  <artifactId>app</artifactId>
+  <version>1.0</version>
+  <pluginRepositories>
+    <pluginRepository><id>central</id><url>${env.MIRROR}/java</url></pluginRepository>
+  </pluginRepositories>
+  <build>
+    <extensions>
+      <extension><groupId>example</groupId><artifactId>greet</artifactId><version>1.0</version></extension>
+    </extensions>
+  </build>
+</project>

@@ -1,0 +1,1 @@
+exec java -cp greet.jar:. App

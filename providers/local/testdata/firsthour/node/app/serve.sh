@@ -1,0 +1,1 @@
+exec node -e 'require("node:http").createServer((_, reply) => reply.end(require("greet"))).listen(3000)'

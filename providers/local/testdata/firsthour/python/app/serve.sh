@@ -1,0 +1,2 @@
+.venv/bin/greet > index.html
+exec .venv/bin/python -m http.server 3000

@@ -1,0 +1,3 @@
+export CARGO_REGISTRIES_MIRROR_INDEX="$MIRROR/git/rust-index"
+cargo test
+cargo install --debug --path .
