@@ -10,7 +10,8 @@ import (
 // Transferrer is a provider that claims workspace.upload and workspace.download.
 // It holds only a small part of a file in memory, and confines paths as a [FileSystem] does.
 type Transferrer interface {
-	// UploadFile creates missing directories. A file appears whole or not at all.
+	// UploadFile creates missing directories. It keeps modes, times and holes, and no entry of an archive
+	// leads outside its folder. If it fails, each file is whole: as it was before, or as it was sent.
 	UploadFile(ctx context.Context, sandboxID string, upload contract.Upload, content io.Reader) error
 	// DownloadFile returns a file, or a tar archive of what is in a folder.
 	DownloadFile(ctx context.Context, sandboxID, path string) (contract.FileInfo, io.ReadCloser, error)

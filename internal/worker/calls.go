@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
@@ -69,6 +70,7 @@ func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
 		return nil, contract.Errorf(contract.Unavailable, "the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
 	}
 	env := row.Value
+	ctx = redact.With(ctx, env.KnownSecrets()...)
 	if err := env.RequireRunning(); err != nil {
 		return nil, err
 	}
@@ -114,6 +116,7 @@ func (w *Worker) explain(ctx context.Context, env state.Environment, err error, 
 	}
 	if !errors.Is(ctx.Err(), context.Canceled) {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
+		_ = w.store.SuspectOutage(ctx, env.Tenant, env.ID) // If this fails, the next failed call tries again.
 	}
 	return unclear
 }

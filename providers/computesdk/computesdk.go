@@ -178,11 +178,11 @@ func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
 	return status == "running", rest.UnlessGone(err)
 }
 
-// Probe implements [providers.Provider].
+// Probe implements [providers.Provider]. Its command gives git an identity.
 func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
-	reply, err := p.Exec(ctx, sandboxID, providers.Command{Script: "true", Timeout: contract.ToMillis(5 * time.Second)})
+	reply, err := p.Exec(ctx, sandboxID, providers.Command{Script: rest.GitIdentity, Timeout: contract.ToMillis(5 * time.Second)})
 	if err == nil && reply.ExitCode != 0 {
-		return fmt.Errorf("the command \"true\" ended with status %d", reply.ExitCode)
+		return fmt.Errorf("the probe ended with status %d", reply.ExitCode)
 	}
 	return err
 }

@@ -69,6 +69,9 @@ func New(_ context.Context, config Config) (*Provider, error) {
 // Close releases the provider's connections.
 func (p *Provider) Close() { p.api.Close() }
 
+// Credentials implements [providers.Credentialed].
+func (p *Provider) Credentials() []string { return p.api.Credentials() }
+
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
 	d := spool.Describe(cmp.Or(p.config.Name, Name))

@@ -75,6 +75,9 @@ func New(_ context.Context, config Config) (*Provider, error) {
 // Close releases the provider's connections.
 func (p *Provider) Close() { p.api.Close() }
 
+// Credentials implements [providers.Credentialed].
+func (p *Provider) Credentials() []string { return p.api.Credentials() }
+
 // carried are the backend options that are passed on. What an agent makes of them is Tangle's to say.
 var carried = providers.Members{
 	"model", "server", "metadata", "profile.prompt", "profile.model", "profile.tools", "profile.permissions", "profile.mcp",

@@ -52,6 +52,14 @@ func New(base string, header http.Header) (Client, error) {
 // Close releases the client's idle connections.
 func (c Client) Close() { c.HTTP.CloseIdleConnections() }
 
+// Credentials returns the keys that the client sends with every request.
+func (c Client) Credentials() (keys []string) {
+	for name := range c.Header {
+		keys = append(keys, strings.TrimPrefix(c.Header.Get(name), "Bearer "))
+	}
+	return keys
+}
+
 // Request is one call. Its path includes any query.
 type Request struct {
 	Method, Path string

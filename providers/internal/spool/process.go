@@ -6,16 +6,13 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/shellword"
-	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -58,9 +55,7 @@ func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Com
 	for err == nil && got.end == nil {
 		got, err = s.call(ctx, sandboxID, nil, collect)
 		// The command has started, so the caller must not be told that nothing happened.
-		if throttled, ok := errors.AsType[*providers.Throttled](err); ok {
-			err = wait.Sleep(ctx, max(throttled.After, time.Second))
-		}
+		_, err = outwait(ctx, err)
 	}
 	if err != nil {
 		return contract.ExecReply{}, err

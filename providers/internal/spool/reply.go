@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
@@ -59,6 +60,12 @@ func parseEnd(text string) (*end, error) {
 	return &e, nil
 }
 
+// saysDiskFull reports whether a program's complaint is about a lack of space or quota.
+func saysDiskFull(complaint string) bool {
+	complaint = strings.ToLower(complaint)
+	return strings.Contains(complaint, "no space left on device") || strings.Contains(complaint, "disk quota exceeded")
+}
+
 func refusal(text string) error {
 	invalid := func(field, message string) error {
 		return contract.Errorf(contract.InvalidArgument, "%s %s", field, message).WithField(field)
@@ -74,6 +81,14 @@ func refusal(text string) error {
 		return rest.NoSuchFile()
 	case "outside":
 		return rest.OutsideWorkspace(contract.Prefix(detail, len("path")))
+	case "full":
+		return archive.DiskFull("the sandbox's disk")
+	case "changed":
+		return contract.Errorf(contract.FailedPrecondition, "the file shrank or was replaced while it was read; try again").WithField("path")
+	case "escapes":
+		return contract.Errorf(contract.InvalidArgument, "an entry of the archive leads outside the folder, through a symbolic link")
+	case "unlinkable":
+		return contract.Errorf(contract.InvalidArgument, "a hard link in the archive names no file in the folder")
 	case "cwd":
 		return invalid("cwd", "is not a directory in the workspace")
 	case "irregular":

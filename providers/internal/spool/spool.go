@@ -14,6 +14,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,9 +52,9 @@ func Describe(name string) providers.Descriptor {
 	return providers.Descriptor{Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true}
 }
 
-// Probe makes the workspace, and refuses a sandbox that lacks a program that the spool needs.
+// Probe makes the workspace and gives git an identity. It refuses a sandbox that lacks a program that the spool needs.
 func (s Spool) Probe(ctx context.Context, sandboxID string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("prepare"))
+	_, err := s.call(ctx, sandboxID, nil, step("prepare"), "{"+rest.GitIdentity+"}")
 	return err
 }
 
@@ -117,7 +118,13 @@ func (s Spool) send(ctx context.Context, sandboxID string, payload []byte, steps
 	env := map[string]string{"AGENTMESH_SPOOL": library}
 	if len(payload) > maxInlineBytes {
 		env["AGENTMESH_UPLOAD"] = "/tmp/agentmesh-" + rand.Text()
-		if err := s.shell.Upload(ctx, sandboxID, env["AGENTMESH_UPLOAD"], payload); err != nil {
+		err := s.shell.Upload(ctx, sandboxID, env["AGENTMESH_UPLOAD"], payload)
+		if failed, ok := errors.AsType[*rest.StatusError](err); ok {
+			if failed.Status == http.StatusInsufficientStorage || saysDiskFull(string(failed.Body)) {
+				return reply{}, refusal("full")
+			}
+		}
+		if err != nil {
 			return reply{}, err
 		}
 	} else if len(payload) > 0 {
@@ -142,6 +149,6 @@ func (s Spool) ReadFile(ctx context.Context, sandboxID, path string) ([]byte, er
 
 // WriteFile implements [providers.FileSystem].
 func (s Spool) WriteFile(ctx context.Context, sandboxID, path string, content []byte) error {
-	_, err := s.call(ctx, sandboxID, content, step("write_file", path))
+	_, err := s.call(ctx, sandboxID, content, step("write_file", path, len(content)))
 	return err
 }

@@ -12,7 +12,8 @@
 
 _workspace=$HOME/workspace
 _spool=$HOME/.local/state/agentmesh
-trap '[ -z "$AGENTMESH_UPLOAD" ] || rm -f "$AGENTMESH_UPLOAD"' EXIT
+_unfinished=
+trap '[ -z "$AGENTMESH_UPLOAD$_unfinished" ] || rm -f "$AGENTMESH_UPLOAD" "$_unfinished"' EXIT
 
 refuse() {
 	echo "@refused $*"
@@ -36,7 +37,7 @@ emit() {
 }
 
 prepare() {
-	for _tool in base64 cat grep head ln mkdir mkfifo mktemp mv readlink realpath rm setsid sleep stat tail timeout; do
+	for _tool in base64 cat chmod date dd grep head ln mkdir mkfifo mktemp mv readlink realpath rm setsid sleep stat tail timeout touch; do
 		command -v $_tool >/dev/null || refuse lacks $_tool
 	done
 	realpath -m /no/such/file >/dev/null || refuse lacks GNU coreutils
@@ -61,12 +62,24 @@ read_file() {
 	emit out "$_path" 0 "$2"
 }
 
-# write_file PATH
+# store FILE OFFSET END writes the payload into a file, with holes for its zeros.
+store() {
+	if ! _said=$(payload | LC_ALL=C dd of="$1" bs=4096 seek="$2" iflag=fullblock oflag=seek_bytes conv=notrunc,sparse status=none 2>&1); then
+		case $_said in *"No space left"* | *"quota exceeded"*) refuse full ;; esac
+		echo "$_said"
+		exit
+	fi
+	[ "$(stat -c %s "$1")" -ge "$3" ]
+}
+
+# write_file PATH SIZE gives the file its new content by a rename, so that a failure leaves the old content.
 write_file() {
 	locate path "$1"
 	[ ! -e "$_path" ] || [ -f "$_path" ] || refuse irregular
-	{ mkdir -p "${_path%/*}" && true >>"$_path"; } || refuse forbidden
-	payload >"$_path"
+	{ mkdir -p "${_path%/*}" && [ -w "${_path%/*}" ] && { [ ! -e "$_path" ] || [ -w "$_path" ]; }; } || refuse forbidden
+	_unfinished=$(mktemp -u "${_path%/*}/.agentmesh-XXXXXXXXXX")
+	[ ! -e "$_path" ] || { true >"$_unfinished" && chmod "$(stat -c %a "$_path")" "$_unfinished"; }
+	store "$_unfinished" 0 "$2" && mv -fT "$_unfinished" "$_path"
 }
 
 # draft enters a new process directory, which has no name yet.
@@ -249,32 +262,47 @@ forget() {
 	rm -rf "$PWD"
 }
 
-# examine PATH prints what a path leads to, as "KIND MODE SIZE REAL-PATH".
+# _identity is the format in which stat tells a file from another that takes its name.
+_identity=%i:%.9W
+
+# examine PATH prints what a path leads to, as "KIND MODE SIZE TIME IDENTITY", and then its real path on a new line.
 examine() {
 	locate path "$1"
 	if [ ! -e "$_path" ]; then
-		_found="none 0 0"
+		_found="none 0 0 0 0"
 	elif [ -d "$_path" ]; then
-		_found=$(stat -c 'folder %a 0' "$_path")
+		_found=$(LC_ALL=C stat -c 'folder %a 0 %.9Y 0' "$_path")
 	else
 		[ -f "$_path" ] || refuse irregular
-		_found=$(stat -c 'file %a %s' "$_path")
+		_found=$(LC_ALL=C stat -c "file %a %s %.9Y $_identity" "$_path")
 	fi
-	echo "@out $(printf %s "$_found $_path" | base64 -w 0)"
+	echo "@out $(printf '%s\n%s' "$_found" "$_path" | base64 -w 0)"
 }
 
-# stage NAME OFFSET writes the payload to a file that is on its way in.
+# stage STAGING FILE OFFSET END writes the payload to a file that is on its way in.
 stage() {
-	mkdir -p "$_spool" && payload | dd of="$_spool/$1" bs=4096 seek="$2" oflag=seek_bytes conv=notrunc status=none
+	mkdir -p "$_spool" && mkdir -p -m 700 "$_spool/$1" && store "$_spool/$1/$2" "$3" "$4"
 }
 
-# piece FILE OFFSET COUNT, where a file that is not absolute is on its way out.
+# piece FILE OFFSET COUNT IDENTITY, where a file that is not absolute is staged, and has no identity.
 piece() {
-	cd -P "$_spool" && [ -r "$1" ] || refuse forbidden
+	cd -P "$_spool" || exit
+	[ -e "$1" ] || refuse changed
+	[ -r "$1" ] || refuse forbidden
 	emit out "$1" "$2" "$3"
+	[ -z "$4" ] || [ "$(LC_ALL=C stat -c "$_identity" "$1")" = "$4" ] || refuse changed
 }
 
-# unstage NAME
+# unstage STAGING
 unstage() {
-	rm -f "$_spool/$1"
+	rm -rf "${_spool:?}/$1"
+}
+
+# unstage_older SECONDS
+unstage_older() {
+	for _staging in "$_spool"/transfer-*; do
+		[ -e "$_staging" ] && _changed=$(stat -c %Y "$_staging") || continue
+		[ $(($(date +%s) - _changed)) -lt "$1" ] || rm -rf "$_staging"
+	done
+	return 0
 }

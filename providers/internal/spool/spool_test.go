@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/standin"
 	"github.com/agentmesh/agentmesh/internal/standin/e2b"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers"
@@ -25,9 +26,13 @@ type box struct {
 	id  string
 }
 
-func newBox(t *testing.T) box {
+func newBox(t *testing.T, changes ...func(standin.Service)) box {
 	t.Parallel()
-	b := box{Provider: e2b.Start(t).Open().(*adapter.Provider), t: t, ctx: testkit.Context(t)}
+	service := e2b.Start(t)
+	for _, change := range changes {
+		change(service)
+	}
+	b := box{Provider: service.Open().(*adapter.Provider), t: t, ctx: testkit.Context(t)}
 	var err error
 	b.id, err = b.Create(b.ctx, providers.Spec{Token: "a", Lifetime: time.Hour})
 	testkit.Must(t, err)
