@@ -44,12 +44,23 @@ type Config struct {
 	// process must use the same number, for as long as the data lives.
 	Shards   int
 	Replicas int
+	// Space, if set, makes writers wait while the store is full.
+	Space Space
+}
+
+// Space knows whether the store has room.
+type Space interface {
+	// Check returns an error while it has none.
+	Check() error
+	// Await returns once it has, or with ctx's error.
+	Await(ctx context.Context) error
 }
 
 // Log holds the logs of all turns.
 type Log struct {
 	conn   *nats.Conn
 	shards []jsio.Stream
+	space  Space
 
 	mu    sync.Mutex
 	feeds map[Run]*feed
@@ -62,7 +73,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Log, err
 	if config.Shards < 1 || config.Shards > MaxShards {
 		return nil, fmt.Errorf("the number of log shards must be from 1 to %d, not %d", MaxShards, config.Shards)
 	}
-	log := &Log{conn: js.Conn(), feeds: map[Run]*feed{}}
+	log := &Log{conn: js.Conn(), space: config.Space, feeds: map[Run]*feed{}}
 	for shard := range config.Shards {
 		subjects := subjectOf(shard, Run{"*", "*"})
 		stream, err := jsio.Ensure(ctx, js, jetstream.StreamConfig{

@@ -19,6 +19,11 @@ const (
 	fullMessageBytes = 256 << 10
 	// eventOverhead is more than an event's id and punctuation add to its type and data.
 	eventOverhead = 64
+	// fullStoreAllowance is how much a writer still stores while the store is full. It lets a
+	// command's complaint about the disk, and its result, reach the reader. The rest waits.
+	fullStoreAllowance = 32 << 10
+	// messageOverhead is about what a message's envelope and headers add to its events.
+	messageOverhead = 512
 )
 
 var (
@@ -46,6 +51,9 @@ type WriterConfig struct {
 type Writer struct {
 	log    turnLog
 	config WriterConfig
+	space  Space
+	// spentWhileFull is the flusher's count against fullStoreAllowance.
+	spentWhileFull int64
 	// resumed is the tail that the writer found.
 	resumed *message
 	stop    func()
@@ -66,7 +74,7 @@ type Writer struct {
 // the turn is live. The writer stops when ctx ends, and must be closed.
 func (l *Log) NewWriter(ctx context.Context, run Run, config WriterConfig, first ...contract.Event) (*Writer, error) {
 	w := &Writer{
-		log: l.of(run), config: config,
+		log: l.of(run), config: config, space: l.space,
 		added: make(chan struct{}, 1), urgent: make(chan struct{}, 1), room: make(chan struct{}, 1),
 	}
 	for {
@@ -195,6 +203,9 @@ func (w *Writer) flush(ctx context.Context, sequence uint64) error {
 		if len(next.events) == 0 {
 			continue
 		}
+		if err := w.awaitSpace(ctx, next); err != nil {
+			return err
+		}
 		started := time.Now()
 		var err error
 		if sequence, err = w.store(ctx, next, sequence); err != nil {
@@ -207,6 +218,18 @@ func (w *Writer) flush(ctx context.Context, sequence uint64) error {
 			return err
 		}
 	}
+}
+
+// awaitSpace returns once m may be stored.
+func (w *Writer) awaitSpace(ctx context.Context, m *message) error {
+	if w.space == nil || w.space.Check() == nil {
+		w.spentWhileFull = 0
+		return nil
+	}
+	if w.spentWhileFull += m.size + messageOverhead; w.spentWhileFull <= fullStoreAllowance {
+		return nil
+	}
+	return w.space.Await(ctx)
 }
 
 func (w *Writer) takePending() *message {

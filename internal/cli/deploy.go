@@ -18,6 +18,11 @@ import (
 
 const defaultDeployment = "deployment"
 
+const encryptionNotice = `The nodes now have a key for their stores. Convert one at a time: stop it, move its store aside, start it,
+and wait until it has copied every stream from the others. A single node needs a backup and a restore instead.
+
+`
+
 func (a *app) initCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "init [DIR]",
@@ -37,9 +42,14 @@ Run it again to renew the nodes' certificates; keys and tenants are kept.`,
 				return err
 			}
 		}
-		d, err := deploy.Init(append(args, defaultDeployment)[0], nodes, *storeDir)
+		dir := append(args, defaultDeployment)[0]
+		wasPlain := deploy.HasPlainStores(dir)
+		d, err := deploy.Init(dir, nodes, *storeDir)
 		if err != nil {
 			return err
+		}
+		if wasPlain {
+			fmt.Fprint(a.stderr, encryptionNotice)
 		}
 		var servers strings.Builder
 		for i := range d.Nodes {
@@ -105,7 +115,7 @@ func operatorGroup(name, summary string, commands ...*cobra.Command) *cobra.Comm
 
 func (a *app) keyCommand() *cobra.Command {
 	step := func(name, summary, done string, run func(*deploy.Deployment, context.Context, *state.Store) error) *cobra.Command {
-		return &cobra.Command{Use: name, Short: summary, Args: cobra.NoArgs, RunE: asOperator(func(ctx context.Context, o operator, _ []string) error {
+		return &cobra.Command{Use: name, Short: summary, Args: noArguments, RunE: asOperator(func(ctx context.Context, o operator, _ []string) error {
 			if o.deployment == nil {
 				return errors.New("the key is kept in the directory that init wrote; give --dir")
 			}

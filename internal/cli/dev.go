@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,7 +24,7 @@ func (a *app) devCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "dev",
 		Short: "Run a whole mesh in this process, on loopback",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
@@ -31,6 +32,7 @@ func (a *app) devCommand() *cobra.Command {
 	flags.IntVar(&config.HTTPPort.Number, "http-port", bridge.DefaultPort, "port for HTTP; 0 picks one")
 	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
 	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
+	flags.StringVar(&config.DefaultProvider, "default-provider", "", "provider of a create that names none (default this machine's, if it can confine a sandbox)")
 	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
 	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
 	workerConfig, sandboxes := program.WorkerFlags(flags)
@@ -63,23 +65,32 @@ func (a *app) devCommand() *cobra.Command {
 		err = dev.Run(ctx, config, func(started dev.Started) {
 			observer.Ready(started.Store)
 			_ = a.print(started.Info, banner(config, started)) // dev.json says the same.
-			if started.Unconfined != nil {
-				fmt.Fprintf(a.stderr, unconfinedWarning, started.Unconfined, local.Remedy)
-			}
+			fmt.Fprint(a.stderr, confinementWarning(started))
 		})
 		return program.UnlessStopped(ctx, err)
 	}
 	return command
 }
 
-const unconfinedWarning = `
+// confinementWarning is empty if sandboxes have namespaces.
+func confinementWarning(started dev.Started) string {
+	if started.NoNamespaces == nil {
+		return ""
+	}
+	consequence := `The provider is "host". Landlock keeps commands from your files, but they have your network.`
+	if started.NoLandlock != nil {
+		consequence = `The only provider is "host", on which commands run UNCONFINED, with your files and network.
+  It is used only where it is named: by a create's --provider, or by dev's --default-provider.`
+	}
+	return fmt.Sprintf(`
   ============================ WARNING: NO SANDBOX ============================
-  The provider is "host": commands run UNCONFINED, with your files and network.
+  %s
   Why: %v
   %s
   =============================================================================
 
-`
+`, consequence, errors.Join(started.NoNamespaces, started.NoLandlock), local.Remedy)
+}
 
 func banner(config dev.Config, started dev.Started) string {
 	cli := "agentmesh"

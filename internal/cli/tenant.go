@@ -110,7 +110,7 @@ func (a *app) printTenants(tenants ...state.Tenant) error {
 
 func (a *app) listTenantsCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List tenants, with their limits and the ids of their tokens", Args: cobra.NoArgs,
+		Use: "ls", Aliases: []string{"list"}, Short: "List tenants, with their limits and the ids of their tokens", Args: noArguments,
 		RunE: asOperator(func(_ context.Context, o operator, _ []string) error {
 			var tenants []state.Tenant
 			for _, name := range o.Tenants.Names() {

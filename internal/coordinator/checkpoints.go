@@ -68,6 +68,9 @@ func (c *Coordinator) claimCheckpoint(ctx context.Context, cmd call, request con
 			failed, *record = *record, fresh
 			record.Attempt = failed.Attempt
 		}
+		if err := c.store.Space.Check(); err != nil {
+			return err
+		}
 		source, err := c.admitSource(ctx, cmd.Tenant, request.Source)
 		if err != nil {
 			return err

@@ -33,6 +33,8 @@ type Config struct {
 	// Providers are known before any worker has announced them.
 	Providers       []providers.Descriptor
 	DefaultProvider string
+	// NoDefault, if set, is the reason for which a new create must name its provider.
+	NoDefault string
 	// BillingOwners says, as "tenant:owner", whom a tenant may bill besides itself. The owner "*" is anybody.
 	BillingOwners []string
 	// CreateWait is how long env.create waits for a ready environment.

@@ -65,6 +65,9 @@ func (c *Coordinator) answerCreate(ctx context.Context, cmd call, wait *bool, re
 
 // newEnvironment resolves the request's defaults, and refuses what its provider cannot honour.
 func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate, id string) (state.Environment, error) {
+	if request.Provider == "" && c.config.NoDefault != "" {
+		return state.Environment{}, contract.Errorf(contract.FailedPrecondition, "%s", c.config.NoDefault).WithField("provider")
+	}
 	provider, err := c.describe(ctx, cmp.Or(request.Provider, c.config.DefaultProvider))
 	if err != nil {
 		return state.Environment{}, err

@@ -11,6 +11,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/kv"
@@ -178,6 +179,10 @@ func (c *Coordinator) execute(ctx context.Context, cmd call) (json.RawMessage, e
 	var data json.RawMessage
 	if err = c.rates.take(cmd.Tenant, op.Name, c.store.Tenants.Get(cmd.Tenant).Limits.Rate); err == nil {
 		data, err = c.handlers[op.Name](ctx, cmd)
+	}
+	if stopsWork(op.Name) && errors.Is(err, jsio.ErrFull) {
+		// Without a retry hint, a client sends it again by itself.
+		err = contract.Errorf(contract.Unavailable, "the disk of the mesh's store is full, and this could not be recorded yet; send the request again")
 	}
 	if err != nil {
 		failure = string(contract.Public(err).Code)

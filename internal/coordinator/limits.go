@@ -26,6 +26,11 @@ type bucketKey struct {
 	stops  bool
 }
 
+// stopsWork reports whether an operation frees what a limit or a full disk is short of, and so must get through it.
+func stopsWork(op string) bool {
+	return op == events.TurnCancel || op == events.EnvDestroy || op == events.ForkDestroy || op == events.ProcessKill
+}
+
 // take refuses a command that is past its tenant's rate. A second's worth may come at once.
 func (r *rates) take(tenant, op string, perSecond float64) error {
 	if perSecond == 0 {
@@ -33,7 +38,7 @@ func (r *rates) take(tenant, op string, perSecond float64) error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	key := bucketKey{tenant, op == events.TurnCancel || op == events.EnvDestroy || op == events.ForkDestroy || op == events.ProcessKill}
+	key := bucketKey{tenant, stopsWork(op)}
 	if r.buckets == nil {
 		r.buckets = map[bucketKey]*rate.Limiter{}
 	}
@@ -65,6 +70,9 @@ func sizeOf[T any](v T) int64 { return int64(len(jsonx.MustMarshal(v))) }
 
 // admitAttempt holds an environment's new attempt to its tenant's limits. It comes last, since a refused request must claim nothing.
 func (c *Coordinator) admitAttempt(ctx context.Context, env state.Environment) error {
+	if err := c.store.Space.Check(); err != nil {
+		return err
+	}
 	limits := c.store.Tenants.Get(env.Tenant).Limits
 	if limits.StoredBytes > 0 {
 		if _, err := c.store.Room(ctx, env.Tenant, sizeOf(env.Input)); err != nil {
@@ -83,6 +91,9 @@ func (c *Coordinator) chargeEnvironment(ctx context.Context, env state.Environme
 
 // admitTurn is admitAttempt for a turn.
 func (c *Coordinator) admitTurn(ctx context.Context, turn *state.Turn) (err error) {
+	if err := c.store.Space.Check(); err != nil {
+		return err
+	}
 	limits := c.store.Tenants.Get(turn.Tenant).Limits
 	if limits.StoredBytes > 0 {
 		turn.ChargeFor = contract.ToMillis(c.config.LogRetention)

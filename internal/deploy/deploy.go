@@ -31,6 +31,7 @@ const (
 	manifestFile = "operator/deployment.json"
 	systemSeed   = "operator/system.nk"
 	caKeyFile    = "operator/ca-key.pem"
+	storeKeyFile = "operator/store.key"
 	accountsFile = "nats/accounts.conf"
 	meshSeed     = "mesh/mesh.nk"
 	keyFile      = "mesh/deployment.key"
@@ -129,6 +130,13 @@ func Init(dir string, nodes []Node, storeDir string) (*Deployment, error) {
 		}
 	}
 	return d, nil
+}
+
+// HasPlainStores reports whether a directory was written by a release whose nodes did not encrypt their stores.
+func HasPlainStores(dir string) bool {
+	_, noManifest := os.Stat(filepath.Join(dir, manifestFile))
+	_, noKey := os.Stat(filepath.Join(dir, storeKeyFile))
+	return noManifest == nil && errors.Is(noKey, fs.ErrNotExist)
 }
 
 // Path returns where one of the directory's files is.
@@ -232,6 +240,10 @@ func nodeName(i int) string { return fmt.Sprint("node-", i+1) }
 func (d *Deployment) NodeFile(i int) string { return d.Path("nats/" + nodeName(i) + ".conf") }
 
 func (d *Deployment) writeNodes() error {
+	storeKey, err := d.keep(storeKeyFile, newSecret)
+	if err != nil {
+		return err
+	}
 	var routes []string
 	for _, node := range d.Nodes {
 		routes = append(routes, "tls://"+cmp.Or(node.RouteVia, node.address(node.RoutePort)))
@@ -239,7 +251,7 @@ func (d *Deployment) writeNodes() error {
 	for i, node := range d.Nodes {
 		base := "nats/" + nodeName(i)
 		config := natsconf.Config{
-			Listen: node.listen(node.Port), StoreDir: filepath.Join(d.StoreDir, nodeName(i)), Accounts: filepath.Base(accountsFile),
+			Listen: node.listen(node.Port), StoreDir: filepath.Join(d.StoreDir, nodeName(i)), StoreKey: storeKey, Accounts: filepath.Base(accountsFile),
 			TLS: &natsconf.TLS{Cert: d.Path(base + ".pem"), Key: d.Path(base + "-key.pem"), CA: d.Path(CAFile)},
 		}
 		if len(d.Nodes) > 1 {
@@ -248,7 +260,10 @@ func (d *Deployment) writeNodes() error {
 			}
 		}
 		text, err := config.Render()
-		if err = cmp.Or(err, d.write(base+".conf", text)); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := d.write(base+".conf", text); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@
 package dev
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,12 +12,9 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/rs/zerolog"
-
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/builtin"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
-	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/natsconf"
 	"github.com/agentmesh/agentmesh/internal/program"
@@ -47,6 +45,8 @@ type Config struct {
 
 	// Providers are served besides the sandboxes of this machine.
 	Providers []builtin.Entry
+	// DefaultProvider is for a create that names none. If empty it is this machine's, provided that it confines a sandbox's files.
+	DefaultProvider string
 
 	Coordinator coordinator.Config
 	Worker      worker.Config
@@ -57,8 +57,10 @@ type Config struct {
 // Started describes a mesh that is ready.
 type Started struct {
 	Info
-	// Unconfined, if not nil, is why the provider is "host" instead of "local".
-	Unconfined error
+	// NoNamespaces, if not nil, is why the provider is "host" instead of "local".
+	NoNamespaces error
+	// NoLandlock, if not nil, is why "host" does not confine files either.
+	NoLandlock error
 	Store      *state.Store
 }
 
@@ -81,7 +83,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	config.Sandboxes.Dir = config.Dir
 	provider, err := local.New(ctx, config.Sandboxes)
 	if errors.Is(err, local.ErrNoNamespaces) {
-		started.Unconfined, config.Sandboxes.Unconfined = err, true
+		started.NoNamespaces, started.NoLandlock, config.Sandboxes.Unconfined = err, local.CheckHostConfinement(), true
 		provider, err = local.New(ctx, config.Sandboxes)
 	}
 	if err != nil {
@@ -93,11 +95,11 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 	defer listener.Close()
-	server, err := listen(config.NATSPort, kept.NATSPort, "--nats-port", func(port int) (*embedded.Server, error) { return startNATS(ctx, config.Dir, kept, port) })
+	server, err := startNATS(ctx, config, kept)
 	if err != nil {
 		return err
 	}
-	defer server.Close()
+	defer server.Keep()()
 	kept.HTTPPort, kept.NATSPort = listener.Addr().(*net.TCPAddr).Port, server.Addr().(*net.TCPAddr).Port
 	if err := writeJSON(config.Dir, memoryFile, kept); err != nil {
 		return err
@@ -112,6 +114,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 	defer disconnect()
+	defer reportFullDisk(ctx, server, store.JetStream.Conn())()
 
 	started.Store = store
 	name, token := provider.Describe().Name, Tenant+":"+kept.Token
@@ -120,10 +123,16 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		ServiceEnv: map[string]string{
 			program.Variable("nats-url"): connection.URL, program.Variable("key"): config.Key,
 			program.Variable("tenants"): Tenant, program.Variable("tokens"): token,
-			program.Variable("providers"): name, program.Variable("default-provider"): name,
+			program.Variable("providers"): name,
 		},
 	}
-	config.Coordinator.Tenants, config.Coordinator.DefaultProvider = []string{Tenant}, name
+	if started.NoLandlock != nil && config.DefaultProvider == "" {
+		config.Coordinator.NoDefault = "this machine cannot confine a sandbox. " + local.Remedy +
+			"\n  To run commands unconfined, with all your files, name the provider host, or start dev with --default-provider host"
+	} else {
+		started.ServiceEnv[program.Variable("default-provider")] = cmp.Or(config.DefaultProvider, name)
+	}
+	config.Coordinator.Tenants, config.Coordinator.DefaultProvider = []string{Tenant}, cmp.Or(config.DefaultProvider, name)
 	config.Coordinator.Providers = []providers.Descriptor{provider.Describe()}
 	config.Bridge.Tokens, config.Bridge.CreateWait = []string{token}, config.Coordinator.CreateWait
 	config.Worker.Dir = filepath.Join(config.Dir, "workers")
@@ -196,18 +205,4 @@ func listen[T any](wanted Port, last int, flag string, open func(port int) (T, e
 		}
 	}
 	return open(0)
-}
-
-func startNATS(ctx context.Context, dir string, kept memory, port int) (*embedded.Server, error) {
-	if port == 0 {
-		port = -1 // To NATS, 0 means its default.
-	} else if probe, err := net.Listen("tcp", loopback(port)); err != nil {
-		return nil, err // NATS would only find out after recovering its store.
-	} else {
-		probe.Close()
-	}
-	return embedded.Start(natsconf.Config{
-		Listen: loopback(port), StoreDir: dir,
-		MeshPassword: kept.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: kept.TenantPassword}},
-	}, *zerolog.Ctx(ctx))
 }

@@ -1,6 +1,7 @@
 package dev
 
 import (
+	"bytes"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -9,14 +10,17 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/agentmesh/agentmesh/internal/atomicfile"
+	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
 // The files that dev keeps in its directory.
 const (
-	infoFile   = "dev.json"
-	memoryFile = "dev-state.json"
-	lockFile   = "dev.lock"
+	infoFile     = "dev.json"
+	memoryFile   = "dev-state.json"
+	storeKeyFile = "store.key"
+	lockFile     = "dev.lock"
 )
 
 // Info is the content of dev.json, which exists while a dev mesh is ready.
@@ -51,10 +55,12 @@ type memory struct {
 func loadMemory(dir string) (kept memory, err error) {
 	err = readJSON(dir, memoryFile, &kept)
 	if errors.Is(err, fs.ErrNotExist) {
-		return memory{Version: 1, Key: rand.Text() + rand.Text(), MeshPassword: rand.Text(), TenantPassword: rand.Text(), Token: rand.Text()}, nil
+		return memory{Version: 1, Key: newKey(), MeshPassword: rand.Text(), TenantPassword: rand.Text(), Token: rand.Text()}, nil
 	}
 	return kept, err
 }
+
+func newKey() string { return rand.Text() + rand.Text() }
 
 func readJSON(dir, name string, into any) error {
 	path := filepath.Join(dir, name)
@@ -68,20 +74,22 @@ func readJSON(dir, name string, into any) error {
 	return nil
 }
 
-// writeJSON replaces a file in one step, readable by its owner only.
 func writeJSON(dir, name string, value any) error {
 	content, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(dir, name+".*")
+	return writeFile(dir, name, append(content, '\n'))
+}
+
+// writeFile replaces a file in one step, readable by its owner only. It works on a full disk while the reserve lasts.
+func writeFile(dir, name string, content []byte) error {
+	folder, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(append(content, '\n'))
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Rename(draft.Name(), filepath.Join(dir, name))
+	defer folder.Close()
+	return embedded.ReserveIn(dir).Spend(func() error {
+		return atomicfile.Write(folder, name, bytes.NewReader(content), atomicfile.Attributes{Mode: 0o600})
+	})
 }

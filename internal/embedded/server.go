@@ -1,10 +1,12 @@
-// Package embedded runs a NATS server inside this process.
+// Package embedded runs a NATS server inside this process, and looks after its files.
 package embedded
 
 import (
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -16,10 +18,22 @@ import (
 const startTimeout = 2 * time.Minute // Recovering a large store takes a while.
 
 // Server is a running NATS server.
-type Server struct{ *server.Server }
+type Server struct {
+	*server.Server
+	// loggedError is set whenever the server logs one.
+	loggedError *atomic.Bool
+}
 
 // Start returns a server that accepts connections.
 func Start(config natsconf.Config, log zerolog.Logger) (*Server, error) {
+	options, err := parse(config)
+	if err != nil {
+		return nil, err
+	}
+	return start(options, log)
+}
+
+func parse(config natsconf.Config) (*server.Options, error) {
 	text, err := config.Render()
 	if err != nil {
 		return nil, err
@@ -28,34 +42,57 @@ func Start(config natsconf.Config, log zerolog.Logger) (*Server, error) {
 	if err := options.ProcessConfigString(text); err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
+	return options, nil
+}
+
+func start(options *server.Options, log zerolog.Logger) (*Server, error) {
 	nats, err := server.NewServer(options)
 	if err != nil {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
-	fatal := make(chan error, 1)
-	nats.SetLogger(logger{log, fatal}, false, false)
+	s, fatal := &Server{nats, new(atomic.Bool)}, make(chan error, 1)
+	nats.SetLogger(logger{log, fatal, s.loggedError}, false, false)
 	nats.Start()
 
-	s := &Server{nats}
-	for giveUp := time.Now().Add(startTimeout); err == nil; {
+	err = s.awaitReady(fatal)
+	// The server starts without a stream that it cannot read, and the mesh would make an empty one in its place.
+	if err == nil && !nats.JetStreamIsClustered() {
+		err = s.checkStore()
+	}
+	if err != nil {
+		s.Close()
+		return nil, fmt.Errorf("start NATS: %w", err)
+	}
+	return s, nil
+}
+
+func (s *Server) awaitReady(fatal <-chan error) error {
+	for giveUp := time.Now().Add(startTimeout); time.Now().Before(giveUp); {
 		select {
-		case err = <-fatal:
+		case err := <-fatal:
+			return err
 		default:
-			if nats.ReadyForConnections(100 * time.Millisecond) {
-				return s, nil
-			}
-			if time.Now().After(giveUp) {
-				err = errors.New("it did not get ready in time")
-			}
+		}
+		if s.ReadyForConnections(100 * time.Millisecond) {
+			return nil
 		}
 	}
-	s.Close()
-	return nil, fmt.Errorf("start NATS: %w", err)
+	return errors.New("it did not get ready in time")
+}
+
+// checkStore returns an error if a stream was not recovered, or has failed to write.
+func (s *Server) checkStore() error {
+	if health := s.Healthz(nil); health.Error != "" {
+		return errors.New(health.Error)
+	}
+	return nil
 }
 
 // URL returns the server's address with a user's credentials in it.
-func (s *Server) URL(user, password string) string {
-	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, password), Host: s.Addr().String()}).String()
+func (s *Server) URL(user, password string) string { return clientURL(s.Addr(), user, password) }
+
+func clientURL(addr net.Addr, user, password string) string {
+	return (&url.URL{Scheme: "nats", User: url.UserPassword(user, password), Host: addr.String()}).String()
 }
 
 // Close stops the server and waits for it.
@@ -66,15 +103,20 @@ func (s *Server) Close() {
 
 // logger passes on the server's problems, and keeps a fatal one from ending the process.
 type logger struct {
-	log   zerolog.Logger
-	fatal chan<- error
+	log         zerolog.Logger
+	fatal       chan<- error
+	loggedError *atomic.Bool
 }
 
 func (l logger) Noticef(format string, args ...any) { l.log.Debug().Msgf(format, args...) }
 func (l logger) Warnf(format string, args ...any)   { l.log.Debug().Msgf(format, args...) }
-func (l logger) Errorf(format string, args ...any)  { l.log.Warn().Msgf("NATS: "+format, args...) }
 func (logger) Debugf(string, ...any)                {}
 func (logger) Tracef(string, ...any)                {}
+
+func (l logger) Errorf(format string, args ...any) {
+	l.log.Warn().Msgf("NATS: "+format, args...)
+	l.loggedError.Store(true)
+}
 
 func (l logger) Fatalf(format string, args ...any) {
 	select {

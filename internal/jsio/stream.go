@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -119,6 +118,9 @@ func (s Stream) publish(ctx context.Context, msg *nats.Msg, opts ...jetstream.Pu
 		}
 		return err
 	})
+	if errors.Is(err, ErrFull) {
+		ReportFull(s.js.Conn())
+	}
 	return sequence, err
 }
 
@@ -145,20 +147,21 @@ func retry(ctx context.Context, total, each time.Duration, call func(context.Con
 		attempt, cancelAttempt := context.WithTimeout(ctx, each)
 		err := call(attempt)
 		cancelAttempt()
-		if err == nil || (!transient(err) && !full(err)) {
+		if outOfRoom(err) {
+			return fmt.Errorf("%w (%w)", ErrFull, err) // Room does not come back within a call.
+		}
+		if err == nil || (!transient(err) && !unable(err)) {
 			return err
 		}
 		if !transient(err) || backoff.Wait(ctx) != nil {
-			unavailable := contract.Errorf(contract.Unavailable, "JetStream is unreachable, without a quorum or full; send the request again")
+			unavailable := contract.Errorf(contract.Unavailable, "JetStream is unreachable, without a quorum or unable to write; send the request again")
 			return fmt.Errorf("%w (%w)", unavailable, err)
 		}
 	}
 }
 
-// full is not retried here, since room does not come back within a call. A server whose disk is full switches JetStream off.
-func full(err error) bool {
-	return slices.Contains([]jetstream.ErrorCode{codeStoreFailed, codeAccountFull, codeServerFull, codeDisabled}, codeOf(err))
-}
+// unable reports a stream that is at a limit of its own or has failed, or a server that has switched JetStream off after a failure.
+func unable(err error) bool { return codeOf(err) == codeStoreFailed || codeOf(err) == codeDisabled }
 
 func transient(err error) bool {
 	switch codeOf(err) {

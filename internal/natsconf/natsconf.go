@@ -9,14 +9,19 @@ import (
 	"text/template"
 )
 
-// MeshUser is the user of the mesh's own account.
-const MeshUser = "mesh"
+// The mesh's own account, and its user.
+const (
+	MeshAccount = "MESH"
+	MeshUser    = "mesh"
+)
 
 // Config is what varies between servers.
 type Config struct {
 	// Listen is the host and port for clients. The port -1 picks a free one.
-	Listen       string
-	StoreDir     string
+	Listen   string
+	StoreDir string
+	// StoreKey, if set, encrypts the store's files.
+	StoreKey     string
 	MeshPassword string
 	// MeshKey, if set, is the public nkey that takes the password's place, and SystemKey that of the system account's user.
 	MeshKey, SystemKey string
@@ -27,8 +32,8 @@ type Config struct {
 	// MaxStoreBytes, if set, replaces the server's own limit, which is three quarters of the free disk.
 	MaxStoreBytes int64
 	Cluster       *Cluster
-	// Sample says that the passwords are public.
-	Sample bool
+	// FromVariables says that the passwords and StoreKey are not values, but the names of environment variables.
+	FromVariables bool
 }
 
 // Tenant is an account with one user of the same name.
@@ -52,8 +57,8 @@ type Cluster struct {
 // Sample returns the configuration that the repository ships as nats.conf.
 func Sample() Config {
 	return Config{
-		Listen: "127.0.0.1:4222", StoreDir: "./data", Sample: true,
-		MeshPassword: "change-me-mesh", Tenants: []Tenant{{"dev", "change-me-dev"}},
+		Listen: "127.0.0.1:4222", StoreDir: "./data", FromVariables: true,
+		StoreKey: "NATS_STORE_KEY", MeshPassword: "NATS_MESH_PASSWORD", Tenants: []Tenant{{"dev", "NATS_DEV_PASSWORD"}},
 	}
 }
 
@@ -68,8 +73,14 @@ func (c Config) RenderAccounts() (string, error) { return c.render("accounts") }
 
 func (c Config) render(name string) (string, error) {
 	escaper := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`, "\r", `\r`)
+	quote := func(s string) string { return `"` + escaper.Replace(s) + `"` }
+	secret := quote
+	if c.FromVariables {
+		secret = func(name string) string { return "$" + name }
+	}
 	file, err := template.New("nats.conf").Funcs(template.FuncMap{
-		"quote":     func(s string) string { return `"` + escaper.Replace(s) + `"` },
+		"quote":     quote,
+		"secret":    secret,
 		"discovery": func() []string { return []string{"$SRV.PING", "$SRV.PING.>", "$SRV.INFO", "$SRV.INFO.>"} },
 	}).Parse(source)
 	if err != nil {

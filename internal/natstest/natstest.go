@@ -51,7 +51,7 @@ func Start(t testing.TB, nodes int, changes ...func(*natsconf.Config)) *Cluster 
 	c := &Cluster{}
 	for i, routeAddress := range routeAddresses {
 		config := natsconf.Config{
-			Listen: reserveAddress(t), StoreDir: t.TempDir(), MeshPassword: Password,
+			Listen: reserveAddress(t), StoreDir: t.TempDir(), StoreKey: "the key of a test's store", MeshPassword: Password,
 			Tenants: []natsconf.Tenant{{Name: Tenant, Password: Password}, {Name: OtherTenant, Password: Password}},
 		}
 		if nodes > 1 {

@@ -7,7 +7,6 @@ package objects
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/base64"
@@ -16,12 +15,14 @@ import (
 	"io"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/wait"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -38,6 +39,7 @@ type Ref struct {
 // Store is one bucket, which is created by the first write.
 type Store struct {
 	js      jetstream.JetStream
+	space   *jsio.Space
 	keyring *kv.Keyring
 	config  jetstream.ObjectStoreConfig
 	stream  jsio.Stream
@@ -45,8 +47,8 @@ type Store struct {
 }
 
 // New makes no call.
-func New(js jetstream.JetStream, keyring *kv.Keyring, config jetstream.ObjectStoreConfig) *Store {
-	return &Store{js: js, keyring: keyring, config: config, stream: jsio.Bind(js, "OBJ_"+config.Bucket)}
+func New(js jetstream.JetStream, space *jsio.Space, keyring *kv.Keyring, config jetstream.ObjectStoreConfig) *Store {
+	return &Store{js: js, space: space, keyring: keyring, config: config, stream: jsio.Bind(js, "OBJ_"+config.Bucket)}
 }
 
 func (s *Store) chunks(owner, version string) string {
@@ -81,8 +83,12 @@ func (s *Store) ensure(ctx context.Context) error {
 var ErrTooLarge = errors.New("the object is larger than its limit")
 
 // Put stores a stream of up to limit bytes, with one chunk in memory. If it fails, it removes what it wrote.
+// It fails with [jsio.ErrFull] as soon as the store is short of room.
 func (s *Store) Put(ctx context.Context, owner string, content io.Reader, limit int64) (ref Ref, err error) {
 	ref = Ref{Owner: owner, Version: rand.Text()[:12]}
+	if err := s.space.Check(); err != nil {
+		return ref, err
+	}
 	if err := s.ensure(ctx); err != nil {
 		return ref, err
 	}
@@ -105,6 +111,9 @@ func (s *Store) write(ctx context.Context, ref *Ref, content io.Reader, limit in
 		}
 		if ref.Bytes+int64(size) > limit {
 			return ErrTooLarge
+		}
+		if err := s.space.Check(); err != nil {
+			return err
 		}
 		sealed := s.keyring.Seal(sealKey(subject, ref.Bytes), buffer[:size])
 		if last, err = s.append(ctx, subject, sealed, last); err != nil {
@@ -161,8 +170,11 @@ func (r *reader) Read(into []byte) (int, error) {
 			return 0, io.EOF
 		}
 		batch, err := r.store.stream.Batch(r.ctx, r.subject, r.next, 1)
-		if err != nil || len(batch) == 0 {
-			return 0, cmp.Or[error](err, errMissing)
+		if err != nil {
+			return 0, err
+		}
+		if len(batch) == 0 {
+			return 0, errMissing
 		}
 		if r.unread, err = r.store.keyring.Open(sealKey(r.subject, r.offset), batch[0].Data); err != nil {
 			return 0, errMissing // It is not the chunk that belongs here.
@@ -176,7 +188,19 @@ func (r *reader) Read(into []byte) (int, error) {
 
 // Drop removes one version.
 func (s *Store) Drop(ctx context.Context, ref Ref) error {
-	return s.stream.Purge(ctx, s.chunks(ref.Owner, ref.Version))
+	return s.purge(ctx, s.chunks(ref.Owner, ref.Version))
+}
+
+// purge keeps trying while the store is full, since what it removes may be the reason.
+// A stream that has met a full disk refuses even that until its server has restarted.
+func (s *Store) purge(ctx context.Context, subject string) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+		if err := s.stream.Purge(ctx, subject); !errors.Is(err, jsio.ErrFull) || backoff.Wait(ctx) != nil {
+			return err
+		}
+	}
 }
 
 // Keep removes the other versions of an object's owner, such as what a writer left when it died.
@@ -190,16 +214,22 @@ func (s *Store) Keep(ctx context.Context, ref Ref) error {
 		return err
 	}
 	for subject := range info.State.Subjects {
-		if subject != s.chunks(ref.Owner, ref.Version) {
-			err = cmp.Or(err, s.stream.Purge(ctx, subject))
+		if subject == s.chunks(ref.Owner, ref.Version) {
+			continue
+		}
+		if err := s.purge(ctx, subject); err != nil {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // Delete removes all that was written for an owner, complete or not.
 func (s *Store) Delete(ctx context.Context, owner string) error {
-	err := cmp.Or(s.stream.Purge(ctx, s.meta(owner)), s.stream.Purge(ctx, s.chunks(owner, "*")))
+	err := s.purge(ctx, s.meta(owner))
+	if err == nil {
+		err = s.purge(ctx, s.chunks(owner, "*"))
+	}
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil
 	}

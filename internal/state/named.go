@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -17,13 +18,14 @@ const MaxNamed = 256
 // Named is one kind of record that tenants store under names of their own.
 type Named[T any] struct {
 	kind   string
+	space  *jsio.Space
 	bucket *kv.Bucket
 	table  kv.Table[T]
 	name   func(T) string
 }
 
 func newNamed[T any](s *Store, kind string, name func(T) string) Named[T] {
-	return Named[T]{kind, s.records, kv.NewTable[T](s.records, s.Keyring), name}
+	return Named[T]{kind, s.Space, s.records, kv.NewTable[T](s.records, s.Keyring), name}
 }
 
 func (n Named[T]) prefix(tenant string) string {
@@ -38,6 +40,9 @@ func (n Named[T]) key(tenant, name string) string {
 
 // Put stores or replaces a record.
 func (n Named[T]) Put(ctx context.Context, tenant string, record T) error {
+	if err := n.space.Check(); err != nil {
+		return err
+	}
 	_, err := n.Change(ctx, tenant, n.name(record), func(stored *T, _ bool) { *stored = record })
 	return err
 }

@@ -36,6 +36,7 @@ type Store struct {
 	JetStream jetstream.JetStream
 	Replicas  int
 	Keyring   *kv.Keyring
+	Space     *jsio.Space
 	Log       *streaming.Log
 	Events    *lifecycle.Log
 	// Execs and Cancels are the claims of operation ids. They expire by themselves.
@@ -87,6 +88,9 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 		return nil, fmt.Errorf("replicas must be from 1 to 5, and log shards from 1 to %d", streaming.MaxShards)
 	}
 	s := &Store{JetStream: js}
+	if s.Space, err = jsio.WatchSpace(js.Conn()); err != nil {
+		return nil, err
+	}
 	s.registry, err = kv.OpenBucket(ctx, js, kv.BucketConfig{
 		Name: "agentmesh_registry", Description: "The keyring, providers and live workers", Replicas: config.Replicas,
 	})
@@ -135,12 +139,12 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 }
 
 func (s *Store) objectStore(name, description string, ttl time.Duration) *objects.Store {
-	return objects.New(s.JetStream, s.Keyring, jetstream.ObjectStoreConfig{Bucket: name, Description: description, TTL: ttl, Replicas: s.Replicas})
+	return objects.New(s.JetStream, s.Space, s.Keyring, jetstream.ObjectStoreConfig{Bucket: name, Description: description, TTL: ttl, Replicas: s.Replicas})
 }
 
 func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {
 	js := s.JetStream
-	if s.Log, err = streaming.Open(ctx, js, streaming.Config{Shards: logShards, Replicas: s.Replicas}); err != nil {
+	if s.Log, err = streaming.Open(ctx, js, streaming.Config{Shards: logShards, Replicas: s.Replicas, Space: s.Space}); err != nil {
 		return err
 	}
 	if s.Events, err = lifecycle.Open(ctx, js, s.Replicas); err != nil {
@@ -164,8 +168,11 @@ func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {
 	return err
 }
 
-// Ping returns an error unless the records' leader answers soon.
+// Ping returns an error unless the store has room and the records' leader answers soon.
 func (s *Store) Ping(ctx context.Context) error {
+	if err := s.Space.Check(); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	_, err := s.records.Get(ctx, "ping")
@@ -178,7 +185,10 @@ func (s *Store) RotateKey(ctx context.Context, current, next string) error {
 }
 
 // Close releases the store's subscriptions. The connection stays open.
-func (s *Store) Close() { s.records.Close() }
+func (s *Store) Close() {
+	s.records.Close()
+	s.Space.Close()
+}
 
 // KeyIdentity returns an identity in the form that may be stored: keyed, so
 // that nobody can test a guess against it.

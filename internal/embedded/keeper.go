@@ -1,0 +1,121 @@
+package embedded
+
+import (
+	"context"
+	"math"
+	"net"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/wait"
+)
+
+const (
+	// keeperPeriod is how often the disk and the server are looked at.
+	keeperPeriod = 200 * time.Millisecond
+	// restartRoom is given up from the reserve for a server that starts on a full disk.
+	restartRoom = 256 << 10
+	// noStoreLimit replaces the server's own limit, which is fixed at its start from the space that is free then.
+	noStoreLimit = math.MaxInt64 / 4
+)
+
+// Keeper runs a single server on a disk that others may fill. While that disk is nearly
+// full it says so, and spends a [Reserve] on the store. It also restarts the server
+// after a failed write, since a stream that has had one refuses all others until then.
+type Keeper struct {
+	config  natsconf.Config
+	log     zerolog.Logger
+	reserve Reserve
+	full    atomic.Bool
+	// server is nil between a restart's attempts. Only one goroutine at a time may use it.
+	server *Server
+	addr   net.Addr
+}
+
+// StartKept starts a server that Keep then looks after.
+func StartKept(config natsconf.Config, log zerolog.Logger) (*Keeper, error) {
+	config.MaxStoreBytes = noStoreLimit
+	k := &Keeper{config: config, log: log, reserve: ReserveIn(config.StoreDir)}
+	k.checkDisk()
+	if err := k.start(); err != nil {
+		return nil, err
+	}
+	k.addr = k.server.Addr()
+	k.config.Listen = k.addr.String()
+	return k, nil
+}
+
+// Addr returns the address for clients, which stays the same across restarts.
+func (k *Keeper) Addr() net.Addr { return k.addr }
+
+// URL returns that address with a user's credentials in it.
+func (k *Keeper) URL(user, password string) string { return clientURL(k.addr, user, password) }
+
+// Full reports whether the disk was nearly full when it was last looked at.
+func (k *Keeper) Full() bool { return k.full.Load() }
+
+// Keep looks after the server until the returned function is called, which stops both.
+func (k *Keeper) Keep() (stop func()) {
+	stopLooking := wait.Every(context.Background(), keeperPeriod, func(context.Context) {
+		k.checkDisk()
+		k.checkServer()
+	})
+	return func() {
+		stopLooking()
+		if k.server != nil {
+			k.server.Close()
+		}
+	}
+}
+
+func (k *Keeper) checkDisk() {
+	roomy, err := k.reserve.replenish()
+	if err != nil {
+		k.log.Debug().Err(err).Msg("could not keep the store's reserve of disk space")
+		return
+	}
+	switch wasFull := k.full.Swap(!roomy); {
+	case roomy && wasFull:
+		k.log.Info().Str("dir", k.config.StoreDir).Msg("the disk has room again")
+	case !roomy && !wasFull:
+		k.log.Error().Str("dir", k.config.StoreDir).Msg("the disk is full, so new work is refused; destroy an environment, or delete files")
+	}
+	if roomy {
+		return
+	}
+	if err := secureHeadroom(k.config.StoreDir, k.reserve); err != nil {
+		k.log.Debug().Err(err).Msg("could not set disk space aside for every stream")
+	}
+}
+
+func (k *Keeper) checkServer() {
+	if k.server != nil {
+		if !k.server.loggedError.Swap(false) {
+			return
+		}
+		problem := k.server.checkStore()
+		if problem == nil {
+			return
+		}
+		k.log.Error().Err(problem).Msg("restarting the embedded NATS server, which could not write")
+		k.server.Close()
+		k.server = nil
+	}
+	if err := k.start(); err != nil {
+		k.log.Error().Err(err).Msg("the embedded NATS server did not start, and is tried again")
+	}
+}
+
+func (k *Keeper) start() (err error) {
+	if k.Full() {
+		k.reserve.release(restartRoom)
+	}
+	if k.server, err = Start(k.config, k.log); err != nil {
+		return err
+	}
+	k.checkDisk() // Recovery cuts off a partial write, and the headroom with it.
+	return nil
+}
