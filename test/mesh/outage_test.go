@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -40,7 +39,8 @@ func TestLostQuorumRefusesAndLosesNothing(t *testing.T) {
 	}
 
 	again, err := m.Create(testkit.Context(t), contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: t.Name()}})
-	testkit.Must(t, cmp.Or(err, m.WriteFile(testkit.Context(t), env, "go", nil)))
+	testkit.Must(t, err)
+	testkit.Must(t, m.WriteFile(testkit.Context(t), env, "go", nil))
 	_, result := m.Finish(t, run)
 	testkit.Equal(t, "the key, the text and the runs", []string{again.Environment.ID, result.Text, m.Shell(t, env, "cat runs")}, []string{env, "before\nafter\n", "ran\n"})
 }
@@ -68,15 +68,26 @@ func TestFullStoreRefusesAndLosesNothing(t *testing.T) {
 		_, err = js.Publish(ctx, "ballast", block)
 	}
 	_, err = m.SendCreate(t, keyed(t, ""))
-	testkit.Equal(t, "retryable", testkit.Refused(t, err, contract.Unavailable).Retryable, true)
+	refusal := testkit.Refused(t, err, contract.Unavailable)
+	testkit.Equal(t, "it is retryable and names the disk", refusal.Retryable && strings.Contains(refusal.Message, "disk"), true)
+	readiness := func(want int) func() bool {
+		return func() bool {
+			status, _ := m.HTTP(t, http.MethodGet, "/readyz", "")
+			return status == want
+		}
+	}
+	testkit.Eventually(t, "the bridge is not ready", readiness(http.StatusServiceUnavailable))
 	m.Shell(t, env, "touch go")
 	testkit.Equal(t, "what is stored can be read", m.ReadUntil(t, run, "before").Text(), "before\n")
 
 	testkit.Must(t, js.DeleteStream(ctx, "ballast"))
 	_, result := m.Finish(t, run)
 	testkit.Equal(t, "text", result.Text, "before\nafter\n")
-	_, err = m.SendCreate(t, keyed(t, ""))
-	testkit.Must(t, err)
+	testkit.Eventually(t, "the bridge is ready", readiness(http.StatusOK))
+	testkit.Eventually(t, "a create succeeds", func() bool {
+		_, err := m.SendCreate(t, keyed(t, ""))
+		return err == nil
+	})
 }
 
 func TestLostHostHasItsWorkEndedAndItsSandboxesSweptOnReturn(t *testing.T) {

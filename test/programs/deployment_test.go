@@ -28,12 +28,19 @@ func (p *process) find(t *testing.T, pattern string) string {
 func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 	conf, err := filepath.Abs("../../nats.conf")
 	testkit.Must(t, err)
-	server := start(t, command(t, nil, "nats-server", "-c", conf, "--port", "-1")).awaitOutput(t, "Server is ready")
+	secrets := map[string]string{"NATS_MESH_PASSWORD": "p1e5", "NATS_DEV_PASSWORD": "p22k", "NATS_STORE_KEY": "k0123456789abcdef"}
+	for name := range secrets {
+		lacking := maps.Clone(secrets)
+		delete(lacking, name)
+		refused := start(t, command(t, lacking, "nats-server", "-c", conf, "--port", "-1")).awaitOutput(t, name)
+		testkit.Equal(t, "exit status without "+name, refused.wait(t), 1)
+	}
+	server := start(t, command(t, secrets, "nats-server", "-c", conf, "--port", "-1")).awaitOutput(t, "Server is ready")
 	address := server.find(t, `client connections on (\S+)`)
 	dir := sandboxtest.Dir(t)
 	provider := sandboxtest.Provider(t, dir).Describe().Name
 	variables := map[string]string{
-		"AGENTMESH_NATS_URL": "nats://mesh:change-me-mesh@" + address, "AGENTMESH_KEY": meshtest.Key + "\r",
+		"AGENTMESH_NATS_URL": "nats://mesh:p1e5@" + address, "AGENTMESH_KEY": meshtest.Key + "\r",
 		"AGENTMESH_TOKENS": "dev:" + meshtest.Token("dev"), "AGENTMESH_HTTP_PORT": fmt.Sprint(testkit.ReservePort(t)),
 		"AGENTMESH_DATA": dir, "AGENTMESH_PROVIDER": provider, "AGENTMESH_DEFAULT_PROVIDER": provider,
 	}
@@ -46,11 +53,11 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 		p.awaitOutput(t, "is ready")
 	}
 	httpURL := running["bridge"].find(t, `"url":"([^"]+)"`)
-	u := meshtest.NewUser(t, "dev", "nats://dev:change-me-dev@"+address, httpURL, meshtest.Token("dev"))
+	u := meshtest.NewUser(t, "dev", "nats://dev:p22k@"+address, httpURL, meshtest.Token("dev"))
 
 	id := u.NewEnvironment(t)
 	run := u.Start(t, id, contract.TurnInput{Prompt: "echo one; " + meshtest.Gate("go") + "; echo two"})
-	overNATS := start(t, command(t, nil, "agentmesh", "tail", run, "--url", "nats://dev:change-me-dev@"+address)).awaitOutput(t, "one")
+	overNATS := start(t, command(t, nil, "agentmesh", "tail", run, "--url", "nats://dev:p22k@"+address)).awaitOutput(t, "one")
 	overHTTP := start(t, command(t, nil, "agentmesh", "tail", run, "--url", httpURL, "--token", u.Token)).awaitOutput(t, "one")
 	for _, name := range []string{"coordinator", "bridge"} {
 		running[name].kill(t)
@@ -68,7 +75,7 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 		"URL is malformed":             {"AGENTMESH_NATS_URL": "nats://mesh:hunter2%@" + address},
 		"set AGENTMESH_NATS_URL":       {"AGENTMESH_NATS_URL": ""},
 		"AGENTMESH_CREATE_WAIT is not": {"AGENTMESH_CREATE_WAIT": "soon"},
-		"JetStream is not enabled":     {"AGENTMESH_NATS_URL": "nats://dev:change-me-dev@" + address},
+		"JetStream is not enabled":     {"AGENTMESH_NATS_URL": "nats://dev:p22k@" + address},
 	} {
 		merged := maps.Clone(variables)
 		maps.Copy(merged, wrong)

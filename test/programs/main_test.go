@@ -3,6 +3,7 @@ package programs
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -38,6 +39,12 @@ func TestMain(m *testing.M) {
 }
 
 func buildAndRun(m *testing.M) (err error) {
+	// A test that runs again in a process of its own uses what the first process has built.
+	const built = "AGENTMESH_TEST_BIN"
+	if binDir = os.Getenv(built); binDir != "" {
+		m.Run()
+		return nil
+	}
 	if binDir, err = os.MkdirTemp("", "agentmesh-bin"); err != nil {
 		return err
 	}
@@ -48,13 +55,14 @@ func buildAndRun(m *testing.M) (err error) {
 		return fmt.Errorf("build the programs: %w\n%s", err, output)
 	}
 	self, err := os.Executable()
-	if err == nil {
-		err = os.Symlink(self, filepath.Join(binDir, faultyWorker))
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		m.Run()
+	if err := errors.Join(os.Symlink(self, filepath.Join(binDir, faultyWorker)), os.Setenv(built, binDir)); err != nil {
+		return err
 	}
-	return err
+	m.Run()
+	return nil
 }
 
 func defineFaultyWorker(flags *pflag.FlagSet) program.Role {

@@ -22,6 +22,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/program"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers/local"
 )
 
 // output is what a process has written so far.
@@ -139,6 +140,9 @@ func startDev(t *testing.T, flags ...string) *devMesh {
 func (d *devMesh) run(t *testing.T, flags ...string) {
 	t.Helper()
 	args := append([]string{"dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"}, flags...)
+	if local.CheckHostConfinement() != nil && sandboxtest.Provider(t, t.TempDir()).Describe().Name == local.HostName {
+		args = append(args, "--default-provider", local.HostName)
+	}
 	d.process = start(t, command(t, nil, "agentmesh", args...)).awaitOutput(t, "agentmesh is ready")
 	var err error
 	d.info, err = dev.ReadInfo(d.dir)

@@ -1,7 +1,6 @@
 package programs
 
 import (
-	"archive/zip"
 	"encoding/hex"
 	"encoding/json"
 	"io"
@@ -19,7 +18,6 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/standin"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -156,12 +154,8 @@ func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
 
 // The fixture is the data directory of a dev mesh in the first stored format. Never write it anew: add another for a new format.
 func TestFirstStoredFormatOpens(t *testing.T) {
-	d := &devMesh{dir: sandboxtest.Dir(t)}
-	archive, err := zip.OpenReader("testdata/format-1.zip")
-	testkit.Must(t, err)
-	defer archive.Close()
-	testkit.Must(t, os.CopyFS(d.dir, archive))
-	d.run(t, "--key-retention", "876000h", "--log-retention", "876000h")
+	d := firstFormat(t)
+	d.run(t, keepForever...)
 
 	testkit.Equal(t, "the key", strings.Contains(d.expect(t, 1, "env", "create", "--key", "kept", "--name", "first", "--secret", "KEPT").stderr.String(), "gone"), true)
 	testkit.Equal(t, "its input", strings.Contains(d.expect(t, 1, "env", "create", "--key", "kept").stderr.String(), "idempotency_conflict"), true)

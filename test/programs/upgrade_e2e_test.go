@@ -1,0 +1,77 @@
+//go:build e2e
+
+package programs
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/dev"
+	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testkit"
+)
+
+// firstRelease is the commit that writes stored format 1.
+const firstRelease = "63a8a67f9c2a9b8781cc967da72c6235335c2e2a"
+
+// buildFirstRelease needs git, and the repository's history.
+func buildFirstRelease(t *testing.T) (program string) {
+	dir := t.TempDir()
+	mustRun(t, "../..", nil, "git", "archive", "--output", dir+"/source.tar", firstRelease)
+	mustRun(t, dir, nil, "tar", "xf", "source.tar")
+	mustRun(t, dir, append(os.Environ(), "CGO_ENABLED=0"), "go", "build", "-trimpath", "./cmd/agentmesh")
+	return filepath.Join(dir, "agentmesh")
+}
+
+func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
+	t.Parallel()
+	released, d := buildFirstRelease(t), &devMesh{dir: sandboxtest.Dir(t)}
+	old := func(stdin string, args ...string) *process {
+		cmd := command(t, map[string]string{"AGENTMESH_DATA": d.dir}, "agentmesh", args...)
+		cmd.Path, cmd.Stdin = released, strings.NewReader(stdin)
+		return start(t, cmd)
+	}
+	succeeds := func(p *process) string {
+		t.Helper()
+		testkit.Equal(t, strings.Join(p.cmd.Args, " "), p.wait(t), 0)
+		return p.stdout.String()
+	}
+	oldDev := old("", "dev", "--nats-port", "0", "--http-port", "0").awaitOutput(t, "is ready")
+	before, err := dev.ReadInfo(d.dir)
+	testkit.Must(t, err)
+	succeeds(old("a stored value", "secret", "put", "STORED"))
+	create := []string{"env", "create", "--key", "k", "--secret", "STORED", "--env", "OLD-NAME=dropped"}
+	id := succeeds(old("", create...))
+	first := []string{"run", "k", "--turn-id", "first", "mkdir d; echo kept > d/file; echo one; sleep 600 >/dev/null 2>&1 & echo $! > pid"}
+	succeeds(old("", first...))
+	succeeds(old("", "checkpoint", "create", "k", "--key", "c"))
+	open := []string{"run", "k", "--turn-id", "open", "echo ran >> runs; echo before; " + meshtest.Gate("go") + "; echo after"}
+	old("", open...).awaitOutput(t, "before").kill(t)
+	oldDev.kill(t)
+
+	d.run(t)
+	testkit.Equal(t, "the token", d.info.Token, before.Token)
+	testkit.Equal(t, "the key's environment", d.expect(t, 0, create...).stdout.String(), id)
+	testkit.Equal(t, "the ended turn", d.expect(t, 0, first...).stdout.String(), "one\n")
+	d.expect(t, 0, "env", "write", "k", "go", os.DevNull)
+	testkit.Equal(t, "the open turn", d.expect(t, 0, open...).stdout.String(), "before\nafter\n")
+	inside := d.expect(t, 0, "env", "exec", "k", `kill -0 $(cat pid) && cat runs d/file && echo "$STORED"`)
+	testkit.Equal(t, "its process, files and secret", inside.stdout.String(), "ran\nkept\na stored value\n")
+	testkit.Equal(t, "a new turn", d.expect(t, 0, "run", "k", "cat d/file").stdout.String(), "kept\n")
+
+	folder := t.TempDir()
+	d.expect(t, 0, "cp", "k:d", folder)
+	d.expect(t, 0, "cp", folder+"/d", "k:copy")
+	d.expect(t, 0, "checkpoint", "create", "k", "--key", "later")
+	for checkpoint, file := range map[string]string{"c": "d/file", "later": "copy/file"} {
+		d.expect(t, 0, "fork", "create", checkpoint, "--key", "of-"+checkpoint)
+		testkit.Equal(t, "the fork of "+checkpoint, d.expect(t, 0, "env", "read", "of-"+checkpoint, file).stdout.String(), "kept\n")
+	}
+	// The first release's client goes on working too.
+	testkit.Equal(t, "the old client's turn", succeeds(old("", "run", "k", "echo old client")), "old client\n")
+	d.expect(t, 0, "env", "rm", "k")
+	testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, d.dir)), 2)
+}
