@@ -14,6 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 const (
@@ -21,6 +22,8 @@ const (
 	recentMessages = 64
 	recentBytes    = 1 << 20
 	recentTime     = time.Second
+	// quietBytes is the most that a feed keeps of its latest message once that is old.
+	quietBytes = 16 << 10
 
 	// A lost last message leaves no gap to notice, so a quiet feed asks the
 	// leader for the tail, at intervals that double between these two.
@@ -81,9 +84,13 @@ func (f *feed) receive(live *nats.Msg) {
 	if err != nil {
 		return
 	}
-	if m, err := decodeMessage(jsio.Message{Subject: live.Subject, Sequence: sequence, Header: live.Header, Data: live.Data}); err == nil {
-		f.add(m)
-	}
+	// A message that fails here, even by a panic, is read from the stream by each reader, which reports the failure.
+	_ = wait.Catch(func() {
+		stored := jsio.Message{Subject: live.Subject, Sequence: sequence, Header: live.Header, Data: live.Data}
+		if m, err := decodeMessage(stored); err == nil {
+			f.add(m)
+		}
+	})
 }
 
 func (f *feed) add(m *message) {
@@ -95,13 +102,25 @@ func (f *feed) add(m *message) {
 	m.seenAt = time.Now()
 	f.recent = append(f.recent, m)
 	f.size += m.size
-	for len(f.recent) > 1 && (len(f.recent) > recentMessages || f.size > recentBytes || m.seenAt.Sub(f.recent[0].seenAt) > recentTime) {
-		f.size -= f.recent[0].size
-		f.recent = slices.Delete(f.recent, 0, 1)
-	}
+	f.trim(m.seenAt)
 	f.checkAfter(minTailCheck)
 	close(f.changed)
 	f.changed = make(chan struct{})
+}
+
+// trim forgets what is past the bounds. It needs the lock.
+func (f *feed) trim(now time.Time) {
+	oldestIsStale := func() bool { return now.Sub(f.recent[0].seenAt) > recentTime }
+	for len(f.recent) > 1 && (len(f.recent) > recentMessages || f.size > recentBytes || oldestIsStale()) {
+		f.size -= f.recent[0].size
+		f.recent = slices.Delete(f.recent, 0, 1)
+	}
+	if f.size > quietBytes && oldestIsStale() {
+		// Readers still need to know where the log ends. One that wants the events steps back, to the stored message.
+		end := *f.recent[0]
+		end.events, end.size, end.previous = nil, 0, end.sequence
+		f.recent[0], f.size = &end, 0
+	}
 }
 
 // checkAfter spreads the checks of many feeds, which may all have fallen quiet at once.
@@ -132,12 +151,13 @@ func (f *feed) view(n uint64) feedView {
 	return view
 }
 
-// checkTail reads the tail if that is due, on behalf of all the feed's readers.
+// checkTail reads the tail if that is due, on behalf of all the feed's readers. It is also when a quiet feed shrinks.
 func (f *feed) checkTail(ctx context.Context, log turnLog) error {
 	f.mu.Lock()
 	due := !time.Now().Before(f.checkAt)
 	if due {
 		f.checkAfter(min(2*f.quiet, maxTailCheck))
+		f.trim(time.Now())
 	}
 	seen := len(f.recent) > 0
 	f.mu.Unlock()

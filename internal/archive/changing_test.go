@@ -4,9 +4,11 @@ import (
 	"archive/tar"
 	"bytes"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -126,6 +128,14 @@ func TestLaterEntryReplacesAnEarlierOne(t *testing.T) {
 			testkit.Must(t, err)
 			testkit.Equal(t, fmt.Sprintf("%c over %c", last.Typeflag, first.Typeflag), info.Mode().Type(), want)
 		}
+	}
+}
+
+func TestPipeTurnsAPanicIntoAnError(t *testing.T) {
+	pipe := archive.Pipe(func(io.Writer) error { panic("a fault") })
+	defer pipe.Close()
+	if _, err := io.ReadAll(pipe); err == nil || !strings.Contains(err.Error(), "a fault") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -30,9 +30,14 @@ func Decompress(r io.Reader) (io.ReadCloser, error) {
 }
 
 // Pipe returns what write writes, as it does so. Close stops it, and waits for it.
+// A panic of write is the error of a read.
 func Pipe(write func(io.Writer) error) io.ReadCloser {
 	reader, writer := io.Pipe()
-	stop := wait.Go(context.Background(), func(context.Context) { writer.CloseWithError(write(writer)) })
+	stop := wait.Go(context.Background(), func(context.Context) {
+		if panicked := wait.Catch(func() { writer.CloseWithError(write(writer)) }); panicked != nil {
+			writer.CloseWithError(panicked)
+		}
+	})
 	return pipe{reader, stop}
 }
 

@@ -91,14 +91,7 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	}
 	defer wait.Every(ctx, state.TenantRefresh, func(ctx context.Context) { _ = store.Tenants.Refresh(ctx) })() // If that fails, so do reads.
 	b := &bridge{config: config, store: store, tokens: tokens, origins: origins, lifetime: ctx}
-	server := &http.Server{
-		Handler:           b.routes(),
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: ioTimeout,
-		IdleTimeout:       2 * time.Minute,
-		MaxHeaderBytes:    32 << 10,
-		ErrorLog:          log.New(zerolog.Ctx(ctx), "", 0),
-	}
+	server := b.newServer()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	ready()
@@ -117,6 +110,19 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	defer b.serving.Unlock()
 	b.sockets.Wait()
 	return err
+}
+
+func (b *bridge) newServer() *http.Server {
+	return &http.Server{
+		Handler:     b.routes(),
+		BaseContext: func(net.Listener) context.Context { return b.lifetime },
+		// These two bound every request, also one that is refused unread. A route that may take longer moves its own deadlines.
+		ReadTimeout:    ioTimeout,
+		WriteTimeout:   ioTimeout,
+		IdleTimeout:    2 * time.Minute,
+		MaxHeaderBytes: 32 << 10,
+		ErrorLog:       log.New(zerolog.Ctx(b.lifetime), "", 0),
+	}
 }
 
 // handlerFunc returns an error only if it has written nothing.
@@ -218,8 +224,13 @@ func writeError(w http.ResponseWriter, refusal *contract.Error) {
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(ioTimeout))
 	w.Header().Set("Content-Type", "application/json")
-	w.WriteHeader(status)
+	writeStatus(w, status)
 	_, _ = w.Write(append(body, '\n')) // Nobody is left to tell if this fails.
+}
+
+// writeStatus begins a reply, and gives the peer its full time to take it, however long the request has waited.
+func writeStatus(w http.ResponseWriter, status int) {
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(ioTimeout))
+	w.WriteHeader(status)
 }

@@ -158,7 +158,7 @@ func (b *bridge) resumeChat(w http.ResponseWriter, r *http.Request) error {
 		}
 	}
 	if runID == "" {
-		w.WriteHeader(http.StatusNoContent)
+		writeStatus(w, http.StatusNoContent)
 		return nil
 	}
 	return b.streamUI(w, r, grant, runID)

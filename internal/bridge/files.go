@@ -218,7 +218,7 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 	if !stored.Info.ModTime.IsZero() {
 		header.Set(contract.ModTimeHeader, stored.Info.ModTime.UTC().Format(time.RFC3339Nano))
 	}
-	w.WriteHeader(http.StatusOK)
+	writeStatus(w, http.StatusOK)
 	_, _ = io.Copy(steadyReply{w}, b.store.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.
 	return nil
 }

@@ -38,7 +38,7 @@ func (b *bridge) serveEvents(w http.ResponseWriter, r *http.Request) error {
 	}
 	defer reader.Close()
 	if reader.Done() {
-		w.WriteHeader(http.StatusNoContent) // The one answer after which an EventSource stops reconnecting.
+		writeStatus(w, http.StatusNoContent) // The one answer after which an EventSource stops reconnecting.
 		return nil
 	}
 	stream := openStream(w)
@@ -83,7 +83,13 @@ func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.
 	defer cancel()
 	for open, spoke := stream.send(opening), time.Now(); open; {
 		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat-time.Since(spoke))
-		if err = cmp.Or(b.lapse(grant), ctx.Err(), err); err != nil {
+		if lapsed := b.lapse(grant); lapsed != nil {
+			return lapsed
+		}
+		if ctx.Err() != nil {
+			return ctx.Err()
+		}
+		if err != nil {
 			return err
 		}
 		buffer := buffers.Get().(*[]byte)

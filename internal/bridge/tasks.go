@@ -1,7 +1,6 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -32,22 +31,32 @@ func (s *socket) start(ctx context.Context, frame clientFrame, run func(context.
 	s.running.Go(func() {
 		defer close(t.done)
 		defer cancel()
-		last, err := run(ctx, frame)
-		if last.sent != nil {
-			defer last.sent()
-		}
-		s.mu.Lock()
-		delete(s.tasks, string(frame.id))
-		s.mu.Unlock()
-		switch err = cmp.Or(err, s.lapse(s.currentGrant())); {
-		case ctx.Err() != nil:
-		case err != nil:
-			s.refuse(ctx, frame.id, err)
-		default:
-			_ = s.send(last)
-		}
+		s.contain(ctx, func() {
+			last, err := run(ctx, frame)
+			s.finish(ctx, frame.id, last, err)
+		})
 	})
 	return nil
+}
+
+// finish frees a task's id, and sends its last frame or its error.
+func (s *socket) finish(ctx context.Context, id json.RawMessage, last serverFrame, err error) {
+	if last.sent != nil {
+		defer last.sent()
+	}
+	s.mu.Lock()
+	delete(s.tasks, string(id))
+	s.mu.Unlock()
+	if err == nil {
+		err = s.lapse(s.currentGrant())
+	}
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		s.refuse(ctx, id, err)
+	default:
+		_ = s.send(last)
+	}
 }
 
 // stop ends a task before the next frame is read. It never cancels the turn itself.

@@ -33,7 +33,7 @@ func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Gr
 		}
 		done := resumed.Done()
 		if resumed.Close(); done {
-			w.WriteHeader(http.StatusNoContent)
+			writeStatus(w, http.StatusNoContent)
 			return nil
 		}
 	}

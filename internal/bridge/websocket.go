@@ -10,12 +10,14 @@ import (
 	"time"
 
 	"github.com/coder/websocket"
+	"github.com/rs/zerolog"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
 const (
@@ -65,8 +67,20 @@ func (s *socket) serve(ctx context.Context) {
 	defer s.conn.CloseNow() //nolint:errcheck // It is often closed already.
 	defer cancel()
 	// These are timers, since a goroutine for each would be a large part of a viewer's memory.
-	s.expiry = time.AfterFunc(authTimeout, func() { s.expire(ctx) })
+	s.expiry = time.AfterFunc(authTimeout, func() { s.contain(ctx, func() { s.expire(ctx) }) })
 	defer s.expiry.Stop()
+	s.contain(ctx, func() { s.readFrames(ctx) })
+}
+
+// contain runs a part of the socket's work. A panic in that closes this socket, whose client reconnects, and harms no other.
+func (s *socket) contain(ctx context.Context, work func()) {
+	if err := wait.Catch(work); err != nil {
+		zerolog.Ctx(ctx).Error().Err(err).Msg("socket failed")
+		s.conn.Close(websocket.StatusInternalError, "the bridge failed; reconnect")
+	}
+}
+
+func (s *socket) readFrames(ctx context.Context) {
 	if !s.greet(ctx) {
 		return
 	}
@@ -144,14 +158,16 @@ func (s *socket) expire(ctx context.Context) {
 func (s *socket) beatAfter(ctx context.Context, pause time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heartbeat = time.AfterFunc(pause, func() {
-		if err := s.lapse(s.currentGrant()); err != nil {
-			s.refuse(ctx, nil, err)
-		}
-		if s.send(serverFrame{Type: "heartbeat"}) == nil {
-			s.beatAfter(ctx, pause)
-		}
-	})
+	s.heartbeat = time.AfterFunc(pause, func() { s.contain(ctx, func() { s.beat(ctx, pause) }) })
+}
+
+func (s *socket) beat(ctx context.Context, pause time.Duration) {
+	if err := s.lapse(s.currentGrant()); err != nil {
+		s.refuse(ctx, nil, err)
+	}
+	if s.send(serverFrame{Type: "heartbeat"}) == nil {
+		s.beatAfter(ctx, pause)
+	}
 }
 
 func (s *socket) stopBeating() {
