@@ -19,6 +19,7 @@ var (
 	ErrNoCoordinator = contract.Errorf(contract.Unavailable, "no coordinator answers for this tenant; start one or check the tenant's name, and send the request again")
 	// ErrNoReply means that the command may or may not have been carried out.
 	ErrNoReply = contract.Errorf(contract.Unavailable, "the mesh did not answer; send the request again with the same key")
+	errNotSent = contract.Errorf(contract.Unavailable, "NATS cannot be reached, so the request was not sent; send it again")
 	// ErrExecUnanswered is ErrNoReply for an exec, which must not be taken as safe to repeat.
 	ErrExecUnanswered = contract.Errorf(contract.OutcomeUnknown, "no answer came, and the command may have run; a retry is safe only with an operationId")
 )
@@ -42,8 +43,23 @@ func WhileConnected(ctx context.Context, conn *nats.Conn) (context.Context, cont
 	}
 }
 
+// awaitConnection waits out a reconnection, and reports whether that ended before ctx did. Meanwhile the
+// library would keep a command in its buffer, and send it later even if its caller had given it up.
+func awaitConnection(ctx context.Context, conn *nats.Conn) bool {
+	const poll = 20 * time.Millisecond
+	for conn.IsReconnecting() {
+		if wait.Sleep(ctx, poll) != nil {
+			return false
+		}
+	}
+	return true
+}
+
 // Request sends a command once and returns its reply's data. ctx must have a deadline.
 func Request(ctx context.Context, conn *nats.Conn, command events.Command) (json.RawMessage, error) {
+	if !awaitConnection(ctx, conn) {
+		return nil, errNotSent
+	}
 	ctx, cancel := WhileConnected(ctx, conn)
 	defer cancel()
 	reply, err := conn.RequestMsgWithContext(ctx, command.Message())
