@@ -16,6 +16,7 @@ type agentFlags struct {
 	profile, model, url, keySecret string
 	egress, billingOwner           string
 	domains                        []string
+	noSubmodules, noLFS            bool
 }
 
 func (f *agentFlags) define(flags *pflag.FlagSet) {
@@ -23,6 +24,8 @@ func (f *agentFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.ref, "ref", "", "branch, tag or commit to check out")
 	flags.StringVar(&f.cwd, "cwd", "", "directory of the workspace in which turns start")
 	flags.StringVar(&f.gitSecret, "git-secret", "", "stored secret that holds the token of a private repository")
+	flags.BoolVar(&f.noSubmodules, "no-submodules", false, "clone the repository without its submodules")
+	flags.BoolVar(&f.noLFS, "no-lfs", false, "clone the repository without its Git LFS files")
 	flags.StringVar(&f.profile, "profile", "", "name of a stored profile")
 	flags.StringVar(&f.model, "model", "", "the agent's model, as PROVIDER/ID")
 	flags.StringVar(&f.url, "model-url", "", "the model's endpoint, instead of its provider's")
@@ -46,6 +49,11 @@ func (f agentFlags) apply(input *contract.CreateInput) {
 		input.Egress.Mode, input.Egress.AllowDomains = cmp.Or(contract.EgressMode(f.egress), input.Egress.Mode), append(input.Egress.AllowDomains, f.domains...)
 	}
 	w.ProviderOptions = setMember(w.ProviderOptions, f.gitSecret, "gitSecret")
+	for member, off := range map[string]bool{"gitSubmodules": f.noSubmodules, "gitLfs": f.noLFS} {
+		if off {
+			w.ProviderOptions = setValue(w.ProviderOptions, jsonx.Value{Kind: jsonx.Bool, Text: "false"}, member)
+		}
+	}
 	for member, value := range map[string]string{"model": f.model, "baseUrl": f.url, "apiKeyEnv": f.keySecret} {
 		input.ProviderOptions = setMember(input.ProviderOptions, value, "backend", "model", member)
 	}
@@ -56,10 +64,15 @@ func setMember(object json.RawMessage, text string, path ...string) json.RawMess
 	if text == "" {
 		return object
 	}
+	return setValue(object, jsonx.NewString(text), path...)
+}
+
+// setValue sets the value at a path in an object, which may be absent.
+func setValue(object json.RawMessage, value jsonx.Value, path ...string) json.RawMessage {
 	var set func(jsonx.Value, []string) jsonx.Value
 	set = func(v jsonx.Value, path []string) jsonx.Value {
 		if len(path) == 0 {
-			return jsonx.NewString(text)
+			return value
 		}
 		return jsonx.Value{Kind: jsonx.Object, Members: v.Members}.With(path[0], set(v.Get(path[0]), path[1:]))
 	}
