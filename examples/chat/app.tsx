@@ -1,6 +1,7 @@
 import { Mesh, MeshChatTransport, type ChatData, type ChatMetadata } from "@agentmesh/client";
 import { useChat } from "@ai-sdk/react";
 import type { UIMessage } from "ai";
+import { useState, type MouseEvent } from "react";
 import { createRoot } from "react-dom/client";
 
 type Message = UIMessage<ChatMetadata, ChatData>;
@@ -53,17 +54,27 @@ function Part({ part }: { part: Message["parts"][number] }) {
       return (
         <p>
           <code>{part.toolName} {JSON.stringify(part.input)}</code> {part.state}{" "}
-          {part.state === "approval-requested" && (
-            <>
-              <button onClick={() => void transport.approve(part.approval.id)}>Allow</button>
-              <button onClick={() => void transport.approve(part.approval.id, false)}>Deny</button>
-            </>
-          )}
+          {part.state === "approval-requested" && <Approval approvalId={part.approval.id} />}
         </p>
       );
     default:
       return null;
   }
+}
+
+function Approval({ approvalId }: { approvalId: string }) {
+  const [failure, setFailure] = useState("");
+  const answer = (allowed: boolean) => (click: MouseEvent) => {
+    // The second click of a double click would answer whichever request has taken this one's place.
+    if (click.detail <= 1) transport.approve(approvalId, allowed).catch((error: unknown) => setFailure(String(error)));
+  };
+  return (
+    <>
+      <button onClick={answer(true)}>Allow</button>
+      <button onClick={answer(false)}>Deny</button>
+      {failure && <span role="alert">{failure}</span>}
+    </>
+  );
 }
 
 root.render(<Chat />);

@@ -1,5 +1,6 @@
 import type { Environment } from "@agentmesh/client";
 import { form, h, newKey, turnPath, unlessDenied, type Page } from "./dom.ts";
+import { sendUntil } from "./notice.ts";
 
 /** A form that starts a turn and opens it. An agent's turns share a session, and may ask for permission. */
 export function composer(page: Page, environment: Environment, sessionId = "console"): HTMLElement {
@@ -11,7 +12,8 @@ export function composer(page: Page, environment: Environment, sessionId = "cons
     const { providers } = (await page.mesh.call("provider.list", {}, page).catch(unlessDenied)) ?? {};
     const asks = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
     const turn = { prompt: prompt.value, turnId: key, ...(!shell && { sessionId, ...(asks && { interactions: { permission: true } }) }) };
-    location.hash = turnPath((await page.mesh.start(environment.id, turn, page)).runId);
+    const { runId } = await sendUntil(page.signal, "Run", (options) => page.mesh.start(environment.id, turn, options));
+    location.hash = turnPath(runId);
   };
   const self = form(start, prompt, h("div", "row", h("span", "muted grow", "Enter sends; Shift+Enter starts a new line."), h("button", "primary", "Run")));
   prompt.onkeydown = (event) => {

@@ -1,5 +1,6 @@
 import type { CreateInput } from "@agentmesh/client";
 import { dialog, environmentPath, fill, h, newKey, type Page } from "./dom.ts";
+import { sendUntil } from "./notice.ts";
 
 const options = (names: string[]) => names.map((name) => h("option", {}, name));
 
@@ -25,11 +26,11 @@ export async function openCreateDialog(page: Page): Promise<void> {
 
   // One key for the dialog, so that a second press after a lost reply makes no second sandbox.
   const idempotencyKey = newKey();
-  const create = async () => {
+  const create = async (signal: AbortSignal) => {
     const input = { idempotencyKey, backend: backend.value, ...(name.value.trim() && { name: name.value.trim() }), ...parseInput(more.value) };
-    const { environment } = await page.mesh.create({ provider: provider.value, input, wait: false }, page);
+    const { environment } = await sendUntil(signal, "Create", (options) => page.mesh.create({ provider: provider.value, input, wait: false }, options));
     location.hash = environmentPath(environment.id);
   };
   const fields = { Name: name, Provider: provider, Backend: backend, "Further input, as JSON": more };
-  dialog("New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
+  dialog(page, "New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
 }

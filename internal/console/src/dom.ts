@@ -65,9 +65,9 @@ export async function attempt(control: HTMLElement, report: HTMLElement, action:
   control.ariaDisabled = null;
 }
 
-export function button(label: string, look: string, onClick: (self: HTMLButtonElement) => unknown): HTMLButtonElement {
+export function button(label: string, look: string, onClick: (self: HTMLButtonElement, click: MouseEvent) => unknown): HTMLButtonElement {
   const self = h("button", { type: "button", class: look }, label);
-  self.onclick = () => void onClick(self);
+  self.onclick = (click) => void onClick(self, click);
   return self;
 }
 
@@ -82,11 +82,17 @@ export function form(action: () => Promise<unknown>, ...content: Child[]): HTMLF
   return self;
 }
 
-export function dialog(title: string, submit: HTMLButtonElement, action: () => Promise<unknown>, ...content: Child[]): void {
+/** Opens a dialog. Its action's signal is aborted when it is closed, by Cancel or Esc, and when the user leaves the page. */
+export function dialog(page: Page, title: string, submit: HTMLButtonElement, action: (signal: AbortSignal) => Promise<unknown>, ...content: Child[]): void {
+  const closed = new AbortController();
+  const signal = AbortSignal.any([page.signal, closed.signal]);
   const self = h("dialog", { "aria-label": title });
   const buttons = h("div", "row", h("span", "grow"), button("Cancel", "", () => self.close()), submit);
-  self.append(form(() => action().then(() => self.close()), h("h1", {}, title), ...content, buttons));
-  self.onclose = () => self.remove();
+  self.append(form(() => action(signal).then(() => self.close()), h("h1", {}, title), ...content, buttons));
+  self.onclose = () => {
+    closed.abort();
+    self.remove();
+  };
   document.querySelector("main")?.append(self);
   self.showModal();
 }

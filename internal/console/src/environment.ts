@@ -3,6 +3,7 @@ import { composer } from "./composer.ts";
 import { attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, unlessDenied, type Page } from "./dom.ts";
 import { hasEnded } from "./environments.ts";
 import { loadAndWatch } from "./live.ts";
+import { sendUntil } from "./notice.ts";
 import { Table } from "./table.ts";
 import { listTerminals, newTerminalButton } from "./terminal.ts";
 import { promptOf } from "./turn.ts";
@@ -20,10 +21,14 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
   const hasTerminals = !first.exact && providers?.some(({ name, capabilities }) => name === first.provider && capabilities.interactiveTerminal);
   const [terminal, terminals] = [newTerminalButton(page, environmentId, report), h("div", { class: "stack", hidden: "" })];
-  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await mesh.call("env.extend", { environmentId, ttlMs: hourMs }, page)).environment)));
+  const keep = () => sendUntil(page.signal, "Keep for 1 h", (options) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options));
+  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await keep()).environment)));
   const destroy = button("Destroy", "danger", () => {
-    const action = async () => show((await mesh.call("env.destroy", { environmentId }, page)).environment);
-    dialog(`Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
+    const action = async (signal: AbortSignal) => {
+      const { environment } = await sendUntil(signal, "Destroy", (options) => mesh.call("env.destroy", { environmentId }, options));
+      show(environment);
+    };
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
   });
 
   function show(e: Environment): void {

@@ -2,11 +2,12 @@ import { Mesh, MeshError } from "@agentmesh/client";
 import { button, explain, fill, form, h, type Child, type Page } from "./dom.ts";
 import { environmentPage } from "./environment.ts";
 import { environmentsPage } from "./environments.ts";
+import { notice } from "./notice.ts";
 import { overviewPage } from "./overview.ts";
+import { currentToken, forgetToken, keepToken, onSignOutElsewhere, signOutEverywhere } from "./session.ts";
 import { terminalPage } from "./terminal.ts";
 import { turnPage } from "./turn.ts";
 
-const tokenKey = "agentmesh.token";
 const themeKey = "agentmesh.theme";
 
 const routes: [RegExp, (page: Page, id: string, innerId: string) => Promise<void>][] = [
@@ -21,18 +22,14 @@ const main = h("main", { tabindex: "-1" });
 const offline = h("p", { class: "offline", role: "alert", hidden: "" }, "The mesh is not answering. Reconnecting…");
 const links = { overview: h("a", { href: "#/" }, "Overview"), environments: h("a", { href: "#/environments" }, "Environments") };
 const nav = h("nav", {}, links.overview, links.environments);
-const signOut = button("Sign out", "quiet", () => signInAs(null));
+const signOut = button("Sign out", "quiet", () => {
+  signOutEverywhere();
+  void navigate();
+});
 let leave = new AbortController();
 
-/** A scoped token, which is a JWT, holds for this tab only, so that a shared link signs nobody out. */
-function keepToken(token: string | null): void {
-  sessionStorage.removeItem(tokenKey);
-  if (token) (token.split(".").length === 3 ? sessionStorage : localStorage).setItem(tokenKey, token);
-  else localStorage.removeItem(tokenKey);
-}
-
-function signInAs(token: string | null): void {
-  keepToken(token);
+function signIn(token: string): void {
+  if (token) keepToken(token);
   void navigate();
 }
 
@@ -44,7 +41,7 @@ function show(title: string, ...content: Child[]): void {
 function showSignIn(complaint?: string): void {
   const token = h("input", { type: "password", required: "", autocomplete: "off" });
   const hint = h("p", "muted", "Open the link that ", h("code", {}, "agentmesh dev"), " prints, or paste a tenant's token. It stays in this browser until you sign out.");
-  const fields = form(async () => signInAs(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
+  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
   show("Sign in", h("div", "card stack narrow", fields, complaint && h("p", { class: "problem", role: "alert" }, complaint)));
   nav.hidden = signOut.hidden = true;
   token.focus();
@@ -53,7 +50,7 @@ function showSignIn(complaint?: string): void {
 function showFailure(error: unknown): void {
   const code = error instanceof MeshError ? error.code : undefined;
   if (code === "unauthenticated") {
-    (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
+    forgetToken();
     return showSignIn((error as MeshError).details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
   }
   const titles: Record<string, string> = { not_found: "Not found", gone: "It has ended", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
@@ -75,7 +72,7 @@ function takePath(): string {
 async function navigate(): Promise<void> {
   leave.abort();
   const controller = (leave = new AbortController());
-  const [path, token] = [takePath(), sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey)];
+  const [path, token] = [takePath(), currentToken()];
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;
@@ -115,7 +112,8 @@ function pressShortcut(event: KeyboardEvent): void {
 const theme = localStorage.getItem(themeKey);
 if (theme) document.documentElement.dataset.theme = theme;
 const brand = h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "", width: "20", height: "20" }), "agentmesh");
-fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), main);
+fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), notice, main);
 addEventListener("hashchange", () => void navigate());
+onSignOutElsewhere(() => void navigate());
 addEventListener("keydown", pressShortcut);
 void navigate();

@@ -1,5 +1,6 @@
 import { MeshError, type AttachedTerminal, type TerminalFrame } from "@agentmesh/client";
 import { attempt, badge, button, environmentPath, explain, fill, h, problem, shortId, time, type Page } from "./dom.ts";
+import { sendUntil } from "./notice.ts";
 import { Table } from "./table.ts";
 import type { Terminal } from "./xterm.js";
 
@@ -35,7 +36,7 @@ export async function terminalPage(page: Page, environmentId: string, terminalSe
   const [{ FitAddon, Terminal }, { environment }] = await Promise.all([import("./xterm.js"), page.mesh.call("env.get", { environmentId }, page)]);
   const attached = await page.mesh.attach({ environmentId, terminalSessionId }, page);
   const [status, report, area] = [h("span", { role: "status" }, badge("running")), problem(), h("div", "screen")];
-  const close = button("Close", "danger", (self) => attempt(self, report, () => attached.close(page)));
+  const close = button("Close", "danger", (self) => attempt(self, report, () => sendUntil(page.signal, "Close", (options) => attached.close(options))));
   const back = h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   const hint = h("p", "muted", "The terminal keeps running when you leave this page. Ctrl+] moves the focus out of it.");
   page.show("Terminal", h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close), report, h("div", "terminal-frame", area), hint);

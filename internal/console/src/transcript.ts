@@ -1,5 +1,6 @@
-import type { Grant, InteractionEnd, InteractionRequest, ToolPart, TurnEvent } from "@agentmesh/client";
-import { attempt, badge, button, fill, h, problem } from "./dom.ts";
+import type { InteractionEnd, InteractionRequest, ToolPart, TurnEvent } from "@agentmesh/client";
+import { Choices, type Answer } from "./approval.ts";
+import { badge, fill, h } from "./dom.ts";
 
 /** A log can hold 1 GiB, so the page keeps only its end. */
 const maxCharacters = 2_000_000;
@@ -8,8 +9,6 @@ const blockCost = 500;
 /** Long text is kept in pieces of whole lines, so that the browser lays out only the last anew. */
 const pieceLength = 8192;
 
-type Answer = (requestId: string, grant: Grant) => Promise<void>;
-
 const json = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
 /** A turn's log, as a person reads it. */
@@ -17,7 +16,7 @@ export class Transcript {
   readonly element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
   readonly #answer: Answer;
   readonly #tools = new Map<string, HTMLElement>();
-  readonly #approvals = new Map<string, { block: HTMLElement; title: string }>();
+  readonly #approvals = new Map<string, { block: HTMLElement; title: string; choices: Choices }>();
   /** The block that deltas extend. */
   #flow: { key: string; body: HTMLElement } | undefined;
   /** What may be dropped, oldest first. */
@@ -118,17 +117,16 @@ export class Transcript {
     this.#keep(block, blockCost + block.textContent.length);
   }
 
-  #ask({ id, title, body, subject, answerSpec }: InteractionRequest): void {
-    const report = problem();
-    const choices = (answerSpec.fields[0]?.options ?? []).map(({ value, label }, i) =>
-      button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self) => attempt(self, report, () => this.#answer(id, value as Grant))),
-    );
+  #ask(request: InteractionRequest): void {
+    const { id, title, body, subject } = request;
+    const choices = new Choices(request, this.#answer);
     const block = h(
       "div",
       { class: "stack approval open", role: "group", "aria-label": title },
-      h("b", {}, title), subject?.input && h("pre", {}, json(subject.input)), body && h("pre", {}, body), h("div", "row", ...choices), report,
+      h("b", {}, title), subject?.input && h("pre", {}, json(subject.input)), body && h("pre", {}, body), choices.element, choices.report,
     );
-    this.#approvals.set(id, { block: this.#append(block), title });
+    this.#approvals.set(id, { block: this.#append(block), title, choices });
+    this.#holdChoices();
   }
 
   #settle({ id, response, reason }: InteractionEnd): void {
@@ -145,5 +143,11 @@ export class Transcript {
     block.className = "row approval";
     fill(block, h("span", "muted", title), h("span", `badge ${grant?.startsWith("allow") ? "good" : "muted"}`, verdict));
     this.#keep(block, blockCost);
+    this.#holdChoices();
+  }
+
+  /** A request that comes or goes moves the buttons of the others. */
+  #holdChoices(): void {
+    for (const { choices } of this.#approvals.values()) choices.hold();
   }
 }

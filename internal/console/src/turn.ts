@@ -1,6 +1,7 @@
 import { MeshError, type Result, type Turn, type Usage } from "@agentmesh/client";
 import { composer } from "./composer.ts";
 import { attempt, badge, batched, button, environmentPath, fill, h, problem, shortId, time, unlessDenied, type Page } from "./dom.ts";
+import { sendUntil } from "./notice.ts";
 import { Transcript } from "./transcript.ts";
 
 export function promptOf({ prompt = "", parts }: Turn): string {
@@ -14,8 +15,11 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
   // A turn's log outlasts its environment's record, and a turn's token cannot read that.
   const environment = await mesh.call("env.get", { environmentId }, page).then((reply) => reply.environment, unlessOutOfReach);
   const [status, report, outcome] = [h("span", { role: "status" }, badge(turn.status)), problem(), h("div", "row outcome muted")];
-  const stop = button("Stop", "danger", (self) => attempt(self, report, () => mesh.cancel(runId, page)));
-  const transcript = new Transcript((requestId, grant) => mesh.grant(runId, requestId, grant, page));
+  const cancel = () => sendUntil(page.signal, "Stop", (options) => mesh.cancel(runId, options));
+  const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
+  const transcript = new Transcript((requestId, grant, replaced) =>
+    sendUntil(AbortSignal.any([page.signal, replaced]), "The earlier answer", (options) => mesh.grant(runId, requestId, grant, options)),
+  );
   const card = h("div", `card stack ${environment?.backend === "shell" ? "shell" : ""}`, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);

@@ -137,7 +137,7 @@ var Bridges = class {
       if (response.status >= 500 || response.status === 408 || response.status === 429) throw this.lost(url);
       throw refusal(response.status === 413 ? "too_large" : "failed_precondition", `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
-    if (error.code === "unavailable") this.lost(url);
+    if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
   }
   /** Counts a bridge as lost, unless the caller has aborted the attempt, which says nothing of the bridge. */
@@ -199,7 +199,8 @@ var Retry = class {
 };
 function passes(error) {
   if (!(error instanceof MeshError) || !error.retryable) return false;
-  return ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code) || (error.details.retryAfterMs ?? Infinity) <= 2e3;
+  const { retryAfterMs } = error.details;
+  return retryAfterMs ? retryAfterMs <= 2e3 : ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code);
 }
 function sleep(ms, signal) {
   return new Promise((resolve, reject) => {
@@ -450,7 +451,9 @@ async function transfer(bridges, path, content, options2) {
   }
 }
 function downloadOf({ headers, body }) {
+  const modTime = headers.get("agentmesh-mod-time");
   return {
+    ...modTime && { modTime: new Date(modTime) },
     folder: headers.get("content-type") === "application/x-tar",
     mode: parseInt(headers.get("agentmesh-mode") ?? "", 8),
     bytes: Number(headers.get("content-length") ?? -1),
@@ -546,8 +549,13 @@ var Mesh = class {
     return branch(this, "fork", { ...request, placement: request.placement ?? { kind: "provider" } }, options2);
   }
   /** Streams a file, or a folder's tar archive, into an environment, which never sees half of a file. */
-  async upload(environmentId, path, content, { unpack, mode, signal } = {}) {
-    const query = { path, ...unpack && { unpack: "true" }, ...mode !== void 0 && { mode: mode.toString(8) } };
+  async upload(environmentId, path, content, { unpack, mode, modTime, signal } = {}) {
+    const query = {
+      path,
+      ...unpack && { unpack: "true" },
+      ...mode !== void 0 && { mode: mode.toString(8) },
+      ...modTime && { modTime: modTime.toISOString() }
+    };
     await (await transfer(this.bridges, filesPath(environmentId, query), content, { signal })).text();
   }
   /** Streams a file, or a folder as a tar archive. */
@@ -682,7 +690,7 @@ async function attempt(control, report, action) {
 }
 function button(label, look, onClick) {
   const self = h("button", { type: "button", class: look }, label);
-  self.onclick = () => void onClick(self);
+  self.onclick = (click) => void onClick(self, click);
   return self;
 }
 function form(action, ...content) {
@@ -694,11 +702,16 @@ function form(action, ...content) {
   };
   return self;
 }
-function dialog(title, submit, action, ...content) {
+function dialog(page, title, submit, action, ...content) {
+  const closed = new AbortController();
+  const signal = AbortSignal.any([page.signal, closed.signal]);
   const self = h("dialog", { "aria-label": title });
   const buttons = h("div", "row", h("span", "grow"), button("Cancel", "", () => self.close()), submit);
-  self.append(form(() => action().then(() => self.close()), h("h1", {}, title), ...content, buttons));
-  self.onclose = () => self.remove();
+  self.append(form(() => action(signal).then(() => self.close()), h("h1", {}, title), ...content, buttons));
+  self.onclose = () => {
+    closed.abort();
+    self.remove();
+  };
   document.querySelector("main")?.append(self);
   self.showModal();
 }
@@ -713,6 +726,22 @@ function batched(render) {
 }
 var newKey2 = () => "console-" + crypto.getRandomValues(new BigUint64Array(2)).join("");
 
+// internal/console/src/notice.ts
+var notice = h("div", { class: "row notice", role: "alert", hidden: "" });
+async function sendUntil(signal, what, send) {
+  const warn = () => {
+    const text = `${what} was cancelled and will not be sent again. It may have happened already, if an attempt reached the mesh.`;
+    fill(notice, h("span", "grow", text), button("Dismiss", "quiet", () => notice.hidden = true));
+    notice.hidden = false;
+  };
+  signal.addEventListener("abort", warn);
+  try {
+    return await send({ signal });
+  } finally {
+    signal.removeEventListener("abort", warn);
+  }
+}
+
 // internal/console/src/composer.ts
 function composer(page, environment, sessionId = "console") {
   const shell = environment.backend === "shell";
@@ -723,7 +752,8 @@ function composer(page, environment, sessionId = "console") {
     const { providers } = await page.mesh.call("provider.list", {}, page).catch(unlessDenied) ?? {};
     const asks = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
     const turn = { prompt: prompt.value, turnId: key, ...!shell && { sessionId, ...asks && { interactions: { permission: true } } } };
-    location.hash = turnPath((await page.mesh.start(environment.id, turn, page)).runId);
+    const { runId } = await sendUntil(page.signal, "Run", (options2) => page.mesh.start(environment.id, turn, options2));
+    location.hash = turnPath(runId);
   };
   const self = form(start, prompt, h("div", "row", h("span", "muted grow", "Enter sends; Shift+Enter starts a new line."), h("button", "primary", "Run")));
   prompt.onkeydown = (event) => {
@@ -756,13 +786,13 @@ async function openCreateDialog(page) {
   provider.onchange = () => fill(backend, ...options(providers.find((each) => each.name === provider.value)?.backends ?? []));
   provider.dispatchEvent(new Event("change"));
   const idempotencyKey = newKey2();
-  const create = async () => {
+  const create = async (signal) => {
     const input = { idempotencyKey, backend: backend.value, ...name.value.trim() && { name: name.value.trim() }, ...parseInput(more.value) };
-    const { environment } = await page.mesh.create({ provider: provider.value, input, wait: false }, page);
+    const { environment } = await sendUntil(signal, "Create", (options2) => page.mesh.create({ provider: provider.value, input, wait: false }, options2));
     location.hash = environmentPath(environment.id);
   };
   const fields = { Name: name, Provider: provider, Backend: backend, "Further input, as JSON": more };
-  dialog("New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
+  dialog(page, "New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
 }
 
 // internal/console/src/live.ts
@@ -875,7 +905,7 @@ async function terminalPage(page, environmentId, terminalSessionId) {
   const [{ FitAddon, Terminal }, { environment }] = await Promise.all([import("./xterm.js"), page.mesh.call("env.get", { environmentId }, page)]);
   const attached = await page.mesh.attach({ environmentId, terminalSessionId }, page);
   const [status, report, area] = [h("span", { role: "status" }, badge("running")), problem(), h("div", "screen")];
-  const close = button("Close", "danger", (self) => attempt(self, report, () => attached.close(page)));
+  const close = button("Close", "danger", (self) => attempt(self, report, () => sendUntil(page.signal, "Close", (options2) => attached.close(options2))));
   const back = h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   const hint = h("p", "muted", "The terminal keeps running when you leave this page. Ctrl+] moves the focus out of it.");
   page.show("Terminal", h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close), report, h("div", "terminal-frame", area), hint);
@@ -918,6 +948,59 @@ async function play(page, attached, screen, type) {
   }
   return last;
 }
+
+// internal/console/src/approval.ts
+var holdMs = 600;
+var Choices = class {
+  element;
+  report = problem();
+  #requestId;
+  #answer;
+  #buttons = /* @__PURE__ */ new Map();
+  #sending;
+  #hold;
+  constructor({ id, answerSpec }, answer) {
+    this.#requestId = id;
+    this.#answer = answer;
+    for (const [i, { value, label }] of (answerSpec.fields[0]?.options ?? []).entries()) {
+      const choice = button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self, click) => {
+        if (!self.ariaDisabled && click.detail <= 1) void this.#choose(value);
+      });
+      this.#buttons.set(value, choice);
+    }
+    this.element = h("div", "row", ...this.#buttons.values());
+    this.hold();
+  }
+  /** Ignores presses for a moment. It is for when the buttons appear or move, and so may come under a press that was meant for others. */
+  hold() {
+    clearTimeout(this.#hold);
+    this.#hold = setTimeout(() => {
+      this.#hold = void 0;
+      this.#render();
+    }, holdMs);
+    this.#render();
+  }
+  /** Sends an answer in place of any earlier one that is still being repeated. */
+  async #choose(grant) {
+    this.#sending?.controller.abort();
+    const controller = new AbortController();
+    this.#sending = { grant, controller };
+    this.#render();
+    fill(this.report);
+    try {
+      await this.#answer(this.#requestId, grant, controller.signal);
+    } catch (error) {
+      if (controller.signal.aborted) return;
+      fill(this.report, explain(error));
+    }
+    if (this.#sending.controller !== controller) return;
+    this.#sending = void 0;
+    this.#render();
+  }
+  #render() {
+    for (const [grant, choice] of this.#buttons) choice.ariaDisabled = this.#hold !== void 0 || grant === this.#sending?.grant ? "true" : null;
+  }
+};
 
 // internal/console/src/transcript.ts
 var maxCharacters = 2e6;
@@ -1021,21 +1104,20 @@ var Transcript = class {
     if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
     this.#keep(block, blockCost + block.textContent.length);
   }
-  #ask({ id, title, body, subject, answerSpec }) {
-    const report = problem();
-    const choices = (answerSpec.fields[0]?.options ?? []).map(
-      ({ value, label }, i) => button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self) => attempt(self, report, () => this.#answer(id, value)))
-    );
+  #ask(request) {
+    const { id, title, body, subject } = request;
+    const choices = new Choices(request, this.#answer);
     const block = h(
       "div",
       { class: "stack approval open", role: "group", "aria-label": title },
       h("b", {}, title),
       subject?.input && h("pre", {}, json(subject.input)),
       body && h("pre", {}, body),
-      h("div", "row", ...choices),
-      report
+      choices.element,
+      choices.report
     );
-    this.#approvals.set(id, { block: this.#append(block), title });
+    this.#approvals.set(id, { block: this.#append(block), title, choices });
+    this.#holdChoices();
   }
   #settle({ id, response, reason }) {
     const approval = this.#approvals.get(id);
@@ -1051,6 +1133,11 @@ var Transcript = class {
     block.className = "row approval";
     fill(block, h("span", "muted", title), h("span", `badge ${grant?.startsWith("allow") ? "good" : "muted"}`, verdict));
     this.#keep(block, blockCost);
+    this.#holdChoices();
+  }
+  /** A request that comes or goes moves the buttons of the others. */
+  #holdChoices() {
+    for (const { choices } of this.#approvals.values()) choices.hold();
   }
 };
 
@@ -1064,8 +1151,11 @@ async function turnPage(page, runId) {
   const { environmentId, sessionId } = turn.controlRef;
   const environment = await mesh.call("env.get", { environmentId }, page).then((reply) => reply.environment, unlessOutOfReach);
   const [status, report, outcome] = [h("span", { role: "status" }, badge(turn.status)), problem(), h("div", "row outcome muted")];
-  const stop = button("Stop", "danger", (self) => attempt(self, report, () => mesh.cancel(runId, page)));
-  const transcript = new Transcript((requestId, grant) => mesh.grant(runId, requestId, grant, page));
+  const cancel = () => sendUntil(page.signal, "Stop", (options2) => mesh.cancel(runId, options2));
+  const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
+  const transcript = new Transcript(
+    (requestId, grant, replaced) => sendUntil(AbortSignal.any([page.signal, replaced]), "The earlier answer", (options2) => mesh.grant(runId, requestId, grant, options2))
+  );
   const card = h("div", `card stack ${environment?.backend === "shell" ? "shell" : ""}`, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
@@ -1127,10 +1217,14 @@ async function environmentPage(page, environmentId) {
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
   const hasTerminals = !first.exact && providers?.some(({ name, capabilities }) => name === first.provider && capabilities.interactiveTerminal);
   const [terminal, terminals] = [newTerminalButton(page, environmentId, report), h("div", { class: "stack", hidden: "" })];
-  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show2((await mesh.call("env.extend", { environmentId, ttlMs: hourMs }, page)).environment)));
+  const keep = () => sendUntil(page.signal, "Keep for 1 h", (options2) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options2));
+  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show2((await keep()).environment)));
   const destroy = button("Destroy", "danger", () => {
-    const action = async () => show2((await mesh.call("env.destroy", { environmentId }, page)).environment);
-    dialog(`Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
+    const action = async (signal) => {
+      const { environment } = await sendUntil(signal, "Destroy", (options2) => mesh.call("env.destroy", { environmentId }, options2));
+      show2(environment);
+    };
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
   });
   function show2(e) {
     fill(status, badge(e.status));
@@ -1321,8 +1415,39 @@ async function countEvents({ mesh, signal }, turns, creates, table) {
   }
 }
 
-// internal/console/src/main.ts
+// internal/console/src/session.ts
 var tokenKey = "agentmesh.token";
+var signOutKey = "agentmesh.signOut";
+function keepToken(token) {
+  noticeSignOut();
+  sessionStorage.removeItem(tokenKey);
+  (token.split(".").length === 3 ? sessionStorage : localStorage).setItem(tokenKey, token);
+}
+function currentToken() {
+  noticeSignOut();
+  return sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey);
+}
+function forgetToken() {
+  (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
+}
+function signOutEverywhere() {
+  localStorage.removeItem(tokenKey);
+  localStorage.setItem(signOutKey, newKey2());
+}
+function onSignOutElsewhere(callback) {
+  const check = () => noticeSignOut() && callback();
+  addEventListener("storage", check);
+  addEventListener("pageshow", check);
+}
+function noticeSignOut() {
+  const last = localStorage.getItem(signOutKey);
+  if (last === null || last === sessionStorage.getItem(signOutKey)) return false;
+  sessionStorage.setItem(signOutKey, last);
+  sessionStorage.removeItem(tokenKey);
+  return true;
+}
+
+// internal/console/src/main.ts
 var themeKey = "agentmesh.theme";
 var routes = [
   [/^\/?$/, overviewPage],
@@ -1335,15 +1460,13 @@ var main = h("main", { tabindex: "-1" });
 var offline = h("p", { class: "offline", role: "alert", hidden: "" }, "The mesh is not answering. Reconnecting\u2026");
 var links = { overview: h("a", { href: "#/" }, "Overview"), environments: h("a", { href: "#/environments" }, "Environments") };
 var nav = h("nav", {}, links.overview, links.environments);
-var signOut = button("Sign out", "quiet", () => signInAs(null));
+var signOut = button("Sign out", "quiet", () => {
+  signOutEverywhere();
+  void navigate();
+});
 var leave = new AbortController();
-function keepToken(token) {
-  sessionStorage.removeItem(tokenKey);
-  if (token) (token.split(".").length === 3 ? sessionStorage : localStorage).setItem(tokenKey, token);
-  else localStorage.removeItem(tokenKey);
-}
-function signInAs(token) {
-  keepToken(token);
+function signIn(token) {
+  if (token) keepToken(token);
   void navigate();
 }
 function show(title, ...content) {
@@ -1353,7 +1476,7 @@ function show(title, ...content) {
 function showSignIn(complaint) {
   const token = h("input", { type: "password", required: "", autocomplete: "off" });
   const hint = h("p", "muted", "Open the link that ", h("code", {}, "agentmesh dev"), " prints, or paste a tenant's token. It stays in this browser until you sign out.");
-  const fields = form(async () => signInAs(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
+  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
   show("Sign in", h("div", "card stack narrow", fields, complaint && h("p", { class: "problem", role: "alert" }, complaint)));
   nav.hidden = signOut.hidden = true;
   token.focus();
@@ -1361,7 +1484,7 @@ function showSignIn(complaint) {
 function showFailure(error) {
   const code = error instanceof MeshError ? error.code : void 0;
   if (code === "unauthenticated") {
-    (sessionStorage.getItem(tokenKey) ? sessionStorage : localStorage).removeItem(tokenKey);
+    forgetToken();
     return showSignIn(error.details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
   }
   const titles = { not_found: "Not found", gone: "It has ended", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
@@ -1380,7 +1503,7 @@ function takePath() {
 async function navigate() {
   leave.abort();
   const controller = leave = new AbortController();
-  const [path, token] = [takePath(), sessionStorage.getItem(tokenKey) ?? localStorage.getItem(tokenKey)];
+  const [path, token] = [takePath(), currentToken()];
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;
@@ -1416,7 +1539,8 @@ function pressShortcut(event) {
 var theme = localStorage.getItem(themeKey);
 if (theme) document.documentElement.dataset.theme = theme;
 var brand = h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "", width: "20", height: "20" }), "agentmesh");
-fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), main);
+fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), notice, main);
 addEventListener("hashchange", () => void navigate());
+onSignOutElsewhere(() => void navigate());
 addEventListener("keydown", pressShortcut);
 void navigate();
