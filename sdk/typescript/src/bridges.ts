@@ -85,7 +85,8 @@ export class Bridges {
       if (response.status >= 500 || response.status === 408 || response.status === 429) throw this.lost(url);
       throw refusal(response.status === 413 ? "too_large" : "failed_precondition", `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
-    if (error.code === "unavailable") this.lost(url);
+    // One that names a time to wait, as for a full disk, comes from a mesh that answers.
+    if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
   }
 

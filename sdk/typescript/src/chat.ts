@@ -1,6 +1,6 @@
 import { chunksOf, openingFor, type Opening } from "./chunks.ts";
 import type { Turn, TurnInput } from "./contract.ts";
-import { nullIf } from "./errors.ts";
+import { nullIf, refusal } from "./errors.ts";
 import type { CallOptions, Grant, Mesh } from "./mesh.ts";
 import { messageOf, type ChatChunk, type ChatMessage, type ChatPart } from "./message.ts";
 
@@ -29,6 +29,8 @@ export class MeshChatTransport {
   readonly #loaded = new Set<string>();
   /** Settles once the last message that was sent is a turn, or has been refused. */
   #sending: Promise<unknown> = Promise.resolve();
+  /** Ends the answer that is being sent, for each approval that has one. */
+  readonly #answering = new Map<string, AbortController>();
 
   constructor(mesh: Mesh, environmentId: string, turn: ChatTurnOptions = {}) {
     this.#mesh = mesh;
@@ -69,11 +71,22 @@ export class MeshChatTransport {
     for (const turn of (await this.#turns(chatId)).filter(isOpen).reverse()) await this.#mesh.cancel(turn.controlRef.runId);
   }
 
-  /** Answers a tool part in the state `approval-requested`. The open stream then shows the answer, in every tab. */
-  approve(approvalId: string, answer: boolean | Grant = true): Promise<void> {
+  /**
+   * Answers a tool part in the state `approval-requested`. The open stream then shows the answer, in every tab.
+   * An earlier answer to it that is still being sent is given up, and fails as `outcome_unknown`.
+   */
+  async approve(approvalId: string, answer: boolean | Grant = true): Promise<void> {
     const slash = approvalId.indexOf("/");
     const grant = typeof answer === "string" ? answer : answer ? "allow_once" : "deny";
-    return this.#mesh.grant(approvalId.slice(0, slash), approvalId.slice(slash + 1), grant);
+    const replaced = refusal("outcome_unknown", "a later answer has replaced this one, which may have reached the mesh already");
+    this.#answering.get(approvalId)?.abort(replaced);
+    const controller = new AbortController();
+    this.#answering.set(approvalId, controller);
+    try {
+      await this.#mesh.grant(approvalId.slice(0, slash), approvalId.slice(slash + 1), grant, controller);
+    } finally {
+      if (!controller.signal.aborted) this.#answering.delete(approvalId);
+    }
   }
 
   async #turns(sessionId: string, signal?: AbortSignal): Promise<Turn[]> {

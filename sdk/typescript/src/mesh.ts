@@ -129,8 +129,13 @@ export class Mesh {
   }
 
   /** Streams a file, or a folder's tar archive, into an environment, which never sees half of a file. */
-  async upload(environmentId: string, path: string, content: Content, { unpack, mode, signal }: UploadOptions = {}): Promise<void> {
-    const query = { path, ...(unpack && { unpack: "true" }), ...(mode !== undefined && { mode: mode.toString(8) }) };
+  async upload(environmentId: string, path: string, content: Content, { unpack, mode, modTime, signal }: UploadOptions = {}): Promise<void> {
+    const query = {
+      path,
+      ...(unpack && { unpack: "true" }),
+      ...(mode !== undefined && { mode: mode.toString(8) }),
+      ...(modTime && { modTime: modTime.toISOString() }),
+    };
     await (await transfer(this.bridges, filesPath(environmentId, query), content, { signal })).text();
   }
 

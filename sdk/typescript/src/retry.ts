@@ -33,8 +33,9 @@ export class Retry {
 /** A provider's failure is left to the caller, since another attempt may be billed. */
 function passes(error: unknown): boolean {
   if (!(error instanceof MeshError) || !error.retryable) return false;
-  // A rate limit is waited out. A full quota is the caller's to deal with.
-  return ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code) || (error.details.retryAfterMs ?? Infinity) <= 2_000;
+  // A rate limit is waited out. A full quota or a full disk is the caller's to deal with.
+  const { retryAfterMs } = error.details;
+  return retryAfterMs ? retryAfterMs <= 2_000 : ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code);
 }
 
 function sleep(ms: number, signal: AbortSignal | undefined): Promise<void> {

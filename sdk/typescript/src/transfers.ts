@@ -7,12 +7,16 @@ export interface UploadOptions extends CallOptions {
   unpack?: boolean;
   /** By default a file keeps its permissions, and a new one gets 0o644. */
   mode?: number;
+  /** The time of a file's last change. By default it is the time of the upload. */
+  modTime?: Date;
 }
 
 export interface Download {
   /** The bytes are a tar archive of a folder's contents. */
   folder: boolean;
+  /** The file's permissions, or the folder's own. */
   mode: number;
+  modTime?: Date;
   bytes: number;
   /** Reading it fails if it is cut short. */
   body: ReadableStream<Uint8Array>;
@@ -38,7 +42,9 @@ export async function transfer(bridges: Bridges, path: string, content: Content 
 }
 
 export function downloadOf({ headers, body }: Response): Download {
+  const modTime = headers.get("agentmesh-mod-time");
   return {
+    ...(modTime && { modTime: new Date(modTime) }),
     folder: headers.get("content-type") === "application/x-tar",
     mode: parseInt(headers.get("agentmesh-mode") ?? "", 8),
     bytes: Number(headers.get("content-length") ?? -1),
