@@ -91,6 +91,8 @@ func (j *checkpointJob) capture(ctx context.Context) error {
 	switch {
 	case errors.Is(err, providers.ErrNotFound) || contract.CodeOf(err) == contract.NotFound:
 		failure = contract.Errorf(contract.Gone, "the source's sandbox ended before it was captured").WithEnvironment(j.record.Ref.Source.EnvironmentID)
+	case errors.Is(err, jsio.ErrFull): // Another attempt would only fill the disk again.
+		failure = jsio.ErrFull
 	case errors.Is(err, errUnwanted):
 	case err != nil && (failure == nil || failure.Code == contract.Unavailable):
 		return err
