@@ -16,9 +16,9 @@ func (a *app) secretCommand() *cobra.Command {
 	put := &cobra.Command{
 		Use:   "put NAME [FILE]",
 		Short: "Store a secret, read from a file or standard input",
-		Long: `Store a secret, read from a file or standard input. A byte-order mark and the
-line ending of a one-line value are dropped. The value cannot be read back.
-On a terminal it asks for the value, and does not show it.`,
+		Long: `Store a secret, read from a file or standard input. A byte-order mark is dropped,
+and so are the line ending and any blank lines after a one-line value.
+On a terminal it asks for the value, and does not show it. The value cannot be read back.`,
 		Example: "  printenv API_TOKEN | agentmesh secret put API_TOKEN\n  agentmesh env create --secret API_TOKEN",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
@@ -30,9 +30,13 @@ On a terminal it asks for the value, and does not show it.`,
 				return err
 			}
 			a.mayTakeEffect("secret ls")
-			secret, err := mesh.PutSecret(ctx, args[0], secretValue(string(content)))
+			value := secretValue(string(content))
+			secret, err := mesh.PutSecret(ctx, args[0], value)
 			if err != nil {
 				return err
+			}
+			if strings.Trim(value, " \t") != value { // A password may, so they are not dropped.
+				a.note("the value begins or ends with a space, which was kept; store it again if that is a mistake")
 			}
 			return a.print(contract.SecretReply{Secret: secret}, cell(secret.Name)+" stored\n")
 		}),
@@ -96,8 +100,8 @@ func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
 // lines stays whole: a private key needs its last line ending.
 func secretValue(content string) string {
 	content = strings.TrimPrefix(content, "\ufeff")
-	if line := strings.TrimRight(content, "\r\n"); !strings.Contains(line, "\n") {
-		return line
+	if line, rest, _ := strings.Cut(content, "\n"); strings.TrimSpace(rest) == "" {
+		return strings.TrimRight(line, "\r")
 	}
 	return content
 }
