@@ -24,6 +24,9 @@ type Git struct {
 	// Secret names the password or token of a private repository. Only the clone gets it.
 	Secret   string `json:"gitSecret" is:"id"`
 	Username string `json:"gitUsername" is:"id"`
+	// Submodules and LFS can be set to false, to leave out what the sandbox cannot or need not fetch.
+	Submodules *bool `json:"gitSubmodules"`
+	LFS        *bool `json:"gitLfs"`
 }
 
 // Check refuses a workspace that cannot be prepared, and returns its options.
@@ -35,14 +38,16 @@ func Check(w contract.Workspace) (Git, error) {
 	var git Git
 	if options, _ := jsonx.Parse(w.ProviderOptions); options.Present() {
 		if _, err := jsonx.Decode(options, &git); err != nil {
-			return refuse(contract.Unsupported, "providerOptions", "takes only the strings gitSecret and gitUsername")
+			return refuse(contract.Unsupported, "providerOptions", "takes only the strings gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
 		}
 	}
 	repository, err := url.Parse(w.RepoURL)
 	overHTTP := err == nil && repository.Host != "" && (repository.Scheme == "https" || repository.Scheme == "http")
 	switch {
-	case git != Git{} && (!overHTTP || git.Secret == "" || strings.ContainsFunc(git.Username, unicode.IsControl)):
+	case git.Secret+git.Username != "" && (!overHTTP || git.Secret == "" || strings.ContainsFunc(git.Username, unicode.IsControl)):
 		return refuse(contract.InvalidArgument, "providerOptions", "needs gitSecret, and an http or https repoUrl")
+	case w.RepoURL == "" && git != Git{}:
+		return refuse(contract.InvalidArgument, "providerOptions", "needs a repoUrl")
 	case w.RepoURL == "":
 	case err != nil || (!overHTTP && repository.Scheme != "file" && !strings.HasPrefix(w.RepoURL, "/")):
 		return refuse(contract.Unsupported, "repoUrl", "must be an http or https URL, or a path in the sandbox; SSH cannot pass a sandbox's proxy")
@@ -75,37 +80,6 @@ func Script(in contract.CreateInput) string {
 		fmt.Fprintf(&script, "[ -d %s ] || %s\n", dir, shellword.Fail("workspace.cwd is not a directory of the repository"))
 	}
 	return script.String()
-}
-
-// The clone's credentials are in variables of its own, which no later command has.
-const (
-	usernameVariable = "AGENTMESH_GIT_USERNAME"
-	passwordVariable = "AGENTMESH_GIT_PASSWORD"
-)
-
-func cloneScript(w contract.Workspace) string {
-	git, _ := Check(w)
-	repository, _ := url.Parse(w.RepoURL)
-	lines := []string{
-		"command -v git >/dev/null || " + shellword.Fail("the sandbox has no git; install it on the worker's machine, or in the sandbox's template"),
-		"(",
-		// A new sandbox has no server of its own, so every address is the proxy's to judge.
-		`export GIT_TERMINAL_PROMPT=0 NO_PROXY= no_proxy= GIT_CONFIG_GLOBAL="$(mktemp)"`,
-		`trap 'rm -f "$GIT_CONFIG_GLOBAL"' EXIT`,
-		`git config --global safe.directory '*'`,
-	}
-	if git.Secret != "" {
-		// The helper answers for this origin alone, whatever the server redirects to.
-		helper := `!f() { printf 'username=%s\npassword=%s\n' "$` + usernameVariable + `" "$` + passwordVariable + `"; }; f`
-		lines = append(lines, "git config --global "+shellword.Join("credential."+repository.Scheme+"://"+repository.Host+".helper", helper))
-	}
-	if ref := shellword.Quote(w.GitRef); w.GitRef == "" {
-		lines = append(lines, "git clone --quiet -- "+shellword.Quote(w.RepoURL)+" .")
-	} else {
-		lines = append(lines, "git clone --quiet --no-checkout -- "+shellword.Quote(w.RepoURL)+" .",
-			"git checkout --quiet "+ref+" -- 2>/dev/null || { git fetch --quiet origin "+ref+" && git checkout --quiet --detach FETCH_HEAD; } || exit")
-	}
-	return strings.Join(append(lines, ")\n"), "\n")
 }
 
 // processName is the same for every worker, so that the script runs once.
