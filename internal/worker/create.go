@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -122,6 +123,9 @@ func (j *environmentJob) obtain(ctx, starting context.Context) (sandboxID string
 		if problem == nil {
 			return sandboxID, nil, nil
 		}
+		if throttled, ok := errors.AsType[*providers.Throttled](problem); ok {
+			j.throttledFor = redact.Secrets(throttled.Reason, redact.Known(ctx)...)
+		}
 		zerolog.Ctx(ctx).Warn().Err(problem).Msg("a create did not succeed")
 	}
 	return "", j.undecided(), nil
@@ -146,6 +150,9 @@ func (j *environmentJob) undecided() *contract.Error {
 	switch {
 	case j.unsent && j.env.Image.Bytes > 0:
 		return contract.Errorf(contract.ProviderFailed, "the image was not loaded within %v; send the create again", patience).WithRetry()
+	case j.unsent && j.throttledFor != "":
+		return contract.Errorf(contract.ResourceExhausted,
+			"provider %s has had no room for %v (%s); send the create again later", name, patience, j.throttledFor)
 	case j.unsent:
 		return contract.Errorf(contract.ResourceExhausted, "provider %s has been at its rate or sandbox limit for %v; send the create again later", name, patience)
 	case j.env.Attempt.SettlesAt.IsZero():

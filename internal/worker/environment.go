@@ -31,6 +31,8 @@ type environmentJob struct {
 	lease kv.Lease
 	// unsent says that no call to the provider can have had an effect in this attempt.
 	unsent bool
+	// throttledFor is the provider's reason for the last create that it put off.
+	throttledFor string
 }
 
 // driveEnvironment works on a record until it needs no worker.
