@@ -41,14 +41,19 @@ func (a *app) printTurn(ctx context.Context, asks *approver, cursor string) erro
 			if !more && ctx.Err() == nil {
 				return a.exitAsStored(ctx, asks)
 			}
-			if err = cmp.Or(n.err, ctx.Err()); err != nil {
+			if err = n.err; err != nil {
 				break
 			}
-			seen, err = n.event.ID, printer.print(n.event)
-			if result, ended := n.event.Result(); ended && err == nil {
+			if err = ctx.Err(); err != nil {
+				break
+			}
+			if seen, err = n.event.ID, printer.print(n.event); err != nil {
+				break
+			}
+			if result, ended := n.event.Result(); ended {
 				return a.exitWith(result)
 			}
-			err = cmp.Or(err, asks.notice(ctx, n.event))
+			err = asks.notice(ctx, n.event)
 		}
 		if err != nil {
 			if ctx.Err() != nil || contract.CodeOf(err) == contract.Unavailable {

@@ -75,6 +75,12 @@ func (c *Coordinator) newFork(ctx context.Context, cmd call, request contract.Fo
 	if confidential != nil && !provider.Capabilities.Branching.Confidential {
 		return env, contract.Errorf(contract.Unsupported, "provider %s cannot attest, so it cannot run a confidential fork", provider.Name).WithField("confidential")
 	}
+	if err := c.checkPlacement(ctx, checkpoint, request.Placement); err != nil {
+		return env, err
+	}
+	if err := c.checkBillingOwner(cmd.Tenant, checkpoint.Input.BillingOwner); err != nil {
+		return env, err
+	}
 	input, source := checkpoint.Input, checkpoint.Ref.Source
 	input.Name, input.Metadata, input.Workspace.ProviderOptions = request.Name, request.Metadata, nil
 	return state.Environment{
@@ -85,7 +91,7 @@ func (c *Coordinator) newFork(ctx context.Context, cmd call, request contract.Fo
 			IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(now),
 			Placement: request.Placement, ConfidentialRequested: confidential != nil, Metadata: request.Metadata,
 		}},
-	}, cmp.Or(c.checkPlacement(ctx, checkpoint, request.Placement), c.checkBillingOwner(cmd.Tenant, input.BillingOwner))
+	}, nil
 }
 
 // checkPlacement refuses a placement that the fork's ref would repeat although it is not true.

@@ -39,8 +39,10 @@ func CheckCreate(d providers.Descriptor, in contract.CreateInput) error {
 	if err != nil {
 		return err
 	}
-	err = cmp.Or(backend.Refuse("input.providerOptions.backend.", backend.UnmetInOptions(defaults)...), backend.Refuse("input.", remoteResources(in.Profile.Inline)...))
-	if err != nil || backend.Driver != driverACP {
+	if err := backend.Refuse("input.providerOptions.backend.", backend.UnmetInOptions(defaults)...); err != nil {
+		return err
+	}
+	if err := backend.Refuse("input.", remoteResources(in.Profile.Inline)...); err != nil || backend.Driver != driverACP {
 		return err
 	}
 	return acp.CheckEnvironment(preset.Named(backend.Name), in)
