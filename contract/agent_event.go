@@ -61,6 +61,8 @@ type ToolState struct {
 	// Output is set when the call has completed, and Error when it has failed.
 	Output *string `json:"output,omitzero"`
 	Error  string  `json:"error,omitzero"`
+	// ExitCode is that of a command, if the agent gave it. Any but 0 makes the call an error.
+	ExitCode *int `json:"exitCode,omitzero"`
 }
 
 // InteractionEnd is the data of the events that close a request.

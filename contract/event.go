@@ -51,6 +51,8 @@ const (
 	WarningAgentOutput = "agent_output"
 	// WarningNotKilled says that the command of a turn that was cancelled or timed out may still be running.
 	WarningNotKilled = "not_killed"
+	// WarningAgentNotice is a warning or an error that the agent has for its user.
+	WarningAgentNotice = "agent_notice"
 	// WarningDiskFull says that a command is paused until the disk that keeps its output has space.
 	WarningDiskFull = "disk_full"
 	// WarningSandboxUnreachable says that the turn's sandbox does not answer, so that its output is delayed.

@@ -31,6 +31,16 @@ type Turn struct {
 	Stopping <-chan struct{}
 }
 
+// IsStopping reports whether Stopping is closed.
+func (t Turn) IsStopping() bool {
+	select {
+	case <-t.Stopping:
+		return true
+	default:
+		return false
+	}
+}
+
 // Emit stores events together with the offset from which to go on after them.
 type Emit func(offset string, events ...contract.Event) error
 

@@ -70,10 +70,12 @@ func TestAgentTurns(t *testing.T) {
 	t.Run("updates become canonical events", func(t *testing.T) {
 		log, result := m.Finish(t, m.Start(t, id, prompt("think hm\nsay a\nsay b\nprint not JSON\nask bash\nsay c")))
 		testkit.Equal(t, "events", log.Outline(), []string{
-			"reasoning hm", "text a", "text b", "warning agent_output", "tool bash pending", "warning permission_denied", "tool bash error", "text [rejected]", "text c", "completed",
+			"reasoning hm", "text a", "text b", "warning agent_output", "tool bash pending", "warning permission_denied", "tool bash error", "text [rejected]", "text c", "failed",
 		})
 		testkit.Equal(t, "result", result, contract.Result{
-			Status: contract.TurnCompleted, Success: true, Text: "ab[rejected]c", Usage: &contract.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107},
+			Status: contract.TurnFailed, Reason: contract.ReasonPermissionDenied,
+			Error: `the agent stopped after the tool "bash" was denied; set interactions.permission, or allow the tool in the profile`,
+			Text:  "ab[rejected]c", Usage: &contract.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107},
 		})
 		parts := map[string]bool{}
 		for _, event := range log {

@@ -89,7 +89,8 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 		}
 		d.Grant(t, request, contract.GrantDeny)
 		log, result := d.Finish(t, run)
-		testkit.Equal(t, "the log", settled(log), []string{"interaction", "answered deny", "tool bash error", "completed"})
+		testkit.Equal(t, "the log", settled(log), []string{"interaction", "answered deny", "tool bash error", "failed"})
+		testkit.Equal(t, "reason", result.Reason, contract.ReasonPermissionDenied)
 		testkit.Equal(t, "usage", result.Usage.InputTokens, 5)
 		testkit.Equal(t, "the file", d.Shell(t, id, "cat version.txt"), "edited\n")
 		if conversation := model.Requests()[3].Conversation(); !strings.Contains(conversation, "Bump the version") || !strings.Contains(conversation, "passed") {

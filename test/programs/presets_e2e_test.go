@@ -83,18 +83,25 @@ func (s *presetSession) run(t *testing.T, prompt, model, profile string, steps .
 	return s.begin(t, prompt, model, profile, steps...)()
 }
 
+// start starts a turn, and returns its run id.
+func (s *presetSession) start(t *testing.T, prompt, model, profile string, mayAsk bool) string {
+	t.Helper()
+	url := strings.Replace(s.model.URL, "127.0.0.1", local.HostLoopback, 1) + s.basePath
+	started, err := s.SendTurn(t, s.environment, fmt.Sprintf(`{"prompt":%q,"sessionId":%q,"interactions":{"permission":%v},
+		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`, prompt, s.id, mayAsk, url, presetKey, model, profile))
+	testkit.Must(t, err)
+	return started.ControlRef.RunID
+}
+
 // begin starts a turn, and returns a function that waits for its success.
 func (s *presetSession) begin(t *testing.T, prompt, model, profile string, steps ...modeltest.Step) func() presetTurn {
 	t.Helper()
 	s.model.Script(steps...)
 	earlier := len(s.model.Requests())
-	url := strings.Replace(s.model.URL, "127.0.0.1", local.HostLoopback, 1) + s.basePath
-	started, err := s.SendTurn(t, s.environment, fmt.Sprintf(`{"prompt":%q,"sessionId":%q,"interactions":{"permission":true},
-		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`, prompt, s.id, url, presetKey, model, profile))
-	testkit.Must(t, err)
+	runID := s.start(t, prompt, model, profile, true)
 	return func() (turn presetTurn) {
 		t.Helper()
-		for event, err := range s.Events(testkit.Context(t), started.ControlRef.RunID, "") {
+		for event, err := range s.Events(testkit.Context(t), runID, "") {
 			testkit.Must(t, err)
 			turn.log = append(turn.log, event)
 			if request, ok := event.Interaction(); ok {
@@ -104,7 +111,10 @@ func (s *presetSession) begin(t *testing.T, prompt, model, profile string, steps
 		if turn.Result = turn.log.Result(t); !turn.Success {
 			t.Fatalf("the turn failed: %s\n%q", turn.Error, turn.log.Outline())
 		}
-		testkit.Equal(t, "warnings, such as of refused connections", turn.log.Warnings(), nil)
+		isNotice := func(warning contract.Warning) bool { return warning.Code == "agent_notice" }
+		if warnings := slices.DeleteFunc(turn.log.Warnings(), isNotice); len(warnings) > 0 {
+			t.Errorf("the turn has warnings, such as of refused connections: %v", warnings)
+		}
 		for _, request := range s.model.Requests()[earlier:] {
 			if isAside(request) {
 				turn.asides = append(turn.asides, request)
@@ -253,7 +263,10 @@ func showFirstTurn(t *testing.T, s *presetSession, facts presetFacts) {
 	steps = append(steps, costing(modeltest.Step{Reasoning: []string{"Pondering."}, Text: []string{"All ", "done."}}, 2))
 	turn := s.run(t, "Please remember the word quince.", model, encodeProfile(profile), steps...)
 
-	shows(t, "the answer", turn.Text, "All done.")
+	testkit.Equal(t, "the answer", turn.Text, "All done.")
+	if s.agent.Name == "codex" {
+		shows(t, "the agent's notices", fmt.Sprint(turn.log.Warnings()), "Model metadata")
+	}
 	shows(t, "the log", strings.Join(turn.log.Outline(), "\n"), "Pondering.", " completed\n")
 	testkit.Equal(t, "files", s.files(t), files)
 	testkit.Equal(t, "requests for permission", len(turn.log.Requests()), len(files))

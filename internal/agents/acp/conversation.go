@@ -61,7 +61,7 @@ type conversation struct {
 func newConversation(b Backend, turn agents.Turn, plan Plan, at position, emit agents.Emit) *conversation {
 	return &conversation{
 		Backend: b, turn: turn, plan: plan, at: at, emit: emit,
-		updates: newTranslator(b.Agent.Name, turn.Ref, redact.New(turn.KnownSecrets...)),
+		updates: newTranslator(b.Agent, turn.Ref, redact.New(turn.KnownSecrets...)),
 		items:   make(chan item), asks: map[int]*ask{}, ended: make(chan askEnd),
 	}
 }
@@ -184,9 +184,23 @@ func (c *conversation) receiveUpdate(params json.RawMessage) {
 		SessionID string          `json:"sessionId"`
 		Update    json.RawMessage `json:"update"`
 	}
-	// What comes before the prompt is the session's history, and not this turn.
-	if json.Unmarshal(params, &notification) == nil && c.prompted() && notification.SessionID == c.memory.Session {
-		c.add(c.updates.translate(notification.Update)...)
+	if json.Unmarshal(params, &notification) != nil {
+		return
+	}
+	// What comes before the prompt is the session's history, and not this turn. A notice is never history.
+	if !c.prompted() {
+		if update := new(sdk.SessionUpdate); decodes(notification.Update, update) && update.Notice != nil {
+			c.add(c.updates.translate(notification.Update)...)
+		}
+		return
+	}
+	if notification.SessionID != c.memory.Session {
+		return
+	}
+	events := c.updates.translate(notification.Update)
+	c.add(events...)
+	if !c.replaying() {
+		c.at.Denial = c.at.Denial.after(events)
 	}
 }
 

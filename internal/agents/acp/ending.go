@@ -35,13 +35,16 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 		c.fail("the agent's reply to the prompt is malformed")
 		return
 	}
-	c.result = &contract.Result{Status: contract.TurnCompleted}
-	switch response.StopReason {
-	case sdk.StopReasonEndTurn:
-	case sdk.StopReasonCancelled:
-		c.result.Status = contract.TurnCancelled
+	switch reason := response.StopReason; {
+	case reason != sdk.StopReasonEndTurn && reason != sdk.StopReasonCancelled:
+		c.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", reason)
+		c.fail("the agent stopped before it had finished, with the reason %.64q", reason)
+	case c.at.Denial != denial{}: // Codex then cancels its turn, and other agents end theirs as usual.
+		c.result = c.at.Denial.result(c.plan.mayAsk)
+	case reason == sdk.StopReasonCancelled:
+		c.fail("the agent cancelled the turn by itself")
 	default:
-		c.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", response.StopReason)
+		c.result = &contract.Result{Status: contract.TurnCompleted}
 	}
 	if response.Usage != nil {
 		c.result.Usage = new(usageOf(*response.Usage))
@@ -79,6 +82,11 @@ func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 
 // finish closes all that the turn left open. Its credentials are gone before its terminal event is written.
 func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
+	// Agents answer a cancel in many ways: as cancelled, with an error, or as if the turn were complete.
+	byAgent := c.result.Reason == "" || c.result.Reason == contract.ReasonAgentFailed || c.result.Reason == contract.ReasonPermissionDenied
+	if byAgent && c.turn.IsStopping() {
+		c.result = &contract.Result{Status: contract.TurnCancelled, Usage: c.result.Usage}
+	}
 	if err := c.withdrawAll(ctx); err != nil {
 		return contract.Result{}, err
 	}
@@ -95,9 +103,6 @@ func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
 		}
 		c.memory.Grants = slices.Concat(c.memory.Grants, c.at.Grants)
 		remember = c.rememberScript(c.turn, c.memory)
-	}
-	if c.stopping && c.result.Reason == contract.ReasonAgentFailed {
-		c.result = &contract.Result{Status: contract.TurnCancelled, Usage: c.result.Usage} // Some agents report their own abort as an error.
 	}
 	return *c.result, c.cleanUp(ctx, c.turn, remember)
 }

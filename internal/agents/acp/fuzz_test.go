@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/redact"
 )
 
@@ -14,7 +15,7 @@ func FuzzUpdatesBecomeStorableEvents(f *testing.F) {
 	f.Add([]byte(`{"sessionUpdate":"tool_call","toolCallId":"1","title":"bash","status":"completed","rawInput":{"a":1},"rawOutput":"x"}`))
 	f.Fuzz(func(t *testing.T, update []byte) {
 		_, _ = parsePosition(string(update))
-		for _, event := range newTranslator("agent", contract.ControlRef{}, redact.New("a-known-secret")).translate(update) {
+		for _, event := range newTranslator(preset.Named("gemini"), contract.ControlRef{}, redact.New("a-known-secret")).translate(update) {
 			if !json.Valid(event.Data) || !utf8.Valid(event.Data) || event.Type == contract.EventResult {
 				t.Errorf("%s %q cannot stand in a log", event.Type, event.Data)
 			}

@@ -22,7 +22,10 @@ func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
 	if len(line) > 0 && (json.Unmarshal(line, &c.memory) != nil || c.memory.Version != memoryVersion) {
 		c.forgetSession("what the sandbox kept of it is damaged")
 	}
-	return c.call(ctx, sdk.AgentMethodInitialize, sdk.InitializeRequest{ProtocolVersion: sdk.ProtocolVersionNumber})
+	return c.call(ctx, sdk.AgentMethodInitialize, sdk.InitializeRequest{
+		ProtocolVersion:    sdk.ProtocolVersionNumber,
+		ClientCapabilities: sdk.ClientCapabilities{Session: &sdk.ClientSessionCapabilities{Notices: &sdk.NoticeCapabilities{}}},
+	})
 }
 
 func (c *conversation) forgetSession(why string) {

@@ -27,7 +27,8 @@ func serversOf(profile contract.Profile, secrets map[string]string) ([]sdk.McpSe
 	refs := SecretRefs(profile)
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
 		if secrets[name] == "" {
-			return nil, contract.Errorf(contract.FailedPrecondition, "the profile's %.128s needs the secret %.64q; store it with secret.put", refs[name], name)
+			return nil, contract.Errorf(contract.FailedPrecondition,
+				"the profile's %.128s needs the secret %s; store it with secret.put", refs[name], contract.QuoteSecretName(name))
 		}
 	}
 	resolve := func(value contract.ConfigValue) string {

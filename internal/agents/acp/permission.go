@@ -24,6 +24,7 @@ const (
 type ask struct {
 	rpcID   json.RawMessage
 	options []sdk.PermissionOption
+	tool    string
 	// grantKey stands for the tool in a grant for the session.
 	grantKey string
 }
@@ -62,7 +63,8 @@ func (c *conversation) receivePermission(ctx context.Context, m message) error {
 	}
 	tool, events := c.updates.awaitPermission(request.ToolCall)
 	c.add(events...)
-	a := &ask{rpcID: m.ID, options: request.Options, grantKey: fmt.Sprintf("%.8x", sha256.Sum256([]byte(tool.kind+"\x00"+tool.name)))}
+	a := &ask{rpcID: m.ID, options: request.Options, tool: tool.name,
+		grantKey: fmt.Sprintf("%.8x", sha256.Sum256([]byte(tool.kind+"\x00"+tool.name)))}
 
 	switch {
 	case c.replaying() && !slices.Contains(c.at.Pending, c.read):
@@ -158,6 +160,9 @@ func (c *conversation) settle(ctx context.Context, ended askEnd) error {
 
 // grant answers the agent. With no grant, or none that it offers, the request is cancelled.
 func (c *conversation) grant(ctx context.Context, n int, a *ask, grant string) error {
+	if grant == contract.GrantDeny {
+		c.at.Denial = denial{Tool: a.tool, NeedsTool: !c.plan.mayAsk}
+	}
 	outcome := sdk.NewRequestPermissionOutcomeCancelled()
 	if id, offered := a.option(grant); offered {
 		outcome = sdk.NewRequestPermissionOutcomeSelected(id)

@@ -143,13 +143,15 @@ func findKey(model contract.BackendModel, env contract.CreateInput, secrets map[
 	case name == "":
 		return modelKey{value: model.APIKey}, nil
 	case strings.ContainsFunc(value, unicode.IsControl):
-		return modelKey{}, contract.Errorf(contract.FailedPrecondition, "the secret %.64q has several lines, so it is no model key; store it again", name)
+		return modelKey{}, contract.Errorf(contract.FailedPrecondition,
+			"the secret %s has several lines, so it is no model key; store it again", contract.QuoteSecretName(name))
 	case value != "":
 		return modelKey{value: value}, nil
 	case variableName.MatchString(name) && (inEnv || slices.Contains(env.Secrets.WithoutValues().Names, name)):
 		return modelKey{variable: name}, nil
 	}
-	return modelKey{}, contract.Errorf(contract.FailedPrecondition, "there is no key for the model; store it with secret.put under the name %.64q, or give %smodel.apiKey", name, turnOptions).
+	return modelKey{}, contract.Errorf(contract.FailedPrecondition, "there is no key for the model; store it with secret.put under the name %s, or give %smodel.apiKey",
+		contract.QuoteSecretName(name), turnOptions).
 		WithField(turnOptions + "model.apiKey")
 }
 

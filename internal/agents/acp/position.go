@@ -17,6 +17,8 @@ type position struct {
 	Pending []int `json:"p,omitzero"`
 	// Grants are those for the session that this turn has gained.
 	Grants []string `json:"g,omitzero"`
+	// Denial is stored because a successor does not go through the answers that its predecessors gave.
+	Denial denial `json:"d,omitzero"`
 }
 
 func (p position) String() string { return string(jsonx.MustMarshal(p)) }

@@ -12,6 +12,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
 // toolCall is what is known of one call of a tool.
@@ -22,7 +23,9 @@ type toolCall struct {
 	status            contract.ToolStatus
 	input             json.RawMessage
 	// preview is the text of its content so far.
-	preview string
+	preview  string
+	terminal terminal
+	exitCode *int
 	// shown is the hash of its last event.
 	shown [sha256.Size]byte
 }
@@ -71,10 +74,22 @@ func (t *translator) updateTool(patch sdk.ToolCallUpdate) []contract.Event {
 	}
 	status, _ := patch.Status.Value()
 	call.status = cmp.Or(toolStatuses[status], call.status)
-	if output, given := patch.RawOutput.Value(); given && call.preview == "" && call.status.Ended() {
-		text := contract.Text(output)
-		_ = json.Unmarshal(output, &text) // Anything but a string stays JSON.
-		call.preview = t.clip(text, maxTextBytes)
+	meta, _ := jsonx.Parse(encode(patch.Meta))
+	call.terminal.add(meta)
+	if !call.status.Ended() {
+		return t.show(call)
+	}
+	report := call.preview
+	if content, given := patch.Content.Value(); given {
+		report = t.contentText(content)
+	}
+	if output, given := patch.RawOutput.Value(); given && report == "" {
+		report = contract.Text(output)
+		_ = json.Unmarshal(output, &report) // Anything but a string stays JSON.
+		call.preview = t.clip(report, maxTextBytes)
+	}
+	if call.kind == string(sdk.ToolKindExecute) {
+		t.endCommand(call, report, patch, meta)
 	}
 	return t.show(call)
 }
@@ -87,7 +102,7 @@ func (t *translator) awaitPermission(patch sdk.ToolCallUpdate) (*toolCall, []con
 		return call, t.show(call)
 	}
 	// The request may describe the call in other terms, which must not replace its input in the log.
-	call, described := t.tools[patch.ToolCallId], newTranslator(t.backend, t.ref, t.masker).tool(patch)
+	call, described := t.tools[patch.ToolCallId], newTranslator(t.agent, t.ref, t.masker).tool(patch)
 	if _, given := patch.RawInput.Value(); !given || string(described.input) == "{}" {
 		described.input = call.input
 	}
@@ -98,7 +113,7 @@ func (t *translator) awaitPermission(patch sdk.ToolCallUpdate) (*toolCall, []con
 
 // show returns the call's event, unless that would say nothing new.
 func (t *translator) show(call *toolCall) []contract.Event {
-	state := contract.ToolState{Status: call.status, Input: call.input}
+	state := contract.ToolState{Status: call.status, Input: call.input, ExitCode: call.exitCode}
 	switch call.status {
 	case contract.ToolRunning:
 		state.Title = call.title
@@ -111,7 +126,8 @@ func (t *translator) show(call *toolCall) []contract.Event {
 		ID: call.partID, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Tool: call.name, CallID: call.callID, State: state,
 	})
 	if call.status.Ended() {
-		call.input, call.preview = json.RawMessage("{}"), "" // So that a long turn's memory does not grow with its calls' output.
+		// A long turn's memory must not grow with its calls' output.
+		call.input, call.preview, call.terminal = json.RawMessage("{}"), "", terminal{}
 	}
 	hash := sha256.Sum256(event.Data)
 	if hash == call.shown {

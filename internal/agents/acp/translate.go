@@ -8,6 +8,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/redact"
 )
@@ -22,8 +23,8 @@ const (
 
 // translator turns one turn's ACP updates into canonical events. The same updates always give the same events.
 type translator struct {
-	backend string
-	ref     contract.ControlRef
+	agent preset.Agent
+	ref   contract.ControlRef
 	// masker masks a text before it is cut. The worker masks the deltas, and the finished events once more.
 	masker *redact.Masker
 	// parts counts the message's parts. text is the one that a delta may extend, and textOf the agent's id for its message.
@@ -33,8 +34,8 @@ type translator struct {
 	tools  map[sdk.ToolCallId]*toolCall
 }
 
-func newTranslator(backend string, ref contract.ControlRef, masker *redact.Masker) *translator {
-	return &translator{backend: backend, ref: ref, masker: masker, tools: map[sdk.ToolCallId]*toolCall{}}
+func newTranslator(agent preset.Agent, ref contract.ControlRef, masker *redact.Masker) *translator {
+	return &translator{agent: agent, ref: ref, masker: masker, tools: map[sdk.ToolCallId]*toolCall{}}
 }
 
 // translate drops what a client of the mesh has no use for, and what is unknown.
@@ -55,14 +56,28 @@ func (t *translator) translate(encoded json.RawMessage) []contract.Event {
 		if title, given := update.SessionInfoUpdate.Title.Value(); given {
 			return []contract.Event{contract.SessionUpdatedEvent(t.ref.SessionID, t.clip(title, maxTitleBytes))}
 		}
-	case update.Plan != nil || update.UsageUpdate != nil || update.Notice != nil:
+	case update.Notice != nil:
+		return append(t.raw(encoded), t.warningOf(*update.Notice)...)
+	case update.Plan != nil || update.UsageUpdate != nil:
 		return t.raw(encoded)
 	}
 	return nil
 }
 
 func (t *translator) raw(update json.RawMessage) []contract.Event {
-	return []contract.Event{contract.RawEvent(t.backend, t.boundedObject(update))}
+	return []contract.Event{contract.RawEvent(t.agent.Name, t.boundedObject(update))}
+}
+
+// warningOf puts a notice before the user, unless it only informs. Agents leave what they send as a notice out of their text.
+func (t *translator) warningOf(notice sdk.SessionUpdateNotice) []contract.Event {
+	if notice.Severity != sdk.NoticeSeverityWarning && notice.Severity != sdk.NoticeSeverityError {
+		return nil
+	}
+	message := notice.Title
+	if notice.Description != nil && *notice.Description != "" {
+		message += ": " + *notice.Description
+	}
+	return []contract.Event{contract.WarningEvent(contract.Warning{Code: contract.WarningAgentNotice, Message: t.clip(message, maxTextBytes)})}
 }
 
 func (t *translator) nextPartID() string {
@@ -88,9 +103,12 @@ func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.
 func (t *translator) clip(text string, limit int) string { return clip(t.masker.Text(text), limit) }
 
 // clip shortens text, and says that it did.
-func clip(text string, limit int) string {
-	if kept := contract.Prefix(text, limit); len(kept) < len(text) {
-		return fmt.Sprintf("%s… [%d more bytes]", kept, len(text)-len(kept))
+func clip(text string, limit int) string { return clipAndCount(text, limit, 0) }
+
+// clipAndCount is clip for a text that has already lost some bytes at its end.
+func clipAndCount(text string, limit, lost int) string {
+	if kept := contract.Prefix(text, limit); len(kept) < len(text)+lost {
+		return fmt.Sprintf("%s… [%d more bytes]", kept, len(text)+lost-len(kept))
 	}
 	return strings.Clone(text)
 }

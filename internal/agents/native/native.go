@@ -87,10 +87,11 @@ func (b Backend) cancelAt(ctx context.Context, turn agents.Turn, deadline time.T
 
 func conclude(result contract.Result, turn agents.Turn, deadline time.Time) contract.Result {
 	result.Error = contract.Prefix(redact.Secrets(result.Error, turn.KnownSecrets...), maxErrorBytes)
-	select {
-	case <-turn.Stopping:
+	if turn.IsStopping() {
+		if result.Status == contract.TurnCompleted { // An agent may answer a cancel as if its turn were complete.
+			result.Status = contract.TurnCancelled
+		}
 		return result
-	default:
 	}
 	if result.Status == contract.TurnCancelled && turn.Input.Timeout > 0 && !time.Now().Before(deadline) {
 		result.Status, result.Reason, result.Error = contract.TurnFailed, contract.ReasonTimeout, fmt.Sprintf("the turn was stopped after its timeoutMs of %d", turn.Input.Timeout)

@@ -1,7 +1,6 @@
 package preset
 
 import (
-	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +22,8 @@ func claudeCode() Agent {
 			systemPrompt, appendSystemPrompt, promptInstructions, resourceInstructions,
 			smallModel, reasoningEffort, maxTotalOutputTokens, maxThinkingTokens, profileTools, profilePermissions,
 		},
-		Configure: configureClaude,
+		Configure:  configureClaude,
+		CommandEnd: claudeCommandEnd,
 	}
 }
 
@@ -69,12 +69,16 @@ var claudeTools = map[string][]string{
 
 func configureClaude(s Settings) (Launch, error) {
 	model, policy := s.Profile.Model, s.toolPolicy()
-	if err := cmp.Or(
-		checkVendor(s.Model, Anthropic),
-		checkEffort(model.ReasoningEffort, "low", "medium", "high", "xhigh"),
-		policy.check(sortedKeys(claudeTools), nil),
-		policy.checkPatterns(bashTool),
-	); err != nil {
+	if err := checkVendor(s.Model, Anthropic); err != nil {
+		return Launch{}, err
+	}
+	if err := checkEffort(model.ReasoningEffort, "low", "medium", "high", "xhigh"); err != nil {
+		return Launch{}, err
+	}
+	if err := policy.check(sortedKeys(claudeTools), nil); err != nil {
+		return Launch{}, err
+	}
+	if err := policy.checkPatterns(bashTool); err != nil {
 		return Launch{}, err
 	}
 	options := claudeOptions{Effort: model.ReasoningEffort}
@@ -101,6 +105,8 @@ func configureClaude(s Settings) (Launch, error) {
 
 func claudeEnv(s Settings) map[string]string {
 	env := map[string]string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1"}
+	// This closes the socket on which other sessions of Claude Code on the machine could send the agent messages.
+	env["CLAUDE_CODE_HARBOR_KITE"] = "0"
 	setIfGiven(env, "ANTHROPIC_BASE_URL", s.Model.URL)
 	setIfGiven(env, "ANTHROPIC_MODEL", s.Model.Name)
 	setIfGiven(env, "ANTHROPIC_DEFAULT_HAIKU_MODEL", s.Profile.Model.Small)

@@ -1,7 +1,6 @@
 package preset
 
 import (
-	"cmp"
 	"path"
 	"strings"
 
@@ -58,7 +57,10 @@ done
 func configureCodex(s Settings) (Launch, error) {
 	effort := s.Profile.Model.ReasoningEffort
 	mode, err := codexMode(s.toolPolicy())
-	if err := cmp.Or(err, checkEffort(effort, "none", "minimal", "low", "medium", "high", "xhigh")); err != nil {
+	if err != nil {
+		return Launch{}, err
+	}
+	if err := checkEffort(effort, "none", "minimal", "low", "medium", "high", "xhigh"); err != nil {
 		return Launch{}, err
 	}
 	if prompt := s.Profile.Prompt.SystemPrompt; prompt != nil && strings.TrimSpace(*prompt) == "" {

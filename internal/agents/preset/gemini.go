@@ -1,7 +1,6 @@
 package preset
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 )
@@ -19,7 +18,8 @@ func gemini() Agent {
 		Honours: []string{
 			systemPrompt, appendSystemPrompt, promptInstructions, resourceInstructions, profileTools, profilePermissions,
 		},
-		Configure: configureGemini,
+		Configure:  configureGemini,
+		CommandEnd: geminiCommandEnd,
 	}
 }
 
@@ -44,10 +44,18 @@ var geminiTools = map[string][]string{
 
 func configureGemini(s Settings) (Launch, error) {
 	policy := s.toolPolicy()
-	if err := cmp.Or(checkVendor(s.Model, Google), policy.check(sortedKeys(geminiTools)[1:], nil), policy.checkPatterns()); err != nil {
+	if err := checkVendor(s.Model, Google); err != nil {
+		return Launch{}, err
+	}
+	if err := policy.check(sortedKeys(geminiTools)[1:], nil); err != nil {
+		return Launch{}, err
+	}
+	if err := policy.checkPatterns(); err != nil {
 		return Launch{}, err
 	}
 	launch := Launch{
+		// Without it, a command that has printed anything is reported without its exit code.
+		Args:        []string{"--debug"},
 		Env:         map[string]string{"GEMINI_CLI_NO_RELAUNCH": "true", "GEMINI_CLI_TRUST_WORKSPACE": "true", "NO_BROWSER": "true", "AGENTMESH_INSTRUCTIONS": "GEMINI.md"},
 		KeyVariable: "GEMINI_API_KEY",
 		Prepare:     geminiPrepare,

@@ -1,7 +1,6 @@
 package preset
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -48,7 +47,10 @@ func (r opencodeRules) with(policy toolPolicy, profile contract.Profile) (openco
 	for server := range profile.MCP {
 		prefixes = append(prefixes, notInToolName.ReplaceAllString(server, "_")+"_")
 	}
-	if err := cmp.Or(policy.check(opencodeTools, prefixes), policy.checkPatterns(opencodePatternTools...)); err != nil {
+	if err := policy.check(opencodeTools, prefixes); err != nil {
+		return nil, err
+	}
+	if err := policy.checkPatterns(opencodePatternTools...); err != nil {
 		return nil, err
 	}
 	if all, given := policy.permissions[everyTool]; given {

@@ -33,6 +33,9 @@ type Agent struct {
 	// It is a shell script that runs once the agent has ended, with the ACP
 	// session's id in $1, and prints the session's total so far as a [contract.Usage].
 	SessionUsage string
+	// CommandEnd is for an agent that says only in the text of a tool call how its command ended.
+	// It gets that text, and whether the agent counts the call as failed.
+	CommandEnd func(report string, failed bool) CommandEnd
 }
 
 // Package is a pinned npm package.

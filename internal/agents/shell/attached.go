@@ -34,10 +34,8 @@ func (b Attached) Stream(ctx context.Context, turn agents.Turn, _ string, emit a
 	if !turn.FirstWorker {
 		return contract.Result{}, providers.ErrNoProcess
 	}
-	select {
-	case <-turn.Stopping:
+	if turn.IsStopping() {
 		return contract.Result{Status: contract.TurnCancelled}, nil
-	default:
 	}
 	errStopped := errors.New("the turn was stopped")
 	running, abandon := context.WithCancelCause(ctx)

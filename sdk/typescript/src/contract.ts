@@ -1793,6 +1793,8 @@ export interface ToolState {
   /** output is set when the call has completed, and Error when it has failed. */
   output?: string;
   error?: string;
+  /** exitCode is that of a command, if the agent gave it. Any but 0 makes the call an error. */
+  exitCode?: number;
 }
 
 /** ToolStatus is a stage of a tool call. */
