@@ -78,9 +78,6 @@ func (w *Worker) runExec(ctx context.Context, executor providers.Executor, env s
 	} else {
 		claim.Reply = new(reply.Fit())
 	}
-	if claim.Error == errExecUnknown { //nolint:errorlint // Only this very error says that the sandbox did not answer.
-		_ = w.store.SuspectOutage(ctx, env.Tenant, env.ID) // If this fails, the next failed call tries again.
-	}
 	return claim
 }
 

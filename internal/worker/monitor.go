@@ -25,7 +25,7 @@ func (w *Worker) buryDead(ctx context.Context, monitor providers.Monitor) {
 
 func (w *Worker) bury(ctx context.Context, dead providers.Sandbox) error {
 	row, err := w.store.Environments(dead.Tenant).Get(ctx, dead.EnvironmentID)
-	if env := row.Value; err == nil && env.Status() == contract.EnvironmentRunning && env.Attempt.SandboxID == dead.ID {
+	if env := row.Value; err == nil && env.Ready() && env.Attempt.SandboxID == dead.ID {
 		_, err = w.store.EndEnvironment(ctx, env.Tenant, env.ID, contract.ReasonSandboxLost)
 	}
 	return err
