@@ -52,6 +52,8 @@ type Mount struct {
 	// Source is absolute and has no symbolic links.
 	Source string `json:"source"`
 	Target string `json:"target"`
+	// Optional leaves the mount out if the source is gone or out of reach.
+	Optional bool `json:"optional,omitzero"`
 }
 
 // OwnPaths returns the directories of a confined sandbox that no Mount may cover.

@@ -77,7 +77,7 @@ func show(path string) error {
 	if err != nil {
 		return nil //nolint:nilerr // A link to nothing, or to what the sandbox's user may not see, is left out.
 	}
-	if resolved == path || !InSystem(resolved) || Within(path, "/usr") {
+	if resolved == path || !InSystem(resolved) || path == "/usr" {
 		return bind(path, path, readOnly)
 	}
 	target, err := filepath.Rel(filepath.Dir(path), resolved)

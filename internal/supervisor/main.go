@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -40,6 +41,9 @@ func supervise() error {
 		if err := confine.Restrict(*config.Landlock); err != nil {
 			return fmt.Errorf("confine the sandbox's files: %w", err)
 		}
+	}
+	if err := seedHome(config); err != nil {
+		return err
 	}
 	listener, err := net.FileListener(os.NewFile(listenerFD, "listener"))
 	if err != nil {
@@ -79,5 +83,19 @@ func supervise() error {
 		}
 	}
 	s.children.killAll()
+	return nil
+}
+
+// seedHome runs in the sandbox, so that the files belong to its user.
+func seedHome(config settings) error {
+	for name, content := range config.HomeFiles {
+		path := filepath.Join(config.Home, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
+			return err
+		}
+	}
 	return nil
 }

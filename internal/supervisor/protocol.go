@@ -42,6 +42,7 @@ type settings struct {
 	Home      string            `json:"home"`
 	Temp      string            `json:"temp"`
 	Env       map[string]string `json:"env"`
+	HomeFiles map[string]string `json:"homeFiles,omitzero"`
 	Deadline  time.Time         `json:"deadline"`
 	// Proxy is the address on which to listen for the proxy, if there is to be one.
 	Proxy string                   `json:"proxy"`

@@ -33,6 +33,8 @@ type Options struct {
 	Env map[string]string
 	// Settings maps names to the content of files that the sandbox can read in [Paths].Settings.
 	Settings map[string][]byte
+	// HomeFiles maps paths below the home to their first content.
+	HomeFiles map[string]string
 	// Deadline is when the supervisor ends the sandbox by itself.
 	Deadline time.Time
 	// Label is JSON that is kept for [Sandbox.Label], from before anything runs.
@@ -254,7 +256,7 @@ func (s Sandbox) settings(options Options) settings {
 	paths := s.Paths(options.Confinement != nil)
 	config := settings{
 		Workspace: paths.Workspace, Home: paths.Home, Temp: paths.Temp, Deadline: options.Deadline, Exact: options.Exact,
-		Env: map[string]string{"HOME": paths.Home, "LANG": "C.UTF-8"},
+		Env: map[string]string{"HOME": paths.Home, "LANG": "C.UTF-8"}, HomeFiles: options.HomeFiles,
 	}
 	if options.Exact != nil {
 		config.Workspace = "/"

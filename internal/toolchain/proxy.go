@@ -56,6 +56,7 @@ func (s Settings) configureJava(sandbox Sandbox) {
 
 	// Files are better than that variable, which every JVM announces on its standard error.
 	s.add("net.properties", strings.Join(properties, "\n")+"\n")
+	s.Overlays["/etc/java*/net.properties"] = "net.properties"
 	s.overlayInJDKs(sandbox, "conf/net.properties", "net.properties")
 	s.overlayInJDKs(sandbox, "jre/lib/net.properties", "net.properties")
 	s.add("mavenrc", `MAVEN_OPTS="`+options+` $MAVEN_OPTS"`+"\n")

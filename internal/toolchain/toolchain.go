@@ -18,7 +18,9 @@ type Sandbox struct {
 	// Proxy is the host and port of the sandbox's only way out, and Hostname its own name. Both are empty without namespaces.
 	Proxy, Hostname string
 	// Shared lists the host's directories that the sandbox sees besides the system's.
-	Shared      []string
+	Shared []string
+	// Installed lists those among them that [Installed] found. The operator did not choose to show their settings.
+	Installed   []string
 	Authorities Authorities
 }
 
@@ -29,6 +31,8 @@ type Settings struct {
 	Path []string
 	// Files maps names in Sandbox.SettingsDir to their content.
 	Files map[string][]byte
+	// HomeFiles maps paths below the home to their first content.
+	HomeFiles map[string]string
 	// Links maps the paths where tools look for settings, and which a confined sandbox lacks, to names in Files.
 	Links map[string]string
 	// Overlays maps patterns of the host's files to the names in Files that take their place.
@@ -41,7 +45,7 @@ type Settings struct {
 func Configure(sandbox Sandbox) Settings {
 	s := Settings{
 		Env: map[string]string{}, Files: map[string][]byte{}, Links: map[string]string{}, Overlays: map[string]string{},
-		dir: sandbox.SettingsDir,
+		HomeFiles: map[string]string{}, dir: sandbox.SettingsDir,
 	}
 	s.configureGit(sandbox)
 	s.configureTrust(sandbox)
@@ -69,6 +73,9 @@ func (s Settings) configureGit(sandbox Sandbox) {
 	config := "[user]\n\tname = agent\n\temail = agent@sandbox.invalid\n"
 	if sandbox.Image {
 		config += "[include]\n\tpath = /etc/gitconfig\n"
+	} else {
+		// Gemini CLI switches the system's file off. This one ranks below ~/.gitconfig, but would override an image's identity.
+		s.HomeFiles[".config/git/config"] = config
 	}
 	// The variable reaches a git that is installed anywhere, and the link a git that is started without variables.
 	s.Env["GIT_CONFIG_SYSTEM"] = s.add("gitconfig", config)
@@ -94,7 +101,8 @@ func (s Settings) installBelowHome(sandbox Sandbox) {
 func (s Settings) hidePrivateFiles(sandbox Sandbox) {
 	s.add("empty", "")
 	s.Overlays["/etc/java*/management/jmxremote.password"] = "empty"
-	for _, prefix := range append([]string{"/usr", "/usr/local"}, sandbox.Shared...) {
+	s.overlayInJDKs(sandbox, "conf/management/jmxremote.password", "empty")
+	for _, prefix := range append([]string{"/usr", "/usr/local"}, sandbox.Installed...) {
 		for _, file := range []string{"etc/npmrc", "etc/gitconfig", "etc/gemrc", "etc/pip.conf", "pip.conf"} {
 			s.Overlays[filepath.Join(prefix, file)] = "empty"
 		}

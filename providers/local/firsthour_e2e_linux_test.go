@@ -109,10 +109,12 @@ func publish(t *testing.T, project, mirror, repositories string) {
 
 func TestE2EGitHasAnIdentityThatTheUserCanChange(t *testing.T) {
 	onBoth(t, func(t *testing.T, b box) {
-		reply := b.exec(t, `set -e; git init -qb main; git commit -q --allow-empty -m one
+		reply := b.exec(t, `set -e; git init -qb main
+			HOME=/nowhere git commit -q --allow-empty -m one; GIT_CONFIG_NOSYSTEM=1 git commit -q --allow-empty -m one
 			git config --global user.name Ada; git config user.email ada@example.com; git commit -q --allow-empty -m two
 			git log --format='%an %ae %cn'`)
-		testkit.Equal(t, "authors", reply, contract.ExecReply{Stdout: "Ada ada@example.com Ada\nagent agent@sandbox.invalid agent\n"})
+		want := "Ada ada@example.com Ada\n" + strings.Repeat("agent agent@sandbox.invalid agent\n", 2)
+		testkit.Equal(t, "authors", reply, contract.ExecReply{Stdout: want})
 	})
 }
 

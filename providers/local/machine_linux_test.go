@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -80,6 +81,24 @@ func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) 
 			"the rest of the home hides": fmt.Sprintf(`! cat '%s/.cargo/credentials.toml' && ! private-script`, home),
 		})
 	}
+}
+
+func TestUninstalledToolchainDoesNotStopCreates(t *testing.T) {
+	dir, node := sandboxtest.Dir(t), filepath.Join(t.TempDir(), ".nvm/versions/node/v22.1.0")
+	install(t, node, "node", "nvm")
+	provider := sandboxtest.Confined(t, local.Config{Dir: dir, Getenv: variables{"PATH": filepath.Join(node, "bin")}.get})
+	testkit.Must(t, os.RemoveAll(node))
+	testkit.Equal(t, "output", create(t, provider, dir, spec()).exec(t, "echo ok").Stdout, "ok\n")
+}
+
+func TestSettingsAreHiddenInAToolchainButNotInASharedDirectory(t *testing.T) {
+	dir, shared, node := sandboxtest.Dir(t), t.TempDir(), filepath.Join(t.TempDir(), ".nvm/versions/node/v22.1.0")
+	install(t, node, "node", "nvm")
+	writeFiles(t, node, map[string]string{"etc/npmrc": "private"})
+	writeFiles(t, shared, map[string]string{"etc/npmrc": "shared"})
+	config := local.Config{Dir: dir, Share: []string{shared}, Getenv: variables{"PATH": filepath.Join(node, "bin")}.get}
+	b := create(t, sandboxtest.Confined(t, config), dir, spec())
+	testkit.Equal(t, "both files", b.exec(t, fmt.Sprintf("cat '%s/etc/npmrc' '%s/etc/npmrc'", node, shared)), contract.ExecReply{Stdout: "shared"})
 }
 
 func TestImageGetsAnIdentityAndKeepsItsOwnInstalls(t *testing.T) {

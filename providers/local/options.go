@@ -39,7 +39,7 @@ func (p *Provider) options(spec providers.Spec) supervisor.Options {
 	}
 
 	tools := p.configureTools(spec.Token, image != "")
-	options.Settings, options.Env = tools.Files, p.variables(tools, image != "")
+	options.Settings, options.HomeFiles, options.Env = tools.Files, tools.HomeFiles, p.variables(tools, image != "")
 	maps.Copy(options.Env, spec.Input.Variables())
 	options.Env[AgentsVariable] = p.programs.agents
 	if p.confinement == nil {
@@ -59,6 +59,9 @@ func (p *Provider) configureTools(id string, hasImage bool) toolchain.Settings {
 	paths := p.sandbox(id).Paths(p.confinement != nil)
 	sandbox := toolchain.Sandbox{
 		Home: paths.Home, SettingsDir: paths.Settings, Image: hasImage, Shared: p.programs.shared, Authorities: p.authorities,
+	}
+	for _, mount := range p.programs.toolchains {
+		sandbox.Installed = append(sandbox.Installed, mount.Target)
 	}
 	if p.confinement != nil {
 		sandbox.Proxy, sandbox.Hostname = supervisor.ProxyAddress, confine.Hostname

@@ -104,6 +104,7 @@ func (p *programs) addWorkersToolchains(config Config, dataDir string) {
 				continue // It lies where a sandbox must not look.
 			}
 			if !p.shows(dir) {
+				shared.Optional = true // Nobody asked for it, and it may be uninstalled while the worker runs.
 				p.toolchains, p.shared = append(p.toolchains, shared), append(p.shared, dir)
 			}
 			entry = filepath.Join(dir, "bin")
