@@ -37,6 +37,8 @@ type Traps struct {
 	HideNew bool
 	// FailLookups answers lists and look-ups with status 500.
 	FailLookups bool
+	// FailDeletes answers that many deletes with status 500.
+	FailDeletes int
 	// NotReady makes sandboxes say that they run while their commands hang.
 	NotReady bool
 	// Throttle refuses that many control requests as the vendor's rate limit does, asking for a pause of RetryAfter.

@@ -12,6 +12,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"regexp"
+	"slices"
 	"sync"
 	"time"
 
@@ -43,6 +45,9 @@ type Config struct {
 	Node string `json:"node,omitzero"`
 	// MaxLifetime is the limit of the account's plan, if it has one.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
+	// Absence is how long a package must keep missing a sandbox before that counts as gone, and defaults to 5 minutes.
+	// Most packages report any error as a missing sandbox, so this is the longest outage that an environment survives.
+	Absence contract.Millis `json:"absenceMs,omitzero" is:"min=1"`
 }
 
 // Provider is one provider package. A sidecar that ends is replaced at the next call.
@@ -50,7 +55,10 @@ type Provider struct {
 	config Config
 	env    []string
 	// settings are the texts that the package was given, any of which may be a key.
-	settings map[string]string
+	settings    map[string]string
+	credentials []string
+	habits      habits
+	misses      rest.Cache[misses]
 
 	mu      sync.Mutex
 	sidecar *sidecar
@@ -59,7 +67,7 @@ type Provider struct {
 
 // New starts the sidecar and loads the package, so that a fault in the set-up shows at once.
 func New(ctx context.Context, config Config) (*Provider, error) {
-	config.Name = cmp.Or(config.Name, Name)
+	config.Name, config.Absence = cmp.Or(config.Name, Name), cmp.Or(config.Absence, contract.ToMillis(5*time.Minute))
 	p := &Provider{config: config, env: []string{"PATH=" + os.Getenv("PATH")}, settings: map[string]string{}}
 	for _, name := range config.PassEnv {
 		value, set := os.LookupEnv(name)
@@ -67,24 +75,40 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 			return nil, fmt.Errorf("passEnv: the variable %s is not set", name)
 		}
 		p.env = append(p.env, name+"="+value)
-		p.settings[value] = value
+		p.noteSetting(name, value)
 	}
 	options, _ := jsonx.Parse(config.Options)
-	p.noteSettings(options)
-	if _, err := p.running(ctx); err != nil {
+	p.noteSettings("", options)
+	var vendor string
+	if err := p.call(ctx, "vendor", nil, &vendor, nil); err != nil {
+		p.Close()
 		return nil, err
 	}
+	p.habits = knownHabits[vendor]
 	return p, nil
 }
 
-func (p *Provider) noteSettings(value jsonx.Value) {
+func (p *Provider) noteSettings(name string, value jsonx.Value) {
 	if value.Kind == jsonx.String {
-		p.settings[value.Text] = value.Text
+		p.noteSetting(name, value.Text)
 	}
 	for _, member := range value.Members {
-		p.noteSettings(member.Value)
+		p.noteSettings(name+"."+member.Name, member.Value)
 	}
 }
+
+// secretName matches the name of a setting that holds a credential. Others, such as a region or a directory, may well be in a turn's output.
+var secretName = regexp.MustCompile(`(?i)key|token|secret|password|credential`)
+
+func (p *Provider) noteSetting(name, value string) {
+	p.settings[value] = value
+	if secretName.MatchString(name) {
+		p.credentials = append(p.credentials, value)
+	}
+}
+
+// Credentials implements [providers.Credentialed].
+func (p *Provider) Credentials() []string { return p.credentials }
 
 // Close ends the sidecar.
 func (p *Provider) Close() {
@@ -140,18 +164,10 @@ func (p *Provider) call(ctx context.Context, method string, params, result any, 
 func (p *Provider) Describe() providers.Descriptor {
 	d := providers.Descriptor{
 		Name: p.config.Name, Capabilities: providers.MeshCapabilities(), CreateGuarantee: contract.AtMostOnce, MaxLifetime: p.config.MaxLifetime,
-		Honours: providers.Members{"env", "secrets", "workspace.environment", "workspace.image"},
+		Honours: slices.DeleteFunc(providers.Members{"env", "secrets", "workspace.environment", "workspace.image"}, p.habits.ignores.Covers),
 	}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
 	return d
-}
-
-type createOptions struct {
-	Template string            `json:"templateId,omitzero"`
-	Image    string            `json:"image,omitzero"`
-	Env      map[string]string `json:"envs"`
-	Metadata map[string]string `json:"metadata"`
-	Timeout  contract.Millis   `json:"timeout"`
 }
 
 // Create implements [providers.Provider]. Whatever the package throws leaves the outcome open.
@@ -159,23 +175,16 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (sandboxID s
 	if _, err := p.running(ctx); err != nil {
 		return "", contract.Errorf(contract.ProviderFailed, "provider %s cannot start its sidecar; restart the worker to see why", p.config.Name).WithRetry()
 	}
-	in := spec.Input
-	options := createOptions{in.Workspace.Environment, in.Workspace.Image, in.Variables(), rest.Labels(spec), contract.ToMillis(spec.Lifetime)}
-	err := p.call(ctx, "create", options, &sandboxID, in.Secrets.Values)
+	params := map[string]any{"token": spec.Token, "options": p.habits.createOptions(spec)}
+	err := p.call(ctx, "create", params, &sandboxID, spec.Input.Secrets.Values)
 	return sandboxID, err
 }
 
-// Lookup implements [providers.Provider]. It finds a sandbox only if the package lists it with its metadata.
+// Lookup implements [providers.Provider]. It finds a sandbox that this sidecar made, or that the package lists with its labels.
 func (p *Provider) Lookup(ctx context.Context, token string) (sandboxID string, _ error) {
-	err := p.call(ctx, "find", map[string]string{"label": providers.LabelToken, "value": token}, &sandboxID, nil)
+	params := map[string]any{"label": providers.LabelToken, "token": token, "list": !p.habits.cannotList}
+	err := p.call(ctx, "find", params, &sandboxID, nil)
 	return sandboxID, err
-}
-
-// Alive implements [providers.Inspector].
-func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
-	var status string
-	err := p.call(ctx, "status", sandboxID, &status, nil)
-	return status == "running", rest.UnlessGone(err)
 }
 
 // Probe implements [providers.Provider]. Its command gives git an identity.
@@ -185,18 +194,4 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 		return fmt.Errorf("the probe ended with status %d", reply.ExitCode)
 	}
 	return err
-}
-
-// Destroy implements [providers.Provider]. Some packages go on showing a deleted sandbox, as stopped.
-func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
-	if err := p.call(ctx, "destroy", sandboxID, nil, nil); err != nil {
-		return rest.UnlessGone(err)
-	}
-	return rest.AwaitAbsence(ctx, func() error {
-		alive, err := p.Alive(ctx, sandboxID)
-		if err == nil && !alive {
-			return providers.ErrNotFound
-		}
-		return err
-	})
 }

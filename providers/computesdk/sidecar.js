@@ -3,24 +3,49 @@
 // It ends when its input does.
 import { createWriteStream } from "node:fs";
 import { createInterface } from "node:readline";
+import { setTimeout as sleep } from "node:timers/promises";
 
 /**
  * @typedef {import("computesdk").SandboxInterface} Sandbox
  * @typedef {{ package: string, export?: string, options?: object }} Setup
- * @typedef {{ sandboxId: string, command: string, env?: Record<string, string>, timeoutMs?: number, maxLength: number }} Run
+ * @typedef {{ sandboxId: string, command: string, timeoutMs?: number, maxLength: number }} Run
  */
 
 class Gone extends Error {}
 
 /** @type {ReturnType<typeof import("computesdk").compute>["sandbox"]} */
 let sandboxes;
+let vendor = "";
 
-/** @param {string} id */
+/**
+ * The latest sandboxes by their token, for a worker that gave up on a create before it finished.
+ * @type {Map<string, string>}
+ */
+const created = new Map();
+const maxCreated = 10_000;
+
+/**
+ * Asks twice, since most packages give null for any error.
+ * @param {string} id
+ */
 async function get(id) {
-  const sandbox = await sandboxes.getById(id);
+  const sandbox = (await sandboxes.getById(id)) ?? (await sleep(100).then(() => sandboxes.getById(id)));
   if (!sandbox) throw new Gone();
   return sandbox;
 }
+
+/**
+ * Most packages leave a create's metadata out of getInfo, but the vendor's own object may have it.
+ * @param {Sandbox & { getInstance?: () => { metadata?: object, labels?: object } | undefined }} sandbox
+ * @returns {Promise<Record<string, unknown>>}
+ */
+async function labelsOf(sandbox) {
+  const own = sandbox.getInstance?.();
+  return { ...own?.metadata, ...own?.labels, ...(await sandbox.getInfo()).metadata };
+}
+
+// Packages report a failure to reach the sandbox as status 127. A command that did run has printed this first.
+const started = "@agentmesh-started@";
 
 /**
  * Asks again after a failure, since no error of a package says for sure that its sandbox has gone.
@@ -43,15 +68,14 @@ async function inside(id, use) {
  * @param {Sandbox} sandbox
  * @param {Run} run
  */
-async function runCommand(sandbox, { command, env, timeoutMs, maxLength }) {
+async function runCommand(sandbox, { command, timeoutMs, maxLength }) {
   /** @param {string} text */
   const kept = (text) => text.slice(0, maxLength).toWellFormed();
-  const finished = sandbox.runCommand(command, { env, timeout: timeoutMs }).then(({ exitCode, stdout, stderr }) => ({
-    exitCode,
-    stdout: kept(stdout),
-    stderr: kept(stderr),
-    truncated: Math.max(stdout.length, stderr.length) > maxLength,
-  }));
+  const finished = sandbox.runCommand(`printf ${started}\n${command}`, { timeout: timeoutMs }).then(({ exitCode, stdout, stderr }) => {
+    if (exitCode === 127 && !stdout.includes(started)) throw new Error(`the command's result was lost: ${stderr}`);
+    const output = stdout.replace(started, "");
+    return { exitCode, stdout: kept(output), stderr: kept(stderr), truncated: Math.max(output.length, stderr.length) > maxLength };
+  });
   if (!timeoutMs) return finished;
   /** @type {NodeJS.Timeout | undefined} */
   let timer;
@@ -71,21 +95,38 @@ const methods = {
     const functions = Object.keys(exported).filter((name) => typeof exported[name] === "function");
     const factory = exported[setup.export ?? (functions.length === 1 ? String(functions[0]) : "default")];
     if (typeof factory !== "function") throw new Error(`set "export" to one of: ${functions.join(", ")}`);
-    sandboxes = compute({ provider: factory(setup.options ?? {}), fallbackOnError: false }).sandbox;
+    const provider = factory(setup.options ?? {});
+    sandboxes = compute({ provider, fallbackOnError: false }).sandbox;
+    vendor = provider.name ?? "";
   },
-  /** @param {import("computesdk").CreateSandboxOptions} options */
-  create: async (options) => (await sandboxes.create(options)).sandboxId,
-  /** @param {{ label: string, value: string }} wanted */
-  async find({ label, value }) {
-    for (const sandbox of await sandboxes.list()) {
-      if ((await sandbox.getInfo()).metadata?.[label] === value) return sandbox.sandboxId;
+  vendor: () => vendor,
+  /** @param {{ token: string, options: import("computesdk").CreateSandboxOptions }} create */
+  async create({ token, options }) {
+    const { sandboxId } = await sandboxes.create(options);
+    if (created.size >= maxCreated) created.delete(created.keys().next().value ?? "");
+    created.set(token, sandboxId);
+    return sandboxId;
+  },
+  /** @param {{ label: string, token: string, list: boolean }} wanted */
+  async find({ label, token, list }) {
+    if (created.has(token)) return created.get(token);
+    for (const sandbox of list ? await sandboxes.list() : []) {
+      if ((await labelsOf(sandbox))[label] === token) return sandbox.sandboxId;
     }
     throw new Gone();
   },
   /** @param {string} id */
   status: (id) => inside(id, async (sandbox) => (await sandbox.getInfo()).status),
-  /** @param {string} id */
-  destroy: (id) => inside(id, () => sandboxes.destroy(id)),
+  /**
+   * Returns the status from before the delete.
+   * @param {string} id
+   */
+  destroy: (id) =>
+    inside(id, async (sandbox) => {
+      const { status } = await sandbox.getInfo().catch(() => ({ status: "running" }));
+      await sandboxes.destroy(id);
+      return status;
+    }),
   /** @param {Run} run */
   run: (run) => inside(run.sandboxId, (sandbox) => runCommand(sandbox, run)),
   /** @param {{ sandboxId: string, path: string, content: string }} file */

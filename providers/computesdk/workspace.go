@@ -5,30 +5,43 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
-	"path"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
 type run struct {
-	SandboxID string            `json:"sandboxId"`
-	Command   string            `json:"command"`
-	Env       map[string]string `json:"env,omitzero"`
-	Timeout   contract.Millis   `json:"timeoutMs,omitzero"`
+	SandboxID string           `json:"sandboxId"`
+	Command   string           `json:"command"`
+	Timeout   *contract.Millis `json:"timeoutMs,omitzero"`
 	// MaxLength bounds each stream, in UTF-16 units.
 	MaxLength int `json:"maxLength"`
 }
 
-// Exec implements [providers.Executor]. A command is left running after its timeout, unless the package ends it.
-func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers.Command) (reply contract.ExecReply, _ error) {
-	script, err := rest.InDirectory(command)
-	if err == nil {
-		err = p.call(ctx, "run", run{sandboxID, script, command.Env, command.Timeout, contract.MaxBulkBytes}, &reply, command.Env)
+// run exports the command's variables itself. The packages put them before the first word, where the shell does not see them.
+func (p *Provider) run(ctx context.Context, sandboxID string, command providers.Command, maxLength int) (reply contract.ExecReply, _ error) {
+	var script strings.Builder
+	for name, value := range command.Env {
+		script.WriteString(shellword.Join("export", name+"="+value) + "\n")
 	}
+	params := run{SandboxID: sandboxID, Command: script.String() + command.Script, MaxLength: maxLength}
+	if command.Timeout > 0 || p.habits.limitsCommands {
+		params.Timeout = &command.Timeout
+	}
+	err := p.callAbout(ctx, sandboxID, "run", params, &reply, command.Env)
 	return reply, err
+}
+
+// Exec implements [providers.Executor]. A command is left running after its timeout, unless the package ends it.
+func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers.Command) (_ contract.ExecReply, err error) {
+	if command.Script, err = rest.InDirectory(command); err != nil {
+		return contract.ExecReply{}, err
+	}
+	return p.run(ctx, sandboxID, command, contract.MaxBulkBytes)
 }
 
 // The exit codes of the scripts below.
@@ -37,9 +50,9 @@ const missing, irregular, tooLarge = 44, 45, 46
 // onFile runs a script in which $file is a path in the workspace. Files move as base64 and are named only
 // in such scripts, since the packages' own file calls carry only text, and some put a path into a command unquoted.
 func (p *Provider) onFile(ctx context.Context, sandboxID, file, script string) (string, error) {
-	var reply contract.ExecReply
 	script = "file=" + shellword.Quote("./"+file) + "\n" + script
-	if err := p.call(ctx, "run", run{SandboxID: sandboxID, Command: script, MaxLength: 2 * contract.MaxBulkBytes}, &reply, nil); err != nil {
+	reply, err := p.run(ctx, sandboxID, providers.Command{Script: script}, 2*contract.MaxBulkBytes)
+	if err != nil {
 		return "", err
 	}
 	if reply.Truncated || reply.ExitCode == tooLarge {
@@ -52,6 +65,9 @@ func (p *Provider) onFile(ctx context.Context, sandboxID, file, script string) (
 		return "", rest.NoSuchFile()
 	case irregular:
 		return "", contract.Errorf(contract.InvalidArgument, "path is not a regular file that can be opened").WithField("path")
+	}
+	if strings.Contains(reply.Stdout+reply.Stderr, "No space left on device") {
+		return "", archive.DiskFull("the sandbox's disk")
 	}
 	return "", fmt.Errorf("a command on a file ended with status %d", reply.ExitCode)
 }
@@ -74,11 +90,16 @@ func (p *Provider) WriteFile(ctx context.Context, sandboxID, file string, conten
 	if err := rest.CheckPath("path", file); err != nil {
 		return err
 	}
-	upload := "/tmp/agentmesh-" + rand.Text()
-	err := p.call(ctx, "write", map[string]string{"sandboxId": sandboxID, "path": upload, "content": base64.StdEncoding.EncodeToString(content)}, nil, nil)
-	if err == nil {
-		_, err = p.onFile(ctx, sandboxID, file, fmt.Sprintf(`{ [ -f "$file" ] || [ ! -e "$file" ]; } && mkdir -p %s && base64 -d %s > "$file"
-			code=$?; rm -f %[2]s; [ $code = 0 ] || exit %d`, shellword.Quote("./"+path.Dir(file)), upload, irregular))
+	name := "agentmesh-" + rand.Text()
+	params := map[string]string{"sandboxId": sandboxID, "path": "/tmp/" + name, "content": base64.StdEncoding.EncodeToString(content)}
+	if err := p.callAbout(ctx, sandboxID, "write", params, nil, nil); err != nil {
+		return err
 	}
+	// The content takes the file's name by a rename, so a failure leaves the old content.
+	_, err := p.onFile(ctx, sandboxID, file, fmt.Sprintf(`[ ! -L "$file" ] || file=$(readlink -f "$file")
+		draft="${file%%/*}/.%[1]s"
+		{ [ -f "$file" ] || [ ! -e "$file" ]; } && mkdir -p "${file%%/*}" && touch "$draft" || { rm -f /tmp/%[1]s; exit %[2]d; }
+		{ [ ! -e "$file" ] || chmod "$(stat -c %%a "$file")" "$draft"; } && base64 -d /tmp/%[1]s >"$draft" && mv -f "$draft" "$file"
+		code=$?; rm -f /tmp/%[1]s "$draft"; exit $code`, name, irregular))
 	return err
 }

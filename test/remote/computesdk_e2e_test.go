@@ -35,7 +35,7 @@ func TestE2EComputeSDKNeverResends(t *testing.T) {
 
 func TestE2EComputeSDKKeepsSecretsOutOfErrors(t *testing.T) {
 	t.Parallel()
-	service := vendors.Start(t, computesdk.Name, 0)
+	service := computesdkstandin.StartAs(t, "daytona")
 	service.Set(func(traps *standin.Traps) { traps.FailLookups = true })
 	_, err := service.Open().Lookup(testkit.Context(t), "token")
 	if err == nil || !strings.Contains(err.Error(), "500 with the key") || strings.Contains(err.Error(), standin.APIKey) {
