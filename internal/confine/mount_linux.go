@@ -47,7 +47,7 @@ func cloneTree(dir string) (*os.File, error) {
 // attach shows the source at its target, less whatever is to be hidden.
 func (m layoutMount) attach(hide []string) error {
 	if _, err := os.Stat(m.Source); err != nil && m.Optional && m.TreeFD == 0 {
-		return nil //nolint:nilerr // The sandbox does without it.
+		return nil
 	}
 	if err := m.attachWhole(); err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -18,8 +19,8 @@ import (
 const isolatedVariable = "AGENTMESH_TEST_ISOLATED"
 
 // Isolated runs a top-level test again in a process that has private mounts, no network but its own loopback, and none
-// of this machine's variables except PATH. It returns true in that process. In the first one it reports the outcome
-// and returns false, and the test must then return.
+// of this machine's variables except PATH and AGENTMESH_TEST_*. It returns true in that process. In the first one it
+// reports the outcome and returns false, and the test must then return.
 func Isolated(t *testing.T) bool {
 	if os.Getenv(isolatedVariable) == t.Name() {
 		testkit.Must(t, unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""))
@@ -31,6 +32,11 @@ func Isolated(t *testing.T) bool {
 	testkit.Must(t, err)
 	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=10m", "-test.run=^"+regexp.QuoteMeta(t.Name())+"$")
 	cmd.Env = []string{isolatedVariable + "=" + t.Name(), "PATH=" + os.Getenv("PATH"), "CI=" + os.Getenv("CI")}
+	for _, variable := range os.Environ() {
+		if strings.HasPrefix(variable, "AGENTMESH_TEST_") {
+			cmd.Env = append(cmd.Env, variable)
+		}
+	}
 	cmd.SysProcAttr = privateNamespaces()
 	var output bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &output

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 
@@ -22,6 +23,6 @@ func awaitExit(cmd *exec.Cmd) {
 		return
 	}
 	_ = raw.Read(func(fd uintptr) (ended bool) {
-		return unix.Waitid(unix.P_PIDFD, int(fd), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil) != unix.EAGAIN //nolint:errorlint // It is a bare errno.
+		return !errors.Is(unix.Waitid(unix.P_PIDFD, int(fd), new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EAGAIN)
 	})
 }

@@ -50,7 +50,7 @@ func killMatching(matches func(processInfo) bool) {
 		visit = func(parent int, doomed bool) {
 			for _, p := range children[parent] {
 				doomed := doomed || matches(p)
-				if doomed && !p.zombie {
+				if doomed && p.state != "Z" {
 					killed = syscall.Kill(p.pid, syscall.SIGKILL) == nil || killed
 				}
 				visit(p.pid, doomed)
@@ -65,7 +65,8 @@ func killMatching(matches func(processInfo) bool) {
 
 type processInfo struct {
 	pid, session int
-	zombie       bool
+	// state is the letter that ps shows.
+	state string
 	// cpu includes that of the children which it has waited for.
 	cpu time.Duration
 }
@@ -86,7 +87,7 @@ func processesByParent() map[int][]processInfo {
 		}
 		parent, _ := strconv.Atoi(fields[1])
 		session, _ := strconv.Atoi(fields[3])
-		info := processInfo{pid: pid, session: session, zombie: fields[0] == "Z"}
+		info := processInfo{pid: pid, session: session, state: fields[0]}
 		for _, field := range fields[11:15] {
 			ticks, _ := strconv.Atoi(field)
 			info.cpu += time.Duration(ticks) * clockTick

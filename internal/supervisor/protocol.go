@@ -56,6 +56,7 @@ type settings struct {
 const (
 	pathPing      = "/v1/ping"
 	pathShutdown  = "/v1/shutdown"
+	pathPause     = "/v1/pause"
 	pathExec      = "/v1/exec"
 	pathFile      = "/v1/file"
 	pathProcesses = "/v1/processes/"

@@ -27,6 +27,7 @@ type server struct {
 	runs map[string]*run
 
 	restoring  restoring
+	pauses     pauses
 	peakMemory atomic.Int64
 }
 
@@ -71,6 +72,7 @@ func (s *server) routes() http.Handler {
 	(&terminals{server: s}).routes(mux)
 	mux.handle("GET "+pathArchive, s.archive)
 	mux.handle("PUT "+pathArchive, draining(s.restore))
+	mux.handle("POST "+pathPause, s.pause)
 	mux.handle("POST "+pathExec, s.exec)
 	mux.handle("GET "+pathFile, s.readFile)
 	mux.handle("PUT "+pathFile, s.writeFile)
@@ -113,7 +115,7 @@ func (s *server) firstUse(name string, fill func(*run) error) (*run, error) {
 	if existing := s.runs[name]; existing != nil {
 		return existing, nil
 	}
-	output, err := newSpool(s.Temp)
+	output, err := newSpool(s.Temp, s.pauses.active.Load)
 	if err != nil {
 		return nil, err
 	}

@@ -46,6 +46,8 @@ var diskFullWarning = jsonx.MustMarshal(contract.Warning{
 type spool struct {
 	dir      string
 	maxPause time.Duration
+	// diskReserved reports that the disk must be left alone for now, as if it were full.
+	diskReserved func() bool
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -60,8 +62,8 @@ type spool struct {
 	warnings     []string
 }
 
-func newSpool(dir string) (*spool, error) {
-	s := &spool{dir: dir, maxPause: maxDiskPause}
+func newSpool(dir string, diskReserved func() bool) (*spool, error) {
+	s := &spool{dir: dir, maxPause: maxDiskPause, diskReserved: diskReserved}
 	s.changed = sync.NewCond(&s.mu)
 	if err := s.flush(); err != nil {
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox has nowhere to keep the command's output: %v", err)
@@ -144,6 +146,9 @@ func (s *spool) append(kind byte, data []byte) error {
 
 // flush moves into the file as much as the disk takes. A full disk is no error. It needs the lock.
 func (s *spool) flush() (err error) {
+	if s.diskReserved() {
+		return nil
+	}
 	if s.file == nil {
 		s.file, err = anonymousFile(s.dir)
 	}

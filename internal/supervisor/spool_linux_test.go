@@ -10,7 +10,7 @@ import (
 
 func TestSpoolOnAFullDiskIsBoundedInTimeAndMemory(t *testing.T) {
 	for name, exited := range map[string]bool{"running": false, "exited": true} {
-		output, err := newSpool(t.TempDir())
+		output, err := newSpool(t.TempDir(), func() bool { return false })
 		testkit.Must(t, err)
 		output.close()
 		output.file, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)

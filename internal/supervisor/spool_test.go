@@ -8,7 +8,7 @@ import (
 )
 
 func TestWarningsAreBounded(t *testing.T) {
-	output, err := newSpool(t.TempDir())
+	output, err := newSpool(t.TempDir(), func() bool { return false })
 	testkit.Must(t, err)
 	defer output.close()
 	for i := range 3 * maxWarnings {

@@ -268,7 +268,8 @@ func (s Sandbox) settings(options Options) settings {
 	}
 	if access := options.Landlock; access != nil {
 		config.Landlock = &confine.Access{
-			Own: []string{paths.Workspace, paths.Home, paths.Temp}, Shown: append([]string{paths.Settings}, access.Shown...), Hide: access.Hide,
+			Own:   []string{paths.Workspace, paths.Home, paths.Temp},
+			Shown: append([]string{paths.Settings}, access.Shown...), Hide: access.Hide,
 		}
 	}
 	maps.Copy(config.Env, options.Env)

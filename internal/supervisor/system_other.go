@@ -25,6 +25,10 @@ func killTree(leader int, _ lineage) { _ = syscall.Kill(-leader, syscall.SIGKILL
 
 func killDescendants() {}
 
+func stopDescendants(map[int]bool) {}
+
+func continueDescendants(map[int]bool) {}
+
 func killMarked(lineage) {}
 
 func bequeath(lineage) error { return nil }

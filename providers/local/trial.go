@@ -36,7 +36,7 @@ func (p *Provider) check(ctx context.Context) error {
 func (p *Provider) trialInMemory(ctx context.Context) error {
 	scratch, err := os.MkdirTemp("/dev/shm", "agentmesh-trial")
 	if err != nil {
-		return nil //nolint:nilerr // A worker must be able to start in order to free the disk.
+		return nil // A worker must be able to start in order to free the disk.
 	}
 	defer os.RemoveAll(scratch)
 	elsewhere := *p

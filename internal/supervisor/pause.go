@@ -1,0 +1,68 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// pauseAnswerTimeout bounds the wait for a supervisor to say that its processes have stopped.
+const pauseAnswerTimeout = 3 * time.Second
+
+// pauses keeps a sandbox's processes stopped for as long as anybody holds a pause.
+type pauses struct {
+	// active also keeps spools from writing to the disk.
+	active atomic.Bool
+
+	mu    sync.Mutex
+	holds int
+	// stopped has the processes that a pause stopped, and not those that were stopped already.
+	stopped map[int]bool
+}
+
+func (p *pauses) hold() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.holds++; p.holds == 1 {
+		p.stopped = map[int]bool{}
+		p.active.Store(true)
+	}
+	stopDescendants(p.stopped)
+}
+
+func (p *pauses) release() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.holds--; p.holds == 0 {
+		p.active.Store(false)
+		continueDescendants(p.stopped)
+	}
+}
+
+// pause answers once the processes have stopped, and holds them until the connection closes or the limit passes.
+func (s *server) pause(w http.ResponseWriter, r *http.Request) error {
+	limit, err := time.ParseDuration(r.URL.Query().Get("limit"))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), limit)
+	defer cancel()
+	s.pauses.hold()
+	defer s.pauses.release()
+	if err := http.NewResponseController(w).Flush(); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return nil
+}
+
+// Pause stops the sandbox's processes until the hold is closed, ctx ends, limit passes or this process dies.
+func (s Sandbox) Pause(ctx context.Context, limit time.Duration) (hold io.Closer, _ error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer time.AfterFunc(pauseAnswerTimeout, func() { cancel(errors.New("the supervisor did not answer in time")) }).Stop()
+	return s.request(ctx, socketFile, http.MethodPost, pathPause+"?limit="+limit.String(), nil)
+}

@@ -1,0 +1,38 @@
+package local
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/agentmesh/agentmesh/internal/supervisor"
+)
+
+// pauseConcurrency is how many supervisors are asked to pause at once.
+const pauseConcurrency = 64
+
+// Pause stops the processes of every sandbox in the data directory, so that they cannot take space that is being freed
+// for something else. They go on when resume is called, ctx ends, limit passes or this process dies, unless another
+// pause still holds them. A process that was stopped already stays so.
+//
+// It needs no disk space, and returns within limit. It passes over a sandbox whose supervisor is dead, is slow to answer
+// or cannot pause, and over exact ones, whose files are in memory. Outside Linux it stops nothing.
+func (p *Provider) Pause(ctx context.Context, limit time.Duration) (resume func()) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	entries, _ := os.ReadDir(p.sandboxes)
+	var pausing errgroup.Group
+	pausing.SetLimit(pauseConcurrency)
+	for _, entry := range entries {
+		pausing.Go(func() error {
+			if hold, err := supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())).Pause(ctx, limit); err == nil {
+				context.AfterFunc(ctx, func() { hold.Close() })
+			}
+			return nil
+		})
+	}
+	_ = pausing.Wait() // None of them fails.
+	return cancel
+}
