@@ -19,6 +19,12 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    gocritic:
+      enabled-checks: [ruleguard]
+      settings:
+        ruleguard:
+          failOn: all
+          rules: ${base-path}/test/lint/rules.go
     nolintlint:
       require-explanation: true
       require-specific: true

@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"cmp"
 	"encoding/json"
 	"time"
 
@@ -31,7 +30,13 @@ func (r CheckpointRequest) Digest() string {
 
 // Check requires an exact source, and a digest that matches.
 func (r CheckpointRequest) Check() error {
-	return cmp.Or(requireExact(r.Source), checkEchoed(r.Metadata), checkDigest(r.RequestDigest, r.Digest))
+	if err := requireExact(r.Source); err != nil {
+		return err
+	}
+	if err := checkEchoed(r.Metadata); err != nil {
+		return err
+	}
+	return checkDigest(r.RequestDigest, r.Digest)
 }
 
 func requireExact(source ControlRef) error {
@@ -83,7 +88,10 @@ func (c Checkpoint) Check() error {
 	if c.Provider != c.Source.Provider {
 		return violate("provider", "must be that of the source")
 	}
-	return cmp.Or(requireExact(c.Source), checkTime("createdAt", c.CreatedAt))
+	if err := requireExact(c.Source); err != nil {
+		return err
+	}
+	return checkTime("createdAt", c.CreatedAt)
 }
 
 // Equal reports whether two refs are the same, whatever the order of their metadata.
@@ -114,7 +122,10 @@ func (r ForkRequest) Digest() string {
 
 // Check requires a digest that matches.
 func (r ForkRequest) Check() error {
-	return cmp.Or(checkEchoed(r.Metadata), checkDigest(r.RequestDigest, r.Digest))
+	if err := checkEchoed(r.Metadata); err != nil {
+		return err
+	}
+	return checkDigest(r.RequestDigest, r.Digest)
 }
 
 // Fork is the ref of a fork, which is an environment like any other.

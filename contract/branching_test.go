@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"cmp"
 	"encoding/json"
 	"testing"
 
@@ -94,7 +93,10 @@ func TestConfidentialVectors(t *testing.T) {
 	for _, c := range requireCases(t, vectors.Verification) {
 		ref := patched(vectors.Base.Environment, nil).With("confidentialAttestation", patched(vectors.Base.Attestation, c.Attestation))
 		request, fork, err := VerifyRequest{Request: patched(vectors.Base.Request, c.Request).JSON(), Environment: ref.JSON()}.Decode()
-		if err = cmp.Or(err, fork.CheckBindings(request)); (err == nil && c.Verifier) != c.Verified {
+		if err == nil {
+			err = fork.CheckBindings(request)
+		}
+		if (err == nil && c.Verifier) != c.Verified {
 			t.Errorf("%s: got %v, want verified to be %v", c.Name, err, c.Verified)
 		}
 	}

@@ -66,7 +66,10 @@ func (a Attestation) Check() error {
 	case a.ProviderSignature == a.Quote:
 		return violate("providerSignature", "must differ from quote")
 	}
-	return cmp.Or(requireExact(a.Source), checkTime("verifiedAt", a.VerifiedAt))
+	if err := requireExact(a.Source); err != nil {
+		return err
+	}
+	return checkTime("verifiedAt", a.VerifiedAt)
 }
 
 var teeAliases = map[string]string{

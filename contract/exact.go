@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"cmp"
 	"encoding/json"
 	"strings"
 
@@ -122,8 +121,11 @@ type ExactWriteRequest struct {
 
 // Check requires an absolute path, and content that is well-formed.
 func (r ExactWriteRequest) Check() error {
+	if err := checkAbsolute("path", r.Path); err != nil {
+		return err
+	}
 	_, err := r.Bytes()
-	return cmp.Or(checkAbsolute("path", r.Path), err)
+	return err
 }
 
 // Bytes decodes the content.

@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"cmp"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/jsonx"
@@ -34,7 +33,10 @@ func (r SpawnRequest) Check() error {
 	if !strings.HasPrefix(r.Executable, "/") && r.Env["PATH"] == "" {
 		return violate("executable", "must be an absolute path, unless env has PATH")
 	}
-	return cmp.Or(checkAbsolute("cwd", r.Cwd), checkVariables("env", r.Env))
+	if err := checkAbsolute("cwd", r.Cwd); err != nil {
+		return err
+	}
+	return checkVariables("env", r.Env)
 }
 
 // Identity decides whether a retry under one OperationID is the same spawn.

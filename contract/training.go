@@ -1,7 +1,6 @@
 package contract
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -73,7 +72,10 @@ type TrainingTask struct {
 
 // Check keeps credentials out of the names.
 func (t TrainingTask) Check() error {
-	return cmp.Or(checkPublicText("benchmark", t.Benchmark), checkPublicText("task", t.Task))
+	if err := checkPublicText("benchmark", t.Benchmark); err != nil {
+		return err
+	}
+	return checkPublicText("task", t.Task)
 }
 
 // TaskSet returns tasks as a receipt lists them, in order and without repeats, and their taskSetDigest.
