@@ -71,7 +71,10 @@ func (s *suite) adapterToken(ctx context.Context) error {
 		if errors.Is(err, providers.ErrNotFound) && guarantee == contract.AtMostOnce {
 			return nil
 		}
-		return cmp.Or(err, expect(found == id, "the token of %s finds %s", id, found))
+		if err != nil {
+			return err
+		}
+		return expect(found == id, "the token of %s finds %s", id, found)
 	})
 	if err != nil || guarantee != contract.ExactlyOne {
 		return err
@@ -80,7 +83,10 @@ func (s *suite) adapterToken(ctx context.Context) error {
 	if err == nil && again != id {
 		s.removeSandbox(again)
 	}
-	return cmp.Or(err, expect(again == id, "exactly_one is claimed, and one token gave both %s and %s", id, again))
+	if err != nil {
+		return err
+	}
+	return expect(again == id, "exactly_one is claimed, and one token gave both %s and %s", id, again)
 }
 
 func (s *suite) listed(ctx context.Context, filter providers.Filter) (sandboxes []providers.Sandbox, _ error) {
@@ -105,11 +111,23 @@ func (s *suite) adapterList(ctx context.Context) error {
 	want := []providers.Sandbox{{ID: id, Tenant: spec.Tenant, EnvironmentID: spec.EnvironmentID, Token: spec.Token}}
 	err = s.settled(ctx, func() error {
 		mine, err := s.listed(ctx, providers.Filter{Installation: spec.Installation})
-		return cmp.Or(err, expect(slices.Equal(mine, want), "the list is %+v, not %+v", mine, want))
+		if err != nil {
+			return err
+		}
+		return expect(slices.Equal(mine, want), "the list is %+v, not %+v", mine, want)
 	})
-	foreign, foreignErr := s.listed(ctx, providers.Filter{Installation: randomToken()})
-	other, otherErr := s.listed(ctx, providers.Filter{Installation: spec.Installation, Token: randomToken()})
-	return cmp.Or(err, foreignErr, otherErr, expect(len(foreign)+len(other) == 0, "another installation or token lists %+v", append(foreign, other...)))
+	if err != nil {
+		return err
+	}
+	foreign, err := s.listed(ctx, providers.Filter{Installation: randomToken()})
+	if err != nil {
+		return err
+	}
+	other, err := s.listed(ctx, providers.Filter{Installation: spec.Installation, Token: randomToken()})
+	if err != nil {
+		return err
+	}
+	return expect(len(foreign)+len(other) == 0, "another installation or token lists %+v", append(foreign, other...))
 }
 
 func (s *suite) adapterDestroy(ctx context.Context) error {
@@ -123,9 +141,18 @@ func (s *suite) adapterDestroy(ctx context.Context) error {
 			return nil
 		}
 		alive, err := inspector.Alive(ctx, id)
-		return cmp.Or(err, expect(alive == want, "Alive says %v, not %v", alive, want))
+		if err != nil {
+			return err
+		}
+		return expect(alive == want, "Alive says %v, not %v", alive, want)
 	}
-	if err := cmp.Or(alive(true), s.Adapter.Destroy(ctx, id), alive(false)); err != nil {
+	if err := alive(true); err != nil {
+		return err
+	}
+	if err := s.Adapter.Destroy(ctx, id); err != nil {
+		return err
+	}
+	if err := alive(false); err != nil {
 		return err
 	}
 	if executor, executes := s.Adapter.(providers.Executor); executes {
@@ -164,26 +191,65 @@ func (s *suite) adapterProcesses(ctx context.Context) error {
 	}
 	runner := s.Adapter.(providers.ProcessRunner)
 	command, want := providers.Command{Script: `echo ran >> runs; printf 'a\000\377'; sleep 0.2; cat runs; exit 4`}, "a\x00\xffran\n"
-	if err := cmp.Or(runner.StartProcess(ctx, id, "twice", command), runner.StartProcess(ctx, id, "twice", command)); err != nil {
+	if err := runner.StartProcess(ctx, id, "twice", command); err != nil {
+		return err
+	}
+	if err := runner.StartProcess(ctx, id, "twice", command); err != nil {
 		return err
 	}
 	all, first, exit, err := output(ctx, runner, id, "twice", "")
-	rest, _, _, restErr := output(ctx, runner, id, "twice", first.Offset)
-	err = cmp.Or(err, restErr, expect(all == want && exit == providers.Exit{Code: 4}, "a process that was started twice gave %q and %+v", all, exit),
-		expect(string(first.Data)+rest == all, "after %q the output went on with %q", first.Data, rest),
-		runner.KillProcess(ctx, id, "never"), runner.StartProcess(ctx, id, "never", command))
 	if err != nil {
 		return err
 	}
-	all, _, exit, err = output(ctx, runner, id, "never", "")
-	if err = cmp.Or(err, expect(all == "" && exit.Killed, "a process that was killed before its start gave %q and %+v", all, exit)); err != nil || !s.Adapter.Describe().Input {
+	rest, _, _, err := output(ctx, runner, id, "twice", first.Offset)
+	if err != nil {
 		return err
 	}
-	input := s.Adapter.(providers.ProcessInput)
-	err = cmp.Or(runner.StartProcess(ctx, id, "cat", providers.Command{Script: "cat", Input: true}), input.WriteInput(ctx, id, "cat", "1", []byte("one ")),
-		input.WriteInput(ctx, id, "cat", "1", []byte("one ")), input.WriteInput(ctx, id, "cat", "2", []byte("two")), input.CloseInput(ctx, id, "cat"))
-	if err == nil {
-		all, _, _, err = output(ctx, runner, id, "cat", "")
+	err = errors.Join(
+		expect(all == want && exit == providers.Exit{Code: 4}, "a process that was started twice gave %q and %+v", all, exit),
+		expect(string(first.Data)+rest == all, "after %q the output went on with %q", first.Data, rest),
+	)
+	if err != nil {
+		return err
 	}
-	return cmp.Or(err, expect(all == "one two", "input with a repeated key arrived as %q", all))
+	if err := checkKillBeforeStart(ctx, runner, id, command); err != nil {
+		return err
+	}
+	if !s.Adapter.Describe().Input {
+		return nil
+	}
+	return checkInput(ctx, runner, s.Adapter.(providers.ProcessInput), id)
+}
+
+func checkKillBeforeStart(ctx context.Context, runner providers.ProcessRunner, id string, command providers.Command) error {
+	if err := runner.KillProcess(ctx, id, "never"); err != nil {
+		return err
+	}
+	if err := runner.StartProcess(ctx, id, "never", command); err != nil {
+		return err
+	}
+	all, _, exit, err := output(ctx, runner, id, "never", "")
+	if err != nil {
+		return err
+	}
+	return expect(all == "" && exit.Killed, "a process that was killed before its start gave %q and %+v", all, exit)
+}
+
+func checkInput(ctx context.Context, runner providers.ProcessRunner, input providers.ProcessInput, id string) error {
+	if err := runner.StartProcess(ctx, id, "cat", providers.Command{Script: "cat", Input: true}); err != nil {
+		return err
+	}
+	for _, write := range []struct{ key, text string }{{"1", "one "}, {"1", "one "}, {"2", "two"}} {
+		if err := input.WriteInput(ctx, id, "cat", write.key, []byte(write.text)); err != nil {
+			return err
+		}
+	}
+	if err := input.CloseInput(ctx, id, "cat"); err != nil {
+		return err
+	}
+	all, _, _, err := output(ctx, runner, id, "cat", "")
+	if err != nil {
+		return err
+	}
+	return expect(all == "one two", "input with a repeated key arrived as %q", all)
 }

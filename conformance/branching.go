@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -77,16 +76,33 @@ func (s *suite) branching(ctx context.Context) error {
 		return fmt.Errorf("in the fork: %w", err)
 	}
 	blocked, err := checkpoint.remove(ctx, s.cleanupOf(checkpoint, taken.Checkpoint.CheckpointID))
-	return cmp.Or(err,
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
 		expect(taken.Checkpoint.Source == source && forked.Environment.Source == source && id != env.ID, "the refs %+v and %+v do not repeat their source", taken.Checkpoint, forked.Environment),
 		expect(blocked.Status == contract.CleanupInUse && slices.Equal(blocked.BlockingTargetIDs, []string{id}), "deleting a checkpoint that has a fork gave %+v", blocked),
-		checkpoint.looksUpAs(ctx, contract.BranchFound), fork.looksUpAs(ctx, contract.BranchFound),
-		s.checkRemoval(ctx, fork, id), s.checkRemoval(ctx, checkpoint, taken.Checkpoint.CheckpointID))
+	); err != nil {
+		return err
+	}
+	if err := checkpoint.looksUpAs(ctx, contract.BranchFound); err != nil {
+		return err
+	}
+	if err := fork.looksUpAs(ctx, contract.BranchFound); err != nil {
+		return err
+	}
+	if err := s.checkRemoval(ctx, fork, id); err != nil {
+		return err
+	}
+	return s.checkRemoval(ctx, checkpoint, taken.Checkpoint.CheckpointID)
 }
 
 func (k keyed) looksUpAs(ctx context.Context, want contract.BranchStatus) error {
 	reply, err := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, RequestDigest: k.digest})
-	return cmp.Or(err, expect(reply.Status == want, "the %s was looked up as %s, not as %s", k.kind, reply.Status, want))
+	if err != nil {
+		return err
+	}
+	return expect(reply.Status == want, "the %s was looked up as %s, not as %s", k.kind, reply.Status, want)
 }
 
 // checkKey makes what a key stands for, and sends the key again in each way.
@@ -94,18 +110,31 @@ func (s *suite) checkKey(ctx context.Context, k keyed) (contract.BranchReply, er
 	// First in line, since a fork keeps its checkpoint.
 	s.afterCheck = slices.Insert(s.afterCheck, 0, removal{fmt.Sprintf("the %s with the key %s", k.kind, k.key), func(ctx context.Context) error { return s.removeKeyed(ctx, k) }})
 	first, err := k.create("")
-	if err = cmp.Or(err, expect(first.Status == contract.BranchCreated, "a new %s is %s", k.kind, first.Status)); err != nil {
+	if err != nil {
 		return first, err
 	}
-	again, againErr := k.create("")
-	found, foundErr := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, RequestDigest: k.digest})
+	if err := expect(first.Status == contract.BranchCreated, "a new %s is %s", k.kind, first.Status); err != nil {
+		return first, err
+	}
+	again, err := k.create("")
+	if err != nil {
+		return first, err
+	}
+	found, err := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, RequestDigest: k.digest})
+	if err != nil {
+		return first, err
+	}
 	for want, got := range map[contract.BranchStatus]contract.BranchReply{contract.BranchReplayed: again, contract.BranchFound: found} {
 		wanted := contract.BranchReply{Status: want, IdempotencyKey: k.key, RequestDigest: k.digest, Checkpoint: first.Checkpoint, Environment: first.Environment}
-		err = cmp.Or(err, expect(reflect.DeepEqual(got, wanted), "the %s's key gave %+v, not %+v", k.kind, got, wanted))
+		if !reflect.DeepEqual(got, wanted) {
+			return first, fmt.Errorf("the %s's key gave %+v, not %+v", k.kind, got, wanted)
+		}
 	}
-	other, otherErr := k.create("other")
-	return first, cmp.Or(againErr, foundErr, otherErr, err,
-		expect(other.Status == contract.BranchConflict && other.ExistingRequestDigest == k.digest, "another %s under the key gave %+v", k.kind, other))
+	other, err := k.create("other")
+	if err != nil {
+		return first, err
+	}
+	return first, expect(other.Status == contract.BranchConflict && other.ExistingRequestDigest == k.digest, "another %s under the key gave %+v", k.kind, other)
 }
 
 func (s *suite) cleanupOf(k keyed, id string) contract.CleanupRequest {
@@ -122,7 +151,10 @@ func (s *suite) checkRemoval(ctx context.Context, k keyed, id string) error {
 		statuses = append(statuses, reply.Status)
 	}
 	want := []contract.CleanupStatus{contract.CleanupDeleted, contract.CleanupAlreadyAbsent, contract.CleanupConflict}
-	return cmp.Or(expect(slices.Equal(statuses, want), "removing the %s gave %s, not %s", k.kind, statuses, want), k.looksUpAs(ctx, contract.BranchNotFound))
+	if err := expect(slices.Equal(statuses, want), "removing the %s gave %s, not %s", k.kind, statuses, want); err != nil {
+		return err
+	}
+	return k.looksUpAs(ctx, contract.BranchNotFound)
 }
 
 func (s *suite) removeKeyed(ctx context.Context, k keyed) error {
@@ -139,5 +171,8 @@ func (s *suite) removeKeyed(ctx context.Context, k keyed) error {
 		return errors.New(found.Message)
 	}
 	reply, err := k.remove(ctx, s.cleanupOf(k, id))
-	return cmp.Or(err, expect(reply.Status.Confirmed(), "%s: %s", reply.Status, reply.Message))
+	if err != nil {
+		return err
+	}
+	return expect(reply.Status.Confirmed(), "%s: %s", reply.Status, reply.Message)
 }

@@ -24,11 +24,17 @@ func (s *suite) exec(ctx context.Context) error {
 	if !s.claims.Capabilities.Workspace.Exec {
 		return refused("an exec, which is not claimed,", err, contract.Unsupported)
 	}
-	if err = cmp.Or(err, expect(reply == contract.ExecReply{ExitCode: 3, Stdout: text, Stderr: "err\n"}, "a command gave %+v", reply)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := expect(reply == contract.ExecReply{ExitCode: 3, Stdout: text, Stderr: "err\n"}, "a command gave %+v", reply); err != nil {
 		return err
 	}
 	reply, err = s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: "sleep 30", Timeout: contract.ToMillis(time.Second)})
-	return cmp.Or(err, expect(reply.TimedOut, "a command past its timeout gave %+v", reply))
+	if err != nil {
+		return err
+	}
+	return expect(reply.TimedOut, "a command past its timeout gave %+v", reply)
 }
 
 func (s *suite) files(ctx context.Context) error {
@@ -40,16 +46,29 @@ func (s *suite) files(ctx context.Context) error {
 	written := s.Mesh.WriteFile(ctx, env.ID, path, []byte(content))
 	got, err := s.Mesh.ReadFile(ctx, env.ID, path)
 	if !s.claims.Capabilities.Workspace.Write {
-		return cmp.Or(refused("a write, which is not claimed,", written, contract.Unsupported), refused("a read, which is not claimed,", err, contract.Unsupported))
+		return errors.Join(
+			refused("a write, which is not claimed,", written, contract.Unsupported),
+			refused("a read, which is not claimed,", err, contract.Unsupported),
+		)
+	}
+	if err := errors.Join(written, err); err != nil {
+		return err
 	}
 	_, missing := s.Mesh.ReadFile(ctx, env.ID, "missing")
-	err = cmp.Or(written, err, expect(string(got) == content, "a file came back as %q", got), refused("reading a missing file", missing, contract.NotFound),
-		refused("a path outside the workspace", s.Mesh.WriteFile(ctx, env.ID, "../outside", nil), contract.InvalidArgument))
+	outside := s.Mesh.WriteFile(ctx, env.ID, "../outside", nil)
+	err = errors.Join(
+		expect(string(got) == content, "a file came back as %q", got),
+		refused("reading a missing file", missing, contract.NotFound),
+		refused("a path outside the workspace", outside, contract.InvalidArgument),
+	)
 	if err != nil || !s.claims.Capabilities.Workspace.Exec {
 		return err
 	}
 	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: `cat "` + path + `"`})
-	return cmp.Or(err, expect(reply.Stdout == content, "a command sees the file as %q", reply.Stdout))
+	if err != nil {
+		return err
+	}
+	return expect(reply.Stdout == content, "a command sees the file as %q", reply.Stdout)
 }
 
 // variables has no claim to go by: they must arrive, or be refused.
@@ -115,13 +134,19 @@ func (s *suite) egress(ctx context.Context) (problems error) {
 		case !slices.Contains(claimed, mode):
 			err = refused("it is not claimed, and", err, contract.Unsupported)
 		case err == nil && s.Reach != "":
-			var reply contract.ExecReply
-			reply, err = s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: created.Environment.ID, Command: s.Reach})
-			err = cmp.Or(err, expect((reply.ExitCode == 0) == (mode == contract.EgressOpen), "reaching out ended with status %d", reply.ExitCode))
+			err = s.checkReach(ctx, created.Environment.ID, mode == contract.EgressOpen)
 		}
 		if err != nil {
 			problems = errors.Join(problems, fmt.Errorf("mode %s: %w", mode, err))
 		}
 	}
 	return problems
+}
+
+func (s *suite) checkReach(ctx context.Context, environmentID string, allowed bool) error {
+	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: environmentID, Command: s.Reach})
+	if err != nil {
+		return err
+	}
+	return expect((reply.ExitCode == 0) == allowed, "reaching out ended with status %d", reply.ExitCode)
 }

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -18,10 +17,14 @@ const needsRestart = skip("the suite cannot restart this deployment")
 func (s *suite) capabilities(context.Context) error {
 	guarantees := []contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}
 	streaming := s.claims.Capabilities.Streaming
-	return cmp.Or(contract.Decode(jsonx.MustMarshal(s.claims.Capabilities), new(contract.Capabilities)),
+	if err := contract.Decode(jsonx.MustMarshal(s.claims.Capabilities), new(contract.Capabilities)); err != nil {
+		return err
+	}
+	return errors.Join(
 		expect(slices.Contains(guarantees, s.claims.CreateGuarantee), "it states no create guarantee"),
 		expect(len(s.claims.Backends) > 0, "it has no backend"),
-		expect(streaming.Replay && streaming.Detach && streaming.TurnIdempotency, "it does not claim replay, detach and turnIdempotency"))
+		expect(streaming.Replay && streaming.Detach && streaming.TurnIdempotency, "it does not claim replay, detach and turnIdempotency"),
+	)
 }
 
 func (s *suite) keyedCreate(ctx context.Context) error {
@@ -37,11 +40,15 @@ func (s *suite) keyedCreate(ctx context.Context) error {
 		listed = append(listed, found.ID)
 	}
 	got, err := s.Mesh.EnvironmentByKey(ctx, s.request("shared").Input.IdempotencyKey)
-	return cmp.Or(err,
+	if err != nil {
+		return err
+	}
+	return errors.Join(
 		expect(s.first.Creation == contract.Created, "a new key was %q", s.first.Creation),
 		expect(env.Status == contract.EnvironmentRunning && env.Provider == s.Provider, "the create returned an environment that is %s on %s", env.Status, env.Provider),
 		expect(got.ID == env.ID && got.Status == contract.EnvironmentRunning, "its key leads to %s, which is %s", got.ID, got.Status),
-		expect(slices.Equal(listed, []string{env.ID}), "its name lists %v", listed))
+		expect(slices.Equal(listed, []string{env.ID}), "its name lists %v", listed),
+	)
 }
 
 // replay sends the shared environment's create again, after a change that must not count.
@@ -53,8 +60,10 @@ func (s *suite) replay(ctx context.Context, change func(*contract.CreateInput)) 
 	request := s.request("shared")
 	change(&request.Input)
 	reply, err := s.Mesh.Create(ctx, request)
-	return reply.Environment, cmp.Or(err,
-		expect(reply.Environment.ID == env.ID && reply.Creation == contract.Replayed, "a retry of %s gave %s, as %q", env.ID, reply.Environment.ID, reply.Creation))
+	if err != nil {
+		return reply.Environment, err
+	}
+	return reply.Environment, expect(reply.Environment.ID == env.ID && reply.Creation == contract.Replayed, "a retry of %s gave %s, as %q", env.ID, reply.Environment.ID, reply.Creation)
 }
 
 func unchanged(*contract.CreateInput) {}
@@ -95,7 +104,10 @@ func (s *suite) concurrentCreates(ctx context.Context) error {
 			created++
 		}
 	}
-	return cmp.Or(cmp.Or(errs...), expect(len(ids) == 1 && created <= 1, "%d racing creates gave %d environments, and %d said created", racers, len(ids), created))
+	if err := errors.Join(errs...); err != nil {
+		return err
+	}
+	return expect(len(ids) == 1 && created <= 1, "%d racing creates gave %d environments, and %d said created", racers, len(ids), created)
 }
 
 func (s *suite) replayAfterRestart(ctx context.Context) error {
@@ -150,7 +162,10 @@ func (s *suite) extend(ctx context.Context) error {
 	}
 	const more = 10 * time.Minute
 	extended, err := s.Mesh.Extend(ctx, env.ID, lifetime+more)
-	return cmp.Or(err, expect(extended.ExpiresAt.Sub(env.ExpiresAt) >= more-time.Second, "an extension by %v moved the expiry by %v", more, extended.ExpiresAt.Sub(env.ExpiresAt)))
+	if err != nil {
+		return err
+	}
+	return expect(extended.ExpiresAt.Sub(env.ExpiresAt) >= more-time.Second, "an extension by %v moved the expiry by %v", more, extended.ExpiresAt.Sub(env.ExpiresAt))
 }
 
 func (s *suite) replayAfterDestroy(ctx context.Context) error {
@@ -161,13 +176,19 @@ func (s *suite) replayAfterDestroy(ctx context.Context) error {
 	}
 	// A destroy does not wait for a turn.
 	started, err := s.Mesh.StartTurn(ctx, created.Environment.ID, s.script("t", endless))
-	if err == nil {
-		err = s.destroy(ctx, request.Input.IdempotencyKey)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		_, _, err = s.finish(ctx, started.ControlRef.RunID, contract.TurnCancelled)
+	if err := s.destroy(ctx, request.Input.IdempotencyKey); err != nil {
+		return err
+	}
+	if _, _, err := s.finish(ctx, started.ControlRef.RunID, contract.TurnCancelled); err != nil {
+		return err
 	}
 	_, replayed := s.Mesh.Create(ctx, request)
 	_, turn := s.Mesh.StartTurn(ctx, created.Environment.ID, s.script("late", "true"))
-	return cmp.Or(err, refused("a replay after a destroy", replayed, contract.Gone), refused("a turn after a destroy", turn, contract.Gone))
+	return errors.Join(
+		refused("a replay after a destroy", replayed, contract.Gone),
+		refused("a turn after a destroy", turn, contract.Gone),
+	)
 }

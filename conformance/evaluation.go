@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
@@ -48,5 +47,8 @@ func (s *suite) heldOut(ctx context.Context) error {
 		return err
 	}
 	// The second create would conflict, had the first claimed its key.
-	return cmp.Or(refused("a baseline that was trained on the held-out set", against(held), contract.FailedPrecondition), against(other))
+	if err := refused("a baseline that was trained on the held-out set", against(held), contract.FailedPrecondition); err != nil {
+		return err
+	}
+	return against(other)
 }

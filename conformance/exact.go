@@ -2,9 +2,10 @@ package conformance
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"reflect"
@@ -66,10 +67,33 @@ func (s *suite) exactProcess(ctx context.Context) error {
 			}
 		}
 		found, err := mesh.ExactEnvironment(ctx, id)
-		return cmp.Or(err, expect(slices.Equal(ids, want) && (found != nil) == (want != nil), "the list is %s, not %s, or a get disagrees", ids, want))
+		if err != nil {
+			return err
+		}
+		return expect(slices.Equal(ids, want) && (found != nil) == (want != nil), "the list is %s, not %s, or a get disagrees", ids, want)
 	}
-	return cmp.Or(err, expect(again.Environment.ID == id, "one key gave both %s and %s", id, again.Environment.ID), refused("a longer lifetime", longer, contract.IdempotencyConflict),
-		checkExactFile(ctx, mesh, id), checkSpawn(ctx, mesh, id), listed(id), s.destroy(ctx, request.Input.IdempotencyKey), listed())
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(
+		expect(again.Environment.ID == id, "one key gave both %s and %s", id, again.Environment.ID),
+		refused("a longer lifetime", longer, contract.IdempotencyConflict),
+	); err != nil {
+		return err
+	}
+	if err := checkExactFile(ctx, mesh, id); err != nil {
+		return err
+	}
+	if err := checkSpawn(ctx, mesh, id); err != nil {
+		return err
+	}
+	if err := listed(id); err != nil {
+		return err
+	}
+	if err := s.destroy(ctx, request.Input.IdempotencyKey); err != nil {
+		return err
+	}
+	return listed()
 }
 
 // image returns the one in the options, or imports one that is made of this machine's programs.
@@ -98,13 +122,22 @@ func checkExactFile(ctx context.Context, mesh exactRunner, id string) error {
 		return err
 	}
 	got, err := mesh.ReadExactFile(ctx, id, exactFile, 4)
+	if err != nil {
+		return err
+	}
 	_, short := mesh.ReadExactFile(ctx, id, exactFile, 3)
-	return cmp.Or(err, expect(bytes.Equal(got, content), "a file came back as %q", got), refused("a file past maxBytes", short, contract.TooLarge))
+	return errors.Join(
+		expect(bytes.Equal(got, content), "a file came back as %q", got),
+		refused("a file past maxBytes", short, contract.TooLarge),
+	)
 }
 
 func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
 	before, err := mesh.Processes(ctx, id)
-	if err = cmp.Or(err, expect(len(before) == 0, "a new environment has the processes %+v", before)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := expect(len(before) == 0, "a new environment has the processes %+v", before); err != nil {
 		return err
 	}
 	spawned, err := mesh.Spawn(ctx, contract.SpawnRequest{
@@ -114,22 +147,42 @@ func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
 	if err != nil {
 		return err
 	}
-	checkOutput := func() (problem error) {
+	checkOutput := func() error {
 		for stream, want := range map[contract.Stream]string{contract.Stdout: "$A é|in", contract.Stderr: "err"} {
 			var text string
 			for chunk, err := range mesh.Output(ctx, id, spawned.PID, stream) {
-				text, problem = text+chunk, cmp.Or(problem, err)
+				if err != nil {
+					return err
+				}
+				text += chunk
 			}
-			problem = cmp.Or(problem, expect(text == want, "%s is %q, not %q", stream, text, want))
+			if text != want {
+				return fmt.Errorf("%s is %q, not %q", stream, text, want)
+			}
 		}
-		return problem
+		return nil
 	}
-	live := checkOutput()
+	if err := checkOutput(); err != nil {
+		return err
+	}
 	want := contract.Process{PID: spawned.PID, ExitCode: 3, Termination: &contract.Termination{Kind: contract.TerminatedByExit, ExitCode: new(3)}}
-	awaited, awaitErr := mesh.AwaitProcess(ctx, id, spawned.PID)
-	killErr := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: spawned.PID})
-	status, statusErr := mesh.Process(ctx, id, spawned.PID)
+	awaited, err := mesh.AwaitProcess(ctx, id, spawned.PID)
+	if err != nil {
+		return err
+	}
+	if err := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: spawned.PID}); err != nil {
+		return err
+	}
+	status, err := mesh.Process(ctx, id, spawned.PID)
+	if err != nil {
+		return err
+	}
 	list, err := mesh.Processes(ctx, id)
-	return cmp.Or(live, awaitErr, killErr, statusErr, err, checkOutput(),
-		expect(reflect.DeepEqual(append(list, awaited, status), []contract.Process{want, want, want}), "the list is %+v, the wait gave %+v, and the status after a kill is %+v", list, awaited, status))
+	if err != nil {
+		return err
+	}
+	if err := checkOutput(); err != nil {
+		return err
+	}
+	return expect(reflect.DeepEqual(append(list, awaited, status), []contract.Process{want, want, want}), "the list is %+v, the wait gave %+v, and the status after a kill is %+v", list, awaited, status)
 }

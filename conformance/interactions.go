@@ -3,6 +3,7 @@ package conformance
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -55,19 +56,27 @@ func (s *suite) ask(ctx context.Context) (q question, err error) {
 		q.InteractionRequest, asked = log[len(log)-1].Interaction()
 		return asked
 	})
-	return q, cmp.Or(err, expect(asked, "the turn ended without asking for permission"))
+	if err != nil {
+		return q, err
+	}
+	return q, expect(asked, "the turn ended without asking for permission")
 }
 
-// answer sends a grant, after a change to it or to its binding, and requires a status.
-func (q question) answer(ctx context.Context, operationID, grant string, want contract.RespondStatus, alter ...func(*contract.InteractionBinding, *contract.InteractionResponse)) error {
+// answer sends a grant, after any change to it or to its binding, and requires a status.
+func (q question) answer(ctx context.Context, operationID, grant string, want contract.RespondStatus, alter func(*contract.InteractionBinding, *contract.InteractionResponse)) error {
 	response := contract.NewGrant(q.ID, grant)
-	for _, change := range alter {
-		change(&q.Binding, &response)
+	if alter != nil {
+		alter(&q.Binding, &response)
 	}
 	request := contract.NewRespondRequest(operationID, q.InteractionRequest, response)
 	reply, err := q.mesh.Respond(ctx, request)
-	return cmp.Or(err, expect(reply.Status == want, "the answer %q is %s, not %s", operationID, reply.Status, want),
-		expect(reply.OperationID == operationID && reply.Binding == *request.Binding && reply.CommandDigest == request.CommandDigest, "the reply to %q does not repeat it", operationID))
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		expect(reply.Status == want, "the answer %q is %s, not %s", operationID, reply.Status, want),
+		expect(reply.OperationID == operationID && reply.Binding == *request.Binding && reply.CommandDigest == request.CommandDigest, "the reply to %q does not repeat it", operationID),
+	)
 }
 
 func (s *suite) interactionResponse(ctx context.Context) error {
@@ -80,17 +89,28 @@ func (s *suite) interactionResponse(ctx context.Context) error {
 		response = contract.InteractionResponse
 	)
 	const allow, deny = contract.GrantAllowOnce, contract.GrantDeny
-	return cmp.Or(
-		q.answer(ctx, "wrong run", deny, contract.RespondUnknownRun, func(b *binding, _ *response) { b.RunID += "x" }),
-		q.answer(ctx, "wrong environment", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.EnvironmentID += "x" }),
-		q.answer(ctx, "wrong session", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.SessionID += "x" }),
-		q.answer(ctx, "wrong interaction", deny, contract.RespondUnknownInteraction, func(b *binding, r *response) { b.InteractionID, r.ID = "other", "other" }),
-		q.answer(ctx, "undeclared field", deny, contract.RespondInvalid, func(_ *binding, r *response) { r.Data = []byte(`{"grant":["deny"],"other":1}`) }),
-		q.answer(ctx, "first", deny, contract.RespondAccepted),
-		q.answer(ctx, "first", deny, contract.RespondAccepted),
-		q.answer(ctx, "second", deny, contract.RespondAlreadySame),
-		q.answer(ctx, "third", allow, contract.RespondAlreadyDifferent),
-		q.answer(ctx, "first", allow, contract.RespondAlreadyDifferent))
+	answers := []struct {
+		operationID, grant string
+		want               contract.RespondStatus
+		alter              func(*binding, *response)
+	}{
+		{"wrong run", deny, contract.RespondUnknownRun, func(b *binding, _ *response) { b.RunID += "x" }},
+		{"wrong environment", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.EnvironmentID += "x" }},
+		{"wrong session", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.SessionID += "x" }},
+		{"wrong interaction", deny, contract.RespondUnknownInteraction, func(b *binding, r *response) { b.InteractionID, r.ID = "other", "other" }},
+		{"undeclared field", deny, contract.RespondInvalid, func(_ *binding, r *response) { r.Data = []byte(`{"grant":["deny"],"other":1}`) }},
+		{"first", deny, contract.RespondAccepted, nil},
+		{"first", deny, contract.RespondAccepted, nil},
+		{"second", deny, contract.RespondAlreadySame, nil},
+		{"third", allow, contract.RespondAlreadyDifferent, nil},
+		{"first", allow, contract.RespondAlreadyDifferent, nil},
+	}
+	for _, a := range answers {
+		if err := q.answer(ctx, a.operationID, a.grant, a.want, a.alter); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *suite) interactionCancelled(ctx context.Context) error {
@@ -99,7 +119,10 @@ func (s *suite) interactionCancelled(ctx context.Context) error {
 		return err
 	}
 	_, err = s.Mesh.Cancel(ctx, contract.CancelRequest{RunID: q.Binding.RunID})
-	return cmp.Or(err, q.answer(ctx, "after a cancel", contract.GrantDeny, contract.RespondCancelled))
+	if err != nil {
+		return err
+	}
+	return q.answer(ctx, "after a cancel", contract.GrantDeny, contract.RespondCancelled, nil)
 }
 
 // longestExpiry is how long the suite waits for a request to expire.
@@ -124,7 +147,10 @@ func (s *suite) interactionExpired(ctx context.Context) error {
 		_, ended := log[len(log)-1].InteractionEnd()
 		return ended
 	})
-	return cmp.Or(err, q.answer(ctx, "too late", contract.GrantDeny, contract.RespondExpired))
+	if err != nil {
+		return err
+	}
+	return q.answer(ctx, "too late", contract.GrantDeny, contract.RespondExpired, nil)
 }
 
 // interactionLost deletes the sandbox behind the mesh's back, so that an answer has nowhere to go.
@@ -146,5 +172,8 @@ func (s *suite) interactionLost(ctx context.Context) error {
 		}
 	}
 	_, _, err = s.finish(ctx, q.Binding.RunID, contract.TurnFailed)
-	return cmp.Or(err, q.answer(ctx, "to a lost agent", contract.GrantDeny, contract.RespondTransportFailure))
+	if err != nil {
+		return err
+	}
+	return q.answer(ctx, "to a lost agent", contract.GrantDeny, contract.RespondTransportFailure, nil)
 }

@@ -1,8 +1,8 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"reflect"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -24,12 +24,19 @@ func (s *suite) observation(ctx context.Context) error {
 		return err
 	}
 	o, err := mesh.Observe(ctx, env.ID)
-	placement, placementErr := mesh.Placement(ctx, env.ID)
+	if err != nil {
+		return err
+	}
+	placement, err := mesh.Placement(ctx, env.ID)
+	if err != nil {
+		return err
+	}
 	use, claimed := o.ResourceUse.Current, s.claims.Capabilities.Observation
 	measures, known := claimed != nil && claimed.ResourceUse, use.State == contract.StateKnown
-	return cmp.Or(err, placementErr,
+	return errors.Join(
 		expect(o.Subject.EnvironmentID == env.ID && o.Subject.Provider == s.Provider, "the subject is %+v", o.Subject),
 		expect(reflect.DeepEqual(o.Placement.Verified.Value, &placement), "the placement is %+v, and is observed as %+v", placement, o.Placement.Verified.Value),
 		expect(known == measures, "the use of resources is %s, and the claim to measure it is %v", use.State, measures),
-		expect(known == (use.Value != nil), "the use of resources is %s, with the value %+v", use.State, use.Value))
+		expect(known == (use.Value != nil), "the use of resources is %s, with the value %+v", use.State, use.Value),
+	)
 }

@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"net"
@@ -156,13 +155,14 @@ func (r *roles) hurry(ctx context.Context) (restore func(context.Context) error,
 func (r *roles) restartWith(ctx context.Context, config worker.Config) error {
 	r.stop()
 	config.Agents = r.agents
-	return cmp.Or(
-		r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
-			return coordinator.Run(ctx, store, coordinator.DefaultConfig(), ready)
-		}),
-		r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
-			return worker.Run(ctx, store, r.open(), config, ready)
-		}))
+	if err := r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
+		return coordinator.Run(ctx, store, coordinator.DefaultConfig(), ready)
+	}); err != nil {
+		return err
+	}
+	return r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
+		return worker.Run(ctx, store, r.open(), config, ready)
+	})
 }
 
 func (r *roles) start(ctx context.Context, role program.Role) error {

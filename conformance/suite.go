@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -156,7 +155,10 @@ func (s *suite) finish(ctx context.Context, runID string, status contract.TurnSt
 		return log, contract.Result{}, err
 	}
 	result, err := log.result()
-	return log, result, cmp.Or(err, expect(result.Status == status, "the turn ended as %s (%s: %s), not as %s", result.Status, result.Reason, result.Error, status))
+	if err != nil {
+		return log, result, err
+	}
+	return log, result, expect(result.Status == status, "the turn ended as %s (%s: %s), not as %s", result.Status, result.Reason, result.Error, status)
 }
 
 // say runs a turn that prints a marker, and returns it once it has.
@@ -166,7 +168,10 @@ func (s *suite) say(ctx context.Context, environmentID string, turn contract.Tur
 		return started.ControlRef, nil, fmt.Errorf("start a turn: %w", err)
 	}
 	log, result, err := s.finish(ctx, started.ControlRef.RunID, contract.TurnCompleted)
-	return started.ControlRef, log, cmp.Or(err, expect(strings.Contains(result.Text, marker), "the turn's text is %.200q, without %q", result.Text, marker))
+	if err != nil {
+		return started.ControlRef, log, err
+	}
+	return started.ControlRef, log, expect(strings.Contains(result.Text, marker), "the turn's text is %.200q, without %q", result.Text, marker)
 }
 
 // expect returns an error unless something holds.

@@ -1,8 +1,8 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/client"
@@ -33,7 +33,10 @@ func (s *suite) terminal(ctx context.Context) error {
 	if _, _, err := watch(ctx, first, "20 90"); err != nil {
 		return err
 	}
-	if err := cmp.Or(first.Resize(ctx, 70, 10), first.Detach(ctx)); err != nil {
+	if err := first.Resize(ctx, 70, 10); err != nil {
+		return err
+	}
+	if err := first.Detach(ctx); err != nil {
 		return err
 	}
 	second, err := mesh.Attach(ctx, contract.AttachRequest{EnvironmentID: env.ID, TerminalSessionID: first.Ref.TerminalSessionID})
@@ -44,8 +47,13 @@ func (s *suite) terminal(ctx context.Context) error {
 		return err
 	}
 	screen, last, err := watch(ctx, second, "")
-	return cmp.Or(err, expect(screen == "20 90\r\né\r\n10 70\r\n[é]\r\n", "after a reattach the screen has %q", screen),
-		expect(last.ExitCode != nil && *last.ExitCode == 5, "the last frame is %+v", last))
+	if err != nil {
+		return err
+	}
+	return errors.Join(
+		expect(screen == "20 90\r\né\r\n10 70\r\n[é]\r\n", "after a reattach the screen has %q", screen),
+		expect(last.ExitCode != nil && *last.ExitCode == 5, "the last frame is %+v", last),
+	)
 }
 
 // watch returns a terminal's output until it has a marker or, for "", until the exit.
@@ -55,5 +63,8 @@ func watch(ctx context.Context, terminal *client.Terminal, marker string) (scree
 			break
 		}
 	}
-	return screen, last, cmp.Or(err, expect(strings.Contains(screen, marker), "the screen has %q, without %q", screen, marker))
+	if err != nil {
+		return screen, last, err
+	}
+	return screen, last, expect(strings.Contains(screen, marker), "the screen has %q, without %q", screen, marker)
 }

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -55,12 +54,25 @@ func (s *suite) transfers(ctx context.Context) error {
 		return info, data, err
 	}
 	folder, packed, err := download("sent")
-	if err = cmp.Or(err, expect(folder.Folder, "a folder was downloaded as a file")); err == nil {
-		err = mesh.Upload(ctx, env.ID, contract.Upload{Path: "copied", Unpack: true}, bytes.NewReader(packed))
+	if err != nil {
+		return err
 	}
-	info, got, gotErr := download("copied" + name)
+	if err := expect(folder.Folder, "a folder was downloaded as a file"); err != nil {
+		return err
+	}
+	if err := mesh.Upload(ctx, env.ID, contract.Upload{Path: "copied", Unpack: true}, bytes.NewReader(packed)); err != nil {
+		return err
+	}
+	info, got, err := download("copied" + name)
+	if err != nil {
+		return err
+	}
 	_, _, missing := download("missing")
-	return cmp.Or(err, gotErr, expect(bytes.Equal(got, content) && info.Mode == 0o750, "a file came back with other bytes, or with the mode %o", info.Mode),
+	if err := errors.Join(
+		expect(bytes.Equal(got, content) && info.Mode == 0o750, "a file came back with other bytes, or with the mode %o", info.Mode),
 		refused("downloading a missing file", missing, contract.NotFound),
-		refused("a path outside the workspace", mesh.Upload(ctx, env.ID, contract.Upload{Path: "../outside"}, strings.NewReader("x")), contract.InvalidArgument))
+	); err != nil {
+		return err
+	}
+	return refused("a path outside the workspace", mesh.Upload(ctx, env.ID, contract.Upload{Path: "../outside"}, strings.NewReader("x")), contract.InvalidArgument)
 }

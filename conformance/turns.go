@@ -1,8 +1,8 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"reflect"
 	"strings"
 
@@ -25,9 +25,11 @@ func (s *suite) turn(ctx context.Context) error {
 		return err
 	}
 	result, _ := log.result()
-	return cmp.Or(expect(ref.SessionID == turn.SessionID, "the turn ran in the session %q", ref.SessionID),
+	return errors.Join(
+		expect(ref.SessionID == turn.SessionID, "the turn ran in the session %q", ref.SessionID),
 		expect(log.text() == "" || log.text() == result.Text, "the deltas add up to %.200q, but the result's text is %.200q", log.text(), result.Text),
-		expect(result.Usage != nil || !s.claims.Capabilities.Usage || runsShell(env), "usage is claimed, and the turn has none"))
+		expect(result.Usage != nil || !s.claims.Capabilities.Usage || runsShell(env), "usage is claimed, and the turn has none"),
+	)
 }
 
 func (s *suite) controlRef(ctx context.Context) error {
@@ -40,14 +42,20 @@ func (s *suite) controlRef(ctx context.Context) error {
 		return err
 	}
 	resent, err := s.Mesh.StartTurn(ctx, env.ID, contract.TurnInput{ControlRef: &ref})
+	if err != nil {
+		return err
+	}
 	otherRun, otherExecution := ref, ref
 	otherRun.RunID += "x"
 	otherExecution.ExecutionID += "x"
 	_, byRun := s.Mesh.StartTurn(ctx, env.ID, contract.TurnInput{ControlRef: &otherRun})
 	_, byExecution := s.Mesh.StartTurn(ctx, env.ID, contract.TurnInput{ControlRef: &otherExecution})
-	return cmp.Or(err, expect(ref.Exact() && ref.Provider == s.Provider && ref.EnvironmentID == env.ID, "the ref is %+v", ref),
+	return errors.Join(
+		expect(ref.Exact() && ref.Provider == s.Provider && ref.EnvironmentID == env.ID, "the ref is %+v", ref),
 		expect(resent.ControlRef == ref, "the ref selects %+v", resent.ControlRef),
-		refused("a ref with another runId", byRun, contract.NotFound), refused("a ref with another executionId", byExecution, contract.InvalidArgument))
+		refused("a ref with another runId", byRun, contract.NotFound),
+		refused("a ref with another executionId", byExecution, contract.InvalidArgument),
+	)
 }
 
 func (s *suite) eventReplay(ctx context.Context) error {
@@ -56,7 +64,10 @@ func (s *suite) eventReplay(ctx context.Context) error {
 		return err
 	}
 	ref, log, err := s.say(ctx, env.ID, s.script(s.check, "echo one; echo two"), "two")
-	if err = cmp.Or(err, expect(len(log) >= 2, "the turn has only %d events", len(log))); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := expect(len(log) >= 2, "the turn has only %d events", len(log)); err != nil {
 		return err
 	}
 	another, closeAnother, err := s.Connect()
@@ -66,7 +77,10 @@ func (s *suite) eventReplay(ctx context.Context) error {
 	defer closeAnother()
 	for _, mesh := range []Mesh{s.Mesh, another} {
 		rest, err := read(ctx, mesh, ref.RunID, log[0].ID, nil)
-		if err = cmp.Or(err, expect(reflect.DeepEqual(rest, log[1:]), "after the first of %d events came %d, which are not the rest", len(log), len(rest))); err != nil {
+		if err != nil {
+			return err
+		}
+		if err := expect(reflect.DeepEqual(rest, log[1:]), "after the first of %d events came %d, which are not the rest", len(log), len(rest)); err != nil {
 			return err
 		}
 	}
@@ -82,7 +96,10 @@ func (s *suite) countRuns(env contract.Environment) (script string, once func(co
 			return nil
 		}
 		marks, err := s.Mesh.ReadFile(ctx, env.ID, file)
-		return cmp.Or(err, expect(string(marks) == "ran\n", "the turn ran %d times", strings.Count(string(marks), "ran")))
+		if err != nil {
+			return err
+		}
+		return expect(string(marks) == "ran\n", "the turn ran %d times", strings.Count(string(marks), "ran"))
 	}
 }
 
@@ -98,9 +115,17 @@ func (s *suite) turnIdempotency(ctx context.Context) error {
 		return err
 	}
 	second, _, err := s.say(ctx, env.ID, turn, "ok")
+	if err != nil {
+		return err
+	}
 	_, changed := s.Mesh.StartTurn(ctx, env.ID, s.script(s.check, "echo other"))
-	return cmp.Or(err, expect(second == first, "one turnId gave the runs %s and %s", first.RunID, second.RunID),
-		refused("other content under a known turnId", changed, contract.IdempotencyConflict), once(ctx))
+	if err := errors.Join(
+		expect(second == first, "one turnId gave the runs %s and %s", first.RunID, second.RunID),
+		refused("other content under a known turnId", changed, contract.IdempotencyConflict),
+	); err != nil {
+		return err
+	}
+	return once(ctx)
 }
 
 // begin starts a turn, and returns once it shows a sign of life: text, or where that comes only at the end, its start.
@@ -125,17 +150,29 @@ func (s *suite) turnOutlivesWorker(ctx context.Context) error {
 	}
 	mark, once := s.countRuns(env)
 	ref, err := s.begin(ctx, env, mark+"for n in 1 2 3; do echo step-$n; sleep 1; done")
-	if err = cmp.Or(err, s.Restart(ctx, false)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := s.Restart(ctx, false); err != nil {
 		return err
 	}
 	if !s.claims.Reattach {
 		_, result, err := s.finish(ctx, ref.RunID, contract.TurnFailed)
-		return cmp.Or(err, expect(result.Reason == contract.ReasonInterrupted, "a turn that lost its worker failed for the reason %q", result.Reason))
+		if err != nil {
+			return err
+		}
+		return expect(result.Reason == contract.ReasonInterrupted, "a turn that lost its worker failed for the reason %q", result.Reason)
 	}
 	log, _, err := s.finish(ctx, ref.RunID, contract.TurnCompleted)
+	if err != nil {
+		return err
+	}
 	const want = "step-1\nstep-2\nstep-3"
 	whole := log.text() == want+"\n" || (!runsShell(env) && strings.Count(log.text(), want) == 1)
-	return cmp.Or(err, expect(whole, "across a restart the text is %.200q", log.text()), once(ctx))
+	if err := expect(whole, "across a restart the text is %.200q", log.text()); err != nil {
+		return err
+	}
+	return once(ctx)
 }
 
 func (s *suite) cancel(ctx context.Context) error {
@@ -148,17 +185,31 @@ func (s *suite) cancel(ctx context.Context) error {
 		return err
 	}
 	request := contract.NewCancelRequest(s.run, ref, "the suite asks")
-	first, firstErr := s.Mesh.Cancel(ctx, request)
-	_, _, err = s.finish(ctx, ref.RunID, contract.TurnCancelled)
-	again, againErr := s.Mesh.Cancel(ctx, request)
-	other, otherErr := s.Mesh.Cancel(ctx, contract.NewCancelRequest(s.run, ref, "another reason"))
+	first, err := s.Mesh.Cancel(ctx, request)
+	if err != nil {
+		return err
+	}
+	if _, _, err := s.finish(ctx, ref.RunID, contract.TurnCancelled); err != nil {
+		return err
+	}
+	again, err := s.Mesh.Cancel(ctx, request)
+	if err != nil {
+		return err
+	}
+	other, err := s.Mesh.Cancel(ctx, contract.NewCancelRequest(s.run, ref, "another reason"))
+	if err != nil {
+		return err
+	}
 	statuses := [...]contract.CancelStatus{first.Status, again.Status, other.Status}
-	err = cmp.Or(firstErr, err, againErr, otherErr, expect(statuses == [...]contract.CancelStatus{contract.CancelAccepted, contract.CancelReplayed, contract.CancelConflict},
-		"a cancel, its repeat and a changed one were %v", statuses))
+	err = expect(statuses == [...]contract.CancelStatus{contract.CancelAccepted, contract.CancelReplayed, contract.CancelConflict},
+		"a cancel, its repeat and a changed one were %v", statuses)
 	if err != nil || !s.claims.Reattach || !s.claims.Capabilities.Workspace.Exec || !runsShell(env) {
 		return err
 	}
 	// A process that has died but is not yet reaped has no command line.
 	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: `cat "/proc/$(cat cancelled.pid)/cmdline" 2>/dev/null`})
-	return cmp.Or(err, expect(reply.Stdout == "", "the cancelled command is still running"))
+	if err != nil {
+		return err
+	}
+	return expect(reply.Stdout == "", "the cancelled command is still running")
 }
