@@ -11,10 +11,13 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/builtin"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/flock"
 	"github.com/agentmesh/agentmesh/internal/natsconf"
 	"github.com/agentmesh/agentmesh/internal/program"
@@ -26,6 +29,9 @@ import (
 
 // Tenant is the one tenant of a dev mesh.
 const Tenant = "dev"
+
+// longestPause bounds how long sandboxes stand still while the store takes room from its reserve.
+const longestPause = 30 * time.Second
 
 // Port is a port to listen on.
 type Port struct {
@@ -90,18 +96,22 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 
+	reserve := embedded.Reserve{Dir: config.Dir, Pause: func() func() { return provider.Pause(context.WithoutCancel(ctx), longestPause) }}
+	doneStarting := sync.OnceFunc(reserve.Borrow())
+	defer doneStarting()
+
 	listener, err := listen(config.HTTPPort, kept.HTTPPort, "--http-port", func(port int) (net.Listener, error) { return net.Listen("tcp", loopback(port)) })
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	server, err := startNATS(ctx, config, kept)
+	server, err := startNATS(ctx, config, kept, reserve)
 	if err != nil {
 		return err
 	}
 	defer server.Keep()()
 	kept.HTTPPort, kept.NATSPort = listener.Addr().(*net.TCPAddr).Port, server.Addr().(*net.TCPAddr).Port
-	if err := writeJSON(config.Dir, memoryFile, kept); err != nil {
+	if err := reserve.Spend(func() error { return writeJSON(config.Dir, memoryFile, kept) }); err != nil {
 		return err
 	}
 
@@ -142,7 +152,8 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	defer stop()
 	var unannounced error
 	err = program.Together(config.roles(listener, provider)...)(ctx, store, func() {
-		if unannounced = writeJSON(config.Dir, infoFile, started.Info); unannounced != nil {
+		defer doneStarting()
+		if unannounced = reserve.Spend(func() error { return writeJSON(config.Dir, infoFile, started.Info) }); unannounced != nil {
 			stop()
 			return
 		}

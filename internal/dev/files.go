@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 
 	"github.com/agentmesh/agentmesh/internal/atomicfile"
-	"github.com/agentmesh/agentmesh/internal/embedded"
 	"github.com/agentmesh/agentmesh/internal/jsonx"
 )
 
@@ -82,14 +81,12 @@ func writeJSON(dir, name string, value any) error {
 	return writeFile(dir, name, append(content, '\n'))
 }
 
-// writeFile replaces a file in one step, readable by its owner only. It works on a full disk while the reserve lasts.
+// writeFile replaces a file in one step, readable by its owner only.
 func writeFile(dir, name string, content []byte) error {
 	folder, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer folder.Close()
-	return embedded.ReserveIn(dir).Spend(func() error {
-		return atomicfile.Write(folder, name, bytes.NewReader(content), atomicfile.Attributes{Mode: 0o600})
-	})
+	return atomicfile.Write(folder, name, bytes.NewReader(content), atomicfile.Attributes{Mode: 0o600})
 }

@@ -22,7 +22,7 @@ import (
 )
 
 // startNATS starts the server on the directory's store, which it first encrypts if that is plain.
-func startNATS(ctx context.Context, config Config, kept memory) (*embedded.Keeper, error) {
+func startNATS(ctx context.Context, config Config, kept memory, reserve embedded.Reserve) (*embedded.Keeper, error) {
 	port, err := listen(config.NATSPort, kept.NATSPort, "--nats-port", probePort)
 	if err != nil {
 		return nil, err
@@ -37,9 +37,9 @@ func startNATS(ctx context.Context, config Config, kept memory) (*embedded.Keepe
 	keeper, err := embedded.StartKept(natsconf.Config{
 		Listen: loopback(port), StoreDir: config.Dir, StoreKey: key,
 		MeshPassword: kept.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: kept.TenantPassword}},
-	}, *zerolog.Ctx(ctx))
+	}, reserve, *zerolog.Ctx(ctx))
 	if err != nil {
-		return nil, fmt.Errorf("%w; check that %s is the store's own key, and see --log-level debug", err, filepath.Join(config.Dir, storeKeyFile))
+		return nil, fmt.Errorf("%w; check that the disk has room and that %s is the store's own key, or see --log-level debug", err, filepath.Join(config.Dir, storeKeyFile))
 	}
 	return keeper, nil
 }

@@ -25,18 +25,18 @@ func streamDirs(storeDir string) []string {
 
 // secureHeadroom gives each stream disk space of its own to append to. Space that was
 // merely freed from the reserve would go to whichever process is filling the disk.
-func secureHeadroom(storeDir string, reserve Reserve) (err error) {
+func secureHeadroom(storeDir string) error {
 	for _, stream := range streamDirs(storeDir) {
 		block := lastBlock(stream)
 		if block == "" {
 			continue
 		}
 		// The server may have removed the block since.
-		if failure := reserve.Spend(func() error { return allocatePastEnd(block, headroomBytes) }); !errors.Is(failure, fs.ErrNotExist) {
-			err = errors.Join(err, failure)
+		if err := allocatePastEnd(block, headroomBytes); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
 		}
 	}
-	return err
+	return nil
 }
 
 // lastBlock returns the path of the file that a stream appends to, or "".

@@ -16,8 +16,6 @@ import (
 const (
 	// keeperPeriod is how often the disk and the server are looked at.
 	keeperPeriod = 200 * time.Millisecond
-	// restartRoom is given up from the reserve for a server that starts on a full disk.
-	restartRoom = 256 << 10
 	// noStoreLimit replaces the server's own limit, which is fixed at its start from the space that is free then.
 	noStoreLimit = math.MaxInt64 / 4
 )
@@ -36,9 +34,9 @@ type Keeper struct {
 }
 
 // StartKept starts a server that Keep then looks after.
-func StartKept(config natsconf.Config, log zerolog.Logger) (*Keeper, error) {
+func StartKept(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Keeper, error) {
 	config.MaxStoreBytes = noStoreLimit
-	k := &Keeper{config: config, log: log, reserve: ReserveIn(config.StoreDir)}
+	k := &Keeper{config: config, log: log, reserve: reserve}
 	k.checkDisk()
 	if err := k.start(); err != nil {
 		return nil, err
@@ -86,7 +84,7 @@ func (k *Keeper) checkDisk() {
 	if roomy {
 		return
 	}
-	if err := secureHeadroom(k.config.StoreDir, k.reserve); err != nil {
+	if err := k.reserve.Spend(func() error { return secureHeadroom(k.config.StoreDir) }); err != nil {
 		k.log.Debug().Err(err).Msg("could not set disk space aside for every stream")
 	}
 }
@@ -110,9 +108,7 @@ func (k *Keeper) checkServer() {
 }
 
 func (k *Keeper) start() (err error) {
-	if k.Full() {
-		k.reserve.release(restartRoom)
-	}
+	defer k.reserve.Borrow()()
 	if k.server, err = Start(k.config, k.log); err != nil {
 		return err
 	}
