@@ -66,10 +66,10 @@ func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
 		case errors.Is(err, errMissing):
 			return nil
 		case thrown && deleted: // A vendor may refuse a second delete, during the first or after it.
-			if alive, unsure := p.Alive(ctx, sandboxID); alive || unsure != nil {
-				return nil
+			if alive, unsure := p.Alive(ctx, sandboxID); !alive && unsure == nil {
+				return providers.ErrNotFound
 			}
-			return providers.ErrNotFound
+			return nil
 		case err != nil:
 			return err
 		case deleted && before != "running":

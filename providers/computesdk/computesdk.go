@@ -97,7 +97,8 @@ func (p *Provider) noteSettings(name string, value jsonx.Value) {
 	}
 }
 
-// secretName matches the name of a setting that holds a credential. Others, such as a region or a directory, may well be in a turn's output.
+// secretName matches the name of a setting that holds a credential.
+// Others, such as a region or a directory, may well be in a turn's output.
 var secretName = regexp.MustCompile(`(?i)key|token|secret|password|credential`)
 
 func (p *Provider) noteSetting(name, value string) {

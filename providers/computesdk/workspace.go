@@ -23,7 +23,8 @@ type run struct {
 }
 
 // run exports the command's variables itself. The packages put them before the first word, where the shell does not see them.
-func (p *Provider) run(ctx context.Context, sandboxID string, command providers.Command, maxLength int) (reply contract.ExecReply, _ error) {
+func (p *Provider) run(ctx context.Context, sandboxID string, command providers.Command, maxLength int) (contract.ExecReply, error) {
+	var reply contract.ExecReply
 	var script strings.Builder
 	for name, value := range command.Env {
 		script.WriteString(shellword.Join("export", name+"="+value) + "\n")

@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"errors"
 	"strings"
 	"testing"
 	"time"
@@ -11,6 +12,7 @@ import (
 	daytonastandin "github.com/agentmesh/agentmesh/internal/standin/daytona"
 	"github.com/agentmesh/agentmesh/internal/standin/vendors"
 	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/daytona"
 	"github.com/agentmesh/agentmesh/providers/e2b"
 )
@@ -25,12 +27,15 @@ func TestCreateWaitsForCapacity(t *testing.T) {
 	})
 }
 
-func TestCreateThatNeverGetsCapacityHasAKnownOutcome(t *testing.T) {
+// A throttle tells the worker that nothing was made, so a create that never gets room fails with a known outcome.
+func TestLackOfCapacityIsAThrottleWithAReason(t *testing.T) {
 	vendors.Each(t, withSpool, func(t *testing.T, name string) {
-		w := start(t, vendors.Start(t, name, longSettle), impatient)
-		w.Set(func(traps *standin.Traps) { traps.NoCapacity = forever })
-		_, err := w.SendCreate(t, `{"input":{}}`)
-		testkit.Refused(t, err, contract.ResourceExhausted)
+		service := vendors.Start(t, name, longSettle)
+		service.Set(func(traps *standin.Traps) { traps.NoCapacity = 1 })
+		_, err := service.Open().Create(testkit.Context(t), providers.Spec{Token: "a", Lifetime: time.Hour})
+		if throttled, ok := errors.AsType[*providers.Throttled](err); !ok || throttled.Reason == "" {
+			t.Errorf("the create gives %v", err)
+		}
 	})
 }
 

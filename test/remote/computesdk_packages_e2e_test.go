@@ -122,7 +122,8 @@ func TestE2EComputeSDKWriteReplacesAFileWhole(t *testing.T) {
 	// The second name stands for a reader that has the old file open.
 	exec("echo old > f; chmod 750 f; ln f opened; ln -s f link")
 	testkit.Must(t, provider.WriteFile(testkit.Context(t), id, "link", []byte("new\n")))
-	testkit.Equal(t, "contents, mode and names", exec("cat opened f; stat -c %a f; readlink link; ls -A"), "old\nnew\n750\nf\nf\nlink\nopened\n")
+	found := exec("cat opened f; stat -c %a f; readlink link; ls -A")
+	testkit.Equal(t, "contents, mode and names", found, "old\nnew\n750\nf\nf\nlink\nopened\n")
 }
 
 func TestE2EComputeSDKRefusesAnImageThatItsPackageDrops(t *testing.T) {

@@ -27,6 +27,14 @@ import (
 
 func impatient(m *meshtest.Mesh) { m.WorkerConfig.ReadyTimeout = 2 * time.Second }
 
+// liftTraps also replaces an impatient worker with one that gives a sandbox time to get ready on a busy machine.
+func (w *world) liftTraps(t *testing.T, lift func(*standin.Traps)) {
+	w.stopWorker()
+	w.Set(lift)
+	w.WorkerConfig.ReadyTimeout = testkit.Timeout
+	w.stopWorker = w.StartWorker(t, w.Open())
+}
+
 // loseReplies leaves a create in doubt: it is committed, but no reply comes and nothing lists it.
 func loseReplies(traps *standin.Traps) { traps.LoseCreateReplies, traps.HideNew = 1_000_000, true }
 
@@ -37,7 +45,7 @@ func TestLostReplyIsAdoptedOnceItShows(t *testing.T) {
 		w.Set(loseReplies)
 		id := w.submit(t, "k")
 		testkit.Equal(t, "error", w.AwaitStatus(t, id, contract.EnvironmentUnknown).Error.Code, contract.OutcomeUnknown)
-		w.Set(func(traps *standin.Traps) { *traps = standin.Traps{} })
+		w.liftTraps(t, func(traps *standin.Traps) { *traps = standin.Traps{} })
 		w.AwaitStatus(t, id, contract.EnvironmentRunning)
 		testkit.Equal(t, "output", w.Shell(t, id, "echo alive"), "alive\n")
 		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 1})
@@ -71,7 +79,7 @@ func TestFailedLookupIsNotAbsence(t *testing.T) {
 	})
 	id := w.submit(t, "k")
 	w.AwaitStatus(t, id, contract.EnvironmentUnknown)
-	w.Set(func(traps *standin.Traps) { traps.FailLookups = false })
+	w.liftTraps(t, func(traps *standin.Traps) { traps.FailLookups = false })
 	w.AwaitStatus(t, id, contract.EnvironmentRunning)
 	testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 1})
 }

@@ -58,7 +58,8 @@ func TestTanglePartialListProvesNoAbsence(t *testing.T) {
 		t.Errorf("a look-up in a partial list gives %v", err)
 	}
 	var last error
-	for _, last = range provider.List(ctx, providers.Filter{}) {
+	for _, err := range provider.List(ctx, providers.Filter{}) {
+		last = err
 	}
 	if last == nil || !strings.Contains(last.Error(), "not complete") {
 		t.Errorf("a partial list ends in %v", last)

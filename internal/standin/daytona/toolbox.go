@@ -68,7 +68,9 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request, sandbox *standi
 const commandsBeforeBlock = 3
 
 // firewallScript is read by each bash in a blocked sandbox. It fails those that would open a connection.
-const firewallScript = `case $BASH_EXECUTION_STRING in */dev/tcp/*) exec bash -c "${BASH_EXECUTION_STRING//\/dev\/tcp\//\/no\/route\/}" "$0" "$@" ;; esac`
+const firewallScript = `case $BASH_EXECUTION_STRING in */dev/tcp/*)
+	exec bash -c "${BASH_EXECUTION_STRING//\/dev\/tcp\//\/no\/route\/}" "$0" "$@"
+esac`
 
 // firewall counts a command, and returns the variables that cut it off if its sandbox is blocked by now.
 func (s *server) firewall(sandbox *standin.Sandbox) []string {

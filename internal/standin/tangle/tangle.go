@@ -215,5 +215,7 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 		all = nil
 	}
 	page, _ := s.Page(all, r.URL.Query().Get("offset"), r.URL.Query().Get("limit"))
-	standin.Reply(w, http.StatusOK, standin.Object{"sandboxes": standin.Each(page, s.describe), "total": len(all), "listingComplete": !partial})
+	standin.Reply(w, http.StatusOK, standin.Object{
+		"sandboxes": standin.Each(page, s.describe), "total": len(all), "listingComplete": !partial,
+	})
 }

@@ -3,11 +3,13 @@ package spool_test
 import (
 	"archive/tar"
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -80,6 +82,34 @@ func TestFolderUploadThatFailsLeavesEachFileWhole(t *testing.T) {
 	}
 	testkit.Refused(t, b.unpack("d", tarball(t, file("taken", "new"))), contract.FailedPrecondition)
 	testkit.Equal(t, "leftovers", b.leftovers(), "")
+}
+
+func TestFolderUploadInterruptedAtAnyCallLeavesEachFileWhole(t *testing.T) {
+	var service standin.Service
+	b := newBox(t, func(s standin.Service) { service = s })
+	content := tarball(t, file("small", "new\n"), file("large", "new\n"+strings.Repeat("x", large/2)))
+	for calls, finished := int64(1), false; !finished; calls++ {
+		dir := fmt.Sprint("d", calls)
+		b.exec("mkdir " + dir + "; cd " + dir + "; echo old | tee small > large")
+		ctx, interrupt := context.WithCancel(b.ctx)
+		var seen atomic.Int64
+		service.Set(func(traps *standin.Traps) {
+			traps.OnCommand = func(string) {
+				if seen.Add(1) == calls {
+					interrupt()
+				}
+			}
+		})
+		finished = b.UploadFile(ctx, b.id, contract.Upload{Path: dir, Unpack: true}, bytes.NewReader(content)) == nil
+		interrupt()
+		for name, size := range map[string]int{"small": 4, "large": 4 + large/2} {
+			got, err := os.ReadFile(filepath.Join(service.Made()[0].Home, "workspace", dir, name))
+			isNew := bytes.HasPrefix(got, []byte("new\n")) && len(got) == size
+			if err != nil || (!isNew && (finished || string(got) != "old\n")) {
+				t.Errorf("after an interruption at call %d, %s has %d bytes: %v", calls, name, len(got), err)
+			}
+		}
+	}
 }
 
 func TestFullDiskLeavesTheOldFile(t *testing.T) {
