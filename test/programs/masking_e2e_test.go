@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"slices"
 	"strings"
 	"testing"
 
@@ -30,23 +29,6 @@ const printEveryWay = `while IFS= read -r value; do
 	echo "$value" | sed 's/"/\\"/g; s/</\\u003c/g; s/>/\\u003e/g'
 	printf %.4s "$value"; sleep 0.05; echo "${value#????}"
 done <values`
-
-// streamContents returns every message of every stream as the server gives it, which is without its encryption at rest.
-func (d *devMesh) streamContents(t *testing.T) (contents []string) {
-	ctx, js := testkit.Context(t), d.jetStream(t)
-	streams := js.ListStreams(ctx)
-	for info := range streams.Info() {
-		stream, err := js.Stream(ctx, info.Config.Name)
-		testkit.Must(t, err)
-		for sequence := info.State.FirstSeq; sequence <= info.State.LastSeq && info.State.Msgs > 0; sequence++ {
-			if message, err := stream.GetMsg(ctx, sequence); err == nil { // Replaced records leave gaps.
-				contents = append(contents, fmt.Sprint(message.Subject, message.Header, string(message.Data)))
-			}
-		}
-	}
-	testkit.Must(t, streams.Err())
-	return contents
-}
 
 // A marker given as each kind of secret and printed by a turn is in no turn log, event, error
 // or program's log, searched through the API and the decrypted streams. It needs git.
@@ -115,9 +97,8 @@ func TestE2EPrintedSecretsLeaveNoTrace(t *testing.T) {
 		said = append(said, reply)
 	}
 
-	streams := d.streamContents(t)
-	if !slices.ContainsFunc(streams, func(message string) bool { return strings.Contains(message, "Authorization: Basic") }) {
+	if len(d.traces(t, "Authorization: Basic")) == 0 {
 		t.Error("the search does not see into the turns' logs")
 	}
-	d.requireNoTrace(t, slices.Concat(said, streams, []string{refusal.Message})...)
+	d.requireNoTrace(t, append(said, refusal.Message)...)
 }

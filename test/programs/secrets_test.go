@@ -22,8 +22,25 @@ func (d *devMesh) putSecret(t *testing.T, name, value string) {
 	testkit.Equal(t, "secret put", d.cli(t, value+"\r\n", "secret", "put", name).wait(t), 0)
 }
 
-// traces returns where a marker shows, plainly or in base64: in the JetStream
-// store, in the rest of the data directory, in dev's log, or in further texts.
+// streamContents returns every message of every stream as the server gives it, which is without its encryption at rest.
+func (d *devMesh) streamContents(t *testing.T) (contents []string) {
+	ctx, js := testkit.Context(t), d.jetStream(t)
+	streams := js.ListStreams(ctx)
+	for info := range streams.Info() {
+		stream, err := js.Stream(ctx, info.Config.Name)
+		testkit.Must(t, err)
+		for sequence := info.State.FirstSeq; sequence <= info.State.LastSeq && info.State.Msgs > 0; sequence++ {
+			if message, err := stream.GetMsg(ctx, sequence); err == nil { // Replaced records leave gaps.
+				contents = append(contents, fmt.Sprint(message.Subject, message.Header, string(message.Data)))
+			}
+		}
+	}
+	testkit.Must(t, streams.Err())
+	return contents
+}
+
+// traces returns where a marker shows, plainly or in base64: in the decrypted
+// streams, in the files of the data directory, in dev's log, or in further texts.
 func (d *devMesh) traces(t *testing.T, marker string, texts ...string) (places []string) {
 	t.Helper()
 	forms := []string{marker}
@@ -48,6 +65,9 @@ func (d *devMesh) traces(t *testing.T, marker string, texts ...string) (places [
 		}
 		return nil
 	}))
+	for _, message := range d.streamContents(t) {
+		search("a stream", []byte(message))
+	}
 	search("the log", []byte(d.stdout.String()+d.stderr.String()))
 	for i, text := range texts {
 		search(fmt.Sprint("text ", i), []byte(text))
@@ -122,7 +142,9 @@ func TestSecretsLeaveNoTrace(t *testing.T) {
 	}
 
 	d.requireNoTrace(t, said...)
-	if places := d.traces(t, "canary-in-the-log"); len(places) == 0 || !strings.Contains(places[0], "jetstream") {
-		t.Errorf("the search does not see into the store: %v", places)
+	// The streams have the turn's output, and the store's files have it only encrypted.
+	places := strings.Join(d.traces(t, "canary-in-the-log"), "\n")
+	if !strings.Contains(places, "a stream: ") || strings.Contains(places, filepath.Join(d.dir, "jetstream")) {
+		t.Errorf("a plain word of a turn's output is in: %s", places)
 	}
 }
