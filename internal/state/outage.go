@@ -77,7 +77,7 @@ func (s *Store) LeaveUnstopped(ctx context.Context, turn Turn) error {
 		if !env.Ready() || slices.Contains(unstopped, turn.Ref.RunID) || len(unstopped) == maxUnstopped {
 			return kv.ErrUnchanged
 		}
-		env.Outage.Unstopped = append(unstopped, turn.Ref.RunID)
+		env.Outage.Unstopped = append(env.Outage.Unstopped, turn.Ref.RunID)
 		if env.Unreachable() {
 			return nil
 		}

@@ -24,10 +24,14 @@ const (
 // its user may have made the workspace read-only, and must be able to undo that.
 func (w *Worker) ping(ctx context.Context, sandboxID string) error {
 	err := w.calls.do(ctx, "probe", recheckTimeout, func(ctx context.Context) error { return w.provider.Probe(ctx, sandboxID) })
-	if refusalIn(err) != nil {
-		return nil
+	return unlessRefusal(err)
+}
+
+func unlessRefusal(err error) error {
+	if contract.CodeOf(err) == "" {
+		return err
 	}
-	return err
+	return nil
 }
 
 // recheck probes a sandbox that has failed to answer. Only the provider's word that it is gone ends the environment.
@@ -91,11 +95,8 @@ func (j *turnJob) stopAndRelease(ctx context.Context) error {
 		return errors.New("this worker has no backend " + j.record.Backend)
 	}
 	// A refusal would only be repeated.
-	if err := j.call(ctx, "cancel", j.backend.Cancel); err != nil && refusalIn(err) == nil {
+	if err := j.call(ctx, "cancel", j.backend.Cancel); unlessRefusal(err) != nil {
 		return err
 	}
-	if err := j.call(ctx, "release", j.backend.Release); err != nil && refusalIn(err) == nil {
-		return err
-	}
-	return nil
+	return unlessRefusal(j.call(ctx, "release", j.backend.Release))
 }

@@ -56,6 +56,7 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	count, before, _ := strings.Cut(offset, ":")
 	stored, _ := strconv.Atoi(count)
 	deadline := turn.StartedAt.Add(turn.Input.Timeout.Duration())
+	followedInTime := time.Now().Before(deadline)
 	if turn.Input.Timeout > 0 {
 		defer wait.Go(ctx, func(ctx context.Context) { b.cancelAt(ctx, turn, deadline) })()
 	}
@@ -72,7 +73,7 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 			}
 		}
 		if output.Result != nil {
-			return conclude(*output.Result, turn, deadline), nil
+			return conclude(*output.Result, turn, followedInTime), nil
 		}
 		stored, before = 0, output.Offset
 	}
@@ -85,16 +86,20 @@ func (b Backend) cancelAt(ctx context.Context, turn agents.Turn, deadline time.T
 	}
 }
 
-func conclude(result contract.Result, turn agents.Turn, deadline time.Time) contract.Result {
+// conclude corrects the result of an agent that answers a cancel as if its turn were complete. Only a
+// worker that has followed the turn from before its deadline can tell that it did not complete in time.
+func conclude(result contract.Result, turn agents.Turn, followedInTime bool) contract.Result {
 	result.Error = contract.Prefix(redact.Secrets(result.Error, turn.KnownSecrets...), maxErrorBytes)
-	if turn.IsStopping() {
-		if result.Status == contract.TurnCompleted { // An agent may answer a cancel as if its turn were complete.
+	completed := result.Status == contract.TurnCompleted
+	overdue := turn.Input.Timeout > 0 && time.Since(turn.StartedAt) >= turn.Input.Timeout.Duration()
+	switch {
+	case turn.IsStopping():
+		if completed {
 			result.Status = contract.TurnCancelled
 		}
-		return result
-	}
-	if result.Status == contract.TurnCancelled && turn.Input.Timeout > 0 && !time.Now().Before(deadline) {
-		result.Status, result.Reason, result.Error = contract.TurnFailed, contract.ReasonTimeout, fmt.Sprintf("the turn was stopped after its timeoutMs of %d", turn.Input.Timeout)
+	case overdue && (result.Status == contract.TurnCancelled || (completed && followedInTime)):
+		result.Status, result.Reason = contract.TurnFailed, contract.ReasonTimeout
+		result.Error = fmt.Sprintf("the turn was stopped after its timeoutMs of %d", turn.Input.Timeout)
 	}
 	return result
 }
