@@ -64,7 +64,7 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 
 	folder := t.TempDir()
 	d.expect(t, 0, "cp", "k:d", folder)
-	d.expect(t, 0, "cp", folder+"/d", "k:copy")
+	d.expect(t, 0, "cp", folder+"/.", "k:copy")
 	d.expect(t, 0, "checkpoint", "create", "k", "--key", "later")
 	for checkpoint, file := range map[string]string{"c": "d/file", "later": "copy/file"} {
 		d.expect(t, 0, "fork", "create", checkpoint, "--key", "of-"+checkpoint)
