@@ -54,6 +54,7 @@ func (c *Client) Download(ctx context.Context, environmentID, path string) (cont
 		return contract.FileInfo{}, nil, err
 	}
 	request.Header.Set("Accept-Encoding", "identity") // So that the length is known.
+	//nolint:bodyclose // The caller closes it.
 	response, err := persist(ctx, c, func() (*http.Response, error) { return c.bridge.do(request) })
 	if err != nil {
 		return contract.FileInfo{}, nil, err

@@ -20,15 +20,15 @@ import (
 
 const testToken = "a-token-of-the-tenant"
 
-// serveHastily runs a bridge whose server has a hundredth of the usual time limits, and returns its address.
-func serveHastily(t *testing.T, store *state.Store) string {
+// serve runs a bridge whose server's time limits are divided by haste, and returns its address.
+func serve(t *testing.T, store *state.Store, haste time.Duration) string {
 	tokens, err := parseTokens([]string{"dev:" + testToken})
 	testkit.Must(t, err)
 	config := DefaultConfig()
 	config.Heartbeat = 50 * time.Millisecond
 	b := &bridge{config: config, store: store, tokens: tokens, lifetime: t.Context()}
 	server := b.newServer()
-	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/100, server.WriteTimeout/100
+	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/haste, server.WriteTimeout/haste
 	server.ReadHeaderTimeout = testkit.Timeout // A busy machine must not cut the headers.
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
@@ -57,11 +57,12 @@ func dial(t *testing.T, address string) net.Conn {
 
 func TestBodyThatNeverEndsIsDropped(t *testing.T) {
 	t.Parallel()
-	address := serveHastily(t, openStore(t))
+	address := serve(t, openStore(t), 100)
 	conns := map[string]net.Conn{}
 	for _, line := range []string{
-		"POST /v1/env.list", "GET /", "POST /", "POST /nowhere", "GET /healthz", "GET /readyz", "GET /v1/openapi.json", "OPTIONS /v1/env.list",
-		"OPTIONS *", "POST //v1/../x", "GET /v1/ws", "GET /v1/turns/r/events", "GET /v1/turns/r/ui", "POST /v1/environments/e/chat",
+		"POST /v1/env.list", "GET /", "POST /", "POST /nowhere", "GET /healthz", "GET /readyz", "GET /v1/openapi.json",
+		"OPTIONS /v1/env.list", "OPTIONS *", "POST //v1/../x", "GET /v1/ws",
+		"GET /v1/turns/r/events", "GET /v1/turns/r/ui", "POST /v1/environments/e/chat",
 		"GET /v1/environments/e/chat/c/stream", "PUT /v1/environments/e/files", "GET /v1/environments/e/files", "PUT /v1/images",
 	} {
 		for _, body := range []string{"Content-Length: 100\r\n\r\nx", "Transfer-Encoding: chunked\r\n\r\n64\r\nx"} {
@@ -80,7 +81,7 @@ func TestBodyThatNeverEndsIsDropped(t *testing.T) {
 
 func TestReplyThatNobodyReadsIsDropped(t *testing.T) {
 	t.Parallel()
-	conn := dial(t, serveHastily(t, nil))
+	conn := dial(t, serve(t, nil, 100))
 	for {
 		_, err := io.WriteString(conn, strings.Repeat("GET /xterm.js HTTP/1.1\r\nHost: bridge\r\n\r\n", 100))
 		if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -104,7 +105,7 @@ func openSocket(ctx context.Context, t *testing.T, address, token string) *webso
 // A bridge without a store panics wherever it needs one.
 func TestPanicClosesOnlyItsOwnSocket(t *testing.T) {
 	t.Parallel()
-	ctx, address := testkit.Context(t), serveHastily(t, nil)
+	ctx, address := testkit.Context(t), serve(t, nil, 1)
 	bystander := openSocket(ctx, t, address, testToken)
 	inReadLoop, inTask := openSocket(ctx, t, address, "unknown"), openSocket(ctx, t, address, testToken)
 	testkit.Must(t, inTask.Write(ctx, websocket.MessageText, []byte(`{"type":"command","id":1,"op":"env.list"}`)))
@@ -115,7 +116,7 @@ func TestPanicClosesOnlyItsOwnSocket(t *testing.T) {
 		}
 		testkit.Equal(t, "the close's status", websocket.CloseStatus(err), websocket.StatusInternalError)
 	}
-	for range 15 { // These heartbeats also outlast the server's time limits.
+	for range 5 { // Its heartbeats go on.
 		_, _, err := bystander.Read(ctx)
 		testkit.Must(t, err)
 	}

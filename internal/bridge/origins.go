@@ -56,7 +56,8 @@ func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
 	}
 	if origin := r.Header.Get("Origin"); origin != "" {
 		header.Set("Access-Control-Allow-Origin", origin)
-		header.Set("Access-Control-Expose-Headers", "traceparent, x-vercel-ai-ui-message-stream, "+contract.ModeHeader+", "+contract.ModTimeHeader)
+		const exposed = "traceparent, x-vercel-ai-ui-message-stream, " + contract.ModeHeader + ", " + contract.ModTimeHeader
+		header.Set("Access-Control-Expose-Headers", exposed)
 	}
 	return nil
 }

@@ -214,7 +214,8 @@ func (a *app) lookupCommand(lookup func(*client.Client, context.Context, contrac
 // createBranch creates a checkpoint or a fork. If the user gave no key it makes one up, by which they can find the result after Ctrl-C.
 func (a *app) createBranch(kind, givenKey string, create func(key string) (contract.BranchReply, error)) error {
 	key := cmp.Or(givenKey, rand.Text())
-	a.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s", kind, shellword.Quote(key))
+	a.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s",
+		kind, shellword.Quote(key))
 	reply, err := create(key)
 	if givenKey == "" && reply.Status == contract.BranchReplayed {
 		reply.Status = contract.BranchCreated // Whichever attempt got through, it was this command's.

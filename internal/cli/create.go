@@ -63,7 +63,8 @@ func (a *app) createCommand() *cobra.Command {
 		a.mayTakeEffect("env ls")
 		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false), Evaluation: evaluation})
 		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
-			a.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s", reply.Environment.ID)
+			a.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s",
+				reply.Environment.ID)
 			a.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
 			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)
 		}

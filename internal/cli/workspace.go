@@ -30,7 +30,8 @@ func (a *app) execCommand() *cobra.Command {
 			if a.progress.onTerminal() { // Elsewhere the line would pass for the command's own.
 				a.progress.show("running")
 			}
-			a.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n  Find it: agentmesh env exec %s 'ps x'", timeout, env.ID)
+			a.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n  Find it: agentmesh env exec %s 'ps x'",
+				timeout, env.ID)
 			reply, err := mesh.Exec(ctx, request)
 			if err != nil {
 				return err

@@ -17,7 +17,8 @@ import (
 // mustPrint returns the output of a script that must succeed.
 func mustPrint(t *testing.T, b box, script string) string {
 	t.Helper()
-	reply, err := b.Exec(testkit.Context(t), b.id, providers.Command{Script: "set -e; " + script, Timeout: contract.ToMillis(testkit.Timeout)})
+	command := providers.Command{Script: "set -e; " + script, Timeout: contract.ToMillis(testkit.Timeout)}
+	reply, err := b.Exec(testkit.Context(t), b.id, command)
 	testkit.Must(t, err)
 	if reply.ExitCode != 0 {
 		t.Fatalf("%s: %s", script, reply.Stderr)
@@ -58,7 +59,8 @@ func TestUnpackWhoseWorkerDiesKeepsTheOldFile(t *testing.T) {
 func TestCheckpointKeepsWhatItsOwnerCannotRead(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, source box) {
-		mustPrint(t, source, `mkdir -p d/inner listed sticky; echo kept > d/inner/f; ln d/inner/f hard; ln -s f d/inner/link; echo too > listed/g
+		mustPrint(t, source, `mkdir -p d/inner listed sticky; echo kept > d/inner/f
+			ln d/inner/f hard; ln -s f d/inner/link; echo too > listed/g
 			dd if=/dev/null of=sparse bs=1048576 seek=20 2>/dev/null; echo end >> sparse
 			chmod 000 d/inner/f d/inner d; chmod 400 listed; chmod 1777 sticky`)
 		const modes = "ls -ld d hard listed sticky | cut -c-10"

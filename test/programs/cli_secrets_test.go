@@ -19,7 +19,8 @@ func TestCommandLineRepeatsNoSecret(t *testing.T) {
 		"secret put TOKEN=SECRET", "secret put TOKEN SECRET", "secret put TOKEN -SECRET", "env ls -token=SECRET", "env ls ---token=SECRET",
 		"env ls --url nats://dev:SECRET@127.0.0.1:port", "env ls --url NATS,nats://dev:SECRET%zz@127.0.0.1:1",
 		"env ls --url http://user:SECRET/x@127.0.0.1:1",
-		"cp demo:f - --url NATS --bridge-url http://user:SECRET%zz@127.0.0.1:1", "cp demo:f - --url NATS --bridge-url user:SECRET@127.0.0.1:1",
+		"cp demo:f - --url NATS --bridge-url http://user:SECRET%zz@127.0.0.1:1",
+		"cp demo:f - --url NATS --bridge-url user:SECRET@127.0.0.1:1",
 	} {
 		args := strings.Fields(strings.NewReplacer("SECRET", secret, "NATS", d.info.NATSURL).Replace("--patience 1ms " + line))
 		p := d.cli(t, "", args...)
