@@ -57,7 +57,7 @@ dist: ## Build an archive for each of PLATFORMS into dist/
 	@set -e; for platform in $(PLATFORMS); do \
 		name=agentmesh-$(VERSION)-$${platform%/*}-$${platform#*/}; \
 		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags=-s -o "$(DIST)/$$name/bin/" ./cmd/...; \
-		cp -R LICENSE README.md SECURITY.md nats.conf deploy docs "$(DIST)/$$name/"; \
+		cp -R LICENSE README.md CHANGELOG.md SECURITY.md nats.conf deploy docs "$(DIST)/$$name/"; \
 		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" "$$name"; rm -r "$(DIST)/$$name"; echo "$(DIST)/$$name.tar.gz"; \
 	done
 
