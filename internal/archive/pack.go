@@ -74,6 +74,7 @@ func (p *Packer) Add(folder *os.Root, prefix string) error {
 
 // AddPath is Add for a folder that is not open, and that its own mode may keep from being opened.
 func (p *Packer) AddPath(name, prefix string) error {
+	clear(p.links) // The folders may be unpacked on different mounts, which no hard link can cross.
 	dir, err := p.openDir(func() (*os.Root, error) { return os.OpenRoot(name) }, hostPaths{}, name)
 	if err != nil {
 		return refuse(prefix, err)

@@ -83,15 +83,21 @@ func (u *unpacker) unpack(in *tar.Reader, place func(name string) (*os.Root, str
 		if at.name == "." && (!u.Top || header.Typeflag != tar.TypeDir) {
 			continue
 		}
+		linkFolder := at.folder
 		if header.Typeflag == tar.TypeLink {
-			_, header.Linkname = place(header.Linkname)
+			linkFolder, header.Linkname = place(header.Linkname)
 		}
-		if u.batchIsFull() || u.dependsOnBatch(at) {
+		if u.batchIsFull() || u.dependsOnBatch(at) || linkFolder != at.folder {
 			if err := u.commitBatch(); err != nil {
 				return err
 			}
 		}
-		if err := u.add(at, header, in); err != nil {
+		if linkFolder != at.folder {
+			err = u.addCopy(at, header, linkFolder)
+		} else {
+			err = u.add(at, header, in)
+		}
+		if err != nil {
 			return u.explain(at, err)
 		}
 	}
@@ -137,6 +143,16 @@ func (u *unpacker) add(at location, header *tar.Header, content io.Reader) error
 	}
 	u.enqueue(pending{location: at, draft: draft}, header.Size)
 	return nil
+}
+
+// addCopy stands in for a hard link to a file in another folder, which the first release's checkpoints can have.
+func (u *unpacker) addCopy(at location, link *tar.Header, from *os.Root) error {
+	original, err := from.Open(link.Linkname)
+	if err != nil {
+		return err
+	}
+	defer original.Close()
+	return u.add(at, &tar.Header{Typeflag: tar.TypeReg, Mode: link.Mode, ModTime: link.ModTime}, original)
 }
 
 func (u *unpacker) addSymlink(at location, header *tar.Header) error {

@@ -56,9 +56,8 @@ func buildSystem(plan layout) error {
 	for _, path := range plan.Hide {
 		errs = append(errs, cover(path))
 	}
-	for path, target := range map[string]string{"/var/tmp": Temp, "/etc/mtab": "/proc/self/mounts"} {
-		errs = append(errs, link(target, path))
-	}
+	// A link would lead the mount of a shared directory below /var/tmp astray.
+	errs = append(errs, bind(TempDir, "/var/tmp", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV), link("/proc/self/mounts", "/etc/mtab"))
 	for path, name := range plan.Links {
 		errs = append(errs, link(filepath.Join(Settings, name), path))
 	}

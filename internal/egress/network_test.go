@@ -54,7 +54,7 @@ func TestPolicyHoldsBehindTheWorkersProxy(t *testing.T) {
 		"proxy":  "https://public.example https://unresolved.example https://11.0.0.1 https://10.0.0.7",
 		"direct": "https://a.near.example http://public.example https://127.0.0.1 https://" + HostName,
 		"refused": "https://private.example https://mixed.example https://10.0.0.1 https://10.0.0.7:22 https://[fd00::1] " +
-			"https://wiki https://db.internal https://DB.Internal. https://a.localhost https://127.1 https://0x7f.0x1 https://2130706433",
+			"https://wiki https://db.internal https://DB.Internal. https://a.localhost https://127.1 https://0x7f.0x1 https://2130706433 https://a..",
 	} {
 		for target := range strings.FieldsSeq(targets) {
 			via, err := n.choose(t.Context(), mustParse(t, target))

@@ -182,5 +182,5 @@ var privateSuffixes = []string{"localhost", "localdomain", "local", "internal", 
 func mayBePublic(name string) bool {
 	dot := strings.LastIndexByte(name, '.')
 	last := name[dot+1:]
-	return dot >= 0 && last[0] >= 'a' && last[0] <= 'z' && !slices.Contains(privateSuffixes, last)
+	return dot >= 0 && last != "" && last[0] >= 'a' && last[0] <= 'z' && !slices.Contains(privateSuffixes, last)
 }

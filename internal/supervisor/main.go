@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 	"time"
 
@@ -83,19 +82,5 @@ func supervise() error {
 		}
 	}
 	s.children.killAll()
-	return nil
-}
-
-// seedHome runs in the sandbox, so that the files belong to its user.
-func seedHome(config settings) error {
-	for name, content := range config.HomeFiles {
-		path := filepath.Join(config.Home, name)
-		if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		if err := os.WriteFile(path, []byte(content), 0o644); err != nil {
-			return err
-		}
-	}
 	return nil
 }

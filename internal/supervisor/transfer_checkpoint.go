@@ -64,13 +64,19 @@ func (s *server) unpackCheckpoint(content io.Reader) error {
 		return fileError(err)
 	}
 	defer home.Close()
-	return archive.UnpackEach(content, archive.Options{Disk: sandboxDisk}, func(name string) (*os.Root, string) {
+	unseedHome(home, s.settings)
+	err = archive.UnpackEach(content, archive.Options{Disk: sandboxDisk}, func(name string) (*os.Root, string) {
 		top, rest, _ := strings.Cut(name, "/")
 		if top == confine.HomeDir {
 			return home, cmp.Or(rest, ".")
 		}
 		return workspace, cmp.Or(rest, ".")
 	})
+	if err != nil {
+		return err
+	}
+	_ = seedHome(s.settings) // A home that its owner has made read-only does without the defaults.
+	return nil
 }
 
 // impatient is a request's body that fails, for good, after restoreSilence without a byte.

@@ -15,7 +15,7 @@ var versionedBin = regexp.MustCompile(
 var rustupDefault = regexp.MustCompile(`(?m)^default_toolchain = "([^"/]+)"`)
 
 // Installed returns the toolchain that a version manager has put on PATH as entry, or "". It is the directory of one version,
-// which holds only programs and their libraries, and never the manager's own directory, which can hold credentials.
+// and never the manager's own, which can hold credentials. [PrivateFiles] and [PrivateDirs] say what to hide even so.
 func Installed(entry string) string {
 	bin, err := filepath.EvalSymlinks(selectedBin(filepath.Clean(entry)))
 	if err != nil || !filepath.IsAbs(bin) || !versionedBin.MatchString(bin) {

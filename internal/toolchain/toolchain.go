@@ -52,6 +52,7 @@ func Configure(sandbox Sandbox) Settings {
 	if !sandbox.Image {
 		s.installBelowHome(sandbox)
 		s.hidePrivateFiles(sandbox)
+		s.keepNeededLines()
 	}
 	if sandbox.Proxy != "" {
 		maps.Copy(s.Env, ProxyVariables("http://"+sandbox.Proxy, "http://"+sandbox.Proxy, ownAddresses(sandbox)))
@@ -95,16 +96,4 @@ func (s Settings) installBelowHome(sandbox Sandbox) {
 	s.Env["PERL5LIB"] = filepath.Join(prefix, "lib/perl5")
 	s.Env["PERL_MM_OPT"] = `INSTALL_BASE="` + prefix + `"`
 	s.Env["PERL_MB_OPT"] = `--install_base "` + prefix + `"`
-}
-
-// hidePrivateFiles empties the files beside installed programs in which people keep registries' tokens and other passwords.
-func (s Settings) hidePrivateFiles(sandbox Sandbox) {
-	s.add("empty", "")
-	s.Overlays["/etc/java*/management/jmxremote.password"] = "empty"
-	s.overlayInJDKs(sandbox, "conf/management/jmxremote.password", "empty")
-	for _, prefix := range append([]string{"/usr", "/usr/local"}, sandbox.Installed...) {
-		for _, file := range []string{"etc/npmrc", "etc/gitconfig", "etc/gemrc", "etc/pip.conf", "pip.conf"} {
-			s.Overlays[filepath.Join(prefix, file)] = "empty"
-		}
-	}
 }

@@ -38,15 +38,31 @@ func TestSandboxSeesToolsSettingsAndNothingPrivate(t *testing.T) {
 	} {
 		files[private] = "a-private-word"
 	}
+	files["etc/php/8.2/mods-available/monitor.ini"] = "extension=monitor.so\nmonitor.license=a-private-word\n"
+	files["etc/R/Renviron"] = "R_PAPERSIZE=a4\nGITHUB_PAT=a-private-word\n"
 	writeFiles(t, "/", files)
 	testkit.Must(t, os.MkdirAll("/usr/local/openjdk/conf", 0o755))
 	testkit.Must(t, os.Symlink("/etc/java-21/net.properties", "/usr/local/openjdk/conf/net.properties"))
 
 	confined(t).holds(t, map[string]string{
-		"tools find their settings": `[ "$(cat /etc/services /etc/java-21/security/java.security /etc/maven/m2.conf)" = publicpublicpublic ]`,
-		"nothing private is shown":  `! grep -r a-private-word /etc /usr/local`,
-		"a JDK is told the proxy":   `grep https.proxyPort=61080 /usr/local/openjdk/conf/net.properties`,
-		"the settings are sealed":   `! touch /etc/agentmesh/gitconfig && ! touch /usr/local/etc/npmrc && ! touch /etc/new`,
+		"tools find their settings":    `[ "$(cat /etc/services /etc/java-21/security/java.security /etc/maven/m2.conf)" = publicpublicpublic ]`,
+		"and the lines that they need": `[ "$(cat /etc/php/8.2/mods-available/monitor.ini /etc/R/Renviron | xargs)" = "extension=monitor.so R_PAPERSIZE=a4" ]`,
+		"nothing private is shown":     `! grep -r a-private-word /etc /usr/local`,
+		"a JDK is told the proxy":      `grep https.proxyPort=61080 /usr/local/openjdk/conf/net.properties`,
+		"the settings are sealed":      `! touch /etc/agentmesh/gitconfig && ! touch /usr/local/etc/npmrc && ! touch /etc/new`,
+	})
+}
+
+func TestDirectoryBelowVarTmpCanBeShared(t *testing.T) {
+	if !sandboxtest.Isolated(t) {
+		return
+	}
+	testkit.Must(t, unix.Mount("tmpfs", "/var/tmp", "tmpfs", 0, "size=64k"))
+	writeFiles(t, "/var/tmp", map[string]string{"shared/file": "shared", "other": "private"})
+	dir := sandboxtest.Dir(t)
+	create(t, sandboxtest.Confined(t, local.Config{Dir: dir, Share: []string{"/var/tmp/shared"}}), dir, spec()).holds(t, map[string]string{
+		"it is shown, and nothing beside it": `[ "$(cat /var/tmp/shared/file)" = shared ] && [ ! -e /var/tmp/other ]`,
+		"the rest is the sandbox's /tmp":     `touch /var/tmp/new && [ -e /tmp/new ]`,
 	})
 }
 
@@ -67,6 +83,7 @@ func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) 
 	install(t, home, "private-script", "private")
 	writeFiles(t, home, map[string]string{
 		".rustup/settings.toml": "default_toolchain = \"stable\"\n", ".pyenv/version": "3.13.1\n", ".cargo/credentials.toml": "token",
+		".pyenv/versions/3.13.1/envs/work/pip.conf": "token", ".nvm/versions/node/v22.1.0/etc/npmrc": "token",
 	})
 	path := fmt.Sprintf("%s/bin:%[1]s/.cargo/bin:%[1]s/.pyenv/shims:%[1]s/.nvm/versions/node/v22.1.0/bin:/usr/bin:/bin", home)
 
@@ -78,6 +95,7 @@ func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) 
 		provider := sandboxtest.Configured(t, local.Config{Dir: dir, Unconfined: unconfined, Getenv: variables{"PATH": path}.get})
 		create(t, provider, dir, spec()).holds(t, map[string]string{
 			"each toolchain runs":        `[ "$(cargo) $(python3) $(node)" = "rustup pyenv nvm" ]`,
+			"their settings hide":        fmt.Sprintf(`! cat '%s/.pyenv/versions/3.13.1/envs/work/pip.conf' '%[1]s/.nvm/versions/node/v22.1.0/etc/npmrc' | grep token`, home),
 			"the rest of the home hides": fmt.Sprintf(`! cat '%s/.cargo/credentials.toml' && ! private-script`, home),
 		})
 	}

@@ -42,6 +42,10 @@ func (p *Provider) options(spec providers.Spec) supervisor.Options {
 	options.Settings, options.HomeFiles, options.Env = tools.Files, tools.HomeFiles, p.variables(tools, image != "")
 	maps.Copy(options.Env, spec.Input.Variables())
 	options.Env[AgentsVariable] = p.programs.agents
+	privateFiles, privateDirs := p.programs.private()
+	if p.landlock != nil {
+		options.Landlock = &confine.Access{Shown: p.landlock.Shown, Hide: slices.Concat(p.landlock.Hide, privateFiles, privateDirs)}
+	}
 	if p.confinement == nil {
 		return options
 	}
@@ -51,6 +55,7 @@ func (p *Provider) options(spec providers.Spec) supervisor.Options {
 		return options
 	}
 	options.Confinement.Mounts = inMountOrder(slices.Concat(p.programs.mounts, p.programs.toolchains))
+	options.Confinement.Hide = slices.Concat(p.confinement.Hide, privateDirs)
 	options.Confinement.Links, options.Confinement.Overlays = tools.Links, tools.Overlays
 	return options
 }

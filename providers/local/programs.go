@@ -55,6 +55,14 @@ func (p programs) sources() (dirs []string) {
 	return dirs
 }
 
+// private returns what the toolchains hold at this moment that is the user's own.
+func (p programs) private() (files, dirs []string) {
+	for _, mount := range p.toolchains {
+		files, dirs = append(files, toolchain.PrivateFiles(mount.Source)...), append(dirs, toolchain.PrivateDirs(mount.Source)...)
+	}
+	return files, dirs
+}
+
 // shows reports whether a sandbox without an image finds at a path what the worker finds there.
 func (p programs) shows(path string) bool {
 	shown := func(path string) bool {

@@ -89,3 +89,33 @@ func TestWriteReplacesAFileWhole(t *testing.T) {
 		testkit.Equal(t, "the workspace", got, "new\nnew\nold\n-rwxr-x---\ndangling\nf\nlink\nmade\nreader\n")
 	})
 }
+
+func TestForkKeepsALinkedConfigurationAndLinksBetweenFolders(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, source box) {
+		// Only on host are the workspace and the home on one mount, which a hard link needs.
+		mustPrint(t, source, `mkdir -p ~/dot/git; rm -r ~/.config/git; ln -s ../dot/git ~/.config/git
+			echo work > x; echo home > ~/x; ln x ~/y 2>/dev/null || cp x ~/y`)
+		fork := create(t, source.Provider, source.dir, spec())
+		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, bytes.NewReader(checkpointOf(t, source))))
+		got := mustPrint(t, fork, "readlink ~/.config/git; ls ~/dot/git; cat x ~/x ~/y")
+		testkit.Equal(t, "the fork", got, "../dot/git\nwork\nhome\nwork\n")
+	})
+}
+
+func TestForkOfTheFirstReleasesCheckpointGetsItsLinksAndTheDefaults(t *testing.T) {
+	t.Parallel()
+	onBoth(t, func(t *testing.T, fork box) {
+		var content bytes.Buffer
+		out := tar.NewWriter(&content)
+		for _, file := range [][2]string{{"workspace/x", "work\n"}, {"home/x", "home\n"}} {
+			testkit.Must(t, out.WriteHeader(&tar.Header{Name: file[0], Mode: 0o644, Size: int64(len(file[1]))}))
+			_, err := io.WriteString(out, file[1])
+			testkit.Must(t, err)
+		}
+		testkit.Must(t, out.WriteHeader(&tar.Header{Name: "home/y", Typeflag: tar.TypeLink, Linkname: "workspace/x", Mode: 0o644}))
+		testkit.Must(t, out.Close())
+		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, &content))
+		testkit.Equal(t, "the fork", mustPrint(t, fork, "cat ~/y; head -n 1 ~/.config/git/config"), "work\n[user]\n")
+	})
+}
