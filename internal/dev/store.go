@@ -38,10 +38,10 @@ func startNATS(ctx context.Context, config Config, kept memory, reserve embedded
 		Listen: loopback(port), StoreDir: config.Dir, StoreKey: key,
 		MeshPassword: kept.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: kept.TenantPassword}},
 	}, reserve, *zerolog.Ctx(ctx))
-	if err != nil {
-		return nil, fmt.Errorf("%w; check that the disk has room and that %s is the store's own key, or see --log-level debug", err, filepath.Join(config.Dir, storeKeyFile))
+	if errors.Is(err, embedded.ErrWrongKey) {
+		return nil, fmt.Errorf("%w; restore %s", err, filepath.Join(config.Dir, storeKeyFile))
 	}
-	return keeper, nil
+	return keeper, err
 }
 
 // probePort returns what to tell NATS for a port that is free. NATS itself would find out only after recovering its store.

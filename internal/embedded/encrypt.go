@@ -34,6 +34,9 @@ func Encrypt(ctx context.Context, storeDir, key string) error {
 	store, copied := filepath.Join(storeDir, server.JetStreamStoreDir), filepath.Join(work, server.JetStreamStoreDir)
 	replaced := filepath.Join(work, "plain")
 
+	if err := removeUnbornStreams(storeDir); err != nil {
+		return err
+	}
 	// The plain store is moved aside only once its copy is checked and synced.
 	if _, err := os.Stat(replaced); errors.Is(err, fs.ErrNotExist) {
 		if err := os.RemoveAll(work); err != nil || len(streamDirs(storeDir)) == 0 || Encrypted(storeDir) {

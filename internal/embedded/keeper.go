@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"net"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -31,6 +32,9 @@ type Keeper struct {
 	// server is nil between a restart's attempts. Only one goroutine at a time may use it.
 	server *Server
 	addr   net.Addr
+	// known are the problems that the store had at the first start, which a restart would not mend.
+	// The mesh gets such a stream back, with its messages, by creating it again.
+	known []string
 }
 
 // StartKept starts a server that Keep then looks after.
@@ -40,6 +44,10 @@ func StartKept(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Ke
 	k.checkDisk()
 	if err := k.start(); err != nil {
 		return nil, err
+	}
+	if k.known = k.server.problems(); len(k.known) == len(streamDirs(config.StoreDir)) && Encrypted(config.StoreDir) {
+		k.server.Close()
+		return nil, ErrWrongKey
 	}
 	k.addr = k.server.Addr()
 	k.config.Listen = k.addr.String()
@@ -91,24 +99,29 @@ func (k *Keeper) checkDisk() {
 
 func (k *Keeper) checkServer() {
 	if k.server != nil {
-		if !k.server.loggedError.Swap(false) {
+		if !k.server.suspect.Swap(false) {
 			return
 		}
-		problem := k.server.checkStore()
-		if problem == nil {
+		problems := slices.DeleteFunc(k.server.problems(), func(problem string) bool { return slices.Contains(k.known, problem) })
+		if len(problems) == 0 {
 			return
 		}
-		k.log.Error().Err(problem).Msg("restarting the embedded NATS server, which could not write")
+		k.log.Error().Strs("problems", problems).Msg("restarting the embedded NATS server, which could not write")
 		k.server.Close()
 		k.server = nil
 	}
 	if err := k.start(); err != nil {
 		k.log.Error().Err(err).Msg("the embedded NATS server did not start, and is tried again")
+		return
 	}
+	k.server.suspect.Store(true) // It says nothing of a stream that it had no room to recover, so the next look checks.
 }
 
 func (k *Keeper) start() (err error) {
 	defer k.reserve.Borrow()()
+	if err := removeUnbornStreams(k.config.StoreDir); err != nil {
+		return err
+	}
 	if k.server, err = Start(k.config, k.log); err != nil {
 		return err
 	}

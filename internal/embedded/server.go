@@ -20,8 +20,8 @@ const startTimeout = 2 * time.Minute // Recovering a large store takes a while.
 // Server is a running NATS server.
 type Server struct {
 	*server.Server
-	// loggedError is set whenever the server logs one.
-	loggedError *atomic.Bool
+	// suspect is set whenever the server logs an error.
+	suspect *atomic.Bool
 }
 
 // Start returns a server that accepts connections.
@@ -51,15 +51,10 @@ func start(options *server.Options, log zerolog.Logger) (*Server, error) {
 		return nil, fmt.Errorf("configure NATS: %w", err)
 	}
 	s, fatal := &Server{nats, new(atomic.Bool)}, make(chan error, 1)
-	nats.SetLogger(logger{log, fatal, s.loggedError}, false, false)
+	nats.SetLogger(logger{log, fatal, s.suspect}, false, false)
 	nats.Start()
 
-	err = s.awaitReady(fatal)
-	// The server starts without a stream that it cannot read, and the mesh would make an empty one in its place.
-	if err == nil && !nats.JetStreamIsClustered() {
-		err = s.checkStore()
-	}
-	if err != nil {
+	if err := s.awaitReady(fatal); err != nil {
 		s.Close()
 		return nil, fmt.Errorf("start NATS: %w", err)
 	}
@@ -80,14 +75,6 @@ func (s *Server) awaitReady(fatal <-chan error) error {
 	return errors.New("it did not get ready in time")
 }
 
-// checkStore returns an error if a stream was not recovered, or has failed to write.
-func (s *Server) checkStore() error {
-	if health := s.Healthz(nil); health.Error != "" {
-		return errors.New(health.Error)
-	}
-	return nil
-}
-
 // URL returns the server's address with a user's credentials in it.
 func (s *Server) URL(user, password string) string { return clientURL(s.Addr(), user, password) }
 
@@ -103,9 +90,9 @@ func (s *Server) Close() {
 
 // logger passes on the server's problems, and keeps a fatal one from ending the process.
 type logger struct {
-	log         zerolog.Logger
-	fatal       chan<- error
-	loggedError *atomic.Bool
+	log     zerolog.Logger
+	fatal   chan<- error
+	suspect *atomic.Bool
 }
 
 func (l logger) Noticef(format string, args ...any) { l.log.Debug().Msgf(format, args...) }
@@ -115,7 +102,7 @@ func (logger) Tracef(string, ...any)                {}
 
 func (l logger) Errorf(format string, args ...any) {
 	l.log.Warn().Msgf("NATS: "+format, args...)
-	l.loggedError.Store(true)
+	l.suspect.Store(true)
 }
 
 func (l logger) Fatalf(format string, args ...any) {

@@ -91,6 +91,23 @@ func TestPlainStoreIsConvertedThoughThatIsInterrupted(t *testing.T) {
 	testkit.Equal(t, "files with the output", filesWith(t, d.dir, output), nil)
 }
 
+func TestDevStartsAfterACrashWhileAStreamWasBeingMade(t *testing.T) {
+	t.Parallel()
+	d := firstFormat(t)
+	for range 2 { // The store is plain the first time, and encrypted the second.
+		unborn := filepath.Join(d.dir, "jetstream/MESH/streams/OBJ_unborn/msgs")
+		testkit.Must(t, os.MkdirAll(unborn, 0o700))
+		testkit.Must(t, os.WriteFile(filepath.Join(unborn, "1.blk"), nil, 0o600))
+		d.run(t, keepForever...)
+		d.expect(t, 0, "turns", "kept")
+		d.stop(t)
+	}
+	// A crash between the two files of a stream's settings leaves a checksum that does not match.
+	testkit.Must(t, os.WriteFile(filepath.Join(d.dir, "jetstream/MESH/streams/KV_agentmesh_records/meta.sum"), []byte("0123456789abcdef"), 0o600))
+	d.run(t, keepForever...)
+	d.expect(t, 0, "turns", "kept")
+}
+
 // It follows the changelog, on a cluster whose files are as the first release wrote them.
 func TestClusterIsEncryptedNodeByNode(t *testing.T) {
 	t.Parallel()
