@@ -43,11 +43,11 @@ func (m *Masker) Events(state Deltas, events []contract.Event) (masked []contrac
 	return masked, state
 }
 
-// Flush returns the events for all that is held back, when the turn is about to end.
-func (d Deltas) Flush() (events []contract.Event, _ Deltas) {
+// LastEvents returns the events for all that is held back, when the turn is about to end. See [Masker.Flush].
+func (m *Masker) LastEvents(d Deltas, cutShort bool) (events []contract.Event, _ Deltas) {
 	for _, p := range []*partStream{&d.Reasoning, &d.Text, &d.Stderr} {
 		var text string
-		text, p.Stream = p.Stream.Flush()
+		text, p.Stream = m.Flush(p.Stream, cutShort)
 		events = append(events, p.events(text)...)
 	}
 	return events, d

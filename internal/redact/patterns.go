@@ -36,6 +36,7 @@ func patternsOf(secret string, minBytes int) (patterns []string) {
 
 var (
 	credentialName = regexp.MustCompile(`(?i)(token|key|secret|password|auth|access|refresh)$`)
+	urlPassword    = regexp.MustCompile(`^[a-zA-Z][\w+.-]*://[^:/@\s]*:([^/\s]+)@`)
 	longWord       = regexp.MustCompile(`[\w.+/~-]{20,}`)
 )
 
@@ -45,9 +46,13 @@ func credentialsIn(secret string) (parts []string) {
 	if document, err := jsonx.Parse([]byte(secret)); err == nil {
 		parts = namedCredentials(document)
 	}
-	if address, err := url.Parse(secret); err == nil {
-		if password, _ := address.User.Password(); len(password) >= MinBytes {
-			parts = append(parts, password)
+	if match := urlPassword.FindStringSubmatch(secret); match != nil {
+		decoded, _ := url.PathUnescape(match[1])
+		for _, password := range []string{match[1], decoded} {
+			// A pattern that is not text could match a part of a character.
+			if len(password) >= MinBytes && utf8.ValidString(password) {
+				parts = append(parts, password)
+			}
 		}
 	}
 	if !strings.ContainsAny(secret, " \t\n\"") {

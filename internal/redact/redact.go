@@ -58,9 +58,8 @@ func (m *Masker) Text(text string) string {
 	if m == nil {
 		return text
 	}
-	masked, stream := m.Write(Stream{}, text)
-	rest, _ := stream.Flush()
-	return masked + rest
+	masked, _ := m.write(Stream{}, text, false)
+	return masked
 }
 
 // mayStart reports false only if no pattern begins at the start of text, which is not empty.

@@ -26,7 +26,8 @@ func TestText(t *testing.T) {
 		{"without its outer white space", "padded-secret!", "[secret]!"},
 		{"too short", "7 bytes", "7 bytes"},
 		{"only the beginning", "hunter2-hunt", "hunter2-hunt"},
-		{"cut off near its end", "is a-secret-that-is-cu\n", "is [secret]\n"},
+		{"a text that ends as a secret begins", "is a-secret-that-is-cu\n", "is a-secret-that-is-cu\n"},
+		{"one secret within the beginning of another", "postgres://app:db-password", "postgres://app:[secret]"},
 		{"overlapping", "abcdefgh12345678", "[secret]"},
 		{"JSON", `"a\"b\\c/<é🚀>\td"`, `"[secret]"`},
 		{"JSON in JSON", `a\\\"b\\\\c/<é🚀>\\td`, "[secret]"},
@@ -92,7 +93,7 @@ func TestPiecesGiveTheSameTextAsTheWhole(t *testing.T) {
 				t.Fatalf("a piece of %q splits a character: %q", text, shown)
 			}
 		}
-		shown, _ = stream.Flush()
+		shown, _ = masker.Flush(stream, false)
 		got += shown
 		testkit.Equal(t, fmt.Sprintf("%q with the secrets %q", text, secrets), got, masker.Text(text))
 		for _, secret := range secrets {
@@ -117,6 +118,22 @@ func TestLittleIsHeldBack(t *testing.T) {
 	testkit.Equal(t, "a release of much of the secret", shown, "")
 	shown, _ = masker.Write(stream, "6789.")
 	testkit.Equal(t, "the rest of the secret", shown, "[secret].")
+}
+
+func TestBeginningOfASecretIsMaskedOnlyInATextThatWasCutShort(t *testing.T) {
+	masker := New("https://hooks.example.com/services/T0/B0/xyz")
+	_, stream := masker.Write(Stream{}, "https://hooks.example.com\n")
+	for cutShort, want := range map[bool]string{false: "https://hooks.example.com\n", true: "[secret]\n"} {
+		shown, _ := masker.Flush(stream, cutShort)
+		testkit.Equal(t, fmt.Sprint("cut short: ", cutShort), shown, want)
+	}
+}
+
+func TestPasswordThatDecodesToNoTextSplitsNoCharacter(t *testing.T) {
+	masker := New("postgres://app:%a9Xk29fjq1@db/app")
+	shown, _ := masker.Write(Stream{}, "café")
+	testkit.Equal(t, "other text", shown, "café")
+	testkit.Equal(t, "the password as it is written", masker.Text("is %a9Xk29fjq1."), "is [secret].")
 }
 
 func TestErrorKeepsItsClass(t *testing.T) {

@@ -2,7 +2,7 @@ package redact
 
 import "strings"
 
-// cutSecretBytes is the length from which the beginning of a secret is masked when the text ends in it.
+// cutSecretBytes is the length from which the beginning of a secret is masked when a text is cut short in it.
 const cutSecretBytes = 16
 
 // Stream is the state of a text that is masked piece by piece. The zero value is the start of a text.
@@ -18,7 +18,10 @@ type Stream struct {
 
 // Write returns the masked text that a piece adds, and the state after it. It holds back what may be the beginning
 // of a secret. Secrets that overlap become one mask.
-func (m *Masker) Write(s Stream, piece string) (string, Stream) {
+func (m *Masker) Write(s Stream, piece string) (string, Stream) { return m.write(s, piece, true) }
+
+// write holds nothing back unless more may follow.
+func (m *Masker) write(s Stream, piece string, more bool) (string, Stream) {
 	if m == nil {
 		return s.held() + piece, Stream{}
 	}
@@ -37,7 +40,7 @@ func (m *Masker) Write(s Stream, piece string) (string, Stream) {
 			}
 			done, masked = i+length, true
 		}
-		if open {
+		if open && more {
 			pendingFrom = i
 			break
 		}
@@ -66,11 +69,11 @@ func (s Stream) Release() (string, Stream) {
 	return s.showHeld()
 }
 
-// Flush returns the text that is held back, when no more is expected. Much of a secret, as a command
-// that was killed may leave it, is masked.
-func (s Stream) Flush() (string, Stream) {
-	if len(s.Pending) < cutSecretBytes {
-		return s.showHeld()
+// Flush returns the text that is held back, when no more is expected. If the text was cut short, as that of
+// a command that was killed, and ends in much of a secret, that is masked too.
+func (m *Masker) Flush(s Stream, cutShort bool) (string, Stream) {
+	if !cutShort || len(s.Pending) < cutSecretBytes {
+		return m.write(s, "", false) // What was held as the beginning of one secret can hold the whole of another.
 	}
 	// The line ending is the command's own, and no part of the secret.
 	held := s.held()

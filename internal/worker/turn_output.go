@@ -93,7 +93,8 @@ func (o *turnOutput) append(ctx context.Context, next outputPosition, events []c
 
 // finish stores the text that was held back, any last events of the worker's own, and then the terminal event.
 func (o *turnOutput) finish(ctx context.Context, result contract.Result, last ...contract.Event) error {
-	events, deltas := o.at.Deltas.Flush()
+	endedByItself := result.Status == contract.TurnCompleted || result.Reason == contract.ReasonExit
+	events, deltas := o.masker.LastEvents(o.at.Deltas, !endedByItself)
 	if events = append(events, last...); len(events) > 0 {
 		err := o.append(ctx, outputPosition{Backend: o.at.Backend, Deltas: deltas}, events)
 		if err != nil && !errors.Is(err, streaming.ErrFull) {
