@@ -30,7 +30,7 @@ const providerPatience = 5 * time.Second
 // confirm returns an environment as it stands once its provider has been asked
 // whether the sandbox lives. If nobody answers, the record is the best that is known.
 func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.Environment {
-	if env.Status() != contract.EnvironmentRunning || !env.Attempt.Inspectable {
+	if !env.Ready() || !env.Attempt.Inspectable {
 		return env
 	}
 	asking, cancel := context.WithTimeout(ctx, providerPatience)

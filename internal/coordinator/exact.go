@@ -46,14 +46,13 @@ func (c *Coordinator) checkExact(ctx context.Context, name string, in contract.E
 	return nil
 }
 
-func liveExact(env contract.Environment) bool {
-	return env.Exact && env.Status == contract.EnvironmentRunning
-}
+// liveExact includes an environment whose sandbox does not answer just now, since its processes may still run.
+func liveExact(env state.Environment) bool { return env.Exact != nil && env.Ready() }
 
 func (c *Coordinator) getExact(ctx context.Context, cmd call, request contract.EnvironmentRequest) (reply contract.ExactReply, _ error) {
 	row, err := c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
-	if view := row.Value.View(); liveExact(view) {
-		reply.Environment = &view
+	if liveExact(row.Value) {
+		reply.Environment = new(row.Value.View())
 	}
 	return reply, ignoreMissing(err)
 }

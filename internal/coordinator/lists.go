@@ -40,10 +40,10 @@ func (c *Coordinator) listEvents(ctx context.Context, cmd call, request contract
 }
 
 func (c *Coordinator) listEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest) (contract.ListEnvironmentsReply, error) {
-	return c.pageOfEnvironments(ctx, cmd, request, func(contract.Environment) bool { return true })
+	return c.pageOfEnvironments(ctx, cmd, request, func(state.Environment) bool { return true })
 }
 
-func (c *Coordinator) pageOfEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest, wanted func(contract.Environment) bool) (reply contract.ListEnvironmentsReply, err error) {
+func (c *Coordinator) pageOfEnvironments(ctx context.Context, cmd call, request contract.ListEnvironmentsRequest, wanted func(state.Environment) bool) (reply contract.ListEnvironmentsReply, err error) {
 	after, err := parseListCursor(request.Cursor)
 	if err != nil {
 		return reply, err
@@ -52,7 +52,7 @@ func (c *Coordinator) pageOfEnvironments(ctx context.Context, cmd call, request 
 		func(id string) (contract.Environment, bool, error) {
 			row, err := c.store.Environments(cmd.Tenant).Get(ctx, id)
 			view := row.Value.View()
-			return view, wanted(view) && request.Matches(view), err
+			return view, wanted(row.Value) && request.Matches(view), err
 		})
 	return reply, err
 }

@@ -107,7 +107,7 @@ func (w *Worker) buryMissing(ctx context.Context, listed []providers.Sandbox) (p
 		switch status := row.Value.Status(); {
 		case contract.CodeOf(err) == contract.NotFound || status.Gone():
 			err = w.store.ForgetLive(ctx, w.route, live)
-		case status == contract.EnvironmentRunning:
+		case row.Value.Ready():
 			if err = w.inspect(ctx, row.Value); errors.Is(err, providers.ErrNotFound) {
 				_, err = w.store.EndEnvironment(ctx, live.Tenant, live.ID, contract.ReasonSandboxLost)
 			}

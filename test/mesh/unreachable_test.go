@@ -202,3 +202,42 @@ func TestEnvironmentIsUnknownWhileItsCommandsFail(t *testing.T) {
 	want := []string{"pending", "provisioning", "running", "unknown", "destroying", "destroyed"}
 	testkit.Equal(t, "statuses", m.Statuses(t, id, "destroyed"), want)
 }
+
+// inspectable is an unreliable provider that can be asked whether a sandbox lives.
+type inspectable struct {
+	*unreliable
+	stopped atomic.Bool
+}
+
+func (p *inspectable) Alive(context.Context, string) (bool, error) { return !p.stopped.Load(), nil }
+
+// List lags for good, so that the sweep must ask about each sandbox.
+func (p *inspectable) List(context.Context, providers.Filter) iter.Seq2[providers.Sandbox, error] {
+	return func(func(providers.Sandbox, error) bool) {}
+}
+
+func TestUnknownEnvironmentIsListedUntilItsProviderSaysThatItHasStopped(t *testing.T) {
+	t.Parallel()
+	m := meshtest.New(t, natstest.Start(t, 1))
+	if m.Provider.Describe().Capabilities.ExactProcess == nil {
+		t.Skip("this machine cannot create namespaces")
+	}
+	provider := &inspectable{unreliable: &unreliable{Provider: m.Provider}}
+	m.WorkerConfig.GiveUpAfter, m.WorkerConfig.SweepInterval = time.Second, 200*time.Millisecond
+	m.StartCoordinator(t)
+	m.StartWorker(t, provider)
+	m.HTTPURL, _ = m.StartBridge(t)
+	m.User = m.As(t, m.Tenant)
+	id := m.NewExact(t, m.ExactInput(t))
+
+	provider.down.Store(true)
+	testkit.Must(t, m.Store(t).SuspectOutage(t.Context(), m.Tenant, id))
+	m.AwaitStatus(t, id, contract.EnvironmentUnknown)
+	found, err := m.ExactEnvironment(t.Context(), id)
+	testkit.Must(t, err)
+	testkit.Equal(t, "exact.get finds it", found != nil, true)
+
+	provider.stopped.Store(true)
+	m.Statuses(t, id, "destroyed") // Reading events asks no provider, so this is the sweep's work.
+	testkit.Equal(t, "reason", m.AwaitStatus(t, id, contract.EnvironmentDestroyed).Reason, contract.ReasonSandboxLost)
+}
