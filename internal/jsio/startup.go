@@ -23,7 +23,7 @@ func Await(ctx context.Context, step func() error) error {
 		if contract.CodeOf(err) != contract.Unavailable || ctx.Err() != nil {
 			return err
 		}
-		if zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting for JetStream"); backoff.Wait(ctx) != nil {
+		if zerolog.Ctx(ctx).Warn().Err(err).Msg("waiting to start"); backoff.Wait(ctx) != nil {
 			return err
 		}
 	}

@@ -18,6 +18,8 @@ import (
 type workerPresence struct {
 	ID       string `json:"id"`
 	Provider string `json:"provider"`
+	// Layout is the version that the worker writes. The first release left it out.
+	Layout int `json:"layout,omitzero"`
 }
 
 func workerKey(id string) string { return "worker." + id }
@@ -26,7 +28,7 @@ func providerKey(name string) string { return "provider." + name }
 
 // RenewWorker keeps a worker present for ttl more, by the server's clock.
 func (s *Store) RenewWorker(ctx context.Context, id, provider string, ttl time.Duration) error {
-	return s.workers.Expiring(ttl).Put(ctx, workerKey(id), workerPresence{id, provider})
+	return s.workers.Expiring(ttl).Put(ctx, workerKey(id), workerPresence{id, provider, layoutVersion})
 }
 
 // RemoveWorker ends all of a worker's leases at once.

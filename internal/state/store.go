@@ -72,15 +72,6 @@ type Store struct {
 	descriptors sync.Map
 }
 
-// layout fixes, for as long as the data lives, what all processes must agree on.
-type layout struct {
-	Version   int `json:"version"`
-	Replicas  int `json:"replicas"`
-	LogShards int `json:"logShards"`
-}
-
-const layoutVersion = 1
-
 // Open opens the store, and creates whatever part of it is missing.
 func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store, err error) {
 	// Checked before anything is stored, since these settings are for good.
@@ -100,7 +91,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (_ *Store,
 	if s.Keyring, err = kv.OpenKeyring(ctx, s.registry, config.Key); err != nil {
 		return nil, err
 	}
-	stored, err := kv.LoadOrStore(ctx, s.registry, "layout", layout{layoutVersion, config.Replicas, config.LogShards})
+	stored, err := kv.LoadOrStore(ctx, s.registry, layoutKey, layout{layoutVersion, config.Replicas, config.LogShards})
 	if err != nil {
 		return nil, err
 	}

@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -27,7 +26,7 @@ func (w *Worker) join(ctx context.Context) (leave func(), err error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := jsio.Await(ctx, func() error { return errors.Join(w.store.AnnounceProvider(ctx, w.descriptor), w.renew(ctx)) }); err != nil {
+	if err := jsio.Await(ctx, func() error { return w.announce(ctx) }); err != nil {
 		unlock()
 		return nil, err
 	}
@@ -44,6 +43,20 @@ func (w *Worker) join(ctx context.Context) (leave func(), err error) {
 		_ = w.store.RemoveWorker(ctx, w.id) // If this fails, the leases run out.
 		unlock()
 	}, nil
+}
+
+// announce is safe to repeat.
+func (w *Worker) announce(ctx context.Context) error {
+	if err := w.removeDeadNeighbours(ctx); err != nil {
+		return err
+	}
+	if err := w.store.Upgrade(ctx); err != nil {
+		return err
+	}
+	if err := w.store.AnnounceProvider(ctx, w.descriptor); err != nil {
+		return err
+	}
+	return w.renew(ctx)
 }
 
 func (w *Worker) renew(ctx context.Context) error {

@@ -18,12 +18,12 @@ import (
 const firstRelease = "63a8a67f9c2a9b8781cc967da72c6235335c2e2a"
 
 // buildFirstRelease needs git, and the repository's history.
-func buildFirstRelease(t *testing.T) (program string) {
-	dir := t.TempDir()
+func buildFirstRelease(t *testing.T) (dir string) {
+	dir = t.TempDir()
 	mustRun(t, "../..", nil, "git", "archive", "--output", dir+"/source.tar", firstRelease)
 	mustRun(t, dir, nil, "tar", "xf", "source.tar")
-	mustRun(t, dir, append(os.Environ(), "CGO_ENABLED=0"), "go", "build", "-trimpath", "./cmd/agentmesh")
-	return filepath.Join(dir, "agentmesh")
+	mustRun(t, dir, append(os.Environ(), "CGO_ENABLED=0"), "go", "build", "-trimpath", "-o", ".", "./cmd/agentmesh", "./cmd/adapter-worker")
+	return dir
 }
 
 func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
@@ -31,7 +31,7 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	released, d := buildFirstRelease(t), &devMesh{dir: sandboxtest.Dir(t)}
 	old := func(stdin string, args ...string) *process {
 		cmd := command(t, map[string]string{"AGENTMESH_DATA": d.dir}, "agentmesh", args...)
-		cmd.Path, cmd.Stdin = released, strings.NewReader(stdin)
+		cmd.Path, cmd.Stdin = filepath.Join(released, "agentmesh"), strings.NewReader(stdin)
 		return start(t, cmd)
 	}
 	succeeds := func(p *process) string {
@@ -50,9 +50,22 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	succeeds(old("", "checkpoint", "create", "k", "--key", "c"))
 	open := []string{"run", "k", "--turn-id", "open", "echo ran >> runs; echo before; " + meshtest.Gate("go") + "; echo after"}
 	old("", open...).awaitOutput(t, "before").kill(t)
+	oldWorker := func() *process {
+		cmd := command(t, before.ServiceEnv, "adapter-worker", "--data", d.dir, "--lease", "5m")
+		cmd.Path = filepath.Join(released, "adapter-worker")
+		return start(t, cmd)
+	}
+	lingering := oldWorker().awaitOutput(t, "is ready")
 	oldDev.kill(t)
 
-	d.run(t)
+	// An old worker would misread what a new one writes, so the two never serve together.
+	d.process = start(t, command(t, nil, "agentmesh", "dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"))
+	d.awaitOutput(t, "stop every such worker")
+	lingering.stop(t)
+	d.awaitOutput(t, "agentmesh is ready")
+	testkit.Equal(t, "an old worker's exit status", oldWorker().awaitOutput(t, "newer release").wait(t), 1)
+	d.info, err = dev.ReadInfo(d.dir)
+	testkit.Must(t, err)
 	testkit.Equal(t, "the token", d.info.Token, before.Token)
 	testkit.Equal(t, "the key's environment", d.expect(t, 0, create...).stdout.String(), id)
 	testkit.Equal(t, "the ended turn", d.expect(t, 0, first...).stdout.String(), "one\n")
