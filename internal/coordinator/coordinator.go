@@ -126,7 +126,9 @@ type Coordinator struct {
 	// verifiers bounds the runs of the attestation verifier.
 	verifiers *semaphore.Weighted
 	rates     rates
-	hosts     hosts
+	// shares holds a *jsio.Share for each tenant.
+	shares sync.Map
+	hosts  hosts
 	// holding keeps this process's holds on one tenant's quota from racing each other.
 	holding wait.Locks[string]
 }

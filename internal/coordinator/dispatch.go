@@ -171,7 +171,7 @@ func (c *Coordinator) execute(ctx context.Context, cmd call) (json.RawMessage, e
 	if cmd.submitted && !op.Durable {
 		return nil, contract.Errorf(contract.Unsupported, "%s cannot be submitted; request it on %s", op.Name, events.CommandSubject(cmd.Tenant, op.Name))
 	}
-	ctx, cancel := context.WithTimeout(ctx, op.Deadline())
+	ctx, cancel := context.WithTimeout(c.asTenant(ctx, cmd.Tenant), op.Deadline())
 	defer cancel()
 	ctx, span := telemetry.Start(telemetry.Continue(ctx, cmd.TraceParent), op.Name, "tenant", cmd.Tenant)
 	cmd.TraceParent = cmp.Or(telemetry.Parent(ctx), cmd.TraceParent)

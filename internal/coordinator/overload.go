@@ -10,12 +10,26 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/jsio"
 	"github.com/agentmesh/agentmesh/internal/telemetry"
 	"github.com/agentmesh/agentmesh/internal/wait"
 )
 
-// maxRefusals bounds the refusals in progress for each tenant.
-const maxRefusals = 4096
+const (
+	// maxRefusals bounds the refusals in progress for each tenant.
+	maxRefusals = 4096
+	// maxStoreCalls bounds the calls to the store that each tenant's commands have in flight.
+	maxStoreCalls = 128
+)
+
+// asTenant returns a context whose calls to the store wait for those of the same tenant, and for no other's.
+func (c *Coordinator) asTenant(ctx context.Context, tenant string) context.Context {
+	share, known := c.shares.Load(tenant)
+	if !known {
+		share, _ = c.shares.LoadOrStore(tenant, jsio.NewShare(maxStoreCalls))
+	}
+	return share.(*jsio.Share).Limit(ctx)
+}
 
 // overload refuses the commands for which their tenant has no free slot.
 type overload struct {

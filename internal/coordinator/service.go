@@ -135,7 +135,7 @@ func (c *Coordinator) report(ctx context.Context, msg *nats.Msg, cmd call, data 
 	case !cmd.unattended:
 		err = c.respond(msg, reply)
 	case op.Durable && events.CheckTenant(cmd.Tenant) == nil:
-		err = c.store.Events.PublishReply(ctx, cmd.Tenant, cmd.received, reply)
+		err = c.store.Events.PublishReply(c.asTenant(ctx, cmd.Tenant), cmd.Tenant, cmd.received, reply)
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", cmd.Tenant).Str("op", op.Name).Msg("a command's outcome reached nobody")

@@ -140,6 +140,11 @@ func (s Stream) purge(ctx context.Context, options ...jetstream.StreamPurgeOpt) 
 }
 
 func retry(ctx context.Context, total, each time.Duration, call func(context.Context) error) error {
+	leave, err := enterShare(ctx)
+	if err != nil {
+		return err
+	}
+	defer leave()
 	ctx, cancel := context.WithTimeout(ctx, total)
 	defer cancel()
 	backoff := wait.Backoff{Min: time.Millisecond, Max: 250 * time.Millisecond}
