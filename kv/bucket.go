@@ -81,6 +81,9 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 		if errors.Is(err, jetstream.ErrBucketNotFound) {
 			_, err = js.CreateKeyValue(ctx, create)
 		}
+		if errors.Is(err, jetstream.ErrBucketExists) {
+			return nil // Another process has just made it, and has already changed its configuration.
+		}
 		return err
 	})
 	if err == nil {
