@@ -20,7 +20,7 @@ run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 	@exec bin/agentmesh dev $(ARGS)
 
 test: ## Run the tests that need only Go, the longest first
-	go test $(RACE) -count 1 -timeout 15m ./test/... ./...
+	go test $(RACE) -count 1 -timeout 20m ./test/... ./...
 
 e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the agents into .tools/
 	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini

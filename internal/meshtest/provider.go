@@ -1,7 +1,6 @@
 package meshtest
 
 import (
-	"cmp"
 	"context"
 	"io"
 	"iter"
@@ -193,7 +192,12 @@ func (p *Provider) Archive(ctx context.Context, id string) (io.ReadCloser, error
 // hookReader is empty, unless its function fails.
 type hookReader func() error
 
-func (hook hookReader) Read([]byte) (int, error) { return 0, cmp.Or(hook(), io.EOF) }
+func (hook hookReader) Read([]byte) (int, error) {
+	if err := hook(); err != nil {
+		return 0, err
+	}
+	return 0, io.EOF
+}
 
 // Restore implements [providers.Archiver].
 func (p *Provider) Restore(ctx context.Context, id string, archive io.Reader) (err error) {

@@ -70,5 +70,8 @@ func (s *Store) settleTarball(ctx context.Context, tenant, owner string) error {
 	if i := slices.IndexFunc(tarballs, func(ref objects.Ref) bool { return ref.Owner == owner }); i >= 0 {
 		return s.keep(ctx, tenant, owner, tarballs[i].Bytes)
 	}
-	return cmp.Or(s.Tarballs.Delete(ctx, owner), s.keep(ctx, tenant, owner, 0))
+	if err := s.Tarballs.Delete(ctx, owner); err != nil {
+		return err
+	}
+	return s.keep(ctx, tenant, owner, 0)
 }

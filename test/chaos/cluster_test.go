@@ -4,7 +4,6 @@ package chaos
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -117,7 +116,8 @@ func startCluster(t *testing.T, without string) *cluster {
 	add := exec.Command(filepath.Join(c.bin, "agentmesh"), "tenant", "add", tenant, "--json", "--dir", c.deployment.Dir)
 	add.Env, add.Stderr = []string{}, os.Stderr
 	output, err := add.Output()
-	testkit.Must(t, cmp.Or(err, jsonx.Unmarshal(output, &c.account)))
+	testkit.Must(t, err)
+	testkit.Must(t, jsonx.Unmarshal(output, &c.account))
 	added, _ := jsonx.Parse(output)
 	c.token = added.Get("token").Text
 	t.Cleanup(http.DefaultClient.CloseIdleConnections)

@@ -17,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
+	"github.com/agentmesh/agentmesh/internal/natsconf"
 	"github.com/agentmesh/agentmesh/internal/natstest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
 )
@@ -268,7 +269,8 @@ func TestTenantsAreApart(t *testing.T) {
 
 func TestSecretsAreNotStoredInTheClear(t *testing.T) {
 	const secret = "planted-secret-value"
-	m := meshtest.Start(t)
+	// Without JetStream's own encryption, the files show what a reader of the streams or of a backup would see.
+	m := meshtest.New(t, natstest.Start(t, 1, func(c *natsconf.Config) { c.StoreKey = "" })).StartAll(t)
 	putSecret(t, m.User, "STORED", secret)
 	reply, err := m.SendCreate(t, keyed(t, `,"secrets":{"A":"`+secret+`"},"env":{"B":"`+secret+`"}`))
 	testkit.Must(t, err)

@@ -102,7 +102,9 @@ func TestEvaluationAdmitsOnlyWhatHasNotSeenItsHeldOutSet(t *testing.T) {
 	testkit.Refused(t, turn(dirty.Model.Default, nil), contract.InvalidArgument)
 	testkit.Refused(t, turn(dirty.Model.Default, clean), contract.InvalidArgument)
 	testkit.Equal(t, "starts", m.Provider.Calls(meshtest.BeforeStart), 0)
-	testkit.Must(t, cmp.Or(turn("", clean), turn(candidate.Model.Default, nil), turn("stock", nil)))
+	testkit.Must(t, turn("", clean))
+	testkit.Must(t, turn(candidate.Model.Default, nil))
+	testkit.Must(t, turn("stock", nil))
 
 	// Emptying or deleting the set lets nothing in.
 	_, err = m.PutHeldOut(ctx, "final", nil)
@@ -132,7 +134,8 @@ func TestProfileCheckGivesTheVectorsVerdicts(t *testing.T) {
 	}
 	for _, c := range append(vectors.HeldOut, vectors.Comparisons...) {
 		set := contract.HeldOutSet{Name: "set"}
-		testkit.Must(t, cmp.Or(set.Add(c.HeldOutDigests), store.HeldOut.Put(ctx, m.Tenant, set)))
+		testkit.Must(t, set.Add(c.HeldOutDigests))
+		testkit.Must(t, store.HeldOut.Put(ctx, m.Tenant, set))
 		reply, err := m.CheckProfile(ctx, contract.CheckProfileRequest{HeldOutSet: "set", Profile: profiles[cmp.Or(c.Name, c.Candidate)], BaselineProfile: profiles[c.Baseline]})
 		testkit.Must(t, err)
 		testkit.Equal(t, c.Name+c.Baseline+c.Candidate, reply.Verdict, c.Expect)

@@ -1,7 +1,6 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -23,7 +22,8 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 	a := meshtest.Start(t)
 	b, ctx := a.As(t, natstest.OtherTenant), testkit.Context(t)
 	overheard, err := b.Conn.SubscribeSync(">")
-	testkit.Must(t, cmp.Or(err, b.Conn.Flush()))
+	testkit.Must(t, err)
+	testkit.Must(t, b.Conn.Flush())
 	_, err = a.PutSecret(ctx, "PRIVATE", "value")
 	testkit.Must(t, err)
 	_, err = a.PutProfile(ctx, "reviewer", contract.Profile{})
@@ -34,7 +34,8 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 	run := a.Start(t, env, prompt("echo private; "+meshtest.Gate("go")))
 	cursor := a.ReadUntil(t, run, "private").Cursor()
 	arrived, err := a.Conn.SubscribeSync("mesh.>")
-	testkit.Must(t, cmp.Or(err, a.Conn.Flush()))
+	testkit.Must(t, err)
+	testkit.Must(t, a.Conn.Flush())
 	fill := strings.NewReplacer("ENV", env, "RUN", run, "TENANT", a.Tenant).Replace
 
 	// Headers and attributes that name the other tenant change nothing.

@@ -110,7 +110,8 @@ func TestDiskFilledDuringATurn(t *testing.T) {
 	const lines = 300_000
 	run := m.Start(t, m.env, contract.TurnInput{Prompt: fmt.Sprintf("echo begun; cat /dev/zero > big 2>/dev/null; seq %d", lines)})
 	m.awaitReadiness(t, http.StatusServiceUnavailable)
-	m.Shell(t, m.env, "rm big")
+	// The reply is lost if the embedded server restarts just then.
+	testkit.Eventually(t, "the file is deleted", func() bool { return m.cli(t, "", "env", "exec", "kept", "rm -f big").wait(t) == 0 })
 	m.servesAgain(t)
 
 	want := []byte("begun\n")

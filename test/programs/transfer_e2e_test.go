@@ -3,7 +3,6 @@
 package programs
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"io"
 	"math/rand/v2"
@@ -28,7 +27,8 @@ func TestE2EGibibyteInBoundedMemory(t *testing.T) {
 	testkit.Must(t, err)
 	sent, received := sha256.New(), sha256.New()
 	_, err = io.CopyN(io.MultiWriter(file, sent), rand.NewChaCha8([32]byte{}), size)
-	testkit.Must(t, cmp.Or(err, file.Close()))
+	testkit.Must(t, err)
+	testkit.Must(t, file.Close())
 
 	peaks := map[string]int{}
 	for _, args := range [][]string{{"cp", file.Name(), id + ":big"}, {"cp", id + ":big", file.Name()}} {
