@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -33,18 +32,24 @@ type audience struct {
 
 func (l *lab) startAudience() (a audience, _ error) {
 	cmd := l.role("viewers")
-	in, inErr := cmd.StdinPipe()
-	out, outErr := cmd.StdoutPipe()
-	if err := cmp.Or(inErr, outErr); err != nil {
+	in, err := cmd.StdinPipe()
+	if err != nil {
 		return a, err
 	}
-	_, err := l.start("viewers", cmd, func() bool { return true })
+	out, err := cmd.StdoutPipe()
+	if err != nil {
+		return a, err
+	}
+	_, err = l.start("viewers", cmd, func() bool { return true })
 	return audience{json.NewEncoder(in), json.NewDecoder(out)}, err
 }
 
 func (a audience) follow(o order) (delays []float64, _ error) {
 	var reply answer
-	if err := cmp.Or(a.orders.Encode(o), a.answers.Decode(&reply)); err != nil {
+	if err := a.orders.Encode(o); err != nil {
+		return nil, err
+	}
+	if err := a.answers.Decode(&reply); err != nil {
 		return nil, err
 	}
 	if reply.Problem != "" {
@@ -80,7 +85,10 @@ func serveViewers([]string) error {
 			err = each(len(viewers), connecting, func(i int) error { return viewers[i].connect(o) })
 		}
 		var reply answer
-		if err = cmp.Or(err, each(len(viewers), 1, func(i int) error { return viewers[i].await(o.Events) })); err != nil {
+		if err == nil {
+			err = each(len(viewers), 1, func(i int) error { return viewers[i].await(o.Events) })
+		}
+		if err != nil {
 			reply.Problem = err.Error()
 		} else {
 			reply.Delays, viewers[0].delays = viewers[0].delays, nil

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"crypto/rand"
 	"fmt"
 	"strconv"
@@ -56,7 +55,10 @@ func (m *mesh) creates(name string, atOnce int) error {
 			_, err := m.createNew()
 			return err
 		})
-		return n, cmp.Or(err, m.settle())
+		if err != nil {
+			return n, err
+		}
+		return n, m.settle()
 	})
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"strconv"
 	"time"
@@ -33,7 +32,10 @@ func meshHub(l *lab, turns int) (h hub, _ error) {
 	if h.topics, err = m.startTurns(turns, holdPrompt); err != nil {
 		return h, err
 	}
-	return h, cmp.Or(each(turns, inFlight, func(i int) error { return m.awaitTurn(h.topics[i], contract.TurnRunning) }), m.settle())
+	if err := each(turns, inFlight, func(i int) error { return m.awaitTurn(h.topics[i], contract.TurnRunning) }); err != nil {
+		return h, err
+	}
+	return h, m.settle()
 }
 
 func benchViewers(l *lab) (err error) {
@@ -60,9 +62,12 @@ func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, bursts 
 		if err != nil {
 			return err
 		}
-		server, url, serverErr := h.startServer()
+		server, url, err := h.startServer()
+		if err != nil {
+			return err
+		}
 		a, err := l.startAudience()
-		if err = cmp.Or(serverErr, err); err != nil {
+		if err != nil {
 			return err
 		}
 		empty, o := server.resident(), order{Protocol: h.protocol, URL: url, Topics: h.topics, Viewers: audienceSize}
@@ -91,7 +96,10 @@ func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, bursts 
 				server, o.URL, err = h.startServer()
 			}
 			// The pause lets the missed events be stored, so that only the resuming is timed.
-			if err = cmp.Or(err, l.sleep(3*time.Second)); err != nil {
+			if err != nil {
+				return 0, 0, err
+			}
+			if err := l.sleep(3 * time.Second); err != nil {
 				return 0, 0, err
 			}
 			began := time.Now()

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -68,7 +68,7 @@ func serveFloor(args []string) error {
 	_, consumeErr := queue.Consume(func(job jetstream.Msg) { spawn(func() error { return work(ctx, conn, records, job) }) })
 	_, createErr := conn.Subscribe(floorCreate+"*", func(request *nats.Msg) { spawn(func() error { return claim(ctx, js, records, request) }) })
 	_, replayErr := conn.Subscribe(floorReplay+"*", func(request *nats.Msg) { spawn(func() error { return replay(conn, request) }) })
-	if err := cmp.Or(consumeErr, createErr, replayErr); err != nil {
+	if err := errors.Join(consumeErr, createErr, replayErr); err != nil {
 		return err
 	}
 	return <-failed
@@ -93,7 +93,10 @@ func work(ctx context.Context, conn *nats.Conn, records jetstream.KeyValue, job 
 	if err != nil {
 		return err
 	}
-	return cmp.Or(conn.Publish(reply, requestBody), job.Ack())
+	if err := conn.Publish(reply, requestBody); err != nil {
+		return err
+	}
+	return job.Ack()
 }
 
 func replay(conn *nats.Conn, request *nats.Msg) error {

@@ -7,6 +7,7 @@ require (
 	github.com/coder/websocket v1.8.15
 	github.com/nats-io/nats-server/v2 v2.15.3
 	github.com/nats-io/nats.go v1.56.0
+	github.com/quasilyte/go-ruleguard/dsl v0.3.22
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/agentmesh/agentmesh v0.0.0
 	go.temporal.io/sdk v1.51.0

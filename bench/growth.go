@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -51,7 +50,13 @@ func (m *mesh) fill(all []stored, size int) ([]stored, error) {
 			added[i].runID = started.ControlRef.RunID
 			return err
 		})
-		if err = cmp.Or(err, m.awaitTurn(added[step-1].runID, contract.TurnCompleted), m.settle()); err != nil {
+		if err != nil {
+			return nil, err
+		}
+		if err := m.awaitTurn(added[step-1].runID, contract.TurnCompleted); err != nil {
+			return nil, err
+		}
+		if err := m.settle(); err != nil {
 			return nil, err
 		}
 		all = append(all, added...)
@@ -70,23 +75,31 @@ func (m *mesh) measureAmong(all []stored, name func(what string) string) error {
 		err := m.sleep(window)
 		return millis(spent()-before) / window.Seconds(), 0, err
 	})
-	return cmp.Or(idleErr,
-		m.latency(name("Get"), perRound, func() error {
-			_, err := m.Environment(m.ctx, some().environmentID)
+	if idleErr != nil {
+		return idleErr
+	}
+	if err := m.latency(name("Get"), perRound, func() error {
+		_, err := m.Environment(m.ctx, some().environmentID)
+		return err
+	}); err != nil {
+		return err
+	}
+	if err := m.latency(name("A page of list"), perRound/10, func() error {
+		// A cursor is a position in the index, where each environment and each turn has one.
+		for _, err := range m.Environments(m.ctx, contract.ListEnvironmentsRequest{Cursor: strconv.Itoa(rand.IntN(len(all)))}) {
 			return err
-		}),
-		m.latency(name("A page of list"), perRound/10, func() error {
-			// A cursor is a position in the index, where each environment and each turn has one.
-			for _, err := range m.Environments(m.ctx, contract.ListEnvironmentsRequest{Cursor: strconv.Itoa(rand.IntN(len(all)))}) {
-				return err
-			}
-			return errors.New("the page is empty")
-		}),
-		m.latency(name("Resume"), perRound, func() error { return m.resume(some().runID) }),
-		m.latency(name("Create"), perRound/2, func() error {
-			_, err := m.createNew()
-			return err
-		}))
+		}
+		return errors.New("the page is empty")
+	}); err != nil {
+		return err
+	}
+	if err := m.latency(name("Resume"), perRound, func() error { return m.resume(some().runID) }); err != nil {
+		return err
+	}
+	return m.latency(name("Create"), perRound/2, func() error {
+		_, err := m.createNew()
+		return err
+	})
 }
 
 // resume reads a turn from its middle.

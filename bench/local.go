@@ -1,8 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -30,7 +30,7 @@ func benchLocal(l *lab) error {
 			made = append(made, reply.Environment.ID)
 			return err
 		})
-		return cmp.Or(err, each(len(made), 4, func(i int) error {
+		return errors.Join(err, each(len(made), 4, func(i int) error {
 			_, err := m.Destroy(l.ctx, made[i])
 			return err
 		}))
@@ -51,8 +51,12 @@ func benchIdle(l *lab) error {
 		_, err := os.Stat(filepath.Join(l.dir, "dev.json"))
 		return err == nil
 	})
-	if err = cmp.Or(err, l.sleep(15*time.Second)); err == nil {
-		l.judge("Memory of an idle dev", dev.resident()/1e6, atMost, 100, " MB")
+	if err != nil {
+		return err
 	}
-	return err
+	if err := l.sleep(15 * time.Second); err != nil {
+		return err
+	}
+	l.judge("Memory of an idle dev", dev.resident()/1e6, atMost, 100, " MB")
+	return nil
 }

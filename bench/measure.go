@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"net/http"
 	"os"
@@ -147,8 +146,8 @@ func (l *lab) profile(name string) (finish func()) {
 		}
 		takers.Go(func() {
 			var profile bytes.Buffer
-			err := cmp.Or(fetch(l.ctx, http.MethodGet, "http://"+p.admin+"/debug/pprof/profile?seconds=4", nil, &profile), os.MkdirAll(l.profiles, 0o755))
-			if err == nil {
+			err := fetch(l.ctx, http.MethodGet, "http://"+p.admin+"/debug/pprof/profile?seconds=4", nil, &profile)
+			if err == nil && os.MkdirAll(l.profiles, 0o755) == nil {
 				file := strings.Join(strings.FieldsFunc(name+" "+p.name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "-")
 				_ = os.WriteFile(filepath.Join(l.profiles, file+".pprof"), profile.Bytes(), 0o644)
 			}

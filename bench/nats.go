@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
@@ -40,10 +39,15 @@ func (s natsServer) url(user string) string {
 // startNATS returns a server, and JetStream in the mesh's account.
 func (l *lab) startNATS(sync durability) (s natsServer, _ jetstream.JetStream, _ error) {
 	s.address = freeAddress()
-	config, err := natsconf.Config{Listen: s.address, StoreDir: l.dir, MeshPassword: password, Tenants: []natsconf.Tenant{{Name: tenant, Password: password}}}.Render()
+	config, err := natsconf.Config{
+		Listen: s.address, StoreDir: l.dir, StoreKey: password, MeshPassword: password, Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
+	}.Render()
+	if err != nil {
+		return s, nil, err
+	}
 	before, after, found := strings.Cut(config, "sync_interval: always")
-	if err != nil || !found {
-		return s, nil, cmp.Or(err, errors.New("the shipped configuration no longer says how often it syncs"))
+	if !found {
+		return s, nil, errors.New("the shipped configuration no longer says how often it syncs")
 	}
 	path, admin := filepath.Join(l.dir, "nats.conf"), freeAddress()
 	if err := os.WriteFile(path, fmt.Appendf(nil, "%ssync_interval: %q%s", before, sync, after), 0o600); err != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"io"
 	"net/http"
 	"time"
@@ -22,15 +21,25 @@ func benchTail(l *lab) error {
 		if err != nil {
 			return err
 		}
-		_, url, bridgeErr := m.startBridge()
-		long, longErr := m.startTurns(1, printPrompt(longTurn))
-		held, err := m.startTurns(1, holdPrompt)
-		if err = cmp.Or(bridgeErr, longErr, err); err != nil {
+		_, url, err := m.startBridge()
+		if err != nil {
 			return err
 		}
-		return cmp.Or(m.awaitTurn(long[0], contract.TurnCompleted),
-			l.catchUp(resume+ours, order{Protocol: meshEvents, URL: url, Topics: long}),
-			l.liveTail(live+ours, order{Protocol: meshSocket, URL: url, Topics: held}, func(int) error { return m.pulse(1) }))
+		long, err := m.startTurns(1, printPrompt(longTurn))
+		if err != nil {
+			return err
+		}
+		held, err := m.startTurns(1, holdPrompt)
+		if err != nil {
+			return err
+		}
+		if err := m.awaitTurn(long[0], contract.TurnCompleted); err != nil {
+			return err
+		}
+		if err := l.catchUp(resume+ours, order{Protocol: meshEvents, URL: url, Topics: long}); err != nil {
+			return err
+		}
+		return l.liveTail(live+ours, order{Protocol: meshSocket, URL: url, Topics: held}, func(int) error { return m.pulse(1) })
 	}, func(l *lab) error {
 		urls, err := l.startDurableStreams(2)
 		// As few writes as the mesh's coalescing makes of the same events.
@@ -41,10 +50,12 @@ func benchTail(l *lab) error {
 		if err != nil {
 			return err
 		}
-		return cmp.Or(l.catchUp(resume+streams, order{Protocol: plainHTTP, Topics: []string{urls[0] + "?offset=-1"}}),
-			l.liveTail(live+streams, order{Protocol: plainHTTP, Topics: []string{urls[1] + "?offset=-1&live=sse"}}, func(n int) error {
-				return fetch(l.ctx, http.MethodPost, urls[1], eventArray(n, 1), io.Discard)
-			}))
+		if err := l.catchUp(resume+streams, order{Protocol: plainHTTP, Topics: []string{urls[0] + "?offset=-1"}}); err != nil {
+			return err
+		}
+		return l.liveTail(live+streams, order{Protocol: plainHTTP, Topics: []string{urls[1] + "?offset=-1&live=sse"}}, func(n int) error {
+			return fetch(l.ctx, http.MethodPost, urls[1], eventArray(n, 1), io.Discard)
+		})
 	})
 	l.compare("Time to a viewer, against Durable Streams", live+ours, live+streams, atMost, 0.5)
 	l.compare("Resume, against Durable Streams", resume+ours, resume+streams, atLeast, 1)
@@ -81,7 +92,10 @@ func (l *lab) liveTail(name string, o order, write func(n int) error) error {
 	err = l.measure(name, "ms", func() (float64, int, error) {
 		for range perRound {
 			o.Events++
-			if err := cmp.Or(write(o.Events), l.sleep(quiet)); err != nil {
+			if err := write(o.Events); err != nil {
+				return 0, 0, err
+			}
+			if err := l.sleep(quiet); err != nil {
 				return 0, 0, err
 			}
 		}

@@ -110,11 +110,14 @@ func (v *viewer) readHTTP(ctx context.Context, url string, o order) error {
 		if _, err = in.ReadSlice(eventMark); errors.Is(err, bufio.ErrBufferFull) {
 			continue
 		}
-		stamp, peekErr := in.Peek(stampBytes)
-		if err = cmp.Or(err, peekErr); err == nil {
-			err = v.receive(stamp)
-		}
 		if err != nil {
+			return err
+		}
+		stamp, err := in.Peek(stampBytes)
+		if err != nil {
+			return err
+		}
+		if err := v.receive(stamp); err != nil {
 			return err
 		}
 	}
@@ -143,10 +146,14 @@ func (v *viewer) readSocket(ctx context.Context, url string, onFrame func([]byte
 			return err
 		}
 		frame := frames.Get().(*bytes.Buffer)
-		_, err = frame.ReadFrom(message)
-		err = cmp.Or(err, v.scan(frame.Bytes()))
-		reply, frameErr := onFrame(frame.Bytes())
-		if err = cmp.Or(err, frameErr); err != nil {
+		if _, err := frame.ReadFrom(message); err != nil {
+			return err
+		}
+		if err := v.scan(frame.Bytes()); err != nil {
+			return err
+		}
+		reply, err := onFrame(frame.Bytes())
+		if err != nil {
 			return err
 		}
 		frame.Reset()
