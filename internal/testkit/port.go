@@ -1,8 +1,10 @@
 package testkit
 
 import (
+	"errors"
 	"math/rand/v2"
 	"net"
+	"syscall"
 	"testing"
 )
 
@@ -35,6 +37,10 @@ func reserve(t testing.TB, port int) bool {
 		return false
 	}
 	t.Cleanup(func() { claim.Close() })
-	trial, err := net.ListenTCP("tcp", &net.TCPAddr{IP: loopback, Port: port})
-	return err == nil && trial.Close() == nil
+	// Listening would be no safe test: a process that is forked meanwhile keeps the socket open for a moment.
+	trial, err := net.DialTCP("tcp", nil, &net.TCPAddr{IP: loopback, Port: port})
+	if err == nil {
+		trial.Close()
+	}
+	return errors.Is(err, syscall.ECONNREFUSED)
 }

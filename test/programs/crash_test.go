@@ -206,7 +206,7 @@ func TestWorkerMemoryIsBounded(t *testing.T) {
 	run := d.Start(t, d.NewEnvironment(t), contract.TurnInput{Prompt: fmt.Sprintf(`head -c %d000000 /dev/zero | tr '\0' x`, outputMB)})
 	d.Statuses(t, run, "completed")
 
-	peak := worker.peakMB(t)
+	peak := worker.peakMB()
 	if t.Logf("peak: %d MB", peak); peak > outputMB/2 {
 		t.Errorf("the worker peaked at %d MB for %d MB of output", peak, outputMB)
 	}

@@ -194,11 +194,13 @@ func victim(t *testing.T, dir string, workers ...*process) (found *process) {
 	return found
 }
 
-// peakMB returns the most memory that a running process has had. It needs Linux.
-func (p *process) peakMB(t *testing.T) int {
-	status, err := os.ReadFile(filepath.Join("/proc", strconv.Itoa(p.cmd.Process.Pid), "status"))
-	testkit.Must(t, err)
-	peakKB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
-	testkit.Must(t, err)
+// peakMB returns the most memory that a running process has had, or 0 once it has ended. It needs Linux.
+func (p *process) peakMB() int {
+	status, _ := os.ReadFile(filepath.Join("/proc", strconv.Itoa(p.cmd.Process.Pid), "status"))
+	match := regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)
+	if match == nil {
+		return 0
+	}
+	peakKB, _ := strconv.Atoi(string(match[1]))
 	return peakKB / 1000
 }

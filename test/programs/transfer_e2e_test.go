@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -34,10 +33,15 @@ func TestE2EGibibyteInBoundedMemory(t *testing.T) {
 	for _, args := range [][]string{{"cp", file.Name(), id + ":big"}, {"cp", id + ":big", file.Name()}} {
 		began := time.Now()
 		p, _ := d.onTerminal(t, append(args, access...)...)
+		// The figure that an ended process leaves would include the memory of this one, from which it was forked.
+		testkit.Eventually(t, "the copy has ended", func() bool {
+			peak := p.peakMB()
+			peaks["cp"] = max(peaks["cp"], peak)
+			return peak == 0
+		})
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 		testkit.Equal(t, "a progress bar was shown", strings.Contains(p.stdout.String(), "of 1.0 GiB"), true)
 		t.Logf("%s took %v", args[1], time.Since(began))
-		peaks["cp"] = max(peaks["cp"], int(p.cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss/1000))
 	}
 	file, err = os.Open(file.Name())
 	testkit.Must(t, err)
@@ -45,10 +49,10 @@ func TestE2EGibibyteInBoundedMemory(t *testing.T) {
 	_, err = io.Copy(received, file)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the content", received.Sum(nil), sent.Sum(nil))
-	peaks["bridge"], peaks["worker"] = bridge.peakMB(t), worker.peakMB(t)
-	t.Logf("peaks in MB: %v; NATS, with the coordinator: %d", peaks, d.peakMB(t))
+	peaks["bridge"], peaks["worker"] = bridge.peakMB(), worker.peakMB()
+	t.Logf("peaks in MB: %v; NATS, with the coordinator: %d", peaks, d.peakMB())
 	for name, peak := range peaks {
-		if peak > limitMB {
+		if peak == 0 || peak > limitMB {
 			t.Errorf("the %s peaked at %d MB", name, peak)
 		}
 	}

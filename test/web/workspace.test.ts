@@ -14,7 +14,8 @@ test("files and folders stream both ways", async () => {
   const folder = await mesh.download(id, "a dir");
   assert.equal(folder.folder, true);
   await mesh.upload(id, "copy", await bytesOf(folder.body), { unpack: true });
-  const { body, ...info } = await mesh.download(id, "copy/é & ?.bin");
+  const { body, modTime, ...info } = await mesh.download(id, "copy/é & ?.bin");
+  assert.ok(modTime instanceof Date);
   assert.deepEqual(info, { folder: false, mode: 0o600, bytes: content.length });
   assert.ok(content.equals(await bytesOf(body)));
   await mesh.upload(id, "empty", "");
