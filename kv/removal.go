@@ -31,11 +31,15 @@ func (b *Bucket) keepLatestOnly(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	info, err := b.stream.Info(ctx)
-	if err != nil || info.State.Msgs == info.State.NumSubjects {
-		return err
+	// Listing every key is costly, and one look can fall between another process's write and its rollup.
+	const looks = 10
+	for range looks {
+		if info, err := b.stream.Info(ctx); err != nil || info.State.Msgs == info.State.NumSubjects {
+			return err
+		}
 	}
-	if info, err = b.stream.Info(ctx, jetstream.WithSubjectFilter(b.prefix+">")); err != nil {
+	info, err := b.stream.Info(ctx, jetstream.WithSubjectFilter(b.prefix+">"))
+	if err != nil {
 		return err
 	}
 	for subject, revisions := range info.State.Subjects {
