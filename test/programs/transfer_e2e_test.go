@@ -35,9 +35,13 @@ func TestE2EGibibyteInBoundedMemory(t *testing.T) {
 		p, _ := d.onTerminal(t, append(args, access...)...)
 		// The figure that an ended process leaves would include the memory of this one, from which it was forked.
 		testkit.Eventually(t, "the copy has ended", func() bool {
-			peak := p.peakMB()
-			peaks["cp"] = max(peaks["cp"], peak)
-			return peak == 0
+			select {
+			case <-p.ended:
+				return true
+			default:
+				peaks["cp"] = max(peaks["cp"], p.peakMB())
+				return false
+			}
 		})
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 		testkit.Equal(t, "a progress bar was shown", strings.Contains(p.stdout.String(), "of 1.0 GiB"), true)
