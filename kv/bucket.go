@@ -70,22 +70,16 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 		watchers: map[string]map[*watcher]struct{}{},
 	}
 	changed := "agentmesh.changed." + config.Name + "."
-	create := jetstream.KeyValueConfig{
-		Bucket: config.Name, Description: config.Description, Replicas: config.Replicas, LimitMarkerTTL: markerTTL,
+	// This is the stream that nats.go makes for a bucket, but for the two settings that its call cannot give.
+	stream := jetstream.StreamConfig{
+		Name: b.stream.Name(), Description: config.Description, Subjects: []string{b.prefix + ">"}, Replicas: config.Replicas,
+		Discard: jetstream.DiscardNew, DenyDelete: true, AllowRollup: true, AllowDirect: true, AllowMsgTTL: true,
 	}
+	liftRevisionLimit(&stream)
 	if config.Watchable {
-		create.RePublish = &jetstream.RePublish{Source: b.prefix + ">", Destination: changed + ">", HeadersOnly: true}
+		stream.RePublish = &jetstream.RePublish{Source: b.prefix + ">", Destination: changed + ">", HeadersOnly: true}
 	}
-	err := jsio.Setup(ctx, func(ctx context.Context) error {
-		_, err := js.KeyValue(ctx, config.Name)
-		if errors.Is(err, jetstream.ErrBucketNotFound) {
-			_, err = js.CreateKeyValue(ctx, create)
-		}
-		if errors.Is(err, jetstream.ErrBucketExists) {
-			return nil // Another process has just made it, and has already changed its configuration.
-		}
-		return err
-	})
+	_, err := jsio.Ensure(ctx, js, stream)
 	if err == nil {
 		err = b.keepLatestOnly(ctx)
 	}

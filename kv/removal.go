@@ -20,15 +20,7 @@ import (
 // A crash between a write and its rollup leaves two revisions, as does a write by a
 // release that relied on the limit. The older ones are removed here.
 func (b *Bucket) keepLatestOnly(ctx context.Context) error {
-	const noLimit = math.MaxInt32 // nats.go takes a stream without any limit for something other than a bucket.
-	err := b.stream.Configure(ctx, func(config *jetstream.StreamConfig) bool {
-		limited := config.MaxMsgsPerSubject != noLimit
-		config.MaxMsgsPerSubject = noLimit
-		// Without the limit, the server lengthens any TTL that is shorter than that of its expiry markers.
-		config.SubjectDeleteMarkerTTL = time.Second
-		return limited
-	})
-	if err != nil {
+	if err := b.stream.Configure(ctx, liftRevisionLimit); err != nil {
 		return err
 	}
 	// Listing every key is costly, and one look can fall between another process's write and its rollup.
@@ -51,6 +43,16 @@ func (b *Bucket) keepLatestOnly(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// liftRevisionLimit removes the limit on a key's messages, and reports whether there was one.
+func liftRevisionLimit(config *jetstream.StreamConfig) bool {
+	const noLimit = math.MaxInt32 // nats.go takes a stream without any limit for something other than a bucket.
+	limited := config.MaxMsgsPerSubject != noLimit
+	config.MaxMsgsPerSubject = noLimit
+	// Without the limit, the server lengthens any TTL that is shorter than that of its expiry markers.
+	config.SubjectDeleteMarkerTTL = time.Second
+	return limited
 }
 
 // expiryGrace is how long the server gets to remove an expired value by itself.

@@ -1,12 +1,15 @@
 package kv_test
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/agentmesh/agentmesh/internal/natstest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
@@ -96,4 +99,41 @@ func TestOpeningRemovesRevisionsThatWereNotRolledUp(t *testing.T) {
 	open(t, cluster)
 	put("key.a", "second")
 	testkit.Equal(t, "the bucket", values(t, open(t, cluster).bucket), []string{"key.a=second"})
+}
+
+// forgetful is a cluster in which every other look at a stream reaches a node that has not heard of it.
+type forgetful struct {
+	jetstream.JetStream
+	looks int
+}
+
+func (f *forgetful) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	if f.looks++; f.looks%2 == 1 {
+		return nil, jetstream.ErrStreamNotFound
+	}
+	return f.JetStream.Stream(ctx, name)
+}
+
+func TestNewBucketOpensThoughANodeHasNotHeardOfIt(t *testing.T) {
+	t.Parallel()
+	js := &forgetful{JetStream: natstest.Start(t, 1).JetStream(t)}
+	_, err := kv.OpenBucket(testkit.Context(t), js, kv.BucketConfig{Name: "test", Replicas: 1})
+	testkit.Must(t, err)
+}
+
+func TestProcessesThatRaceToMakeABucketAllOpenIt(t *testing.T) {
+	t.Parallel()
+	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
+		processes := []jetstream.JetStream{cluster.JetStream(t), cluster.JetStream(t), cluster.JetStream(t), cluster.JetStream(t)}
+		for round := range 5 {
+			var racers errgroup.Group
+			for _, js := range processes {
+				racers.Go(func() error {
+					_, err := kv.OpenBucket(testkit.Context(t), js, kv.BucketConfig{Name: fmt.Sprint("race", round), Replicas: cluster.Replicas()})
+					return err
+				})
+			}
+			testkit.Must(t, racers.Wait())
+		}
+	})
 }

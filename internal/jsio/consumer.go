@@ -46,10 +46,10 @@ type Queue struct {
 func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Queue, error) {
 	config.AckPolicy, config.MaxDeliver, config.MaxAckPending = jetstream.AckExplicitPolicy, -1, -1
 	queue := &Queue{stream: s, name: config.Durable, ackWait: config.AckWait}
-	err := Setup(ctx, func(ctx context.Context) (err error) {
+	err := Setup(ctx, onKnownStream(func(ctx context.Context) (err error) {
 		queue.consumer, err = s.js.CreateOrUpdateConsumer(ctx, s.name, config)
 		return err
-	})
+	}))
 	if err != nil {
 		return nil, fmt.Errorf("create consumer %s: %w", config.Durable, err)
 	}

@@ -76,6 +76,9 @@ func Ensure(ctx context.Context, js jetstream.JetStream, config jetstream.Stream
 		if errors.Is(err, jetstream.ErrStreamNotFound) {
 			_, err = js.CreateStream(ctx, config)
 		}
+		if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
+			return nil // The node that was asked first had not heard of it.
+		}
 		return err
 	})
 	if err != nil {
@@ -87,6 +90,18 @@ func Ensure(ctx context.Context, js jetstream.JetStream, config jetstream.Stream
 // Setup retries an idempotent administrative call while the cluster is not ready for it.
 func Setup(ctx context.Context, call func(context.Context) error) error {
 	return retry(ctx, setupTimeout, 2*attemptTimeout, call)
+}
+
+// onKnownStream has a call retried if it does not find its stream. A node
+// that has yet to hear of a new stream says that there is none.
+func onKnownStream(call func(context.Context) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		err := call(ctx)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return fmt.Errorf("%w (%w)", jetstream.ErrNoStreamResponse, err)
+		}
+		return err
+	}
 }
 
 // Name returns the stream's name.
@@ -199,7 +214,7 @@ func (s Stream) Remove(ctx context.Context, subject string, sequence uint64) err
 
 // Configure updates the stream's configuration, if change reports that it has changed something.
 func (s Stream) Configure(ctx context.Context, change func(*jetstream.StreamConfig) bool) error {
-	return Setup(ctx, func(ctx context.Context) error {
+	return Setup(ctx, onKnownStream(func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, s.name)
 		if err != nil {
 			return err
@@ -210,12 +225,12 @@ func (s Stream) Configure(ctx context.Context, change func(*jetstream.StreamConf
 		}
 		_, err = s.js.UpdateStream(ctx, config)
 		return err
-	})
+	}))
 }
 
 // Info asks the leader for the stream's state. Its TimeStamp is the time by the leader's clock.
 func (s Stream) Info(ctx context.Context, options ...jetstream.StreamInfoOpt) (info *jetstream.StreamInfo, _ error) {
-	err := retry(ctx, callTimeout, callTimeout/2, func(ctx context.Context) error {
+	err := retry(ctx, callTimeout, callTimeout/2, onKnownStream(func(ctx context.Context) error {
 		stream, err := s.js.Stream(ctx, s.name)
 		if err != nil {
 			return err
@@ -224,7 +239,7 @@ func (s Stream) Info(ctx context.Context, options ...jetstream.StreamInfoOpt) (i
 			info, err = stream.Info(ctx, options...)
 		}
 		return err
-	})
+	}))
 	return info, err
 }
 
