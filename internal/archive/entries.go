@@ -51,14 +51,15 @@ func Check(r io.Reader) error {
 		if err != nil {
 			return err
 		}
-		if isSpecial(header) {
-			return errSpecial(header.Name)
+		if IsSpecial(header) {
+			return RefuseSpecial(header.Name)
 		}
 	}
 	_, err := io.Copy(io.Discard, r)
 	return err
 }
 
-func isSpecial(header *tar.Header) bool {
+// IsSpecial reports whether an entry is a device or a pipe.
+func IsSpecial(header *tar.Header) bool {
 	return header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeFifo
 }

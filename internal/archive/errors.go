@@ -50,6 +50,7 @@ func refuse(name string, err error) error {
 	return contract.Errorf(contract.FailedPrecondition, "%.256q: %v", name, errno)
 }
 
-func errSpecial(name string) error {
+// RefuseSpecial is the refusal for an entry that is a device or a pipe.
+func RefuseSpecial(name string) error {
 	return contract.Errorf(contract.InvalidArgument, "the archive's entry %.256q is a device or a pipe; leave it out", name)
 }

@@ -118,11 +118,11 @@ func (u *unpacker) explain(at location, err error) error {
 }
 
 func (u *unpacker) add(at location, header *tar.Header, content io.Reader) error {
-	if isSpecial(header) {
+	if IsSpecial(header) {
 		if u.SkipSpecial {
 			return nil
 		}
-		return errSpecial(at.name)
+		return RefuseSpecial(at.name)
 	}
 	if err := u.reach(at.parent()); err != nil {
 		return err

@@ -7,6 +7,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"github.com/agentmesh/agentmesh/internal/archive"
 )
 
 const (
@@ -33,11 +35,11 @@ func (r Reserve) path() string { return filepath.Join(r.Dir, reserveFile) }
 // Spend repeats a write that fails for lack of space, and gives up a slice of the reserve before each try.
 func (r Reserve) Spend(write func() error) error {
 	err := write()
-	if !NoSpace(err) || r.size() == 0 {
+	if !archive.IsDiskFull(err) || r.size() == 0 {
 		return err
 	}
 	defer r.Pause()()
-	for NoSpace(err) && r.release() {
+	for archive.IsDiskFull(err) && r.release() {
 		err = write()
 	}
 	return err
@@ -55,9 +57,6 @@ func (r Reserve) Borrow() (done func()) {
 	}
 	return resume
 }
-
-// NoSpace reports whether an error says that a disk, or a user's quota of it, is full.
-func NoSpace(err error) bool { return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) }
 
 // release gives up a slice, and reports whether there was anything to give up.
 func (r Reserve) release() bool {
@@ -105,7 +104,7 @@ func (r Reserve) replenish() (roomy bool, _ error) {
 		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), missing)
 		err = errors.Join(err, file.Close())
 	}
-	if NoSpace(err) {
+	if archive.IsDiskFull(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -68,7 +68,7 @@ func (s Proxy) callRoute(ctx context.Context, method, name string, body []byte) 
 	defer cancel()
 	for backoff := pollBackoff(); ; {
 		if err := s.start(ctx); archive.IsDiskFull(err) {
-			return archive.DiskFull("the sandbox's disk")
+			return errDiskFull()
 		} else if err != nil {
 			return err
 		}

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/embedded"
+	"github.com/agentmesh/agentmesh/internal/archive"
 	"github.com/agentmesh/agentmesh/internal/meshtest"
 	"github.com/agentmesh/agentmesh/internal/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testkit"
@@ -40,7 +40,7 @@ func (m smallMesh) fill(t *testing.T) (free func()) {
 	file, err := os.Create(filepath.Join(m.dir, "filler"))
 	testkit.Must(t, err)
 	defer file.Close()
-	if _, err := io.Copy(file, rand.Reader); !embedded.NoSpace(err) {
+	if _, err := io.Copy(file, rand.Reader); !archive.IsDiskFull(err) {
 		t.Fatal(err)
 	}
 	return func() { testkit.Must(t, os.Remove(file.Name())) }

@@ -68,7 +68,7 @@ func repack(w io.Writer, in *tar.Reader) error {
 		if err != nil {
 			return err
 		}
-		if isSpecial(header) || header.Name == "." {
+		if archive.IsSpecial(header) || header.Name == "." {
 			continue
 		}
 		kept := tar.Header{

@@ -128,8 +128,8 @@ func (p *plan) addArchive(ctx context.Context, in *tar.Reader) error {
 func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Reader) error {
 	folder, name, mode := path.Dir(header.Name), path.Base(header.Name), header.Mode&0o777
 	switch {
-	case isSpecial(header):
-		return contract.Errorf(contract.InvalidArgument, "the archive's entry %.256q is a device or a pipe; leave it out", header.Name)
+	case archive.IsSpecial(header):
+		return archive.RefuseSpecial(header.Name)
 	case header.Typeflag == tar.TypeDir:
 		if p.endBatch(); name != "." {
 			p.add("folder", folder, name)
@@ -155,10 +155,6 @@ func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Read
 		return p.addSmall(folder, &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: header.Size, ModTime: header.ModTime}, data)
 	}
 	return nil
-}
-
-func isSpecial(header *tar.Header) bool {
-	return header.Typeflag == tar.TypeChar || header.Typeflag == tar.TypeBlock || header.Typeflag == tar.TypeFifo
 }
 
 // hasHole reports whether a file has a run of zeros that is worth a call of its own, since tar would fill it in.
