@@ -3,6 +3,6 @@ import { defineConfig, globalIgnores } from "eslint/config";
 import globals from "globals";
 import ts from "typescript-eslint";
 
-export default defineConfig(globalIgnores([".tools", ".agentmesh", "data", "**/dist", "internal/console/static"]), js.configs.recommended, ts.configs.strict, {
+export default defineConfig(globalIgnores([".tools", ".agentmesh", "data", "**/dist", "internal/bridge/console/static"]), js.configs.recommended, ts.configs.strict, {
   languageOptions: { globals: { ...globals.node, ...globals.browser } },
 });

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 )
 
 // The floor is the least that JetStream must do for the same work: one process, nats.go alone, and nothing parsed or sealed.

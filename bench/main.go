@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/app/program"
 )
 
 // suite is one kind of work, and the targets that are judged on it.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/natsconf"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 )
 
 const token = "the-token-of-the-benchmarks"

@@ -14,7 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/adapter"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
 )
 
 // pollWait keeps each wait short, so that a coordinator's death is soon noticed.

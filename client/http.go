@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 const (

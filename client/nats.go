@@ -9,8 +9,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // followBuffer is how many pages may wait for a slow loop. Later ones are dropped, and asked for again.

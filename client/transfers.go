@@ -13,8 +13,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // ErrNoBridge refuses a transfer by a client that only knows NATS.

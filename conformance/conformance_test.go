@@ -6,9 +6,9 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/agentmesh/agentmesh/conformance"
-	"github.com/agentmesh/agentmesh/internal/agenttest"
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/agenttest"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/local"
 )

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 const needsRestart = skip("the suite cannot restart this deployment")

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/hostimage"
+	"github.com/agentmesh/agentmesh/internal/sandbox/hostimage"
 )
 
 // exactRunner is the part of a client that the check of exact processes needs.

@@ -4,12 +4,12 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/conformance"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	"github.com/agentmesh/agentmesh/internal/standin/clibridge"
-	"github.com/agentmesh/agentmesh/internal/standin/daytona"
-	"github.com/agentmesh/agentmesh/internal/standin/e2b"
-	"github.com/agentmesh/agentmesh/internal/standin/tangle"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/clibridge"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/daytona"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/e2b"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/tangle"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func conforms(t *testing.T, service standin.Service, options conformance.Options) {

@@ -3,7 +3,7 @@ package contract
 import (
 	"encoding/json"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // The types of the events that only agents cause.

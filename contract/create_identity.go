@@ -3,7 +3,7 @@ package contract
 import (
 	"slices"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // CreateDigest returns the contract's digest of a create input: everything as

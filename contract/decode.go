@@ -3,7 +3,7 @@ package contract
 import (
 	"errors"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // Decode parses and validates data as the struct that target points to.

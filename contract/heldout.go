@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // MaxHeldOutScenarios bounds a held-out set.

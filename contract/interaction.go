@@ -3,7 +3,7 @@ package contract
 import (
 	"encoding/json"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // InteractionPermission is the kind of interaction that asks whether a tool may run.

@@ -3,7 +3,7 @@ package contract
 import (
 	"strings"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // MaxProcesses bounds the processes that are ever spawned in one exact environment.

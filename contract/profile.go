@@ -3,7 +3,7 @@ package contract
 import (
 	"encoding/json"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // ProfileRef is either an inline profile or the name of a stored one.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // The limits on terminals.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // StartTurnRequest is the data of turn.start.

@@ -7,7 +7,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // What a change function passed to [Table.Update] or [Table.Upsert] may return besides a real error.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // ShellBackend is the backend that runs a turn's prompt as a shell command.

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/natstest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestReaderNeedsNoLiveMessages(t *testing.T) {

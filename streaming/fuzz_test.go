@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 )
 
 func FuzzStoredMessage(f *testing.F) {

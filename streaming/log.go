@@ -19,7 +19,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 )
 
 // Run names one turn's log. Both members must be valid subject tokens.

@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // catchUpBatch is how many stored messages a reader asks for at once.

@@ -4,8 +4,8 @@ package main
 import (
 	"os"
 
-	"github.com/agentmesh/agentmesh/internal/cli"
-	"github.com/agentmesh/agentmesh/internal/program"
+	"github.com/agentmesh/agentmesh/internal/app/cli"
+	"github.com/agentmesh/agentmesh/internal/app/program"
 )
 
 func main() {

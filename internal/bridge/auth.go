@@ -11,7 +11,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/internal/model/token"
 )
 
 const minTokenLength = 16

@@ -9,8 +9,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/internal/model/token"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // maxChatBytes is above the limit of a command, since the AI SDK sends the whole chat each time.

@@ -17,10 +17,10 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/objects"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store/objects"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // maxTransfers bounds the uploads, downloads and imports that a bridge has in progress for one tenant.

@@ -10,8 +10,8 @@ import (
 	"net/http"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // importImage stores a tarball under its SHA-256. It is checked on the way, so that a bad one is refused now and not at each create.

@@ -5,9 +5,9 @@ import (
 	"net/http"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/token"
-	"github.com/agentmesh/agentmesh/internal/uistream"
+	"github.com/agentmesh/agentmesh/internal/bridge/uistream"
+	"github.com/agentmesh/agentmesh/internal/model/token"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // startCursor is the cursor after a UI message stream's first chunk, which stands for no event.

@@ -6,8 +6,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 func (c *Coordinator) getEnvironment(ctx context.Context, cmd call, request contract.GetEnvironmentRequest) (reply contract.EnvironmentReply, err error) {

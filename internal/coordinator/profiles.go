@@ -11,8 +11,8 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/acp"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 func withoutContent(stored contract.StoredProfile) contract.StoredProfile {

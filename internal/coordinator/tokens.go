@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/token"
+	"github.com/agentmesh/agentmesh/internal/model/token"
 )
 
 func (c *Coordinator) createToken(ctx context.Context, cmd call, request contract.CreateTokenRequest) (reply contract.CreateTokenReply, err error) {

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/natsio"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
 	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 func (c *Coordinator) exec(ctx context.Context, cmd call, request contract.ExecRequest) (reply json.RawMessage, err error) {

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/objects"
+	"github.com/agentmesh/agentmesh/internal/store/objects"
 )
 
 // Image is an imported image, and its tarball.

@@ -14,9 +14,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsio"
-	"github.com/agentmesh/agentmesh/internal/lifecycle"
-	"github.com/agentmesh/agentmesh/internal/objects"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
+	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/streaming"

@@ -12,12 +12,12 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/acp"
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/jsio"
-	"github.com/agentmesh/agentmesh/internal/objects"
+	"github.com/agentmesh/agentmesh/internal/app/telemetry"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/internal/telemetry"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/store/objects"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
-	"github.com/agentmesh/agentmesh/internal/redact"
+	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/providers"
 )

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/redact"
-	"github.com/agentmesh/agentmesh/internal/telemetry"
+	"github.com/agentmesh/agentmesh/internal/app/telemetry"
+	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/providers"
 )
 

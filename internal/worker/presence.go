@@ -9,9 +9,9 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/agentmesh/agentmesh/internal/flock"
-	"github.com/agentmesh/agentmesh/internal/jsio"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/util/flock"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 const (

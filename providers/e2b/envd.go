@@ -11,7 +11,7 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 

@@ -13,10 +13,10 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/atomicfile"
-	"github.com/agentmesh/agentmesh/internal/supervisor"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 

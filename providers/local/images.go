@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/flock"
-	"github.com/agentmesh/agentmesh/internal/supervisor"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
+	"github.com/agentmesh/agentmesh/internal/util/flock"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 const (

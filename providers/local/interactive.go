@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 )
 
 // online makes a call after which the sandbox may use the network.

@@ -7,11 +7,11 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/confine"
-	"github.com/agentmesh/agentmesh/internal/egress"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/supervisor"
-	"github.com/agentmesh/agentmesh/internal/toolchain"
+	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
+	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
+	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
 

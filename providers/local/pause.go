@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 )
 
 // pauseConcurrency is how many supervisors are asked to pause at once.

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agentmesh/agentmesh/internal/confine"
-	"github.com/agentmesh/agentmesh/internal/toolchain"
+	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
+	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
 )
 
 // AgentsVariable names, in every sandbox, the agents directory as the sandbox sees it.

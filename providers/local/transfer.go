@@ -5,7 +5,7 @@ import (
 	"io"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/supervisor"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 	"github.com/agentmesh/agentmesh/providers"
 )
 

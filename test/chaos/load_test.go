@@ -14,11 +14,11 @@ import (
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/natsio"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	"github.com/agentmesh/agentmesh/internal/testkit"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 
 	"github.com/nats-io/nats.go"
 )

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/agentmesh/agentmesh/internal/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
 )
 
 // witness is told, by each command as it begins, which turn it is and which sandbox it is in. None of that passes through the mesh.

@@ -9,9 +9,9 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // exchanges has a request for each operation. <op a b> stands for the member a.b of that operation's reply.

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/natstest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestFloodWithoutReplySubjectsIsRefusedAndDelaysNoOtherTenant(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/natstest"
 	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 func TestTurns(t *testing.T) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestCommandLineRepeatsNoSecret(t *testing.T) {

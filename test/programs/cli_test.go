@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // expect runs the command line to its end, checks its exit status, and returns it.

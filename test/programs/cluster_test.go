@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/agentmesh/agentmesh/internal/deploy"
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/app/deploy"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // deployment is a directory that "agentmesh init" has written, and its processes.

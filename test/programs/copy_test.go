@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // describeTree lists the mode, time and size of all that is at a path, and whether a large file has holes.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/agents/install"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/doctor"
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/app/doctor"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 

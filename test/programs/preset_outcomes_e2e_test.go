@@ -10,9 +10,9 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/modeltest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/modeltest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // listeners prints the HTTP status of each TCP listener in a sandbox other than its proxy, and the path of each Unix one.

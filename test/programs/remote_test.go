@@ -15,10 +15,10 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	e2bstandin "github.com/agentmesh/agentmesh/internal/standin/e2b"
-	"github.com/agentmesh/agentmesh/internal/standin/vendors"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	e2bstandin "github.com/agentmesh/agentmesh/internal/testutil/standin/e2b"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers/clibridge"
 	"github.com/agentmesh/agentmesh/providers/e2b"
 )

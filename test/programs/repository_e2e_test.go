@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/agentmesh/agentmesh/internal/sandboxtest"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // It needs git.

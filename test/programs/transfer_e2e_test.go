@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestE2EGibibyteInBoundedMemory(t *testing.T) {

@@ -4,10 +4,10 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	"github.com/agentmesh/agentmesh/internal/standin/daytona"
-	"github.com/agentmesh/agentmesh/internal/standin/e2b"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/daytona"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/e2b"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestSnapshotWhoseReplyIsLostIsTakenOnce(t *testing.T) {

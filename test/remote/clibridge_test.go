@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/meshtest"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	bridgestandin "github.com/agentmesh/agentmesh/internal/standin/clibridge"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	bridgestandin "github.com/agentmesh/agentmesh/internal/testutil/standin/clibridge"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // startBridge returns a mesh and an environment whose create has the given members besides its backend.

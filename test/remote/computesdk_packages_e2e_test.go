@@ -9,10 +9,10 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	computesdkstandin "github.com/agentmesh/agentmesh/internal/standin/computesdk"
-	"github.com/agentmesh/agentmesh/internal/standin/vendors"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	computesdkstandin "github.com/agentmesh/agentmesh/internal/testutil/standin/computesdk"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/computesdk"
 )

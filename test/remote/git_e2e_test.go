@@ -5,9 +5,9 @@ package remote
 import (
 	"testing"
 
-	"github.com/agentmesh/agentmesh/internal/standin"
-	"github.com/agentmesh/agentmesh/internal/standin/vendors"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/vendors"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers/computesdk"
 )
 

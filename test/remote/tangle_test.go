@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/standin"
-	tanglestandin "github.com/agentmesh/agentmesh/internal/standin/tangle"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	tanglestandin "github.com/agentmesh/agentmesh/internal/testutil/standin/tangle"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/testkit"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 func TestWhichKeyGoesWhere(t *testing.T) {

@@ -3,7 +3,7 @@ package acp
 import (
 	"fmt"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // position says how much of a turn is in its log. A successor reads the

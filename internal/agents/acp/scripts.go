@@ -13,7 +13,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/install"
-	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
 // memory is what one turn of a session leaves for the next. It lies in the

@@ -19,8 +19,8 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
-	"github.com/agentmesh/agentmesh/internal/flock"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/util/flock"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // Timeout bounds one install, with its wait for any other.

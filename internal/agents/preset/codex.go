@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 func codex() Agent {

@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
 // The clone's credentials are in variables of its own, which no later command has.

@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/jsonx"
-	"github.com/agentmesh/agentmesh/internal/wait"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // UserAgent is sent with every request.

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/archive"
-	"github.com/agentmesh/agentmesh/internal/shellword"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 

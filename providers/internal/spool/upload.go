@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/archive"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 )
 
 //go:embed transfer.sh

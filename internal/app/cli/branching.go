@@ -1,0 +1,250 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/util/shellword"
+)
+
+// keyFlags are what the creates of a checkpoint, a fork and an exact environment have in common.
+type keyFlags struct {
+	key      string
+	metadata []string
+}
+
+func (f *keyFlags) define(flags *pflag.FlagSet) {
+	flags.StringVar(&f.key, "key", "", "idempotency key: the same key and request always give the same result")
+
+	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
+}
+
+// parse checks the flags, and returns the metadata.
+func (f *keyFlags) parse(flags *pflag.FlagSet) (json.RawMessage, error) {
+	if flags.Changed("key") && f.key == "" {
+		return nil, contract.CheckID("--key", f.key) // An unset shell variable must not switch idempotency off.
+	}
+	return addMetadata(nil, f.metadata)
+}
+
+func (a *app) checkpointCommand() *cobra.Command {
+	var f keyFlags
+	var name, runID string
+	create := &cobra.Command{
+		Use:     "create ENV",
+		Short:   "Capture an environment's workspace and its agent's memory, and print the checkpoint's id",
+		Example: "  agentmesh checkpoint create fix --key before-refactor",
+		Args:    cobra.ExactArgs(1),
+	}
+	f.define(create.Flags())
+	create.Flags().StringVar(&name, "name", "", "a name to list it by")
+	create.Flags().StringVar(&runID, "run", "", "the ended turn to name as its source, instead of the last")
+	create.RunE = a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		metadata, err := f.parse(create.Flags())
+		if err != nil {
+			return err
+		}
+		source, err := findSource(ctx, mesh, env.ID, runID, f.key)
+		if err != nil {
+			return err
+		}
+		a.progress.show("taking the checkpoint")
+		return a.createBranch("checkpoint", f.key, func(key string) (contract.BranchReply, error) {
+			return mesh.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: key})
+		})
+	})
+	return group("checkpoint", "Capture environments, to fork them later", create,
+		a.lookupCommand((*client.Client).LookupCheckpoint), a.listing("List the checkpoints, oldest first", a.listCheckpoints), &cobra.Command{
+			Use: "rm CHECKPOINT", Aliases: []string{"delete"}, Short: "Delete a checkpoint that has no live fork", Args: cobra.ExactArgs(1),
+			RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+				checkpoint, err := findCheckpoint(ctx, mesh, args[0])
+				if err != nil {
+					return err
+				}
+				a.mayTakeEffect("checkpoint ls")
+				return a.printCleanup(mesh.DeleteCheckpoint(ctx, contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}))
+			}),
+		})
+}
+
+// findSource returns the given turn, or else the one that the key first had, so that a repeat after later turns is no conflict, or else the last.
+func findSource(ctx context.Context, mesh *client.Client, environmentID, runID, key string) (source contract.ControlRef, _ error) {
+	if runID == "" && key != "" {
+		earlier, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: key})
+		if err != nil {
+			return source, err
+		}
+		if earlier.Checkpoint != nil && earlier.Checkpoint.Source.EnvironmentID == environmentID {
+			return earlier.Checkpoint.Source, nil
+		}
+	}
+	for turn, err := range mesh.Turns(ctx, contract.ListTurnsRequest{EnvironmentID: environmentID}) {
+		if err != nil {
+			return source, err
+		}
+		if runID == "" || runID == turn.ControlRef.RunID {
+			source = turn.ControlRef
+		}
+	}
+	if source.RunID == "" {
+		return source, fmt.Errorf("a checkpoint follows a turn, and %s has no such turn; see agentmesh turns, or run one: agentmesh run %[1]s true", environmentID)
+	}
+	return source, nil
+}
+
+// findCheckpoint takes an id, or the key that created the checkpoint.
+func findCheckpoint(ctx context.Context, mesh *client.Client, idOrKey string) (contract.Checkpoint, error) {
+	stored, err := mesh.StoredCheckpoint(ctx, idOrKey)
+	if contract.CodeOf(err) != contract.NotFound {
+		return stored.Checkpoint, err
+	}
+	reply, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: idOrKey})
+	if err != nil {
+		return contract.Checkpoint{}, err
+	}
+	if reply.Checkpoint == nil {
+		const message = "no checkpoint that is ready has the id or key %q; see: agentmesh checkpoint ls"
+		return contract.Checkpoint{}, contract.Errorf(contract.NotFound, message, idOrKey)
+	}
+	return *reply.Checkpoint, nil
+}
+
+func (a *app) listCheckpoints(ctx context.Context, mesh *client.Client) error {
+	var list contract.ListCheckpointsReply
+	rows := [][]string{{"ID", "STATUS", "SOURCE", "SIZE", "EXPIRES", "NAME"}}
+	for stored, err := range mesh.Checkpoints(ctx, contract.ListCheckpointsRequest{}) {
+		if err != nil {
+			return err
+		}
+		bytes := "-"
+		if stored.Bytes > 0 {
+			bytes = size(stored.Bytes)
+		}
+		list.Checkpoints = append(list.Checkpoints, stored)
+		rows = append(rows, []string{stored.Checkpoint.CheckpointID, string(stored.Status), stored.Checkpoint.Source.EnvironmentID, bytes, timestamp(stored.ExpiresAt), cell(stored.Name)})
+	}
+	return a.print(list, table(rows...))
+}
+
+func (a *app) forkCommand() *cobra.Command {
+	var f keyFlags
+	var name, machine, confidential string
+	var ttl time.Duration
+	create := &cobra.Command{
+		Use:     "create CHECKPOINT",
+		Short:   "Create an environment from a checkpoint's id or key, and print its id",
+		Example: "  agentmesh fork create before-refactor --key try-1",
+		Args:    cobra.ExactArgs(1),
+	}
+	flags := create.Flags()
+	f.define(flags)
+	flags.StringVar(&name, "name", "", "a name to list it by")
+	flags.StringVar(&machine, "machine", "", `the host to run on, from "agentmesh providers --json"`)
+	flags.StringVar(&confidential, "confidential", "", "file with a request for confidential execution, as JSON")
+	flags.DurationVar(&ttl, "ttl", 0, "lifetime, instead of the mesh's default")
+	create.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
+		request := contract.ForkRequest{Name: name, TTL: contract.ToMillis(ttl), Placement: contract.Placement{MachineID: machine}}
+		if request.Metadata, err = f.parse(flags); err != nil {
+			return err
+		}
+		if flags.Changed("confidential") {
+			document, err := a.readJSON(confidential)
+			if request.Confidential = new(contract.ConfidentialRequest); err == nil {
+				err = contract.Decode(document, request.Confidential)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if request.Checkpoint, err = findCheckpoint(ctx, mesh, args[0]); err != nil {
+			return err
+		}
+		a.progress.show("forking")
+		return a.createBranch("fork", f.key, func(key string) (contract.BranchReply, error) {
+			request.IdempotencyKey = key
+			return mesh.Fork(ctx, request)
+		})
+	})
+	return group("fork", "Create environments from checkpoints", create, a.lookupCommand((*client.Client).LookupFork), a.verifyCommand(), &cobra.Command{
+		Use: "rm ENV", Aliases: []string{"destroy"}, Short: "Destroy a fork", Args: cobra.ExactArgs(1),
+		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+			a.mayTakeEffect("env get " + env.ID)
+			return a.printCleanup(mesh.DestroyFork(ctx, contract.CleanupRequest{TargetID: env.ID, Provider: env.Provider}))
+		}),
+	})
+}
+
+func (a *app) verifyCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "verify ENV",
+		Short: "Say whether a fork's attestation proves it to be confidential",
+		Args:  cobra.ExactArgs(1),
+		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+			reply, err := mesh.VerifyAttestation(ctx, contract.VerifyRequest{EnvironmentID: env.ID})
+			if err != nil {
+				return err
+			}
+			if !reply.Verified {
+				return a.printFailure(reply, "not verified: "+reply.Reason)
+			}
+			return a.print(reply, "verified\n")
+		}),
+	}
+}
+
+func (a *app) lookupCommand(lookup func(*client.Client, context.Context, contract.LookupRequest) (contract.BranchReply, error)) *cobra.Command {
+	return &cobra.Command{
+		Use: "lookup KEY", Short: "Print the id that a key stands for", Args: cobra.ExactArgs(1),
+		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			return a.printBranch(lookup(mesh, ctx, contract.LookupRequest{IdempotencyKey: args[0]}))
+		}),
+	}
+}
+
+// createBranch creates a checkpoint or a fork. If the user gave no key it makes one up, by which they can find the result after Ctrl-C.
+func (a *app) createBranch(kind, givenKey string, create func(key string) (contract.BranchReply, error)) error {
+	key := cmp.Or(givenKey, rand.Text())
+	a.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s",
+		kind, shellword.Quote(key))
+	reply, err := create(key)
+	if givenKey == "" && reply.Status == contract.BranchReplayed {
+		reply.Status = contract.BranchCreated // Whichever attempt got through, it was this command's.
+	}
+	return a.printBranch(reply, err)
+}
+
+func (a *app) printBranch(reply contract.BranchReply, err error) error {
+	switch {
+	case err != nil:
+		return err
+	case reply.Checkpoint != nil:
+		a.note("%s: after %s", reply.Status, reply.Checkpoint.Source.RunID)
+		return a.print(reply, reply.Checkpoint.CheckpointID+"\n")
+	case reply.Environment != nil:
+		a.note("%s: from %s", reply.Status, reply.Environment.SourceCheckpointID)
+		return a.print(reply, reply.Environment.EnvironmentID+"\n")
+	case reply.Error != nil:
+		reply.Message = reply.Error.Message
+	}
+	return a.printFailure(reply, fmt.Sprintf("%s (key %s): %s", reply.Status, cell(reply.IdempotencyKey), cmp.Or(reply.Message, "the key stands for nothing")))
+}
+
+func (a *app) printCleanup(reply contract.CleanupReply, err error) error {
+	if err != nil {
+		return err
+	}
+	if !reply.Status.Confirmed() {
+		return a.printFailure(reply, strings.Join(append([]string{fmt.Sprintf("%s: %s", reply.Status, reply.Message)}, reply.BlockingTargetIDs...), "\n"))
+	}
+	return a.print(reply, fmt.Sprintf("%s %s\n", reply.TargetID, reply.Status))
+}

@@ -1,0 +1,96 @@
+package cli
+
+import (
+	"context"
+	"encoding/base64"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/util/shellword"
+)
+
+func (a *app) execCommand() *cobra.Command {
+	var request contract.ExecRequest
+	var variables []string
+	var timeout time.Duration
+	command := &cobra.Command{
+		Use:     "exec ENV [--] COMMAND...",
+		Short:   "Run a short command, and exit with its status",
+		Example: "  agentmesh env exec demo 'ls | wc -l'\n  agentmesh env exec demo -- ls -l",
+		Args:    cobra.MinimumNArgs(2),
+		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
+			request.EnvironmentID, request.Command, request.Timeout = env.ID, script(args), contract.ToMillis(timeout)
+			if request.Env, err = addPairs(nil, "env", variables); err != nil {
+				return err
+			}
+			if a.progress.onTerminal() { // Elsewhere the line would pass for the command's own.
+				a.progress.show("running")
+			}
+			a.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n  Find it: agentmesh env exec %s 'ps x'",
+				timeout, env.ID)
+			reply, err := mesh.Exec(ctx, request)
+			if err != nil {
+				return err
+			}
+			if err := a.print(reply, reply.Stdout); err != nil {
+				return err
+			}
+			if !a.json {
+				fmt.Fprint(a.stderr, reply.Stderr)
+			}
+			if reply.Truncated {
+				a.note("agentmesh: the output was cut; `agentmesh run` keeps all of it")
+			}
+			if reply.TimedOut {
+				a.note("agentmesh: the command was killed after %v; see --timeout", timeout)
+				return exitStatus(exitTimeout)
+			}
+			return exitStatus(reply.ExitCode)
+		}),
+	}
+	flags := command.Flags()
+	flags.StringVar(&request.Cwd, "cwd", "", "working directory, relative to the workspace")
+	flags.StringArrayVar(&variables, "env", nil, "environment variable as NAME=VALUE; repeatable")
+	flags.DurationVar(&timeout, "timeout", contract.DefaultExecTimeout, "when to kill the command")
+	flags.StringVar(&request.OperationID, "operation-id", "", "run at most once under this id, and make retries safe")
+	return command
+}
+
+func (a *app) readCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "read ENV PATH",
+		Short: "Print a file from the workspace",
+		Args:  cobra.ExactArgs(2),
+		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			content, err := mesh.ReadFile(ctx, env.ID, args[0])
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]string{"encoding": string(contract.Base64), "content": base64.StdEncoding.EncodeToString(content)}, string(content))
+		}),
+	}
+}
+
+func (a *app) writeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "write ENV PATH [FILE]",
+		Short:   "Write a file, or standard input, to the workspace",
+		Example: "  agentmesh env write demo test.sh ./test.sh",
+		Args:    cobra.RangeArgs(2, 3),
+		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			content, err := a.readInput(optionalPath(args, 1), contract.MaxBulkBytes)
+			if err != nil {
+				return err
+			}
+			a.mayTakeEffect("env read " + env.ID + " " + shellword.Quote(args[0]))
+			if err := mesh.WriteFile(ctx, env.ID, args[0], content); err != nil {
+				return err
+			}
+			return a.print(contract.Empty{}, "")
+		}),
+	}
+}

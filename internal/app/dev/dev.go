@@ -1,0 +1,219 @@
+// Package dev runs a whole mesh in one process: an embedded NATS server, a
+// coordinator, a worker and a bridge, all on loopback.
+package dev
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/app/builtin"
+	"github.com/agentmesh/agentmesh/internal/app/program"
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/util/flock"
+	"github.com/agentmesh/agentmesh/internal/worker"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
+)
+
+// Tenant is the one tenant of a dev mesh.
+const Tenant = "dev"
+
+// longestPause bounds how long sandboxes stand still while the store takes room from its reserve.
+const longestPause = 30 * time.Second
+
+// Port is a port to listen on.
+type Port struct {
+	// Number 0 picks one: that of the last run if it is free, so that clients can reconnect.
+	Number int
+	// Required makes it an error if Number is taken, instead of a reason to pick another.
+	Required bool
+}
+
+// Config holds the settings of a dev mesh.
+type Config struct {
+	Dir                string
+	NATSPort, HTTPPort Port
+	NoWorker           bool
+	// Key is the deployment key. If empty, one is made and kept in Dir.
+	Key string
+
+	// Providers are served besides the sandboxes of this machine.
+	Providers []builtin.Entry
+	// DefaultProvider is for a create that names none. If empty it is this machine's, provided that it confines a sandbox's files.
+	DefaultProvider string
+
+	Coordinator coordinator.Config
+	Worker      worker.Config
+	Sandboxes   local.Config
+	Bridge      bridge.Config
+}
+
+// Started describes a mesh that is ready.
+type Started struct {
+	Info
+	// NoNamespaces, if not nil, is why the provider is "host" instead of "local".
+	NoNamespaces error
+	// NoLandlock, if not nil, is why "host" does not confine files either.
+	NoLandlock error
+	Store      *state.Store
+}
+
+// Run serves until ctx ends. Sandboxes outlive it, until their deadline.
+func Run(ctx context.Context, config Config, ready func(Started)) error {
+	unlock, err := lockDir(config.Dir)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	kept, err := loadMemory(config.Dir)
+	if err != nil {
+		return err
+	}
+	if config.Key == "" {
+		config.Key = kept.Key
+	}
+
+	var started Started
+	config.Sandboxes.Dir = config.Dir
+	provider, err := local.New(ctx, config.Sandboxes)
+	if errors.Is(err, local.ErrNoNamespaces) {
+		started.NoNamespaces, started.NoLandlock, config.Sandboxes.Unconfined = err, local.CheckHostConfinement(), true
+		provider, err = local.New(ctx, config.Sandboxes)
+	}
+	if err != nil {
+		return err
+	}
+
+	reserve := embedded.Reserve{Dir: config.Dir, Pause: func() func() { return provider.Pause(context.WithoutCancel(ctx), longestPause) }}
+	doneStarting := sync.OnceFunc(reserve.Borrow())
+	defer doneStarting()
+
+	listener, err := listen(config.HTTPPort, kept.HTTPPort, "--http-port", func(port int) (net.Listener, error) { return net.Listen("tcp", loopback(port)) })
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	server, err := startNATS(ctx, config, kept, reserve)
+	if err != nil {
+		return err
+	}
+	defer server.Keep()()
+	kept.HTTPPort, kept.NATSPort = listener.Addr().(*net.TCPAddr).Port, server.Addr().(*net.TCPAddr).Port
+	if err := reserve.Spend(func() error { return writeJSON(config.Dir, memoryFile, kept) }); err != nil {
+		return err
+	}
+
+	connection := program.Connection{
+		URL:   server.URL(natsconf.MeshUser, kept.MeshPassword),
+		Store: state.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards},
+	}
+	store, disconnect, err := connection.Open(ctx, "dev")
+	if err != nil {
+		return err
+	}
+	defer disconnect()
+	defer reportFullDisk(ctx, server, store.JetStream.Conn())()
+
+	started.Store = store
+	name, token := provider.Describe().Name, Tenant+":"+kept.Token
+	started.Info = Info{
+		Tenant: Tenant, NATSURL: server.URL(Tenant, kept.TenantPassword), HTTPURL: "http://" + listener.Addr().String(), Token: kept.Token,
+		ServiceEnv: map[string]string{
+			program.Variable("nats-url"): connection.URL, program.Variable("key"): config.Key,
+			program.Variable("tenants"): Tenant, program.Variable("tokens"): token,
+			program.Variable("providers"): name,
+		},
+	}
+	if started.NoLandlock != nil && config.DefaultProvider == "" {
+		config.Coordinator.NoDefault = "this machine cannot confine a sandbox. " + local.Remedy +
+			"\n  To run commands unconfined, with all your files, name the provider host, or start dev with --default-provider host"
+	} else {
+		started.ServiceEnv[program.Variable("default-provider")] = cmp.Or(config.DefaultProvider, name)
+	}
+	config.Coordinator.Tenants, config.Coordinator.DefaultProvider = []string{Tenant}, cmp.Or(config.DefaultProvider, name)
+	config.Coordinator.Providers = []providers.Descriptor{provider.Describe()}
+	config.Bridge.Tokens, config.Bridge.CreateWait = []string{token}, config.Coordinator.CreateWait
+	config.Worker.Dir = filepath.Join(config.Dir, "workers")
+
+	defer os.Remove(filepath.Join(config.Dir, infoFile))
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var unannounced error
+	err = program.Together(config.roles(listener, provider)...)(ctx, store, func() {
+		defer doneStarting()
+		if unannounced = reserve.Spend(func() error { return writeJSON(config.Dir, infoFile, started.Info) }); unannounced != nil {
+			stop()
+			return
+		}
+		ready(started)
+	})
+	return errors.Join(unannounced, err)
+}
+
+func (c Config) roles(listener net.Listener, provider providers.Provider) []program.Role {
+	roles := []program.Role{
+		func(ctx context.Context, store *state.Store, ready func()) error {
+			return coordinator.Run(ctx, store, c.Coordinator, ready)
+		},
+		func(ctx context.Context, store *state.Store, ready func()) error {
+			return bridge.Run(ctx, store, listener, c.Bridge, ready)
+		},
+	}
+	if c.NoWorker {
+		return roles
+	}
+	for _, entry := range c.Providers {
+		roles = append(roles, entry.Role(c.Worker, c.Sandboxes))
+	}
+	return append(roles, func(ctx context.Context, store *state.Store, ready func()) error {
+		return worker.Run(ctx, store, provider, c.Worker, ready)
+	})
+}
+
+// lockDir makes this the directory's only dev, and removes the traces of one that was killed.
+func lockDir(dir string) (unlock func(), err error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("%w; choose another directory with --data", err)
+	}
+	lock, err := flock.Acquire(filepath.Join(dir, lockFile))
+	if errors.Is(err, flock.ErrLocked) {
+		return nil, fmt.Errorf("another dev is running on %s; use it, stop it, or choose another directory with --data", dir)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w; choose another directory with --data", err)
+	}
+	_ = os.Remove(filepath.Join(dir, infoFile))
+	return func() { lock.Close() }, nil
+}
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+
+// listen opens the wanted port or, if that is allowed, the last run's or any other.
+func listen[T any](wanted Port, last int, flag string, open func(port int) (T, error)) (opened T, err error) {
+	if wanted.Number != 0 {
+		if opened, err = open(wanted.Number); err == nil {
+			return opened, nil
+		}
+		if wanted.Required {
+			return opened, fmt.Errorf("%w; choose another port with %s, or 0 for any", err, flag)
+		}
+	}
+	if last != 0 && last != wanted.Number {
+		if opened, err = open(last); err == nil {
+			return opened, nil
+		}
+	}
+	return open(0)
+}

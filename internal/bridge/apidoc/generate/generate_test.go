@@ -1,0 +1,51 @@
+package generate_test
+
+import (
+	"bytes"
+	"flag"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/getkin/kin-openapi/openapi3"
+
+	"github.com/agentmesh/agentmesh/internal/bridge/apidoc/generate"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+)
+
+var update = flag.Bool("update", false, "rewrite the generated files")
+
+func TestGeneratedFilesAreCurrentAndValid(t *testing.T) {
+	const root = "../../../.."
+	api, err := generate.Load(root)
+	testkit.Must(t, err)
+	for path, want := range map[string][]byte{
+		"internal/bridge/apidoc/openapi.json": api.OpenAPI(), "internal/bridge/apidoc/asyncapi.json": api.AsyncAPI(), "sdk/typescript/src/contract.ts": api.TypeScript(),
+	} {
+		if *update {
+			testkit.Must(t, os.WriteFile(filepath.Join(root, path), want, 0o600))
+		}
+		if got, err := os.ReadFile(filepath.Join(root, path)); err != nil || !bytes.Equal(got, want) {
+			t.Errorf("%s is out of date; run go test ./internal/bridge/apidoc/generate -update", path)
+		}
+	}
+
+	document, err := openapi3.NewLoader().LoadFromData(api.OpenAPI())
+	testkit.Must(t, err)
+	testkit.Must(t, document.Validate(t.Context()))
+
+	async, err := jsonx.Parse(api.AsyncAPI())
+	testkit.Must(t, err)
+	references := regexp.MustCompile(`"\$ref": "#/([^"]+)"`).FindAllSubmatch(api.AsyncAPI(), -1)
+	testkit.Equal(t, "there are references", len(references) > 100, true)
+	for _, reference := range references {
+		target := async
+		for name := range strings.SplitSeq(string(reference[1]), "/") {
+			target = target.Get(name)
+		}
+		testkit.Equal(t, string(reference[0])+" leads somewhere", target.Present(), true)
+	}
+}

@@ -1,0 +1,150 @@
+// Package uistream translates a turn's log into the UI message stream of the Vercel AI SDK.
+//
+// A turn is one assistant message, whose id is the run id. The same log always
+// gives the same chunks, so a stream can be made again by any bridge, and cut after any event.
+package uistream
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+)
+
+// Chunk is one item of the stream. Its type says which members it has.
+type Chunk struct {
+	Type      string    `json:"type"`
+	ID        string    `json:"id,omitzero"`
+	Delta     string    `json:"delta,omitzero"`
+	MessageID string    `json:"messageId,omitzero"`
+	Metadata  *Metadata `json:"messageMetadata,omitzero"`
+	// Data is that of a data-stderr or a data-warning.
+	Data         json.RawMessage `json:"data,omitzero"`
+	ErrorText    string          `json:"errorText,omitzero"`
+	FinishReason string          `json:"finishReason,omitzero"`
+
+	ToolCallID string          `json:"toolCallId,omitzero"`
+	ToolName   string          `json:"toolName,omitzero"`
+	Title      string          `json:"title,omitzero"`
+	Input      json.RawMessage `json:"input,omitzero"`
+	Output     json.RawMessage `json:"output,omitzero"`
+	// Dynamic says that the page has no type for the tool, and ProviderExecuted that it is not the page's to run.
+	Dynamic          bool `json:"dynamic,omitzero"`
+	ProviderExecuted bool `json:"providerExecuted,omitzero"`
+
+	ApprovalID string `json:"approvalId,omitzero"`
+	Approved   *bool  `json:"approved,omitzero"`
+	Reason     string `json:"reason,omitzero"`
+	// Descriptor is the whole request for an approval.
+	Descriptor *contract.InteractionRequest `json:"approvalDescriptor,omitzero"`
+}
+
+// Metadata is that of the message. All but RunID come at its end.
+type Metadata struct {
+	RunID    string              `json:"runId"`
+	Status   contract.TurnStatus `json:"status,omitzero"`
+	Reason   contract.Reason     `json:"reason,omitzero"`
+	Error    string              `json:"error,omitzero"`
+	ExitCode *int                `json:"exitCode,omitzero"`
+	Usage    *contract.Usage     `json:"usage,omitzero"`
+}
+
+// Translator must be given every event of a log, in order.
+type Translator struct {
+	runID string
+	// open is the text or reasoning that deltas extend, and opened counts all such.
+	open   contract.MessagePart
+	opened int
+	spoke  bool
+	tools  tools
+}
+
+// New returns a translator, and the chunk that comes before all events.
+func New(runID string) (*Translator, Chunk) {
+	return &Translator{runID: runID, tools: newTools(runID)}, Chunk{Type: "start", MessageID: runID, Metadata: &Metadata{RunID: runID}}
+}
+
+// Translate returns an event's chunks, which may be none.
+func (t *Translator) Translate(event contract.Event) []Chunk {
+	var chunks []Chunk
+	switch event.Type {
+	case contract.EventPartUpdated:
+		var data struct {
+			Part  json.RawMessage `json:"part"`
+			Delta string          `json:"delta"`
+		}
+		var part contract.MessagePart
+		if jsonx.Unmarshal(event.Data, &data) != nil || jsonx.Unmarshal(data.Part, &part) != nil {
+			return nil
+		}
+		if part.Type == contract.PartText || part.Type == contract.PartReasoning {
+			return t.extend(part, data.Delta)
+		}
+		if part.Type == contract.PartTool {
+			chunks = t.tools.update(data.Part)
+		}
+	case contract.EventStderr:
+		chunks = []Chunk{{Type: "data-stderr", Data: jsonx.MustMarshal(event.Stderr())}}
+	case contract.EventWarning:
+		chunks = []Chunk{{Type: "data-warning", Data: event.Data}}
+	case contract.EventInteraction:
+		chunks = t.tools.ask(event)
+	case contract.EventInteractionResolved, contract.EventInteractionCancel:
+		end, _ := event.InteractionEnd()
+		chunks = t.tools.answer(end)
+	case contract.EventResult:
+		result, _ := event.Result()
+		return t.finish(result)
+	}
+	if len(chunks) == 0 {
+		return nil
+	}
+	return append(t.close(), chunks...)
+}
+
+func (t *Translator) extend(part contract.MessagePart, delta string) (chunks []Chunk) {
+	if delta == "" {
+		return nil
+	}
+	if part.ID != t.open.ID || part.Type != t.open.Type {
+		chunks = t.close()
+		t.open, t.opened = part, t.opened+1
+		chunks = append(chunks, t.about("-start"))
+	}
+	t.spoke = t.spoke || part.Type == contract.PartText
+	chunk := t.about("-delta")
+	chunk.Delta = delta
+	return append(chunks, chunk)
+}
+
+func (t *Translator) about(step string) Chunk {
+	return Chunk{Type: t.open.Type + step, ID: fmt.Sprint(t.opened)}
+}
+
+func (t *Translator) close() []Chunk {
+	if t.open.Type == "" {
+		return nil
+	}
+	end := t.about("-end")
+	t.open = contract.MessagePart{}
+	return []Chunk{end}
+}
+
+func (t *Translator) finish(result contract.Result) (chunks []Chunk) {
+	if !t.spoke {
+		chunks = t.extend(contract.MessagePart{Type: contract.PartText}, result.Text)
+	}
+	chunks = append(append(chunks, t.close()...), t.tools.abandon()...)
+	// The metadata comes first, since a client stops at an error.
+	chunks = append(chunks, Chunk{Type: "message-metadata", Metadata: &Metadata{t.runID, result.Status, result.Reason, result.Error, result.ExitCode, result.Usage}})
+	switch result.Status {
+	case contract.TurnCompleted:
+		return append(chunks, Chunk{Type: "finish", FinishReason: "stop"})
+	case contract.TurnCancelled:
+		return append(chunks, Chunk{Type: "finish", FinishReason: "other"})
+	default:
+		return append(chunks, Chunk{Type: "error", ErrorText: cmp.Or(result.Error, "the turn failed")}, Chunk{Type: "finish", FinishReason: "error"})
+	}
+}

@@ -1,0 +1,130 @@
+package embedded
+
+import (
+	"context"
+	"math"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
+)
+
+const (
+	// keeperPeriod is how often the disk and the server are looked at.
+	keeperPeriod = 200 * time.Millisecond
+	// noStoreLimit replaces the server's own limit, which is fixed at its start from the space that is free then.
+	noStoreLimit = math.MaxInt64 / 4
+)
+
+// Keeper runs a single server on a disk that others may fill. While that disk is nearly
+// full it says so, and spends a [Reserve] on the store. It also restarts the server
+// after a failed write, since a stream that has had one refuses all others until then.
+type Keeper struct {
+	config  natsconf.Config
+	log     zerolog.Logger
+	reserve Reserve
+	full    atomic.Bool
+	// server is nil between a restart's attempts. Only one goroutine at a time may use it.
+	server *Server
+	addr   net.Addr
+	// known are the problems that the store had at the first start, which a restart would not mend.
+	// The mesh gets such a stream back, with its messages, by creating it again.
+	known []string
+}
+
+// StartKept starts a server that Keep then looks after.
+func StartKept(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Keeper, error) {
+	config.MaxStoreBytes = noStoreLimit
+	k := &Keeper{config: config, log: log, reserve: reserve}
+	k.checkDisk()
+	if err := k.start(); err != nil {
+		return nil, err
+	}
+	if k.known = k.server.problems(); len(k.known) == len(streamDirs(config.StoreDir)) && Encrypted(config.StoreDir) {
+		k.server.Close()
+		return nil, ErrWrongKey
+	}
+	k.addr = k.server.Addr()
+	k.config.Listen = k.addr.String()
+	return k, nil
+}
+
+// Addr returns the address for clients, which stays the same across restarts.
+func (k *Keeper) Addr() net.Addr { return k.addr }
+
+// URL returns that address with a user's credentials in it.
+func (k *Keeper) URL(user, password string) string { return clientURL(k.addr, user, password) }
+
+// Full reports whether the disk was nearly full when it was last looked at.
+func (k *Keeper) Full() bool { return k.full.Load() }
+
+// Keep looks after the server until the returned function is called, which stops both.
+func (k *Keeper) Keep() (stop func()) {
+	stopLooking := wait.Every(context.Background(), keeperPeriod, func(context.Context) {
+		k.checkDisk()
+		k.checkServer()
+	})
+	return func() {
+		stopLooking()
+		if k.server != nil {
+			k.server.Close()
+		}
+	}
+}
+
+func (k *Keeper) checkDisk() {
+	roomy, err := k.reserve.replenish()
+	if err != nil {
+		k.log.Debug().Err(err).Msg("could not keep the store's reserve of disk space")
+		return
+	}
+	switch wasFull := k.full.Swap(!roomy); {
+	case roomy && wasFull:
+		k.log.Info().Str("dir", k.config.StoreDir).Msg("the disk has room again")
+	case !roomy && !wasFull:
+		k.log.Error().Str("dir", k.config.StoreDir).Msg("the disk is full, so new work is refused; destroy an environment, or delete files")
+	}
+	if roomy {
+		return
+	}
+	if err := k.reserve.Spend(func() error { return secureHeadroom(k.config.StoreDir) }); err != nil {
+		k.log.Debug().Err(err).Msg("could not set disk space aside for every stream")
+	}
+}
+
+func (k *Keeper) checkServer() {
+	if k.server != nil {
+		if !k.server.suspect.Swap(false) {
+			return
+		}
+		problems := slices.DeleteFunc(k.server.problems(), func(problem string) bool { return slices.Contains(k.known, problem) })
+		if len(problems) == 0 {
+			return
+		}
+		k.log.Error().Strs("problems", problems).Msg("restarting the embedded NATS server, which could not write")
+		k.server.Close()
+		k.server = nil
+	}
+	if err := k.start(); err != nil {
+		k.log.Error().Err(err).Msg("the embedded NATS server did not start, and is tried again")
+		return
+	}
+	k.server.suspect.Store(true) // It says nothing of a stream that it had no room to recover, so the next look checks.
+}
+
+func (k *Keeper) start() (err error) {
+	defer k.reserve.Borrow()()
+	if err := removeUnbornStreams(k.config.StoreDir); err != nil {
+		return err
+	}
+	if k.server, err = Start(k.config, k.log); err != nil {
+		return err
+	}
+	k.checkDisk() // Recovery cuts off a partial write, and the headroom with it.
+	return nil
+}

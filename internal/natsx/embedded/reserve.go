@@ -1,0 +1,111 @@
+package embedded
+
+import (
+	"errors"
+	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+)
+
+const (
+	reserveFile = "reserve"
+	// The reserve is a sixteenth of the disk, within these bounds.
+	minReserve, maxReserve = 4 << 20, 32 << 20
+	// reserveSlice is how much is given up at a time. It is enough for a server to start.
+	reserveSlice = 256 << 10
+	// minFreeInodes is room for the files of some new message blocks.
+	minFreeInodes = 64
+)
+
+// Reserve is a file that only takes up space. Sandboxes share the store's disk and can
+// fill it, but cannot have this part, which the store spends to go on working meanwhile.
+type Reserve struct {
+	// Dir holds the file, which a [Keeper] fills.
+	Dir string
+	// Pause stops the others who write to the disk, who would take what is given up. Pauses must nest.
+	Pause func() (resume func())
+}
+
+func (r Reserve) path() string { return filepath.Join(r.Dir, reserveFile) }
+
+// Spend repeats a write that fails for lack of space, and gives up a slice of the reserve before each try.
+func (r Reserve) Spend(write func() error) error {
+	err := write()
+	if !archive.IsDiskFull(err) || r.size() == 0 {
+		return err
+	}
+	defer r.Pause()()
+	for archive.IsDiskFull(err) && r.release() {
+		err = write()
+	}
+	return err
+}
+
+// Borrow pauses the other writers and makes sure of a slice of free space, if the disk has less.
+// It is for steps that cannot be repeated as those of Spend are. The caller calls done after them.
+func (r Reserve) Borrow() (done func()) {
+	if disk, err := r.disk(); err != nil || disk.free >= disk.reserve {
+		return func() {}
+	}
+	resume := r.Pause()
+	if disk, err := r.disk(); err == nil && disk.free < reserveSlice {
+		r.release()
+	}
+	return resume
+}
+
+// release gives up a slice, and reports whether there was anything to give up.
+func (r Reserve) release() bool {
+	size := r.size()
+	return size > 0 && os.Truncate(r.path(), max(0, size-reserveSlice)) == nil
+}
+
+func (r Reserve) size() int64 {
+	info, err := os.Stat(r.path())
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+// diskState is in bytes. A disk that is out of inodes has none free.
+type diskState struct{ free, reserve int64 }
+
+func (r Reserve) disk() (diskState, error) {
+	var stat syscall.Statfs_t
+	if err := syscall.Statfs(r.Dir, &stat); err != nil {
+		return diskState{}, err
+	}
+	block := uint64(stat.Bsize)
+	disk := diskState{free: int64(stat.Bavail * block), reserve: int64(min(max(stat.Blocks*block/16, minReserve), maxReserve))}
+	if stat.Files > 0 && stat.Ffree < minFreeInodes { // A file system without a limit on inodes reports none at all.
+		disk.free = 0
+	}
+	return disk, nil
+}
+
+// replenish makes the reserve whole if as much again stays free beside it, and reports whether that is so.
+func (r Reserve) replenish() (roomy bool, _ error) {
+	disk, err := r.disk()
+	missing := max(0, disk.reserve-r.size())
+	if err != nil || disk.free < missing+disk.reserve {
+		return false, err
+	}
+	if missing == 0 {
+		return true, nil
+	}
+	file, err := os.OpenFile(r.path(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err == nil {
+		// Zeros would take up no space on a file system that compresses.
+		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), missing)
+		err = errors.Join(err, file.Close())
+	}
+	if archive.IsDiskFull(err) {
+		return false, nil
+	}
+	return err == nil, err
+}

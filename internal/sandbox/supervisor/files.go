@@ -1,0 +1,164 @@
+package supervisor
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+)
+
+// inWorkspace returns path relative to the workspace, with its symbolic links
+// followed. This only makes absolute links work; os.Root is what confines.
+func (s *server) inWorkspace(field, path string) (string, error) {
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(s.Workspace, path)
+	}
+	existing, rest := filepath.Clean(path), ""
+	for {
+		resolved, err := filepath.EvalSymlinks(existing)
+		if err == nil {
+			path = filepath.Join(resolved, rest)
+			break
+		}
+		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+	}
+	relative, err := filepath.Rel(s.Workspace, path)
+	// An exact sandbox's workspace is all of it, but /proc would be the supervisor's own view.
+	if err != nil || !filepath.IsLocal(relative) || (s.Exact != nil && strings.HasPrefix(relative+"/", "proc/")) {
+		return "", outsideWorkspace(field)
+	}
+	return relative, nil
+}
+
+func outsideWorkspace(field string) error {
+	return contract.Errorf(contract.InvalidArgument, "%s leads outside the workspace; give a path relative to it", field).WithField(field)
+}
+
+// directory returns the absolute path of a command's working directory.
+func (s *server) directory(cwd string) (string, error) {
+	relative, err := s.inWorkspace("cwd", cwd)
+	if err != nil {
+		return "", err
+	}
+	dir := filepath.Join(s.Workspace, relative)
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return "", contract.Errorf(contract.InvalidArgument, "cwd is not a directory in the workspace").WithField("cwd")
+	}
+	return dir, nil
+}
+
+// open opens a regular file in the workspace. It never blocks, as opening a named pipe would.
+func (s *server) open(given string, flag int) (*os.File, error) {
+	path, err := s.inWorkspace("path", given)
+	if err != nil {
+		return nil, err
+	}
+	notRegular := errNotRegular()
+	if strings.HasSuffix(given, "/") {
+		return nil, notRegular
+	}
+	root, err := os.OpenRoot(s.Workspace)
+	if err != nil {
+		return nil, fileError(err)
+	}
+	defer root.Close()
+	file, err := root.OpenFile(path, flag|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, fileError(err)
+	}
+	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		file.Close()
+		return nil, notRegular
+	}
+	return file, nil
+}
+
+func errNotRegular() error {
+	return contract.Errorf(contract.InvalidArgument, "path is not a regular file").WithField("path")
+}
+
+// sandboxDisk is how errors name the disk that holds the sandbox's files.
+const sandboxDisk = "the sandbox's disk"
+
+func errDiskFull() error { return archive.DiskFull(sandboxDisk) }
+
+// fileError words a file system's error about a request's path.
+func fileError(err error) error {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	code := contract.InvalidArgument
+	switch {
+	case !ok:
+		return outsideWorkspace("path") // The one error that os.Root makes itself.
+	case errors.Is(err, fs.ErrNotExist):
+		code = contract.NotFound
+	case errors.Is(err, fs.ErrPermission):
+		code = contract.FailedPrecondition
+	case archive.IsDiskFull(err):
+		return errDiskFull()
+	}
+	return contract.Errorf(code, "path: %v", errno).WithField("path")
+}
+
+func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
+	file, err := s.open(r.URL.Query().Get("path"), os.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, contract.MaxBulkBytes+1))
+	if err != nil {
+		return fileError(err)
+	}
+	if len(content) > contract.MaxBulkBytes {
+		return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes (%d KiB); copy it with agentmesh cp, or over HTTP",
+			contract.MaxBulkBytes, contract.MaxBulkBytes>>10).WithField("path")
+	}
+	_, err = w.Write(content)
+	return err
+}
+
+// writeFile replaces the file that a write to the path would change, if its mode allows that write.
+func (s *server) writeFile(_ http.ResponseWriter, r *http.Request) error {
+	content, err := io.ReadAll(r.Body) // All of it first, so that a broken request makes no folder.
+	if err != nil {
+		return err
+	}
+	path := r.URL.Query().Get("path")
+	existing, err := s.open(path, os.O_WRONLY)
+	if err == nil {
+		existing.Close()
+	} else if contract.CodeOf(err) != contract.NotFound {
+		return err
+	}
+	if path, err = s.followDangling(path); err != nil {
+		return err
+	}
+	return s.replaceFile(contract.Upload{Path: path}, bytes.NewReader(content))
+}
+
+// followDangling is inWorkspace, but also follows a last link whose target does not exist yet.
+func (s *server) followDangling(given string) (string, error) {
+	const maxLinks = 40
+	for range maxLinks {
+		path, err := s.inWorkspace("path", given)
+		if err != nil {
+			return "", err
+		}
+		target, notLink := os.Readlink(filepath.Join(s.Workspace, path))
+		if notLink != nil {
+			return path, nil //nolint:nilerr // The path ends here.
+		}
+		if given = target; !filepath.IsAbs(target) {
+			given = filepath.Join(filepath.Dir(path), target)
+		}
+	}
+	return "", fileError(syscall.ELOOP)
+}

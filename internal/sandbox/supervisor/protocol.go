@@ -1,0 +1,87 @@
+// Package supervisor is the process that keeps one local sandbox, and the
+// client through which workers reach it.
+//
+// A supervisor outlives workers. It starts each named process at most once,
+// and spools its output so that any worker can read on from any offset. In a
+// confined sandbox it is PID 1.
+//
+// A confined sandbox also has a proxy, outside its namespaces, which serves a
+// listener that the supervisor opened inside them. It too outlives workers.
+//
+// Both are this same executable, started under another name: importing the
+// package is what makes a program able to act as one.
+package supervisor
+
+import (
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
+)
+
+// The names under which the executable is started again.
+const (
+	supervisorName = "agentmesh-supervisor"
+	proxyName      = "agentmesh-egress-proxy"
+)
+
+// A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
+// A proxy inherits its own two, its link to the supervisor, and the journal of closed routes.
+const (
+	listenerFD = confine.FirstExtraFD + iota
+	lockFD
+	linkFD
+	journalFD
+)
+
+// settings arrive on standard input, which keeps secrets off the disk and out of process lists.
+type settings struct {
+	Workspace string            `json:"workspace"`
+	Home      string            `json:"home"`
+	Temp      string            `json:"temp"`
+	Env       map[string]string `json:"env"`
+	HomeFiles map[string]string `json:"homeFiles,omitzero"`
+	Deadline  time.Time         `json:"deadline"`
+	// Proxy is the address on which to listen for the proxy, if there is to be one.
+	Proxy string                   `json:"proxy"`
+	Exact *contract.ExactResources `json:"exact,omitzero"`
+	// Landlock, if set, is what the supervisor limits itself and its commands to.
+	Landlock *confine.Access `json:"landlock,omitzero"`
+}
+
+// The control API is HTTP on a unix socket. It has a version because a
+// supervisor outlives upgrades of the workers.
+const (
+	pathPing      = "/v1/ping"
+	pathShutdown  = "/v1/shutdown"
+	pathPause     = "/v1/pause"
+	pathExec      = "/v1/exec"
+	pathFile      = "/v1/file"
+	pathProcesses = "/v1/processes/"
+	pathLink      = "/v1/link"
+	pathTransfer  = "/v1/transfer"
+	pathArchive   = "/v1/archive"
+
+	// pathRoutes is on the proxy's socket.
+	pathRoutes = "/v1/routes/"
+)
+
+// A process's output is a sequence of frames: a kind, a big-endian length and that many bytes.
+const (
+	frameStdout byte = 1
+	frameStderr byte = 2
+	// frameExit comes last, and holds a providers.Exit as JSON.
+	frameExit byte = 3
+	// frameWarning holds a contract.Warning as JSON.
+	frameWarning byte = 4
+
+	frameHeaderSize = 5
+	maxFrameData    = 32 << 10
+)
+
+func appendFrame(frames []byte, kind byte, data []byte) []byte {
+	frames = append(slices.Grow(frames, frameHeaderSize+len(data)), kind)
+	return append(binary.BigEndian.AppendUint32(frames, uint32(len(data))), data...)
+}

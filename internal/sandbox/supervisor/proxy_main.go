@@ -1,0 +1,87 @@
+package supervisor
+
+import (
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// storedPolicy is the content of policyFile.
+type storedPolicy struct {
+	Version int           `json:"version"`
+	Policy  egress.Policy `json:"policy"`
+}
+
+const policyVersion = 1
+
+// proxySettings arrive on a proxy's standard input, which keeps the upstream's password off the disk and out of process lists.
+type proxySettings struct {
+	Stored   storedPolicy    `json:"stored"`
+	Upstream egress.Upstream `json:"upstream"`
+}
+
+// serveProxy is the whole of a proxy's process, which ends with its supervisor. So do its goroutines.
+func serveProxy() error {
+	if err := harden(); err != nil {
+		return err
+	}
+	var config proxySettings
+	if err := readJSON(os.Stdin, &config); err != nil {
+		return fmt.Errorf("read the egress policy: %w", err)
+	}
+	if config.Stored.Version != policyVersion {
+		return fmt.Errorf("the egress policy has version %d; upgrade this worker", config.Stored.Version)
+	}
+	routes, err := egress.LoadRoutes(os.NewFile(journalFD, "journal"))
+	if err != nil {
+		return err
+	}
+	control, err := net.FileListener(os.NewFile(listenerFD, "listener"))
+	if err != nil {
+		return err
+	}
+	supervisor, inside, err := openLink(os.NewFile(linkFD, "link"))
+	if err != nil {
+		return err
+	}
+
+	ended := make(chan error, 3)
+	go func() {
+		ended <- egress.NewProxy(config.Stored.Policy, config.Upstream, routes, supervisor.warn).Serve(inside)
+	}()
+	go func() {
+		ended <- (&http.Server{Handler: proxyControl(routes), ReadHeaderTimeout: time.Minute}).Serve(control)
+	}()
+	go func() { supervisor.attend(); ended <- nil }()
+	return <-ended
+}
+
+// proxyControl is the API for workers. Its socket has no path inside the sandbox.
+func proxyControl(routes *egress.Routes) http.Handler {
+	mux := controlMux{http.NewServeMux()}
+	mux.handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
+	mux.handle("PUT "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
+		var route providers.Route
+		if err := readJSON(r.Body, &route); err != nil {
+			return err
+		}
+		return routes.Open(r.PathValue("name"), route)
+	})
+	mux.handle("DELETE "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error { return routes.Close(r.PathValue("name")) })
+	return mux
+}
+
+func readJSON(r io.Reader, into any) error {
+	text, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	return jsonx.Unmarshal(text, into)
+}

@@ -1,0 +1,162 @@
+// Package meshtest runs whole meshes for tests, with real NATS servers and real
+// sandboxes, and uses them as a tenant would.
+package meshtest
+
+import (
+	"context"
+	"net"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/app/program"
+	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/worker"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Key is the deployment key of every test mesh.
+const Key = "a deployment key for tests, and only for tests"
+
+// logShards is small, since each stream is a consensus group for three nodes to run.
+const logShards = 2
+
+// Token returns a tenant's bearer token.
+func Token(tenant string) string { return "token-of-the-tenant-" + tenant }
+
+// Mesh is a mesh whose roles run in this process, each on a connection of its
+// own. Its settings apply to the roles that are started after they are changed.
+type Mesh struct {
+	// User is the first tenant, once StartBridge or StartAll has been called.
+	User
+	Cluster  *natstest.Cluster
+	Dir      string
+	Provider *Provider
+
+	CoordinatorConfig coordinator.Config
+	WorkerConfig      worker.Config
+	BridgeConfig      bridge.Config
+}
+
+// New returns a mesh with no role running.
+func New(t testing.TB, cluster *natstest.Cluster) *Mesh {
+	m := &Mesh{
+		Cluster: cluster, Dir: sandboxtest.Dir(t),
+		CoordinatorConfig: coordinator.DefaultConfig(), WorkerConfig: worker.DefaultConfig(), BridgeConfig: bridge.DefaultConfig(),
+	}
+	m.Provider = &Provider{Provider: sandboxtest.Provider(t, m.Dir)}
+	descriptor := m.Provider.Describe()
+	m.CoordinatorConfig.Providers, m.CoordinatorConfig.DefaultProvider = []providers.Descriptor{descriptor}, descriptor.Name
+	m.CoordinatorConfig.Tenants = []string{natstest.Tenant, natstest.OtherTenant}
+	for _, tenant := range m.CoordinatorConfig.Tenants {
+		m.BridgeConfig.Tokens = append(m.BridgeConfig.Tokens, tenant+":"+Token(tenant))
+	}
+	m.User = m.As(t, natstest.Tenant)
+	return m
+}
+
+// Start returns a mesh on one node, with one of each role.
+func Start(t testing.TB) *Mesh { return New(t, natstest.Start(t, 1)).StartAll(t) }
+
+// StartAll starts one of each role.
+func (m *Mesh) StartAll(t testing.TB) *Mesh {
+	m.StartCoordinator(t)
+	m.StartWorker(t, m.Provider)
+	m.HTTPURL, _ = m.StartBridge(t)
+	m.Client = m.As(t, m.Tenant).Client // This one knows the bridge.
+	return m
+}
+
+// As connects as a tenant.
+func (m *Mesh) As(t testing.TB, tenant string) User {
+	return NewUser(t, tenant, m.Cluster.URL(tenant), m.HTTPURL, Token(tenant))
+}
+
+// Sandboxes counts the sandboxes that exist, by the provider's own directory.
+func (m *Mesh) Sandboxes(t testing.TB) int { return len(sandboxtest.Sandboxes(t, m.Dir)) }
+
+// Store opens the mesh's store until the test ends.
+func (m *Mesh) Store(t testing.TB) *state.Store {
+	t.Helper()
+	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: m.storeConfig()}
+	store, disconnect, err := connection.Open(testkit.Context(t), "test")
+	testkit.Must(t, err)
+	t.Cleanup(disconnect)
+	return store
+}
+
+func (m *Mesh) storeConfig() state.Config {
+	return state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}
+}
+
+// StoreOn is Store on a connection of the caller's.
+func (m *Mesh) StoreOn(t testing.TB, js jetstream.JetStream) *state.Store {
+	t.Helper()
+	store, err := state.Open(testkit.Context(t), js, m.storeConfig())
+	testkit.Must(t, err)
+	t.Cleanup(store.Close)
+	return store
+}
+
+// StartCoordinator starts a coordinator, which runs until stop is called or the test ends.
+func (m *Mesh) StartCoordinator(t testing.TB) (stop func()) {
+	return m.StartCoordinatorOn(t, m.Store(t))
+}
+
+// StartCoordinatorOn is StartCoordinator with a store of the caller's.
+func (m *Mesh) StartCoordinatorOn(t testing.TB, store *state.Store) (stop func()) {
+	config := m.CoordinatorConfig
+	return start(t, store, func(ctx context.Context, store *state.Store, ready func()) error {
+		return coordinator.Run(ctx, store, config, ready)
+	})
+}
+
+// StartWorker starts a worker.
+func (m *Mesh) StartWorker(t testing.TB, provider providers.Provider) (stop func()) {
+	config := m.WorkerConfig
+	return start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
+		return worker.Run(ctx, store, provider, config, ready)
+	})
+}
+
+// StartBridge starts a bridge.
+func (m *Mesh) StartBridge(t testing.TB) (url string, stop func()) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	testkit.Must(t, err)
+	config := m.BridgeConfig
+	return "http://" + listener.Addr().String(), start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
+		return bridge.Run(ctx, store, listener, config, ready)
+	})
+}
+
+func start(t testing.TB, store *state.Store, role program.Role) (stop func()) {
+	t.Helper()
+	log := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
+	ctx, cancel := context.WithCancel(log.WithContext(context.Background()))
+	ready, ended := make(chan struct{}), make(chan error, 1)
+	go func() { ended <- role(ctx, store, func() { close(ready) }) }()
+	select {
+	case <-ready:
+	case err := <-ended:
+		cancel()
+		t.Fatalf("the role did not start: %v", err)
+	}
+	stop = sync.OnceFunc(func() {
+		cancel()
+		if err := <-ended; err != nil {
+			t.Errorf("the role failed: %v", err)
+		}
+		// Once this returns, the server knows that the role's subscriptions are gone.
+		_ = store.JetStream.Conn().Flush()
+	})
+	t.Cleanup(stop)
+	return stop
+}

@@ -1,0 +1,178 @@
+// Package e2b stands in for E2B's control API, and for the daemon in its sandboxes.
+package e2b
+
+import (
+	"bytes"
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/testutil/standin"
+	"github.com/agentmesh/agentmesh/internal/testutil/standin/wire"
+	"github.com/agentmesh/agentmesh/providers/e2b"
+)
+
+// planLimit is the longest timeout that the account may ask for.
+const planLimit = time.Hour
+
+type server struct {
+	*standin.Fleet
+	t testing.TB
+
+	mu    sync.Mutex
+	byKey map[string]*standin.Sandbox
+}
+
+// Start serves until the test ends. Its templates are "base" and "agents".
+func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
+	s := &server{Fleet: standin.NewFleet(t), t: t, byKey: map[string]*standin.Sandbox{}}
+	mux := http.NewServeMux()
+	mux.HandleFunc("POST /v2/sandboxes", s.guard(s.create))
+	mux.HandleFunc("GET /v2/sandboxes", s.guard(s.list))
+	mux.HandleFunc("GET /sandboxes/{sandboxID}", s.about(func(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sandbox) {
+		standin.Reply(w, http.StatusOK, describe(sandbox, true))
+	}))
+	mux.HandleFunc("DELETE /sandboxes/{sandboxID}", s.about(func(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sandbox) {
+		sandbox.Remove()
+		w.WriteHeader(http.StatusNoContent)
+	}))
+	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(s.setTimeout))
+	s.snapshotRoutes(mux)
+	config := e2b.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle}
+	return standin.NewService(s.Fleet, e2b.Name, e2b.New, config, changes)
+}
+
+func fail(w http.ResponseWriter, status int, message string) {
+	standin.Reply(w, status, standin.Object{"code": status, "message": message})
+}
+
+func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		route := standin.Route(r)
+		if r.Pattern == "POST /v2/sandboxes" {
+			route = "/sandboxes"
+		}
+		switch s.Check(wire.E2B, r, route); {
+		case r.Header.Get("X-API-Key") != standin.APIKey:
+			fail(w, http.StatusUnauthorized, "invalid API key")
+		case s.Throttles():
+			w.Header().Set("Retry-After", s.RetryAfter())
+			fail(w, http.StatusTooManyRequests, "rate limit exceeded")
+		default:
+			next(w, r)
+		}
+	}
+}
+
+func (s *server) about(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
+	return s.guard(func(w http.ResponseWriter, r *http.Request) {
+		if sandbox := s.Get(r.PathValue("sandboxID")); sandbox != nil {
+			next(w, r, sandbox)
+			return
+		}
+		fail(w, http.StatusNotFound, "sandbox not found")
+	})
+}
+
+func accessToken(sandbox *standin.Sandbox) string { return "access-" + sandbox.ID }
+
+func describe(sandbox *standin.Sandbox, withToken bool) standin.Object {
+	described := standin.Object{
+		"sandboxID": sandbox.ID, "templateID": "base", "clientID": "standin", "envdVersion": "0.6.13", "state": "running", "domain": nil,
+		"startedAt": sandbox.CreatedAt, "endAt": sandbox.EndsAt(), "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024, "metadata": sandbox.Labels,
+	}
+	if sandbox.Stopped() {
+		described["state"] = "paused"
+	}
+	if withToken {
+		described["envdAccessToken"] = accessToken(sandbox)
+	}
+	return described
+}
+
+func (s *server) create(w http.ResponseWriter, r *http.Request) {
+	var request struct {
+		TemplateID string            `json:"templateID"`
+		Timeout    int               `json:"timeout"`
+		Metadata   map[string]string `json:"metadata"`
+		EnvVars    map[string]string `json:"envVars"`
+		Network    struct {
+			AllowOut []string `json:"allowOut"`
+			DenyOut  []string `json:"denyOut"`
+			Public   *bool    `json:"allowPublicTraffic"`
+		} `json:"network"`
+	}
+	body, key := standin.Read(r, &request), r.Header.Get("Idempotency-Key")
+	switch {
+	case request.TemplateID != "base" && request.TemplateID != "agents" && !s.HasSnapshot(request.TemplateID):
+		fail(w, http.StatusNotFound, "template '"+request.TemplateID+"' not found")
+		return
+	case lifetime(request.Timeout) > planLimit:
+		fail(w, http.StatusBadRequest, "Timeout cannot be greater than 1 hours")
+		return
+	case len(request.Network.AllowOut) > 0 && !slices.Contains(request.Network.DenyOut, "0.0.0.0/0"):
+		fail(w, http.StatusBadRequest, "domains in allowOut need 0.0.0.0/0 in denyOut")
+		return
+	case s.LacksCapacity():
+		w.Header().Set("Should-Retry", "true")
+		standin.Reply(w, http.StatusServiceUnavailable, standin.Object{
+			"code": http.StatusServiceUnavailable, "message": "not enough capacity", "error_code": "sandbox_capacity_unavailable",
+		})
+		return
+	}
+	s.BeforeCreate()
+	s.mu.Lock()
+	// A key gives its first reply again, even once the sandbox is dead.
+	sandbox := s.byKey[key]
+	if sandbox == nil || key == "" || s.Traps().IgnoreKeys {
+		sandbox = s.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
+		sandbox.EndAfter(lifetime(request.Timeout))
+		sandbox.SetNetwork(standin.Network{PublicPorts: *cmp.Or(request.Network.Public, new(true)), Allowed: request.Network.AllowOut})
+		s.byKey[key] = sandbox
+	}
+	s.mu.Unlock()
+	if !bytes.Equal(body, sandbox.Request) {
+		standin.Reply(w, http.StatusConflict, standin.Object{"code": http.StatusConflict, "message": "the key has another request", "error_code": "idempotency_request_mismatch"})
+		return
+	}
+	s.AfterCreate()
+	standin.Reply(w, http.StatusCreated, describe(sandbox, true))
+}
+
+func lifetime(seconds int) time.Duration { return time.Duration(seconds) * time.Second }
+
+func (s *server) list(w http.ResponseWriter, r *http.Request) {
+	if s.Traps().FailLookups {
+		fail(w, http.StatusInternalServerError, "error when getting the list of sandboxes")
+		return
+	}
+	query, labels := r.URL.Query(), map[string]string{}
+	pairs, _ := url.ParseQuery(query.Get("metadata"))
+	for name := range pairs {
+		labels[name] = pairs.Get(name)
+	}
+	all := s.ListedWith(labels)
+	slices.Reverse(all)
+	page, next := s.Page(all, query.Get("nextToken"), query.Get("limit"))
+	if next != "" {
+		w.Header().Set("X-Next-Token", next)
+	}
+	standin.Reply(w, http.StatusOK, standin.Each(page, func(sandbox *standin.Sandbox) standin.Object { return describe(sandbox, false) }))
+}
+
+func (s *server) setTimeout(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+	var request struct {
+		Timeout int `json:"timeout"`
+	}
+	standin.Read(r, &request)
+	if s.Spring(func(t *standin.Traps) *int { return &t.BusyExtensions }) {
+		fail(w, http.StatusConflict, "the sandbox is snapshotting")
+		return
+	}
+	sandbox.EndAfter(min(lifetime(request.Timeout), planLimit-time.Since(sandbox.CreatedAt)))
+	w.WriteHeader(http.StatusNoContent)
+}
