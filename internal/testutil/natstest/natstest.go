@@ -1,5 +1,5 @@
-// Package natstest starts real NATS servers for tests, from the same
-// configuration as nats.conf.
+// Package natstest gives tests real NATS servers. [NewAccount] is the quick way: an account on one
+// server that a package's tests share. [Start] runs servers of the test's own, configured as nats.conf is.
 package natstest
 
 import (
@@ -16,7 +16,6 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
-	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
@@ -95,10 +94,7 @@ func (c *Cluster) URL(user string) string {
 // Connect connects to any node until the test ends.
 func (c *Cluster) Connect(t testing.TB, user string, options ...nats.Option) *nats.Conn {
 	t.Helper()
-	conn, err := nats.Connect(c.URL(user), append(natsio.Persistent("test"), options...)...)
-	testkit.Must(t, err)
-	t.Cleanup(conn.Close)
-	return conn
+	return connect(t, c.URL(user), options...)
 }
 
 // JetStream connects to the mesh's own account.
