@@ -1,5 +1,5 @@
 // Command bench measures agentmesh, bare JetStream and its peers, in turn and on the same work.
-// docs/performance.md has the method. It needs Linux, and is run by "make bench".
+// docs/design/performance.md has the method. It needs Linux, and is run by "make bench".
 package main
 
 import (

@@ -168,7 +168,7 @@ func TestLongTextStaysOutOfVariables(t *testing.T) {
 }
 
 func TestManualAgreesWithThePresets(t *testing.T) {
-	content, err := os.ReadFile("../../../docs/presets.md")
+	content, err := os.ReadFile("../../../docs/reference/presets.md")
 	testkit.Must(t, err)
 	manual := string(content)
 	row := func(title string, filled func(Agent) bool) string {

@@ -23,7 +23,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
-var update = flag.Bool("update", false, "rewrite the matrix in docs/providers.md")
+var update = flag.Bool("update", false, "rewrite the matrix in docs/reference/providers.md")
 
 // offers returns what each built-in provider offers with its default settings.
 func offers(t *testing.T) (all []providers.Descriptor) {
@@ -75,10 +75,10 @@ func matrix(offers []providers.Descriptor) string {
 	tick("Exec and files", func(d providers.Descriptor) bool {
 		return d.Capabilities.Workspace.Exec && d.Capabilities.Workspace.Write
 	})
-	tick("[Streamed files](files.md)", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Upload })
-	tick("[Checkpoints and forks](branching.md)", func(d providers.Descriptor) bool { return d.Capabilities.Branching.Fork })
-	tick("[Terminals](terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
-	tick("[Exact processes](exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
+	tick("[Streamed files](../guides/files.md)", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Upload })
+	tick("[Checkpoints and forks](../guides/branching.md)", func(d providers.Descriptor) bool { return d.Capabilities.Branching.Fork })
+	tick("[Terminals](../guides/terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
+	tick("[Exact processes](../guides/exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
 	tick("`workspace.repoUrl`", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Git })
 	for _, member := range []string{"env", "secrets", "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu"} {
 		tick("`"+member+"`", func(d providers.Descriptor) bool { return d.Honours.Covers(member) })
@@ -89,7 +89,7 @@ func matrix(offers []providers.Descriptor) string {
 }
 
 func TestDocsHaveTheCurrentMatrix(t *testing.T) {
-	const path, begin, end = "../../../docs/providers.md", "<!-- go test ./internal/app/builtin -update -->\n", "<!-- end -->"
+	const path, begin, end = "../../../docs/reference/providers.md", "<!-- go test ./internal/app/builtin -update -->\n", "<!-- end -->"
 	page, err := os.ReadFile(path)
 	testkit.Must(t, err)
 	table := regexp.MustCompile("(?s)" + begin + ".*" + end)
