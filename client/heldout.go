@@ -8,16 +8,17 @@ import (
 	"github.com/agentmesh/agentmesh/events"
 )
 
-// PutHeldOut stores or replaces a held-out set, in as many requests as it takes. Until the last, the old set stands.
-func (c *Client) PutHeldOut(ctx context.Context, name string, scenarios []json.RawMessage) (contract.HeldOutSet, error) {
-	const partBytes = 256 << 10 // Also below the limit on a document's values.
-	for draft := ""; ; {
-		count, size := 0, 0
-		for ; count < len(scenarios) && (count == 0 || size+len(scenarios[count]) <= partBytes); count++ {
-			size += len(scenarios[count])
-		}
+// heldOutSets holds Client's methods for held-out sets.
+type heldOutSets struct{ caller *caller }
+
+// PutHeldOut stores or replaces a held-out set, in as many requests as it takes. The old set stays in use until the
+// last request.
+func (c *heldOutSets) PutHeldOut(ctx context.Context, name string, scenarios []json.RawMessage) (contract.HeldOutSet, error) {
+	draft := ""
+	for {
+		count := scenariosInPart(scenarios)
 		request := contract.PutHeldOutRequest{Name: name, Scenarios: scenarios[:count], More: count < len(scenarios), Draft: draft}
-		set, err := call[contract.HeldOutSet](ctx, c, events.HeldOutPut, request)
+		set, err := call[contract.HeldOutSet](ctx, c.caller, events.HeldOutPut, request)
 		if err != nil || !request.More {
 			return set, err
 		}
@@ -25,23 +26,37 @@ func (c *Client) PutHeldOut(ctx context.Context, name string, scenarios []json.R
 	}
 }
 
+// scenariosInPart returns how many of the first scenarios go in one request. That is at least one, unless there are
+// none.
+func scenariosInPart(scenarios []json.RawMessage) int {
+	const partBytes = 256 << 10 // This also keeps a request below the limit on the number of JSON values.
+	size := 0
+	for i, scenario := range scenarios {
+		size += len(scenario)
+		if i > 0 && size > partBytes {
+			return i
+		}
+	}
+	return len(scenarios)
+}
+
 // HeldOut returns a held-out set with its scenarios' digests.
-func (c *Client) HeldOut(ctx context.Context, name string) (contract.HeldOutSet, error) {
-	return call[contract.HeldOutSet](ctx, c, events.HeldOutGet, contract.HeldOutNameRequest{Name: name})
+func (c *heldOutSets) HeldOut(ctx context.Context, name string) (contract.HeldOutSet, error) {
+	return call[contract.HeldOutSet](ctx, c.caller, events.HeldOutGet, contract.HeldOutNameRequest{Name: name})
 }
 
 // HeldOutSets lists the tenant's held-out sets, without their scenarios' digests.
-func (c *Client) HeldOutSets(ctx context.Context) ([]contract.HeldOutSet, error) {
-	reply, err := call[contract.ListHeldOutReply](ctx, c, events.HeldOutList, contract.Empty{})
+func (c *heldOutSets) HeldOutSets(ctx context.Context) ([]contract.HeldOutSet, error) {
+	reply, err := call[contract.ListHeldOutReply](ctx, c.caller, events.HeldOutList, contract.Empty{})
 	return reply.Sets, err
 }
 
 // DeleteHeldOut removes a held-out set, if it is stored.
-func (c *Client) DeleteHeldOut(ctx context.Context, name string) error {
-	return c.do(ctx, events.HeldOutDelete, contract.HeldOutNameRequest{Name: name})
+func (c *heldOutSets) DeleteHeldOut(ctx context.Context, name string) error {
+	return c.caller.do(ctx, events.HeldOutDelete, contract.HeldOutNameRequest{Name: name})
 }
 
 // CheckProfile says whether a profile, and its baseline, may be evaluated on a held-out set.
-func (c *Client) CheckProfile(ctx context.Context, request contract.CheckProfileRequest) (contract.CheckProfileReply, error) {
-	return call[contract.CheckProfileReply](ctx, c, events.ProfileCheck, request)
+func (c *heldOutSets) CheckProfile(ctx context.Context, request contract.CheckProfileRequest) (contract.CheckProfileReply, error) {
+	return call[contract.CheckProfileReply](ctx, c.caller, events.ProfileCheck, request)
 }

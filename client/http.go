@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	// maxBodyBytes is past any reply or event that a bridge sends.
+	// maxBodyBytes is more than any reply or event that a bridge sends.
 	maxBodyBytes = 2 * contract.MaxMessageBytes
-	// streamSilence is when a stream is taken for dead: several of a bridge's default heartbeats.
+	// streamSilence is how long a stream may be silent before it counts as broken. It spans several of a bridge's
+	// default heartbeats.
 	streamSilence = 50 * time.Second
 )
 
@@ -108,13 +109,17 @@ func (t httpTransport) follow(ctx context.Context, request contract.FollowReques
 	lines.Buffer(nil, maxBodyBytes)
 	var page contract.EventPage
 	// Only the empty line ends an event, so one cut short by a broken connection is dropped.
-	for failure := false; lines.Scan(); silence.Reset(streamSilence) {
-		silence.Stop()
+	failure := false
+	for ; lines.Scan(); silence.Reset(streamSilence) {
+		silence.Stop() // The time that receive takes is not the bridge's silence.
 		line := lines.Bytes()
 		if data, ok := bytes.CutPrefix(line, []byte("data: ")); ok {
 			page.Events = append(page.Events, bytes.Clone(data))
 		}
-		if failure = failure || string(line) == "event: error"; len(line) > 0 {
+		if string(line) == "event: error" {
+			failure = true
+		}
+		if len(line) > 0 {
 			continue
 		}
 		if failure && len(page.Events) > 0 {

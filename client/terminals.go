@@ -13,12 +13,15 @@ import (
 	"github.com/agentmesh/agentmesh/events"
 )
 
+// terminals holds Client's methods for terminals.
+type terminals struct{ caller *caller }
+
 // Terminal is one attachment to a terminal. It is safe for concurrent use.
 type Terminal struct {
-	// Ref is as it was at the attach.
+	// Ref describes the terminal as it was when Attach returned.
 	Ref contract.Terminal
 
-	client        *Client
+	caller        *caller
 	environmentID string
 
 	// typing keeps input in the order of its numbers.
@@ -28,19 +31,19 @@ type Terminal struct {
 
 // Attach opens a terminal or, given its id, joins one. One that is missing or has ended is refused as gone.
 // A ConnectionID must be new, and is made up if there is none.
-func (c *Client) Attach(ctx context.Context, request contract.AttachRequest) (*Terminal, error) {
+func (c *terminals) Attach(ctx context.Context, request contract.AttachRequest) (*Terminal, error) {
 	request.ConnectionID = cmp.Or(request.ConnectionID, rand.Text())
-	reply, err := c.callTerminal(ctx, events.TerminalAttach, request)
+	reply, err := callTerminal(ctx, c.caller, events.TerminalAttach, request)
 	if err != nil {
 		return nil, err
 	}
 	if reply.Ref == nil {
 		return nil, contract.Errorf(contract.Gone, "%s", reply.Reason).WithEnvironment(request.EnvironmentID)
 	}
-	return &Terminal{Ref: *reply.Ref, client: c, environmentID: request.EnvironmentID}, nil
+	return &Terminal{Ref: *reply.Ref, caller: c.caller, environmentID: request.EnvironmentID}, nil
 }
 
-func (c *Client) callTerminal(ctx context.Context, op string, request any) (contract.TerminalReply, error) {
+func callTerminal(ctx context.Context, c *caller, op string, request any) (contract.TerminalReply, error) {
 	return persist(ctx, c, func() (contract.TerminalReply, error) {
 		reply, err := callOnce[contract.TerminalReply](ctx, c, op, request)
 		if reply.Status == contract.TerminalUnknown {
@@ -51,25 +54,27 @@ func (c *Client) callTerminal(ctx context.Context, op string, request any) (cont
 }
 
 // Terminals lists an environment's terminals, oldest first.
-func (c *Client) Terminals(ctx context.Context, environmentID string) ([]contract.Terminal, error) {
-	reply, err := call[contract.ListTerminalsReply](ctx, c, events.TerminalList, contract.EnvironmentRequest{EnvironmentID: environmentID})
+func (c *terminals) Terminals(ctx context.Context, environmentID string) ([]contract.Terminal, error) {
+	request := contract.EnvironmentRequest{EnvironmentID: environmentID}
+	reply, err := call[contract.ListTerminalsReply](ctx, c.caller, events.TerminalList, request)
 	return reply.Terminals, err
 }
 
 // CloseTerminal ends a terminal and what runs in it.
-func (c *Client) CloseTerminal(ctx context.Context, environmentID, terminalID string) error {
-	_, err := c.callTerminal(ctx, events.TerminalClose, contract.TerminalRequest{EnvironmentID: environmentID, TerminalSessionID: terminalID})
+func (c *terminals) CloseTerminal(ctx context.Context, environmentID, terminalID string) error {
+	request := contract.TerminalRequest{EnvironmentID: environmentID, TerminalSessionID: terminalID}
+	_, err := callTerminal(ctx, c.caller, events.TerminalClose, request)
 	return err
 }
 
-// Input types into the terminal, once however often it is retried.
+// Input types into the terminal. The data is typed once, even if the request is retried.
 func (t *Terminal) Input(ctx context.Context, data []byte) error {
 	const piece = 32 << 10
 	t.typing.Lock()
 	defer t.typing.Unlock()
 	for data := range slices.Chunk(data, piece) {
 		t.typed++
-		if err := t.client.do(ctx, events.TerminalInput, contract.TerminalInputRequest{
+		if err := t.caller.do(ctx, events.TerminalInput, contract.TerminalInputRequest{
 			EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID,
 			Seq: t.typed, Data: base64.StdEncoding.EncodeToString(data), Encoding: contract.Base64,
 		}); err != nil {
@@ -81,34 +86,41 @@ func (t *Terminal) Input(ctx context.Context, data []byte) error {
 
 // Resize sets the terminal's size, for all who are attached.
 func (t *Terminal) Resize(ctx context.Context, cols, rows int) error {
-	return t.client.do(ctx, events.TerminalResize, contract.ResizeRequest{EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, Cols: cols, Rows: rows})
+	return t.caller.do(ctx, events.TerminalResize, contract.ResizeRequest{
+		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, Cols: cols, Rows: rows,
+	})
 }
 
-// Frames yields the frames after since, through the exit. With nil it begins where the attach's mode says. An error is its last item.
+// Frames yields the frames after the one numbered since, through the exit. If since is nil, the mode of the attach
+// decides where they begin. An error is its last item.
 func (t *Terminal) Frames(ctx context.Context, since *int64) iter.Seq2[contract.TerminalFrame, error] {
 	return func(yield func(contract.TerminalFrame, error) bool) {
 		request := contract.TerminalEventsRequest{
-			EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID, Since: since, Wait: contract.ToMillis(pollWait),
+			EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID,
+			Since: since, Wait: contract.ToMillis(pollWait),
 		}
-		for done := false; !done; {
-			reply, err := call[contract.TerminalEventsReply](ctx, t.client, events.TerminalEvents, request)
+		for {
+			reply, err := call[contract.TerminalEventsReply](ctx, t.caller, events.TerminalEvents, request)
 			if err != nil {
 				yield(contract.TerminalFrame{}, err)
 				return
 			}
 			for _, frame := range reply.Frames {
-				if request.Since = &frame.Seq; !yield(frame, nil) {
+				request.Since = &frame.Seq
+				if !yield(frame, nil) {
 					return
 				}
 			}
-			done = reply.Done
+			if reply.Done {
+				return
+			}
 		}
 	}
 }
 
 // Detach leaves the terminal running.
 func (t *Terminal) Detach(ctx context.Context) error {
-	_, err := t.client.callTerminal(ctx, events.TerminalDetach, contract.TerminalRequest{
+	_, err := callTerminal(ctx, t.caller, events.TerminalDetach, contract.TerminalRequest{
 		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID,
 	})
 	return err
@@ -116,5 +128,7 @@ func (t *Terminal) Detach(ctx context.Context) error {
 
 // Close ends the terminal and what runs in it.
 func (t *Terminal) Close(ctx context.Context) error {
-	return t.client.CloseTerminal(ctx, t.environmentID, t.Ref.TerminalSessionID)
+	request := contract.TerminalRequest{EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID}
+	_, err := callTerminal(ctx, t.caller, events.TerminalClose, request)
+	return err
 }

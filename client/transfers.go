@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -18,21 +19,25 @@ import (
 )
 
 // ErrNoBridge refuses a transfer by a client that only knows NATS.
-var ErrNoBridge = contract.Errorf(contract.FailedPrecondition, "files and images travel over HTTP; give the client a bridge's URL and a token")
+var ErrNoBridge = contract.Errorf(contract.FailedPrecondition,
+	"files and images travel over HTTP; give the client a bridge's URL and a token")
 
 // Opener returns an upload's content from its first byte. It is called for each attempt, and its result is closed after that.
 type Opener func() (io.ReadCloser, error)
 
+// files holds Client's methods for the files of an environment.
+type files struct{ caller *caller }
+
 // Upload streams a file, or a folder's tar archive, into an environment, where each file appears whole or not at all.
 // It is retried only if content can seek and read at an offset, as a file can. UploadFrom retries any content.
-func (c *Client) Upload(ctx context.Context, environmentID string, upload contract.Upload, content io.Reader) error {
-	_, err := put[contract.Empty](ctx, c, uploadPath(environmentID, upload), content)
+func (c *files) Upload(ctx context.Context, environmentID string, upload contract.Upload, content io.Reader) error {
+	_, err := put[contract.Empty](ctx, c.caller, uploadPath(environmentID, upload), content)
 	return err
 }
 
 // UploadFrom is Upload for content that can be made again, such as the archive of a folder.
-func (c *Client) UploadFrom(ctx context.Context, environmentID string, upload contract.Upload, open Opener) error {
-	_, err := putFrom[contract.Empty](ctx, c, uploadPath(environmentID, upload), open)
+func (c *files) UploadFrom(ctx context.Context, environmentID string, upload contract.Upload, open Opener) error {
+	_, err := putFrom[contract.Empty](ctx, c.caller, uploadPath(environmentID, upload), open)
 	return err
 }
 
@@ -48,14 +53,14 @@ func uploadPath(environmentID string, upload contract.Upload) string {
 }
 
 // Download streams a file, or a folder as a tar archive. The caller closes the content, whose reading fails if it is cut short.
-func (c *Client) Download(ctx context.Context, environmentID, path string) (contract.FileInfo, io.ReadCloser, error) {
-	request, err := c.transferRequest(ctx, http.MethodGet, filesPath(environmentID, url.Values{"path": {path}}), nil)
+func (c *files) Download(ctx context.Context, environmentID, path string) (contract.FileInfo, io.ReadCloser, error) {
+	request, err := c.caller.transferRequest(ctx, http.MethodGet, filesPath(environmentID, url.Values{"path": {path}}), nil)
 	if err != nil {
 		return contract.FileInfo{}, nil, err
 	}
 	request.Header.Set("Accept-Encoding", "identity") // So that the length is known.
 	//nolint:bodyclose // The caller closes it.
-	response, err := persist(ctx, c, func() (*http.Response, error) { return c.bridge.do(request) })
+	response, err := persist(ctx, c.caller, func() (*http.Response, error) { return c.caller.bridge.do(request) })
 	if err != nil {
 		return contract.FileInfo{}, nil, err
 	}
@@ -81,34 +86,32 @@ func (d downloadBody) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// ImportImage stores a root file system's tarball, plain or compressed with gzip or zstd. The name may be empty. It is retried as Upload is.
-func (c *Client) ImportImage(ctx context.Context, name string, tarball io.Reader) (contract.Image, error) {
-	return put[contract.Image](ctx, c, importPath(name), tarball)
+// ReadFile returns a file of up to contract.MaxBulkBytes from the workspace.
+func (c *files) ReadFile(ctx context.Context, id, path string) ([]byte, error) {
+	request := contract.ReadRequest{EnvironmentID: id, Path: path, Encoding: contract.Base64}
+	reply, err := call[contract.ReadReply](ctx, c.caller, events.EnvRead, request)
+	if err != nil {
+		return nil, err
+	}
+	return base64.StdEncoding.DecodeString(reply.Content)
 }
 
-// ImportImageFrom is ImportImage for a tarball that can be made again.
-func (c *Client) ImportImageFrom(ctx context.Context, name string, open Opener) (contract.Image, error) {
-	return putFrom[contract.Image](ctx, c, importPath(name), open)
-}
-
-func importPath(name string) string { return "/v1/images?" + url.Values{"name": {name}}.Encode() }
-
-// Images lists the tenant's images.
-func (c *Client) Images(ctx context.Context) ([]contract.Image, error) {
-	reply, err := call[contract.ListImagesReply](ctx, c, events.ImageList, contract.Empty{})
-	return reply.Images, err
-}
-
-// DeleteImage removes an image, if it is stored. Environments that run on it go on.
-func (c *Client) DeleteImage(ctx context.Context, digest string) error {
-	return c.do(ctx, events.ImageDelete, contract.DeleteImageRequest{Digest: digest})
+// WriteFile writes a file of up to contract.MaxBulkBytes to the workspace, with any missing directories.
+func (c *files) WriteFile(ctx context.Context, id, path string, content []byte) error {
+	request := contract.WriteRequest{
+		EnvironmentID: id, Path: path, Content: base64.StdEncoding.EncodeToString(content), Encoding: contract.Base64,
+	}
+	if err := request.Check(); err != nil {
+		return contract.Refusal(err)
+	}
+	return c.caller.do(ctx, events.EnvWrite, request)
 }
 
 func filesPath(environmentID string, query url.Values) string {
 	return "/v1/environments/" + url.PathEscape(environmentID) + "/files?" + query.Encode()
 }
 
-func (c *Client) transferRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
+func (c *caller) transferRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
 	if c.bridge.base == "" {
 		return nil, ErrNoBridge
 	}
@@ -118,7 +121,8 @@ func (c *Client) transferRequest(ctx context.Context, method, path string, body 
 	return http.NewRequestWithContext(ctx, method, c.bridge.base+path, body)
 }
 
-func put[Reply any](ctx context.Context, c *Client, path string, content io.Reader) (Reply, error) {
+// put uploads content. It retries only if the content can be read again from where it starts.
+func put[Reply any](ctx context.Context, c *caller, path string, content io.Reader) (Reply, error) {
 	file, isFile := content.(interface {
 		io.ReaderAt
 		io.Seeker
@@ -143,7 +147,7 @@ func put[Reply any](ctx context.Context, c *Client, path string, content io.Read
 	})
 }
 
-func putFrom[Reply any](ctx context.Context, c *Client, path string, open Opener) (Reply, error) {
+func putFrom[Reply any](ctx context.Context, c *caller, path string, open Opener) (Reply, error) {
 	return persist(ctx, c, func() (reply Reply, _ error) {
 		content, err := open()
 		if err != nil {
@@ -154,8 +158,8 @@ func putFrom[Reply any](ctx context.Context, c *Client, path string, open Opener
 	})
 }
 
-func putOnce[Reply any](ctx context.Context, c *Client, path string, content io.Reader, size int64) (reply Reply, _ error) {
-	body := &source{Reader: content}
+func putOnce[Reply any](ctx context.Context, c *caller, path string, content io.Reader, size int64) (reply Reply, _ error) {
+	body := &uploadBody{Reader: content}
 	request, err := c.transferRequest(ctx, http.MethodPut, path, body)
 	if err != nil {
 		return reply, err
@@ -178,13 +182,13 @@ func putOnce[Reply any](ctx context.Context, c *Client, path string, content io.
 	return reply, err
 }
 
-// source keeps a body's own error apart from the network's.
-type source struct {
+// uploadBody remembers an error from reading the content, so that it is not reported as a failure of the network.
+type uploadBody struct {
 	io.Reader
 	failure atomic.Pointer[error]
 }
 
-func (s *source) Read(into []byte) (int, error) {
+func (s *uploadBody) Read(into []byte) (int, error) {
 	n, err := s.Reader.Read(into)
 	if err != nil && !errors.Is(err, io.EOF) {
 		s.failure.Store(&err)

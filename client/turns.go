@@ -11,14 +11,18 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
+// turns holds Client's methods for turns and their events.
+type turns struct{ caller *caller }
+
 // StartTurn returns once the turn is admitted; it then runs whether or not
 // anybody reads it. Without a TurnID it makes one up, so that its own retries are safe.
-func (c *Client) StartTurn(ctx context.Context, environmentID string, turn contract.TurnInput) (contract.StartTurnReply, error) {
+func (c *turns) StartTurn(ctx context.Context, environmentID string, turn contract.TurnInput) (contract.StartTurnReply, error) {
 	unnamed := turn.TurnID == "" && turn.ControlRef == nil
 	if unnamed {
 		turn.TurnID = rand.Text()
 	}
-	reply, err := call[contract.StartTurnReply](ctx, c, events.TurnStart, contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn})
+	request := contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn}
+	reply, err := call[contract.StartTurnReply](ctx, c.caller, events.TurnStart, request)
 	if err == nil && unnamed {
 		reply.Creation = contract.Created // Whichever attempt got through, it was this call's.
 	}
@@ -26,7 +30,7 @@ func (c *Client) StartTurn(ctx context.Context, environmentID string, turn contr
 }
 
 // Stream starts a turn, or finds it by its TurnID, and yields all its events.
-func (c *Client) Stream(ctx context.Context, environmentID string, turn contract.TurnInput) iter.Seq2[contract.Event, error] {
+func (c *turns) Stream(ctx context.Context, environmentID string, turn contract.TurnInput) iter.Seq2[contract.Event, error] {
 	return func(yield func(contract.Event, error) bool) {
 		started, err := c.StartTurn(ctx, environmentID, turn)
 		if err != nil {
@@ -41,11 +45,12 @@ func (c *Client) Stream(ctx context.Context, environmentID string, turn contract
 // empty, through the terminal one. It resumes by itself after any temporary
 // failure, with no gap or repeat. An error is its last item. Leaving the loop
 // does not cancel the turn.
-func (c *Client) Events(ctx context.Context, runID, lastEventID string) iter.Seq2[contract.Event, error] {
+func (c *turns) Events(ctx context.Context, runID, lastEventID string) iter.Seq2[contract.Event, error] {
 	return func(yield func(contract.Event, error) bool) {
-		f := follower{request: contract.FollowRequest{RunID: runID, LastEventID: lastEventID}, yield: yield, retry: c.retrier()}
+		request := contract.FollowRequest{RunID: runID, LastEventID: lastEventID}
+		f := follower{request: request, yield: yield, retry: newRetrier(c.caller)}
 		for {
-			err := c.transport.follow(ctx, f.request, f.receive)
+			err := c.caller.transport.follow(ctx, f.request, f.receive)
 			if f.finished {
 				return
 			}
@@ -71,7 +76,7 @@ type follower struct {
 	finished bool
 }
 
-// receive yields a page's events, and reports whether its stream is still of use.
+// receive yields a page's events, and reports whether to go on reading the same stream.
 func (f *follower) receive(page contract.EventPage) bool {
 	f.retry.succeeded()
 	_, last, _ := contract.ParseEventID(f.request.LastEventID)
@@ -86,7 +91,8 @@ func (f *follower) receive(page contract.EventPage) bool {
 			return false // A page was lost on the way: ask again.
 		}
 		last, f.request.LastEventID = last+1, event.ID
-		if f.finished = !f.yield(event, nil) || event.Type == contract.EventResult; f.finished {
+		if !f.yield(event, nil) || event.Type == contract.EventResult {
+			f.finished = true
 			return false
 		}
 	}
@@ -95,41 +101,45 @@ func (f *follower) receive(page contract.EventPage) bool {
 }
 
 // Turn returns a turn's status, and its result once it has one.
-func (c *Client) Turn(ctx context.Context, runID string) (contract.Turn, error) {
-	return call[contract.Turn](ctx, c, events.TurnGet, contract.GetTurnRequest{RunID: runID})
+func (c *turns) Turn(ctx context.Context, runID string) (contract.Turn, error) {
+	return call[contract.Turn](ctx, c.caller, events.TurnGet, contract.GetTurnRequest{RunID: runID})
 }
 
 // Turns yields an environment's turns, oldest first. filter.Limit sets the page size.
-func (c *Client) Turns(ctx context.Context, filter contract.ListTurnsRequest) iter.Seq2[contract.Turn, error] {
+func (c *turns) Turns(ctx context.Context, filter contract.ListTurnsRequest) iter.Seq2[contract.Turn, error] {
 	return paged(filter.Cursor, func(cursor string) ([]contract.Turn, string, error) {
 		request := filter
 		request.Cursor = cursor
-		reply, err := call[contract.ListTurnsReply](ctx, c, events.TurnList, request)
+		reply, err := call[contract.ListTurnsReply](ctx, c.caller, events.TurnList, request)
 		return reply.Turns, reply.NextCursor, err
 	})
 }
 
 // Cancel asks for a turn to stop. Its log says how it ended.
-func (c *Client) Cancel(ctx context.Context, request contract.CancelRequest) (contract.CancelReply, error) {
-	return call[contract.CancelReply](ctx, c, events.TurnCancel, request)
+func (c *turns) Cancel(ctx context.Context, request contract.CancelRequest) (contract.CancelReply, error) {
+	return call[contract.CancelReply](ctx, c.caller, events.TurnCancel, request)
 }
 
 // Respond answers an agent's request. The reply's status says whether the answer was taken.
-func (c *Client) Respond(ctx context.Context, request contract.RespondRequest) (contract.RespondReply, error) {
-	for retry := c.retrier(); ; {
-		reply, err := call[contract.RespondReply](ctx, c, events.InteractionRespond, request)
-		if err != nil || reply.Retryable == nil || !*reply.Retryable || retry.failed(ctx, contract.Errorf(contract.Unavailable, "%s", reply.Message)) != nil {
+func (c *turns) Respond(ctx context.Context, request contract.RespondRequest) (contract.RespondReply, error) {
+	retry := newRetrier(c.caller)
+	for {
+		reply, err := call[contract.RespondReply](ctx, c.caller, events.InteractionRespond, request)
+		if err != nil || reply.Retryable == nil || !*reply.Retryable {
 			return reply, err
+		}
+		if retry.failed(ctx, contract.Errorf(contract.Unavailable, "%s", reply.Message)) != nil {
+			return reply, nil // The reply's status says that the answer was not taken.
 		}
 	}
 }
 
 // Usage yields what turns have spent, in the order in which they ended. filter.Limit sets the page size.
-func (c *Client) Usage(ctx context.Context, filter contract.ListUsageRequest) iter.Seq2[contract.TurnUsage, error] {
+func (c *turns) Usage(ctx context.Context, filter contract.ListUsageRequest) iter.Seq2[contract.TurnUsage, error] {
 	return paged(filter.Cursor, func(cursor string) ([]contract.TurnUsage, string, error) {
 		request := filter
 		request.Cursor = cursor
-		reply, err := call[contract.ListUsageReply](ctx, c, events.UsageList, request)
+		reply, err := call[contract.ListUsageReply](ctx, c.caller, events.UsageList, request)
 		return reply.Usage, reply.NextCursor, err
 	})
 }
