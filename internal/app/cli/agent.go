@@ -27,11 +27,17 @@ func stateOf(dir string, agent preset.Agent) presetState {
 	return presetState{agent.Name, agent.Package.Name, agent.Package.Version, install.StateOf(dir, agent)}
 }
 
-func (a *app) agentCommand() *cobra.Command {
-	return group("agent", "Install coding agents for this machine's sandboxes", a.agentInstallCommand(), a.agentListCommand())
+// machineCommands are the commands that work on this machine and need no mesh: dev, agent and doctor.
+type machineCommands struct {
+	ui      *stdio
+	dataDir *string
 }
 
-func (a *app) agentInstallCommand() *cobra.Command {
+func (c machineCommands) agentGroup() *cobra.Command {
+	return group("agent", "Install coding agents for this machine's sandboxes", c.agentInstallCommand(), c.agentListCommand())
+}
+
+func (c machineCommands) agentInstallCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "install NAME...",
 		Short: "Install the pinned version of " + strings.Join(presetNames(), ", "),
@@ -43,13 +49,13 @@ NAME is one of ` + strings.Join(presetNames(), ", ") + ".",
 		Args:      cobra.MatchAll(cobra.MinimumNArgs(1), onlyPresets),
 		ValidArgs: presetNames(),
 	}
-	sandboxes := a.sandboxFlags(command, "agents-dir")
+	sandboxes := c.sandboxFlags(command, "agents-dir")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		dir := local.AgentsDir(*sandboxes)
 		for _, name := range names {
 			agent := preset.Named(name)
-			a.progress.show(fmt.Sprintf("installing %s %s", name, agent.Package.Version))
-			a.ifInterrupted("The installation of %s has stopped; repeat the command to finish it.", name)
+			c.ui.progress.show(fmt.Sprintf("installing %s %s", name, agent.Package.Version))
+			c.ui.ifInterrupted("The installation of %s has stopped; repeat the command to finish it.", name)
 			changed, err := install.Install(command.Context(), dir, agent)
 			if err != nil {
 				return err
@@ -58,11 +64,13 @@ NAME is one of ` + strings.Join(presetNames(), ", ") + ".",
 			if changed {
 				outcome = "is installed"
 			}
-			if err := a.print(stateOf(dir, agent), fmt.Sprintf("%s %s %s in %s\n", name, agent.Package.Version, outcome, dir)); err != nil {
+			text := fmt.Sprintf("%s %s %s in %s\n", name, agent.Package.Version, outcome, dir)
+			if err := c.ui.print(stateOf(dir, agent), text); err != nil {
 				return err
 			}
 			if changed && agent.Package.Node > 0 {
-				a.note("It needs Node %d or later inside sandboxes; check with: %s", agent.Package.Node, a.withPlace("doctor", *sandboxes)+" "+name)
+				check := commandLine("doctor", *sandboxes) + " " + name
+				c.ui.note("It needs Node %d or later inside sandboxes; check with: %s", agent.Package.Node, check)
 			}
 		}
 		return nil
@@ -70,9 +78,14 @@ NAME is one of ` + strings.Join(presetNames(), ", ") + ".",
 	return command
 }
 
-func (a *app) agentListCommand() *cobra.Command {
-	command := &cobra.Command{Use: "ls", Aliases: []string{"list"}, Short: "List the presets, and which are installed", Args: noArguments}
-	sandboxes := a.sandboxFlags(command, "agents-dir")
+func (c machineCommands) agentListCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the presets, and which are installed",
+		Args:    noArguments,
+	}
+	sandboxes := c.sandboxFlags(command, "agents-dir")
 	command.RunE = func(*cobra.Command, []string) error {
 		var reply struct {
 			Agents []presetState `json:"agents"`
@@ -83,14 +96,14 @@ func (a *app) agentListCommand() *cobra.Command {
 			reply.Agents = append(reply.Agents, state)
 			rows = append(rows, []string{state.Name, state.Package, state.Version, string(state.State)})
 		}
-		return a.print(reply, table(rows...))
+		return c.ui.print(reply, table(rows...))
 	}
 	return command
 }
 
 // sandboxFlags gives a command some of a worker's flags. They take the
 // worker's variables too, so that one setting serves both.
-func (a *app) sandboxFlags(command *cobra.Command, names ...string) *local.Config {
+func (c machineCommands) sandboxFlags(command *cobra.Command, names ...string) *local.Config {
 	workerFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	_, sandboxes := program.WorkerFlags(workerFlags)
 	chosen := pflag.NewFlagSet("", pflag.ContinueOnError)
@@ -99,14 +112,14 @@ func (a *app) sandboxFlags(command *cobra.Command, names ...string) *local.Confi
 	}
 	command.Flags().AddFlagSet(chosen)
 	command.PreRunE = func(*cobra.Command, []string) error {
-		sandboxes.Dir = a.data
+		sandboxes.Dir = *c.dataDir
 		return program.ApplyVariables(chosen)
 	}
 	return sandboxes
 }
 
-// withPlace returns a command line that works on the same agents directory as this one.
-func (a *app) withPlace(command string, sandboxes local.Config) string {
+// commandLine returns an agentmesh command line that works on the same agents directory as this one.
+func commandLine(command string, sandboxes local.Config) string {
 	if dir := local.AgentsDir(sandboxes); dir != local.AgentsDir(local.Config{Dir: program.DefaultDataDir()}) {
 		command += " --agents-dir " + shellword.Quote(dir)
 	}

@@ -19,17 +19,27 @@ import (
 
 // grantWords are the ways in which a user can name a grant.
 var grantWords = map[string]string{
-	"y": contract.GrantAllowOnce, "yes": contract.GrantAllowOnce, "allow": contract.GrantAllowOnce, contract.GrantAllowOnce: contract.GrantAllowOnce,
-	"s": contract.GrantAllowSession, "session": contract.GrantAllowSession, contract.GrantAllowSession: contract.GrantAllowSession,
-	"n": contract.GrantDeny, "no": contract.GrantDeny, "": contract.GrantDeny, contract.GrantDeny: contract.GrantDeny,
+	"y":                     contract.GrantAllowOnce,
+	"yes":                   contract.GrantAllowOnce,
+	"allow":                 contract.GrantAllowOnce,
+	contract.GrantAllowOnce: contract.GrantAllowOnce,
+
+	"s":                        contract.GrantAllowSession,
+	"session":                  contract.GrantAllowSession,
+	contract.GrantAllowSession: contract.GrantAllowSession,
+
+	"":                 contract.GrantDeny,
+	"n":                contract.GrantDeny,
+	"no":               contract.GrantDeny,
+	contract.GrantDeny: contract.GrantDeny,
 }
 
 // approver deals with one turn's requests for permission, one at a time.
 type approver struct {
-	*app
+	ui    *stdio
 	mesh  *client.Client
 	runID string
-	// With neither of these, a request is only shown.
+	// allowAll allows each request without asking, and prompts asks the user. With neither, a request is only shown.
 	allowAll, prompts bool
 
 	// queue holds the open requests. The first has been shown.
@@ -37,14 +47,14 @@ type approver struct {
 	lines chan string
 }
 
-// notice looks at an event of the turn.
+// notice handles an event of the turn, if it opens or ends a request.
 func (p *approver) notice(ctx context.Context, event contract.Event) error {
 	if end, ok := event.InteractionEnd(); ok {
-		at := slices.IndexFunc(p.queue, func(r contract.InteractionRequest) bool { return r.ID == end.ID })
+		at := indexOfRequest(p.queue, end.ID)
 		if at > 0 {
 			p.queue = slices.Delete(p.queue, at, at+1)
 		} else if at == 0 {
-			p.note("(%s)", cmp.Or(end.Reason, "answered elsewhere"))
+			p.ui.note("(%s)", cmp.Or(end.Reason, "answered elsewhere"))
 			p.next()
 		}
 	}
@@ -52,28 +62,39 @@ func (p *approver) notice(ctx context.Context, event contract.Event) error {
 	if !ok {
 		return nil
 	}
-	// A log that is read late has requests that were settled long ago.
 	turn, err := p.mesh.Turn(ctx, p.runID)
+	if err != nil {
+		return err
+	}
+	if indexOfRequest(turn.PendingInteractions, request.ID) < 0 {
+		return nil // The log is being read late, and the request has already been settled.
+	}
 	switch {
-	case err != nil || !slices.ContainsFunc(turn.PendingInteractions, func(r contract.InteractionRequest) bool { return r.ID == request.ID }):
 	case p.allowAll:
 		_, err = p.send(ctx, request, contract.GrantAllowOnce)
-	case !p.prompts:
-		p.note("%s\n  Answer: agentmesh respond %s %s allow|session|deny", describeRequest(request), p.runID, shellword.Quote(request.ID))
-	default:
-		if p.queue = append(p.queue, request); len(p.queue) == 1 {
+	case p.prompts:
+		p.queue = append(p.queue, request)
+		if len(p.queue) == 1 {
 			p.prompt()
 		}
+	default:
+		p.ui.note("%s\n  Answer: agentmesh respond %s %s allow|session|deny",
+			describeRequest(request), p.runID, shellword.Quote(request.ID))
 	}
 	return err
 }
 
+func indexOfRequest(requests []contract.InteractionRequest, id string) int {
+	return slices.IndexFunc(requests, func(r contract.InteractionRequest) bool { return r.ID == id })
+}
+
 func (p *approver) prompt() {
-	fmt.Fprintf(p.stderr, "%s\n  [y]es, yes for this [s]ession, or [N]o: ", describeRequest(p.queue[0]))
+	fmt.Fprintf(p.ui.stderr, "%s\n  [y]es, yes for this [s]ession, or [N]o: ", describeRequest(p.queue[0]))
 }
 
 func (p *approver) next() {
-	if p.queue = p.queue[1:]; len(p.queue) > 0 {
+	p.queue = p.queue[1:]
+	if len(p.queue) > 0 {
 		p.prompt()
 	}
 }
@@ -87,7 +108,8 @@ func (p *approver) answers() <-chan string {
 		p.lines = make(chan string)
 		go func() { // A read of standard input cannot be cancelled, so this ends with the program.
 			defer close(p.lines)
-			for lines := bufio.NewScanner(p.stdin); lines.Scan(); {
+			lines := bufio.NewScanner(p.ui.stdin)
+			for lines.Scan() {
 				p.lines <- lines.Text()
 			}
 		}()
@@ -95,31 +117,35 @@ func (p *approver) answers() <-chan string {
 	return p.lines
 }
 
-// answer deals with a line from answers, or with their end.
+// answer responds to the first open request with a line from answers. If more is false, standard input has ended, and
+// the request is denied.
 func (p *approver) answer(ctx context.Context, line string, more bool) error {
 	grant, understood := grantWords[strings.ToLower(strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")))]
 	if !more {
-		p.note("no (standard input has ended; --yes allows everything)")
-	} else if p.keyboard() == nil {
-		p.note("%s", cell(line))
+		p.ui.note("no (standard input has ended; --yes allows everything)")
+	} else if p.ui.keyboard() == nil {
+		p.ui.note("%s", cell(line))
 	}
 	if !understood {
-		fmt.Fprint(p.stderr, "  y, s or n: ")
+		fmt.Fprint(p.ui.stderr, "  y, s or n: ")
 		return nil
 	}
 	reply, err := p.send(ctx, p.queue[0], grant)
-	if err == nil && reply.Status == contract.RespondInvalid && more {
+	if err != nil {
+		return err
+	}
+	if reply.Status == contract.RespondInvalid && more {
 		p.prompt()
-	} else if err == nil {
+	} else {
 		p.next()
 	}
-	return err
+	return nil
 }
 
 func (p *approver) send(ctx context.Context, request contract.InteractionRequest, grant string) (contract.RespondReply, error) {
 	reply, err := p.mesh.Respond(ctx, contract.NewRespondRequest(rand.Text(), request, contract.NewGrant(request.ID, grant)))
 	if err == nil && !reply.Taken() {
-		p.note("agentmesh: the answer was not taken: %s", cmp.Or(reply.Message, string(reply.Status)))
+		p.ui.note("agentmesh: the answer was not taken: %s", cmp.Or(reply.Message, string(reply.Status)))
 	}
 	return reply, err
 }
@@ -139,7 +165,7 @@ func describeRequest(request contract.InteractionRequest) string {
 	return strings.ReplaceAll(printable(strings.Join(lines, "\n")), "\n", "\n  │ ")
 }
 
-func (a *app) respondCommand() *cobra.Command {
+func (c turnCommands) respondCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "respond RUN [REQUEST allow|session|deny]",
 		Short: "Answer an agent's request for permission, or list those that wait",
@@ -149,33 +175,35 @@ func (a *app) respondCommand() *cobra.Command {
 			}
 			return errors.New("it takes a run alone, or a run, a request and one of allow, session and deny")
 		},
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
 			if len(args) == 1 {
-				return a.listRequests(ctx, mesh, args[0])
+				return c.listRequests(ctx, mesh, args[0])
 			}
-			a.mayTakeEffect("respond " + shellword.Quote(args[0]))
-			reply, err := mesh.Respond(ctx, contract.RespondRequest{RunID: args[0], Response: contract.NewGrant(args[1], grantWords[args[2]])})
+			c.ui.mayTakeEffect("respond " + shellword.Quote(args[0]))
+			grant := contract.NewGrant(args[1], grantWords[args[2]])
+			reply, err := mesh.Respond(ctx, contract.RespondRequest{RunID: args[0], Response: grant})
 			if err != nil {
 				return err
 			}
-			if err := a.print(reply, strings.TrimSuffix(string(reply.Status)+": "+reply.Message, ": ")+"\n"); err != nil || reply.Taken() {
-				return err
+			text := strings.TrimSuffix(string(reply.Status)+": "+reply.Message, ": ") + "\n"
+			if !reply.Taken() {
+				return c.ui.printAndExit(reply, text, exitFailure)
 			}
-			return exitStatus(exitFailure)
+			return c.ui.print(reply, text)
 		}),
 	}
 }
 
-func (a *app) listRequests(ctx context.Context, mesh *client.Client, runID string) error {
+func (c turnCommands) listRequests(ctx context.Context, mesh *client.Client, runID string) error {
 	turn, err := mesh.Turn(ctx, runID)
 	if err != nil {
 		return err
 	}
 	if len(turn.PendingInteractions) == 0 {
-		a.note("no request waits; the turn is %s", turn.Status)
+		c.ui.note("no request waits; the turn is %s", turn.Status)
 	}
 	for _, request := range turn.PendingInteractions {
-		if err := a.print(request, cell(request.ID)+"  "+describeRequest(request)+"\n"); err != nil {
+		if err := c.ui.print(request, cell(request.ID)+"  "+describeRequest(request)+"\n"); err != nil {
 			return err
 		}
 	}

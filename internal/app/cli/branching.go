@@ -25,7 +25,6 @@ type keyFlags struct {
 
 func (f *keyFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.key, "key", "", "idempotency key: the same key and request always give the same result")
-
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 }
 
@@ -37,7 +36,18 @@ func (f *keyFlags) parse(flags *pflag.FlagSet) (json.RawMessage, error) {
 	return addMetadata(nil, f.metadata)
 }
 
-func (a *app) checkpointCommand() *cobra.Command {
+// branchCommands are the groups checkpoint and fork.
+type branchCommands struct{ *connector }
+
+func (c branchCommands) checkpointGroup() *cobra.Command {
+	return group("checkpoint", "Capture environments, to fork them later",
+		c.createCheckpointCommand(),
+		c.lookupCommand((*client.Client).LookupCheckpoint),
+		c.listing("List the checkpoints, oldest first", c.listCheckpoints),
+		c.deleteCheckpointCommand())
+}
+
+func (c branchCommands) createCheckpointCommand() *cobra.Command {
 	var f keyFlags
 	var name, runID string
 	create := &cobra.Command{
@@ -49,7 +59,7 @@ func (a *app) checkpointCommand() *cobra.Command {
 	f.define(create.Flags())
 	create.Flags().StringVar(&name, "name", "", "a name to list it by")
 	create.Flags().StringVar(&runID, "run", "", "the ended turn to name as its source, instead of the last")
-	create.RunE = a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+	create.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 		metadata, err := f.parse(create.Flags())
 		if err != nil {
 			return err
@@ -58,26 +68,35 @@ func (a *app) checkpointCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		a.progress.show("taking the checkpoint")
-		return a.createBranch("checkpoint", f.key, func(key string) (contract.BranchReply, error) {
-			return mesh.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: key})
+		c.ui.progress.show("taking the checkpoint")
+		return c.createBranch("checkpoint", f.key, func(key string) (contract.BranchReply, error) {
+			request := contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: key}
+			return mesh.Checkpoint(ctx, request)
 		})
 	})
-	return group("checkpoint", "Capture environments, to fork them later", create,
-		a.lookupCommand((*client.Client).LookupCheckpoint), a.listing("List the checkpoints, oldest first", a.listCheckpoints), &cobra.Command{
-			Use: "rm CHECKPOINT", Aliases: []string{"delete"}, Short: "Delete a checkpoint that has no live fork", Args: cobra.ExactArgs(1),
-			RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-				checkpoint, err := findCheckpoint(ctx, mesh, args[0])
-				if err != nil {
-					return err
-				}
-				a.mayTakeEffect("checkpoint ls")
-				return a.printCleanup(mesh.DeleteCheckpoint(ctx, contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}))
-			}),
-		})
+	return create
 }
 
-// findSource returns the given turn, or else the one that the key first had, so that a repeat after later turns is no conflict, or else the last.
+func (c branchCommands) deleteCheckpointCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "rm CHECKPOINT",
+		Aliases: []string{"delete"},
+		Short:   "Delete a checkpoint that has no live fork",
+		Args:    cobra.ExactArgs(1),
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			checkpoint, err := findCheckpoint(ctx, mesh, args[0])
+			if err != nil {
+				return err
+			}
+			c.ui.mayTakeEffect("checkpoint ls")
+			request := contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}
+			return c.printCleanup(mesh.DeleteCheckpoint(ctx, request))
+		}),
+	}
+}
+
+// findSource returns the turn that a checkpoint follows: the one with runID, or else the last. If the key already has a
+// checkpoint, it returns that one's source, so that repeating the command after later turns is not a conflict.
 func findSource(ctx context.Context, mesh *client.Client, environmentID, runID, key string) (source contract.ControlRef, _ error) {
 	if runID == "" && key != "" {
 		earlier, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: key})
@@ -97,7 +116,9 @@ func findSource(ctx context.Context, mesh *client.Client, environmentID, runID, 
 		}
 	}
 	if source.RunID == "" {
-		return source, fmt.Errorf("a checkpoint follows a turn, and %s has no such turn; see agentmesh turns, or run one: agentmesh run %[1]s true", environmentID)
+		const message = "a checkpoint follows a turn, and %s has no such turn; " +
+			"see agentmesh turns, or run one: agentmesh run %[1]s true"
+		return source, fmt.Errorf(message, environmentID)
 	}
 	return source, nil
 }
@@ -119,7 +140,7 @@ func findCheckpoint(ctx context.Context, mesh *client.Client, idOrKey string) (c
 	return *reply.Checkpoint, nil
 }
 
-func (a *app) listCheckpoints(ctx context.Context, mesh *client.Client) error {
+func (c branchCommands) listCheckpoints(ctx context.Context, mesh *client.Client) error {
 	var list contract.ListCheckpointsReply
 	rows := [][]string{{"ID", "STATUS", "SOURCE", "SIZE", "EXPIRES", "NAME"}}
 	for stored, err := range mesh.Checkpoints(ctx, contract.ListCheckpointsRequest{}) {
@@ -131,12 +152,20 @@ func (a *app) listCheckpoints(ctx context.Context, mesh *client.Client) error {
 			bytes = size(stored.Bytes)
 		}
 		list.Checkpoints = append(list.Checkpoints, stored)
-		rows = append(rows, []string{stored.Checkpoint.CheckpointID, string(stored.Status), stored.Checkpoint.Source.EnvironmentID, bytes, timestamp(stored.ExpiresAt), cell(stored.Name)})
+		rows = append(rows, []string{
+			stored.Checkpoint.CheckpointID, string(stored.Status), stored.Checkpoint.Source.EnvironmentID, bytes,
+			timestamp(stored.ExpiresAt), cell(stored.Name),
+		})
 	}
-	return a.print(list, table(rows...))
+	return c.ui.print(list, table(rows...))
 }
 
-func (a *app) forkCommand() *cobra.Command {
+func (c branchCommands) forkGroup() *cobra.Command {
+	return group("fork", "Create environments from checkpoints",
+		c.createForkCommand(), c.lookupCommand((*client.Client).LookupFork), c.verifyCommand(), c.destroyForkCommand())
+}
+
+func (c branchCommands) createForkCommand() *cobra.Command {
 	var f keyFlags
 	var name, machine, confidential string
 	var ttl time.Duration
@@ -152,99 +181,110 @@ func (a *app) forkCommand() *cobra.Command {
 	flags.StringVar(&machine, "machine", "", `the host to run on, from "agentmesh providers --json"`)
 	flags.StringVar(&confidential, "confidential", "", "file with a request for confidential execution, as JSON")
 	flags.DurationVar(&ttl, "ttl", 0, "lifetime, instead of the mesh's default")
-	create.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
+	create.RunE = c.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 		request := contract.ForkRequest{Name: name, TTL: contract.ToMillis(ttl), Placement: contract.Placement{MachineID: machine}}
 		if request.Metadata, err = f.parse(flags); err != nil {
 			return err
 		}
 		if flags.Changed("confidential") {
-			document, err := a.readJSON(confidential)
-			if request.Confidential = new(contract.ConfidentialRequest); err == nil {
-				err = contract.Decode(document, request.Confidential)
-			}
+			document, err := c.ui.readJSON(confidential)
 			if err != nil {
+				return err
+			}
+			request.Confidential = new(contract.ConfidentialRequest)
+			if err := contract.Decode(document, request.Confidential); err != nil {
 				return err
 			}
 		}
 		if request.Checkpoint, err = findCheckpoint(ctx, mesh, args[0]); err != nil {
 			return err
 		}
-		a.progress.show("forking")
-		return a.createBranch("fork", f.key, func(key string) (contract.BranchReply, error) {
+		c.ui.progress.show("forking")
+		return c.createBranch("fork", f.key, func(key string) (contract.BranchReply, error) {
 			request.IdempotencyKey = key
 			return mesh.Fork(ctx, request)
 		})
 	})
-	return group("fork", "Create environments from checkpoints", create, a.lookupCommand((*client.Client).LookupFork), a.verifyCommand(), &cobra.Command{
-		Use: "rm ENV", Aliases: []string{"destroy"}, Short: "Destroy a fork", Args: cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
-			a.mayTakeEffect("env get " + env.ID)
-			return a.printCleanup(mesh.DestroyFork(ctx, contract.CleanupRequest{TargetID: env.ID, Provider: env.Provider}))
-		}),
-	})
+	return create
 }
 
-func (a *app) verifyCommand() *cobra.Command {
+func (c branchCommands) destroyForkCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "rm ENV", Aliases: []string{"destroy"}, Short: "Destroy a fork", Args: cobra.ExactArgs(1),
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+			c.ui.mayTakeEffect("env get " + env.ID)
+			return c.printCleanup(mesh.DestroyFork(ctx, contract.CleanupRequest{TargetID: env.ID, Provider: env.Provider}))
+		}),
+	}
+}
+
+func (c branchCommands) verifyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "verify ENV",
 		Short: "Say whether a fork's attestation proves it to be confidential",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			reply, err := mesh.VerifyAttestation(ctx, contract.VerifyRequest{EnvironmentID: env.ID})
 			if err != nil {
 				return err
 			}
 			if !reply.Verified {
-				return a.printFailure(reply, "not verified: "+reply.Reason)
+				return c.ui.printFailure(reply, "not verified: "+reply.Reason)
 			}
-			return a.print(reply, "verified\n")
+			return c.ui.print(reply, "verified\n")
 		}),
 	}
 }
 
-func (a *app) lookupCommand(lookup func(*client.Client, context.Context, contract.LookupRequest) (contract.BranchReply, error)) *cobra.Command {
+// branchLookup is Client.LookupCheckpoint or Client.LookupFork.
+type branchLookup func(*client.Client, context.Context, contract.LookupRequest) (contract.BranchReply, error)
+
+func (c branchCommands) lookupCommand(lookup branchLookup) *cobra.Command {
 	return &cobra.Command{
 		Use: "lookup KEY", Short: "Print the id that a key stands for", Args: cobra.ExactArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			return a.printBranch(lookup(mesh, ctx, contract.LookupRequest{IdempotencyKey: args[0]}))
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			return c.printBranch(lookup(mesh, ctx, contract.LookupRequest{IdempotencyKey: args[0]}))
 		}),
 	}
 }
 
-// createBranch creates a checkpoint or a fork. If the user gave no key it makes one up, by which they can find the result after Ctrl-C.
-func (a *app) createBranch(kind, givenKey string, create func(key string) (contract.BranchReply, error)) error {
+// createBranch creates a checkpoint or a fork. If the user gave no key it makes one up, by which they can find the
+// result after Ctrl-C.
+func (c branchCommands) createBranch(kind, givenKey string, create func(key string) (contract.BranchReply, error)) error {
 	key := cmp.Or(givenKey, rand.Text())
-	a.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s",
+	c.ui.ifInterrupted("If the mesh has the request, the %s is still being made.\n  Find it: agentmesh %[1]s lookup %s",
 		kind, shellword.Quote(key))
 	reply, err := create(key)
 	if givenKey == "" && reply.Status == contract.BranchReplayed {
 		reply.Status = contract.BranchCreated // Whichever attempt got through, it was this command's.
 	}
-	return a.printBranch(reply, err)
+	return c.printBranch(reply, err)
 }
 
-func (a *app) printBranch(reply contract.BranchReply, err error) error {
+func (c branchCommands) printBranch(reply contract.BranchReply, err error) error {
 	switch {
 	case err != nil:
 		return err
 	case reply.Checkpoint != nil:
-		a.note("%s: after %s", reply.Status, reply.Checkpoint.Source.RunID)
-		return a.print(reply, reply.Checkpoint.CheckpointID+"\n")
+		c.ui.note("%s: after %s", reply.Status, reply.Checkpoint.Source.RunID)
+		return c.ui.print(reply, reply.Checkpoint.CheckpointID+"\n")
 	case reply.Environment != nil:
-		a.note("%s: from %s", reply.Status, reply.Environment.SourceCheckpointID)
-		return a.print(reply, reply.Environment.EnvironmentID+"\n")
+		c.ui.note("%s: from %s", reply.Status, reply.Environment.SourceCheckpointID)
+		return c.ui.print(reply, reply.Environment.EnvironmentID+"\n")
 	case reply.Error != nil:
 		reply.Message = reply.Error.Message
 	}
-	return a.printFailure(reply, fmt.Sprintf("%s (key %s): %s", reply.Status, cell(reply.IdempotencyKey), cmp.Or(reply.Message, "the key stands for nothing")))
+	why := cmp.Or(reply.Message, "the key stands for nothing")
+	return c.ui.printFailure(reply, fmt.Sprintf("%s (key %s): %s", reply.Status, cell(reply.IdempotencyKey), why))
 }
 
-func (a *app) printCleanup(reply contract.CleanupReply, err error) error {
+func (c branchCommands) printCleanup(reply contract.CleanupReply, err error) error {
 	if err != nil {
 		return err
 	}
 	if !reply.Status.Confirmed() {
-		return a.printFailure(reply, strings.Join(append([]string{fmt.Sprintf("%s: %s", reply.Status, reply.Message)}, reply.BlockingTargetIDs...), "\n"))
+		why := append([]string{fmt.Sprintf("%s: %s", reply.Status, reply.Message)}, reply.BlockingTargetIDs...)
+		return c.ui.printFailure(reply, strings.Join(why, "\n"))
 	}
-	return a.print(reply, fmt.Sprintf("%s %s\n", reply.TargetID, reply.Status))
+	return c.ui.print(reply, fmt.Sprintf("%s %s\n", reply.TargetID, reply.Status))
 }

@@ -23,7 +23,10 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
-func (a *app) copyCommand() *cobra.Command {
+// copyCommands is the command cp.
+type copyCommands struct{ *connector }
+
+func (c copyCommands) command() *cobra.Command {
 	return &cobra.Command{
 		Use:   "cp SOURCE TARGET",
 		Short: "Copy a file or a folder into or out of an environment",
@@ -34,7 +37,7 @@ TARGET is the copy's name. If it is empty, is . or ends with /, the copy goes in
 "folder/." stands for what is in a folder.`,
 		Example: "  agentmesh cp data.csv demo:\n  agentmesh cp ./app/. demo:\n  agentmesh cp demo:build ./out",
 		Args:    cobra.ExactArgs(2),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
 			fromEnv, from := splitRemote(args[0])
 			toEnv, to := splitRemote(args[1])
 			if (fromEnv == "") == (toEnv == "") {
@@ -45,9 +48,9 @@ TARGET is the copy's name. If it is empty, is . or ends with /, the copy goes in
 				return err
 			}
 			if toEnv != "" {
-				err = a.upload(ctx, mesh, env.ID, from, to)
+				err = c.upload(ctx, mesh, env.ID, from, to)
 			} else {
-				err = a.download(ctx, mesh, env.ID, cmp.Or(from, "."), to)
+				err = c.download(ctx, mesh, env.ID, cmp.Or(from, "."), to)
 			}
 			if err != nil {
 				return err
@@ -55,7 +58,7 @@ TARGET is the copy's name. If it is empty, is . or ends with /, the copy goes in
 			if toEnv == "" && to == "-" {
 				return nil
 			}
-			return a.print(contract.Empty{}, "")
+			return c.ui.print(contract.Empty{}, "")
 		}),
 	}
 }
@@ -69,36 +72,38 @@ func splitRemote(argument string) (env, path string) {
 	return env, path
 }
 
-// nameOfCopy applies the rule of a target that names a folder.
+// nameOfCopy returns the path that a copy gets. A target that names a folder receives it under the source's own name.
 func nameOfCopy(source, target string) string {
-	if base := path.Base(source); target == "" || target == "." || strings.HasSuffix(target, "/") {
-		if base == ".." {
-			base = "."
-		}
-		return path.Join(cmp.Or(target, "."), base)
+	if target != "" && target != "." && !strings.HasSuffix(target, "/") {
+		return target
 	}
-	return target
+	base := path.Base(source)
+	if base == ".." {
+		base = "."
+	}
+	return path.Join(cmp.Or(target, "."), base)
 }
 
 // namesContents reports whether a source stands for what is in a folder, and not for the folder itself.
 func namesContents(source string) bool { return path.Base(source) == "." }
 
-func (a *app) upload(ctx context.Context, mesh *client.Client, id, source, target string) error {
+func (c copyCommands) upload(ctx context.Context, mesh *client.Client, id, source, target string) error {
 	upload, label := contract.Upload{Path: nameOfCopy(source, target)}, "copying "+cell(source)
-	a.ifInterrupted("Each file in the environment is whole, either old or new; repeat the command to finish the copy.")
+	c.ui.ifInterrupted("Each file in the environment is whole, either old or new; repeat the command to finish the copy.")
 	if source == "-" {
 		if upload.Path != target {
 			return errors.New("standard input needs a file's name, as in ENV:data.csv")
 		}
-		return mesh.Upload(ctx, id, upload, a.trackStream(label, a.stdin))
+		return mesh.Upload(ctx, id, upload, c.ui.trackStream(label, c.ui.stdin))
 	}
-	file, info, err := a.open(source)
+	file, info, err := c.ui.open(source)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if upload.Unpack = info.IsDir(); upload.Unpack {
-		return mesh.UploadFrom(ctx, id, upload, a.trackPacking(label, archiveSize(ctx, source), func(w io.Writer) error {
+	if info.IsDir() {
+		upload.Unpack = true
+		return mesh.UploadFrom(ctx, id, upload, c.ui.trackPacking(label, archiveSize(ctx, source), func(w io.Writer) error {
 			if !namesContents(source) {
 				if err := archive.Top(w, info.Mode(), info.ModTime()); err != nil {
 					return err
@@ -111,7 +116,7 @@ func (a *app) upload(ctx context.Context, mesh *client.Client, id, source, targe
 	if info.Mode().IsRegular() {
 		upload.ModTime = contract.FileTime(info.ModTime())
 	}
-	return mesh.Upload(ctx, id, upload, a.trackFile(label, file, info))
+	return mesh.Upload(ctx, id, upload, c.ui.trackFile(label, file, info))
 }
 
 func packFolder(w io.Writer, dir string) error {
@@ -123,10 +128,10 @@ func packFolder(w io.Writer, dir string) error {
 	return archive.Pack(w, folder)
 }
 
-func (a *app) download(ctx context.Context, mesh *client.Client, id, source, target string) error {
-	a.progress.show("fetching " + cell(source))
+func (c copyCommands) download(ctx context.Context, mesh *client.Client, id, source, target string) error {
+	c.ui.progress.show("fetching " + cell(source))
 	if target != "-" {
-		a.ifInterrupted("Each file here is whole, either old or new; repeat the command to finish the copy.")
+		c.ui.ifInterrupted("Each file here is whole, either old or new; repeat the command to finish the copy.")
 	}
 	info, body, err := mesh.Download(ctx, id, source)
 	if err != nil {
@@ -134,11 +139,11 @@ func (a *app) download(ctx context.Context, mesh *client.Client, id, source, tar
 	}
 	defer body.Close()
 	if target == "-" {
-		a.progress.stop()
-		_, err := io.Copy(a.output(), body)
+		c.ui.progress.stop()
+		_, err := io.Copy(c.ui.output(), body)
 		return err
 	}
-	content := io.TeeReader(body, a.track("copying "+cell(source), info.Bytes))
+	content := io.TeeReader(body, c.ui.track("copying "+cell(source), info.Bytes))
 	target = nameOfCopy(source, target)
 	if info.Folder {
 		return saveFolder(source, target, info, content)
@@ -170,7 +175,7 @@ func saveFolder(source, target string, info contract.FileInfo, content io.Reader
 	return unpackInto(target, io.MultiReader(&top, content), true)
 }
 
-// unpackInto applies the archive's entry "." to dir if top is set.
+// unpackInto extracts a tar archive into dir. If top is set, dir takes the mode and time of the archive's entry ".".
 func unpackInto(dir string, tarball io.Reader, top bool) error {
 	folder, err := atomicfile.OpenFolder(dir)
 	if err != nil {
@@ -184,7 +189,8 @@ func saveFile(name string, info contract.FileInfo, content io.Reader) error {
 	folder, err := atomicfile.OpenFolder(filepath.Dir(name))
 	if err == nil {
 		defer folder.Close()
-		err = atomicfile.Write(folder, filepath.Base(name), content, atomicfile.Attributes{Mode: info.Mode & 0o777, ModTime: info.ModTime})
+		attributes := atomicfile.Attributes{Mode: info.Mode & 0o777, ModTime: info.ModTime}
+		err = atomicfile.Write(folder, filepath.Base(name), content, attributes)
 	}
 	if err != nil {
 		return fmt.Errorf("%s was not replaced: %w", name, explainDisk(name, err))

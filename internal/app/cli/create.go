@@ -22,7 +22,10 @@ type createFlags struct {
 	agent                               agentFlags
 }
 
-func (a *app) createCommand() *cobra.Command {
+// createCommands are the commands that take a create's input: env create, and digest.
+type createCommands struct{ *connector }
+
+func (c createCommands) createCommand() *cobra.Command {
 	var f createFlags
 	command := &cobra.Command{
 		Use:   "create",
@@ -43,53 +46,62 @@ func (a *app) createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
-	flags.StringVar(&f.heldOut, "held-out", "", "held-out set that no profile or model in this environment may have been trained on")
+	flags.StringVar(&f.heldOut, "held-out", "",
+		"held-out set that no profile or model in this environment may have been trained on")
 	flags.StringVar(&f.baseline, "baseline", "", "the evaluation's other profile, by name or as a .json file; it is checked too")
 	f.agent.define(flags)
 
-	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
+	command.RunE = c.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 		if flags.Changed("key") && f.key == "" {
 			return contract.CheckID("--key", f.key) // An unset shell variable must not switch idempotency off.
 		}
-		input, err := a.createInput(f)
+		input, err := f.createInput(c.ui)
 		if err != nil {
 			return err
 		}
-		evaluation, err := a.evaluation(flags, f.heldOut, f.baseline)
+		evaluation, err := readEvaluation(c.ui, flags, f.heldOut, f.baseline)
 		if err != nil {
 			return err
 		}
-		a.progress.show("creating the environment")
-		a.mayTakeEffect("env ls")
-		reply, err := mesh.Create(ctx, contract.CreateRequest{Input: input, Provider: f.provider, TTL: contract.ToMillis(f.ttl), Wait: new(false), Evaluation: evaluation})
+		c.ui.progress.show("creating the environment")
+		c.ui.mayTakeEffect("env ls")
+		reply, err := mesh.Create(ctx, contract.CreateRequest{
+			Input:      input,
+			Provider:   f.provider,
+			TTL:        contract.ToMillis(f.ttl),
+			Wait:       new(false),
+			Evaluation: evaluation,
+		})
 		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
-			a.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s",
+			c.ui.ifInterrupted("The environment is still being created.\n"+
+				"  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s",
 				reply.Environment.ID)
-			a.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
+			c.ui.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
 			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)
 		}
 		if err != nil {
 			return err
 		}
-		return a.printCreated(reply)
+		return printCreated(c.ui, reply)
 	})
 	return command
 }
 
-func (a *app) printCreated(reply contract.CreateReply) error {
+func printCreated(ui *stdio, reply contract.CreateReply) error {
 	env := reply.Environment
-	a.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
-	return a.print(reply, env.ID+"\n")
+	ui.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
+	return ui.print(reply, env.ID+"\n")
 }
 
-func (a *app) createInput(f createFlags) (input contract.CreateInput, err error) {
+// createInput reads the file that --input names, if any, and applies the other flags to it.
+func (f createFlags) createInput(ui *stdio) (input contract.CreateInput, err error) {
 	for _, name := range f.secrets {
 		if err := checkSecretName("--secret", name); err != nil {
 			return input, err
 		}
 	}
 	if f.input != "" {
-		document, err := a.readInput(f.input, contract.MaxMessageBytes)
+		document, err := ui.readInput(f.input, contract.MaxMessageBytes)
 		if err != nil {
 			return input, err
 		}
@@ -97,11 +109,14 @@ func (a *app) createInput(f createFlags) (input contract.CreateInput, err error)
 			return input, err
 		}
 	}
-	input.IdempotencyKey, input.Name, input.Backend = cmp.Or(f.key, input.IdempotencyKey), cmp.Or(f.name, input.Name), cmp.Or(f.backend, input.Backend)
+	input.IdempotencyKey = cmp.Or(f.key, input.IdempotencyKey)
+	input.Name = cmp.Or(f.name, input.Name)
+	input.Backend = cmp.Or(f.backend, input.Backend)
 	if input.Env, err = addPairs(input.Env, "env", f.env); err != nil {
 		return input, err
 	}
-	if input.Secrets.Names = append(input.Secrets.Names, f.secrets...); input.Secrets.Names != nil && input.Secrets.Values != nil {
+	input.Secrets.Names = append(input.Secrets.Names, f.secrets...)
+	if input.Secrets.Names != nil && input.Secrets.Values != nil {
 		return input, errors.New("--secret cannot add to an input whose secrets are values; give all by name or all by value")
 	}
 	f.agent.apply(&input)
@@ -110,7 +125,8 @@ func (a *app) createInput(f createFlags) (input contract.CreateInput, err error)
 	return input, err
 }
 
-// waitingFor words a wait, with its most likely cause if the provider has no worker.
+// waitingFor returns the progress line for an environment or a turn that has yet to start. It says so if the provider
+// has no worker.
 func waitingFor(ctx context.Context, mesh *client.Client, provider, id string) string {
 	list, _ := mesh.Providers(ctx)
 	for _, p := range list {
@@ -121,14 +137,14 @@ func waitingFor(ctx context.Context, mesh *client.Client, provider, id string) s
 	return "waiting for " + id + " to start"
 }
 
-func (a *app) digestCommand() *cobra.Command {
+func (c createCommands) digestCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "digest [FILE]",
 		Short:   "Print the digest of a create input, read from a file or standard input",
 		Example: `  echo '{"profile":"worker"}' | agentmesh digest`,
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(_ *cobra.Command, args []string) error {
-			input, err := a.readInput(optionalPath(args, 0), contract.MaxMessageBytes)
+			input, err := c.ui.readInput(optionalPath(args, 0), contract.MaxMessageBytes)
 			if err != nil {
 				return err
 			}
@@ -136,7 +152,7 @@ func (a *app) digestCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]string{"digest": digest}, digest+"\n")
+			return c.ui.print(map[string]string{"digest": digest}, digest+"\n")
 		},
 	}
 }

@@ -29,15 +29,19 @@ func (f *agentFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.profile, "profile", "", "name of a stored profile")
 	flags.StringVar(&f.model, "model", "", "the agent's model, as PROVIDER/ID")
 	flags.StringVar(&f.url, "model-url", "", "the model's endpoint, instead of its provider's")
-	flags.StringVar(&f.keySecret, "model-secret", "", "stored secret that holds the model's key, instead of the provider's usual one")
+	flags.StringVar(&f.keySecret, "model-secret", "",
+		"stored secret that holds the model's key, instead of the provider's usual one")
 	flags.StringVar(&f.egress, "egress", "", "network policy: open, strict or blocked")
-	flags.StringArrayVar(&f.domains, "allow-domain", nil, "host name that strict egress allows; repeatable, and implies --egress strict")
+	flags.StringArrayVar(&f.domains, "allow-domain", nil,
+		"host name that strict egress allows; repeatable, and implies --egress strict")
 	flags.StringVar(&f.billingOwner, "billing-owner", "", "account under which usage is recorded")
 }
 
 func (f agentFlags) apply(input *contract.CreateInput) {
 	w := &input.Workspace
-	w.RepoURL, w.GitRef, input.BillingOwner = cmp.Or(f.repo, w.RepoURL), cmp.Or(f.ref, w.GitRef), cmp.Or(f.billingOwner, input.BillingOwner)
+	w.RepoURL = cmp.Or(f.repo, w.RepoURL)
+	w.GitRef = cmp.Or(f.ref, w.GitRef)
+	input.BillingOwner = cmp.Or(f.billingOwner, input.BillingOwner)
 	if f.cwd != "" {
 		w.Cwd = &contract.WorkingDir{Base: "repository", Path: f.cwd}
 	}
@@ -46,7 +50,8 @@ func (f agentFlags) apply(input *contract.CreateInput) {
 	}
 	if f.egress != "" || f.domains != nil {
 		input.Egress = cmp.Or(input.Egress, &contract.Egress{Mode: contract.EgressStrict})
-		input.Egress.Mode, input.Egress.AllowDomains = cmp.Or(contract.EgressMode(f.egress), input.Egress.Mode), append(input.Egress.AllowDomains, f.domains...)
+		input.Egress.Mode = cmp.Or(contract.EgressMode(f.egress), input.Egress.Mode)
+		input.Egress.AllowDomains = append(input.Egress.AllowDomains, f.domains...)
 	}
 	w.ProviderOptions = setMember(w.ProviderOptions, f.gitSecret, "gitSecret")
 	for member, off := range map[string]bool{"gitSubmodules": f.noSubmodules, "gitLfs": f.noLFS} {

@@ -19,7 +19,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-func (a *app) devCommand() *cobra.Command {
+func (c machineCommands) devCommand() *cobra.Command {
 	var config dev.Config
 	command := &cobra.Command{
 		Use:   "dev",
@@ -32,9 +32,11 @@ func (a *app) devCommand() *cobra.Command {
 	flags.IntVar(&config.HTTPPort.Number, "http-port", bridge.DefaultPort, "port for HTTP; 0 picks one")
 	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
 	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
-	flags.StringVar(&config.DefaultProvider, "default-provider", "", "provider of a create that names none (default this machine's, if it can confine a sandbox)")
+	flags.StringVar(&config.DefaultProvider, "default-provider", "",
+		"provider of a create that names none (default this machine's, if it can confine a sandbox)")
 	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
-	coordinatorConfig, bridgeConfig := program.CoordinatorFlags(flags), program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
+	coordinatorConfig := program.CoordinatorFlags(flags)
+	bridgeConfig := program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
 	workerConfig, sandboxes := program.WorkerFlags(flags)
 	level := program.LogLevelFlag(flags)
 	drain := new(time.Duration)
@@ -43,7 +45,7 @@ func (a *app) devCommand() *cobra.Command {
 	observer.Flags(flags)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {
-		ctx, err := program.WithLogger(command.Context(), a.stderr, *level)
+		ctx, err := program.WithLogger(command.Context(), c.ui.stderr, *level)
 		if err != nil {
 			return err
 		}
@@ -51,11 +53,12 @@ func (a *app) devCommand() *cobra.Command {
 			return err
 		}
 		config.Providers = slices.DeleteFunc(config.Providers, builtin.Entry.Local)
-		if config.Dir, err = filepath.Abs(a.data); err != nil {
+		if config.Dir, err = filepath.Abs(*c.dataDir); err != nil {
 			return err
 		}
 		config.NATSPort.Required, config.HTTPPort.Required = flags.Changed("nats-port"), flags.Changed("http-port")
-		config.Coordinator, config.Bridge, config.Worker, config.Sandboxes = *coordinatorConfig, *bridgeConfig, *workerConfig, *sandboxes
+		config.Coordinator, config.Bridge = *coordinatorConfig, *bridgeConfig
+		config.Worker, config.Sandboxes = *workerConfig, *sandboxes
 		config.Coordinator.DrainTimeout, config.Bridge.DrainTimeout, config.Worker.DrainTimeout = *drain, *drain, *drain
 		stop, err := observer.Start(ctx, "dev")
 		if err != nil {
@@ -64,15 +67,15 @@ func (a *app) devCommand() *cobra.Command {
 		defer stop()
 		err = dev.Run(ctx, config, func(started dev.Started) {
 			observer.Ready(started.Store)
-			_ = a.print(started.Info, banner(config, started)) // dev.json says the same.
-			fmt.Fprint(a.stderr, confinementWarning(started))
+			_ = c.ui.print(started.Info, banner(config, started)) // If this fails, dev.json still has the addresses.
+			fmt.Fprint(c.ui.stderr, confinementWarning(started))
 		})
 		return program.UnlessStopped(ctx, err)
 	}
 	return command
 }
 
-// confinementWarning is empty if sandboxes have namespaces.
+// confinementWarning returns the warning for a machine whose sandboxes have no namespaces, or else "".
 func confinementWarning(started dev.Started) string {
 	if started.NoNamespaces == nil {
 		return ""
@@ -102,6 +105,7 @@ func banner(config dev.Config, started dev.Started) string {
 	}
 	const create = `'{"input":{"idempotencyKey":"demo"}}'`
 	timeout := (config.Coordinator.CreateWait + events.HandlingTime) / time.Second
+	subject := events.CommandSubject(started.Tenant, events.EnvCreate)
 	return fmt.Sprintf(`agentmesh is ready. Its data is in %s; Ctrl-C stops it.
 
 The console, signed in: %[7]s/#token=%[8]s
@@ -116,5 +120,5 @@ The same key gives the same sandbox, from any NATS client or over HTTP:
   nats request --server %[3]s --timeout %[4]ds %[5]s %[6]s
   curl -sS %[7]s/v1/env.create -H 'Authorization: Bearer %[8]s' -d %[6]s
 
-`, config.Dir, cli, started.NATSURL, timeout, events.CommandSubject(started.Tenant, events.EnvCreate), create, started.HTTPURL, started.Token)
+`, config.Dir, cli, started.NATSURL, timeout, subject, create, started.HTTPURL, started.Token)
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/app/doctor"
 )
 
-func (a *app) doctorCommand() *cobra.Command {
+func (c machineCommands) doctorCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "doctor [NAME...]",
 		Short: "Check that this machine can run sandboxes and agents",
@@ -20,11 +20,11 @@ It fails if sandboxes cannot be confined, or if a preset that is installed or na
 		Args:      onlyPresets,
 		ValidArgs: presetNames(),
 	}
-	sandboxes := a.sandboxFlags(command, "agents-dir", "share", "sandbox-uid")
+	sandboxes := c.sandboxFlags(command, "agents-dir", "share", "sandbox-uid")
 	command.RunE = func(command *cobra.Command, names []string) error {
 		checks, err := doctor.Examine(command.Context(), doctor.Config{
-			Sandboxes: *sandboxes, Required: names, Install: a.withPlace("agent install", *sandboxes),
-			Checking: func(name string) { a.progress.show("checking " + name) },
+			Sandboxes: *sandboxes, Required: names, Install: commandLine("agent install", *sandboxes),
+			Checking: func(name string) { c.ui.progress.show("checking " + name) },
 		})
 		if err != nil {
 			return err
@@ -41,10 +41,10 @@ It fails if sandboxes cannot be confined, or if a preset that is installed or na
 				fmt.Fprintf(&text, "%20s fix: %s\n", "", check.Fix)
 			}
 		}
-		if err := a.print(report, text.String()); err != nil || report.OK {
-			return err
+		if !report.OK {
+			return c.ui.printAndExit(report, text.String(), exitFailure)
 		}
-		return exitStatus(exitFailure)
+		return c.ui.print(report, text.String())
 	}
 	return command
 }

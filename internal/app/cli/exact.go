@@ -17,22 +17,28 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-func (a *app) exactCommand() *cobra.Command {
-	list := a.listing("List the live exact environments", func(ctx context.Context, mesh *client.Client) error {
-		return a.printEnvironments(mesh.ExactEnvironments(ctx, contract.ListExactRequest{}), false)
+// exactCommands is the group exact.
+type exactCommands struct{ *connector }
+
+func (c exactCommands) group() *cobra.Command {
+	list := c.listing("List the live exact environments", func(ctx context.Context, mesh *client.Client) error {
+		return printEnvironments(c.ui, mesh.ExactEnvironments(ctx, contract.ListExactRequest{}), false)
 	})
-	logs := a.processCommand("logs", "Print a process's output from its start, and exit with its status", a.followProcess)
-	kill := a.processCommand("kill", "End a process and all that it started", func(ctx context.Context, mesh *client.Client, id string, pid int) error {
-		a.mayTakeEffect("exact ps " + id)
-		if err := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: pid}); err != nil {
-			return err
-		}
-		return a.print(contract.Empty{}, "")
-	})
-	return group("exact", "Run programs in an image, with nothing added", a.createExactCommand(), list, a.spawnCommand(), a.processesCommand(), logs, kill)
+	logs := c.processCommand("logs", "Print a process's output from its start, and exit with its status", c.followProcess)
+	kill := c.processCommand("kill", "End a process and all that it started", c.killProcess)
+	return group("exact", "Run programs in an image, with nothing added",
+		c.createCommand(), list, c.spawnCommand(), c.processesCommand(), logs, kill)
 }
 
-func (a *app) createExactCommand() *cobra.Command {
+func (c exactCommands) killProcess(ctx context.Context, mesh *client.Client, id string, pid int) error {
+	c.ui.mayTakeEffect("exact ps " + id)
+	if err := mesh.Kill(ctx, contract.KillRequest{EnvironmentID: id, PID: pid}); err != nil {
+		return err
+	}
+	return c.ui.print(contract.Empty{}, "")
+}
+
+func (c exactCommands) createCommand() *cobra.Command {
 	var (
 		f       keyFlags
 		request contract.CreateExactRequest
@@ -53,26 +59,27 @@ func (a *app) createExactCommand() *cobra.Command {
 	flags.Int64Var(&in.Resources.MemoryMB, "memory", 1024, "memory in MB")
 	flags.Int64Var(&in.Resources.DiskMB, "disk", 1024, "room for changes to the image, in MB")
 	flags.DurationVar(&ttl, "ttl", time.Hour, "lifetime")
-	command.RunE = a.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
+	command.RunE = c.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 		if in.Metadata, err = f.parse(flags); err != nil {
 			return err
 		}
 		in.Image, in.IdempotencyKey, in.MaxLifetime = args[0], cmp.Or(f.key, rand.Text()), contract.ToMillis(ttl)
-		if in.Egress.Mode = contract.EgressBlocked; in.Egress.AllowDomains != nil {
+		in.Egress.Mode = contract.EgressBlocked
+		if in.Egress.AllowDomains != nil {
 			in.Egress.Mode = contract.EgressStrict
 		}
-		a.progress.show("creating the environment")
-		a.mayTakeEffect("exact ls")
+		c.ui.progress.show("creating the environment")
+		c.ui.mayTakeEffect("exact ls")
 		reply, err := mesh.CreateExact(ctx, request)
 		if err != nil {
 			return err
 		}
-		return a.printCreated(reply)
+		return printCreated(c.ui, reply)
 	})
 	return command
 }
 
-func (a *app) spawnCommand() *cobra.Command {
+func (c exactCommands) spawnCommand() *cobra.Command {
 	var (
 		request   contract.SpawnRequest
 		variables []string
@@ -85,27 +92,28 @@ func (a *app) spawnCommand() *cobra.Command {
 		Short:   "Start a program without a shell, print its output, and exit with its status",
 		Example: "  agentmesh exact run grade-7 --env PATH=/bin -- ls -l /",
 		Args:    cobra.MinimumNArgs(2),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
-			request.EnvironmentID, request.Executable, request.Args, request.Timeout = env.ID, args[0], args[1:], contract.ToMillis(timeout)
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
+			request.EnvironmentID, request.Timeout = env.ID, contract.ToMillis(timeout)
+			request.Executable, request.Args = args[0], args[1:]
 			if request.Env, err = addPairs(nil, "env", variables); err != nil {
 				return err
 			}
 			if stdin != "" {
-				content, err := a.readInput(stdin, contract.MaxBulkBytes)
+				content, err := c.ui.readInput(stdin, contract.MaxBulkBytes)
 				if err != nil {
 					return err
 				}
 				request.Stdin = string(content)
 			}
-			a.mayTakeEffect("exact ps " + env.ID)
+			c.ui.mayTakeEffect("exact ps " + env.ID)
 			process, err := mesh.Spawn(ctx, request)
 			if err != nil {
 				return err
 			}
 			if detach {
-				return a.print(process, fmt.Sprintln(process.PID))
+				return c.ui.print(process, fmt.Sprintln(process.PID))
 			}
-			return a.followProcess(ctx, mesh, env.ID, process.PID)
+			return c.followProcess(ctx, mesh, env.ID, process.PID)
 		}),
 	}
 	flags := command.Flags()
@@ -118,10 +126,13 @@ func (a *app) spawnCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) processCommand(name, summary string, run func(ctx context.Context, mesh *client.Client, id string, pid int) error) *cobra.Command {
+// processAction is what a command does to the process pid of the environment id.
+type processAction func(ctx context.Context, mesh *client.Client, id string, pid int) error
+
+func (c exactCommands) processCommand(name, summary string, run processAction) *cobra.Command {
 	return &cobra.Command{
 		Use: name + " ENV PID", Short: summary, Args: cobra.ExactArgs(2),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
 			pid, err := strconv.Atoi(args[0])
 			if err != nil {
 				return fmt.Errorf("%q is not a pid; see: agentmesh exact ps %s", args[0], env.ID)
@@ -131,21 +142,30 @@ func (a *app) processCommand(name, summary string, run func(ctx context.Context,
 	}
 }
 
-// followProcess prints, under --json, a line for each piece of output and then the status.
-func (a *app) followProcess(ctx context.Context, mesh *client.Client, id string, pid int) error {
-	a.ifInterrupted("The process goes on.\n  Resume: agentmesh exact logs %s %d\n  Stop:   agentmesh exact kill %[1]s %[2]d", id, pid)
+// followProcess prints a process's output and exits with its status. Under --json it prints a line for each piece of
+// output, and then one for the status.
+func (c exactCommands) followProcess(ctx context.Context, mesh *client.Client, id string, pid int) error {
+	c.ui.ifInterrupted("The process goes on.\n  Resume: agentmesh exact logs %s %d\n  Stop:   agentmesh exact kill %[1]s %[2]d",
+		id, pid)
 	var printing sync.Mutex
+	printPiece := func(stream contract.Stream, out io.Writer, text string) error {
+		printing.Lock()
+		defer printing.Unlock()
+		c.ui.progress.stop()
+		if c.ui.json {
+			return c.ui.print(map[contract.Stream]string{stream: text}, "")
+		}
+		_, err := io.WriteString(out, text)
+		return err
+	}
 	readers, reading := errgroup.WithContext(ctx)
-	for stream, out := range map[contract.Stream]io.Writer{contract.Stdout: a.output(), contract.Stderr: a.stderr} {
+	for stream, out := range map[contract.Stream]io.Writer{contract.Stdout: c.ui.output(), contract.Stderr: c.ui.stderr} {
 		readers.Go(func() error {
 			for text, err := range mesh.Output(reading, id, pid, stream) {
-				printing.Lock()
-				if a.progress.stop(); err == nil && a.json {
-					err = a.print(map[contract.Stream]string{stream: text}, "")
-				} else if err == nil {
-					_, err = io.WriteString(out, text)
+				if err != nil {
+					return err
 				}
-				if printing.Unlock(); err != nil {
+				if err := printPiece(stream, out, text); err != nil {
 					return err
 				}
 			}
@@ -161,12 +181,12 @@ func (a *app) followProcess(ctx context.Context, mesh *client.Client, id string,
 	}
 	status := exitStatus(process.ExitCode)
 	if process.Termination.Kind != contract.TerminatedByExit {
-		a.note("agentmesh: %s", processStatus(process))
+		c.ui.note("agentmesh: %s", processStatus(process))
 	}
 	if process.Termination.Kind == contract.TerminatedByTimeout {
 		status = exitTimeout
 	}
-	return a.printAndExit(process, "", status)
+	return c.ui.printAndExit(process, "", status)
 }
 
 func processStatus(process contract.Process) string {
@@ -183,10 +203,10 @@ func processStatus(process contract.Process) string {
 	return "killed"
 }
 
-func (a *app) processesCommand() *cobra.Command {
+func (c exactCommands) processesCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "ps ENV", Short: "List the processes, ended ones too", Args: cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			processes, err := mesh.Processes(ctx, env.ID)
 			if err != nil {
 				return err
@@ -195,7 +215,7 @@ func (a *app) processesCommand() *cobra.Command {
 			for _, process := range processes {
 				rows = append(rows, []string{strconv.Itoa(process.PID), processStatus(process)})
 			}
-			return a.print(contract.ListProcessesReply{Processes: processes}, table(rows...))
+			return c.ui.print(contract.ListProcessesReply{Processes: processes}, table(rows...))
 		}),
 	}
 }

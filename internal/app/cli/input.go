@@ -10,7 +10,6 @@ import (
 	"os"
 	"strings"
 
-	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -18,10 +17,10 @@ import (
 )
 
 // readInput returns a file, or standard input for "-", unless it is larger than limit.
-func (a *app) readInput(path string, limit int) ([]byte, error) {
-	content, err := a.readAtMost(path, int64(limit)+1)
+func (ui *stdio) readInput(path string, limit int) ([]byte, error) {
+	content, err := ui.readAtMost(path, int64(limit)+1)
 	if errors.Is(err, context.Canceled) {
-		a.ifInterrupted("The input had not ended, so nothing was sent.")
+		ui.ifInterrupted("The input had not ended, so nothing was sent.")
 	}
 	if len(content) > limit {
 		return nil, contract.Refusal(jsonx.Oversize("input", limit))
@@ -29,24 +28,24 @@ func (a *app) readInput(path string, limit int) ([]byte, error) {
 	return content, err
 }
 
-func (a *app) readAtMost(path string, limit int64) ([]byte, error) {
+func (ui *stdio) readAtMost(path string, limit int64) ([]byte, error) {
 	if path == "-" {
-		if a.keyboard() != nil {
-			a.note("reading standard input; end it with Ctrl-D")
+		if ui.keyboard() != nil {
+			ui.note("reading standard input; end it with Ctrl-D")
 		}
-		return io.ReadAll(io.LimitReader(a.interruptible(a.stdin), limit))
+		return io.ReadAll(io.LimitReader(ui.interruptible(ui.stdin), limit))
 	}
-	file, _, err := a.open(path)
+	file, _, err := ui.open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(a.interruptible(file), limit))
+	return io.ReadAll(io.LimitReader(ui.interruptible(file), limit))
 }
 
-// open opens a file, a folder or a named pipe. The last waits for a writer, or for Ctrl-C.
-func (a *app) open(name string) (*os.File, fs.FileInfo, error) {
-	file, err := interruptibly(a.interrupted, 0, func() (*os.File, error) { return os.Open(name) })
+// open opens a file, a folder or a named pipe. Opening a pipe waits for a writer, and Ctrl-C ends that wait.
+func (ui *stdio) open(name string) (*os.File, fs.FileInfo, error) {
+	file, err := interruptibly(ui.interrupted, 0, func() (*os.File, error) { return os.Open(name) })
 	if err != nil {
 		return nil, nil, err
 	}
@@ -59,16 +58,16 @@ func (a *app) open(name string) (*os.File, fs.FileInfo, error) {
 }
 
 // keyboard returns standard input if it is a terminal, and otherwise nil.
-func (a *app) keyboard() *os.File {
-	if file, ok := a.stdin.(*os.File); ok && program.IsTerminal(file) {
+func (ui *stdio) keyboard() *os.File {
+	if file, ok := ui.stdin.(*os.File); ok && program.IsTerminal(file) {
 		return file
 	}
 	return nil
 }
 
-// readJSON returns a document without what an editor may have put around it.
-func (a *app) readJSON(path string) (json.RawMessage, error) {
-	content, err := a.readInput(path, contract.MaxMessageBytes)
+// readJSON reads a JSON document, and drops any byte-order mark or white space around it.
+func (ui *stdio) readJSON(path string) (json.RawMessage, error) {
+	content, err := ui.readInput(path, contract.MaxMessageBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -106,18 +105,6 @@ func addPairs(to map[string]string, flag string, pairs []string) (map[string]str
 		to[name] = value
 	}
 	return to, nil
-}
-
-// findEnvironment takes an id, or the key that created the environment.
-func findEnvironment(ctx context.Context, mesh *client.Client, idOrKey string) (contract.Environment, error) {
-	env, err := mesh.Environment(ctx, idOrKey)
-	if contract.CodeOf(err) == contract.NotFound {
-		env, err = mesh.EnvironmentByKey(ctx, idOrKey)
-	}
-	if contract.CodeOf(err) == contract.NotFound {
-		err = contract.Errorf(contract.NotFound, "no environment has the id or key %q; see: agentmesh env ls", idOrKey)
-	}
-	return env, err
 }
 
 // addMetadata adds the arguments of --metadata to an object, which stays nil if there are none.

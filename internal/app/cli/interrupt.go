@@ -12,21 +12,23 @@ import (
 )
 
 // ifInterrupted sets what the user is told after Ctrl-C from here on: what goes on without the command, and how to find it.
-func (a *app) ifInterrupted(format string, args ...any) { a.aftermath = fmt.Sprintf(format, args...) }
-
-// mayTakeEffect is ifInterrupted for a short request. It takes the command that shows the outcome.
-func (a *app) mayTakeEffect(check string) {
-	a.ifInterrupted("The request may still take effect.\n  Check: agentmesh %s", check)
+func (ui *stdio) ifInterrupted(format string, args ...any) {
+	ui.interruptAdvice = fmt.Sprintf(format, args...)
 }
 
-func (a *app) reportInterrupt() {
+// mayTakeEffect is ifInterrupted for a short request. It takes the command that shows the outcome.
+func (ui *stdio) mayTakeEffect(check string) {
+	ui.ifInterrupted("The request may still take effect.\n  Check: agentmesh %s", check)
+}
+
+func (ui *stdio) reportInterrupt() {
 	switch {
-	case a.aftermath == "":
-	case a.json:
-		refusal := contract.Errorf(contract.OutcomeUnknown, "interrupted. %s", a.aftermath)
-		fmt.Fprintf(a.stderr, "%s\n", jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
+	case ui.interruptAdvice == "":
+	case ui.json:
+		refusal := contract.Errorf(contract.OutcomeUnknown, "interrupted. %s", ui.interruptAdvice)
+		fmt.Fprintf(ui.stderr, "%s\n", jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
 	default:
-		a.note("\nagentmesh: interrupted. %s", a.aftermath)
+		ui.note("\nagentmesh: interrupted. %s", ui.interruptAdvice)
 	}
 }
 
@@ -54,8 +56,8 @@ func interruptibly[T any](interrupted <-chan struct{}, grace time.Duration, call
 }
 
 // interruptible returns a reader that one Ctrl-C ends, also while it waits for a terminal or a pipe.
-func (a *app) interruptible(source io.Reader) io.Reader {
-	return &interruptibleReader{source: source, interrupted: a.interrupted}
+func (ui *stdio) interruptible(source io.Reader) io.Reader {
+	return &interruptibleReader{source: source, interrupted: ui.interrupted}
 }
 
 type interruptibleReader struct {
@@ -69,8 +71,9 @@ func (r *interruptibleReader) Read(into []byte) (int, error) {
 	if r.cancelled() {
 		return 0, context.Canceled
 	}
-	n, err := interruptibly(r.interrupted, 0, func() (int, error) { return r.source.Read(r.buffer[:min(len(into), len(r.buffer))]) })
-	if r.cancelled() { // Ctrl-C also ends the program that fills a pipe, and that end is not the input's.
+	buffer := r.buffer[:min(len(into), len(r.buffer))]
+	n, err := interruptibly(r.interrupted, 0, func() (int, error) { return r.source.Read(buffer) })
+	if r.cancelled() { // Ctrl-C also ends the program that fills a pipe, so an EOF after it does not mean that the input is whole.
 		return 0, context.Canceled
 	}
 	return copy(into, r.buffer[:n]), err
@@ -86,7 +89,7 @@ func (r *interruptibleReader) cancelled() bool {
 }
 
 // output returns standard output as a writer that Ctrl-C ends if its reader has stalled.
-func (a *app) output() io.Writer { return interruptibleWriter{a.stdout, a.interrupted} }
+func (ui *stdio) output() io.Writer { return interruptibleWriter{ui.stdout, ui.interrupted} }
 
 type interruptibleWriter struct {
 	target      io.Writer
@@ -94,7 +97,7 @@ type interruptibleWriter struct {
 }
 
 func (w interruptibleWriter) Write(data []byte) (int, error) {
-	// The grace lets a command print its last words.
+	// After Ctrl-C a write may still take this long, so that a command can print its final output.
 	const grace = time.Second
 	if len(data) == 0 {
 		return 0, nil

@@ -21,9 +21,9 @@ type meter struct {
 }
 
 // track shows a transfer's progress until something else is shown.
-func (a *app) track(label string, total int64) *meter {
+func (ui *stdio) track(label string, total int64) *meter {
 	m := &meter{total: total}
-	a.progress.showWith(label, m.bar)
+	ui.progress.showWith(label, m.bar)
 	return m
 }
 
@@ -39,7 +39,8 @@ func (m *meter) bar() string {
 		return size(done) + "  "
 	}
 	filled := int(min(done, m.total) * width / m.total)
-	return fmt.Sprintf("%s%s %s of %s  ", strings.Repeat("█", filled), strings.Repeat("░", width-filled), size(min(done, m.total)), size(m.total))
+	return fmt.Sprintf("%s%s %s of %s  ",
+		strings.Repeat("█", filled), strings.Repeat("░", width-filled), size(min(done, m.total)), size(m.total))
 }
 
 // meteredFile is a file whose upload can be retried, and whose bar then starts again.
@@ -55,24 +56,24 @@ func (f meteredFile) ReadAt(into []byte, offset int64) (int, error) {
 }
 
 // trackFile returns an open file as the content of an upload.
-func (a *app) trackFile(label string, file *os.File, info fs.FileInfo) io.Reader {
+func (ui *stdio) trackFile(label string, file *os.File, info fs.FileInfo) io.Reader {
 	if !info.Mode().IsRegular() {
-		return a.trackStream(label, file)
+		return ui.trackStream(label, file)
 	}
-	return meteredFile{file, a.track(label, info.Size())}
+	return meteredFile{file, ui.track(label, info.Size())}
 }
 
 // trackStream returns a pipe or a terminal as the content of an upload.
-func (a *app) trackStream(label string, stream io.Reader) io.Reader {
-	return io.TeeReader(a.interruptible(stream), a.track(label, -1))
+func (ui *stdio) trackStream(label string, stream io.Reader) io.Reader {
+	return io.TeeReader(ui.interruptible(stream), ui.track(label, -1))
 }
 
 // trackPacking returns what pack writes as the content of an upload. Each attempt packs again, and starts the bar again.
-func (a *app) trackPacking(label string, total int64, pack func(io.Writer) error) client.Opener {
+func (ui *stdio) trackPacking(label string, total int64, pack func(io.Writer) error) client.Opener {
 	m := &meter{total: total}
 	return func() (io.ReadCloser, error) {
 		m.done.Store(0)
-		a.progress.showWith(label, m.bar)
+		ui.progress.showWith(label, m.bar)
 		return archive.Pipe(func(w io.Writer) error { return pack(io.MultiWriter(w, m)) }), nil
 	}
 }
@@ -81,7 +82,8 @@ func (a *app) trackPacking(label string, total int64, pack func(io.Writer) error
 func archiveSize(ctx context.Context, dir string) (total int64) {
 	_ = fs.WalkDir(os.DirFS(dir), ".", func(_ string, entry fs.DirEntry, err error) error { // Packing reports what cannot be read.
 		const overhead = 1792 // An entry's headers, and on average its padding.
-		if total += overhead; err == nil && entry.Type().IsRegular() {
+		total += overhead
+		if err == nil && entry.Type().IsRegular() {
 			if info, err := entry.Info(); err == nil {
 				total += info.Size()
 			}

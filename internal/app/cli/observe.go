@@ -11,17 +11,17 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-func (a *app) observeCommand() *cobra.Command {
+func (c envCommands) observeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "observe ENV",
 		Short: "Say what is known of an environment, and what is not",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			o, err := mesh.Observe(ctx, env.ID)
 			if err != nil {
 				return err
 			}
-			return a.print(o, table(
+			return c.ui.print(o, table(
 				observed("status", o.Lifecycle, func(l contract.Lifecycle) string { return string(l.Status) }),
 				observed("placement", o.Placement.Verified, place),
 				observed("limits", o.Resources.Effective, amounts),
@@ -35,17 +35,17 @@ func (a *app) observeCommand() *cobra.Command {
 	}
 }
 
-func (a *app) placementCommand() *cobra.Command {
+func (c envCommands) placementCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "placement ENV",
 		Short: "Say where an environment runs",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			placement, err := mesh.Placement(ctx, env.ID)
 			if err != nil {
 				return err
 			}
-			return a.print(placement, place(placement)+"\n")
+			return c.ui.print(placement, place(placement)+"\n")
 		}),
 	}
 }

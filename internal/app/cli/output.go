@@ -17,20 +17,34 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
+// stdio is the user's side of a command: the standard streams, the progress line and Ctrl-C.
+type stdio struct {
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	progress       *progress
+	// json is the flag --json.
+	json bool
+
+	// interrupted is closed by Ctrl-C. The user is then shown interruptAdvice, if there is any.
+	interrupted     <-chan struct{}
+	interruptAdvice string
+}
+
 // print writes a result: value under --json, and otherwise text.
-func (a *app) print(value any, text string) error {
-	a.progress.stop()
-	if a.json {
+func (ui *stdio) print(value any, text string) error {
+	ui.progress.stop()
+	if ui.json {
 		text = string(jsonx.MustMarshal(value)) + "\n"
 	}
-	_, err := io.WriteString(a.output(), text)
+	_, err := io.WriteString(ui.output(), text)
 	return err
 }
 
 // note tells the user something that is not the result.
-func (a *app) note(format string, args ...any) {
-	if a.progress.stop(); !a.json {
-		fmt.Fprintf(a.stderr, format+"\n", args...)
+func (ui *stdio) note(format string, args ...any) {
+	ui.progress.stop()
+	if !ui.json {
+		fmt.Fprintf(ui.stderr, format+"\n", args...)
 	}
 }
 
@@ -45,7 +59,7 @@ func table(rows ...[]string) string {
 	return text.String()
 }
 
-// cell makes someone's text fit on one line, and keeps it from driving the terminal.
+// cell makes untrusted text fit on one line, and escapes its control characters.
 func cell(text string) string {
 	const width = 60
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
@@ -59,7 +73,7 @@ func cell(text string) string {
 
 func timestamp(t time.Time) string { return t.Local().Format(time.DateTime) }
 
-// printable keeps someone's text, which may have several lines, from driving the terminal.
+// printable replaces the control characters in untrusted text, apart from line endings and tabs.
 func printable(text string) string {
 	return strings.Map(func(r rune) rune {
 		if r == '\n' || r == '\t' || unicode.IsGraphic(r) {
@@ -123,22 +137,24 @@ func (p *progress) draw(ctx context.Context, label string, prefix func() string)
 	defer fmt.Fprint(p.out, clearLine)
 	frames := []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
 	for i := 0; ctx.Err() == nil; i++ {
-		fmt.Fprintf(p.out, "%s%s%c %3.0fs %s%s", clearLine, noWrap, frames[i%len(frames)], time.Since(start).Seconds(), prefix()+label, wrap)
+		fmt.Fprintf(p.out, "%s%s%c %3.0fs %s%s",
+			clearLine, noWrap, frames[i%len(frames)], time.Since(start).Seconds(), prefix()+label, wrap)
 		_ = wait.Sleep(ctx, spinnerPeriod)
 	}
 }
 
 func lines(items []string) string { return strings.Join(append(slices.Clip(items), ""), "\n") }
 
-// printFailure ends a command whose reply is no error, but says that it did not get what it asked for.
-func (a *app) printFailure(reply any, why string) error {
-	a.note("agentmesh: %s", printable(why))
-	return a.printAndExit(reply, "", exitFailure)
+// printFailure ends a command whose request was answered without an error, but did not have the effect that it asked
+// for.
+func (ui *stdio) printFailure(reply any, why string) error {
+	ui.note("agentmesh: %s", printable(why))
+	return ui.printAndExit(reply, "", exitFailure)
 }
 
 // printAndExit is print for a command that then ends with a status.
-func (a *app) printAndExit(value any, text string, status exitStatus) error {
-	if err := a.print(value, text); err != nil {
+func (ui *stdio) printAndExit(value any, text string, status exitStatus) error {
+	if err := ui.print(value, text); err != nil {
 		return err
 	}
 	return status

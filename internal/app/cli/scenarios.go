@@ -16,7 +16,8 @@ func parseScenarios(content []byte) (scenarios []json.RawMessage, digests []stri
 		return nil, nil, contract.Errorf(contract.InvalidArgument, "the scenarios are not UTF-8 text; save them as UTF-8")
 	}
 	content = bytes.TrimPrefix(content, []byte("\xef\xbb\xbf"))
-	for values := json.NewDecoder(bytes.NewReader(content)); ; {
+	values := json.NewDecoder(bytes.NewReader(content))
+	for {
 		rest := bytes.TrimLeft(content[values.InputOffset():], " \t\r\n")
 		if len(rest) == 0 {
 			break
@@ -24,14 +25,17 @@ func parseScenarios(content []byte) (scenarios []json.RawMessage, digests []stri
 		var value json.RawMessage
 		if err := values.Decode(&value); err != nil {
 			line := 1 + bytes.Count(content[:len(content)-len(rest)], []byte("\n"))
-			return nil, nil, contract.Errorf(contract.InvalidArgument, "the value that begins on line %d is not valid JSON: %v", line, err)
+			return nil, nil, contract.Errorf(contract.InvalidArgument,
+				"the value that begins on line %d is not valid JSON: %v", line, err)
 		}
 		scenarios = append(scenarios, value)
 	}
 	if len(scenarios) == 0 {
-		return nil, nil, contract.Errorf(contract.InvalidArgument, "there are no scenarios; for a set that is meant to be empty, give []")
+		return nil, nil, contract.Errorf(contract.InvalidArgument,
+			"there are no scenarios; for a set that is meant to be empty, give []")
 	}
-	if only := scenarios[0]; len(scenarios) == 1 {
+	if len(scenarios) == 1 {
+		only := scenarios[0]
 		var wrapper map[string]json.RawMessage
 		if json.Unmarshal(only, &wrapper) == nil && len(wrapper) == 1 && bytes.HasPrefix(wrapper["scenarios"], []byte("[")) {
 			only = wrapper["scenarios"]
@@ -51,8 +55,8 @@ func parseScenarios(content []byte) (scenarios []json.RawMessage, digests []stri
 	return scenarios, digests, nil
 }
 
-func (a *app) readScenarios(path string) (scenarios []json.RawMessage, digests []string, _ error) {
-	content, err := a.readInput(path, maxScenarioFileBytes)
+func (c heldOutCommands) readScenarios(path string) (scenarios []json.RawMessage, digests []string, _ error) {
+	content, err := c.ui.readInput(path, maxScenarioFileBytes)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -12,7 +12,10 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-func (a *app) secretCommand() *cobra.Command {
+// secretCommands is the group secret.
+type secretCommands struct{ *connector }
+
+func (c secretCommands) group() *cobra.Command {
 	put := &cobra.Command{
 		Use:   "put NAME [FILE]",
 		Short: "Store a secret, read from a file or standard input",
@@ -21,24 +24,24 @@ and so are the line ending and any blank lines after a one-line value.
 On a terminal it asks for the value, and does not show it. The value cannot be read back.`,
 		Example: "  printenv API_TOKEN | agentmesh secret put API_TOKEN\n  agentmesh env create --secret API_TOKEN",
 		Args:    cobra.RangeArgs(1, 2),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
 			if err := checkSecretName("NAME", args[0]); err != nil {
 				return err
 			}
-			content, err := a.readSecret(ctx, optionalPath(args, 1))
+			content, err := c.readSecret(ctx, optionalPath(args, 1))
 			if err != nil {
 				return err
 			}
-			a.mayTakeEffect("secret ls")
+			c.ui.mayTakeEffect("secret ls")
 			value := secretValue(string(content))
 			secret, err := mesh.PutSecret(ctx, args[0], value)
 			if err != nil {
 				return err
 			}
-			if strings.Trim(value, " \t") != value { // A password may, so they are not dropped.
-				a.note("the value begins or ends with a space, which was kept; store it again if that is a mistake")
+			if strings.Trim(value, " \t") != value { // A password may begin or end with a space, so spaces are kept.
+				c.ui.note("the value begins or ends with a space, which was kept; store it again if that is a mistake")
 			}
-			return a.print(contract.SecretReply{Secret: secret}, cell(secret.Name)+" stored\n")
+			return c.ui.print(contract.SecretReply{Secret: secret}, cell(secret.Name)+" stored\n")
 		}),
 	}
 	list := &cobra.Command{
@@ -46,7 +49,7 @@ On a terminal it asks for the value, and does not show it. The value cannot be r
 		Aliases: []string{"list"},
 		Short:   "List the names of secrets",
 		Args:    noArguments,
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
 			secrets, err := mesh.Secrets(ctx)
 			if err != nil {
 				return err
@@ -55,7 +58,7 @@ On a terminal it asks for the value, and does not show it. The value cannot be r
 			for _, secret := range secrets {
 				rows = append(rows, []string{cell(secret.Name), timestamp(secret.UpdatedAt)})
 			}
-			return a.print(contract.ListSecretsReply{Secrets: secrets}, table(rows...))
+			return c.ui.print(contract.ListSecretsReply{Secrets: secrets}, table(rows...))
 		}),
 	}
 	remove := &cobra.Command{
@@ -63,18 +66,19 @@ On a terminal it asks for the value, and does not show it. The value cannot be r
 		Aliases: []string{"delete"},
 		Short:   "Delete a secret; sandboxes that have it keep it",
 		Args:    cobra.ExactArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			a.mayTakeEffect("secret ls")
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			c.ui.mayTakeEffect("secret ls")
 			if err := mesh.DeleteSecret(ctx, args[0]); err != nil {
 				return err
 			}
-			return a.print(contract.Empty{}, "")
+			return c.ui.print(contract.Empty{}, "")
 		}),
 	}
 	return group("secret", "Store secrets that environments can name", put, list, remove)
 }
 
-// checkSecretName refuses NAME=VALUE where a name is due. Neither half is repeated, since a value may itself have a "=".
+// checkSecretName refuses NAME=VALUE where a name is expected. The error repeats neither half, since the whole argument
+// may be a value that contains "=".
 func checkSecretName(field, name string) error {
 	if !strings.Contains(name, "=") {
 		return nil
@@ -83,13 +87,13 @@ func checkSecretName(field, name string) error {
 	return contract.Errorf(contract.InvalidArgument, message, field).WithField(field)
 }
 
-func (a *app) readSecret(ctx context.Context, path string) ([]byte, error) {
-	if keyboard := a.keyboard(); keyboard != nil && path == "-" {
-		a.ifInterrupted("Nothing was stored.")
-		return a.promptSecret(ctx, keyboard)
+func (c secretCommands) readSecret(ctx context.Context, path string) ([]byte, error) {
+	if keyboard := c.ui.keyboard(); keyboard != nil && path == "-" {
+		c.ui.ifInterrupted("Nothing was stored.")
+		return c.promptSecret(ctx, keyboard)
 	}
-	content, err := a.readInput(path, contract.MaxBulkBytes)
-	if failed, ok := errors.AsType[*fs.PathError](err); ok { // The path may be the value itself.
+	content, err := c.ui.readInput(path, contract.MaxBulkBytes)
+	if failed, ok := errors.AsType[*fs.PathError](err); ok { // Leave the path out of the error: it may be the secret itself.
 		const message = "FILE cannot be read: %v; give a file that holds the value, or the value on standard input"
 		return nil, contract.Errorf(contract.InvalidArgument, message, failed.Err).WithField("FILE")
 	}

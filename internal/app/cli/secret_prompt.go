@@ -32,15 +32,15 @@ const pastePause = 250 * time.Millisecond
 
 // promptSecret reads a value from a terminal without showing it. term.ReadPassword would not do: it stops at
 // the first line ending, and so would store one line of a pasted private key and leave the rest to the shell.
-func (a *app) promptSecret(ctx context.Context, terminal *os.File) ([]byte, error) {
+func (c secretCommands) promptSecret(ctx context.Context, terminal *os.File) ([]byte, error) {
 	before, err := term.MakeRaw(int(terminal.Fd()))
 	if err != nil {
 		return nil, err
 	}
-	fmt.Fprint(a.stderr, "Value (not shown): ")
+	fmt.Fprint(c.ui.stderr, "Value (not shown): ")
 	value, err := readTyped(ctx, terminal)
 	err = errors.Join(err, term.Restore(int(terminal.Fd()), before))
-	fmt.Fprintln(a.stderr)
+	fmt.Fprintln(c.ui.stderr)
 	return value, err
 }
 
@@ -68,7 +68,7 @@ func readTyped(ctx context.Context, keyboard io.Reader) ([]byte, error) {
 	}
 }
 
-// readKeysUntilPause returns the next keys or, if a pause may end the input and does, none.
+// readKeysUntilPause returns the next keys. If pauseEnds is set and none come within pastePause, it returns none.
 func readKeysUntilPause(ctx context.Context, keyboard io.Reader, pauseEnds bool) ([]byte, error) {
 	waiting, stop := context.WithCancel(ctx)
 	defer stop()

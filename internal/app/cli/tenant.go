@@ -18,9 +18,12 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
-func (a *app) tenantCommand() *cobra.Command {
+// tenantCommands is the group tenant.
+type tenantCommands struct{ ui *stdio }
+
+func (c tenantCommands) group() *cobra.Command {
 	return operatorGroup("tenant", "Manage tenants, their limits and their tokens",
-		a.addTenantCommand(), a.listTenantsCommand(), a.limitCommand(), a.newTokenCommand(), a.revokeCommand())
+		c.addTenantCommand(), c.listTenantsCommand(), c.limitCommand(), c.newTokenCommand(), c.revokeCommand())
 }
 
 // change changes a tenant that is registered.
@@ -46,7 +49,7 @@ func (o operator) newToken(ctx context.Context, name string) (token, id string, 
 	return token, stored.ID, err
 }
 
-func (a *app) addTenantCommand() *cobra.Command {
+func (c tenantCommands) addTenantCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "add NAME",
 		Short: "Give a tenant a NATS account and a bearer token, with no restart",
@@ -61,14 +64,17 @@ It is safe to repeat. The token is printed only when it is made.`,
 			Token string `json:"token,omitzero"`
 		}
 		name, text := args[0], ""
-		if added.Tenant, err = name, events.CheckTenant(name); err != nil {
+		added.Tenant = name
+		if err := events.CheckTenant(name); err != nil {
 			return err
 		}
 		if o.deployment == nil {
-			a.note("with no --dir, the NATS account is for you to add")
-		} else if added.Account, err = o.deployment.AddAccount(ctx, name, *renew); err != nil {
-			return err
+			c.ui.note("with no --dir, the NATS account is for you to add")
 		} else {
+			added.Account, err = o.deployment.AddAccount(ctx, name, *renew)
+			if err != nil {
+				return err
+			}
 			text = fmt.Sprintf("AGENTMESH_URL=%s\nAGENTMESH_NATS_CA=%s\n", shellword.Quote(added.URL), shellword.Quote(added.CA))
 		}
 		if err := o.Tenants.Register(ctx, name); err != nil {
@@ -83,12 +89,12 @@ It is safe to repeat. The token is printed only when it is made.`,
 			}
 			text += "AGENTMESH_TOKEN=" + added.Token + "\n"
 		}
-		return a.print(added, text)
+		return c.ui.print(added, text)
 	})
 	return command
 }
 
-func (a *app) printTenants(tenants ...state.Tenant) error {
+func (c tenantCommands) printTenants(tenants ...state.Tenant) error {
 	limit := func(n float64) string {
 		if n == 0 {
 			return "-"
@@ -100,29 +106,40 @@ func (a *app) printTenants(tenants ...state.Tenant) error {
 		var ids []string
 		tenants[i].Tokens = nil
 		for _, token := range tenant.Tokens {
-			ids, tenants[i].Tokens = append(ids, token.ID), append(tenants[i].Tokens, state.BearerToken{ID: token.ID, CreatedAt: token.CreatedAt})
+			ids = append(ids, token.ID)
+			tenants[i].Tokens = append(tenants[i].Tokens, state.BearerToken{ID: token.ID, CreatedAt: token.CreatedAt})
 		}
 		l := tenant.Limits
-		rows = append(rows, []string{tenant.Name, limit(float64(l.Environments)), limit(float64(l.Turns)), limit(l.Rate), limit(float64(l.StoredBytes)), strings.Join(ids, " ")})
+		rows = append(rows, []string{
+			tenant.Name, limit(float64(l.Environments)), limit(float64(l.Turns)), limit(l.Rate),
+			limit(float64(l.StoredBytes)), strings.Join(ids, " "),
+		})
 	}
-	return a.print(map[string][]state.Tenant{"tenants": tenants}, table(rows...))
+	return c.ui.print(map[string][]state.Tenant{"tenants": tenants}, table(rows...))
 }
 
-func (a *app) listTenantsCommand() *cobra.Command {
+func (c tenantCommands) listTenantsCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "ls", Aliases: []string{"list"}, Short: "List tenants, with their limits and the ids of their tokens", Args: noArguments,
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List tenants, with their limits and the ids of their tokens",
+		Args:    noArguments,
 		RunE: asOperator(func(_ context.Context, o operator, _ []string) error {
 			var tenants []state.Tenant
 			for _, name := range o.Tenants.Names() {
 				tenants = append(tenants, o.Tenants.Get(name))
 			}
-			return a.printTenants(tenants...)
+			return c.printTenants(tenants...)
 		}),
 	}
 }
 
-func (a *app) limitCommand() *cobra.Command {
-	command := &cobra.Command{Use: "limit NAME", Short: "Set a tenant's limits; 0 lifts one, and those not given stay", Args: cobra.ExactArgs(1)}
+func (c tenantCommands) limitCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "limit NAME",
+		Short: "Set a tenant's limits; 0 lifts one, and those not given stay",
+		Args:  cobra.ExactArgs(1),
+	}
 	var given state.Limits
 	flags := command.Flags()
 	flags.IntVar(&given.Environments, "environments", 0, "live environments")
@@ -130,7 +147,7 @@ func (a *app) limitCommand() *cobra.Command {
 	flags.Float64Var(&given.Rate, "rate", 0, "requests a second, at each coordinator")
 	flags.Int64Var(&given.StoredBytes, "stored-bytes", 0, "bytes of logs and inputs within their retention")
 	command.RunE = asOperator(func(ctx context.Context, o operator, args []string) error {
-		if min(given.Environments, given.Turns) < 0 || given.StoredBytes < 0 || given.Rate < 0 || given.Rate > math.MaxInt32 || math.IsNaN(given.Rate) || max(given.Environments, given.Turns) > state.MaxCountLimit {
+		if !limitsInRange(given) {
 			return fmt.Errorf("a limit cannot be negative, and those on environments and turns are at most %d", state.MaxCountLimit)
 		}
 		tenant, err := o.change(ctx, args[0], func(tenant *state.Tenant) error {
@@ -143,9 +160,15 @@ func (a *app) limitCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return a.printTenants(tenant)
+		return c.printTenants(tenant)
 	})
 	return command
+}
+
+func limitsInRange(l state.Limits) bool {
+	countsInRange := min(l.Environments, l.Turns) >= 0 && max(l.Environments, l.Turns) <= state.MaxCountLimit
+	rateInRange := l.Rate >= 0 && l.Rate <= math.MaxInt32 // False for NaN too.
+	return countsInRange && rateInRange && l.StoredBytes >= 0
 }
 
 func setIf[T any](given bool, setting *T, value T) {
@@ -154,7 +177,7 @@ func setIf[T any](given bool, setting *T, value T) {
 	}
 }
 
-func (a *app) newTokenCommand() *cobra.Command {
+func (c tenantCommands) newTokenCommand() *cobra.Command {
 	return &cobra.Command{
 		Use: "token NAME", Short: "Print another bearer token for a tenant", Args: cobra.ExactArgs(1),
 		RunE: asOperator(func(ctx context.Context, o operator, args []string) error {
@@ -162,13 +185,13 @@ func (a *app) newTokenCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			a.note("its id is %s", id)
-			return a.print(map[string]string{"id": id, "token": token}, token+"\n")
+			c.ui.note("its id is %s", id)
+			return c.ui.print(map[string]string{"id": id, "token": token}, token+"\n")
 		}),
 	}
 }
 
-func (a *app) revokeCommand() *cobra.Command {
+func (c tenantCommands) revokeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "revoke NAME [TOKEN-ID]",
 		Short: "Revoke all of a tenant's scoped tokens, and one of its bearer tokens if an id is given",
@@ -181,13 +204,14 @@ The scoped ones go too because any of them may have been made with that token. P
 				return errors.New("the tenant has no token with that id; see: agentmesh tenant ls")
 			}
 			_, err := o.change(ctx, args[0], func(tenant *state.Tenant) error {
-				tenant.Tokens, tenant.Generation = slices.DeleteFunc(tenant.Tokens, named), tenant.Generation+1
+				tenant.Tokens = slices.DeleteFunc(tenant.Tokens, named)
+				tenant.Generation++
 				return nil
 			})
 			if err != nil {
 				return err
 			}
-			return a.print(contract.Empty{}, "revoked\n")
+			return c.ui.print(contract.Empty{}, "revoked\n")
 		}),
 	}
 }

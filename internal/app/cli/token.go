@@ -10,7 +10,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-func (a *app) tokenCommand() *cobra.Command {
+func tokenCommand(c *connector) *cobra.Command {
 	command := &cobra.Command{
 		Use:   "token ENV|RUN",
 		Short: "Print a short-lived token with which a browser can read one environment or one turn",
@@ -28,13 +28,13 @@ func (a *app) tokenCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(reply, reply.Token+"\n")
+			return c.ui.print(reply, reply.Token+"\n")
 		}
 		if strings.HasPrefix(args[0], "run_") {
 			request.RunID = args[0]
-			return a.withClient(issue)(command, args)
+			return c.withClient(issue)(command, args)
 		}
-		return a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		return c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			request.EnvironmentID = env.ID
 			return issue(ctx, mesh, nil)
 		})(command, args)

@@ -12,15 +12,15 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
-// printTurn prints the events after a cursor, and returns the turn's exit status.
-func (a *app) printTurn(ctx context.Context, asks *approver, cursor string) error {
+// printTurn prints the events after a cursor while it answers the turn's requests, and returns the turn's exit status.
+func (c turnCommands) printTurn(ctx context.Context, asks *approver, cursor string) error {
 	type next struct {
 		event contract.Event
 		err   error
 	}
 	// Events go on while a prompt waits, since somebody else may answer it.
 	events := make(chan next)
-	defer wait.Go(ctx, func(ctx context.Context) {
+	stopReading := wait.Go(ctx, func(ctx context.Context) {
 		defer close(events)
 		for event, err := range asks.mesh.Events(ctx, asks.runID, cursor) {
 			select {
@@ -29,68 +29,75 @@ func (a *app) printTurn(ctx context.Context, asks *approver, cursor string) erro
 				return
 			}
 		}
-	})()
+	})
+	defer stopReading()
 
-	printer := transcript{app: a, announced: map[string]bool{}}
-	for seen := cursor; ; {
-		var err error
+	lastSeen := cursor
+	fail := func(err error) error {
+		if ctx.Err() != nil || contract.CodeOf(err) == contract.Unavailable {
+			c.noteDetached(asks.runID, lastSeen)
+		}
+		return err
+	}
+	printer := transcript{ui: c.ui, announced: map[string]bool{}}
+	for {
 		select {
 		case line, more := <-asks.answers():
-			err = asks.answer(ctx, line, more)
+			if err := asks.answer(ctx, line, more); err != nil {
+				return fail(err)
+			}
 		case n, more := <-events:
-			if !more && ctx.Err() == nil {
-				return a.exitAsStored(ctx, asks)
+			if n.err != nil {
+				return fail(n.err)
 			}
-			if err = n.err; err != nil {
-				break
+			if err := ctx.Err(); err != nil {
+				return fail(err)
 			}
-			if err = ctx.Err(); err != nil {
-				break
+			if !more {
+				return c.exitAsStored(ctx, asks)
 			}
-			if seen, err = n.event.ID, printer.print(n.event); err != nil {
-				break
+			lastSeen = n.event.ID
+			if err := printer.printEvent(n.event); err != nil {
+				return fail(err)
 			}
 			if result, ended := n.event.Result(); ended {
-				return a.exitWith(result)
+				return c.exitWith(result)
 			}
-			err = asks.notice(ctx, n.event)
-		}
-		if err != nil {
-			if ctx.Err() != nil || contract.CodeOf(err) == contract.Unavailable {
-				a.noteDetached(asks.runID, seen)
+			if err := asks.notice(ctx, n.event); err != nil {
+				return fail(err)
 			}
-			return err
 		}
 	}
 }
 
-// exitAsStored is for a cursor that was the terminal event's.
-func (a *app) exitAsStored(ctx context.Context, asks *approver) error {
+// exitAsStored returns the exit status from the turn's record. It is needed when the cursor was already at the terminal
+// event, so that no event came.
+func (c turnCommands) exitAsStored(ctx context.Context, asks *approver) error {
 	turn, err := asks.mesh.Turn(ctx, asks.runID)
 	if err != nil || turn.Result == nil {
 		return err
 	}
-	return a.exitWith(*turn.Result)
+	return c.exitWith(*turn.Result)
 }
 
 // transcript prints a turn's text on standard output, and what else happens on standard error.
 type transcript struct {
-	*app
+	ui *stdio
 	// midLine says that the text so far does not end in a line ending.
 	midLine bool
 	// announced holds the tool calls whose start was printed.
 	announced map[string]bool
 }
 
-func (t *transcript) print(event contract.Event) error {
+func (t *transcript) printEvent(event contract.Event) error {
 	text := event.Text()
-	if err := t.app.print(event, text); err != nil || t.json {
+	if err := t.ui.print(event, text); err != nil || t.ui.json {
 		return err
 	}
 	if text != "" {
 		t.midLine = !strings.HasSuffix(text, "\n")
 	}
-	fmt.Fprint(t.stderr, event.Stderr())
+	fmt.Fprint(t.ui.stderr, event.Stderr())
 	if tool, ok := event.Tool(); ok {
 		t.printTool(tool)
 	}
@@ -101,7 +108,8 @@ func (t *transcript) print(event contract.Event) error {
 		t.aside("")
 	}
 	if usage := event.Usage; usage != nil && event.Type == contract.EventResult {
-		t.aside(fmt.Sprintf("tokens: %d in, %d out", usage.InputTokens+usage.CacheReadInputTokens+usage.CacheCreationInputTokens, usage.OutputTokens))
+		input := usage.InputTokens + usage.CacheReadInputTokens + usage.CacheCreationInputTokens
+		t.aside(fmt.Sprintf("tokens: %d in, %d out", input, usage.OutputTokens))
 	}
 	return nil
 }
@@ -116,13 +124,14 @@ func (t *transcript) printTool(tool contract.ToolPart) {
 	}
 }
 
-// aside prints a line, if there is one, that is not the turn's text.
+// aside prints a line on standard error, after ending any unfinished line of the turn's text. An empty line only ends
+// that one.
 func (t *transcript) aside(line string) {
 	if t.midLine {
 		line, t.midLine = "\n"+line, false
 	}
 	if line != "" {
-		fmt.Fprintln(t.stderr, strings.TrimSuffix(line, "\n"))
+		fmt.Fprintln(t.ui.stderr, strings.TrimSuffix(line, "\n"))
 	}
 }
 
@@ -137,25 +146,25 @@ func gist(input json.RawMessage) string {
 	return strings.TrimSuffix(string(input), "{}")
 }
 
-func (a *app) noteDetached(runID, cursor string) {
+func (c turnCommands) noteDetached(runID, cursor string) {
 	resume := runID
 	if cursor != "" {
 		resume += " --after " + cursor
 	}
-	a.note("\nThe turn goes on.\n  Resume: agentmesh tail %s\n  Stop:   agentmesh cancel %s", resume, runID)
+	c.ui.note("\nThe turn goes on.\n  Resume: agentmesh tail %s\n  Stop:   agentmesh cancel %s", resume, runID)
 }
 
-func (a *app) exitWith(result contract.Result) error {
+func (c turnCommands) exitWith(result contract.Result) error {
 	switch {
 	case result.Status == contract.TurnCompleted:
 		return nil
 	case result.Status == contract.TurnCancelled:
-		a.note("agentmesh: the turn was cancelled (%s)", cell(cmp.Or(result.Error, string(result.Reason))))
+		c.ui.note("agentmesh: the turn was cancelled (%s)", cell(cmp.Or(result.Error, string(result.Reason))))
 		return exitStatus(exitInterrupted)
 	case result.Reason == contract.ReasonExit && result.ExitCode != nil:
 		return exitStatus(*result.ExitCode)
 	}
-	a.note("agentmesh: the turn failed (%s): %s", result.Reason, printable(result.Error))
+	c.ui.note("agentmesh: the turn failed (%s): %s", result.Reason, printable(result.Error))
 	if result.Reason == contract.ReasonTimeout {
 		return exitStatus(exitTimeout)
 	}

@@ -19,7 +19,14 @@ import (
 // defaultSession lets an agent remember earlier turns, without the user naming a session.
 const defaultSession = "default"
 
-func (a *app) runCommand() *cobra.Command {
+// turnCommands are the commands that start, follow, answer, cancel and list turns.
+type turnCommands struct{ *connector }
+
+func (c turnCommands) all() []*cobra.Command {
+	return []*cobra.Command{c.runCommand(), c.tailCommand(), c.respondCommand(), c.cancelCommand(), c.turnsCommand()}
+}
+
+func (c turnCommands) runCommand() *cobra.Command {
 	var turn contract.TurnInput
 	var timeout time.Duration
 	var backend string
@@ -33,12 +40,15 @@ func (a *app) runCommand() *cobra.Command {
 An agent's requests for permission are answered from standard input, and denied once that has ended.
 Ctrl-C leaves the turn running. With --json the first line is the admission and each further
 line an event, and requests wait for "agentmesh respond".`,
-		Example: "  agentmesh run demo 'make test'\n  agentmesh run demo --turn-id deploy-7 -- ./deploy.sh --prod\n  agentmesh run fix 'Make the tests pass'",
-		Args:    cobra.MinimumNArgs(2),
+		Example: "  agentmesh run demo 'make test'\n" +
+			"  agentmesh run demo --turn-id deploy-7 -- ./deploy.sh --prod\n" +
+			"  agentmesh run fix 'Make the tests pass'",
+		Args: cobra.MinimumNArgs(2),
 	}
 	flags := command.Flags()
 	flags.StringVar(&turn.TurnID, "turn-id", "", "run at most once under this id; a repeat prints the first run's output")
-	flags.StringVar(&turn.SessionID, "session", "", `session: its turns run one at a time, and an agent remembers them (default "default" for an agent)`)
+	flags.StringVar(&turn.SessionID, "session", "",
+		`session: its turns run one at a time, and an agent remembers them (default "default" for an agent)`)
 	flags.StringVar(&turn.Model, "model", "", "the agent's model for this turn, as PROVIDER/ID")
 	flags.StringVar(&backend, "backend", "", "backend for this turn, instead of the environment's")
 	flags.DurationVar(&timeout, "timeout", 0, "when to kill the turn")
@@ -46,7 +56,7 @@ line an event, and requests wait for "agentmesh respond".`,
 	flags.BoolVarP(&detach, "detach", "d", false, "print the run id and return at once")
 	command.MarkFlagsMutuallyExclusive("yes", "detach")
 
-	command.RunE = a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
+	command.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
 		if flags.Changed("turn-id") && turn.TurnID == "" {
 			return contract.CheckID("--turn-id", turn.TurnID) // An unset shell variable must not switch idempotency off.
 		}
@@ -56,26 +66,28 @@ line an event, and requests wait for "agentmesh respond".`,
 		}
 		if cmp.Or(backend, env.Backend) != providers.ShellBackend {
 			turn.Prompt, turn.SessionID = strings.Join(args, " "), cmp.Or(turn.SessionID, defaultSession)
-			if turn.Interactions, err = offeredInteractions(ctx, mesh, env.Provider); err != nil {
+			interactions, err := offeredInteractions(ctx, mesh, env.Provider)
+			if err != nil {
 				return err
 			}
+			turn.Interactions = interactions
 		}
-		a.mayTakeEffect("turns " + env.ID)
+		c.ui.mayTakeEffect("turns " + env.ID)
 		started, err := mesh.StartTurn(ctx, env.ID, turn)
 		if err != nil {
 			return err
 		}
-		a.ifInterrupted("") // The transcript says how to resume.
+		c.ui.ifInterrupted("") // The transcript says how to resume.
 		runID := started.ControlRef.RunID
 		if detach {
-			return a.print(started, runID+"\n")
+			return c.ui.print(started, runID+"\n")
 		}
-		a.note("%s: %s", started.Creation, runID)
-		if err := a.print(started, ""); err != nil {
+		c.ui.note("%s: %s", started.Creation, runID)
+		if err := c.ui.print(started, ""); err != nil {
 			return err
 		}
-		a.progress.show(waitingFor(ctx, mesh, env.Provider, runID))
-		return a.printTurn(ctx, &approver{app: a, mesh: mesh, runID: runID, allowAll: yes, prompts: !a.json}, "")
+		c.ui.progress.show(waitingFor(ctx, mesh, env.Provider, runID))
+		return c.printTurn(ctx, &approver{ui: c.ui, mesh: mesh, runID: runID, allowAll: yes, prompts: !c.ui.json}, "")
 	})
 	return command
 }
@@ -84,55 +96,56 @@ line an event, and requests wait for "agentmesh respond".`,
 func offeredInteractions(ctx context.Context, mesh *client.Client, provider string) (map[string]bool, error) {
 	list, err := mesh.Providers(ctx)
 	for _, p := range list {
-		if can := p.Capabilities.Interactions; p.Name == provider && can != nil && slices.Contains(can.Kinds, contract.InteractionPermission) {
+		offered := p.Capabilities.Interactions
+		if p.Name == provider && offered != nil && slices.Contains(offered.Kinds, contract.InteractionPermission) {
 			return map[string]bool{contract.InteractionPermission: true}, nil
 		}
 	}
 	return nil, err
 }
 
-func (a *app) tailCommand() *cobra.Command {
+func (c turnCommands) tailCommand() *cobra.Command {
 	var after string
 	command := &cobra.Command{
 		Use:   "tail RUN",
 		Short: "Print a turn's output, stored and then live, and exit with its status",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
 			if after == "" {
-				a.progress.show("waiting for " + args[0] + " to start")
+				c.ui.progress.show("waiting for " + args[0] + " to start")
 			}
-			return a.printTurn(ctx, &approver{app: a, mesh: mesh, runID: args[0]}, after)
+			return c.printTurn(ctx, &approver{ui: c.ui, mesh: mesh, runID: args[0]}, after)
 		}),
 	}
 	command.Flags().StringVar(&after, "after", "", "id of the last event already seen")
 	return command
 }
 
-func (a *app) cancelCommand() *cobra.Command {
+func (c turnCommands) cancelCommand() *cobra.Command {
 	var reason string
 	command := &cobra.Command{
 		Use:   "cancel RUN",
 		Short: "Stop a turn",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			a.mayTakeEffect("tail " + shellword.Quote(args[0]))
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+			c.ui.mayTakeEffect("tail " + shellword.Quote(args[0]))
 			reply, err := mesh.Cancel(ctx, contract.CancelRequest{RunID: args[0], Reason: reason})
 			if err != nil {
 				return err
 			}
-			return a.print(reply, fmt.Sprintf("%s %s\n", reply.Run.RunID, reply.Effect))
+			return c.ui.print(reply, fmt.Sprintf("%s %s\n", reply.Run.RunID, reply.Effect))
 		}),
 	}
 	command.Flags().StringVar(&reason, "reason", "", "a note for the turn's result")
 	return command
 }
 
-func (a *app) turnsCommand() *cobra.Command {
+func (c turnCommands) turnsCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "turns ENV",
 		Short: "List an environment's turns, oldest first",
 		Args:  cobra.ExactArgs(1),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 			var list contract.ListTurnsReply
 			rows := [][]string{{"RUN", "STATUS", "CREATED", "PROMPT"}}
 			for turn, err := range mesh.Turns(ctx, contract.ListTurnsRequest{EnvironmentID: env.ID}) {
@@ -140,9 +153,11 @@ func (a *app) turnsCommand() *cobra.Command {
 					return err
 				}
 				list.Turns = append(list.Turns, turn)
-				rows = append(rows, []string{turn.ControlRef.RunID, string(turn.Status), timestamp(turn.CreatedAt), cell(turn.Prompt)})
+				rows = append(rows, []string{
+					turn.ControlRef.RunID, string(turn.Status), timestamp(turn.CreatedAt), cell(turn.Prompt),
+				})
 			}
-			return a.print(list, table(rows...))
+			return c.ui.print(list, table(rows...))
 		}),
 	}
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-func (a *app) usageCommand() *cobra.Command {
+func usageCommand(c *connector) *cobra.Command {
 	var filter contract.ListUsageRequest
 	command := &cobra.Command{
 		Use:   "usage [ENV]",
 		Short: "List the tokens that turns have spent",
 		Args:  cobra.MaximumNArgs(1),
-		RunE: a.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
+		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
 			if len(args) > 0 {
 				env, err := findEnvironment(ctx, mesh, args[0])
 				if err != nil {
@@ -32,11 +32,13 @@ func (a *app) usageCommand() *cobra.Command {
 				}
 				counts := "-\t-\t-"
 				if u := turn.Usage; u != nil {
-					counts = fmt.Sprintf("%d\t%d\t%d", u.InputTokens+u.CacheCreationInputTokens, u.CacheReadInputTokens, u.OutputTokens)
+					counts = fmt.Sprintf("%d\t%d\t%d",
+						u.InputTokens+u.CacheCreationInputTokens, u.CacheReadInputTokens, u.OutputTokens)
 				}
-				list.Usage, rows = append(list.Usage, turn), append(rows, []string{turn.RunID, timestamp(turn.EndedAt), cell(turn.BillingOwner), cell(turn.Model), counts})
+				list.Usage = append(list.Usage, turn)
+				rows = append(rows, []string{turn.RunID, timestamp(turn.EndedAt), cell(turn.BillingOwner), cell(turn.Model), counts})
 			}
-			return a.print(list, table(rows...))
+			return c.ui.print(list, table(rows...))
 		}),
 	}
 	command.Flags().StringVar(&filter.BillingOwner, "billing-owner", "", "only the turns of this owner")

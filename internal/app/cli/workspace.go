@@ -13,7 +13,10 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
-func (a *app) execCommand() *cobra.Command {
+// workspaceCommands are the commands of the group env that work inside a sandbox.
+type workspaceCommands struct{ *connector }
+
+func (c workspaceCommands) execCommand() *cobra.Command {
 	var request contract.ExecRequest
 	var variables []string
 	var timeout time.Duration
@@ -22,31 +25,32 @@ func (a *app) execCommand() *cobra.Command {
 		Short:   "Run a short command, and exit with its status",
 		Example: "  agentmesh env exec demo 'ls | wc -l'\n  agentmesh env exec demo -- ls -l",
 		Args:    cobra.MinimumNArgs(2),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) (err error) {
 			request.EnvironmentID, request.Command, request.Timeout = env.ID, script(args), contract.ToMillis(timeout)
 			if request.Env, err = addPairs(nil, "env", variables); err != nil {
 				return err
 			}
-			if a.progress.onTerminal() { // Elsewhere the line would pass for the command's own.
-				a.progress.show("running")
+			if c.ui.progress.onTerminal() { // Without a terminal, this line would be taken for the command's own output.
+				c.ui.progress.show("running")
 			}
-			a.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n  Find it: agentmesh env exec %s 'ps x'",
+			c.ui.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n"+
+				"  Find it: agentmesh env exec %s 'ps x'",
 				timeout, env.ID)
 			reply, err := mesh.Exec(ctx, request)
 			if err != nil {
 				return err
 			}
-			if err := a.print(reply, reply.Stdout); err != nil {
+			if err := c.ui.print(reply, reply.Stdout); err != nil {
 				return err
 			}
-			if !a.json {
-				fmt.Fprint(a.stderr, reply.Stderr)
+			if !c.ui.json {
+				fmt.Fprint(c.ui.stderr, reply.Stderr)
 			}
 			if reply.Truncated {
-				a.note("agentmesh: the output was cut; `agentmesh run` keeps all of it")
+				c.ui.note("agentmesh: the output was cut; `agentmesh run` keeps all of it")
 			}
 			if reply.TimedOut {
-				a.note("agentmesh: the command was killed after %v; see --timeout", timeout)
+				c.ui.note("agentmesh: the command was killed after %v; see --timeout", timeout)
 				return exitStatus(exitTimeout)
 			}
 			return exitStatus(reply.ExitCode)
@@ -60,37 +64,38 @@ func (a *app) execCommand() *cobra.Command {
 	return command
 }
 
-func (a *app) readCommand() *cobra.Command {
+func (c workspaceCommands) readCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "read ENV PATH",
 		Short: "Print a file from the workspace",
 		Args:  cobra.ExactArgs(2),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
 			content, err := mesh.ReadFile(ctx, env.ID, args[0])
 			if err != nil {
 				return err
 			}
-			return a.print(map[string]string{"encoding": string(contract.Base64), "content": base64.StdEncoding.EncodeToString(content)}, string(content))
+			reply := map[string]string{"encoding": string(contract.Base64), "content": base64.StdEncoding.EncodeToString(content)}
+			return c.ui.print(reply, string(content))
 		}),
 	}
 }
 
-func (a *app) writeCommand() *cobra.Command {
+func (c workspaceCommands) writeCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "write ENV PATH [FILE]",
 		Short:   "Write a file, or standard input, to the workspace",
 		Example: "  agentmesh env write demo test.sh ./test.sh",
 		Args:    cobra.RangeArgs(2, 3),
-		RunE: a.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
-			content, err := a.readInput(optionalPath(args, 1), contract.MaxBulkBytes)
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			content, err := c.ui.readInput(optionalPath(args, 1), contract.MaxBulkBytes)
 			if err != nil {
 				return err
 			}
-			a.mayTakeEffect("env read " + env.ID + " " + shellword.Quote(args[0]))
+			c.ui.mayTakeEffect("env read " + env.ID + " " + shellword.Quote(args[0]))
 			if err := mesh.WriteFile(ctx, env.ID, args[0], content); err != nil {
 				return err
 			}
-			return a.print(contract.Empty{}, "")
+			return c.ui.print(contract.Empty{}, "")
 		}),
 	}
 }
