@@ -15,7 +15,8 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// These checks call the adapter itself, under an installation of their own, so that no worker's sweep interferes.
+// adapterChecks call the adapter itself. They use an installation of their own, so that no worker's sweep interferes.
+type adapterChecks struct{ *suite }
 
 func randomToken() string {
 	token := make([]byte, 20)
@@ -25,22 +26,27 @@ func randomToken() string {
 
 // eventually repeats a step that may lag, until it succeeds, is refused, or ctx ends.
 func eventually(ctx context.Context, step func() error) error {
-	for backoff := (wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}); ; {
-		if err := step(); err == nil || contract.CodeOf(err) != "" || backoff.Wait(ctx) != nil {
+	backoff := wait.Backoff{Min: 20 * time.Millisecond, Max: time.Second}
+	for {
+		err := step()
+		if err == nil || contract.CodeOf(err) != "" {
+			return err
+		}
+		if backoff.Wait(ctx) != nil {
 			return err
 		}
 	}
 }
 
 // settled repeats a step for as long as the provider's lists may lag.
-func (s *suite) settled(ctx context.Context, step func() error) error {
+func (s adapterChecks) settled(ctx context.Context, step func() error) error {
 	ctx, cancel := context.WithTimeout(ctx, s.Adapter.Describe().Settle.Duration())
 	defer cancel()
 	return eventually(ctx, step)
 }
 
 // sandbox returns a sandbox that is ready, and that ends with the check.
-func (s *suite) sandbox(ctx context.Context) (spec providers.Spec, id string, err error) {
+func (s adapterChecks) sandbox(ctx context.Context) (spec providers.Spec, id string, err error) {
 	if s.Adapter == nil {
 		return spec, "", skip("the suite cannot call this deployment's adapter")
 	}
@@ -56,11 +62,11 @@ func (s *suite) sandbox(ctx context.Context) (spec providers.Spec, id string, er
 	return spec, id, eventually(ctx, func() error { return s.Adapter.Probe(ctx, id) })
 }
 
-func (s *suite) removeSandbox(id string) {
-	s.afterCheck = append(s.afterCheck, removal{"the sandbox " + id, func(ctx context.Context) error { return s.Adapter.Destroy(ctx, id) }})
+func (s adapterChecks) removeSandbox(id string) {
+	s.removeAfterCheck("the sandbox "+id, func(ctx context.Context) error { return s.Adapter.Destroy(ctx, id) })
 }
 
-func (s *suite) adapterToken(ctx context.Context) error {
+func (s adapterChecks) adapterToken(ctx context.Context) error {
 	spec, id, err := s.sandbox(ctx)
 	if err != nil {
 		return err
@@ -89,7 +95,7 @@ func (s *suite) adapterToken(ctx context.Context) error {
 	return expect(again == id, "exactly_one is claimed, and one token gave both %s and %s", id, again)
 }
 
-func (s *suite) listed(ctx context.Context, filter providers.Filter) (sandboxes []providers.Sandbox, _ error) {
+func (s adapterChecks) listed(ctx context.Context, filter providers.Filter) (sandboxes []providers.Sandbox, _ error) {
 	for sandbox, err := range s.Adapter.(providers.Lister).List(ctx, filter) {
 		if err != nil {
 			return nil, err
@@ -99,8 +105,9 @@ func (s *suite) listed(ctx context.Context, filter providers.Filter) (sandboxes 
 	return sandboxes, nil
 }
 
-// adapterList guards the sweep, which deletes what a list shows and no record wants.
-func (s *suite) adapterList(ctx context.Context) error {
+// adapterList checks the list that the sweep relies on. The sweep deletes each listed sandbox that has no record, so a
+// list that shows another installation's sandboxes would have those deleted.
+func (s adapterChecks) adapterList(ctx context.Context) error {
 	if _, lists := s.Adapter.(providers.Lister); !lists && s.Adapter != nil {
 		return skip("the provider has no list")
 	}
@@ -130,7 +137,7 @@ func (s *suite) adapterList(ctx context.Context) error {
 	return expect(len(foreign)+len(other) == 0, "another installation or token lists %+v", append(foreign, other...))
 }
 
-func (s *suite) adapterDestroy(ctx context.Context) error {
+func (s adapterChecks) adapterDestroy(ctx context.Context) error {
 	_, id, err := s.sandbox(ctx)
 	if err != nil {
 		return err
@@ -157,31 +164,41 @@ func (s *suite) adapterDestroy(ctx context.Context) error {
 	}
 	if executor, executes := s.Adapter.(providers.Executor); executes {
 		_, err := executor.Exec(ctx, id, providers.Command{Script: "true", Timeout: contract.ToMillis(time.Minute)})
-		if err := expect(errors.Is(err, providers.ErrNotFound), "a command in a destroyed sandbox gave %v, not ErrNotFound", err); err != nil {
-			return err
+		if !errors.Is(err, providers.ErrNotFound) {
+			return fmt.Errorf("a command in a destroyed sandbox gave %v, not ErrNotFound", err) //nolint:errorlint // err may be nil.
 		}
 	}
 	return s.Adapter.Destroy(ctx, id)
 }
 
-// output returns a process's standard output after an offset, the offset after its first piece with that piece, and its exit.
-func output(ctx context.Context, runner providers.ProcessRunner, id, name, offset string) (all string, first providers.Output, exit providers.Exit, _ error) {
+// processOutput is what a process printed on standard output, and how it ended.
+type processOutput struct {
+	text string
+	// first is the first piece of text, with the offset that follows it.
+	first providers.Output
+	exit  providers.Exit
+}
+
+// readOutput reads a process's output from an offset to its exit.
+func readOutput(ctx context.Context, runner providers.ProcessRunner, id, name, offset string) (processOutput, error) {
+	var out processOutput
 	for item, err := range runner.ProcessOutput(ctx, id, name, offset) {
 		switch {
 		case err != nil:
-			return all, first, exit, err
+			return out, err
 		case item.Exit != nil:
-			exit = *item.Exit
-		case !item.Stderr && all == "":
-			all, first = string(item.Data), providers.Output{Data: slices.Clone(item.Data), Offset: item.Offset}
+			out.exit = *item.Exit
 		case !item.Stderr:
-			all += string(item.Data)
+			if out.text == "" {
+				out.first = providers.Output{Data: slices.Clone(item.Data), Offset: item.Offset}
+			}
+			out.text += string(item.Data)
 		}
 	}
-	return all, first, exit, nil
+	return out, nil
 }
 
-func (s *suite) adapterProcesses(ctx context.Context) error {
+func (s adapterChecks) adapterProcesses(ctx context.Context) error {
 	if s.Adapter != nil && !s.Adapter.Describe().Processes {
 		return skip("the provider runs no processes")
 	}
@@ -190,24 +207,26 @@ func (s *suite) adapterProcesses(ctx context.Context) error {
 		return err
 	}
 	runner := s.Adapter.(providers.ProcessRunner)
-	command, want := providers.Command{Script: `echo ran >> runs; printf 'a\000\377'; sleep 0.2; cat runs; exit 4`}, "a\x00\xffran\n"
+	command := providers.Command{Script: `echo ran >> runs; printf 'a\000\377'; sleep 0.2; cat runs; exit 4`}
+	const want = "a\x00\xffran\n"
 	if err := runner.StartProcess(ctx, id, "twice", command); err != nil {
 		return err
 	}
 	if err := runner.StartProcess(ctx, id, "twice", command); err != nil {
 		return err
 	}
-	all, first, exit, err := output(ctx, runner, id, "twice", "")
+	all, err := readOutput(ctx, runner, id, "twice", "")
 	if err != nil {
 		return err
 	}
-	rest, _, _, err := output(ctx, runner, id, "twice", first.Offset)
+	rest, err := readOutput(ctx, runner, id, "twice", all.first.Offset)
 	if err != nil {
 		return err
 	}
 	err = errors.Join(
-		expect(all == want && exit == providers.Exit{Code: 4}, "a process that was started twice gave %q and %+v", all, exit),
-		expect(string(first.Data)+rest == all, "after %q the output went on with %q", first.Data, rest),
+		expect(all.text == want && all.exit == providers.Exit{Code: 4},
+			"a process that was started twice gave %q and %+v", all.text, all.exit),
+		expect(string(all.first.Data)+rest.text == all.text, "after %q the output went on with %q", all.first.Data, rest.text),
 	)
 	if err != nil {
 		return err
@@ -228,11 +247,11 @@ func checkKillBeforeStart(ctx context.Context, runner providers.ProcessRunner, i
 	if err := runner.StartProcess(ctx, id, "never", command); err != nil {
 		return err
 	}
-	all, _, exit, err := output(ctx, runner, id, "never", "")
+	out, err := readOutput(ctx, runner, id, "never", "")
 	if err != nil {
 		return err
 	}
-	return expect(all == "" && exit.Killed, "a process that was killed before its start gave %q and %+v", all, exit)
+	return expect(out.text == "" && out.exit.Killed, "a process that was killed before its start gave %q and %+v", out.text, out.exit)
 }
 
 func checkInput(ctx context.Context, runner providers.ProcessRunner, input providers.ProcessInput, id string) error {
@@ -247,9 +266,9 @@ func checkInput(ctx context.Context, runner providers.ProcessRunner, input provi
 	if err := input.CloseInput(ctx, id, "cat"); err != nil {
 		return err
 	}
-	all, _, _, err := output(ctx, runner, id, "cat", "")
+	out, err := readOutput(ctx, runner, id, "cat", "")
 	if err != nil {
 		return err
 	}
-	return expect(all == "one two", "input with a repeated key arrived as %q", all)
+	return expect(out.text == "one two", "input with a repeated key arrived as %q", out.text)
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
+// branchChecks is the check of checkpoints and forks.
+type branchChecks struct{ *suite }
+
 // brancher is the part of a client that the check of branching needs.
 type brancher interface {
 	Checkpoint(context.Context, contract.CheckpointRequest) (contract.BranchReply, error)
@@ -21,18 +24,18 @@ type brancher interface {
 	DestroyFork(context.Context, contract.CleanupRequest) (contract.CleanupReply, error)
 }
 
-// keyed is the calls about one checkpoint or one fork.
+// keyed holds the calls that create, look up and remove one checkpoint or one fork under its key.
 type keyed struct {
 	kind        contract.CleanupKind
 	key, digest string
-	// create sends the request, under a name that is part of its material.
+	// create sends the request with the given name. Another name makes it a different request.
 	create func(name string) (contract.BranchReply, error)
 	lookup func(context.Context, contract.LookupRequest) (contract.BranchReply, error)
 	remove func(context.Context, contract.CleanupRequest) (contract.CleanupReply, error)
 }
 
-func (s *suite) branching(ctx context.Context) error {
-	mesh, err := extended[brancher](s)
+func (s branchChecks) branching(ctx context.Context) error {
+	mesh, err := extended[brancher](s.Mesh)
 	if err != nil {
 		return err
 	}
@@ -44,15 +47,21 @@ func (s *suite) branching(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	taking := contract.CheckpointRequest{Source: source, Metadata: json.RawMessage(`{"a":1}`), IdempotencyKey: s.run + "-checkpoint"}
+	taking := contract.CheckpointRequest{
+		Source: source, Metadata: json.RawMessage(`{"a":1}`), IdempotencyKey: s.run + "-checkpoint",
+	}
 	if !s.claims.Capabilities.Branching.Checkpoint {
 		_, err := mesh.Checkpoint(ctx, taking)
 		return refused("a checkpoint, which is not claimed,", err, contract.Unsupported)
 	}
-	checkpoint := keyed{contract.CleanupCheckpoint, taking.IdempotencyKey, taking.Digest(), func(name string) (contract.BranchReply, error) {
-		taking.Name = name
-		return mesh.Checkpoint(ctx, taking)
-	}, mesh.LookupCheckpoint, mesh.DeleteCheckpoint}
+	checkpoint := keyed{
+		kind: contract.CleanupCheckpoint, key: taking.IdempotencyKey, digest: taking.Digest(),
+		lookup: mesh.LookupCheckpoint, remove: mesh.DeleteCheckpoint,
+		create: func(name string) (contract.BranchReply, error) {
+			taking.Name = name
+			return mesh.Checkpoint(ctx, taking)
+		},
+	}
 	taken, err := s.checkKey(ctx, checkpoint)
 	if err != nil {
 		return err
@@ -61,12 +70,17 @@ func (s *suite) branching(ctx context.Context) error {
 		return err
 	}
 	forking := contract.ForkRequest{
-		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: s.run + "-fork", TTL: contract.ToMillis(lifetime),
+		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider},
+		IdempotencyKey: s.run + "-fork", TTL: contract.ToMillis(lifetime),
 	}
-	fork := keyed{contract.CleanupFork, forking.IdempotencyKey, forking.Digest(), func(name string) (contract.BranchReply, error) {
-		forking.Name = name
-		return mesh.Fork(ctx, forking)
-	}, mesh.LookupFork, mesh.DestroyFork}
+	fork := keyed{
+		kind: contract.CleanupFork, key: forking.IdempotencyKey, digest: forking.Digest(),
+		lookup: mesh.LookupFork, remove: mesh.DestroyFork,
+		create: func(name string) (contract.BranchReply, error) {
+			forking.Name = name
+			return mesh.Fork(ctx, forking)
+		},
+	}
 	forked, err := s.checkKey(ctx, fork)
 	if err != nil {
 		return err
@@ -80,8 +94,10 @@ func (s *suite) branching(ctx context.Context) error {
 		return err
 	}
 	if err := errors.Join(
-		expect(taken.Checkpoint.Source == source && forked.Environment.Source == source && id != env.ID, "the refs %+v and %+v do not repeat their source", taken.Checkpoint, forked.Environment),
-		expect(blocked.Status == contract.CleanupInUse && slices.Equal(blocked.BlockingTargetIDs, []string{id}), "deleting a checkpoint that has a fork gave %+v", blocked),
+		expect(taken.Checkpoint.Source == source && forked.Environment.Source == source && id != env.ID,
+			"the refs %+v and %+v do not repeat their source", taken.Checkpoint, forked.Environment),
+		expect(blocked.Status == contract.CleanupInUse && slices.Equal(blocked.BlockingTargetIDs, []string{id}),
+			"deleting a checkpoint that has a fork gave %+v", blocked),
 	); err != nil {
 		return err
 	}
@@ -105,10 +121,14 @@ func (k keyed) looksUpAs(ctx context.Context, want contract.BranchStatus) error 
 	return expect(reply.Status == want, "the %s was looked up as %s, not as %s", k.kind, reply.Status, want)
 }
 
-// checkKey makes what a key stands for, and sends the key again in each way.
-func (s *suite) checkKey(ctx context.Context, k keyed) (contract.BranchReply, error) {
-	// First in line, since a fork keeps its checkpoint.
-	s.afterCheck = slices.Insert(s.afterCheck, 0, removal{fmt.Sprintf("the %s with the key %s", k.kind, k.key), func(ctx context.Context) error { return s.removeKeyed(ctx, k) }})
+// checkKey creates a checkpoint or a fork, and then requires its key to replay, to be found, and to refuse another
+// request.
+func (s branchChecks) checkKey(ctx context.Context, k keyed) (contract.BranchReply, error) {
+	// The removal goes first in the list, because a checkpoint cannot be deleted before its fork.
+	s.afterCheck = slices.Insert(s.afterCheck, 0, removal{
+		what:   fmt.Sprintf("the %s with the key %s", k.kind, k.key),
+		remove: func(ctx context.Context) error { return s.removeKeyed(ctx, k) },
+	})
 	first, err := k.create("")
 	if err != nil {
 		return first, err
@@ -124,8 +144,12 @@ func (s *suite) checkKey(ctx context.Context, k keyed) (contract.BranchReply, er
 	if err != nil {
 		return first, err
 	}
-	for want, got := range map[contract.BranchStatus]contract.BranchReply{contract.BranchReplayed: again, contract.BranchFound: found} {
-		wanted := contract.BranchReply{Status: want, IdempotencyKey: k.key, RequestDigest: k.digest, Checkpoint: first.Checkpoint, Environment: first.Environment}
+	replies := map[contract.BranchStatus]contract.BranchReply{contract.BranchReplayed: again, contract.BranchFound: found}
+	for want, got := range replies {
+		wanted := contract.BranchReply{
+			Status: want, IdempotencyKey: k.key, RequestDigest: k.digest, Checkpoint: first.Checkpoint,
+			Environment: first.Environment,
+		}
 		if !reflect.DeepEqual(got, wanted) {
 			return first, fmt.Errorf("the %s's key gave %+v, not %+v", k.kind, got, wanted)
 		}
@@ -134,14 +158,15 @@ func (s *suite) checkKey(ctx context.Context, k keyed) (contract.BranchReply, er
 	if err != nil {
 		return first, err
 	}
-	return first, expect(other.Status == contract.BranchConflict && other.ExistingRequestDigest == k.digest, "another %s under the key gave %+v", k.kind, other)
+	return first, expect(other.Status == contract.BranchConflict && other.ExistingRequestDigest == k.digest,
+		"another %s under the key gave %+v", k.kind, other)
 }
 
-func (s *suite) cleanupOf(k keyed, id string) contract.CleanupRequest {
+func (s branchChecks) cleanupOf(k keyed, id string) contract.CleanupRequest {
 	return contract.CleanupRequest{Kind: k.kind, TargetID: id, Provider: s.Provider, OperationID: k.key}
 }
 
-func (s *suite) checkRemoval(ctx context.Context, k keyed, id string) error {
+func (s branchChecks) checkRemoval(ctx context.Context, k keyed, id string) error {
 	var statuses []contract.CleanupStatus
 	for _, target := range []string{id, id, "another-target"} {
 		reply, err := k.remove(ctx, s.cleanupOf(k, target))
@@ -157,7 +182,7 @@ func (s *suite) checkRemoval(ctx context.Context, k keyed, id string) error {
 	return k.looksUpAs(ctx, contract.BranchNotFound)
 }
 
-func (s *suite) removeKeyed(ctx context.Context, k keyed) error {
+func (s branchChecks) removeKeyed(ctx context.Context, k keyed) error {
 	found, err := k.lookup(ctx, contract.LookupRequest{IdempotencyKey: k.key, Wait: contract.ToMillis(contract.MaxPollWait)})
 	var id string
 	switch {

@@ -12,32 +12,37 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// These checks require an operation to work if it is claimed, and to be refused as unsupported if not.
+// claimChecks require an operation to work if the provider claims it, and to be refused as unsupported if not.
+type claimChecks struct{ *suite }
 
-func (s *suite) exec(ctx context.Context) error {
+func (s claimChecks) exec(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
 	}
 	const text = `it's "$HOME" é`
-	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: `printf %s "$TEXT"; echo err >&2; exit 3`, Env: map[string]string{"TEXT": text}})
+	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{
+		EnvironmentID: env.ID, Command: `printf %s "$TEXT"; echo err >&2; exit 3`, Env: map[string]string{"TEXT": text},
+	})
 	if !s.claims.Capabilities.Workspace.Exec {
 		return refused("an exec, which is not claimed,", err, contract.Unsupported)
 	}
 	if err != nil {
 		return err
 	}
-	if err := expect(reply == contract.ExecReply{ExitCode: 3, Stdout: text, Stderr: "err\n"}, "a command gave %+v", reply); err != nil {
-		return err
+	if want := (contract.ExecReply{ExitCode: 3, Stdout: text, Stderr: "err\n"}); reply != want {
+		return fmt.Errorf("a command gave %+v", reply)
 	}
-	reply, err = s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: "sleep 30", Timeout: contract.ToMillis(time.Second)})
+	reply, err = s.Mesh.Exec(ctx, contract.ExecRequest{
+		EnvironmentID: env.ID, Command: "sleep 30", Timeout: contract.ToMillis(time.Second),
+	})
 	if err != nil {
 		return err
 	}
 	return expect(reply.TimedOut, "a command past its timeout gave %+v", reply)
 }
 
-func (s *suite) files(ctx context.Context) error {
+func (s claimChecks) files(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -71,9 +76,10 @@ func (s *suite) files(ctx context.Context) error {
 	return expect(reply.Stdout == content, "a command sees the file as %q", reply.Stdout)
 }
 
-// variables has no claim to go by: they must arrive, or be refused.
-func (s *suite) variables(ctx context.Context) error {
-	request := s.own("with")
+// variables checks a create's environment variables. No capability claims them, so they must either arrive or be
+// refused.
+func (s claimChecks) variables(ctx context.Context) error {
+	request := s.ownRequest("with")
 	request.Input.Env = map[string]string{"CONFORMANCE_TEXT": "a b'c"}
 	maps.Copy(request.Input.Env, s.Input.Env)
 	created, err := s.Mesh.Create(ctx, request)
@@ -86,12 +92,13 @@ func (s *suite) variables(ctx context.Context) error {
 	return err
 }
 
-func (s *suite) profile(ctx context.Context) error {
+func (s claimChecks) profile(ctx context.Context) error {
 	profile := *cmp.Or(s.Input.Profile.Inline, &contract.Profile{})
-	profile.Resources.Files = []contract.ResourceFile{{Path: "notes/a.txt", Resource: contract.Resource{Kind: "inline", Name: "a", Content: "from the profile"}}}
-	request := s.own("named")
+	resource := contract.Resource{Kind: "inline", Name: "a", Content: "from the profile"}
+	profile.Resources.Files = []contract.ResourceFile{{Path: "notes/a.txt", Resource: resource}}
+	request := s.ownRequest("named")
 	request.Input.Profile = contract.ProfileRef{Name: s.run}
-	s.afterCheck = append(s.afterCheck, removal{"the profile " + s.run, func(ctx context.Context) error { return s.Mesh.DeleteProfile(ctx, s.run) }})
+	s.removeAfterCheck("the profile "+s.run, func(ctx context.Context) error { return s.Mesh.DeleteProfile(ctx, s.run) })
 	if _, err := s.Mesh.PutProfile(ctx, s.run, profile); err != nil {
 		return err
 	}
@@ -105,8 +112,8 @@ func (s *suite) profile(ctx context.Context) error {
 	return err
 }
 
-func (s *suite) git(ctx context.Context) error {
-	request := s.own("cloned")
+func (s claimChecks) git(ctx context.Context) error {
+	request := s.ownRequest("cloned")
 	request.Input.Workspace.RepoURL = cmp.Or(s.Repository, "https://repository.invalid/a.git")
 	claimed := s.claims.Capabilities.Workspace.Git
 	if claimed && s.Repository == "" {
@@ -117,16 +124,18 @@ func (s *suite) git(ctx context.Context) error {
 		return refused("a repository, which is not claimed,", err, contract.Unsupported)
 	}
 	if err == nil {
-		_, _, err = s.say(ctx, created.Environment.ID, s.script("t", "git rev-parse --verify -q HEAD >/dev/null && echo is-a-clone"), "is-a-clone")
+		turn := s.script("t", "git rev-parse --verify -q HEAD >/dev/null && echo is-a-clone")
+		_, _, err = s.say(ctx, created.Environment.ID, turn, "is-a-clone")
 	}
 	return err
 }
 
-func (s *suite) egress(ctx context.Context) (problems error) {
+func (s claimChecks) egress(ctx context.Context) (problems error) {
 	claimed := cmp.Or(s.claims.Capabilities.Create, &contract.CreateCapabilities{}).Egress
 	for _, mode := range []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked} {
-		request := s.own(string(mode))
-		if request.Input.Egress = (&contract.Egress{Mode: mode}); mode == contract.EgressStrict {
+		request := s.ownRequest(string(mode))
+		request.Input.Egress = &contract.Egress{Mode: mode}
+		if mode == contract.EgressStrict {
 			request.Input.Egress.AllowDomains = []string{"allowed.invalid"}
 		}
 		created, err := s.Mesh.Create(ctx, request)
@@ -143,7 +152,7 @@ func (s *suite) egress(ctx context.Context) (problems error) {
 	return problems
 }
 
-func (s *suite) checkReach(ctx context.Context, environmentID string, allowed bool) error {
+func (s claimChecks) checkReach(ctx context.Context, environmentID string, allowed bool) error {
 	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: environmentID, Command: s.Reach})
 	if err != nil {
 		return err

@@ -1,4 +1,4 @@
-// Package conformance holds a provider to the mesh's contract.
+// Package conformance checks that a provider keeps the mesh's contract.
 //
 // [Run] is for a provider's own tests, and starts a mesh around it. [Check] is
 // for a deployment that is already running, and is what "agentmesh conformance" calls.
@@ -42,9 +42,10 @@ type Mesh interface {
 
 // Options adapt the suite to a provider's account. The zero value suits most.
 type Options struct {
-	// Input is the start of every create, for such as a backend, a template or a model.
+	// Input is the base of every create. Set in it what the provider needs, such as a backend, a template or a model.
 	Input contract.CreateInput
-	// Turn is the start of every turn. Its prompt is a shell script, after a comment that asks an agent to run it.
+	// Turn is the base of every turn. The suite sets its prompt to a shell script, after a comment that asks an agent
+	// to run it.
 	Turn contract.TurnInput
 	// Repository, if set, is the URL of a git repository that sandboxes can clone.
 	Repository string
@@ -115,53 +116,58 @@ func (r Report) Count(verdict Verdict) (n int) {
 
 type check struct {
 	name string
-	run  func(*suite, context.Context) error
+	run  func(context.Context) error
 }
 
-var checks = []check{
-	{"capabilities", (*suite).capabilities},
-	{"create", (*suite).keyedCreate},
-	{"reordered-replay", (*suite).reorderedReplay},
-	{"conflict", (*suite).conflict},
-	{"concurrent-creates", (*suite).concurrentCreates},
-	{"replay-after-restart", (*suite).replayAfterRestart},
-	{"replayed-environment-works", (*suite).replayedEnvironmentWorks},
-	{"retry-after-failure", (*suite).retryAfterFailure},
-	{"extend", (*suite).extend},
-	{"turn", (*suite).turn},
-	{"control-ref", (*suite).controlRef},
-	{"event-replay", (*suite).eventReplay},
-	{"turn-idempotency", (*suite).turnIdempotency},
-	{"turn-outlives-worker", (*suite).turnOutlivesWorker},
-	{"cancel", (*suite).cancel},
-	{"exec", (*suite).exec},
-	{"files", (*suite).files},
-	{"variables", (*suite).variables},
-	{"profile", (*suite).profile},
-	{"git", (*suite).git},
-	{"egress", (*suite).egress},
-	{"transfers", (*suite).transfers},
-	{"branching", (*suite).branching},
-	{"exact-process", (*suite).exactProcess},
-	{"terminal", (*suite).terminal},
-	{"observation", (*suite).observation},
-	{"held-out", (*suite).heldOut},
-	{"interaction-response", (*suite).interactionResponse},
-	{"interaction-cancelled", (*suite).interactionCancelled},
-	{"interaction-expired", (*suite).interactionExpired},
-	{"interaction-lost", (*suite).interactionLost},
-	{"replay-after-destroy", (*suite).replayAfterDestroy},
-	{"adapter-token", (*suite).adapterToken},
-	{"adapter-list", (*suite).adapterList},
-	{"adapter-processes", (*suite).adapterProcesses},
-	{"adapter-destroy", (*suite).adapterDestroy},
+// checks returns every check, in the order in which they run.
+func (s *suite) checks() []check {
+	creates, turns, claims := createChecks{s}, turnChecks{s}, claimChecks{s}
+	interactions, adapter := interactionChecks{s}, adapterChecks{s}
+	return []check{
+		{"capabilities", creates.capabilities},
+		{"create", creates.keyedCreate},
+		{"reordered-replay", creates.reorderedReplay},
+		{"conflict", creates.conflict},
+		{"concurrent-creates", creates.concurrentCreates},
+		{"replay-after-restart", creates.replayAfterRestart},
+		{"replayed-environment-works", creates.replayedEnvironmentWorks},
+		{"retry-after-failure", creates.retryAfterFailure},
+		{"extend", creates.extend},
+		{"turn", turns.turn},
+		{"control-ref", turns.controlRef},
+		{"event-replay", turns.eventReplay},
+		{"turn-idempotency", turns.turnIdempotency},
+		{"turn-outlives-worker", turns.turnOutlivesWorker},
+		{"cancel", turns.cancel},
+		{"exec", claims.exec},
+		{"files", claims.files},
+		{"variables", claims.variables},
+		{"profile", claims.profile},
+		{"git", claims.git},
+		{"egress", claims.egress},
+		{"transfers", claims.transfers},
+		{"branching", branchChecks{s}.branching},
+		{"exact-process", exactChecks{s}.exactProcess},
+		{"terminal", claims.terminal},
+		{"observation", claims.observation},
+		{"held-out", creates.heldOut},
+		{"interaction-response", interactions.interactionResponse},
+		{"interaction-cancelled", interactions.interactionCancelled},
+		{"interaction-expired", interactions.interactionExpired},
+		{"interaction-lost", interactions.interactionLost},
+		{"replay-after-destroy", creates.replayAfterDestroy},
+		{"adapter-token", adapter.adapterToken},
+		{"adapter-list", adapter.adapterList},
+		{"adapter-processes", adapter.adapterProcesses},
+		{"adapter-destroy", adapter.adapterDestroy},
+	}
 }
 
 // Names lists the checks, in the order in which they run.
 func Names() []string {
-	names := make([]string, len(checks))
-	for i, c := range checks {
-		names[i] = c.name
+	var names []string
+	for _, c := range new(suite).checks() {
+		names = append(names, c.name)
 	}
 	return names
 }
@@ -171,11 +177,13 @@ type skip string
 
 func (s skip) Error() string { return string(s) }
 
-// Check runs the suite, tells observe of each outcome, and removes all that it
-// made, also when ctx has ended. Its keys are new each time. An error means that it could not begin.
+// Check runs the suite and calls observe with each outcome. It removes all that it made, even if ctx has ended, and
+// uses new keys each time. An error means that the suite could not begin; failed checks are in the report.
 func Check(ctx context.Context, target Target, observe func(Outcome)) (report Report, _ error) {
-	if i := slices.IndexFunc(target.Only, func(name string) bool { return !slices.Contains(Names(), name) }); i >= 0 {
-		return report, fmt.Errorf("there is no check %q; the checks are: %s", target.Only[i], strings.Join(Names(), ", "))
+	for _, name := range target.Only {
+		if !slices.Contains(Names(), name) {
+			return report, fmt.Errorf("there is no check %q; the checks are: %s", name, strings.Join(Names(), ", "))
+		}
 	}
 	list, err := target.Mesh.Providers(ctx)
 	if err != nil {
@@ -186,14 +194,14 @@ func Check(ctx context.Context, target Target, observe func(Outcome)) (report Re
 		return report, fmt.Errorf("no worker serves the provider %q; start one", target.Provider)
 	}
 	s := &suite{Target: target, claims: list[i], run: "conformance-" + strings.ToLower(rand.Text()[:12])}
-	for _, c := range checks {
+	for _, c := range s.checks() {
 		if ctx.Err() != nil || (target.Only != nil && !slices.Contains(target.Only, c.name)) {
 			continue
 		}
 		outcome := s.attempt(ctx, c)
 		report.Outcomes = append(report.Outcomes, outcome)
 		observe(outcome)
-		// So that the suite needs room for only a few sandboxes at once.
+		// Cleaning up after each check means that the suite needs room for only a few sandboxes at once.
 		report.LeftBehind = append(report.LeftBehind, s.cleanUp(ctx, &s.afterCheck)...)
 	}
 	report.LeftBehind = append(report.LeftBehind, s.cleanUp(ctx, &s.afterAll)...)
@@ -206,7 +214,7 @@ func (s *suite) attempt(ctx context.Context, c check) Outcome {
 	ctx, cancel := context.WithTimeout(ctx, s.timeout())
 	defer cancel()
 	s.check = c.name
-	err := c.run(s, ctx)
+	err := c.run(ctx)
 	if reason, skipped := errors.AsType[skip](err); skipped {
 		return Outcome{c.name, Skipped, string(reason)}
 	}

@@ -12,9 +12,12 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
+// createChecks are the checks of keyed creates and of an environment's lifetime.
+type createChecks struct{ *suite }
+
 const needsRestart = skip("the suite cannot restart this deployment")
 
-func (s *suite) capabilities(context.Context) error {
+func (s createChecks) capabilities(context.Context) error {
 	guarantees := []contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}
 	streaming := s.claims.Capabilities.Streaming
 	if err := contract.Decode(jsonx.MustMarshal(s.claims.Capabilities), new(contract.Capabilities)); err != nil {
@@ -23,11 +26,12 @@ func (s *suite) capabilities(context.Context) error {
 	return errors.Join(
 		expect(slices.Contains(guarantees, s.claims.CreateGuarantee), "it states no create guarantee"),
 		expect(len(s.claims.Backends) > 0, "it has no backend"),
-		expect(streaming.Replay && streaming.Detach && streaming.TurnIdempotency, "it does not claim replay, detach and turnIdempotency"),
+		expect(streaming.Replay && streaming.Detach && streaming.TurnIdempotency,
+			"it does not claim replay, detach and turnIdempotency"),
 	)
 }
 
-func (s *suite) keyedCreate(ctx context.Context) error {
+func (s createChecks) keyedCreate(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -45,14 +49,16 @@ func (s *suite) keyedCreate(ctx context.Context) error {
 	}
 	return errors.Join(
 		expect(s.first.Creation == contract.Created, "a new key was %q", s.first.Creation),
-		expect(env.Status == contract.EnvironmentRunning && env.Provider == s.Provider, "the create returned an environment that is %s on %s", env.Status, env.Provider),
-		expect(got.ID == env.ID && got.Status == contract.EnvironmentRunning, "its key leads to %s, which is %s", got.ID, got.Status),
+		expect(env.Status == contract.EnvironmentRunning && env.Provider == s.Provider,
+			"the create returned an environment that is %s on %s", env.Status, env.Provider),
+		expect(got.ID == env.ID && got.Status == contract.EnvironmentRunning,
+			"its key leads to %s, which is %s", got.ID, got.Status),
 		expect(slices.Equal(listed, []string{env.ID}), "its name lists %v", listed),
 	)
 }
 
 // replay sends the shared environment's create again, after a change that must not count.
-func (s *suite) replay(ctx context.Context, change func(*contract.CreateInput)) (contract.Environment, error) {
+func (s createChecks) replay(ctx context.Context, change func(*contract.CreateInput)) (contract.Environment, error) {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return env, err
@@ -63,19 +69,20 @@ func (s *suite) replay(ctx context.Context, change func(*contract.CreateInput)) 
 	if err != nil {
 		return reply.Environment, err
 	}
-	return reply.Environment, expect(reply.Environment.ID == env.ID && reply.Creation == contract.Replayed, "a retry of %s gave %s, as %q", env.ID, reply.Environment.ID, reply.Creation)
+	return reply.Environment, expect(reply.Environment.ID == env.ID && reply.Creation == contract.Replayed,
+		"a retry of %s gave %s, as %q", env.ID, reply.Environment.ID, reply.Creation)
 }
 
 func unchanged(*contract.CreateInput) {}
 
-func (s *suite) reorderedReplay(ctx context.Context) error {
+func (s createChecks) reorderedReplay(ctx context.Context) error {
 	_, err := s.replay(ctx, func(input *contract.CreateInput) {
 		input.Metadata = json.RawMessage(`{"z":true,"suite":{"nested":[{"b":2,"a":1.0}],"run":"` + s.run + `"}}`)
 	})
 	return err
 }
 
-func (s *suite) conflict(ctx context.Context) error {
+func (s createChecks) conflict(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -87,12 +94,13 @@ func (s *suite) conflict(ctx context.Context) error {
 		return problem
 	}
 	details := contract.Public(err).Details
-	return expect(details.EnvironmentID == env.ID && slices.Equal(details.Differing, []string{"name"}), "the conflict names %+v", details)
+	return expect(details.EnvironmentID == env.ID && slices.Equal(details.Differing, []string{"name"}),
+		"the conflict names %+v", details)
 }
 
-func (s *suite) concurrentCreates(ctx context.Context) error {
+func (s createChecks) concurrentCreates(ctx context.Context) error {
 	const racers = 8
-	request, replies, errs := s.own("raced"), make([]contract.CreateReply, racers), make([]error, racers)
+	request, replies, errs := s.ownRequest("raced"), make([]contract.CreateReply, racers), make([]error, racers)
 	var race sync.WaitGroup
 	for i := range racers {
 		race.Go(func() { replies[i], errs[i] = s.Mesh.Create(ctx, request) })
@@ -100,17 +108,19 @@ func (s *suite) concurrentCreates(ctx context.Context) error {
 	race.Wait()
 	ids, created := map[string]bool{}, 0
 	for _, reply := range replies {
-		if ids[reply.Environment.ID] = true; reply.Creation == contract.Created {
+		ids[reply.Environment.ID] = true
+		if reply.Creation == contract.Created {
 			created++
 		}
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return expect(len(ids) == 1 && created <= 1, "%d racing creates gave %d environments, and %d said created", racers, len(ids), created)
+	return expect(len(ids) == 1 && created <= 1,
+		"%d racing creates gave %d environments, and %d said created", racers, len(ids), created)
 }
 
-func (s *suite) replayAfterRestart(ctx context.Context) error {
+func (s createChecks) replayAfterRestart(ctx context.Context) error {
 	if s.Restart == nil {
 		return needsRestart
 	}
@@ -123,7 +133,7 @@ func (s *suite) replayAfterRestart(ctx context.Context) error {
 	return s.replayedEnvironmentWorks(ctx)
 }
 
-func (s *suite) replayedEnvironmentWorks(ctx context.Context) error {
+func (s createChecks) replayedEnvironmentWorks(ctx context.Context) error {
 	env, err := s.replay(ctx, unchanged)
 	if err == nil {
 		_, _, err = s.say(ctx, env.ID, s.script(s.check, "echo alive"), "alive")
@@ -131,11 +141,11 @@ func (s *suite) replayedEnvironmentWorks(ctx context.Context) error {
 	return err
 }
 
-func (s *suite) retryAfterFailure(ctx context.Context) error {
+func (s createChecks) retryAfterFailure(ctx context.Context) error {
 	if s.Restart == nil {
 		return needsRestart
 	}
-	request := s.own("retried")
+	request := s.ownRequest("retried")
 	if err := s.Restart(ctx, true); err != nil {
 		return err
 	}
@@ -155,7 +165,7 @@ func (s *suite) retryAfterFailure(ctx context.Context) error {
 	return err
 }
 
-func (s *suite) extend(ctx context.Context) error {
+func (s createChecks) extend(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -165,11 +175,12 @@ func (s *suite) extend(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return expect(extended.ExpiresAt.Sub(env.ExpiresAt) >= more-time.Second, "an extension by %v moved the expiry by %v", more, extended.ExpiresAt.Sub(env.ExpiresAt))
+	moved := extended.ExpiresAt.Sub(env.ExpiresAt)
+	return expect(moved >= more-time.Second, "an extension by %v moved the expiry by %v", more, moved)
 }
 
-func (s *suite) replayAfterDestroy(ctx context.Context) error {
-	request := s.own("destroyed")
+func (s createChecks) replayAfterDestroy(ctx context.Context) error {
+	request := s.ownRequest("destroyed")
 	created, err := s.Mesh.Create(ctx, request)
 	if err != nil {
 		return err

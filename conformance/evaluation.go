@@ -20,33 +20,39 @@ func trainedOn(scenario json.RawMessage) *contract.Profile {
 	digest, _ := contract.Digest(scenario) // The suite's scenarios are well-formed.
 	receipt := contract.Receipt{
 		Version: 1, ParentProfileDigest: digest, ExecutionRef: digest, Dataset: contract.ReceiptDataset{Digest: digest},
-		Trainer:    contract.Trainer{Mode: "managed", ID: "trainer", Revision: digest, Parameters: json.RawMessage(`{}`)},
-		Checkpoint: contract.TrainedModel{ArtifactDigest: digest, ArtifactBytes: 1, ServingDigest: digest, RouterModelID: contract.TrainedModelPrefix + strings.TrimPrefix(digest, "sha256:")},
+		Trainer: contract.Trainer{Mode: "managed", ID: "trainer", Revision: digest, Parameters: json.RawMessage(`{}`)},
+		Checkpoint: contract.TrainedModel{
+			ArtifactDigest: digest, ArtifactBytes: 1, ServingDigest: digest,
+			RouterModelID: contract.TrainedModelPrefix + strings.TrimPrefix(digest, "sha256:"),
+		},
 	}
-	receipt.Dataset.Tasks, receipt.Dataset.TaskSetDigest = contract.TaskSet([]contract.TrainingTask{{Benchmark: "conformance", Task: "task", ContentDigest: digest}})
+	tasks := []contract.TrainingTask{{Benchmark: "conformance", Task: "task", ContentDigest: digest}}
+	receipt.Dataset.Tasks, receipt.Dataset.TaskSetDigest = contract.TaskSet(tasks)
 	return &contract.Profile{
 		Model:    contract.ProfileModel{Default: receipt.Checkpoint.RouterModelID},
 		Metadata: jsonx.MustMarshal(map[string]contract.Training{"training": {Receipt: receipt}}),
 	}
 }
 
-func (s *suite) heldOut(ctx context.Context) error {
-	mesh, err := extended[evaluator](s)
+func (s createChecks) heldOut(ctx context.Context) error {
+	mesh, err := extended[evaluator](s.Mesh)
 	if err != nil {
 		return err
 	}
-	held, other := json.RawMessage(`{"id":"task","kind":"qa","prompt":"held out"}`), json.RawMessage(`{"id":"task","kind":"qa","prompt":"another"}`)
-	s.afterCheck = append(s.afterCheck, removal{"the held-out set " + s.run, func(ctx context.Context) error { return mesh.DeleteHeldOut(ctx, s.run) }})
+	held := json.RawMessage(`{"id":"task","kind":"qa","prompt":"held out"}`)
+	other := json.RawMessage(`{"id":"task","kind":"qa","prompt":"another"}`)
+	s.removeAfterCheck("the held-out set "+s.run, func(ctx context.Context) error { return mesh.DeleteHeldOut(ctx, s.run) })
 	if _, err := mesh.PutHeldOut(ctx, s.run, []json.RawMessage{held}); err != nil {
 		return err
 	}
-	request := s.own("evaluated")
+	request := s.ownRequest("evaluated")
 	against := func(scenario json.RawMessage) error {
-		request.Evaluation = &contract.EvaluationRequest{HeldOutSet: s.run, BaselineProfile: contract.ProfileRef{Inline: trainedOn(scenario)}}
+		baseline := contract.ProfileRef{Inline: trainedOn(scenario)}
+		request.Evaluation = &contract.EvaluationRequest{HeldOutSet: s.run, BaselineProfile: baseline}
 		_, err := s.Mesh.Create(ctx, request)
 		return err
 	}
-	// The second create would conflict, had the first claimed its key.
+	// Both creates have one key, so the second also shows that the refused one did not claim it.
 	if err := refused("a baseline that was trained on the held-out set", against(held), contract.FailedPrecondition); err != nil {
 		return err
 	}

@@ -17,6 +17,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/sandbox/hostimage"
 )
 
+// exactChecks is the check of exact environments and their processes.
+type exactChecks struct{ *suite }
+
 // exactRunner is the part of a client that the check of exact processes needs.
 type exactRunner interface {
 	ImportImage(ctx context.Context, name string, tarball io.Reader) (contract.Image, error)
@@ -34,14 +37,18 @@ type exactRunner interface {
 	Kill(context.Context, contract.KillRequest) error
 }
 
-func (s *suite) exactProcess(ctx context.Context) error {
-	mesh, err := extended[exactRunner](s)
+func (s exactChecks) exactProcess(ctx context.Context) error {
+	mesh, err := extended[exactRunner](s.Mesh)
 	if err != nil {
 		return err
 	}
 	request := contract.CreateExactRequest{Provider: s.Provider, Input: contract.ExactInput{
-		Image: "sha256:" + strings.Repeat("0", 64), Egress: contract.Egress{Mode: contract.EgressBlocked}, MaxLifetime: contract.ToMillis(lifetime),
-		Resources: contract.ExactResources{CPU: 1, MemoryMB: 512, DiskMB: 1024}, Metadata: json.RawMessage(`{"exact":"` + s.run + `"}`), IdempotencyKey: s.run + "-exact",
+		Image:          "sha256:" + strings.Repeat("0", 64),
+		Egress:         contract.Egress{Mode: contract.EgressBlocked},
+		MaxLifetime:    contract.ToMillis(lifetime),
+		Resources:      contract.ExactResources{CPU: 1, MemoryMB: 512, DiskMB: 1024},
+		Metadata:       json.RawMessage(`{"exact":"` + s.run + `"}`),
+		IdempotencyKey: s.run + "-exact",
 	}}
 	s.afterCheck = append(s.afterCheck, s.removalOf(request.Input.IdempotencyKey))
 	if claimed := s.claims.Capabilities.ExactProcess; claimed == nil || !slices.Contains(claimed.Egress, contract.EgressBlocked) {
@@ -57,23 +64,25 @@ func (s *suite) exactProcess(ctx context.Context) error {
 	}
 	id := created.Environment.ID
 	again, err := mesh.CreateExact(ctx, request)
+	if err != nil {
+		return err
+	}
 	request.Input.MaxLifetime += 1000
 	_, longer := mesh.CreateExact(ctx, request)
 	listed := func(want ...string) error {
 		var ids []string
 		for env, err := range mesh.ExactEnvironments(ctx, contract.ListExactRequest{Metadata: request.Input.Metadata}) {
-			if ids = append(ids, env.ID); err != nil {
+			if err != nil {
 				return err
 			}
+			ids = append(ids, env.ID)
 		}
 		found, err := mesh.ExactEnvironment(ctx, id)
 		if err != nil {
 			return err
 		}
-		return expect(slices.Equal(ids, want) && (found != nil) == (want != nil), "the list is %s, not %s, or a get disagrees", ids, want)
-	}
-	if err != nil {
-		return err
+		return expect(slices.Equal(ids, want) && (found != nil) == (want != nil),
+			"the list is %s, not %s, or a get disagrees", ids, want)
 	}
 	if err := errors.Join(
 		expect(again.Environment.ID == id, "one key gave both %s and %s", id, again.Environment.ID),
@@ -97,7 +106,7 @@ func (s *suite) exactProcess(ctx context.Context) error {
 }
 
 // image returns the one in the options, or imports one that is made of this machine's programs.
-func (s *suite) image(ctx context.Context, mesh exactRunner) (string, error) {
+func (s exactChecks) image(ctx context.Context, mesh exactRunner) (string, error) {
 	if s.Image != "" {
 		return s.Image, nil
 	}
@@ -105,12 +114,13 @@ func (s *suite) image(ctx context.Context, mesh exactRunner) (string, error) {
 	if err != nil || runtime.GOOS != "linux" {
 		return "", skip("no image was given, and none can be made of this machine's programs")
 	}
-	// What follows an archive's end gives it a digest of its own, so that no other run loses its image with this one.
+	// Bytes after the archive's end give the image a digest of its own, so that deleting it does not affect another
+	// run.
 	image, err := mesh.ImportImage(ctx, s.run, bytes.NewReader(append(tarball, s.run...)))
 	if err != nil {
 		return "", unlessNoBridge(err)
 	}
-	s.afterCheck = append(s.afterCheck, removal{"the image " + image.Digest, func(ctx context.Context) error { return mesh.DeleteImage(ctx, image.Digest) }})
+	s.removeAfterCheck("the image "+image.Digest, func(ctx context.Context) error { return mesh.DeleteImage(ctx, image.Digest) })
 	return image.Digest, nil
 }
 
@@ -140,9 +150,10 @@ func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
 	if err := expect(len(before) == 0, "a new environment has the processes %+v", before); err != nil {
 		return err
 	}
+	const script = `read -r line; case $(ls -l "$2") in -rw-r-----*) printf '%s|%s' "$1" "$line";; esac; printf err >&2; exit 3`
 	spawned, err := mesh.Spawn(ctx, contract.SpawnRequest{
 		EnvironmentID: id, Executable: "/bin/sh", Cwd: "/tmp", Env: map[string]string{"PATH": "/bin:/usr/bin"}, Stdin: "in\n",
-		Args: []string{"-c", `read -r line; case $(ls -l "$2") in -rw-r-----*) printf '%s|%s' "$1" "$line";; esac; printf err >&2; exit 3`, "sh", "$A é", exactFile},
+		Args: []string{"-c", script, "sh", "$A é", exactFile},
 	})
 	if err != nil {
 		return err
@@ -165,7 +176,10 @@ func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
 	if err := checkOutput(); err != nil {
 		return err
 	}
-	want := contract.Process{PID: spawned.PID, ExitCode: 3, Termination: &contract.Termination{Kind: contract.TerminatedByExit, ExitCode: new(3)}}
+	want := contract.Process{
+		PID: spawned.PID, ExitCode: 3,
+		Termination: &contract.Termination{Kind: contract.TerminatedByExit, ExitCode: new(3)},
+	}
 	awaited, err := mesh.AwaitProcess(ctx, id, spawned.PID)
 	if err != nil {
 		return err
@@ -184,5 +198,6 @@ func checkSpawn(ctx context.Context, mesh exactRunner, id string) error {
 	if err := checkOutput(); err != nil {
 		return err
 	}
-	return expect(reflect.DeepEqual(append(list, awaited, status), []contract.Process{want, want, want}), "the list is %+v, the wait gave %+v, and the status after a kill is %+v", list, awaited, status)
+	return expect(reflect.DeepEqual(append(list, awaited, status), []contract.Process{want, want, want}),
+		"the list is %+v, the wait gave %+v, and the status after a kill is %+v", list, awaited, status)
 }

@@ -21,6 +21,9 @@ type Asking struct {
 	Command string
 }
 
+// interactionChecks are the checks of an agent's requests for permission.
+type interactionChecks struct{ *suite }
+
 // responder is the part of a client that the checks of interactions need.
 type responder interface {
 	Respond(context.Context, contract.RespondRequest) (contract.RespondReply, error)
@@ -33,20 +36,21 @@ type question struct {
 }
 
 // ask returns the first request of a turn, in an environment that ends with the check.
-func (s *suite) ask(ctx context.Context) (q question, err error) {
+func (s interactionChecks) ask(ctx context.Context) (q question, err error) {
 	if s.Asking.Prompt == "" {
 		return q, skip("no prompt that makes an agent ask for permission was given")
 	}
-	if q.mesh, err = extended[responder](s); err != nil {
+	if q.mesh, err = extended[responder](s.Mesh); err != nil {
 		return q, err
 	}
-	request, turn := s.own("asking"), s.Turn
+	request, turn := s.ownRequest("asking"), s.Turn
 	request.Input.Backend = cmp.Or(s.Asking.Backend, request.Input.Backend)
 	created, err := s.Mesh.Create(ctx, request)
 	if err != nil {
 		return q, err
 	}
-	turn.Prompt, turn.SessionID, turn.Interactions = s.Asking.Prompt, "asking", map[string]bool{contract.InteractionPermission: true}
+	turn.Prompt, turn.SessionID = s.Asking.Prompt, "asking"
+	turn.Interactions = map[string]bool{contract.InteractionPermission: true}
 	started, err := s.Mesh.StartTurn(ctx, created.Environment.ID, turn)
 	if err != nil {
 		return q, err
@@ -62,8 +66,11 @@ func (s *suite) ask(ctx context.Context) (q question, err error) {
 	return q, expect(asked, "the turn ended without asking for permission")
 }
 
-// answer sends a grant, after any change to it or to its binding, and requires a status.
-func (q question) answer(ctx context.Context, operationID, grant string, want contract.RespondStatus, alter func(*contract.InteractionBinding, *contract.InteractionResponse)) error {
+// alteration spoils an answer before it is sent.
+type alteration func(*contract.InteractionBinding, *contract.InteractionResponse)
+
+// answer sends a grant, changed by alter if that is not nil, and requires the reply to have a status.
+func (q question) answer(ctx context.Context, operationID, grant string, want contract.RespondStatus, alter alteration) error {
 	response := contract.NewGrant(q.ID, grant)
 	if alter != nil {
 		alter(&q.Binding, &response)
@@ -75,11 +82,12 @@ func (q question) answer(ctx context.Context, operationID, grant string, want co
 	}
 	return errors.Join(
 		expect(reply.Status == want, "the answer %q is %s, not %s", operationID, reply.Status, want),
-		expect(reply.OperationID == operationID && reply.Binding == *request.Binding && reply.CommandDigest == request.CommandDigest, "the reply to %q does not repeat it", operationID),
+		expect(reply.OperationID == operationID && reply.Binding == *request.Binding && reply.CommandDigest == request.CommandDigest,
+			"the reply to %q does not repeat it", operationID),
 	)
 }
 
-func (s *suite) interactionResponse(ctx context.Context) error {
+func (s interactionChecks) interactionResponse(ctx context.Context) error {
 	q, err := s.ask(ctx)
 	if err != nil {
 		return err
@@ -92,13 +100,17 @@ func (s *suite) interactionResponse(ctx context.Context) error {
 	answers := []struct {
 		operationID, grant string
 		want               contract.RespondStatus
-		alter              func(*binding, *response)
+		alter              alteration
 	}{
 		{"wrong run", deny, contract.RespondUnknownRun, func(b *binding, _ *response) { b.RunID += "x" }},
 		{"wrong environment", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.EnvironmentID += "x" }},
 		{"wrong session", deny, contract.RespondBindingMismatch, func(b *binding, _ *response) { b.SessionID += "x" }},
-		{"wrong interaction", deny, contract.RespondUnknownInteraction, func(b *binding, r *response) { b.InteractionID, r.ID = "other", "other" }},
-		{"undeclared field", deny, contract.RespondInvalid, func(_ *binding, r *response) { r.Data = []byte(`{"grant":["deny"],"other":1}`) }},
+		{"wrong interaction", deny, contract.RespondUnknownInteraction, func(b *binding, r *response) {
+			b.InteractionID, r.ID = "other", "other"
+		}},
+		{"undeclared field", deny, contract.RespondInvalid, func(_ *binding, r *response) {
+			r.Data = []byte(`{"grant":["deny"],"other":1}`)
+		}},
 		{"first", deny, contract.RespondAccepted, nil},
 		{"first", deny, contract.RespondAccepted, nil},
 		{"second", deny, contract.RespondAlreadySame, nil},
@@ -113,7 +125,7 @@ func (s *suite) interactionResponse(ctx context.Context) error {
 	return nil
 }
 
-func (s *suite) interactionCancelled(ctx context.Context) error {
+func (s interactionChecks) interactionCancelled(ctx context.Context) error {
 	q, err := s.ask(ctx)
 	if err != nil {
 		return err
@@ -128,13 +140,13 @@ func (s *suite) interactionCancelled(ctx context.Context) error {
 // longestExpiry is how long the suite waits for a request to expire.
 const longestExpiry = 30 * time.Second
 
-func (s *suite) interactionExpired(ctx context.Context) error {
+func (s interactionChecks) interactionExpired(ctx context.Context) error {
 	if s.Hurry != nil && s.Asking.Prompt != "" {
 		restore, err := s.Hurry(ctx)
 		if err != nil {
 			return err
 		}
-		s.afterCheck = append(s.afterCheck, removal{"the workers' short patience", restore})
+		s.removeAfterCheck("the workers' short patience", restore)
 	}
 	q, err := s.ask(ctx)
 	if err != nil {
@@ -154,7 +166,7 @@ func (s *suite) interactionExpired(ctx context.Context) error {
 }
 
 // interactionLost deletes the sandbox behind the mesh's back, so that an answer has nowhere to go.
-func (s *suite) interactionLost(ctx context.Context) error {
+func (s interactionChecks) interactionLost(ctx context.Context) error {
 	lister, lists := s.Adapter.(providers.Lister)
 	if !lists || s.Installation == "" {
 		return skip("the suite cannot find this deployment's sandboxes")

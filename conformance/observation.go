@@ -14,8 +14,8 @@ type observer interface {
 	Placement(ctx context.Context, id string) (contract.Placement, error)
 }
 
-func (s *suite) observation(ctx context.Context) error {
-	mesh, err := extended[observer](s)
+func (s claimChecks) observation(ctx context.Context) error {
+	mesh, err := extended[observer](s.Mesh)
 	if err != nil {
 		return err
 	}
@@ -35,7 +35,8 @@ func (s *suite) observation(ctx context.Context) error {
 	measures, known := claimed != nil && claimed.ResourceUse, use.State == contract.StateKnown
 	return errors.Join(
 		expect(o.Subject.EnvironmentID == env.ID && o.Subject.Provider == s.Provider, "the subject is %+v", o.Subject),
-		expect(reflect.DeepEqual(o.Placement.Verified.Value, &placement), "the placement is %+v, and is observed as %+v", placement, o.Placement.Verified.Value),
+		expect(reflect.DeepEqual(o.Placement.Verified.Value, &placement),
+			"the placement is %+v, and is observed as %+v", placement, o.Placement.Verified.Value),
 		expect(known == measures, "the use of resources is %s, and the claim to measure it is %v", use.State, measures),
 		expect(known == (use.Value != nil), "the use of resources is %s, with the value %+v", use.State, use.Value),
 	)

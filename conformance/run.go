@@ -52,28 +52,33 @@ const tenant = "conformance"
 func run(t T, open func() providers.Provider, options Options) (Report, error) {
 	password := rand.Text()
 	server, err := embedded.Start(natsconf.Config{
-		Listen: "127.0.0.1:-1", StoreDir: t.TempDir(), MeshPassword: password, Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
+		Listen: "127.0.0.1:-1", StoreDir: t.TempDir(), MeshPassword: password,
+		Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
 	}, zerolog.Nop())
 	if err != nil {
 		return Report{}, err
 	}
 	defer server.Close()
 	roles := &roles{open: open, log: zerolog.New(logWriter{t}).Level(zerolog.WarnLevel), connection: program.Connection{
-		URL: server.URL(natsconf.MeshUser, password), Store: state.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
+		URL:   server.URL(natsconf.MeshUser, password),
+		Store: state.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
 	}}
 	defer roles.stop()
 	if options.Asking.Command != "" {
 		roles.agents = []string{options.Asking.Backend + "=" + options.Asking.Command}
 	}
-	front := roles.fresh()
-	defer front.stop()
-	bridgeURL, err := front.startBridge(t.Context(), password)
+	// The bridge has roles of its own, so that it stays up while the coordinator and the worker restart.
+	bridgeRole := roles.sibling()
+	defer bridgeRole.stop()
+	bridgeURL, err := bridgeRole.startBridge(t.Context(), password)
 	if err != nil {
 		return Report{}, err
 	}
 	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	connect := func() (Mesh, func(), error) {
-		mesh, err := client.New(client.Config{URL: server.URL(tenant, password), BridgeURL: bridgeURL, Token: password, HTTPClient: web})
+		mesh, err := client.New(client.Config{
+			URL: server.URL(tenant, password), BridgeURL: bridgeURL, Token: password, HTTPClient: web,
+		})
 		return mesh, func() { mesh.Close() }, err
 	}
 	if err := roles.restart(t.Context(), false); err != nil {
@@ -86,8 +91,10 @@ func run(t T, open func() providers.Provider, options Options) (Report, error) {
 	defer closeMesh()
 
 	adapter := open()
-	target := Target{Options: options, Provider: adapter.Describe().Name, Mesh: mesh, Connect: connect, Restart: roles.restart, Adapter: adapter}
-	target.Installation, target.Hurry = roles.installation, roles.hurry
+	target := Target{
+		Options: options, Provider: adapter.Describe().Name, Mesh: mesh, Connect: connect,
+		Restart: roles.restart, Adapter: adapter, Installation: roles.installation, Hurry: roles.shortenInteractions,
+	}
 	return Check(t.Context(), target, func(outcome Outcome) {
 		if outcome.Verdict == Failed {
 			t.Errorf("%s: %s", outcome.Check, outcome.Reason)
@@ -122,8 +129,8 @@ func (r *roles) stop() {
 	r.stops = nil
 }
 
-// fresh returns roles that stop apart from these.
-func (r *roles) fresh() *roles { return &roles{connection: r.connection, log: r.log} }
+// sibling returns an empty set of roles on the same mesh, which is stopped separately.
+func (r *roles) sibling() *roles { return &roles{connection: r.connection, log: r.log} }
 
 func (r *roles) startBridge(ctx context.Context, token string) (url string, _ error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
@@ -146,7 +153,7 @@ func (r *roles) restart(ctx context.Context, createsFail bool) error {
 	return r.restartWith(ctx, config)
 }
 
-func (r *roles) hurry(ctx context.Context) (restore func(context.Context) error, _ error) {
+func (r *roles) shortenInteractions(ctx context.Context) (restore func(context.Context) error, _ error) {
 	config := worker.DefaultConfig()
 	config.InteractionTimeout = 100 * time.Millisecond
 	return func(ctx context.Context) error { return r.restart(ctx, false) }, r.restartWith(ctx, config)

@@ -12,11 +12,12 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// suite is one run of the checks.
+// suite is what the checks of one run share: the target, one environment, and the list of what to remove. The checks
+// themselves are methods of a small type for each subject, such as turnChecks.
 type suite struct {
 	Target
 	claims contract.Provider
-	// run begins every key and name, and check is the one in progress.
+	// run is the prefix of every key and name. check is the name of the check in progress.
 	run, check string
 	// first is the reply to the create of the environment that most checks share.
 	first *contract.CreateReply
@@ -24,12 +25,17 @@ type suite struct {
 	afterCheck, afterAll []removal
 }
 
-// removal undoes something. It is noted before that is made, in case the reply is lost.
+// removal removes something that a check makes. It is listed before the request is sent, in case the reply is lost.
 type removal struct {
 	what   string
 	remove func(context.Context) error
 }
 
+func (s *suite) removeAfterCheck(what string, remove func(context.Context) error) {
+	s.afterCheck = append(s.afterCheck, removal{what, remove})
+}
+
+// cleanUp runs and empties a list of removals, and describes those that failed.
 func (s *suite) cleanUp(ctx context.Context, removals *[]removal) (left []string) {
 	for _, r := range *removals {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), s.timeout())
@@ -42,9 +48,9 @@ func (s *suite) cleanUp(ctx context.Context, removals *[]removal) (left []string
 	return left
 }
 
-// extended returns the suite's client as one with more methods than [Mesh] has, or skips the check.
-func extended[Client any](s *suite) (Client, error) {
-	mesh, ok := s.Mesh.(Client)
+// extended returns a client as one with more methods than [Mesh] has, or skips the check.
+func extended[Client any](basic Mesh) (Client, error) {
+	mesh, ok := basic.(Client)
 	if !ok {
 		return mesh, skip("the target's client lacks these operations")
 	}
@@ -61,8 +67,8 @@ func (s *suite) request(name string) contract.CreateRequest {
 	return contract.CreateRequest{Input: input, Provider: s.Provider, TTL: contract.ToMillis(lifetime)}
 }
 
-// own returns a create whose environment, if it is made, ends with the check.
-func (s *suite) own(name string) contract.CreateRequest {
+// ownRequest returns a create whose environment, if it is made, ends with the check.
+func (s *suite) ownRequest(name string) contract.CreateRequest {
 	request := s.request(s.check + "-" + name)
 	s.afterCheck = append(s.afterCheck, s.removalOf(request.Input.IdempotencyKey))
 	return request
@@ -78,12 +84,19 @@ func (s *suite) destroy(ctx context.Context, key string) error {
 	if contract.CodeOf(err) == contract.NotFound {
 		return nil
 	}
-	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); err == nil; err = backoff.Wait(ctx) {
-		if env, err = s.Mesh.Destroy(ctx, env.ID); err != nil || env.Status.Ended() {
-			break
+	if err != nil {
+		return err
+	}
+	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for {
+		env, err = s.Mesh.Destroy(ctx, env.ID)
+		if err != nil || env.Status.Ended() {
+			return err
+		}
+		if err := backoff.Wait(ctx); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
 // shared returns the environment that most checks use, creating it at the first call.
@@ -114,13 +127,14 @@ func runsShell(env contract.Environment) bool { return env.Backend == providers.
 // transcript is a turn's events.
 type transcript []contract.Event
 
-// read returns the events after a cursor, through the first that enough accepts or else to the end.
+// read returns the events after a cursor. It stops early once enough, which may be nil, returns true.
 func read(ctx context.Context, mesh Mesh, runID, cursor string, enough func(transcript) bool) (log transcript, _ error) {
 	for event, err := range mesh.Events(ctx, runID, cursor) {
 		if err != nil {
 			return log, fmt.Errorf("read the turn: %w", err)
 		}
-		if log = append(log, event); enough != nil && enough(log) {
+		log = append(log, event)
+		if enough != nil && enough(log) {
 			break
 		}
 	}
@@ -158,11 +172,14 @@ func (s *suite) finish(ctx context.Context, runID string, status contract.TurnSt
 	if err != nil {
 		return log, result, err
 	}
-	return log, result, expect(result.Status == status, "the turn ended as %s (%s: %s), not as %s", result.Status, result.Reason, result.Error, status)
+	return log, result, expect(result.Status == status,
+		"the turn ended as %s (%s: %s), not as %s", result.Status, result.Reason, result.Error, status)
 }
 
-// say runs a turn that prints a marker, and returns it once it has.
-func (s *suite) say(ctx context.Context, environmentID string, turn contract.TurnInput, marker string) (contract.ControlRef, transcript, error) {
+// say runs a turn to its end, and requires its text to contain the marker.
+func (s *suite) say(
+	ctx context.Context, environmentID string, turn contract.TurnInput, marker string,
+) (contract.ControlRef, transcript, error) {
 	started, err := s.Mesh.StartTurn(ctx, environmentID, turn)
 	if err != nil {
 		return started.ControlRef, nil, fmt.Errorf("start a turn: %w", err)
@@ -171,7 +188,8 @@ func (s *suite) say(ctx context.Context, environmentID string, turn contract.Tur
 	if err != nil {
 		return started.ControlRef, log, err
 	}
-	return started.ControlRef, log, expect(strings.Contains(result.Text, marker), "the turn's text is %.200q, without %q", result.Text, marker)
+	return started.ControlRef, log, expect(strings.Contains(result.Text, marker),
+		"the turn's text is %.200q, without %q", result.Text, marker)
 }
 
 // expect returns an error unless something holds.

@@ -14,8 +14,8 @@ type attacher interface {
 	Attach(context.Context, contract.AttachRequest) (*client.Terminal, error)
 }
 
-func (s *suite) terminal(ctx context.Context) error {
-	mesh, err := extended[attacher](s)
+func (s claimChecks) terminal(ctx context.Context) error {
+	mesh, err := extended[attacher](s.Mesh)
 	if err != nil {
 		return err
 	}
@@ -23,7 +23,9 @@ func (s *suite) terminal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	first, err := mesh.Attach(ctx, contract.AttachRequest{EnvironmentID: env.ID, Cols: 90, Rows: 20, Command: `stty size; read -r line; stty size; echo "[$line]"; exit 5`})
+	first, err := mesh.Attach(ctx, contract.AttachRequest{
+		EnvironmentID: env.ID, Cols: 90, Rows: 20, Command: `stty size; read -r line; stty size; echo "[$line]"; exit 5`,
+	})
 	if s.claims.Capabilities.InteractiveTerminal == nil {
 		return refused("a terminal, which is not claimed,", err, contract.Unsupported)
 	}
@@ -57,14 +59,15 @@ func (s *suite) terminal(ctx context.Context) error {
 }
 
 // watch returns a terminal's output until it has a marker or, for "", until the exit.
-func watch(ctx context.Context, terminal *client.Terminal, marker string) (screen string, last contract.TerminalFrame, err error) {
-	for last, err = range terminal.Frames(ctx, nil) {
-		if screen += last.Data; marker != "" && strings.Contains(screen, marker) {
+func watch(ctx context.Context, terminal *client.Terminal, marker string) (screen string, last contract.TerminalFrame, _ error) {
+	for frame, err := range terminal.Frames(ctx, nil) {
+		if err != nil {
+			return screen, last, err
+		}
+		screen, last = screen+frame.Data, frame
+		if marker != "" && strings.Contains(screen, marker) {
 			break
 		}
-	}
-	if err != nil {
-		return screen, last, err
 	}
 	return screen, last, expect(strings.Contains(screen, marker), "the screen has %q, without %q", screen, marker)
 }

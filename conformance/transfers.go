@@ -25,8 +25,8 @@ func unlessNoBridge(err error) error {
 	return err
 }
 
-func (s *suite) transfers(ctx context.Context) error {
-	mesh, err := extended[transferrer](s)
+func (s claimChecks) transfers(ctx context.Context) error {
+	mesh, err := extended[transferrer](s.Mesh)
 	if err != nil {
 		return err
 	}
@@ -69,10 +69,12 @@ func (s *suite) transfers(ctx context.Context) error {
 	}
 	_, _, missing := download("missing")
 	if err := errors.Join(
-		expect(bytes.Equal(got, content) && info.Mode == 0o750, "a file came back with other bytes, or with the mode %o", info.Mode),
+		expect(bytes.Equal(got, content) && info.Mode == 0o750,
+			"a file came back with other bytes, or with the mode %o", info.Mode),
 		refused("downloading a missing file", missing, contract.NotFound),
 	); err != nil {
 		return err
 	}
-	return refused("a path outside the workspace", mesh.Upload(ctx, env.ID, contract.Upload{Path: "../outside"}, strings.NewReader("x")), contract.InvalidArgument)
+	outside := mesh.Upload(ctx, env.ID, contract.Upload{Path: "../outside"}, strings.NewReader("x"))
+	return refused("a path outside the workspace", outside, contract.InvalidArgument)
 }

@@ -3,16 +3,20 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 )
 
+// turnChecks are the checks of turns and their logs.
+type turnChecks struct{ *suite }
+
 // endless is a script that outlasts any check.
 const endless = "echo begun; sleep 900"
 
-func (s *suite) turn(ctx context.Context) error {
+func (s turnChecks) turn(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -27,12 +31,13 @@ func (s *suite) turn(ctx context.Context) error {
 	result, _ := log.result()
 	return errors.Join(
 		expect(ref.SessionID == turn.SessionID, "the turn ran in the session %q", ref.SessionID),
-		expect(log.text() == "" || log.text() == result.Text, "the deltas add up to %.200q, but the result's text is %.200q", log.text(), result.Text),
+		expect(log.text() == "" || log.text() == result.Text,
+			"the deltas add up to %.200q, but the result's text is %.200q", log.text(), result.Text),
 		expect(result.Usage != nil || !s.claims.Capabilities.Usage || runsShell(env), "usage is claimed, and the turn has none"),
 	)
 }
 
-func (s *suite) controlRef(ctx context.Context) error {
+func (s turnChecks) controlRef(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -58,7 +63,7 @@ func (s *suite) controlRef(ctx context.Context) error {
 	)
 }
 
-func (s *suite) eventReplay(ctx context.Context) error {
+func (s turnChecks) eventReplay(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -80,16 +85,17 @@ func (s *suite) eventReplay(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := expect(reflect.DeepEqual(rest, log[1:]), "after the first of %d events came %d, which are not the rest", len(log), len(rest)); err != nil {
-			return err
+		if !reflect.DeepEqual(rest, log[1:]) {
+			return fmt.Errorf("after the first of %d events came %d, which are not the rest", len(log), len(rest))
 		}
 	}
 	_, err = read(ctx, s.Mesh, ref.RunID, "no-such-log:1", nil)
 	return refused("a cursor of another log", err, contract.CursorInvalid)
 }
 
-// countRuns returns a script that leaves a mark, and a check that it ran once where that can be seen.
-func (s *suite) countRuns(env contract.Environment) (script string, once func(context.Context) error) {
+// countRuns returns a script that appends a line to a file, and a check that it ran once. The check passes if the
+// provider cannot read files.
+func (s turnChecks) countRuns(env contract.Environment) (script string, once func(context.Context) error) {
 	file := s.check + ".runs"
 	return "echo ran >> " + file + "; ", func(ctx context.Context) error {
 		if !s.claims.Capabilities.Workspace.Read {
@@ -103,7 +109,7 @@ func (s *suite) countRuns(env contract.Environment) (script string, once func(co
 	}
 }
 
-func (s *suite) turnIdempotency(ctx context.Context) error {
+func (s turnChecks) turnIdempotency(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -128,8 +134,9 @@ func (s *suite) turnIdempotency(ctx context.Context) error {
 	return once(ctx)
 }
 
-// begin starts a turn, and returns once it shows a sign of life: text, or where that comes only at the end, its start.
-func (s *suite) begin(ctx context.Context, env contract.Environment, script string) (contract.ControlRef, error) {
+// begin starts a turn, and returns at its first text or tool call. A provider that cannot reattach may send text only
+// at the end, so for one of those it returns at the first event.
+func (s turnChecks) begin(ctx context.Context, env contract.Environment, script string) (contract.ControlRef, error) {
 	started, err := s.Mesh.StartTurn(ctx, env.ID, s.script(s.check, script))
 	if err == nil {
 		_, err = read(ctx, s.Mesh, started.ControlRef.RunID, "", func(log transcript) bool {
@@ -140,7 +147,7 @@ func (s *suite) begin(ctx context.Context, env contract.Environment, script stri
 	return started.ControlRef, err
 }
 
-func (s *suite) turnOutlivesWorker(ctx context.Context) error {
+func (s turnChecks) turnOutlivesWorker(ctx context.Context) error {
 	if s.Restart == nil {
 		return needsRestart
 	}
@@ -161,7 +168,8 @@ func (s *suite) turnOutlivesWorker(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return expect(result.Reason == contract.ReasonInterrupted, "a turn that lost its worker failed for the reason %q", result.Reason)
+		return expect(result.Reason == contract.ReasonInterrupted,
+			"a turn that lost its worker failed for the reason %q", result.Reason)
 	}
 	log, _, err := s.finish(ctx, ref.RunID, contract.TurnCompleted)
 	if err != nil {
@@ -175,7 +183,7 @@ func (s *suite) turnOutlivesWorker(ctx context.Context) error {
 	return once(ctx)
 }
 
-func (s *suite) cancel(ctx context.Context) error {
+func (s turnChecks) cancel(ctx context.Context) error {
 	env, err := s.shared(ctx)
 	if err != nil {
 		return err
@@ -207,7 +215,8 @@ func (s *suite) cancel(ctx context.Context) error {
 		return err
 	}
 	// A process that has died but is not yet reaped has no command line.
-	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: `cat "/proc/$(cat cancelled.pid)/cmdline" 2>/dev/null`})
+	const commandLine = `cat "/proc/$(cat cancelled.pid)/cmdline" 2>/dev/null`
+	reply, err := s.Mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: env.ID, Command: commandLine})
 	if err != nil {
 		return err
 	}
