@@ -27,7 +27,7 @@ const (
 	PartTool      = "tool"
 )
 
-// ToolPart is one call of a tool. Each event has all of it, and replaces the last with its id.
+// ToolPart is one call of a tool. Each event carries the whole part, and replaces the earlier one with the same id.
 type ToolPart struct {
 	ID        string    `json:"id"`
 	SessionID string    `json:"sessionID"`
@@ -61,7 +61,7 @@ type ToolState struct {
 	// Output is set when the call has completed, and Error when it has failed.
 	Output *string `json:"output,omitzero"`
 	Error  string  `json:"error,omitzero"`
-	// ExitCode is that of a command, if the agent gave it. Any but 0 makes the call an error.
+	// ExitCode is a command's exit status, if the agent gave it. A status other than 0 makes the call an error.
 	ExitCode *int `json:"exitCode,omitzero"`
 }
 
@@ -70,7 +70,7 @@ type InteractionEnd struct {
 	ID string `json:"id"`
 	// Response is the accepted answer.
 	Response *InteractionResponse `json:"response,omitzero"`
-	// Reason says why there is none: "expired", or "withdrawn".
+	// Reason says why there is no response: "expired" or "withdrawn".
 	Reason string `json:"reason,omitzero"`
 }
 

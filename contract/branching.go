@@ -17,13 +17,13 @@ type CheckpointRequest struct {
 	Name           string          `json:"name,omitzero" is:"id"`
 	Metadata       json.RawMessage `json:"metadata,omitzero"`
 	IdempotencyKey string          `json:"idempotencyKey,omitzero" is:"id"`
-	// RequestDigest, if given, must be that of source, name and metadata.
+	// RequestDigest, if given, must be the digest of source, name and metadata.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
 	// Wait bounds the wait for the outcome, and defaults to a minute.
 	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
-// Digest returns the digest of the request's material.
+// Digest returns the digest of the request's source, name and metadata.
 func (r CheckpointRequest) Digest() string {
 	return digestOfStruct(CheckpointRequest{Source: r.Source, Name: r.Name, Metadata: r.Metadata})
 }
@@ -46,7 +46,8 @@ func requireExact(source ControlRef) error {
 	return nil
 }
 
-// checkEchoed leaves room for a fork's record and replies, which repeat its metadata beside its source's input.
+// checkEchoed bounds metadata that replies repeat. A fork's record and replies hold it beside the input of the fork's
+// source, and both must fit in a message.
 func checkEchoed(metadata json.RawMessage) error {
 	const limit = 64 << 10
 	if len(metadata) > limit {
@@ -69,10 +70,10 @@ func checkTime(field, text string) error {
 	return nil
 }
 
-// Timestamp returns a time as the text that refs hold, and that digests cover.
+// Timestamp formats a time as the refs of checkpoints and forks hold it. Digests cover this text.
 func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.000Z") }
 
-// Checkpoint is the ref of a checkpoint. A fork's request repeats it whole.
+// Checkpoint is the ref that identifies a checkpoint. A request for a fork must repeat all of it.
 type Checkpoint struct {
 	CheckpointID   string          `json:"checkpointId" is:"required,id"`
 	Provider       string          `json:"provider" is:"required,id"`
@@ -106,7 +107,7 @@ type ForkRequest struct {
 	Placement      Placement            `json:"placement" is:"required"`
 	Confidential   *ConfidentialRequest `json:"confidential,omitzero"`
 	IdempotencyKey string               `json:"idempotencyKey,omitzero" is:"id"`
-	// RequestDigest, if given, must be that of checkpoint, name, metadata, placement and confidential.
+	// RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
 	// TTL is the fork's lifetime, as for env.create.
 	TTL Millis `json:"ttlMs,omitzero" is:"min=1"`
@@ -114,7 +115,7 @@ type ForkRequest struct {
 	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
-// Digest returns the digest of the request's material.
+// Digest returns the digest of the request's checkpoint, name, metadata, placement and confidential.
 func (r ForkRequest) Digest() string {
 	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Wait = "", "", 0, nil
 	return digestOfStruct(r)
@@ -128,7 +129,7 @@ func (r ForkRequest) Check() error {
 	return checkDigest(r.RequestDigest, r.Digest)
 }
 
-// Fork is the ref of a fork, which is an environment like any other.
+// Fork is the ref that identifies a fork. The fork itself is an environment like any other.
 type Fork struct {
 	Provider              string     `json:"provider"`
 	EnvironmentID         string     `json:"environmentId"`
@@ -145,7 +146,7 @@ type Fork struct {
 	Metadata                json.RawMessage `json:"metadata,omitzero"`
 }
 
-// BranchStatus says what a key stands for.
+// BranchStatus says what became of the checkpoint or fork that has an idempotency key.
 type BranchStatus string
 
 // The values of BranchStatus. A create answers created or replayed, a look-up found or not_found.
@@ -154,9 +155,9 @@ const (
 	BranchReplayed BranchStatus = "replayed"
 	BranchFound    BranchStatus = "found"
 	BranchNotFound BranchStatus = "not_found"
-	// BranchConflict means that the key was first used for other material.
+	// BranchConflict means that the key was first used for a different request.
 	BranchConflict BranchStatus = "conflict"
-	// BranchUnknown means that the outcome is still open. Look it up, or send the create again.
+	// BranchUnknown means that there is no outcome yet. Look the key up, or send the create again.
 	BranchUnknown BranchStatus = "unknown"
 )
 
@@ -164,7 +165,7 @@ const (
 type BranchReply struct {
 	Status         BranchStatus `json:"status"`
 	IdempotencyKey string       `json:"idempotencyKey"`
-	// RequestDigest is absent only from the not_found of a look-up that gave none.
+	// RequestDigest is absent only if the status is not_found and the look-up gave no digest.
 	RequestDigest string `json:"requestDigest,omitzero"`
 	// Checkpoint or Environment accompanies created, replayed and found.
 	Checkpoint  *Checkpoint `json:"checkpoint,omitzero"`
@@ -182,9 +183,9 @@ type BranchReply struct {
 // LookupRequest is the data of checkpoint.lookup and fork.lookup, which have no effect.
 type LookupRequest struct {
 	IdempotencyKey string `json:"idempotencyKey" is:"required,id"`
-	// RequestDigest is the create's. Without it, whatever the key stands for is found.
+	// RequestDigest is the digest of the create. Without it, the look-up finds whatever has the key.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
-	// Wait holds the reply while the outcome is open.
+	// Wait delays the reply by up to this long, while there is no outcome yet.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
@@ -195,7 +196,7 @@ type CheckpointStatus string
 const (
 	CheckpointPending CheckpointStatus = "pending"
 	CheckpointReady   CheckpointStatus = "ready"
-	// CheckpointFailed has left nothing. An equal create makes a new attempt.
+	// CheckpointFailed means that nothing was stored. An equal create makes a new attempt.
 	CheckpointFailed   CheckpointStatus = "failed"
 	CheckpointDeleting CheckpointStatus = "deleting"
 	CheckpointDeleted  CheckpointStatus = "deleted"
@@ -208,7 +209,7 @@ type StoredCheckpoint struct {
 	Status     CheckpointStatus `json:"status"`
 	// Bytes is the size in the mesh's object store. A provider's snapshot has none.
 	Bytes int64 `json:"bytes,omitzero"`
-	// ExpiresAt is when it is deleted, or as soon after that as it has no live fork.
+	// ExpiresAt is when the checkpoint is deleted. If it still has a live fork then, it is deleted after its last fork.
 	ExpiresAt time.Time `json:"expiresAt"`
 	Error     *Error    `json:"error,omitzero"`
 }

@@ -16,11 +16,11 @@ type CleanupRequest struct {
 	TargetID    string `json:"targetId" is:"required,id"`
 	Provider    string `json:"provider" is:"required,id"`
 	OperationID string `json:"operationId,omitzero" is:"id"`
-	// RequestDigest, if given, must be that of kind, targetId and provider.
+	// RequestDigest, if given, must be the digest of kind, targetId and provider.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
 }
 
-// Digest returns the digest of the request's material.
+// Digest returns the digest of the request's kind, targetId and provider.
 func (r CleanupRequest) Digest() string {
 	r.OperationID, r.RequestDigest = "", ""
 	return digestOfStruct(r)

@@ -22,7 +22,7 @@ type ConfidentialRequest struct {
 	ProfileDigest string `json:"profileDigest,omitzero" is:"digest"`
 }
 
-// Check requires the bindings if, and only if, confidentiality is requested.
+// Check requires nonce, policy and profileDigest if confidentiality is requested, and allows no other member if not.
 func (r ConfidentialRequest) Check() error {
 	switch {
 	case !r.Requested && r != ConfidentialRequest{}:
@@ -33,7 +33,7 @@ func (r ConfidentialRequest) Check() error {
 	return nil
 }
 
-// Digest covers the request as it was sent, aliases included.
+// Digest returns the digest of the request as it was sent. An alias of a TEE is not normalized first.
 func (r ConfidentialRequest) Digest() string { return digestOfStruct(r) }
 
 // Attestation is a provider's signed claim about one fork.
@@ -46,7 +46,7 @@ type Attestation struct {
 	Measurement   string     `json:"measurement" is:"required,digest"`
 	EnvironmentID string     `json:"environmentId" is:"required,id"`
 	Source        ControlRef `json:"source" is:"required"`
-	// RequestDigest is that of the fork's request.
+	// RequestDigest is the digest of the fork's request.
 	RequestDigest     string `json:"requestDigest" is:"required,digest"`
 	ProfileDigest     string `json:"profileDigest" is:"required,digest"`
 	Policy            string `json:"policy" is:"required,id"`
@@ -85,9 +85,10 @@ func NormalizeTEE(name string) string {
 	return cmp.Or(teeAliases[name], name)
 }
 
-// TEEMatches reports whether an attested TEE meets a requested one. "" is none at all.
+// TEEMatches reports whether an attested TEE meets a requested one. An empty name means that none was given.
 func TEEMatches(requested, attested string) bool {
-	switch requested, attested = NormalizeTEE(requested), NormalizeTEE(attested); attested {
+	requested, attested = NormalizeTEE(requested), NormalizeTEE(attested)
+	switch attested {
 	case "":
 		return requested == ""
 	case "none":
@@ -97,8 +98,8 @@ func TEEMatches(requested, attested string) bool {
 	}
 }
 
-// CheckBindings returns why a fork's attestation does not answer a request, or nil.
-// It does not check the signature, without which nothing is verified.
+// CheckBindings returns why a fork's attestation does not match a request, or nil. It does not check the signature, so
+// nil alone does not mean that the fork is verified.
 func (f Fork) CheckBindings(request ConfidentialRequest) error {
 	a := f.ConfidentialAttestation
 	if !request.Requested || !f.ConfidentialRequested || a == nil {
@@ -148,7 +149,8 @@ func (r VerifyRequest) Check() error {
 	return nil
 }
 
-// Decode returns the request and the ref. Its error is a reason not to verify, and no refusal.
+// Decode returns the request and the fork's ref. An error is the reason to give in a reply that says "not verified"; it
+// does not refuse the command.
 func (r VerifyRequest) Decode() (request ConfidentialRequest, fork Fork, _ error) {
 	if err := Decode(r.Request, &request); err != nil {
 		return request, fork, errors.New("the request is invalid: " + Public(err).Message)
@@ -168,6 +170,6 @@ func (r VerifyRequest) Decode() (request ConfidentialRequest, fork Fork, _ error
 // VerifyReply answers attestation.verify.
 type VerifyReply struct {
 	Verified bool `json:"verified"`
-	// Reason says why not.
+	// Reason says why the fork is not verified.
 	Reason string `json:"reason,omitzero"`
 }

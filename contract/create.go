@@ -75,21 +75,23 @@ func (in CreateInput) Check() error {
 	return checkVariables("secrets", in.Secrets.Values)
 }
 
-// CheckVariableNames refuses a variable of env or secrets that would not reach a command.
-// It is apart from Check so that a key whose environment has such a variable still replays.
+// CheckVariableNames refuses a variable of env or secrets that would not reach a command. It is separate from Check so
+// that a create can still be replayed if its stored environment has such a variable.
 func (in CreateInput) CheckVariableNames() error {
 	if err := checkShellNames("input.env", in.Env); err != nil {
 		return Refusal(err)
 	}
 	for _, name := range in.Secrets.WithoutValues().Names {
 		if !shellName.MatchString(name) {
-			return Refusal(violate("input.secrets", "has a name that "+shellNameRule)) // It may be a value in the wrong place.
+			// The name is left out of the error, because it may be a secret's value given by mistake.
+			return Refusal(violate("input.secrets", "has a name that "+shellNameRule))
 		}
 	}
 	return nil
 }
 
-// Every command runs through sh, which drops the variables that it cannot name.
+// shellName matches the names of the variables that sh passes on. Every command runs through sh, which drops the
+// others.
 var shellName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 const shellNameRule = "a shell cannot pass on; use only ASCII letters, digits and _, and no digit first"
@@ -226,7 +228,8 @@ func (e Egress) Check() error {
 	}
 	for _, domain := range e.AllowDomains {
 		if !domainPattern.MatchString(domain) {
-			return violate("allowDomains", `must hold host names such as "example.com" or "*.example.com", without a scheme or port`)
+			return violate("allowDomains",
+				`must hold host names such as "example.com" or "*.example.com", without a scheme or port`)
 		}
 	}
 	return nil

@@ -6,9 +6,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// CreateDigest returns the contract's digest of a create input: everything as
-// sent, less the top-level idempotencyKey. It is the bare recipe, and accepts
-// any JSON object that has a canonical form.
+// CreateDigest returns the contract's digest of a create input: everything as sent, except the top-level
+// idempotencyKey. It does not validate the input, and accepts any JSON object that has a canonical form.
 func CreateDigest(input []byte) (string, error) {
 	v, err := parseObject(input)
 	if err != nil {
@@ -17,6 +16,7 @@ func CreateDigest(input []byte) (string, error) {
 	return digestOf(createMaterial(v)), nil
 }
 
+// createMaterial returns the document that a create's digest is computed from.
 func createMaterial(input jsonx.Value) jsonx.Value {
 	return jsonx.NewObject().
 		With("kind", jsonx.NewString("agent-environment-create.v1")).

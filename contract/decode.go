@@ -14,11 +14,13 @@ func Decode(data []byte, target any) error {
 	return err
 }
 
-// decode also returns the document as it was sent, and less its null members.
+// decode is Decode that also returns the parsed document: as it was sent, and without its null members.
 func decode(data []byte, target any) (sent, clean jsonx.Value, err error) {
-	if sent, err = jsonx.Parse(data); err == nil {
-		clean, err = jsonx.Decode(sent, target)
+	sent, err = jsonx.Parse(data)
+	if err != nil {
+		return sent, clean, Refusal(err)
 	}
+	clean, err = jsonx.Decode(sent, target)
 	return sent, clean, Refusal(err)
 }
 
@@ -46,7 +48,8 @@ func CheckID(field, id string) error {
 
 // unmarshalUnion decodes an object into object, and anything else into other.
 func unmarshalUnion(data []byte, object, other any) error {
-	if data = jsonx.TrimSpace(data); len(data) > 0 && data[0] == '{' {
+	data = jsonx.TrimSpace(data)
+	if len(data) > 0 && data[0] == '{' {
 		return jsonx.Unmarshal(data, object)
 	}
 	return jsonx.Unmarshal(data, other)

@@ -16,7 +16,7 @@ func digestOf(v jsonx.Value) string {
 	return digestPrefix + hex.EncodeToString(sum[:])
 }
 
-// digestOfStruct is for values whose encoding is all that their digest covers.
+// digestOfStruct returns the digest of a value's JSON encoding.
 func digestOfStruct(value any) string {
 	v, _ := jsonx.Parse(jsonx.MustMarshal(value))
 	return digestOf(v)
@@ -39,9 +39,8 @@ func parseObject(document []byte) (jsonx.Value, error) {
 	return v, Refusal(err)
 }
 
-// Identity is what makes two requests under one key the same request: a digest
-// for each member that counts. Holding them apart lets a conflict name the
-// members that differ without keeping their values.
+// Identity decides whether two requests under one key are the same request. It has a digest for each member that
+// counts, so that a conflict can name the members that differ without their values being stored.
 type Identity map[string]string
 
 func identityOf(object jsonx.Value) Identity {

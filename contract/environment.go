@@ -78,7 +78,7 @@ func (s EnvironmentStatus) Ended() bool {
 	return s == EnvironmentDestroyed || s == EnvironmentExpired
 }
 
-// Gone reports whether the environment has ended or is bound to.
+// Gone reports whether the environment has ended or is being destroyed.
 func (s EnvironmentStatus) Gone() bool { return s == EnvironmentDestroying || s.Ended() }
 
 // Reason says why an environment or a turn ended.
@@ -112,9 +112,9 @@ const (
 	ReasonHostLost Reason = "host_lost"
 	// ReasonAbandoned ends a turn whose job has kept failing.
 	ReasonAbandoned Reason = "abandoned"
-	// ReasonExposed is that of an error, for a profile that was trained on its evaluation's held-out set.
+	// ReasonExposed appears in an error. It means that a profile was trained on its evaluation's held-out set.
 	ReasonExposed Reason = "held_out_exposed"
-	// ReasonTokenExpired is that of an error, after which a fresh token will do.
+	// ReasonTokenExpired appears in an error. It means that the request would succeed with a new token.
 	ReasonTokenExpired Reason = "token_expired"
 )
 
@@ -131,7 +131,7 @@ const (
 type GetEnvironmentRequest struct {
 	EnvironmentID  string `json:"environmentId,omitzero" is:"id"`
 	IdempotencyKey string `json:"idempotencyKey,omitzero" is:"id"`
-	// Wait holds the reply while the environment is pending or provisioning.
+	// Wait delays the reply by up to this long, while the environment is pending or provisioning.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 

@@ -57,7 +57,7 @@ type ErrorDetails struct {
 	Differing []string `json:"differing,omitzero"`
 	// RetryAfter is when a tenant's limit may have room again.
 	RetryAfter Millis `json:"retryAfterMs,omitzero"`
-	// Reason tells an expired token from one that was never good.
+	// Reason tells an expired token from one that was never valid.
 	Reason Reason `json:"reason,omitzero"`
 }
 
@@ -137,7 +137,8 @@ func Public(err error) *Error {
 // members that differ, and never their values.
 func Conflict(keyField string, differing []string) *Error {
 	err := Errorf(IdempotencyConflict,
-		"this %s was first used for a request that differs in: %s; send that request again, or use a new one", keyField, strings.Join(differing, ", "))
+		"this %s was first used for a request that differs in: %s; send that request again, or use a new one",
+		keyField, strings.Join(differing, ", "))
 	err.Details.Differing = differing
 	return err
 }

@@ -71,11 +71,11 @@ type Result struct {
 	Error     string `json:"error,omitzero"`
 	Reason    Reason `json:"reason,omitzero"`
 	ExitCode  *int   `json:"exitCode,omitzero"`
-	// Usage is the turn's total. In the terminal event it stands beside the data.
+	// Usage is the turn's total. In the terminal event it is a member of the event itself, not of its data.
 	Usage *Usage `json:"usage,omitzero"`
 }
 
-// WithText returns r with as much of text as takes room bytes in JSON.
+// WithText returns r with as much of text as fits in room bytes of JSON, and marks it as truncated if that is not all.
 func (r Result) WithText(text string, room int) Result {
 	r.Text, _ = Clip(text, room)
 	r.Truncated = r.Truncated || len(r.Text) < len(text)
@@ -105,7 +105,7 @@ func StartedEvent() Event {
 // DeltaEvent appends text to a part.
 func DeltaEvent(part MessagePart, delta string) Event { return part.Deltas()(delta) }
 
-// Deltas returns a [DeltaEvent] for one part, which is then encoded only once.
+// Deltas returns a function that does what [DeltaEvent] does for this part, but encodes the part only once.
 func (p MessagePart) Deltas() func(delta string) Event {
 	const closing = `""}`
 	empty := jsonx.MustMarshal(deltaData{Part: &p})
@@ -116,7 +116,8 @@ func (p MessagePart) Deltas() func(delta string) Event {
 	}
 }
 
-// DeltaEvents appends valid text of any length to a part, in pieces that keep within the limit on a string.
+// DeltaEvents returns the events that append valid UTF-8 text of any length to a part. Each piece is within the limit
+// on the length of a JSON string.
 func DeltaEvents(part MessagePart, text string) (events []Event) {
 	const maxDeltaBytes = 16000
 	for text != "" {
@@ -205,10 +206,10 @@ func ParseEventID(id string) (tag string, n uint64, ok bool) {
 // TurnEventsRequest is the data of turn.events.
 type TurnEventsRequest struct {
 	RunID string `json:"runId" is:"required,id"`
-	// LastEventID is exclusive. Without it the page starts at the first event.
+	// LastEventID is the event after which the page starts. Without it the page starts at the first event.
 	LastEventID string `json:"lastEventId,omitzero"`
 	Limit       int    `json:"limit,omitzero" is:"min=1"`
-	// Wait holds the reply while there is no event to return.
+	// Wait delays the reply by up to this long, while there is no event to return.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
@@ -230,7 +231,7 @@ type EventPage struct {
 
 // ListEventsRequest is the data of event.list.
 type ListEventsRequest struct {
-	// LastEventID is the id of a lifecycle event, and is exclusive.
+	// LastEventID is the id of the lifecycle event after which the page starts.
 	LastEventID string `json:"lastEventId,omitzero"`
 	// MaxAge, without a LastEventID, leaves out the events that are older.
 	MaxAge Millis `json:"maxAgeMs,omitzero" is:"min=1"`

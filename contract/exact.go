@@ -21,7 +21,7 @@ type ExactInput struct {
 	ProviderOptions json.RawMessage `json:"providerOptions,omitzero"`
 }
 
-// Check refuses what would leave the environment open to change.
+// Check requires an image that is pinned by its digest, egress that is not open, and no provider options.
 func (in ExactInput) Check() error {
 	options, _ := jsonx.Parse(in.ProviderOptions)
 	switch {
@@ -37,13 +37,14 @@ func (in ExactInput) Check() error {
 	return checkEchoed(in.Metadata)
 }
 
+// material returns the document that the input's digest and identity are computed from.
 func (in ExactInput) material(provider string) jsonx.Value {
 	in.ProviderOptions = nil
 	v, _ := jsonx.Parse(jsonx.MustMarshal(in))
 	return v.With("provider", jsonx.NewString(provider))
 }
 
-// Digest covers the input with its key, and a team if one is given.
+// Digest returns the digest of the input, including its key, with the provider and, if it is not empty, the team.
 func (in ExactInput) Digest(provider, teamID string) string {
 	if teamID != "" {
 		return digestOf(in.material(provider).With("teamId", jsonx.NewString(teamID)))
@@ -103,7 +104,7 @@ func checkAbsolute(field, path string) error {
 type ExactReadRequest struct {
 	EnvironmentID string `json:"environmentId" is:"required,id"`
 	Path          string `json:"path" is:"required,max=4096"`
-	// MaxBytes refuses a larger file. A file over 512 KiB must be downloaded over HTTP.
+	// MaxBytes is the size above which the file is refused. A file over 512 KiB must be downloaded over HTTP.
 	MaxBytes int64 `json:"maxBytes" is:"required,min=0"`
 }
 

@@ -54,16 +54,17 @@ func (r PutHeldOutRequest) Digests() (digests []string, _ error) {
 	return digests, nil
 }
 
-// HeldOutSet is the final test of an evaluation. It answers heldout.get, and without its ScenarioDigests, heldout.put.
+// HeldOutSet is the scenarios that an evaluation keeps out of training, for its final test. It answers heldout.get and,
+// without its ScenarioDigests, heldout.put.
 type HeldOutSet struct {
 	Name  string `json:"name"`
 	Count int    `json:"count"`
-	// Digest is that of ScenarioDigests.
+	// Digest is the digest of ScenarioDigests.
 	Digest    string    `json:"digest"`
 	UpdatedAt time.Time `json:"updatedAt"`
 	// ScenarioDigests are sorted, without repeats.
 	ScenarioDigests []string `json:"scenarioDigests,omitzero"`
-	// Draft is set while the set is incomplete, and so not stored.
+	// Draft is set while the set is incomplete. Send it with the next part; the set is stored only with the last.
 	Draft string `json:"draft,omitzero"`
 }
 
@@ -71,7 +72,8 @@ type HeldOutSet struct {
 func (s *HeldOutSet) Add(digests []string) error {
 	all := slices.Concat(s.ScenarioDigests, digests)
 	slices.Sort(all)
-	if all = slices.Compact(all); len(all) > MaxHeldOutScenarios {
+	all = slices.Compact(all)
+	if len(all) > MaxHeldOutScenarios {
 		return Errorf(TooLarge, "a held-out set has at most %d scenarios; split it", MaxHeldOutScenarios).WithField("scenarios")
 	}
 	s.ScenarioDigests, s.Count, s.Digest = all, len(all), digestOfStruct(all)
@@ -117,7 +119,8 @@ func ParseCheckProfile(data []byte) (request CheckProfileRequest, _ error) {
 	var rest struct {
 		HeldOutSet string `json:"heldOutSet" is:"required,id"`
 	}
-	if _, err = jsonx.Decode(sent.Without("profile", "baselineProfile"), &rest); err == nil && !sent.Get("profile").Present() {
+	_, err = jsonx.Decode(sent.Without("profile", "baselineProfile"), &rest)
+	if err == nil && !sent.Get("profile").Present() {
 		err = violate("profile", "is required")
 	}
 	request = CheckProfileRequest{Profile: sent.Get("profile").JSON(), HeldOutSet: rest.HeldOutSet}
@@ -141,7 +144,7 @@ const (
 // CheckProfileReply answers profile.check. It names no task.
 type CheckProfileReply struct {
 	Verdict Verdict `json:"verdict"`
-	// Arm is the one at fault.
+	// Arm says which of the two profiles is at fault.
 	Arm     string `json:"arm,omitzero" is:"oneof=baseline|candidate"`
 	Message string `json:"message,omitzero"`
 }

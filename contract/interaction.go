@@ -45,7 +45,7 @@ type InteractionRequest struct {
 	OnTimeout       string         `json:"onTimeout,omitzero"`
 	// Binding has no RequestDigest of its own.
 	Binding InteractionBinding `json:"binding"`
-	// RequestDigest covers all the rest.
+	// RequestDigest is the digest of all the other members.
 	RequestDigest string `json:"requestDigest,omitzero"`
 }
 
@@ -74,7 +74,7 @@ type InteractionBinding struct {
 	SessionID     string `json:"sessionId,omitzero" is:"required,id"`
 	ExecutionID   string `json:"executionId,omitzero" is:"required,id"`
 	InteractionID string `json:"interactionId" is:"required,id"`
-	// RequestDigest is that of the request which a command answers.
+	// RequestDigest is the digest of the request that the command answers.
 	RequestDigest string `json:"requestDigest,omitzero" is:"required,digest"`
 }
 
@@ -129,7 +129,12 @@ type RespondRequest struct {
 func NewRespondRequest(operationID string, asked InteractionRequest, response InteractionResponse) RespondRequest {
 	binding := asked.Binding
 	binding.RequestDigest = asked.RequestDigest
-	return RespondRequest{OperationID: operationID, Binding: &binding, Response: response, CommandDigest: commandDigest(binding, response)}
+	return RespondRequest{
+		OperationID:   operationID,
+		Binding:       &binding,
+		Response:      response,
+		CommandDigest: commandDigest(binding, response),
+	}
 }
 
 func commandDigest(binding InteractionBinding, response InteractionResponse) string {
@@ -159,9 +164,9 @@ type RespondStatus string
 
 // The values of RespondStatus.
 const (
-	// RespondAccepted is for the first valid answer, and for every repeat of its operation.
+	// RespondAccepted is the status of the first valid answer, and of every repeat with its operation id.
 	RespondAccepted RespondStatus = "accepted"
-	// RespondAlreadySame is for the accepted answer under another operation id.
+	// RespondAlreadySame means that the same answer was already accepted under another operation id.
 	RespondAlreadySame      RespondStatus = "already_resolved_same"
 	RespondAlreadyDifferent RespondStatus = "already_resolved_different"
 	// RespondInvalid leaves the request open.

@@ -17,7 +17,7 @@ const (
 	MaxPayloadBytes = MaxMessageBytes - 32<<10
 	// MaxBulkBytes bounds a prompt, a file's content and a stream of output.
 	MaxBulkBytes = jsonx.MaxBulkBytes
-	// maxEchoedBytes bounds the parts of a request that later replies repeat.
+	// maxEchoedBytes bounds the parts of a request that later replies repeat, so that those fit in a message.
 	maxEchoedBytes = 800 << 10
 )
 
@@ -69,14 +69,15 @@ func Prefix(text string, limit int) string {
 	if len(text) <= limit {
 		return text
 	}
-	for lowest := max(0, limit-utf8.UTFMax); limit > lowest && !utf8.RuneStart(text[limit]); {
+	lowest := max(0, limit-utf8.UTFMax)
+	for limit > lowest && !utf8.RuneStart(text[limit]) {
 		limit--
 	}
 	return text[:limit]
 }
 
-// Clip returns the longest prefix of text that is at most MaxBulkBytes long
-// and takes at most room bytes as a JSON string, with the bytes that it takes.
+// Clip returns the longest prefix of text that is at most MaxBulkBytes long and takes at most room bytes as a JSON
+// string. It also returns how many bytes of JSON that is.
 func Clip(text string, room int) (prefix string, encoded int) {
 	for i, r := range text {
 		size := utf8.RuneLen(r)

@@ -41,10 +41,10 @@ const (
 	StateKnown ObservationState = "known"
 	// StateStale has the last value that was known, and a reason.
 	StateStale ObservationState = "stale"
-	// StateUnavailable could be measured, but not now. It has a reason.
+	// StateUnavailable means that the value can be measured, but not at present. It has a reason.
 	StateUnavailable ObservationState = "unavailable"
 	StateRedacted    ObservationState = "redacted"
-	// StateUnknown is not measured.
+	// StateUnknown means that the value is never measured.
 	StateUnknown ObservationState = "unknown"
 )
 
@@ -73,7 +73,7 @@ type Observed[T any] struct {
 	Reason     string           `json:"reason,omitzero"`
 }
 
-// Unmeasured is the state of what no provider tells the mesh.
+// Unmeasured stands for something that no provider reports to the mesh. It has only a state.
 type Unmeasured struct {
 	State ObservationState `json:"state"`
 }
@@ -85,7 +85,7 @@ type Subject struct {
 	Backend       string `json:"backend,omitzero"`
 }
 
-// Lifecycle is an environment's stage, as an observation has it.
+// Lifecycle is an environment's status in an observation.
 type Lifecycle struct {
 	Status EnvironmentStatus `json:"status"`
 }
@@ -99,13 +99,13 @@ type Amounts struct {
 	Accelerator string   `json:"accelerator,omitzero"`
 }
 
-// PlacementObservation sets where an environment runs beside what was asked.
+// PlacementObservation has the placement that was asked for, and where the environment runs.
 type PlacementObservation struct {
 	Requested *Placement          `json:"requested,omitzero"`
 	Verified  Observed[Placement] `json:"verified"`
 }
 
-// ResourceObservation sets an environment's limits beside what was asked.
+// ResourceObservation has the resources that were asked for, and the limits that apply.
 type ResourceObservation struct {
 	Requested Amounts           `json:"requested,omitzero"`
 	Effective Observed[Amounts] `json:"effective"`

@@ -19,7 +19,7 @@ type SpawnRequest struct {
 	// Env is the process's whole environment.
 	Env   map[string]string `json:"env" is:"required"`
 	Stdin string            `json:"stdin,omitzero" is:"bulk"`
-	// Timeout of 0 is none.
+	// Timeout is how long the process may run. With 0 there is no limit.
 	Timeout Millis `json:"timeoutMs" is:"required,min=0"`
 	// OperationID makes a retry return the first process instead of starting another. It is scoped to the environment.
 	OperationID string `json:"operationId,omitzero" is:"id"`
@@ -67,7 +67,7 @@ const (
 	TerminatedByCancel  TerminationKind = "cancelled"
 )
 
-// Termination has the one member that its kind calls for.
+// Termination says how a process ended. Besides kind, it has only the member that goes with that kind.
 type Termination struct {
 	Kind     TerminationKind `json:"kind"`
 	ExitCode *int            `json:"exitCode,omitzero"`
@@ -79,7 +79,7 @@ type Termination struct {
 type GetProcessRequest struct {
 	EnvironmentID string `json:"environmentId" is:"required,id"`
 	PID           int    `json:"pid" is:"required,min=1"`
-	// Wait holds the reply while the process runs.
+	// Wait delays the reply by up to this long, while the process runs.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
@@ -118,9 +118,9 @@ type OutputRequest struct {
 	EnvironmentID string `json:"environmentId" is:"required,id"`
 	PID           int    `json:"pid" is:"required,min=1"`
 	Stream        Stream `json:"stream" is:"required,oneof=stdout|stderr"`
-	// Offset is that of the last reply.
+	// Offset is where to read from: 0, or the offset in the previous reply.
 	Offset int64 `json:"offset,omitzero" is:"min=0"`
-	// Wait holds the reply while there is nothing new.
+	// Wait delays the reply by up to this long, while there is no new output.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 

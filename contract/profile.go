@@ -43,7 +43,7 @@ type Profile struct {
 	Hooks        map[string][]Hook     `json:"hooks,omitzero"`
 	Connections  []Connection          `json:"connections,omitzero"`
 	Confidential *ProfileConfidential  `json:"confidential,omitzero"`
-	// Metadata is free-form, but for its member "training", which is a [Training].
+	// Metadata is free-form, except for its member "training", which is a [Training].
 	Metadata   json.RawMessage            `json:"metadata,omitzero" is:"sized"`
 	Extensions map[string]json.RawMessage `json:"extensions,omitzero"`
 }
@@ -67,7 +67,7 @@ type ProfileModel struct {
 	Metadata               json.RawMessage `json:"metadata,omitzero"`
 }
 
-// Check keeps each maximum within the total.
+// Check requires the other token limits to be within the total.
 func (m ProfileModel) Check() error {
 	if m.MaxTotalOutputTokens > 0 && max(m.MaxVisibleOutputTokens, m.MaxReasoningTokens) > m.MaxTotalOutputTokens {
 		return violate("maxTotalOutputTokens", "must be at least each of the other maxima")

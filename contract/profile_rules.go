@@ -12,29 +12,45 @@ import (
 
 // A profile is stored and shown as it is, so these rules keep credentials out of it.
 var (
-	credentialName = regexp.MustCompile(`(?i)(^|[_-])((api|access|private)[_-]?key|database[_-]?url|token|secret|password|credentials?|authorization|cookie|dsn|pat)($|[_-])`)
-	credentialText = regexp.MustCompile(`\b(sk-[\w-]{8,}|ghp_\w{8,}|github_pat_\w{8,}|AKIA[0-9A-Z]{12,})|-----BEGIN [A-Z ]*PRIVATE KEY-----|(?i:\bbearer\s+\S)|://[^/?#\s]*@`)
-	queryKey       = regexp.MustCompile(`[?&]([^=&#\s]+)=`)
-	mcpCommand     = regexp.MustCompile(`^[A-Za-z0-9._+/-]+$`)
-	shells         = []string{"sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish", "pwsh", "powershell", "cmd"}
+	credentialName = regexp.MustCompile(`(?i)(^|[_-])(` +
+		`(api|access|private)[_-]?key|database[_-]?url|token|secret|password|credentials?|authorization|cookie|dsn|pat` +
+		`)($|[_-])`)
+	credentialText = regexp.MustCompile(`\b(sk-[\w-]{8,}|ghp_\w{8,}|github_pat_\w{8,}|AKIA[0-9A-Z]{12,})` +
+		`|-----BEGIN [A-Z ]*PRIVATE KEY-----` +
+		`|(?i:\bbearer\s+\S)` +
+		`|://[^/?#\s]*@`)
+	queryKey   = regexp.MustCompile(`[?&]([^=&#\s]+)=`)
+	mcpCommand = regexp.MustCompile(`^[A-Za-z0-9._+/-]+$`)
+	shells     = []string{"sh", "bash", "dash", "ash", "zsh", "ksh", "csh", "tcsh", "fish", "pwsh", "powershell", "cmd"}
 )
 
 func checkPublicText(field, text string) error {
 	if strings.ContainsFunc(text, unicode.IsControl) {
 		return violate(field, "must not hold control characters")
 	}
-	inQuery := strings.Contains(text, "://") && slices.ContainsFunc(queryKey.FindAllStringSubmatch(text, -1), func(match []string) bool {
-		name, _ := url.QueryUnescape(match[1])
-		return credentialName.MatchString(name)
-	})
-	if inQuery || credentialText.MatchString(text) {
+	if hasCredentialInQuery(text) || credentialText.MatchString(text) {
 		return violate(field, "seems to hold a credential; store that with secret.put, and refer to it by name")
 	}
 	return nil
 }
 
+// hasCredentialInQuery reports whether text holds a URL with a query parameter that is named like a credential.
+func hasCredentialInQuery(text string) bool {
+	if !strings.Contains(text, "://") {
+		return false
+	}
+	for _, match := range queryKey.FindAllStringSubmatch(text, -1) {
+		name, _ := url.QueryUnescape(match[1])
+		if credentialName.MatchString(name) {
+			return true
+		}
+	}
+	return false
+}
+
 func checkPublicURL(field, text string) error {
-	if parsed, err := url.Parse(text); err != nil || parsed.Hostname() == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+	parsed, err := url.Parse(text)
+	if err != nil || parsed.Hostname() == "" || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 		return violate(field, "must be an http or https URL")
 	}
 	return checkPublicText(field, text)

@@ -16,7 +16,7 @@ type PutProfileRequest struct {
 // StoredProfile answers profile.get, and without its Profile, profile.put.
 type StoredProfile struct {
 	Name string `json:"name"`
-	// Profile is as it was sent, less its null members. Digest is its [Digest].
+	// Profile is the document as it was sent, without its null members. Digest is its [Digest].
 	Profile   json.RawMessage `json:"profile,omitzero"`
 	Digest    string          `json:"digest"`
 	UpdatedAt time.Time       `json:"updatedAt"`
@@ -47,10 +47,10 @@ type ListProfilesReply struct {
 	Profiles []StoredProfile `json:"profiles"`
 }
 
-// ValidateProfileRequest is the data of profile.validate. The profile is held
-// to what the provider and backend can honour, resolved as in a create.
+// ValidateProfileRequest is the data of profile.validate. The profile is checked against what the provider and the
+// backend can honour. Those default as they do in a create.
 type ValidateProfileRequest struct {
-	// Profile is any JSON: a profile, a stored one's name, or a mistake.
+	// Profile is a profile or a stored one's name. Any other JSON is reported as an issue, and is not refused.
 	Profile  json.RawMessage `json:"profile"`
 	Provider string          `json:"provider,omitzero"`
 	Backend  string          `json:"backend,omitzero"`
@@ -73,7 +73,7 @@ func ParseValidateProfile(data []byte) (ValidateProfileRequest, error) {
 	return ValidateProfileRequest{sent.Get("profile").JSON(), rest.Provider, rest.Backend}, Refusal(err)
 }
 
-// DecodeProfile validates the request's profile, and returns it also as JSON less its null members.
+// DecodeProfile validates the request's profile. It also returns the profile as JSON without its null members.
 func (r ValidateProfileRequest) DecodeProfile() (ProfileRef, json.RawMessage, error) {
 	var request struct {
 		Profile ProfileRef `json:"profile" is:"required"`
@@ -93,7 +93,7 @@ type ValidateProfileReply struct {
 
 // ProfileIssue is one finding about a profile.
 type ProfileIssue struct {
-	// Level is "error", or "warning" for what can be mended without changing the profile.
+	// Level is "error", or "warning" for something that can be fixed without changing the profile.
 	Level   string `json:"level"`
 	Code    Code   `json:"code"`
 	Message string `json:"message"`

@@ -10,7 +10,7 @@ import (
 
 // The limits on terminals.
 const (
-	// MaxTerminals bounds those of one environment. One that has ended makes way for a new one.
+	// MaxTerminals bounds the terminals of one environment. One that has ended makes way for a new one.
 	MaxTerminals = 32
 	// TerminalHistory is how many bytes of output a terminal keeps for replay.
 	TerminalHistory = 1 << 20
@@ -42,7 +42,7 @@ func (r AttachRequest) Check() error {
 	return nil
 }
 
-// Terminal is the ref of a terminal.
+// Terminal identifies and describes a terminal.
 type Terminal struct {
 	TerminalSessionID string `json:"terminalSessionId"`
 	ParentExecutionID string `json:"parentExecutionId"`
@@ -52,11 +52,11 @@ type Terminal struct {
 	Cwd               string `json:"cwd"`
 	Cols              int    `json:"cols"`
 	Rows              int    `json:"rows"`
-	// ConnectionID is that of the attachment which this ref answers.
+	// ConnectionID names the attachment, in the reply to an attach.
 	ConnectionID   string    `json:"connectionId,omitzero"`
 	CreatedAt      time.Time `json:"createdAt"`
 	LastActivityAt time.Time `json:"lastActivityAt"`
-	// ExpiresAt is the environment's.
+	// ExpiresAt is when the environment expires.
 	ExpiresAt  time.Time `json:"expiresAt"`
 	IsRunning  bool      `json:"isRunning"`
 	ExitCode   *int      `json:"exitCode,omitzero"`
@@ -103,7 +103,8 @@ type TerminalInputRequest struct {
 	EnvironmentID     string `json:"environmentId" is:"required,id"`
 	TerminalSessionID string `json:"terminalSessionId" is:"required,id"`
 	ConnectionID      string `json:"connectionId" is:"required,id"`
-	// Seq, rising for each connection, makes a retry safe: input whose number was reached is dropped.
+	// Seq makes a retry safe. It rises with each input of a connection, and input whose number is not above the last is
+	// dropped.
 	Seq      int64    `json:"seq,omitzero" is:"min=1"`
 	Data     string   `json:"data" is:"required,sized"`
 	Encoding Encoding `json:"encoding,omitzero" is:"oneof=utf8|base64"`
@@ -139,7 +140,7 @@ type TerminalEventsRequest struct {
 	ConnectionID string `json:"connectionId,omitzero" is:"id"`
 	// Since is the seq of the last frame that was read. Without it, reading begins where the connection's mode says.
 	Since *int64 `json:"since,omitzero" is:"min=0"`
-	// Wait holds the reply while there is nothing new.
+	// Wait delays the reply by up to this long, while there is no new frame.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 

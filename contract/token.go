@@ -13,7 +13,7 @@ const (
 	AccessControl Access = "control"
 )
 
-// DefaultTokenTTL is short, since a scoped token cannot be revoked.
+// DefaultTokenTTL is short, because a scoped token cannot be revoked on its own.
 const DefaultTokenTTL = 15 * time.Minute
 
 // CreateTokenRequest is the data of token.create. It names one turn or one environment.

@@ -35,7 +35,7 @@ type Receipt struct {
 	ParentProfileDigest string         `json:"parentProfileDigest" is:"required,digest"`
 	// ParentReceiptDigest is null at the root, and never absent.
 	ParentReceiptDigest *string `json:"parentReceiptDigest" is:"digest"`
-	// ExecutionRef identifies the trainer and the serving implementation. Nothing stands in for it.
+	// ExecutionRef identifies the trainer and the serving implementation. It is required, and has no default.
 	ExecutionRef string       `json:"executionRef" is:"required,digest"`
 	Trainer      Trainer      `json:"trainer" is:"required"`
 	Checkpoint   TrainedModel `json:"checkpoint" is:"required"`
@@ -107,7 +107,8 @@ func (t Trainer) Check() error {
 		case credentialName.MatchString(m.Name):
 			return violate("parameters", "has a member that is named like a credential")
 		case m.Value.Kind == jsonx.Object || m.Value.Kind == jsonx.Array || jsonx.Length(m.Value.Text) > maxParameterLength:
-			return violate("parameters", "must hold only numbers, booleans, null, and text of up to %d characters", maxParameterLength)
+			return violate("parameters",
+				"must hold only numbers, booleans, null, and text of up to %d characters", maxParameterLength)
 		}
 		if err := checkPublicText("parameters", m.Value.Text); err != nil {
 			return err
@@ -150,7 +151,8 @@ func (p Profile) Training() (*Training, error) {
 	return &profile.Metadata.Training, checkChain(append([]jsonx.Value{sent.Get("receipt")}, sent.Get("ancestors").Items...))
 }
 
-// checkChain works on the receipts as they were sent, which is what their digests cover.
+// checkChain requires each receipt to name the digest of the next, and the last to name none. It takes the receipts as
+// they were sent, because their digests cover that form.
 func checkChain(receipts []jsonx.Value) error {
 	const field = "metadata.training.ancestors"
 	if len(receipts) > 1+maxAncestors {
@@ -159,7 +161,8 @@ func checkChain(receipts []jsonx.Value) error {
 	for i, receipt := range receipts {
 		parent, root := receipt.Get("parentReceiptDigest"), i == len(receipts)-1
 		if (root && parent.Kind != jsonx.Null) || (!root && parent.Text != digestOf(receipts[i+1])) {
-			return violate(field, "must be the whole chain, nearest first: each parentReceiptDigest is the digest of the next receipt, and the last is null")
+			return violate(field, "must be the whole chain, nearest first: "+
+				"each parentReceiptDigest is the digest of the next receipt, and the last is null")
 		}
 	}
 	return nil
@@ -179,7 +182,10 @@ func (p Profile) Check() error {
 	if training != nil && p.Model.Default != training.Receipt.Checkpoint.RouterModelID {
 		return violate("model.default", "must be the routerModelId of the receipt in metadata.training")
 	}
-	models := map[string]string{"model.default": p.Model.Provider + "/" + p.Model.Default, "model.small": p.Model.Provider + "/" + p.Model.Small}
+	models := map[string]string{
+		"model.default": p.Model.Provider + "/" + p.Model.Default,
+		"model.small":   p.Model.Provider + "/" + p.Model.Small,
+	}
 	for name, subagent := range p.Subagents {
 		models[fmt.Sprintf("subagents.%.64s.model", name)] = subagent.Model
 	}
@@ -194,7 +200,8 @@ func (p Profile) Check() error {
 	return nil
 }
 
-// Accounts reports whether a model is untrained, or is the receipt's. A provider's name may come before the model's id. t may be nil.
+// Accounts reports whether the training accounts for a model: the model is not a trained one, or is the one in the
+// receipt. A provider's name may come before the model's id. t may be nil.
 func (t *Training) Accounts(model string) bool {
 	model = strings.ToLower(model)
 	at := strings.LastIndex(model, TrainedModelPrefix)

@@ -53,7 +53,8 @@ func (u Upload) Check() error {
 
 // FileTime returns a file's time as a transfer carries it: in UTC, or zero if it is too far from today to be set on a file.
 func FileTime(t time.Time) time.Time {
-	if t = t.UTC(); t.Year() < 1678 || t.Year() > 2261 {
+	t = t.UTC()
+	if t.Year() < 1678 || t.Year() > 2261 {
 		return time.Time{}
 	}
 	return t

@@ -48,7 +48,7 @@ type TurnInput struct {
 	NativeContinuation json.RawMessage `json:"nativeContinuation,omitzero"`
 }
 
-// Check refuses a turn that contradicts itself or that replies could not repeat.
+// Check refuses a turn that contradicts itself, or that is too large for replies to repeat.
 func (t TurnInput) Check() error {
 	const maxInteractionKinds = 256
 	if len(t.Interactions) > maxInteractionKinds {
@@ -93,7 +93,11 @@ func (t TurnInput) Options() (options BackendOptions) {
 }
 
 func (t TurnInput) interactions() *BackendInteractions {
-	return &BackendInteractions{Permission: t.Interactions["permission"], Question: t.Interactions["question"], Plan: t.Interactions["plan"]}
+	return &BackendInteractions{
+		Permission: t.Interactions["permission"],
+		Question:   t.Interactions["question"],
+		Plan:       t.Interactions["plan"],
+	}
 }
 
 // disagree reports whether two optional values are both given and differ.

@@ -17,7 +17,7 @@ type TurnScope struct {
 	Nonce string
 }
 
-// TurnDigests are the results of the contract's recipe for a turn.
+// TurnDigests are the digests of a turn, as the contract defines them.
 type TurnDigests struct {
 	// Base leaves the execution id out.
 	Base string
@@ -27,7 +27,7 @@ type TurnDigests struct {
 	Request string
 }
 
-// DigestTurn applies the bare recipe to a turn, without validating it.
+// DigestTurn computes a turn's digests without validating it.
 func DigestTurn(scope TurnScope, turn []byte) (TurnDigests, error) {
 	v, err := parseObject(turn)
 	if err != nil {
@@ -44,6 +44,7 @@ func digestTurn(material jsonx.Value, executionID string) TurnDigests {
 	return TurnDigests{base, executionID, digestOf(material.With("executionId", jsonx.NewString(executionID)))}
 }
 
+// turnMaterial returns the document that a turn's digests are computed from.
 func turnMaterial(scope TurnScope, turn jsonx.Value) jsonx.Value {
 	material := jsonx.NewObject().
 		With("provider", jsonx.NewString(scope.Provider)).
@@ -55,11 +56,12 @@ func turnMaterial(scope TurnScope, turn jsonx.Value) jsonx.Value {
 	for _, name := range []string{"turnId", "prompt", "parts", "model", "timeoutMs", "detach", "context", "interactions"} {
 		material = material.With(name, turn.Get(name))
 	}
-	return material.With("backend", withoutBearerMaterial(turn.Get("providerOptions").Get("backend")))
+	return material.With("backend", withoutCredentials(turn.Get("providerOptions").Get("backend")))
 }
 
-// withoutBearerMaterial makes a turn with a rotated credential the same turn.
-func withoutBearerMaterial(backend jsonx.Value) jsonx.Value {
+// withoutCredentials drops the key and the content of auth files, so that a retry with a rotated credential is the same
+// turn.
+func withoutCredentials(backend jsonx.Value) jsonx.Value {
 	model := backend.Get("model").Without("apiKey")
 	if files := model.Get("authFiles"); files.Kind == jsonx.Array {
 		reduced := jsonx.Value{Kind: jsonx.Array}
@@ -100,6 +102,8 @@ func (p ParsedTurn) Identify(scope TurnScope) (TurnDigests, Identity) {
 		turn = turn.With("turnId", jsonx.NewString(p.Turn.TurnID))
 	}
 	material := turnMaterial(scope, turn)
-	named := material.Without("backend").With("providerOptions", material.Get("backend")).With("executionId", turn.Get("executionId"))
+	named := material.Without("backend").
+		With("providerOptions", material.Get("backend")).
+		With("executionId", turn.Get("executionId"))
 	return digestTurn(material, p.Turn.ExecutionID), identityOf(named)
 }

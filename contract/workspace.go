@@ -65,8 +65,8 @@ type ExecReply struct {
 	Truncated bool `json:"truncated,omitzero"`
 }
 
-// Fit cuts the output so that the reply fits in a message. Each stream is sure
-// of half the room, and may use what the other leaves.
+// Fit cuts the output so that the reply fits in a message. Each stream gets at least half the room, and may use what
+// the other leaves.
 func (r ExecReply) Fit() ExecReply {
 	_, reserved := Clip(r.Stderr, MaxPayloadBytes/2)
 	stdout, used := Clip(r.Stdout, MaxPayloadBytes-reserved)
@@ -96,17 +96,19 @@ type ReadRequest struct {
 // Check refuses a path that no file can have.
 func (r ReadRequest) Check() error { return checkPath(r.Path) }
 
-// Reply encodes a file's content as the request asked, or refuses to alter it.
+// Reply encodes a file's content as the request asked. It refuses content that this encoding would alter or cut.
 func (r ReadRequest) Reply(content []byte) (ReadReply, error) {
 	if r.Encoding == Base64 {
 		return ReadReply{Content: base64.StdEncoding.EncodeToString(content)}, nil
 	}
 	if !utf8.Valid(content) {
-		return ReadReply{}, Errorf(InvalidArgument, `the file is not UTF-8 text; read it with the encoding "base64"`).WithField("encoding")
+		const message = `the file is not UTF-8 text; read it with the encoding "base64"`
+		return ReadReply{}, Errorf(InvalidArgument, message).WithField("encoding")
 	}
 	text, _ := Clip(string(content), MaxPayloadBytes)
 	if len(text) < len(content) {
-		return ReadReply{}, Errorf(TooLarge, `as JSON text the file exceeds the reply limit of %d KiB; read it with the encoding "base64"`, MaxMessageBytes>>10).WithField("encoding")
+		const message = `as JSON text the file exceeds the reply limit of %d KiB; read it with the encoding "base64"`
+		return ReadReply{}, Errorf(TooLarge, message, MaxMessageBytes>>10).WithField("encoding")
 	}
 	return ReadReply{Content: text}, nil
 }

@@ -75,7 +75,8 @@ func DecodeCommand(subject string, header nats.Header, body []byte) (Command, er
 	if _, isEvent := attributes["specversion"]; err == nil && isEvent {
 		err = attributes.validate(c.Op)
 	}
-	if c.Data = data; len(jsonx.TrimSpace(data)) == 0 {
+	c.Data = data
+	if len(jsonx.TrimSpace(data)) == 0 {
 		c.Data = []byte("{}")
 	}
 	return c, contract.Refusal(err)
@@ -86,6 +87,7 @@ var traceParentPattern = regexp.MustCompile(`^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{
 // attributes are a CloudEvent's context attributes, as text, by lowercase name.
 type attributes map[string]string
 
+// unwrap returns a message's attributes and the operation's data, for any of the three ways to send a command.
 func unwrap(header nats.Header, body []byte) (attributes, []byte, error) {
 	headers, err := foldHeaders(header)
 	if err != nil {
@@ -150,9 +152,8 @@ func (a attributes) readHeaders(headers map[string]string) {
 	}
 }
 
-// decodeHeaderValue serves both the binding, which percent-encodes values, and
-// the Go SDK, which does not: a value is decoded only if all of it is valid
-// percent-encoded UTF-8.
+// decodeHeaderValue decodes a value only if all of it is valid percent-encoded UTF-8. The NATS binding of CloudEvents
+// says to percent-encode values, but the Go SDK does not, and both must work.
 func decodeHeaderValue(value string) string {
 	if strings.HasPrefix(value, `"`) {
 		if unquoted, err := strconv.Unquote(value); err == nil {
@@ -182,7 +183,8 @@ func (a attributes) readStructured(document jsonx.Value) (data []byte, err error
 		case kind != jsonx.String && slices.Contains(stringAttributes, m.Name):
 			err = jsonx.Violate(m.Name, "must be a string, not %s", kind)
 		case kind == jsonx.Object || kind == jsonx.Array:
-			err = jsonx.Violate(fmt.Sprintf("%.64s", m.Name), "is not a CloudEvents attribute; the operation's members belong in data")
+			err = jsonx.Violate(fmt.Sprintf("%.64s", m.Name),
+				"is not a CloudEvents attribute; the operation's members belong in data")
 		default:
 			a[m.Name] = m.Value.Text
 		}
@@ -222,7 +224,8 @@ func (a attributes) validate(op string) error {
 	}
 	for name := range a {
 		if !attributeNamePattern.MatchString(name) {
-			return jsonx.Violate(fmt.Sprintf("%.64s", name), "is not a CloudEvents attribute name (lowercase letters and digits); the operation's members belong in data")
+			return jsonx.Violate(fmt.Sprintf("%.64s", name),
+				"is not a CloudEvents attribute name (lowercase letters and digits); the operation's members belong in data")
 		}
 	}
 	if a["specversion"] != event.CloudEventsVersionV1 {
@@ -254,5 +257,8 @@ func (a attributes) validate(op string) error {
 
 func isJSON(contentType string) bool {
 	mediaType, _, err := mime.ParseMediaType(contentType)
-	return err == nil && (mediaType == event.ApplicationJSON || mediaType == event.TextJSON || strings.HasSuffix(mediaType, "+json"))
+	if err != nil {
+		return false
+	}
+	return mediaType == event.ApplicationJSON || mediaType == event.TextJSON || strings.HasSuffix(mediaType, "+json")
 }

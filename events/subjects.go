@@ -14,7 +14,8 @@ var tenantPattern = regexp.MustCompile(`^[a-z0-9][a-z0-9_-]{0,62}$`)
 // account name and part of a stream name.
 func CheckTenant(tenant string) error {
 	if !tenantPattern.MatchString(tenant) {
-		return fmt.Errorf("tenant name %.80q must be 1 to 63 lowercase letters, digits, - or _, and start with a letter or digit", tenant)
+		return fmt.Errorf("tenant name %.80q must be 1 to 63 lowercase letters, digits, - or _, and start with a letter or digit",
+			tenant)
 	}
 	return nil
 }

@@ -204,7 +204,7 @@ export interface Attestation {
   measurement: string;
   environmentId: string;
   source: ControlRef;
-  /** requestDigest is that of the fork's request. */
+  /** requestDigest is the digest of the fork's request. */
   requestDigest: string;
   profileDigest: string;
   policy: string;
@@ -268,7 +268,7 @@ export interface BackendServer {
 export interface BranchReply {
   status: BranchStatus;
   idempotencyKey: string;
-  /** requestDigest is absent only from the not_found of a look-up that gave none. */
+  /** requestDigest is absent only if the status is not_found and the look-up gave no digest. */
   requestDigest?: string;
   /** checkpoint or Environment accompanies created, replayed and found. */
   checkpoint?: Checkpoint;
@@ -283,7 +283,7 @@ export interface BranchReply {
   error?: ErrorInfo;
 }
 
-/** BranchStatus says what a key stands for. */
+/** BranchStatus says what became of the checkpoint or fork that has an idempotency key. */
 export type BranchStatus = "created" | "replayed" | "found" | "not_found" | "conflict" | "unknown";
 
 /** BranchingCapabilities describes checkpoints and forks. */
@@ -346,7 +346,7 @@ export interface Capabilities {
 /** CheckProfileReply answers profile.check. It names no task. */
 export interface CheckProfileReply {
   verdict: Verdict;
-  /** arm is the one at fault. */
+  /** arm says which of the two profiles is at fault. */
   arm?: "baseline" | "candidate";
   message?: string;
 }
@@ -358,7 +358,7 @@ export interface CheckProfileRequest {
   baselineProfile?: ProfileRef;
 }
 
-/** Checkpoint is the ref of a checkpoint. A fork's request repeats it whole. */
+/** Checkpoint is the ref that identifies a checkpoint. A request for a fork must repeat all of it. */
 export interface Checkpoint {
   checkpointId: string;
   provider: string;
@@ -376,7 +376,7 @@ export interface CheckpointRequest {
   name?: string;
   metadata?: Record<string, unknown>;
   idempotencyKey?: string;
-  /** RequestDigest, if given, must be that of source, name and metadata. */
+  /** RequestDigest, if given, must be the digest of source, name and metadata. */
   requestDigest?: string;
   /** waitMs bounds the wait for the outcome, and defaults to a minute. */
   waitMs?: number;
@@ -411,7 +411,7 @@ export interface CleanupRequest {
   targetId: string;
   provider: string;
   operationId?: string;
-  /** RequestDigest, if given, must be that of kind, targetId and provider. */
+  /** RequestDigest, if given, must be the digest of kind, targetId and provider. */
   requestDigest?: string;
 }
 
@@ -639,7 +639,7 @@ export interface ErrorDetails {
   differing?: string[];
   /** retryAfterMs is when a tenant's limit may have room again. */
   retryAfterMs?: number;
-  /** reason tells an expired token from one that was never good. */
+  /** reason tells an expired token from one that was never valid. */
   reason?: Reason;
 }
 
@@ -699,7 +699,7 @@ export interface ExactProcessCapabilities {
 export interface ExactReadRequest {
   environmentId: string;
   path: string;
-  /** maxBytes refuses a larger file. A file over 512 KiB must be downloaded over HTTP. */
+  /** maxBytes is the size above which the file is refused. A file over 512 KiB must be downloaded over HTTP. */
   maxBytes: number;
 }
 
@@ -763,7 +763,7 @@ export interface FollowRequest {
   lastEventId?: string;
 }
 
-/** Fork is the ref of a fork, which is an environment like any other. */
+/** Fork is the ref that identifies a fork. The fork itself is an environment like any other. */
 export interface Fork {
   provider: string;
   environmentId: string;
@@ -789,7 +789,7 @@ export interface ForkRequest {
   placement: Placement;
   confidential?: ConfidentialRequest;
   idempotencyKey?: string;
-  /** RequestDigest, if given, must be that of checkpoint, name, metadata, placement and confidential. */
+  /** RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential. */
   requestDigest?: string;
   /** ttlMs is the fork's lifetime, as for env.create. */
   ttlMs?: number;
@@ -809,7 +809,7 @@ export interface GetCheckpointRequest {
 export interface GetEnvironmentRequest {
   environmentId?: string;
   idempotencyKey?: string;
-  /** waitMs holds the reply while the environment is pending or provisioning. */
+  /** waitMs delays the reply by up to this long, while the environment is pending or provisioning. */
   waitMs?: number;
 }
 
@@ -817,7 +817,7 @@ export interface GetEnvironmentRequest {
 export interface GetProcessRequest {
   environmentId: string;
   pid: number;
-  /** waitMs holds the reply while the process runs. */
+  /** waitMs delays the reply by up to this long, while the process runs. */
   waitMs?: number;
 }
 
@@ -831,16 +831,16 @@ export interface HeldOutNameRequest {
   name: string;
 }
 
-/** HeldOutSet is the final test of an evaluation. It answers heldout.get, and without its ScenarioDigests, heldout.put. */
+/** HeldOutSet is the scenarios that an evaluation keeps out of training, for its final test. It answers heldout.get and, without its ScenarioDigests, heldout.put. */
 export interface HeldOutSet {
   name: string;
   count: number;
-  /** digest is that of ScenarioDigests. */
+  /** digest is the digest of ScenarioDigests. */
   digest: string;
   updatedAt: string;
   /** scenarioDigests are sorted, without repeats. */
   scenarioDigests?: string[];
-  /** draft is set while the set is incomplete, and so not stored. */
+  /** draft is set while the set is incomplete. Send it with the next part; the set is stored only with the last. */
   draft?: string;
 }
 
@@ -874,7 +874,7 @@ export interface InteractionBinding {
   sessionId?: string;
   executionId?: string;
   interactionId: string;
-  /** requestDigest is that of the request which a command answers. */
+  /** requestDigest is the digest of the request that the command answers. */
   requestDigest?: string;
 }
 
@@ -894,7 +894,7 @@ export interface InteractionEnd {
   id: string;
   /** response is the accepted answer. */
   response?: InteractionResponse;
-  /** reason says why there is none: "expired", or "withdrawn". */
+  /** reason says why there is no response: "expired" or "withdrawn". */
   reason?: string;
 }
 
@@ -915,7 +915,7 @@ export interface InteractionRequest {
   onTimeout?: string;
   /** binding has no RequestDigest of its own. */
   binding: InteractionBinding;
-  /** requestDigest covers all the rest. */
+  /** requestDigest is the digest of all the other members. */
   requestDigest?: string;
 }
 
@@ -959,7 +959,7 @@ export interface KillRequest {
   operationId?: string;
 }
 
-/** Lifecycle is an environment's stage, as an observation has it. */
+/** Lifecycle is an environment's status in an observation. */
 export interface Lifecycle {
   status: EnvironmentStatus;
 }
@@ -1002,7 +1002,7 @@ export interface ListEventsReply {
 
 /** ListEventsRequest is the data of event.list. */
 export interface ListEventsRequest {
-  /** lastEventId is the id of a lifecycle event, and is exclusive. */
+  /** lastEventId is the id of the lifecycle event after which the page starts. */
   lastEventId?: string;
   /** MaxAge, without a LastEventID, leaves out the events that are older. */
   maxAgeMs?: number;
@@ -1100,9 +1100,9 @@ export interface LogEvent {
 /** LookupRequest is the data of checkpoint.lookup and fork.lookup, which have no effect. */
 export interface LookupRequest {
   idempotencyKey: string;
-  /** requestDigest is the create's. Without it, whatever the key stands for is found. */
+  /** requestDigest is the digest of the create. Without it, the look-up finds whatever has the key. */
   requestDigest?: string;
-  /** waitMs holds the reply while the outcome is open. */
+  /** waitMs delays the reply by up to this long, while there is no outcome yet. */
   waitMs?: number;
 }
 
@@ -1237,9 +1237,9 @@ export interface OutputRequest {
   environmentId: string;
   pid: number;
   stream: Stream;
-  /** offset is that of the last reply. */
+  /** offset is where to read from: 0, or the offset in the previous reply. */
   offset?: number;
-  /** waitMs holds the reply while there is nothing new. */
+  /** waitMs delays the reply by up to this long, while there is no new output. */
   waitMs?: number;
 }
 
@@ -1272,7 +1272,7 @@ export interface Placement {
 /** PlacementKind is the kind of place in which an environment runs. */
 export type PlacementKind = "local" | "sandbox" | "fleet" | "provider";
 
-/** PlacementObservation sets where an environment runs beside what was asked. */
+/** PlacementObservation has the placement that was asked for, and where the environment runs. */
 export interface PlacementObservation {
   requested?: Placement;
   verified: ObservedPlacement;
@@ -1307,7 +1307,7 @@ export interface Profile {
   hooks?: Record<string, Hook[]>;
   connections?: Connection[];
   confidential?: ProfileConfidential;
-  /** metadata is free-form, but for its member "training", which is a [Training]. */
+  /** metadata is free-form, except for its member "training", which is a [Training]. */
   metadata?: Record<string, unknown>;
   extensions?: Record<string, Record<string, unknown>>;
 }
@@ -1339,7 +1339,7 @@ export interface ProfileConfidential {
 
 /** ProfileIssue is one finding about a profile. */
 export interface ProfileIssue {
-  /** level is "error", or "warning" for what can be mended without changing the profile. */
+  /** level is "error", or "warning" for something that can be fixed without changing the profile. */
   level: string;
   code: Code;
   message: string;
@@ -1490,7 +1490,7 @@ export interface ResourceFile {
   executable?: boolean;
 }
 
-/** ResourceObservation sets an environment's limits beside what was asked. */
+/** ResourceObservation has the resources that were asked for, and the limits that apply. */
 export interface ResourceObservation {
   requested?: Amounts;
   effective: ObservedAmounts;
@@ -1544,7 +1544,7 @@ export interface Result {
   error?: string;
   reason?: Reason;
   exitCode?: number;
-  /** usage is the turn's total. In the terminal event it stands beside the data. */
+  /** usage is the turn's total. In the terminal event it is a member of the event itself, not of its data. */
   usage?: Usage;
 }
 
@@ -1587,7 +1587,7 @@ export interface SpawnRequest {
   /** env is the process's whole environment. */
   env: Record<string, string>;
   stdin?: string;
-  /** timeoutMs of 0 is none. */
+  /** timeoutMs is how long the process may run. With 0 there is no limit. */
   timeoutMs: number;
   /** operationId makes a retry return the first process instead of starting another. It is scoped to the environment. */
   operationId?: string;
@@ -1612,7 +1612,7 @@ export interface StoredCheckpoint {
   status: CheckpointStatus;
   /** bytes is the size in the mesh's object store. A provider's snapshot has none. */
   bytes?: number;
-  /** expiresAt is when it is deleted, or as soon after that as it has no live fork. */
+  /** expiresAt is when the checkpoint is deleted. If it still has a live fork then, it is deleted after its last fork. */
   expiresAt: string;
   error?: ErrorInfo;
 }
@@ -1620,7 +1620,7 @@ export interface StoredCheckpoint {
 /** StoredProfile answers profile.get, and without its Profile, profile.put. */
 export interface StoredProfile {
   name: string;
-  /** profile is as it was sent, less its null members. Digest is its [Digest]. */
+  /** profile is the document as it was sent, without its null members. Digest is its [Digest]. */
   profile?: Profile;
   digest: string;
   updatedAt: string;
@@ -1661,7 +1661,7 @@ export interface SystemPromptCapabilities {
   append: boolean;
 }
 
-/** Terminal is the ref of a terminal. */
+/** Terminal identifies and describes a terminal. */
 export interface Terminal {
   terminalSessionId: string;
   parentExecutionId: string;
@@ -1671,11 +1671,11 @@ export interface Terminal {
   cwd: string;
   cols: number;
   rows: number;
-  /** connectionId is that of the attachment which this ref answers. */
+  /** connectionId names the attachment, in the reply to an attach. */
   connectionId?: string;
   createdAt: string;
   lastActivityAt: string;
-  /** expiresAt is the environment's. */
+  /** expiresAt is when the environment expires. */
   expiresAt: string;
   isRunning: boolean;
   exitCode?: number;
@@ -1714,7 +1714,7 @@ export interface TerminalEventsRequest {
   connectionId?: string;
   /** since is the seq of the last frame that was read. Without it, reading begins where the connection's mode says. */
   since?: number;
-  /** waitMs holds the reply while there is nothing new. */
+  /** waitMs delays the reply by up to this long, while there is no new frame. */
   waitMs?: number;
 }
 
@@ -1735,7 +1735,7 @@ export interface TerminalInputRequest {
   environmentId: string;
   terminalSessionId: string;
   connectionId: string;
-  /** Seq, rising for each connection, makes a retry safe: input whose number was reached is dropped. */
+  /** seq makes a retry safe. It rises with each input of a connection, and input whose number is not above the last is dropped. */
   seq?: number;
   data: string;
   encoding?: Encoding;
@@ -1762,7 +1762,7 @@ export interface TerminalRequest {
 /** TerminalStatus is the outcome of an attach, a detach or a close. */
 export type TerminalStatus = "attached" | "reattached" | "unavailable" | "detached" | "closed" | "unknown";
 
-/** Termination has the one member that its kind calls for. */
+/** Termination says how a process ended. Besides kind, it has only the member that goes with that kind. */
 export interface Termination {
   kind: TerminationKind;
   exitCode?: number;
@@ -1773,7 +1773,7 @@ export interface Termination {
 /** TerminationKind says how a process ended. */
 export type TerminationKind = "exit" | "timeout" | "signal" | "cancelled";
 
-/** ToolPart is one call of a tool. Each event has all of it, and replaces the last with its id. */
+/** ToolPart is one call of a tool. Each event carries the whole part, and replaces the earlier one with the same id. */
 export interface ToolPart {
   id: string;
   sessionID: string;
@@ -1793,7 +1793,7 @@ export interface ToolState {
   /** output is set when the call has completed, and Error when it has failed. */
   output?: string;
   error?: string;
-  /** exitCode is that of a command, if the agent gave it. Any but 0 makes the call an error. */
+  /** exitCode is a command's exit status, if the agent gave it. A status other than 0 makes the call an error. */
   exitCode?: number;
 }
 
@@ -1818,10 +1818,10 @@ export interface Turn {
 /** TurnEventsRequest is the data of turn.events. */
 export interface TurnEventsRequest {
   runId: string;
-  /** lastEventId is exclusive. Without it the page starts at the first event. */
+  /** lastEventId is the event after which the page starts. Without it the page starts at the first event. */
   lastEventId?: string;
   limit?: number;
-  /** waitMs holds the reply while there is no event to return. */
+  /** waitMs delays the reply by up to this long, while there is no event to return. */
   waitMs?: number;
 }
 
@@ -1878,7 +1878,7 @@ export interface TurnUsage {
   usage?: Usage;
 }
 
-/** Unmeasured is the state of what no provider tells the mesh. */
+/** Unmeasured stands for something that no provider reports to the mesh. It has only a state. */
 export interface Unmeasured {
   state: ObservationState;
 }
@@ -1903,9 +1903,9 @@ export interface ValidateProfileReply {
   normalizedProfile?: Profile;
 }
 
-/** ValidateProfileRequest is the data of profile.validate. The profile is held to what the provider and backend can honour, resolved as in a create. */
+/** ValidateProfileRequest is the data of profile.validate. The profile is checked against what the provider and the backend can honour. Those default as they do in a create. */
 export interface ValidateProfileRequest {
-  /** profile is any JSON: a profile, a stored one's name, or a mistake. */
+  /** profile is a profile or a stored one's name. Any other JSON is reported as an issue, and is not refused. */
   profile: ProfileRef;
   provider?: string;
   backend?: string;
@@ -1917,7 +1917,7 @@ export type Verdict = "clean" | "exposed" | "invalid";
 /** VerifyReply answers attestation.verify. */
 export interface VerifyReply {
   verified: boolean;
-  /** reason says why not. */
+  /** reason says why the fork is not verified. */
   reason?: string;
 }
 
