@@ -1,6 +1,8 @@
-// Package kv stores the mesh's records in JetStream key-value buckets: claims
-// by compare-and-swap, sealed values, and leases. A read is answered by
-// the bucket's leader, so a caller always sees its own writes, unless it names a revision that will do.
+// Package kv stores the mesh's records in JetStream key-value buckets. It provides claims by compare-and-swap, sealed
+// values, and leases.
+//
+// The bucket's leader answers reads, so a caller always sees its own writes. The exceptions are scans and
+// [Table.GetSince], which a replica may answer.
 package kv
 
 import (
@@ -70,7 +72,8 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 		watchers: map[string]map[*watcher]struct{}{},
 	}
 	changed := "agentmesh.changed." + config.Name + "."
-	// This is the stream that nats.go makes for a bucket, but for the two settings that its call cannot give.
+	// This is the stream that nats.go would create for a bucket. It is created here because that call cannot set what
+	// liftRevisionLimit sets.
 	stream := jetstream.StreamConfig{
 		Name: b.stream.Name(), Description: config.Description, Subjects: []string{b.prefix + ">"}, Replicas: config.Replicas,
 		Discard: jetstream.DiscardNew, DenyDelete: true, AllowRollup: true, AllowDirect: true, AllowMsgTTL: true,
@@ -79,20 +82,24 @@ func OpenBucket(ctx context.Context, js jetstream.JetStream, config BucketConfig
 	if config.Watchable {
 		stream.RePublish = &jetstream.RePublish{Source: b.prefix + ">", Destination: changed + ">", HeadersOnly: true}
 	}
-	_, err := jsio.Ensure(ctx, js, stream)
-	if err == nil {
-		err = b.keepLatestOnly(ctx)
+	if _, err := jsio.Ensure(ctx, js, stream); err != nil {
+		return nil, fmt.Errorf("open bucket %s: %w", config.Name, err)
 	}
-	if err == nil && config.Watchable {
-		// One subscription serves every watcher: a KV watch would cost a consumer each.
-		b.changes, err = js.Conn().Subscribe(changed+">", func(msg *nats.Msg) {
-			revision, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
-			b.notify(strings.TrimPrefix(msg.Subject, changed), revision)
-		})
+	if err := b.keepLatestOnly(ctx); err != nil {
+		return nil, fmt.Errorf("open bucket %s: %w", config.Name, err)
 	}
+	if !config.Watchable {
+		return b, nil
+	}
+	// One subscription serves every watcher: a KV watch would cost a consumer each.
+	changes, err := js.Conn().Subscribe(changed+">", func(msg *nats.Msg) {
+		revision, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+		b.notify(strings.TrimPrefix(msg.Subject, changed), revision)
+	})
 	if err != nil {
 		return nil, fmt.Errorf("open bucket %s: %w", config.Name, err)
 	}
+	b.changes = changes
 	return b, nil
 }
 
@@ -141,7 +148,8 @@ func (b *Bucket) Scan(ctx context.Context, filter string, after uint64) iter.Seq
 	return b.present(ctx, b.stream.Scan(ctx, b.prefix+filter, after+1))
 }
 
-// Browse is Scan for a caller that wants about a hundred of many keys. It does not pay for the rest.
+// Browse is Scan for a caller that will stop after about a hundred keys. Its cost does not grow with the number of keys
+// that remain.
 func (b *Bucket) Browse(ctx context.Context, filter string, after uint64) iter.Seq2[Entry, error] {
 	return b.present(ctx, b.stream.Browse(ctx, b.prefix+filter, after+1))
 }
@@ -172,7 +180,7 @@ func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 	if !errors.Is(err, ErrConflict) {
 		return revision, err
 	}
-	// The write that came first may be this one, with its acknowledgement lost.
+	// The conflict may be with this very write, if it was stored and then resent because its acknowledgement was lost.
 	current, err := b.Get(ctx, key)
 	if err == nil && !bytes.Equal(current.Value, value) {
 		return 0, ErrConflict
@@ -180,7 +188,7 @@ func (b *Bucket) Swap(ctx context.Context, key string, value []byte, revision ui
 	return current.Revision, err
 }
 
-// Insert sets a key unless it has, or has lately had, a value.
+// Insert sets a key unless it has a value or a deletion marker. In that case it does nothing, and returns nil.
 func (b *Bucket) Insert(ctx context.Context, key string, value []byte) error {
 	if _, err := b.stream.Append(ctx, b.message(key, value, 0), 0); !errors.Is(err, ErrConflict) {
 		return err
@@ -194,7 +202,8 @@ func (b *Bucket) Delete(ctx context.Context, key string) error { return b.Put(ct
 func (b *Bucket) message(key string, value []byte, ttl time.Duration) *nats.Msg {
 	msg := nats.NewMsg(b.prefix + key)
 	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject) // See keepLatestOnly.
-	if msg.Data = value; value == nil {
+	msg.Data = value
+	if value == nil {
 		msg.Header.Set(operationHeader, "PURGE")
 		ttl = markerTTL
 	}

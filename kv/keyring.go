@@ -1,7 +1,6 @@
 package kv
 
 import (
-	"cmp"
 	"context"
 	"crypto/cipher"
 	"crypto/hkdf"
@@ -31,9 +30,8 @@ var (
 	ErrNewerFormat = errors.New("the data was written by a newer release; upgrade this program")
 )
 
-// Keyring seals records and keys digests. Both derive from a permanent random
-// secret, which is stored wrapped by the deployment key; so changing that key
-// means rewrapping one record, not all of them.
+// Keyring seals records and computes keyed digests. The keys for both derive from a permanent random secret, which is
+// stored wrapped by the deployment key. Changing the deployment key therefore rewraps one record, not all of them.
 type Keyring struct {
 	sealer    cipher.AEAD
 	digestKey []byte
@@ -48,13 +46,14 @@ type wrapping struct {
 type keyringRecord struct {
 	Version int `json:"version"`
 	wrapping
-	// Previous keeps the last key good while a new one is handed out.
+	// Previous lets the former key still open the secret while a new one is being handed out.
 	Previous *wrapping `json:"previous,omitzero"`
 }
 
 func wrap(deploymentKey string, secret []byte) (wrapping, error) {
 	if len(deploymentKey) < MinKeyLength {
-		return wrapping{}, fmt.Errorf("the deployment key must be at least %d characters; make one with: openssl rand -hex 32", MinKeyLength)
+		return wrapping{}, fmt.Errorf("the deployment key must be at least %d characters; make one with: openssl rand -hex 32",
+			MinKeyLength)
 	}
 	return wrapping{keyID(deploymentKey), newKeyring([]byte(deploymentKey)).Seal(keyringKey, secret)}, nil
 }
@@ -67,12 +66,17 @@ func (r keyringRecord) unwrap(deploymentKey string) ([]byte, error) {
 	if r.Version > formatVersion {
 		return nil, ErrNewerFormat
 	}
-	for _, each := range []*wrapping{&r.wrapping, cmp.Or(r.Previous, &r.wrapping)} {
+	wrappings := []wrapping{r.wrapping}
+	if r.Previous != nil {
+		wrappings = append(wrappings, *r.Previous)
+	}
+	for _, each := range wrappings {
 		if secret, err := newKeyring([]byte(deploymentKey)).Open(keyringKey, each.Wrapped); err == nil {
 			return secret, nil
 		}
 	}
-	return nil, fmt.Errorf("%w: the data is sealed under the key with id %s, and AGENTMESH_KEY has id %s; give every program the original key, or the last that it was rotated to",
+	return nil, fmt.Errorf("%w: the data is sealed under the key with id %s, and AGENTMESH_KEY has id %s; "+
+		"give every program the original key, or the last that it was rotated to",
 		ErrWrongKey, r.KeyID, keyID(deploymentKey))
 }
 
@@ -94,8 +98,8 @@ func OpenKeyring(ctx context.Context, bucket *Bucket, deploymentKey string) (*Ke
 	return newKeyring(secret), nil
 }
 
-// RotateKey wraps the installation's secret under the next key. The current one stays good, until a
-// rotation from the next key to itself. Any other key stops being good. It is safe to repeat.
+// RotateKey wraps the installation's secret under the next key. Afterwards only current and next open it. To retire
+// current, rotate from next to itself. It is safe to repeat.
 func RotateKey(ctx context.Context, bucket *Bucket, current, next string) error {
 	entry, err := bucket.Get(ctx, keyringKey)
 	if err != nil {
@@ -112,8 +116,9 @@ func RotateKey(ctx context.Context, bucket *Bucket, current, next string) error 
 	if record.wrapping, err = wrap(next, secret); err != nil {
 		return err
 	}
-	if record.Previous = nil; current != next {
-		previous, _ := wrap(current, secret) // It has just opened the secret.
+	record.Previous = nil
+	if current != next {
+		previous, _ := wrap(current, secret) // A key that has opened the secret is long enough.
 		record.Previous = &previous
 	}
 	_, err = bucket.Swap(ctx, keyringKey, jsonx.MustMarshal(record), entry.Revision, 0)
@@ -142,7 +147,7 @@ func newKeyring(secret []byte) *Keyring {
 	if err != nil {
 		panic(err) // The length is a valid constant.
 	}
-	// XChaCha20's nonce is long enough to be drawn at random for ever.
+	// XChaCha20's nonce is long enough that random ones never collide in practice.
 	sealer, err := chacha20poly1305.NewX(keys[:size])
 	if err != nil {
 		panic(err)

@@ -12,21 +12,22 @@ import (
 
 // keepLatestOnly makes sure that a replaced revision is gone for good.
 //
-// A bucket's usual limit of one message for each key does not do that. The server
-// removes such a message in memory only, finds it in its files again after a crash,
-// and serves it if the key has since been deleted or has expired. A rollup is
-// recorded on disk. So the limit is lifted, and every write rolls its key up.
+// A bucket's usual limit of one message for each key does not do that. The server removes such a message in memory
+// only, finds it in its files again after a crash, and serves it if the key has since been deleted or has expired. A
+// rollup is recorded on disk. So the limit is lifted, and every write rolls its key up.
 //
-// A crash between a write and its rollup leaves two revisions, as does a write by a
-// release that relied on the limit. The older ones are removed here.
+// A crash between a write and its rollup leaves two revisions of a key. So can the buckets of the first release, which
+// were created with the limit. This function removes the older revisions.
 func (b *Bucket) keepLatestOnly(ctx context.Context) error {
 	if err := b.stream.Configure(ctx, liftRevisionLimit); err != nil {
 		return err
 	}
-	// Listing every key is costly, and one look can fall between another process's write and its rollup.
-	const looks = 10
-	for range looks {
-		if info, err := b.stream.Info(ctx); err != nil || info.State.Msgs == info.State.NumSubjects {
+	// Listing every key is costly, so first compare the counts of messages and keys. Do so several times, because the
+	// counts also differ between another process's write and its rollup.
+	const attempts = 10
+	for range attempts {
+		info, err := b.stream.Info(ctx)
+		if err != nil || info.State.Msgs == info.State.NumSubjects {
 			return err
 		}
 	}
@@ -47,7 +48,7 @@ func (b *Bucket) keepLatestOnly(ctx context.Context) error {
 
 // liftRevisionLimit removes the limit on a key's messages, and reports whether there was one.
 func liftRevisionLimit(config *jetstream.StreamConfig) bool {
-	const noLimit = math.MaxInt32 // nats.go takes a stream without any limit for something other than a bucket.
+	const noLimit = math.MaxInt32 // nats.go does not accept a stream without any limit as a bucket.
 	limited := config.MaxMsgsPerSubject != noLimit
 	config.MaxMsgsPerSubject = noLimit
 	// Without the limit, the server lengthens any TTL that is shorter than that of its expiry markers.
@@ -64,7 +65,7 @@ func (b *Bucket) dropIfExpired(ctx context.Context, message jsio.Message) (bool,
 	if message.Expires.IsZero() || time.Since(message.Expires) < expiryGrace {
 		return false, nil
 	}
-	// The server's clock decides, so that a machine whose own is ahead ends nobody's lease.
+	// The server's clock decides, so that a machine whose clock is ahead cannot end a lease early.
 	info, err := b.stream.Info(ctx)
 	if err != nil || info.TimeStamp.Before(message.Expires) {
 		return false, err

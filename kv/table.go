@@ -10,7 +10,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// What a change function passed to [Table.Update] or [Table.Upsert] may return besides a real error.
+// The change function of [Table.Update] or [Table.Upsert] may return these in place of a real error.
 var (
 	// ErrUnchanged skips the write.
 	ErrUnchanged = errors.New("leave the record as it is")
@@ -47,8 +47,8 @@ func (t Table[T]) Get(ctx context.Context, key string) (Row[T], error) {
 	return t.GetSince(ctx, key, 0)
 }
 
-// GetSince is a cheaper Get, for a caller that has been told of a revision and will be told of the
-// next. It returns that one or a later, and need not return the latest.
+// GetSince returns the record at the given revision or a later one, which need not be the latest. It is cheaper than
+// Get, and suits a caller that is told of each new revision.
 func (t Table[T]) GetSince(ctx context.Context, key string, revision uint64) (Row[T], error) {
 	entry, err := t.bucket.getSince(ctx, key, revision)
 	if err != nil {
@@ -119,15 +119,19 @@ func (t Table[T]) Upsert(ctx context.Context, key string, change func(value *T, 
 			return row, err
 		}
 		var sealed []byte
-		switch err := change(&row.Value, err == nil); {
+		err = change(&row.Value, err == nil)
+		switch {
 		case err == nil:
 			sealed = t.keyring.Seal(key, jsonx.MustMarshal(row.Value))
 		case errors.Is(err, ErrUnchanged):
 			return row, nil
-		case !errors.Is(err, ErrDelete):
+		case errors.Is(err, ErrDelete):
+		// Swap deletes the key when the value is nil.
+		default:
 			return row, err
 		}
-		if row.Revision, err = t.bucket.Swap(ctx, key, sealed, row.Revision, t.ttl); !errors.Is(err, ErrConflict) {
+		row.Revision, err = t.bucket.Swap(ctx, key, sealed, row.Revision, t.ttl)
+		if !errors.Is(err, ErrConflict) {
 			return row, err
 		}
 	}
@@ -138,7 +142,8 @@ func (t Table[T]) Upsert(ctx context.Context, key string, change func(value *T, 
 func (t Table[T]) Await(ctx context.Context, key string, done func(T) bool) (Row[T], error) {
 	w, stop := t.bucket.watch(key)
 	defer stop()
-	for announced := uint64(0); ; {
+	var announced uint64
+	for {
 		row, err := t.GetSince(ctx, key, announced)
 		if err != nil || done(row.Value) {
 			return row, err

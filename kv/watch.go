@@ -9,13 +9,13 @@ import (
 )
 
 const (
-	// minPoll is how late a waiter learns of a change whose announcement was lost. Each watched key
-	// adds its share to that, which keeps all of a process's polls to 500 a second.
+	// A waiter also polls, in case an announcement is lost. The interval is at least minPoll, and is pollShare for each
+	// watched key, which keeps all of a process's polls to 500 a second.
 	minPoll   = time.Second
 	pollShare = 2 * time.Millisecond
 )
 
-// watcher hears of the changes to one key, though it can miss one.
+// watcher is notified of the changes to one key. A notification can be lost.
 type watcher struct {
 	changed chan struct{}
 	// announced is the revision of the last change.
@@ -33,7 +33,8 @@ func (b *Bucket) watch(key string) (w *watcher, stop func()) {
 	return w, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if delete(b.watchers[key], w); len(b.watchers[key]) == 0 {
+		delete(b.watchers[key], w)
+		if len(b.watchers[key]) == 0 {
 			delete(b.watchers, key)
 		}
 	}
@@ -48,7 +49,7 @@ func (b *Bucket) notify(key string, revision uint64) {
 	}
 }
 
-// awaitChange returns a revision after the one that was seen, or 0 once it is time to ask the leader.
+// awaitChange returns the next announced revision after seen, or 0 when it is time to poll the leader instead.
 func (b *Bucket) awaitChange(ctx context.Context, w *watcher, seen uint64) (uint64, error) {
 	b.mu.Lock()
 	pollAt := time.Now().Add(max(minPoll, time.Duration(len(b.watchers))*pollShare))

@@ -25,11 +25,12 @@ const (
 	// quietBytes is the most that a feed keeps of its latest message once that is old.
 	quietBytes = 16 << 10
 
-	// A lost last message leaves no gap to notice, so a quiet feed asks the
-	// leader for the tail, at intervals that double between these two.
+	// A reader notices a lost message by the gap before the next one, but there may be no next one. So a quiet feed
+	// asks the leader for the tail, at intervals that double from minTailCheck to maxTailCheck.
 	minTailCheck = 250 * time.Millisecond
 	maxTailCheck = 4 * time.Second
-	// tailCheckShare is each feed's share of those intervals, which keeps all of a process's checks to 500 a second.
+	// tailCheckShare is what each of a process's feeds adds to those intervals, which keeps all its checks to 500 a
+	// second.
 	tailCheckShare = 2 * time.Millisecond
 )
 
@@ -38,7 +39,7 @@ const (
 type feed struct {
 	subscription *nats.Subscription
 	readers      int // Guarded by Log.mu.
-	// feeds counts those of the process.
+	// feeds is the number of feeds in this process.
 	feeds *atomic.Int64
 
 	mu      sync.Mutex
@@ -72,7 +73,8 @@ func (l *Log) join(run Run) (*feed, error) {
 func (l *Log) leave(run Run, f *feed) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if f.readers--; f.readers == 0 {
+	f.readers--
+	if f.readers == 0 {
 		_ = f.subscription.Unsubscribe() // It fails only on a closed connection.
 		delete(l.feeds, run)
 		l.feedCount.Add(-1)
@@ -116,14 +118,15 @@ func (f *feed) trim(now time.Time) {
 		f.recent = slices.Delete(f.recent, 0, 1)
 	}
 	if f.size > quietBytes && oldestIsStale() {
-		// Readers still need to know where the log ends. One that wants the events steps back, to the stored message.
+		// Drop the events but keep the position, since readers still need to know where the log ends. A reader that
+		// wants the events follows previous, which now points at this message in the stream.
 		end := *f.recent[0]
 		end.events, end.size, end.previous = nil, 0, end.sequence
 		f.recent[0], f.size = &end, 0
 	}
 }
 
-// checkAfter spreads the checks of many feeds, which may all have fallen quiet at once.
+// checkAfter schedules the next check of the tail. The jitter spreads the checks of feeds that fell quiet together.
 func (f *feed) checkAfter(quiet time.Duration) {
 	share := time.Duration(f.feeds.Load()+1) * tailCheckShare
 	f.quiet, f.checkAt = quiet, time.Now().Add(max(quiet, share/2+rand.N(share)))
@@ -144,14 +147,16 @@ func (f *feed) view(n uint64) feedView {
 	defer f.mu.Unlock()
 	view := feedView{latest: &message{}, changed: f.changed, checkAt: f.checkAt}
 	for _, m := range f.recent {
-		if view.latest = m; m.holds(n) {
+		view.latest = m
+		if m.holds(n) {
 			view.holder = m
 		}
 	}
 	return view
 }
 
-// checkTail reads the tail if that is due, on behalf of all the feed's readers. It is also when a quiet feed shrinks.
+// checkTail reads the tail if that is due, on behalf of all the feed's readers. It also trims the feed, which otherwise
+// happens only when a message arrives.
 func (f *feed) checkTail(ctx context.Context, log turnLog) error {
 	f.mu.Lock()
 	due := !time.Now().Before(f.checkAt)

@@ -6,8 +6,9 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// Interject stores one event for a writer that has been closed, and leaves the provider's offset as it is.
-// It fails if another append comes between, and with ErrFenced or ErrEnded if it comes too late.
+// Interject appends one event under the epoch of a writer that has been closed, and leaves the provider's offset as it
+// is. It returns ErrFenced if the log has another epoch and ErrEnded if it has ended. It also fails if another append
+// races with it.
 func (l *Log) Interject(ctx context.Context, run Run, config WriterConfig, event contract.Event) error {
 	log := l.of(run)
 	tail, err := log.tail(ctx)

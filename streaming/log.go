@@ -1,9 +1,9 @@
 // Package streaming is the turn log: a fenced writer that coalesces events
 // into JetStream messages, and readers that resume at any event.
 //
-// A turn has one subject. Its writer numbers events from 1 without gaps, and
-// stores each message by compare-and-swap on the one before it. The numbers
-// make cursors; the stream sequence is only the fence.
+// A turn has one subject. Its writer numbers events from 1 without gaps, and stores each message by compare-and-swap on
+// the one before it. Cursors are made from those numbers. The stream's sequence serves only to fence out an earlier
+// writer.
 package streaming
 
 import (
@@ -50,9 +50,9 @@ type Config struct {
 
 // Space knows whether the store has room.
 type Space interface {
-	// Check returns an error while it has none.
+	// Check returns an error while the store is full.
 	Check() error
-	// Await returns once it has, or with ctx's error.
+	// Await returns once the store has room, or with ctx's error.
 	Await(ctx context.Context) error
 }
 
@@ -64,7 +64,7 @@ type Log struct {
 
 	mu    sync.Mutex
 	feeds map[Run]*feed
-	// feedCount is their number, for use without the lock.
+	// feedCount is len(feeds), for use without the lock.
 	feedCount atomic.Int64
 }
 
@@ -76,6 +76,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Log, err
 	log := &Log{conn: js.Conn(), space: config.Space, feeds: map[Run]*feed{}}
 	for shard := range config.Shards {
 		subjects := subjectOf(shard, Run{"*", "*"})
+		live := events.TurnSubject("{{wildcard(1)}}", "{{wildcard(2)}}")
 		stream, err := jsio.Ensure(ctx, js, jetstream.StreamConfig{
 			Name:        fmt.Sprintf("AGENTMESH_LOG_%d", shard),
 			Description: "Turn logs. They are purged by the reconciler: MaxAge would eat the start of a long turn.",
@@ -83,7 +84,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Log, err
 			Replicas:    config.Replicas,
 			Discard:     jetstream.DiscardNew,
 			AllowDirect: true,
-			RePublish:   &jetstream.RePublish{Source: subjects, Destination: events.TurnSubject("{{wildcard(1)}}", "{{wildcard(2)}}")},
+			RePublish:   &jetstream.RePublish{Source: subjects, Destination: live},
 		})
 		if err != nil {
 			return nil, err
@@ -122,8 +123,8 @@ func (t turnLog) tail(ctx context.Context) (*message, error) {
 	return decodeMessage(stored)
 }
 
-// finalTail is tail for a log that has probably ended. Nothing follows a terminal event, so any replica
-// that has one will do, which spares the leader from encoding a result's text in base64.
+// finalTail is tail for a log that has probably ended. Nothing follows a terminal event, so any replica that has one
+// can answer. That is cheaper than asking the leader, whose reply encodes the result's text in base64.
 func (t turnLog) finalTail(ctx context.Context) (*message, error) {
 	stored, err := t.stream.LastSince(ctx, t.subject, 1)
 	if err != nil || stored.Header.Get(headerDone) == "" {
@@ -149,8 +150,8 @@ func (l *Log) Result(ctx context.Context, run Run) (*contract.Result, error) {
 	return resultOf(l.of(run).tail(ctx))
 }
 
-// Abort ends the log of a turn that has no writer, unless it has ended
-// already, and returns the outcome that stands. Any number of callers may race.
+// Abort ends the log of a turn that has no writer, and returns the turn's outcome. If the log has already ended, that
+// is the earlier outcome. Any number of callers may race.
 func (l *Log) Abort(ctx context.Context, run Run, result contract.Result) (*contract.Result, error) {
 	log := l.of(run)
 	for {
@@ -164,12 +165,14 @@ func (l *Log) Abort(ctx context.Context, run Run, result contract.Result) (*cont
 		last := tail.successor(tail.epoch)
 		last.add(run, contract.ResultEvent(result))
 		last.done = true
-		if _, err := log.stream.Append(ctx, last.encode(log, ""), tail.sequence); !errors.Is(err, jsio.ErrConflict) {
-			if err != nil {
-				return nil, err
-			}
-			return last.result()
+		_, err = log.stream.Append(ctx, last.encode(log, ""), tail.sequence)
+		if errors.Is(err, jsio.ErrConflict) {
+			continue
 		}
+		if err != nil {
+			return nil, err
+		}
+		return last.result()
 	}
 }
 

@@ -34,7 +34,7 @@ const (
 // Readers share a decoded message and must not change it.
 type message struct {
 	sequence uint64
-	// previous is the sequence of the log's message before, or 0 if that is not known.
+	// previous is the sequence of the log's previous message, or 0 if that is not known.
 	previous uint64
 	epoch    uint64
 	events   []json.RawMessage
@@ -42,7 +42,7 @@ type message struct {
 	last uint64
 	// size and total count the bytes of this message's events and of the whole log's.
 	size, total int64
-	// offset is where in the provider's output the next writer goes on.
+	// offset is the position in the provider's output from which the next writer continues.
 	offset string
 	done   bool
 	// seenAt is when a feed got it.
@@ -68,7 +68,7 @@ func (m *message) add(run Run, event contract.Event) {
 	m.total += int64(len(encoded))
 }
 
-// encodeEvent writes what jsonx.Marshal would. Every event passes here, and reflection cost more than storing it.
+// encodeEvent writes what jsonx.Marshal would. It avoids reflection, because every event passes through it.
 func encodeEvent(id string, event contract.Event) []byte {
 	encoded := make([]byte, 0, len(event.Type)+len(event.Data)+eventOverhead)
 	encoded = jsonx.AppendString(append(encoded, `{"id":`...), id)
@@ -80,8 +80,8 @@ func encodeEvent(id string, event contract.Event) []byte {
 	return append(encoded, '}')
 }
 
-// eventMark stands before each event of a message, and after the last. To JSON it is white
-// space, and no event has one, so a reader can split a message without parsing it.
+// eventMark comes before each event of a message, and after the last. To JSON it is white space, and no encoded event
+// contains it, so a reader can split a message without parsing it.
 const eventMark = "\t"
 
 func (m *message) appendData(to []byte) []byte {
@@ -96,7 +96,8 @@ func (m *message) appendData(to []byte) []byte {
 	return append(to, eventMark+`]}`...)
 }
 
-// splitEvents returns the events of a stored message, which may be from before there were marks.
+// splitEvents returns the events of a stored message. It parses a message that has no marks, because released
+// data has such messages: the format-1 fixture holds some.
 func splitEvents(stored []byte) ([]json.RawMessage, error) {
 	pieces := bytes.Split(stored, []byte(eventMark))
 	if len(pieces) == 1 {
@@ -152,7 +153,8 @@ func (m *message) encode(log turnLog, traceParent string) *nats.Msg {
 
 func decodeMessage(stored jsio.Message) (*message, error) {
 	if format := stored.Header.Get(headerFormat); format != formatVersion {
-		return nil, fmt.Errorf("message %d on %s has the format %q, which this release cannot read", stored.Sequence, stored.Subject, format)
+		return nil, fmt.Errorf("message %d on %s has the format %q, which this release cannot read",
+			stored.Sequence, stored.Subject, format)
 	}
 	m := &message{sequence: stored.Sequence, size: int64(len(stored.Data)), done: stored.Header.Get(headerDone) != ""}
 	m.previous, _ = strconv.ParseUint(stored.Header.Get(jetstream.ExpectedLastSubjSeqHeader), 10, 64)
@@ -168,7 +170,8 @@ func decodeMessage(stored jsio.Message) (*message, error) {
 		return nil, fmt.Errorf("message %d on %s is malformed: %w", stored.Sequence, stored.Subject, err)
 	}
 	if m.last < uint64(len(m.events)) {
-		return nil, fmt.Errorf("message %d on %s is malformed: it holds %d events and ends at event %d", stored.Sequence, stored.Subject, len(m.events), m.last)
+		return nil, fmt.Errorf("message %d on %s is malformed: it holds %d events and ends at event %d",
+			stored.Sequence, stored.Subject, len(m.events), m.last)
 	}
 	return m, nil
 }

@@ -13,12 +13,14 @@ const catchUpBatch = 256
 
 // Expired is the error for reading a log that retention has removed.
 func Expired(runID string) error {
-	return contract.Errorf(contract.CursorExpired, "the turn's log is past its retention; turn.get still has its status").WithRun(runID)
+	const message = "the turn's log is past its retention; turn.get still has its status"
+	return contract.Errorf(contract.CursorExpired, message).WithRun(runID)
 }
 
 func invalidCursor(run Run) error {
-	return contract.Errorf(contract.CursorInvalid, "lastEventId is not the id of an event in this turn's log; pass an id as it was received, or none to read from the start").
-		WithField("lastEventId").WithRun(run.ID)
+	const message = "lastEventId is not the id of an event in this turn's log; " +
+		"pass an id as it was received, or none to read from the start"
+	return contract.Errorf(contract.CursorInvalid, message).WithField("lastEventId").WithRun(run.ID)
 }
 
 // Reader delivers a turn's events in order, each once, stored and then live.
@@ -47,7 +49,10 @@ func (l *Log) Replay(ctx context.Context, run Run, lastEventID string) (*Reader,
 	return l.newReader(ctx, run, lastEventID, turnLog.finalTail)
 }
 
-func (l *Log) newReader(ctx context.Context, run Run, lastEventID string, tailOf func(turnLog, context.Context) (*message, error)) (*Reader, error) {
+// tailReader is turnLog.tail or turnLog.finalTail.
+type tailReader func(turnLog, context.Context) (*message, error)
+
+func (l *Log) newReader(ctx context.Context, run Run, lastEventID string, tailOf tailReader) (*Reader, error) {
 	r := &Reader{owner: l, log: l.of(run), from: 1}
 	if lastEventID != "" {
 		tag, n, ok := contract.ParseEventID(lastEventID)
@@ -82,7 +87,7 @@ func (r *Reader) Done() bool {
 	return latest.done && latest.last == r.cursor
 }
 
-// Await returns once Next has something to say without waiting. It reads no events.
+// Await returns once Next would return without waiting. It reads no events.
 func (r *Reader) Await(ctx context.Context) error {
 	for {
 		view := r.feed.view(r.cursor + 1)
@@ -95,14 +100,14 @@ func (r *Reader) Await(ctx context.Context) error {
 	}
 }
 
-func (r *Reader) awaitChange(ctx context.Context, view feedView, patience time.Duration) error {
-	if err := wait.For(ctx, view.changed, min(patience, time.Until(view.checkAt))); err != nil {
+func (r *Reader) awaitChange(ctx context.Context, view feedView, timeout time.Duration) error {
+	if err := wait.For(ctx, view.changed, min(timeout, time.Until(view.checkAt))); err != nil {
 		return err
 	}
 	return r.feed.checkTail(ctx, r.log)
 }
 
-// Shed lets go of what the reader has read ahead, for a caller that will not ask for a while.
+// Shed frees the messages that the reader has read ahead. Call it when the reader will be idle for a while.
 func (r *Reader) Shed() { r.backlog = nil }
 
 // IDs returns the ids of the events in the page that Next last returned.
@@ -115,17 +120,19 @@ func (r *Reader) IDs(page contract.EventPage) []string {
 }
 
 // Next returns up to limit events, which fit in one reply. While there are none
-// it waits for up to patience, and then returns an empty page.
-func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (contract.EventPage, error) {
+// it waits for up to timeout, and then returns an empty page.
+func (r *Reader) Next(ctx context.Context, limit int, timeout time.Duration) (contract.EventPage, error) {
 	var page contract.EventPage
-	giveUp := time.Now().Add(patience)
-	for room := contract.MaxPayloadBytes; ; {
+	deadline := time.Now().Add(timeout)
+	room := contract.MaxPayloadBytes
+	for {
 		view := r.feed.view(r.cursor + 1)
 		if r.cursor == view.latest.last {
-			if page.Done = view.latest.done; page.Done || len(page.Events) > 0 || !time.Now().Before(giveUp) {
+			page.Done = view.latest.done
+			if page.Done || len(page.Events) > 0 || !time.Now().Before(deadline) {
 				return page, nil
 			}
-			if err := r.awaitChange(ctx, view, time.Until(giveUp)); err != nil {
+			if err := r.awaitChange(ctx, view, time.Until(deadline)); err != nil {
 				return page, err
 			}
 			continue
@@ -140,7 +147,8 @@ func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (c
 		}
 		r.from = holder.sequence
 		for _, event := range holder.events[r.cursor-holder.before():] {
-			if room -= len(event) + len(","); len(page.Events) == limit || (room < 0 && len(page.Events) > 0) {
+			room -= len(event) + len(",")
+			if len(page.Events) == limit || (room < 0 && len(page.Events) > 0) {
 				return page, nil
 			}
 			page.Events = append(page.Events, event)
@@ -160,13 +168,15 @@ func (r *Reader) holderOfNext(ctx context.Context, view feedView) (*message, err
 		return r.search(ctx, view.latest)
 	}
 	for {
-		for ; len(r.backlog) > 0; r.backlog = r.backlog[1:] {
-			if m := r.backlog[0]; m.holds(r.cursor + 1) {
+		for len(r.backlog) > 0 {
+			m := r.backlog[0]
+			if m.holds(r.cursor + 1) {
 				return m, nil
-			} else if m.last > r.cursor {
+			}
+			if m.last > r.cursor {
 				return nil, Expired(r.log.run.ID)
 			}
-			r.from = r.backlog[0].sequence + 1
+			r.from, r.backlog = m.sequence+1, r.backlog[1:]
 		}
 		var err error
 		if r.backlog, err = r.fetch(ctx, r.from, catchUpBatch); err != nil {
@@ -178,19 +188,21 @@ func (r *Reader) holderOfNext(ctx context.Context, view feedView) (*message, err
 // search bisects the stream for the message with the event after the cursor,
 // so that resuming late in a long turn does not read its beginning.
 func (r *Reader) search(ctx context.Context, after *message) (*message, error) {
-	// Most readers have missed little, so it first follows the fences back from the end.
+	// Most readers have missed little, so first step back from the end, through each message's predecessor.
 	const stepsBack = 3
 	for step := 0; step < stepsBack && after.previous != 0; step++ {
 		found, err := r.fetch(ctx, after.previous, 1)
 		if err != nil {
 			return nil, err
 		}
-		if after = found[0]; after.holds(r.cursor + 1) {
+		after = found[0]
+		if after.holds(r.cursor + 1) {
 			return after, nil
 		}
 	}
-	high := after.sequence
-	for low, probe := uint64(1), uint64(1); low <= high; probe = low + (high-low)/2 {
+	low, high := uint64(1), after.sequence
+	probe := low
+	for low <= high {
 		found, err := r.fetch(ctx, probe, 1)
 		if err != nil {
 			return nil, err
@@ -203,11 +215,13 @@ func (r *Reader) search(ctx context.Context, after *message) (*message, error) {
 		default:
 			high = probe - 1
 		}
+		probe = low + (high-low)/2
 	}
 	return nil, Expired(r.log.run.ID)
 }
 
-// fetch returns at least one message at or after a sequence at which one is known to have been.
+// fetch returns the messages at or after a sequence. The caller knows that one was stored there, so if there is none
+// the log has expired.
 func (r *Reader) fetch(ctx context.Context, from uint64, limit int) ([]*message, error) {
 	batch, err := r.log.stream.Batch(ctx, r.log.subject, from, limit)
 	if err != nil {

@@ -19,8 +19,8 @@ const (
 	fullMessageBytes = 256 << 10
 	// eventOverhead is more than an event's id and punctuation add to its type and data.
 	eventOverhead = 64
-	// fullStoreAllowance is how much a writer still stores while the store is full. It lets a
-	// command's complaint about the disk, and its result, reach the reader. The rest waits.
+	// fullStoreAllowance is how much a writer still stores while the store is full. It lets a command's error about the
+	// disk, and its result, reach the reader. Anything more waits for room.
 	fullStoreAllowance = 32 << 10
 	// messageOverhead is about what a message's envelope and headers add to its events.
 	messageOverhead = 512
@@ -39,15 +39,14 @@ var (
 type WriterConfig struct {
 	// Epoch is that of the writer's lease. A higher one fences a lower.
 	Epoch uint64
-	// MaxBytes bounds the log, less its terminal event. 0 means no bound.
+	// MaxBytes bounds the log, not counting its terminal event. 0 means no bound.
 	MaxBytes int64
 	// TraceParent is put on every message.
 	TraceParent string
 }
 
-// Writer appends to one turn's log. It keeps one message in flight, because a
-// fence cannot be pipelined; events that arrive meanwhile form the next one.
-// Append and Finish must not be called concurrently.
+// Writer appends to one turn's log. Each append needs the previous sequence number, so only one message is in flight;
+// events that arrive meanwhile form the next one. Append and Finish must not be called concurrently.
 type Writer struct {
 	log    turnLog
 	config WriterConfig
@@ -60,6 +59,8 @@ type Writer struct {
 	// alive ends when the flusher does. Its cause is ErrEnded once the terminal event is stored.
 	alive context.Context
 
+	// added tells the flusher that pending has events, and urgent that it should not wait out flushInterval. room tells a
+	// blocked caller that pending has been taken.
 	added, urgent, room chan struct{}
 
 	mu      sync.Mutex
@@ -179,7 +180,7 @@ func (w *Writer) tryQueue(offset string, events []contract.Event, size int64, te
 	return true, nil
 }
 
-// await returns nil when signal fires, or else why waiting is pointless.
+// await returns nil when signal fires, or an error if the writer stops or ctx ends first.
 func (w *Writer) await(ctx context.Context, signal <-chan struct{}) error {
 	select {
 	case <-signal:
@@ -226,7 +227,8 @@ func (w *Writer) awaitSpace(ctx context.Context, m *message) error {
 		w.spentWhileFull = 0
 		return nil
 	}
-	if w.spentWhileFull += m.size + messageOverhead; w.spentWhileFull <= fullStoreAllowance {
+	w.spentWhileFull += m.size + messageOverhead
+	if w.spentWhileFull <= fullStoreAllowance {
 		return nil
 	}
 	return w.space.Await(ctx)
