@@ -19,7 +19,7 @@ import (
 // Status is the outcome of a check.
 type Status string
 
-// The statuses. Only Failed is about something that is needed.
+// The statuses. Absent is for something optional; only Failed means that something required does not work.
 const (
 	OK     Status = "ok"
 	Absent Status = "absent"
@@ -60,7 +60,8 @@ func Examine(ctx context.Context, config Config) (checks []Check, err error) {
 	checks = []Check{
 		checkSandbox(unconfined, local.CheckHostConfinement()),
 		checkProgram(ctx, box, "git", "sandboxes cannot clone repositories", "install git with the system's package manager"),
-		checkProgram(ctx, box, "rg", "agents search slowly, or download it", "install ripgrep with the system's package manager; opencode also brings it"),
+		checkProgram(ctx, box, "rg", "agents search slowly, or download it",
+			"install ripgrep with the system's package manager; opencode also brings it"),
 		node,
 		checkNPM(),
 	}
@@ -75,10 +76,11 @@ func Examine(ctx context.Context, config Config) (checks []Check, err error) {
 		case state == install.Outdated:
 			check.Detail = "not the pinned version, " + agent.Package.Version
 		case nodeMajor < agent.Package.Node:
-			check.Detail, check.Fix = fmt.Sprintf("needs Node %d or later in the sandbox", agent.Package.Node), nodeFix(ctx, agent.Package.Node)
+			check.Detail = fmt.Sprintf("needs Node %d or later in the sandbox", agent.Package.Node)
+			check.Fix = nodeFix(ctx, agent.Package.Node)
 		default:
 			config.Checking(agent.Name)
-			if err := box.greet(ctx, agent); err != nil {
+			if err := box.checkStarts(ctx, agent); err != nil {
 				check.Detail = "does not start: " + err.Error()
 				check.Fix = fmt.Sprintf("delete %s@*, then run: %s", filepath.Join(agentsDir, "packages", agent.Name), check.Fix)
 			} else {
@@ -97,7 +99,8 @@ func checkSandbox(noNamespaces, noLandlock error) Check {
 	}
 	consequence := "dev uses the provider host, where Landlock confines files, but not the network or processes"
 	if noLandlock != nil {
-		consequence = fmt.Sprintf("%v; nothing can confine it, so dev refuses a create unless it names the provider host", noLandlock)
+		consequence = fmt.Sprintf("%v; nothing can confine it, so dev refuses a create unless it names the provider host",
+			noLandlock)
 	}
 	return Check{Name: "sandbox", Status: Failed, Detail: fmt.Sprintf("%v; %s", noNamespaces, consequence), Fix: local.Remedy}
 }
@@ -109,7 +112,8 @@ func checkProgram(ctx context.Context, box *trial, name, consequence, fix string
 	return Check{Name: name, Status: Absent, Detail: "not in the sandbox, so " + consequence, Fix: fix}
 }
 
-// checkNode leaves it to each installed preset to fail for want of Node.
+// checkNode never reports Failed. If Node is missing or too old, the check of each installed preset that needs it fails
+// instead.
 func checkNode(ctx context.Context, box *trial) (_ Check, major int) {
 	version := box.version(ctx, "node")
 	major = majorOf(version)
@@ -130,16 +134,19 @@ func checkNode(ctx context.Context, box *trial) (_ Check, major int) {
 	return Check{Name: "node", Status: Absent, Detail: detail + strings.Join(unserved, ", "), Fix: nodeFix(ctx, needed)}, major
 }
 
-// nodeFix offers the Node on the user's own PATH, if that would do.
+// nodeFix says how to get a Node that is recent enough. It suggests sharing the one on the user's PATH, if that would
+// do.
 func nodeFix(ctx context.Context, needed int) string {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
 	output, _ := exec.CommandContext(ctx, "node", "-p", `process.version + " " + process.execPath`).Output()
 	version, path, _ := strings.Cut(strings.TrimSpace(string(output)), " ")
 	if majorOf(version) >= needed {
-		return fmt.Sprintf("sandboxes do not see your Node %s; give dev, the worker and doctor --share %s", version, filepath.Dir(filepath.Dir(path)))
+		return fmt.Sprintf("sandboxes do not see your Node %s; give dev, the worker and doctor --share %s",
+			version, filepath.Dir(filepath.Dir(path)))
 	}
-	return fmt.Sprintf("install Node %d under /usr, or anywhere else and give dev, the worker and doctor --share with its directory", needed)
+	return fmt.Sprintf("install Node %d under /usr, or anywhere else and give dev, the worker and doctor --share with its directory",
+		needed)
 }
 
 // majorOf returns 22 for v22.1.0, and 0 for what is no version.
@@ -152,7 +159,10 @@ func majorOf(version string) int {
 func checkNPM() Check {
 	path, err := exec.LookPath("npm")
 	if err != nil {
-		return Check{Name: "npm", Status: Absent, Detail: "not on PATH, so no agent can be installed", Fix: "install Node.js, which includes it"}
+		return Check{
+			Name: "npm", Status: Absent, Detail: "not on PATH, so no agent can be installed",
+			Fix: "install Node.js, which includes it",
+		}
 	}
 	return Check{Name: "npm", Status: OK, Detail: path}
 }

@@ -17,8 +17,8 @@ import (
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-// patience bounds each program that the doctor runs.
-const patience = time.Minute
+// programTimeout bounds each program that the doctor runs.
+const programTimeout = time.Minute
 
 const trialID = "doctor"
 
@@ -28,7 +28,8 @@ type trial struct {
 	dir      string
 }
 
-// startTrial falls back to the provider host as dev does, and then says why.
+// startTrial creates the sandbox. Without namespaces it falls back to the provider host, as dev does, and returns the
+// reason as unconfined.
 func startTrial(ctx context.Context, config local.Config) (_ *trial, unconfined, err error) {
 	config.AgentsDir = local.AgentsDir(config)
 	if _, err := os.Stat(config.AgentsDir); errors.Is(err, fs.ErrNotExist) {
@@ -37,7 +38,7 @@ func startTrial(ctx context.Context, config local.Config) (_ *trial, unconfined,
 	if config.Dir, err = os.MkdirTemp("", "agentmesh-doctor"); err != nil {
 		return nil, nil, err
 	}
-	spec := providers.Spec{Token: trialID, Deadline: time.Now().Add(15 * patience)}
+	spec := providers.Spec{Token: trialID, Deadline: time.Now().Add(15 * programTimeout)}
 	spec.Input.Egress = &contract.Egress{Mode: contract.EgressBlocked}
 	provider, err := local.New(ctx, config)
 	if errors.Is(err, local.ErrNoNamespaces) {
@@ -55,14 +56,15 @@ func startTrial(ctx context.Context, config local.Config) (_ *trial, unconfined,
 }
 
 func (t *trial) remove(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), programTimeout)
 	defer cancel()
 	return errors.Join(t.provider.Destroy(ctx, trialID), os.RemoveAll(t.dir))
 }
 
 // version returns the first line of a program's --version, or "" if it does not run.
 func (t *trial) version(ctx context.Context, program string) string {
-	reply, err := t.provider.Exec(ctx, trialID, providers.Command{Script: program + " --version", Timeout: contract.ToMillis(patience)})
+	command := providers.Command{Script: program + " --version", Timeout: contract.ToMillis(programTimeout)}
+	reply, err := t.provider.Exec(ctx, trialID, command)
 	if err != nil || reply.ExitCode != 0 {
 		return ""
 	}
@@ -70,16 +72,20 @@ func (t *trial) version(ctx context.Context, program string) string {
 	return line
 }
 
-// greet starts an agent, and waits for its answer to ACP's first request.
-func (t *trial) greet(ctx context.Context, agent preset.Agent) error {
-	const initialize = `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":1,"clientCapabilities":{}}}` + "\n"
+// checkStarts starts an agent, and waits for its answer to ACP's first request.
+func (t *trial) checkStarts(ctx context.Context, agent preset.Agent) error {
+	const initialize = `{"jsonrpc":"2.0","id":1,"method":"initialize",` +
+		`"params":{"protocolVersion":1,"clientCapabilities":{}}}` + "\n"
 	const keptBytes = 64 << 10
 	// The launch's variables and preparation switch off updates and telemetry.
 	launch, err := agent.Configure(preset.Settings{Model: preset.Model{Name: "none"}})
 	if err != nil {
 		return err
 	}
-	command := providers.Command{Script: launch.Prepare + "\n" + agent.Command, Env: launch.Env, Input: true, Timeout: contract.ToMillis(patience)}
+	command := providers.Command{
+		Script: launch.Prepare + "\n" + agent.Command, Env: launch.Env, Input: true,
+		Timeout: contract.ToMillis(programTimeout),
+	}
 	if err := t.provider.StartProcess(ctx, trialID, agent.Name, command); err != nil {
 		return err
 	}
@@ -93,13 +99,14 @@ func (t *trial) greet(ctx context.Context, agent preset.Agent) error {
 		case err != nil:
 			return err
 		case output.Exit != nil && output.Exit.TimedOut:
-			return fmt.Errorf("no answer within %v", patience)
+			return fmt.Errorf("no answer within %v", programTimeout)
 		case output.Exit != nil:
 			return fmt.Errorf("exit status %d: %.300q", output.Exit.Code, bytes.TrimSpace(stderr))
 		case output.Stderr && len(stderr) < keptBytes:
 			stderr = append(stderr, output.Data...)
 		case !output.Stderr && len(stdout) < keptBytes:
-			if stdout = append(stdout, output.Data...); initialized(stdout) {
+			stdout = append(stdout, output.Data...)
+			if initialized(stdout) {
 				return nil
 			}
 		}

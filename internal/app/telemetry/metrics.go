@@ -19,19 +19,23 @@ func gauge(name, help string, labels ...string) *prometheus.GaugeVec {
 }
 
 func timer(name, help string, labels ...string) *prometheus.HistogramVec {
-	return promauto.NewHistogramVec(prometheus.HistogramOpts{Name: "agentmesh_" + name + "_seconds", Help: help, Buckets: seconds}, labels)
+	options := prometheus.HistogramOpts{Name: "agentmesh_" + name + "_seconds", Help: help, Buckets: seconds}
+	return promauto.NewHistogramVec(options, labels)
 }
 
 // The metrics. Their help is their documentation.
 var (
-	Commands       = counter("commands", "Commands that a coordinator has answered, by error code or ok.", "tenant", "op", "code")
-	CommandTime    = timer("command", "Time to answer a command, with its waits.", "op")
-	Statuses       = counter("statuses", "Environments and turns that have reached a status. A race can count one twice.", "tenant", "kind", "status")
-	QueueWaiting   = gauge("queue_waiting", "Messages that a queue has yet to deliver. Every process that serves it reports the same.", "queue")
-	JobsActive     = gauge("jobs_active", "Jobs that a worker has in progress.", "provider", "kind")
-	JobFailures    = counter("job_failures", "Jobs that have failed and will be tried again.", "provider", "kind")
-	Abandoned      = counter("abandoned", "Environments and turns that the mesh has given up.", "reason")
-	ProviderCalls  = counter("provider_calls", "Calls to a provider: ok, not_found, refused, throttled or unclear.", "provider", "call", "outcome")
+	Commands    = counter("commands", "Commands that a coordinator has answered, by error code or ok.", "tenant", "op", "code")
+	CommandTime = timer("command", "Time to answer a command, with its waits.", "op")
+	Statuses    = counter("statuses", "Environments and turns that have reached a status. A race can count one twice.",
+		"tenant", "kind", "status")
+	QueueWaiting = gauge("queue_waiting",
+		"Messages that a queue has yet to deliver. Every process that serves it reports the same.", "queue")
+	JobsActive    = gauge("jobs_active", "Jobs that a worker has in progress.", "provider", "kind")
+	JobFailures   = counter("job_failures", "Jobs that have failed and will be tried again.", "provider", "kind")
+	Abandoned     = counter("abandoned", "Environments and turns that the mesh has given up.", "reason")
+	ProviderCalls = counter("provider_calls", "Calls to a provider: ok, not_found, refused, throttled or unclear.",
+		"provider", "call", "outcome")
 	ProviderTime   = timer("provider_call", "Time of a call to a provider.", "provider", "call")
 	SweptSandboxes = counter("swept_sandboxes", "Orphaned and extra sandboxes that were deleted.", "provider")
 	Viewers        = gauge("viewers", "A bridge's open streams and sockets.", "transport")

@@ -24,7 +24,8 @@ func Start(ctx context.Context, name string, attributes ...string) (context.Cont
 	return ctx, Span{span}
 }
 
-// End takes a word for what went wrong, or "". It is never an error's text, which may quote a caller.
+// End ends the span. failure is a word for what went wrong, or "". Never pass an error's text, which may quote what a
+// caller sent.
 func (s Span) End(failure string) {
 	if failure != "" {
 		s.span.SetStatus(codes.Error, failure)
@@ -40,7 +41,7 @@ func Continue(ctx context.Context, parent string) context.Context {
 	return propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{traceParent: parent})
 }
 
-// Parent returns the traceparent for what follows from the span of ctx, or "" if that is not recorded.
+// Parent returns the traceparent with which later work continues the span of ctx, or "" if that span is not recorded.
 func Parent(ctx context.Context) string {
 	if !trace.SpanFromContext(ctx).IsRecording() {
 		return ""

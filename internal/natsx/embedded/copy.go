@@ -29,9 +29,11 @@ type store struct {
 	js     jetstream.JetStream
 }
 
-// openStore does not sync its writes.
+// openStore starts a private server on a store. For speed that server does not sync its writes, so the caller must.
 func openStore(ctx context.Context, dir, key string) (*store, error) {
-	config := natsconf.Config{Listen: "127.0.0.1:-1", StoreDir: dir, StoreKey: key, MeshPassword: rand.Text(), MaxStoreBytes: noStoreLimit}
+	config := natsconf.Config{
+		Listen: "127.0.0.1:-1", StoreDir: dir, StoreKey: key, MeshPassword: rand.Text(), MaxStoreBytes: noStoreLimit,
+	}
 	options, err := parse(config)
 	if err != nil {
 		return nil, err
@@ -66,8 +68,8 @@ func withStore(ctx context.Context, dir, key string, use func(*store) error) err
 
 // copyStream copies a stream with its consumers, sequences and times, and returns its last sequence.
 func copyStream(ctx context.Context, from, to *store, name string) (uint64, error) {
-	// The server appends when a timer fires, and removes that timer. A snapshot that is
-	// under way can miss both, so it counts only if the stream has not grown meanwhile.
+	// When a scheduled message falls due, the server appends it and removes its schedule. A snapshot that is under way
+	// can miss both, so a snapshot counts only if the stream has not grown meanwhile.
 	const attempts = 20
 	for range attempts {
 		last, err := restoreSnapshot(ctx, from, to, name)
@@ -147,17 +149,23 @@ func compareStream(ctx context.Context, original, copied *store, name string, la
 	copiedStream := jsio.Bind(copied.js, name)
 	next, stop := iter.Pull2(copiedStream.Scan(ctx, ">", 1))
 	defer stop()
-	var twin jsio.Message
+	var counterpart jsio.Message
 	for message, err := range jsio.Bind(original.js, name).Scan(ctx, ">", 1) {
 		if err != nil || message.Sequence > last {
 			return err
 		}
-		for more := true; more && twin.Sequence < message.Sequence; {
-			if twin, err, more = next(); err != nil {
+		for counterpart.Sequence < message.Sequence {
+			var more bool
+			counterpart, err, more = next()
+			if err != nil {
 				return err
 			}
+			if !more {
+				break
+			}
 		}
-		if twin.Sequence == message.Sequence && twin.Subject == message.Subject && bytes.Equal(twin.Data, message.Data) {
+		if counterpart.Sequence == message.Sequence && counterpart.Subject == message.Subject &&
+			bytes.Equal(counterpart.Data, message.Data) {
 			continue
 		}
 		if !message.Expires.IsZero() || message.Header.Get(jetstream.ScheduleHeader) != "" {
@@ -167,7 +175,8 @@ func compareStream(ctx context.Context, original, copied *store, name string, la
 		if err != nil {
 			return err
 		}
-		if agedOut := info.Config.MaxAge > 0 && message.Sequence < info.State.FirstSeq; !agedOut {
+		agedOut := info.Config.MaxAge > 0 && message.Sequence < info.State.FirstSeq
+		if !agedOut {
 			return fmt.Errorf("message %d is missing from the copy, or differs", message.Sequence)
 		}
 	}

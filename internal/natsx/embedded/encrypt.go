@@ -26,6 +26,7 @@ func Encrypted(storeDir string) bool {
 
 // Encrypt replaces a single server's plain store with an encrypted copy, and leaves any other store as
 // it is. No server may be running on it. If it fails or is interrupted, nothing is lost, and it can be repeated.
+// It is needed because the first release left its store plain.
 //
 // A server that is given a key would convert the files itself, but in place, so that a crash
 // could ruin them. It would also bring back messages that it had removed only in memory.
@@ -34,17 +35,21 @@ func Encrypt(ctx context.Context, storeDir, key string) error {
 	store, copied := filepath.Join(storeDir, server.JetStreamStoreDir), filepath.Join(work, server.JetStreamStoreDir)
 	replaced := filepath.Join(work, "plain")
 
-	if err := removeUnbornStreams(storeDir); err != nil {
+	if err := removeIncompleteStreams(storeDir); err != nil {
 		return err
 	}
 	// The plain store is moved aside only once its copy is checked and synced.
 	if _, err := os.Stat(replaced); errors.Is(err, fs.ErrNotExist) {
-		if err := os.RemoveAll(work); err != nil || len(streamDirs(storeDir)) == 0 || Encrypted(storeDir) {
+		if err := os.RemoveAll(work); err != nil {
 			return err
+		}
+		if len(streamDirs(storeDir)) == 0 || Encrypted(storeDir) {
+			return nil
 		}
 		zerolog.Ctx(ctx).Info().Str("dir", store).Msg("encrypting the store, which is done once")
 		if err := copyEncrypted(ctx, storeDir, work, key); err != nil {
-			return errors.Join(fmt.Errorf("encrypt %s, which is unchanged and needs as much free space again: %w", store, err), os.RemoveAll(work))
+			err = fmt.Errorf("encrypt %s, which is unchanged and needs as much free space again: %w", store, err)
+			return errors.Join(err, os.RemoveAll(work))
 		}
 		if err := os.Rename(store, replaced); err != nil {
 			return err

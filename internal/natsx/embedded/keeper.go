@@ -15,15 +15,15 @@ import (
 )
 
 const (
-	// keeperPeriod is how often the disk and the server are looked at.
+	// keeperPeriod is how often the disk and the server are checked.
 	keeperPeriod = 200 * time.Millisecond
 	// noStoreLimit replaces the server's own limit, which is fixed at its start from the space that is free then.
 	noStoreLimit = math.MaxInt64 / 4
 )
 
-// Keeper runs a single server on a disk that others may fill. While that disk is nearly
-// full it says so, and spends a [Reserve] on the store. It also restarts the server
-// after a failed write, since a stream that has had one refuses all others until then.
+// Keeper runs a single server on a disk that others may fill. While that disk is nearly full, it reports so and gives
+// the store space from a [Reserve]. It also restarts the server after a failed write, because a stream refuses all
+// further writes until then.
 type Keeper struct {
 	config  natsconf.Config
 	log     zerolog.Logger
@@ -32,8 +32,8 @@ type Keeper struct {
 	// server is nil between a restart's attempts. Only one goroutine at a time may use it.
 	server *Server
 	addr   net.Addr
-	// known are the problems that the store had at the first start, which a restart would not mend.
-	// The mesh gets such a stream back, with its messages, by creating it again.
+	// known are the problems that the store had at the first start, which a restart would not fix. The mesh gets such a
+	// stream back, with its messages, by creating it again.
 	known []string
 }
 
@@ -45,7 +45,8 @@ func StartKept(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Ke
 	if err := k.start(); err != nil {
 		return nil, err
 	}
-	if k.known = k.server.problems(); len(k.known) == len(streamDirs(config.StoreDir)) && Encrypted(config.StoreDir) {
+	k.known = k.server.problems()
+	if len(k.known) == len(streamDirs(config.StoreDir)) && Encrypted(config.StoreDir) {
 		k.server.Close()
 		return nil, ErrWrongKey
 	}
@@ -60,17 +61,17 @@ func (k *Keeper) Addr() net.Addr { return k.addr }
 // URL returns that address with a user's credentials in it.
 func (k *Keeper) URL(user, password string) string { return clientURL(k.addr, user, password) }
 
-// Full reports whether the disk was nearly full when it was last looked at.
+// Full reports whether the disk was nearly full at the last check.
 func (k *Keeper) Full() bool { return k.full.Load() }
 
 // Keep looks after the server until the returned function is called, which stops both.
 func (k *Keeper) Keep() (stop func()) {
-	stopLooking := wait.Every(context.Background(), keeperPeriod, func(context.Context) {
+	stopChecking := wait.Every(context.Background(), keeperPeriod, func(context.Context) {
 		k.checkDisk()
 		k.checkServer()
 	})
 	return func() {
-		stopLooking()
+		stopChecking()
 		if k.server != nil {
 			k.server.Close()
 		}
@@ -87,7 +88,8 @@ func (k *Keeper) checkDisk() {
 	case roomy && wasFull:
 		k.log.Info().Str("dir", k.config.StoreDir).Msg("the disk has room again")
 	case !roomy && !wasFull:
-		k.log.Error().Str("dir", k.config.StoreDir).Msg("the disk is full, so new work is refused; destroy an environment, or delete files")
+		k.log.Error().Str("dir", k.config.StoreDir).
+			Msg("the disk is full, so new work is refused; destroy an environment, or delete files")
 	}
 	if roomy {
 		return
@@ -114,17 +116,19 @@ func (k *Keeper) checkServer() {
 		k.log.Error().Err(err).Msg("the embedded NATS server did not start, and is tried again")
 		return
 	}
-	k.server.suspect.Store(true) // It says nothing of a stream that it had no room to recover, so the next look checks.
+	// The server logs nothing about a stream that it had no room to recover, so have the next check ask it.
+	k.server.suspect.Store(true)
 }
 
 func (k *Keeper) start() (err error) {
-	defer k.reserve.Borrow()()
-	if err := removeUnbornStreams(k.config.StoreDir); err != nil {
+	done := k.reserve.Borrow()
+	defer done()
+	if err := removeIncompleteStreams(k.config.StoreDir); err != nil {
 		return err
 	}
 	if k.server, err = Start(k.config, k.log); err != nil {
 		return err
 	}
-	k.checkDisk() // Recovery cuts off a partial write, and the headroom with it.
+	k.checkDisk() // Recovery truncates a partial write, which also frees that file's headroom.
 	return nil
 }

@@ -13,12 +13,13 @@ import (
 // ErrWrongKey means that a store is encrypted, and that none of its streams opened.
 var ErrWrongKey = errors.New("no stream of the store opens with this key")
 
-// removeUnbornStreams deletes what a crash has left of streams that were being made, and so have no message.
-// The server passes over such a directory, and reports it as a stream that it has lost.
-func removeUnbornStreams(storeDir string) error {
+// removeIncompleteStreams deletes the streams whose creation a crash interrupted. They have no messages. The server
+// would skip such a directory, and report it as a stream that it has lost.
+func removeIncompleteStreams(storeDir string) error {
 	for _, stream := range streamDirs(storeDir) {
 		// The checksum is the last file that the server writes for a new stream.
-		if sum, err := os.Stat(filepath.Join(stream, server.JetStreamMetaFileSum)); (err == nil && sum.Size() > 0) || hasMessages(stream) {
+		sum, err := os.Stat(filepath.Join(stream, server.JetStreamMetaFileSum))
+		if (err == nil && sum.Size() > 0) || hasMessages(stream) {
 			continue
 		}
 		if err := os.RemoveAll(stream); err != nil {
@@ -28,7 +29,7 @@ func removeUnbornStreams(storeDir string) error {
 	return nil
 }
 
-// hasMessages errs on the side of true.
+// hasMessages reports whether a stream's directory holds any message. If that cannot be read, it reports true.
 func hasMessages(streamDir string) bool {
 	entries, err := os.ReadDir(filepath.Join(streamDir, "msgs"))
 	if err != nil {

@@ -21,12 +21,12 @@ const (
 	minFreeInodes = 64
 )
 
-// Reserve is a file that only takes up space. Sandboxes share the store's disk and can
-// fill it, but cannot have this part, which the store spends to go on working meanwhile.
+// Reserve is a file that only takes up space. Sandboxes share the store's disk and can fill it. The reserve is then
+// released in slices, so that the store goes on working.
 type Reserve struct {
 	// Dir holds the file, which a [Keeper] fills.
 	Dir string
-	// Pause stops the others who write to the disk, who would take what is given up. Pauses must nest.
+	// Pause stops the disk's other writers, which would otherwise take the released space. Calls must be able to nest.
 	Pause func() (resume func())
 }
 
@@ -38,15 +38,16 @@ func (r Reserve) Spend(write func() error) error {
 	if !archive.IsDiskFull(err) || r.size() == 0 {
 		return err
 	}
-	defer r.Pause()()
+	resume := r.Pause()
+	defer resume()
 	for archive.IsDiskFull(err) && r.release() {
 		err = write()
 	}
 	return err
 }
 
-// Borrow pauses the other writers and makes sure of a slice of free space, if the disk has less.
-// It is for steps that cannot be repeated as those of Spend are. The caller calls done after them.
+// Borrow prepares for steps that, unlike those of Spend, cannot be repeated. If the disk is nearly full, it pauses the
+// other writers and makes sure that one slice is free. The caller calls done after the steps.
 func (r Reserve) Borrow() (done func()) {
 	if disk, err := r.disk(); err != nil || disk.free >= disk.reserve {
 		return func() {}
@@ -72,7 +73,8 @@ func (r Reserve) size() int64 {
 	return info.Size()
 }
 
-// diskState is in bytes. A disk that is out of inodes has none free.
+// diskState is the free space, and the size that the reserve should have, in bytes. A disk that is out of inodes counts
+// as having no free space.
 type diskState struct{ free, reserve int64 }
 
 func (r Reserve) disk() (diskState, error) {
@@ -88,7 +90,8 @@ func (r Reserve) disk() (diskState, error) {
 	return disk, nil
 }
 
-// replenish makes the reserve whole if as much again stays free beside it, and reports whether that is so.
+// replenish refills the reserve if the disk would then still have as much free space as the reserve's size. It reports
+// whether the disk has that much room.
 func (r Reserve) replenish() (roomy bool, _ error) {
 	disk, err := r.disk()
 	missing := max(0, disk.reserve-r.size())

@@ -62,7 +62,8 @@ func start(options *server.Options, log zerolog.Logger) (*Server, error) {
 }
 
 func (s *Server) awaitReady(fatal <-chan error) error {
-	for giveUp := time.Now().Add(startTimeout); time.Now().Before(giveUp); {
+	deadline := time.Now().Add(startTimeout)
+	for time.Now().Before(deadline) {
 		select {
 		case err := <-fatal:
 			return err

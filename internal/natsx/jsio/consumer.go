@@ -64,7 +64,8 @@ func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
 	defer cancel()
 	var handlers sync.WaitGroup
 	defer handlers.Wait()
-	defer wait.Every(ctx, reportPeriod, q.report)()
+	stopReporting := wait.Every(ctx, reportPeriod, q.report)
+	defer stopReporting()
 	taken := make(chan struct{}, slots)
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for ctx.Err() == nil {
@@ -106,7 +107,7 @@ func (q *Queue) report(ctx context.Context) {
 	}
 }
 
-// Backlog returns how many messages are yet to be delivered, and the sequence from which they are.
+// Backlog returns how many messages are yet to be delivered, and the stream sequence at which they begin.
 func (q *Queue) Backlog(ctx context.Context) (waiting, from uint64, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
@@ -118,7 +119,7 @@ func (q *Queue) Backlog(ctx context.Context) (waiting, from uint64, _ error) {
 	return consumer.CachedInfo().NumPending, consumer.CachedInfo().Delivered.Stream + 1, nil
 }
 
-// pull passes on messages as they come, until it has had count or none came for a while.
+// pull passes messages to receive as they come, until it has had count of them or the pull times out.
 func (q *Queue) pull(ctx context.Context, count int, receive func(jetstream.Msg)) error {
 	// A cluster can lose a pull; the heartbeat notices that within two beats.
 	const pullTimeout, heartbeat = 10 * time.Second, time.Second

@@ -32,7 +32,7 @@ func (s Stream) first(ctx context.Context, request getRequest) (header nats.Head
 	return header, err
 }
 
-// Count returns how many messages match filter, at or after a sequence, by a replica that may lag.
+// Count returns how many messages match filter, at or after a sequence. A replica answers, and may lag.
 func (s Stream) Count(ctx context.Context, filter string, from uint64) (int, error) {
 	header, err := s.first(ctx, getRequest{NextFor: filter, Sequence: from, Batch: 1})
 	if header == nil {

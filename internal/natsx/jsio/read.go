@@ -30,8 +30,8 @@ func (s Stream) Last(ctx context.Context, filter string) (Message, error) {
 	return s.askLeader(ctx, getRequest{LastFor: filter})
 }
 
-// LastSince is Last for a subject that is known to have had a sequence. A replica that has got
-// that far answers in place of the leader, at a third of the cost, and may miss what came later.
+// LastSince is a cheaper Last for a subject that is known to have reached a sequence. Any replica that has got that far
+// answers in place of the leader, and may miss what came later.
 func (s Stream) LastSince(ctx context.Context, subject string, known uint64) (Message, error) {
 	if message, ok := s.askReplicaForOne(ctx, s.name+"."+subject, nil); ok && message.Sequence >= known {
 		return message, nil
@@ -39,9 +39,10 @@ func (s Stream) LastSince(ctx context.Context, subject string, known uint64) (Me
 	return s.Last(ctx, subject)
 }
 
-// askReplicaForOne makes a direct get. Only the leader can say that there is no message, so it gives no reason for a failure.
+// askReplicaForOne makes a direct get. It gives no reason for a failure, because only the leader can say that there is
+// no message.
 func (s Stream) askReplicaForOne(ctx context.Context, target string, request []byte) (_ Message, ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, replicaPatience)
+	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
 	defer cancel()
 	reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.DIRECT.GET."+target, request)
 	if err != nil {
@@ -53,7 +54,9 @@ func (s Stream) askReplicaForOne(ctx context.Context, target string, request []b
 // directMessage returns the message in a reply to a direct get, if the reply is not a status.
 func directMessage(reply *nats.Msg) (_ Message, ok bool) {
 	sequence, err := strconv.ParseUint(reply.Header.Get(jetstream.SequenceHeader), 10, 64)
-	message := Message{Subject: reply.Header.Get(jetstream.SubjectHeader), Sequence: sequence, Header: reply.Header, Data: reply.Data}
+	message := Message{
+		Subject: reply.Header.Get(jetstream.SubjectHeader), Sequence: sequence, Header: reply.Header, Data: reply.Data,
+	}
 	message.Expires = expiry(reply.Header, reply.Header.Get(jetstream.TimeStampHeaer))
 	return message, err == nil
 }
@@ -72,8 +75,8 @@ func expiry(header nats.Header, storedAt string) time.Time {
 	return stored.Add(ttl)
 }
 
-// replicaPatience is short, since the leader can be asked instead of a replica that is frozen.
-const replicaPatience = 250 * time.Millisecond
+// replicaTimeout is short, because the leader can be asked in place of a replica that is frozen.
+const replicaTimeout = 250 * time.Millisecond
 
 // Next asks the leader for the first message that matches filter at or after a sequence.
 func (s Stream) Next(ctx context.Context, filter string, from uint64) (Message, error) {
@@ -97,10 +100,13 @@ func (s Stream) askLeader(ctx context.Context, request getRequest) (Message, err
 			return err
 		}
 		reply.Error = nil
-		if err := jsonx.Unmarshal(response.Data, &reply); err != nil || reply.Error == nil {
+		if err := jsonx.Unmarshal(response.Data, &reply); err != nil {
 			return err
 		}
-		return reply.Error
+		if reply.Error != nil {
+			return reply.Error
+		}
+		return nil
 	})
 	if codeOf(err) == jetstream.JSErrCodeMessageNotFound {
 		return Message{}, ErrNoMessage
@@ -118,7 +124,8 @@ func (s Stream) askLeader(ctx context.Context, request getRequest) (Message, err
 // if the leader has none: a replica that lags can shorten a batch, never end a
 // read early.
 func (s Stream) Batch(ctx context.Context, filter string, from uint64, limit int) ([]Message, error) {
-	if batch := s.askReplica(ctx, getRequest{NextFor: filter, Sequence: from, Batch: limit, MaxBytes: maxBatchBytes}); len(batch) > 0 {
+	batch := s.askReplica(ctx, getRequest{NextFor: filter, Sequence: from, Batch: limit, MaxBytes: maxBatchBytes})
+	if len(batch) > 0 {
 		return batch, nil
 	}
 	message, err := s.Next(ctx, filter, from)
@@ -166,10 +173,12 @@ func (s Stream) askReplica(ctx context.Context, request getRequest) (batch []Mes
 func (s Stream) Scan(ctx context.Context, filter string, from uint64) iter.Seq2[Message, error] {
 	const batchSize = 256
 	return func(yield func(Message, error) bool) {
-		for from := from; ; {
+		from := from // Each iteration over the result starts from the beginning.
+		for {
 			batch, err := s.Batch(ctx, filter, from, batchSize)
 			if err != nil {
 				yield(Message{}, err)
+				return
 			}
 			if len(batch) == 0 {
 				return
@@ -190,17 +199,26 @@ func (s Stream) Browse(ctx context.Context, filter string, from uint64) iter.Seq
 	const singly = 128
 	return func(yield func(Message, error) bool) {
 		from := from
-		// A replica that lags or is frozen ends this too, since batches meet it less often.
-		for read, answered := 0, true; read < singly && answered; read++ {
-			var message Message
-			var err error
-			if message, answered = s.askReplicaForOne(ctx, s.name, jsonx.MustMarshal(getRequest{NextFor: filter, Sequence: from})); !answered {
+		for range singly {
+			message, answered := s.askReplicaForOne(ctx, s.name, jsonx.MustMarshal(getRequest{NextFor: filter, Sequence: from}))
+			if !answered {
+				var err error
 				message, err = s.Next(ctx, filter, from)
+				if errors.Is(err, ErrNoMessage) {
+					return
+				}
+				if err != nil {
+					yield(message, err)
+					return
+				}
 			}
-			if errors.Is(err, ErrNoMessage) || !yield(message, err) || err != nil {
+			if !yield(message, nil) {
 				return
 			}
 			from = message.Sequence + 1
+			if !answered {
+				break // A replica lags or is frozen. Batches need fewer requests, and so wait for it less often.
+			}
 		}
 		s.Scan(ctx, filter, from)(yield)
 	}

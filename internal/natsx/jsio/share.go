@@ -6,11 +6,11 @@ import (
 	"golang.org/x/sync/semaphore"
 )
 
-// Share bounds the calls that one party has in flight. The server answers in order of arrival,
-// so without that, thousands of one party's calls would make everybody's time out.
+// Share bounds the calls that one party, such as a tenant, has in flight. The server answers in order of arrival, so
+// without a bound, thousands of calls from one party would make everybody's calls time out.
 type Share struct{ calls *semaphore.Weighted }
 
-// NewShare returns a share of so many calls.
+// NewShare returns a share that allows the given number of calls at once.
 func NewShare(calls int64) *Share { return &Share{semaphore.NewWeighted(calls)} }
 
 type shareKey struct{}

@@ -16,19 +16,21 @@ import (
 
 // ErrFull means that the store has no room. Its retry hint is too long for a client to wait out by itself.
 var ErrFull = contract.Errorf(contract.Unavailable,
-	"the disk of the mesh's store is full; free some of it, such as by env.destroy or by deleting files with env.exec, and send the request again").
+	"the disk of the mesh's store is full; free some of it, "+
+		"such as by env.destroy or by deleting files with env.exec, and send the request again").
 	WithRetryAfter(5 * time.Second)
 
 const (
 	// fullSubject carries reports that the store is full. They are not stored, since a full store could not take them.
 	fullSubject = "agentmesh.store.full"
-	// fullFor is how long a report holds. It outlasts the time between two renewals of a worker's presence, each of which tests the store.
+	// fullFor is how long a report stays valid. It is longer than the time between two renewals of a worker's presence,
+	// each of which is a write that reports again if the store is still full.
 	fullFor = 6 * time.Second
 )
 
 // ReportFull tells every process of the mesh that the store has no room. It must be repeated while that lasts.
 func ReportFull(conn *nats.Conn) {
-	_ = conn.Publish(fullSubject, nil) // If this is lost, so are the writes that it would have held back.
+	_ = conn.Publish(fullSubject, nil) // If the connection loses this, it also loses the writes that it was to hold back.
 }
 
 // outOfRoom reports whether a call failed because a server's disk, or its share of that, is used up.
@@ -42,8 +44,8 @@ func outOfRoom(err error) bool {
 		strings.Contains(refusal.Description, "no space left") || strings.Contains(refusal.Description, "quota exceeded")
 }
 
-// Space is this process's knowledge of whether the store has room. New work and bulk writes
-// ask it first, which leaves the last of the disk to the small writes that a destroy needs.
+// Space tracks whether the store has room, from the reports that this process hears. New work and bulk writes check it
+// first, which leaves the last of the disk to the small writes that a destroy needs.
 type Space struct {
 	reports  *nats.Subscription
 	reported atomic.Pointer[time.Time]

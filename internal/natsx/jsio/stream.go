@@ -92,8 +92,8 @@ func Setup(ctx context.Context, call func(context.Context) error) error {
 	return retry(ctx, setupTimeout, 2*attemptTimeout, call)
 }
 
-// onKnownStream has a call retried if it does not find its stream. A node
-// that has yet to hear of a new stream says that there is none.
+// onKnownStream wraps a call on a stream that is known to exist, so that "stream not found" is retried. A node that has
+// yet to hear of a new stream gives that answer.
 func onKnownStream(call func(context.Context) error) func(context.Context) error {
 	return func(ctx context.Context) error {
 		err := call(ctx)
@@ -154,6 +154,7 @@ func (s Stream) purge(ctx context.Context, options ...jetstream.StreamPurgeOpt) 
 	})
 }
 
+// retry repeats call while it fails transiently. Each attempt may take each, and all of them together total.
 func retry(ctx context.Context, total, each time.Duration, call func(context.Context) error) error {
 	leave, err := enterShare(ctx)
 	if err != nil {
@@ -170,18 +171,28 @@ func retry(ctx context.Context, total, each time.Duration, call func(context.Con
 		if outOfRoom(err) {
 			return fmt.Errorf("%w (%w)", ErrFull, err) // Room does not come back within a call.
 		}
-		if err == nil || (!transient(err) && !unable(err)) {
+		if cannotWrite(err) {
+			return unavailable(err)
+		}
+		if !transient(err) {
 			return err
 		}
-		if !transient(err) || backoff.Wait(ctx) != nil {
-			unavailable := contract.Errorf(contract.Unavailable, "JetStream is unreachable, without a quorum or unable to write; send the request again")
-			return fmt.Errorf("%w (%w)", unavailable, err)
+		if backoff.Wait(ctx) != nil {
+			return unavailable(err)
 		}
 	}
 }
 
-// unable reports a stream that is at a limit of its own or has failed, or a server that has switched JetStream off after a failure.
-func unable(err error) bool { return codeOf(err) == codeStoreFailed || codeOf(err) == codeDisabled }
+func unavailable(cause error) error {
+	const message = "JetStream is unreachable, without a quorum or unable to write; send the request again"
+	return fmt.Errorf("%w (%w)", contract.Errorf(contract.Unavailable, message), cause)
+}
+
+// cannotWrite reports a stream that is at a limit of its own or has failed, or a server that has switched JetStream off
+// after a failure.
+func cannotWrite(err error) bool {
+	return codeOf(err) == codeStoreFailed || codeOf(err) == codeDisabled
+}
 
 func transient(err error) bool {
 	switch codeOf(err) {
@@ -193,8 +204,8 @@ func transient(err error) bool {
 	}
 }
 
-// linkLost reports a broken connection, which nats.go replaces. The call that fills
-// its write buffer also writes it out, and so gets the socket's own error.
+// linkLost reports a broken connection, which nats.go will replace. That includes a raw socket error: the call that
+// fills the library's write buffer also writes it out, and gets any error from doing so.
 func linkLost(err error) bool {
 	_, ofSocket := errors.AsType[net.Error](err)
 	return ofSocket || errors.Is(err, nats.ErrReconnectBufExceeded) || errors.Is(err, nats.ErrDisconnected)
@@ -235,7 +246,8 @@ func (s Stream) Info(ctx context.Context, options ...jetstream.StreamInfoOpt) (i
 		if err != nil {
 			return err
 		}
-		if info = stream.CachedInfo(); len(options) > 0 {
+		info = stream.CachedInfo()
+		if len(options) > 0 {
 			info, err = stream.Info(ctx, options...)
 		}
 		return err

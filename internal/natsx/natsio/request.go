@@ -16,12 +16,14 @@ import (
 
 var (
 	// ErrNoCoordinator means that the command reached nobody, and so had no effect.
-	ErrNoCoordinator = contract.Errorf(contract.Unavailable, "no coordinator answers for this tenant; start one or check the tenant's name, and send the request again")
+	ErrNoCoordinator = contract.Errorf(contract.Unavailable,
+		"no coordinator answers for this tenant; start one or check the tenant's name, and send the request again")
 	// ErrNoReply means that the command may or may not have been carried out.
 	ErrNoReply = contract.Errorf(contract.Unavailable, "the mesh did not answer; send the request again with the same key")
 	errNotSent = contract.Errorf(contract.Unavailable, "NATS cannot be reached, so the request was not sent; send it again")
 	// ErrExecUnanswered is ErrNoReply for an exec, which must not be taken as safe to repeat.
-	ErrExecUnanswered = contract.Errorf(contract.OutcomeUnknown, "no answer came, and the command may have run; a retry is safe only with an operationId")
+	ErrExecUnanswered = contract.Errorf(contract.OutcomeUnknown,
+		"no answer came, and the command may have run; a retry is safe only with an operationId")
 )
 
 // WhileConnected returns a context that ends when the connection is lost, since
@@ -43,8 +45,8 @@ func WhileConnected(ctx context.Context, conn *nats.Conn) (context.Context, cont
 	}
 }
 
-// awaitConnection waits out a reconnection, and reports whether that ended before ctx did. Meanwhile the
-// library would keep a command in its buffer, and send it later even if its caller had given it up.
+// awaitConnection waits while the connection is reconnecting, and reports false if ctx ends first. During a
+// reconnection the library would buffer a command, and send it later even if its caller had given up.
 func awaitConnection(ctx context.Context, conn *nats.Conn) bool {
 	const poll = 20 * time.Millisecond
 	for conn.IsReconnecting() {

@@ -57,7 +57,8 @@ type Draft struct {
 func NewDraft(folder *os.Root, name string, content io.Reader, attributes Attributes) (*Draft, error) {
 	d := &Draft{folder: folder, name: name}
 	var err error
-	if d.file, err = openUnnamed(folder, path.Dir(name)); errors.Is(err, errors.ErrUnsupported) {
+	d.file, err = openUnnamed(folder, path.Dir(name))
+	if errors.Is(err, errors.ErrUnsupported) {
 		d.temporary = temporaryName(name)
 		d.file, err = folder.OpenFile(d.temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	}

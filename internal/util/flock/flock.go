@@ -1,5 +1,5 @@
-// Package flock has file locks, which the kernel drops when their last holder
-// dies. That makes a lock proof that a process is alive.
+// Package flock provides file locks, which the kernel drops when their last holder dies. A lock that is held therefore
+// proves that a process is alive.
 package flock
 
 import (
@@ -29,7 +29,7 @@ func Acquire(path string) (*os.File, error) {
 	return file, nil
 }
 
-// Held reports whether a file exists and is locked. Callers of Held do not see each other.
+// Held reports whether a file exists and is locked by Acquire. Concurrent calls of Held do not count as holding it.
 func Held(path string) (bool, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {

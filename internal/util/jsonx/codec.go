@@ -30,7 +30,7 @@ func Unmarshal(data []byte, v any) error {
 	return json.Unmarshal(data, v)
 }
 
-// MarshalExactly is Marshal, but refuses text that is not UTF-8 instead of mending it.
+// MarshalExactly is Marshal, but refuses text that is not UTF-8 instead of replacing its bad bytes.
 func MarshalExactly(v any) ([]byte, error) { return json.Marshal(v) }
 
 // MarshalStably is MustMarshal with the members of maps in order, so that equal values give equal bytes.
@@ -44,12 +44,12 @@ func MarshalStably(v any) []byte {
 
 // AppendString appends text as a JSON string, as Marshal writes it.
 func AppendString(to []byte, text string) []byte {
-	to, _ = jsontext.AppendQuote(to, text) // Its error only says that it has mended invalid UTF-8.
+	to, _ = jsontext.AppendQuote(to, text) // Its only error reports bytes that it replaced with U+FFFD.
 	return to
 }
 
-// AppendValue appends JSON without tabs or line breaks. It is much faster than Marshal, and
-// like MustMarshal it panics if the JSON is invalid.
+// AppendValue appends JSON without tabs or line breaks. It re-encodes the value only if it has any. Like MustMarshal,
+// it panics if the JSON is invalid.
 func AppendValue(to, value []byte) []byte {
 	spaced := bytes.IndexByte(value, '\n') >= 0 || bytes.IndexByte(value, '\r') >= 0 || bytes.IndexByte(value, '\t') >= 0
 	if spaced || !jsontext.Value(value).IsValid() {

@@ -18,7 +18,7 @@ type Checker interface{ Check() error }
 // names are case-sensitive, and each field obeys its `is` tag (see rules). A
 // json.RawMessage field takes any object within the free-form limits.
 //
-// An optional member that is null counts as absent. Decode returns v less
+// An optional member that is null counts as absent. Decode returns v without
 // those members. Its errors are of type *Violation.
 func Decode(v Value, target any) (Value, error) {
 	clean, violation := decode(v, reflect.ValueOf(target).Elem(), rules{})

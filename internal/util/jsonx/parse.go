@@ -59,8 +59,10 @@ type parser struct {
 }
 
 func (p *parser) value(depth int) (Value, *Violation) {
-	if p.values++; p.values > maxValues {
-		return Value{}, &Violation{Rule: "is past the limit of " + strconv.Itoa(maxValues) + " JSON values in one document", TooLarge: true}
+	p.values++
+	if p.values > maxValues {
+		rule := "is past the limit of " + strconv.Itoa(maxValues) + " JSON values in one document"
+		return Value{}, &Violation{Rule: rule, TooLarge: true}
 	}
 	token, err := p.tokens.ReadToken()
 	if err != nil {
@@ -124,7 +126,8 @@ func (p *parser) array(depth int) (Value, *Violation) {
 	return array, nil
 }
 
-// explain words a syntax error afresh, because the tokenizer's quotes the input.
+// explain describes a syntax error in its own words, because the tokenizer's message quotes the input, which may hold a
+// secret.
 func (p *parser) explain(err error) *Violation {
 	syntax, ok := errors.AsType[*jsontext.SyntacticError](err)
 	if !ok || errors.Is(err, io.ErrUnexpectedEOF) {

@@ -1,7 +1,6 @@
 package jsonx
 
 import (
-	"cmp"
 	"reflect"
 	"regexp"
 	"slices"
@@ -93,7 +92,10 @@ var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 func (r rules) checkString(s string) *Violation {
 	switch {
 	case r.id && r.max != nil:
-		return cmp.Or(checkLength(s, int(*r.max)), CheckID("", s))
+		if violation := checkLength(s, int(*r.max)); violation != nil {
+			return violation
+		}
+		return CheckID("", s)
 	case r.id:
 		return CheckID("", s)
 	case r.digest && !digestPattern.MatchString(s):
@@ -163,7 +165,7 @@ func checkMemberName(name string) *Violation {
 	return nil
 }
 
-// freeForm applies the limits on JSON whose shape is the caller's business.
+// freeForm applies the limits on JSON that may have any shape, such as metadata.
 type freeForm struct {
 	nodes int
 	// plainContainers counts a container as one node, not two.
@@ -178,7 +180,7 @@ func CheckFreeForm(field string, v Value) error {
 	return nil
 }
 
-// CheckMaterial applies them to all that a digest covers.
+// CheckMaterial applies those limits to a whole document that a digest is computed from.
 func CheckMaterial(v Value) error {
 	if violation := (&freeForm{plainContainers: true}).check(v, 0); violation != nil {
 		return violation
@@ -189,7 +191,8 @@ func CheckMaterial(v Value) error {
 func (f *freeForm) check(v Value, depth int) *Violation {
 	f.nodes++
 	if v.Kind == Object || v.Kind == Array {
-		if depth++; !f.plainContainers {
+		depth++
+		if !f.plainContainers {
 			f.nodes++
 		}
 	}
@@ -223,7 +226,8 @@ func (f *freeForm) check(v Value, depth int) *Violation {
 	return nil
 }
 
-// Constraints are what a field's tag says, for describing it to others. Those on strings and numbers apply to the elements of arrays and maps.
+// Constraints are the rules in a field's tag, for the generator of API documents. Those on strings and numbers apply to
+// the elements of arrays and maps.
 type Constraints struct {
 	Required, Variant, ID, Digest bool
 	Min, Max                      *float64

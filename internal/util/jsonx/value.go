@@ -55,7 +55,7 @@ func (v Value) Get(name string) Value {
 	return Value{}
 }
 
-// Without returns the object less the named members.
+// Without returns the object without the named members.
 func (v Value) Without(names ...string) Value {
 	v.Members = slices.DeleteFunc(slices.Clone(v.Members), func(m Member) bool {
 		return slices.Contains(names, m.Name)
@@ -87,7 +87,7 @@ func (v Value) Canonical() []byte {
 func (v Value) appendTo(out []byte) []byte {
 	switch v.Kind {
 	case String:
-		return appendQuoted(out, v.Text)
+		return AppendString(out, v.Text)
 	case Array:
 		out = append(out, '[')
 		for i, item := range v.Items {
@@ -103,15 +103,10 @@ func (v Value) appendTo(out []byte) []byte {
 			if i > 0 {
 				out = append(out, ',')
 			}
-			out = m.Value.appendTo(append(appendQuoted(out, m.Name), ':'))
+			out = m.Value.appendTo(append(AppendString(out, m.Name), ':'))
 		}
 		return append(out, '}')
 	default:
 		return append(out, v.Text...)
 	}
-}
-
-func appendQuoted(out []byte, s string) []byte {
-	out, _ = jsontext.AppendQuote(out, s) // Its one error reports bytes that it replaced with U+FFFD.
-	return out
 }

@@ -30,7 +30,8 @@ func Violate(field, format string, args ...any) *Violation {
 
 // Oversize builds a Violation of a size limit.
 func Oversize(field string, limit int) *Violation {
-	return &Violation{Field: field, Rule: fmt.Sprintf("is larger than the limit of %d bytes (%d KiB)", limit, limit>>10), TooLarge: true}
+	rule := fmt.Sprintf("is larger than the limit of %d bytes (%d KiB)", limit, limit>>10)
+	return &Violation{Field: field, Rule: rule, TooLarge: true}
 }
 
 // under moves the violation below a member, or below an index such as "[2]".

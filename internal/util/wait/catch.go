@@ -5,8 +5,8 @@ import (
 	"runtime/debug"
 )
 
-// Catch runs task, and returns its panic, if it has one, as an error with the stack.
-// It is for a goroutine that serves one caller, whose fault must not end the process for all others.
+// Catch runs task, and returns its panic, if any, as an error with the stack. Use it in a goroutine that serves one
+// caller, so that a fault there does not end the process for all the others.
 func Catch(task func()) (err error) {
 	defer func() {
 		if value := recover(); value != nil {

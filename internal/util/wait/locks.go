@@ -49,7 +49,8 @@ func (l *Locks[Key]) join(key Key) *lock {
 func (l *Locks[Key]) leave(key Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.locks[key].users--; l.locks[key].users == 0 {
+	l.locks[key].users--
+	if l.locks[key].users == 0 {
 		delete(l.locks, key)
 	}
 }

@@ -6,7 +6,8 @@ import (
 	"sync"
 )
 
-// Pools is a pool for each key, so that one key's crowd shuts out no other. The keys must be few.
+// Pools has a pool for each key, so that many tasks under one key cannot shut out another key's. Pools are never
+// removed, so the keys must be few.
 type Pools[Key comparable] struct {
 	size   int
 	mu     sync.Mutex
@@ -24,7 +25,8 @@ func (p *Pools[Key]) Of(key Key) *Pool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.pools[key] == nil {
-		if p.pools[key] = NewPool(p.size); p.closed {
+		p.pools[key] = NewPool(p.size)
+		if p.closed {
 			p.pools[key].Close()
 		}
 	}

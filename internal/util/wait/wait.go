@@ -1,4 +1,5 @@
-// Package wait has the pauses and timers that end with a context.
+// Package wait provides the mesh's small concurrency tools: pauses, timers and goroutines that end with a context,
+// bounded pools, and locks by key.
 package wait
 
 import (
@@ -71,7 +72,7 @@ func Every(ctx context.Context, period time.Duration, tick func(context.Context)
 	})
 }
 
-// Outlive returns a context that ends a while after ctx does, or when it is cancelled.
+// Outlive returns a context that ends grace after ctx does, or when it is cancelled.
 func Outlive(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
 	later, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, func() {
