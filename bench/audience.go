@@ -6,12 +6,13 @@ import (
 	"os"
 )
 
-// order tells the viewers' process to have its viewers on a server, and to answer once each has so many events.
+// order is a message to the viewers' process. It connects the viewers to a server, and answers once each of them has
+// seen Events events.
 type order struct {
 	Protocol protocol
 	// URL, if it has changed, makes the viewers resume there.
 	URL string
-	// Topics are dealt out to the viewers.
+	// Topics are assigned to the viewers in rotation.
 	Topics          []string
 	Viewers, Events int
 	// Anew starts with viewers that have seen nothing.
@@ -66,20 +67,25 @@ func serveViewers([]string) error {
 		viewers []*viewer
 		url     string
 	)
-	for orders, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout); ; {
+	orders, answers := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
+	for {
 		var o order
 		if err := orders.Decode(&o); err != nil {
 			return err
 		}
 		var err error
-		if fresh := viewers == nil || o.Anew; fresh || o.URL != url {
+		fresh := viewers == nil || o.Anew
+		if fresh || o.URL != url {
 			for _, v := range viewers {
 				v.disconnect()
 			}
-			if url = o.URL; fresh {
+			url = o.URL
+			if fresh {
 				viewers = make([]*viewer, o.Viewers)
 				for i := range viewers {
-					viewers[i] = &viewer{topic: o.Topics[i%len(o.Topics)], timed: i == 0 && !o.Anew, changed: make(chan struct{}, 1)}
+					viewers[i] = &viewer{
+						topic: o.Topics[i%len(o.Topics)], timed: i == 0 && !o.Anew, changed: make(chan struct{}, 1),
+					}
 				}
 			}
 			err = each(len(viewers), connecting, func(i int) error { return viewers[i].connect(o) })

@@ -41,7 +41,7 @@ func serveCentrifuge(args []string) error {
 		return err
 	}
 	// The default timeout of a second can drop viewers while the cores are saturated.
-	config := centrifuge.WebsocketConfig{UseWriteBufferPool: true, WriteTimeout: patience}
+	config := centrifuge.WebsocketConfig{UseWriteBufferPool: true, WriteTimeout: waitTimeout}
 	return http.ListenAndServe(args[0], centrifuge.NewWebsocketHandler(node, config))
 }
 
@@ -69,11 +69,14 @@ func centrifugeHub(l *lab, turns int) (h hub, _ error) {
 	h.pulse = func(count int) error {
 		defer func() { published += count }()
 		const publishers, history = 512, 10_000
-		return each(turns, publishers, func(turn int) (err error) {
-			for n := 1; n <= count && err == nil; n++ {
-				_, err = publisher.Publish(h.topics[turn], fmt.Appendf(nil, `"%s"`, newEvent(published+n)), centrifuge.WithHistory(history, time.Hour))
+		return each(turns, publishers, func(turn int) error {
+			for n := 1; n <= count; n++ {
+				data := fmt.Appendf(nil, `"%s"`, newEvent(published+n))
+				if _, err := publisher.Publish(h.topics[turn], data, centrifuge.WithHistory(history, time.Hour)); err != nil {
+					return err
+				}
 			}
-			return err
+			return nil
 		})
 	}
 	return h, nil

@@ -13,12 +13,15 @@ func drawChart(targets []target) []byte {
 	const (
 		width, top, rowHeight = 900, 44, 22
 		labelsEnd             = 430
-		// goal is where a value that equals its target lies, and doubling how far twice that lies from it.
+		// goal is the x of a value that equals its target, and doubling is the distance to a value that is twice as
+		// good.
 		goal, doubling = 570, 60
 	)
 	var svg bytes.Buffer
 	height := top + rowHeight*len(targets) + 10
-	fmt.Fprintf(&svg, `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" font-family="sans-serif" font-size="12" fill="#1a1e26">`+"\n", width, height)
+	const opening = `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 %d %d" ` +
+		`font-family="sans-serif" font-size="12" fill="#1a1e26">`
+	fmt.Fprintf(&svg, opening+"\n", width, height)
 	fmt.Fprintln(&svg, `<rect width="100%" height="100%" fill="#fff"/>`)
 	text := func(x float64, y int, anchor, content string) {
 		fmt.Fprintf(&svg, `<text x="%.0f" y="%d" text-anchor="%s">%s</text>`+"\n", x, y, anchor, html.EscapeString(content))
@@ -26,7 +29,11 @@ func drawChart(targets []target) []byte {
 	for i, label := range []string{"¼", "½", "the goal", "2×", "4×", "8× better"} {
 		x := goal + (i-2)*doubling
 		text(float64(x), top-14, "middle", label)
-		fmt.Fprintf(&svg, `<path d="M%d %dV%d" stroke="%s"/>`+"\n", x, top-8, height-8, map[bool]string{true: "#1a1e26", false: "#dfe3e8"}[x == goal])
+		stroke := "#dfe3e8"
+		if x == goal {
+			stroke = "#1a1e26"
+		}
+		fmt.Fprintf(&svg, `<path d="M%d %dV%d" stroke="%s"/>`+"\n", x, top-8, height-8, stroke)
 	}
 	for i, t := range targets {
 		y := top + i*rowHeight
@@ -41,7 +48,12 @@ func drawChart(targets []target) []byte {
 			margin = -margin
 		}
 		end := goal + doubling*max(-2.2, min(margin, 3.2))
-		fmt.Fprintf(&svg, `<rect x="%.1f" y="%d" width="%.1f" height="14" fill="%s"/>`+"\n", min(end, goal), y+1, max(1, math.Abs(end-goal)), map[bool]string{true: "#13753c", false: "#bd2a2a"}[t.Met])
+		fill := "#bd2a2a"
+		if t.Met {
+			fill = "#13753c"
+		}
+		fmt.Fprintf(&svg, `<rect x="%.1f" y="%d" width="%.1f" height="14" fill="%s"/>`+"\n",
+			min(end, goal), y+1, max(1, math.Abs(end-goal)), fill)
 	}
 	return append(svg.Bytes(), "</svg>\n"...)
 }

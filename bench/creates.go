@@ -31,7 +31,11 @@ func benchCreates(l *lab) error {
 			return err
 		}
 		send := func(key string, expected contract.Creation) error {
-			_, err := conn.Request(map[contract.Creation]string{contract.Created: floorCreate, contract.Replayed: floorReplay}[expected]+key, requestBody, patience)
+			prefix := floorCreate
+			if expected == contract.Replayed {
+				prefix = floorReplay
+			}
+			_, err := conn.Request(prefix+key, requestBody, waitTimeout)
 			return err
 		}
 		err = l.rate(floor, "creates", func() (int, error) {
@@ -72,26 +76,39 @@ func replaying(l *lab, name string, send func(key string, expected contract.Crea
 }
 
 func benchWorkers(l *lab) error {
-	// So few that four workers need only part of two cores.
+	// Each worker has so few slots that even four workers need only part of two cores.
 	const slots = 16
 	name := func(workers int) string { return fmt.Sprint("Create in 200 ms, workers: ", workers) }
 	flags := []string{"--delay", "200ms", "--concurrency", strconv.Itoa(slots)}
 	m, err := l.startMesh(syncAlways, flags...)
-	for workers := 1; workers <= 4 && err == nil; workers++ {
-		if workers > 1 {
-			err = m.startWorker(flags...)
-		}
-		if n := 15 * slots * workers; workers != 3 && err == nil {
-			err = l.rate(name(workers), "creates", func() (int, error) {
+	measure := func() error {
+		running := 1
+		for _, workers := range []int{1, 2, 4} {
+			for ; running < workers; running++ {
+				if err := m.startWorker(flags...); err != nil {
+					return err
+				}
+			}
+			n := 15 * slots * workers
+			err := l.rate(name(workers), "creates", func() (int, error) {
 				return n, each(n, 2*slots*workers, func(int) error {
 					_, err := m.createNew()
 					return err
 				})
 			})
+			if err != nil {
+				return err
+			}
 		}
+		return nil
 	}
+	if err == nil {
+		err = measure()
+	}
+	// The targets are judged after a failure too, so that the report lists them as not measured.
 	for _, workers := range []int{2, 4} {
-		l.judge(fmt.Sprint(workers, " workers, against linear"), l.median(name(workers))/l.median(name(1))/float64(workers), atLeast, 0.9, "×")
+		speedUp := l.median(name(workers)) / l.median(name(1))
+		l.judge(fmt.Sprint(workers, " workers, against linear"), speedUp/float64(workers), atLeast, 0.9, "×")
 	}
 	return err
 }

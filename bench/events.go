@@ -45,7 +45,8 @@ func meshAppends(name string, sync durability) func(*lab) error {
 			if err != nil {
 				return 0, err
 			}
-			return inFlight * perTurn, each(len(runIDs), 1, func(i int) error { return m.awaitTurn(runIDs[i], contract.TurnCompleted) })
+			err = each(len(runIDs), 1, func(i int) error { return m.awaitTurn(runIDs[i], contract.TurnCompleted) })
+			return inFlight * perTurn, err
 		})
 	}
 }

@@ -42,7 +42,8 @@ func benchViewers(l *lab) (err error) {
 	for _, c := range []struct{ turns, bursts int }{{100, 5}, {audienceSize, 1}} {
 		on := " on " + figure(float64(c.turns)) + " turns"
 		names := func(system string) fanOutNames {
-			return fanOutNames{"Deliveries" + on + ": " + system, "Memory a viewer" + on + ": " + system, "All resumed" + on + ": " + system}
+			suffix := on + ": " + system
+			return fanOutNames{"Deliveries" + suffix, "Memory a viewer" + suffix, "All resumed" + suffix}
 		}
 		ours, theirs := names("agentmesh"), names("Centrifuge")
 		err = errors.Join(err, l.inTurn(fanOut(ours, meshHub, c.turns, c.bursts), fanOut(theirs, centrifugeHub, c.turns, c.bursts)))
@@ -92,13 +93,14 @@ func fanOut(names fanOutNames, open func(*lab, int) (hub, error), turns, bursts 
 		return l.measure(names.restart, "s", func() (_ float64, _ int, err error) {
 			const missed = 5
 			server.kill()
-			if err = h.pulse(missed); err == nil {
-				server, o.URL, err = h.startServer()
+			if err := h.pulse(missed); err != nil {
+				return 0, 0, err
 			}
-			// The pause lets the missed events be stored, so that only the resuming is timed.
+			server, o.URL, err = h.startServer()
 			if err != nil {
 				return 0, 0, err
 			}
+			// The pause lets the missed events be stored, so that only the resuming is timed.
 			if err := l.sleep(3 * time.Second); err != nil {
 				return 0, 0, err
 			}

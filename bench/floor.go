@@ -48,7 +48,9 @@ func serveFloor(args []string) error {
 	if err != nil {
 		return err
 	}
-	jobs, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "FLOOR_JOBS", Subjects: []string{floorJobs + "*"}, Retention: jetstream.WorkQueuePolicy})
+	jobs, err := js.CreateStream(ctx, jetstream.StreamConfig{
+		Name: "FLOOR_JOBS", Subjects: []string{floorJobs + "*"}, Retention: jetstream.WorkQueuePolicy,
+	})
 	if err != nil {
 		return err
 	}
@@ -66,8 +68,12 @@ func serveFloor(args []string) error {
 		}()
 	}
 	_, consumeErr := queue.Consume(func(job jetstream.Msg) { spawn(func() error { return work(ctx, conn, records, job) }) })
-	_, createErr := conn.Subscribe(floorCreate+"*", func(request *nats.Msg) { spawn(func() error { return claim(ctx, js, records, request) }) })
-	_, replayErr := conn.Subscribe(floorReplay+"*", func(request *nats.Msg) { spawn(func() error { return replay(conn, request) }) })
+	_, createErr := conn.Subscribe(floorCreate+"*", func(request *nats.Msg) {
+		spawn(func() error { return claim(ctx, js, records, request) })
+	})
+	_, replayErr := conn.Subscribe(floorReplay+"*", func(request *nats.Msg) {
+		spawn(func() error { return replay(conn, request) })
+	})
 	if err := errors.Join(consumeErr, createErr, replayErr); err != nil {
 		return err
 	}
@@ -77,9 +83,10 @@ func serveFloor(args []string) error {
 func claim(ctx context.Context, js jetstream.JetStream, records jetstream.KeyValue, request *nats.Msg) error {
 	key := strings.TrimPrefix(request.Subject, floorCreate)
 	revision, err := records.Create(ctx, key, request.Data)
-	if err == nil {
-		_, err = js.Publish(ctx, floorJobs+key, fmt.Append(nil, revision, " ", request.Reply))
+	if err != nil {
+		return err
 	}
+	_, err = js.Publish(ctx, floorJobs+key, fmt.Append(nil, revision, " ", request.Reply))
 	return err
 }
 
@@ -87,11 +94,14 @@ func claim(ctx context.Context, js jetstream.JetStream, records jetstream.KeyVal
 func work(ctx context.Context, conn *nats.Conn, records jetstream.KeyValue, job jetstream.Msg) error {
 	claimed, reply, _ := strings.Cut(string(job.Data()), " ")
 	revision, err := strconv.ParseUint(claimed, 10, 64)
-	for write := 0; write < 2 && err == nil; write++ {
-		revision, err = records.Update(ctx, strings.TrimPrefix(job.Subject(), floorJobs), requestBody, revision)
-	}
 	if err != nil {
 		return err
+	}
+	for range 2 {
+		revision, err = records.Update(ctx, strings.TrimPrefix(job.Subject(), floorJobs), requestBody, revision)
+		if err != nil {
+			return err
+		}
 	}
 	if err := conn.Publish(reply, requestBody); err != nil {
 		return err
@@ -101,7 +111,7 @@ func work(ctx context.Context, conn *nats.Conn, records jetstream.KeyValue, job 
 
 func replay(conn *nats.Conn, request *nats.Msg) error {
 	subject := "$KV." + floorBucket + "." + strings.TrimPrefix(request.Subject, floorReplay)
-	stored, err := conn.Request("$JS.API.STREAM.MSG.GET.KV_"+floorBucket, []byte(`{"last_by_subj":"`+subject+`"}`), patience)
+	stored, err := conn.Request("$JS.API.STREAM.MSG.GET.KV_"+floorBucket, []byte(`{"last_by_subj":"`+subject+`"}`), waitTimeout)
 	if err != nil {
 		return err
 	}
@@ -112,15 +122,21 @@ func replay(conn *nats.Conn, request *nats.Msg) error {
 func floorAppends(name string, sync durability) func(*lab) error {
 	return func(l *lab) error {
 		_, js, err := l.startNATS(sync)
-		for shard := 0; shard < floorShards && err == nil; shard++ {
-			_, err = js.CreateStream(l.ctx, jetstream.StreamConfig{Name: fmt.Sprint("FLOOR_LOG_", shard), Subjects: []string{fmt.Sprint(floorLogs, shard, ".*")}})
-		}
 		if err != nil {
 			return err
 		}
+		for shard := range floorShards {
+			config := jetstream.StreamConfig{
+				Name: fmt.Sprint("FLOOR_LOG_", shard), Subjects: []string{fmt.Sprint(floorLogs, shard, ".*")},
+			}
+			if _, err := js.CreateStream(l.ctx, config); err != nil {
+				return err
+			}
+		}
 		var last [inFlight]uint64
 		return l.appends(name, batch, func(turn int) error {
-			ack, err := js.Publish(l.ctx, fmt.Sprint(floorLogs, turn%floorShards, ".", turn), eventArray(1, batch), jetstream.WithExpectLastSequencePerSubject(last[turn]))
+			subject := fmt.Sprint(floorLogs, turn%floorShards, ".", turn)
+			ack, err := js.Publish(l.ctx, subject, eventArray(1, batch), jetstream.WithExpectLastSequencePerSubject(last[turn]))
 			if err == nil {
 				last[turn] = ack.Sequence
 			}

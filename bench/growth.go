@@ -24,10 +24,11 @@ func benchGrowth(l *lab) error {
 	}
 	var all []stored
 	for _, size := range []int{few, many} {
-		if all, err = m.fill(all, size); err == nil {
-			err = m.measureAmong(all, func(what string) string { return name(what, size) })
-		}
+		all, err = m.fill(all, size)
 		if err != nil {
+			return err
+		}
+		if err := m.measureAmong(all, func(what string) string { return name(what, size) }); err != nil {
 			return err
 		}
 	}
@@ -107,9 +108,10 @@ func (m *mesh) resume(runID string) error {
 	const tagLength = 12
 	read := 0
 	for _, err := range m.Events(m.ctx, runID, contract.EventID(runID[len(runID)-tagLength:], storedEvents/2+1)) {
-		if read++; err != nil {
+		if err != nil {
 			return err
 		}
+		read++
 	}
 	if read != storedEvents/2+1 {
 		return fmt.Errorf("a resume gave %d events", read)

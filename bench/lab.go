@@ -33,8 +33,8 @@ type lab struct {
 	cleanUps      []func()
 }
 
-// apart runs work in a new lab, of which nothing is left afterwards. So one system never runs beside another.
-func (l *lab) apart(work func(*lab) error) (err error) {
+// isolated runs work in a new lab and then removes all of that lab, so that one system never runs beside another.
+func (l *lab) isolated(work func(*lab) error) (err error) {
 	inner := &lab{report: l.report, ctx: l.ctx, bin: l.bin, profiles: l.profiles}
 	if inner.dir, err = os.MkdirTemp("", "agentmesh-bench-"); err != nil {
 		return err
@@ -54,10 +54,10 @@ func (l *lab) apart(work func(*lab) error) (err error) {
 	return err
 }
 
-// inTurn runs each work apart.
+// inTurn runs each work in a lab of its own, one after the other.
 func (l *lab) inTurn(works ...func(*lab) error) error {
 	for _, work := range works {
-		if err := l.apart(work); err != nil {
+		if err := l.isolated(work); err != nil {
 			return err
 		}
 	}
@@ -66,7 +66,7 @@ func (l *lab) inTurn(works ...func(*lab) error) error {
 
 func (l *lab) onClose(cleanUp func()) { l.cleanUps = append(l.cleanUps, cleanUp) }
 
-// missingPeer says what to install.
+// missingPeer is the error for a peer that is not installed. Its text says how to install it.
 type missingPeer string
 
 func (m missingPeer) Error() string { return string(m) }
@@ -91,7 +91,8 @@ type process struct {
 // command returns a program with a cleared environment.
 func (l *lab) command(path string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(l.ctx, path, args...)
-	cmd.Env, cmd.SysProcAttr = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir}, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + l.dir}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
@@ -155,11 +156,12 @@ func (p *process) resident() float64 {
 	return kibibytes * 1024
 }
 
-const patience = time.Minute
+// waitTimeout bounds each wait for a process, a reply or a condition.
+const waitTimeout = time.Minute
 
 // await polls a condition.
 func (l *lab) await(what string, holds func() (bool, error)) error {
-	ctx, cancel := context.WithTimeout(l.ctx, patience)
+	ctx, cancel := context.WithTimeout(l.ctx, waitTimeout)
 	defer cancel()
 	for {
 		if done, err := holds(); done || err != nil {
@@ -171,7 +173,8 @@ func (l *lab) await(what string, holds func() (bool, error)) error {
 	}
 }
 
-// lastPort lies below the range from which the kernel gives ports to connections, of which there will be many.
+// lastPort is the last port handed out. It starts below the range that the kernel uses for outgoing connections,
+// because the benchmarks make many of those.
 var lastPort = 20000 + rand.IntN(10000)
 
 func freeAddress() string {

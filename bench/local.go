@@ -18,15 +18,17 @@ func benchLocal(l *lab) error {
 	)
 	err := l.inTurn(func(l *lab) error {
 		m, err := l.startMesh(syncAlways)
-		if err == nil {
-			_, err = m.startRole("adapter-worker", m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(l.dir, "host")))
-		}
 		if err != nil {
+			return err
+		}
+		worker := m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(l.dir, "host"))
+		if _, err := m.startRole("adapter-worker", worker); err != nil {
 			return err
 		}
 		var made []string
 		err = l.latency(ours, perRound, func() error {
-			reply, err := m.Create(l.ctx, contract.CreateRequest{Provider: local.Name, Input: contract.CreateInput{IdempotencyKey: rand.Text()}})
+			request := contract.CreateRequest{Provider: local.Name, Input: contract.CreateInput{IdempotencyKey: rand.Text()}}
+			reply, err := m.Create(l.ctx, request)
 			made = append(made, reply.Environment.ID)
 			return err
 		})
@@ -39,7 +41,8 @@ func benchLocal(l *lab) error {
 			return err
 		}
 		return l.latency(bubblewrap, perRound, func() error {
-			return l.command("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true").Run()
+			return l.command("bwrap", "--unshare-all", "--ro-bind", "/", "/",
+				"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true").Run()
 		})
 	})
 	l.compare("Time to a local sandbox, against bubblewrap", ours, bubblewrap, atMost, 5)
@@ -47,7 +50,8 @@ func benchLocal(l *lab) error {
 }
 
 func benchIdle(l *lab) error {
-	dev, err := l.start("dev", l.command(filepath.Join(l.bin, "agentmesh"), "dev", "--data", l.dir, "--nats-port", "0", "--http-port", "0"), func() bool {
+	cmd := l.command(filepath.Join(l.bin, "agentmesh"), "dev", "--data", l.dir, "--nats-port", "0", "--http-port", "0")
+	dev, err := l.start("dev", cmd, func() bool {
 		_, err := os.Stat(filepath.Join(l.dir, "dev.json"))
 		return err == nil
 	})

@@ -56,8 +56,10 @@ func measureAll() error {
 	profiles := flag.String("profiles", "", "a directory for a CPU profile of each process in each measurement")
 	flag.Parse()
 	chosen := strings.Split(*only, ",")
-	if i := slices.IndexFunc(chosen, func(name string) bool { return !slices.Contains(names, name) }); i >= 0 {
-		return fmt.Errorf("there is no suite %q; the suites are: %s", chosen[i], strings.Join(names, ", "))
+	for _, name := range chosen {
+		if !slices.Contains(names, name) {
+			return fmt.Errorf("there is no suite %q; the suites are: %s", name, strings.Join(names, ", "))
+		}
 	}
 
 	ctx, cancel := context.WithTimeout(program.Interruptible(), runTimeout)
@@ -66,12 +68,13 @@ func measureAll() error {
 	var failures error
 	for _, s := range suites {
 		if slices.Contains(chosen, s.name) && ctx.Err() == nil {
-			if err := (&lab{ctx: ctx, bin: *bin, profiles: *profiles, report: results}).apart(s.run); err != nil {
+			if err := (&lab{ctx: ctx, bin: *bin, profiles: *profiles, report: results}).isolated(s.run); err != nil {
 				failures = errors.Join(failures, fmt.Errorf("%s: %w", s.name, err))
 			}
 		}
 	}
-	if results.print(os.Stdout); *chart != "" {
+	results.print(os.Stdout)
+	if *chart != "" {
 		failures = errors.Join(failures, os.WriteFile(*chart, drawChart(results.Targets), 0o644))
 	}
 	return errors.Join(failures, ctx.Err(), results.save(*out))

@@ -31,9 +31,9 @@ type measurement struct {
 	Unit   string    `json:"unit"`
 	Median float64   `json:"median"`
 	Rounds []float64 `json:"rounds"`
-	// CPU is that of all processes, the load's too, for each operation.
+	// CPU is the CPU time for each operation, summed over all processes, including the one that makes the load.
 	CPU float64 `json:"cpuMicros,omitzero"`
-	// Memory is that of all processes but this one, after the last round.
+	// Memory is the resident memory of all processes but this one, after the last round.
 	Memory float64 `json:"residentMB,omitzero"`
 }
 
@@ -43,7 +43,7 @@ func quantile(values []float64, q float64) float64 {
 
 func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 
-// cpu returns the time of this process, those that it has waited for, and those that run.
+// cpu returns the CPU time so far of this process and its children, ended or running.
 func (l *lab) cpu() time.Duration {
 	var ended syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &ended) // It fails only on a wrong argument.
@@ -59,7 +59,8 @@ func (l *lab) measure(name, unit string, round func() (value float64, operations
 	if _, _, err := round(); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	defer l.profile(name)()
+	finishProfiles := l.profile(name)
+	defer finishProfiles()
 	m, before, total := measurement{Name: name, Unit: unit}, l.cpu(), 0
 	for range rounds {
 		value, operations, err := round()
@@ -102,7 +103,7 @@ func (l *lab) latency(name string, n int, operation func() error) error {
 	})
 }
 
-// each does n operations, so many at once.
+// each calls operation with 0 to n-1, atOnce calls at a time, and stops at the first error.
 func each(n, atOnce int, operation func(i int) error) error {
 	var next atomic.Int64
 	var lanes errgroup.Group
@@ -127,17 +128,19 @@ func closedLoop(lanes int, operation func(lane int) error) (int, error) {
 	var done atomic.Int64
 	end := time.Now().Add(roundTime)
 	err := each(lanes, lanes, func(lane int) error {
-		for ; time.Now().Before(end); done.Add(1) {
+		for time.Now().Before(end) {
 			if err := operation(lane); err != nil {
 				return err
 			}
+			done.Add(1)
 		}
 		return nil
 	})
 	return int(done.Load()), err
 }
 
-// profile takes the processes' CPU profiles, if they are wanted, and returns the wait for that.
+// profile starts to take the processes' CPU profiles, if --profiles asks for them. The returned function waits for
+// them.
 func (l *lab) profile(name string) (finish func()) {
 	var takers sync.WaitGroup
 	for _, p := range l.processes {
@@ -148,7 +151,8 @@ func (l *lab) profile(name string) (finish func()) {
 			var profile bytes.Buffer
 			err := fetch(l.ctx, http.MethodGet, "http://"+p.admin+"/debug/pprof/profile?seconds=4", nil, &profile)
 			if err == nil && os.MkdirAll(l.profiles, 0o755) == nil {
-				file := strings.Join(strings.FieldsFunc(name+" "+p.name, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }), "-")
+				isSeparator := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
+				file := strings.Join(strings.FieldsFunc(name+" "+p.name, isSeparator), "-")
 				_ = os.WriteFile(filepath.Join(l.profiles, file+".pprof"), profile.Bytes(), 0o644)
 			}
 		})

@@ -35,7 +35,8 @@ func (l *lab) startMesh(sync durability, workerFlags ...string) (m *mesh, err er
 	if m.server, m.js, err = l.startNATS(sync); err != nil {
 		return nil, err
 	}
-	if m.coordinator, err = m.startRole("coordinator", m.program("coordinator", "--tenants", tenant, "--default-provider", idleName)); err != nil {
+	coordinator := m.program("coordinator", "--tenants", tenant, "--default-provider", idleName)
+	if m.coordinator, err = m.startRole("coordinator", coordinator); err != nil {
 		return nil, err
 	}
 	if m.Client, err = client.New(client.Config{URL: m.server.url(tenant)}); err != nil {
@@ -51,8 +52,10 @@ func (m *mesh) program(name string, args ...string) *exec.Cmd {
 
 func (m *mesh) startRole(name string, cmd *exec.Cmd) (*process, error) {
 	admin := freeAddress()
-	cmd.Args = append(cmd.Args, "--nats-url", m.server.url(natsconf.MeshUser), "--key", strings.Repeat("k", 32), "--admin-addr", admin)
-	p, err := m.start(name, cmd, func() bool { return fetch(m.ctx, http.MethodGet, "http://"+admin+"/readyz", nil, io.Discard) == nil })
+	cmd.Args = append(cmd.Args,
+		"--nats-url", m.server.url(natsconf.MeshUser), "--key", strings.Repeat("k", 32), "--admin-addr", admin)
+	ready := func() bool { return fetch(m.ctx, http.MethodGet, "http://"+admin+"/readyz", nil, io.Discard) == nil }
+	p, err := m.start(name, cmd, ready)
 	if err == nil {
 		p.admin = admin
 	}
@@ -71,7 +74,8 @@ func (m *mesh) startBridge() (_ *process, url string, _ error) {
 	return p, "http://" + address, err
 }
 
-// create makes an environment of about 300 bytes ready, or replays its key, as it is expected to.
+// create sends a create of about 300 bytes, and requires a running environment that was created or replayed as
+// expected.
 func (m *mesh) create(key string, expected contract.Creation) (id string, _ error) {
 	reply, err := m.Create(m.ctx, contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: key, Metadata: requestBody}})
 	if err == nil && (reply.Creation != expected || reply.Environment.Status != contract.EnvironmentRunning) {

@@ -40,7 +40,8 @@ func (s natsServer) url(user string) string {
 func (l *lab) startNATS(sync durability) (s natsServer, _ jetstream.JetStream, _ error) {
 	s.address = freeAddress()
 	config, err := natsconf.Config{
-		Listen: s.address, StoreDir: l.dir, StoreKey: password, MeshPassword: password, Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
+		Listen: s.address, StoreDir: l.dir, StoreKey: password, MeshPassword: password,
+		Tenants: []natsconf.Tenant{{Name: tenant, Password: password}},
 	}.Render()
 	if err != nil {
 		return s, nil, err
@@ -82,7 +83,8 @@ func serveNATS(args []string) error {
 	if err != nil {
 		return err
 	}
-	if node.Start(); !node.ReadyForConnections(patience) {
+	node.Start()
+	if !node.ReadyForConnections(waitTimeout) {
 		return errors.New("NATS did not start")
 	}
 	return http.ListenAndServe(args[1], nil)

@@ -51,7 +51,8 @@ func (l *lab) startDurableStreams(n int) ([]string, error) {
 		return nil, err
 	}
 	address := freeAddress()
-	if _, err := l.start("durable-streams", l.command("node", "durable-streams.js", portOf(address), l.dir), listening(address)); err != nil {
+	cmd := l.command("node", "durable-streams.js", portOf(address), l.dir)
+	if _, err := l.start("durable-streams", cmd, listening(address)); err != nil {
 		return nil, err
 	}
 	urls := make([]string, n)

@@ -20,12 +20,13 @@ import (
 
 const idleName = "idle"
 
-// The prompts that the idle provider knows. A held turn prints when it is pulsed, and never ends.
+// holdPrompt makes a turn on the idle provider print only when it is pulsed, and never end.
 const holdPrompt = "hold"
 
+// printPrompt makes a turn on the idle provider print count events and end.
 func printPrompt(count int) string { return strconv.Itoa(count) }
 
-// idle is a provider that does nothing. All else in its worker is the real path.
+// idle is a provider that does nothing, so that what is measured is the real worker around it.
 type idle struct {
 	delay   time.Duration
 	prompts sync.Map
@@ -94,14 +95,17 @@ func (p *idle) ProcessOutput(ctx context.Context, _, name, offset string) iter.S
 		printed, _ := strconv.Atoi(offset)
 		printUpTo := func(count int) bool {
 			for printed < count {
-				if printed++; !yield(providers.Output{Data: newEvent(printed), Offset: strconv.Itoa(printed)}, nil) {
+				printed++
+				if !yield(providers.Output{Data: newEvent(printed), Offset: strconv.Itoa(printed)}, nil) {
 					return false
 				}
 			}
 			return true
 		}
 		if count, err := strconv.Atoi(fmt.Sprint(prompt)); err == nil {
-			_ = printUpTo(count) && yield(providers.Output{Exit: &providers.Exit{}, Offset: strconv.Itoa(printed)}, nil)
+			if printUpTo(count) {
+				yield(providers.Output{Exit: &providers.Exit{}, Offset: strconv.Itoa(printed)}, nil)
+			}
 			return
 		}
 		for {

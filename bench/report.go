@@ -66,7 +66,8 @@ func (r *report) median(name string) float64 {
 }
 
 func (r *report) judge(name string, value float64, b bound, limit float64, unit string) {
-	t := target{Name: name, Target: limit, Bound: b, Unit: unit, Met: b == atLeast && value >= limit || b == atMost && value <= limit}
+	met := (b == atLeast && value >= limit) || (b == atMost && value <= limit)
+	t := target{Name: name, Target: limit, Bound: b, Unit: unit, Met: met}
 	if !math.IsNaN(value) {
 		t.Value = &value
 	}
@@ -111,7 +112,12 @@ func (r *report) print(out io.Writer) {
 		row(cells...)
 		row(slices.Repeat([]string{"---"}, len(cells))...)
 	}
-	unlessZero := func(value float64) string { return map[bool]string{true: figure(value)}[value != 0] }
+	unlessZero := func(value float64) string {
+		if value == 0 {
+			return ""
+		}
+		return figure(value)
+	}
 	fmt.Fprintf(w, "\n%s\n", r.Machine)
 	header("Work", "Median", "Range", "CPU µs each", "Resident MB")
 	for _, m := range r.Measurements {
@@ -147,6 +153,7 @@ func describeMachine() string {
 		}
 		return "unknown"
 	}
-	return fmt.Sprintf("%d cores of %s, %s kB of memory, Linux %s, %s", runtime.NumCPU(), field("/proc/cpuinfo", `model name\s*: (.*)`),
+	return fmt.Sprintf("%d cores of %s, %s kB of memory, Linux %s, %s",
+		runtime.NumCPU(), field("/proc/cpuinfo", `model name\s*: (.*)`),
 		field("/proc/meminfo", `MemTotal:\s*(\d+)`), field("/proc/sys/kernel/osrelease", `([\d.]+)`), runtime.Version())
 }

@@ -42,18 +42,21 @@ func benchTail(l *lab) error {
 		return l.liveTail(live+ours, order{Protocol: meshSocket, URL: url, Topics: held}, func(int) error { return m.pulse(1) })
 	}, func(l *lab) error {
 		urls, err := l.startDurableStreams(2)
-		// As few writes as the mesh's coalescing makes of the same events.
-		const perWrite = 500
-		for n := 1; n <= longTurn && err == nil; n += perWrite {
-			err = fetch(l.ctx, http.MethodPost, urls[0], eventArray(n, perWrite), io.Discard)
-		}
 		if err != nil {
 			return err
+		}
+		// This gives about as few writes as the mesh makes of the same events, by coalescing them.
+		const perWrite = 500
+		for n := 1; n <= longTurn; n += perWrite {
+			if err := fetch(l.ctx, http.MethodPost, urls[0], eventArray(n, perWrite), io.Discard); err != nil {
+				return err
+			}
 		}
 		if err := l.catchUp(resume+streams, order{Protocol: plainHTTP, Topics: []string{urls[0] + "?offset=-1"}}); err != nil {
 			return err
 		}
-		return l.liveTail(live+streams, order{Protocol: plainHTTP, Topics: []string{urls[1] + "?offset=-1&live=sse"}}, func(n int) error {
+		following := order{Protocol: plainHTTP, Topics: []string{urls[1] + "?offset=-1&live=sse"}}
+		return l.liveTail(live+streams, following, func(n int) error {
 			return fetch(l.ctx, http.MethodPost, urls[1], eventArray(n, 1), io.Discard)
 		})
 	})

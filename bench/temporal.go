@@ -27,10 +27,13 @@ func temporalCreates(name string) func(*lab) error {
 		}
 		address := freeAddress()
 		var conn temporal.Client
-		_, err := l.start("temporal", l.command("temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", portOf(address),
-			"--db-filename", filepath.Join(l.dir, "temporal.db"), "--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL"), func() bool {
+		cmd := l.command("temporal", "server", "start-dev", "--headless", "--ip", "127.0.0.1", "--port", portOf(address),
+			"--db-filename", filepath.Join(l.dir, "temporal.db"),
+			"--sqlite-pragma", "journal_mode=WAL", "--sqlite-pragma", "synchronous=FULL")
+		options := temporal.Options{HostPort: address, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))}
+		_, err := l.start("temporal", cmd, func() bool {
 			var err error
-			conn, err = temporal.DialContext(l.ctx, temporal.Options{HostPort: address, Logger: log.NewStructuredLogger(slog.New(slog.DiscardHandler))})
+			conn, err = temporal.DialContext(l.ctx, options)
 			return err == nil
 		})
 		if err != nil {
@@ -38,7 +41,9 @@ func temporalCreates(name string) func(*lab) error {
 		}
 		defer conn.Close()
 		const queue, pollers = "creates", 16
-		w := worker.New(conn, queue, worker.Options{MaxConcurrentWorkflowTaskPollers: pollers, MaxConcurrentActivityTaskPollers: pollers})
+		w := worker.New(conn, queue, worker.Options{
+			MaxConcurrentWorkflowTaskPollers: pollers, MaxConcurrentActivityTaskPollers: pollers,
+		})
 		w.RegisterWorkflow(provision)
 		w.RegisterActivity(createSandbox)
 		if err := w.Start(); err != nil {
@@ -47,7 +52,8 @@ func temporalCreates(name string) func(*lab) error {
 		defer w.Stop()
 		return l.rate(name, "creates", func() (int, error) {
 			return closedLoop(inFlight, func(int) error {
-				run, err := conn.ExecuteWorkflow(l.ctx, temporal.StartWorkflowOptions{ID: rand.Text(), TaskQueue: queue}, provision, requestBody)
+				start := temporal.StartWorkflowOptions{ID: rand.Text(), TaskQueue: queue}
+				run, err := conn.ExecuteWorkflow(l.ctx, start, provision, requestBody)
 				if err != nil {
 					return err
 				}

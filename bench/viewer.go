@@ -33,7 +33,7 @@ const (
 // viewer follows one topic, and fails on a gap or a repeat.
 type viewer struct {
 	topic string
-	// cursor is what, besides the count, a resume needs: the mesh's last id, or Centrifuge's epoch.
+	// cursor is what a resume needs besides the count: the mesh's last event id, or Centrifuge's epoch.
 	cursor string
 	timed  bool
 	delays []float64
@@ -53,8 +53,9 @@ func (v *viewer) connect(o order) error {
 		var err error
 		switch o.Protocol {
 		case meshSocket:
-			err = v.readSocket(ctx, o.URL+"/v1/ws", v.onMeshFrame,
-				`{"type":"auth","token":"`+token+`"}`, fmt.Sprintf(`{"type":"follow","id":1,"runId":%q,"lastEventId":%q}`, v.topic, v.cursor))
+			auth := `{"type":"auth","token":"` + token + `"}`
+			follow := fmt.Sprintf(`{"type":"follow","id":1,"runId":%q,"lastEventId":%q}`, v.topic, v.cursor)
+			err = v.readSocket(ctx, o.URL+"/v1/ws", v.onMeshFrame, auth, follow)
 		case centrifugeSocket:
 			err = v.readSocket(ctx, o.URL, v.onCentrifugeFrame, `{"id":1,"connect":{}}`, v.subscription())
 		case meshEvents:
@@ -73,10 +74,14 @@ func (v *viewer) await(events int) error {
 }
 
 func (v *viewer) awaitThat(holds func() bool) error {
-	for giveUp := time.Now().Add(patience); !holds(); _ = wait.For(context.Background(), v.changed, time.Until(giveUp)) {
-		if ended := v.ended.Load(); ended != nil && !holds() || time.Now().After(giveUp) {
+	deadline := time.Now().Add(waitTimeout)
+	for !holds() {
+		// The condition may have come to hold just before the viewer ended, so it is checked again.
+		ended := v.ended.Load()
+		if (ended != nil && !holds()) || time.Now().After(deadline) {
 			return fmt.Errorf("it stopped after %d events: %w", v.seen.Load(), *cmp.Or(ended, &os.ErrDeadlineExceeded))
 		}
+		_ = wait.For(context.Background(), v.changed, time.Until(deadline)) // This context never ends.
 	}
 	return nil
 }
@@ -93,7 +98,7 @@ func (v *viewer) receive(stamp []byte) error {
 	return nil
 }
 
-// readHTTP stops at the order's last event if it is a catch-up.
+// readHTTP reads events from a response's body. For an order with Anew, it stops at the order's last event.
 func (v *viewer) readHTTP(ctx context.Context, url string, o order) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
@@ -105,9 +110,11 @@ func (v *viewer) readHTTP(ctx context.Context, url string, o order) error {
 	}
 	defer response.Body.Close()
 	v.attached.Store(true)
-	for in := bufio.NewReaderSize(response.Body, 64<<10); !o.Anew || v.seen.Load() < int64(o.Events); {
+	in := bufio.NewReaderSize(response.Body, 64<<10)
+	for !o.Anew || v.seen.Load() < int64(o.Events) {
 		wait.Signal(v.changed)
-		if _, err = in.ReadSlice(eventMark); errors.Is(err, bufio.ErrBufferFull) {
+		_, err := in.ReadSlice(eventMark)
+		if errors.Is(err, bufio.ErrBufferFull) {
 			continue
 		}
 		if err != nil {
@@ -126,8 +133,11 @@ func (v *viewer) readHTTP(ctx context.Context, url string, o order) error {
 
 var frames = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// readSocket sends the openings, and then what onFrame answers to each frame.
-func (v *viewer) readSocket(ctx context.Context, url string, onFrame func([]byte) (reply string, _ error), openings ...string) error {
+// frameHandler returns the messages with which to answer a frame, separated by spaces.
+type frameHandler func(frame []byte) (replies string, _ error)
+
+// readSocket sends the opening messages, and then whatever onFrame answers to each frame.
+func (v *viewer) readSocket(ctx context.Context, url string, onFrame frameHandler, openings ...string) error {
 	conn, _, err := websocket.Dial(ctx, url, nil) //nolint:bodyclose // The library closes it.
 	if err != nil {
 		return err
@@ -135,7 +145,8 @@ func (v *viewer) readSocket(ctx context.Context, url string, onFrame func([]byte
 	defer context.AfterFunc(ctx, func() { _ = conn.CloseNow() })()
 	defer conn.CloseNow() //nolint:errcheck // It is often closed already.
 	conn.SetReadLimit(-1)
-	for replies := openings; ; {
+	replies := openings
+	for {
 		for _, reply := range replies {
 			if err := conn.Write(ctx, websocket.MessageText, []byte(reply)); err != nil {
 				return err
@@ -189,7 +200,8 @@ func (v *viewer) onMeshFrame(frame []byte) (string, error) {
 	if bytes.HasPrefix(frame, []byte(`{"type":"error"`)) {
 		return "", errors.New(string(frame))
 	}
-	// A part has an id too, after a colon.
+	// The last event's id is the cursor. An event follows a comma or a bracket, whereas a part, which also has an id,
+	// follows a colon.
 	if bytes.Contains(frame, []byte(`,{"id":"`)) {
 		v.noteCursor(frame, `,{"id":"`)
 	} else {
@@ -199,7 +211,8 @@ func (v *viewer) onMeshFrame(frame []byte) (string, error) {
 }
 
 func (v *viewer) subscription() string {
-	return fmt.Sprintf(`{"id":2,"subscribe":{"channel":%q,"recover":%t,"epoch":%q,"offset":%d}}`, v.topic, v.cursor != "", v.cursor, v.seen.Load())
+	return fmt.Sprintf(`{"id":2,"subscribe":{"channel":%q,"recover":%t,"epoch":%q,"offset":%d}}`,
+		v.topic, v.cursor != "", v.cursor, v.seen.Load())
 }
 
 // onCentrifugeFrame answers a ping, and recovers as Centrifuge's clients do when the server has missed a publication.
