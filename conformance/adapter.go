@@ -142,24 +142,24 @@ func (s adapterChecks) adapterDestroy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	alive := func(want bool) error {
+	expectState := func(want providers.State) error {
 		inspector, inspects := s.Adapter.(providers.Inspector)
 		if !inspects {
 			return nil
 		}
-		alive, err := inspector.Alive(ctx, id)
+		state, err := inspector.State(ctx, id)
 		if err != nil {
 			return err
 		}
-		return expect(alive == want, "Alive says %v, not %v", alive, want)
+		return expect(state == want, "State says %q, not %q", state, want)
 	}
-	if err := alive(true); err != nil {
+	if err := expectState(providers.Running); err != nil {
 		return err
 	}
 	if err := s.Adapter.Destroy(ctx, id); err != nil {
 		return err
 	}
-	if err := alive(false); err != nil {
+	if err := expectState(providers.Absent); err != nil {
 		return err
 	}
 	if executor, executes := s.Adapter.(providers.Executor); executes {

@@ -49,10 +49,22 @@ type Lister interface {
 	List(ctx context.Context, filter Filter) iter.Seq2[Sandbox, error]
 }
 
-// Inspector is a provider that can say cheaply, and without waking it, what has become of a sandbox.
+// State is what has become of a sandbox.
+type State string
+
+const (
+	// Running means that the sandbox takes work, or is starting and will.
+	Running State = "running"
+	// Stopped means that the sandbox exists but takes no work: it is paused, stopped, archived or has failed.
+	Stopped State = "stopped"
+	// Absent means that the sandbox does not exist.
+	Absent State = "absent"
+)
+
+// Inspector is a provider that can report a sandbox's state cheaply, and without waking it.
 type Inspector interface {
-	// Alive reports false for a sandbox that has stopped or does not exist, and true for one that is starting.
-	Alive(ctx context.Context, sandboxID string) (bool, error)
+	// State returns [Absent], and no error, for a sandbox that does not exist. An error means that the state is unknown.
+	State(ctx context.Context, sandboxID string) (State, error)
 }
 
 // Monitor is a provider that can tell which sandboxes have died, at no cost worth saving.

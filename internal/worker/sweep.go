@@ -126,8 +126,8 @@ func (w *Worker) inspect(ctx context.Context, env state.Environment) error {
 		return nil
 	}
 	return w.calls.do(ctx, "inspect", providerTimeout, func(ctx context.Context) error {
-		alive, err := inspector.Alive(ctx, env.Attempt.SandboxID)
-		if err == nil && !alive {
+		state, err := inspector.State(ctx, env.Attempt.SandboxID)
+		if err == nil && state != providers.Running {
 			return providers.ErrNotFound
 		}
 		return err

@@ -47,11 +47,11 @@ func (p *Provider) callAbout(ctx context.Context, sandboxID, method string, para
 	return p.judge(sandboxID, p.call(ctx, method, params, result, secrets), p.config.Absence.Duration())
 }
 
-// Alive implements [providers.Inspector].
-func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+// State implements [providers.Inspector]. ComputeSDK has three statuses: running, stopped and error.
+func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State, error) {
 	var status string
 	err := p.callAbout(ctx, sandboxID, "status", sandboxID, &status, nil)
-	return status == "running", rest.UnlessGone(err)
+	return rest.StateOf(status != "running", err)
 }
 
 // Destroy implements [providers.Provider]. It sends the delete for as long as the sandbox shows as running.
@@ -66,7 +66,7 @@ func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
 		case errors.Is(err, errMissing):
 			return nil
 		case thrown && deleted: // A vendor may refuse a second delete, during the first or after it.
-			if alive, unsure := p.Alive(ctx, sandboxID); !alive && unsure == nil {
+			if rest.KnownDown(ctx, p, sandboxID) {
 				return providers.ErrNotFound
 			}
 			return nil

@@ -138,10 +138,10 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 	return p.confirmBlock(ctx, sandboxID)
 }
 
-// Alive implements [providers.Inspector].
-func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+// State implements [providers.Inspector].
+func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State, error) {
 	found, err := p.get(ctx, sandboxID)
-	return err == nil && !found.down(), rest.UnlessGone(err)
+	return rest.StateOf(found.down(), err)
 }
 
 // List implements [providers.Lister].

@@ -200,19 +200,25 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 	return rest.Selected(p.labelled(ctx, label, value), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Metadata, s.paused() })
 }
 
-// running returns ErrNotFound for a paused sandbox too, since the mesh never resumes one.
-func (p *Provider) running(ctx context.Context, sandboxID string) (found sandbox, _ error) {
+func (p *Provider) get(ctx context.Context, sandboxID string) (sandbox, error) {
+	var found sandbox
 	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: pathOf(sandboxID)}, &found)
-	if err == nil && found.paused() {
-		return found, providers.ErrNotFound
-	}
 	return found, rest.AboutSandbox(err)
 }
 
-// Alive implements [providers.Inspector].
-func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
-	_, err := p.running(ctx, sandboxID)
-	return err == nil, rest.UnlessGone(err)
+// running returns ErrNotFound for a paused sandbox too, since the mesh never resumes one.
+func (p *Provider) running(ctx context.Context, sandboxID string) (sandbox, error) {
+	found, err := p.get(ctx, sandboxID)
+	if err == nil && found.paused() {
+		return found, providers.ErrNotFound
+	}
+	return found, err
+}
+
+// State implements [providers.Inspector].
+func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State, error) {
+	found, err := p.get(ctx, sandboxID)
+	return rest.StateOf(found.paused(), err)
 }
 
 // Extend implements [providers.Extender].

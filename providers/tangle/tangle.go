@@ -148,10 +148,10 @@ func (p *Provider) get(ctx context.Context, sandboxID string) (found sandbox, _ 
 	return found, rest.AboutSandbox(err)
 }
 
-// Alive implements [providers.Inspector].
-func (p *Provider) Alive(ctx context.Context, sandboxID string) (bool, error) {
+// State implements [providers.Inspector].
+func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State, error) {
 	found, err := p.get(ctx, sandboxID)
-	return err == nil && !found.down(), rest.UnlessGone(err)
+	return rest.StateOf(found.down(), err)
 }
 
 // Probe implements [providers.Provider].

@@ -209,7 +209,12 @@ type inspectable struct {
 	stopped atomic.Bool
 }
 
-func (p *inspectable) Alive(context.Context, string) (bool, error) { return !p.stopped.Load(), nil }
+func (p *inspectable) State(context.Context, string) (providers.State, error) {
+	if p.stopped.Load() {
+		return providers.Stopped, nil
+	}
+	return providers.Running, nil
+}
 
 // List lags for good, so that the sweep must ask about each sandbox.
 func (p *inspectable) List(context.Context, providers.Filter) iter.Seq2[providers.Sandbox, error] {

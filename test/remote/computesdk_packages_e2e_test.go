@@ -39,8 +39,8 @@ func TestE2EComputeSDKOutageIsNoAbsence(t *testing.T) {
 	}
 
 	service.Set(func(traps *standin.Traps) { traps.BadGateways = forever })
-	if alive, err := provider.Alive(ctx, id); err == nil {
-		t.Errorf("in an outage, whether the sandbox is alive is known to be %v", alive)
+	if state, err := provider.State(ctx, id); err == nil {
+		t.Errorf("in an outage, the sandbox's state is known to be %s", state)
 	}
 	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()

@@ -54,10 +54,29 @@ func FromProxy(ctx context.Context, err error, inspector providers.Inspector, sa
 	if err == nil || ctx.Err() != nil || StatusOf(err) == http.StatusTooManyRequests {
 		return OrThrottled(err)
 	}
-	if alive, unsure := inspector.Alive(ctx, sandboxID); !alive && unsure == nil {
+	if KnownDown(ctx, inspector, sandboxID) {
 		return providers.ErrNotFound
 	}
 	return err
+}
+
+// StateOf returns a sandbox's state, given the error of looking it up and whether the vendor shows it as stopped.
+func StateOf(stopped bool, lookupErr error) (providers.State, error) {
+	switch {
+	case errors.Is(lookupErr, providers.ErrNotFound):
+		return providers.Absent, nil
+	case lookupErr != nil:
+		return "", lookupErr
+	case stopped:
+		return providers.Stopped, nil
+	}
+	return providers.Running, nil
+}
+
+// KnownDown reports whether the provider says that a sandbox is stopped or absent. It is false if the provider cannot say.
+func KnownDown(ctx context.Context, inspector providers.Inspector, sandboxID string) bool {
+	state, err := inspector.State(ctx, sandboxID)
+	return err == nil && state != providers.Running
 }
 
 // UnlessGone returns nil in place of ErrNotFound.
