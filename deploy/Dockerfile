@@ -1,4 +1,6 @@
-# The four programs and a NATS server. From the repository's root: docker build -f deploy/Dockerfile -t agentmesh .
+# An image with the four programs and a NATS server. Build it from the repository's root:
+#
+#   docker build -f deploy/Dockerfile -t agentmesh .
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

@@ -1,4 +1,4 @@
-# Three NATS nodes and each role, on one machine:
+# This runs three NATS nodes and each of the mesh's roles on one machine. Start it, and add a tenant:
 #
 #   E2B_API_KEY=… docker compose -f deploy/compose.yaml up -d
 #   docker compose -f deploy/compose.yaml run --rm init agentmesh tenant add acme --dir /etc/agentmesh

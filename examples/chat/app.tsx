@@ -1,3 +1,4 @@
+// The chat's page. It gets a scoped token from server.ts, and then talks directly to the mesh.
 import { Mesh, MeshChatTransport, type ChatData, type ChatMetadata } from "@agentmesh/client";
 import { useChat } from "@ai-sdk/react";
 import type { UIMessage } from "ai";
@@ -65,7 +66,7 @@ function Part({ part }: { part: Message["parts"][number] }) {
 function Approval({ approvalId }: { approvalId: string }) {
   const [failure, setFailure] = useState("");
   const answer = (allowed: boolean) => (click: MouseEvent) => {
-    // The second click of a double click would answer whichever request has taken this one's place.
+    // Ignore the second click of a double click. It could land on the next request, which appears in the same place.
     if (click.detail <= 1) transport.approve(approvalId, allowed).catch((error: unknown) => setFailure(String(error)));
   };
   return (

@@ -1,4 +1,4 @@
-// The application's server. It alone has the tenant's token, and gives each page a scoped one.
+// The application's server. It keeps the tenant's token to itself, and gives each page a token for one environment.
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { Mesh, type CreateInput } from "@agentmesh/client";
@@ -9,10 +9,21 @@ if (!AGENTMESH_TOKEN) throw new Error("set AGENTMESH_TOKEN to the token that age
 const url = AGENTMESH_URL.split(",");
 const mesh = new Mesh({ url, token: AGENTMESH_TOKEN });
 
-const { outputFiles } = await build({ entryPoints: [`${import.meta.dirname}/app.tsx`], bundle: true, format: "esm", jsx: "automatic", write: false });
+const { outputFiles } = await build({
+  entryPoints: [`${import.meta.dirname}/app.tsx`],
+  bundle: true,
+  format: "esm",
+  jsx: "automatic",
+  write: false,
+});
 
 const page = `<!doctype html><html lang="en"><meta charset="utf-8"><title>Chat</title>
-<style>body { font: 16px system-ui; max-width: 44rem; margin: 2rem auto } p { white-space: pre-wrap } .user { font-weight: 600 } input { width: 70% }</style>
+<style>
+  body { font: 16px system-ui; max-width: 44rem; margin: 2rem auto }
+  p { white-space: pre-wrap }
+  .user { font-weight: 600 }
+  input { width: 70% }
+</style>
 <div id="app"></div><script type="module" src="/app.js"></script>`;
 
 // A real application would sign the user in here, and take the key from their id.
@@ -32,4 +43,7 @@ const server = createServer(({ method, url: path }, response) => {
     send(200, "text/html", page);
   }
 });
-server.listen(Number(PORT), "127.0.0.1", () => console.log(`The chat is at http://127.0.0.1:${(server.address() as AddressInfo).port}`));
+server.listen(Number(PORT), "127.0.0.1", () => {
+  const { port } = server.address() as AddressInfo;
+  console.log(`The chat is at http://127.0.0.1:${port}`);
+});

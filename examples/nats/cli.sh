@@ -6,7 +6,7 @@ set -eu
 tenant=${AGENTMESH_URL#*://}
 tenant=${tenant%%:*}
 
-# call OPERATION DATA prints the reply's data. A bare JSON object will do for a command.
+# call OPERATION DATA sends a command, and prints the data of its reply. The mesh accepts plain JSON in place of a CloudEvent.
 call() {
 	nats --server "$AGENTMESH_URL" request --raw --no-templates --timeout 140s "mesh.$tenant.cmd.$1" "$2" |
 		jq -ce 'if .type == "agentmesh.error.v1" then error(.data.message) else .data end'
@@ -14,11 +14,14 @@ call() {
 
 # The key and the turn id make a second run of this script print the same turn.
 reply=$(call env.create '{"input": {"idempotencyKey": "example"}}')
-reply=$(call turn.start "$(printf %s "$reply" | jq '{environmentId: .environment.id, turn: {turnId: "cli", prompt: "echo hello from the CLI"}}')")
+request=$(printf %s "$reply" | jq '{environmentId: .environment.id, turn: {turnId: "cli", prompt: "echo hello from the CLI"}}')
+reply=$(call turn.start "$request")
 request=$(printf %s "$reply" | jq '{runId: .controlRef.runId, waitMs: 30000}')
 
 while [ -n "$request" ]; do
 	page=$(call turn.events "$request")
 	printf %s "$page" | jq -j '.events[] | select(.type == "message.part.updated") | .data.delta // ""'
-	request=$(printf %s "$page" | jq --argjson last "$request" 'select(.done | not) | $last + {lastEventId: (.events[-1].id // $last.lastEventId)}')
+	# Ask for the events after the last one. The request is empty once the log is done.
+	request=$(printf %s "$page" |
+		jq --argjson last "$request" 'select(.done | not) | $last + {lastEventId: (.events[-1].id // $last.lastEventId)}')
 done

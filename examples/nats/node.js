@@ -14,18 +14,21 @@ const nats = await connect({ servers: url.host, user: tenant, pass: decodeURICom
  */
 async function call(op, data) {
   const command = { specversion: "1.0", id: crypto.randomUUID(), source: "/examples/node", type: `agentmesh.${op}.v1`, data };
-  const reply = JSON.parse((await nats.request(`mesh.${tenant}.cmd.${op}`, JSON.stringify(command), { timeout: 140_000 })).string());
+  const message = await nats.request(`mesh.${tenant}.cmd.${op}`, JSON.stringify(command), { timeout: 140_000 });
+  const reply = JSON.parse(message.string());
   if (reply.type === "agentmesh.error.v1") throw new Error(`${reply.data.code}: ${reply.data.message}`);
   return reply.data;
 }
 
 // The key and the turn id make a second run of this program print the same turn.
 const { environment } = await call("env.create", { input: { idempotencyKey: "example" } });
-const { controlRef } = await call("turn.start", { environmentId: environment.id, turn: { turnId: "node", prompt: "echo hello from Node" } });
+const turn = { turnId: "node", prompt: "echo hello from Node" };
+const { controlRef } = await call("turn.start", { environmentId: environment.id, turn });
 
 /** @type {string | undefined} */
 let lastEventId;
-for (let done = false; !done; ) {
+let done = false;
+while (!done) {
   const page = await call("turn.events", { runId: controlRef.runId, lastEventId, waitMs: 30_000 });
   for (const event of page.events) {
     if (event.type === "message.part.updated") process.stdout.write(String(event.data.delta ?? ""));

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 
 class Mesh:
-    """As much of the NATS protocol as a request and its reply need."""
+    """A minimal NATS client, which can only send a request and read its reply."""
 
     def __init__(self, url):
         address = urlsplit(url)
@@ -38,7 +38,13 @@ class Mesh:
         raise ConnectionError("NATS closed the connection")
 
     def call(self, op, **data):
-        command = {"specversion": "1.0", "id": uuid.uuid4().hex, "source": "/examples/python", "type": f"agentmesh.{op}.v1", "data": data}
+        command = {
+            "specversion": "1.0",
+            "id": uuid.uuid4().hex,
+            "source": "/examples/python",
+            "type": f"agentmesh.{op}.v1",
+            "data": data,
+        }
         body = json.dumps(command).encode()
         self.send(f"PUB mesh.{self.tenant}.cmd.{op} {self.inbox} {len(body)}\r\n".encode() + body + b"\r\n")
         reply = json.loads(self.receive())

@@ -14,13 +14,14 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// directories is a provider with the one optional interface that it takes to run a turn.
+// directories is a provider whose sandboxes are directories under root.
+// Of the optional methods it has only Exec, which is enough for the mesh to run a turn.
 type directories struct{ root string }
 
 func (directories) Describe() providers.Descriptor {
 	capabilities := providers.MeshCapabilities()
 	capabilities.Workspace.Exec = true
-	// A directory is named after its token, so a resend finds the same one.
+	// A directory is named after its create's token, so a create that is sent again finds the same directory.
 	return providers.Descriptor{Name: "directories", CreateGuarantee: contract.ExactlyOne, Capabilities: capabilities}
 }
 
@@ -59,14 +60,20 @@ func (d directories) Exec(ctx context.Context, id string, command providers.Comm
 	}
 	var stdout, stderr capped
 	shell := exec.CommandContext(running, "sh", "-c", command.Script)
-	shell.Dir, shell.Env, shell.Stdout, shell.Stderr = d.path(id), []string{"PATH=" + os.Getenv("PATH")}, &stdout, &stderr
+	shell.Dir = d.path(id)
+	shell.Stdout, shell.Stderr = &stdout, &stderr
+	shell.Env = []string{"PATH=" + os.Getenv("PATH")}
 	for name, value := range command.Env {
 		shell.Env = append(shell.Env, name+"="+value)
 	}
-	shell.SysProcAttr, shell.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
+	// The shell gets a process group of its own, so that a timeout also kills what it started.
+	shell.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	shell.WaitDelay = time.Second
 	shell.Cancel = func() error { return syscall.Kill(-shell.Process.Pid, syscall.SIGKILL) }
-	if err := shell.Run(); shell.ProcessState == nil || ctx.Err() != nil {
-		return contract.ExecReply{}, errors.Join(err, ctx.Err()) // Not a refusal: the command may have run.
+	err := shell.Run()
+	if shell.ProcessState == nil || ctx.Err() != nil {
+		// Return a plain error, because the command may have run. A *contract.Error would say that it was refused.
+		return contract.ExecReply{}, errors.Join(err, ctx.Err())
 	}
 	return contract.ExecReply{
 		ExitCode: shell.ProcessState.ExitCode(), TimedOut: running.Err() != nil,
@@ -74,7 +81,7 @@ func (d directories) Exec(ctx context.Context, id string, command providers.Comm
 	}, nil
 }
 
-// capped keeps as much output as a reply can hold.
+// capped is a writer that keeps as much output as a reply can hold, and discards the rest.
 type capped struct {
 	kept []byte
 	cut  bool
@@ -82,6 +89,9 @@ type capped struct {
 
 func (c *capped) Write(p []byte) (int, error) {
 	room := min(len(p), contract.MaxBulkBytes-len(c.kept))
-	c.kept, c.cut = append(c.kept, p[:room]...), c.cut || room < len(p)
+	c.kept = append(c.kept, p[:room]...)
+	if room < len(p) {
+		c.cut = true
+	}
 	return len(p), nil
 }

@@ -1,5 +1,5 @@
-// Command provider is a worker for a provider of its own, written with the
-// mesh's public packages alone. Its sandboxes are plain directories, and confine nothing.
+// Command provider shows how to write a provider and run it as a worker, using only the mesh's
+// public packages. Its sandboxes are plain directories, which confine nothing.
 package main
 
 import (
