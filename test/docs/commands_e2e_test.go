@@ -1,0 +1,100 @@
+//go:build e2e
+
+package docs
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/internal/testutil/modeltest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+)
+
+var (
+	environmentID = regexp.MustCompile(`env_\w+`)
+	consoleLink   = regexp.MustCompile(`http://\S+#token=\S+`)
+	testLine      = regexp.MustCompile(`(?m)^test \d+ passed$`)
+)
+
+// It needs bash, git and make.
+func TestE2EReadme(t *testing.T) {
+	t.Parallel()
+	r := newReader(t, "README.md")
+	r.open("git clone " + cloneURL).finish(0)
+	r.dir += "/agentmesh"
+
+	makeRun, makeTest, _ := strings.Cut(r.take("sh", "make run"), "\n")
+	mesh := r.open(makeRun).await("…agentmesh is ready…")
+	// CI runs "make test" in a step of its own, so a dry run is enough here.
+	r.open(makeTest, "MAKEFLAGS=n").await("…go test…").finish(0)
+
+	turn := r.start("bin/agentmesh env create").await("…test 2 passed…")
+	mesh.stop(syscall.SIGKILL)
+	testkit.Equal(t, "the turn had ended before the kill", turn.shows("…test 20 passed…"), false)
+	r.open(makeRun).await("…agentmesh is ready…")
+
+	var want []string
+	for n := 1; n <= 20; n++ {
+		want = append(want, fmt.Sprintf("test %d passed", n))
+	}
+	testkit.Equal(t, "the output through the restart", testLine.FindAllString(turn.finish(0), -1), want)
+	repeated := r.open(turn.script).await("…replayed: run_…").finish(0)
+	testkit.Equal(t, "the output of a repeat", testLine.FindAllString(repeated, -1), want)
+}
+
+// It needs bash, git, make, Node, Chromium, and opencode in the directory AGENTMESH_TEST_AGENTS.
+func TestE2ETutorial(t *testing.T) {
+	t.Parallel()
+	r := newReader(t, "docs/tutorial.md")
+	greet := modeltest.Use("write", `{"filePath":"/workspace/hello.txt","content":"Good morning"}`)
+	model := modeltest.Start(t, greet, modeltest.Say("Done."))
+	r.env = append(r.env, "AGENTMESH_EGRESS_ALLOW_PRIVATE="+strings.TrimPrefix(model.URL, "http://"))
+
+	// Step 1.
+	r.run("git clone " + cloneURL + "\ncd agentmesh")
+	r.dir += "/agentmesh"
+	mesh := r.start("make run").awaitShown()
+
+	// Steps 2 to 4.
+	created := environmentID.FindString(r.run("bin/agentmesh env create"))
+	testkit.Equal(t, "the environment of a repeat", environmentID.FindString(r.run("bin/agentmesh env create")), created)
+	r.start("bin/agentmesh env create").finish(1)
+	r.run("bin/agentmesh run")
+	r.run("bin/agentmesh run")
+	r.run("agents=")
+
+	// Steps 5 and 6. The browser prints a line when it is time to stop the mesh, and another when it is time to start it.
+	script, err := filepath.Abs("tutorial.ts")
+	testkit.Must(t, err)
+	browser := r.open(`node "$SCRIPT"`, "SCRIPT="+script,
+		"LINK="+consoleLink.FindString(mesh.output()), "PROMPT="+r.take("sh prompt", ""),
+		"CHROMIUM="+os.Getenv("CHROMIUM"), "SCREENSHOTS="+os.Getenv("SCREENSHOTS"))
+	browser.await("…The steps are appearing.…")
+	mesh.stop(syscall.SIGINT)
+	browser.await("…The mesh is not answering.…")
+	mesh = r.start("make run").awaitShown()
+	browser.finish(0)
+	r.run("bin/agentmesh env read")
+
+	// Step 7. The install finds its package already downloaded, and the variables point the agent at the scripted model.
+	agents := os.Getenv("AGENTMESH_TEST_AGENTS")
+	if agents == "" {
+		t.Fatal("AGENTMESH_TEST_AGENTS is not set; run: make test-e2e")
+	}
+	const linkOrCopy = `mkdir -p "$TO"; cp -al "$FROM"/opencode@* "$TO" || cp -af "$FROM"/opencode@* "$TO"`
+	r.open(linkOrCopy, "FROM="+agents+"/packages", "TO="+r.data+"/agents/packages").finish(0)
+	r.run("bin/agentmesh agent install", "ANTHROPIC_API_KEY=key-of-the-scripted-model")
+	output := r.run("bin/agentmesh env create",
+		"AGENTMESH_ENV_CREATE_MODEL_URL="+model.URL, "AGENTMESH_ENV_CREATE_MODEL_SECRET=ANTHROPIC_API_KEY")
+	testkit.Equal(t, "hello.txt has the greeting", strings.HasSuffix(output, "Good morning"), true)
+	testkit.Equal(t, "the key that the model got", model.Requests()[0].Header.Get("X-Api-Key"), "key-of-the-scripted-model")
+
+	// Step 8.
+	r.run("bin/agentmesh env rm")
+	mesh.stop(syscall.SIGINT)
+}
