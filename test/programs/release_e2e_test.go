@@ -28,7 +28,7 @@ func mustRun(t *testing.T, dir string, env []string, name string, args ...string
 	}
 }
 
-// It needs the nats CLI, and follows docs/operating/cluster.md.
+// It needs the nats CLI, and follows docs/operating/backup.md.
 func TestE2EBackupRestoresToANewCluster(t *testing.T) {
 	d := newDeployment(t, 3)
 	d.startRoles(t)

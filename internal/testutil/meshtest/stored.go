@@ -13,7 +13,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
-// Stored replays a turn with an ordinary consumer, as docs/reference/protocol.md tells a
+// Stored replays a turn with an ordinary consumer, as docs/reference/transports.md tells a
 // trusted service to. Unlike the mesh's readers it would show an event stored twice.
 func Stored(t testing.TB, js jetstream.JetStream, shards int, tenant, runID string) (log Transcript) {
 	t.Helper()
