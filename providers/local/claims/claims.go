@@ -1,0 +1,60 @@
+// Package claims holds the descriptors of the providers "local" and "host", which depend on no settings.
+//
+// It lets a program that runs no sandboxes, such as the coordinator, know them without importing their implementation.
+package claims
+
+import (
+	"runtime"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// The names of the two providers.
+const (
+	Local = "local"
+	Host  = "host"
+)
+
+// Describe returns the descriptor of the named provider, and reports whether it is one of these two.
+func Describe(name string) (providers.Descriptor, bool) {
+	switch name {
+	case Local:
+		return confined(), true
+	case Host:
+		return common(Host), true
+	}
+	return providers.Descriptor{}, false
+}
+
+// common returns what both providers claim.
+func common(name string) providers.Descriptor {
+	c := providers.MeshCapabilities()
+	c.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
+	c.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
+	c.InteractiveTerminal = &contract.TerminalCapabilities{Attach: true, Input: true, Resize: true, Reattach: true}
+	c.Observation = &contract.ObservationCapabilities{ResourceUse: runtime.GOOS == "linux"}
+	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
+	c.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
+	return providers.Descriptor{
+		Name:            name,
+		Capabilities:    c,
+		CreateGuarantee: contract.ExactlyOne,
+		Honours:         providers.Members{"env", "secrets"},
+		Processes:       true,
+		Input:           true,
+	}
+}
+
+// confined adds the claims that need namespaces and an egress proxy.
+func confined() providers.Descriptor {
+	d := common(Local)
+	d.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
+	d.Capabilities.ExactProcess = &contract.ExactProcessCapabilities{
+		Egress: []contract.EgressMode{contract.EgressBlocked, contract.EgressStrict},
+	}
+	d.Gateway = true
+	d.Images = true
+	d.Honours = append(d.Honours, "workspace.image")
+	return d
+}
