@@ -142,3 +142,10 @@ func Conflict(keyField string, differing []string) *Error {
 	err.Details.Differing = differing
 	return err
 }
+
+// DiskFull returns the refusal for a full disk, which is named by a phrase such as "the sandbox's disk".
+func DiskFull(disk string) *Error {
+	full := Errorf(ResourceExhausted, "%s is full; free some space on it, and try again", disk)
+	full.Retryable = false // A full disk does not empty by itself.
+	return full
+}

@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
@@ -190,7 +191,7 @@ func (p *Provider) Lookup(ctx context.Context, token string) (sandboxID string, 
 
 // Probe implements [providers.Provider]. Its command gives git an identity.
 func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
-	reply, err := p.Exec(ctx, sandboxID, providers.Command{Script: rest.GitIdentity, Timeout: contract.ToMillis(5 * time.Second)})
+	reply, err := p.Exec(ctx, sandboxID, providers.Command{Script: toolchain.GitIdentityScript, Timeout: contract.ToMillis(5 * time.Second)})
 	if err == nil && reply.ExitCode != 0 {
 		return fmt.Errorf("the probe ended with status %d", reply.ExitCode)
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
@@ -68,7 +67,7 @@ func (p *Provider) onFile(ctx context.Context, sandboxID, file, script string) (
 		return "", contract.Errorf(contract.InvalidArgument, "path is not a regular file that can be opened").WithField("path")
 	}
 	if strings.Contains(reply.Stdout+reply.Stderr, "No space left on device") {
-		return "", archive.DiskFull("the sandbox's disk")
+		return "", contract.DiskFull("the sandbox's disk")
 	}
 	return "", fmt.Errorf("a command on a file ended with status %d", reply.ExitCode)
 }

@@ -13,8 +13,6 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
-	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
@@ -83,7 +81,7 @@ func makeHostID(ctx context.Context, dir string) (string, error) {
 		return "", err
 	}
 	// The data directory may be new too. One whose parent this user cannot read was made by somebody else.
-	if err := supervisor.SyncDir(filepath.Dir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
+	if err := atomicfile.SyncPath(filepath.Dir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return "", err
 	}
 	return id, nil
@@ -115,7 +113,7 @@ func (p *Provider) diskName() string { return "the disk of the worker's data dir
 // diskFull reports whether a full disk explains a failure in dir. It also asks the
 // file system, since a sandbox's set-up cannot write its reason for failing to a full disk.
 func diskFull(dir string, failure error) bool {
-	if archive.IsDiskFull(failure) {
+	if atomicfile.IsDiskFull(failure) {
 		return true
 	}
 	var disk syscall.Statfs_t

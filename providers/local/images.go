@@ -14,6 +14,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
@@ -45,8 +46,8 @@ func (p *Provider) imageOwner() int {
 // LoadImage implements [providers.ImageLoader], which only "local" claims. An image gets its name only once all of it is on the disk.
 func (p *Provider) LoadImage(ctx context.Context, digest string, tarball io.Reader) error {
 	err := p.loadImage(ctx, p.imageDir(contract.ImageDigest(digest)), tarball)
-	if archive.IsDiskFull(err) {
-		return archive.DiskFull(p.diskName())
+	if atomicfile.IsDiskFull(err) {
+		return contract.DiskFull(p.diskName())
 	}
 	return err
 }
@@ -99,10 +100,10 @@ func (p *Provider) unpackImage(dir string, tarball io.Reader) error {
 	if err := os.Rename(draft, dir); err != nil {
 		return err
 	}
-	if err := supervisor.SyncDir(p.images); err != nil {
+	if err := atomicfile.SyncPath(p.images); err != nil {
 		return err
 	}
-	return supervisor.SyncDir(p.dir)
+	return atomicfile.SyncPath(p.dir)
 }
 
 // removeImage takes the image's name away for good before it deletes any file, so that half an image never passes for a whole one.
@@ -114,7 +115,7 @@ func (p *Provider) removeImage(dir string) error {
 	if err := os.Rename(dir, draft); err != nil {
 		return err
 	}
-	if err := supervisor.SyncDir(p.images); err != nil {
+	if err := atomicfile.SyncPath(p.images); err != nil {
 		return err
 	}
 	return supervisor.RemoveTree(draft)

@@ -18,22 +18,21 @@ import (
 	"iter"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local/claims"
 )
 
 // The names of the two providers.
 const (
-	Name     = "local"
-	HostName = "host"
+	Name     = claims.Local
+	HostName = claims.Host
 )
 
 // HostLoopback is the name by which a confined sandbox, or a route, reaches the
@@ -109,24 +108,7 @@ var _ interface {
 } = (*Provider)(nil)
 
 // Describe returns the claims of the provider with the given name, if it is one of these two.
-func Describe(name string) (_ providers.Descriptor, ok bool) {
-	descriptor := providers.Descriptor{
-		Name: name, CreateGuarantee: contract.ExactlyOne, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
-		Capabilities: providers.MeshCapabilities(),
-	}
-	descriptor.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
-	descriptor.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
-	descriptor.Capabilities.InteractiveTerminal = &contract.TerminalCapabilities{Attach: true, Input: true, Resize: true, Reattach: true}
-	descriptor.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: runtime.GOOS == "linux"}
-	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
-	descriptor.Capabilities.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
-	if name == Name {
-		descriptor.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
-		descriptor.Capabilities.ExactProcess = &contract.ExactProcessCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked, contract.EgressStrict}}
-		descriptor.Gateway, descriptor.Images, descriptor.Honours = true, true, append(descriptor.Honours, "workspace.image")
-	}
-	return descriptor, name == Name || name == HostName
-}
+func Describe(name string) (providers.Descriptor, bool) { return claims.Describe(name) }
 
 // New returns a provider that has just run a command in a trial sandbox. If
 // only confinement stood in the way, the error is ErrNoNamespaces.
@@ -208,7 +190,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	if !sandbox.Started() {
 		_ = sandbox.Remove(ctx) // If this fails, the worker's own destroy or the sweep removes it.
 	}
-	return spec.Token, archive.DiskFull(p.diskName())
+	return spec.Token, contract.DiskFull(p.diskName())
 }
 
 // Lookup implements [providers.Provider].

@@ -13,10 +13,10 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
 // smallMesh is a dev mesh on a disk of 100 MB, with an environment that holds a file and a turn's log.
@@ -40,7 +40,7 @@ func (m smallMesh) fill(t *testing.T) (free func()) {
 	file, err := os.Create(filepath.Join(m.dir, "filler"))
 	testkit.Must(t, err)
 	defer file.Close()
-	if _, err := io.Copy(file, rand.Reader); !archive.IsDiskFull(err) {
+	if _, err := io.Copy(file, rand.Reader); !atomicfile.IsDiskFull(err) {
 		t.Fatal(err)
 	}
 	return func() { testkit.Must(t, os.Remove(file.Name())) }

@@ -201,8 +201,8 @@ func saveFile(name string, info contract.FileInfo, content io.Reader) error {
 func diskOf(name string) string { return "this machine's disk at " + name }
 
 func explainDisk(name string, err error) error {
-	if archive.IsDiskFull(err) {
-		return archive.DiskFull(diskOf(name))
+	if atomicfile.IsDiskFull(err) {
+		return contract.DiskFull(diskOf(name))
 	}
 	return err
 }

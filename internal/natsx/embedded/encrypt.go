@@ -11,6 +11,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
 // conversionDir holds the encrypted copy while it is made, and then the plain store until that is deleted.
@@ -58,7 +60,7 @@ func Encrypt(ctx context.Context, storeDir, key string) error {
 	if err := os.Rename(copied, store); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := syncPath(storeDir); err != nil {
+	if err := atomicfile.SyncPath(storeDir); err != nil {
 		return err
 	}
 	return os.RemoveAll(work)
@@ -103,14 +105,6 @@ func copyEncrypted(ctx context.Context, fromDir, toDir, key string) error {
 		if err != nil {
 			return err
 		}
-		return syncPath(path)
+		return atomicfile.SyncPath(path)
 	})
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(file.Sync(), file.Close())
 }

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
 const (
@@ -35,12 +35,12 @@ func (r Reserve) path() string { return filepath.Join(r.Dir, reserveFile) }
 // Spend repeats a write that fails for lack of space, and gives up a slice of the reserve before each try.
 func (r Reserve) Spend(write func() error) error {
 	err := write()
-	if !archive.IsDiskFull(err) || r.size() == 0 {
+	if !atomicfile.IsDiskFull(err) || r.size() == 0 {
 		return err
 	}
 	resume := r.Pause()
 	defer resume()
-	for archive.IsDiskFull(err) && r.release() {
+	for atomicfile.IsDiskFull(err) && r.release() {
 		err = write()
 	}
 	return err
@@ -107,7 +107,7 @@ func (r Reserve) replenish() (roomy bool, _ error) {
 		_, err = io.CopyN(file, rand.NewChaCha8([32]byte{}), missing)
 		err = errors.Join(err, file.Close())
 	}
-	if archive.IsDiskFull(err) {
+	if atomicfile.IsDiskFull(err) {
 		return false, nil
 	}
 	return err == nil, err

@@ -22,18 +22,6 @@ func Malformed(err error) error {
 	return err
 }
 
-// IsDiskFull reports whether a write failed for lack of space or quota.
-func IsDiskFull(err error) bool {
-	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
-}
-
-// DiskFull is the refusal for a full disk, which is named by a phrase such as "the sandbox's disk".
-func DiskFull(disk string) *contract.Error {
-	full := contract.Errorf(contract.ResourceExhausted, "%s is full; free some space on it, and try again", disk)
-	full.Retryable = false // A full disk does not empty by itself.
-	return full
-}
-
 // OfFileSystem reports whether err comes from a file or a folder, and not from a stream.
 func OfFileSystem(err error) bool {
 	_, ofPath := errors.AsType[*fs.PathError](err)

@@ -111,8 +111,8 @@ func (u *unpacker) explain(at location, err error) error {
 	switch {
 	case !OfFileSystem(err):
 		return Malformed(err)
-	case IsDiskFull(err):
-		return DiskFull(cmp.Or(u.Disk, "the disk"))
+	case atomicfile.IsDiskFull(err):
+		return contract.DiskFull(cmp.Or(u.Disk, "the disk"))
 	}
 	return refuse(at.name, err)
 }

@@ -10,7 +10,7 @@ import (
 	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -116,7 +116,7 @@ func (r *Routes) Close(name string) error {
 	r.closed[name] = true
 	r.unwritten += "\n" + name // The break comes first, to end a write that was cut short.
 	_, err := io.WriteString(r.journal, r.unwritten)
-	if archive.IsDiskFull(err) {
+	if atomicfile.IsDiskFull(err) {
 		return nil
 	}
 	r.unwritten = ""

@@ -12,7 +12,7 @@ import (
 	"syscall"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
 // inWorkspace returns path relative to the workspace, with its symbolic links
@@ -88,7 +88,7 @@ func errNotRegular() error {
 // sandboxDisk is how errors name the disk that holds the sandbox's files.
 const sandboxDisk = "the sandbox's disk"
 
-func errDiskFull() error { return archive.DiskFull(sandboxDisk) }
+func errDiskFull() error { return contract.DiskFull(sandboxDisk) }
 
 // fileError words a file system's error about a request's path.
 func fileError(err error) error {
@@ -101,7 +101,7 @@ func fileError(err error) error {
 		code = contract.NotFound
 	case errors.Is(err, fs.ErrPermission):
 		code = contract.FailedPrecondition
-	case archive.IsDiskFull(err):
+	case atomicfile.IsDiskFull(err):
 		return errDiskFull()
 	}
 	return contract.Errorf(code, "path: %v", errno).WithField("path")

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -67,7 +67,7 @@ func (s Proxy) callRoute(ctx context.Context, method, name string, body []byte) 
 	ctx, cancel := context.WithTimeout(ctx, proxyPatience)
 	defer cancel()
 	for backoff := pollBackoff(); ; {
-		if err := s.start(ctx); archive.IsDiskFull(err) {
+		if err := s.start(ctx); atomicfile.IsDiskFull(err) {
 			return errDiskFull()
 		} else if err != nil {
 			return err
@@ -95,7 +95,7 @@ func (s Proxy) Watch(ctx context.Context) (stop func()) {
 // so a sandbox that has run nothing has no proxy. A full disk is no error, since the next command may be the one
 // that frees it: connections wait until a later call has started the proxy.
 func (s Proxy) Ensure(ctx context.Context) error {
-	if err := s.start(ctx); !archive.IsDiskFull(err) {
+	if err := s.start(ctx); !atomicfile.IsDiskFull(err) {
 		return err
 	}
 	return nil
@@ -119,7 +119,7 @@ func (s Proxy) start(ctx context.Context) error {
 	if err == nil {
 		_, err = s.callSocket(ctx, proxySocketFile, http.MethodGet, pathPing, nil)
 	}
-	if err == nil || archive.IsDiskFull(err) {
+	if err == nil || atomicfile.IsDiskFull(err) {
 		return err
 	}
 	if err := s.Ping(ctx); err != nil {

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
@@ -139,8 +139,8 @@ func (s Sandbox) Remove(ctx context.Context) error {
 
 // syncRemoval keeps a power loss from bringing the files back. A disk that is too full even for that does not hold up the removal.
 func (s Sandbox) syncRemoval() error {
-	err := SyncDir(filepath.Dir(string(s)))
-	if archive.IsDiskFull(err) || errors.Is(err, fs.ErrNotExist) {
+	err := atomicfile.SyncPath(filepath.Dir(string(s)))
+	if atomicfile.IsDiskFull(err) || errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
 	return err

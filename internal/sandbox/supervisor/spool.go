@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -160,7 +160,7 @@ func (s *spool) flush() (err error) {
 	if len(s.unwritten) == 0 {
 		s.unwritten = nil
 	}
-	if archive.IsDiskFull(err) {
+	if atomicfile.IsDiskFull(err) {
 		return nil
 	}
 	return err

@@ -122,20 +122,10 @@ func (s Sandbox) markStarted() error {
 			return err
 		}
 	}
-	if err := SyncDir(string(s)); err != nil {
+	if err := atomicfile.SyncPath(string(s)); err != nil {
 		return err
 	}
-	return SyncDir(filepath.Dir(string(s)))
-}
-
-// SyncDir puts the names in a directory on the disk.
-func SyncDir(dir string) error {
-	handle, err := os.Open(dir)
-	if err != nil {
-		return err
-	}
-	defer handle.Close()
-	return atomicfile.SyncOpenDir(handle)
+	return atomicfile.SyncPath(filepath.Dir(string(s)))
 }
 
 // launchOnce returns once a supervisor has answered, whichever caller launched it.

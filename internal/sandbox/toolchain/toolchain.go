@@ -70,19 +70,6 @@ func (s Settings) add(name, content string) string {
 	return filepath.Join(s.dir, name)
 }
 
-func (s Settings) configureGit(sandbox Sandbox) {
-	config := "[user]\n\tname = agent\n\temail = agent@sandbox.invalid\n"
-	if sandbox.Image {
-		config += "[include]\n\tpath = /etc/gitconfig\n"
-	} else {
-		// Gemini CLI switches the system's file off. This one ranks below ~/.gitconfig, but would override an image's identity.
-		s.HomeFiles[".config/git/config"] = config
-	}
-	// The variable reaches a git that is installed anywhere, and the link a git that is started without variables.
-	s.Env["GIT_CONFIG_SYSTEM"] = s.add("gitconfig", config)
-	s.Links["/etc/gitconfig"] = "gitconfig"
-}
-
 // installBelowHome points global installs away from the system, which is read-only.
 func (s Settings) installBelowHome(sandbox Sandbox) {
 	prefix := filepath.Join(sandbox.Home, ".local")

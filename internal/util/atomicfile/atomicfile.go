@@ -184,3 +184,25 @@ func SyncOpenDir(dir *os.File) error {
 	}
 	return nil
 }
+
+// SyncPath puts a file's content, or the names in a folder, on the disk.
+func SyncPath(name string) error {
+	file, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	if info.IsDir() {
+		return SyncOpenDir(file)
+	}
+	return file.Sync()
+}
+
+// IsDiskFull reports whether a write failed for lack of space or quota.
+func IsDiskFull(err error) bool {
+	return errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT)
+}

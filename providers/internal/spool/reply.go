@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
@@ -82,7 +81,7 @@ func refusal(text string) error {
 	case "outside":
 		return rest.OutsideWorkspace(contract.Prefix(detail, len("path")))
 	case "full":
-		return archive.DiskFull("the sandbox's disk")
+		return contract.DiskFull("the sandbox's disk")
 	case "changed":
 		return contract.Errorf(contract.FailedPrecondition, "the file shrank or was replaced while it was read; try again").WithField("path")
 	case "escapes":

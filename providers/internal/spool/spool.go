@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
@@ -54,7 +55,7 @@ func Describe(name string) providers.Descriptor {
 
 // Probe makes the workspace and gives git an identity. It refuses a sandbox that lacks a program that the spool needs.
 func (s Spool) Probe(ctx context.Context, sandboxID string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("prepare"), "{"+rest.GitIdentity+"}")
+	_, err := s.call(ctx, sandboxID, nil, step("prepare"), "{"+toolchain.GitIdentityScript+"}")
 	return err
 }
 
