@@ -76,7 +76,11 @@ export interface AgentEnvironment {
   placement?(options?: Abortable): Promise<api.Placement>;
   observe?(options?: Abortable): Promise<api.Observation>;
   /** The answer has a handle if its status is `attached` or `reattached`. */
-  attachTerminal?(request: Omit<api.AttachRequest, "environmentId">, options?: Abortable): Promise<api.TerminalReply & { terminal?: AttachedTerminal }>;
+  attachTerminal?(
+    request: Omit<api.AttachRequest,
+    "environmentId">,
+    options?: Abortable,
+  ): Promise<api.TerminalReply & { terminal?: AttachedTerminal }>;
 }
 
 interface Labels {
@@ -133,14 +137,14 @@ export interface ExactProcess {
   kill(options?: Abortable): Promise<void>;
 }
 
-/** With a `controlRef` it stands for that execution, and otherwise for the session's latest. */
+/** A handle on one execution in a session: the one that `controlRef` names, or else the latest. */
 export interface AgentSession {
   readonly id: string;
   readonly controlRef?: api.ControlRef;
   status(options?: Abortable): Promise<AgentSessionStatus | null>;
   events(options?: { since?: string; executionId?: string } & Abortable): AsyncIterable<AgentEvent>;
   result(options?: Abortable): Promise<AgentResult>;
-  /** Runs another turn in the session, for which the handle then stands. */
+  /** Runs another turn in the session. The handle then refers to that turn. */
   prompt(turn: AgentTurnInput): Promise<AgentResult>;
   cancel(options?: Abortable): Promise<void>;
   cancelRun?(request: api.CancelRequest, options?: Abortable): Promise<api.CancelReply>;

@@ -8,8 +8,16 @@ interface Requests {
   fork: api.ForkRequest;
 }
 
-/** Claims a key and then polls it, so that no retry can start a new attempt after a failure. */
-export async function branch<Kind extends keyof Requests>(mesh: Mesh, kind: Kind, request: Requests[Kind], options?: CallOptions): Promise<api.BranchReply> {
+/**
+ * Creates a checkpoint or a fork. It sends the create without a wait and then polls its key, because a create that
+ * was retried after a failure would start a new attempt.
+ */
+export async function branch<Kind extends keyof Requests>(
+  mesh: Mesh,
+  kind: Kind,
+  request: Requests[Kind],
+  options?: CallOptions,
+): Promise<api.BranchReply> {
   const idempotencyKey = request.idempotencyKey ?? newKey();
   const giveUpAt = Date.now() + (request.waitMs ?? Infinity);
   const name: keyof Requests = kind;
@@ -19,6 +27,9 @@ export async function branch<Kind extends keyof Requests>(mesh: Mesh, kind: Kind
   while (reply.status === "unknown" && Date.now() < giveUpAt) {
     reply = await mesh.call(`${name}.lookup`, { ...key, waitMs: Math.max(0, Math.min(pollMs, giveUpAt - Date.now())) }, options);
   }
-  if (reply.status === "not_found") throw reply.error ? new MeshError(reply.error) : refusal("gone", "what the key stood for is gone; use a new key");
-  return reply.status === "conflict" || reply.status === "unknown" ? reply : { ...reply, status: created ? "created" : "replayed" };
+  if (reply.status === "not_found") {
+    throw reply.error ? new MeshError(reply.error) : refusal("gone", "what the key stood for is gone; use a new key");
+  }
+  if (reply.status === "conflict" || reply.status === "unknown") return reply;
+  return { ...reply, status: created ? "created" : "replayed" };
 }

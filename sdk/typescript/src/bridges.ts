@@ -27,7 +27,7 @@ export interface Attempt {
   signal: AbortSignal;
 }
 
-/** The way to whichever bridge answers. Each method makes one attempt. */
+/** Sends requests to one of several bridges, and moves on to the next when one fails. Each method makes one attempt. */
 export class Bridges {
   readonly tokens: Tokens;
   readonly retryForMs: number;
@@ -47,7 +47,7 @@ export class Bridges {
     return this.#urls[0] ?? "";
   }
 
-  /** Moves on from a bridge, unless another call has done so, and returns the error to throw. */
+  /** Moves on from a bridge, unless another call has already done so, and returns the error to throw. */
   lost(url: string, cause?: unknown): MeshError {
     if (url === this.url) this.#urls.push(...this.#urls.splice(0, 1));
     this.#report(false);
@@ -61,19 +61,18 @@ export class Bridges {
   }
 
   #report(connected: boolean): void {
-    if (connected !== this.#connected) this.#options.onConnection?.((this.#connected = connected));
+    if (connected === this.#connected) return;
+    this.#connected = connected;
+    this.#options.onConnection?.(connected);
   }
 
   /** Returns a successful response, and the token and bridge that gave it. */
-  async send(path: string, { body, content, lastEventId, signal }: Attempt): Promise<{ response: Response; token: string; url: string }> {
+  async send(path: string, attempt: Attempt): Promise<{ response: Response; token: string; url: string }> {
     const token = await this.tokens.get();
     if (!/^[\x20-\x7e]*$/.test(token)) throw refusal("unauthenticated", "the token has characters that no token has");
     const url = this.url;
-    const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }), ...(lastEventId && { "last-event-id": lastEventId }) };
-    const sending = content === undefined ? { method: body ? "POST" : "GET", body: body ? JSON.stringify(body) : null } : { method: "PUT", body: content as BodyInit, duplex: "half" };
-    const init = { ...sending, headers, signal };
-    const response = await (this.#options.fetch ?? fetch)(url + path, init).catch((cause: unknown) => {
-      throw this.failed(url, cause, signal);
+    const response = await (this.#options.fetch ?? fetch)(url + path, requestInit(token, attempt)).catch((cause: unknown) => {
+      throw this.failed(url, cause, attempt.signal);
     });
     if (response.ok) {
       this.reached();
@@ -83,9 +82,10 @@ export class Bridges {
     if (!error?.code) {
       // This is a proxy's answer, not a bridge's.
       if (response.status >= 500 || response.status === 408 || response.status === 429) throw this.lost(url);
-      throw refusal(response.status === 413 ? "too_large" : "failed_precondition", `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
+      const code = response.status === 413 ? "too_large" : "failed_precondition";
+      throw refusal(code, `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
-    // One that names a time to wait, as for a full disk, comes from a mesh that answers.
+    // An error that names a time to wait, as for a full disk, shows that the mesh is answering, so the bridge is kept.
     if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
   }
@@ -97,14 +97,27 @@ export class Bridges {
   }
 }
 
+function requestInit(token: string, { body, content, lastEventId, signal }: Attempt): RequestInit & { duplex?: "half" } {
+  const headers = {
+    authorization: `Bearer ${token}`,
+    ...(body && { "content-type": "application/json" }),
+    ...(lastEventId && { "last-event-id": lastEventId }),
+  };
+  if (content !== undefined) return { method: "PUT", body: content as BodyInit, duplex: "half", headers, signal };
+  if (body) return { method: "POST", body: JSON.stringify(body), headers, signal };
+  return { method: "GET", body: null, headers, signal };
+}
+
 function baseOf(url: string): string {
   const page = "location" in globalThis ? location.href : undefined;
   const parsed = URL.canParse(url, page) ? new URL(url, page) : undefined;
-  if (parsed?.protocol !== "http:" && parsed?.protocol !== "https:") throw refusal("invalid_argument", "url must be a bridge's, such as http://127.0.0.1:8080");
+  if (parsed?.protocol !== "http:" && parsed?.protocol !== "https:") {
+    throw refusal("invalid_argument", "url must be a bridge's, such as http://127.0.0.1:8080");
+  }
   return parsed.origin + parsed.pathname.replace(/\/+$/, "");
 }
 
-/** Aborts an attempt that has been silent for too long, or whose caller has. */
+/** Aborts an attempt when it has been silent for too long, or when its caller aborts. */
 export class Watchdog {
   readonly signal: AbortSignal;
   readonly #controller = new AbortController();

@@ -16,7 +16,7 @@ interface Send {
   body?: object;
 }
 
-/** Leaves two of a browser's six connections to a host free. */
+/** How many turns `history` loads at once. This leaves two of a browser's six connections to a host free. */
 const historyConnections = 4;
 
 /** A transport for the AI SDK's `useChat`. A chat is a session of one environment, and each message is a turn. */
@@ -29,7 +29,7 @@ export class MeshChatTransport {
   readonly #loaded = new Set<string>();
   /** Settles once the last message that was sent is a turn, or has been refused. */
   #sending: Promise<unknown> = Promise.resolve();
-  /** Ends the answer that is being sent, for each approval that has one. */
+  /** For each approval whose answer is being sent, the controller that aborts that answer. */
   readonly #answering = new Map<string, AbortController>();
 
   constructor(mesh: Mesh, environmentId: string, turn: ChatTurnOptions = {}) {
@@ -47,7 +47,9 @@ export class MeshChatTransport {
   }
 
   /** Replays the chat's open turn, or else its last, which may have ended while the page was loading. */
-  async reconnectToStream({ chatId, abortSignal }: { chatId: string; abortSignal?: AbortSignal }): Promise<ReadableStream<ChatChunk> | null> {
+  async reconnectToStream(
+    { chatId, abortSignal }: { chatId: string; abortSignal?: AbortSignal },
+  ): Promise<ReadableStream<ChatChunk> | null> {
     const turns = await this.#turns(chatId, abortSignal);
     const runId = (turns.find(isOpen) ?? turns.at(-1))?.controlRef.runId;
     return runId && !this.#loaded.has(runId) ? this.#open(openingFor(runId), abortSignal) : null;
@@ -58,7 +60,8 @@ export class MeshChatTransport {
     const turns = await this.#turns(chatId, signal);
     const messages: ChatMessage[] = [];
     while (turns.length > 0) {
-      const pairs = turns.splice(0, historyConnections).map(async (turn) => [questionOf(chatId, turn), await this.#answerOf(turn, signal)]);
+      const batch = turns.splice(0, historyConnections);
+      const pairs = batch.map(async (turn) => [questionOf(chatId, turn), await this.#answerOf(turn, signal)]);
       messages.push(...(await Promise.all(pairs)).flat());
     }
     return messages;
@@ -67,7 +70,7 @@ export class MeshChatTransport {
   /** Cancels the chat's open turns. `useChat`'s own `stop` only stops listening, as closing the page does. */
   async stop(chatId: string): Promise<void> {
     await this.#sending;
-    // The last comes first, so that none starts when the one before it ends.
+    // Cancel the last turn first, so that a queued turn does not start when the one before it ends.
     for (const turn of (await this.#turns(chatId)).filter(isOpen).reverse()) await this.#mesh.cancel(turn.controlRef.runId);
   }
 
@@ -77,7 +80,7 @@ export class MeshChatTransport {
    */
   async approve(approvalId: string, answer: boolean | Grant = true): Promise<void> {
     const slash = approvalId.indexOf("/");
-    const grant = typeof answer === "string" ? answer : answer ? "allow_once" : "deny";
+    const grant = grantOf(answer);
     const replaced = refusal("outcome_unknown", "a later answer has replaced this one, which may have reached the mesh already");
     this.#answering.get(approvalId)?.abort(replaced);
     const controller = new AbortController();
@@ -123,7 +126,13 @@ export class MeshChatTransport {
 
 const isOpen = ({ status }: Turn) => status === "queued" || status === "starting" || status === "running";
 
-function questionOf(chatId: string, { turnId, controlRef, prompt = "", parts = [{ type: "text", text: prompt }] }: Turn): ChatMessage {
+function grantOf(answer: boolean | Grant): Grant {
+  if (typeof answer === "string") return answer;
+  return answer ? "allow_once" : "deny";
+}
+
+function questionOf(chatId: string, turn: Turn): ChatMessage {
+  const { turnId, controlRef, prompt = "", parts = [{ type: "text", text: prompt }] } = turn;
   return {
     id: turnId?.startsWith(`${chatId}/`) ? turnId.slice(chatId.length + 1) : `${controlRef.runId}/prompt`,
     role: "user",

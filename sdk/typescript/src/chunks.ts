@@ -15,14 +15,23 @@ export interface Opening {
 export const openingFor = (runId: string): Opening => ({ path: `/v1/turns/${encodeURIComponent(runId)}/ui` });
 
 /** Yields a UI message stream through its finish, each chunk once, over as many connections as that takes. */
-export async function* chunksOf(bridges: Bridges, opening: Opening, signal: AbortSignal | undefined): AsyncGenerator<ChatChunk, void> {
+export async function* chunksOf(
+  bridges: Bridges,
+  opening: Opening,
+  signal: AbortSignal | undefined,
+): AsyncGenerator<ChatChunk, void> {
   let lastEventId: string | undefined;
-  for (let retry = new Retry(signal, bridges.retryForMs); ; ) {
+  let retry = new Retry(signal, bridges.retryForMs);
+  for (;;) {
     try {
       for await (const group of groupsOf(bridges, opening, lastEventId, signal)) {
         lastEventId = group.id;
         for (const chunk of group.chunks) {
-          if (chunk.type === "start") [opening, retry] = [openingFor(chunk.messageId), new Retry(signal)];
+          if (chunk.type === "start") {
+            // The turn exists, so from here on resume it by its id, and retry without a limit.
+            opening = openingFor(chunk.messageId);
+            retry = new Retry(signal);
+          }
           yield chunk;
           if (chunk.type === "finish") return;
         }
@@ -33,14 +42,23 @@ export async function* chunksOf(bridges: Bridges, opening: Opening, signal: Abor
   }
 }
 
-/** Reads one connection, which ends only by an error. Chunks are held until the one that has their event's id. */
-async function* groupsOf(bridges: Bridges, { path, body }: Opening, lastEventId: string | undefined, caller: AbortSignal | undefined) {
+/**
+ * Reads one connection, and yields the chunks of each event together. Only an event's last chunk has its id, so the
+ * others are held until that one comes. It ends only by throwing.
+ */
+async function* groupsOf(
+  bridges: Bridges,
+  { path, body }: Opening,
+  lastEventId: string | undefined,
+  caller: AbortSignal | undefined,
+) {
   const watchdog = new Watchdog(caller, silenceMs);
   try {
     const { response, token, url } = await bridges.send(path, { ...(body && { body }), lastEventId, signal: watchdog.signal });
     const reader = response.body?.pipeThrough(new TextDecoderStream()).getReader();
     let chunks: ChatChunk[] = [];
-    for (let rest = ""; ; ) {
+    let rest = "";
+    for (;;) {
       watchdog.arm(silenceMs);
       const read = await reader?.read().catch((cause: unknown) => {
         throw bridges.failed(url, cause, watchdog.signal);

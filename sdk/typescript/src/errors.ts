@@ -27,7 +27,7 @@ export function refusal(code: Code, message: string): MeshError {
   return new MeshError({ code, message, retryable: false });
 }
 
-/** Makes null of an error with one of the codes. */
+/** Returns a handler for `catch` that turns an error with one of the codes into null, and throws any other. */
 export function nullIf(...codes: Code[]): (error: unknown) => null {
   return (error) => {
     if (error instanceof MeshError && codes.includes(error.code)) return null;

@@ -1,11 +1,16 @@
-import type { CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, Result, ToolPart, TurnStatusChange, Usage, Warning } from "./contract.ts";
+import type {
+  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, Result, ToolPart, TurnStatusChange,
+  Usage, Warning,
+} from "./contract.ts";
 
 type Entry<Type, Data> = { id: string; type: Type; data: Data; usage?: Usage };
+
+type UpdatedPart = (MessagePart & { type: "text" | "reasoning" }) | (ToolPart & { type: "tool" });
 
 /** An entry of a turn's log. Its id is the cursor after it. There can be other types, which a client must ignore. */
 export type TurnEvent =
   | Entry<"status", { status: string }>
-  | Entry<"message.part.updated", { part: (MessagePart & { type: "text" | "reasoning" }) | (ToolPart & { type: "tool" }); delta?: string }>
+  | Entry<"message.part.updated", { part: UpdatedPart; delta?: string }>
   | Entry<"stderr", { delta: string }>
   | Entry<"warning", Warning>
   | Entry<"interaction", { request: InteractionRequest; partId?: string }>
@@ -17,7 +22,9 @@ export type TurnEvent =
 type Announcement<Type, Data> = Omit<CloudEvent, "type" | "data"> & { type: Type; data: Data; time: string };
 
 /** A change of status. There can be other types, which a client must ignore. */
-export type LifecycleEvent = Announcement<"agentmesh.env.status.v1", EnvironmentReply> | Announcement<"agentmesh.turn.status.v1", TurnStatusChange>;
+export type LifecycleEvent =
+  | Announcement<"agentmesh.env.status.v1", EnvironmentReply>
+  | Announcement<"agentmesh.turn.status.v1", TurnStatusChange>;
 
 /** Returns what an event adds to its turn's text. */
 export function textOf(event: TurnEvent): string {

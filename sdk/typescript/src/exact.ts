@@ -12,7 +12,10 @@ const inlineBytes = 512 << 10;
 /** Returns a provider's exact processes in the shape of the Agent Interface. */
 export function exactProcessOf(mesh: Mesh, provider: string): ExactProcessProvider {
   return {
-    create: async ({ signal, ...input }) => environmentOf(mesh, (await mesh.call("exact.create", { provider, input }, { signal })).environment),
+    async create({ signal, ...input }) {
+      const { environment } = await mesh.call("exact.create", { provider, input }, { signal });
+      return environmentOf(mesh, environment);
+    },
     async get(environmentId, options) {
       const { environment } = await mesh.call("exact.get", { environmentId }, options);
       return environment?.provider === provider ? environmentOf(mesh, environment) : null;
@@ -20,7 +23,9 @@ export function exactProcessOf(mesh: Mesh, provider: string): ExactProcessProvid
     async list(query, options) {
       const found: ExactEnvironment[] = [];
       for await (const { environments } of mesh.pages("exact.list", { ...query }, options)) {
-        found.push(...environments.filter((environment) => environment.provider === provider).map((environment) => environmentOf(mesh, environment)));
+        for (const environment of environments) {
+          if (environment.provider === provider) found.push(environmentOf(mesh, environment));
+        }
       }
       return found;
     },
@@ -38,19 +43,25 @@ function environmentOf(mesh: Mesh, { id: environmentId, provider, metadata }: ap
       else await mesh.call("exact.write", { environmentId, path, content: toBase64(bytes), mode }, { signal });
     },
     async readFile(path, { maxBytes, signal }) {
-      if (maxBytes <= inlineBytes) return fromBase64((await mesh.call("exact.read", { environmentId, path, maxBytes }, { signal })).content);
-      const response = await transfer(mesh.bridges, filesPath(environmentId, { path, maxBytes: String(maxBytes) }), undefined, { signal });
+      if (maxBytes <= inlineBytes) {
+        const { content } = await mesh.call("exact.read", { environmentId, path, maxBytes }, { signal });
+        return fromBase64(content);
+      }
+      const route = filesPath(environmentId, { path, maxBytes: String(maxBytes) });
+      const response = await transfer(mesh.bridges, route, undefined, { signal });
       return new Uint8Array(await response.arrayBuffer());
     },
     process: {
       list: async (options) => (await mesh.call("process.list", { environmentId }, options)).processes,
       async get(pid, options) {
-        return (await mesh.call("process.get", { environmentId, pid }, options).catch(nullIf("not_found"))) && processOf(mesh, environmentId, pid);
+        const status = await mesh.call("process.get", { environmentId, pid }, options).catch(nullIf("not_found"));
+        return status ? processOf(mesh, environmentId, pid) : null;
       },
       async spawn(launch, options) {
         const operationId = launch.operationId ?? newKey();
         try {
-          return processOf(mesh, environmentId, (await mesh.call("process.spawn", { ...launch, environmentId, operationId }, options)).pid);
+          const { pid } = await mesh.call("process.spawn", { ...launch, environmentId, operationId }, options);
+          return processOf(mesh, environmentId, pid);
         } catch (error) {
           if (options?.signal?.aborted) await mesh.call("process.kill", { environmentId, operationId });
           throw error;
@@ -62,7 +73,8 @@ function environmentOf(mesh: Mesh, { id: environmentId, provider, metadata }: ap
 
 function processOf(mesh: Mesh, environmentId: string, pid: number): ExactProcess {
   async function* output(stream: api.Stream, options: CallOptions | undefined): AsyncGenerator<string, void> {
-    for (let reply: api.OutputReply = { data: "", offset: 0 }; !reply.done; ) {
+    let reply: api.OutputReply = { data: "", offset: 0 };
+    while (!reply.done) {
       reply = await mesh.call("process.output", { environmentId, pid, stream, offset: reply.offset, waitMs: pollMs }, options);
       if (reply.data) yield reply.data;
     }

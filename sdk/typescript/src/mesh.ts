@@ -40,7 +40,8 @@ export class Mesh {
   /** Carries out any operation. One that takes a key and has none is given one, so that retrying it is safe. */
   async call<Op extends Operation>(op: Op, request: RequestOf<Op>, { signal }: CallOptions = {}): Promise<ReplyOf<Op>> {
     const body = keyed(op, request);
-    for (const retry = new Retry(signal, this.bridges.retryForMs); ; ) {
+    const retry = new Retry(signal, this.bridges.retryForMs);
+    for (;;) {
       try {
         return await this.#attempt<ReplyOf<Op>>(op, body, signal);
       } catch (error) {
@@ -82,11 +83,18 @@ export class Mesh {
     return this.#resume<TurnEvent>(options, "turn.events", (lastEventId) => ({ type: "follow", runId, lastEventId }));
   }
 
-  /** Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or with all that are kept. */
+  /**
+   * Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or
+   * with all that are kept.
+   */
   watch(options: StreamOptions & { maxAgeMs?: number } = {}): AsyncGenerator<LifecycleEvent, void> {
     const { maxAgeMs } = options;
     const began = Date.now();
-    return this.#resume<LifecycleEvent>(options, "event.list", (lastEventId) => ({ type: "watch", lastEventId, maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began }));
+    return this.#resume<LifecycleEvent>(options, "event.list", (lastEventId) => ({
+      type: "watch",
+      lastEventId,
+      maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began,
+    }));
   }
 
   /** Waits for a turn's end. The text is whole, however long. */
@@ -109,27 +117,36 @@ export class Mesh {
   async grant(runId: string, requestId: string, grant: Grant, options?: CallOptions): Promise<void> {
     const response = { id: requestId, outcome: "accepted" as const, data: { grant: [grant] } };
     const { status, message } = await this.call("interaction.respond", { runId, response }, options);
-    if (status !== "accepted" && status !== "already_resolved_same") throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
+    if (status !== "accepted" && status !== "already_resolved_same") {
+      throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
+    }
   }
 
   /** Returns once the sandbox is confirmed absent. */
   async destroy(environmentId: string, options?: CallOptions): Promise<void> {
-    // Each call waits for a while.
-    while ((await this.call("env.destroy", { environmentId }, options).catch(nullIf("not_found")))?.environment.status === "destroying");
+    // The mesh holds each reply for a while, so this loop needs no pause.
+    for (;;) {
+      const reply = await this.call("env.destroy", { environmentId }, options).catch(nullIf("not_found"));
+      if (reply?.environment.status !== "destroying") return;
+    }
   }
 
-  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given, and passes. */
+  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given and runs out. */
   checkpoint(request: api.CheckpointRequest, options?: CallOptions): Promise<api.BranchReply> {
     return branch(this, "checkpoint", request, options);
   }
 
   /** Creates an environment from a checkpoint, and waits as `checkpoint` does. By default the mesh chooses its place. */
-  fork(request: Omit<api.ForkRequest, "placement"> & { placement?: api.Placement }, options?: CallOptions): Promise<api.BranchReply> {
+  fork(
+    request: Omit<api.ForkRequest, "placement"> & { placement?: api.Placement },
+    options?: CallOptions,
+  ): Promise<api.BranchReply> {
     return branch(this, "fork", { ...request, placement: request.placement ?? { kind: "provider" } }, options);
   }
 
   /** Streams a file, or a folder's tar archive, into an environment, which never sees half of a file. */
-  async upload(environmentId: string, path: string, content: Content, { unpack, mode, modTime, signal }: UploadOptions = {}): Promise<void> {
+  async upload(environmentId: string, path: string, content: Content, options: UploadOptions = {}): Promise<void> {
+    const { unpack, mode, modTime, signal } = options;
     const query = {
       path,
       ...(unpack && { unpack: "true" }),
@@ -146,7 +163,8 @@ export class Mesh {
 
   /** Stores a root file system's tarball, plain or compressed with gzip or zstd. */
   async importImage(tarball: Content, { name = "", signal }: { name?: string } & CallOptions = {}): Promise<api.Image> {
-    return (await (await transfer(this.bridges, `/v1/images?name=${encodeURIComponent(name)}`, tarball, { signal })).json()) as api.Image;
+    const response = await transfer(this.bridges, `/v1/images?name=${encodeURIComponent(name)}`, tarball, { signal });
+    return (await response.json()) as api.Image;
   }
 
   /** Opens a terminal or, given its id, joins one. One that is missing or has ended is refused as `gone`. */
@@ -182,7 +200,8 @@ export class Mesh {
     poll: Operation,
     after: (lastEventId: string | undefined) => Subscribe,
   ): AsyncGenerator<Event, void> {
-    for (const retry = new Retry(signal); ; ) {
+    const retry = new Retry(signal);
+    for (;;) {
       try {
         for await (const page of this.#read<Event>(after(lastEventId), poll, signal)) {
           for (const event of page.events) {
@@ -229,8 +248,9 @@ const keyMembers: Partial<Record<Operation, string>> = {
   "terminal.attach": "connectionId",
 };
 
-/** Is longer than a bridge's own limit, so it passes only if the bridge or the network has gone silent. */
-function replyTimeoutMs(op: Operation, { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 60_000 }: { waitMs?: number; timeoutMs?: number }): number {
+/** Returns a timeout that is longer than a bridge's own, so that it expires only if the bridge or the network is silent. */
+function replyTimeoutMs(op: Operation, request: { waitMs?: number; timeoutMs?: number }): number {
+  const { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 60_000 } = request;
   const longestWaitMs = 600_000;
   return Math.min(op === "env.exec" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
 }

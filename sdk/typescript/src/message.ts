@@ -26,7 +26,15 @@ export type ChatChunk =
   | { type: "reasoning-start"; id: string }
   | { type: "reasoning-delta"; id: string; delta: string }
   | { type: "reasoning-end"; id: string }
-  | { type: "tool-input-available"; toolCallId: string; toolName: string; title?: string; input: unknown; dynamic: true; providerExecuted: true }
+  | {
+      type: "tool-input-available";
+      toolCallId: string;
+      toolName: string;
+      title?: string;
+      input: unknown;
+      dynamic: true;
+      providerExecuted: true;
+    }
   | { type: "tool-approval-request"; toolCallId: string; approvalId: string; reason: string; approvalDescriptor: InteractionRequest }
   | { type: "tool-approval-response"; approvalId: string; approved: boolean; reason?: string }
   | { type: "tool-output-available"; toolCallId: string; output: unknown }
@@ -77,10 +85,12 @@ export async function messageOf(runId: string, chunks: AsyncIterable<ChatChunk>)
   for await (const chunk of chunks) {
     switch (chunk.type) {
       case "text-start":
-        message.parts.push((open = { type: "text", text: "", state: "done" }));
+        open = { type: "text", text: "", state: "done" };
+        message.parts.push(open);
         break;
       case "reasoning-start":
-        message.parts.push((open = { type: "reasoning", id: chunk.id, text: "", state: "done" }));
+        open = { type: "reasoning", id: chunk.id, text: "", state: "done" };
+        message.parts.push(open);
         break;
       case "text-delta":
       case "reasoning-delta":

@@ -1,4 +1,6 @@
-import type { AgentEnvironment, AgentEnvironmentStatus, AgentEnvironmentSummary, AgentProvider, WorkspaceBranching } from "./agent-interface.ts";
+import type {
+  AgentEnvironment, AgentEnvironmentStatus, AgentEnvironmentSummary, AgentProvider, WorkspaceBranching,
+} from "./agent-interface.ts";
 import type { Capabilities, ControlRef, Creation, Environment } from "./contract.ts";
 import { nullIf, refusal } from "./errors.ts";
 import { exactProcessOf } from "./exact.ts";
@@ -10,8 +12,11 @@ import { AttachedTerminal } from "./terminal.ts";
 export async function agentProvider(mesh: Mesh, name: string): Promise<AgentProvider> {
   const { providers } = await mesh.call("provider.list", {});
   const claims = providers.find((provider) => provider.name === name)?.capabilities;
-  if (!claims) throw refusal("invalid_argument", `the mesh has no provider ${name}; it has: ${providers.map((provider) => provider.name).join(", ")}`);
-  const exists = (environment: Environment) => environment.provider === name && !environment.exact && environment.status !== "destroyed";
+  if (!claims) {
+    const names = providers.map((provider) => provider.name).join(", ");
+    throw refusal("invalid_argument", `the mesh has no provider ${name}; it has: ${names}`);
+  }
+  const exists = ({ provider, exact, status }: Environment) => provider === name && !exact && status !== "destroyed";
   return {
     name,
     capabilities: async () => structuredClone(claims),
@@ -63,9 +68,15 @@ function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environmen
     ...((streaming.detach || streaming.replay || sessions.continue) && {
       session: (id, options) => sessionOf(mesh, claims, environmentId, id, options?.controlRef),
     }),
-    ...(workspace.exec && { exec: (command, { signal, ...options } = {}) => mesh.call("env.exec", { environmentId, command, ...options }, { signal }) }),
-    ...(workspace.read && { read: async (path, options) => (await mesh.call("env.read", { environmentId, path }, options)).content }),
-    ...(workspace.write && { write: async (path, content, options) => void (await mesh.call("env.write", { environmentId, path, content }, options)) }),
+    ...(workspace.exec && {
+      exec: (command, { signal, ...options } = {}) => mesh.call("env.exec", { environmentId, command, ...options }, { signal }),
+    }),
+    ...(workspace.read && {
+      read: async (path, options) => (await mesh.call("env.read", { environmentId, path }, options)).content,
+    }),
+    ...(workspace.write && {
+      write: async (path, content, options) => void (await mesh.call("env.write", { environmentId, path, content }, options)),
+    }),
     ...branchingOf(mesh, claims, environmentId),
     ...(claims.placement && { placement: (options) => mesh.call("env.placement", { environmentId }, options) }),
     ...(claims.observation && { observe: (options) => mesh.call("env.observe", { environmentId }, options) }),
@@ -78,28 +89,34 @@ function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environmen
   };
 }
 
-function branchingOf(mesh: Mesh, claims: Capabilities, environmentId: string): Pick<AgentEnvironment, "checkpoint" | "fork" | "workspaceBranching"> {
+function branchingOf(
+  mesh: Mesh,
+  claims: Capabilities,
+  environmentId: string,
+): Pick<AgentEnvironment, "checkpoint" | "fork" | "workspaceBranching"> {
   const { checkpoint, fork, retrySafe, lookup, cleanup } = claims.branching;
   return {
     ...(checkpoint && {
       async checkpoint({ signal, ...labels } = {}) {
-        const ref = made((await mesh.checkpoint({ ...labels, source: await latestTurn(mesh, environmentId, { signal }) }, { signal })).checkpoint);
+        const source = await latestTurn(mesh, environmentId, { signal });
+        const ref = requireRef((await mesh.checkpoint({ ...labels, source }, { signal })).checkpoint);
         return { id: ref.checkpointId, provider: ref.provider, ...(ref.metadata && { metadata: ref.metadata }) };
       },
     }),
     ...(fork && {
       async fork({ id }, { signal, ...labels } = {}) {
         const stored = await mesh.call("checkpoint.get", { checkpointId: id }, { signal });
-        const ref = made((await mesh.fork({ ...labels, checkpoint: stored.checkpoint }, { signal })).environment);
-        return environmentOf(mesh, claims, (await mesh.call("env.get", { environmentId: ref.environmentId }, { signal })).environment, "created");
+        const ref = requireRef((await mesh.fork({ ...labels, checkpoint: stored.checkpoint }, { signal })).environment);
+        const { environment } = await mesh.call("env.get", { environmentId: ref.environmentId }, { signal });
+        return environmentOf(mesh, claims, environment, "created");
       },
     }),
     ...(retrySafe && lookup && cleanup && { workspaceBranching: durableBranching(mesh) }),
   };
 }
 
-/** A new key cannot conflict, and is waited for, so its reply has a ref. */
-function made<Ref>(ref: Ref | undefined): Ref {
+/** A create under a new key cannot conflict, and is waited for without a limit, so its reply always has a ref. */
+function requireRef<Ref>(ref: Ref | undefined): Ref {
   if (!ref) throw refusal("internal", "the mesh's reply has no ref");
   return ref;
 }

@@ -13,15 +13,15 @@ export class Retry {
   #pauseMs = shortestPauseMs;
   #triedAt = Date.now();
 
-  constructor(signal: AbortSignal | undefined, patienceMs = Infinity) {
+  constructor(signal: AbortSignal | undefined, timeoutMs = Infinity) {
     this.#signal = signal;
-    this.#giveUpAt = Date.now() + patienceMs;
+    this.#giveUpAt = Date.now() + timeoutMs;
   }
 
   /** Returns when it is time for another try, and throws if there is to be none. */
   async after(error: unknown): Promise<void> {
     this.#signal?.throwIfAborted();
-    if (!passes(error) || Date.now() >= this.#giveUpAt) throw error;
+    if (!isTemporary(error) || Date.now() >= this.#giveUpAt) throw error;
     if (Date.now() - this.#triedAt > longestPauseMs) this.#pauseMs = shortestPauseMs;
     // The jitter keeps the viewers of a lost bridge from all returning at once.
     await sleep(this.#pauseMs * (0.5 + Math.random() / 2), this.#signal);
@@ -30,8 +30,11 @@ export class Retry {
   }
 }
 
-/** A provider's failure is left to the caller, since another attempt may be billed. */
-function passes(error: unknown): boolean {
+/**
+ * Reports whether to retry after an error. A provider's failure is left to the caller, since another attempt may be
+ * billed.
+ */
+function isTemporary(error: unknown): boolean {
   if (!(error instanceof MeshError) || !error.retryable) return false;
   // A rate limit is waited out. A full quota or a full disk is the caller's to deal with.
   const { retryAfterMs } = error.details;

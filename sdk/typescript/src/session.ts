@@ -5,7 +5,8 @@ import type { TurnEvent } from "./events.ts";
 import type { Mesh, StreamOptions } from "./mesh.ts";
 
 export function answering(mesh: Mesh, claims: Capabilities): Pick<AgentSession, "respondToInteraction"> {
-  return claims.interactions ? { respondToInteraction: (command, options) => mesh.call("interaction.respond", command, options) } : {};
+  if (!claims.interactions) return {};
+  return { respondToInteraction: (command, options) => mesh.call("interaction.respond", command, options) };
 }
 
 function normalized(event: TurnEvent): AgentEvent["normalized"] {
@@ -29,7 +30,10 @@ async function* eventsOf(mesh: Mesh, runId: string, options: StreamOptions): Asy
   }
 }
 
-/** The start is not aborted, since a turn whose run id is not known could not be cancelled. */
+/**
+ * Starts a turn. The request itself is never aborted, because a turn whose run id is not known could not be
+ * cancelled.
+ */
 function start(mesh: Mesh, environmentId: string, { signal, ...turn }: AgentTurnInput): Promise<ControlRef> {
   signal?.throwIfAborted();
   return mesh.start(environmentId, turn);
@@ -60,7 +64,13 @@ async function resultOf(mesh: Mesh, { runId, sessionId }: ControlRef, signal: Ab
   };
 }
 
-export function sessionOf(mesh: Mesh, claims: Capabilities, environmentId: string, id: string, controlRef: ControlRef | undefined): AgentSession {
+export function sessionOf(
+  mesh: Mesh,
+  claims: Capabilities,
+  environmentId: string,
+  id: string,
+  controlRef: ControlRef | undefined,
+): AgentSession {
   if (controlRef && (controlRef.environmentId !== environmentId || (controlRef.sessionId ?? id) !== id)) {
     throw refusal("invalid_argument", "the controlRef is of another environment or session");
   }
@@ -74,7 +84,8 @@ export function sessionOf(mesh: Mesh, claims: Capabilities, environmentId: strin
       return latest;
     }
     const turn = await mesh.call("turn.get", { runId: controlRef.runId }, { signal }).catch(nullIf("not_found"));
-    const wanted = [...Object.entries(controlRef), ["sessionId", id], ["executionId", executionId]] as [keyof ControlRef, string | undefined][];
+    const members = [...Object.entries(controlRef), ["sessionId", id], ["executionId", executionId]];
+    const wanted = members as [keyof ControlRef, string | undefined][];
     if (turn && wanted.some(([name, value]) => value !== undefined && turn.controlRef[name] !== value)) {
       throw refusal("invalid_argument", "the controlRef or executionId disagrees with the run that it names");
     }
@@ -100,7 +111,8 @@ export function sessionOf(mesh: Mesh, claims: Capabilities, environmentId: strin
     result: async (options) => resultOf(mesh, await refOf(options?.signal), options?.signal),
     async prompt(turn) {
       if ((turn.sessionId ?? id) !== id) throw refusal("invalid_argument", "the turn names another session");
-      const ref = (controlRef = await start(mesh, environmentId, { ...turn, sessionId: id }));
+      const ref = await start(mesh, environmentId, { ...turn, sessionId: id });
+      controlRef = ref;
       Object.assign(session, { controlRef });
       return resultOf(mesh, ref, turn.signal).finally(() => cancelIfAborted(mesh, ref.runId, turn));
     },

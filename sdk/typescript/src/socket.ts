@@ -7,7 +7,10 @@ export interface Page<Event> {
   done?: boolean;
 }
 
-export type Subscribe = { lastEventId: string | undefined } & ({ type: "follow"; runId: string } | { type: "watch"; maxAgeMs: number | undefined });
+export type Subscribe = { lastEventId: string | undefined } & (
+  | { type: "follow"; runId: string }
+  | { type: "watch"; maxAgeMs: number | undefined }
+);
 
 type Frame =
   | { type: "ready"; heartbeatMs?: number }
@@ -19,7 +22,8 @@ type Frame =
 const maxSubscriptions = 100;
 /** A WebSocket cannot be paused, so a subscription with this much unread is stopped, to be resumed by its cursor. */
 const maxUnreadLength = 4 << 20;
-const patienceMs = 10_000;
+/** How long a bridge may take to answer, beyond the time between its heartbeats. */
+const responseTimeoutMs = 10_000;
 
 interface Subscription {
   request: Subscribe;
@@ -39,7 +43,7 @@ export class Socket {
   #token = "";
   #lastId = 0;
   #state: "opening" | "ready" | "closed" = "opening";
-  #silenceMs = patienceMs;
+  #silenceMs = responseTimeoutMs;
   #silence: ReturnType<typeof setTimeout> | undefined;
   #renewal: ReturnType<typeof setTimeout> | undefined;
 
@@ -85,7 +89,8 @@ export class Socket {
   async #open(implementation: typeof WebSocket): Promise<void> {
     this.#token = await this.#bridges.tokens.get();
     if (this.#state === "closed") return;
-    const connection = (this.#connection = new implementation(this.#url.replace(/^http/, "ws") + "/v1/ws"));
+    const connection = new implementation(this.#url.replace(/^http/, "ws") + "/v1/ws");
+    this.#connection = connection;
     connection.onopen = () => this.#send({ type: "auth", token: this.#token });
     connection.onclose = connection.onerror = () => this.#lose();
     connection.onmessage = ({ data }: MessageEvent<string>) => {
@@ -109,7 +114,7 @@ export class Socket {
 
   #receive(frame: Frame, length: number): void {
     if (this.#state === "closed") return;
-    if (frame.type === "ready") this.#silenceMs = 2 * (frame.heartbeatMs ?? 15_000) + patienceMs;
+    if (frame.type === "ready") this.#silenceMs = 2 * (frame.heartbeatMs ?? 15_000) + responseTimeoutMs;
     this.#expectFrame();
     if (frame.type === "ready") {
       this.#ready();

@@ -8,9 +8,9 @@ const pieceBytes = 32 << 10;
 
 /** One attachment to a terminal. */
 export class AttachedTerminal {
-  /** As it was at the attach. */
+  /** The terminal as it was when it was attached. */
   readonly ref: api.Terminal;
-  /** As they were at the last read. */
+  /** The range of frames that the terminal retained at the last read. */
   cursors: api.TerminalCursors = { earliest: 0, latest: 0 };
   readonly #mesh: Mesh;
   readonly #target: { environmentId: string; terminalSessionId: string; connectionId: string };
@@ -33,11 +33,16 @@ export class AttachedTerminal {
     return typed;
   }
 
-  /** Keys that came while a call was on its way go in one call, so that a slow link does not fall behind. */
+  /**
+   * Sends all the keys that came while the last call was in flight together, so that a slow link does not fall
+   * behind.
+   */
   async #flush(options: CallOptions | undefined): Promise<void> {
     const bytes = Uint8Array.from(this.#untyped.splice(0).flatMap((piece) => [...piece]));
     for (let at = 0; at < bytes.length; at += pieceBytes) {
-      await this.#mesh.call("terminal.input", { ...this.#target, seq: ++this.#typed, data: toBase64(bytes.subarray(at, at + pieceBytes)), encoding: "base64" }, options);
+      const data = toBase64(bytes.subarray(at, at + pieceBytes));
+      this.#typed++;
+      await this.#mesh.call("terminal.input", { ...this.#target, seq: this.#typed, data, encoding: "base64" }, options);
     }
   }
 
@@ -46,12 +51,18 @@ export class AttachedTerminal {
     await this.#mesh.call("terminal.resize", { environmentId, terminalSessionId, cols, rows }, options);
   }
 
-  /** Yields the frames after `since`, each once, through the exit. Without it, it begins where the attach's mode says. */
+  /**
+   * Yields the frames after `since`, each once, through the exit. Without `since`, the mode of the attach decides
+   * where they begin.
+   */
   async *events({ since, signal }: { since?: number } & CallOptions = {}): AsyncGenerator<api.TerminalFrame, void> {
-    for (let done = false; !done; ) {
-      const reply = await this.#mesh.call("terminal.events", { ...this.#target, ...(since !== undefined && { since }), waitMs: pollMs }, { signal });
-      [this.cursors, since, done] = [reply.cursors, reply.frames.at(-1)?.seq ?? since, reply.done ?? false];
+    for (;;) {
+      const request = { ...this.#target, ...(since !== undefined && { since }), waitMs: pollMs };
+      const reply = await this.#mesh.call("terminal.events", request, { signal });
+      this.cursors = reply.cursors;
+      since = reply.frames.at(-1)?.seq ?? since;
       yield* reply.frames;
+      if (reply.done) return;
     }
   }
 
@@ -67,8 +78,13 @@ export class AttachedTerminal {
 }
 
 /** Repeats a request for as long as the sandbox does not answer. */
-export async function untilKnown(mesh: Mesh, send: () => Promise<api.TerminalReply>, options: CallOptions | undefined): Promise<api.TerminalReply> {
-  for (const retry = new Retry(options?.signal, mesh.bridges.retryForMs); ; ) {
+export async function untilKnown(
+  mesh: Mesh,
+  send: () => Promise<api.TerminalReply>,
+  options: CallOptions | undefined,
+): Promise<api.TerminalReply> {
+  const retry = new Retry(options?.signal, mesh.bridges.retryForMs);
+  for (;;) {
     const reply = await send();
     if (reply.status !== "unknown") return reply;
     await retry.after(unavailable(reply.message ?? "the sandbox did not answer"));

@@ -29,7 +29,8 @@ export class Tokens {
   async get(): Promise<string> {
     if (typeof this.#source === "string") return this.#source.trim();
     if (this.#current !== undefined && this.renewInMs > 0) return this.#current;
-    return (this.#fetching ??= this.#fetch(this.#source).finally(() => (this.#fetching = undefined)));
+    this.#fetching ??= this.#fetch(this.#source).finally(() => (this.#fetching = undefined));
+    return this.#fetching;
   }
 
   async #fetch(source: () => Issued | Promise<Issued>): Promise<string> {
@@ -37,7 +38,8 @@ export class Tokens {
     try {
       issued = await source();
     } catch (error) {
-      // That is how fetch reports the network. Any other error is the application's verdict.
+      // fetch reports a failure of the network as a TypeError, which is retried. Any other error is the application's
+      // own.
       throw error instanceof TypeError ? unavailable("could not get a token", error) : error;
     }
     const token: unknown = typeof issued === "string" ? issued : issued.token;
@@ -61,7 +63,7 @@ export class Tokens {
   }
 }
 
-/** Goes by the token's own two times, since this machine's clock may be wrong. */
+/** Returns a token's lifetime from its own two timestamps, because this machine's clock may be wrong. */
 function lifetimeMs(token: string): number {
   try {
     const payload = (token.split(".")[1] ?? "").replaceAll("-", "+").replaceAll("_", "/");

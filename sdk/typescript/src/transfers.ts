@@ -22,17 +22,23 @@ export interface Download {
   body: ReadableStream<Uint8Array>;
 }
 
-/** Is longer than a bridge's own limit. */
+/** This is longer than a bridge's own limit on a transfer. */
 const transferTimeoutMs = 3_660_000;
 
 export function filesPath(environmentId: string, query: Record<string, string>): string {
   return `/v1/environments/${encodeURIComponent(environmentId)}/files?${new URLSearchParams(query).toString()}`;
 }
 
-/** Puts content or, without any, gets some. A stream can be read only once, so it is not retried. */
-export async function transfer(bridges: Bridges, path: string, content: Content | undefined, options: CallOptions | undefined): Promise<Response> {
+/** Uploads content or, if there is none, downloads. A stream can be read only once, so its upload is not retried. */
+export async function transfer(
+  bridges: Bridges,
+  path: string,
+  content: Content | undefined,
+  options: CallOptions | undefined,
+): Promise<Response> {
   const signal = AbortSignal.any([AbortSignal.timeout(transferTimeoutMs), ...(options?.signal ? [options.signal] : [])]);
-  for (const retry = new Retry(signal, content instanceof ReadableStream ? 0 : bridges.retryForMs); ; ) {
+  const retry = new Retry(signal, content instanceof ReadableStream ? 0 : bridges.retryForMs);
+  for (;;) {
     try {
       return (await bridges.send(path, { content, signal })).response;
     } catch (error) {

@@ -4,8 +4,13 @@ import { button, explain, fill, h, problem } from "./dom.ts";
 /** Sends an answer, and stops repeating it once the signal is aborted. */
 export type Answer = (requestId: string, grant: Grant, signal: AbortSignal) => Promise<void>;
 
-/** Is longer than a double click. */
+/** How long presses are ignored after the buttons appear or move. It is longer than a double click. */
 const holdMs = 600;
+
+function lookOf(grant: string, position: number): string {
+  if (grant === "deny") return "danger";
+  return position === 0 ? "primary" : "";
+}
 
 /** The buttons that answer one request for permission. */
 export class Choices {
@@ -21,7 +26,7 @@ export class Choices {
     this.#requestId = id;
     this.#answer = answer;
     for (const [i, { value, label }] of (answerSpec.fields[0]?.options ?? []).entries()) {
-      const choice = button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self, click) => {
+      const choice = button(label, lookOf(value, i), (self, click) => {
         // The second click of a double click was aimed at whatever was here before, however late it comes.
         if (!self.ariaDisabled && click.detail <= 1) void this.#choose(value as Grant);
       });
@@ -31,7 +36,10 @@ export class Choices {
     this.hold();
   }
 
-  /** Ignores presses for a moment. It is for when the buttons appear or move, and so may come under a press that was meant for others. */
+  /**
+   * Ignores presses for a moment. Call it when the buttons appear or move, since they may then come under a press
+   * that was meant for something else.
+   */
   hold(): void {
     clearTimeout(this.#hold);
     this.#hold = setTimeout(() => {
@@ -60,6 +68,9 @@ export class Choices {
   }
 
   #render(): void {
-    for (const [grant, choice] of this.#buttons) choice.ariaDisabled = this.#hold !== undefined || grant === this.#sending?.grant ? "true" : null;
+    for (const [grant, choice] of this.#buttons) {
+      const disabled = this.#hold !== undefined || grant === this.#sending?.grant;
+      choice.ariaDisabled = disabled ? "true" : null;
+    }
   }
 }

@@ -37,15 +37,21 @@ export class Chart {
     const plot = svg("svg", { viewBox: `0 0 ${bars} ${peak || 1}`, preserveAspectRatio: "none", "aria-hidden": "true" });
     stacks.forEach((stack, bar) =>
       stack.forEach((height, i) => {
-        if (height > 0) plot.append(svg("rect", { class: series[i]?.tone ?? "", x: bar + 0.1, y: peak - sum(stack.slice(0, i + 1)), width: 0.8, height }));
+        if (height <= 0) return;
+        const y = peak - sum(stack.slice(0, i + 1));
+        plot.append(svg("rect", { class: series[i]?.tone ?? "", x: bar + 0.1, y, width: 0.8, height }));
       }),
     );
+    const figures = series.map(({ name, tone, values }) =>
+      h("span", tone, h("b", {}, this.#figure(values).toLocaleString()), " " + name),
+    );
+    const scale = [`${this.#span} ago`, `peak ${peak.toLocaleString()}`, "now"].map((label) => h("span", {}, label));
     fill(
       this.element,
       h("figcaption", {}, h("h2", {}, this.#title)),
-      h("div", "row", ...series.map(({ name, tone, values }) => h("span", tone, h("b", {}, this.#figure(values).toLocaleString()), " " + name))),
+      h("div", "row", ...figures),
       plot,
-      h("div", "row scale", h("span", {}, `${this.#span} ago`), h("span", {}, `peak ${peak.toLocaleString()}`), h("span", {}, "now")),
+      h("div", "row scale", ...scale),
     );
   }
 }

@@ -6,16 +6,28 @@ import { sendUntil } from "./notice.ts";
 export function composer(page: Page, environment: Environment, sessionId = "console"): HTMLElement {
   const shell = environment.backend === "shell";
   const label = shell ? "Command" : "Prompt";
-  const prompt = h("textarea", { class: shell ? "mono" : "", rows: "2", required: "", "aria-label": label, placeholder: shell ? "Run a command" : "Ask the agent" });
+  const prompt = h("textarea", {
+    class: shell ? "mono" : "",
+    rows: "2",
+    required: "",
+    "aria-label": label,
+    placeholder: shell ? "Run a command" : "Ask the agent",
+  });
   const key = newKey();
   const start = async () => {
     const { providers } = (await page.mesh.call("provider.list", {}, page).catch(unlessDenied)) ?? {};
     const asks = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
-    const turn = { prompt: prompt.value, turnId: key, ...(!shell && { sessionId, ...(asks && { interactions: { permission: true } }) }) };
+    const turn = {
+      prompt: prompt.value,
+      turnId: key,
+      ...(!shell && { sessionId, ...(asks && { interactions: { permission: true } }) }),
+    };
     const { runId } = await sendUntil(page.signal, "Run", (options) => page.mesh.start(environment.id, turn, options));
     location.hash = turnPath(runId);
   };
-  const self = form(start, prompt, h("div", "row", h("span", "muted grow", "Enter sends; Shift+Enter starts a new line."), h("button", "primary", "Run")));
+  const hint = h("span", "muted grow", "Enter sends; Shift+Enter starts a new line.");
+  const footer = h("div", "row", hint, h("button", "primary", "Run"));
+  const self = form(start, prompt, footer);
   prompt.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();

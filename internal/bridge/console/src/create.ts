@@ -20,17 +20,25 @@ export async function openCreateDialog(page: Page): Promise<void> {
   const name = h("input", { autocomplete: "off" });
   const provider = h("select", {}, ...options(providers.map((each) => each.name)));
   const backend = h("select");
-  const more = h("textarea", { class: "mono", rows: "4", spellcheck: "false", placeholder: '{"workspace": {"repoUrl": "https://…"}}' });
+  const placeholder = '{"workspace": {"repoUrl": "https://…"}}';
+  const more = h("textarea", { class: "mono", rows: "4", spellcheck: "false", placeholder });
   provider.onchange = () => fill(backend, ...options(providers.find((each) => each.name === provider.value)?.backends ?? []));
   provider.dispatchEvent(new Event("change"));
 
   // One key for the dialog, so that a second press after a lost reply makes no second sandbox.
   const idempotencyKey = newKey();
   const create = async (signal: AbortSignal) => {
-    const input = { idempotencyKey, backend: backend.value, ...(name.value.trim() && { name: name.value.trim() }), ...parseInput(more.value) };
-    const { environment } = await sendUntil(signal, "Create", (options) => page.mesh.create({ provider: provider.value, input, wait: false }, options));
+    const input = {
+      idempotencyKey,
+      backend: backend.value,
+      ...(name.value.trim() && { name: name.value.trim() }),
+      ...parseInput(more.value),
+    };
+    const request = { provider: provider.value, input, wait: false };
+    const { environment } = await sendUntil(signal, "Create", (options) => page.mesh.create(request, options));
     location.hash = environmentPath(environment.id);
   };
   const fields = { Name: name, Provider: provider, Backend: backend, "Further input, as JSON": more };
-  dialog(page, "New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
+  const labelled = Object.entries(fields).map(([label, field]) => h("label", {}, label, field));
+  dialog(page, "New environment", h("button", "primary", "Create"), create, ...labelled);
 }

@@ -12,9 +12,15 @@ export interface Page {
 
 const present = (children: Child[]) => children.filter((child) => child !== false && child !== undefined);
 
-export function h<Tag extends keyof HTMLElementTagNameMap>(tag: Tag, attributes: string | Record<string, string> = {}, ...children: Child[]) {
+/** Builds an element. A string in place of the attributes is its class. */
+export function h<Tag extends keyof HTMLElementTagNameMap>(
+  tag: Tag,
+  attributes: string | Record<string, string> = {},
+  ...children: Child[]
+) {
   const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes } : attributes)) element.setAttribute(name, value);
+  const named = typeof attributes === "string" ? { class: attributes } : attributes;
+  for (const [name, value] of Object.entries(named)) element.setAttribute(name, value);
   element.append(...present(children));
   return element;
 }
@@ -42,14 +48,17 @@ export function time(iso: string | undefined): HTMLElement | string {
 }
 
 export function facts(entries: Record<string, Child>): HTMLElement {
-  return h("dl", "facts", ...Object.entries(entries).map(([name, value]) => Boolean(value) && h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  const given = Object.entries(entries).filter(([, value]) => Boolean(value));
+  return h("dl", "facts", ...given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
 export const explain = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
 export const denied = (error: unknown) => error instanceof MeshError && error.code === "permission_denied";
 
-/** Is for what a page can do without, when its token is a scoped one. */
+/**
+ * A handler for `catch` that ignores a denial. Use it for what a page can do without when its token is a scoped one.
+ */
 export function unlessDenied(error: unknown): undefined {
   if (!denied(error)) throw error;
 }
@@ -65,7 +74,11 @@ export async function attempt(control: HTMLElement, report: HTMLElement, action:
   control.ariaDisabled = null;
 }
 
-export function button(label: string, look: string, onClick: (self: HTMLButtonElement, click: MouseEvent) => unknown): HTMLButtonElement {
+export function button(
+  label: string,
+  look: string,
+  onClick: (self: HTMLButtonElement, click: MouseEvent) => unknown,
+): HTMLButtonElement {
   const self = h("button", { type: "button", class: look }, label);
   self.onclick = (click) => void onClick(self, click);
   return self;
@@ -83,7 +96,13 @@ export function form(action: () => Promise<unknown>, ...content: Child[]): HTMLF
 }
 
 /** Opens a dialog. Its action's signal is aborted when it is closed, by Cancel or Esc, and when the user leaves the page. */
-export function dialog(page: Page, title: string, submit: HTMLButtonElement, action: (signal: AbortSignal) => Promise<unknown>, ...content: Child[]): void {
+export function dialog(
+  page: Page,
+  title: string,
+  submit: HTMLButtonElement,
+  action: (signal: AbortSignal) => Promise<unknown>,
+  ...content: Child[]
+): void {
   const closed = new AbortController();
   const signal = AbortSignal.any([page.signal, closed.signal]);
   const self = h("dialog", { "aria-label": title });

@@ -1,6 +1,8 @@
 import type { Environment, LifecycleEvent, Turn } from "@agentmesh/client";
 import { composer } from "./composer.ts";
-import { attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, unlessDenied, type Page } from "./dom.ts";
+import {
+  attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, unlessDenied, type Page,
+} from "./dom.ts";
 import { hasEnded } from "./environments.ts";
 import { loadAndWatch } from "./live.ts";
 import { sendUntil } from "./notice.ts";
@@ -16,19 +18,26 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   const get = async () => (await mesh.call("env.get", { environmentId }, page)).environment;
   const first = await get();
   const title = first.name || shortId(environmentId);
-  const [status, details, report, failure] = [h("span", { role: "status" }), h("div", "card stack"), problem(), problem()];
+  const status = h("span", { role: "status" });
+  const details = h("div", "card stack");
+  const report = problem();
+  const failure = problem();
   const input = composer(page, first);
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
-  const hasTerminals = !first.exact && providers?.some(({ name, capabilities }) => name === first.provider && capabilities.interactiveTerminal);
-  const [terminal, terminals] = [newTerminalButton(page, environmentId, report), h("div", { class: "stack", hidden: "" })];
-  const keep = () => sendUntil(page.signal, "Keep for 1 h", (options) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options));
+  const provider = providers?.find(({ name }) => name === first.provider);
+  const hasTerminals = !first.exact && provider?.capabilities.interactiveTerminal;
+  const terminal = newTerminalButton(page, environmentId, report);
+  const terminals = h("div", { class: "stack", hidden: "" });
+  const keep = () =>
+    sendUntil(page.signal, "Keep for 1 h", (options) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options));
   const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await keep()).environment)));
   const destroy = button("Destroy", "danger", () => {
     const action = async (signal: AbortSignal) => {
       const { environment } = await sendUntil(signal, "Destroy", (options) => mesh.call("env.destroy", { environmentId }, options));
       show(environment);
     };
-    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
+    const warning = h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept.");
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, warning);
   });
 
   function show(e: Environment): void {
@@ -50,12 +59,13 @@ export async function environmentPage(page: Page, environmentId: string): Promis
 
   const turns = new TurnTable();
   show(first);
+  const back = h("a", { href: "#/environments" }, "Environments");
   page.show(
     title,
-    h("div", "row", h("a", { href: "#/environments" }, "Environments"), "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
+    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
     report, failure, details, input, terminals, h("h2", {}, "Turns"), turns.table.element,
   );
-  // The page is of use without them, as when the sandbox's worker is away.
+  // The page is still useful without the terminals, which cannot be listed while the sandbox's worker is away.
   if (!terminal.hidden) listTerminals(page, environmentId, terminals).catch(() => undefined);
   const load = async () => {
     for await (const turn of mesh.turns({ environmentId, limit: 1000 }, page)) turns.note(turn);
@@ -77,14 +87,18 @@ class TurnTable {
   readonly changed = batched(() => {
     const rows = [...this.#turns].reverse();
     this.table.update(
-      rows.slice(0, maxRows).map(([runId, turn]) => [runId, [h("a", { href: turnPath(runId) }, turn.label), badge(turn.status), time(turn.createdAt), time(turn.endedAt)]]),
+      rows.slice(0, maxRows).map(([runId, turn]) => [
+        runId,
+        [h("a", { href: turnPath(runId) }, turn.label), badge(turn.status), time(turn.createdAt), time(turn.endedAt)],
+      ]),
       rows.length === 0 ? "No turns yet." : rows.length > maxRows && `These are the newest ${maxRows} of ${rows.length}.`,
     );
   });
 
   note(turn: Turn): void {
     const { controlRef, status, createdAt, endedAt } = turn;
-    this.#turns.set(controlRef.runId, { status, createdAt, endedAt, label: promptOf(turn).trim().slice(0, 200) || shortId(controlRef.runId) });
+    const label = promptOf(turn).trim().slice(0, 200) || shortId(controlRef.runId);
+    this.#turns.set(controlRef.runId, { status, createdAt, endedAt, label });
     this.changed();
   }
 }

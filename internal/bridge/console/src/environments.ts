@@ -1,6 +1,6 @@
 import type { Environment } from "@agentmesh/client";
 import { openCreateDialog } from "./create.ts";
-import { attempt, badge, batched, button, environmentPath, h, problem, shortId, time, type Page } from "./dom.ts";
+import { attempt, badge, batched, button, environmentPath, h, problem, shortId, time, type Child, type Page } from "./dom.ts";
 import { loadAndWatch } from "./live.ts";
 import { Table } from "./table.ts";
 
@@ -8,11 +8,27 @@ const maxRows = 200;
 
 export const hasEnded = ({ status }: Environment) => status === "destroyed" || status === "expired" || status === "failed";
 
+function searchText(e: Environment): string {
+  return [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
+}
+
+function cellsOf(e: Environment): Child[] {
+  const link = h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id));
+  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)];
+}
+
+function noteFor(total: number, matching: number): string | false {
+  if (total === 0) return "No environments yet. Create one here, or with: agentmesh env create --key demo";
+  if (matching === 0) return "No environment matches the filter.";
+  return matching > maxRows && `These are the newest ${maxRows} of ${matching}. Filter to find the others.`;
+}
+
 export async function environmentsPage(page: Page): Promise<void> {
   const all = new Map<string, Environment>();
   const report = problem();
   const search = h("input", { type: "search", placeholder: "Filter  ( / )", "aria-label": "Filter", "aria-keyshortcuts": "/" });
-  const scope = h("select", { "aria-label": "Show" }, h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only"));
+  const scopes = [h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only")];
+  const scope = h("select", { "aria-label": "Show" }, ...scopes);
   const create = button("New environment", "primary", (self) => attempt(self, report, () => openCreateDialog(page)));
   const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Ends"]);
   create.ariaKeyShortcuts = "n";
@@ -20,16 +36,9 @@ export async function environmentsPage(page: Page): Promise<void> {
 
   const changed = batched(() => {
     const wanted = search.value.trim().toLowerCase();
-    const matches = (e: Environment) => [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase().includes(wanted);
+    const matches = (e: Environment) => searchText(e).includes(wanted);
     const shown = [...all.values()].filter((e) => (scope.value === "all" || !hasEnded(e)) && (!wanted || matches(e))).reverse();
-    const empty = all.size === 0 ? "No environments yet. Create one here, or with: agentmesh env create --key demo" : "No environment matches the filter.";
-    table.update(
-      shown.slice(0, maxRows).map((e) => [
-        e.id,
-        [h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id)), badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)],
-      ]),
-      shown.length === 0 ? empty : shown.length > maxRows && `These are the newest ${maxRows} of ${shown.length}. Filter to find the others.`,
-    );
+    table.update(shown.slice(0, maxRows).map((e) => [e.id, cellsOf(e)]), noteFor(all.size, shown.length));
   });
   search.oninput = scope.onchange = changed;
   const note = (environment: Environment) => {

@@ -5,7 +5,11 @@ import { unlessDenied, type Page } from "./dom.ts";
 const marginMs = 5_000;
 
 /** Loads a page's data, and then passes on every change since the load began. A scoped token gets no changes. */
-export async function loadAndWatch({ mesh, signal }: Page, load: () => Promise<void>, apply: (event: LifecycleEvent) => unknown): Promise<void> {
+export async function loadAndWatch(
+  { mesh, signal }: Page,
+  load: () => Promise<void>,
+  apply: (event: LifecycleEvent) => unknown,
+): Promise<void> {
   const began = Date.now();
   await load();
   try {

@@ -40,8 +40,13 @@ function show(title: string, ...content: Child[]): void {
 
 function showSignIn(complaint?: string): void {
   const token = h("input", { type: "password", required: "", autocomplete: "off" });
-  const hint = h("p", "muted", "Open the link that ", h("code", {}, "agentmesh dev"), " prints, or paste a tenant's token. It stays in this browser until you sign out.");
-  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
+  const hint = h(
+    "p", "muted",
+    "Open the link that ", h("code", {}, "agentmesh dev"),
+    " prints, or paste a tenant's token. It stays in this browser until you sign out.",
+  );
+  const submit = h("button", "primary", "Sign in");
+  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), submit);
   show("Sign in", h("div", "card stack narrow", fields, complaint && h("p", { class: "problem", role: "alert" }, complaint)));
   nav.hidden = signOut.hidden = true;
   token.focus();
@@ -51,9 +56,15 @@ function showFailure(error: unknown): void {
   const code = error instanceof MeshError ? error.code : undefined;
   if (code === "unauthenticated") {
     forgetToken();
-    return showSignIn((error as MeshError).details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
+    const expired = (error as MeshError).details.reason === "token_expired";
+    return showSignIn(expired ? "The token has expired." : "The bridge does not know that token.");
   }
-  const titles: Record<string, string> = { not_found: "Not found", gone: "It has ended", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
+  const titles: Record<string, string> = {
+    not_found: "Not found",
+    gone: "It has ended",
+    permission_denied: "This token cannot show that",
+    cursor_expired: "The log is no longer kept",
+  };
   const title = titles[code ?? ""] ?? "Something went wrong";
   const ways = h("div", "row", button("Try again", "", navigate), h("a", { href: "#/environments" }, "All environments"));
   show(title, h("div", "card stack narrow", h("h1", {}, title), h("p", { role: "alert" }, explain(error)), ways));
@@ -71,8 +82,10 @@ function takePath(): string {
 
 async function navigate(): Promise<void> {
   leave.abort();
-  const controller = (leave = new AbortController());
-  const [path, token] = [takePath(), currentToken()];
+  const controller = new AbortController();
+  leave = controller;
+  const path = takePath(); // This comes first, because the path may bring a token.
+  const token = currentToken();
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;
@@ -96,8 +109,11 @@ async function navigate(): Promise<void> {
 }
 
 function switchTheme(): void {
-  const dark = (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
-  localStorage.setItem(themeKey, (document.documentElement.dataset.theme = dark ? "light" : "dark"));
+  const { dataset } = document.documentElement;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+  dataset.theme = next;
+  localStorage.setItem(themeKey, next);
 }
 
 function pressShortcut(event: KeyboardEvent): void {
@@ -112,7 +128,8 @@ function pressShortcut(event: KeyboardEvent): void {
 const theme = localStorage.getItem(themeKey);
 if (theme) document.documentElement.dataset.theme = theme;
 const brand = h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "", width: "20", height: "20" }), "agentmesh");
-fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), notice, main);
+const header = h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut);
+fill(document.body, offline, header, notice, main);
 addEventListener("hashchange", () => void navigate());
 onSignOutElsewhere(() => void navigate());
 addEventListener("keydown", pressShortcut);

@@ -28,17 +28,23 @@ export async function overviewPage(page: Page): Promise<void> {
 const total = (queues: Queue[], state: "waiting" | "active") => queues.reduce((count, queue) => count + queue[state], 0);
 
 async function sampleQueues({ mesh, signal }: Page, chart: Chart, table: Table): Promise<never> {
-  for (let samples: Queue[][] = []; ; await new Promise((resolve) => setTimeout(resolve, sampleMs))) {
-    const [{ providers }, { queues }] = await Promise.all([mesh.call("provider.list", {}, { signal }), mesh.call("queue.list", {}, { signal })]);
+  let samples: Queue[][] = [];
+  for (;;) {
+    const [{ providers }, { queues }] = await Promise.all([
+      mesh.call("provider.list", {}, { signal }),
+      mesh.call("queue.list", {}, { signal }),
+    ]);
     samples = [...samples.slice(1 - bars), queues];
     chart.update([
       { name: "active", tone: "accent", values: samples.map((sample) => total(sample, "active")) },
       { name: "waiting", tone: "busy", values: samples.map((sample) => total(sample, "waiting")) },
     ]);
+    const queuesOf = ({ name }: Provider) => queues.filter((queue) => queue.provider === name);
     table.update(
-      providers.map((provider) => [provider.name, providerCells(provider, queues.filter((queue) => queue.provider === provider.name))]),
+      providers.map((provider) => [provider.name, providerCells(provider, queuesOf(provider))]),
       providers.length === 0 && "No provider is known yet. Start an adapter-worker.",
     );
+    await new Promise((resolve) => setTimeout(resolve, sampleMs));
   }
 }
 
@@ -59,7 +65,8 @@ function activityCells(event: LifecycleEvent): Child[] {
     return [time(event.time), h("a", { href: environmentPath(id) }, `Environment ${name || shortId(id)}`), badge(status), provider];
   }
   const { controlRef, status } = event.data;
-  return [time(event.time), h("a", { href: turnPath(controlRef.runId) }, `Turn ${shortId(controlRef.runId)}`), badge(status), controlRef.provider];
+  const link = h("a", { href: turnPath(controlRef.runId) }, `Turn ${shortId(controlRef.runId)}`);
+  return [time(event.time), link, badge(status), controlRef.provider];
 }
 
 function outcomeOf(event: LifecycleEvent): string | undefined {
@@ -73,8 +80,16 @@ async function countEvents({ mesh, signal }: Page, turns: Chart, creates: Chart,
   const render = () => {
     const first = Math.floor(Date.now() / minuteMs) - bars + 1;
     for (const minute of minutes.keys()) if (minute < first) minutes.delete(minute);
-    const series = (name: string, tone: string, outcome: string) => ({ name, tone, values: Array.from({ length: bars }, (_, i) => minutes.get(first + i)?.get(outcome) ?? 0) });
-    turns.update([series("completed", "good", "turn completed"), series("failed", "bad", "turn failed"), series("cancelled", "muted", "turn cancelled")]);
+    const series = (name: string, tone: string, outcome: string) => ({
+      name,
+      tone,
+      values: Array.from({ length: bars }, (_, i) => minutes.get(first + i)?.get(outcome) ?? 0),
+    });
+    turns.update([
+      series("completed", "good", "turn completed"),
+      series("failed", "bad", "turn failed"),
+      series("cancelled", "muted", "turn cancelled"),
+    ]);
     creates.update([series("ready", "good", "env running"), series("failed", "bad", "env failed")]);
     table.update(
       [...latest].reverse().map(([subject = "", event]) => [subject, activityCells(event)]),
@@ -92,7 +107,8 @@ async function countEvents({ mesh, signal }: Page, turns: Chart, creates: Chart,
     const counts = minutes.get(minute) ?? new Map<string, number>();
     minutes.set(minute, counts.set(outcome, (counts.get(outcome) ?? 0) + 1));
     latest.delete(event.subject);
-    if (latest.set(event.subject, event).size > recentEvents) latest.delete(latest.keys().next().value);
+    latest.set(event.subject, event);
+    if (latest.size > recentEvents) latest.delete(latest.keys().next().value);
     changed();
   }
 }

@@ -5,7 +5,10 @@ const tokenKey = "agentmesh.token";
 /** Its value changes at each sign-out. A tab keeps the last that it has acted on. */
 const signOutKey = "agentmesh.signOut";
 
-/** A scoped token, which is a JWT, holds for this tab only, so that a shared link signs nobody out. */
+/**
+ * Stores a token. A scoped one, which is a JWT, is kept for this tab only, so that opening a shared link does not
+ * replace the token of the other tabs.
+ */
 export function keepToken(token: string): void {
   noticeSignOut();
   sessionStorage.removeItem(tokenKey);

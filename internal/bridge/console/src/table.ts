@@ -9,7 +9,8 @@ export class Table {
   #rows = new Map<string, HTMLTableRowElement>();
 
   constructor(label: string, columns: string[]) {
-    this.#table = h("table", { "aria-label": label, hidden: "" }, h("thead", {}, h("tr", {}, ...columns.map((name) => h("th", { scope: "col" }, name)))), this.#body);
+    const head = h("thead", {}, h("tr", {}, ...columns.map((name) => h("th", { scope: "col" }, name))));
+    this.#table = h("table", { "aria-label": label, hidden: "" }, head, this.#body);
     this.element = h("div", "card table", this.#table, this.#note);
   }
 

@@ -19,7 +19,8 @@ export function newTerminalButton(page: Page, environmentId: string, report: HTM
 
 /** Fills an element with the terminals that run in an environment, if any do. */
 export async function listTerminals(page: Page, environmentId: string, into: HTMLElement): Promise<void> {
-  const running = (await page.mesh.call("terminal.list", { environmentId }, page)).terminals.filter((terminal) => terminal.isRunning);
+  const { terminals } = await page.mesh.call("terminal.list", { environmentId }, page);
+  const running = terminals.filter((terminal) => terminal.isRunning);
   const table = new Table("Terminals", ["Terminal", "Opened", "Last active"]);
   table.update(
     running.map(({ terminalSessionId: id, command, shell, createdAt, lastActivityAt }) => [
@@ -33,19 +34,31 @@ export async function listTerminals(page: Page, environmentId: string, into: HTM
 }
 
 export async function terminalPage(page: Page, environmentId: string, terminalSessionId: string): Promise<void> {
-  const [{ FitAddon, Terminal }, { environment }] = await Promise.all([import("./xterm.js"), page.mesh.call("env.get", { environmentId }, page)]);
+  const [{ FitAddon, Terminal }, { environment }] = await Promise.all([
+    import("./xterm.js"),
+    page.mesh.call("env.get", { environmentId }, page),
+  ]);
   const attached = await page.mesh.attach({ environmentId, terminalSessionId }, page);
-  const [status, report, area] = [h("span", { role: "status" }, badge("running")), problem(), h("div", "screen")];
-  const close = button("Close", "danger", (self) => attempt(self, report, () => sendUntil(page.signal, "Close", (options) => attached.close(options))));
+  const status = h("span", { role: "status" }, badge("running"));
+  const report = problem();
+  const area = h("div", "screen");
+  const end = () => sendUntil(page.signal, "Close", (options) => attached.close(options));
+  const close = button("Close", "danger", (self) => attempt(self, report, end));
   const back = h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   const hint = h("p", "muted", "The terminal keeps running when you leave this page. Ctrl+] moves the focus out of it.");
-  page.show("Terminal", h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close), report, h("div", "terminal-frame", area), hint);
+  const heading = h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close);
+  page.show("Terminal", heading, report, h("div", "terminal-frame", area), hint);
 
   const fontFamily = getComputedStyle(area).getPropertyValue("--mono");
-  const [screen, fit] = [new Terminal({ fontFamily, fontSize: 13, scrollback: 5000, theme: { background: "#12151a" } }), new FitAddon()];
+  const screen = new Terminal({ fontFamily, fontSize: 13, scrollback: 5000, theme: { background: "#12151a" } });
+  const fit = new FitAddon();
   screen.loadAddon(fit);
   screen.open(area);
-  screen.attachCustomKeyEventHandler((event) => !(event.ctrlKey && event.key === "]") || (back.focus(), false));
+  screen.attachCustomKeyEventHandler((event) => {
+    const leaves = event.ctrlKey && event.key === "]";
+    if (leaves) back.focus();
+    return !leaves;
+  });
   const complain = (error: unknown) => {
     if (!page.signal.aborted && !(error instanceof MeshError && error.code === "gone")) fill(report, explain(error));
   };
@@ -67,10 +80,19 @@ export async function terminalPage(page: Page, environmentId: string, terminalSe
 }
 
 /** Shows a terminal's frames and passes on its keys, until the exit, which it returns. */
-async function play(page: Page, attached: AttachedTerminal, screen: Terminal, type: (data: string | Uint8Array) => void): Promise<TerminalFrame | undefined> {
-  // The screen answers some sequences, such as a query for the cursor. Those of the replay were answered long ago.
-  let [replayEnd, replaying] = [undefined as number | undefined, false];
-  screen.onData((data) => (!replaying || !data.startsWith("\x1b")) && type(data));
+async function play(
+  page: Page,
+  attached: AttachedTerminal,
+  screen: Terminal,
+  type: (data: string | Uint8Array) => void,
+): Promise<TerminalFrame | undefined> {
+  // The screen answers some escape sequences, such as a query for the cursor's position. Those in replayed output
+  // have been answered before, so their answers are dropped.
+  let replayEnd: number | undefined;
+  let replaying = false;
+  screen.onData((data) => {
+    if (!replaying || !data.startsWith("\x1b")) type(data);
+  });
   screen.onBinary((data) => type(Uint8Array.from(data, (character) => character.charCodeAt(0))));
   let last: TerminalFrame | undefined;
   for await (last of attached.events(page)) {

@@ -6,8 +6,10 @@ import { badge, fill, h } from "./dom.ts";
 const maxCharacters = 2_000_000;
 /** What a block counts for besides its text. */
 const blockCost = 500;
-/** Long text is kept in pieces of whole lines, so that the browser lays out only the last anew. */
+/** Long text is kept in pieces of whole lines, so that the browser has to lay out only the last piece again. */
 const pieceLength = 8192;
+
+const grantLabels: Record<string, string> = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" };
 
 const json = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
 
@@ -76,7 +78,8 @@ export class Transcript {
     const lineEnd = delta.indexOf("\n") + 1;
     if (length > pieceLength * (lineEnd ? 1 : 16)) {
       this.#write(piece, delta.slice(0, lineEnd));
-      [piece, delta] = [body.appendChild(h("div", "piece")), delta.slice(lineEnd)];
+      piece = body.appendChild(h("div", "piece"));
+      delta = delta.slice(lineEnd);
     }
     this.#write(piece, delta);
   }
@@ -99,7 +102,9 @@ export class Transcript {
         this.#size -= blockCost;
       }
       oldest.remove();
-      if (!this.element.querySelector(":scope > .cut")) this.element.prepend(h("p", "muted cut", "Earlier output is left out here. To read it all: agentmesh tail RUN"));
+      if (!this.element.querySelector(":scope > .cut")) {
+        this.element.prepend(h("p", "muted cut", "Earlier output is left out here. To read it all: agentmesh tail RUN"));
+      }
     }
   }
 
@@ -111,7 +116,8 @@ export class Transcript {
     else this.#tools.delete(id);
     block.toggleAttribute("data-open", open);
     const [summary, body] = block.children;
-    const gist = [state.title, ...Object.values(state.input ?? {})].find((value): value is string => typeof value === "string" && value !== "" && value !== tool);
+    const describes = (value: unknown): value is string => typeof value === "string" && value !== "" && value !== tool;
+    const gist = [state.title, ...Object.values(state.input ?? {})].find(describes);
     if (summary) fill(summary, h("b", {}, tool), badge(state.status), h("code", "muted", gist?.slice(0, 200)));
     if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
     this.#keep(block, blockCost + block.textContent.length);
@@ -123,7 +129,11 @@ export class Transcript {
     const block = h(
       "div",
       { class: "stack approval open", role: "group", "aria-label": title },
-      h("b", {}, title), subject?.input && h("pre", {}, json(subject.input)), body && h("pre", {}, body), choices.element, choices.report,
+      h("b", {}, title),
+      subject?.input && h("pre", {}, json(subject.input)),
+      body && h("pre", {}, body),
+      choices.element,
+      choices.report,
     );
     this.#approvals.set(id, { block: this.#append(block), title, choices });
     this.#holdChoices();
@@ -134,7 +144,7 @@ export class Transcript {
     if (!approval) return;
     const { block, title } = approval;
     const [grant] = (response?.data?.grant ?? []) as string[];
-    const verdict = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" }[grant ?? ""] ?? response?.outcome ?? reason ?? "";
+    const verdict = grantLabels[grant ?? ""] ?? response?.outcome ?? reason ?? "";
     if (block.contains(document.activeElement)) { // The buttons are about to go.
       block.tabIndex = -1;
       block.focus();

@@ -1,6 +1,8 @@
 import { MeshError, type Result, type Turn, type Usage } from "@agentmesh/client";
 import { composer } from "./composer.ts";
-import { attempt, badge, batched, button, environmentPath, fill, h, problem, shortId, time, unlessDenied, type Page } from "./dom.ts";
+import {
+  attempt, badge, batched, button, environmentPath, fill, h, problem, shortId, time, unlessDenied, type Page,
+} from "./dom.ts";
 import { sendUntil } from "./notice.ts";
 import { Transcript } from "./transcript.ts";
 
@@ -14,19 +16,24 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
   const { environmentId, sessionId } = turn.controlRef;
   // A turn's log outlasts its environment's record, and a turn's token cannot read that.
   const environment = await mesh.call("env.get", { environmentId }, page).then((reply) => reply.environment, unlessOutOfReach);
-  const [status, report, outcome] = [h("span", { role: "status" }, badge(turn.status)), problem(), h("div", "row outcome muted")];
+  const status = h("span", { role: "status" }, badge(turn.status));
+  const report = problem();
+  const outcome = h("div", "row outcome muted");
   const cancel = () => sendUntil(page.signal, "Stop", (options) => mesh.cancel(runId, options));
   const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
-  const transcript = new Transcript((requestId, grant, replaced) =>
-    sendUntil(AbortSignal.any([page.signal, replaced]), "The earlier answer", (options) => mesh.grant(runId, requestId, grant, options)),
-  );
-  const card = h("div", `card stack ${environment?.backend === "shell" ? "shell" : ""}`, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
+  const transcript = new Transcript((requestId, grant, replaced) => {
+    const signal = AbortSignal.any([page.signal, replaced]);
+    return sendUntil(signal, "The earlier answer", (options) => mesh.grant(runId, requestId, grant, options));
+  });
+  const look = `card stack ${environment?.backend === "shell" ? "shell" : ""}`;
+  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
   fill(outcome, turn.status === "queued" ? "Waiting for a worker, or for the turn before it in its session…" : "Working…");
+  const title = h("h1", { title: runId }, `Turn ${shortId(runId)}`);
   page.show(
     `Turn ${shortId(runId)}`,
-    h("div", "row heading", parent, parent && "/", h("h1", { title: runId }, `Turn ${shortId(runId)}`), status, h("span", "muted grow", time(turn.createdAt)), stop),
+    h("div", "row heading", parent, parent && "/", title, status, h("span", "muted grow", time(turn.createdAt)), stop),
     report,
     card,
   );
@@ -64,7 +71,8 @@ function summary({ status, reason, error, exitCode }: Result, usage: Usage | und
 /** Returns a function that scrolls to the end, unless the user has scrolled up from there. */
 function followScroll(signal: AbortSignal): () => void {
   const { documentElement: root } = document;
-  let [following, last] = [true, scrollY];
+  let following = true;
+  let last = scrollY;
   const note = () => {
     following = scrollY + innerHeight >= root.scrollHeight - 40 || (following && scrollY >= last);
     last = scrollY;

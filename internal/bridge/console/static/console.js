@@ -49,7 +49,8 @@ var Tokens = class {
   async get() {
     if (typeof this.#source === "string") return this.#source.trim();
     if (this.#current !== void 0 && this.renewInMs > 0) return this.#current;
-    return this.#fetching ??= this.#fetch(this.#source).finally(() => this.#fetching = void 0);
+    this.#fetching ??= this.#fetch(this.#source).finally(() => this.#fetching = void 0);
+    return this.#fetching;
   }
   async #fetch(source) {
     let issued;
@@ -103,7 +104,7 @@ var Bridges = class {
   get url() {
     return this.#urls[0] ?? "";
   }
-  /** Moves on from a bridge, unless another call has done so, and returns the error to throw. */
+  /** Moves on from a bridge, unless another call has already done so, and returns the error to throw. */
   lost(url, cause) {
     if (url === this.url) this.#urls.push(...this.#urls.splice(0, 1));
     this.#report(false);
@@ -115,18 +116,17 @@ var Bridges = class {
     this.#report(true);
   }
   #report(connected) {
-    if (connected !== this.#connected) this.#options.onConnection?.(this.#connected = connected);
+    if (connected === this.#connected) return;
+    this.#connected = connected;
+    this.#options.onConnection?.(connected);
   }
   /** Returns a successful response, and the token and bridge that gave it. */
-  async send(path, { body, content, lastEventId, signal }) {
+  async send(path, attempt2) {
     const token = await this.tokens.get();
     if (!/^[\x20-\x7e]*$/.test(token)) throw refusal("unauthenticated", "the token has characters that no token has");
     const url = this.url;
-    const headers = { authorization: `Bearer ${token}`, ...body && { "content-type": "application/json" }, ...lastEventId && { "last-event-id": lastEventId } };
-    const sending = content === void 0 ? { method: body ? "POST" : "GET", body: body ? JSON.stringify(body) : null } : { method: "PUT", body: content, duplex: "half" };
-    const init = { ...sending, headers, signal };
-    const response = await (this.#options.fetch ?? fetch)(url + path, init).catch((cause) => {
-      throw this.failed(url, cause, signal);
+    const response = await (this.#options.fetch ?? fetch)(url + path, requestInit(token, attempt2)).catch((cause) => {
+      throw this.failed(url, cause, attempt2.signal);
     });
     if (response.ok) {
       this.reached();
@@ -135,7 +135,8 @@ var Bridges = class {
     const { error } = await response.json().catch(() => null) ?? {};
     if (!error?.code) {
       if (response.status >= 500 || response.status === 408 || response.status === 429) throw this.lost(url);
-      throw refusal(response.status === 413 ? "too_large" : "failed_precondition", `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
+      const code = response.status === 413 ? "too_large" : "failed_precondition";
+      throw refusal(code, `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
     if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
@@ -146,10 +147,22 @@ var Bridges = class {
     return signal.aborted && !timedOut ? signal.reason : this.lost(url, cause);
   }
 };
+function requestInit(token, { body, content, lastEventId, signal }) {
+  const headers = {
+    authorization: `Bearer ${token}`,
+    ...body && { "content-type": "application/json" },
+    ...lastEventId && { "last-event-id": lastEventId }
+  };
+  if (content !== void 0) return { method: "PUT", body: content, duplex: "half", headers, signal };
+  if (body) return { method: "POST", body: JSON.stringify(body), headers, signal };
+  return { method: "GET", body: null, headers, signal };
+}
 function baseOf(url) {
   const page = "location" in globalThis ? location.href : void 0;
   const parsed = URL.canParse(url, page) ? new URL(url, page) : void 0;
-  if (parsed?.protocol !== "http:" && parsed?.protocol !== "https:") throw refusal("invalid_argument", "url must be a bridge's, such as http://127.0.0.1:8080");
+  if (parsed?.protocol !== "http:" && parsed?.protocol !== "https:") {
+    throw refusal("invalid_argument", "url must be a bridge's, such as http://127.0.0.1:8080");
+  }
   return parsed.origin + parsed.pathname.replace(/\/+$/, "");
 }
 var Watchdog = class {
@@ -183,21 +196,21 @@ var Retry = class {
   #giveUpAt;
   #pauseMs = shortestPauseMs;
   #triedAt = Date.now();
-  constructor(signal, patienceMs2 = Infinity) {
+  constructor(signal, timeoutMs = Infinity) {
     this.#signal = signal;
-    this.#giveUpAt = Date.now() + patienceMs2;
+    this.#giveUpAt = Date.now() + timeoutMs;
   }
   /** Returns when it is time for another try, and throws if there is to be none. */
   async after(error) {
     this.#signal?.throwIfAborted();
-    if (!passes(error) || Date.now() >= this.#giveUpAt) throw error;
+    if (!isTemporary(error) || Date.now() >= this.#giveUpAt) throw error;
     if (Date.now() - this.#triedAt > longestPauseMs) this.#pauseMs = shortestPauseMs;
     await sleep(this.#pauseMs * (0.5 + Math.random() / 2), this.#signal);
     this.#pauseMs = Math.min(2 * this.#pauseMs, longestPauseMs);
     this.#triedAt = Date.now();
   }
 };
-function passes(error) {
+function isTemporary(error) {
   if (!(error instanceof MeshError) || !error.retryable) return false;
   const { retryAfterMs } = error.details;
   return retryAfterMs ? retryAfterMs <= 2e3 : ["unavailable", "deadline_exceeded", "unauthenticated"].includes(error.code);
@@ -235,14 +248,17 @@ async function branch(mesh, kind, request, options2) {
   while (reply.status === "unknown" && Date.now() < giveUpAt) {
     reply = await mesh.call(`${name}.lookup`, { ...key, waitMs: Math.max(0, Math.min(pollMs, giveUpAt - Date.now())) }, options2);
   }
-  if (reply.status === "not_found") throw reply.error ? new MeshError(reply.error) : refusal("gone", "what the key stood for is gone; use a new key");
-  return reply.status === "conflict" || reply.status === "unknown" ? reply : { ...reply, status: created ? "created" : "replayed" };
+  if (reply.status === "not_found") {
+    throw reply.error ? new MeshError(reply.error) : refusal("gone", "what the key stood for is gone; use a new key");
+  }
+  if (reply.status === "conflict" || reply.status === "unknown") return reply;
+  return { ...reply, status: created ? "created" : "replayed" };
 }
 
 // sdk/typescript/src/socket.ts
 var maxSubscriptions = 100;
 var maxUnreadLength = 4 << 20;
-var patienceMs = 1e4;
+var responseTimeoutMs = 1e4;
 var Socket = class {
   #bridges;
   #url;
@@ -251,7 +267,7 @@ var Socket = class {
   #token = "";
   #lastId = 0;
   #state = "opening";
-  #silenceMs = patienceMs;
+  #silenceMs = responseTimeoutMs;
   #silence;
   #renewal;
   constructor(bridges, implementation) {
@@ -293,7 +309,8 @@ var Socket = class {
   async #open(implementation) {
     this.#token = await this.#bridges.tokens.get();
     if (this.#state === "closed") return;
-    const connection = this.#connection = new implementation(this.#url.replace(/^http/, "ws") + "/v1/ws");
+    const connection = new implementation(this.#url.replace(/^http/, "ws") + "/v1/ws");
+    this.#connection = connection;
     connection.onopen = () => this.#send({ type: "auth", token: this.#token });
     connection.onclose = connection.onerror = () => this.#lose();
     connection.onmessage = ({ data }) => {
@@ -314,7 +331,7 @@ var Socket = class {
   }
   #receive(frame, length) {
     if (this.#state === "closed") return;
-    if (frame.type === "ready") this.#silenceMs = 2 * (frame.heartbeatMs ?? 15e3) + patienceMs;
+    if (frame.type === "ready") this.#silenceMs = 2 * (frame.heartbeatMs ?? 15e3) + responseTimeoutMs;
     this.#expectFrame();
     if (frame.type === "ready") {
       this.#ready();
@@ -377,9 +394,9 @@ var toBase64 = (bytes) => btoa(Array.from(bytes, (byte) => String.fromCharCode(b
 // sdk/typescript/src/terminal.ts
 var pieceBytes = 32 << 10;
 var AttachedTerminal = class {
-  /** As it was at the attach. */
+  /** The terminal as it was when it was attached. */
   ref;
-  /** As they were at the last read. */
+  /** The range of frames that the terminal retained at the last read. */
   cursors = { earliest: 0, latest: 0 };
   #mesh;
   #target;
@@ -399,23 +416,34 @@ var AttachedTerminal = class {
     this.#typing = typed.catch(() => void 0);
     return typed;
   }
-  /** Keys that came while a call was on its way go in one call, so that a slow link does not fall behind. */
+  /**
+   * Sends all the keys that came while the last call was in flight together, so that a slow link does not fall
+   * behind.
+   */
   async #flush(options2) {
     const bytes = Uint8Array.from(this.#untyped.splice(0).flatMap((piece) => [...piece]));
     for (let at = 0; at < bytes.length; at += pieceBytes) {
-      await this.#mesh.call("terminal.input", { ...this.#target, seq: ++this.#typed, data: toBase64(bytes.subarray(at, at + pieceBytes)), encoding: "base64" }, options2);
+      const data = toBase64(bytes.subarray(at, at + pieceBytes));
+      this.#typed++;
+      await this.#mesh.call("terminal.input", { ...this.#target, seq: this.#typed, data, encoding: "base64" }, options2);
     }
   }
   async resize({ cols, rows }, options2) {
     const { environmentId, terminalSessionId } = this.#target;
     await this.#mesh.call("terminal.resize", { environmentId, terminalSessionId, cols, rows }, options2);
   }
-  /** Yields the frames after `since`, each once, through the exit. Without it, it begins where the attach's mode says. */
+  /**
+   * Yields the frames after `since`, each once, through the exit. Without `since`, the mode of the attach decides
+   * where they begin.
+   */
   async *events({ since, signal } = {}) {
-    for (let done = false; !done; ) {
-      const reply = await this.#mesh.call("terminal.events", { ...this.#target, ...since !== void 0 && { since }, waitMs: pollMs }, { signal });
-      [this.cursors, since, done] = [reply.cursors, reply.frames.at(-1)?.seq ?? since, reply.done ?? false];
+    for (; ; ) {
+      const request = { ...this.#target, ...since !== void 0 && { since }, waitMs: pollMs };
+      const reply = await this.#mesh.call("terminal.events", request, { signal });
+      this.cursors = reply.cursors;
+      since = reply.frames.at(-1)?.seq ?? since;
       yield* reply.frames;
+      if (reply.done) return;
     }
   }
   /** Leaves the terminal running. */
@@ -428,7 +456,8 @@ var AttachedTerminal = class {
   }
 };
 async function untilKnown(mesh, send, options2) {
-  for (const retry = new Retry(options2?.signal, mesh.bridges.retryForMs); ; ) {
+  const retry = new Retry(options2?.signal, mesh.bridges.retryForMs);
+  for (; ; ) {
     const reply = await send();
     if (reply.status !== "unknown") return reply;
     await retry.after(unavailable(reply.message ?? "the sandbox did not answer"));
@@ -442,7 +471,8 @@ function filesPath(environmentId, query) {
 }
 async function transfer(bridges, path, content, options2) {
   const signal = AbortSignal.any([AbortSignal.timeout(transferTimeoutMs), ...options2?.signal ? [options2.signal] : []]);
-  for (const retry = new Retry(signal, content instanceof ReadableStream ? 0 : bridges.retryForMs); ; ) {
+  const retry = new Retry(signal, content instanceof ReadableStream ? 0 : bridges.retryForMs);
+  for (; ; ) {
     try {
       return (await bridges.send(path, { content, signal })).response;
     } catch (error) {
@@ -474,7 +504,8 @@ var Mesh = class {
   /** Carries out any operation. One that takes a key and has none is given one, so that retrying it is safe. */
   async call(op, request, { signal } = {}) {
     const body = keyed(op, request);
-    for (const retry = new Retry(signal, this.bridges.retryForMs); ; ) {
+    const retry = new Retry(signal, this.bridges.retryForMs);
+    for (; ; ) {
       try {
         return await this.#attempt(op, body, signal);
       } catch (error) {
@@ -510,11 +541,18 @@ var Mesh = class {
   events(runId, options2 = {}) {
     return this.#resume(options2, "turn.events", (lastEventId) => ({ type: "follow", runId, lastEventId }));
   }
-  /** Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or with all that are kept. */
+  /**
+   * Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or
+   * with all that are kept.
+   */
   watch(options2 = {}) {
     const { maxAgeMs } = options2;
     const began = Date.now();
-    return this.#resume(options2, "event.list", (lastEventId) => ({ type: "watch", lastEventId, maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began }));
+    return this.#resume(options2, "event.list", (lastEventId) => ({
+      type: "watch",
+      lastEventId,
+      maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began
+    }));
   }
   /** Waits for a turn's end. The text is whole, however long. */
   async result(runId, options2) {
@@ -534,13 +572,18 @@ var Mesh = class {
   async grant(runId, requestId, grant, options2) {
     const response = { id: requestId, outcome: "accepted", data: { grant: [grant] } };
     const { status, message } = await this.call("interaction.respond", { runId, response }, options2);
-    if (status !== "accepted" && status !== "already_resolved_same") throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
+    if (status !== "accepted" && status !== "already_resolved_same") {
+      throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
+    }
   }
   /** Returns once the sandbox is confirmed absent. */
   async destroy(environmentId, options2) {
-    while ((await this.call("env.destroy", { environmentId }, options2).catch(nullIf("not_found")))?.environment.status === "destroying") ;
+    for (; ; ) {
+      const reply = await this.call("env.destroy", { environmentId }, options2).catch(nullIf("not_found"));
+      if (reply?.environment.status !== "destroying") return;
+    }
   }
-  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given, and passes. */
+  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given and runs out. */
   checkpoint(request, options2) {
     return branch(this, "checkpoint", request, options2);
   }
@@ -549,7 +592,8 @@ var Mesh = class {
     return branch(this, "fork", { ...request, placement: request.placement ?? { kind: "provider" } }, options2);
   }
   /** Streams a file, or a folder's tar archive, into an environment, which never sees half of a file. */
-  async upload(environmentId, path, content, { unpack, mode, modTime, signal } = {}) {
+  async upload(environmentId, path, content, options2 = {}) {
+    const { unpack, mode, modTime, signal } = options2;
     const query = {
       path,
       ...unpack && { unpack: "true" },
@@ -564,7 +608,8 @@ var Mesh = class {
   }
   /** Stores a root file system's tarball, plain or compressed with gzip or zstd. */
   async importImage(tarball, { name = "", signal } = {}) {
-    return await (await transfer(this.bridges, `/v1/images?name=${encodeURIComponent(name)}`, tarball, { signal })).json();
+    const response = await transfer(this.bridges, `/v1/images?name=${encodeURIComponent(name)}`, tarball, { signal });
+    return await response.json();
   }
   /** Opens a terminal or, given its id, joins one. One that is missing or has ended is refused as `gone`. */
   async attach(request, options2) {
@@ -591,7 +636,8 @@ var Mesh = class {
     } while (cursor);
   }
   async *#resume({ signal, lastEventId }, poll, after) {
-    for (const retry = new Retry(signal); ; ) {
+    const retry = new Retry(signal);
+    for (; ; ) {
       try {
         for await (const page of this.#read(after(lastEventId), poll, signal)) {
           for (const event of page.events) {
@@ -634,7 +680,8 @@ var keyMembers = {
   "fork.create": "idempotencyKey",
   "terminal.attach": "connectionId"
 };
-function replyTimeoutMs(op, { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 6e4 }) {
+function replyTimeoutMs(op, request) {
+  const { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 6e4 } = request;
   const longestWaitMs = 6e5;
   return Math.min(op === "env.exec" ? timeoutMs : waitMs, longestWaitMs) + 4e4;
 }
@@ -643,7 +690,8 @@ function replyTimeoutMs(op, { waitMs = op.endsWith(".create") ? Infinity : 0, ti
 var present = (children) => children.filter((child) => child !== false && child !== void 0);
 function h(tag, attributes = {}, ...children) {
   const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(typeof attributes === "string" ? { class: attributes } : attributes)) element.setAttribute(name, value);
+  const named = typeof attributes === "string" ? { class: attributes } : attributes;
+  for (const [name, value] of Object.entries(named)) element.setAttribute(name, value);
   element.append(...present(children));
   return element;
 }
@@ -673,7 +721,8 @@ function time(iso) {
   return h("time", { datetime: iso, title: iso }, today ? at.toLocaleTimeString() : at.toLocaleString());
 }
 function facts(entries) {
-  return h("dl", "facts", ...Object.entries(entries).map(([name, value]) => Boolean(value) && h("div", {}, h("dt", {}, name), h("dd", {}, value))));
+  const given = Object.entries(entries).filter(([, value]) => Boolean(value));
+  return h("dl", "facts", ...given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 var explain = (error) => error instanceof Error ? error.message : String(error);
 var denied = (error) => error instanceof MeshError && error.code === "permission_denied";
@@ -746,16 +795,28 @@ async function sendUntil(signal, what, send) {
 function composer(page, environment, sessionId = "console") {
   const shell = environment.backend === "shell";
   const label = shell ? "Command" : "Prompt";
-  const prompt = h("textarea", { class: shell ? "mono" : "", rows: "2", required: "", "aria-label": label, placeholder: shell ? "Run a command" : "Ask the agent" });
+  const prompt = h("textarea", {
+    class: shell ? "mono" : "",
+    rows: "2",
+    required: "",
+    "aria-label": label,
+    placeholder: shell ? "Run a command" : "Ask the agent"
+  });
   const key = newKey2();
   const start = async () => {
     const { providers } = await page.mesh.call("provider.list", {}, page).catch(unlessDenied) ?? {};
     const asks = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
-    const turn = { prompt: prompt.value, turnId: key, ...!shell && { sessionId, ...asks && { interactions: { permission: true } } } };
+    const turn = {
+      prompt: prompt.value,
+      turnId: key,
+      ...!shell && { sessionId, ...asks && { interactions: { permission: true } } }
+    };
     const { runId } = await sendUntil(page.signal, "Run", (options2) => page.mesh.start(environment.id, turn, options2));
     location.hash = turnPath(runId);
   };
-  const self = form(start, prompt, h("div", "row", h("span", "muted grow", "Enter sends; Shift+Enter starts a new line."), h("button", "primary", "Run")));
+  const hint = h("span", "muted grow", "Enter sends; Shift+Enter starts a new line.");
+  const footer = h("div", "row", hint, h("button", "primary", "Run"));
+  const self = form(start, prompt, footer);
   prompt.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
     event.preventDefault();
@@ -782,17 +843,25 @@ async function openCreateDialog(page) {
   const name = h("input", { autocomplete: "off" });
   const provider = h("select", {}, ...options(providers.map((each) => each.name)));
   const backend = h("select");
-  const more = h("textarea", { class: "mono", rows: "4", spellcheck: "false", placeholder: '{"workspace": {"repoUrl": "https://\u2026"}}' });
+  const placeholder = '{"workspace": {"repoUrl": "https://\u2026"}}';
+  const more = h("textarea", { class: "mono", rows: "4", spellcheck: "false", placeholder });
   provider.onchange = () => fill(backend, ...options(providers.find((each) => each.name === provider.value)?.backends ?? []));
   provider.dispatchEvent(new Event("change"));
   const idempotencyKey = newKey2();
   const create = async (signal) => {
-    const input = { idempotencyKey, backend: backend.value, ...name.value.trim() && { name: name.value.trim() }, ...parseInput(more.value) };
-    const { environment } = await sendUntil(signal, "Create", (options2) => page.mesh.create({ provider: provider.value, input, wait: false }, options2));
+    const input = {
+      idempotencyKey,
+      backend: backend.value,
+      ...name.value.trim() && { name: name.value.trim() },
+      ...parseInput(more.value)
+    };
+    const request = { provider: provider.value, input, wait: false };
+    const { environment } = await sendUntil(signal, "Create", (options2) => page.mesh.create(request, options2));
     location.hash = environmentPath(environment.id);
   };
   const fields = { Name: name, Provider: provider, Backend: backend, "Further input, as JSON": more };
-  dialog(page, "New environment", h("button", "primary", "Create"), create, ...Object.entries(fields).map(([label, field]) => h("label", {}, label, field)));
+  const labelled = Object.entries(fields).map(([label, field]) => h("label", {}, label, field));
+  dialog(page, "New environment", h("button", "primary", "Create"), create, ...labelled);
 }
 
 // internal/bridge/console/src/live.ts
@@ -815,7 +884,8 @@ var Table = class {
   #note = h("p", "empty", "Loading\u2026");
   #rows = /* @__PURE__ */ new Map();
   constructor(label, columns) {
-    this.#table = h("table", { "aria-label": label, hidden: "" }, h("thead", {}, h("tr", {}, ...columns.map((name) => h("th", { scope: "col" }, name)))), this.#body);
+    const head = h("thead", {}, h("tr", {}, ...columns.map((name) => h("th", { scope: "col" }, name))));
+    this.#table = h("table", { "aria-label": label, hidden: "" }, head, this.#body);
     this.element = h("div", "card table", this.#table, this.#note);
   }
   /** The note, if there is one, stands below the rows or in their place. */
@@ -841,27 +911,33 @@ var Table = class {
 // internal/bridge/console/src/environments.ts
 var maxRows = 200;
 var hasEnded = ({ status }) => status === "destroyed" || status === "expired" || status === "failed";
+function searchText(e) {
+  return [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
+}
+function cellsOf(e) {
+  const link = h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id));
+  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)];
+}
+function noteFor(total2, matching) {
+  if (total2 === 0) return "No environments yet. Create one here, or with: agentmesh env create --key demo";
+  if (matching === 0) return "No environment matches the filter.";
+  return matching > maxRows && `These are the newest ${maxRows} of ${matching}. Filter to find the others.`;
+}
 async function environmentsPage(page) {
   const all = /* @__PURE__ */ new Map();
   const report = problem();
   const search = h("input", { type: "search", placeholder: "Filter  ( / )", "aria-label": "Filter", "aria-keyshortcuts": "/" });
-  const scope = h("select", { "aria-label": "Show" }, h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only"));
+  const scopes = [h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only")];
+  const scope = h("select", { "aria-label": "Show" }, ...scopes);
   const create = button("New environment", "primary", (self) => attempt(self, report, () => openCreateDialog(page)));
   const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Ends"]);
   create.ariaKeyShortcuts = "n";
   page.show("Environments", h("div", "row", h("h1", "grow", "Environments"), search, scope, create), report, table.element);
   const changed = batched(() => {
     const wanted = search.value.trim().toLowerCase();
-    const matches = (e) => [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase().includes(wanted);
+    const matches = (e) => searchText(e).includes(wanted);
     const shown = [...all.values()].filter((e) => (scope.value === "all" || !hasEnded(e)) && (!wanted || matches(e))).reverse();
-    const empty = all.size === 0 ? "No environments yet. Create one here, or with: agentmesh env create --key demo" : "No environment matches the filter.";
-    table.update(
-      shown.slice(0, maxRows).map((e) => [
-        e.id,
-        [h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id)), badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)]
-      ]),
-      shown.length === 0 ? empty : shown.length > maxRows && `These are the newest ${maxRows} of ${shown.length}. Filter to find the others.`
-    );
+    table.update(shown.slice(0, maxRows).map((e) => [e.id, cellsOf(e)]), noteFor(all.size, shown.length));
   });
   search.oninput = scope.onchange = changed;
   const note = (environment) => {
@@ -889,7 +965,8 @@ function newTerminalButton(page, environmentId, report) {
   );
 }
 async function listTerminals(page, environmentId, into) {
-  const running = (await page.mesh.call("terminal.list", { environmentId }, page)).terminals.filter((terminal) => terminal.isRunning);
+  const { terminals } = await page.mesh.call("terminal.list", { environmentId }, page);
+  const running = terminals.filter((terminal) => terminal.isRunning);
   const table = new Table("Terminals", ["Terminal", "Opened", "Last active"]);
   table.update(
     running.map(({ terminalSessionId: id, command, shell, createdAt, lastActivityAt }) => [
@@ -902,18 +979,30 @@ async function listTerminals(page, environmentId, into) {
   into.hidden = running.length === 0;
 }
 async function terminalPage(page, environmentId, terminalSessionId) {
-  const [{ FitAddon, Terminal }, { environment }] = await Promise.all([import("./xterm.js"), page.mesh.call("env.get", { environmentId }, page)]);
+  const [{ FitAddon, Terminal }, { environment }] = await Promise.all([
+    import("./xterm.js"),
+    page.mesh.call("env.get", { environmentId }, page)
+  ]);
   const attached = await page.mesh.attach({ environmentId, terminalSessionId }, page);
-  const [status, report, area] = [h("span", { role: "status" }, badge("running")), problem(), h("div", "screen")];
-  const close = button("Close", "danger", (self) => attempt(self, report, () => sendUntil(page.signal, "Close", (options2) => attached.close(options2))));
+  const status = h("span", { role: "status" }, badge("running"));
+  const report = problem();
+  const area = h("div", "screen");
+  const end = () => sendUntil(page.signal, "Close", (options2) => attached.close(options2));
+  const close = button("Close", "danger", (self) => attempt(self, report, end));
   const back = h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   const hint = h("p", "muted", "The terminal keeps running when you leave this page. Ctrl+] moves the focus out of it.");
-  page.show("Terminal", h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close), report, h("div", "terminal-frame", area), hint);
+  const heading = h("div", "row", back, "/", h("h1", {}, "Terminal"), status, h("span", "grow"), close);
+  page.show("Terminal", heading, report, h("div", "terminal-frame", area), hint);
   const fontFamily = getComputedStyle(area).getPropertyValue("--mono");
-  const [screen, fit] = [new Terminal({ fontFamily, fontSize: 13, scrollback: 5e3, theme: { background: "#12151a" } }), new FitAddon()];
+  const screen = new Terminal({ fontFamily, fontSize: 13, scrollback: 5e3, theme: { background: "#12151a" } });
+  const fit = new FitAddon();
   screen.loadAddon(fit);
   screen.open(area);
-  screen.attachCustomKeyEventHandler((event) => !(event.ctrlKey && event.key === "]") || (back.focus(), false));
+  screen.attachCustomKeyEventHandler((event) => {
+    const leaves = event.ctrlKey && event.key === "]";
+    if (leaves) back.focus();
+    return !leaves;
+  });
   const complain = (error) => {
     if (!page.signal.aborted && !(error instanceof MeshError && error.code === "gone")) fill(report, explain(error));
   };
@@ -933,8 +1022,11 @@ async function terminalPage(page, environmentId, terminalSessionId) {
   close.hidden = hint.hidden = screen.options.disableStdin = true;
 }
 async function play(page, attached, screen, type) {
-  let [replayEnd, replaying] = [void 0, false];
-  screen.onData((data) => (!replaying || !data.startsWith("\x1B")) && type(data));
+  let replayEnd;
+  let replaying = false;
+  screen.onData((data) => {
+    if (!replaying || !data.startsWith("\x1B")) type(data);
+  });
   screen.onBinary((data) => type(Uint8Array.from(data, (character) => character.charCodeAt(0))));
   let last;
   for await (last of attached.events(page)) {
@@ -951,6 +1043,10 @@ async function play(page, attached, screen, type) {
 
 // internal/bridge/console/src/approval.ts
 var holdMs = 600;
+function lookOf(grant, position) {
+  if (grant === "deny") return "danger";
+  return position === 0 ? "primary" : "";
+}
 var Choices = class {
   element;
   report = problem();
@@ -963,7 +1059,7 @@ var Choices = class {
     this.#requestId = id;
     this.#answer = answer;
     for (const [i, { value, label }] of (answerSpec.fields[0]?.options ?? []).entries()) {
-      const choice = button(label, value === "deny" ? "danger" : i === 0 ? "primary" : "", (self, click) => {
+      const choice = button(label, lookOf(value, i), (self, click) => {
         if (!self.ariaDisabled && click.detail <= 1) void this.#choose(value);
       });
       this.#buttons.set(value, choice);
@@ -971,7 +1067,10 @@ var Choices = class {
     this.element = h("div", "row", ...this.#buttons.values());
     this.hold();
   }
-  /** Ignores presses for a moment. It is for when the buttons appear or move, and so may come under a press that was meant for others. */
+  /**
+   * Ignores presses for a moment. Call it when the buttons appear or move, since they may then come under a press
+   * that was meant for something else.
+   */
   hold() {
     clearTimeout(this.#hold);
     this.#hold = setTimeout(() => {
@@ -998,7 +1097,10 @@ var Choices = class {
     this.#render();
   }
   #render() {
-    for (const [grant, choice] of this.#buttons) choice.ariaDisabled = this.#hold !== void 0 || grant === this.#sending?.grant ? "true" : null;
+    for (const [grant, choice] of this.#buttons) {
+      const disabled = this.#hold !== void 0 || grant === this.#sending?.grant;
+      choice.ariaDisabled = disabled ? "true" : null;
+    }
   }
 };
 
@@ -1006,6 +1108,7 @@ var Choices = class {
 var maxCharacters = 2e6;
 var blockCost = 500;
 var pieceLength = 8192;
+var grantLabels = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" };
 var json = (value) => typeof value === "string" ? value : JSON.stringify(value, null, 2);
 var Transcript = class {
   element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
@@ -1067,7 +1170,8 @@ var Transcript = class {
     const lineEnd = delta.indexOf("\n") + 1;
     if (length > pieceLength * (lineEnd ? 1 : 16)) {
       this.#write(piece, delta.slice(0, lineEnd));
-      [piece, delta] = [body.appendChild(h("div", "piece")), delta.slice(lineEnd)];
+      piece = body.appendChild(h("div", "piece"));
+      delta = delta.slice(lineEnd);
     }
     this.#write(piece, delta);
   }
@@ -1088,7 +1192,9 @@ var Transcript = class {
         this.#size -= blockCost;
       }
       oldest.remove();
-      if (!this.element.querySelector(":scope > .cut")) this.element.prepend(h("p", "muted cut", "Earlier output is left out here. To read it all: agentmesh tail RUN"));
+      if (!this.element.querySelector(":scope > .cut")) {
+        this.element.prepend(h("p", "muted cut", "Earlier output is left out here. To read it all: agentmesh tail RUN"));
+      }
     }
   }
   #showTool({ id, tool, state }) {
@@ -1099,7 +1205,8 @@ var Transcript = class {
     else this.#tools.delete(id);
     block.toggleAttribute("data-open", open);
     const [summary2, body] = block.children;
-    const gist = [state.title, ...Object.values(state.input ?? {})].find((value) => typeof value === "string" && value !== "" && value !== tool);
+    const describes = (value) => typeof value === "string" && value !== "" && value !== tool;
+    const gist = [state.title, ...Object.values(state.input ?? {})].find(describes);
     if (summary2) fill(summary2, h("b", {}, tool), badge(state.status), h("code", "muted", gist?.slice(0, 200)));
     if (body) fill(body, h("pre", {}, json(state.input)), output !== "" && h("pre", "output", output));
     this.#keep(block, blockCost + block.textContent.length);
@@ -1124,7 +1231,7 @@ var Transcript = class {
     if (!approval) return;
     const { block, title } = approval;
     const [grant] = response?.data?.grant ?? [];
-    const verdict = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" }[grant ?? ""] ?? response?.outcome ?? reason ?? "";
+    const verdict = grantLabels[grant ?? ""] ?? response?.outcome ?? reason ?? "";
     if (block.contains(document.activeElement)) {
       block.tabIndex = -1;
       block.focus();
@@ -1150,19 +1257,24 @@ async function turnPage(page, runId) {
   const turn = await mesh.call("turn.get", { runId }, page);
   const { environmentId, sessionId } = turn.controlRef;
   const environment = await mesh.call("env.get", { environmentId }, page).then((reply) => reply.environment, unlessOutOfReach);
-  const [status, report, outcome] = [h("span", { role: "status" }, badge(turn.status)), problem(), h("div", "row outcome muted")];
+  const status = h("span", { role: "status" }, badge(turn.status));
+  const report = problem();
+  const outcome = h("div", "row outcome muted");
   const cancel = () => sendUntil(page.signal, "Stop", (options2) => mesh.cancel(runId, options2));
   const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
-  const transcript = new Transcript(
-    (requestId, grant, replaced) => sendUntil(AbortSignal.any([page.signal, replaced]), "The earlier answer", (options2) => mesh.grant(runId, requestId, grant, options2))
-  );
-  const card = h("div", `card stack ${environment?.backend === "shell" ? "shell" : ""}`, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
+  const transcript = new Transcript((requestId, grant, replaced) => {
+    const signal = AbortSignal.any([page.signal, replaced]);
+    return sendUntil(signal, "The earlier answer", (options2) => mesh.grant(runId, requestId, grant, options2));
+  });
+  const look = `card stack ${environment?.backend === "shell" ? "shell" : ""}`;
+  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
   fill(outcome, turn.status === "queued" ? "Waiting for a worker, or for the turn before it in its session\u2026" : "Working\u2026");
+  const title = h("h1", { title: runId }, `Turn ${shortId(runId)}`);
   page.show(
     `Turn ${shortId(runId)}`,
-    h("div", "row heading", parent, parent && "/", h("h1", { title: runId }, `Turn ${shortId(runId)}`), status, h("span", "muted grow", time(turn.createdAt)), stop),
+    h("div", "row heading", parent, parent && "/", title, status, h("span", "muted grow", time(turn.createdAt)), stop),
     report,
     card
   );
@@ -1195,7 +1307,8 @@ function summary({ status, reason, error, exitCode }, usage) {
 }
 function followScroll(signal) {
   const { documentElement: root } = document;
-  let [following, last] = [true, scrollY];
+  let following = true;
+  let last = scrollY;
   const note = () => {
     following = scrollY + innerHeight >= root.scrollHeight - 40 || following && scrollY >= last;
     last = scrollY;
@@ -1212,11 +1325,16 @@ async function environmentPage(page, environmentId) {
   const get = async () => (await mesh.call("env.get", { environmentId }, page)).environment;
   const first = await get();
   const title = first.name || shortId(environmentId);
-  const [status, details, report, failure] = [h("span", { role: "status" }), h("div", "card stack"), problem(), problem()];
+  const status = h("span", { role: "status" });
+  const details = h("div", "card stack");
+  const report = problem();
+  const failure = problem();
   const input = composer(page, first);
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
-  const hasTerminals = !first.exact && providers?.some(({ name, capabilities }) => name === first.provider && capabilities.interactiveTerminal);
-  const [terminal, terminals] = [newTerminalButton(page, environmentId, report), h("div", { class: "stack", hidden: "" })];
+  const provider = providers?.find(({ name }) => name === first.provider);
+  const hasTerminals = !first.exact && provider?.capabilities.interactiveTerminal;
+  const terminal = newTerminalButton(page, environmentId, report);
+  const terminals = h("div", { class: "stack", hidden: "" });
   const keep = () => sendUntil(page.signal, "Keep for 1 h", (options2) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options2));
   const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show2((await keep()).environment)));
   const destroy = button("Destroy", "danger", () => {
@@ -1224,7 +1342,8 @@ async function environmentPage(page, environmentId) {
       const { environment } = await sendUntil(signal, "Destroy", (options2) => mesh.call("env.destroy", { environmentId }, options2));
       show2(environment);
     };
-    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept."));
+    const warning = h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept.");
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, warning);
   });
   function show2(e) {
     fill(status, badge(e.status));
@@ -1250,9 +1369,10 @@ async function environmentPage(page, environmentId) {
   }
   const turns = new TurnTable();
   show2(first);
+  const back = h("a", { href: "#/environments" }, "Environments");
   page.show(
     title,
-    h("div", "row", h("a", { href: "#/environments" }, "Environments"), "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
+    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
     report,
     failure,
     details,
@@ -1279,13 +1399,17 @@ var TurnTable = class {
   changed = batched(() => {
     const rows = [...this.#turns].reverse();
     this.table.update(
-      rows.slice(0, maxRows2).map(([runId, turn]) => [runId, [h("a", { href: turnPath(runId) }, turn.label), badge(turn.status), time(turn.createdAt), time(turn.endedAt)]]),
+      rows.slice(0, maxRows2).map(([runId, turn]) => [
+        runId,
+        [h("a", { href: turnPath(runId) }, turn.label), badge(turn.status), time(turn.createdAt), time(turn.endedAt)]
+      ]),
       rows.length === 0 ? "No turns yet." : rows.length > maxRows2 && `These are the newest ${maxRows2} of ${rows.length}.`
     );
   });
   note(turn) {
     const { controlRef, status, createdAt, endedAt } = turn;
-    this.#turns.set(controlRef.runId, { status, createdAt, endedAt, label: promptOf(turn).trim().slice(0, 200) || shortId(controlRef.runId) });
+    const label = promptOf(turn).trim().slice(0, 200) || shortId(controlRef.runId);
+    this.#turns.set(controlRef.runId, { status, createdAt, endedAt, label });
     this.changed();
   }
 };
@@ -1314,15 +1438,21 @@ var Chart = class {
     const plot = svg("svg", { viewBox: `0 0 ${bars} ${peak || 1}`, preserveAspectRatio: "none", "aria-hidden": "true" });
     stacks.forEach(
       (stack, bar) => stack.forEach((height, i) => {
-        if (height > 0) plot.append(svg("rect", { class: series[i]?.tone ?? "", x: bar + 0.1, y: peak - sum(stack.slice(0, i + 1)), width: 0.8, height }));
+        if (height <= 0) return;
+        const y = peak - sum(stack.slice(0, i + 1));
+        plot.append(svg("rect", { class: series[i]?.tone ?? "", x: bar + 0.1, y, width: 0.8, height }));
       })
     );
+    const figures = series.map(
+      ({ name, tone, values }) => h("span", tone, h("b", {}, this.#figure(values).toLocaleString()), " " + name)
+    );
+    const scale = [`${this.#span} ago`, `peak ${peak.toLocaleString()}`, "now"].map((label) => h("span", {}, label));
     fill(
       this.element,
       h("figcaption", {}, h("h2", {}, this.#title)),
-      h("div", "row", ...series.map(({ name, tone, values }) => h("span", tone, h("b", {}, this.#figure(values).toLocaleString()), " " + name))),
+      h("div", "row", ...figures),
       plot,
-      h("div", "row scale", h("span", {}, `${this.#span} ago`), h("span", {}, `peak ${peak.toLocaleString()}`), h("span", {}, "now"))
+      h("div", "row scale", ...scale)
     );
   }
 };
@@ -1350,17 +1480,23 @@ async function overviewPage(page) {
 }
 var total = (queues, state) => queues.reduce((count, queue) => count + queue[state], 0);
 async function sampleQueues({ mesh, signal }, chart, table) {
-  for (let samples = []; ; await new Promise((resolve) => setTimeout(resolve, sampleMs))) {
-    const [{ providers }, { queues }] = await Promise.all([mesh.call("provider.list", {}, { signal }), mesh.call("queue.list", {}, { signal })]);
+  let samples = [];
+  for (; ; ) {
+    const [{ providers }, { queues }] = await Promise.all([
+      mesh.call("provider.list", {}, { signal }),
+      mesh.call("queue.list", {}, { signal })
+    ]);
     samples = [...samples.slice(1 - bars), queues];
     chart.update([
       { name: "active", tone: "accent", values: samples.map((sample) => total(sample, "active")) },
       { name: "waiting", tone: "busy", values: samples.map((sample) => total(sample, "waiting")) }
     ]);
+    const queuesOf = ({ name }) => queues.filter((queue) => queue.provider === name);
     table.update(
-      providers.map((provider) => [provider.name, providerCells(provider, queues.filter((queue) => queue.provider === provider.name))]),
+      providers.map((provider) => [provider.name, providerCells(provider, queuesOf(provider))]),
       providers.length === 0 && "No provider is known yet. Start an adapter-worker."
     );
+    await new Promise((resolve) => setTimeout(resolve, sampleMs));
   }
 }
 function providerCells({ name, workers, createGuarantee, backends }, queues) {
@@ -1379,7 +1515,8 @@ function activityCells(event) {
     return [time(event.time), h("a", { href: environmentPath(id) }, `Environment ${name || shortId(id)}`), badge(status2), provider];
   }
   const { controlRef, status } = event.data;
-  return [time(event.time), h("a", { href: turnPath(controlRef.runId) }, `Turn ${shortId(controlRef.runId)}`), badge(status), controlRef.provider];
+  const link = h("a", { href: turnPath(controlRef.runId) }, `Turn ${shortId(controlRef.runId)}`);
+  return [time(event.time), link, badge(status), controlRef.provider];
 }
 function outcomeOf(event) {
   if (event.type === "agentmesh.env.status.v1") return `env ${event.data.environment.status}`;
@@ -1391,8 +1528,16 @@ async function countEvents({ mesh, signal }, turns, creates, table) {
   const render = () => {
     const first = Math.floor(Date.now() / minuteMs) - bars + 1;
     for (const minute of minutes.keys()) if (minute < first) minutes.delete(minute);
-    const series = (name, tone, outcome) => ({ name, tone, values: Array.from({ length: bars }, (_, i) => minutes.get(first + i)?.get(outcome) ?? 0) });
-    turns.update([series("completed", "good", "turn completed"), series("failed", "bad", "turn failed"), series("cancelled", "muted", "turn cancelled")]);
+    const series = (name, tone, outcome) => ({
+      name,
+      tone,
+      values: Array.from({ length: bars }, (_, i) => minutes.get(first + i)?.get(outcome) ?? 0)
+    });
+    turns.update([
+      series("completed", "good", "turn completed"),
+      series("failed", "bad", "turn failed"),
+      series("cancelled", "muted", "turn cancelled")
+    ]);
     creates.update([series("ready", "good", "env running"), series("failed", "bad", "env failed")]);
     table.update(
       [...latest].reverse().map(([subject = "", event]) => [subject, activityCells(event)]),
@@ -1410,7 +1555,8 @@ async function countEvents({ mesh, signal }, turns, creates, table) {
     const counts = minutes.get(minute) ?? /* @__PURE__ */ new Map();
     minutes.set(minute, counts.set(outcome, (counts.get(outcome) ?? 0) + 1));
     latest.delete(event.subject);
-    if (latest.set(event.subject, event).size > recentEvents) latest.delete(latest.keys().next().value);
+    latest.set(event.subject, event);
+    if (latest.size > recentEvents) latest.delete(latest.keys().next().value);
     changed();
   }
 }
@@ -1475,8 +1621,15 @@ function show(title, ...content) {
 }
 function showSignIn(complaint) {
   const token = h("input", { type: "password", required: "", autocomplete: "off" });
-  const hint = h("p", "muted", "Open the link that ", h("code", {}, "agentmesh dev"), " prints, or paste a tenant's token. It stays in this browser until you sign out.");
-  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), h("button", "primary", "Sign in"));
+  const hint = h(
+    "p",
+    "muted",
+    "Open the link that ",
+    h("code", {}, "agentmesh dev"),
+    " prints, or paste a tenant's token. It stays in this browser until you sign out."
+  );
+  const submit = h("button", "primary", "Sign in");
+  const fields = form(async () => signIn(token.value.trim()), h("h1", {}, "Sign in"), hint, h("label", {}, "Token", token), submit);
   show("Sign in", h("div", "card stack narrow", fields, complaint && h("p", { class: "problem", role: "alert" }, complaint)));
   nav.hidden = signOut.hidden = true;
   token.focus();
@@ -1485,9 +1638,15 @@ function showFailure(error) {
   const code = error instanceof MeshError ? error.code : void 0;
   if (code === "unauthenticated") {
     forgetToken();
-    return showSignIn(error.details.reason === "token_expired" ? "The token has expired." : "The bridge does not know that token.");
+    const expired = error.details.reason === "token_expired";
+    return showSignIn(expired ? "The token has expired." : "The bridge does not know that token.");
   }
-  const titles = { not_found: "Not found", gone: "It has ended", permission_denied: "This token cannot show that", cursor_expired: "The log is no longer kept" };
+  const titles = {
+    not_found: "Not found",
+    gone: "It has ended",
+    permission_denied: "This token cannot show that",
+    cursor_expired: "The log is no longer kept"
+  };
   const title = titles[code ?? ""] ?? "Something went wrong";
   const ways = h("div", "row", button("Try again", "", navigate), h("a", { href: "#/environments" }, "All environments"));
   show(title, h("div", "card stack narrow", h("h1", {}, title), h("p", { role: "alert" }, explain(error)), ways));
@@ -1502,8 +1661,10 @@ function takePath() {
 }
 async function navigate() {
   leave.abort();
-  const controller = leave = new AbortController();
-  const [path, token] = [takePath(), currentToken()];
+  const controller = new AbortController();
+  leave = controller;
+  const path = takePath();
+  const token = currentToken();
   offline.hidden = true;
   if (!token) return showSignIn();
   nav.hidden = signOut.hidden = false;
@@ -1525,8 +1686,11 @@ async function navigate() {
   }
 }
 function switchTheme() {
-  const dark = (document.documentElement.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light")) === "dark";
-  localStorage.setItem(themeKey, document.documentElement.dataset.theme = dark ? "light" : "dark");
+  const { dataset } = document.documentElement;
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  const next = (dataset.theme ?? preferred) === "dark" ? "light" : "dark";
+  dataset.theme = next;
+  localStorage.setItem(themeKey, next);
 }
 function pressShortcut(event) {
   const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
@@ -1539,7 +1703,8 @@ function pressShortcut(event) {
 var theme = localStorage.getItem(themeKey);
 if (theme) document.documentElement.dataset.theme = theme;
 var brand = h("a", { class: "brand", href: "#/" }, h("img", { src: "icon.svg", alt: "", width: "20", height: "20" }), "agentmesh");
-fill(document.body, offline, h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut), notice, main);
+var header = h("header", "row top", brand, nav, h("span", "grow"), button("Light / dark", "quiet", switchTheme), signOut);
+fill(document.body, offline, header, notice, main);
 addEventListener("hashchange", () => void navigate());
 onSignOutElsewhere(() => void navigate());
 addEventListener("keydown", pressShortcut);
