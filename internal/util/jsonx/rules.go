@@ -168,8 +168,6 @@ func checkMemberName(name string) *Violation {
 // freeForm applies the limits on JSON that may have any shape, such as metadata.
 type freeForm struct {
 	nodes int
-	// plainContainers counts a container as one node, not two.
-	plainContainers bool
 }
 
 // CheckFreeForm applies those limits to a member that Decode has left unchecked.
@@ -180,21 +178,11 @@ func CheckFreeForm(field string, v Value) error {
 	return nil
 }
 
-// CheckMaterial applies those limits to a whole document that a digest is computed from.
-func CheckMaterial(v Value) error {
-	if violation := (&freeForm{plainContainers: true}).check(v, 0); violation != nil {
-		return violation
-	}
-	return nil
-}
-
 func (f *freeForm) check(v Value, depth int) *Violation {
 	f.nodes++
 	if v.Kind == Object || v.Kind == Array {
 		depth++
-		if !f.plainContainers {
-			f.nodes++
-		}
+		f.nodes++ // A container counts as two nodes.
 	}
 	switch {
 	case f.nodes > maxFreeNodes:
