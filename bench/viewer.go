@@ -142,7 +142,8 @@ func (v *viewer) readSocket(ctx context.Context, url string, onFrame frameHandle
 	if err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = conn.CloseNow() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = conn.CloseNow() })
+	defer stopWatching()
 	defer conn.CloseNow() //nolint:errcheck // It is often closed already.
 	conn.SetReadLimit(-1)
 	replies := openings

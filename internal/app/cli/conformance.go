@@ -53,7 +53,10 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 			return another, func() { another.Close() }, err
 		}
 		c.ui.progress.show("checking")
-		defer context.AfterFunc(ctx, func() { c.ui.note("\nagentmesh: interrupted. Removing the sandboxes of the checks.") })()
+		stopWatching := context.AfterFunc(ctx, func() {
+			c.ui.note("\nagentmesh: interrupted. Removing the sandboxes of the checks.")
+		})
+		defer stopWatching()
 		report, err := conformance.Check(ctx, target, func(outcome conformance.Outcome) {
 			line := fmt.Sprintf("%-8s%-28s%s", outcome.Verdict, outcome.Check, printable(outcome.Reason))
 			_ = c.ui.print(outcome, strings.TrimSpace(line)+"\n") // If this fails, so does printing the summary, which is reported.
