@@ -6,12 +6,18 @@ NODE_MODULES  := node_modules/.package-lock.json
 # The race detector needs a C compiler on Linux. Without one the tests run without it.
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
 
+# Tests spend much of their time waiting for leases and timers, so more of them run at once than there are cores.
+PARALLEL ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
+GO_TEST  := GOGC=400 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
+# These packages start first, so that the last one does not run alone.
+SLOWEST  := ./test/mesh ./test/remote ./conformance
+
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test e2e-tools test-e2e lint chaos soak bench fuzz dist clean
+.PHONY: build run test test-integration e2e-tools test-e2e lint chaos soak bench fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -19,8 +25,12 @@ build: ## Build the four programs into bin/
 run: build ## Run a whole mesh; pass flags as ARGS="--http-port 9000"
 	@exec bin/agentmesh dev $(ARGS)
 
-test: ## Run the tests that need only Go, the longest first
-	go test $(RACE) -count 1 -timeout 20m ./test/... ./...
+test: ## Run the quick tests, which need only Go
+	$(GO_TEST) -p $(PARALLEL) ./...
+
+test-integration: ## Run them again with the race detector, and the slow tests that need only Go
+	$(GO_TEST) -tags integration $(RACE) $(SLOWEST) $$(go list -tags integration ./... | grep -Ev '/test/(programs|bulk)$$')
+	$(GO_TEST) -tags integration ./test/programs ./test/bulk
 
 e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the agents into .tools/
 	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
@@ -28,12 +38,12 @@ e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the age
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		go test -tags e2e -count 1 -timeout 15m -p 1 -run '^TestE2E' ./providers/local ./conformance ./test/programs ./test/remote ./test/chaos
+		$(GO_TEST) -tags e2e -p 1 -run '^TestE2E' ./test/programs ./providers/local ./conformance ./test/remote ./test/docs ./test/chaos
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
-	@unformatted=$$(gofmt -l $$(go list -tags e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
-	go vet -tags e2e ./...
-	GOOS=darwin go vet ./...
+	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	go vet -tags integration,e2e ./...
+	GOOS=darwin go vet -tags integration ./...
 	$(GOLANGCI_LINT) run
 	cd bench && go vet ./... && $(abspath $(GOLANGCI_LINT)) run
 	npm run --silent lint

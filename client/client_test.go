@@ -52,6 +52,7 @@ func refusal(code contract.Code) string {
 }
 
 func TestRetriesKeepTheirKey(t *testing.T) {
+	t.Parallel()
 	troubles := []string{dropReply, "<html>Bad Gateway</html>", refusal(contract.Unavailable)}
 	for key, call := range map[string]func(*client.Client) (contract.Creation, error){
 		"idempotencyKey": func(c *client.Client) (contract.Creation, error) {
@@ -74,6 +75,7 @@ func TestRetriesKeepTheirKey(t *testing.T) {
 }
 
 func TestWhatIsNotRetried(t *testing.T) {
+	t.Parallel()
 	c, requests := scripted(t, 0, dropReply)
 	_, err := c.Exec(t.Context(), contract.ExecRequest{Command: "deploy"})
 	testkit.Refused(t, err, contract.OutcomeUnknown)
@@ -92,6 +94,7 @@ func TestWhatIsNotRetried(t *testing.T) {
 }
 
 func TestEventsResumeWithoutGapOrRepeat(t *testing.T) {
+	t.Parallel()
 	sse := func(numbers ...int) (text string) {
 		for _, n := range numbers {
 			event := contract.StderrEvent("x")

@@ -46,6 +46,7 @@ func increment(r *record, _ bool) error {
 }
 
 func TestTable(t *testing.T) {
+	t.Parallel()
 	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
 		processes := []fixture{open(t, cluster), open(t, cluster), open(t, cluster)}
 		f := processes[0]
@@ -170,6 +171,7 @@ func TestTable(t *testing.T) {
 }
 
 func TestSealing(t *testing.T) {
+	t.Parallel()
 	f, ctx := open(t, natstest.Start(t, 1)), testkit.Context(t)
 	testkit.Must(t, f.table.Put(ctx, "a", record{Owner: "planted-secret"}))
 	entry, err := f.bucket.Get(ctx, "a")

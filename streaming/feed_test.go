@@ -11,6 +11,7 @@ import (
 )
 
 func TestReaderNeedsNoLiveMessages(t *testing.T) {
+	t.Parallel()
 	ctx, run := testkit.Context(t), Run{"dev", "run"}
 	log, err := Open(ctx, natstest.Start(t, 1).JetStream(t), Config{Shards: 1, Replicas: 1})
 	testkit.Must(t, err)

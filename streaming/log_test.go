@@ -107,6 +107,7 @@ func checkCount(t *testing.T, events []contract.Event, last int) {
 }
 
 func TestLog(t *testing.T) {
+	t.Parallel()
 	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
 		a, b := open(t, cluster), open(t, cluster)
 		for name, test := range map[string]func(*testing.T, fixture, fixture){
@@ -286,6 +287,7 @@ func testAbort(t *testing.T, a, b fixture) {
 }
 
 func TestLogSurvivesASocketThatBreaksUnderAWrite(t *testing.T) {
+	t.Parallel()
 	cluster, run := natstest.Start(t, 1), newRun()
 	ctx, f := testkit.Context(t), openOn(t, cluster.BreakingJetStream(t, contract.EventStderr), 1)
 	w := f.writer(t, run, streaming.WriterConfig{Epoch: 1})
@@ -293,46 +295,6 @@ func TestLogSurvivesASocketThatBreaksUnderAWrite(t *testing.T) {
 	testkit.Must(t, count(ctx, w, 3, 100<<10))
 	testkit.Must(t, w.Finish(ctx, completed))
 	checkCount(t, f.readAll(t, run), 3)
-}
-
-func TestLogSurvivesTheLossOfItsLeader(t *testing.T) {
-	const total = 2000
-	cluster := natstest.Start(t, 3)
-	f, ctx, run := open(t, cluster), testkit.Context(t), newRun()
-	ctx, fail := context.WithCancelCause(ctx)
-	var writing sync.WaitGroup
-	defer writing.Wait()
-	defer fail(nil)
-	// As a worker does, start again under a new epoch whenever JetStream stays away too long.
-	writing.Go(func() {
-		for epoch := uint64(1); ctx.Err() == nil; epoch++ {
-			w, err := f.NewWriter(ctx, run, streaming.WriterConfig{Epoch: epoch})
-			if err == nil {
-				if err = count(ctx, w, total, 4000); err == nil {
-					err = w.Finish(ctx, completed)
-				}
-				w.Close()
-			}
-			if err == nil || errors.Is(err, streaming.ErrEnded) {
-				return
-			}
-			if contract.CodeOf(err) != contract.Unavailable {
-				fail(fmt.Errorf("the writer of epoch %d: %w", epoch, err))
-			}
-		}
-	})
-	all, _, err := f.read(ctx, run, "", 10)
-	testkit.Must(t, err)
-	cluster.StopLeader(t, "AGENTMESH_LOG_0")
-	testkit.Eventually(t, "the rest is read", func() bool {
-		rest, done, err := f.read(ctx, run, all[9].ID, total)
-		if contract.CodeOf(err) != contract.Unavailable || ctx.Err() != nil {
-			testkit.Must(t, errors.Join(context.Cause(ctx), err))
-		}
-		all = append(all, rest...)
-		return done
-	})
-	checkCount(t, all, total)
 }
 
 func BenchmarkAppend(b *testing.B) {

@@ -41,6 +41,7 @@ func TestIdleSandboxCostsNoThreadAndLeavesNoZombie(t *testing.T) {
 }
 
 func TestDiskUseCountsOnlyTheSandboxsOwnFiles(t *testing.T) {
+	t.Parallel()
 	shared, err := os.MkdirTemp("/tmp", "shared")
 	testkit.Must(t, err)
 	defer os.RemoveAll(shared)

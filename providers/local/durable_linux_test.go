@@ -71,6 +71,7 @@ func TestNothingIsAcknowledgedUnlessItIsSynced(t *testing.T) {
 }
 
 func TestTruncatedHostIDIsReplaced(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	for _, length := range []int64{0, 5} {
 		before := sandboxtest.Provider(t, dir).Host()
@@ -82,6 +83,7 @@ func TestTruncatedHostIDIsReplaced(t *testing.T) {
 }
 
 func TestImageThatWasNeverSyncedIsLoadedAgain(t *testing.T) {
+	t.Parallel()
 	dir, onImage, owner := sandboxtest.Dir(t), spec(), 0
 	provider := sandboxtest.Confined(t, local.Config{Dir: dir})
 	if os.Geteuid() == 0 {
@@ -99,6 +101,7 @@ func TestImageThatWasNeverSyncedIsLoadedAgain(t *testing.T) {
 }
 
 func TestDeadSandboxWithATruncatedLabelIsSwept(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	provider := sandboxtest.Provider(t, dir)
 	for id, label := range map[string]string{"empty": "", "cut": `{"agentm`} {

@@ -73,6 +73,7 @@ func (b box) warnings(t *testing.T, name string) (warnings []string) {
 }
 
 func TestRouteKeepsItsKeyInTheProxy(t *testing.T) {
+	t.Parallel()
 	model := sandboxtest.NewServer(t)
 	b := networked(t, contract.EgressStrict, model.Address)
 	var openers sync.WaitGroup
@@ -102,6 +103,7 @@ func TestRouteKeepsItsKeyInTheProxy(t *testing.T) {
 }
 
 func TestRouteVerifiesTLS(t *testing.T) {
+	t.Parallel()
 	model := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) }))
 	model.EnableHTTP2, model.Config.ErrorLog = true, log.New(io.Discard, "", 0)
 	model.StartTLS()
@@ -136,6 +138,7 @@ func doomedWorker(dir, id, modelURL string) error {
 }
 
 func TestStreamOutlivesTheWorkerThatStartedTheProxy(t *testing.T) {
+	t.Parallel()
 	model := sandboxtest.NewServer(t)
 	b := networked(t, contract.EgressStrict, model.Address)
 	worker := exec.CommandContext(t.Context(), "/proc/self/exe", b.dir, b.id, model.URL)
@@ -154,6 +157,7 @@ func TestStreamOutlivesTheWorkerThatStartedTheProxy(t *testing.T) {
 }
 
 func TestDeadProxyIsReplaced(t *testing.T) {
+	t.Parallel()
 	model, ctx := sandboxtest.NewServer(t), testkit.Context(t)
 	b := networked(t, contract.EgressOpen, model.Address)
 	kept, closed := b.openRoute(t, "kept", model.URL), b.openRoute(t, "closed", model.URL)
@@ -173,6 +177,7 @@ func TestDeadProxyIsReplaced(t *testing.T) {
 }
 
 func TestProxyEndsWithItsSandbox(t *testing.T) {
+	t.Parallel()
 	for name, end := range map[string]func(*testing.T, box){
 		"destroyed": func(t *testing.T, b box) { testkit.Must(t, b.Destroy(testkit.Context(t), b.id)) },
 		"destroyed while the proxy is frozen": func(t *testing.T, b box) {
@@ -194,6 +199,7 @@ func TestProxyEndsWithItsSandbox(t *testing.T) {
 }
 
 func TestRefusalsWarnRunningProcesses(t *testing.T) {
+	t.Parallel()
 	server, ctx := sandboxtest.NewServer(t), testkit.Context(t)
 	b := networked(t, contract.EgressBlocked, server.Address)
 	testkit.Must(t, b.StartProcess(ctx, b.id, "bystander", providers.Command{Script: "cat", Input: true}))
@@ -212,6 +218,7 @@ func TestRefusalsWarnRunningProcesses(t *testing.T) {
 }
 
 func TestGitClonesThroughTheProxy(t *testing.T) {
+	t.Parallel()
 	git, err := exec.LookPath("/usr/bin/git")
 	if err != nil {
 		t.Skip("it needs git")
@@ -228,6 +235,7 @@ func TestGitClonesThroughTheProxy(t *testing.T) {
 }
 
 func TestHostHasNoProxy(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	b := create(t, sandboxtest.Configured(t, local.Config{Dir: dir, Unconfined: true}), dir, spec())
 	testkit.Equal(t, "claims", b.Describe().Gateway || b.Describe().Capabilities.Create.Egress != nil, false)

@@ -108,6 +108,7 @@ func publish(t *testing.T, project, mirror, repositories string) {
 }
 
 func TestE2EGitHasAnIdentityThatTheUserCanChange(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		reply := b.exec(t, `set -e; git init -qb main
 			HOME=/nowhere git commit -q --allow-empty -m one; GIT_CONFIG_NOSYSTEM=1 git commit -q --allow-empty -m one

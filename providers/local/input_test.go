@@ -14,6 +14,7 @@ import (
 )
 
 func TestInputArrivesOnceAndInOrder(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
 		script := "#" + strings.Repeat("x", 400_000) + "\nread -r first; echo \"[$first]\" > first; cat first -"
@@ -36,6 +37,7 @@ func TestInputArrivesOnceAndInOrder(t *testing.T) {
 }
 
 func TestUnreadInputIsBounded(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, piece := testkit.Context(t), bytes.Repeat([]byte("x"), providers.MaxInputBytes)
 		command := providers.Command{Script: "until [ -e go ]; do sleep 0.02; done; wc -c", Input: true}
@@ -57,6 +59,7 @@ func TestUnreadInputIsBounded(t *testing.T) {
 }
 
 func TestInputWithNoReader(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, piece := testkit.Context(t), make([]byte, providers.MaxInputBytes)
 		if err := b.WriteInput(ctx, b.id, "p", "k", nil); !errors.Is(err, providers.ErrNoProcess) {
@@ -77,6 +80,7 @@ func TestInputWithNoReader(t *testing.T) {
 }
 
 func TestScriptThatTakesInputIsNotListed(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("it reads /proc")
 	}

@@ -12,6 +12,7 @@ import (
 )
 
 func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	provider := sandboxtest.Provider(t, dir)
 	path := func(id string) string { return filepath.Join(dir, "sandboxes", provider.Describe().Name+"-"+id) }

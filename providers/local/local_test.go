@@ -135,6 +135,7 @@ func TestConfinement(t *testing.T) {
 }
 
 func TestCreateIsIdempotentByToken(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, shared := testkit.Context(t), spec()
 		shared.Input = contract.CreateInput{Env: map[string]string{"A": "plain"}, Secrets: contract.Secrets{Values: map[string]string{"B": "it's $ecret"}}}
@@ -154,6 +155,7 @@ func TestCreateIsIdempotentByToken(t *testing.T) {
 }
 
 func TestDeepDataDirectory(t *testing.T) {
+	t.Parallel()
 	dir := filepath.Join(t.TempDir(), strings.Repeat("long name ", 20))
 	b := create(t, sandboxtest.Provider(t, dir), dir, spec())
 	testkit.Equal(t, "output", b.exec(t, "echo ok").Stdout, "ok\n")
@@ -161,6 +163,7 @@ func TestDeepDataDirectory(t *testing.T) {
 }
 
 func TestDestroyLeavesNothing(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
 		b.exec(t, `mkdir -p locked/in && touch locked/in/f && chmod 0 locked/in locked; while :; do date > busy; done >/dev/null 2>&1 &`)
@@ -175,6 +178,7 @@ func TestDestroyLeavesNothing(t *testing.T) {
 }
 
 func TestDestroyEndsAFrozenSupervisor(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	b := create(t, sandboxtest.Provider(t, dir), dir, spec())
 	sandboxtest.Signal(t, sandboxtest.Sandboxes(t, dir)[0], syscall.SIGSTOP)
@@ -183,6 +187,7 @@ func TestDestroyEndsAFrozenSupervisor(t *testing.T) {
 }
 
 func TestSandboxEndsAtItsDeadlineAndIsNotRevived(t *testing.T) {
+	t.Parallel()
 	dir, brief, ctx := sandboxtest.Dir(t), spec(), testkit.Context(t)
 	brief.Deadline = time.Now()
 	b := create(t, sandboxtest.Provider(t, dir), dir, brief)
@@ -194,6 +199,7 @@ func TestSandboxEndsAtItsDeadlineAndIsNotRevived(t *testing.T) {
 }
 
 func TestExec(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
 		testkit.Equal(t, "streams", b.exec(t, `mkdir sub; echo out; echo err >&2; cat; exit 7`), contract.ExecReply{ExitCode: 7, Stdout: "out\n", Stderr: "err\n"})
@@ -219,6 +225,7 @@ func TestExec(t *testing.T) {
 }
 
 func TestFilesStayInTheWorkspace(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, content := testkit.Context(t), []byte("\xef\xbb\xbfa\r\n\x00\xff")
 		const odd = "new dir/é?&#%41 $(x).txt"
@@ -247,6 +254,7 @@ func TestFilesStayInTheWorkspace(t *testing.T) {
 }
 
 func TestProcessesStartOnceAndReplay(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, command := testkit.Context(t), providers.Command{Script: `echo ran >> runs; seq 1 50000; exit 4`}
 		testkit.Must(t, errors.Join(b.StartProcess(ctx, b.id, "p", command), b.StartProcess(ctx, b.id, "p", command)))
@@ -271,6 +279,7 @@ func TestProcessesStartOnceAndReplay(t *testing.T) {
 }
 
 func TestOutputPastTheBacklogIsHeldBackNotLost(t *testing.T) {
+	t.Parallel()
 	dir, ctx := sandboxtest.Dir(t), testkit.Context(t)
 	b := create(t, sandboxtest.Provider(t, dir), dir, spec())
 	script := `head -c 30000000 /dev/zero; echo . > early; head -c 10000000 /dev/zero; echo . > late`
@@ -282,6 +291,7 @@ func TestOutputPastTheBacklogIsHeldBackNotLost(t *testing.T) {
 }
 
 func TestChattyOutputIsGathered(t *testing.T) {
+	t.Parallel()
 	const lines = 150_000
 	dir := sandboxtest.Dir(t)
 	b := create(t, sandboxtest.Provider(t, dir), dir, spec())
@@ -294,6 +304,7 @@ func TestChattyOutputIsGathered(t *testing.T) {
 }
 
 func TestKillEndsTheWholeTreeAndNothingElse(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux can find processes that have left their group")
 	}

@@ -67,6 +67,7 @@ func TestDirectoryBelowVarTmpCanBeShared(t *testing.T) {
 }
 
 func TestOwnAddressesBypassTheProxy(t *testing.T) {
+	t.Parallel()
 	confined(t).holds(t, map[string]string{
 		"the host name resolves": `grep "^127.0.0.1 .* $(uname -n)" /etc/hosts`,
 		"no own address is sent to the proxy": `for name in localhost 127.0.0.1 0.0.0.0 ::1 "$(uname -n)"; do
@@ -75,6 +76,7 @@ func TestOwnAddressesBypassTheProxy(t *testing.T) {
 }
 
 func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) {
+	t.Parallel()
 	home := t.TempDir()
 	install(t, filepath.Join(home, ".rustup/toolchains/stable"), "cargo", "rustup")
 	install(t, filepath.Join(home, ".pyenv/versions/3.13.1"), "python3", "pyenv")
@@ -102,6 +104,7 @@ func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) 
 }
 
 func TestUninstalledToolchainDoesNotStopCreates(t *testing.T) {
+	t.Parallel()
 	dir, node := sandboxtest.Dir(t), filepath.Join(t.TempDir(), ".nvm/versions/node/v22.1.0")
 	install(t, node, "node", "nvm")
 	provider := sandboxtest.Confined(t, local.Config{Dir: dir, Getenv: variables{"PATH": filepath.Join(node, "bin")}.get})
@@ -110,6 +113,7 @@ func TestUninstalledToolchainDoesNotStopCreates(t *testing.T) {
 }
 
 func TestSettingsAreHiddenInAToolchainButNotInASharedDirectory(t *testing.T) {
+	t.Parallel()
 	dir, shared, node := sandboxtest.Dir(t), t.TempDir(), filepath.Join(t.TempDir(), ".nvm/versions/node/v22.1.0")
 	install(t, node, "node", "nvm")
 	writeFiles(t, node, map[string]string{"etc/npmrc": "private"})
@@ -120,6 +124,7 @@ func TestSettingsAreHiddenInAToolchainButNotInASharedDirectory(t *testing.T) {
 }
 
 func TestImageGetsAnIdentityAndKeepsItsOwnInstalls(t *testing.T) {
+	t.Parallel()
 	dir, onImage := sandboxtest.Dir(t), spec()
 	provider := sandboxtest.Confined(t, local.Config{Dir: dir})
 	testkit.Must(t, provider.LoadImage(testkit.Context(t), imageDigest, bytes.NewReader(shellImage(t))))

@@ -11,6 +11,7 @@ import (
 )
 
 func TestPauseStopsProcessesUntilItsLastHoldEnds(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
 		// A shell with job control, which would go on to its last line if it saw its child stop.

@@ -14,11 +14,11 @@ import (
 
 // install puts a program that prints text into dir's bin.
 func install(t *testing.T, dir, name, text string) {
-	testkit.Must(t, os.MkdirAll(filepath.Join(dir, "bin"), 0o755))
-	testkit.Must(t, os.WriteFile(filepath.Join(dir, "bin", name), []byte("#!/bin/sh\necho "+text+"\n"), 0o755))
+	testkit.WriteProgram(t, filepath.Join(dir, "bin", name), []byte("#!/bin/sh\necho "+text+"\n"))
 }
 
 func TestAgentsInstalledLaterComeFirstOnThePath(t *testing.T) {
+	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		agents := local.AgentsDir(local.Config{Dir: b.dir})
 		install(t, agents, "uname", "agent")
@@ -30,6 +30,7 @@ func TestAgentsInstalledLaterComeFirstOnThePath(t *testing.T) {
 }
 
 func TestSharedDirectoriesAreReadOnlyAndHideTheData(t *testing.T) {
+	t.Parallel()
 	// Their parent is closed to the spare uid, as every test's directory is.
 	shared, agents := sandboxtest.Dir(t), filepath.Join(t.TempDir(), "new")
 	install(t, shared, "tool", "shared")
@@ -51,6 +52,7 @@ func TestSharedDirectoriesAreReadOnlyAndHideTheData(t *testing.T) {
 }
 
 func TestUnusableDirectoriesAreRefused(t *testing.T) {
+	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	for want, config := range map[string]local.Config{
 		"absolute path":               {Share: []string{"relative"}},

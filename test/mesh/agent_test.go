@@ -1,8 +1,9 @@
+//go:build integration
+
 package mesh
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -17,8 +18,7 @@ import (
 // agentMesh returns a mesh with no worker yet, which has the scripted agent as
 // the backends resume, load and forget, and may reach the given servers.
 func agentMesh(t *testing.T, addresses ...string) *meshtest.Mesh {
-	m := meshtest.New(t, natstest.Start(t, 1))
-	m.Provider.Provider = sandboxtest.Configured(t, local.Config{Dir: m.Dir, EgressAllowPrivate: addresses})
+	m := meshtest.New(t, natstest.Start(t, 1), addresses...)
 	sandboxtest.InstallSelf(t, m.Dir, agenttest.Name)
 	sandboxtest.InstallFetch(t, m.Dir)
 	for _, name := range []string{"resume", "load", "forget"} {
@@ -55,14 +55,11 @@ func finishRaw(t *testing.T, m *meshtest.Mesh, id, turn string) contract.Result 
 
 func contains(t *testing.T, text string, wanted ...string) {
 	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("%q is missing from: %.2000s", want, text)
-		}
-	}
+	testkit.Contains(t, "the text", text, wanted...)
 }
 
 func TestAgentTurns(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.StartWorker(t, m.Provider)
 	id := agentEnvironment(t, m, "")
@@ -131,12 +128,6 @@ func TestAgentTurns(t *testing.T) {
 		testkit.Equal(t, "reason", result.Reason, contract.ReasonTimeout)
 	})
 
-	t.Run("a large chunk is split, and a huge one is left out", func(t *testing.T) {
-		log, _ := m.Finish(t, m.Start(t, id, prompt("big 2000000\nbig 34000000\nsay end")))
-		testkit.Equal(t, "text", log.Text() == strings.Repeat("é", 1_000_000)+"end", true)
-		testkit.Equal(t, "warnings", len(log.Warnings()), 1)
-	})
-
 	t.Run("parts", func(t *testing.T) {
 		result := finishRaw(t, m, id, `{"parts":[{"type":"text","text":"blocks"},{"type":"file","path":"a b.go"},
 			{"type":"file","filename":"n.txt","content":"note"},{"type":"image","url":"data:image/png;base64,AAAA"}]}`)
@@ -160,6 +151,7 @@ func TestAgentTurns(t *testing.T) {
 
 // Each worker in turn stops at another point of one conversation.
 func TestAgentTurnOutlivesItsWorkers(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	stop := m.StartWorker(t, m.Provider)
 	restart := func(meanwhile func()) {

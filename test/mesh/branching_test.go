@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -5,9 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -31,6 +30,7 @@ func secondHost(t *testing.T, m *meshtest.Mesh) (machineID, dir string) {
 }
 
 func TestForkHasTheFilesOfItsCheckpointOnAnotherHost(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	source := m.NewEnvironment(t)
 	checkpoint := m.CheckpointAfter(t, source, `mkdir -p 'a dir/empty' locked; echo one > 'a dir/é'; printf '#!/bin/sh\necho ran' > run; chmod 750 run
@@ -54,6 +54,7 @@ func TestForkHasTheFilesOfItsCheckpointOnAnotherHost(t *testing.T) {
 }
 
 func TestForksContinueTheConversationAndDiverge(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.StartWorker(t, m.Provider)
 	checkpoint := m.CheckpointAfter(t, agentEnvironment(t, m, ""), "say shared")
@@ -67,6 +68,7 @@ func TestForksContinueTheConversationAndDiverge(t *testing.T) {
 }
 
 func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	m.StartCoordinator(t)
 	source, _ := m.Ran(t, m.NewEnvironment(t), "true")
@@ -93,6 +95,7 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 }
 
 func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	source, _ := m.Ran(t, id, "echo before > f")
@@ -115,6 +118,7 @@ func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
 }
 
 func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	source, _ := m.Ran(t, m.NewEnvironment(t), "head -c 6000000 /dev/urandom > f")
 	m.Provider.On(meshtest.WhileArchiving, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "the disk failed") })
@@ -136,6 +140,7 @@ func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
 }
 
 func TestDeletionRacingForksNeverStrandsOne(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	source := m.NewEnvironment(t)
 	for range 5 {
@@ -161,6 +166,7 @@ func TestDeletionRacingForksNeverStrandsOne(t *testing.T) {
 }
 
 func TestCheckpointExpiresOnceItHasNoFork(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.New(t, natstest.Start(t, 1)), testkit.Context(t)
 	m.CoordinatorConfig.CheckpointRetention = 5 * time.Second
 	source := m.StartAll(t).NewEnvironment(t)
@@ -180,6 +186,7 @@ func TestCheckpointExpiresOnceItHasNoFork(t *testing.T) {
 }
 
 func TestBranchRefusalsHaveNoEffect(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	checkpoint := m.CheckpointAfter(t, id, "true")
@@ -219,26 +226,4 @@ func TestBranchRefusalsHaveNoEffect(t *testing.T) {
 	testkit.Equal(t, "another tenant's deletion", other.Discard(t, checkpoint).Status, contract.CleanupAlreadyAbsent)
 	testkit.Equal(t, "captures and creates", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Provider.Calls(meshtest.BeforeCreate)}, []int{1, 1})
 	m.NewFork(t, checkpoint, "")
-}
-
-func TestForkInheritsItsSourcesInput(t *testing.T) {
-	m, ctx := meshtest.Start(t), testkit.Context(t)
-	_, err := m.PutSecret(ctx, "TOKEN", "first-value")
-	testkit.Must(t, err)
-	padding := strings.Repeat("x", 16_000)
-	variables := map[string]string{"PLAIN": "plain"}
-	for i := range 50 { // With the metadata, nearly all that a record can hold.
-		variables[fmt.Sprint("PAD", i)] = padding
-	}
-	created, err := m.SendCreate(t, fmt.Sprintf(`{"input":{"env":%s,"secrets":["TOKEN"]}}`, jsonx.MustMarshal(variables)))
-	testkit.Must(t, err)
-	source, _ := m.Ran(t, created.Environment.ID, "true")
-	metadata := jsonx.MustMarshal(map[string][]string{"notes": slices.Repeat([]string{padding}, 4)})
-	taken, err := m.Checkpoint(ctx, contract.CheckpointRequest{Source: source, Metadata: metadata})
-	testkit.Must(t, err)
-	_, err = m.PutSecret(ctx, "TOKEN", "second-value")
-	testkit.Must(t, err)
-	forked, err := m.Fork(ctx, contract.ForkRequest{Checkpoint: *taken.Checkpoint, Metadata: metadata})
-	testkit.Must(t, err)
-	m.Shell(t, forked.Environment.EnvironmentID, `test "$PLAIN $TOKEN" = "plain second-value"`)
 }

@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -18,6 +20,7 @@ import (
 )
 
 func TestHTTP(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.BridgeConfig.Heartbeat = 20 * time.Millisecond
 	id := m.StartAll(t).NewEnvironment(t)
@@ -84,6 +87,7 @@ func TestHTTP(t *testing.T) {
 }
 
 func TestWebSocket(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	dial := func(t *testing.T, frames ...string) (meshtest.Socket, func() meshtest.Frame) {

@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -51,6 +53,7 @@ func replies(t *testing.T, u meshtest.User, commandID string, n int) (json.RawMe
 
 // Field case 15: one command in structured mode, in binary mode, and as the Go SDK sends it.
 func TestEveryEncodingIsTheSameCommand(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	const data, id = `{"input":{"idempotencyKey":"k"}}`, "café 1"
 	const trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
@@ -102,6 +105,7 @@ func TestEveryEncodingIsTheSameCommand(t *testing.T) {
 }
 
 func TestBadInputIsRefusedOnEveryIntake(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	for name, c := range map[string]struct {
 		body   string
@@ -141,6 +145,7 @@ func TestBadInputIsRefusedOnEveryIntake(t *testing.T) {
 }
 
 func TestSubmit(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)() // It has run once, so the intake exists.
 	m.StartWorker(t, m.Provider)
@@ -187,6 +192,7 @@ func TestSubmit(t *testing.T) {
 }
 
 func TestLifecycleEventsResume(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	live, err := m.Conn.SubscribeSync("mesh.dev.event.env.*")
 	testkit.Must(t, err)
@@ -214,6 +220,7 @@ func TestLifecycleEventsResume(t *testing.T) {
 }
 
 func TestDiscoveryListsEveryOperationAndEachAnswers(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	for _, subject := range []string{"$SRV.INFO", "$SRV.INFO.agentmesh"} {
 		msg, err := m.Conn.Request(subject, nil, testkit.Timeout)
@@ -229,6 +236,7 @@ func TestDiscoveryListsEveryOperationAndEachAnswers(t *testing.T) {
 }
 
 func TestTenantsAreApart(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	other := m.As(t, natstest.OtherTenant)
 	overheard, err := other.Conn.SubscribeSync("mesh.>")
@@ -268,6 +276,7 @@ func TestTenantsAreApart(t *testing.T) {
 }
 
 func TestSecretsAreNotStoredInTheClear(t *testing.T) {
+	t.Parallel()
 	const secret = "planted-secret-value"
 	// Without JetStream's own encryption, the files show what a reader of the streams or of a backup would see.
 	m := meshtest.New(t, natstest.Start(t, 1, func(c *natsconf.Config) { c.StoreKey = "" })).StartAll(t)

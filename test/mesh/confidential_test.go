@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -106,6 +108,7 @@ func installVerifier(t *testing.T) string {
 }
 
 func TestConfidentialForkIsVerifiedOnlyAsSigned(t *testing.T) {
+	t.Parallel()
 	m, _, request := confidentialMesh(t, installVerifier(t))
 	ctx := testkit.Context(t)
 	forked, err := m.Fork(ctx, request)
@@ -138,6 +141,7 @@ func TestConfidentialForkIsVerifiedOnlyAsSigned(t *testing.T) {
 }
 
 func TestForkThatAttestsSomethingElseGetsNoFiles(t *testing.T) {
+	t.Parallel()
 	m, provider, request := confidentialMesh(t, installVerifier(t))
 	for member, alter := range alteredBindings {
 		provider.alter.Store(&alter)
@@ -148,6 +152,7 @@ func TestForkThatAttestsSomethingElseGetsNoFiles(t *testing.T) {
 }
 
 func TestNothingIsVerifiedWithoutAVerifier(t *testing.T) {
+	t.Parallel()
 	m, _, request := confidentialMesh(t, "")
 	forked, err := m.Fork(testkit.Context(t), request)
 	testkit.Must(t, err)

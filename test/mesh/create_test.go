@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -18,6 +20,7 @@ import (
 )
 
 func TestCreate(t *testing.T) {
+	t.Parallel()
 	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
 		m := meshtest.New(t, cluster).StartAll(t)
 		m.StartCoordinator(t)
@@ -229,6 +232,7 @@ func testLargeInput(t *testing.T, m *meshtest.Mesh) {
 }
 
 func TestWorkQueuesUpWithoutAWorker(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.CoordinatorConfig.CreateWait = 50 * time.Millisecond
 	m.StartCoordinator(t)
@@ -256,6 +260,7 @@ func TestWorkQueuesUpWithoutAWorker(t *testing.T) {
 }
 
 func TestSandboxThatNeverGetsReadyIsDeleted(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.WorkerConfig.ReadyTimeout = 500 * time.Millisecond
 	defer m.Provider.Hold(meshtest.BeforeProbe)()
@@ -265,6 +270,7 @@ func TestSandboxThatNeverGetsReadyIsDeleted(t *testing.T) {
 }
 
 func TestUnknownOutcomeStaysUntilALookupSettlesIt(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.Provider.Guarantee = contract.AtMostOnce
 	hook(t, m, meshtest.AfterCreate, errors.New("the reply was lost"))
@@ -281,6 +287,7 @@ func TestUnknownOutcomeStaysUntilALookupSettlesIt(t *testing.T) {
 }
 
 func TestReconcilerFinishesWhatACoordinatorLeft(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	// The claim, and nothing of what a coordinator does after it.
 	id := state.NewEnvironmentID(m.Tenant, "key")
@@ -295,6 +302,7 @@ func TestReconcilerFinishesWhatACoordinatorLeft(t *testing.T) {
 }
 
 func TestJobsFollowTheirHost(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)
 	stop := m.StartWorker(t, m.Provider)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -14,14 +16,17 @@ import (
 
 // listing returns a mesh with no worker yet, whose sandboxes have the command fetch and may reach one server.
 func listing(t *testing.T, listed *sandboxtest.Server) *meshtest.Mesh {
-	m := meshtest.New(t, natstest.Start(t, 1))
-	m.Provider.Provider = sandboxtest.Confined(t, local.Config{Dir: m.Dir, EgressAllowPrivate: []string{listed.Address}})
+	m := meshtest.New(t, natstest.Start(t, 1), listed.Address)
+	if m.Provider.Describe().Name != local.Name {
+		t.Skip("this machine cannot create namespaces")
+	}
 	sandboxtest.InstallFetch(t, m.Dir)
 	m.StartCoordinator(t)
 	return m
 }
 
 func TestEgressModes(t *testing.T) {
+	t.Parallel()
 	listed, unlisted := sandboxtest.NewServer(t), sandboxtest.NewServer(t)
 	m := listing(t, listed)
 	m.StartWorker(t, m.Provider)
@@ -61,6 +66,7 @@ func TestEgressModes(t *testing.T) {
 }
 
 func TestDownloadOutlivesItsWorker(t *testing.T) {
+	t.Parallel()
 	server := sandboxtest.NewServer(t)
 	m := listing(t, server)
 	stop := m.StartWorker(t, m.Provider)

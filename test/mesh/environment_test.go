@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -29,6 +31,7 @@ func listed(t *testing.T, u meshtest.User, filter contract.ListEnvironmentsReque
 }
 
 func TestList(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)
 	var ids []string
@@ -60,6 +63,7 @@ func TestList(t *testing.T) {
 }
 
 func TestLifetime(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	// The tests set a short expiry once all is in place, so that a slow machine cannot expire anything early.
 	expireNow := func(id string, deadlineToo bool) {
@@ -120,6 +124,7 @@ func TestLifetime(t *testing.T) {
 }
 
 func TestRetention(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.CoordinatorConfig.LogRetention, m.CoordinatorConfig.KeyRetention = 100*time.Millisecond, 100*time.Millisecond
 	m.StartAll(t)
@@ -166,6 +171,7 @@ func TestRetention(t *testing.T) {
 }
 
 func TestExecAndFiles(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 
@@ -214,6 +220,7 @@ func TestExecAndFiles(t *testing.T) {
 }
 
 func TestLostSandboxInterruptsItsTurn(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	reply, err := m.SendCreate(t, keyed(t, ""))
 	testkit.Must(t, err)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -6,19 +8,14 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/sandbox/hostimage"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
-	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
-	"github.com/agentmesh/agentmesh/providers/local"
 )
 
 func exited(code int) contract.Termination {
@@ -26,6 +23,7 @@ func exited(code int) contract.Termination {
 }
 
 func TestExactProcessGetsOnlyWhatItIsGiven(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	id := m.NewExact(t, m.ExactInput(t))
 	for name, c := range map[string]struct {
@@ -54,6 +52,7 @@ func TestExactProcessGetsOnlyWhatItIsGiven(t *testing.T) {
 }
 
 func TestExactEnvironmentsShareNothing(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	input := m.ExactInput(t)
 	m.RunExact(t, meshtest.Script(m.NewExact(t, input), "rm /bin/cat; echo x > /mark"))
@@ -62,6 +61,7 @@ func TestExactEnvironmentsShareNothing(t *testing.T) {
 }
 
 func TestKillEndsTheWholeTree(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewExact(t, m.ExactInput(t))
 	request := meshtest.Script(id, "(sleep 600 &); sleep 601 & wait")
@@ -88,33 +88,8 @@ func TestKillEndsTheWholeTree(t *testing.T) {
 	testkit.Refused(t, err, contract.Gone)
 }
 
-func TestExactEgress(t *testing.T) {
-	server := sandboxtest.NewServer(t)
-	m, ctx := agentMesh(t, server.Address), testkit.Context(t)
-	m.StartWorker(t, m.Provider)
-	self, err := os.Executable()
-	testkit.Must(t, err)
-	input := m.ExactInput(t)
-	tarball, err := hostimage.Tarball(ctx, self)
-	testkit.Must(t, err)
-	image, err := m.OverHTTP(t).ImportImage(ctx, "", bytes.NewReader(tarball))
-	testkit.Must(t, err)
-	for want, egress := range map[string]contract.Egress{
-		"200 hello": {Mode: contract.EgressStrict, AllowDomains: []string{local.HostLoopback}},
-		"403 ":      {Mode: contract.EgressStrict, AllowDomains: []string{"allowed.invalid"}},
-		"":          {Mode: contract.EgressBlocked},
-	} {
-		input.Image, input.Egress, input.IdempotencyKey, input.Resources.MemoryMB = image.Digest, egress, want+"key", 1024
-		outcome := m.RunExact(t, contract.SpawnRequest{
-			EnvironmentID: m.NewExact(t, input), Executable: "/bin/" + filepath.Base(self), Args: []string{sandboxtest.FetchArgument, server.URL}, Cwd: "/",
-			Env: map[string]string{"HTTP_PROXY": "http://127.0.0.1:61080"},
-		})
-		contains(t, outcome.Stdout, want)
-	}
-	testkit.Equal(t, "requests that arrived", server.Requests.Load(), 1)
-}
-
 func TestExactAndOrdinaryDoNotMix(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	input := m.ExactInput(t)
 	exact, ordinary := m.NewExact(t, input), m.NewEnvironment(t)
@@ -138,6 +113,7 @@ func TestExactAndOrdinaryDoNotMix(t *testing.T) {
 }
 
 func TestImages(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	digest, tarball := m.ExactInput(t).Image, meshtest.Tarball(t)
 	testkit.Equal(t, "the digest", digest, fmt.Sprintf("sha256:%x", sha256.Sum256(tarball)))

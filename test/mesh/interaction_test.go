@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -22,6 +24,7 @@ func pending(t *testing.T, m *meshtest.Mesh, run string) []contract.InteractionR
 }
 
 func TestInteractions(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.StartWorker(t, m.Provider)
 	id := agentEnvironment(t, m, "")
@@ -128,6 +131,7 @@ func TestInteractions(t *testing.T) {
 }
 
 func TestUnansweredRequestIsDenied(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.WorkerConfig.InteractionTimeout = 100 * time.Millisecond
 	m.StartWorker(t, m.Provider)

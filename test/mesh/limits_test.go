@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -16,7 +18,6 @@ import (
 
 // limited returns a mesh with two coordinators, whose first tenant has the limits.
 func limited(t *testing.T, limits state.Limits, changes ...func(*meshtest.Mesh)) *meshtest.Mesh {
-	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	for _, change := range changes {
 		change(m)
@@ -37,6 +38,7 @@ func requireExhausted(t *testing.T, err error) {
 }
 
 func TestLimitOnEnvironmentsIsExactUnderARace(t *testing.T) {
+	t.Parallel()
 	m := limited(t, state.Limits{Environments: 3})
 	create := func(i int) (contract.CreateReply, error) {
 		return m.SendCreate(t, fmt.Sprintf(`{"input":{"idempotencyKey":"%d"}}`, i))
@@ -73,6 +75,7 @@ func TestLimitOnEnvironmentsIsExactUnderARace(t *testing.T) {
 }
 
 func TestLimitOnOpenTurns(t *testing.T) {
+	t.Parallel()
 	m := limited(t, state.Limits{Turns: 1})
 	env := m.NewEnvironment(t)
 	first := contract.TurnInput{TurnID: "first", Prompt: meshtest.Gate("go")}
@@ -88,6 +91,7 @@ func TestLimitOnOpenTurns(t *testing.T) {
 }
 
 func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
+	t.Parallel()
 	m := limited(t, state.Limits{Rate: 2})
 	env := m.NewEnvironment(t)
 	var err error
@@ -105,6 +109,7 @@ func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
 }
 
 func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
+	t.Parallel()
 	m := limited(t, state.Limits{StoredBytes: 200_000}, func(m *meshtest.Mesh) { m.CoordinatorConfig.LogRetention = 5 * time.Second })
 	env := m.NewEnvironment(t)
 	_, result := m.Finish(t, m.Start(t, env, prompt("yes")))
@@ -123,6 +128,7 @@ func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
 }
 
 func TestBurstStarvesNoOtherTenant(t *testing.T) {
+	t.Parallel()
 	m := limited(t, state.Limits{}, func(m *meshtest.Mesh) { m.WorkerConfig.Slots = 4 })
 	busy := m.NewEnvironment(t)
 	for range 100 {

@@ -1,4 +1,5 @@
 // Package mesh tests whole meshes whose roles run in the test's own process.
+// Only TestOnePass runs without the build tag integration.
 package mesh
 
 import (

@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -18,6 +20,7 @@ func withModel(turnID, prompt, members string) string {
 }
 
 func TestModelKeyStaysInTheProxy(t *testing.T) {
+	t.Parallel()
 	server := sandboxtest.NewServer(t)
 	m := agentMesh(t, server.Address)
 	if !m.Provider.Describe().Gateway {
@@ -46,6 +49,7 @@ func TestModelKeyStaysInTheProxy(t *testing.T) {
 }
 
 func TestPerTurnBackend(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.StartWorker(t, m.Provider)
 	id := agentEnvironment(t, m, "")
@@ -111,6 +115,7 @@ func TestPerTurnBackend(t *testing.T) {
 }
 
 func TestUsage(t *testing.T) {
+	t.Parallel()
 	m := agentMesh(t)
 	m.StartWorker(t, m.Provider)
 	for tenant, owner := range map[string]string{m.Tenant: "initech", natstest.OtherTenant: "acme"} {

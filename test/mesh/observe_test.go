@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -13,6 +15,7 @@ import (
 )
 
 func TestObservationNeverGuesses(t *testing.T) {
+	t.Parallel()
 	m, ctx := agentMesh(t), testkit.Context(t)
 	m.StartWorker(t, m.Provider)
 	id := agentEnvironment(t, m, `,"secrets":{"TOKEN":"a-secret-value"}`)

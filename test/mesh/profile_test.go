@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -11,6 +13,7 @@ import (
 )
 
 func TestProfiles(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	put := func(t *testing.T, name, profile string) contract.StoredProfile {
 		t.Helper()

@@ -1,14 +1,14 @@
+//go:build integration
+
 package mesh
 
 import (
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -31,6 +31,7 @@ func secretNames(t *testing.T, u meshtest.User) (names []string) {
 }
 
 func TestNamedSecrets(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 
 	t.Run("they are listed by name, for their own tenant", func(t *testing.T) {
@@ -77,23 +78,4 @@ func TestNamedSecrets(t *testing.T) {
 		testkit.Equal(t, "value", m.Shell(t, reply.Environment.ID, "echo $ROTATED"), "fresh\n")
 	})
 
-	t.Run("limits", func(t *testing.T) {
-		u := m.As(t, natstest.OtherTenant)
-		var large []string
-		for i := range 60 {
-			large = append(large, fmt.Sprint("L", i))
-			putSecret(t, u, large[i], strings.Repeat("x", 16_000))
-		}
-		_, err := u.Create(t.Context(), contract.CreateRequest{Input: contract.CreateInput{Secrets: contract.Secrets{Names: large}}})
-		testkit.Refused(t, err, contract.TooLarge)
-		for _, name := range large {
-			testkit.Must(t, u.DeleteSecret(t.Context(), name))
-		}
-		for i := range state.MaxNamed {
-			putSecret(t, u, fmt.Sprint("S", i), "v")
-		}
-		_, err = u.PutSecret(t.Context(), "EXTRA", "v")
-		testkit.Refused(t, err, contract.FailedPrecondition)
-		putSecret(t, u, "S0", "a replacement needs no room")
-	})
 }

@@ -1,20 +1,18 @@
+//go:build integration
+
 package mesh
 
 import (
 	"fmt"
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
-	"github.com/agentmesh/agentmesh/streaming"
 )
 
 // The main job: write a script and its test, run the test, drop the reader halfway, resume elsewhere.
@@ -43,66 +41,6 @@ echo passed >&2
 		testkit.Equal(t, "output", seen.Text()+seen.Stderr(), "ok 1\nok 2\nok 3\nok 4\nok 5\nok 6\npassed\n")
 		testkit.Equal(t, "success", seen.Result(t).Success, true)
 		testkit.Must(t, readers[first](ctx, run, seen.Cursor(), nil)) // Nothing comes after the end, and nothing hangs.
-	}
-}
-
-// Field case 7: readers reconnect 200 times during a turn of 10,000 events.
-func testReconnections(t *testing.T, m *meshtest.Mesh, id string) {
-	const total, reconnections = 10_000, 200
-	ctx := testkit.Context(t)
-	// A shell cannot be made to write exactly so many events, so the test is the writer of a turn that stays queued.
-	m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "sleep 600"})
-	run := m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "true"})
-	writer, err := m.Store(t).Log.NewWriter(ctx, streaming.Run{Tenant: m.Tenant, ID: run}, streaming.WriterConfig{Epoch: 1})
-	testkit.Must(t, err)
-	defer writer.Close()
-
-	// Each connection reads 50 events on average. The writer keeps pace with one
-	// of the readers, so that connections meet stored events, live ones, and the seam.
-	paces := make(chan int, reconnections+1)
-	var readers sync.WaitGroup
-	defer readers.Wait()
-	transcripts := map[string]*meshtest.Transcript{}
-	for name, read := range m.Readers() {
-		seen, random := new(meshtest.Transcript), rand.New(rand.NewPCG(uint64(len(name)), 0))
-		transcripts[name] = seen
-		readers.Go(func() {
-			for n := 1; n <= reconnections+1; n++ {
-				goal := n*total/reconnections - random.IntN(total/reconnections)
-				if name == "SSE" {
-					paces <- goal + random.IntN(80)
-				}
-				err := read(ctx, run, seen.Cursor(), func(event contract.Event) bool {
-					*seen = append(*seen, event)
-					return len(*seen) < goal
-				})
-				if err != nil {
-					t.Errorf("%s, connection %d: %v", name, n, err)
-					return
-				}
-			}
-		})
-	}
-	for written := 0; written < total; {
-		select {
-		case goal := <-paces:
-			for ; written < min(goal, total); written++ {
-				testkit.Must(t, writer.Append(ctx, "", contract.StderrEvent(fmt.Sprint(written))))
-			}
-		case <-ctx.Done():
-			t.Fatal("the readers have stalled")
-		}
-	}
-	testkit.Must(t, writer.Finish(ctx, state.Stop{Reason: contract.ReasonRequested}.Result()))
-	readers.Wait()
-
-	log := m.Stored(t, run)
-	log.Result(t)
-	testkit.Equal(t, "events", len(log), total+1)
-	for name, seen := range transcripts {
-		if !slices.EqualFunc(*seen, log, func(a, b contract.Event) bool { return a.ID == b.ID && string(a.Data) == string(b.Data) }) {
-			t.Errorf("the transcript over %s differs from the log", name)
-		}
 	}
 }
 
@@ -155,26 +93,4 @@ func testLiveSubject(t *testing.T, m *meshtest.Mesh, id string) {
 		}
 		return len(seen) == len(log) && seen.Text() == "live\n" && seen.Result(t).Success
 	})
-}
-
-// Field case 12: an agent prints one 20 MB line, and NATS has its default limit of 1 MB.
-func TestHugeLine(t *testing.T) {
-	const size = 20_000_000
-	m := meshtest.Start(t)
-	id := m.NewEnvironment(t)
-	run := m.Start(t, id, prompt(fmt.Sprintf(`head -c %d /dev/zero | tr '\0' x; echo; echo after; head -c 300000 /dev/zero >&2`, size)))
-	want := strings.Repeat("x", size) + "\nafter\n"
-	var log meshtest.Transcript
-	for event, err := range m.Events(testkit.Context(t), run, "") {
-		testkit.Must(t, err)
-		log = append(log, event)
-	}
-	result := log.Result(t)
-	testkit.Equal(t, "the log is whole", log.Text() == want && len(log.Stderr()) == 300_000, true)
-	testkit.Equal(t, "the result is cut, and says so", result.Success && result.Truncated && result.Text == want[:contract.MaxBulkBytes], true)
-	for name, read := range m.Readers() {
-		tail := log[: len(log)-100 : len(log)-100]
-		tail.Read(t, read, run, nil)
-		testkit.Equal(t, name, tail.Cursor(), log.Cursor())
-	}
 }

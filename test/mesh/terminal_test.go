@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -43,6 +45,7 @@ func (s *screen) enter(t *testing.T, line, marker string) {
 }
 
 func TestTerminalResizesDetachesAndReplays(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.New(t, natstest.Start(t, 1)), testkit.Context(t)
 	m.StartCoordinator(t)
 	stop := m.StartWorker(t, m.Provider)
@@ -77,6 +80,7 @@ func TestTerminalResizesDetachesAndReplays(t *testing.T) {
 }
 
 func TestTerminalWaitsForItsReaderAndSaysWhatItDropped(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	id := m.NewEnvironment(t)
 	const size = 3 * contract.TerminalHistory
@@ -91,6 +95,7 @@ func TestTerminalWaitsForItsReaderAndSaysWhatItDropped(t *testing.T) {
 }
 
 func TestTerminalRetriesHaveOneEffect(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	request := contract.AttachRequest{EnvironmentID: id, ConnectionID: "c", Command: "stty -echo; echo ready; sleep 600 & cat"}

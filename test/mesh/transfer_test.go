@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -42,6 +44,7 @@ func tarOf(t *testing.T, headers ...tar.Header) io.Reader {
 }
 
 func TestFilesAndFoldersRoundTrip(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	modified := time.Unix(1e9, 123456789).UTC()
@@ -63,6 +66,7 @@ func TestFilesAndFoldersRoundTrip(t *testing.T) {
 }
 
 func TestUploadThatBreaksOffChangesNothing(t *testing.T) {
+	t.Parallel()
 	m, broken := meshtest.Start(t), errors.New("broken")
 	id := m.NewEnvironment(t)
 	m.Shell(t, id, "echo old > f")
@@ -75,6 +79,7 @@ func TestUploadThatBreaksOffChangesNothing(t *testing.T) {
 }
 
 func TestTransferRefusals(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id, outside := m.NewEnvironment(t), t.TempDir()
 	m.Shell(t, id, "mkdir folder; mkfifo pipe; echo 12345 > file; ln -s "+outside+" out")
@@ -108,6 +113,7 @@ func TestTransferRefusals(t *testing.T) {
 }
 
 func TestUploadPastTheLimitIsRefusedBeforeItIsSent(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	huge := io.NewSectionReader(strings.NewReader(""), 0, contract.MaxTransferBytes+1) // Reading it would fail.
 	testkit.Refused(t, m.Upload(testkit.Context(t), m.NewEnvironment(t), contract.Upload{Path: "f"}, huge), contract.TooLarge)

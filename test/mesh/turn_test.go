@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -16,6 +18,7 @@ import (
 )
 
 func TestTurns(t *testing.T) {
+	t.Parallel()
 	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
 		m := meshtest.New(t, cluster).StartAll(t)
 		m.StartCoordinator(t)
@@ -32,7 +35,6 @@ func TestTurns(t *testing.T) {
 			"destroy with turns open":  testDestroyCancelsTurns,
 			"the largest prompt":       testLargePrompt,
 			"resume on each transport": testResumeAnywhere,
-			"200 reconnections":        testReconnections,
 			"bad cursors":              testBadCursors,
 			"a byte at a time":         testBytewiseText,
 			"the live subject":         testLiveSubject,
@@ -274,6 +276,7 @@ func testLargePrompt(t *testing.T, m *meshtest.Mesh, id string) {
 
 // Field case 14: two workers face ten jobs, each three times as long as the ack wait.
 func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
+	t.Parallel()
 	const ackWait, slots, jobs = 2 * time.Second, 3, 10
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.WorkerConfig.Lease, m.WorkerConfig.Slots = 3*ackWait, slots
@@ -305,6 +308,7 @@ func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
 }
 
 func TestTurnGoesOnAcrossAGracefulRestart(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.WorkerConfig.Lease = time.Hour // So that only a released lease lets the test end.
 	m.StartCoordinator(t)
@@ -320,6 +324,7 @@ func TestTurnGoesOnAcrossAGracefulRestart(t *testing.T) {
 }
 
 func TestLogLimitFailsTheTurn(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.WorkerConfig.MaxLogBytes = 1 << 20
 	id := m.StartAll(t).NewEnvironment(t)

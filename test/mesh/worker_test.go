@@ -1,3 +1,5 @@
+//go:build integration
+
 package mesh
 
 import (
@@ -18,6 +20,7 @@ import (
 )
 
 func TestCreatorCleansUpAfterAnUnclearCreateWithoutItsLease(t *testing.T) {
+	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	records, ids := m.Store(t).Environments(m.Tenant), make(chan string, 1)
 	m.Provider.On(meshtest.AfterCreate, func(context.Context) error {
@@ -35,6 +38,7 @@ func TestCreatorCleansUpAfterAnUnclearCreateWithoutItsLease(t *testing.T) {
 }
 
 func TestWorkerThatFailsAJobLetsOthersHaveIt(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	hook(t, m, meshtest.BeforeAttach, errors.New("this worker cannot reach the sandbox"))
 	id := m.NewEnvironment(t)
@@ -46,6 +50,7 @@ func TestWorkerThatFailsAJobLetsOthersHaveIt(t *testing.T) {
 }
 
 func TestOverdueCallIsDropped(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	id := m.NewEnvironment(t)
 	route := state.Route{Provider: m.Provider.Describe().Name, Host: m.Provider.Host()}
@@ -60,6 +65,7 @@ func TestOverdueCallIsDropped(t *testing.T) {
 }
 
 func TestRefusedExecClaimsNothing(t *testing.T) {
+	t.Parallel()
 	m := meshtest.Start(t)
 	request := contract.ExecRequest{EnvironmentID: m.NewEnvironment(t), OperationID: "op", Command: "true", Cwd: "missing"}
 	_, err := m.Exec(t.Context(), request)
@@ -70,6 +76,7 @@ func TestRefusedExecClaimsNothing(t *testing.T) {
 }
 
 func TestSandboxThatDiedIdleIsNotReplayed(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)
 	stop := m.StartWorker(t, m.Provider)
@@ -91,6 +98,7 @@ func TestSandboxThatDiedIdleIsNotReplayed(t *testing.T) {
 }
 
 func TestSuccessorReleasesTheSpoolOfAnEndedTurn(t *testing.T) {
+	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)
 	defer m.Provider.Hold(meshtest.BeforeRelease)()

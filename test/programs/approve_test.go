@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -11,6 +13,7 @@ import (
 )
 
 func TestCommandLineWithAnAgent(t *testing.T) {
+	t.Parallel()
 	d := startDev(t, "--agent", "scripted="+agenttest.Name+" resume")
 	sandboxtest.InstallSelf(t, d.dir, agenttest.Name)
 	testkit.Equal(t, "profile put", d.cli(t, "\ufeff{\r\n\"model\": {\"default\": \"m\"}}\r\n", "profile", "put", "p").wait(t), 0)

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -11,6 +13,7 @@ import (
 )
 
 func TestOneKeyOneCheckpointOneFork(t *testing.T) {
+	t.Parallel()
 	for _, point := range []meshtest.Point{meshtest.BeforeArchive, meshtest.WhileArchiving, meshtest.BeforeRestore, meshtest.AfterRestore} {
 		t.Run(string(point), func(t *testing.T) {
 			t.Parallel()

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -22,6 +24,7 @@ func (d *devMesh) expect(t *testing.T, status int, args ...string) *process {
 }
 
 func TestCommandLine(t *testing.T) {
+	t.Parallel()
 	d := startDev(t)
 	id := strings.TrimSpace(d.expect(t, 0, "env", "create", "--key", "demo", "--name", "a\x1b[2Jb", "--env", "A=1=2", "--metadata", "team=x").stdout.String())
 
@@ -98,6 +101,7 @@ func TestCommandLine(t *testing.T) {
 }
 
 func TestCreateSaysWhatItWaitsFor(t *testing.T) {
+	t.Parallel()
 	d := startDev(t, "--no-worker")
 	p := d.cli(t, "", "env", "create").awaitOutput(t, "waiting for a worker")
 	d.startWorker(t, "adapter-worker", d.dir)
@@ -105,6 +109,7 @@ func TestCreateSaysWhatItWaitsFor(t *testing.T) {
 }
 
 func TestDigestCommandPassesTheVectors(t *testing.T) {
+	t.Parallel()
 	var vectors struct {
 		Cases []struct{ Name, InputJSON, Digest string }
 	}

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -19,8 +21,10 @@ var freeze = fmt.Sprint("--signal=", int(syscall.SIGSTOP))
 
 // Field case 1: fifty sends of one key to three workers, with replies dropped and one worker killed in mid-create.
 func TestOneKeyOneSandbox(t *testing.T) {
+	t.Parallel()
 	for _, point := range []meshtest.Point{meshtest.BeforeCreate, meshtest.AfterCreate, meshtest.BeforeProbe} {
 		t.Run(string(point), func(t *testing.T) {
+			t.Parallel()
 			d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 			var workers []*process
 			for range 3 {
@@ -52,8 +56,10 @@ func TestOneKeyOneSandbox(t *testing.T) {
 
 // Field case 9, and its like around the start: the worker dies just before or just after a step that must not repeat.
 func TestOneTurnOneRunOneLog(t *testing.T) {
+	t.Parallel()
 	for _, point := range []meshtest.Point{meshtest.BeforeStart, meshtest.AfterStart, meshtest.AtExit, meshtest.BeforeRelease} {
 		t.Run(string(point), func(t *testing.T) {
+			t.Parallel()
 			d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 			first := d.startWorker(t, faultyWorker, dir, "--at", string(point))
 			id := d.NewEnvironment(t)
@@ -121,6 +127,7 @@ func checkSurvival(t *testing.T, d *devMesh, rounds int, fault func()) {
 }
 
 func TestTurnSurvivesKilledWorkers(t *testing.T) {
+	t.Parallel()
 	d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 	worker := d.startWorker(t, "adapter-worker", dir)
 	checkSurvival(t, d, 3, func() {
@@ -130,6 +137,7 @@ func TestTurnSurvivesKilledWorkers(t *testing.T) {
 }
 
 func TestTurnSurvivesKilledDev(t *testing.T) {
+	t.Parallel()
 	d := startDev(t, "--lease", "3s")
 	checkSurvival(t, d, 2, func() {
 		d.kill(t)
@@ -138,6 +146,7 @@ func TestTurnSurvivesKilledDev(t *testing.T) {
 }
 
 func TestFrozenWorkerIsFenced(t *testing.T) {
+	t.Parallel()
 	d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 	frozen := d.startWorker(t, "adapter-worker", dir)
 	id := d.NewEnvironment(t)
@@ -166,6 +175,7 @@ func TestFrozenWorkerIsFenced(t *testing.T) {
 }
 
 func TestCreatorThatWakesTooLateDeletesWhatItMade(t *testing.T) {
+	t.Parallel()
 	d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 	frozen := d.startWorker(t, faultyWorker, dir, "--at", string(meshtest.BeforeCreate), freeze)
 	admitted, err := d.SendCreate(t, `{"wait":false,"input":{}}`)
@@ -183,6 +193,7 @@ func TestCreatorThatWakesTooLateDeletesWhatItMade(t *testing.T) {
 }
 
 func TestExecWhoseWorkerDiedIsNotRunAgain(t *testing.T) {
+	t.Parallel()
 	d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
 	first := d.startWorker(t, faultyWorker, dir, "--at", string(meshtest.AfterExec))
 	id := d.NewEnvironment(t)
@@ -197,6 +208,7 @@ func TestExecWhoseWorkerDiedIsNotRunAgain(t *testing.T) {
 
 // Field case 12, the part that needs a process of its own: memory does not grow with the output.
 func TestWorkerMemoryIsBounded(t *testing.T) {
+	t.Parallel()
 	if runtime.GOOS != "linux" {
 		t.Skip("it reads the peak from /proc")
 	}

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -26,6 +28,7 @@ func (p *process) find(t *testing.T, pattern string) string {
 }
 
 func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
+	t.Parallel()
 	conf, err := filepath.Abs("../../nats.conf")
 	testkit.Must(t, err)
 	secrets := map[string]string{"NATS_MESH_PASSWORD": "p1e5", "NATS_DEV_PASSWORD": "p22k", "NATS_STORE_KEY": "k0123456789abcdef"}
@@ -91,6 +94,7 @@ func TestSeparateProgramsOnTheShippedConfiguration(t *testing.T) {
 }
 
 func TestDevKeepsItsDirectory(t *testing.T) {
+	t.Parallel()
 	d := startDev(t)
 	file, err := os.Stat(filepath.Join(d.dir, "dev.json"))
 	testkit.Must(t, err)

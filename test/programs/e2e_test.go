@@ -14,6 +14,7 @@ import (
 
 // It needs curl and the nats CLI.
 func TestE2EPrintedLinesCanBePasted(t *testing.T) {
+	t.Parallel()
 	d := startDev(t)
 	var outputs []string
 	for line := range strings.Lines(d.stdout.String()) {

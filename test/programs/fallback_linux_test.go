@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -16,6 +18,7 @@ import (
 )
 
 func TestWithoutNamespaces(t *testing.T) {
+	t.Parallel()
 	d := &devMesh{dir: sandboxtest.Dir(t)}
 	haveNamespaces := sandboxtest.Provider(t, d.dir).Describe().Name == local.Name
 	restricted := func(cmd *exec.Cmd) *process {

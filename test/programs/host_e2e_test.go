@@ -17,6 +17,7 @@ import (
 
 // Agents look for settings in many places, and Landlock answers them with a refusal where namespaces would show nothing.
 func TestE2EPresetsRunUnderLandlock(t *testing.T) {
+	t.Parallel()
 	testkit.Must(t, local.CheckHostConfinement())
 	d := startDev(t, "--no-worker")
 	d.startWorker(t, "adapter-worker", d.dir, append(presetFlags(t), "--provider", local.HostName)...)

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -46,7 +48,7 @@ type installHost struct{ home, agents string }
 func newInstallHost(t *testing.T) installHost {
 	home := filepath.Join(t.TempDir(), "a home")
 	testkit.Must(t, os.MkdirAll(filepath.Join(home, "tools"), 0o700))
-	testkit.Must(t, os.WriteFile(filepath.Join(home, "tools", "npm"), []byte(fakeNPM), 0o700))
+	testkit.WriteProgram(t, filepath.Join(home, "tools", "npm"), []byte(fakeNPM))
 	return installHost{home: home, agents: filepath.Join(home, "data", "agents")}
 }
 
@@ -76,6 +78,7 @@ func (h installHost) state() install.State {
 }
 
 func TestAgentInstall(t *testing.T) {
+	t.Parallel()
 	h := newInstallHost(t)
 	const installIt = "agentmesh agent install opencode"
 	h.expect(t, 2, "agentmesh agent install opencode vim", `no preset "vim"`, "claude-code")
@@ -112,6 +115,7 @@ func TestAgentInstall(t *testing.T) {
 }
 
 func TestInstallScript(t *testing.T) {
+	t.Parallel()
 	h := newInstallHost(t)
 	script := install.Script(preset.Named("opencode"))
 	h.expect(t, 1, "export NPM_FAULT=fail\n"+script, "the network is down")
@@ -139,6 +143,7 @@ func (r doctorReport) check(t *testing.T, name string) doctor.Check {
 }
 
 func TestDoctor(t *testing.T) {
+	t.Parallel()
 	sandboxtest.Confined(t, local.Config{Dir: sandboxtest.Dir(t)})
 	h := newInstallHost(t)
 	examine := func(status int, arguments string) (report doctorReport) {

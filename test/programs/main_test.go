@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 // Package programs tests the shipped programs as real processes, which it kills and freezes.
 package programs
 

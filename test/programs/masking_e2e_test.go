@@ -90,7 +90,7 @@ func TestE2EPrintedSecretsLeaveNoTrace(t *testing.T) {
 
 	_, err := d.SendCreate(t, `{"input":{`+fmt.Sprintf(clone, echo.URL+"/repo")+`}}`)
 	refusal := testkit.Refused(t, err, contract.ProviderFailed)
-	shows(t, "the failed clone's error", refusal.Message, "Basic "+base64.StdEncoding.EncodeToString([]byte("x-access-token:"))+"[secret]")
+	testkit.Contains(t, "the failed clone's error", refusal.Message, "Basic "+base64.StdEncoding.EncodeToString([]byte("x-access-token:"))+"[secret]")
 	d.Statuses(t, refusal.Details.EnvironmentID, "failed")
 	for _, op := range []string{"env.list", "event.list", "usage.list", "checkpoint.list"} {
 		_, reply := d.HTTP(t, "POST", "/v1/"+op, `{}`)

@@ -27,6 +27,7 @@ func numbered(from, to int) (deltas []string) {
 
 // It needs git, and opencode in the directory AGENTMESH_TEST_AGENTS.
 func TestE2EOpencodeWorksInARepository(t *testing.T) {
+	t.Parallel()
 	agents := installedAgents(t)
 	repository, model := sandboxtest.NewRepository(t, "planted-git-token"), modeltest.Start(t)
 	d := startDev(t, "--no-worker")
@@ -130,6 +131,7 @@ func installedAgents(t *testing.T) string {
 }
 
 func TestE2EOpencodeIsForkedThreeWaysOntoAnotherHost(t *testing.T) {
+	t.Parallel()
 	model, d, otherDir := modeltest.Start(t), startDev(t, "--no-worker"), sandboxtest.Dir(t)
 	flags := []string{"--agents-dir", installedAgents(t), "--egress-allow-private", strings.TrimPrefix(model.URL, "http://")}
 	first := d.startWorker(t, "adapter-worker", d.dir, flags...)

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -12,6 +14,7 @@ import (
 
 // The example is built as a module of its own, which can import nothing internal.
 func TestProviderFromOutsideTheTree(t *testing.T) {
+	t.Parallel()
 	const module = "github.com/agentmesh/agentmesh"
 	checkout, err := filepath.Abs("../..")
 	testkit.Must(t, err)

@@ -41,6 +41,7 @@ func toolEnds(t *testing.T, log meshtest.Transcript) (ends []toolEnd) {
 
 // Each agent has its own way to say that a command failed, was aborted or was denied.
 func TestE2EPresetOutcomes(t *testing.T) {
+	t.Parallel()
 	for _, agent := range preset.All() {
 		t.Run(agent.Name, func(t *testing.T) {
 			t.Parallel()
@@ -65,7 +66,7 @@ func TestE2EPresetOutcomes(t *testing.T) {
 			}
 			testkit.Equal(t, "the calls that failed and were aborted", []string{ends[0].Status, ends[1].Status}, []string{"error", "error"})
 			testkit.Equal(t, "exit code", ends[0].ExitCode, new(7))
-			shows(t, "the error", ends[0].Error, "status 7", "said-42")
+			testkit.Contains(t, "the error", ends[0].Error, "status 7", "said-42")
 
 			s.id = "second"
 			s.model.Script(facts.shell("touch denied"), modeltest.Say("I am not allowed to."))

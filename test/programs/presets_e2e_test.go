@@ -136,15 +136,6 @@ func (s *presetSession) files(t *testing.T) []string {
 	return strings.Fields(s.Shell(t, s.environment, "ls"))
 }
 
-func shows(t *testing.T, what, text string, wanted ...string) {
-	t.Helper()
-	for _, want := range wanted {
-		if !strings.Contains(text, want) {
-			t.Errorf("%s lacks %q: %.600s", what, want, text)
-		}
-	}
-}
-
 func costing(step modeltest.Step, n int64) modeltest.Step {
 	step.Usage = modeltest.Usage{Input: 100 * n, CacheRead: 10 * n, Output: n}
 	return step
@@ -218,6 +209,7 @@ func encodeProfile(p contract.Profile) string { return string(jsonx.MustMarshal(
 
 // Each turn is a new process. Between them, the turns show each member that a preset honours.
 func TestE2EPresets(t *testing.T) {
+	t.Parallel()
 	shown := []string{
 		"profile.prompt.systemPrompt", "profile.prompt.appendSystemPrompt", "profile.prompt.instructions", "profile.resources.instructions",
 		"profile.model.small", "profile.model.reasoningEffort", "profile.model.maxTotalOutputTokens", "model.maxThinkingTokens",
@@ -265,20 +257,20 @@ func showFirstTurn(t *testing.T, s *presetSession, facts presetFacts) {
 
 	testkit.Equal(t, "the answer", turn.Text, "All done.")
 	if s.agent.Name == "codex" {
-		shows(t, "the agent's notices", fmt.Sprint(turn.log.Warnings()), "Model metadata")
+		testkit.Contains(t, "the agent's notices", fmt.Sprint(turn.log.Warnings()), "Model metadata")
 	}
-	shows(t, "the log", strings.Join(turn.log.Outline(), "\n"), "Pondering.", " completed\n")
+	testkit.Contains(t, "the log", strings.Join(turn.log.Outline(), "\n"), "Pondering.", " completed\n")
 	testkit.Equal(t, "files", s.files(t), files)
 	testkit.Equal(t, "requests for permission", len(turn.log.Requests()), len(files))
 	checkCost(t, turn, 3)
 	first, last := turn.requests[0], turn.requests[len(steps)-1]
 	testkit.Equal(t, "model", first.Model, facts.models[0])
-	shows(t, "the headers", fmt.Sprint(first.Header), presetKey)
+	testkit.Contains(t, "the headers", fmt.Sprint(first.Header), presetKey)
 	testkit.Equal(t, "the key is in the sandbox", strings.Contains(s.Shell(t, s.environment, "cat .variables"), presetKey), false)
-	shows(t, "the system prompt", first.System, facts.identity, profile.Prompt.AppendSystemPrompt)
-	shows(t, "the request", string(last.Body), "Use tabs.", "Sign your work.", "lookup_rows")
+	testkit.Contains(t, "the system prompt", first.System, facts.identity, profile.Prompt.AppendSystemPrompt)
+	testkit.Contains(t, "the request", string(last.Body), "Use tabs.", "Sign your work.", "lookup_rows")
 	if s.honours("model.maxThinkingTokens") {
-		shows(t, "the request", string(first.Body), `"budget_tokens":2345`)
+		testkit.Contains(t, "the request", string(first.Body), `"budget_tokens":2345`)
 	}
 	if profile.Model.Small != "" && !slices.ContainsFunc(turn.asides, func(r modeltest.Request) bool { return r.Model == "small" }) {
 		t.Error("the small model was not asked for a title")
@@ -303,12 +295,12 @@ func showChangedSettings(t *testing.T, s *presetSession, facts presetFacts) {
 
 	request := turn.requests[0]
 	testkit.Equal(t, "model", request.Model, facts.models[1])
-	shows(t, "the conversation", request.Conversation(), "quince", "All done.", "Go on.")
-	shows(t, "the system prompt", request.System, ownPrompt)
+	testkit.Contains(t, "the conversation", request.Conversation(), "quince", "All done.", "Go on.")
+	testkit.Contains(t, "the system prompt", request.System, ownPrompt)
 	for _, gone := range []string{facts.identity, "Be brief.", "Use tabs."} {
 		testkit.Equal(t, "the system prompt has "+gone, strings.Contains(request.System, gone), false)
 	}
-	shows(t, "the request", string(request.Body), "Use spaces.", facts.lowEffort, facts.outputLimit)
+	testkit.Contains(t, "the request", string(request.Body), "Use spaces.", facts.lowEffort, facts.outputLimit)
 	testkit.Equal(t, "the first turn's answer is sent again", strings.Contains(turn.Text, "All done."), false)
 	testkit.Equal(t, "requests for permission", len(turn.log.Requests()), 0)
 	testkit.Equal(t, "the command ran", slices.Contains(s.files(t), "allowed"), true)
@@ -353,11 +345,11 @@ func TestE2EOpencodeSubagents(t *testing.T) {
 		modeltest.Say("Done."))
 
 	main, critic := turn.requests[0], turn.requests[1]
-	shows(t, "the main agent's request", string(main.Body), "Finds faults.", "The house style.")
+	testkit.Contains(t, "the main agent's request", string(main.Body), "Finds faults.", "The house style.")
 	testkit.Equal(t, "the MCP tool is on offer", slices.Contains(main.Tools, "db_lookup_rows"), false)
 	testkit.Equal(t, "the subagent's model and tools", append([]string{critic.Model}, critic.Tools...), []string{"other", "bash", "grep"})
-	shows(t, "the subagent's system prompt", critic.System, "You criticise.")
-	shows(t, "the subagent's last step", turn.requests[2].Conversation(), "AGENTS.md", "MAXIMUM STEPS")
+	testkit.Contains(t, "the subagent's system prompt", critic.System, "You criticise.")
+	testkit.Contains(t, "the subagent's last step", turn.requests[2].Conversation(), "AGENTS.md", "MAXIMUM STEPS")
 	testkit.Equal(t, "files after a subagent's command that needs permission", s.files(t), []string{"AGENTS.md"})
 	checkCost(t, turn, 3)
 }
@@ -388,7 +380,7 @@ func TestE2EOpencodeProviders(t *testing.T) {
 		request := turn.requests[0]
 		testkit.Equal(t, "text and path", []string{turn.Text, request.Path}, []string{"From " + c.provider, c.path})
 		testkit.Equal(t, "added prompts", bytes.Count(request.Body, []byte("Only for ")), 1)
-		shows(t, "the request", string(request.Body), "Only for "+c.provider, c.effort)
+		testkit.Contains(t, "the request", string(request.Body), "Only for "+c.provider, c.effort)
 		checkCost(t, turn, int64(i+1))
 	}
 }

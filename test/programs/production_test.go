@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -23,6 +25,7 @@ import (
 )
 
 func TestDeploymentFromInit(t *testing.T) {
+	t.Parallel()
 	d := newDeployment(t, 3)
 	d.startRoles(t)
 	acme := sourced(t, d.operate(t, "tenant", "add", "acme"))
@@ -95,6 +98,7 @@ func TestDeploymentFromInit(t *testing.T) {
 }
 
 func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
+	t.Parallel()
 	const traceID = "0af7651916cd43dd8448eb211c80319c"
 	var mu sync.Mutex
 	names, parents := map[string]string{}, map[string]string{}
@@ -154,6 +158,7 @@ func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
 
 // The fixture is the data directory of a dev mesh in the first stored format. Never write it anew: add another for a new format.
 func TestFirstStoredFormatOpens(t *testing.T) {
+	t.Parallel()
 	d := firstFormat(t)
 	d.run(t, keepForever...)
 

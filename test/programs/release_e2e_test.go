@@ -30,6 +30,7 @@ func mustRun(t *testing.T, dir string, env []string, name string, args ...string
 
 // It needs the nats CLI, and follows docs/operating/backup.md.
 func TestE2EBackupRestoresToANewCluster(t *testing.T) {
+	t.Parallel()
 	d := newDeployment(t, 3)
 	d.startRoles(t)
 	acme := sourced(t, d.operate(t, "tenant", "add", "acme"))

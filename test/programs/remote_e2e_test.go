@@ -29,6 +29,7 @@ func TestE2EKilledCreateIsNeverSentAgain(t *testing.T) {
 
 // It needs git, and opencode in the directory AGENTMESH_TEST_AGENTS, which is also the stand-ins' template.
 func TestE2EOneInputRunsOpencodeAnywhere(t *testing.T) {
+	t.Parallel()
 	agents := os.Getenv("AGENTMESH_TEST_AGENTS")
 	repository, model := sandboxtest.NewRepository(t, "planted-git-token"), modeltest.Start(t)
 	entries := []string{`{"type":"local"}`}

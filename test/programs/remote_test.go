@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -115,6 +117,7 @@ func TestKilledCreateKeepsItsGuarantee(t *testing.T) { vendors.Each(t, vendors.H
 func killedCreate(t *testing.T, name string) {
 	for _, point := range []string{beforeCall, afterCommit, beforeRecord} {
 		t.Run(point, func(t *testing.T) {
+			t.Parallel()
 			d, service := startDev(t, "--no-worker"), vendors.Start(t, name, standin.Settle)
 			service.Set(func(traps *standin.Traps) { traps.IgnoreKeys = name == "e2b" })
 			request := fmt.Sprintf(`{"provider":%q,"wait":false,"input":{"idempotencyKey":"k"}}`, name)
@@ -143,6 +146,7 @@ func TestKilledStartRunsOnceOnTheBridge(t *testing.T) {
 	t.Parallel()
 	for _, point := range []string{beforeCall, afterCommit, beforeRecord} {
 		t.Run(point, func(t *testing.T) {
+			t.Parallel()
 			d, service := startDev(t, "--no-worker"), vendors.Start(t, clibridge.Name, 0)
 			var run string
 			killAt(t, point, d, service, func() {

@@ -12,6 +12,7 @@ import (
 
 // It needs git.
 func TestE2EClone(t *testing.T) {
+	t.Parallel()
 	const token, wrongToken = "planted-git-token", "planted-wrong-token"
 	repository := sandboxtest.NewRepository(t, token)
 	d := startDev(t, "--egress-allow-private", repository.Address)

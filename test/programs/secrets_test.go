@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package programs
 
 import (
@@ -81,6 +83,7 @@ func (d *devMesh) requireNoTrace(t *testing.T, texts ...string) {
 }
 
 func TestSecretsLeaveNoTrace(t *testing.T) {
+	t.Parallel()
 	model := sandboxtest.NewServer(t)
 	d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume", "--egress-allow-private", model.Address)
 	sandboxtest.InstallSelf(t, d.dir, agenttest.Name)

@@ -21,6 +21,7 @@ import (
 
 // Field case 13. One of the hundred is a socket that follows the turn a hundred times over.
 func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
+	t.Parallel()
 	const readers, outputBytes, limitMB = 100, 200_000_000, 800
 	d, ctx := startDev(t), testkit.Context(t)
 	bridge := start(t, command(t, d.info.ServiceEnv, "bridge", "--http-port", "0")).awaitOutput(t, "is ready")

@@ -109,7 +109,7 @@ func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
 
 	for ref, option := range map[string]string{"foreign-submodule": "gitSubmodules", "foreign-lfs": "gitLfs"} {
 		_, err := create(ref, "")
-		shows(t, "the refusal", testkit.Refused(t, err, contract.ProviderFailed).Message, option+" to false")
+		testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.ProviderFailed).Message, option+" to false")
 		_, err = create(ref, `,"`+option+`":false`)
 		testkit.Must(t, err)
 	}

@@ -16,6 +16,7 @@ import (
 )
 
 func TestE2EGibibyteInBoundedMemory(t *testing.T) {
+	t.Parallel()
 	const size, limitMB = 1 << 30, 150
 	d := startDev(t, "--no-worker")
 	worker := d.startWorker(t, "adapter-worker", d.dir, "--lease", "30s")

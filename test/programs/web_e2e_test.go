@@ -17,6 +17,7 @@ import (
 
 // Each file of test/web gets a mesh of its own, with the backend "scripted". They need Node, Chromium and nginx.
 func TestE2EWeb(t *testing.T) {
+	t.Parallel()
 	files, err := filepath.Glob("../web/*.test.ts")
 	testkit.Must(t, err)
 	testkit.Equal(t, "there are files", len(files) > 0, true)

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 package remote
 
 import (
@@ -11,6 +13,7 @@ import (
 )
 
 func TestSnapshotWhoseReplyIsLostIsTakenOnce(t *testing.T) {
+	t.Parallel()
 	for name, service := range map[string]func(*testing.T) standin.Service{
 		"e2b":     func(t *testing.T) standin.Service { return e2b.Start(t) },
 		"daytona": func(t *testing.T) standin.Service { return daytona.Start(t) },

@@ -5,7 +5,6 @@ package remote
 import (
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -61,7 +60,7 @@ func TestE2EComputeSDKReplacesASidecarThatDies(t *testing.T) {
 	t.Parallel()
 	ctx, dir := testkit.Context(t), t.TempDir()
 	node := filepath.Join(dir, "node")
-	testkit.Must(t, os.WriteFile(node, fmt.Appendf(nil, "#!/bin/sh\necho $$ > %s/pid\nexec node \"$@\"\n", dir), 0o700))
+	testkit.WriteProgram(t, node, fmt.Appendf(nil, "#!/bin/sh\necho $$ > %s/pid\nexec node \"$@\"\n", dir))
 	provider := computesdkstandin.Start(t, func(c *computesdk.Config) { c.Node = node }).Open()
 	id, err := provider.Create(ctx, providers.Spec{Lifetime: time.Hour})
 	testkit.Must(t, err)

@@ -1,3 +1,5 @@
+//go:build integration || e2e
+
 // Package remote tests whole meshes, in the test's own process, against the stand-ins of the remote providers.
 package remote
 
@@ -36,7 +38,7 @@ type world struct {
 }
 
 func start(t *testing.T, service standin.Service, changes ...func(*meshtest.Mesh)) *world {
-	w := &world{Mesh: meshtest.New(t, natstest.Start(t, 1)), Service: service}
+	w := &world{Mesh: meshtest.NewWithoutProvider(t, natstest.Start(t, 1)), Service: service}
 	w.CoordinatorConfig.DefaultProvider, w.CoordinatorConfig.BillingOwners = service.Name, []string{natstest.Tenant + ":*"}
 	for _, change := range changes {
 		change(w.Mesh)

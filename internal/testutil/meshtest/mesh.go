@@ -21,6 +21,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local"
 )
 
 // Key is the deployment key of every test mesh.
@@ -46,15 +47,24 @@ type Mesh struct {
 	BridgeConfig      bridge.Config
 }
 
-// New returns a mesh with no role running.
-func New(t testing.TB, cluster *natstest.Cluster) *Mesh {
-	m := &Mesh{
-		Cluster: cluster, Dir: sandboxtest.Dir(t),
-		CoordinatorConfig: coordinator.DefaultConfig(), WorkerConfig: worker.DefaultConfig(), BridgeConfig: bridge.DefaultConfig(),
-	}
-	m.Provider = &Provider{Provider: sandboxtest.Provider(t, m.Dir)}
+// New returns a mesh with no role running. Its sandboxes may reach the given addresses on this machine.
+func New(t testing.TB, cluster *natstest.Cluster, reachable ...string) *Mesh {
+	m := NewWithoutProvider(t, cluster)
+	m.Dir = sandboxtest.Dir(t)
+	m.Provider = &Provider{Provider: sandboxtest.Configured(t, local.Config{Dir: m.Dir, EgressAllowPrivate: reachable})}
 	descriptor := m.Provider.Describe()
 	m.CoordinatorConfig.Providers, m.CoordinatorConfig.DefaultProvider = []providers.Descriptor{descriptor}, descriptor.Name
+	return m
+}
+
+// NewWithoutProvider is New for a test that brings its own provider. It leaves Dir and Provider unset.
+func NewWithoutProvider(t testing.TB, cluster *natstest.Cluster) *Mesh {
+	m := &Mesh{
+		Cluster:           cluster,
+		CoordinatorConfig: coordinator.DefaultConfig(),
+		WorkerConfig:      worker.DefaultConfig(),
+		BridgeConfig:      bridge.DefaultConfig(),
+	}
 	m.CoordinatorConfig.Tenants = []string{natstest.Tenant, natstest.OtherTenant}
 	for _, tenant := range m.CoordinatorConfig.Tenants {
 		m.BridgeConfig.Tokens = append(m.BridgeConfig.Tokens, tenant+":"+Token(tenant))

@@ -108,8 +108,8 @@ func (u User) Shell(t testing.TB, environmentID, command string) string {
 	return reply.Stdout
 }
 
-// Gate is a piece of shell that waits for a file, which lets a test hold a turn at a known point.
-func Gate(file string) string { return "until [ -e " + file + " ]; do sleep 0.02; done" }
+// Gate is a piece of shell that polls for a file, which lets a test hold a turn at a known point.
+func Gate(file string) string { return "until [ -e " + file + " ]; do sleep 0.05; done" }
 
 // Start starts a turn and returns its run id.
 func (u User) Start(t testing.TB, environmentID string, turn contract.TurnInput) string {

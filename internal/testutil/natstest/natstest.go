@@ -32,10 +32,14 @@ type Cluster struct {
 	configs []natsconf.Config
 }
 
-// OnEachTopology runs a test on one node, and on three nodes with three replicas.
+// OnEachTopology runs a test on one node. With the build tag integration it also runs
+// it, in parallel, on three nodes with three replicas.
 func OnEachTopology(t *testing.T, test func(t *testing.T, cluster *Cluster)) {
-	for _, nodes := range []int{1, 3} {
-		t.Run(fmt.Sprintf("R%d", nodes), func(t *testing.T) { test(t, Start(t, nodes)) })
+	for _, nodes := range topologies {
+		t.Run(fmt.Sprintf("R%d", nodes), func(t *testing.T) {
+			t.Parallel()
+			test(t, Start(t, nodes))
+		})
 	}
 }
 

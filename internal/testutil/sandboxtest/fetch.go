@@ -35,7 +35,7 @@ func InstallSelf(t testing.TB, dir, name string) {
 	if os.Link(self, path) != nil {
 		content, err := os.ReadFile(self)
 		testkit.Must(t, err)
-		testkit.Must(t, os.WriteFile(path, content, 0o755))
+		testkit.WriteProgram(t, path, content)
 	}
 }
 

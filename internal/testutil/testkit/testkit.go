@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,13 +24,18 @@ func Context(t testing.TB) context.Context {
 	return ctx
 }
 
-// Eventually waits for a condition.
+// Eventually polls until a condition holds, and ends the test if that takes longer than Timeout.
+// It polls less often the longer it has waited, so that waiting tests leave the CPU to the others.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for giveUp := time.Now().Add(Timeout); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(giveUp) {
+	const shortestPause, longestPause = 5 * time.Millisecond, 200 * time.Millisecond
+	began := time.Now()
+	for !holds() {
+		waited := time.Since(began)
+		if waited > Timeout {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(min(max(waited/10, shortestPause), longestPause))
 	}
 }
 
@@ -49,6 +55,16 @@ func Equal[T any](t testing.TB, what string, got, want T) {
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("%s (-want +got):\n%.2000s", what, diff)
+	}
+}
+
+// Contains reports each wanted text that is missing from a text.
+func Contains(t testing.TB, what, text string, wanted ...string) {
+	t.Helper()
+	for _, want := range wanted {
+		if !strings.Contains(text, want) {
+			t.Errorf("%s lacks %q: %.2000s", what, want, text)
+		}
 	}
 }
 

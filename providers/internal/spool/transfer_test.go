@@ -67,7 +67,7 @@ func (b box) leftovers() string {
 func withFullDisk(t *testing.T, scripts map[string]string) func(standin.Service) {
 	dir := t.TempDir()
 	for name, script := range scripts {
-		testkit.Must(t, os.WriteFile(filepath.Join(dir, name), []byte("#!/bin/sh\nPATH=/usr/bin:/bin\n"+script+"\n"), 0o700))
+		testkit.WriteProgram(t, filepath.Join(dir, name), []byte("#!/bin/sh\nPATH=/usr/bin:/bin\n"+script+"\n"))
 	}
 	return func(service standin.Service) { service.Path = []string{dir} }
 }
