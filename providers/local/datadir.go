@@ -29,16 +29,19 @@ const (
 // openDataDir returns the directory's path without symbolic links, and its lasting id.
 // It writes nothing to a directory that has a whole id, so it works on a full disk.
 func openDataDir(ctx context.Context, dir string) (resolved, id string, err error) {
-	if dir, err = filepath.Abs(dir); err != nil {
+	dir, err = filepath.Abs(dir)
+	if err != nil {
 		return "", "", err
 	}
 	if err := os.MkdirAll(filepath.Join(dir, sandboxesDir), 0o700); err != nil {
 		return "", "", err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return "", "", err
 	}
-	if id, err = readHostID(dir); id == "" && err == nil {
+	id, err = readHostID(dir)
+	if id == "" && err == nil {
 		id, err = makeHostID(ctx, dir)
 	}
 	return dir, id, err
@@ -80,7 +83,7 @@ func makeHostID(ctx context.Context, dir string) (string, error) {
 	if err := atomicfile.Write(root, hostIDFile, strings.NewReader(id+"\n"), atomicfile.Attributes{Mode: 0o600}); err != nil {
 		return "", err
 	}
-	// The data directory may be new too. One whose parent this user cannot read was made by somebody else.
+	// The data directory may be new too, so sync its parent. If this user cannot read the parent, somebody else made it.
 	if err := atomicfile.SyncPath(filepath.Dir(dir)); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return "", err
 	}
@@ -108,7 +111,7 @@ func lockDir(ctx context.Context, dir string) (*os.File, error) {
 }
 
 // diskName is how errors name the disk of the data directory.
-func (p *Provider) diskName() string { return "the disk of the worker's data directory " + p.dir }
+func diskName(dataDir string) string { return "the disk of the worker's data directory " + dataDir }
 
 // diskFull reports whether a full disk explains a failure in dir. It also asks the
 // file system, since a sandbox's set-up cannot write its reason for failing to a full disk.

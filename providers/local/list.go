@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -13,57 +12,77 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
+// inventory is the part of a [Provider] that lists sandboxes, and cleans up what no record leads to.
+type inventory struct {
+	sandboxes layout
+	images    imageStore
+}
+
 // Dead implements [providers.Monitor].
-func (p *Provider) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
-	return p.labelled(supervisor.Sandbox.Dead, func(id string, labels map[string]string) (providers.Sandbox, bool) {
+func (v inventory) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
+	return v.labelled(supervisor.Sandbox.Dead, func(id string, labels map[string]string) (providers.Sandbox, bool) {
 		return providers.Filter{Installation: labels[providers.LabelInstallation]}.Select(id, labels)
 	})
 }
 
-// List implements [providers.Lister], by which a host that comes back is rid of the sandboxes that were given up meanwhile.
-// It first deletes the debris that no label could lead a sweep to.
-func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
+// List implements [providers.Lister]. It lets a host that was away find the sandboxes that the mesh gave up meanwhile.
+// It first deletes unused images, and the leftovers that have no label by which a sweep could find them.
+func (v inventory) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
-		p.removeDebris(ctx)
-		p.removeIdleImages()
-		p.labelled(supervisor.Sandbox.Label, filter.Select)(yield)
+		v.removeLeftovers(ctx)
+		v.images.removeIdle(v.sandboxes.dir)
+		v.labelled(supervisor.Sandbox.Label, filter.Select)(yield)
 	}
 }
 
-// removeDebris deletes what a killed worker has left: its trial sandbox, or a directory that it had begun to make or to remove.
-func (p *Provider) removeDebris(ctx context.Context) {
-	entries, _ := os.ReadDir(p.sandboxes) // The list will report it.
+// removeLeftovers deletes what a killed worker has left: its trial sandbox, or a directory that it had begun to make or to remove.
+func (v inventory) removeLeftovers(ctx context.Context) {
+	entries, _ := os.ReadDir(v.sandboxes.dir) // The list that follows reports the error.
 	for _, entry := range entries {
-		id, ours := strings.CutPrefix(entry.Name(), p.name+"-")
-		if info, err := entry.Info(); !ours || err != nil || time.Since(info.ModTime()) < 2*trialTimeout {
+		id, ours := v.sandboxes.idOf(entry.Name())
+		if !ours {
 			continue
 		}
-		if label, err := p.sandbox(id).Label(); strings.HasPrefix(id, trialPrefix) || (label == nil && err == nil) {
+		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < 2*trialTimeout {
+			continue
+		}
+		sandbox := v.sandboxes.sandbox(id)
+		label, err := sandbox.Label()
+		unlabelled := label == nil && err == nil
+		if unlabelled || strings.HasPrefix(id, trialPrefix) {
 			brief, cancel := context.WithTimeout(ctx, trialTimeout)
-			_ = p.Destroy(brief, id) // The next list tries again.
+			_ = sandbox.Remove(brief) // The next list tries again.
 			cancel()
 		}
 	}
 }
 
-func (p *Provider) labelled(read func(supervisor.Sandbox) ([]byte, error), pick func(string, map[string]string) (providers.Sandbox, bool)) iter.Seq2[providers.Sandbox, error] {
+// labelled yields the sandboxes that pick selects, by the labels that read returns.
+func (v inventory) labelled(
+	read func(supervisor.Sandbox) ([]byte, error),
+	pick func(id string, labels map[string]string) (providers.Sandbox, bool),
+) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
-		entries, err := os.ReadDir(p.sandboxes)
+		entries, err := os.ReadDir(v.sandboxes.dir)
 		if err != nil {
 			yield(providers.Sandbox{}, err)
 			return
 		}
 		for _, entry := range entries {
-			id, ours := strings.CutPrefix(entry.Name(), p.name+"-")
+			id, ours := v.sandboxes.idOf(entry.Name())
 			if !ours {
 				continue
 			}
 			var labels map[string]string
-			label, err := read(supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())))
+			label, err := read(v.sandboxes.sandbox(id))
 			if len(label) > 0 {
 				err = jsonx.Unmarshal(label, &labels)
 			}
-			if sandbox, picked := pick(id, labels); (picked || err != nil) && !yield(sandbox, err) {
+			sandbox, picked := pick(id, labels)
+			if !picked && err == nil {
+				continue
+			}
+			if !yield(sandbox, err) {
 				return
 			}
 		}

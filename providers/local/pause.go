@@ -18,16 +18,17 @@ const pauseConcurrency = 64
 // for something else. They go on when resume is called, ctx ends, limit passes or this process dies, unless another
 // pause still holds them. A process that was stopped already stays so.
 //
-// It needs no disk space, and returns within limit. It passes over a sandbox whose supervisor is dead, is slow to answer
-// or cannot pause, and over exact ones, whose files are in memory. Outside Linux it stops nothing.
+// It needs no disk space, and returns within limit. It skips a sandbox whose supervisor is dead, is slow to answer
+// or cannot pause, and exact sandboxes, whose files are in memory. Outside Linux it stops nothing.
 func (p *Provider) Pause(ctx context.Context, limit time.Duration) (resume func()) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
-	entries, _ := os.ReadDir(p.sandboxes)
+	entries, _ := os.ReadDir(p.sandboxes.dir)
 	var pausing errgroup.Group
 	pausing.SetLimit(pauseConcurrency)
 	for _, entry := range entries {
 		pausing.Go(func() error {
-			if hold, err := supervisor.Sandbox(filepath.Join(p.sandboxes, entry.Name())).Pause(ctx, limit); err == nil {
+			sandbox := supervisor.Sandbox(filepath.Join(p.sandboxes.dir, entry.Name()))
+			if hold, err := sandbox.Client().Pause(ctx, limit); err == nil {
 				context.AfterFunc(ctx, func() { hold.Close() })
 			}
 			return nil

@@ -47,7 +47,7 @@ type programs struct {
 	homes map[string]string
 }
 
-// sources returns the host's own names of the directories.
+// sources returns the directories' paths on the host.
 func (p programs) sources() (dirs []string) {
 	for _, mount := range slices.Concat(p.mounts, p.toolchains) {
 		dirs = append(dirs, mount.Source)
@@ -55,10 +55,11 @@ func (p programs) sources() (dirs []string) {
 	return dirs
 }
 
-// private returns what the toolchains hold at this moment that is the user's own.
+// private returns the files and directories in the toolchains that are the user's own, and must be hidden from sandboxes.
 func (p programs) private() (files, dirs []string) {
 	for _, mount := range p.toolchains {
-		files, dirs = append(files, toolchain.PrivateFiles(mount.Source)...), append(dirs, toolchain.PrivateDirs(mount.Source)...)
+		files = append(files, toolchain.PrivateFiles(mount.Source)...)
+		dirs = append(dirs, toolchain.PrivateDirs(mount.Source)...)
 	}
 	return files, dirs
 }
@@ -72,7 +73,7 @@ func (p programs) shows(path string) bool {
 	return err == nil && shown(path) && shown(resolved)
 }
 
-// findPrograms creates the agents directory if need be. dataDir has no symbolic links.
+// findPrograms finds what sandboxes are given, and creates the agents directory if need be. dataDir has no symbolic links.
 func findPrograms(config Config, dataDir string) (programs, error) {
 	found := programs{agents: AgentsDir(config)}
 	source, err := makeAgentsDir(found.agents)
@@ -92,7 +93,8 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 		if err != nil {
 			return found, fmt.Errorf("share %q with sandboxes: %w", dir, err)
 		}
-		found.mounts, found.shared = append(found.mounts, shared), append(found.shared, shared.Target)
+		found.mounts = append(found.mounts, shared)
+		found.shared = append(found.shared, shared.Target)
 		if info, err := os.Stat(filepath.Join(shared.Source, "bin")); err == nil && info.IsDir() {
 			found.sharedPath = append(found.sharedPath, filepath.Join(shared.Target, "bin"))
 		}
@@ -101,7 +103,7 @@ func findPrograms(config Config, dataDir string) (programs, error) {
 	return found, nil
 }
 
-// addWorkersToolchains gives sandboxes the programs that the worker's own PATH leads to, as far as that shows nothing private.
+// addWorkersToolchains gives sandboxes the programs on the worker's own PATH, as far as that shows them nothing private.
 func (p *programs) addWorkersToolchains(config Config, dataDir string) {
 	// Without any confinement, every entry can be used as it is.
 	seesAll := config.Unconfined && CheckHostConfinement() != nil
@@ -113,7 +115,8 @@ func (p *programs) addWorkersToolchains(config Config, dataDir string) {
 			}
 			if !p.shows(dir) {
 				shared.Optional = true // Nobody asked for it, and it may be uninstalled while the worker runs.
-				p.toolchains, p.shared = append(p.toolchains, shared), append(p.shared, dir)
+				p.toolchains = append(p.toolchains, shared)
+				p.shared = append(p.shared, dir)
 			}
 			entry = filepath.Join(dir, "bin")
 		}
@@ -144,12 +147,14 @@ func makeAgentsDir(dir string) (resolved string, _ error) {
 	return resolveDir(dir)
 }
 
+// sharedMount returns the mount that shows a directory at its own path, or says why it cannot be shared.
 func sharedMount(dir, dataDir string) (shared confine.Mount, err error) {
 	if !filepath.IsAbs(dir) {
 		return shared, errors.New("give an absolute path")
 	}
 	shared.Target = filepath.Clean(dir)
-	if shared.Source, err = resolveDir(dir); err != nil {
+	shared.Source, err = resolveDir(dir)
+	if err != nil {
 		return shared, err
 	}
 	if confine.Within(shared.Source, dataDir) {

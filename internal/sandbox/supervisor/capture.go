@@ -7,7 +7,8 @@ type capture struct {
 	stdout, stderr []byte
 }
 
-// captureLimit is past what a reply holds by a whole character, so that the cut is made, and noticed, later.
+// captureLimit exceeds what a reply holds by one whole character, so that [contract.ExecReply.Fit] sees that
+// there was more, cuts between characters and marks the reply as truncated.
 const captureLimit = contract.MaxBulkBytes + 4
 
 func (c *capture) write(kind byte, data []byte) error {
@@ -19,4 +20,4 @@ func (c *capture) write(kind byte, data []byte) error {
 	return nil
 }
 
-func (*capture) hurry() {}
+func (*capture) stopBlocking() {}

@@ -14,16 +14,18 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// exact is what an exact sandbox runs instead of commands.
+// exact serves [providers.ExactRunner]. An exact sandbox runs these processes, and no shell commands.
 type exact struct {
-	*server
+	children *reaper
+	temp     string
+
 	mu        sync.Mutex
 	processes []*spawned
-	// claims has nil for an operation id that was killed before it was spawned.
+	// claims maps operation ids to their processes. It has nil for one that was killed before it was spawned.
 	claims map[string]*spawned
 }
 
-// spawned is one process, and all its output. It is its own sink.
+// spawned is one process of an exact sandbox. It is the sink of its own output, which it keeps in a file for each stream.
 type spawned struct {
 	watched
 	process  *process
@@ -46,9 +48,11 @@ func (e *exact) spawn(ctx context.Context, request contract.SpawnRequest) (contr
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	identity := request.Identity()
-	switch first, claimed := e.claims[request.OperationID]; {
+	first, claimed := e.claims[request.OperationID]
+	switch {
 	case claimed && first == nil:
-		return contract.Process{}, contract.Errorf(contract.Gone, "this operationId was killed before its spawn came; use a new one").WithField("operationId")
+		return contract.Process{}, contract.Errorf(contract.Gone,
+			"this operationId was killed before its spawn came; use a new one").WithField("operationId")
 	case claimed:
 		if differing := first.identity.Differing(identity); len(differing) > 0 {
 			return contract.Process{}, contract.Conflict("operationId", differing).WithField("operationId")
@@ -65,7 +69,8 @@ func (e *exact) spawn(ctx context.Context, request contract.SpawnRequest) (contr
 		return contract.Process{}, err
 	}
 	s.status = contract.Process{PID: s.process.pid, Running: true, ExitCode: -1}
-	if e.processes = append(e.processes, s); request.OperationID != "" {
+	e.processes = append(e.processes, s)
+	if request.OperationID != "" {
 		e.claims[request.OperationID] = s
 	}
 	status := s.status
@@ -74,36 +79,43 @@ func (e *exact) spawn(ctx context.Context, request contract.SpawnRequest) (contr
 }
 
 func errTooManyProcesses() error {
-	return contract.Errorf(contract.FailedPrecondition, "the environment has had its limit of %d spawns; create another", contract.MaxProcesses)
+	return contract.Errorf(contract.FailedPrecondition,
+		"the environment has had its limit of %d spawns; create another", contract.MaxProcesses)
 }
 
-func (e *exact) start(s *spawned, request contract.SpawnRequest) (err error) {
+func (e *exact) start(s *spawned, request contract.SpawnRequest) error {
 	if info, err := os.Stat(request.Cwd); err != nil || !info.IsDir() {
 		return contract.Errorf(contract.InvalidArgument, "cwd is not a directory in the environment").WithField("cwd")
 	}
-	stdin, err := memoryFile(e.Temp)
+	stdin, err := memoryFile(e.temp)
 	if err != nil {
 		return err
 	}
 	defer stdin.Close()
-	_, err = stdin.WriteAt([]byte(request.Stdin), 0)
-	for _, kind := range []byte{frameStdout, frameStderr} {
-		if err == nil {
-			s.files[kind], err = anonymousFile(e.Temp)
-		}
-	}
-	if err != nil {
+	if _, err := stdin.WriteAt([]byte(request.Stdin), 0); err != nil {
 		return fileError(err)
 	}
-	s.process = &process{children: e.children, lineage: lineage{lockLimit: firstLockLimit + uint64(len(e.processes))}, done: make(chan struct{})}
-	program := program{path: findExecutable(request), args: append([]string{request.Executable}, request.Args...), dir: request.Cwd, env: request.Env}
+	for _, kind := range []byte{frameStdout, frameStderr} {
+		file, err := anonymousFile(e.temp)
+		if err != nil {
+			return fileError(err)
+		}
+		s.files[kind] = file
+	}
+	s.process = newProcess(e.children, marker{lockLimit: firstLockLimit + uint64(len(e.processes))})
+	program := program{
+		path: findExecutable(request),
+		args: append([]string{request.Executable}, request.Args...),
+		dir:  request.Cwd,
+		env:  request.Env,
+	}
 	if err := s.process.launch(program, stdin, nil, s, request.Timeout.Duration()); err != nil {
 		return contract.Errorf(contract.InvalidArgument, "the executable could not be started: %v", err).WithField("executable")
 	}
 	return nil
 }
 
-// findExecutable goes by the process's own PATH.
+// findExecutable searches the PATH of the request, not the supervisor's. It returns "" if nothing is found.
 func findExecutable(request contract.SpawnRequest) string {
 	if strings.Contains(request.Executable, "/") {
 		return request.Executable
@@ -128,35 +140,38 @@ func (s *spawned) write(kind byte, data []byte) error {
 	return err
 }
 
-func (*spawned) hurry() {}
+func (*spawned) stopBlocking() {}
 
+// record waits for the process to end, and stores how it did.
 func (s *spawned) record() {
 	exit := s.process.wait()
 	s.Lock()
 	defer s.Unlock()
 	defer s.notify()
 	end := contract.Termination{Kind: contract.TerminatedByExit, ExitCode: &exit.Code}
-	switch signal := s.process.signal; {
+	signal := s.process.signal
+	switch {
 	case exit.TimedOut:
 		end = contract.Termination{Kind: contract.TerminatedByTimeout, Timeout: s.timeout}
 	case exit.Killed:
 		end = contract.Termination{Kind: contract.TerminatedByCancel}
-	case exit.OutputLost: // Even a clean exit must not pass for one whose output is whole.
+	case exit.OutputLost: // Report a failure even after a clean exit, since the output is incomplete.
 		end = contract.Termination{Kind: contract.TerminatedBySignal, Signal: "SIGXFSZ"}
 	case signal != "":
 		end = contract.Termination{Kind: contract.TerminatedBySignal, Signal: signal}
 	}
-	s.status = contract.Process{PID: s.status.PID, ExitCode: exit.Code, ExitSignal: cmp.Or(end.Signal, s.process.signal), Termination: &end}
+	s.status = contract.Process{PID: s.status.PID, ExitCode: exit.Code, ExitSignal: cmp.Or(end.Signal, signal), Termination: &end}
 }
 
-func (s *spawned) await(ctx context.Context, patience time.Duration) contract.Process {
+// await returns the process's status once it has ended, or when the timeout passes.
+func (s *spawned) await(ctx context.Context, timeout time.Duration) contract.Process {
 	s.Lock()
 	defer s.Unlock()
-	s.watched.await(ctx, patience, func() bool { return !s.status.Running })
+	s.watched.await(ctx, timeout, func() bool { return !s.status.Running })
 	return s.status
 }
 
-// find prefers the latest, in case the kernel has used a pid twice.
+// find returns the latest process with a pid, since the kernel may have used the pid twice.
 func (e *exact) find(pid int) (*spawned, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -190,7 +205,10 @@ func (e *exact) output(ctx context.Context, request contract.OutputRequest) (rep
 	if err != nil {
 		return reply, err
 	}
-	kind := map[contract.Stream]byte{contract.Stdout: frameStdout, contract.Stderr: frameStderr}[request.Stream]
+	kind := frameStdout
+	if request.Stream == contract.Stderr {
+		kind = frameStderr
+	}
 	s.Lock()
 	defer s.Unlock()
 	if request.Offset > s.sizes[kind] {
@@ -200,7 +218,8 @@ func (e *exact) output(ctx context.Context, request contract.OutputRequest) (rep
 	s.watched.await(ctx, request.Wait.Duration(), func() bool {
 		data := make([]byte, min(pageBytes, s.sizes[kind]-request.Offset))
 		_, err = s.files[kind].ReadAt(data, request.Offset)
-		if reply.Done = !s.status.Running && request.Offset+int64(len(data)) == s.sizes[kind]; !reply.Done {
+		reply.Done = !s.status.Running && request.Offset+int64(len(data)) == s.sizes[kind]
+		if !reply.Done {
 			data = data[:wholeCharacters(data)]
 		}
 		reply.Data, reply.Offset = contract.Text(data), request.Offset+int64(len(data))
@@ -214,17 +233,17 @@ func (e *exact) kill(_ context.Context, request contract.KillRequest) (_ contrac
 	if request.PID != 0 {
 		s, err = e.find(request.PID)
 	} else {
-		s, err = e.foreclose(request.OperationID)
+		s, err = e.claimForKill(request.OperationID)
 	}
 	if s != nil {
 		s.process.kill(&s.process.exit.Killed)
-		e.children.killOrphans(s.process.lineage)
+		e.children.killOrphans(s.process.marker)
 	}
 	return contract.Empty{}, err
 }
 
-// foreclose returns an operation id's process, or makes sure that it never has one.
-func (e *exact) foreclose(operationID string) (*spawned, error) {
+// claimForKill returns an operation id's process. If there is none, it returns nil and records that none may ever be spawned.
+func (e *exact) claimForKill(operationID string) (*spawned, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	s, claimed := e.claims[operationID]

@@ -14,7 +14,7 @@ func awaitExit(cmd *exec.Cmd) {
 	defer cmd.Wait() //nolint:errcheck // The child's log says why it ended.
 	fd, err := unix.PidfdOpen(cmd.Process.Pid, unix.PIDFD_NONBLOCK)
 	if err != nil {
-		return // Before Linux 5.10, where only "host" runs, the blocking wait has to do.
+		return // Linux before 5.10, on which only "host" runs, has no such descriptor. The deferred wait blocks instead.
 	}
 	child := os.NewFile(uintptr(fd), "pidfd")
 	defer child.Close()

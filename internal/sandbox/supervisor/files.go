@@ -15,11 +15,18 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
-// inWorkspace returns path relative to the workspace, with its symbolic links
-// followed. This only makes absolute links work; os.Root is what confines.
-func (s *server) inWorkspace(field, path string) (string, error) {
+// workspace serves the files of the sandbox's workspace, and keeps every path inside it.
+type workspace struct {
+	dir string
+	// exact says that the sandbox is exact, so that dir is the root of its file system.
+	exact bool
+}
+
+// resolve returns a path relative to the workspace, with its symbolic links followed. That is
+// only there to make absolute links work. What confines an access is the os.Root through which it is made.
+func (ws workspace) resolve(field, path string) (string, error) {
 	if !filepath.IsAbs(path) {
-		path = filepath.Join(s.Workspace, path)
+		path = filepath.Join(ws.dir, path)
 	}
 	existing, rest := filepath.Clean(path), ""
 	for {
@@ -30,25 +37,29 @@ func (s *server) inWorkspace(field, path string) (string, error) {
 		}
 		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
 	}
-	relative, err := filepath.Rel(s.Workspace, path)
-	// An exact sandbox's workspace is all of it, but /proc would be the supervisor's own view.
-	if err != nil || !filepath.IsLocal(relative) || (s.Exact != nil && strings.HasPrefix(relative+"/", "proc/")) {
+	relative, err := filepath.Rel(ws.dir, path)
+	if err != nil || !filepath.IsLocal(relative) {
+		return "", outsideWorkspace(field)
+	}
+	// An exact sandbox's workspace includes /proc, which would show the supervisor's own memory and descriptors.
+	if ws.exact && strings.HasPrefix(relative+"/", "proc/") {
 		return "", outsideWorkspace(field)
 	}
 	return relative, nil
 }
 
 func outsideWorkspace(field string) error {
-	return contract.Errorf(contract.InvalidArgument, "%s leads outside the workspace; give a path relative to it", field).WithField(field)
+	return contract.Errorf(contract.InvalidArgument,
+		"%s leads outside the workspace; give a path relative to it", field).WithField(field)
 }
 
 // directory returns the absolute path of a command's working directory.
-func (s *server) directory(cwd string) (string, error) {
-	relative, err := s.inWorkspace("cwd", cwd)
+func (ws workspace) directory(cwd string) (string, error) {
+	relative, err := ws.resolve("cwd", cwd)
 	if err != nil {
 		return "", err
 	}
-	dir := filepath.Join(s.Workspace, relative)
+	dir := filepath.Join(ws.dir, relative)
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return "", contract.Errorf(contract.InvalidArgument, "cwd is not a directory in the workspace").WithField("cwd")
 	}
@@ -56,16 +67,15 @@ func (s *server) directory(cwd string) (string, error) {
 }
 
 // open opens a regular file in the workspace. It never blocks, as opening a named pipe would.
-func (s *server) open(given string, flag int) (*os.File, error) {
-	path, err := s.inWorkspace("path", given)
+func (ws workspace) open(given string, flag int) (*os.File, error) {
+	path, err := ws.resolve("path", given)
 	if err != nil {
 		return nil, err
 	}
-	notRegular := errNotRegular()
 	if strings.HasSuffix(given, "/") {
-		return nil, notRegular
+		return nil, errNotRegular()
 	}
-	root, err := os.OpenRoot(s.Workspace)
+	root, err := os.OpenRoot(ws.dir)
 	if err != nil {
 		return nil, fileError(err)
 	}
@@ -76,7 +86,7 @@ func (s *server) open(given string, flag int) (*os.File, error) {
 	}
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		file.Close()
-		return nil, notRegular
+		return nil, errNotRegular()
 	}
 	return file, nil
 }
@@ -90,7 +100,7 @@ const sandboxDisk = "the sandbox's disk"
 
 func errDiskFull() error { return contract.DiskFull(sandboxDisk) }
 
-// fileError words a file system's error about a request's path.
+// fileError turns a file system's error about a request's path into a refusal.
 func fileError(err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	code := contract.InvalidArgument
@@ -107,8 +117,8 @@ func fileError(err error) error {
 	return contract.Errorf(code, "path: %v", errno).WithField("path")
 }
 
-func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
-	file, err := s.open(r.URL.Query().Get("path"), os.O_RDONLY)
+func (ws workspace) readFile(w http.ResponseWriter, r *http.Request) error {
+	file, err := ws.open(r.URL.Query().Get("path"), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -118,45 +128,48 @@ func (s *server) readFile(w http.ResponseWriter, r *http.Request) error {
 		return fileError(err)
 	}
 	if len(content) > contract.MaxBulkBytes {
-		return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes (%d KiB); copy it with agentmesh cp, or over HTTP",
+		return contract.Errorf(contract.TooLarge,
+			"the file is larger than the limit of %d bytes (%d KiB); copy it with agentmesh cp, or over HTTP",
 			contract.MaxBulkBytes, contract.MaxBulkBytes>>10).WithField("path")
 	}
 	_, err = w.Write(content)
 	return err
 }
 
-// writeFile replaces the file that a write to the path would change, if its mode allows that write.
-func (s *server) writeFile(_ http.ResponseWriter, r *http.Request) error {
-	content, err := io.ReadAll(r.Body) // All of it first, so that a broken request makes no folder.
+// writeFile replaces a file all at once, but otherwise acts as an ordinary write: it follows links, and obeys the file's mode.
+func (ws workspace) writeFile(_ http.ResponseWriter, r *http.Request) error {
+	content, err := io.ReadAll(r.Body) // Read all of it first, so that a broken request makes no folder.
 	if err != nil {
 		return err
 	}
 	path := r.URL.Query().Get("path")
-	existing, err := s.open(path, os.O_WRONLY)
+	existing, err := ws.open(path, os.O_WRONLY)
 	if err == nil {
 		existing.Close()
 	} else if contract.CodeOf(err) != contract.NotFound {
 		return err
 	}
-	if path, err = s.followDangling(path); err != nil {
+	path, err = ws.followDangling(path)
+	if err != nil {
 		return err
 	}
-	return s.replaceFile(contract.Upload{Path: path}, bytes.NewReader(content))
+	return ws.replaceFile(contract.Upload{Path: path}, bytes.NewReader(content))
 }
 
-// followDangling is inWorkspace, but also follows a last link whose target does not exist yet.
-func (s *server) followDangling(given string) (string, error) {
+// followDangling is resolve, but also follows a last link whose target does not exist yet.
+func (ws workspace) followDangling(given string) (string, error) {
 	const maxLinks = 40
 	for range maxLinks {
-		path, err := s.inWorkspace("path", given)
+		path, err := ws.resolve("path", given)
 		if err != nil {
 			return "", err
 		}
-		target, notLink := os.Readlink(filepath.Join(s.Workspace, path))
+		target, notLink := os.Readlink(filepath.Join(ws.dir, path))
 		if notLink != nil {
-			return path, nil //nolint:nilerr // The path ends here.
+			return path, nil //nolint:nilerr // It is not a link, so it is the file to write.
 		}
-		if given = target; !filepath.IsAbs(target) {
+		given = target
+		if !filepath.IsAbs(target) {
 			given = filepath.Join(filepath.Dir(path), target)
 		}
 	}

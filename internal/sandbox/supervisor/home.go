@@ -9,17 +9,17 @@ import (
 
 // seedHome writes the home's default files. It runs in the sandbox, so that they belong to its user.
 // It replaces nothing and follows no link, since a restored home may keep its settings elsewhere.
-func seedHome(config settings) error {
-	if len(config.HomeFiles) == 0 {
+func seedHome(dir string, files map[string]string) error {
+	if len(files) == 0 {
 		return nil
 	}
-	home, err := os.OpenRoot(config.Home)
+	home, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer home.Close()
-	for name, content := range config.HomeFiles {
-		if !vacant(home, name) {
+	for name, content := range files {
+		if !nameIsFree(home, name) {
 			continue
 		}
 		if err := home.MkdirAll(path.Dir(name), 0o755); err != nil {
@@ -32,8 +32,8 @@ func seedHome(config settings) error {
 	return nil
 }
 
-// vacant reports whether a name is free, with only folders or nothing above it.
-func vacant(home *os.Root, name string) bool {
+// nameIsFree reports whether nothing has the name, and each of its parents is a folder or does not exist.
+func nameIsFree(home *os.Root, name string) bool {
 	if _, err := home.Lstat(name); !errors.Is(err, fs.ErrNotExist) {
 		return false
 	}
@@ -45,9 +45,10 @@ func vacant(home *os.Root, name string) bool {
 	return true
 }
 
-// unseedHome makes way for a checkpoint's home, which may have a link where the default files have their folders.
-func unseedHome(home *os.Root, config settings) {
-	for name := range config.HomeFiles {
+// unseedHome removes the default files and their folders before a restore,
+// since the checkpoint's home may have a link in the place of one of those folders.
+func unseedHome(home *os.Root, files map[string]string) {
+	for name := range files {
 		for name != "." && home.Remove(name) == nil { // A folder that holds something else stays.
 			name = path.Dir(name)
 		}

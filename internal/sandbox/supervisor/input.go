@@ -41,20 +41,21 @@ func (in *input) write(key string, data []byte) error {
 	digest := sha256.Sum256([]byte(key))
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	switch _, used := in.keys[digest]; {
+	_, used := in.keys[digest]
+	switch {
 	case used || in.closed:
 		return nil
 	case len(in.keys) >= maxInputKeys:
 		return contract.Errorf(contract.ResourceExhausted, "a process takes at most %d writes; start another", maxInputKeys)
 	}
-	err := in.enqueue(data)
-	if err == nil {
-		in.keys[digest] = struct{}{}
+	if err := in.enqueue(data); err != nil {
+		return err
 	}
-	return err
+	in.keys[digest] = struct{}{}
+	return nil
 }
 
-// push is write for a caller that tells repeats apart by itself.
+// push queues data without a key, for a caller that detects repeated writes itself.
 func (in *input) push(data []byte) error {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -63,9 +64,11 @@ func (in *input) push(data []byte) error {
 
 func (in *input) enqueue(data []byte) error {
 	if in.unread+len(data) > maxUnreadInput {
-		return contract.Errorf(contract.ResourceExhausted, "the process has not read its last %d bytes of input; try again once it has", in.unread).WithRetry()
+		return contract.Errorf(contract.ResourceExhausted,
+			"the process has not read its last %d bytes of input; try again once it has", in.unread).WithRetry()
 	}
-	in.queue, in.unread = append(in.queue, data), in.unread+len(data)
+	in.queue = append(in.queue, data)
+	in.unread += len(data)
 	in.changed.Signal()
 	return nil
 }
@@ -84,21 +87,24 @@ func (in *input) abandon() {
 	in.pipe.Close()
 }
 
+// deliver writes the queue to the pipe, and closes the pipe after the last write.
 func (in *input) deliver() {
 	defer in.pipe.Close()
-	for delivered := 0; ; {
+	delivered := 0
+	for {
 		data, ok := in.next(delivered)
 		if !ok {
 			return
 		}
 		if _, err := in.pipe.Write(data); err != nil {
-			in.close() // Nobody reads any more, so the rest of the queue fails as fast.
+			in.close() // Nobody reads any more, so the remaining writes fail at once too.
 		}
 		delivered = len(data)
 	}
 }
 
-// next frees the room of what was just delivered, and waits for more.
+// next takes the bytes that were just delivered off the unread count, and waits for the next write.
+// It reports false once the input is closed and the queue is empty.
 func (in *input) next(delivered int) (data []byte, ok bool) {
 	in.mu.Lock()
 	defer in.mu.Unlock()

@@ -12,23 +12,24 @@ import (
 )
 
 // killTree kills a session leader and all that it started. A process that left
-// the session is found by its parent or, once orphaned, by its lineage.
-func killTree(leader int, mark lineage) {
-	killMatching(func(p processInfo) bool { return p.session == leader || mark.borneBy(p) })
+// the session is found by its parent or, once orphaned, by its marker.
+func killTree(leader int, mark marker) {
+	killMatching(func(p processInfo) bool { return p.session == leader || mark.isOn(p) })
 	_ = syscall.Kill(-leader, syscall.SIGKILL)
 }
 
-func killMarked(mark lineage) { killMatching(mark.borneBy) }
+func killMarked(mark marker) { killMatching(mark.isOn) }
 
-// bequeath readies this process to pass a mark on to its next child.
-func bequeath(mark lineage) error {
+// passOn makes this process's next child inherit a marker's lock limit, if it has one.
+func passOn(mark marker) error {
 	if mark.lockLimit == 0 {
 		return nil
 	}
 	return unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark.lockLimit, Max: unix.RLIM_INFINITY})
 }
 
-func (mark lineage) borneBy(p processInfo) bool {
+// isOn reports whether a process carries the marker.
+func (mark marker) isOn(p processInfo) bool {
 	if mark.lockLimit != 0 {
 		var limit unix.Rlimit
 		return unix.Prlimit(p.pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == mark.lockLimit
@@ -39,30 +40,32 @@ func (mark lineage) borneBy(p processInfo) bool {
 
 func killDescendants() { killMatching(func(processInfo) bool { return true }) }
 
-// killMatching kills the descendants of this process that match, and theirs,
-// again and again until none is alive, since they may be forking meanwhile.
+// killMatching kills the descendants of this process that match, with all their own descendants.
+// It repeats until none is alive, since they may be forking meanwhile.
 func killMatching(matches func(processInfo) bool) {
 	const rounds, pause = 200, 5 * time.Millisecond
 	for range rounds {
 		children := processesByParent()
 		killed := false
-		var visit func(parent int, doomed bool)
-		visit = func(parent int, doomed bool) {
+		var visit func(parent int, parentSelected bool)
+		visit = func(parent int, parentSelected bool) {
 			for _, p := range children[parent] {
-				doomed := doomed || matches(p)
-				if doomed && p.state != "Z" {
-					killed = syscall.Kill(p.pid, syscall.SIGKILL) == nil || killed
+				selected := parentSelected || matches(p)
+				if selected && p.state != "Z" && syscall.Kill(p.pid, syscall.SIGKILL) == nil {
+					killed = true
 				}
-				visit(p.pid, doomed)
+				visit(p.pid, selected)
 			}
 		}
-		if visit(os.Getpid(), false); !killed {
+		visit(os.Getpid(), false)
+		if !killed {
 			return
 		}
 		time.Sleep(pause)
 	}
 }
 
+// processInfo is what /proc says of a process.
 type processInfo struct {
 	pid, session int
 	// state is the letter that ps shows.
@@ -79,7 +82,8 @@ func processesByParent() map[int][]processInfo {
 		if err != nil {
 			continue
 		}
-		// After the name, which may hold anything: state, parent, group, session, and further on four times.
+		// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
+		// state, parent, group and session, and fields 11 to 14 are CPU times.
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
 		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 		if len(fields) < 15 {

@@ -19,19 +19,21 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// The kernel counts CPU time in hundredths of a second, and samples are as far apart as makes those meaningful.
 const (
-	clockTick    = 10 * time.Millisecond
+	// clockTick is the unit in which the kernel counts CPU time.
+	clockTick = 10 * time.Millisecond
+	// samplePeriod spans enough ticks for the difference between two samples to be meaningful.
 	samplePeriod = 100 * time.Millisecond
 	megabyte     = 1 << 20
 )
 
 // sample is what the supervisor's descendants use.
 type sample struct {
-	// cpu is their total so far, with that of those that have ended.
+	// cpu is their total so far, including processes that have ended.
 	cpu time.Duration
 	// memory is private and shared memory, without the cache of files.
-	memory  int64
+	memory int64
+	// largest is the pid of the process that has the most memory.
 	largest int
 }
 
@@ -40,10 +42,14 @@ func takeSample() (s sample) {
 	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &reaped) // It fails only on a wrong argument.
 	s.cpu = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
 	children, most := processesByParent(), int64(0)
-	for queue := children[os.Getpid()]; len(queue) > 0; queue = append(queue[1:], children[queue[0].pid]...) {
+	queue := children[os.Getpid()]
+	for len(queue) > 0 {
 		p := queue[0]
+		queue = append(queue[1:], children[p.pid]...)
 		memory := residentBytes(p.pid)
-		if s.cpu, s.memory = s.cpu+p.cpu, s.memory+memory; memory > most {
+		s.cpu += p.cpu
+		s.memory += memory
+		if memory > most {
 			s.largest, most = p.pid, memory
 		}
 	}
@@ -63,23 +69,25 @@ func residentBytes(pid int) (total int64) {
 
 func megabytes(bytes int64) *float64 { return new(math.Round(float64(bytes)/megabyte*100) / 100) }
 
-func (s *server) measure(ctx context.Context, _ contract.Empty) (m providers.Measurement, _ error) {
+func (m *meter) measure(ctx context.Context, _ contract.Empty) (providers.Measurement, error) {
+	var result providers.Measurement
 	before, began := takeSample(), time.Now()
-	m.Current.DiskMB = s.diskUse()
+	result.Current.DiskMB = m.diskUse()
 	if err := wait.Sleep(ctx, 2*samplePeriod-time.Since(began)); err != nil {
-		return m, err
+		return result, err
 	}
 	after := takeSample()
 	cores := math.Round(max(0, after.cpu-before.cpu).Seconds()/time.Since(began).Seconds()*100) / 100
-	if m.Current.CPU, m.Current.MemoryMB = &cores, megabytes(after.memory); s.Exact != nil {
-		m.Peak.MemoryMB = megabytes(max(after.memory, s.peakMemory.Load()))
+	result.Current.CPU, result.Current.MemoryMB = &cores, megabytes(after.memory)
+	if m.limits != nil {
+		result.Peak.MemoryMB = megabytes(max(after.memory, m.peakMemory.Load()))
 	}
-	return m, nil
+	return result, nil
 }
 
 // diskUse returns nil if the files cannot all be read, or are too many to count in a moment.
-func (s *server) diskUse() *float64 {
-	if s.Exact != nil {
+func (m *meter) diskUse() *float64 {
+	if m.limits != nil {
 		var disk unix.Statfs_t
 		if unix.Statfs("/", &disk) != nil {
 			return nil
@@ -87,7 +95,7 @@ func (s *server) diskUse() *float64 {
 		return megabytes(int64(disk.Blocks-disk.Bfree) * disk.Bsize)
 	}
 	count := diskCount{giveUp: time.Now().Add(2 * time.Second), linked: map[uint64]bool{}}
-	for _, dir := range []string{s.Workspace, s.Home, s.Temp} {
+	for _, dir := range m.dirs {
 		if count.add(dir) != nil {
 			return nil
 		}
@@ -131,22 +139,27 @@ func (c *diskCount) add(dir string) error {
 	})
 }
 
-// govern holds an exact sandbox to its CPU and memory, by sampling: a worker has no cgroup to count on.
-// It must be PID 1, to which the pid -1 means everything else in the sandbox.
-func (s *server) govern(ctx context.Context) {
+// enforceLimits holds an exact sandbox to its CPU and memory. It works by sampling, since a worker may have no cgroup
+// to use. The supervisor must be PID 1, for which the pid -1 means every other process in the sandbox.
+func (m *meter) enforceLimits(ctx context.Context) {
+	const longestPause = time.Minute
+	// allowance is the CPU time that the sandbox may use during a span of time.
+	allowance := func(span time.Duration) time.Duration { return time.Duration(min(m.limits.CPU, 1e4) * float64(span)) }
 	var credit time.Duration
-	inCores := func(d time.Duration) time.Duration { return time.Duration(min(s.Exact.CPU, 1e4) * float64(d)) }
-	for last, at := takeSample(), time.Now(); wait.Sleep(ctx, samplePeriod) == nil; {
+	last, lastAt := takeSample(), time.Now()
+	for wait.Sleep(ctx, samplePeriod) == nil {
 		now := takeSample()
-		s.peakMemory.Store(max(s.peakMemory.Load(), now.memory))
-		if now.memory > s.Exact.MemoryMB*megabyte {
+		m.peakMemory.Store(max(m.peakMemory.Load(), now.memory))
+		if now.memory > m.limits.MemoryMB*megabyte {
 			_ = syscall.Kill(now.largest, syscall.SIGKILL)
 		}
-		credit = min(credit+inCores(time.Since(at))-max(0, now.cpu-last.cpu), inCores(samplePeriod))
-		if last, at = now, time.Now(); credit < 0 {
-			const longestPause = time.Minute
+		used := max(0, now.cpu-last.cpu)
+		credit = min(credit+allowance(time.Since(lastAt))-used, allowance(samplePeriod))
+		last, lastAt = now, time.Now()
+		if credit < 0 {
+			// Stop everything for as long as it takes to earn back the excess.
 			_ = syscall.Kill(-1, syscall.SIGSTOP)
-			_ = wait.Sleep(ctx, time.Duration(min(float64(-credit)/s.Exact.CPU, float64(longestPause))))
+			_ = wait.Sleep(ctx, time.Duration(min(float64(-credit)/m.limits.CPU, float64(longestPause))))
 			_ = syscall.Kill(-1, syscall.SIGCONT)
 		}
 	}

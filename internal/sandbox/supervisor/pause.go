@@ -15,7 +15,7 @@ const pauseAnswerTimeout = 3 * time.Second
 
 // pauses keeps a sandbox's processes stopped for as long as anybody holds a pause.
 type pauses struct {
-	// active also keeps spools from writing to the disk.
+	// active is true while any pause is held. Spools check it, and do not write to the disk meanwhile.
 	active atomic.Bool
 
 	mu    sync.Mutex
@@ -27,7 +27,8 @@ type pauses struct {
 func (p *pauses) hold() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.holds++; p.holds == 1 {
+	p.holds++
+	if p.holds == 1 {
 		p.stopped = map[int]bool{}
 		p.active.Store(true)
 	}
@@ -37,22 +38,23 @@ func (p *pauses) hold() {
 func (p *pauses) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.holds--; p.holds == 0 {
+	p.holds--
+	if p.holds == 0 {
 		p.active.Store(false)
 		continueDescendants(p.stopped)
 	}
 }
 
-// pause answers once the processes have stopped, and holds them until the connection closes or the limit passes.
-func (s *server) pause(w http.ResponseWriter, r *http.Request) error {
+// serve answers once the processes have stopped, and holds them until the connection closes or the limit passes.
+func (p *pauses) serve(w http.ResponseWriter, r *http.Request) error {
 	limit, err := time.ParseDuration(r.URL.Query().Get("limit"))
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), limit)
 	defer cancel()
-	s.pauses.hold()
-	defer s.pauses.release()
+	p.hold()
+	defer p.release()
 	if err := http.NewResponseController(w).Flush(); err != nil {
 		return err
 	}
@@ -61,8 +63,9 @@ func (s *server) pause(w http.ResponseWriter, r *http.Request) error {
 }
 
 // Pause stops the sandbox's processes until the hold is closed, ctx ends, limit passes or this process dies.
-func (s Sandbox) Pause(ctx context.Context, limit time.Duration) (hold io.Closer, _ error) {
+func (c Client) Pause(ctx context.Context, limit time.Duration) (hold io.Closer, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	defer time.AfterFunc(pauseAnswerTimeout, func() { cancel(errors.New("the supervisor did not answer in time")) }).Stop()
-	return s.request(ctx, socketFile, http.MethodPost, pathPause+"?limit="+limit.String(), nil)
+	timer := time.AfterFunc(pauseAnswerTimeout, func() { cancel(errors.New("the supervisor did not answer in time")) })
+	defer timer.Stop()
+	return c.socket.open(ctx, http.MethodPost, pathPause+"?limit="+limit.String(), nil)
 }

@@ -9,12 +9,13 @@ import (
 // stopDescendants stops the descendants of this process, and adds to stopped those that were running. It stops
 // a child only once its parent has stopped, since a shell that sees its child stop puts that job in the background.
 func stopDescendants(stopped map[int]bool) {
-	for giveUp := time.Now().Add(pauseAnswerTimeout / 2); time.Now().Before(giveUp); time.Sleep(time.Millisecond) {
+	giveUp := time.Now().Add(pauseAnswerTimeout / 2)
+	for time.Now().Before(giveUp) {
 		children, settled := processesByParent(), true
 		var visit func(parent int)
 		visit = func(parent int) {
 			for _, p := range children[parent] {
-				// One that waits in the kernel, as for a vforked child, stops when it returns from there.
+				// A process in state D waits in the kernel, as for a vforked child. Once signalled, it stops on its return.
 				if p.state == "T" || p.state == "t" || p.state == "Z" || (p.state == "D" && stopped[p.pid]) {
 					visit(p.pid)
 				} else if syscall.Kill(p.pid, syscall.SIGSTOP) == nil {
@@ -22,9 +23,11 @@ func stopDescendants(stopped map[int]bool) {
 				}
 			}
 		}
-		if visit(os.Getpid()); settled {
+		visit(os.Getpid())
+		if settled {
 			return
 		}
+		time.Sleep(time.Millisecond)
 	}
 }
 
@@ -34,7 +37,8 @@ func continueDescendants(stopped map[int]bool) {
 	var visit func(parent int)
 	visit = func(parent int) {
 		for _, p := range children[parent] {
-			if visit(p.pid); stopped[p.pid] {
+			visit(p.pid)
+			if stopped[p.pid] {
 				_ = syscall.Kill(p.pid, syscall.SIGCONT) // It may have been killed meanwhile.
 			}
 		}

@@ -2,10 +2,8 @@ package supervisor
 
 import (
 	"cmp"
-	"crypto/rand"
 	"errors"
 	"io"
-	"maps"
 	"os"
 	"sync"
 	"syscall"
@@ -13,22 +11,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
 const (
-	// maxInlineScript stays below the 128 KiB that Linux allows one argument.
-	maxInlineScript = 100 << 10
 	// lingerTime is how long output is still read after the shell has exited,
 	// when something that it left in the background keeps the pipes open.
 	lingerTime = 200 * time.Millisecond
 	// maxPipeBytes is the most that an unprivileged process can make a pipe hold.
 	maxPipeBytes = 1 << 20
 
-	// Each read becomes an event, with some 300 bytes of its own. Reading at once
-	// keeps the two streams in order; so only after promptReads small ones is
-	// output left to gather, lest a chatty command fill its log with overhead.
+	// Each read becomes an event, which adds some 300 bytes to the log. Output is read without delay, since that keeps
+	// the two streams in order. After promptReads reads of less than smallRead bytes, each further small read is
+	// followed by a pause of gatherTime, so that a chatty command does not fill its log with that overhead.
 	smallRead   = 4 << 10
 	promptReads = 16384
 	gatherTime  = 20 * time.Millisecond
@@ -37,15 +32,15 @@ const (
 // sink receives a process's output. Its two streams call write concurrently.
 type sink interface {
 	write(kind byte, data []byte) error
-	// hurry says that the process has exited, and that write must no longer block.
-	hurry()
+	// stopBlocking says that the process has exited, and that write must no longer block.
+	stopBlocking()
 }
 
 // process is a running program.
 type process struct {
 	children *reaper
 	pid      int
-	lineage  lineage
+	marker   marker
 	// input is nil unless the command asked for it.
 	input *input
 	// done is closed once exit is final and all output is in the sink.
@@ -56,96 +51,50 @@ type process struct {
 	signal string
 }
 
-func (s *server) startProcess(command providers.Command, output sink) (*process, error) {
-	dir, err := s.directory(command.Cwd)
-	if err != nil {
-		return nil, err
-	}
-	stdin, stdinWriter, err := standardInput(command)
-	if err != nil {
-		return nil, err
-	}
-	defer stdin.Close()
-	script, scriptFile, err := s.passScript(command)
-	defer scriptFile.Close()
-
-	p, shell := s.newProcess(), program{path: "/bin/sh", args: []string{"sh", "-c", "--", script}, dir: dir, env: maps.Clone(s.Env)}
-	maps.Copy(shell.env, command.Env)
-	if err == nil {
-		if command.Input {
-			p.input = newInput(stdinWriter)
-		}
-		err = p.launch(shell, stdin, scriptFile, output, command.Timeout.Duration())
-	}
-	if err != nil {
-		if stdinWriter.Close(); p.input != nil {
-			p.input.abandon()
-		}
-		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not start the command: %v", err)
-	}
-	return p, nil
-}
-
-func (s *server) newProcess() *process {
-	return &process{children: s.children, lineage: lineage{variable: "AGENTMESH_PROCESS=" + rand.Text()}, done: make(chan struct{})}
+func newProcess(children *reaper, mark marker) *process {
+	return &process{children: children, marker: mark, done: make(chan struct{})}
 }
 
 // launch starts the process, with extra as its descriptor 3 unless that is nil.
-func (p *process) launch(program program, stdin, extra *os.File, output sink, timeout time.Duration) (err error) {
-	stdout, stdoutWriter, stdoutErr := os.Pipe()
-	defer stdoutWriter.Close()
-	stderr, stderrWriter, stderrErr := os.Pipe()
-	defer stderrWriter.Close()
-	var exited <-chan syscall.WaitStatus
-	if err = errors.Join(stdoutErr, stderrErr); err == nil {
-		p.pid, exited, err = p.children.start(program, p.lineage, stdin, stdoutWriter, stderrWriter, extra)
+func (p *process) launch(program program, stdin, extra *os.File, output sink, timeout time.Duration) error {
+	stdout, stdoutWriter, err := os.Pipe()
+	if err != nil {
+		return err
 	}
+	defer stdoutWriter.Close()
+	stderr, stderrWriter, err := os.Pipe()
+	if err != nil {
+		stdout.Close()
+		return err
+	}
+	defer stderrWriter.Close()
+	pid, exited, err := p.children.start(program, p.marker, stdin, stdoutWriter, stderrWriter, extra)
 	if err != nil {
 		stdout.Close()
 		stderr.Close()
 		return err
 	}
-	go p.attend(exited, stdout, stderr, output, timeout)
+	p.pid = pid
+	go p.watch(exited, stdout, stderr, output, timeout)
 	return nil
 }
 
-// standardInput returns what a command reads and, if it takes input, the other end.
-func standardInput(command providers.Command) (reader, writer *os.File, err error) {
-	if command.Input {
-		return os.Pipe()
-	}
-	reader, err = os.Open(os.DevNull)
-	return reader, nil, err
-}
-
-// passScript returns the shell's argument, and the file to give it as
-// descriptor 3 if the script is too long for an argument or may hold secrets.
-func (s *server) passScript(command providers.Command) (argument string, file *os.File, err error) {
-	if len(command.Script) <= maxInlineScript && !command.Input {
-		return command.Script, nil, nil
-	}
-	if file, err = memoryFile(s.Temp); err == nil {
-		// The shell reads through a descriptor of its own, which its children do not inherit.
-		_, err = file.WriteAt([]byte("exec 3<&-; "+command.Script), 0)
-	}
-	return ". /dev/fd/3", file, err
-}
-
-// attend copies the process's output and records its exit.
-func (p *process) attend(exited <-chan syscall.WaitStatus, stdout, stderr *os.File, output sink, timeout time.Duration) {
+// watch copies the process's output and records its exit.
+func (p *process) watch(exited <-chan syscall.WaitStatus, stdout, stderr *os.File, output sink, timeout time.Duration) {
 	defer close(p.done)
 	var copiers sync.WaitGroup
 	copiers.Go(func() { p.copy(stdout, frameStdout, output) })
 	copiers.Go(func() { p.copy(stderr, frameStderr, output) })
 	if timeout > 0 {
-		defer time.AfterFunc(timeout, func() { p.kill(&p.exit.TimedOut) }).Stop()
+		timer := time.AfterFunc(timeout, func() { p.kill(&p.exit.TimedOut) })
+		defer timer.Stop()
 	}
 
 	status := <-exited
 	if p.input != nil {
 		p.input.abandon()
 	}
-	output.hurry()
+	output.stopBlocking()
 	_ = stdout.SetReadDeadline(time.Now().Add(lingerTime)) // It fails if the pipe has reached its end.
 	_ = stderr.SetReadDeadline(time.Now().Add(lingerTime))
 	copiers.Wait()
@@ -163,46 +112,56 @@ func decodeStatus(status syscall.WaitStatus) (code int, signal string) {
 	return status.ExitStatus(), ""
 }
 
+// copy moves one stream into the sink, until the stream ends or its read deadline passes.
 func (p *process) copy(pipe *os.File, kind byte, output sink) {
 	buffer := make([]byte, maxFrameData)
-	deliver := func(n int) bool {
-		if n <= 0 {
-			return false
+	smallReads := 0
+	for {
+		n, err := pipe.Read(buffer)
+		if errors.Is(err, os.ErrDeadlineExceeded) {
+			p.copyRest(pipe, kind, output, buffer)
+			return
 		}
-		if output.write(kind, buffer[:n]) == nil {
-			return true
+		if n == 0 || !p.deliver(output, kind, buffer[:n]) {
+			pipe.Close()
+			return
 		}
-		p.kill(&p.exit.OutputLost)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		p.exit.OutputLost = true // Also if the process had already ended.
-		return false
-	}
-	n, err := pipe.Read(buffer)
-	for small := 0; deliver(n); {
 		if n < smallRead {
-			if small++; small > promptReads {
+			smallReads++
+			if smallReads > promptReads {
 				time.Sleep(gatherTime)
 			}
 		}
-		n, err = pipe.Read(buffer)
 	}
-	if !errors.Is(err, os.ErrDeadlineExceeded) {
-		pipe.Close()
-		return
-	}
+}
 
-	// The deadline may have passed with the shell's own output still in the pipe.
+// copyRest handles a pipe that a background process keeps open after the shell has exited.
+// It delivers what the pipe still holds, which may be the shell's own output, and discards all that comes later.
+func (p *process) copyRest(pipe *os.File, kind byte, output sink, buffer []byte) {
 	_ = pipe.SetReadDeadline(time.Time{})
-	for left := maxPipeBytes; left > 0; left -= n {
-		if n = readNow(pipe, buffer); !deliver(n) {
+	for left := maxPipeBytes; left > 0; {
+		n := readNow(pipe, buffer)
+		if n <= 0 || !p.deliver(output, kind, buffer[:n]) {
 			break
 		}
+		left -= n
 	}
 	go func() {
 		defer pipe.Close()
-		_, _ = io.Copy(io.Discard, pipe) // So that a server left in the background does not die of SIGPIPE.
+		_, _ = io.Copy(io.Discard, pipe) // Keep reading, so that a server in the background does not die of SIGPIPE.
 	}()
+}
+
+// deliver writes to the sink, and reports whether that worked. If not, it kills the process and marks its output as lost.
+func (p *process) deliver(output sink, kind byte, data []byte) bool {
+	if output.write(kind, data) == nil {
+		return true
+	}
+	p.kill(&p.exit.OutputLost)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.exit.OutputLost = true // The kill does not set it if the process had already ended.
+	return false
 }
 
 // readNow reads what a pipe holds, without waiting for more.
@@ -220,7 +179,7 @@ func readNow(pipe *os.File, buffer []byte) (n int) {
 func (p *process) kill(cause *bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.lineage) {
+	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.marker) {
 		*cause = true
 	}
 }

@@ -8,8 +8,11 @@
 // A confined sandbox also has a proxy, outside its namespaces, which serves a
 // listener that the supervisor opened inside them. It too outlives workers.
 //
-// Both are this same executable, started under another name: importing the
-// package is what makes a program able to act as one.
+// The supervisor and the proxy are both the calling program, started again under
+// another name. A program that imports this package can act as either.
+//
+// A worker uses [Sandbox] to start and remove a sandbox, [Client] to call its
+// supervisor, and [Proxy] to operate its proxy.
 package supervisor
 
 import (
@@ -28,7 +31,7 @@ const (
 )
 
 // A supervisor inherits its socket and its lock, so that neither has a path inside the sandbox.
-// A proxy inherits its own two, its link to the supervisor, and the journal of closed routes.
+// A proxy inherits its own socket and lock, its link to the supervisor, and the journal of closed routes.
 const (
 	listenerFD = confine.FirstExtraFD + iota
 	lockFD
@@ -44,7 +47,7 @@ type settings struct {
 	Env       map[string]string `json:"env"`
 	HomeFiles map[string]string `json:"homeFiles,omitzero"`
 	Deadline  time.Time         `json:"deadline"`
-	// Proxy is the address on which to listen for the proxy, if there is to be one.
+	// Proxy is the address inside the sandbox at which the egress proxy is reached, or "" if there is none.
 	Proxy string                   `json:"proxy"`
 	Exact *contract.ExactResources `json:"exact,omitzero"`
 	// Landlock, if set, is what the supervisor limits itself and its commands to.

@@ -17,21 +17,26 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
-// The link is a proxy's one connection to its supervisor. After the request,
-// the supervisor sends a byte with the listener attached. Then the proxy sends
-// warnings, as lines of JSON, and gets a byte for each once it is spooled. The
-// end of the link is the end of the sandbox.
-
+// The link is a proxy's one connection to its supervisor. After the proxy's request,
+// the supervisor sends one byte with the listener's descriptor attached. Then the proxy sends
+// warnings, as lines of JSON, and gets one byte for each once it is spooled. When the
+// link closes, the proxy knows that the sandbox has ended.
 const (
 	linkTimeout = 30 * time.Second
 	// warnTimeout is how long a refusal waits for its warning to be spooled.
 	warnTimeout = 2 * time.Second
 )
 
-// serveLink is the supervisor's end. It keeps the listener open itself, so
-// that connections wait for a proxy that is being replaced.
-func (s *server) serveLink(w http.ResponseWriter, _ *http.Request) error {
-	listener, err := s.proxyListener.SyscallConn()
+// linkServer is the supervisor's end of the link.
+type linkServer struct {
+	// listener is inside the sandbox. The supervisor hands it to each proxy and never accepts from it.
+	// It keeps it open, so that connections wait while a proxy is being replaced.
+	listener *net.TCPListener
+	warn     func(warning []byte)
+}
+
+func (s linkServer) serve(w http.ResponseWriter, _ *http.Request) error {
+	listener, err := s.listener.SyscallConn()
 	if err != nil {
 		return err
 	}
@@ -41,29 +46,26 @@ func (s *server) serveLink(w http.ResponseWriter, _ *http.Request) error {
 	}
 	conn := hijacked.(*net.UnixConn)
 	defer conn.Close()
-	controlErr := listener.Control(func(fd uintptr) { _, _, err = conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(fd)), nil) })
-	err = errors.Join(err, controlErr)
-	for lines := bufio.NewScanner(conn); err == nil && lines.Scan(); {
+	var sendErr error
+	controlErr := listener.Control(func(fd uintptr) {
+		_, _, sendErr = conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(fd)), nil)
+	})
+	if err := errors.Join(sendErr, controlErr); err != nil {
+		return err
+	}
+	lines := bufio.NewScanner(conn)
+	for lines.Scan() {
 		if len(lines.Bytes()) <= maxFrameData && jsonx.Unmarshal(lines.Bytes(), new(contract.Warning)) == nil {
-			s.warnAll(lines.Bytes())
+			s.warn(lines.Bytes())
 		}
-		_, err = conn.Write([]byte{0})
-	}
-	return err
-}
-
-// warnAll tells every running process, since a connection does not say which of them made it.
-func (s *server) warnAll(warning []byte) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, run := range s.runs {
-		if run.spool != nil {
-			run.spool.warn(warning)
+		if _, err := conn.Write([]byte{0}); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-// link is the proxy's end.
+// link is the proxy's end of the link.
 type link struct {
 	conn    *net.UnixConn
 	spooled chan struct{}
@@ -111,12 +113,14 @@ func receiveFile(conn *net.UnixConn) (*os.File, error) {
 	return nil, errors.New("the supervisor sent no descriptor")
 }
 
-// attend returns once the supervisor has ended.
-func (l *link) attend() {
-	for ack := make([]byte, 1); ; wait.Signal(l.spooled) {
+// readAcks passes on the supervisor's acknowledgements, and returns once the supervisor has ended.
+func (l *link) readAcks() {
+	ack := make([]byte, 1)
+	for {
 		if _, err := l.conn.Read(ack); err != nil {
 			return
 		}
+		wait.Signal(l.spooled)
 	}
 }
 
@@ -126,10 +130,10 @@ func (l *link) warn(warning contract.Warning) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	select {
-	case <-l.spooled: // It answers a warning that was given up on.
+	case <-l.spooled: // Discard the late acknowledgement of a warning that timed out.
 	default:
 	}
-	_ = l.conn.SetWriteDeadline(deadline) // The write fails too.
+	_ = l.conn.SetWriteDeadline(deadline) // If this fails, so does the write.
 	if _, err := l.conn.Write(append(jsonx.MustMarshal(warning), '\n')); err == nil {
 		select {
 		case <-l.spooled:

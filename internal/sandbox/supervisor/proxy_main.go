@@ -2,14 +2,12 @@ package supervisor
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"time"
 
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
-	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -27,7 +25,8 @@ type proxySettings struct {
 	Upstream egress.Upstream `json:"upstream"`
 }
 
-// serveProxy is the whole of a proxy's process, which ends with its supervisor. So do its goroutines.
+// serveProxy is the main function of a proxy's process. It returns when the supervisor ends.
+// Its goroutines end with the process.
 func serveProxy() error {
 	if err := harden(); err != nil {
 		return err
@@ -59,14 +58,17 @@ func serveProxy() error {
 	go func() {
 		ended <- (&http.Server{Handler: proxyControl(routes), ReadHeaderTimeout: time.Minute}).Serve(control)
 	}()
-	go func() { supervisor.attend(); ended <- nil }()
+	go func() {
+		supervisor.readAcks()
+		ended <- nil
+	}()
 	return <-ended
 }
 
 // proxyControl is the API for workers. Its socket has no path inside the sandbox.
 func proxyControl(routes *egress.Routes) http.Handler {
 	mux := controlMux{http.NewServeMux()}
-	mux.handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
+	mux.handle("GET "+pathPing, ping)
 	mux.handle("PUT "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
 		var route providers.Route
 		if err := readJSON(r.Body, &route); err != nil {
@@ -74,14 +76,8 @@ func proxyControl(routes *egress.Routes) http.Handler {
 		}
 		return routes.Open(r.PathValue("name"), route)
 	})
-	mux.handle("DELETE "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error { return routes.Close(r.PathValue("name")) })
+	mux.handle("DELETE "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
+		return routes.Close(r.PathValue("name"))
+	})
 	return mux
-}
-
-func readJSON(r io.Reader, into any) error {
-	text, err := io.ReadAll(r)
-	if err != nil {
-		return err
-	}
-	return jsonx.Unmarshal(text, into)
 }

@@ -9,8 +9,8 @@ import (
 	"syscall"
 )
 
-// reaper is the only caller of wait. As PID 1 it inherits every orphan, and
-// waiting for those would steal the statuses that os/exec expects to collect.
+// reaper starts the supervisor's children and is the only code that waits for them. As PID 1 the supervisor inherits
+// every orphan and must wait for any child, which would take the statuses that os/exec expects to collect itself.
 type reaper struct {
 	mu      sync.Mutex
 	waiting map[int]chan<- syscall.WaitStatus
@@ -37,18 +37,20 @@ type program struct {
 	terminal bool
 }
 
-// lineage is a mark that a process passes on, by which its orphans are recognised.
-type lineage struct {
+// marker is a property that a process's descendants inherit, by which they are recognised once they are orphans.
+type marker struct {
 	// variable is an entry of its environment.
 	variable string
-	// lockLimit is for a process whose environment is not ours to add to. It is a value of RLIMIT_LOCKS, which Linux ignores.
+	// lockLimit is a value of RLIMIT_LOCKS, which Linux does not enforce.
+	// It marks a process whose environment must be exactly what the caller gave.
 	lockLimit uint64
 }
 
+// firstLockLimit marks a sandbox's first spawn. Each later one gets the next number.
 const firstLockLimit = 1 << 30
 
 // start starts a program in a session of its own.
-func (r *reaper) start(p program, mark lineage, files ...*os.File) (pid int, exited <-chan syscall.WaitStatus, err error) {
+func (r *reaper) start(p program, mark marker, files ...*os.File) (pid int, exited <-chan syscall.WaitStatus, err error) {
 	attr := &syscall.ProcAttr{Dir: p.dir, Env: []string{}, Sys: &syscall.SysProcAttr{Setsid: true, Setctty: p.terminal}}
 	if mark.variable != "" {
 		attr.Env = append(attr.Env, mark.variable)
@@ -63,10 +65,11 @@ func (r *reaper) start(p program, mark lineage, files ...*os.File) (pid int, exi
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := bequeath(mark); err != nil {
+	if err := passOn(mark); err != nil {
 		return 0, nil, err
 	}
-	if pid, err = syscall.ForkExec(p.path, p.args, attr); err != nil {
+	pid, err = syscall.ForkExec(p.path, p.args, attr)
+	if err != nil {
 		return 0, nil, err
 	}
 	status := make(chan syscall.WaitStatus, 1)
@@ -92,7 +95,7 @@ func (r *reaper) reap() {
 
 // kill ends a child with all that it started, and reports whether it was still
 // running. The lock keeps its pid from being reaped, and so from being reused.
-func (r *reaper) kill(pid int, mark lineage) bool {
+func (r *reaper) kill(pid int, mark marker) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.waiting[pid] == nil {
@@ -103,14 +106,14 @@ func (r *reaper) kill(pid int, mark lineage) bool {
 }
 
 // killOrphans ends what a child has left behind.
-func (r *reaper) killOrphans(mark lineage) {
+func (r *reaper) killOrphans(mark marker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	killMarked(mark)
 }
 
-// killAll ends every descendant. It keeps the lock, so that nothing new starts
-// and no reader mistakes the sandbox's end for its command's own.
+// killAll ends every descendant, just before the supervisor exits. It never releases the lock, so that
+// nothing new starts, and no exit is reported that a reader could mistake for its command's own.
 func (r *reaper) killAll() {
 	r.mu.Lock()
 	for pid := range r.waiting {

@@ -3,9 +3,6 @@ package supervisor
 import (
 	"context"
 	"net/http"
-	"sync"
-	"time"
-	"unicode/utf8"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -33,11 +30,12 @@ const (
 )
 
 // Call calls the method in a sandbox.
-func (m Method[Request, Reply]) Call(ctx context.Context, s Sandbox, request Request) (reply Reply, _ error) {
-	body, err := s.call(ctx, http.MethodPost, string(m), jsonx.MustMarshal(request))
-	if err == nil {
-		err = jsonx.Unmarshal(body, &reply)
+func (m Method[Request, Reply]) Call(ctx context.Context, c Client, request Request) (reply Reply, _ error) {
+	body, err := c.socket.call(ctx, http.MethodPost, string(m), jsonx.MustMarshal(request))
+	if err != nil {
+		return reply, err
 	}
+	err = jsonx.Unmarshal(body, &reply)
 	return reply, err
 }
 
@@ -48,54 +46,10 @@ func (m Method[Request, Reply]) serve(mux controlMux, handle func(context.Contex
 			return err
 		}
 		reply, err := handle(r.Context(), request)
-		if err == nil {
-			_, err = w.Write(jsonx.MustMarshal(reply))
+		if err != nil {
+			return err
 		}
+		_, err = w.Write(jsonx.MustMarshal(reply))
 		return err
 	})
-}
-
-// watched is a lock whose holders can wait for a change to what it guards.
-type watched struct {
-	sync.Mutex
-	changed chan struct{}
-}
-
-// notify needs the lock.
-func (w *watched) notify() {
-	if w.changed != nil {
-		close(w.changed)
-		w.changed = nil
-	}
-}
-
-// await needs the lock, and gives it up until a condition holds or patience runs out.
-func (w *watched) await(ctx context.Context, patience time.Duration, holds func() bool) {
-	ctx, cancel := context.WithTimeout(ctx, min(patience, contract.MaxPollWait))
-	defer cancel()
-	for !holds() && ctx.Err() == nil {
-		if w.changed == nil {
-			w.changed = make(chan struct{})
-		}
-		changed := w.changed
-		w.Unlock()
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		}
-		w.Lock()
-	}
-}
-
-// wholeCharacters returns how many bytes are left once a character that is cut short is left out.
-func wholeCharacters(data []byte) int {
-	for start := len(data) - 1; start >= max(0, len(data)-utf8.UTFMax); start-- {
-		if utf8.RuneStart(data[start]) {
-			if !utf8.FullRune(data[start:]) {
-				return start
-			}
-			break
-		}
-	}
-	return len(data)
 }

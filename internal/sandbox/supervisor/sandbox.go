@@ -4,8 +4,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io/fs"
-	"net"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -15,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // The files of a sandbox on the host. None is visible inside.
@@ -50,27 +52,15 @@ func pollBackoff() wait.Backoff {
 	return wait.Backoff{Min: time.Millisecond, Max: 50 * time.Millisecond}
 }
 
-// withSocketPath works around the limit of about 100 bytes on a socket's path.
-func (s Sandbox) withSocketPath(socket string, use func(path string) error) error {
-	return withShortPath(string(s), func(short string) error { return use(filepath.Join(short, socket)) })
-}
+// Client returns a client of the sandbox's supervisor.
+func (s Sandbox) Client() Client { return Client{socket{s, socketFile}} }
 
-func (s Sandbox) listen(socket string) (file *os.File, err error) {
-	_ = os.Remove(s.path(socket)) // Left by a proxy that died, or a supervisor that never answered.
-	err = s.withSocketPath(socket, func(path string) error {
-		listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
-		if err != nil {
-			return err
-		}
-		listener.SetUnlinkOnClose(false)
-		defer listener.Close()
-		if err := os.Chmod(path, 0o600); err != nil {
-			return err
-		}
-		file, err = listener.File()
-		return err
-	})
-	return file, err
+// explain classes a failure to reach the supervisor: providers.ErrNotFound if it is dead, and otherwise an unknown outcome.
+func (s Sandbox) explain(err error) error {
+	if alive, lockErr := flock.Held(s.path(lockFile)); !alive && lockErr == nil {
+		return providers.ErrNotFound
+	}
+	return fmt.Errorf("reach the sandbox: %w", err)
 }
 
 // Exists reports whether anything of the sandbox is left.
@@ -98,7 +88,7 @@ func (s Sandbox) Label() ([]byte, error) {
 	return nil, nil
 }
 
-// Dead is Label for a sandbox whose supervisor once answered and has since ended, and otherwise nil.
+// Dead returns the label of a sandbox whose supervisor once answered and has since ended. For any other it returns nil.
 func (s Sandbox) Dead() (label []byte, _ error) {
 	if _, err := os.Stat(s.path(startedFile)); errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
@@ -112,13 +102,15 @@ func (s Sandbox) Dead() (label []byte, _ error) {
 // Remove ends the sandbox's processes and deletes its files.
 func (s Sandbox) Remove(ctx context.Context) error {
 	forceAt := time.Now().Add(shutdownGrace)
-	for backoff := pollBackoff(); ; {
+	backoff := pollBackoff()
+	for {
 		alive, err := flock.Held(s.path(lockFile))
 		proxyAlive, proxyErr := flock.Held(s.path(proxyLockFile))
-		if err = errors.Join(err, proxyErr); err != nil {
+		if err := errors.Join(err, proxyErr); err != nil {
 			return err
 		}
-		switch overdue := time.Now().After(forceAt); {
+		overdue := time.Now().After(forceAt)
+		switch {
 		case alive && overdue:
 			s.kill(pidFile)
 		case alive:
@@ -128,7 +120,10 @@ func (s Sandbox) Remove(ctx context.Context) error {
 		}
 		if alive || proxyAlive {
 			err = errors.New("the sandbox is still running")
-		} else if err = RemoveTree(string(s)); err == nil {
+		} else {
+			err = RemoveTree(string(s))
+		}
+		if err == nil {
 			return s.syncRemoval()
 		}
 		if backoff.Wait(ctx) != nil {
@@ -137,7 +132,8 @@ func (s Sandbox) Remove(ctx context.Context) error {
 	}
 }
 
-// syncRemoval keeps a power loss from bringing the files back. A disk that is too full even for that does not hold up the removal.
+// syncRemoval keeps a power loss from bringing the files back.
+// The removal still counts as done if the disk is too full for the sync.
 func (s Sandbox) syncRemoval() error {
 	err := atomicfile.SyncPath(filepath.Dir(string(s)))
 	if atomicfile.IsDiskFull(err) || errors.Is(err, fs.ErrNotExist) {
@@ -149,10 +145,10 @@ func (s Sandbox) syncRemoval() error {
 func (s Sandbox) askToStop(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, shutdownGrace)
 	defer cancel()
-	_, _ = s.call(ctx, "POST", pathShutdown, nil) // It may exit before it answers.
+	_, _ = s.Client().socket.call(ctx, http.MethodPost, pathShutdown, nil) // It may exit before it answers.
 }
 
-// kill ends the process that a file names, whose lock must just have been seen held.
+// kill ends the process whose pid is in a file. The caller must just have seen that the process holds its lock.
 func (s Sandbox) kill(file string) {
 	text, _ := os.ReadFile(s.path(file))
 	if pid, err := strconv.Atoi(string(text)); err == nil && pid > 1 {
@@ -160,7 +156,7 @@ func (s Sandbox) kill(file string) {
 	}
 }
 
-// RemoveTree also deletes directories that the sandbox made read-only, as Go's module cache does.
+// RemoveTree is [os.RemoveAll], but also deletes directories that were made read-only, as those of Go's module cache are.
 func RemoveTree(dir string) error {
 	if os.RemoveAll(dir) == nil {
 		return nil

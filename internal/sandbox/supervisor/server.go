@@ -5,210 +5,99 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"strconv"
-	"sync"
-	"sync/atomic"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// server is the control API.
+// server holds what the handlers of the control API are built from.
 type server struct {
-	settings
+	config   settings
 	children *reaper
+	meter    *meter
 	stop     func()
-	// proxyListener is handed to each proxy, and never accepted from here.
+	// proxyListener is nil in a sandbox that has no proxy.
 	proxyListener *net.TCPListener
-
-	mu sync.Mutex
-	// runs never loses a name: that is what makes starting one safe to repeat.
-	runs map[string]*run
-
-	restoring  restoring
-	pauses     pauses
-	peakMemory atomic.Int64
 }
 
-// run is what became of a name. It has no process if it was killed before it
-// started, and neither that nor a spool once it is released.
-type run struct {
-	process *process
-	spool   *spool
-}
-
-// controlMux serves handlers whose errors [Sandbox.request] turns back into errors.
-type controlMux struct{ *http.ServeMux }
-
-func (m controlMux) handle(pattern string, handler func(http.ResponseWriter, *http.Request) error) {
-	m.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-		err := handler(w, r)
-		if refusal, ok := errors.AsType[*contract.Error](err); ok {
-			w.WriteHeader(http.StatusUnprocessableEntity)
-			_, _ = w.Write(jsonx.MustMarshal(refusal))
-		} else if errors.Is(err, providers.ErrNoProcess) {
-			w.WriteHeader(http.StatusGone)
-		} else if err != nil {
-			panic(http.ErrAbortHandler) // The client sees a broken reply, and so an open outcome.
-		}
-	})
-}
-
+// routes returns the control API. An exact sandbox offers only spawns, transfers and measurements.
 func (s *server) routes() http.Handler {
+	files := workspace{dir: s.config.Workspace, exact: s.config.Exact != nil}
+	shells := shells{workspace: files, env: s.config.Env, temp: s.config.Temp, children: s.children}
+	pauses := new(pauses)
+	runs := &runs{shells: shells, spoolDir: s.config.Temp, paused: pauses.active.Load, byName: map[string]*run{}}
+
 	mux := controlMux{http.NewServeMux()}
-	mux.handle("GET "+pathPing, func(http.ResponseWriter, *http.Request) error { return nil })
-	mux.handle("POST "+pathShutdown, func(http.ResponseWriter, *http.Request) error { s.stop(); return nil })
-	mux.handle("GET "+pathTransfer, s.download)
-	mux.handle("PUT "+pathTransfer, draining(s.upload))
-	Measure.serve(mux, s.measure)
+	mux.handle("GET "+pathPing, ping)
+	mux.handle("POST "+pathShutdown, s.shutdown)
+	mux.handle("GET "+pathTransfer, files.download)
+	mux.handle("PUT "+pathTransfer, draining(files.upload))
+	Measure.serve(mux, s.meter.measure)
 	if s.proxyListener != nil {
-		mux.handle("GET "+pathLink, s.serveLink)
+		mux.handle("GET "+pathLink, linkServer{listener: s.proxyListener, warn: runs.warnAll}.serve)
 	}
-	if s.Exact != nil {
-		(&exact{server: s, claims: map[string]*spawned{}}).routes(mux)
+	if s.config.Exact != nil {
+		spawns := &exact{children: s.children, temp: s.config.Temp, claims: map[string]*spawned{}}
+		spawns.routes(mux)
 		return mux
 	}
-	(&terminals{server: s}).routes(mux)
-	mux.handle("GET "+pathArchive, s.archive)
-	mux.handle("PUT "+pathArchive, draining(s.restore))
-	mux.handle("POST "+pathPause, s.pause)
-	mux.handle("POST "+pathExec, s.exec)
-	mux.handle("GET "+pathFile, s.readFile)
-	mux.handle("PUT "+pathFile, s.writeFile)
-	mux.handle("PUT "+pathProcesses+"{name}", s.start)
-	mux.handle("GET "+pathProcesses+"{name}", s.output)
-	mux.handle("POST "+pathProcesses+"{name}/kill", s.kill)
-	mux.handle("DELETE "+pathProcesses+"{name}", s.release)
-	mux.handle("POST "+pathProcesses+"{name}/input", s.writeInput)
-	mux.handle("DELETE "+pathProcesses+"{name}/input", s.closeInput)
+
+	checkpoints := &checkpoints{workspace: s.config.Workspace, home: s.config.Home, homeFiles: s.config.HomeFiles}
+	terminals := &terminals{shells: shells}
+	terminals.routes(mux)
+	runs.routes(mux)
+	mux.handle("GET "+pathArchive, checkpoints.archive)
+	mux.handle("PUT "+pathArchive, draining(checkpoints.restore))
+	mux.handle("POST "+pathPause, pauses.serve)
+	mux.handle("POST "+pathExec, shells.exec)
+	mux.handle("GET "+pathFile, files.readFile)
+	mux.handle("PUT "+pathFile, files.writeFile)
 	return mux
 }
 
-func readCommand(r *http.Request) (command providers.Command, err error) {
-	err = readJSON(r.Body, &command)
-	return command, err
-}
-
-// exec lets its command run to the end even if the worker goes away.
-func (s *server) exec(w http.ResponseWriter, r *http.Request) error {
-	command, err := readCommand(r)
-	if err != nil {
-		return err
-	}
-	command.Input = false // It has no name by which to write to it.
-	var output capture
-	p, err := s.startProcess(command, &output)
-	if err != nil {
-		return err
-	}
-	exit := p.wait()
-	reply := contract.ExecReply{ExitCode: exit.Code, TimedOut: exit.TimedOut, Stdout: contract.Text(output.stdout), Stderr: contract.Text(output.stderr)}
-	_, err = w.Write(jsonx.MustMarshal(reply.Fit()))
-	return err
-}
-
-// firstUse gives a name that was never used a spool, and fills in its run.
-func (s *server) firstUse(name string, fill func(*run) error) (*run, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if existing := s.runs[name]; existing != nil {
-		return existing, nil
-	}
-	output, err := newSpool(s.Temp, s.pauses.active.Load)
-	if err != nil {
-		return nil, err
-	}
-	created := &run{spool: output}
-	if err := fill(created); err != nil {
-		output.close()
-		return nil, err
-	}
-	s.runs[name] = created
-	return created, nil
-}
-
-func (s *server) start(_ http.ResponseWriter, r *http.Request) error {
-	command, err := readCommand(r)
-	if err != nil {
-		return err
-	}
-	_, err = s.firstUse(r.PathValue("name"), func(run *run) (err error) {
-		if run.process, err = s.startProcess(command, run.spool); err == nil {
-			go func() { run.spool.finish(run.process.wait()) }()
-		}
-		return err
-	})
-	return err
-}
-
-func (s *server) kill(_ http.ResponseWriter, r *http.Request) error {
-	run, err := s.firstUse(r.PathValue("name"), func(run *run) error {
-		run.spool.finish(providers.Exit{Killed: true})
-		return nil
-	})
-	if err == nil && run.process != nil {
-		run.process.kill(&run.process.exit.Killed)
-	}
-	return err
-}
-
-// withInput calls use with the input of the request's process, unless that never ran or was released.
-func (s *server) withInput(r *http.Request, use func(*input) error) error {
-	s.mu.Lock()
-	run := s.runs[r.PathValue("name")]
-	s.mu.Unlock()
-	switch {
-	case run == nil:
-		return providers.ErrNoProcess
-	case run.process == nil:
-		return nil
-	case run.process.input == nil:
-		return contract.Errorf(contract.FailedPrecondition, "the process takes no input; start it with Command.Input")
-	}
-	return use(run.process.input)
-}
-
-func (s *server) writeInput(w http.ResponseWriter, r *http.Request) error {
-	data, err := io.ReadAll(http.MaxBytesReader(w, r.Body, providers.MaxInputBytes)) // A broken request queues nothing.
-	if err != nil {
-		return err
-	}
-	return s.withInput(r, func(in *input) error { return in.write(r.URL.Query().Get("key"), data) })
-}
-
-func (s *server) closeInput(_ http.ResponseWriter, r *http.Request) error {
-	return s.withInput(r, func(in *input) error { in.close(); return nil })
-}
-
-func (s *server) output(w http.ResponseWriter, r *http.Request) error {
-	offset, err := strconv.ParseInt(r.URL.Query().Get("offset"), 10, 64)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	run := s.runs[r.PathValue("name")]
-	s.mu.Unlock()
-	if run == nil || run.spool == nil {
-		return providers.ErrNoProcess
-	}
-	flush := func() { _ = http.NewResponseController(w).Flush() } // The next write reports a failure.
-	flush()
-	return run.spool.send(r.Context(), w, flush, offset)
-}
-
-func (s *server) release(_ http.ResponseWriter, r *http.Request) error {
-	s.mu.Lock()
-	released := s.runs[r.PathValue("name")]
-	s.runs[r.PathValue("name")] = &run{}
-	s.mu.Unlock()
-	if released == nil || released.spool == nil {
-		return nil
-	}
-	if p := released.process; p != nil {
-		p.kill(&p.exit.Killed)
-		p.wait()
-	}
-	released.spool.close()
+func (s *server) shutdown(http.ResponseWriter, *http.Request) error {
+	s.stop()
 	return nil
+}
+
+func ping(http.ResponseWriter, *http.Request) error { return nil }
+
+// handler serves one request of a control API.
+type handler func(http.ResponseWriter, *http.Request) error
+
+// controlMux encodes its handlers' errors as replies, which [socket.send] decodes again.
+type controlMux struct{ *http.ServeMux }
+
+func (m controlMux) handle(pattern string, serve handler) {
+	m.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
+		err := serve(w, r)
+		refusal, refused := errors.AsType[*contract.Error](err)
+		switch {
+		case refused:
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			_, _ = w.Write(jsonx.MustMarshal(refusal))
+		case errors.Is(err, providers.ErrNoProcess):
+			w.WriteHeader(http.StatusGone)
+		case err != nil:
+			panic(http.ErrAbortHandler) // The client sees a broken reply, which tells it that the outcome is unknown.
+		}
+	})
+}
+
+// draining reads the rest of a request that is refused, or its sender would see a broken pipe instead of the refusal.
+func draining(serve handler) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		err := serve(w, r)
+		_, _ = io.Copy(io.Discard, r.Body)
+		return err
+	}
+}
+
+func readJSON(r io.Reader, into any) error {
+	text, err := io.ReadAll(r)
+	if err != nil {
+		return err
+	}
+	return jsonx.Unmarshal(text, into)
 }

@@ -17,8 +17,8 @@ import (
 )
 
 // maxBacklog is how far a process may get ahead of its furthest reader before
-// it is paused. That bounds the disk that a turn fills while no worker runs,
-// and how long after a cancel the terminal event comes.
+// it is paused. That bounds the disk space that a turn takes while no worker runs,
+// and the output that a worker must read between a cancel and the terminal event.
 const maxBacklog = 32 << 20
 
 // maxWarnings bounds the warnings in one process's output.
@@ -38,7 +38,8 @@ const (
 var errNoSpace = errors.New("the disk has no space for the output")
 
 var diskFullWarning = jsonx.MustMarshal(contract.Warning{
-	Code: contract.WarningDiskFull, Message: "the sandbox's disk is full, so the command is paused; it goes on once space is freed",
+	Code:    contract.WarningDiskFull,
+	Message: "the sandbox's disk is full, so the command is paused; it goes on once space is freed",
 })
 
 // spool is a process's output as frames, from which any number of readers can read at any frame's offset.
@@ -53,13 +54,14 @@ type spool struct {
 	changed *sync.Cond
 	// file is nil until the disk has had room to create it.
 	file *os.File
-	// written counts the bytes in the file, and unwritten follows them. Together they are whole frames.
+	// written counts the bytes in the file, and unwritten holds those that follow. Together they are whole frames.
 	written      int64
 	unwritten    []byte
 	furthestRead int64
-	hurried      bool
-	exit         *providers.Exit
-	warnings     []string
+	// nonblocking is set once the process has exited. From then on a write waits neither for readers nor for space.
+	nonblocking bool
+	exit        *providers.Exit
+	warnings    []string
 }
 
 func newSpool(dir string, diskReserved func() bool) (*spool, error) {
@@ -71,6 +73,7 @@ func newSpool(dir string, diskReserved func() bool) (*spool, error) {
 	return s, nil
 }
 
+// unlinkedFile returns a new file in dir whose name has already been removed.
 func unlinkedFile(dir string) (*os.File, error) {
 	file, err := os.CreateTemp(dir, ".agentmesh")
 	if err != nil {
@@ -93,26 +96,29 @@ func (s *spool) update(change func()) {
 
 func (s *spool) write(kind byte, data []byte) (err error) {
 	s.update(func() {
-		for s.size()-s.furthestRead > maxBacklog && !s.hurried {
+		for s.size()-s.furthestRead > maxBacklog && !s.nonblocking {
 			s.changed.Wait()
 		}
-		if err = s.awaitSpace(); err == nil {
+		err = s.awaitSpace()
+		if err == nil {
 			err = s.append(kind, data)
 		}
 	})
 	return err
 }
 
-// awaitSpace needs the lock, and gives it up for as long as memory holds too much that the disk will not take.
+// awaitSpace waits while the disk is full and too much output is held in memory.
+// The caller holds the lock, which is released during the wait.
 func (s *spool) awaitSpace() error {
-	for giveUp := time.Now().Add(s.maxPause); len(s.unwritten) > maxUnwritten; {
+	giveUp := time.Now().Add(s.maxPause)
+	for len(s.unwritten) > maxUnwritten {
 		if err := s.flush(); err != nil {
 			return err
 		}
 		switch {
-		case len(s.unwritten) <= maxUnwritten, s.hurried && len(s.unwritten) <= maxUnwrittenAtExit:
+		case len(s.unwritten) <= maxUnwritten, s.nonblocking && len(s.unwritten) <= maxUnwrittenAtExit:
 			return nil
-		case s.hurried, time.Now().After(giveUp):
+		case s.nonblocking, time.Now().After(giveUp):
 			return errNoSpace
 		}
 		s.addWarning(diskFullWarning)
@@ -127,7 +133,7 @@ func (s *spool) awaitSpace() error {
 // warn adds a warning that is new, unless the process has ended. It never waits for a reader.
 func (s *spool) warn(warning []byte) { s.update(func() { s.addWarning(warning) }) }
 
-// addWarning needs the lock.
+// addWarning is warn for a caller that holds the lock.
 func (s *spool) addWarning(warning []byte) {
 	if s.exit == nil && len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, string(warning)) {
 		s.warnings = append(s.warnings, string(warning))
@@ -135,16 +141,16 @@ func (s *spool) addWarning(warning []byte) {
 	}
 }
 
-// size needs the lock.
+// size returns the length of all frames so far. The caller holds the lock.
 func (s *spool) size() int64 { return s.written + int64(len(s.unwritten)) }
 
-// append needs the lock.
+// append adds one frame. The caller holds the lock.
 func (s *spool) append(kind byte, data []byte) error {
 	s.unwritten = appendFrame(s.unwritten, kind, data)
 	return s.flush()
 }
 
-// flush moves into the file as much as the disk takes. A full disk is no error. It needs the lock.
+// flush moves into the file as much as the disk takes. A full disk is not an error. The caller holds the lock.
 func (s *spool) flush() (err error) {
 	if s.diskReserved() {
 		return nil
@@ -171,12 +177,12 @@ func (s *spool) close() {
 	s.update(func() { s.file.Close() })
 }
 
-func (s *spool) hurry() { s.update(func() { s.hurried = true }) }
+func (s *spool) stopBlocking() { s.update(func() { s.nonblocking = true }) }
 
 // finish keeps the exit in memory, so that it survives a full disk.
 func (s *spool) finish(exit providers.Exit) { s.update(func() { s.exit = &exit }) }
 
-// send writes the frames from an offset on, as they come, through the exit.
+// send writes the frames from an offset on, as they come. The exit frame is the last.
 func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int64) error {
 	defer context.AfterFunc(ctx, func() { s.update(func() {}) })()
 	for {
@@ -206,7 +212,8 @@ func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int6
 	}
 }
 
-// readerAt returns some of the bytes from an offset on. It needs the lock, but reading does not: no byte ever changes.
+// readerAt returns some of the bytes from an offset on. The caller holds the lock.
+// The reader can be used without it, since bytes never change once they are appended.
 func (s *spool) readerAt(offset int64) io.Reader {
 	if offset < s.written {
 		return io.NewSectionReader(s.file, offset, min(s.written-offset, maxBacklog/32))

@@ -15,7 +15,7 @@ func TestSpoolOnAFullDiskIsBoundedInTimeAndMemory(t *testing.T) {
 		output.close()
 		output.file, err = os.OpenFile("/dev/full", os.O_WRONLY, 0)
 		testkit.Must(t, err)
-		output.maxPause, output.hurried = 0, exited
+		output.maxPause, output.nonblocking = 0, exited
 
 		for range 2 * maxUnwrittenAtExit / maxFrameData {
 			if err = output.write(frameStdout, make([]byte, maxFrameData)); err != nil {

@@ -14,7 +14,7 @@ func harden() error {
 	return errors.Join(unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0), unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 }
 
-// executable works after the file was replaced, and where its directory cannot be searched.
+// executable returns a path to this program that still works if its file was replaced, or its directory cannot be searched.
 func executable() (string, error) { return "/proc/self/exe", nil }
 
 // anonymousFile returns a file in dir's file system that never had a name, where that can be done.

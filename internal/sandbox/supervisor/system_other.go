@@ -20,8 +20,8 @@ func executable() (string, error) { return os.Executable() }
 // awaitExit returns once a child has ended, and reaps it. The child's log says why it ended.
 func awaitExit(cmd *exec.Cmd) { _ = cmd.Wait() }
 
-// killTree can only reach the process group here.
-func killTree(leader int, _ lineage) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
+// killTree reaches only the process group, since there is no /proc in which to find the rest.
+func killTree(leader int, _ marker) { _ = syscall.Kill(-leader, syscall.SIGKILL) }
 
 func killDescendants() {}
 
@@ -29,13 +29,13 @@ func stopDescendants(map[int]bool) {}
 
 func continueDescendants(map[int]bool) {}
 
-func killMarked(lineage) {}
+func killMarked(marker) {}
 
-func bequeath(lineage) error { return nil }
+func passOn(marker) error { return nil }
 
-func (*server) govern(context.Context) {}
+func (*meter) enforceLimits(context.Context) {}
 
-func (*server) measure(context.Context, contract.Empty) (providers.Measurement, error) {
+func (*meter) measure(context.Context, contract.Empty) (providers.Measurement, error) {
 	return providers.Measurement{}, nil
 }
 

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/creack/pty"
 	"golang.org/x/sys/unix"
@@ -22,8 +23,8 @@ import (
 )
 
 const (
-	// readerPatience is how long a terminal waits for a connection that has stopped reading.
-	readerPatience = 10 * time.Second
+	// stalledReaderTimeout is how long a terminal waits for a connection that has stopped reading.
+	stalledReaderTimeout = 10 * time.Second
 	// frameCost is what a frame counts for in the history, besides its data.
 	frameCost      = 64
 	maxConnections = 64
@@ -36,17 +37,19 @@ type terminal struct {
 	master  *os.File
 	input   *input
 	// openedBy is the connection id of the attach that opened it.
-	openedBy    string
-	ref         contract.Terminal
+	openedBy string
+	ref      contract.Terminal
+	// frames is the history. kept is its size as counted against contract.TerminalHistory, and latest is its last seq.
 	frames      []contract.TerminalFrame
 	kept        int
 	latest      int64
 	connections map[string]*connection
 }
 
+// connection is one viewer of a terminal.
 type connection struct {
 	status contract.TerminalStatus
-	// start is where its reading begins, and read is how far it is known to have got.
+	// start is the seq after which it begins to read, and read is the last that it is known to have received.
 	start, read int64
 	// written is the seq of its last input.
 	written  int64
@@ -54,8 +57,9 @@ type connection struct {
 	detached bool
 }
 
-func (s *server) openTerminal(request contract.AttachRequest) (*terminal, error) {
-	dir, err := s.directory(request.Cwd)
+// openTerminal starts a shell on a new pseudo-terminal.
+func (s shells) openTerminal(request contract.AttachRequest) (*terminal, error) {
+	dir, err := s.workspace.directory(request.Cwd)
 	if err != nil {
 		return nil, err
 	}
@@ -64,23 +68,22 @@ func (s *server) openTerminal(request contract.AttachRequest) (*terminal, error)
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not open a terminal: %v", err)
 	}
 	defer slave.Close()
-	shell := "/bin/sh"
-	if _, err := os.Stat("/bin/bash"); err == nil && request.Command == "" {
-		shell = "/bin/bash"
+	t := &terminal{
+		master:      master,
+		process:     s.newProcess(),
+		openedBy:    request.ConnectionID,
+		connections: map[string]*connection{},
+		ref:         newTerminalRef(request, dir),
 	}
-	now := time.Now().UTC()
-	t := &terminal{master: master, process: s.newProcess(), openedBy: request.ConnectionID, connections: map[string]*connection{}, ref: contract.Terminal{
-		TerminalSessionID: "term_" + strings.ToLower(rand.Text()[:16]), ParentExecutionID: cmp.Or(request.ParentExecutionID, request.EnvironmentID),
-		Name: filepath.Base(shell), Shell: shell, Command: request.Command, Cwd: dir, Cols: cmp.Or(request.Cols, 80), Rows: cmp.Or(request.Rows, 24),
-		CreatedAt: now, LastActivityAt: now, IsRunning: true,
-	}}
-	program := program{path: shell, args: []string{t.ref.Name}, dir: dir, env: maps.Clone(s.Env), terminal: true}
-	if program.env["TERM"] = "xterm-256color"; request.Command != "" {
-		program.args = append(program.args, "-c", "--", request.Command)
+	shell := program{path: t.ref.Shell, args: []string{t.ref.Name}, dir: dir, env: maps.Clone(s.env), terminal: true}
+	shell.env["TERM"] = "xterm-256color"
+	if request.Command != "" {
+		shell.args = append(shell.args, "-c", "--", request.Command)
 	}
 	var exited <-chan syscall.WaitStatus
-	if err = t.setSize(); err == nil {
-		t.process.pid, exited, err = s.children.start(program, t.process.lineage, slave, slave, slave)
+	err = t.setSize()
+	if err == nil {
+		t.process.pid, exited, err = s.children.start(shell, t.process.marker, slave, slave, slave)
 	}
 	if err != nil {
 		master.Close()
@@ -88,11 +91,33 @@ func (s *server) openTerminal(request contract.AttachRequest) (*terminal, error)
 	}
 	t.input = newInput(master)
 	t.add(contract.TerminalFrame{Type: contract.FrameReady, Cols: t.ref.Cols, Rows: t.ref.Rows})
-	go t.attend(exited)
+	go t.watch(exited)
 	return t, nil
 }
 
-// openPTY returns a master whose reads have deadlines, which the library's blocking one lacks.
+// newTerminalRef describes a terminal that is about to start. An interactive one gets bash, if the sandbox has it.
+func newTerminalRef(request contract.AttachRequest, dir string) contract.Terminal {
+	shell := "/bin/sh"
+	if _, err := os.Stat("/bin/bash"); err == nil && request.Command == "" {
+		shell = "/bin/bash"
+	}
+	now := time.Now().UTC()
+	return contract.Terminal{
+		TerminalSessionID: "term_" + strings.ToLower(rand.Text()[:16]),
+		ParentExecutionID: cmp.Or(request.ParentExecutionID, request.EnvironmentID),
+		Name:              filepath.Base(shell),
+		Shell:             shell,
+		Command:           request.Command,
+		Cwd:               dir,
+		Cols:              cmp.Or(request.Cols, 80),
+		Rows:              cmp.Or(request.Rows, 24),
+		CreatedAt:         now,
+		LastActivityAt:    now,
+		IsRunning:         true,
+	}
+}
+
+// openPTY opens a pseudo-terminal whose master supports read deadlines. The library's own master blocks, and does not.
 func openPTY() (master, slave *os.File, _ error) {
 	blocking, slave, err := pty.Open()
 	if err != nil {
@@ -112,20 +137,21 @@ func openPTY() (master, slave *os.File, _ error) {
 	return os.NewFile(uintptr(fd), "terminal"), slave, nil
 }
 
-func (t *terminal) setSize() (err error) {
-	raw, rawErr := t.master.SyscallConn()
-	if rawErr != nil {
-		return rawErr
+func (t *terminal) setSize() error {
+	raw, err := t.master.SyscallConn()
+	if err != nil {
+		return err
 	}
 	size := &unix.Winsize{Col: uint16(t.ref.Cols), Row: uint16(t.ref.Rows)}
-	if rawErr := raw.Control(func(fd uintptr) { err = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) }); rawErr != nil {
-		return rawErr
+	var ioctlErr error
+	if err := raw.Control(func(fd uintptr) { ioctlErr = unix.IoctlSetWinsize(int(fd), unix.TIOCSWINSZ, size) }); err != nil {
+		return err
 	}
-	return err
+	return ioctlErr
 }
 
-// attend turns the terminal's output, and then its exit, into frames.
-func (t *terminal) attend(exited <-chan syscall.WaitStatus) {
+// watch turns the terminal's output, and then its exit, into frames.
+func (t *terminal) watch(exited <-chan syscall.WaitStatus) {
 	var copying sync.WaitGroup
 	var ended atomic.Bool
 	copying.Go(func() { t.copy(&ended) })
@@ -141,38 +167,60 @@ func (t *terminal) attend(exited <-chan syscall.WaitStatus) {
 	t.add(contract.TerminalFrame{Type: contract.FrameExit, ExitCode: &code, ExitSignal: signal})
 }
 
+// copy turns output into frames that hold whole characters. Once the shell has ended it reads
+// only a bounded amount more, since a process in the background may write for ever.
 func (t *terminal) copy(ended *atomic.Bool) {
 	buffer := make([]byte, maxFrameData)
-	for held, afterExit := 0, 0; afterExit < maxPipeBytes; {
+	held := 0 // The bytes at the start of the buffer that begin an unfinished character.
+	for afterExit := 0; afterExit < maxPipeBytes; {
 		n, err := t.master.Read(buffer[held:])
 		whole := held + n
 		if err == nil {
 			whole = wholeCharacters(buffer[:whole])
 		}
 		if whole > 0 {
-			t.Lock()
-			for t.wouldDropUnread() {
-				t.await(context.Background(), time.Second, func() bool { return !t.wouldDropUnread() })
-			}
-			t.add(contract.TerminalFrame{Type: contract.FrameOutput, Data: contract.Text(buffer[:whole])})
-			t.Unlock()
+			t.addOutput(buffer[:whole])
 		}
 		if err != nil {
 			return
 		}
-		if held = copy(buffer, buffer[whole:held+n]); ended.Load() {
-			// The time that a reader took must not count against the shell's last output.
+		held = copy(buffer, buffer[whole:held+n])
+		if ended.Load() {
+			// Renew the deadline, so that the time spent waiting for a viewer does not cut off the shell's last output.
 			_ = t.master.SetReadDeadline(time.Now().Add(lingerTime))
 			afterExit += max(n, maxPipeBytes/512)
 		}
 	}
 }
 
-// wouldDropUnread reports whether a connection that is reading has half of the history yet to read.
+// addOutput adds a frame of output, once no active viewer is so far behind that it could miss one.
+func (t *terminal) addOutput(data []byte) {
+	t.Lock()
+	defer t.Unlock()
+	for t.wouldDropUnread() {
+		t.await(context.Background(), time.Second, func() bool { return !t.wouldDropUnread() })
+	}
+	t.add(contract.TerminalFrame{Type: contract.FrameOutput, Data: contract.Text(data)})
+}
+
+// wholeCharacters returns the length of data without a last character that is cut short.
+func wholeCharacters(data []byte) int {
+	for start := len(data) - 1; start >= max(0, len(data)-utf8.UTFMax); start-- {
+		if utf8.RuneStart(data[start]) {
+			if !utf8.FullRune(data[start:]) {
+				return start
+			}
+			break
+		}
+	}
+	return len(data)
+}
+
+// wouldDropUnread reports whether an active connection has more than half of the history's capacity yet to read.
 func (t *terminal) wouldDropUnread() bool {
 	read, unread := t.latest, 0
 	for _, c := range t.connections {
-		if !c.detached && time.Since(c.seenAt) < readerPatience {
+		if !c.detached && time.Since(c.seenAt) < stalledReaderTimeout {
 			read = min(read, c.read)
 		}
 	}
@@ -187,18 +235,20 @@ func (t *terminal) after(seq int64) []contract.TerminalFrame {
 	return t.frames[max(0, int64(len(t.frames))-(t.latest-seq)):]
 }
 
-// add needs the lock.
+// add numbers a frame, appends it, and drops the oldest frames that exceed the history. The caller holds the lock.
 func (t *terminal) add(frame contract.TerminalFrame) {
 	t.latest++
 	frame.Seq, t.ref.LastActivityAt = t.latest, time.Now().UTC()
-	t.frames, t.kept = append(t.frames, frame), t.kept+frameCost+len(frame.Data)
+	t.frames = append(t.frames, frame)
+	t.kept += frameCost + len(frame.Data)
 	for t.kept > contract.TerminalHistory {
-		t.frames, t.kept = t.frames[1:], t.kept-frameCost-len(t.frames[0].Data)
+		t.kept -= frameCost + len(t.frames[0].Data)
+		t.frames = t.frames[1:]
 	}
 	t.notify()
 }
 
-// resize needs the lock.
+// resize changes the terminal's size, and tells its viewers. The caller holds the lock.
 func (t *terminal) resize(cols, rows int) error {
 	if cols == t.ref.Cols && rows == t.ref.Rows {
 		return nil
@@ -208,37 +258,52 @@ func (t *terminal) resize(cols, rows int) error {
 	return t.setSize()
 }
 
-// connect needs the lock. A retry gets the answer that its first call got.
+// connect attaches a connection. A retry gets the same status as the first call. The caller holds the lock.
 func (t *terminal) connect(request contract.AttachRequest) contract.TerminalReply {
-	mode, c := cmp.Or(request.Mode, "logical"), t.connections[request.ConnectionID]
+	mode := cmp.Or(request.Mode, "logical")
+	c := t.connections[request.ConnectionID]
 	if c == nil || c.detached {
 		if len(t.connections) >= maxConnections {
-			delete(t.connections, slices.MinFunc(slices.Collect(maps.Keys(t.connections)), func(a, b string) int {
-				return t.connections[a].seenAt.Compare(t.connections[b].seenAt)
-			}))
+			t.dropIdlestConnection()
 		}
 		c = &connection{status: contract.TerminalAttached, seenAt: time.Now(), start: t.frames[0].Seq - 1}
-		if t.ref.AttachCount++; t.ref.AttachCount > 1 {
-			if c.status = contract.TerminalReattached; mode == "attach" {
+		t.ref.AttachCount++
+		if t.ref.AttachCount > 1 {
+			c.status = contract.TerminalReattached
+			if mode == "attach" {
 				c.start = t.latest
 			}
 		}
-		c.read, t.connections[request.ConnectionID] = c.start, c
+		c.read = c.start
+		t.connections[request.ConnectionID] = c
 	}
 	ref := t.ref
 	ref.ConnectionID = request.ConnectionID
 	return contract.TerminalReply{Status: c.status, Mode: mode, Ref: &ref, AttachCount: ref.AttachCount}
 }
 
-// page needs the lock. Frames that are no longer retained become one error frame.
+func (t *terminal) dropIdlestConnection() {
+	idlest := slices.MinFunc(slices.Collect(maps.Keys(t.connections)), func(a, b string) int {
+		return t.connections[a].seenAt.Compare(t.connections[b].seenAt)
+	})
+	delete(t.connections, idlest)
+}
+
+// page returns the frames after a seq, as many as fit in a reply. One error frame stands
+// for those that have left the history. The caller holds the lock.
 func (t *terminal) page(since int64) contract.TerminalEventsReply {
-	reply := contract.TerminalEventsReply{Cursors: contract.TerminalCursors{Earliest: t.frames[0].Seq, Latest: t.latest}, Done: !t.ref.IsRunning}
+	reply := contract.TerminalEventsReply{
+		Cursors: contract.TerminalCursors{Earliest: t.frames[0].Seq, Latest: t.latest},
+		Done:    !t.ref.IsRunning,
+	}
 	if last := reply.Cursors.Earliest - 1; since < last {
-		reply.Frames = append(reply.Frames, contract.TerminalFrame{Type: contract.FrameError, Seq: last, Message: "earlier output is no longer retained"})
+		gap := contract.TerminalFrame{Type: contract.FrameError, Seq: last, Message: "earlier output is no longer retained"}
+		reply.Frames = append(reply.Frames, gap)
 	}
 	room := contract.MaxPayloadBytes
 	for _, frame := range t.after(since) {
-		if room -= len(jsonx.MustMarshal(frame)) + len(","); room < 0 {
+		room -= len(jsonx.MustMarshal(frame)) + len(",")
+		if room < 0 {
 			reply.Done = false
 			break
 		}

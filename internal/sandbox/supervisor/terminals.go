@@ -12,10 +12,12 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// terminals are a sandbox's terminals, oldest first.
+// terminals serves [providers.Terminals].
 type terminals struct {
-	*server
-	mu  sync.Mutex
+	shells shells
+
+	mu sync.Mutex
+	// all has the oldest first.
 	all []*terminal
 }
 
@@ -35,7 +37,7 @@ func (t *terminal) snapshot() contract.Terminal {
 	return t.ref
 }
 
-// with calls use with a terminal locked.
+// with finds a terminal by its id, and calls use while holding the terminal's lock.
 func (ts *terminals) with(id string, use func(*terminal) error) error {
 	ts.mu.Lock()
 	all := slices.Clone(ts.all)
@@ -85,7 +87,7 @@ func (ts *terminals) attach(_ context.Context, request contract.AttachRequest) (
 	return reply, err
 }
 
-// open opens one terminal for each connection id.
+// open opens a terminal, unless the request's connection id has opened one already. It then returns that.
 func (ts *terminals) open(request contract.AttachRequest) (*terminal, error) {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -98,15 +100,17 @@ func (ts *terminals) open(request contract.AttachRequest) (*terminal, error) {
 	if len(ts.all) >= contract.MaxTerminals {
 		ended := slices.IndexFunc(ts.all, func(t *terminal) bool { return !t.snapshot().IsRunning })
 		if ended < 0 {
-			return nil, contract.Errorf(contract.FailedPrecondition, "the environment has its limit of %d terminals; close one", contract.MaxTerminals)
+			return nil, contract.Errorf(contract.FailedPrecondition,
+				"the environment has its limit of %d terminals; close one", contract.MaxTerminals)
 		}
 		ts.all = slices.Delete(ts.all, ended, ended+1)
 	}
-	t, err := ts.openTerminal(request)
-	if err == nil {
-		ts.all = append(ts.all, t)
+	t, err := ts.shells.openTerminal(request)
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	ts.all = append(ts.all, t)
+	return t, nil
 }
 
 func (ts *terminals) list(context.Context, contract.EnvironmentRequest) (reply contract.ListTerminalsReply, _ error) {
@@ -120,10 +124,14 @@ func (ts *terminals) list(context.Context, contract.EnvironmentRequest) (reply c
 	return reply, nil
 }
 
-func (ts *terminals) events(ctx context.Context, request contract.TerminalEventsRequest) (reply contract.TerminalEventsReply, _ error) {
+func (ts *terminals) events(ctx context.Context, request contract.TerminalEventsRequest) (contract.TerminalEventsReply, error) {
+	var reply contract.TerminalEventsReply
 	err := ts.with(request.TerminalSessionID, func(t *terminal) error {
 		c := cmp.Or(t.connections[request.ConnectionID], &connection{start: t.frames[0].Seq - 1})
-		since := *cmp.Or(request.Since, &c.start)
+		since := c.start
+		if request.Since != nil {
+			since = *request.Since
+		}
 		if since > t.latest {
 			return contract.Errorf(contract.CursorInvalid, "since is past the terminal's last frame").WithField("since")
 		}
@@ -143,7 +151,8 @@ func (ts *terminals) write(_ context.Context, request contract.TerminalInputRequ
 	return contract.Empty{}, ts.with(request.TerminalSessionID, func(t *terminal) error {
 		c := t.connections[request.ConnectionID]
 		if c == nil || c.detached {
-			return contract.Errorf(contract.FailedPrecondition, "the connection is not attached; send terminal.attach first").WithField("connectionId")
+			return contract.Errorf(contract.FailedPrecondition,
+				"the connection is not attached; send terminal.attach first").WithField("connectionId")
 		}
 		if request.Seq != 0 && request.Seq <= c.written {
 			return nil
@@ -172,11 +181,13 @@ func (ts *terminals) resize(_ context.Context, request contract.ResizeRequest) (
 	})
 }
 
-// detach without a connection id detaches them all.
+// detach detaches one connection, or all of them if the request names none.
 func (ts *terminals) detach(_ context.Context, request contract.TerminalRequest) (contract.TerminalReply, error) {
 	return contract.TerminalReply{Status: contract.TerminalDetached}, ts.with(request.TerminalSessionID, func(t *terminal) error {
 		for id, c := range t.connections {
-			c.detached = c.detached || request.ConnectionID == "" || id == request.ConnectionID
+			if request.ConnectionID == "" || id == request.ConnectionID {
+				c.detached = true
+			}
 		}
 		t.notify()
 		return nil
@@ -186,7 +197,7 @@ func (ts *terminals) detach(_ context.Context, request contract.TerminalRequest)
 func (ts *terminals) close(ctx context.Context, request contract.TerminalRequest) (contract.TerminalReply, error) {
 	return contract.TerminalReply{Status: contract.TerminalClosed}, ts.with(request.TerminalSessionID, func(t *terminal) error {
 		t.process.kill(&t.process.exit.Killed)
-		ts.children.killOrphans(t.process.lineage)
+		ts.shells.children.killOrphans(t.process.marker)
 		t.await(ctx, 2*time.Second, func() bool { return !t.ref.IsRunning })
 		return nil
 	})

@@ -17,12 +17,14 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// A streamed reply may fail after it has begun, so its refusal comes in a trailer.
 const (
+	// refusalTrailer carries the refusal of a streamed reply, which may fail after it has begun.
 	refusalTrailer = "Agentmesh-Refusal"
-	infoHeader     = "Agentmesh-File"
+	// infoHeader carries a download's contract.FileInfo.
+	infoHeader = "Agentmesh-File"
 )
 
+// stream sends a reply whose body comes from write. A refusal from write goes into the trailer.
 func stream(w http.ResponseWriter, write func(io.Writer) error) error {
 	w.Header().Set("Trailer", refusalTrailer)
 	w.WriteHeader(http.StatusOK)
@@ -39,12 +41,12 @@ func stream(w http.ResponseWriter, write func(io.Writer) error) error {
 }
 
 // openFolder returns a folder of the workspace.
-func (s *server) openFolder(given string, create bool) (*os.Root, error) {
-	path, err := s.inWorkspace("path", given)
+func (ws workspace) openFolder(given string, create bool) (*os.Root, error) {
+	path, err := ws.resolve("path", given)
 	if err != nil {
 		return nil, err
 	}
-	root, err := os.OpenRoot(s.Workspace)
+	root, err := os.OpenRoot(ws.dir)
 	if err != nil {
 		return nil, fileError(err)
 	}
@@ -61,17 +63,17 @@ func (s *server) openFolder(given string, create bool) (*os.Root, error) {
 	return folder, nil
 }
 
-func (s *server) download(w http.ResponseWriter, r *http.Request) error {
-	if folder, err := s.openFolder(r.URL.Query().Get("path"), false); err == nil {
+func (ws workspace) download(w http.ResponseWriter, r *http.Request) error {
+	if folder, err := ws.openFolder(r.URL.Query().Get("path"), false); err == nil {
 		defer folder.Close()
 		info, err := folder.Stat(".")
 		if err != nil {
 			return fileError(err)
 		}
-		describe(w, info)
+		setFileInfo(w, info)
 		return stream(w, func(w io.Writer) error { return archive.Pack(w, folder) })
 	}
-	file, err := s.open(r.URL.Query().Get("path"), os.O_RDONLY)
+	file, err := ws.open(r.URL.Query().Get("path"), os.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -80,16 +82,17 @@ func (s *server) download(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return fileError(err)
 	}
-	describe(w, info)
+	setFileInfo(w, info)
 	return stream(w, func(w io.Writer) error {
 		if _, err := io.CopyN(w, file, info.Size()); !errors.Is(err, io.EOF) {
 			return err
 		}
-		return contract.Errorf(contract.FailedPrecondition, "the file shrank while it was read; stop what writes to it, and try again")
+		return contract.Errorf(contract.FailedPrecondition,
+			"the file shrank while it was read; stop what writes to it, and try again")
 	})
 }
 
-func describe(w http.ResponseWriter, info fs.FileInfo) {
+func setFileInfo(w http.ResponseWriter, info fs.FileInfo) {
 	mode := int(info.Sys().(*syscall.Stat_t).Mode & 0o7777)
 	described := contract.FileInfo{Folder: info.IsDir(), Mode: mode, ModTime: contract.FileTime(info.ModTime()), Bytes: info.Size()}
 	if info.IsDir() {
@@ -98,28 +101,19 @@ func describe(w http.ResponseWriter, info fs.FileInfo) {
 	w.Header().Set(infoHeader, string(jsonx.MustMarshal(described)))
 }
 
-// draining reads the rest of a request that is refused, or its sender would see a broken pipe instead of the refusal.
-func draining(handler func(http.ResponseWriter, *http.Request) error) func(http.ResponseWriter, *http.Request) error {
-	return func(w http.ResponseWriter, r *http.Request) error {
-		err := handler(w, r)
-		_, _ = io.Copy(io.Discard, r.Body)
-		return err
-	}
-}
-
-func (s *server) upload(_ http.ResponseWriter, r *http.Request) error {
+func (ws workspace) upload(_ http.ResponseWriter, r *http.Request) error {
 	var upload contract.Upload
 	if err := jsonx.Unmarshal([]byte(r.URL.Query().Get("upload")), &upload); err != nil {
 		return err
 	}
 	if !upload.Unpack {
-		return s.replaceFile(upload, r.Body)
+		return ws.replaceFile(upload, r.Body)
 	}
-	path, err := s.inWorkspace("path", upload.Path)
+	path, err := ws.resolve("path", upload.Path)
 	if err != nil {
 		return err
 	}
-	folder, err := s.openFolder(path, true)
+	folder, err := ws.openFolder(path, true)
 	if err != nil {
 		return err
 	}
@@ -129,15 +123,15 @@ func (s *server) upload(_ http.ResponseWriter, r *http.Request) error {
 }
 
 // replaceFile gives a file its name only once it is whole and on the disk.
-func (s *server) replaceFile(upload contract.Upload, content io.Reader) error {
-	path, err := s.inWorkspace("path", upload.Path)
+func (ws workspace) replaceFile(upload contract.Upload, content io.Reader) error {
+	path, err := ws.resolve("path", upload.Path)
 	if err != nil {
 		return err
 	}
 	if strings.HasSuffix(upload.Path, "/") {
 		return errNotRegular()
 	}
-	folder, err := s.openFolder(filepath.Dir(path), true)
+	folder, err := ws.openFolder(filepath.Dir(path), true)
 	if err != nil {
 		return err
 	}
@@ -152,7 +146,8 @@ func (s *server) replaceFile(upload contract.Upload, content io.Reader) error {
 	if upload.Mode != nil {
 		attributes.Mode = *upload.Mode
 	}
-	if err = atomicfile.Write(folder, name, content, attributes); archive.OfFileSystem(err) {
+	err = atomicfile.Write(folder, name, content, attributes)
+	if archive.OfFileSystem(err) {
 		return fileError(err)
 	}
 	return err

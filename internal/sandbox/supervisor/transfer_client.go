@@ -12,13 +12,13 @@ import (
 )
 
 // UploadFile is [providers.Transferrer] for one sandbox.
-func (s Sandbox) UploadFile(ctx context.Context, upload contract.Upload, content io.Reader) error {
-	return s.push(ctx, pathTransfer+"?upload="+url.QueryEscape(string(jsonx.MustMarshal(upload))), content)
+func (c Client) UploadFile(ctx context.Context, upload contract.Upload, content io.Reader) error {
+	return c.push(ctx, pathTransfer+"?upload="+url.QueryEscape(string(jsonx.MustMarshal(upload))), content)
 }
 
 // DownloadFile is [providers.Transferrer] for one sandbox.
-func (s Sandbox) DownloadFile(ctx context.Context, path string) (info contract.FileInfo, _ io.ReadCloser, _ error) {
-	response, err := s.send(ctx, socketFile, http.MethodGet, pathTransfer+"?path="+url.QueryEscape(path), nil)
+func (c Client) DownloadFile(ctx context.Context, path string) (info contract.FileInfo, _ io.ReadCloser, _ error) {
+	response, err := c.socket.send(ctx, http.MethodGet, pathTransfer+"?path="+url.QueryEscape(path), nil)
 	if err != nil {
 		return info, nil, err
 	}
@@ -26,32 +26,32 @@ func (s Sandbox) DownloadFile(ctx context.Context, path string) (info contract.F
 		response.Body.Close()
 		return info, nil, err
 	}
-	return info, streamed{s, response}, nil
+	return info, streamed{c.socket.sandbox, response}, nil
 }
 
 // Archive is [providers.Archiver] for one sandbox.
-func (s Sandbox) Archive(ctx context.Context) (io.ReadCloser, error) {
-	response, err := s.send(ctx, socketFile, http.MethodGet, pathArchive, nil) //nolint:bodyclose // The caller closes it.
+func (c Client) Archive(ctx context.Context) (io.ReadCloser, error) {
+	response, err := c.socket.send(ctx, http.MethodGet, pathArchive, nil) //nolint:bodyclose // The caller closes it.
 	if err != nil {
 		return nil, err
 	}
-	return streamed{s, response}, nil
+	return streamed{c.socket.sandbox, response}, nil
 }
 
 // Restore is [providers.Archiver] for one sandbox.
-func (s Sandbox) Restore(ctx context.Context, archive io.Reader) error {
-	return s.push(ctx, pathArchive, archive)
+func (c Client) Restore(ctx context.Context, archive io.Reader) error {
+	return c.push(ctx, pathArchive, archive)
 }
 
-func (s Sandbox) push(ctx context.Context, path string, content io.Reader) error {
-	response, err := s.send(ctx, socketFile, http.MethodPut, path, io.NopCloser(content))
+func (c Client) push(ctx context.Context, path string, content io.Reader) error {
+	response, err := c.socket.send(ctx, http.MethodPut, path, io.NopCloser(content))
 	if err != nil {
 		return err
 	}
 	return response.Body.Close()
 }
 
-// streamed is a reply's body, which ends in its refusal if it has one.
+// streamed is the body of a streamed reply. If the reply has a refusal in its trailer, the last read returns that.
 type streamed struct {
 	sandbox  Sandbox
 	response *http.Response
