@@ -129,7 +129,7 @@ func (c *turns) Respond(ctx context.Context, request contract.RespondRequest) (c
 			return reply, err
 		}
 		if retry.failed(ctx, contract.Errorf(contract.Unavailable, "%s", reply.Message)) != nil {
-			return reply, nil // The reply's status says that the answer was not taken.
+			return reply, nil //nolint:nilerr // The reply's status says that the answer was not taken.
 		}
 	}
 }
