@@ -13,7 +13,7 @@ test("the page shows each step once, through a restart of the mesh", async (t) =
   await page.goto(LINK);
   await page.getByRole("link", { name: "Environments" }).click();
   await page.getByRole("link", { name: "helper" }).click();
-  await page.getByLabel("Prompt").fill(PROMPT);
+  await page.getByPlaceholder("Ask the agent").fill(PROMPT);
   await page.keyboard.press("Enter");
   await page.getByRole("button", { name: "Allow once" }).click();
   await page.locator(".text").getByText("step 2").waitFor();
