@@ -65,7 +65,8 @@ func (a *agent) Prompt(ctx context.Context, request acp.PromptRequest) (acp.Prom
 	}
 	call := toolCall{mesh: a.mesh, session: request.SessionId, id: acp.ToolCallId(rand.Text()), script: strings.Join(lines, "\n")}
 	err := call.askAndRun(ctx)
-	if ctx.Err() != nil {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		// ACP asks for a normal reply to a cancelled turn, whatever error the cancel has caused.
 		return acp.PromptResponse{StopReason: acp.StopReasonCancelled}, nil
 	}
 	return acp.PromptResponse{StopReason: acp.StopReasonEndTurn}, err

@@ -21,12 +21,22 @@ var (
 	testLine      = regexp.MustCompile(`(?m)^test \d+ passed$`)
 )
 
-// It needs bash, git and make.
-func TestE2EReadme(t *testing.T) {
-	t.Parallel()
-	r := newReader(t, "README.md")
+// It needs bash, git, make, Node, Chromium, and opencode in the directory AGENTMESH_TEST_AGENTS.
+func TestE2EPagesWorkAsWritten(t *testing.T) {
+	origin := snapshot(t)
+	t.Run("README", func(t *testing.T) {
+		t.Parallel()
+		followReadme(t, newReader(t, origin, "README.md"))
+	})
+	t.Run("tutorial", func(t *testing.T) {
+		t.Parallel()
+		followTutorial(t, newReader(t, origin, "docs/tutorial.md"))
+	})
+}
+
+func followReadme(t *testing.T, r *reader) {
 	r.open("git clone " + cloneURL).finish(0)
-	r.dir += "/agentmesh"
+	r.enterClone()
 
 	makeRun, makeTest, _ := strings.Cut(r.take("sh", "make run"), "\n")
 	mesh := r.open(makeRun).await("…agentmesh is ready…")
@@ -47,17 +57,14 @@ func TestE2EReadme(t *testing.T) {
 	testkit.Equal(t, "the output of a repeat", testLine.FindAllString(repeated, -1), want)
 }
 
-// It needs bash, git, make, Node, Chromium, and opencode in the directory AGENTMESH_TEST_AGENTS.
-func TestE2ETutorial(t *testing.T) {
-	t.Parallel()
-	r := newReader(t, "docs/tutorial.md")
+func followTutorial(t *testing.T, r *reader) {
 	greet := modeltest.Use("write", `{"filePath":"/workspace/hello.txt","content":"Good morning"}`)
 	model := modeltest.Start(t, greet, modeltest.Say("Done."))
 	r.env = append(r.env, "AGENTMESH_EGRESS_ALLOW_PRIVATE="+strings.TrimPrefix(model.URL, "http://"))
 
 	// Step 1.
 	r.run("git clone " + cloneURL + "\ncd agentmesh")
-	r.dir += "/agentmesh"
+	r.enterClone()
 	mesh := r.start("make run").awaitShown()
 
 	// Steps 2 to 4.

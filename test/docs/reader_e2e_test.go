@@ -3,16 +3,16 @@
 package docs
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -21,6 +21,31 @@ import (
 // cloneURL is where the tutorial clones from. Git is set to fetch it from a snapshot of this checkout.
 const cloneURL = "https://github.com/agentmesh/agentmesh.git"
 
+// buildTimeout allows for a build with cold caches.
+const buildTimeout = 10 * time.Minute
+
+// snapshot returns a new git repository with this checkout's files, including changes that are not committed.
+// The programs are built in it.
+func snapshot(t *testing.T) string {
+	const script = `
+		git init -q "$0"
+		git --git-dir "$0/.git" --work-tree . add -A
+		cd "$0"
+		git -c user.name=test -c user.email=test@invalid commit -qm snapshot
+		git reset -q --hard
+		make build`
+	ctx, cancel := context.WithTimeout(t.Context(), buildTimeout)
+	defer cancel()
+	repository := t.TempDir()
+	shell := exec.CommandContext(ctx, "sh", "-ec", script, repository)
+	shell.Dir, shell.WaitDelay = root, time.Second
+	shell.Env = append(goCaches(t), "HOME="+t.TempDir(), "PATH="+os.Getenv("PATH"))
+	if output, err := shell.CombinedOutput(); err != nil {
+		t.Fatalf("take a snapshot of the checkout and build it: %v\n%s", err, output)
+	}
+	return repository
+}
+
 // reader follows a page from top to bottom, as a new user with an empty home would.
 //
 // A block of the kind "sh" holds commands. A block of the kind "text" after it shows their whole output,
@@ -28,6 +53,8 @@ const cloneURL = "https://github.com/agentmesh/agentmesh.git"
 type reader struct {
 	t      *testing.T
 	blocks []block
+	// origin is the snapshot that stands for cloneURL.
+	origin string
 	// dir is the folder that the reader's terminals are in, and env holds all their variables.
 	dir string
 	env []string
@@ -35,15 +62,15 @@ type reader struct {
 	data string
 }
 
-func newReader(t *testing.T, path string) *reader {
-	r := &reader{t: t, blocks: readPage(t, path).blocks, dir: t.TempDir()}
+func newReader(t *testing.T, origin, path string) *reader {
+	r := &reader{t: t, blocks: readPage(t, path).blocks, origin: origin, dir: t.TempDir()}
 	r.data = filepath.Join(r.dir, ".local/state/agentmesh")
 	// The link lets sandboxtest find the sandboxes under the reader's home, and remove them.
 	testkit.Must(t, os.MkdirAll(filepath.Dir(r.data), 0o700))
 	testkit.Must(t, os.Symlink(sandboxtest.Dir(t), r.data))
 	r.env = append(goCaches(t), "HOME="+r.dir, "PATH="+os.Getenv("PATH"),
 		fmt.Sprint("AGENTMESH_HTTP_PORT=", testkit.ReservePort(t)), fmt.Sprint("AGENTMESH_NATS_PORT=", testkit.ReservePort(t)),
-		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url."+snapshot(t)+".insteadOf", "GIT_CONFIG_VALUE_0="+cloneURL)
+		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url."+origin+".insteadOf", "GIT_CONFIG_VALUE_0="+cloneURL)
 	t.Cleanup(func() {
 		if len(r.blocks) > 0 && !t.Failed() {
 			t.Errorf("the test of %s has not used this block:\n%s", path, r.blocks[0].text)
@@ -63,16 +90,11 @@ func goCaches(t *testing.T) []string {
 	return variables
 }
 
-// snapshot returns a new git repository that holds this checkout's files, with any changes that are not committed.
-func snapshot(t *testing.T) string {
-	repository := t.TempDir()
-	git := exec.Command("sh", "-ec", "git init -q; git add -A; git -c user.name=test -c user.email=test@invalid commit -qm snapshot")
-	git.Dir = root
-	git.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_DIR=" + repository, "GIT_WORK_TREE=."}
-	if output, err := git.CombinedOutput(); err != nil {
-		t.Fatalf("take a snapshot of the checkout: %v\n%s", err, output)
-	}
-	return repository
+// enterClone changes to the folder that "git clone" has made. It copies the built programs there,
+// so that the page's "make run" finds them up to date and need not link them again.
+func (r *reader) enterClone() {
+	r.dir = filepath.Join(r.dir, "agentmesh")
+	r.open(`cp -R "$BUILT" .`, "BUILT="+filepath.Join(r.origin, "bin")).finish(0)
 }
 
 // take returns the next block, which must be of the given kind and begin with the given text.
@@ -128,72 +150,4 @@ func (r *reader) open(script string, variables ...string) *terminal {
 		}
 	})
 	return term
-}
-
-// terminal is a running script, with all the processes that Ctrl-C would reach.
-type terminal struct {
-	t      *testing.T
-	script string
-	// shown is the output as the page shows it.
-	shown  string
-	shell  *exec.Cmd
-	screen string
-	ended  chan struct{}
-}
-
-func (term *terminal) output() string {
-	text, err := os.ReadFile(term.screen)
-	testkit.Must(term.t, err)
-	return strings.TrimSpace(string(text))
-}
-
-func (term *terminal) hasEnded() bool {
-	select {
-	case <-term.ended:
-		return true
-	default:
-		return false
-	}
-}
-
-// shows reports whether the whole output so far fits a pattern, in which "…" stands for any text.
-func (term *terminal) shows(pattern string) bool {
-	return regexp.MustCompile("(?s)^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), "…", ".*") + "$").MatchString(term.output())
-}
-
-// await waits until the output fits a pattern.
-func (term *terminal) await(pattern string) *terminal {
-	term.t.Helper()
-	testkit.Eventually(term.t, fmt.Sprintf("%q prints %q", term.script, pattern), func() bool {
-		if term.hasEnded() && !term.shows(pattern) {
-			term.t.Fatalf("%q ended, and its output is not:\n%s", term.script, pattern)
-		}
-		return term.shows(pattern)
-	})
-	return term
-}
-
-// awaitShown waits until a script that keeps running has printed what the page shows.
-func (term *terminal) awaitShown() *terminal {
-	term.t.Helper()
-	return term.await(term.shown)
-}
-
-// finish waits for the end, checks the exit status and that the output is as the page shows, and returns the output.
-func (term *terminal) finish(status int) string {
-	term.t.Helper()
-	testkit.Eventually(term.t, fmt.Sprintf("%q ends", term.script), term.hasEnded)
-	if got := term.shell.ProcessState.ExitCode(); got != status {
-		term.t.Fatalf("%q exited with %d, not %d", term.script, got, status)
-	}
-	return term.awaitShown().output()
-}
-
-// stop sends a signal to the terminal's processes, and waits until the shell has ended.
-func (term *terminal) stop(signal syscall.Signal) {
-	term.t.Helper()
-	if err := syscall.Kill(-term.shell.Process.Pid, signal); !errors.Is(err, syscall.ESRCH) {
-		testkit.Must(term.t, err)
-	}
-	testkit.Eventually(term.t, fmt.Sprintf("%q ends", term.script), term.hasEnded)
 }

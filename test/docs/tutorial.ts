@@ -1,4 +1,4 @@
-// The browser's part in steps 5 and 6 of docs/tutorial.md. TestE2ETutorial runs it,
+// The browser's part in steps 5 and 6 of docs/tutorial.md. TestE2EPagesWorkAsWritten runs it,
 // and stops and starts the mesh when it prints a line.
 import assert from "node:assert/strict";
 import { test } from "node:test";
