@@ -26,10 +26,14 @@ type terminal struct {
 	ended  chan struct{}
 }
 
+// progressLine matches what the CLI prints only when it has to wait. The pages do not show such lines.
+var progressLine = regexp.MustCompile(`(?m)^(creating the|waiting for|retrying:|installing|destroying) .*\n`)
+
+// output returns what the script has printed so far, without lines of progress.
 func (term *terminal) output() string {
 	text, err := os.ReadFile(term.screen)
 	testkit.Must(term.t, err)
-	return strings.TrimSpace(string(text))
+	return strings.TrimSpace(progressLine.ReplaceAllString(string(text), ""))
 }
 
 func (term *terminal) hasEnded() bool {
