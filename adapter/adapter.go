@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -19,14 +19,14 @@ import (
 func Main(name string, open func(context.Context) (providers.Provider, error)) {
 	program.Main(name, "Creates sandboxes and runs their turns. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		flags.AddGoFlagSet(flag.CommandLine)
-		config := program.AnyWorkerFlags(flags)
+		config := worker.Flags(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
-		return func(ctx context.Context, store *state.Store, ready func()) error {
+		return func(ctx context.Context, db *store.Store, ready func()) error {
 			provider, err := open(ctx)
 			if err != nil {
 				return err
 			}
-			return worker.Run(ctx, store, provider, *config, ready)
+			return worker.Run(ctx, db, provider, *config, ready)
 		}
 	})
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
@@ -61,7 +61,7 @@ func run(t T, open func() providers.Provider, options Options) (Report, error) {
 	defer server.Close()
 	roles := &roles{open: open, log: zerolog.New(logWriter{t}).Level(zerolog.WarnLevel), connection: program.Connection{
 		URL:   server.URL(natsconf.MeshUser, password),
-		Store: state.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
+		Store: store.Config{Key: rand.Text() + rand.Text(), Replicas: 1, LogShards: 1},
 	}}
 	defer roles.stop()
 	if options.Asking.Command != "" {
@@ -140,8 +140,8 @@ func (r *roles) startBridge(ctx context.Context, token string) (url string, _ er
 	r.stops = append(r.stops, func() { listener.Close() })
 	config := bridge.DefaultConfig()
 	config.Tokens = []string{tenant + ":" + token}
-	return "http://" + listener.Addr().String(), r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
-		return bridge.Run(ctx, store, listener, config, ready)
+	return "http://" + listener.Addr().String(), r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
+		return bridge.Run(ctx, db, listener, config, ready)
 	})
 }
 
@@ -162,25 +162,25 @@ func (r *roles) shortenInteractions(ctx context.Context) (restore func(context.C
 func (r *roles) restartWith(ctx context.Context, config worker.Config) error {
 	r.stop()
 	config.Agents = r.agents
-	if err := r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
-		return coordinator.Run(ctx, store, coordinator.DefaultConfig(), ready)
+	if err := r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
+		return coordinator.Run(ctx, db, coordinator.DefaultConfig(), ready)
 	}); err != nil {
 		return err
 	}
-	return r.start(ctx, func(ctx context.Context, store *state.Store, ready func()) error {
-		return worker.Run(ctx, store, r.open(), config, ready)
+	return r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
+		return worker.Run(ctx, db, r.open(), config, ready)
 	})
 }
 
 func (r *roles) start(ctx context.Context, role program.Role) error {
-	store, disconnect, err := r.connection.Open(ctx, "conformance")
+	db, disconnect, err := r.connection.Open(ctx, "conformance")
 	if err != nil {
 		return err
 	}
-	r.installation = store.Installation()
+	r.installation = db.Installation()
 	started := make(chan error, 2)
 	stop := wait.Go(r.log.WithContext(context.WithoutCancel(ctx)), func(ctx context.Context) {
-		started <- role(ctx, store, func() { started <- nil })
+		started <- role(ctx, db, func() { started <- nil })
 	})
 	r.stops = append(r.stops, stop, disconnect)
 	return <-started

@@ -1,7 +1,6 @@
 package events
 
 import (
-	"cmp"
 	"reflect"
 	"slices"
 	"strings"
@@ -11,97 +10,86 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// The names of the operations.
-const (
-	ProviderList = "provider.list"
-	EventList    = "event.list"
-	EnvCreate    = "env.create"
-	EnvGet       = "env.get"
-	EnvList      = "env.list"
-	EnvExtend    = "env.extend"
-	EnvDestroy   = "env.destroy"
-	EnvExec      = "env.exec"
-	EnvRead      = "env.read"
-	EnvWrite     = "env.write"
-	TurnStart    = "turn.start"
-	TurnGet      = "turn.get"
-	TurnList     = "turn.list"
-	TurnEvents   = "turn.events"
-	TurnFollow   = "turn.follow"
-	TurnCancel   = "turn.cancel"
-	SecretPut    = "secret.put"
-	SecretList   = "secret.list"
-	SecretDelete = "secret.delete"
-
-	InteractionRespond = "interaction.respond"
-	ProfilePut         = "profile.put"
-	ProfileGet         = "profile.get"
-	ProfileList        = "profile.list"
-	ProfileDelete      = "profile.delete"
-	ProfileValidate    = "profile.validate"
-	UsageList          = "usage.list"
-	TokenCreate        = "token.create"
-	QueueList          = "queue.list"
-
-	HeldOutPut    = "heldout.put"
-	HeldOutGet    = "heldout.get"
-	HeldOutList   = "heldout.list"
-	HeldOutDelete = "heldout.delete"
-	ProfileCheck  = "profile.check"
-
-	CheckpointCreate  = "checkpoint.create"
-	CheckpointLookup  = "checkpoint.lookup"
-	CheckpointGet     = "checkpoint.get"
-	CheckpointList    = "checkpoint.list"
-	CheckpointDelete  = "checkpoint.delete"
-	ForkCreate        = "fork.create"
-	ForkLookup        = "fork.lookup"
-	ForkDestroy       = "fork.destroy"
-	AttestationVerify = "attestation.verify"
-
-	EnvObserve   = "env.observe"
-	EnvPlacement = "env.placement"
-
-	ImageList     = "image.list"
-	ImageDelete   = "image.delete"
-	ExactCreate   = "exact.create"
-	ExactGet      = "exact.get"
-	ExactList     = "exact.list"
-	ExactRead     = "exact.read"
-	ExactWrite    = "exact.write"
-	ProcessSpawn  = "process.spawn"
-	ProcessList   = "process.list"
-	ProcessGet    = "process.get"
-	ProcessOutput = "process.output"
-	ProcessKill   = "process.kill"
-
-	TerminalAttach = "terminal.attach"
-	TerminalList   = "terminal.list"
-	TerminalEvents = "terminal.events"
-	TerminalInput  = "terminal.input"
-	TerminalResize = "terminal.resize"
-	TerminalDetach = "terminal.detach"
-	TerminalClose  = "terminal.close"
-)
-
-// Operation is a row of the table that drives every transport.
+// Operation is a row of the table of operations. It holds all that the roles need to know about an operation,
+// besides its handler.
 type Operation struct {
 	Name    string
 	Summary string
-	// Durable operations may be submitted, and publish their reply as a
-	// lifecycle event when nobody waits for it.
+	// Request and Reply are the types of its data.
+	Request, Reply reflect.Type
+
+	// Durable operations may be submitted. If nobody waits for the reply, it is published as a lifecycle event.
 	Durable bool
 	// Streamed operations send several replies, and so exist on NATS only.
 	Streamed bool
-	// MaxWait is how long the operation may hold its reply on purpose.
+	// InSandbox operations are validated by a coordinator, and then carried out by a worker in the sandbox.
+	InSandbox bool
+	// MaxWait is the longest that the operation may hold its reply on purpose, and Wait says how long one request does.
 	MaxWait time.Duration
-	// Request and Reply are the types of its data.
-	Request, Reply reflect.Type
+	Wait    WaitRule
+
+	Pool  Pool
+	Rate  RateClass
+	Scope Scope
+	Key   Key
 }
 
-func typed[Request, Reply any](op Operation) Operation {
-	op.Request, op.Reply = reflect.TypeFor[Request](), reflect.TypeFor[Reply]()
-	return op
+// WaitRule says how long a request holds its reply on purpose.
+type WaitRule int
+
+// The rules for waiting.
+const (
+	// WaitAsAsked waits for the request's waitMs, and not at all without one.
+	WaitAsAsked WaitRule = iota
+	// WaitForBranch waits for the request's waitMs, and for [BranchWait] without one.
+	WaitForBranch
+	// WaitForCreate waits for the deployment's --create-wait, unless the request's wait is false.
+	WaitForCreate
+	// WaitForCommand waits for the time limit of the request's command.
+	WaitForCommand
+	// WaitLongest waits for the operation's MaxWait.
+	WaitLongest
+)
+
+// Pool says how long a role that is stopping goes on with a command.
+type Pool int
+
+// The pools.
+const (
+	// PoolBrief commands get a moment to finish. A caller that still waits after that asks another process.
+	PoolBrief Pool = iota
+	// PoolLasting commands get the whole --drain-timeout, because the caller may have no safe way to ask again.
+	PoolLasting
+)
+
+// RateClass names an allowance within a tenant's rate limit. Each class gets the whole rate.
+type RateClass int
+
+// The rate classes.
+const (
+	// RateOrdinary is for most commands.
+	RateOrdinary RateClass = iota
+	// RateStopping commands stop work, and so free what a limit or a full disk is short of. Other commands cannot crowd them out.
+	RateStopping
+)
+
+// Scope says how a scoped token may use an operation. With the zero value, only the tenant's own token may.
+type Scope struct {
+	// Access is the least access that the token must have.
+	Access contract.Access
+	// RunFields are the dotted paths at which a request may name a turn. Each turn that it names must be in the token's scope.
+	// If there are none, the request's environmentId must be the token's.
+	RunFields []string
+}
+
+// Key describes the idempotency key of an operation. With the zero value, the operation takes none.
+type Key struct {
+	// Field is the dotted path of the key in the request.
+	Field string
+	// Required says that the request itself must hold the key. Otherwise an Idempotency-Key can stand in for it.
+	Required bool
+	// UnsafeWithout says that a request without a key must not be sent again. If no reply comes, its outcome is unknown.
+	UnsafeWithout bool
 }
 
 // Waits that operations impose on themselves.
@@ -114,201 +102,13 @@ const (
 	FollowWindow = 30 * time.Second
 	// FollowHeartbeat is the longest silence between two pages of a turn.follow.
 	FollowHeartbeat = 5 * time.Second
-	// HandlingTime is how long an operation may take besides its MaxWait. It
-	// outlasts the election of a JetStream leader.
+	// HandlingTime is how long an operation may take besides its MaxWait. It outlasts the election of a JetStream leader.
 	HandlingTime = 20 * time.Second
 )
 
-var operations = []Operation{
-	typed[contract.Empty, contract.ListProvidersReply](Operation{
-		Name: ProviderList, Summary: "List the providers, their capabilities and their workers",
-	}),
-	typed[contract.ListEventsRequest, contract.ListEventsReply](Operation{
-		Name: EventList, Summary: "Read lifecycle events after a cursor", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.CreateRequest, contract.CreateReply](Operation{
-		Name: EnvCreate, Summary: "Create an environment, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
-	}),
-	typed[contract.GetEnvironmentRequest, contract.EnvironmentReply](Operation{
-		Name: EnvGet, Summary: "Get an environment by id or key", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.ListEnvironmentsRequest, contract.ListEnvironmentsReply](Operation{
-		Name: EnvList, Summary: "List environments",
-	}),
-	typed[contract.ExtendRequest, contract.EnvironmentReply](Operation{
-		Name: EnvExtend, Summary: "Extend an environment's lifetime",
-	}),
-	typed[contract.DestroyRequest, contract.EnvironmentReply](Operation{
-		Name: EnvDestroy, Summary: "Destroy an environment", Durable: true, MaxWait: DestroyWait,
-	}),
-	typed[contract.ExecRequest, contract.ExecReply](Operation{
-		Name: EnvExec, Summary: "Run a short command and return its output", MaxWait: contract.MaxExecTimeout,
-	}),
-	typed[contract.ReadRequest, contract.ReadReply](Operation{
-		Name: EnvRead, Summary: "Read a file from the workspace",
-	}),
-	typed[contract.WriteRequest, contract.Empty](Operation{
-		Name: EnvWrite, Summary: "Write a file to the workspace",
-	}),
-	typed[contract.StartTurnRequest, contract.StartTurnReply](Operation{
-		Name: TurnStart, Summary: "Start a turn, once for each turn id", Durable: true,
-	}),
-	typed[contract.GetTurnRequest, contract.Turn](Operation{
-		Name: TurnGet, Summary: "Get a turn's status and result",
-	}),
-	typed[contract.ListTurnsRequest, contract.ListTurnsReply](Operation{
-		Name: TurnList, Summary: "List an environment's turns",
-	}),
-	typed[contract.TurnEventsRequest, contract.EventPage](Operation{
-		Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.FollowRequest, contract.EventPage](Operation{
-		Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor", Streamed: true, MaxWait: FollowWindow,
-	}),
-	typed[contract.CancelRequest, contract.CancelReply](Operation{
-		Name: TurnCancel, Summary: "Cancel a turn",
-	}),
-	typed[contract.RespondRequest, contract.RespondReply](Operation{
-		Name: InteractionRespond, Summary: "Answer an agent's request",
-	}),
-	typed[contract.ListUsageRequest, contract.ListUsageReply](Operation{
-		Name: UsageList, Summary: "List what turns have spent, by billing owner and environment",
-	}),
-	typed[contract.PutProfileRequest, contract.StoredProfile](Operation{
-		Name: ProfilePut, Summary: "Store a profile that a create can name",
-	}),
-	typed[contract.ProfileNameRequest, contract.StoredProfile](Operation{
-		Name: ProfileGet, Summary: "Get a stored profile",
-	}),
-	typed[contract.Empty, contract.ListProfilesReply](Operation{
-		Name: ProfileList, Summary: "List the names of profiles",
-	}),
-	typed[contract.ProfileNameRequest, contract.Empty](Operation{
-		Name: ProfileDelete, Summary: "Delete a profile",
-	}),
-	typed[contract.ValidateProfileRequest, contract.ValidateProfileReply](Operation{
-		Name: ProfileValidate, Summary: "Check a profile against a provider and backend",
-	}),
-	typed[contract.CheckProfileRequest, contract.CheckProfileReply](Operation{
-		Name: ProfileCheck, Summary: "Say whether a profile was trained on a held-out set",
-	}),
-	typed[contract.PutHeldOutRequest, contract.HeldOutSet](Operation{
-		Name: HeldOutPut, Summary: "Store the digests of an evaluation's held-out scenarios",
-	}),
-	typed[contract.HeldOutNameRequest, contract.HeldOutSet](Operation{
-		Name: HeldOutGet, Summary: "Get a held-out set's digests",
-	}),
-	typed[contract.Empty, contract.ListHeldOutReply](Operation{
-		Name: HeldOutList, Summary: "List the held-out sets",
-	}),
-	typed[contract.HeldOutNameRequest, contract.Empty](Operation{
-		Name: HeldOutDelete, Summary: "Delete a held-out set",
-	}),
-	typed[contract.PutSecretRequest, contract.SecretReply](Operation{
-		Name: SecretPut, Summary: "Store a secret that a create can name",
-	}),
-	typed[contract.Empty, contract.ListSecretsReply](Operation{
-		Name: SecretList, Summary: "List the names of secrets",
-	}),
-	typed[contract.DeleteSecretRequest, contract.Empty](Operation{
-		Name: SecretDelete, Summary: "Delete a secret",
-	}),
-	typed[contract.CreateTokenRequest, contract.CreateTokenReply](Operation{
-		Name: TokenCreate, Summary: "Make a short-lived token for one turn or one environment",
-	}),
-	typed[contract.Empty, contract.ListQueuesReply](Operation{
-		Name: QueueList, Summary: "Count the jobs that wait for a worker, and those in progress",
-	}),
-	typed[contract.EnvironmentRequest, contract.Observation](Operation{
-		Name: EnvObserve, Summary: "Say what is known of an environment, and what is not",
-	}),
-	typed[contract.EnvironmentRequest, contract.Placement](Operation{
-		Name: EnvPlacement, Summary: "Say where an environment runs",
-	}),
-	typed[contract.CheckpointRequest, contract.BranchReply](Operation{
-		Name: CheckpointCreate, Summary: "Capture an environment after a turn, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
-	}),
-	typed[contract.LookupRequest, contract.BranchReply](Operation{
-		Name: CheckpointLookup, Summary: "Find the checkpoint that a key stands for", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.GetCheckpointRequest, contract.StoredCheckpoint](Operation{
-		Name: CheckpointGet, Summary: "Get a checkpoint by id",
-	}),
-	typed[contract.ListCheckpointsRequest, contract.ListCheckpointsReply](Operation{
-		Name: CheckpointList, Summary: "List checkpoints",
-	}),
-	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
-		Name: CheckpointDelete, Summary: "Delete a checkpoint that has no live fork", Durable: true, MaxWait: DestroyWait,
-	}),
-	typed[contract.ForkRequest, contract.BranchReply](Operation{
-		Name: ForkCreate, Summary: "Create an environment from a checkpoint, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
-	}),
-	typed[contract.LookupRequest, contract.BranchReply](Operation{
-		Name: ForkLookup, Summary: "Find the fork that a key stands for", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
-		Name: ForkDestroy, Summary: "Destroy a fork", Durable: true, MaxWait: DestroyWait,
-	}),
-	typed[contract.VerifyRequest, contract.VerifyReply](Operation{
-		Name: AttestationVerify, Summary: "Say whether a fork is proven to be confidential",
-	}),
-	typed[contract.Empty, contract.ListImagesReply](Operation{
-		Name: ImageList, Summary: "List the imported images",
-	}),
-	typed[contract.DeleteImageRequest, contract.Empty](Operation{
-		Name: ImageDelete, Summary: "Delete an image",
-	}),
-	typed[contract.CreateExactRequest, contract.CreateReply](Operation{
-		Name: ExactCreate, Summary: "Create an environment for exact processes, once for each key", Durable: true, MaxWait: contract.MaxCreateWait,
-	}),
-	typed[contract.EnvironmentRequest, contract.ExactReply](Operation{
-		Name: ExactGet, Summary: "Get an exact environment, if it is live",
-	}),
-	typed[contract.ListExactRequest, contract.ListEnvironmentsReply](Operation{
-		Name: ExactList, Summary: "List the live exact environments",
-	}),
-	typed[contract.ExactReadRequest, contract.ReadReply](Operation{
-		Name: ExactRead, Summary: "Read a file from an exact environment",
-	}),
-	typed[contract.ExactWriteRequest, contract.Empty](Operation{
-		Name: ExactWrite, Summary: "Write a file to an exact environment",
-	}),
-	typed[contract.SpawnRequest, contract.Process](Operation{
-		Name: ProcessSpawn, Summary: "Start a program in an exact environment, without a shell",
-	}),
-	typed[contract.EnvironmentRequest, contract.ListProcessesReply](Operation{
-		Name: ProcessList, Summary: "List an exact environment's processes",
-	}),
-	typed[contract.GetProcessRequest, contract.Process](Operation{
-		Name: ProcessGet, Summary: "Get a process's status", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.OutputRequest, contract.OutputReply](Operation{
-		Name: ProcessOutput, Summary: "Read a process's output after an offset", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.KillRequest, contract.Empty](Operation{
-		Name: ProcessKill, Summary: "End a process and all that it started",
-	}),
-	typed[contract.AttachRequest, contract.TerminalReply](Operation{
-		Name: TerminalAttach, Summary: "Open a terminal, or join one",
-	}),
-	typed[contract.EnvironmentRequest, contract.ListTerminalsReply](Operation{
-		Name: TerminalList, Summary: "List an environment's terminals",
-	}),
-	typed[contract.TerminalEventsRequest, contract.TerminalEventsReply](Operation{
-		Name: TerminalEvents, Summary: "Read a terminal's frames after a cursor", MaxWait: contract.MaxPollWait,
-	}),
-	typed[contract.TerminalInputRequest, contract.Empty](Operation{
-		Name: TerminalInput, Summary: "Type into a terminal",
-	}),
-	typed[contract.ResizeRequest, contract.Empty](Operation{
-		Name: TerminalResize, Summary: "Resize a terminal",
-	}),
-	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
-		Name: TerminalDetach, Summary: "Leave a terminal running",
-	}),
-	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
-		Name: TerminalClose, Summary: "End a terminal",
-	}),
+func typed[Request, Reply any](op Operation) Operation {
+	op.Request, op.Reply = reflect.TypeFor[Request](), reflect.TypeFor[Reply]()
+	return op
 }
 
 // Operations returns the table of operations.
@@ -316,39 +116,48 @@ func Operations() []Operation { return slices.Clone(operations) }
 
 // Lookup returns the named operation, or a not_found error that lists them all.
 func Lookup(name string) (Operation, error) {
-	if i := slices.IndexFunc(operations, func(op Operation) bool { return op.Name == name }); i >= 0 {
-		return operations[i], nil
+	for i := range operations {
+		if operations[i].Name == name {
+			return operations[i], nil
+		}
 	}
 	names := make([]string, len(operations))
 	for i, op := range operations {
 		names[i] = op.Name
 	}
-	return Operation{}, contract.Errorf(contract.NotFound, "there is no operation %.64q; the operations are: %s", name, strings.Join(names, ", "))
+	return Operation{}, contract.Errorf(contract.NotFound,
+		"there is no operation %.64q; the operations are: %s", name, strings.Join(names, ", "))
 }
 
 // Deadline is the longest that the operation may take.
 func (op Operation) Deadline() time.Duration { return op.MaxWait + HandlingTime }
 
 // ReplyTimeout is how long a caller should wait for the reply to one request,
-// given its data and the deployment's wait for a create.
+// given the request's data and the deployment's --create-wait.
 func (op Operation) ReplyTimeout(data []byte, createWait time.Duration) time.Duration {
+	const transit = 2 * time.Second
+	return max(0, min(op.waitOf(data, createWait), op.MaxWait)) + HandlingTime + transit
+}
+
+func (op Operation) waitOf(data []byte, createWait time.Duration) time.Duration {
 	var asked struct {
 		Wait    *bool            `json:"wait"`
 		Poll    *contract.Millis `json:"waitMs"`
 		Timeout contract.Millis  `json:"timeoutMs"`
 	}
-	_ = jsonx.Unmarshal(jsonx.TrimSpace(data), &asked) // Malformed data is refused at once.
-	wait := cmp.Or(asked.Poll, new(contract.Millis)).Duration()
+	_ = jsonx.Unmarshal(jsonx.TrimSpace(data), &asked) // A request with malformed data is refused without a wait.
 	switch {
-	case (op.Name == CheckpointCreate || op.Name == ForkCreate) && asked.Poll == nil:
-		wait = BranchWait
-	case (op.Name == EnvCreate || op.Name == ExactCreate) && (asked.Wait == nil || *asked.Wait):
-		wait = createWait
-	case op.Name == EnvExec:
-		wait = contract.ExecRequest{Timeout: asked.Timeout}.TimeLimit()
-	case op.Name == EnvDestroy || op.Name == CheckpointDelete || op.Name == ForkDestroy:
-		wait = op.MaxWait
+	case op.Wait == WaitLongest:
+		return op.MaxWait
+	case op.Wait == WaitForCommand:
+		return contract.ExecRequest{Timeout: asked.Timeout}.TimeLimit()
+	case op.Wait == WaitForCreate && (asked.Wait == nil || *asked.Wait):
+		return createWait
+	case asked.Poll != nil:
+		return asked.Poll.Duration()
+	case op.Wait == WaitForBranch:
+		return BranchWait
+	default:
+		return 0
 	}
-	const transit = 2 * time.Second
-	return max(0, min(wait, op.MaxWait)) + HandlingTime + transit
 }

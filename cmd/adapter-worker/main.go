@@ -10,7 +10,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/app/builtin"
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
@@ -19,10 +20,10 @@ func main() {
 		name := flags.String("provider", "", "a provider with its defaults: local, which is the default without --config; e2b, daytona, tangle, cli-bridge; or host, which ISOLATES NOTHING")
 		file := flags.String("config", "", "JSON file that lists the providers to serve, with their settings")
 		data := flags.String("data", program.DefaultDataDir(), "directory of the sandboxes; workers that share it take over each other's turns")
-		config, sandboxes := program.WorkerFlags(flags)
+		config, sandboxes := worker.Flags(flags), builtin.LocalFlags(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 
-		return func(ctx context.Context, store *state.Store, ready func()) error {
+		return func(ctx context.Context, db *store.Store, ready func()) error {
 			entries, err := builtin.Load(*file)
 			if err != nil {
 				return err
@@ -39,7 +40,7 @@ func main() {
 			for _, entry := range entries {
 				roles = append(roles, entry.Role(*config, *sandboxes))
 			}
-			return program.Together(roles...)(ctx, store, ready)
+			return program.Together(roles...)(ctx, db, ready)
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 )
 
 func main() {
@@ -23,18 +23,18 @@ func main() {
 	program.Main("bridge", "Serves the mesh over HTTP, SSE and WebSocket. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		host := flags.String("http-host", "127.0.0.1", "address to listen on")
 		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")
-		config := program.BridgeFlags(flags)
+		config := bridge.Flags(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 		flags.StringSliceVar(&config.Tokens, "tokens", nil, "bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")
 		flags.DurationVar(&config.CreateWait, "create-wait", config.CreateWait, "the coordinators' --create-wait")
 
-		return func(ctx context.Context, store *state.Store, ready func()) error {
+		return func(ctx context.Context, db *store.Store, ready func()) error {
 			listener, err := net.Listen("tcp", net.JoinHostPort(*host, strconv.Itoa(*port)))
 			if err != nil {
 				return err
 			}
 			zerolog.Ctx(ctx).Info().Str("url", "http://"+listener.Addr().String()).Msg("listening")
-			return bridge.Run(ctx, store, listener, *config, ready)
+			return bridge.Run(ctx, db, listener, *config, ready)
 		}
 	})
 }

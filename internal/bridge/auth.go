@@ -44,17 +44,17 @@ func (b *bridge) authenticate(ctx context.Context, text string) (token.Grant, er
 	if tenant, known := b.tokens[sha256.Sum256([]byte(text))]; known {
 		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl}, nil
 	}
-	tenant, wellFormed := b.store.Tenants.Holder(text)
+	tenant, wellFormed := b.db.Tenants.Holder(text)
 	if tenant == "" && wellFormed { // It may be newer than this bridge's copy.
-		if err := b.store.Tenants.Refresh(ctx); err != nil {
+		if err := b.db.Tenants.Refresh(ctx); err != nil {
 			return token.Grant{}, err
 		}
-		tenant, _ = b.store.Tenants.Holder(text)
+		tenant, _ = b.db.Tenants.Holder(text)
 	}
 	if tenant != "" {
 		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl, Bearer: text}, nil
 	}
-	grant, err := token.Verify(b.store.Keyring, text)
+	grant, err := token.Verify(b.db.Keyring, text)
 	switch {
 	case errors.Is(err, token.ErrExpired):
 		return grant, errExpired
@@ -69,10 +69,10 @@ func (b *bridge) lapse(grant token.Grant) error {
 	switch {
 	case !grant.ExpiresAt.IsZero() && !time.Now().Before(grant.ExpiresAt):
 		return errExpired
-	case !grant.Whole() && grant.Generation < b.store.Tenants.Get(grant.Tenant).Generation:
+	case !grant.Whole() && grant.Generation < b.db.Tenants.Get(grant.Tenant).Generation:
 		return errRevoked
 	case grant.Bearer != "":
-		if holder, _ := b.store.Tenants.Holder(grant.Bearer); holder == "" {
+		if holder, _ := b.db.Tenants.Holder(grant.Bearer); holder == "" {
 			return errRevoked
 		}
 	}

@@ -19,7 +19,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/bridge/apidoc"
 	"github.com/agentmesh/agentmesh/internal/bridge/console"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
@@ -58,7 +60,9 @@ func DefaultConfig() Config {
 
 type bridge struct {
 	config  Config
-	store   *state.Store
+	db      *store.Store
+	steps   workflow.Steps
+	workers workercall.Caller
 	tokens  tokens
 	origins origins
 	// transfers has a semaphore for each tenant.
@@ -71,7 +75,7 @@ type bridge struct {
 }
 
 // Run serves until ctx ends, and closes the listener. It calls ready once requests are being answered.
-func Run(ctx context.Context, store *state.Store, listener net.Listener, config Config, ready func()) error {
+func Run(ctx context.Context, db *store.Store, listener net.Listener, config Config, ready func()) error {
 	defer listener.Close()
 	tokens, err := parseTokens(config.Tokens)
 	if err != nil {
@@ -86,11 +90,14 @@ func Run(ctx context.Context, store *state.Store, listener net.Listener, config 
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if err := jsio.Await(ctx, func() error { return store.Tenants.Refresh(ctx) }); err != nil {
+	if err := jsio.Await(ctx, func() error { return db.Tenants.Refresh(ctx) }); err != nil {
 		return err
 	}
-	defer wait.Every(ctx, state.TenantRefresh, func(ctx context.Context) { _ = store.Tenants.Refresh(ctx) })() // If that fails, so do reads.
-	b := &bridge{config: config, store: store, tokens: tokens, origins: origins, lifetime: ctx}
+	defer wait.Every(ctx, store.TenantRefresh, func(ctx context.Context) { _ = db.Tenants.Refresh(ctx) })() // If that fails, so do reads.
+	b := &bridge{
+		config: config, db: db, steps: workflow.New(db), workers: workercall.Caller{Conn: db.JetStream.Conn()},
+		tokens: tokens, origins: origins, lifetime: ctx,
+	}
 	server := b.newServer()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -144,7 +151,7 @@ func (b *bridge) routes() http.Handler {
 		"GET /v1/asyncapi.json":                                     serveDocument(apidoc.AsyncAPI),
 		"GET /healthz":                                              serveDocument(`{"status":"ok"}`),
 		"GET /readyz": func(w http.ResponseWriter, r *http.Request) error {
-			if err := b.store.Ping(r.Context()); err != nil {
+			if err := b.db.Ping(r.Context()); err != nil {
 				return err
 			}
 			return serveDocument(`{"status":"ok"}`)(w, r)

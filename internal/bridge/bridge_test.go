@@ -13,7 +13,8 @@ import (
 
 	"github.com/coder/websocket"
 
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
@@ -21,12 +22,12 @@ import (
 const testToken = "a-token-of-the-tenant"
 
 // serve runs a bridge whose server's time limits are divided by haste, and returns its address.
-func serve(t *testing.T, store *state.Store, haste time.Duration) string {
+func serve(t *testing.T, db *store.Store, haste time.Duration) string {
 	tokens, err := parseTokens([]string{"dev:" + testToken})
 	testkit.Must(t, err)
 	config := DefaultConfig()
 	config.Heartbeat = 50 * time.Millisecond
-	b := &bridge{config: config, store: store, tokens: tokens, lifetime: t.Context()}
+	b := &bridge{config: config, db: db, steps: workflow.New(db), tokens: tokens, lifetime: t.Context()}
 	server := b.newServer()
 	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/haste, server.WriteTimeout/haste
 	server.ReadHeaderTimeout = testkit.Timeout // A busy machine must not cut the headers.
@@ -40,11 +41,11 @@ func serve(t *testing.T, store *state.Store, haste time.Duration) string {
 	return listener.Addr().String()
 }
 
-func openStore(t *testing.T) *state.Store {
-	config := state.Config{Key: strings.Repeat("k", 44), Replicas: 1, LogShards: 1}
-	store, err := state.Open(testkit.Context(t), natstest.Start(t, 1).JetStream(t), config)
+func openStore(t *testing.T) *store.Store {
+	config := store.Config{Key: strings.Repeat("k", 44), Replicas: 1, LogShards: 1}
+	db, err := store.Open(testkit.Context(t), natstest.Start(t, 1).JetStream(t), config)
 	testkit.Must(t, err)
-	return store
+	return db
 }
 
 func dial(t *testing.T, address string) net.Conn {

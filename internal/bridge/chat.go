@@ -124,14 +124,14 @@ func withOptions(turn jsonx.Value, text json.RawMessage) (jsonx.Value, error) {
 
 // mayAsk reports whether an environment's agent can ask for permission. What is unknown here is left for the start to refuse.
 func (b *bridge) mayAsk(ctx context.Context, grant token.Grant, environmentID string) (bool, error) {
-	env, err := b.store.Environments(grant.Tenant).Get(ctx, environmentID)
+	env, err := b.db.Environments.Get(ctx, grant.Tenant, environmentID)
 	if contract.CodeOf(err) == contract.NotFound {
 		return false, nil
 	}
 	if err != nil {
 		return false, err
 	}
-	provider, _, err := b.store.Provider(ctx, env.Value.Provider)
+	provider, _, err := b.db.Providers.Get(ctx, env.Value.Provider)
 	backend, _ := provider.Backend(env.Value.Input.Backend, "")
 	return slices.Contains(backend.Honours, "interactions."+contract.InteractionPermission), err
 }

@@ -52,7 +52,7 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 	}
 
 	ctx := r.Context()
-	if op.Name == events.EnvExec { // A bridge that stops lets it finish, since its caller may have no safe way to ask again.
+	if op.Pool == events.PoolLasting {
 		var cancel context.CancelFunc
 		ctx, cancel = wait.Outlive(ctx, b.config.DrainTimeout)
 		defer cancel()
@@ -89,7 +89,7 @@ func requestable(name string) (events.Operation, error) {
 
 // forward carries out a command, if the grant allows it.
 func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Operation, command events.Command) (json.RawMessage, error) {
-	if err := b.authorize(ctx, grant, op.Name, command.Data); err != nil {
+	if err := b.authorize(ctx, grant, op, command.Data); err != nil {
 		return nil, err
 	}
 	if op.MaxWait > 0 { // A wait must not bring what happens after the token's end.
@@ -102,9 +102,9 @@ func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Opera
 	if command.Source == "" {
 		command.Source = "/agentmesh/bridge"
 	}
-	reply, err := natsio.Request(ctx, b.store.JetStream.Conn(), command)
-	if errors.Is(err, natsio.ErrNoReply) && (op.Name == events.EnvExec || op.Name == events.ProcessSpawn) && command.IdempotencyKey == "" {
-		if data, _ := jsonx.Parse(command.Data); !given(data.Get("operationId")) {
+	reply, err := natsio.Request(ctx, b.db.JetStream.Conn(), command)
+	if errors.Is(err, natsio.ErrNoReply) && op.Key.UnsafeWithout && command.IdempotencyKey == "" {
+		if data, _ := jsonx.Parse(command.Data); !given(valueAt(data, op.Key.Field)) {
 			err = natsio.ErrExecUnanswered
 		}
 	}

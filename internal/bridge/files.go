@@ -17,8 +17,9 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
-	"github.com/agentmesh/agentmesh/internal/state"
 	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
@@ -49,7 +50,7 @@ func (b *bridge) transferring(serve transfer) handlerFunc {
 		defer slots.(*semaphore.Weighted).Release(1)
 		ctx, cancel := context.WithTimeout(r.Context(), contract.MaxTransferTime)
 		defer cancel()
-		room, err := b.store.Room(ctx, grant.Tenant, max(0, r.ContentLength))
+		room, err := b.db.StoredBytes.Room(ctx, grant.Tenant, max(0, r.ContentLength))
 		if err != nil {
 			return err
 		}
@@ -102,34 +103,32 @@ func badParameter(name, rule string) error {
 }
 
 // beginTransfer returns the environment of a request for a file, if it can take part.
-func (b *bridge) beginTransfer(ctx context.Context, r *http.Request, tenant string, upload contract.Upload) (env state.Environment, _ state.Transfer, _ error) {
-	transfer := state.Transfer{EnvironmentID: r.PathValue("environmentId"), Upload: upload, Object: objects.Ref{Owner: strings.ToLower(rand.Text())}}
+func (b *bridge) beginTransfer(ctx context.Context, r *http.Request, tenant string, upload contract.Upload) (model.Environment, workercall.Transfer, error) {
+	transfer := workercall.Transfer{EnvironmentID: r.PathValue("environmentId"), Upload: upload, Object: model.Object{Owner: strings.ToLower(rand.Text())}}
 	upload.ModTime = time.Time{} // The decoder applies the rules in the fields' tags, and has none for a time.
 	if err := contract.Decode(jsonx.MustMarshal(upload), &upload); err != nil {
-		return env, transfer, err
+		return model.Environment{}, transfer, err
 	}
 	if err := transfer.Upload.Check(); err != nil {
-		return env, transfer, contract.Refusal(err)
+		return model.Environment{}, transfer, contract.Refusal(err)
 	}
-	row, err := b.store.Environments(tenant).Get(ctx, transfer.EnvironmentID)
+	env, err := b.steps.Gate.UseByID(ctx, tenant, transfer.EnvironmentID)
 	if err != nil {
 		return env, transfer, err
 	}
-	if err := row.Value.RequireRunning(); err != nil {
-		return env, transfer, err
-	}
-	provider, _, err := b.store.Provider(ctx, row.Value.Provider)
+	provider, _, err := b.db.Providers.Get(ctx, env.Provider)
 	if err == nil && !provider.Capabilities.Workspace.Upload {
-		err = contract.Errorf(contract.Unsupported, "provider %s cannot stream files; see provider.list, and env.read and env.write for small ones", row.Value.Provider)
+		err = contract.Errorf(contract.Unsupported,
+			"provider %s cannot stream files; see provider.list, and env.read and env.write for small ones", env.Provider)
 	}
-	return row.Value, transfer, err
+	return env, transfer, err
 }
 
 // endTransfer frees a transfer's bytes. If it cannot, they expire.
-func (b *bridge) endTransfer(ctx context.Context, transfer state.Transfer) {
+func (b *bridge) endTransfer(ctx context.Context, transfer workercall.Transfer) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownGrace)
 	defer cancel()
-	_ = b.store.Transfers.Delete(ctx, transfer.Object.Owner)
+	_ = b.db.Transfers.Delete(ctx, transfer.Object.Owner)
 }
 
 func parseUpload(r *http.Request) (upload contract.Upload, _ error) {
@@ -174,10 +173,10 @@ func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		defer checked.Close()
 		body = checked
 	}
-	if transfer.Object, err = b.store.Transfers.Put(ctx, transfer.Object.Owner, body, limit); err != nil {
+	if transfer.Object, err = b.db.Transfers.Put(ctx, transfer.Object.Owner, body, limit); err != nil {
 		return err
 	}
-	if _, err := b.store.CallTransfer(ctx, env, state.OpUpload, transfer); err != nil {
+	if _, err := b.workers.Transfer(ctx, env, workercall.Upload, transfer); err != nil {
 		return err
 	}
 	writeJSON(w, http.StatusOK, jsonx.MustMarshal(contract.Empty{}))
@@ -203,7 +202,7 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 	}
 	transfer.MaxBytes = limit
 	defer b.endTransfer(ctx, transfer)
-	stored, err := b.store.CallTransfer(ctx, env, state.OpDownload, transfer)
+	stored, err := b.workers.Transfer(ctx, env, workercall.Download, transfer)
 	if err != nil {
 		return err
 	}
@@ -219,7 +218,7 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 		header.Set(contract.ModTimeHeader, stored.Info.ModTime.UTC().Format(time.RFC3339Nano))
 	}
 	writeStatus(w, http.StatusOK)
-	_, _ = io.Copy(steadyReply{w}, b.store.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.
+	_, _ = io.Copy(steadyReply{w}, b.db.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.
 	return nil
 }
 

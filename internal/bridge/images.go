@@ -29,7 +29,7 @@ func (b *bridge) importImage(ctx context.Context, w http.ResponseWriter, r *http
 		return checkImage(io.TeeReader(steadyBody{w, r}, io.MultiWriter(sum, out)))
 	})
 	defer checked.Close()
-	image, err := b.store.ImportImage(ctx, tenant, checked, limit, func() contract.Image { return contract.Image{Digest: digestOf(sum), Name: name} })
+	image, err := b.db.Images.Import(ctx, tenant, checked, limit, func() contract.Image { return contract.Image{Digest: digestOf(sum), Name: name} })
 	if err == nil {
 		writeJSON(w, http.StatusOK, jsonx.MustMarshal(image))
 	}

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"context"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -10,28 +11,12 @@ import (
 	"github.com/agentmesh/agentmesh/streaming"
 )
 
-// rule is how a scoped token may use an operation. One with no rule is not for scoped tokens.
-type rule struct {
-	control bool
-	// runs returns the members that may name a turn. Without it, the operation is about its environmentId.
-	runs func(data jsonx.Value) []jsonx.Value
-}
-
-// runIn finds a run id at the top of the data, and in one of its members.
-func runIn(member string) func(jsonx.Value) []jsonx.Value {
-	return func(data jsonx.Value) []jsonx.Value {
-		return []jsonx.Value{data.Get("runId"), data.Get(member).Get("runId")}
+// valueAt returns the member of a request at a dotted path.
+func valueAt(data jsonx.Value, path string) jsonx.Value {
+	for member := range strings.SplitSeq(path, ".") {
+		data = data.Get(member)
 	}
-}
-
-var rules = map[string]rule{
-	events.EnvGet:             {},
-	events.TurnList:           {},
-	events.TurnStart:          {control: true},
-	events.TurnGet:            {runs: runIn("")},
-	events.TurnEvents:         {runs: runIn("")},
-	events.TurnCancel:         {control: true, runs: runIn("run")},
-	events.InteractionRespond: {control: true, runs: runIn("binding")},
+	return data
 }
 
 func denied(format string, args ...any) *contract.Error {
@@ -44,23 +29,22 @@ var errOutOfScope = denied("the token is for another turn or environment; get on
 func given(v jsonx.Value) bool { return v.Present() && v.Kind != jsonx.Null }
 
 // authorize refuses a command that a grant does not allow. It reads the data with the coordinator's own parser.
-func (b *bridge) authorize(ctx context.Context, grant token.Grant, op string, text []byte) error {
+func (b *bridge) authorize(ctx context.Context, grant token.Grant, op events.Operation, text []byte) error {
 	if grant.Whole() {
 		return nil
 	}
-	rule, allowed := rules[op]
-	if !allowed {
-		return denied("a scoped token cannot use %s; send it from your server, with the tenant's own token", op)
+	if op.Scope.Access == "" {
+		return denied("a scoped token cannot use %s; send it from your server, with the tenant's own token", op.Name)
 	}
-	if rule.control && grant.Access != contract.AccessControl {
-		return denied(`%s needs a token with the access "control"`, op)
+	if op.Scope.Access == contract.AccessControl && grant.Access != contract.AccessControl {
+		return denied(`%s needs a token with the access "control"`, op.Name)
 	}
 	data, err := jsonx.Parse(text)
 	if err != nil {
 		return contract.Refusal(err)
 	}
-	if rule.runs != nil {
-		return b.authorizeRuns(ctx, grant, rule.runs(data))
+	if len(op.Scope.RunFields) > 0 {
+		return b.authorizeRuns(ctx, grant, data, op.Scope.RunFields)
 	}
 	if grant.EnvironmentID == "" || data.Get("environmentId").Text != grant.EnvironmentID || given(data.Get("idempotencyKey")) {
 		return errOutOfScope
@@ -74,9 +58,10 @@ func (b *bridge) authorize(ctx context.Context, grant token.Grant, op string, te
 	return nil
 }
 
-func (b *bridge) authorizeRuns(ctx context.Context, grant token.Grant, runIDs []jsonx.Value) error {
+func (b *bridge) authorizeRuns(ctx context.Context, grant token.Grant, data jsonx.Value, fields []string) error {
 	var err error = contract.Errorf(contract.InvalidArgument, "runId is required").WithField("runId")
-	for _, runID := range runIDs {
+	for _, field := range fields {
+		runID := valueAt(data, field)
 		if !given(runID) {
 			continue
 		}
@@ -94,7 +79,7 @@ func (b *bridge) authorizeRun(ctx context.Context, grant token.Grant, runID stri
 	if grant.EnvironmentID == "" {
 		return errOutOfScope
 	}
-	row, err := b.store.Turns(grant.Tenant).Get(ctx, runID)
+	row, err := b.db.Turns.Get(ctx, grant.Tenant, runID)
 	if contract.CodeOf(err) == contract.NotFound || (err == nil && row.Value.Ref.EnvironmentID != grant.EnvironmentID) {
 		return errOutOfScope
 	}
@@ -106,5 +91,5 @@ func (b *bridge) readTurn(ctx context.Context, grant token.Grant, runID, lastEve
 	if err := b.authorizeRun(ctx, grant, runID); err != nil {
 		return nil, err
 	}
-	return b.store.ReadTurn(ctx, grant.Tenant, runID, lastEventID)
+	return b.steps.Turns.Read(ctx, grant.Tenant, runID, lastEventID)
 }

@@ -104,10 +104,11 @@ func (s *socket) follow(ctx context.Context, frame clientFrame) (serverFrame, er
 
 func (s *socket) watch(ctx context.Context, frame clientFrame) (serverFrame, error) {
 	grant := s.currentGrant()
-	if err := s.authorize(ctx, grant, events.EventList, nil); err != nil {
+	op, _ := events.Lookup(events.EventList)
+	if err := s.authorize(ctx, grant, op, nil); err != nil {
 		return serverFrame{}, err
 	}
-	reader, err := s.store.Events.NewReader(ctx, grant.Tenant, contract.ListEventsRequest{LastEventID: frame.LastEventID, MaxAge: frame.MaxAge})
+	reader, err := s.db.Events.NewReader(ctx, grant.Tenant, contract.ListEventsRequest{LastEventID: frame.LastEventID, MaxAge: frame.MaxAge})
 	for err == nil {
 		var page contract.ListEventsReply
 		if page, err = reader.Next(ctx, pageSize, contract.MaxPollWait); len(page.Events) > 0 {

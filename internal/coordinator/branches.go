@@ -7,37 +7,39 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/store"
 )
 
-// branch is what a key of a checkpoint or of a fork stands for, in the terms that the two share.
+// branch is what the key of a checkpoint or of a fork stands for, in the terms that the two share.
+// Their operations report a conflict or an open outcome in the reply's status, and not as an error.
 type branch struct {
 	// digest is that of the request that claimed the key.
 	digest string
-	// open says that the outcome is not known yet, and absent why there is nothing, if there is not.
-	open   bool
+	// open says that the outcome is not known yet.
+	open bool
+	// absent, if set, says why the key stands for nothing.
 	absent *contract.Error
 
 	checkpoint *contract.Checkpoint
 	fork       *contract.Fork
 }
 
-// errOtherMaterial ends a claim whose key was first used for another request.
-type errOtherMaterial struct{ digest string }
+// otherRequestError says that a key was first used for the request with this digest, which is not the present one.
+type otherRequestError struct{ digest string }
 
-func (errOtherMaterial) Error() string { return "the key was first used for another request" }
+func (otherRequestError) Error() string { return "the key was first used for another request" }
 
-func compareMaterial(existing, digest string) error {
+func compareDigests(existing, digest string) error {
 	if existing != digest {
-		return errOtherMaterial{existing}
+		return otherRequestError{existing}
 	}
 	return nil
 }
 
-// answerBranch makes a claim, and words its outcome.
-func answerBranch(key, digest string, claim func() (branch, contract.Creation, error)) (contract.BranchReply, error) {
-	b, creation, err := claim()
-	if other, conflicts := errors.AsType[errOtherMaterial](err); conflicts {
-		b, err = branch{digest: other.digest}, nil
+// replyToCreate builds the reply to a request with the given key and digest, from the outcome of its claim.
+func replyToCreate(key, digest string, b branch, creation contract.Creation, err error) (contract.BranchReply, error) {
+	if other, conflicts := errors.AsType[otherRequestError](err); conflicts {
+		return branch{digest: other.digest}.reply(key, digest), nil
 	}
 	if err != nil {
 		return contract.BranchReply{}, err
@@ -56,10 +58,12 @@ func answerBranch(key, digest string, claim func() (branch, contract.Creation, e
 	return reply, nil
 }
 
-// answerLookup words what a key stands for, given the error of reading its record.
-func answerLookup(request contract.LookupRequest, b branch, err error) (contract.BranchReply, error) {
-	if contract.CodeOf(err) == contract.NotFound {
-		return contract.BranchReply{Status: contract.BranchNotFound, IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest}, nil
+// replyToLookup builds the reply to a look-up, from the outcome of reading the key's record.
+func replyToLookup(request contract.LookupRequest, b branch, err error) (contract.BranchReply, error) {
+	if store.IsMissing(err) {
+		return contract.BranchReply{
+			Status: contract.BranchNotFound, IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest,
+		}, nil
 	}
 	return b.reply(request.IdempotencyKey, cmp.Or(request.RequestDigest, b.digest)), err
 }
@@ -81,6 +85,7 @@ func (b branch) reply(key, digest string) contract.BranchReply {
 	return reply
 }
 
+// branchWait returns how long a create waits for its outcome, given the request's waitMs.
 func branchWait(asked *contract.Millis) time.Duration {
 	if asked == nil {
 		return events.BranchWait

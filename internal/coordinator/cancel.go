@@ -2,31 +2,46 @@ package coordinator
 
 import (
 	"context"
-	"crypto/rand"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 )
 
-// plainCancelID is the operation id that answers a cancel by run id alone.
+// plainCancelID is the operation id in the reply to a cancel that gives only a run id.
 const plainCancelID = "cancel"
 
-func (c *Coordinator) cancel(ctx context.Context, cmd call, request contract.CancelRequest) (reply contract.CancelReply, err error) {
+// cancelHandler answers turn.cancel.
+type cancelHandler struct {
+	records    store.Records[model.Turn]
+	operations store.Operations
+	steps      workflow.Turns
+	// keptFor is how long an operation id stays claimed.
+	keptFor time.Duration
+}
+
+func (h cancelHandler) addRoutes(r routes) {
+	r[events.TurnCancel] = decoded(h.cancel)
+}
+
+func (h cancelHandler) cancel(ctx context.Context, cmd command, request contract.CancelRequest) (reply contract.CancelReply, err error) {
 	runID := request.RunID
 	if request.Run != nil {
-		if reply, err = c.claimCancel(ctx, cmd.Tenant, request); err != nil || reply.Status == contract.CancelConflict {
+		if reply, err = h.claim(ctx, cmd.Tenant, request); err != nil || reply.Status == contract.CancelConflict {
 			return reply, err
 		}
 		runID = request.Run.RunID
 	}
-	// A replay stops the turn too, in case the first call died after its claim.
-	row, first, err := c.store.StopTurn(ctx, cmd.Tenant, runID, state.Stop{Reason: contract.ReasonRequested, Note: request.Reason})
+	// A replay stops the turn too, in case the first caller died after its claim.
+	row, first, err := h.steps.Stop(ctx, cmd.Tenant, runID, model.Stop{Reason: contract.ReasonRequested, Note: request.Reason})
 	if err != nil {
 		return reply, err
 	}
 	if request.Run == nil {
-		reply = echo(contract.NewCancelRequest(plainCancelID, row.Value.Ref, request.Reason), first)
+		reply = acknowledgeCancel(contract.NewCancelRequest(plainCancelID, row.Value.Ref, request.Reason), first)
 	}
 	switch status := row.Value.Status(); {
 	case status == contract.TurnCancelled:
@@ -39,31 +54,31 @@ func (c *Coordinator) cancel(ctx context.Context, cmd call, request contract.Can
 	return reply, nil
 }
 
-// claimCancel binds an operation id, within the run's environment, to the request's digest.
-func (c *Coordinator) claimCancel(ctx context.Context, tenant string, request contract.CancelRequest) (contract.CancelReply, error) {
-	mine := state.Cancel{RequestDigest: request.RequestDigest, Call: rand.Text()}
-	claims := c.store.Cancels.Expiring(c.config.MaxLifetime + c.config.LogRetention)
-	claim, err := claims.Upsert(ctx, state.CancelKey(tenant, request.Run.EnvironmentID, request.OperationID), func(claim *state.Cancel, exists bool) error {
-		if exists {
-			return kv.ErrUnchanged
-		}
-		row, err := c.store.Turns(tenant).Get(ctx, request.Run.RunID)
+// claim binds the request's operation id to its digest.
+func (h cancelHandler) claim(ctx context.Context, tenant string, request contract.CancelRequest) (contract.CancelReply, error) {
+	id := store.CancelID(tenant, request.Run.EnvironmentID, request.OperationID, h.keptFor)
+	holder, first, err := h.operations.Claim(ctx, id, model.Operation{RequestDigest: request.RequestDigest}, func() error {
+		row, err := h.records.Get(ctx, tenant, request.Run.RunID)
 		if err == nil && row.Value.Ref != *request.Run {
-			err = refMismatch("run", request.Run.RunID)
+			return refMismatch("run", request.Run.RunID)
 		}
-		*claim = mine
 		return err
 	})
-	reply := echo(request, claim.Value == mine)
-	if existing := claim.Value.RequestDigest; existing != request.RequestDigest {
-		reply.Status, reply.Effect, reply.ExistingRequestDigest = contract.CancelConflict, contract.EffectUnknown, existing
+	if err != nil {
+		return contract.CancelReply{}, err
+	}
+	reply := acknowledgeCancel(request, first)
+	if holder.RequestDigest != request.RequestDigest {
+		reply.Status, reply.Effect, reply.ExistingRequestDigest = contract.CancelConflict, contract.EffectUnknown, holder.RequestDigest
 		reply.Message = "this operationId was first used for another cancellation; use a new one"
 	}
-	return reply, err
+	return reply, nil
 }
 
-func echo(request contract.CancelRequest, first bool) contract.CancelReply {
-	reply := contract.CancelReply{OperationID: request.OperationID, RequestDigest: request.RequestDigest, Run: *request.Run, Status: contract.CancelReplayed}
+func acknowledgeCancel(request contract.CancelRequest, first bool) contract.CancelReply {
+	reply := contract.CancelReply{
+		OperationID: request.OperationID, RequestDigest: request.RequestDigest, Run: *request.Run, Status: contract.CancelReplayed,
+	}
 	if first {
 		reply.Status = contract.CancelAccepted
 	}

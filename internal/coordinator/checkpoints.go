@@ -4,185 +4,210 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"iter"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-func checkpointBranch(record state.Checkpoint) branch {
-	return branch{digest: record.Ref.RequestDigest, open: record.Status == contract.CheckpointPending, absent: record.RequireReady(), checkpoint: &record.Ref}
+// checkpointHandlers take, find and delete checkpoints.
+type checkpointHandlers struct {
+	records      store.Records[model.Checkpoint]
+	turns        store.Records[model.Turn]
+	environments store.Records[model.Environment]
+	index        store.Index
+	steps        workflow.Steps
+	providers    providerDirectory
+	cleanups     cleanups
+	retention    time.Duration
 }
 
-func (c *Coordinator) awaitCheckpoint(ctx context.Context, record state.Checkpoint, patience time.Duration, while contract.CheckpointStatus) (state.Checkpoint, error) {
-	return awaitRecord(ctx, c.store.Checkpoints(record.Tenant), record.Ref.CheckpointID, record, patience, func(record state.Checkpoint) bool { return record.Status != while })
+func (h checkpointHandlers) addRoutes(r routes) {
+	r[events.CheckpointCreate] = decoded(h.create)
+	r[events.CheckpointLookup] = decoded(h.lookup)
+	r[events.CheckpointGet] = decoded(h.get)
+	r[events.CheckpointList] = decoded(h.list)
+	r[events.CheckpointDelete] = h.cleanups.handler(contract.CleanupCheckpoint, h)
 }
 
-func (c *Coordinator) createCheckpoint(ctx context.Context, cmd call, request contract.CheckpointRequest) (contract.BranchReply, error) {
-	key, err := cmd.key("idempotencyKey", request.IdempotencyKey)
+func (h checkpointHandlers) create(ctx context.Context, cmd command, request contract.CheckpointRequest) (contract.BranchReply, error) {
+	key, err := cmd.key(request.IdempotencyKey)
 	if err != nil {
 		return contract.BranchReply{}, err
 	}
 	request.IdempotencyKey, request.RequestDigest = cmp.Or(key, rand.Text()), request.Digest()
-	return answerBranch(request.IdempotencyKey, request.RequestDigest, func() (branch, contract.Creation, error) {
-		row, creation, err := c.claimCheckpoint(ctx, cmd, request)
-		if err == nil && row.Value.NeedsWorker() {
-			err = c.store.DriveCheckpoint(ctx, row)
-		}
-		if err == nil {
-			row.Value, err = c.awaitCheckpoint(ctx, row.Value, branchWait(request.Wait), contract.CheckpointPending)
-		}
-		return checkpointBranch(row.Value), creation, err
-	})
+	var b branch
+	record, creation, err := h.claim(ctx, cmd, request)
+	if err == nil {
+		b, err = h.await(ctx, record, branchWait(request.Wait))
+	}
+	return replyToCreate(request.IdempotencyKey, request.RequestDigest, b, creation, err)
 }
 
-func (c *Coordinator) claimCheckpoint(ctx context.Context, cmd call, request contract.CheckpointRequest) (row state.CheckpointRow, creation contract.Creation, err error) {
-	id, reads := state.NewCheckpointID(cmd.Tenant, request.IdempotencyKey), 0
-	fresh := state.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
+// claim binds a key to a new checkpoint and queues its job, or returns the checkpoint that the key is bound to.
+func (h checkpointHandlers) claim(
+	ctx context.Context, cmd command, request contract.CheckpointRequest,
+) (_ model.Checkpoint, creation contract.Creation, _ error) {
+	id := model.NewCheckpointID(cmd.Tenant, request.IdempotencyKey)
+	fresh := model.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
 		CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, Metadata: request.Metadata,
-		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(state.Now()),
+		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(store.Now()),
 	}}
-	// failed is the checkpoint, if any, that this claim takes the key from.
-	var failed state.Checkpoint
-	row, err = c.store.Checkpoints(cmd.Tenant).Claim(ctx, id, func(record *state.Checkpoint, exists bool) error {
+	var replaced *model.Checkpoint // The failed checkpoint that the key is taken from, if any.
+	reads := 0
+	row, err := h.records.Claim(ctx, id, func(record *model.Checkpoint, exists bool) error {
 		reads++
-		creation = contract.Created
 		if record.Ref.CheckpointID == id {
-			return kv.ErrUnchanged // This call's own write, whose acknowledgement was lost.
+			return kv.ErrUnchanged // This is the call's own write, whose acknowledgement was lost.
 		}
-		conflict := compareMaterial(record.Ref.RequestDigest, request.RequestDigest)
-		switch failed = (state.Checkpoint{}); {
+		creation, replaced = contract.Created, nil
+		conflict := compareDigests(record.Ref.RequestDigest, request.RequestDigest)
+		retries := record.Status == contract.CheckpointFailed && cmd.retries(record.ChangedAt, reads)
+		switch {
 		case !exists:
 			*record = fresh
-		case record.Status != contract.CheckpointFailed || !cmd.retries(record.ChangedAt, reads):
-			if creation = contract.Replayed; conflict != nil {
-				return conflict
-			}
+		case !retries && conflict != nil:
+			return conflict
+		case !retries:
+			creation = contract.Replayed
 			return kv.ErrUnchanged
 		case conflict != nil:
 			// The reconciler will not see the failed record again, and may not yet have let its source's turns go on.
-			if err := c.store.EndCapture(ctx, *record); err != nil {
+			if err := h.steps.Checkpoints.EndCapture(ctx, *record); err != nil {
 				return err
 			}
-			failed, *record = *record, fresh
-			record.Attempt = failed.Attempt
+			replaced = new(*record)
+			*record = fresh
+			record.Attempt = replaced.Attempt
 		}
-		if err := c.store.Space.Check(); err != nil {
-			return err
-		}
-		source, err := c.admitSource(ctx, cmd.Tenant, request.Source)
-		if err != nil {
-			return err
-		}
-		record.BeginAttempt(source, c.config.CheckpointRetention)
-		record.Budget, err = c.store.Room(ctx, cmd.Tenant, sizeOf(record.Input))
-		return err
+		return h.beginAttempt(ctx, record)
 	})
-	if err == nil && failed.Tenant != "" {
-		err = c.store.UnlistCheckpoint(ctx, failed)
+	if err == nil && replaced != nil {
+		err = h.steps.Checkpoints.Unlist(ctx, *replaced)
 	}
-	return row, creation, err
+	if err == nil && row.Value.NeedsWorker() {
+		err = h.steps.Checkpoints.Drive(ctx, row)
+	}
+	return row.Value, creation, err
 }
 
-// admitSource returns the environment of a turn, if it can be checkpointed.
-func (c *Coordinator) admitSource(ctx context.Context, tenant string, source contract.ControlRef) (state.Environment, error) {
-	turn, err := c.store.Turns(tenant).Get(ctx, source.RunID)
+// beginAttempt admits a new attempt, if the turn that the checkpoint names has ended and its environment can be captured.
+func (h checkpointHandlers) beginAttempt(ctx context.Context, record *model.Checkpoint) error {
+	source := record.Ref.Source
+	turn, err := h.turns.Get(ctx, record.Tenant, source.RunID)
 	if err != nil {
-		return state.Environment{}, err
+		return err
 	}
 	if turn.Value.Ref != source {
-		return state.Environment{}, refMismatch("source", source.RunID)
+		return refMismatch("source", source.RunID)
 	}
-	row, err := c.store.Environments(tenant).Get(ctx, source.EnvironmentID)
+	env, err := h.useSource(ctx, record.Tenant, source.EnvironmentID)
 	if err != nil {
-		return row.Value, err
+		return err
+	}
+	_, result, err := h.steps.Turns.Settle(ctx, turn)
+	if err != nil {
+		return err
+	}
+	if result == nil {
+		return contract.Errorf(contract.FailedPrecondition, "run %s has not ended; wait for its result, or cancel it", source.RunID).
+			WithField("source").WithRun(source.RunID).WithRetry()
+	}
+	record.BeginAttempt(env, h.retention, store.Now())
+	return h.steps.Limits.AdmitCheckpoint(ctx, record)
+}
+
+// useSource passes the gate of an environment, if it is of a kind that can be checkpointed.
+func (h checkpointHandlers) useSource(ctx context.Context, tenant, id string) (model.Environment, error) {
+	row, err := h.environments.Get(ctx, tenant, id)
+	if err != nil {
+		return model.Environment{}, err
 	}
 	env := row.Value
-	provider, err := c.describe(ctx, env.Provider)
-	switch {
-	case err != nil:
+	provider, err := h.providers.describe(ctx, env.Provider)
+	if err != nil {
 		return env, err
-	case !provider.Capabilities.Branching.Checkpoint:
+	}
+	if !provider.Capabilities.Branching.Checkpoint {
 		return env, contract.Errorf(contract.Unsupported, "provider %s has no checkpoints; see provider.list for one that has", env.Provider)
-	case env.Fork != nil && env.Fork.Confidential != nil:
-		return env, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").WithEnvironment(env.ID)
 	}
-	if err := env.RequireRunning(); err != nil {
-		return env, err
+	if env.Fork != nil && env.Fork.Confidential != nil {
+		return env, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").
+			WithEnvironment(env.ID)
 	}
-	_, result, err := c.store.SettleTurn(ctx, turn)
-	if err == nil && result == nil {
-		err = contract.Errorf(contract.FailedPrecondition, "run %s has not ended; wait for its result, or cancel it", source.RunID).WithField("source").WithRun(source.RunID).WithRetry()
-	}
-	return env, err
+	return h.steps.Gate.Use(ctx, env)
 }
 
-func (c *Coordinator) lookupCheckpoint(ctx context.Context, cmd call, request contract.LookupRequest) (contract.BranchReply, error) {
-	row, err := c.store.Checkpoints(cmd.Tenant).Claimed(ctx, state.NewCheckpointID(cmd.Tenant, request.IdempotencyKey))
+// await returns what a checkpoint's key stands for, once the checkpoint is no longer pending or the timeout has passed.
+func (h checkpointHandlers) await(ctx context.Context, record model.Checkpoint, timeout time.Duration) (branch, error) {
+	record, err := h.records.AwaitFor(ctx, record, timeout, func(c model.Checkpoint) bool { return c.Status != contract.CheckpointPending })
+	return branch{
+		digest: record.Ref.RequestDigest, checkpoint: &record.Ref,
+		open: record.Status == contract.CheckpointPending, absent: record.RequireReady(),
+	}, err
+}
+
+func (h checkpointHandlers) lookup(ctx context.Context, cmd command, request contract.LookupRequest) (contract.BranchReply, error) {
+	var b branch
+	row, err := h.records.Claimed(ctx, model.NewCheckpointID(cmd.Tenant, request.IdempotencyKey))
 	if err == nil {
-		row.Value, err = c.awaitCheckpoint(ctx, row.Value, pollWait(request.Wait), contract.CheckpointPending)
+		b, err = h.await(ctx, row.Value, pollWait(request.Wait))
 	}
-	return answerLookup(request, checkpointBranch(row.Value), err)
+	return replyToLookup(request, b, err)
 }
 
-func (c *Coordinator) getCheckpoint(ctx context.Context, cmd call, request contract.GetCheckpointRequest) (contract.StoredCheckpoint, error) {
-	row, err := c.store.Checkpoints(cmd.Tenant).Get(ctx, request.CheckpointID)
+func (h checkpointHandlers) get(ctx context.Context, cmd command, request contract.GetCheckpointRequest) (contract.StoredCheckpoint, error) {
+	row, err := h.records.Get(ctx, cmd.Tenant, request.CheckpointID)
 	return row.Value.View(), err
 }
 
-func (c *Coordinator) listCheckpoints(ctx context.Context, cmd call, request contract.ListCheckpointsRequest) (reply contract.ListCheckpointsReply, err error) {
-	after, err := parseListCursor(request.Cursor)
-	if err != nil {
-		return reply, err
-	}
-	reply.Checkpoints, reply.NextCursor, err = fillPage(c.store.ListCheckpoints(ctx, cmd.Tenant, request.EnvironmentID, after), request.Limit,
-		func(id string) (contract.StoredCheckpoint, bool, error) {
-			view, err := c.getCheckpoint(ctx, cmd, contract.GetCheckpointRequest{CheckpointID: id})
-			return view, view.Status != contract.CheckpointDeleted, err
-		})
+func (h checkpointHandlers) list(
+	ctx context.Context, cmd command, request contract.ListCheckpointsRequest,
+) (reply contract.ListCheckpointsReply, err error) {
+	reply.Checkpoints, reply.NextCursor, err = listing[contract.StoredCheckpoint]{
+		entries: func(after uint64) iter.Seq2[store.Entry, error] {
+			return h.index.Checkpoints(ctx, cmd.Tenant, request.EnvironmentID, after)
+		},
+		load: func(id string) (contract.StoredCheckpoint, bool, error) {
+			row, err := h.records.Get(ctx, cmd.Tenant, id)
+			return row.Value.View(), row.Value.Status != contract.CheckpointDeleted, err
+		},
+	}.page(request.Cursor, request.Limit)
 	return reply, err
 }
 
-// ReconcileCheckpoint implements [state.Reconciler].
-func (c *Coordinator) ReconcileCheckpoint(ctx context.Context, row state.CheckpointRow) (next time.Time, err error) {
-	record, now := row.Value, state.Now()
-	if record.Capturing() && (now.Sub(record.ChangedAt) > contract.MaxTransferTime || c.hostLost(record.Route())) {
-		return next, ignoreMissing(c.abandonCheckpoint(ctx, record))
-	}
-	if !record.Capturing() {
-		if err := c.store.EndCapture(ctx, record); err != nil {
-			return next, err
-		}
-	}
-	if err := c.store.DriveCheckpoint(ctx, row); err != nil {
-		return next, err
-	}
-	switch {
-	case record.NeedsWorker():
-		return c.nextHostCheck(record.Route().Host, now.Add(recheck)), nil
-	case record.Status != contract.CheckpointReady:
-		if next = record.ChangedAt.Add(c.config.KeyRetention); now.Before(next) {
-			return next, nil
-		}
-		return time.Time{}, ignoreMissing(c.store.ForgetCheckpoint(ctx, record))
-	case now.Before(record.ExpiresAt):
-		return record.ExpiresAt, nil
-	default:
-		_, _, err := c.doomCheckpoint(ctx, record.Tenant, record.Ref.CheckpointID)
-		return now.Add(min(recheck, c.config.CheckpointRetention)), ignoreMissing(err)
-	}
+func (h checkpointHandlers) providerOf(ctx context.Context, tenant, id string) (string, error) {
+	row, err := h.records.Get(ctx, tenant, id)
+	return row.Value.Ref.Provider, err
 }
 
-func (c *Coordinator) abandonCheckpoint(ctx context.Context, given state.Checkpoint) error {
-	if err := c.store.DropJobs(ctx, given.Route(), given.Tenant, given.Ref.CheckpointID); err != nil {
-		return err
+func (h checkpointHandlers) remove(ctx context.Context, tenant, id string) (contract.CleanupReply, error) {
+	row, forks, err := h.steps.Checkpoints.BeginDeleting(ctx, tenant, id)
+	switch {
+	case err != nil:
+		return contract.CleanupReply{}, err
+	case len(forks.Live) > 0:
+		return contract.CleanupReply{
+			Status: contract.CleanupInUse, BlockingTargetIDs: forks.Live,
+			Message: "the checkpoint has live forks; destroy them, and send this request again",
+		}, nil
+	case forks.Admitting:
+		return unconfirmed("a fork of the checkpoint is being admitted; send this request again"), nil
+	case row.Value.Status == contract.CheckpointDeleted:
+		return alreadyAbsent, nil
 	}
-	_, err := c.store.Checkpoints(given.Tenant).Update(ctx, given.Ref.CheckpointID, func(record *state.Checkpoint) error {
-		if record.Attempt != given.Attempt {
-			return kv.ErrUnchanged
-		}
-		return record.Settle(state.Content{}, contract.Errorf(contract.ProviderFailed, "no worker finished the checkpoint in time; see provider.list for workers, and send the request again").WithRetry())
-	})
-	return err
+	if err := h.steps.Checkpoints.Drive(ctx, row); err != nil {
+		return contract.CleanupReply{}, err
+	}
+	deleted := func(c model.Checkpoint) bool { return c.Status != contract.CheckpointDeleting }
+	record, err := h.records.AwaitFor(ctx, row.Value, events.DestroyWait, deleted)
+	if !deleted(record) {
+		return unconfirmed("no worker has confirmed the deletion yet; it goes on, and the same request will say"), err
+	}
+	return contract.CleanupReply{Status: contract.CleanupDeleted}, err
 }

@@ -4,114 +4,93 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
-	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/kv"
 )
 
-func (c *Coordinator) create(ctx context.Context, cmd call, request contract.ParsedCreate) (contract.CreateReply, error) {
-	key, err := cmd.key("input.idempotencyKey", request.Input.IdempotencyKey)
+// createHandler answers env.create.
+type createHandler struct {
+	keys        environmentKeys
+	keyring     *kv.Keyring
+	providers   providerDirectory
+	profiles    profileHandlers
+	evaluations evaluationHandlers
+	billing     billingOwners
+	// noDefault, if set, is the reason why a new create must name its provider.
+	noDefault string
+}
+
+func (h createHandler) addRoutes(r routes) {
+	r[events.EnvCreate] = parsed(contract.ParseCreate, h.create)
+}
+
+func (h createHandler) create(ctx context.Context, cmd command, request contract.ParsedCreate) (contract.CreateReply, error) {
+	key, err := cmd.key(request.Input.IdempotencyKey)
 	if err != nil {
 		return contract.CreateReply{}, err
 	}
 	if err := cmd.refuseInlineSecret("input.secrets", len(request.Input.Secrets.Values) > 0); err != nil {
 		return contract.CreateReply{}, err
 	}
-	request.Identity = c.store.KeyIdentity(request.Identity)
-	id := state.NewEnvironmentID(cmd.Tenant, key)
-	return c.answerCreate(ctx, cmd, request.Wait, request.RequestDigest, claim{
+	request.Identity = store.KeyIdentity(h.keyring, request.Identity)
+	id := model.NewEnvironmentID(cmd.Tenant, key)
+	return h.keys.create(ctx, cmd, keyRequest{
 		id: id, ttl: request.TTL.Duration(),
-		build:   func() (state.Environment, error) { return c.newEnvironment(ctx, cmd, request, id) },
-		compare: func(env state.Environment) error { return c.compareCreate(ctx, env, request) },
-	})
+		build:   func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
+		compare: func(env model.Environment) error { return h.compare(ctx, env, request) },
+	}, request.Wait, request.RequestDigest)
 }
 
-// answerCreate makes a claim, and waits for its environment unless told not to.
-func (c *Coordinator) answerCreate(ctx context.Context, cmd call, wait *bool, requestDigest string, claim claim) (reply contract.CreateReply, _ error) {
-	env, creation, err := c.claimEnvironment(ctx, cmd, claim)
+// build resolves the request's defaults, and refuses what its provider cannot honour.
+func (h createHandler) build(ctx context.Context, cmd command, request contract.ParsedCreate, id string) (model.Environment, error) {
+	if request.Provider == "" && h.noDefault != "" {
+		return model.Environment{}, contract.Errorf(contract.FailedPrecondition, "%s", h.noDefault).WithField("provider")
+	}
+	provider, err := h.providers.describe(ctx, h.providers.orDefault(request.Provider))
 	if err != nil {
-		return reply, err
-	}
-	if wait == nil || *wait {
-		env, err = c.awaitStarted(ctx, env, c.config.CreateWait)
-		if contract.CodeOf(err) == contract.NotFound {
-			return reply, contract.Errorf(contract.IdempotencyConflict,
-				"environment %s failed, and its key has since been used for other input; use a new key", env.ID).WithEnvironment(env.ID)
-		}
-		if err != nil {
-			return reply, err
-		}
-		if env.Status().Starting() {
-			return reply, contract.Errorf(contract.DeadlineExceeded,
-				"environment %s is still %s after %v; see provider.list for workers, and ask again with the same key or by env.get",
-				env.ID, env.Status(), c.config.CreateWait).WithEnvironment(env.ID)
-		}
-	}
-	if err := env.RequireLive(); err != nil {
-		return reply, err
-	}
-	reply = contract.CreateReply{Environment: env.View(), Creation: creation}
-	if failure := reply.Environment.Error; failure != nil {
-		return reply, failure.WithEnvironment(env.ID)
-	}
-	if !cmd.unattended {
-		reply.RequestDigest = requestDigest // Otherwise the reply is stored.
-	}
-	return reply, nil
-}
-
-// newEnvironment resolves the request's defaults, and refuses what its provider cannot honour.
-func (c *Coordinator) newEnvironment(ctx context.Context, cmd call, request contract.ParsedCreate, id string) (state.Environment, error) {
-	if request.Provider == "" && c.config.NoDefault != "" {
-		return state.Environment{}, contract.Errorf(contract.FailedPrecondition, "%s", c.config.NoDefault).WithField("provider")
-	}
-	provider, err := c.describe(ctx, cmp.Or(request.Provider, c.config.DefaultProvider))
-	if err != nil {
-		return state.Environment{}, err
+		return model.Environment{}, err
 	}
 	input := request.Input
 	if err := input.CheckVariableNames(); err != nil {
-		return state.Environment{}, err
+		return model.Environment{}, err
 	}
-	if input.Profile, err = c.resolveProfile(ctx, cmd, input.Profile, "input.profile"); err != nil {
-		return state.Environment{}, err
+	if input.Profile, err = h.profiles.resolve(ctx, cmd.Tenant, input.Profile, "input.profile"); err != nil {
+		return model.Environment{}, err
 	}
-	evaluation, err := c.admitEvaluation(ctx, cmd, request.Evaluation, input)
+	evaluation, err := h.evaluations.admitCreate(ctx, cmd.Tenant, request.Evaluation, input)
 	if err != nil {
-		return state.Environment{}, err
+		return model.Environment{}, err
 	}
-	input.Backend, input.IdempotencyKey = cmp.Or(input.Backend, catalog.DefaultBackend(provider, input.Profile.Inline)), ""
+	input.Backend = cmp.Or(input.Backend, catalog.DefaultBackend(provider, input.Profile.Inline))
+	input.IdempotencyKey = ""
 	if err := catalog.CheckCreate(provider, input); err != nil {
-		return state.Environment{}, err
+		return model.Environment{}, err
 	}
-	return state.Environment{
-		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Identity: request.Identity, Evaluation: evaluation,
-		ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
-		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
-	}, c.checkBillingOwner(cmd.Tenant, input.BillingOwner)
+	if err := h.billing.check(cmd.Tenant, input.BillingOwner); err != nil {
+		return model.Environment{}, err
+	}
+	return model.Environment{
+		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, TraceParent: cmd.TraceParent, CreatedAt: store.Now(),
+		Identity: request.Identity, ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
+		Spec: model.Spec{Input: input, Evaluation: evaluation, SecretsByName: len(input.Secrets.Names) > 0},
+	}, nil
 }
 
-func (c *Coordinator) checkBillingOwner(tenant, owner string) error {
-	if owner == "" || owner == tenant || slices.Contains(c.config.BillingOwners, tenant+":"+owner) || slices.Contains(c.config.BillingOwners, tenant+":*") {
-		return nil
-	}
-	return contract.Errorf(contract.PermissionDenied, "tenant %s may not bill this owner; an operator can allow it in the coordinators' --billing-owners", tenant).
-		WithField("input.billingOwner")
-}
-
-// compareCreate returns a conflict unless the request is the same create as the one that made env.
-func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, request contract.ParsedCreate) error {
+// compare returns a conflict unless the request is the same create as the one that made env.
+func (h createHandler) compare(ctx context.Context, env model.Environment, request contract.ParsedCreate) error {
 	differing := env.Identity.Differing(request.Identity)
-	// A default that both requests left to the mesh is equal, even if it has since changed.
+	// If both requests left a choice to the mesh they are equal, even if the default has changed in between.
 	provider, backend := request.Provider, request.Input.Backend
-	if provider == "" && !env.ProviderDefaulted {
-		provider = c.config.DefaultProvider
+	if !env.ProviderDefaulted {
+		provider = h.providers.orDefault(provider)
 	}
 	if backend == "" && !env.BackendDefaulted {
-		descriptor, err := c.describe(ctx, env.Provider)
+		descriptor, err := h.providers.describe(ctx, env.Provider)
 		if err != nil {
 			return err
 		}
@@ -132,23 +111,14 @@ func (c *Coordinator) compareCreate(ctx context.Context, env state.Environment, 
 	return conflict
 }
 
-// describe returns a provider's announced descriptor, or else its configured one.
-func (c *Coordinator) describe(ctx context.Context, name string) (providers.Descriptor, error) {
-	descriptor, known, err := c.store.Provider(ctx, name)
-	if known || err != nil {
-		return descriptor, err
+// billingOwners says, as "tenant:owner", whom a tenant may bill besides itself. The owner "*" is anybody.
+type billingOwners []string
+
+func (b billingOwners) check(tenant, owner string) error {
+	if owner == "" || owner == tenant || slices.Contains(b, tenant+":"+owner) || slices.Contains(b, tenant+":*") {
+		return nil
 	}
-	if i := slices.IndexFunc(c.config.Providers, func(d providers.Descriptor) bool { return d.Name == name }); i >= 0 {
-		return c.config.Providers[i], nil
-	}
-	list, err := c.store.Providers(ctx, c.config.Providers)
-	if err != nil {
-		return descriptor, err
-	}
-	names := make([]string, len(list))
-	for i, provider := range list {
-		names[i] = provider.Name
-	}
-	return descriptor, contract.Errorf(contract.InvalidArgument,
-		"provider %.64q is not configured and no worker has ever announced it; the providers are: %s", name, strings.Join(names, ", ")).WithField("provider")
+	return contract.Errorf(contract.PermissionDenied,
+		"tenant %s may not bill this owner; an operator can allow it in the coordinators' --billing-owners", tenant).
+		WithField("input.billingOwner")
 }

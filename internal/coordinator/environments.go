@@ -2,107 +2,142 @@ package coordinator
 
 import (
 	"context"
+	"iter"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-func (c *Coordinator) getEnvironment(ctx context.Context, cmd call, request contract.GetEnvironmentRequest) (reply contract.EnvironmentReply, err error) {
-	var row state.EnvironmentRow
-	if request.EnvironmentID != "" {
-		row, err = c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
-	} else {
-		row, err = c.store.EnvironmentByKey(ctx, cmd.Tenant, request.IdempotencyKey)
-	}
+// providerCheckTimeout is the timeout for optional checks of a provider. If one takes longer, the reply goes by the record.
+const providerCheckTimeout = 5 * time.Second
+
+// environmentHandlers read, extend and destroy environments. createHandler makes them.
+type environmentHandlers struct {
+	records store.Records[model.Environment]
+	index   store.Index
+	steps   workflow.Environments
+	workers workercall.Caller
+}
+
+func (h environmentHandlers) addRoutes(r routes) {
+	r[events.EnvGet] = decoded(h.get)
+	r[events.EnvList] = decoded(h.list)
+	r[events.EnvExtend] = decoded(h.extend)
+	r[events.EnvDestroy] = decoded(h.destroy)
+}
+
+func (h environmentHandlers) get(
+	ctx context.Context, cmd command, request contract.GetEnvironmentRequest,
+) (contract.EnvironmentReply, error) {
+	row, err := h.find(ctx, cmd.Tenant, request)
 	if err != nil {
-		return reply, err
+		return contract.EnvironmentReply{}, err
 	}
-	env, err := c.awaitStarted(ctx, c.confirm(ctx, row.Value), pollWait(request.Wait))
+	env, err := h.records.AwaitFor(ctx, h.refresh(ctx, row.Value), pollWait(request.Wait), hasStarted)
 	return contract.EnvironmentReply{Environment: env.View()}, err
 }
 
-// providerPatience is how long a reply waits for a provider whose word it can do without.
-const providerPatience = 5 * time.Second
-
-// confirm returns an environment as it stands once its provider has been asked
-// whether the sandbox lives. If nobody answers, the record is the best that is known.
-func (c *Coordinator) confirm(ctx context.Context, env state.Environment) state.Environment {
-	if !env.Ready() || !env.Attempt.Inspectable {
-		return env
+// find reads an environment by its id or by its key. The key may be that of a create, a fork or an exact create, in that order.
+func (h environmentHandlers) find(
+	ctx context.Context, tenant string, request contract.GetEnvironmentRequest,
+) (row store.EnvironmentRow, err error) {
+	if request.EnvironmentID != "" {
+		return h.records.Get(ctx, tenant, request.EnvironmentID)
 	}
-	asking, cancel := context.WithTimeout(ctx, providerPatience)
-	defer cancel()
-	if _, err := c.store.Call(asking, env, state.OpInspect, 0, jsonx.MustMarshal(contract.GetEnvironmentRequest{EnvironmentID: env.ID})); contract.CodeOf(err) == contract.Gone {
-		if row, err := c.store.Environments(env.Tenant).Get(ctx, env.ID); err == nil {
-			return row.Value
+	for _, newID := range []func(tenant, key string) string{model.NewEnvironmentID, model.NewForkID, model.NewExactID} {
+		if row, err = h.records.Claimed(ctx, newID(tenant, request.IdempotencyKey)); !store.IsMissing(err) {
+			break
 		}
 	}
-	return env
+	return row, err
 }
 
-func (c *Coordinator) extend(ctx context.Context, cmd call, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
-	row, err := c.store.Environments(cmd.Tenant).Update(ctx, request.EnvironmentID, func(env *state.Environment) error {
+func hasStarted(env model.Environment) bool { return !env.Status().Starting() }
+
+// refresh has a worker ask the provider whether a running environment's sandbox is still there, and returns
+// the environment as it then is. If nobody answers, the record is the best that is known.
+func (h environmentHandlers) refresh(ctx context.Context, env model.Environment) model.Environment {
+	if env.Status() != contract.EnvironmentRunning || !env.Instance.Inspectable {
+		return env
+	}
+	asking, cancel := context.WithTimeout(ctx, providerCheckTimeout)
+	defer cancel()
+	request := jsonx.MustMarshal(contract.EnvironmentRequest{EnvironmentID: env.ID})
+	if _, err := h.workers.Call(asking, env, workercall.Inspect, 0, request); contract.CodeOf(err) != contract.Gone {
+		return env
+	}
+	row, err := h.records.Get(ctx, env.Tenant, env.ID)
+	if err != nil {
+		return env
+	}
+	return row.Value
+}
+
+func (h environmentHandlers) list(
+	ctx context.Context, cmd command, request contract.ListEnvironmentsRequest,
+) (contract.ListEnvironmentsReply, error) {
+	return h.page(ctx, cmd.Tenant, request, func(model.Environment) bool { return true })
+}
+
+// page lists the environments that match both the request and a further filter.
+func (h environmentHandlers) page(
+	ctx context.Context, tenant string, request contract.ListEnvironmentsRequest, wanted func(model.Environment) bool,
+) (reply contract.ListEnvironmentsReply, err error) {
+	reply.Environments, reply.NextCursor, err = listing[contract.Environment]{
+		entries: func(after uint64) iter.Seq2[store.Entry, error] { return h.index.Environments(ctx, tenant, after) },
+		load: func(id string) (contract.Environment, bool, error) {
+			row, err := h.records.Get(ctx, tenant, id)
+			view := row.Value.View()
+			return view, wanted(row.Value) && request.Matches(view), err
+		},
+	}.page(request.Cursor, request.Limit)
+	return reply, err
+}
+
+func (h environmentHandlers) extend(ctx context.Context, cmd command, request contract.ExtendRequest) (contract.EnvironmentReply, error) {
+	row, err := h.steps.Change(ctx, cmd.Tenant, request.EnvironmentID, func(env *model.Environment) error {
 		if err := env.RequireOrdinary(cmd.Op); err != nil {
 			return err
 		}
-		if !env.Ready() { // One whose sandbox does not answer can be kept from expiring meanwhile.
+		// An environment whose sandbox does not answer counts as ready, so that it can be kept from expiring meanwhile.
+		if !env.Ready() {
 			return env.RequireRunning()
 		}
-		now := state.Now()
-		if left := env.Attempt.Deadline.Sub(now); request.TTL.Duration() > left {
+		now, deadline := store.Now(), env.Instance.Deadline
+		if left := deadline.Sub(now); request.TTL.Duration() > left {
 			return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d: the environment's maximum lifetime ends at %s",
-				max(0, left.Milliseconds()), env.Attempt.Deadline.Format(time.RFC3339)).WithField("ttlMs").WithEnvironment(env.ID)
+				max(0, left.Milliseconds()), deadline.Format(time.RFC3339)).WithField("ttlMs").WithEnvironment(env.ID)
 		}
 		env.ExtendTo(now.Add(request.TTL.Duration()))
 		return nil
 	})
-	if err == nil && row.Value.NeedsWorker() {
-		// The provider may grant less, which the reply should show.
-		err = c.store.WakeEnvironment(ctx, row)
-		waiting, cancel := context.WithTimeout(ctx, providerPatience)
-		defer cancel()
-		if held, err := c.store.Environments(cmd.Tenant).Await(waiting, request.EnvironmentID, func(env state.Environment) bool { return !env.NeedsWorker() }); err == nil {
-			row = held
-		}
-	}
-	return contract.EnvironmentReply{Environment: row.Value.View()}, err
-}
-
-func (c *Coordinator) destroy(ctx context.Context, cmd call, request contract.DestroyRequest) (contract.EnvironmentReply, error) {
-	row, err := c.store.EndEnvironment(ctx, cmd.Tenant, request.EnvironmentID, contract.ReasonRequested)
 	if err != nil {
 		return contract.EnvironmentReply{}, err
 	}
-	env, err := c.awaitStatus(ctx, row.Value, events.DestroyWait, contract.EnvironmentStatus.Ended)
-	return contract.EnvironmentReply{Environment: env.View()}, err
-}
-
-func (c *Coordinator) awaitStarted(ctx context.Context, env state.Environment, patience time.Duration) (state.Environment, error) {
-	return c.awaitStatus(ctx, env, patience, func(status contract.EnvironmentStatus) bool { return !status.Starting() })
-}
-
-func (c *Coordinator) awaitStatus(ctx context.Context, env state.Environment, patience time.Duration, reached func(contract.EnvironmentStatus) bool) (state.Environment, error) {
-	return awaitRecord(ctx, c.store.Environments(env.Tenant), env.ID, env, patience, func(env state.Environment) bool { return reached(env.Status()) })
-}
-
-// awaitRecord returns a record once done accepts it, or as it stands when patience runs out.
-func awaitRecord[T any](ctx context.Context, records state.Records[T], id string, record T, patience time.Duration, done func(T) bool) (T, error) {
-	if done(record) || patience == 0 {
-		return record, nil
-	}
-	waiting, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	_, err := records.Await(waiting, id, func(current T) bool {
-		record = current
-		return done(record)
+	// The provider may grant less, which the reply should show. The extension is stored even if this wait fails.
+	env, _ := h.records.AwaitFor(ctx, row.Value, providerCheckTimeout, func(env model.Environment) bool {
+		return env.Next(store.Now()).Work == model.NoWork
 	})
-	if waiting.Err() != nil {
-		err = ctx.Err()
-	}
-	return record, err
+	return contract.EnvironmentReply{Environment: env.View()}, nil
 }
 
-func pollWait(wait contract.Millis) time.Duration { return min(wait.Duration(), contract.MaxPollWait) }
+func (h environmentHandlers) destroy(ctx context.Context, cmd command, request contract.DestroyRequest) (contract.EnvironmentReply, error) {
+	env, err := h.destroyAndWait(ctx, cmd.Tenant, request.EnvironmentID)
+	return contract.EnvironmentReply{Environment: env}, err
+}
+
+// destroyAndWait returns the environment once its sandbox is gone, or as it is after [events.DestroyWait].
+func (h environmentHandlers) destroyAndWait(ctx context.Context, tenant, id string) (contract.Environment, error) {
+	row, err := h.steps.Destroy(ctx, tenant, id)
+	if err != nil {
+		return contract.Environment{}, err
+	}
+	env, err := h.records.AwaitFor(ctx, row.Value, events.DestroyWait, func(env model.Environment) bool { return env.Status().Ended() })
+	return env.View(), err
+}

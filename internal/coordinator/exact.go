@@ -1,63 +1,85 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/kv"
 )
 
-func (c *Coordinator) createExact(ctx context.Context, cmd call, request contract.CreateExactRequest) (reply contract.CreateReply, _ error) {
-	in, provider := request.Input, cmp.Or(request.Provider, c.config.DefaultProvider)
-	if _, err := cmd.key("input.idempotencyKey", in.IdempotencyKey); err != nil {
-		return reply, err
-	}
-	id, identity := state.NewExactID(cmd.Tenant, in.IdempotencyKey), c.store.KeyIdentity(in.Identity(provider))
-	return c.answerCreate(ctx, cmd, request.Wait, in.Digest(provider, ""), claim{
-		id: id, ttl: in.MaxLifetime.Duration(),
-		build: func() (state.Environment, error) {
-			return state.Environment{
-				Tenant: cmd.Tenant, ID: id, Provider: provider, Identity: identity, TraceParent: cmd.TraceParent, CreatedAt: state.Now(),
-				Input: contract.CreateInput{Workspace: contract.Workspace{Image: in.Image}, Egress: &in.Egress, Metadata: in.Metadata},
-				Exact: &state.Exact{Resources: in.Resources, ProvisionTimeout: in.ProvisionTimeout},
-			}, c.checkExact(ctx, provider, in)
-		},
-		compare: func(env state.Environment) error {
-			if differing := env.Identity.Differing(identity); len(differing) > 0 {
-				return contract.Conflict("idempotencyKey", differing).WithField("input.idempotencyKey").WithEnvironment(env.ID)
-			}
-			return nil
-		},
-	})
+// exactHandlers create and find exact environments, which run given programs on a given image and have no agent.
+type exactHandlers struct {
+	keys         environmentKeys
+	keyring      *kv.Keyring
+	providers    providerDirectory
+	environments environmentHandlers
 }
 
-func (c *Coordinator) checkExact(ctx context.Context, name string, in contract.ExactInput) error {
-	provider, err := c.describe(ctx, name)
-	switch claimed := provider.Capabilities.ExactProcess; {
-	case err != nil:
+func (h exactHandlers) addRoutes(r routes) {
+	r[events.ExactCreate] = decoded(h.create)
+	r[events.ExactGet] = decoded(h.get)
+	r[events.ExactList] = decoded(h.list)
+}
+
+func (h exactHandlers) create(ctx context.Context, cmd command, request contract.CreateExactRequest) (contract.CreateReply, error) {
+	in, provider := request.Input, h.providers.orDefault(request.Provider)
+	key, err := cmd.key(in.IdempotencyKey)
+	if err != nil {
+		return contract.CreateReply{}, err
+	}
+	id, identity := model.NewExactID(cmd.Tenant, key), store.KeyIdentity(h.keyring, in.Identity(provider))
+	build := func() (model.Environment, error) {
+		return model.Environment{
+			Tenant: cmd.Tenant, ID: id, Provider: provider, Identity: identity, TraceParent: cmd.TraceParent, CreatedAt: store.Now(),
+			Spec: model.Spec{
+				Input: contract.CreateInput{Workspace: contract.Workspace{Image: in.Image}, Egress: &in.Egress, Metadata: in.Metadata},
+				Exact: &model.Exact{Resources: in.Resources, ProvisionTimeout: in.ProvisionTimeout},
+			},
+		}, h.checkProvider(ctx, provider, in)
+	}
+	compare := func(env model.Environment) error {
+		if differing := env.Identity.Differing(identity); len(differing) > 0 {
+			return contract.Conflict("idempotencyKey", differing).WithField("input.idempotencyKey").WithEnvironment(env.ID)
+		}
+		return nil
+	}
+	claim := keyRequest{id: id, ttl: in.MaxLifetime.Duration(), build: build, compare: compare}
+	return h.keys.create(ctx, cmd, claim, request.Wait, in.Digest(provider, ""))
+}
+
+func (h exactHandlers) checkProvider(ctx context.Context, name string, in contract.ExactInput) error {
+	provider, err := h.providers.describe(ctx, name)
+	if err != nil {
 		return err
-	case claimed == nil:
-		return contract.Errorf(contract.Unsupported, "provider %s has no exact processes; see provider.list for one that has", name).WithField("provider")
-	case !slices.Contains(claimed.Egress, in.Egress.Mode):
-		return contract.Errorf(contract.Unsupported, "provider %s cannot enforce the egress mode %s for exact processes", name, in.Egress.Mode).WithField("input.egress.mode")
+	}
+	claimed := provider.Capabilities.ExactProcess
+	if claimed == nil {
+		return contract.Errorf(contract.Unsupported, "provider %s has no exact processes; see provider.list for one that has", name).
+			WithField("provider")
+	}
+	if !slices.Contains(claimed.Egress, in.Egress.Mode) {
+		return contract.Errorf(contract.Unsupported, "provider %s cannot enforce the egress mode %s for exact processes", name, in.Egress.Mode).
+			WithField("input.egress.mode")
 	}
 	return nil
 }
 
-// liveExact includes an environment whose sandbox does not answer just now, since its processes may still run.
-func liveExact(env state.Environment) bool { return env.Exact != nil && env.Ready() }
+// isLiveExact includes an environment whose sandbox does not answer just now, because its processes may still run.
+func isLiveExact(env model.Environment) bool { return env.Exact != nil && env.Ready() }
 
-func (c *Coordinator) getExact(ctx context.Context, cmd call, request contract.EnvironmentRequest) (reply contract.ExactReply, _ error) {
-	row, err := c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
-	if liveExact(row.Value) {
-		reply.Environment = new(row.Value.View())
+func (h exactHandlers) get(ctx context.Context, cmd command, request contract.EnvironmentRequest) (contract.ExactReply, error) {
+	row, err := h.environments.records.Get(ctx, cmd.Tenant, request.EnvironmentID)
+	if err != nil || !isLiveExact(row.Value) {
+		return contract.ExactReply{}, store.IgnoreMissing(err)
 	}
-	return reply, ignoreMissing(err)
+	return contract.ExactReply{Environment: new(row.Value.View())}, nil
 }
 
-func (c *Coordinator) listExact(ctx context.Context, cmd call, request contract.ListExactRequest) (contract.ListEnvironmentsReply, error) {
+func (h exactHandlers) list(ctx context.Context, cmd command, request contract.ListExactRequest) (contract.ListEnvironmentsReply, error) {
 	filter := contract.ListEnvironmentsRequest{Metadata: request.Metadata, Limit: request.Limit, Cursor: request.Cursor}
-	return c.pageOfEnvironments(ctx, cmd, filter, liveExact)
+	return h.environments.page(ctx, cmd.Tenant, filter, isLiveExact)
 }

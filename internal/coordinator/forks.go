@@ -8,97 +8,115 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// awaitFork returns what a fork's key stands for once it has started, or patience has run out.
-func (c *Coordinator) awaitFork(ctx context.Context, env state.Environment, patience time.Duration) (branch, error) {
-	open := func(status contract.EnvironmentStatus) bool {
-		return status.Starting() || status == contract.EnvironmentUnknown
-	}
-	env, err := c.awaitStatus(ctx, env, patience, func(status contract.EnvironmentStatus) bool { return !open(status) })
-	b := branch{digest: env.Fork.Ref.RequestDigest, open: open(env.Status()), fork: &env.Fork.Ref}
-	if gone := env.RequireLive(); gone != nil {
-		b.absent = contract.Public(gone)
-	} else if failure := env.View().Error; failure != nil {
-		b.absent = failure.WithEnvironment(env.ID)
-	}
-	return b, err
+// forkHandlers create, find and destroy the environments that are made from checkpoints.
+type forkHandlers struct {
+	keys         environmentKeys
+	environments environmentHandlers
+	checkpoints  store.Records[model.Checkpoint]
+	hosts        store.Hosts
+	providers    providerDirectory
+	billing      billingOwners
+	cleanups     cleanups
 }
 
-func (c *Coordinator) createFork(ctx context.Context, cmd call, request contract.ForkRequest) (contract.BranchReply, error) {
-	key, err := cmd.key("idempotencyKey", request.IdempotencyKey)
+func (h forkHandlers) addRoutes(r routes) {
+	r[events.ForkCreate] = decoded(h.create)
+	r[events.ForkLookup] = decoded(h.lookup)
+	r[events.ForkDestroy] = h.cleanups.handler(contract.CleanupFork, h)
+}
+
+func (h forkHandlers) create(ctx context.Context, cmd command, request contract.ForkRequest) (contract.BranchReply, error) {
+	key, err := cmd.key(request.IdempotencyKey)
 	if err != nil {
 		return contract.BranchReply{}, err
 	}
 	request.IdempotencyKey, request.RequestDigest = cmp.Or(key, rand.Text()), request.Digest()
-	id := state.NewForkID(cmd.Tenant, request.IdempotencyKey)
-	return answerBranch(request.IdempotencyKey, request.RequestDigest, func() (branch, contract.Creation, error) {
-		env, creation, err := c.claimEnvironment(ctx, cmd, claim{
-			id: id, ttl: request.TTL.Duration(),
-			build: func() (state.Environment, error) { return c.newFork(ctx, cmd, request, id) },
-			compare: func(env state.Environment) error {
-				return compareMaterial(env.Fork.Ref.RequestDigest, request.RequestDigest)
-			},
-		})
-		if err != nil {
-			return branch{}, creation, err
-		}
-		b, err := c.awaitFork(ctx, env, branchWait(request.Wait))
-		return b, creation, err
+	id := model.NewForkID(cmd.Tenant, request.IdempotencyKey)
+	env, creation, err := h.keys.claim(ctx, cmd, keyRequest{
+		id: id, ttl: request.TTL.Duration(),
+		build: func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
+		compare: func(env model.Environment) error {
+			return compareDigests(env.Fork.Ref.RequestDigest, request.RequestDigest)
+		},
 	})
+	var b branch
+	if err == nil {
+		b, err = h.await(ctx, env, branchWait(request.Wait))
+	}
+	return replyToCreate(request.IdempotencyKey, request.RequestDigest, b, creation, err)
 }
 
-// newFork gives a fork its source's input. The workspace comes from the checkpoint, and secrets from the tenant's store.
-func (c *Coordinator) newFork(ctx context.Context, cmd call, request contract.ForkRequest, id string) (env state.Environment, _ error) {
-	row, err := c.store.Checkpoints(cmd.Tenant).Get(ctx, request.Checkpoint.CheckpointID)
+// build gives a fork its source's input. The workspace comes from the checkpoint, and the secrets from the tenant's store.
+func (h forkHandlers) build(ctx context.Context, cmd command, request contract.ForkRequest, id string) (model.Environment, error) {
+	if request.Confidential != nil && !request.Confidential.Requested {
+		request.Confidential = nil
+	}
+	checkpoint, err := h.admit(ctx, cmd.Tenant, request)
 	if err != nil {
-		return env, err
+		return model.Environment{}, err
 	}
-	checkpoint, now := row.Value, state.Now()
-	if !checkpoint.Ref.Equal(request.Checkpoint) {
-		return env, contract.Errorf(contract.InvalidArgument, "checkpoint disagrees with the one that it names; pass the ref as checkpoint.create returned it").WithField("checkpoint")
-	}
-	if refusal := checkpoint.RequireReady(); refusal != nil {
-		return env, refusal
-	}
-	provider, err := c.describe(ctx, checkpoint.Ref.Provider)
-	if err != nil {
-		return env, err
-	}
-	confidential := request.Confidential
-	if confidential != nil && !confidential.Requested {
-		confidential = nil
-	}
-	if confidential != nil && !provider.Capabilities.Branching.Confidential {
-		return env, contract.Errorf(contract.Unsupported, "provider %s cannot attest, so it cannot run a confidential fork", provider.Name).WithField("confidential")
-	}
-	if err := c.checkPlacement(ctx, checkpoint, request.Placement); err != nil {
-		return env, err
-	}
-	if err := c.checkBillingOwner(cmd.Tenant, checkpoint.Input.BillingOwner); err != nil {
-		return env, err
-	}
-	input, source := checkpoint.Input, checkpoint.Ref.Source
+	input, source, now := checkpoint.Input, checkpoint.Ref.Source, store.Now()
 	input.Name, input.Metadata, input.Workspace.ProviderOptions = request.Name, request.Metadata, nil
-	return state.Environment{
-		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, Input: input, Evaluation: checkpoint.Evaluation,
-		SecretsByName: len(input.Secrets.Names) > 0, TraceParent: cmd.TraceParent, CreatedAt: now, Masked: checkpoint.InheritedSecrets(),
-		Fork: &state.Fork{Confidential: confidential, Content: checkpoint.Content, Ref: contract.Fork{
-			Provider: provider.Name, EnvironmentID: id, SourceEnvironmentID: source.EnvironmentID, Source: source, SourceCheckpointID: checkpoint.Ref.CheckpointID,
-			IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(now),
-			Placement: request.Placement, ConfidentialRequested: confidential != nil, Metadata: request.Metadata,
-		}},
+	ref := contract.Fork{
+		Provider: checkpoint.Ref.Provider, EnvironmentID: id, CreatedAt: contract.Timestamp(now),
+		Source: source, SourceEnvironmentID: source.EnvironmentID, SourceCheckpointID: checkpoint.Ref.CheckpointID,
+		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest,
+		Placement: request.Placement, ConfidentialRequested: request.Confidential != nil, Metadata: request.Metadata,
+	}
+	return model.Environment{
+		Tenant: cmd.Tenant, ID: id, Provider: ref.Provider, TraceParent: cmd.TraceParent, CreatedAt: now,
+		Spec: model.Spec{
+			Input: input, Evaluation: checkpoint.Evaluation,
+			SecretsByName: len(input.Secrets.Names) > 0, Masked: checkpoint.InheritedSecrets(),
+			Fork: &model.Fork{Ref: ref, Confidential: request.Confidential, Content: checkpoint.Content},
+		},
 	}, nil
 }
 
-// checkPlacement refuses a placement that the fork's ref would repeat although it is not true.
-func (c *Coordinator) checkPlacement(ctx context.Context, checkpoint state.Checkpoint, asked contract.Placement) error {
+// admit returns the checkpoint that a request names, if it can be forked as the request asks.
+func (h forkHandlers) admit(ctx context.Context, tenant string, request contract.ForkRequest) (model.Checkpoint, error) {
+	row, err := h.checkpoints.Get(ctx, tenant, request.Checkpoint.CheckpointID)
+	if err != nil {
+		return model.Checkpoint{}, err
+	}
+	checkpoint := row.Value
+	if !checkpoint.Ref.Equal(request.Checkpoint) {
+		return checkpoint, contract.Errorf(contract.InvalidArgument,
+			"checkpoint disagrees with the one that it names; pass the ref as checkpoint.create returned it").WithField("checkpoint")
+	}
+	if refusal := checkpoint.RequireReady(); refusal != nil {
+		return checkpoint, refusal
+	}
+	provider, err := h.providers.describe(ctx, checkpoint.Ref.Provider)
+	if err != nil {
+		return checkpoint, err
+	}
+	if request.Confidential != nil && !provider.Capabilities.Branching.Confidential {
+		return checkpoint, contract.Errorf(contract.Unsupported,
+			"provider %s cannot attest, so it cannot run a confidential fork", provider.Name).WithField("confidential")
+	}
+	if err := checkPlacement(checkpoint, request.Placement); err != nil {
+		return checkpoint, err
+	}
+	if err := h.checkMachine(ctx, provider.Name, request.Placement.MachineID); err != nil {
+		return checkpoint, err
+	}
+	return checkpoint, h.billing.check(tenant, checkpoint.Input.BillingOwner)
+}
+
+// checkPlacement refuses a placement that cannot be honoured, because the fork's ref repeats the placement as a fact.
+func checkPlacement(checkpoint model.Checkpoint, asked contract.Placement) error {
 	refuse := func(member, why string) error {
-		return contract.Errorf(contract.Unsupported, `provider %s cannot honour placement.%s: %s; the kind "provider" alone leaves the choice to the mesh`, checkpoint.Ref.Provider, member, why).
-			WithField("placement." + member)
+		return contract.Errorf(contract.Unsupported,
+			`provider %s cannot honour placement.%s: %s; the kind "provider" alone leaves the choice to the mesh`,
+			checkpoint.Ref.Provider, member, why).WithField("placement." + member)
 	}
 	kind := contract.PlacementSandbox
 	if checkpoint.Host != "" {
@@ -116,24 +134,75 @@ func (c *Coordinator) checkPlacement(ctx context.Context, checkpoint state.Check
 		return refuse("region", "a fork stays in its checkpoint's")
 	case len(options.Members) > 0:
 		return refuse("providerMetadata", "it takes none")
-	case asked.MachineID == "":
-		return nil
-	case checkpoint.Host == "":
+	case asked.MachineID != "" && checkpoint.Host == "":
 		return refuse("machineId", "it chooses its own machines")
+	default:
+		return nil
 	}
-	if providers.ValidName(asked.MachineID) {
-		if present, err := c.store.HostPresent(ctx, state.Route{Provider: checkpoint.Ref.Provider, Host: asked.MachineID}); present || err != nil {
+}
+
+// checkMachine refuses a machine that has no worker. An empty id leaves the choice to the mesh.
+func (h forkHandlers) checkMachine(ctx context.Context, provider, machineID string) error {
+	if machineID == "" {
+		return nil
+	}
+	if providers.ValidName(machineID) {
+		if present, err := h.hosts.Present(ctx, model.Route{Provider: provider, Host: machineID}); present || err != nil {
 			return err
 		}
 	}
-	return contract.Errorf(contract.FailedPrecondition, "machine %.64q has no worker; provider.list shows those that have", asked.MachineID).WithField("placement.machineId")
+	return contract.Errorf(contract.FailedPrecondition, "machine %.64q has no worker; provider.list shows those that have", machineID).
+		WithField("placement.machineId")
 }
 
-func (c *Coordinator) lookupFork(ctx context.Context, cmd call, request contract.LookupRequest) (contract.BranchReply, error) {
-	var b branch
-	row, err := c.store.Environments(cmd.Tenant).Claimed(ctx, state.NewForkID(cmd.Tenant, request.IdempotencyKey))
-	if err == nil {
-		b, err = c.awaitFork(ctx, c.confirm(ctx, row.Value), pollWait(request.Wait))
+// await returns what a fork's key stands for, once its outcome is known or the timeout has passed.
+func (h forkHandlers) await(ctx context.Context, env model.Environment, timeout time.Duration) (branch, error) {
+	decided := func(env model.Environment) bool {
+		return hasStarted(env) && env.Status() != contract.EnvironmentUnknown
 	}
-	return answerLookup(request, b, err)
+	env, err := h.environments.records.AwaitFor(ctx, env, timeout, decided)
+	b := branch{digest: env.Fork.Ref.RequestDigest, open: !decided(env), fork: &env.Fork.Ref}
+	if gone := env.RequireLive(); gone != nil {
+		b.absent = contract.Public(gone)
+	} else if failure := env.View().Error; failure != nil {
+		b.absent = failure.WithEnvironment(env.ID)
+	}
+	return b, err
+}
+
+func (h forkHandlers) lookup(ctx context.Context, cmd command, request contract.LookupRequest) (contract.BranchReply, error) {
+	var b branch
+	row, err := h.environments.records.Claimed(ctx, model.NewForkID(cmd.Tenant, request.IdempotencyKey))
+	if err == nil {
+		b, err = h.await(ctx, h.environments.refresh(ctx, row.Value), pollWait(request.Wait))
+	}
+	return replyToLookup(request, b, err)
+}
+
+func (h forkHandlers) providerOf(ctx context.Context, tenant, id string) (string, error) {
+	row, err := h.environments.records.Get(ctx, tenant, id)
+	if err == nil && row.Value.Fork == nil {
+		return "", contract.Errorf(contract.InvalidArgument, "environment %s is not a fork; use env.destroy", id).WithField("targetId")
+	}
+	return row.Value.Provider, err
+}
+
+func (h forkHandlers) remove(ctx context.Context, tenant, id string) (contract.CleanupReply, error) {
+	before, err := h.environments.records.Get(ctx, tenant, id)
+	if err != nil {
+		return contract.CleanupReply{}, err
+	}
+	env, err := h.environments.destroyAndWait(ctx, tenant, id)
+	switch {
+	case err != nil:
+		return contract.CleanupReply{}, err
+	case !env.Status.Ended():
+		return unconfirmed("no worker has confirmed that the sandbox is gone yet; that goes on, and the same request will say"), nil
+	case env.Error != nil:
+		return contract.CleanupReply{Status: contract.CleanupUnknown, Message: env.Error.Message, Retryable: new(false)}, nil
+	case before.Value.Status().Ended():
+		return alreadyAbsent, nil
+	default:
+		return contract.CleanupReply{Status: contract.CleanupDeleted}, nil
+	}
 }

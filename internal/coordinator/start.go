@@ -4,101 +4,189 @@ import (
 	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
-	"github.com/agentmesh/agentmesh/internal/state"
-	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-func (c *Coordinator) startTurn(ctx context.Context, cmd call, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
+// startHandler answers turn.start. This is where a turn is admitted: it is checked, its turn id is claimed,
+// and it joins its session's queue. A worker starts it later.
+type startHandler struct {
+	records      store.Records[model.Turn]
+	environments store.Records[model.Environment]
+	sessions     store.Sessions
+	index        store.Index
+	secrets      store.Named[model.Secret]
+	keyring      *kv.Keyring
+	steps        workflow.Steps
+	providers    providerDirectory
+	evaluations  evaluationHandlers
+	logRetention time.Duration
+
+	// admitting lets this process admit one turn to a session at a time. Checking for room and joining the session
+	// are two steps, so turns that race can overfill it, but only by one for each coordinator.
+	admitting wait.Locks[sessionName]
+}
+
+type sessionName struct{ environmentID, sessionID string }
+
+func (h *startHandler) addRoutes(r routes) {
+	r[events.TurnStart] = parsed(contract.ParseStartTurn, h.start)
+}
+
+func (h *startHandler) start(ctx context.Context, cmd command, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
 	if backend := request.Turn.ProviderOptions.Backend; backend != nil {
-		if err := cmd.refuseInlineSecret("turn.providerOptions.backend.model", backend.Model.APIKey != "" || len(backend.Model.AuthFiles) > 0); err != nil {
+		hasSecret := backend.Model.APIKey != "" || len(backend.Model.AuthFiles) > 0
+		if err := cmd.refuseInlineSecret("turn.providerOptions.backend.model", hasSecret); err != nil {
 			return reply, err
 		}
 	}
 	if request.Turn.ControlRef != nil {
-		return c.resendByRef(ctx, cmd, request)
+		return h.replayByRef(ctx, cmd.Tenant, request)
 	}
-	if request.Turn.TurnID, err = cmd.key("turn.turnId", request.Turn.TurnID); err != nil {
+	if request.Turn.TurnID, err = cmd.key(request.Turn.TurnID); err != nil {
 		return reply, err
 	}
-	env, err := c.store.Environments(cmd.Tenant).Get(ctx, request.EnvironmentID)
+	env, err := h.environments.Get(ctx, cmd.Tenant, request.EnvironmentID)
 	if err != nil {
 		return reply, err
 	}
-	if session := request.Turn.SessionID; session != "" {
-		// The check for room and the append to the session are two steps. This
-		// keeps racing turns from overfilling it by more than one for each coordinator.
-		unlock, err := c.admissions.Lock(ctx, [2]string{env.Value.ID, session})
+	if request.Turn.SessionID != "" {
+		unlock, err := h.admitting.Lock(ctx, sessionName{env.Value.ID, request.Turn.SessionID})
 		if err != nil {
 			return reply, err
 		}
 		defer unlock()
 	}
-
-	runID := state.NewRunID(cmd.Tenant, env.Value.ID, request.Turn.TurnID)
-	ref, identity := c.identify(request, env.Value.Provider, runID)
-	row, err := c.store.Turns(cmd.Tenant).Claim(ctx, runID, func(turn *state.Turn, exists bool) error {
-		if exists {
-			if err := compareTurn(*turn, ref, identity); err != nil {
-				return err
-			}
-			return kv.ErrUnchanged
-		}
-		admission, err := c.admit(ctx, env.Value, ref, request.Turn)
-		if err != nil {
-			return err
-		}
-		*turn = state.Turn{
-			Tenant: cmd.Tenant, Ref: ref, Input: request.Turn, Secrets: admission.Secrets, Identity: identity, TraceParent: cmd.TraceParent,
-			Backend: admission.Backend, Model: admission.Model, BillingOwner: env.Value.Input.BillingOwner, MayAsk: *request.Turn.Options().Interactions != contract.BackendInteractions{},
-			Host: env.Value.Attempt.Host, SandboxID: env.Value.Attempt.SandboxID,
-		}
-		if err := turn.Become(contract.TurnQueued); err != nil {
-			return err
-		}
-		return c.admitTurn(ctx, turn)
-	})
+	row, creation, err := h.claim(ctx, cmd, env.Value, request)
 	if err != nil {
 		return reply, err
 	}
-
-	reply = contract.StartTurnReply{ControlRef: row.Value.Ref, Creation: contract.Replayed}
-	if row.Value.Ref.RunID == runID {
-		reply.Creation = contract.Created
-	}
+	reply = contract.StartTurnReply{ControlRef: row.Value.Ref, Creation: creation}
 	if row.Value.Status() != contract.TurnQueued {
 		return reply, nil
 	}
-	// A retry repeats both steps, in case the first caller died between them.
-	if err := c.store.IndexTurn(ctx, row.Value); err != nil {
+	// A replay repeats both steps, in case the first caller died before or between them.
+	if err := h.index.Add(ctx, store.TurnEntry(row.Value)); err != nil {
 		return reply, err
 	}
-	_, err = c.store.DriveTurn(ctx, row)
+	_, err = h.steps.Turns.Drive(ctx, row)
 	return reply, err
 }
 
-// identify returns the control ref and the keyed identity that a request has as the given run.
-func (c *Coordinator) identify(request contract.ParsedTurn, provider, runID string) (contract.ControlRef, contract.Identity) {
+// claim binds a turn id to a new turn, or returns the turn that the id is bound to.
+func (h *startHandler) claim(
+	ctx context.Context, cmd command, env model.Environment, request contract.ParsedTurn,
+) (store.TurnRow, contract.Creation, error) {
+	runID := model.NewRunID(cmd.Tenant, env.ID, request.Turn.TurnID)
+	ref, identity := h.identify(request, env.Provider, runID)
+	row, err := h.records.Claim(ctx, runID, func(turn *model.Turn, exists bool) error {
+		if !exists {
+			*turn = model.Turn{Tenant: cmd.Tenant, Ref: ref, Identity: identity, Input: request.Turn, TraceParent: cmd.TraceParent}
+			return h.admit(ctx, env, turn)
+		}
+		if err := compareTurn(*turn, ref, identity); err != nil {
+			return err
+		}
+		return kv.ErrUnchanged
+	})
+	if row.Value.Ref.RunID != runID {
+		return row, contract.Replayed, err
+	}
+	return row, contract.Created, err
+}
+
+// admit refuses a new turn that cannot run in its environment. Otherwise it completes the record, and makes it queued.
+func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *model.Turn) error {
+	if turn.Input.LastEventID != "" {
+		return contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").
+			WithField("turn.lastEventId")
+	}
+	if err := env.RequireOrdinary("turns"); err != nil {
+		return err
+	}
+	if err := h.evaluations.admitTurn(ctx, env, turn.Input); err != nil {
+		return err
+	}
+	if err := h.resolveBackend(ctx, env, turn); err != nil {
+		return err
+	}
+	if _, err := h.steps.Gate.Use(ctx, env); err != nil {
+		return err
+	}
+	if err := h.checkSessionRoom(ctx, *turn); err != nil {
+		return err
+	}
+	turn.BillingOwner = env.Input.BillingOwner
+	turn.MayAsk = *turn.Input.Options().Interactions != contract.BackendInteractions{}
+	if err := turn.Admit(store.Now()); err != nil {
+		return err
+	}
+	return h.steps.Limits.AdmitTurn(ctx, turn, h.logRetention)
+}
+
+// resolveBackend gives a turn its backend, its model and the stored secrets that it names.
+func (h *startHandler) resolveBackend(ctx context.Context, env model.Environment, turn *model.Turn) error {
+	provider, err := h.providers.describe(ctx, env.Provider)
+	if err != nil {
+		return err
+	}
+	admission, err := catalog.Admit(provider, env.Input, turn.Input, func(name string) (string, error) {
+		secret, _, err := h.secrets.Get(ctx, env.Tenant, name)
+		return secret.Value, err
+	})
+	if err != nil {
+		return err
+	}
+	if len(admission.Secrets) > 0 && jsonSize(turn.Input)+jsonSize(admission.Secrets) > contract.MaxMessageBytes {
+		return contract.Errorf(contract.TooLarge,
+			"with the secrets that it names the turn is larger than the limit of %d KiB", contract.MaxMessageBytes>>10).WithField("turn")
+	}
+	turn.Backend, turn.Model, turn.Secrets = admission.Backend, admission.Model, admission.Secrets
+	return nil
+}
+
+func (h *startHandler) checkSessionRoom(ctx context.Context, turn model.Turn) error {
+	if turn.Input.SessionID == "" {
+		return nil // It gets a session of its own.
+	}
+	session, err := h.sessions.Get(ctx, turn.Ref)
+	if len(session.Queue) >= model.MaxOpenTurns {
+		return contract.Errorf(contract.ResourceExhausted,
+			"the session has the limit of %d open turns; send this one again when some have ended", model.MaxOpenTurns).
+			WithField("turn.sessionId")
+	}
+	return err
+}
+
+// identify returns the control ref and the keyed identity that a request would have as the given run.
+func (h *startHandler) identify(request contract.ParsedTurn, provider, runID string) (contract.ControlRef, contract.Identity) {
+	turn := request.Turn
 	scope := contract.TurnScope{Provider: provider, EnvironmentID: request.EnvironmentID}
-	if turn := request.Turn; turn.TurnID != "" {
+	if turn.TurnID != "" {
 		scope.SessionID = cmp.Or(turn.SessionID, contract.DeriveSessionID(provider, request.EnvironmentID, turn.TurnID))
 	} else {
 		scope.SessionID = cmp.Or(turn.SessionID, "session-"+strings.TrimPrefix(runID, "run_"))
-		if turn.ExecutionID == "" {
-			scope.Nonce = runID
-		}
+	}
+	if turn.TurnID == "" && turn.ExecutionID == "" {
+		scope.Nonce = runID
 	}
 	digests, identity := request.Identify(scope)
 	return contract.ControlRef{
 		RunID: runID, Provider: provider, EnvironmentID: request.EnvironmentID,
 		SessionID: scope.SessionID, ExecutionID: digests.ExecutionID, RequestDigest: digests.Request,
-	}, c.store.KeyIdentity(identity)
+	}, store.KeyIdentity(h.keyring, identity)
 }
 
-func compareTurn(existing state.Turn, ref contract.ControlRef, identity contract.Identity) error {
+// compareTurn returns a conflict unless a request is the same as the one that made an existing turn.
+func compareTurn(existing model.Turn, ref contract.ControlRef, identity contract.Identity) error {
 	if existing.Ref.RequestDigest == ref.RequestDigest {
 		return nil
 	}
@@ -108,66 +196,28 @@ func compareTurn(existing state.Turn, ref contract.ControlRef, identity contract
 	return conflict
 }
 
-// admit decides whether a new turn may be claimed.
-func (c *Coordinator) admit(ctx context.Context, env state.Environment, ref contract.ControlRef, turn contract.TurnInput) (admission catalog.Admission, _ error) {
-	if turn.LastEventID != "" {
-		return admission, contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").WithField("turn.lastEventId")
-	}
-	if err := env.RequireOrdinary("turns"); err != nil {
-		return admission, err
-	}
-	if err := c.checkEvaluatedTurn(ctx, env, turn); err != nil {
-		return admission, err
-	}
-	provider, err := c.describe(ctx, env.Provider)
-	if err != nil {
-		return admission, err
-	}
-	admission, err = catalog.Admit(provider, env.Input, turn, func(name string) (string, error) {
-		secret, _, err := c.store.Secrets.Get(ctx, env.Tenant, name)
-		return secret.Value, err
-	})
-	if err != nil {
-		return admission, err
-	}
-	if len(admission.Secrets) > 0 && len(jsonx.MustMarshal(turn))+len(jsonx.MustMarshal(admission.Secrets)) > contract.MaxMessageBytes {
-		return admission, contract.Errorf(contract.TooLarge, "with the secrets that it names the turn is larger than the limit of %d KiB", contract.MaxMessageBytes>>10).WithField("turn")
-	}
-	if err := env.RequireRunning(); err != nil || turn.SessionID == "" {
-		return admission, err
-	}
-	return admission, c.checkSessionRoom(ctx, ref)
-}
-
-func (c *Coordinator) checkSessionRoom(ctx context.Context, ref contract.ControlRef) error {
-	open, err := c.store.OpenTurns(ctx, ref)
-	if len(open) >= state.MaxOpenTurns {
-		return contract.Errorf(contract.ResourceExhausted, "the session has the limit of %d open turns; send this one again when some have ended", state.MaxOpenTurns).
-			WithField("turn.sessionId")
-	}
-	return err
-}
-
-// resendByRef answers a turn that names its run. It never starts one.
-func (c *Coordinator) resendByRef(ctx context.Context, cmd call, request contract.ParsedTurn) (reply contract.StartTurnReply, err error) {
+// replayByRef answers a request that names its run by a control ref. It never admits a turn.
+func (h *startHandler) replayByRef(ctx context.Context, tenant string, request contract.ParsedTurn) (contract.StartTurnReply, error) {
 	given := *request.Turn.ControlRef
-	row, err := c.store.Turns(cmd.Tenant).Get(ctx, given.RunID)
+	row, err := h.records.Get(ctx, tenant, given.RunID)
 	if err != nil {
-		return reply, err
+		return contract.StartTurnReply{}, err
 	}
 	existing := row.Value
 	if !given.Selects(existing.Ref) || request.EnvironmentID != existing.Ref.EnvironmentID {
-		return reply, refMismatch("turn.controlRef", given.RunID)
+		return contract.StartTurnReply{}, refMismatch("turn.controlRef", given.RunID)
 	}
-	if turn := &request.Turn; turn.Prompt != "" || turn.Parts != nil {
-		turn.TurnID, turn.SessionID = cmp.Or(turn.TurnID, existing.Input.TurnID), cmp.Or(turn.SessionID, existing.Ref.SessionID)
-		ref, identity := c.identify(request, existing.Ref.Provider, given.RunID)
-		err = compareTurn(existing, ref, identity)
+	reply := contract.StartTurnReply{ControlRef: existing.Ref, Creation: contract.Replayed}
+	if request.Turn.Prompt == "" && request.Turn.Parts == nil {
+		return reply, nil
 	}
-	return contract.StartTurnReply{ControlRef: existing.Ref, Creation: contract.Replayed}, err
+	request.Turn.TurnID = cmp.Or(request.Turn.TurnID, existing.Input.TurnID)
+	request.Turn.SessionID = cmp.Or(request.Turn.SessionID, existing.Ref.SessionID)
+	ref, identity := h.identify(request, existing.Ref.Provider, given.RunID)
+	return reply, compareTurn(existing, ref, identity)
 }
 
 func refMismatch(field, runID string) error {
-	return contract.Errorf(contract.InvalidArgument, "%s disagrees with the run that it names; pass the controlRef as turn.start returned it", field).
-		WithField(field).WithRun(runID)
+	return contract.Errorf(contract.InvalidArgument,
+		"%s disagrees with the run that it names; pass the controlRef as turn.start returned it", field).WithField(field).WithRun(runID)
 }

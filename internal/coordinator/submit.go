@@ -2,58 +2,77 @@ package coordinator
 
 import (
 	"context"
-	"encoding/json"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 const (
 	// submitStreamBytes bounds what one tenant can store while no coordinator runs.
 	submitStreamBytes = 64 << 20
-	// submitPatience is how many deliveries, a second apart, a command may wait
-	// for its environment to start or its session to have room.
-	submitPatience = 150
+	// maxSubmitted bounds the submitted commands in progress for each tenant.
+	maxSubmitted = 256
+	// maxDeliveries is how often, a second apart, a command is tried while its environment starts or its session is full.
+	maxDeliveries = 150
 )
 
-// serveNewTenants reads the tenants again, and serves the intake of each that is new.
-func (c *Coordinator) serveNewTenants(ctx context.Context, served map[string]bool, tasks *sync.WaitGroup) error {
-	if err := c.store.Tenants.Refresh(ctx); err != nil {
+// intake carries out the commands that tenants have stored on their submit subjects.
+type intake struct {
+	db       *store.Store
+	commands *dispatcher
+	// tasks owns a goroutine for each tenant in served.
+	tasks  *sync.WaitGroup
+	served map[string]bool
+}
+
+// watchTenants keeps this process's copy of the tenants fresh, and serves each new one, until ctx ends.
+func (in *intake) watchTenants(ctx context.Context) {
+	for wait.Sleep(ctx, store.TenantRefresh) == nil {
+		if err := in.serveNewTenants(ctx); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not read the tenants")
+		}
+	}
+}
+
+func (in *intake) serveNewTenants(ctx context.Context) error {
+	if err := in.db.Tenants.Refresh(ctx); err != nil {
 		return err
 	}
-	for _, tenant := range c.store.Tenants.Names() {
-		if served[tenant] {
+	for _, tenant := range in.db.Tenants.Names() {
+		if in.served[tenant] {
 			continue
 		}
-		queue, err := c.openSubmissions(ctx, tenant)
+		queue, err := in.open(ctx, tenant)
 		if err != nil {
 			return err
 		}
-		served[tenant] = true
-		tasks.Go(func() { queue.Serve(ctx, maxSubmitted, c.handleSubmitted) })
+		in.served[tenant] = true
+		in.tasks.Go(func() { queue.Serve(ctx, maxSubmitted, in.handle) })
 	}
 	return nil
 }
 
-// openSubmissions returns a tenant's durable intake. Each tenant has a stream
-// of its own, with every feature off that a header could invoke: in a shared
-// one, a message id or a rollup would reach other tenants' commands.
-func (c *Coordinator) openSubmissions(ctx context.Context, tenant string) (*jsio.Queue, error) {
-	stream, err := jsio.Ensure(ctx, c.store.JetStream, jetstream.StreamConfig{
+// open returns a tenant's queue of submitted commands. Each tenant has a stream of its own, and every feature that a header
+// could invoke is off. In a shared stream, a message id or a rollup could reach the commands of other tenants.
+func (in *intake) open(ctx context.Context, tenant string) (*jsio.Queue, error) {
+	stream, err := jsio.Ensure(ctx, in.db.JetStream, jetstream.StreamConfig{
 		Name:        "AGENTMESH_SUBMIT_" + tenant,
 		Description: "Commands that wait for a coordinator",
 		Subjects:    []string{events.SubmitSubject(tenant, ">")},
 		Retention:   jetstream.WorkQueuePolicy,
 		Discard:     jetstream.DiscardNew,
 		MaxBytes:    submitStreamBytes,
-		Replicas:    c.store.Replicas,
-		Duplicates:  100 * time.Millisecond, // The least allowed: deduplication would hide conflicts.
+		Replicas:    in.db.Replicas,
+		Duplicates:  100 * time.Millisecond, // This is the least allowed. Deduplication would hide conflicts.
 	})
 	if err != nil {
 		return nil, err
@@ -61,27 +80,36 @@ func (c *Coordinator) openSubmissions(ctx context.Context, tenant string) (*jsio
 	return stream.Queue(ctx, jetstream.ConsumerConfig{Durable: queueGroup, AckWait: ackWait})
 }
 
-// handleSubmitted removes a command from the intake once its reply is stored as an event.
-func (c *Coordinator) handleSubmitted(ctx context.Context, msg jetstream.Msg) error {
+// handle carries out a submitted command. It returns nil, which removes the command, once the reply is stored as an event.
+func (in *intake) handle(ctx context.Context, msg jetstream.Msg) error {
 	stored, err := msg.Metadata()
 	if err != nil {
 		return err
 	}
-	command, err := events.DecodeCommand(msg.Subject(), msg.Headers(), msg.Data())
-	if command.ID == "" {
-		// The time keeps the position unique if the stream is ever made anew.
-		command.ID, command.Source = strconv.FormatUint(stored.Sequence.Stream, 10), stored.Timestamp.UTC().Format(time.RFC3339Nano)
+	decoded, err := events.DecodeCommand(msg.Subject(), msg.Headers(), msg.Data())
+	if decoded.ID == "" {
+		// The time keeps this unique even if the stream is created again and reuses the position.
+		decoded.ID = strconv.FormatUint(stored.Sequence.Stream, 10)
+		decoded.Source = stored.Timestamp.UTC().Format(time.RFC3339Nano)
 	}
-	var data json.RawMessage
+	var data []byte
 	if err == nil {
-		data, err = c.execute(ctx, call{Command: command, received: stored.Timestamp, submitted: true, unattended: true})
+		data, err = in.commands.execute(ctx, command{Command: decoded, received: stored.Timestamp, submitted: true, unattended: true})
 	}
-	if err != nil {
-		refusal := contract.Public(err)
-		notYet := refusal.Retryable && (refusal.Code == contract.FailedPrecondition || refusal.Code == contract.ResourceExhausted)
-		if refusal.Code == contract.Unavailable || (notYet && stored.NumDelivered < submitPatience) {
-			return jsio.ErrLater
-		}
+	if err != nil && worthRedelivering(contract.Public(err), stored.NumDelivered) {
+		return jsio.ErrLater
 	}
-	return c.store.Events.PublishReply(ctx, command.Tenant, stored.Timestamp, command.Reply(data, err))
+	return in.db.Events.PublishReply(ctx, decoded.Tenant, stored.Timestamp, decoded.Reply(data, err))
+}
+
+// worthRedelivering reports whether a refusal is likely to pass by itself.
+func worthRedelivering(refusal *contract.Error, deliveries uint64) bool {
+	switch refusal.Code {
+	case contract.Unavailable:
+		return true
+	case contract.FailedPrecondition, contract.ResourceExhausted:
+		return refusal.Retryable && deliveries < maxDeliveries
+	default:
+		return false
+	}
 }

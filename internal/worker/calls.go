@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -10,8 +11,9 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -19,104 +21,141 @@ import (
 // maxCalls bounds the calls that a worker has in progress for one tenant.
 const maxCalls = 256
 
-// serveCalls answers the requests that coordinators pass on, until ctx ends. Stop waits for those in progress.
-func (w *Worker) serveCalls(ctx context.Context) (stop func(), err error) {
-	serving := ctx
-	ctx, cancel := wait.Outlive(ctx, w.config.DrainTimeout)
-	calls := wait.NewPools[string](maxCalls)
-	conn := w.store.JetStream.Conn()
-	subscription, err := conn.QueueSubscribe(w.route.Calls(), "workers", func(msg *nats.Msg) {
-		call := state.DecodeCall(msg)
-		respond := func(data []byte, err error) {
-			_ = msg.Respond(events.Command{Op: call.Op}.Reply(data, err).Encode()) // The coordinator handles silence.
-		}
-		answer := func() {
-			ctx, stop := ctx, func() {}
-			if call.Op == state.OpUpload || call.Op == state.OpDownload {
-				ctx, stop = w.store.WhileCalled(ctx, msg)
-			}
-			defer stop()
-			respond(w.answer(ctx, call))
-		}
-		if !calls.Of(call.Tenant).TryGo(answer) {
-			respond(nil, contract.Errorf(contract.ResourceExhausted, "the worker has %d calls in progress; send the request again shortly", maxCalls))
+// callServer answers the calls that coordinators and bridges pass on. They have validated the request, and passed the gate.
+type callServer struct {
+	*worker
+	methods map[string]method
+}
+
+func newCallServer(w *worker) *callServer { return &callServer{worker: w, methods: offeredMethods(w)} }
+
+// serve takes calls until ctx ends. Calling stop waits for those in progress.
+func (s *callServer) serve(ctx context.Context) (stop func(), _ error) {
+	work, cancel := wait.Outlive(ctx, s.config.DrainTimeout)
+	running := wait.NewPools[string](maxCalls)
+	conn := s.db.JetStream.Conn()
+	subscription, err := conn.QueueSubscribe(workercall.Subjects(s.sandboxes.route), "workers", func(msg *nats.Msg) {
+		call := workercall.Decode(msg)
+		if !running.Of(call.Tenant).TryGo(func() { s.answer(work, msg, call) }) {
+			respond(msg, call, nil, contract.Errorf(contract.ResourceExhausted,
+				"the worker has %d calls in progress; send the request again shortly", maxCalls))
 		}
 	})
 	if err != nil {
 		cancel()
 		return nil, err
 	}
-	leave := func() { _ = subscription.Unsubscribe() } // It fails only if it is done already.
-	unwatch := context.AfterFunc(serving, leave)
+	unsubscribe := func() { _ = subscription.Unsubscribe() } // It fails only if it has been done already.
+	unregister := context.AfterFunc(ctx, unsubscribe)
 	return func() {
-		unwatch()
-		leave()
-		calls.Close()
+		unregister()
+		unsubscribe()
+		running.Close()
 		cancel()
-		_ = conn.FlushTimeout(farewellTimeout) // For the last replies.
+		_ = conn.FlushTimeout(shutdownTimeout) // This sends the last replies.
 	}, nil
 }
 
-func (w *Worker) answer(ctx context.Context, call state.Call) ([]byte, error) {
-	target, err := state.TargetOf(call.Data)
+func respond(msg *nats.Msg, call workercall.Call, data []byte, err error) {
+	_ = msg.Respond(events.Command{Op: call.Op}.Reply(data, err).Encode()) // A caller that gets no reply reports that.
+}
+
+func (s *callServer) answer(ctx context.Context, msg *nats.Msg, call workercall.Call) {
+	if call.Op == workercall.Upload || call.Op == workercall.Download {
+		var stop func()
+		ctx, stop = workercall.WhileAwaited(ctx, s.db.JetStream.Conn(), msg)
+		defer stop()
+	}
+	data, err := s.execute(ctx, call)
+	respond(msg, call, data, err)
+}
+
+func (s *callServer) execute(ctx context.Context, call workercall.Call) ([]byte, error) {
+	target, err := workercall.TargetOf(call.Data)
 	if err != nil {
 		return nil, err
 	}
-	row, err := w.store.Environments(call.Tenant).Get(ctx, target.EnvironmentID)
+	row, err := s.db.Environments.Get(ctx, call.Tenant, target.EnvironmentID)
 	if err != nil {
 		return nil, err
-	}
-	if time.Now().After(call.StartBy) {
-		return nil, contract.Errorf(contract.Unavailable, "the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
 	}
 	env := row.Value
-	ctx = redact.With(ctx, env.KnownSecrets()...)
-	if err := env.RequireRunning(); err != nil {
+	method, err := s.accept(call, env)
+	if err != nil {
 		return nil, err
 	}
-	method, offered := w.methods[call.Op]
-	switch {
-	case !offered:
-		return nil, contract.Errorf(contract.Unsupported, "provider %s does not offer %s; see provider.list", w.descriptor.Name, call.Op)
-	case method.of == ordinary && env.Exact != nil:
-		return nil, env.RequireOrdinary(call.Op)
-	case method.of == exact && env.Exact == nil:
-		return nil, contract.Errorf(contract.Unsupported, "%s is for an environment from exact.create; in this one, use env.exec, env.read and env.write", call.Op).WithEnvironment(env.ID)
-	}
-	if !method.lasting {
+	ctx = redact.With(ctx, env.KnownSecrets()...)
+	if !method.ownDeadline {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, call.StartBy.Add(min(target.Wait.Duration(), contract.MaxPollWait)))
 		defer cancel()
 	}
-	if target.Wait > 0 { // A reader need not hold up a drain: it asks another worker.
+	if target.Wait > 0 {
+		// A reader that only waits need not hold up a drain, because it can ask another worker.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithCancel(ctx)
+		ctx, cancel = untilStopping(ctx, s.worker)
 		defer cancel()
-		defer context.AfterFunc(w.serving, cancel)()
 	}
 	return method.handle(ctx, env, call.Data)
 }
 
+// accept returns the method for a call, unless the call is overdue or does not suit the environment as it is now.
+func (s *callServer) accept(call workercall.Call, env model.Environment) (method, error) {
+	if time.Now().After(call.StartBy) {
+		return method{}, contract.Errorf(contract.Unavailable,
+			"the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
+	}
+	// The environment may have changed since the call passed the gate.
+	if err := env.RequireRunning(); err != nil {
+		return method{}, err
+	}
+	m, offered := s.methods[call.Op]
+	switch {
+	case !offered:
+		return m, contract.Errorf(contract.Unsupported,
+			"provider %s does not offer %s; see provider.list", s.sandboxes.descriptor.Name, call.Op)
+	case m.in == ordinaryOnly:
+		return m, env.RequireOrdinary(call.Op)
+	case m.in == exactOnly && env.Exact == nil:
+		return m, contract.Errorf(contract.Unsupported,
+			"%s is for an environment from exact.create; in this one, use env.exec, env.read and env.write", call.Op).WithEnvironment(env.ID)
+	default:
+		return m, nil
+	}
+}
+
 var errCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")
 
-// explain turns a provider's error into the caller's, which is unclear if the
-// outcome is open. A sandbox that has vanished ends its environment.
-func (w *Worker) explain(ctx context.Context, env state.Environment, err error, unclear *contract.Error) *contract.Error {
+// explain turns a provider's error into one for the tenant. If the outcome is open it returns unclear, and has the sandbox probed.
+func (w *worker) explain(ctx context.Context, env model.Environment, err error, unclear *contract.Error) *contract.Error {
 	if refusal := refusalIn(err); refusal != nil {
 		return refusal
 	}
-	if _, throttled := errors.AsType[*providers.Throttled](err); throttled {
-		return contract.Errorf(contract.ResourceExhausted, "provider %s is at its rate limit; send the request again shortly", w.descriptor.Name)
+	if isThrottled(err) {
+		return contract.Errorf(contract.ResourceExhausted,
+			"provider %s is at its rate limit; send the request again shortly", w.sandboxes.descriptor.Name)
 	}
 	if errors.Is(err, providers.ErrNotFound) {
-		var row state.EnvironmentRow
-		if row, err = w.store.EndEnvironment(ctx, env.Tenant, env.ID, contract.ReasonSandboxLost); err == nil {
-			return contract.Public(row.Value.RequireLive())
-		}
+		return w.explainLoss(ctx, env, providers.Absent, unclear)
 	}
-	if !errors.Is(ctx.Err(), context.Canceled) {
-		zerolog.Ctx(ctx).Warn().Err(err).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
-		_ = w.store.SuspectOutage(ctx, env.Tenant, env.ID) // If this fails, the next failed call tries again.
-	}
+	w.suspectOutage(ctx, env, err)
 	return unclear
+}
+
+// explainLoss reports a sandbox that no longer runs, and returns the error that says what has become of its environment.
+func (w *worker) explainLoss(ctx context.Context, env model.Environment, state providers.State, unclear *contract.Error) *contract.Error {
+	after, err := w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.SandboxID, state)
+	if err != nil {
+		w.suspectOutage(ctx, env, err)
+		return unclear
+	}
+	return cmp.Or(refusalIn(after.RequireLive()), unclear)
+}
+
+func (w *worker) suspectOutage(ctx context.Context, env model.Environment, cause error) {
+	if errors.Is(ctx.Err(), context.Canceled) {
+		return // The caller left or the worker is stopping, which says nothing about the sandbox.
+	}
+	zerolog.Ctx(ctx).Warn().Err(cause).Str("tenant", env.Tenant).Str("environment", env.ID).Msg("a call to the sandbox failed")
+	_ = w.steps.Environments.SuspectOutage(ctx, env.Tenant, env.ID) // If this fails, the next failed call tries again.
 }

@@ -13,95 +13,107 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/acp"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
-	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-const (
-	// checkpointSlots is small, since each capture keeps a core busy.
-	checkpointSlots = 8
-	// quietPatience is how long a checkpoint waits for its source's turns to end.
-	quietPatience = 5 * time.Second
-)
+// quietTimeout is how long a checkpoint waits for its source's turns to end.
+const quietTimeout = 5 * time.Second
 
-// checkpointJob is a worker's hold on one checkpoint.
-type checkpointJob struct {
-	*Worker
-	// record is as this job last wrote or read it.
-	record state.Checkpoint
-	lease  kv.Lease
+// checkpoints is the kind of job that captures a checkpoint, or removes one.
+type checkpoints struct{ *worker }
+
+func newCheckpointRunner(w *worker) *runner[model.Checkpoint] {
+	return &runner[model.Checkpoint]{
+		worker: w, kind: checkpoints{w}, queue: store.CheckpointJob, records: w.db.Checkpoints,
+		// A capture holds up its source's turns, so it is given up sooner than other jobs.
+		label: "checkpoint", giveUpAfter: min(w.config.GiveUpAfter, w.config.ReadyTimeout),
+	}
 }
 
-// driveCheckpoint works on a record until it needs no worker.
-func (w *Worker) driveCheckpoint(ctx context.Context, tenant, id string) error {
-	row, err := w.store.Checkpoints(tenant).Update(ctx, id, func(record *state.Checkpoint) error {
-		if host := record.Route().Host; !record.NeedsWorker() || (host != "" && host != w.route.Host) {
-			return errNothingToDo // If it is another host's, that has a job of its own.
-		}
-		if rest := record.Trouble.Rest(); rest > 0 {
-			return jsio.Later(rest)
-		}
-		return record.Lease.Acquire(ctx, w.id, w.store.WorkerAlive)
-	})
-	if err != nil {
-		return err
-	}
-	job := &checkpointJob{w, row.Value, row.Value.Lease}
-	ctx, span := telemetry.Start(telemetry.Continue(ctx, job.record.TraceParent), "job.checkpoint", "tenant", tenant, "checkpoint", id)
+func (checkpoints) state(c *model.Checkpoint) *model.JobState { return &c.JobState }
+
+func (k checkpoints) due(c model.Checkpoint, now time.Time) (bool, time.Duration) {
+	return c.NeedsWorker() && k.sandboxes.reaches(c.Route()), c.Failures.RetryDelay(now)
+}
+
+func (checkpoints) begin(context.Context, *model.Checkpoint) error { return nil }
+
+// passOn has nothing to do, because a capture on another host was queued for that host from the start.
+func (checkpoints) passOn(context.Context, store.CheckpointRow) error { return nil }
+
+// giveUp fails a capture. A deletion is never given up.
+func (k checkpoints) giveUp(ctx context.Context, c model.Checkpoint, _ error) error {
+	return k.steps.Checkpoints.Fail(ctx, c, contract.Errorf(contract.ProviderFailed,
+		"taking the checkpoint kept failing; the worker's log has the cause").WithRetry())
+}
+
+func (k checkpoints) work(ctx context.Context, held *leased[model.Checkpoint]) error {
+	c := held.record
+	ctx, span := telemetry.Start(telemetry.Continue(ctx, c.TraceParent), "job.checkpoint",
+		"tenant", c.Tenant, "checkpoint", c.Ref.CheckpointID)
 	defer span.End("")
-	if job.record.Capturing() {
-		err = job.capture(ctx)
+
+	job := &checkpointJob{k.worker, held}
+	if held.record.Capturing() {
+		if err := job.capture(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil && job.record.NeedsWorker() {
-		err = job.remove(ctx)
+	if held.record.NeedsWorker() {
+		if err := job.remove(ctx); err != nil {
+			return err
+		}
 	}
-	if err == nil {
-		zerolog.Ctx(ctx).Info().Msg("checkpoint " + string(job.record.Status))
-	}
-	return err
+	zerolog.Ctx(ctx).Info().Msg("checkpoint " + string(held.record.Status))
+	return nil
 }
 
-// update changes the record, unless the lease has moved on.
-func (j *checkpointJob) update(ctx context.Context, change func(*state.Checkpoint) error) error {
-	row, err := j.store.Checkpoints(j.record.Tenant).Update(ctx, j.record.Ref.CheckpointID, func(record *state.Checkpoint) error {
-		if record.Lease != j.lease {
-			return kv.ErrLeaseLost
-		}
-		return change(record)
-	})
-	if err == nil {
-		j.record = row.Value
-	}
-	return err
+// checkpointJob is a worker's work on one checkpoint.
+type checkpointJob struct {
+	*worker
+	*leased[model.Checkpoint]
 }
 
 // capture takes the checkpoint, and records either its content or why there can be none.
 func (j *checkpointJob) capture(ctx context.Context) error {
-	var content state.Content
+	var content model.Content
 	err := j.quiesce(ctx)
 	if err == nil {
 		content, err = j.take(ctx)
 	}
-	failure := refusalIn(err)
-	switch {
-	case errors.Is(err, providers.ErrNotFound) || contract.CodeOf(err) == contract.NotFound:
-		failure = contract.Errorf(contract.Gone, "the source's sandbox ended before it was captured").WithEnvironment(j.record.Ref.Source.EnvironmentID)
-	case errors.Is(err, jsio.ErrFull): // Another attempt would only fill the disk again.
-		failure = jsio.ErrFull
-	case errors.Is(err, errUnwanted):
-	case err != nil && (failure == nil || failure.Code == contract.Unavailable):
+	// If the capture became unwanted, the update below changes nothing, and reads the record as it now is.
+	if err != nil && !errors.Is(err, errUnwanted) {
+		return j.fail(ctx, err)
+	}
+	if err := j.update(ctx, func(c *model.Checkpoint) error { return c.MarkReady(content, store.Now()) }); err != nil {
 		return err
 	}
-	err = j.update(ctx, func(record *state.Checkpoint) error { return record.Settle(content, failure) })
-	if kept := j.record.Content.Object; err == nil && kept.Owner != "" {
-		_ = j.store.Archives.Keep(ctx, kept) // Otherwise a predecessor's chunks go with the checkpoint.
+	if object := j.record.Content.Object; object.Owner != "" {
+		// This removes the chunks that earlier workers wrote. If it fails, they are removed with the checkpoint.
+		_ = j.db.Archives.Keep(ctx, object)
 	}
-	return err
+	return nil
+}
+
+// fail records a failure that another try would only repeat. It returns any other error, so that the job is tried again.
+func (j *checkpointJob) fail(ctx context.Context, cause error) error {
+	failure := refusalIn(cause)
+	switch {
+	case errors.Is(cause, providers.ErrNotFound) || store.IsMissing(cause):
+		failure = contract.Errorf(contract.Gone, "the source's sandbox ended before it was captured").
+			WithEnvironment(j.record.Ref.Source.EnvironmentID)
+	case errors.Is(cause, jsio.ErrFull):
+		failure = jsio.ErrFull // Another try would only fill the disk again.
+	case failure == nil || failure.Code == contract.Unavailable:
+		return cause
+	}
+	return j.update(ctx, func(c *model.Checkpoint) error { return c.Fail(c.Attempt, failure) })
 }
 
 // quiesce makes sure that no turn runs in the source, and that none starts until the capture has ended.
@@ -110,60 +122,66 @@ func (j *checkpointJob) quiesce(ctx context.Context) error {
 		return nil
 	}
 	source := j.record.Ref.Source.EnvironmentID
-	j.awaitTurns(ctx, source, quietPatience)
-	if err := j.store.BeginCapture(ctx, j.record); err != nil {
+	j.steps.Environments.AwaitNoTurns(ctx, source, quietTimeout)
+	if err := j.steps.Checkpoints.BeginCapture(ctx, j.record); err != nil {
 		return err
 	}
-	if open, err := j.store.HasOpenTurns(ctx, source); err != nil {
+	open, err := j.db.Sessions.AnyOpen(ctx, source)
+	if err != nil {
 		return err
-	} else if open {
-		return contract.Errorf(contract.FailedPrecondition, "environment %s has a turn that has not ended; send the request again once it has", source).WithEnvironment(source).WithRetry()
 	}
-	return j.update(ctx, func(record *state.Checkpoint) error { record.Quiet = true; return nil })
+	if open {
+		return contract.Errorf(contract.FailedPrecondition,
+			"environment %s has a turn that has not ended; send the request again once it has", source).WithEnvironment(source).WithRetry()
+	}
+	return j.update(ctx, func(c *model.Checkpoint) error {
+		c.Quiet = true
+		return nil
+	})
 }
 
-var errUnwanted = errors.New("the checkpoint is no longer this job's to take")
-
-// take stops as soon as the checkpoint is deleted, given up or taken over.
-func (j *checkpointJob) take(ctx context.Context) (content state.Content, err error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer wait.Go(ctx, func(ctx context.Context) {
-		unwanted := func(record state.Checkpoint) bool { return !record.Capturing() || record.Lease != j.lease }
-		if _, err := j.store.Checkpoints(j.record.Tenant).Await(ctx, j.record.Ref.CheckpointID, unwanted); err == nil {
-			cancel(errUnwanted)
-		}
-	})()
-	err = j.calls.do(ctx, "checkpoint", contract.MaxTransferTime, func(ctx context.Context) (err error) {
-		if j.descriptor.Input {
-			if _, err := j.provider.(providers.Executor).Exec(ctx, j.record.SandboxID, providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout)}); err != nil {
-				return err
-			}
-		}
-		if snapshotter, keeps := j.provider.(providers.Snapshotter); keeps {
-			// Stopping the call would not stop the provider, whose snapshot could then appear after its deletion.
-			ctx, cancel := wait.Outlive(ctx, providerTimeout)
-			defer cancel()
-			content.Snapshot, err = snapshotter.Snapshot(ctx, j.record.SandboxID, j.snapshotName())
-		} else {
-			content.Object, err = j.archive(ctx)
-		}
-		return err
+// take captures the sandbox. It returns errUnwanted as soon as the checkpoint is deleted, given up or taken over.
+func (j *checkpointJob) take(ctx context.Context) (content model.Content, _ error) {
+	wanted := func(c model.Checkpoint) bool { return c.Capturing() && j.holds(c) }
+	err := j.while(ctx, wanted, func(ctx context.Context) error {
+		return j.sandboxes.call(ctx, "checkpoint", contract.MaxTransferTime, func(ctx context.Context) (err error) {
+			content, err = j.takeOnce(ctx)
+			return err
+		})
 	})
-	if errors.Is(context.Cause(ctx), errUnwanted) {
-		err = errUnwanted
+	return content, err
+}
+
+func (j *checkpointJob) takeOnce(ctx context.Context) (content model.Content, err error) {
+	provider, sandboxID := j.sandboxes.provider, j.record.SandboxID
+	if j.sandboxes.descriptor.Input {
+		// Agents may have left credentials in their home, which a fork must not get.
+		scrub := providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout)}
+		if _, err := provider.(providers.Executor).Exec(ctx, sandboxID, scrub); err != nil {
+			return content, err
+		}
 	}
+	snapshotter, hasSnapshots := provider.(providers.Snapshotter)
+	if !hasSnapshots {
+		content.Object, err = j.archive(ctx)
+		return content, err
+	}
+	// Cancelling the call would not stop the provider, and its snapshot could then appear after it was deleted.
+	ctx, cancel := wait.Outlive(ctx, providerTimeout)
+	defer cancel()
+	content.Snapshot, err = snapshotter.Snapshot(ctx, sandboxID, j.snapshotName())
 	return content, err
 }
 
 func (j *checkpointJob) snapshotName() string {
-	return "agentmesh-" + j.store.Keyring.Digest("snapshot", j.record.Owner())
+	return "agentmesh-" + j.db.Keyring.Digest("snapshot", j.record.Owner())
 }
 
-func (j *checkpointJob) archive(ctx context.Context) (objects.Ref, error) {
-	files, err := j.provider.(providers.Archiver).Archive(ctx, j.record.SandboxID)
+// archive stores the sandbox's files, compressed.
+func (j *checkpointJob) archive(ctx context.Context) (model.Object, error) {
+	files, err := j.sandboxes.provider.(providers.Archiver).Archive(ctx, j.record.SandboxID)
 	if err != nil {
-		return objects.Ref{}, err
+		return model.Object{}, err
 	}
 	compressed := archive.Pipe(func(w io.Writer) error {
 		encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
@@ -176,34 +194,34 @@ func (j *checkpointJob) archive(ctx context.Context) (objects.Ref, error) {
 		return encoder.Close()
 	})
 	defer compressed.Close()
-	defer files.Close() // First, since the pipe waits for its reading to end.
+	defer files.Close() // This runs first, because closing the pipe waits until it has stopped reading the files.
 	limit := min(contract.MaxTransferBytes, cmp.Or(j.record.Budget, contract.MaxTransferBytes))
-	object, err := j.store.Archives.Put(ctx, j.record.Owner(), compressed, limit)
+	object, err := j.db.Archives.Put(ctx, j.record.Owner(), compressed, limit)
 	if errors.Is(err, objects.ErrTooLarge) {
-		err = contract.Errorf(contract.TooLarge, "compressed, the workspace and the home are larger than the %d bytes that there is room for; delete what forks do not need", limit)
+		return object, contract.Errorf(contract.TooLarge,
+			"compressed, the workspace and the home are larger than the %d bytes that there is room for; delete what forks do not need", limit)
 	}
 	return object, err
 }
 
 // remove deletes whatever the attempt has made, and records that.
 func (j *checkpointJob) remove(ctx context.Context) error {
-	if snapshotter, keeps := j.provider.(providers.Snapshotter); keeps {
-		if err := j.calls.do(ctx, "delete_checkpoint", providerTimeout, func(ctx context.Context) error { return snapshotter.DeleteSnapshot(ctx, j.snapshotName()) }); err != nil {
-			return providerError("delete the snapshot", err)
-		}
-	} else if err := j.store.Archives.Delete(ctx, j.record.Owner()); err != nil {
+	if err := j.deleteContent(ctx); err != nil {
 		return err
 	}
-	return j.update(ctx, (*state.Checkpoint).MarkRemoved)
+	return j.update(ctx, func(c *model.Checkpoint) error {
+		c.MarkRemoved(store.Now())
+		return nil
+	})
 }
 
-// failCheckpoint gives up a capture that keeps failing, which holds up its source's turns. A deletion is tried for good.
-func (w *Worker) failCheckpoint(ctx context.Context, tenant, id string, cause error) error {
-	_, err := w.store.Checkpoints(tenant).Update(ctx, id, func(record *state.Checkpoint) error {
-		if err := w.letGo(&record.Lease, &record.Trouble, cause); err != nil || !record.Capturing() || !record.Trouble.Hopeless(min(w.config.GiveUpAfter, w.config.ReadyTimeout)) {
-			return err
-		}
-		return record.Settle(state.Content{}, contract.Errorf(contract.ProviderFailed, "taking the checkpoint kept failing; the worker's log has the cause").WithRetry())
+func (j *checkpointJob) deleteContent(ctx context.Context) error {
+	snapshotter, hasSnapshots := j.sandboxes.provider.(providers.Snapshotter)
+	if !hasSnapshots {
+		return j.db.Archives.Delete(ctx, j.record.Owner())
+	}
+	err := j.sandboxes.call(ctx, "delete_checkpoint", providerTimeout, func(ctx context.Context) error {
+		return snapshotter.DeleteSnapshot(ctx, j.snapshotName())
 	})
-	return err
+	return providerError("delete the snapshot", err)
 }

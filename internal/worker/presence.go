@@ -5,84 +5,109 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/rs/zerolog"
 
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 const (
 	lockSuffix = ".alive"
-	// farewellTimeout bounds what a stopping worker still tells JetStream.
-	farewellTimeout = 2 * time.Second
+	// shutdownTimeout bounds each of the last writes of a worker that is stopping.
+	shutdownTimeout = 2 * time.Second
 )
 
-// join announces the worker and keeps it present. The returned function frees all its leases.
-func (w *Worker) join(ctx context.Context) (leave func(), err error) {
-	unlock, err := w.lock()
+// presence shows the mesh that a worker is alive. All of the worker's leases last for as long as it does.
+type presence struct {
+	id         string
+	db         *store.Store
+	descriptor providers.Descriptor
+	route      model.Route
+	lease      time.Duration
+	// dir, if set, holds a lock file for each worker on this machine.
+	dir string
+	// renewed says that the last renewal succeeded.
+	renewed atomic.Bool
+}
+
+func newPresence(w *worker) *presence {
+	return &presence{
+		id: w.id, db: w.db, descriptor: w.sandboxes.descriptor, route: w.sandboxes.route, lease: w.config.Lease, dir: w.config.Dir,
+	}
+}
+
+// join announces the worker and keeps it present. Calling leave frees all its leases.
+func (p *presence) join(ctx context.Context) (leave func(), _ error) {
+	unlock, err := p.lock()
 	if err != nil {
 		return nil, err
 	}
-	if err := jsio.Await(ctx, func() error { return w.announce(ctx) }); err != nil {
+	if err := jsio.Await(ctx, func() error { return p.announce(ctx) }); err != nil {
 		unlock()
 		return nil, err
 	}
-	// It stays present while it drains.
-	stop := wait.Every(context.WithoutCancel(ctx), w.config.Lease/3, func(ctx context.Context) {
-		if err := w.renew(ctx); err != nil && ctx.Err() == nil {
+	// The renewals do not end with ctx, because the worker must stay present while it drains.
+	stop := wait.Every(context.WithoutCancel(ctx), p.lease/3, func(ctx context.Context) {
+		if err := p.renew(ctx); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not renew this worker's leases")
 		}
 	})
 	return func() {
 		stop()
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), farewellTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 		defer cancel()
-		_ = w.store.RemoveWorker(ctx, w.id) // If this fails, the leases run out.
+		_ = p.db.Workers.Remove(ctx, p.id) // If this fails, the leases run out by themselves.
 		unlock()
 	}, nil
 }
 
 // announce is safe to repeat.
-func (w *Worker) announce(ctx context.Context) error {
-	if err := w.removeDeadNeighbours(ctx); err != nil {
+func (p *presence) announce(ctx context.Context) error {
+	if err := p.removeDeadNeighbours(ctx); err != nil {
 		return err
 	}
-	if err := w.store.Upgrade(ctx); err != nil {
+	if err := p.db.Upgrade(ctx); err != nil {
 		return err
 	}
-	if err := w.store.AnnounceProvider(ctx, w.descriptor); err != nil {
+	if err := p.db.Providers.Announce(ctx, p.descriptor); err != nil {
 		return err
 	}
-	return w.renew(ctx)
+	return p.renew(ctx)
 }
 
-func (w *Worker) renew(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, w.config.Lease)
+func (p *presence) renew(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, p.lease)
 	defer cancel()
-	err := w.store.RenewWorker(ctx, w.id, w.route.Provider, w.config.Lease)
-	w.present.Store(err == nil)
-	if err == nil && w.route.Host != "" {
-		err = w.store.RenewHost(ctx, w.route, w.config.Lease)
-	}
+	err := p.db.Workers.Renew(ctx, p.id, p.route.Provider, p.lease)
+	p.renewed.Store(err == nil)
 	if err != nil {
 		return err
 	}
-	return w.removeDeadNeighbours(ctx)
+	if p.route.Host != "" {
+		if err := p.db.Hosts.Renew(ctx, p.route, p.lease); err != nil {
+			return err
+		}
+	}
+	return p.removeDeadNeighbours(ctx)
 }
 
-// lock holds a file in the shared directory for as long as this process lives.
-func (w *Worker) lock() (unlock func(), err error) {
-	if w.config.Dir == "" {
+// lock holds a file in the shared directory. The system releases the lock if this process dies.
+func (p *presence) lock() (unlock func(), _ error) {
+	if p.dir == "" {
 		return func() {}, nil
 	}
-	if err := os.MkdirAll(w.config.Dir, 0o700); err != nil {
+	if err := os.MkdirAll(p.dir, 0o700); err != nil {
 		return nil, err
 	}
-	// It gets its name only once locked, so that no neighbour sees it free.
-	file, err := flock.Acquire(filepath.Join(w.config.Dir, w.id))
+	// The file gets its suffix only once it is locked, so that no neighbour finds it free.
+	file, err := flock.Acquire(filepath.Join(p.dir, p.id))
 	if err != nil {
 		return nil, err
 	}
@@ -93,25 +118,25 @@ func (w *Worker) lock() (unlock func(), err error) {
 	return func() { file.Close() }, nil
 }
 
-// removeDeadNeighbours ends the leases of workers whose lock is free.
-func (w *Worker) removeDeadNeighbours(ctx context.Context) error {
-	if w.config.Dir == "" {
+// removeDeadNeighbours ends the leases of the workers on this machine whose lock is free.
+func (p *presence) removeDeadNeighbours(ctx context.Context) error {
+	if p.dir == "" {
 		return nil
 	}
-	entries, err := os.ReadDir(w.config.Dir)
+	entries, err := os.ReadDir(p.dir)
 	for _, entry := range entries {
 		id, isLock := strings.CutSuffix(entry.Name(), lockSuffix)
 		if !isLock {
-			continue // Even testing it could keep a starting neighbour from locking it.
+			continue // It is a starting neighbour's. Even testing it could keep that neighbour from locking it.
 		}
-		path := filepath.Join(w.config.Dir, entry.Name())
+		path := filepath.Join(p.dir, entry.Name())
 		if held, err := flock.Held(path); held || err != nil {
 			continue
 		}
-		if err := w.store.RemoveWorker(ctx, id); err != nil {
+		if err := p.db.Workers.Remove(ctx, id); err != nil {
 			return err
 		}
-		_ = os.Remove(path) // Another neighbour may have been quicker.
+		_ = os.Remove(path) // Another neighbour may have removed it first.
 	}
 	return err
 }

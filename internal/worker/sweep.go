@@ -7,129 +7,145 @@ import (
 
 	"github.com/rs/zerolog"
 
-	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/app/telemetry"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// listTimeout bounds a whole list, with all its pages.
-const listTimeout = 5 * time.Minute
+// sweeper compares the provider's sandboxes with the records. It deletes the sandboxes that no record wants,
+// and tells the records whose sandboxes have died.
+type sweeper struct{ *worker }
 
-// sweep compares the provider's sandboxes with the records, unless another worker does so in this period.
-func (w *Worker) sweep(ctx context.Context) {
-	lister, lists := w.provider.(providers.Lister)
-	_, inspects := w.provider.(providers.Inspector)
-	if !lists && !inspects {
-		return
+// start sweeps from time to time, until stop is called.
+func (s sweeper) start(ctx context.Context) (stop func()) {
+	stopMonitoring := func() {}
+	if monitor, ok := s.sandboxes.provider.(providers.Monitor); ok {
+		// The first check comes before any job is served, because a reboot has ended every sandbox.
+		s.reportDead(ctx, monitor)
+		stopMonitoring = wait.Every(ctx, s.config.Lease, func(ctx context.Context) { s.reportDead(ctx, monitor) })
 	}
-	mine, err := w.store.ClaimSweep(ctx, w.route, w.id, w.config.SweepInterval*3/2)
-	var listed []providers.Sandbox
-	began := state.Now()
-	if mine && lists {
-		listed, err = w.list(ctx, lister, "")
-	}
-	if mine && err == nil {
-		err = errors.Join(w.removeUnwanted(ctx, listed, began), w.buryMissing(ctx, listed))
-	}
-	if err != nil && ctx.Err() == nil {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("the sweep is incomplete")
+	stopSweeping := wait.Every(ctx, s.config.SweepInterval, func(ctx context.Context) {
+		if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("the sweep is incomplete")
+		}
+	})
+	return func() {
+		stopSweeping()
+		stopMonitoring()
 	}
 }
 
-// list returns this installation's sandboxes, or those of one token.
-func (w *Worker) list(ctx context.Context, lister providers.Lister, token string) (sandboxes []providers.Sandbox, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+// reportDead reports the sandboxes that the provider knows to have died, so that no replay of a key returns one.
+func (s sweeper) reportDead(ctx context.Context, monitor providers.Monitor) {
+	ctx, cancel := context.WithTimeout(ctx, providerTimeout)
 	defer cancel()
-	err := w.calls.do(ctx, "list", listTimeout, func(ctx context.Context) error {
-		sandboxes = nil
-		for sandbox, err := range lister.List(ctx, providers.Filter{Installation: w.installation, Token: token}) {
-			if err != nil {
-				return err
-			}
-			sandboxes = append(sandboxes, sandbox)
+	for dead, err := range monitor.Dead(ctx) {
+		if err == nil {
+			_, err = s.steps.Environments.ReportSandbox(ctx, dead.Tenant, dead.EnvironmentID, dead.ID, providers.Stopped)
 		}
-		return nil
-	})
-	if err != nil {
-		return sandboxes, providerError("list the sandboxes", err)
+		if store.IgnoreMissing(err) != nil && ctx.Err() == nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not check for dead sandboxes")
+		}
 	}
-	return sandboxes, nil
+}
+
+// sweep makes one comparison, unless another worker of the route makes it in this period.
+func (s sweeper) sweep(ctx context.Context) error {
+	_, lists := s.sandboxes.provider.(providers.Lister)
+	_, inspects := s.sandboxes.provider.(providers.Inspector)
+	if !lists && !inspects {
+		return nil
+	}
+	mine, err := s.db.Workers.ClaimSweep(ctx, s.sandboxes.route, s.id, s.config.SweepInterval*3/2)
+	if !mine {
+		return err
+	}
+	listedAt := store.Now()
+	listed, err := s.sandboxes.list(ctx, "")
+	if err != nil {
+		return err
+	}
+	err = s.removeUnwanted(ctx, listed, listedAt)
+	if !inspects {
+		return err
+	}
+	return errors.Join(err, s.reportMissing(ctx, listed))
 }
 
 // removeUnwanted deletes orphans and extras. A record is written before its create is sent,
-// and is read here after the list was made, so a create in flight is never mistaken for one.
-func (w *Worker) removeUnwanted(ctx context.Context, listed []providers.Sandbox, listedAt time.Time) (problem error) {
+// and is read here after the list was made. So a create in flight is never mistaken for an orphan.
+func (s sweeper) removeUnwanted(ctx context.Context, listed []providers.Sandbox, listedAt time.Time) (firstProblem error) {
 	for _, sandbox := range listed {
-		row, err := w.store.Environments(sandbox.Tenant).Get(ctx, sandbox.EnvironmentID)
-		switch env, attempt := row.Value, row.Value.Attempt; {
-		case contract.CodeOf(err) == contract.NotFound:
-			err = w.discard(ctx, sandbox, "a sandbox that has no record")
-		case err != nil:
+		row, err := s.db.Environments.Get(ctx, sandbox.Tenant, sandbox.EnvironmentID)
+		if store.IgnoreMissing(err) != nil {
 			return err
-		case env.Provider != w.descriptor.Name: // Another entry uses the same account.
-		case !env.View().EndedAt.Before(listedAt): // It has been destroyed since. If it is still there, the next sweep sees it.
-		case !attempt.Sent || env.Status().Ended() || sandbox.Token != w.token(env):
-			err = w.discard(ctx, sandbox, "a sandbox that its record has given up")
-		case attempt.SandboxID != "" && attempt.SandboxID != sandbox.ID:
-			err = w.discard(ctx, sandbox, "an extra sandbox")
 		}
-		if problem == nil {
-			problem = err
+		what := "a sandbox that has no record"
+		if err == nil {
+			what = s.unwantedAs(row.Value, sandbox, listedAt)
+		}
+		if what == "" {
+			continue
+		}
+		if err := s.sandboxes.discard(ctx, sandbox, what); firstProblem == nil {
+			firstProblem = err
 		}
 	}
-	return problem
+	return firstProblem
 }
 
-func (w *Worker) discard(ctx context.Context, sandbox providers.Sandbox, what string) error {
-	err := w.destroy(ctx, sandbox.ID)
-	if err == nil {
-		telemetry.SweptSandboxes.WithLabelValues(w.descriptor.Name).Inc()
-		zerolog.Ctx(ctx).Warn().Str("sandbox", sandbox.ID).Str("of", sandbox.EnvironmentID).Msg("deleted " + what)
+// unwantedAs describes a listed sandbox that its environment does not want. It returns "" for one that must be left alone.
+func (s sweeper) unwantedAs(env model.Environment, sandbox providers.Sandbox, listedAt time.Time) string {
+	instance := env.Instance
+	switch {
+	case env.Provider != s.sandboxes.descriptor.Name:
+		return "" // Another configured provider uses the same account.
+	case !env.View().EndedAt.Before(listedAt):
+		return "" // It was destroyed after the list was made. If it is still there, the next sweep finds it.
+	case !instance.Sent || env.Status().Ended() || sandbox.Token != s.sandboxes.token(env):
+		return "a sandbox that its record has given up"
+	case instance.SandboxID != "" && instance.SandboxID != sandbox.ID:
+		return "an extra sandbox"
+	default:
+		return ""
 	}
-	return err
 }
 
-// buryMissing ends the running environments whose sandbox has died. A list may lag, so it only says which need no asking.
-func (w *Worker) buryMissing(ctx context.Context, listed []providers.Sandbox) (problem error) {
-	working := map[string]bool{}
+// reportMissing asks about each live environment's sandbox that the list does not show as running.
+// A list may lag, so being absent from it proves nothing.
+func (s sweeper) reportMissing(ctx context.Context, listed []providers.Sandbox) (firstProblem error) {
+	running := map[string]bool{}
 	for _, sandbox := range listed {
-		working[sandbox.EnvironmentID] = !sandbox.Stopped
+		running[sandbox.EnvironmentID] = !sandbox.Stopped
 	}
-	for live, err := range w.store.ListLive(ctx, w.route) {
+	for live, err := range s.db.Live.On(ctx, s.sandboxes.route) {
 		if err != nil {
 			return err
 		}
-		if working[live.ID] {
+		if running[live.ID] {
 			continue
 		}
-		row, err := w.store.Environments(live.Tenant).Get(ctx, live.ID)
-		switch status := row.Value.Status(); {
-		case contract.CodeOf(err) == contract.NotFound || status.Gone():
-			err = w.store.ForgetLive(ctx, w.route, live)
-		case row.Value.Ready():
-			if err = w.inspect(ctx, row.Value); errors.Is(err, providers.ErrNotFound) {
-				_, err = w.store.EndEnvironment(ctx, live.Tenant, live.ID, contract.ReasonSandboxLost)
-			}
-		}
-		if problem == nil {
-			problem = err
+		if err := s.checkLive(ctx, live); firstProblem == nil {
+			firstProblem = err
 		}
 	}
-	return problem
+	return firstProblem
 }
 
-// inspect returns providers.ErrNotFound if the provider says that a running environment's sandbox has died.
-func (w *Worker) inspect(ctx context.Context, env state.Environment) error {
-	inspector, inspects := w.provider.(providers.Inspector)
-	if !inspects {
-		return nil
+func (s sweeper) checkLive(ctx context.Context, live store.RecordID) error {
+	row, err := s.db.Environments.Get(ctx, live.Tenant, live.ID)
+	env := row.Value
+	if store.IsMissing(err) || env.Status().Gone() {
+		return s.db.Live.Remove(ctx, s.sandboxes.route, live)
 	}
-	return w.calls.do(ctx, "inspect", providerTimeout, func(ctx context.Context) error {
-		state, err := inspector.State(ctx, env.Attempt.SandboxID)
-		if err == nil && state != providers.Running {
-			return providers.ErrNotFound
-		}
+	if !env.Ready() {
 		return err
-	})
+	}
+	state, err := s.sandboxes.state(ctx, env.Instance.SandboxID)
+	if err != nil || state == providers.Running {
+		return err
+	}
+	_, err = s.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.SandboxID, state)
+	return err
 }

@@ -12,20 +12,21 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// The pauses for a provider that throttles without saying for how long.
-const shortestPause, longestPause = 250 * time.Millisecond, 15 * time.Second
+// These bound the pause for a provider that throttles without saying for how long.
+const (
+	shortestPause = 250 * time.Millisecond
+	longestPause  = 15 * time.Second
+)
 
-// throttle holds back a kind of call for as long as its provider has asked.
+// throttle holds back a kind of call for as long as the provider has asked. The zero value is ready.
 type throttle struct {
-	provider string
-
 	mu    sync.Mutex
 	until time.Time
-	// guess doubles for as long as the provider keeps refusing.
+	// guess is the pause for a provider that names none. It doubles for as long as the provider keeps throttling.
 	guess time.Duration
 }
 
-// note takes in a call's outcome, and reports whether it was throttled.
+// note takes in the outcome of a call, and reports whether the call was throttled.
 func (t *throttle) note(err error) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -34,7 +35,7 @@ func (t *throttle) note(err error) bool {
 		t.guess = 0
 		return false
 	}
-	if time.Now().After(t.until) { // Calls that were in flight together count once.
+	if time.Now().After(t.until) { // Calls that were in flight together double the guess only once.
 		t.guess = min(max(2*t.guess, shortestPause), longestPause)
 	}
 	if until := time.Now().Add(cmp.Or(throttled.After, t.guess)); until.After(t.until) {
@@ -43,7 +44,7 @@ func (t *throttle) note(err error) bool {
 	return true
 }
 
-// wait returns when calls may go on, or else a *providers.Throttled when ctx ends.
+// wait returns nil when calls may go on. If ctx ends first, it returns a *providers.Throttled.
 func (t *throttle) wait(ctx context.Context) error {
 	for {
 		t.mu.Lock()
@@ -52,23 +53,9 @@ func (t *throttle) wait(ctx context.Context) error {
 		if left <= 0 {
 			return nil
 		}
-		// The jitter keeps the waiters from all arriving at once.
+		// The jitter keeps the waiting calls from all arriving at once.
 		if wait.Sleep(ctx, left+rand.N(left/4+1)) != nil {
 			return &providers.Throttled{After: left}
-		}
-	}
-}
-
-// do makes a call, with its own timeout, until it is not throttled or ctx ends.
-func (t *throttle) do(ctx context.Context, name string, timeout time.Duration, call func(context.Context) error) error {
-	for {
-		if err := t.wait(ctx); err != nil {
-			return err
-		}
-		attempt, cancel := context.WithTimeout(ctx, timeout)
-		err := observe(attempt, t.provider, name, call)
-		if cancel(); !t.note(err) {
-			return err
 		}
 	}
 }

@@ -9,55 +9,72 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/kv"
-	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/streaming"
 )
+
+// A turn survives an outage of its sandbox: its job fails, and is tried again until the sandbox answers.
+// But a turn that is cancelled or past its timeout must end even so. This file decides when it does.
 
 const (
 	// answerTimeout is how long a turn that must end waits for each sign of life from its sandbox.
 	answerTimeout = 5 * time.Second
-	// minAttachment is how long an output stream must have lasted to count as progress, even if it brought nothing.
+	// minAttachment is how long a stream without any output must have lasted to count as progress.
 	minAttachment = time.Second
 )
 
 var errNoAnswer = errors.New("the turn must end, and its sandbox does not answer")
 
-// awaitSilence returns errNoAnswer once the turn is cancelled or past its timeout, and the sandbox has then failed
-// two checks in a row. It is for a provider whose calls hang: one whose calls fail ends the attempt by itself.
+// attendUnlessSilent attends to the turn. It returns errNoAnswer if the turn must end while the calls to its sandbox hang.
+func (j *turnJob) attendUnlessSilent(ctx context.Context, env model.Environment) (contract.Result, error) {
+	ctx, abandon := context.WithCancelCause(ctx)
+	defer abandon(nil)
+	stop := wait.Go(ctx, func(ctx context.Context) { abandon(j.awaitSilence(ctx)) })
+	defer stop()
+	result, err := j.attend(ctx, env)
+	if err != nil && errors.Is(context.Cause(ctx), errNoAnswer) {
+		return result, errNoAnswer
+	}
+	return result, err
+}
+
+// awaitSilence returns errNoAnswer once the turn is cancelled or past its timeout, and the sandbox has then failed two checks in a row.
 func (j *turnJob) awaitSilence(ctx context.Context) error {
 	const maxFailures = 2
-	// Most turns are over by then, and are spared a second watch on their record.
+	// Most turns are over within a second, and so never need this second watch on their record.
 	if err := wait.Sleep(ctx, time.Second); err != nil {
 		return err
 	}
-	cancelled := j.awaitEndDue(ctx)
+	cancelled := j.awaitCancelOrTimeout(ctx)
 	for failures := 0; failures < maxFailures; {
 		checked := time.Now()
-		answered := j.sandboxAnswers(ctx)
+		answered := j.execution.sandboxAnswers(ctx)
 		if err := wait.Sleep(ctx, answerTimeout-time.Since(checked)); err != nil {
 			return err
 		}
-		if failures++; answered && (!cancelled || j.cancelConfirmed.Load()) {
+		if answered && (!cancelled || j.cancelConfirmed.Load()) {
 			failures = 0
+		} else {
+			failures++
 		}
 	}
 	return errNoAnswer
 }
 
-// awaitEndDue returns when the turn is cancelled, which it reports, or is past its timeout, or ctx ends.
-func (j *turnJob) awaitEndDue(ctx context.Context) (cancelled bool) {
+// awaitCancelOrTimeout returns true when the turn is cancelled, and false when it is past its timeout or ctx ends.
+func (j *turnJob) awaitCancelOrTimeout(ctx context.Context) (cancelled bool) {
 	if deadline := j.record.Deadline(); !deadline.IsZero() {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithDeadline(ctx, deadline)
 		defer cancel()
 	}
-	turns := j.store.Turns(j.record.Tenant)
 	for {
-		if _, err := turns.Await(ctx, j.record.Ref.RunID, func(turn state.Turn) bool { return turn.Stop != nil }); err == nil {
+		if _, err := j.await(ctx, func(turn model.Turn) bool { return turn.Stop != nil }); err == nil {
 			return true
 		}
 		if wait.Sleep(ctx, time.Second) != nil {
@@ -66,13 +83,7 @@ func (j *turnJob) awaitEndDue(ctx context.Context) (cancelled bool) {
 	}
 }
 
-func (j *turnJob) sandboxAnswers(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	return j.ping(ctx, j.record.SandboxID) == nil
-}
-
-// isProviderFailure tells a failure of the provider or the sandbox from one of the mesh's own.
+// isProviderFailure tells a failure of the provider or the sandbox from one of the mesh itself.
 func isProviderFailure(ctx context.Context, err error) bool {
 	for _, own := range []error{kv.ErrLeaseLost, streaming.ErrFenced, streaming.ErrEnded, jsio.ErrLater} {
 		if errors.Is(err, own) {
@@ -82,8 +93,8 @@ func isProviderFailure(ctx context.Context, err error) bool {
 	return ctx.Err() == nil && contract.CodeOf(err) != contract.Unavailable
 }
 
-// afterFailure decides what an attempt's failure means. If the turn must end and its sandbox has
-// not answered for a while, it ends the log. Otherwise it returns the failure, and the job is tried again.
+// afterFailure decides what the job's failure means. If the turn must end and its sandbox has not answered for a while,
+// it ends the log. Otherwise it returns the failure, and the job is tried again.
 func (j *turnJob) afterFailure(ctx context.Context, cause error) error {
 	if !isProviderFailure(ctx, cause) {
 		return cause
@@ -93,47 +104,40 @@ func (j *turnJob) afterFailure(ctx context.Context, cause error) error {
 		return err
 	}
 	silent, timedOut := errors.Is(cause, errNoAnswer), errors.Is(cause, context.DeadlineExceeded)
-	// A stream that keeps dropping may never last until the watch has passed the cancel on.
-	stopped := stop != nil && j.tryCancel(ctx)
+	// A stream that keeps dropping may never last until watchRecord has passed the cancel on.
+	stopped := stop != nil && j.execution.tryCancel(ctx)
 	if !j.progressed && !silent && !timedOut && j.attachedFor >= minAttachment && (stop == nil || stopped) {
-		j.progressed = j.sandboxAnswers(ctx)
+		j.progressed = j.execution.sandboxAnswers(ctx)
 	}
-	failures := j.record.Trouble
+	// This is the streak as the runner will record it, with this failure.
+	failures := j.record.Failures
 	if j.progressed {
-		failures = state.Trouble{}
+		failures = model.FailureStreak{}
 	}
-	failures.Note()
-	j.outageUnreported = !failures.Reported && (failures.Visible() || timedOut)
+	failures.Add(store.Now())
+	j.outageUnreported = !failures.Reported && (failures.Reportable() || timedOut)
 
-	lasting := silent || (failures.Visible() && time.Since(failures.Since) >= answerTimeout)
+	lasting := silent || (failures.Reportable() && time.Since(failures.Since) >= answerTimeout)
 	switch {
 	case lasting && stop != nil:
 		return j.endWithoutSandbox(ctx, stop.Result(), stopped)
-	case lasting && j.record.Overdue():
+	case lasting && j.record.Overdue(time.Now()):
 		message := fmt.Sprintf("the turn's timeoutMs of %d passed while its sandbox did not answer", j.record.Input.Timeout)
 		result := contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonTimeout, Error: message}
-		return j.endWithoutSandbox(ctx, result, j.tryCancel(ctx))
+		return j.endWithoutSandbox(ctx, result, j.execution.tryCancel(ctx))
 	default:
 		return cause
 	}
 }
 
-// tryCancel reports whether the turn is known to run no longer.
-func (j *turnJob) tryCancel(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-	err := j.call(ctx, "cancel", j.backend.Cancel)
-	return err == nil || errors.Is(err, providers.ErrNotFound)
-}
-
-// endWithoutSandbox ends the log of a turn whose remaining output cannot be read.
+// endWithoutSandbox ends the log of a turn whose remaining output cannot be read. stopped says that the turn is known to have stopped.
 func (j *turnJob) endWithoutSandbox(ctx context.Context, result contract.Result, stopped bool) error {
 	var warnings []contract.Event
-	if !j.record.Trouble.Reported || j.progressed {
+	if !j.record.Failures.Reported || j.progressed {
 		warnings = append(warnings, outageWarning())
 	}
 	if !stopped {
-		if err := j.store.LeaveUnstopped(ctx, j.record); err != nil {
+		if err := j.steps.Environments.LeaveUnstopped(ctx, j.record); err != nil {
 			return err
 		}
 		j.leftUnstopped = true
@@ -151,12 +155,12 @@ func outageWarning() contract.Event {
 	})
 }
 
-// reportOutage warns the turn's readers and has the environment checked. It reports whether that was done.
-// The job must still hold the lease, and have closed its writer.
+// reportOutage warns the turn's readers, and has the environment's sandbox probed. It reports whether both were done.
+// The job must still hold the lease, and must have closed its writer.
 func (j *turnJob) reportOutage(ctx context.Context) bool {
-	err := j.store.SuspectOutage(ctx, j.record.Tenant, j.record.Ref.EnvironmentID)
+	err := j.steps.Environments.SuspectOutage(ctx, j.record.Tenant, j.record.Ref.EnvironmentID)
 	if err == nil {
-		err = j.store.Log.Interject(ctx, j.record.Run(), j.writerConfig(), outageWarning())
+		err = j.db.Log.Interject(ctx, workflow.LogOf(j.record), j.writerConfig(), outageWarning())
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not report that the sandbox does not answer")

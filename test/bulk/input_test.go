@@ -13,7 +13,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/hostimage"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
@@ -63,7 +63,7 @@ func TestLimitsOnNamedSecrets(t *testing.T) {
 		testkit.Must(t, m.DeleteSecret(t.Context(), name))
 	}
 
-	for i := range state.MaxNamed {
+	for i := range store.MaxNamed {
 		testkit.Must(t, put(fmt.Sprint("S", i), "v"))
 	}
 	testkit.Refused(t, put("EXTRA", "v"), contract.FailedPrecondition)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/agenttest"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
@@ -77,7 +77,7 @@ func testReconnections(t *testing.T, m *meshtest.Mesh, id string) {
 			t.Fatal("the readers have stalled")
 		}
 	}
-	testkit.Must(t, writer.Finish(ctx, state.Stop{Reason: contract.ReasonRequested}.Result()))
+	testkit.Must(t, writer.Finish(ctx, model.Stop{Reason: contract.ReasonRequested}.Result()))
 	readers.Wait()
 
 	log := m.Stored(t, run)

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
@@ -290,10 +290,11 @@ func TestReconcilerFinishesWhatACoordinatorLeft(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	// The claim, and nothing of what a coordinator does after it.
-	id := state.NewEnvironmentID(m.Tenant, "key")
-	_, err := m.Store(t).Environments(m.Tenant).Claim(t.Context(), id, func(env *state.Environment, _ bool) error {
-		*env = state.Environment{Tenant: m.Tenant, ID: id, Provider: m.Provider.Describe().Name, Input: contract.CreateInput{Backend: "shell"}}
-		return env.BeginAttempt(state.Lifetime{TTL: time.Hour, Max: time.Hour})
+	id := model.NewEnvironmentID(m.Tenant, "key")
+	_, err := m.Store(t).Environments.Claim(t.Context(), id, func(env *model.Environment, _ bool) error {
+		*env = model.Environment{Tenant: m.Tenant, ID: id, Provider: m.Provider.Describe().Name}
+		env.Input.Backend = "shell"
+		return env.BeginInstance(model.Lifetime{TTL: time.Hour, Max: time.Hour}, time.Now())
 	})
 	testkit.Must(t, err)
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
@@ -67,9 +67,9 @@ func TestLifetime(t *testing.T) {
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	// The tests set a short expiry once all is in place, so that a slow machine cannot expire anything early.
 	expireNow := func(id string, deadlineToo bool) {
-		_, err := m.Store(t).Environments(m.Tenant).Update(ctx, id, func(env *state.Environment) error {
+		_, err := m.Store(t).Environments.Update(ctx, m.Tenant, id, func(env *model.Environment) error {
 			if env.TTL, env.ExpiresAt = 100, time.Now(); deadlineToo {
-				env.Attempt.Deadline = time.Now()
+				env.Instance.Deadline = time.Now()
 			}
 			return nil
 		})

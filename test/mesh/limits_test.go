@@ -10,19 +10,19 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
 // limited returns a mesh with two coordinators, whose first tenant has the limits.
-func limited(t *testing.T, limits state.Limits, changes ...func(*meshtest.Mesh)) *meshtest.Mesh {
+func limited(t *testing.T, limits model.Limits, changes ...func(*meshtest.Mesh)) *meshtest.Mesh {
 	m := meshtest.New(t, natstest.Start(t, 1))
 	for _, change := range changes {
 		change(m)
 	}
-	_, err := m.Store(t).Tenants.Change(testkit.Context(t), m.Tenant, func(tenant *state.Tenant, _ bool) error {
+	_, err := m.Store(t).Tenants.Change(testkit.Context(t), m.Tenant, func(tenant *model.Tenant, _ bool) error {
 		tenant.Limits = limits
 		return nil
 	})
@@ -39,7 +39,7 @@ func requireExhausted(t *testing.T, err error) {
 
 func TestLimitOnEnvironmentsIsExactUnderARace(t *testing.T) {
 	t.Parallel()
-	m := limited(t, state.Limits{Environments: 3})
+	m := limited(t, model.Limits{Environments: 3})
 	create := func(i int) (contract.CreateReply, error) {
 		return m.SendCreate(t, fmt.Sprintf(`{"input":{"idempotencyKey":"%d"}}`, i))
 	}
@@ -76,7 +76,7 @@ func TestLimitOnEnvironmentsIsExactUnderARace(t *testing.T) {
 
 func TestLimitOnOpenTurns(t *testing.T) {
 	t.Parallel()
-	m := limited(t, state.Limits{Turns: 1})
+	m := limited(t, model.Limits{Turns: 1})
 	env := m.NewEnvironment(t)
 	first := contract.TurnInput{TurnID: "first", Prompt: meshtest.Gate("go")}
 	run := m.Start(t, env, first)
@@ -92,7 +92,7 @@ func TestLimitOnOpenTurns(t *testing.T) {
 
 func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
 	t.Parallel()
-	m := limited(t, state.Limits{Rate: 2})
+	m := limited(t, model.Limits{Rate: 2})
 	env := m.NewEnvironment(t)
 	var err error
 	testkit.Eventually(t, "a request is refused", func() bool {
@@ -110,7 +110,7 @@ func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
 
 func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
 	t.Parallel()
-	m := limited(t, state.Limits{StoredBytes: 200_000}, func(m *meshtest.Mesh) { m.CoordinatorConfig.LogRetention = 5 * time.Second })
+	m := limited(t, model.Limits{StoredBytes: 200_000}, func(m *meshtest.Mesh) { m.CoordinatorConfig.LogRetention = 5 * time.Second })
 	env := m.NewEnvironment(t)
 	_, result := m.Finish(t, m.Start(t, env, prompt("yes")))
 	testkit.Equal(t, "a log that would pass the limit", result.Reason, contract.ReasonLogLimit)
@@ -129,7 +129,7 @@ func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
 
 func TestBurstStarvesNoOtherTenant(t *testing.T) {
 	t.Parallel()
-	m := limited(t, state.Limits{}, func(m *meshtest.Mesh) { m.WorkerConfig.Slots = 4 })
+	m := limited(t, model.Limits{}, func(m *meshtest.Mesh) { m.WorkerConfig.Slots = 4 })
 	busy := m.NewEnvironment(t)
 	for range 100 {
 		m.Start(t, busy, prompt("echo >> begun; sleep 600"))

@@ -85,7 +85,7 @@ func TestForkMasksItsOwnSecretsAndThoseOfItsSource(t *testing.T) {
 	_, err = m.Destroy(t.Context(), fork)
 	testkit.Must(t, err)
 	m.AwaitStatus(t, fork, contract.EnvironmentDestroyed)
-	row, err := m.Store(t).Environments(m.Tenant).Get(t.Context(), fork)
+	row, err := m.Store(t).Environments.Get(t.Context(), m.Tenant, fork)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the record of a destroyed environment has a value", strings.Contains(fmt.Sprint(row.Value), "-value"), false)
 }

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -158,7 +158,7 @@ func testSessions(t *testing.T, m *meshtest.Mesh, id string) {
 
 func testFullSession(t *testing.T, m *meshtest.Mesh, id string) {
 	var last string
-	for range state.MaxOpenTurns {
+	for range model.MaxOpenTurns {
 		last = m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "sleep 600"})
 	}
 	_, err := m.SendTurn(t, id, `{"sessionId":"s","turnId":"extra","prompt":"true"}`)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -238,7 +239,7 @@ func TestUnknownEnvironmentIsListedUntilItsProviderSaysThatItHasStopped(t *testi
 	id := m.NewExact(t, m.ExactInput(t))
 
 	provider.down.Store(true)
-	testkit.Must(t, m.Store(t).SuspectOutage(t.Context(), m.Tenant, id))
+	testkit.Must(t, workflow.New(m.Store(t)).Environments.SuspectOutage(t.Context(), m.Tenant, id))
 	m.AwaitStatus(t, id, contract.EnvironmentUnknown)
 	found, err := m.ExactEnvironment(t.Context(), id)
 	testkit.Must(t, err)

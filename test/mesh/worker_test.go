@@ -11,7 +11,8 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
@@ -22,11 +23,11 @@ import (
 func TestCreatorCleansUpAfterAnUnclearCreateWithoutItsLease(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
-	records, ids := m.Store(t).Environments(m.Tenant), make(chan string, 1)
+	records, ids := m.Store(t).Environments, make(chan string, 1)
 	m.Provider.On(meshtest.AfterCreate, func(context.Context) error {
 		// Meanwhile another worker has taken over, found nothing, and finished a destroy.
-		_, err := records.Update(ctx, <-ids, func(env *state.Environment) error {
-			return errors.Join(env.BeginEnding(contract.ReasonRequested), env.MarkEnded())
+		_, err := records.Update(ctx, m.Tenant, <-ids, func(env *model.Environment) error {
+			return errors.Join(env.BeginEnding(contract.ReasonRequested, time.Now()), env.MarkEnded(nil, time.Now()))
 		})
 		return errors.Join(err, contract.Errorf(contract.ProviderFailed, "the sandbox exists, but the provider says otherwise"))
 	})
@@ -53,9 +54,9 @@ func TestOverdueCallIsDropped(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t)
 	id := m.NewEnvironment(t)
-	route := state.Route{Provider: m.Provider.Describe().Name, Host: m.Provider.Host()}
+	route := model.Route{Provider: m.Provider.Describe().Name, Host: m.Provider.Host()}
 	for op, members := range map[string]string{events.EnvWrite: `"path":"late","content":""`, events.EnvExec: `"command":"touch late"`} {
-		call := state.Call{Tenant: m.Tenant, Op: op, StartBy: time.Now(), Data: []byte(`{"environmentId":"` + id + `",` + members + `}`)}
+		call := workercall.Call{Tenant: m.Tenant, Op: op, StartBy: time.Now(), Data: []byte(`{"environmentId":"` + id + `",` + members + `}`)}
 		reply, err := m.Cluster.JetStream(t).Conn().RequestMsg(call.Message(route), testkit.Timeout)
 		testkit.Must(t, err)
 		_, err = events.DecodeReply(reply.Data)
@@ -110,7 +111,7 @@ func TestSuccessorReleasesTheSpoolOfAnEndedTurn(t *testing.T) {
 	stop()
 
 	m.StartWorker(t, m.Provider.Provider)
-	row, err := m.Store(t).Turns(m.Tenant).Get(t.Context(), run)
+	row, err := m.Store(t).Turns.Get(t.Context(), m.Tenant, run)
 	testkit.Must(t, err)
 	testkit.Eventually(t, "the spool is released", func() (released bool) {
 		for _, err := range m.Provider.Provider.ProcessOutput(t.Context(), row.Value.SandboxID, run, "") {

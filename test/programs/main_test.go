@@ -16,8 +16,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/agentmesh/agentmesh/internal/app/builtin"
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -71,9 +72,9 @@ func defineFaultyWorker(flags *pflag.FlagSet) program.Role {
 	name, data := flags.String("provider", "", ""), flags.String("data", "", "")
 	point := flags.String("at", "", "where the first worker on the data directory to get there signals itself")
 	sig := flags.Int("signal", int(syscall.SIGKILL), "")
-	config, sandboxes := program.WorkerFlags(flags)
+	config, sandboxes := worker.Flags(flags), builtin.LocalFlags(flags)
 
-	return func(ctx context.Context, store *state.Store, ready func()) error {
+	return func(ctx context.Context, db *store.Store, ready func()) error {
 		config.Dir, sandboxes.Dir, sandboxes.Unconfined = filepath.Join(*data, "workers"), *data, *name == local.HostName
 		provider, err := local.New(ctx, *sandboxes)
 		if err != nil {
@@ -87,7 +88,7 @@ func defineFaultyWorker(flags *pflag.FlagSet) program.Role {
 			}
 			return nil
 		})
-		return worker.Run(ctx, store, hooked, *config, ready)
+		return worker.Run(ctx, db, hooked, *config, ready)
 	}
 }
 

@@ -55,9 +55,9 @@ func TestBridgeTurnThatTimesOutOfTheQueueIsSentAgainAndOutlivesItsWorker(t *test
 	w.Set(func(traps *standin.Traps) { traps.HoldQueue, traps.Throttle = true, 1 })
 	gate := filepath.Join(t.TempDir(), "go")
 	run := w.Start(t, id, contract.TurnInput{Prompt: "echo begun; " + meshtest.Gate(gate) + "; echo ended"})
-	turns := w.Store(t).Turns(w.Tenant)
+	turns := w.Store(t).Turns
 	testkit.Eventually(t, "the mesh follows the queued run", func() bool {
-		turn, err := turns.Get(t.Context(), run)
+		turn, err := turns.Get(t.Context(), w.Tenant, run)
 		return err == nil && turn.Value.Status() == contract.TurnRunning
 	})
 	w.Set(func(traps *standin.Traps) { traps.HoldQueue = false })

@@ -10,7 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
@@ -91,12 +91,12 @@ func (e Entry) Open(ctx context.Context, sandboxes local.Config) (providers.Prov
 // Role returns a worker for the entry alone, with queues and slots of its own, so that a slow provider delays no other.
 func (e Entry) Role(config worker.Config, sandboxes local.Config) program.Role {
 	config.Concurrency, config.Slots = cmp.Or(e.Concurrency, config.Concurrency), cmp.Or(e.Slots, config.Slots)
-	return func(ctx context.Context, store *state.Store, ready func()) error {
+	return func(ctx context.Context, db *store.Store, ready func()) error {
 		provider, closeProvider, err := e.Open(ctx, sandboxes)
 		if err != nil {
 			return err
 		}
 		defer closeProvider()
-		return worker.Run(ctx, store, provider, config, ready)
+		return worker.Run(ctx, db, provider, config, ready)
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/agents/install"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/app/builtin"
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -105,7 +106,7 @@ func (c machineCommands) agentListCommand() *cobra.Command {
 // worker's variables too, so that one setting serves both.
 func (c machineCommands) sandboxFlags(command *cobra.Command, names ...string) *local.Config {
 	workerFlags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	_, sandboxes := program.WorkerFlags(workerFlags)
+	sandboxes := builtin.LocalFlags(workerFlags)
 	chosen := pflag.NewFlagSet("", pflag.ContinueOnError)
 	for _, name := range names {
 		chosen.AddFlag(workerFlags.Lookup(name))

@@ -12,7 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/deploy"
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
@@ -81,7 +81,7 @@ Then add a tenant:
 // operator is a command's access to the mesh's own NATS account. Its deployment is nil if the connection came from the
 // programs' environment variables and not from a directory that init wrote.
 type operator struct {
-	*state.Store
+	*store.Store
 	deployment *deploy.Deployment
 }
 
@@ -105,13 +105,13 @@ func asOperator(run func(ctx context.Context, o operator, args []string) error) 
 		} else if dir.Changed || connection.URL == "" {
 			return err
 		}
-		store, disconnect, err := connection.Open(command.Context(), "operator")
+		db, disconnect, err := connection.Open(command.Context(), "operator")
 		if err != nil {
 			return err
 		}
 		defer disconnect()
-		o.Store = store
-		if err := store.Tenants.Refresh(command.Context()); err != nil {
+		o.Store = db
+		if err := db.Tenants.Refresh(command.Context()); err != nil {
 			return err
 		}
 		return run(command.Context(), o, args)
@@ -126,7 +126,7 @@ func operatorGroup(name, summary string, commands ...*cobra.Command) *cobra.Comm
 }
 
 func (c deployCommands) keyGroup() *cobra.Command {
-	step := func(name, summary, done string, run func(*deploy.Deployment, context.Context, *state.Store) error) *cobra.Command {
+	step := func(name, summary, done string, run func(*deploy.Deployment, context.Context, *store.Store) error) *cobra.Command {
 		body := asOperator(func(ctx context.Context, o operator, _ []string) error {
 			if o.deployment == nil {
 				return errors.New("the key is kept in the directory that init wrote; give --dir")

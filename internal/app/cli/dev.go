@@ -15,7 +15,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/app/dev"
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
+	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
@@ -35,9 +37,9 @@ func (c machineCommands) devCommand() *cobra.Command {
 	flags.StringVar(&config.DefaultProvider, "default-provider", "",
 		"provider of a create that names none (default this machine's, if it can confine a sandbox)")
 	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
-	coordinatorConfig := program.CoordinatorFlags(flags)
-	bridgeConfig := program.BridgeFlags(flags, "http://localhost:*", "http://127.0.0.1:*")
-	workerConfig, sandboxes := program.WorkerFlags(flags)
+	coordinatorConfig := coordinator.Flags(flags)
+	bridgeConfig := bridge.Flags(flags, "http://localhost:*", "http://127.0.0.1:*")
+	workerConfig, sandboxes := worker.Flags(flags), builtin.LocalFlags(flags)
 	level := program.LogLevelFlag(flags)
 	drain := new(time.Duration)
 	program.DrainFlag(flags, drain, 3*time.Second)

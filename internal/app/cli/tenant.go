@@ -14,7 +14,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/app/deploy"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
@@ -27,21 +27,21 @@ func (c tenantCommands) group() *cobra.Command {
 }
 
 // change changes a tenant that is registered.
-func (o operator) change(ctx context.Context, name string, change func(*state.Tenant) error) (state.Tenant, error) {
+func (o operator) change(ctx context.Context, name string, change func(*model.Tenant) error) (model.Tenant, error) {
 	if o.Tenants.Get(name).Name == "" {
-		return state.Tenant{}, fmt.Errorf("there is no tenant %.64q; see: agentmesh tenant ls", name)
+		return model.Tenant{}, fmt.Errorf("there is no tenant %.64q; see: agentmesh tenant ls", name)
 	}
-	return o.Tenants.Change(ctx, name, func(tenant *state.Tenant, _ bool) error { return change(tenant) })
+	return o.Tenants.Change(ctx, name, func(tenant *model.Tenant, _ bool) error { return change(tenant) })
 }
 
 func (o operator) newToken(ctx context.Context, name string) (token, id string, _ error) {
 	const maxTokens = 100
 	token, stored := o.Tenants.NewToken(name)
-	_, err := o.change(ctx, name, func(tenant *state.Tenant) error {
+	_, err := o.change(ctx, name, func(tenant *model.Tenant) error {
 		if len(tenant.Tokens) >= maxTokens {
 			return fmt.Errorf("the tenant has the limit of %d tokens; revoke one", maxTokens)
 		}
-		if !slices.ContainsFunc(tenant.Tokens, func(other state.BearerToken) bool { return other.ID == stored.ID }) {
+		if !slices.ContainsFunc(tenant.Tokens, func(other model.BearerToken) bool { return other.ID == stored.ID }) {
 			tenant.Tokens = append(tenant.Tokens, stored)
 		}
 		return nil
@@ -94,7 +94,7 @@ It is safe to repeat. The token is printed only when it is made.`,
 	return command
 }
 
-func (c tenantCommands) printTenants(tenants ...state.Tenant) error {
+func (c tenantCommands) printTenants(tenants ...model.Tenant) error {
 	limit := func(n float64) string {
 		if n == 0 {
 			return "-"
@@ -107,7 +107,7 @@ func (c tenantCommands) printTenants(tenants ...state.Tenant) error {
 		tenants[i].Tokens = nil
 		for _, token := range tenant.Tokens {
 			ids = append(ids, token.ID)
-			tenants[i].Tokens = append(tenants[i].Tokens, state.BearerToken{ID: token.ID, CreatedAt: token.CreatedAt})
+			tenants[i].Tokens = append(tenants[i].Tokens, model.BearerToken{ID: token.ID, CreatedAt: token.CreatedAt})
 		}
 		l := tenant.Limits
 		rows = append(rows, []string{
@@ -115,7 +115,7 @@ func (c tenantCommands) printTenants(tenants ...state.Tenant) error {
 			limit(float64(l.StoredBytes)), strings.Join(ids, " "),
 		})
 	}
-	return c.ui.print(map[string][]state.Tenant{"tenants": tenants}, table(rows...))
+	return c.ui.print(map[string][]model.Tenant{"tenants": tenants}, table(rows...))
 }
 
 func (c tenantCommands) listTenantsCommand() *cobra.Command {
@@ -125,7 +125,7 @@ func (c tenantCommands) listTenantsCommand() *cobra.Command {
 		Short:   "List tenants, with their limits and the ids of their tokens",
 		Args:    noArguments,
 		RunE: asOperator(func(_ context.Context, o operator, _ []string) error {
-			var tenants []state.Tenant
+			var tenants []model.Tenant
 			for _, name := range o.Tenants.Names() {
 				tenants = append(tenants, o.Tenants.Get(name))
 			}
@@ -140,7 +140,7 @@ func (c tenantCommands) limitCommand() *cobra.Command {
 		Short: "Set a tenant's limits; 0 lifts one, and those not given stay",
 		Args:  cobra.ExactArgs(1),
 	}
-	var given state.Limits
+	var given model.Limits
 	flags := command.Flags()
 	flags.IntVar(&given.Environments, "environments", 0, "live environments")
 	flags.IntVar(&given.Turns, "turns", 0, "turns that are queued or running")
@@ -148,9 +148,9 @@ func (c tenantCommands) limitCommand() *cobra.Command {
 	flags.Int64Var(&given.StoredBytes, "stored-bytes", 0, "bytes of logs and inputs within their retention")
 	command.RunE = asOperator(func(ctx context.Context, o operator, args []string) error {
 		if !limitsInRange(given) {
-			return fmt.Errorf("a limit cannot be negative, and those on environments and turns are at most %d", state.MaxCountLimit)
+			return fmt.Errorf("a limit cannot be negative, and those on environments and turns are at most %d", model.MaxCountLimit)
 		}
-		tenant, err := o.change(ctx, args[0], func(tenant *state.Tenant) error {
+		tenant, err := o.change(ctx, args[0], func(tenant *model.Tenant) error {
 			setIf(flags.Changed("environments"), &tenant.Limits.Environments, given.Environments)
 			setIf(flags.Changed("turns"), &tenant.Limits.Turns, given.Turns)
 			setIf(flags.Changed("rate"), &tenant.Limits.Rate, given.Rate)
@@ -165,8 +165,8 @@ func (c tenantCommands) limitCommand() *cobra.Command {
 	return command
 }
 
-func limitsInRange(l state.Limits) bool {
-	countsInRange := min(l.Environments, l.Turns) >= 0 && max(l.Environments, l.Turns) <= state.MaxCountLimit
+func limitsInRange(l model.Limits) bool {
+	countsInRange := min(l.Environments, l.Turns) >= 0 && max(l.Environments, l.Turns) <= model.MaxCountLimit
 	rateInRange := l.Rate >= 0 && l.Rate <= math.MaxInt32 // False for NaN too.
 	return countsInRange && rateInRange && l.StoredBytes >= 0
 }
@@ -199,11 +199,11 @@ func (c tenantCommands) revokeCommand() *cobra.Command {
 The scoped ones go too because any of them may have been made with that token. Pages get new ones by themselves.`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: asOperator(func(ctx context.Context, o operator, args []string) error {
-			named := func(token state.BearerToken) bool { return slices.Contains(args[1:], token.ID) }
+			named := func(token model.BearerToken) bool { return slices.Contains(args[1:], token.ID) }
 			if tenant := o.Tenants.Get(args[0]); len(args) == 2 && tenant.Name != "" && !slices.ContainsFunc(tenant.Tokens, named) {
 				return errors.New("the tenant has no token with that id; see: agentmesh tenant ls")
 			}
-			_, err := o.change(ctx, args[0], func(tenant *state.Tenant) error {
+			_, err := o.change(ctx, args[0], func(tenant *model.Tenant) error {
 				tenant.Tokens = slices.DeleteFunc(tenant.Tokens, named)
 				tenant.Generation++
 				return nil

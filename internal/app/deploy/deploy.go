@@ -21,7 +21,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
@@ -230,7 +230,7 @@ func (d *Deployment) Connection() program.Connection {
 	const replicas = 3
 	return program.Connection{
 		URL: d.urls("", d.Nodes...), Creds: d.Path(meshSeed), CA: d.Path(CAFile), KeyFile: d.Path(keyFile),
-		Store: state.Config{Replicas: min(replicas, len(d.Nodes)), LogShards: program.DefaultLogShards},
+		Store: store.Config{Replicas: min(replicas, len(d.Nodes)), LogShards: program.DefaultLogShards},
 	}
 }
 

@@ -4,12 +4,12 @@ import (
 	"context"
 	"os"
 
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 )
 
 // RotateKey replaces the deployment key. The last one stays good until [Deployment.RetireKey].
 // The new key is on disk before it is used, so a rotation that is cut short is finished by the next.
-func (d *Deployment) RotateKey(ctx context.Context, store *state.Store) error {
+func (d *Deployment) RotateKey(ctx context.Context, db *store.Store) error {
 	const nextFile = keyFile + ".next"
 	current, err := d.keep(keyFile, newSecret)
 	if err != nil {
@@ -20,7 +20,7 @@ func (d *Deployment) RotateKey(ctx context.Context, store *state.Store) error {
 		return err
 	}
 	if next != current {
-		if err := store.RotateKey(ctx, current, next); err != nil {
+		if err := db.RotateKey(ctx, current, next); err != nil {
 			return err
 		}
 	}
@@ -31,10 +31,10 @@ func (d *Deployment) RotateKey(ctx context.Context, store *state.Store) error {
 }
 
 // RetireKey leaves only the directory's key good.
-func (d *Deployment) RetireKey(ctx context.Context, store *state.Store) error {
+func (d *Deployment) RetireKey(ctx context.Context, db *store.Store) error {
 	current, err := d.keep(keyFile, newSecret)
 	if err != nil {
 		return err
 	}
-	return store.RotateKey(ctx, current, current)
+	return db.RotateKey(ctx, current, current)
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
@@ -67,7 +67,7 @@ type Started struct {
 	NoNamespaces error
 	// NoLandlock, if not nil, is why "host" does not confine files either.
 	NoLandlock error
-	Store      *state.Store
+	Store      *store.Store
 }
 
 // Run serves until ctx ends. Sandboxes outlive it, until their deadline.
@@ -117,16 +117,16 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 
 	connection := program.Connection{
 		URL:   server.URL(natsconf.MeshUser, kept.MeshPassword),
-		Store: state.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards},
+		Store: store.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards},
 	}
-	store, disconnect, err := connection.Open(ctx, "dev")
+	db, disconnect, err := connection.Open(ctx, "dev")
 	if err != nil {
 		return err
 	}
 	defer disconnect()
-	defer reportFullDisk(ctx, server, store.JetStream.Conn())()
+	defer reportFullDisk(ctx, server, db.JetStream.Conn())()
 
-	started.Store = store
+	started.Store = db
 	name, token := provider.Describe().Name, Tenant+":"+kept.Token
 	started.Info = Info{
 		Tenant: Tenant, NATSURL: server.URL(Tenant, kept.TenantPassword), HTTPURL: "http://" + listener.Addr().String(), Token: kept.Token,
@@ -151,7 +151,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	var unannounced error
-	err = program.Together(config.roles(listener, provider)...)(ctx, store, func() {
+	err = program.Together(config.roles(listener, provider)...)(ctx, db, func() {
 		defer doneStarting()
 		if unannounced = reserve.Spend(func() error { return writeJSON(config.Dir, infoFile, started.Info) }); unannounced != nil {
 			stop()
@@ -164,11 +164,11 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 
 func (c Config) roles(listener net.Listener, provider providers.Provider) []program.Role {
 	roles := []program.Role{
-		func(ctx context.Context, store *state.Store, ready func()) error {
-			return coordinator.Run(ctx, store, c.Coordinator, ready)
+		func(ctx context.Context, db *store.Store, ready func()) error {
+			return coordinator.Run(ctx, db, c.Coordinator, ready)
 		},
-		func(ctx context.Context, store *state.Store, ready func()) error {
-			return bridge.Run(ctx, store, listener, c.Bridge, ready)
+		func(ctx context.Context, db *store.Store, ready func()) error {
+			return bridge.Run(ctx, db, listener, c.Bridge, ready)
 		},
 	}
 	if c.NoWorker {
@@ -177,8 +177,8 @@ func (c Config) roles(listener net.Listener, provider providers.Provider) []prog
 	for _, entry := range c.Providers {
 		roles = append(roles, entry.Role(c.Worker, c.Sandboxes))
 	}
-	return append(roles, func(ctx context.Context, store *state.Store, ready func()) error {
-		return worker.Run(ctx, store, provider, c.Worker, ready)
+	return append(roles, func(ctx context.Context, db *store.Store, ready func()) error {
+		return worker.Run(ctx, db, provider, c.Worker, ready)
 	})
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
@@ -34,7 +34,7 @@ type Connection struct {
 	Creds, CA string
 	// KeyFile, if set, holds the deployment key.
 	KeyFile string
-	Store   state.Config
+	Store   store.Config
 }
 
 // Flags defines the flags that fill c.
@@ -49,7 +49,7 @@ func (c *Connection) Flags(flags *pflag.FlagSet) {
 }
 
 // Open connects and opens the store. The connection is re-established for as long as it takes.
-func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disconnect func(), _ error) {
+func (c Connection) Open(ctx context.Context, name string) (_ *store.Store, disconnect func(), _ error) {
 	if c.KeyFile != "" {
 		key, err := os.ReadFile(c.KeyFile)
 		if err != nil {
@@ -65,9 +65,9 @@ func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disc
 		return nil, nil, err
 	}
 	js, err := jetstream.New(conn)
-	var store *state.Store
+	var db *store.Store
 	if err == nil {
-		store, err = state.Open(ctx, js, c.Store)
+		db, err = store.Open(ctx, js, c.Store)
 	}
 	if err != nil {
 		conn.Close()
@@ -76,8 +76,8 @@ func (c Connection) Open(ctx context.Context, name string) (_ *state.Store, disc
 		}
 		return nil, nil, err
 	}
-	return store, func() {
-		store.Close()
+	return db, func() {
+		db.Close()
 		conn.Close()
 	}, nil
 }

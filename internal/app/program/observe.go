@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/sdk/resource"
 	"go.opentelemetry.io/otel/sdk/trace"
 
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
@@ -35,8 +35,8 @@ func Version() string {
 
 // Observer lets an operator see into a program.
 type Observer struct {
-	addr  string
-	store atomic.Pointer[state.Store]
+	addr string
+	db   atomic.Pointer[store.Store]
 }
 
 // Flags defines the flags that fill o.
@@ -45,7 +45,7 @@ func (o *Observer) Flags(flags *pflag.FlagSet) {
 }
 
 // Ready says that the program has begun to serve.
-func (o *Observer) Ready(store *state.Store) { o.store.Store(store) }
+func (o *Observer) Ready(db *store.Store) { o.db.Store(db) }
 
 // Start serves, and exports traces, until stop is called. The program is no longer ready once ctx has ended.
 func (o *Observer) Start(ctx context.Context, name string) (stop func(), _ error) {
@@ -81,13 +81,13 @@ func (o *Observer) Start(ctx context.Context, name string) (stop func(), _ error
 }
 
 func (o *Observer) check(program, request context.Context) error {
-	switch store := o.store.Load(); {
+	switch db := o.db.Load(); {
 	case program.Err() != nil:
 		return errors.New("stopping")
-	case store == nil:
+	case db == nil:
 		return errors.New("starting")
 	default:
-		return store.Ping(request)
+		return db.Ping(request)
 	}
 }
 

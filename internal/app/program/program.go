@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -22,7 +21,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 )
 
 // Variable returns the name of the environment variable behind a flag.
@@ -82,7 +81,7 @@ func Interruptible() context.Context {
 }
 
 // Role serves until ctx ends, and calls ready once it does.
-type Role func(ctx context.Context, store *state.Store, ready func()) error
+type Role func(ctx context.Context, db *store.Store, ready func()) error
 
 // Main is the whole of a program that plays one role. define adds that role's flags.
 func Main(name, summary string, define func(*pflag.FlagSet) Role) {
@@ -120,12 +119,7 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 	}
 }
 
-// heapFloor counts as live without being resident. A role's own heap is a few megabytes,
-// and without this the collector would run many times a second under load.
-const heapFloor = 16 << 20
-
 func serve(name, level string, connection Connection, observer *Observer, role Role) error {
-	defer runtime.KeepAlive(make([]byte, heapFloor))
 	ctx, err := WithLogger(Interruptible(), os.Stderr, level)
 	if err != nil {
 		return err
@@ -135,16 +129,16 @@ func serve(name, level string, connection Connection, observer *Observer, role R
 		return err
 	}
 	defer stop()
-	var store *state.Store
+	var db *store.Store
 	var disconnect func()
 	err = jsio.Await(ctx, func() (err error) {
-		store, disconnect, err = connection.Open(ctx, name)
+		db, disconnect, err = connection.Open(ctx, name)
 		return err
 	})
 	if err == nil {
 		defer disconnect()
-		err = role(ctx, store, func() {
-			observer.Ready(store)
+		err = role(ctx, db, func() {
+			observer.Ready(db)
 			zerolog.Ctx(ctx).Info().Msg(name + " is ready")
 		})
 	}
@@ -161,12 +155,12 @@ func UnlessStopped(ctx context.Context, err error) error {
 
 // Together returns a role that runs several until one fails or its context ends, and is ready once each is.
 func Together(roles ...Role) Role {
-	return func(ctx context.Context, store *state.Store, ready func()) error {
+	return func(ctx context.Context, db *store.Store, ready func()) error {
 		group, ctx := errgroup.WithContext(ctx)
 		var started atomic.Int64
 		for _, role := range roles {
 			group.Go(func() error {
-				return role(ctx, store, func() {
+				return role(ctx, db, func() {
 					if started.Add(1) == int64(len(roles)) {
 						ready()
 					}

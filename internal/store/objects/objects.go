@@ -21,20 +21,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
 const chunkBytes = 512 << 10
-
-// Ref names an object. Only a write that is complete returns one.
-type Ref struct {
-	// Owner is what the object belongs to. Of several writers for one owner, each has a Version of its own.
-	Owner   string `json:"owner"`
-	Version string `json:"version"`
-	Bytes   int64  `json:"bytes"`
-}
 
 // Store is one bucket, which is created by the first write.
 type Store struct {
@@ -84,8 +77,8 @@ var ErrTooLarge = errors.New("the object is larger than its limit")
 
 // Put stores a stream of up to limit bytes, with one chunk in memory. If it fails, it removes what it wrote.
 // It fails with [jsio.ErrFull] as soon as the store is short of room.
-func (s *Store) Put(ctx context.Context, owner string, content io.Reader, limit int64) (ref Ref, err error) {
-	ref = Ref{Owner: owner, Version: rand.Text()[:12]}
+func (s *Store) Put(ctx context.Context, owner string, content io.Reader, limit int64) (ref model.Object, err error) {
+	ref = model.Object{Owner: owner, Version: rand.Text()[:12]}
 	if err := s.space.Check(); err != nil {
 		return ref, err
 	}
@@ -98,7 +91,7 @@ func (s *Store) Put(ctx context.Context, owner string, content io.Reader, limit 
 	return ref, err
 }
 
-func (s *Store) write(ctx context.Context, ref *Ref, content io.Reader, limit int64) error {
+func (s *Store) write(ctx context.Context, ref *model.Object, content io.Reader, limit int64) error {
 	subject, buffer := s.chunks(ref.Owner, ref.Version), make([]byte, chunkBytes)
 	info := jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: ref.Owner}, Bucket: s.config.Bucket, NUID: ref.Owner + "." + ref.Version}
 	for last, ended := uint64(0), false; !ended; {
@@ -151,7 +144,7 @@ func (s *Store) append(ctx context.Context, subject string, sealed []byte, last 
 var errMissing = contract.Errorf(contract.Gone, "the stored data has been deleted")
 
 // Open returns an object's bytes. An object that is missing, in part or whole, reads as contract.Gone.
-func (s *Store) Open(ctx context.Context, ref Ref) io.Reader {
+func (s *Store) Open(ctx context.Context, ref model.Object) io.Reader {
 	return &reader{ctx: ctx, store: s, subject: s.chunks(ref.Owner, ref.Version), size: ref.Bytes, next: 1}
 }
 
@@ -187,7 +180,7 @@ func (r *reader) Read(into []byte) (int, error) {
 }
 
 // Drop removes one version.
-func (s *Store) Drop(ctx context.Context, ref Ref) error {
+func (s *Store) Drop(ctx context.Context, ref model.Object) error {
 	return s.purge(ctx, s.chunks(ref.Owner, ref.Version))
 }
 
@@ -204,7 +197,7 @@ func (s *Store) purge(ctx context.Context, subject string) error {
 }
 
 // Keep removes the other versions of an object's owner, such as what a writer left when it died.
-func (s *Store) Keep(ctx context.Context, ref Ref) error {
+func (s *Store) Keep(ctx context.Context, ref model.Object) error {
 	stream, err := s.js.Stream(ctx, "OBJ_"+s.config.Bucket)
 	if err != nil {
 		return err

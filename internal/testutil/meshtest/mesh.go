@@ -15,7 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
-	"github.com/agentmesh/agentmesh/internal/state"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -94,26 +94,26 @@ func (m *Mesh) As(t testing.TB, tenant string) User {
 func (m *Mesh) Sandboxes(t testing.TB) int { return len(sandboxtest.Sandboxes(t, m.Dir)) }
 
 // Store opens the mesh's store until the test ends.
-func (m *Mesh) Store(t testing.TB) *state.Store {
+func (m *Mesh) Store(t testing.TB) *store.Store {
 	t.Helper()
 	connection := program.Connection{URL: m.Cluster.URL(natsconf.MeshUser), Store: m.storeConfig()}
-	store, disconnect, err := connection.Open(testkit.Context(t), "test")
+	db, disconnect, err := connection.Open(testkit.Context(t), "test")
 	testkit.Must(t, err)
 	t.Cleanup(disconnect)
-	return store
+	return db
 }
 
-func (m *Mesh) storeConfig() state.Config {
-	return state.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}
+func (m *Mesh) storeConfig() store.Config {
+	return store.Config{Key: Key, Replicas: m.Cluster.Replicas(), LogShards: logShards}
 }
 
 // StoreOn is Store on a connection of the caller's.
-func (m *Mesh) StoreOn(t testing.TB, js jetstream.JetStream) *state.Store {
+func (m *Mesh) StoreOn(t testing.TB, js jetstream.JetStream) *store.Store {
 	t.Helper()
-	store, err := state.Open(testkit.Context(t), js, m.storeConfig())
+	db, err := store.Open(testkit.Context(t), js, m.storeConfig())
 	testkit.Must(t, err)
-	t.Cleanup(store.Close)
-	return store
+	t.Cleanup(db.Close)
+	return db
 }
 
 // StartCoordinator starts a coordinator, which runs until stop is called or the test ends.
@@ -122,18 +122,18 @@ func (m *Mesh) StartCoordinator(t testing.TB) (stop func()) {
 }
 
 // StartCoordinatorOn is StartCoordinator with a store of the caller's.
-func (m *Mesh) StartCoordinatorOn(t testing.TB, store *state.Store) (stop func()) {
+func (m *Mesh) StartCoordinatorOn(t testing.TB, db *store.Store) (stop func()) {
 	config := m.CoordinatorConfig
-	return start(t, store, func(ctx context.Context, store *state.Store, ready func()) error {
-		return coordinator.Run(ctx, store, config, ready)
+	return start(t, db, func(ctx context.Context, db *store.Store, ready func()) error {
+		return coordinator.Run(ctx, db, config, ready)
 	})
 }
 
 // StartWorker starts a worker.
 func (m *Mesh) StartWorker(t testing.TB, provider providers.Provider) (stop func()) {
 	config := m.WorkerConfig
-	return start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
-		return worker.Run(ctx, store, provider, config, ready)
+	return start(t, m.Store(t), func(ctx context.Context, db *store.Store, ready func()) error {
+		return worker.Run(ctx, db, provider, config, ready)
 	})
 }
 
@@ -142,17 +142,17 @@ func (m *Mesh) StartBridge(t testing.TB) (url string, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
 	config := m.BridgeConfig
-	return "http://" + listener.Addr().String(), start(t, m.Store(t), func(ctx context.Context, store *state.Store, ready func()) error {
-		return bridge.Run(ctx, store, listener, config, ready)
+	return "http://" + listener.Addr().String(), start(t, m.Store(t), func(ctx context.Context, db *store.Store, ready func()) error {
+		return bridge.Run(ctx, db, listener, config, ready)
 	})
 }
 
-func start(t testing.TB, store *state.Store, role program.Role) (stop func()) {
+func start(t testing.TB, db *store.Store, role program.Role) (stop func()) {
 	t.Helper()
 	log := zerolog.New(zerolog.NewTestWriter(t)).Level(zerolog.WarnLevel)
 	ctx, cancel := context.WithCancel(log.WithContext(context.Background()))
 	ready, ended := make(chan struct{}), make(chan error, 1)
-	go func() { ended <- role(ctx, store, func() { close(ready) }) }()
+	go func() { ended <- role(ctx, db, func() { close(ready) }) }()
 	select {
 	case <-ready:
 	case err := <-ended:
@@ -165,7 +165,7 @@ func start(t testing.TB, store *state.Store, role program.Role) (stop func()) {
 			t.Errorf("the role failed: %v", err)
 		}
 		// Once this returns, the server knows that the role's subscriptions are gone.
-		_ = store.JetStream.Conn().Flush()
+		_ = db.JetStream.Conn().Flush()
 	})
 	t.Cleanup(stop)
 	return stop

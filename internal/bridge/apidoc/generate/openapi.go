@@ -125,12 +125,6 @@ func transfers() map[string]map[string]httpOperation {
 	}
 }
 
-// keyed are the operations that take an Idempotency-Key.
-var keyed = []string{
-	events.EnvCreate, events.TurnStart, events.EnvExec, events.ProcessSpawn,
-	events.CheckpointCreate, events.CheckpointDelete, events.ForkCreate, events.ForkDestroy,
-}
-
 // OpenAPI returns the document of the bridge's HTTP routes.
 func (a *API) OpenAPI() []byte {
 	paths := streams()
@@ -143,7 +137,7 @@ func (a *API) OpenAPI() []byte {
 			ID: op.Name, Summary: op.Summary, Body: &body{Required: true, Content: inJSON(ref(nameOf(op.Request)))},
 			Responses: map[string]body{"200": {Description: "The reply.", Content: inJSON(ref(nameOf(op.Reply)))}, "default": failure},
 		}
-		if slices.Contains(keyed, op.Name) {
+		if op.Key.Field != "" && !op.Key.Required {
 			post.Parameters = []parameter{{Name: "Idempotency-Key", In: "header", Description: "Stands in for the key in the data.", Schema: text()}}
 		}
 		paths["/v1/"+op.Name] = map[string]httpOperation{"post": post}

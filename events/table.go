@@ -1,0 +1,317 @@
+package events
+
+import "github.com/agentmesh/agentmesh/contract"
+
+// The names of the operations.
+const (
+	ProviderList = "provider.list"
+	EventList    = "event.list"
+	EnvCreate    = "env.create"
+	EnvGet       = "env.get"
+	EnvList      = "env.list"
+	EnvExtend    = "env.extend"
+	EnvDestroy   = "env.destroy"
+	EnvExec      = "env.exec"
+	EnvRead      = "env.read"
+	EnvWrite     = "env.write"
+	TurnStart    = "turn.start"
+	TurnGet      = "turn.get"
+	TurnList     = "turn.list"
+	TurnEvents   = "turn.events"
+	TurnFollow   = "turn.follow"
+	TurnCancel   = "turn.cancel"
+	SecretPut    = "secret.put"
+	SecretList   = "secret.list"
+	SecretDelete = "secret.delete"
+
+	InteractionRespond = "interaction.respond"
+	ProfilePut         = "profile.put"
+	ProfileGet         = "profile.get"
+	ProfileList        = "profile.list"
+	ProfileDelete      = "profile.delete"
+	ProfileValidate    = "profile.validate"
+	UsageList          = "usage.list"
+	TokenCreate        = "token.create"
+	QueueList          = "queue.list"
+
+	HeldOutPut    = "heldout.put"
+	HeldOutGet    = "heldout.get"
+	HeldOutList   = "heldout.list"
+	HeldOutDelete = "heldout.delete"
+	ProfileCheck  = "profile.check"
+
+	CheckpointCreate  = "checkpoint.create"
+	CheckpointLookup  = "checkpoint.lookup"
+	CheckpointGet     = "checkpoint.get"
+	CheckpointList    = "checkpoint.list"
+	CheckpointDelete  = "checkpoint.delete"
+	ForkCreate        = "fork.create"
+	ForkLookup        = "fork.lookup"
+	ForkDestroy       = "fork.destroy"
+	AttestationVerify = "attestation.verify"
+
+	EnvObserve   = "env.observe"
+	EnvPlacement = "env.placement"
+
+	ImageList     = "image.list"
+	ImageDelete   = "image.delete"
+	ExactCreate   = "exact.create"
+	ExactGet      = "exact.get"
+	ExactList     = "exact.list"
+	ExactRead     = "exact.read"
+	ExactWrite    = "exact.write"
+	ProcessSpawn  = "process.spawn"
+	ProcessList   = "process.list"
+	ProcessGet    = "process.get"
+	ProcessOutput = "process.output"
+	ProcessKill   = "process.kill"
+
+	TerminalAttach = "terminal.attach"
+	TerminalList   = "terminal.list"
+	TerminalEvents = "terminal.events"
+	TerminalInput  = "terminal.input"
+	TerminalResize = "terminal.resize"
+	TerminalDetach = "terminal.detach"
+	TerminalClose  = "terminal.close"
+)
+
+// operations is the table from which every transport, the API documents and the policies of all roles follow.
+var operations = []Operation{
+	typed[contract.Empty, contract.ListProvidersReply](Operation{
+		Name: ProviderList, Summary: "List the providers, their capabilities and their workers",
+	}),
+	typed[contract.ListEventsRequest, contract.ListEventsReply](Operation{
+		Name: EventList, Summary: "Read lifecycle events after a cursor",
+		MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.CreateRequest, contract.CreateReply](Operation{
+		Name: EnvCreate, Summary: "Create an environment, once for each key",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForCreate,
+		Key: Key{Field: "input.idempotencyKey"},
+	}),
+	typed[contract.GetEnvironmentRequest, contract.EnvironmentReply](Operation{
+		Name: EnvGet, Summary: "Get an environment by id or key",
+		MaxWait: contract.MaxPollWait,
+		Scope:   Scope{Access: contract.AccessRead},
+	}),
+	typed[contract.ListEnvironmentsRequest, contract.ListEnvironmentsReply](Operation{
+		Name: EnvList, Summary: "List environments",
+	}),
+	typed[contract.ExtendRequest, contract.EnvironmentReply](Operation{
+		Name: EnvExtend, Summary: "Extend an environment's lifetime",
+	}),
+	typed[contract.DestroyRequest, contract.EnvironmentReply](Operation{
+		Name: EnvDestroy, Summary: "Destroy an environment",
+		Durable: true, MaxWait: DestroyWait, Wait: WaitLongest, Rate: RateStopping,
+	}),
+	typed[contract.ExecRequest, contract.ExecReply](Operation{
+		Name: EnvExec, Summary: "Run a short command and return its output",
+		MaxWait: contract.MaxExecTimeout, Wait: WaitForCommand, InSandbox: true, Pool: PoolLasting,
+		Key: Key{Field: "operationId", UnsafeWithout: true},
+	}),
+	typed[contract.ReadRequest, contract.ReadReply](Operation{
+		Name: EnvRead, Summary: "Read a file from the workspace",
+		InSandbox: true,
+	}),
+	typed[contract.WriteRequest, contract.Empty](Operation{
+		Name: EnvWrite, Summary: "Write a file to the workspace",
+		InSandbox: true,
+	}),
+	typed[contract.StartTurnRequest, contract.StartTurnReply](Operation{
+		Name: TurnStart, Summary: "Start a turn, once for each turn id",
+		Durable: true,
+		Key:     Key{Field: "turn.turnId"},
+		Scope:   Scope{Access: contract.AccessControl},
+	}),
+	typed[contract.GetTurnRequest, contract.Turn](Operation{
+		Name: TurnGet, Summary: "Get a turn's status and result",
+		Scope: Scope{Access: contract.AccessRead, RunFields: []string{"runId"}},
+	}),
+	typed[contract.ListTurnsRequest, contract.ListTurnsReply](Operation{
+		Name: TurnList, Summary: "List an environment's turns",
+		Scope: Scope{Access: contract.AccessRead},
+	}),
+	typed[contract.TurnEventsRequest, contract.EventPage](Operation{
+		Name: TurnEvents, Summary: "Read a page of a turn's log after a cursor",
+		MaxWait: contract.MaxPollWait,
+		Scope:   Scope{Access: contract.AccessRead, RunFields: []string{"runId"}},
+	}),
+	typed[contract.FollowRequest, contract.EventPage](Operation{
+		Name: TurnFollow, Summary: "Stream pages of a turn's log after a cursor",
+		Streamed: true, MaxWait: FollowWindow,
+	}),
+	typed[contract.CancelRequest, contract.CancelReply](Operation{
+		Name: TurnCancel, Summary: "Cancel a turn",
+		Rate:  RateStopping,
+		Scope: Scope{Access: contract.AccessControl, RunFields: []string{"runId", "run.runId"}},
+	}),
+	typed[contract.RespondRequest, contract.RespondReply](Operation{
+		Name: InteractionRespond, Summary: "Answer an agent's request",
+		Scope: Scope{Access: contract.AccessControl, RunFields: []string{"runId", "binding.runId"}},
+	}),
+	typed[contract.ListUsageRequest, contract.ListUsageReply](Operation{
+		Name: UsageList, Summary: "List what turns have spent, by billing owner and environment",
+	}),
+	typed[contract.PutProfileRequest, contract.StoredProfile](Operation{
+		Name: ProfilePut, Summary: "Store a profile that a create can name",
+	}),
+	typed[contract.ProfileNameRequest, contract.StoredProfile](Operation{
+		Name: ProfileGet, Summary: "Get a stored profile",
+	}),
+	typed[contract.Empty, contract.ListProfilesReply](Operation{
+		Name: ProfileList, Summary: "List the names of profiles",
+	}),
+	typed[contract.ProfileNameRequest, contract.Empty](Operation{
+		Name: ProfileDelete, Summary: "Delete a profile",
+	}),
+	typed[contract.ValidateProfileRequest, contract.ValidateProfileReply](Operation{
+		Name: ProfileValidate, Summary: "Check a profile against a provider and backend",
+	}),
+	typed[contract.CheckProfileRequest, contract.CheckProfileReply](Operation{
+		Name: ProfileCheck, Summary: "Say whether a profile was trained on a held-out set",
+	}),
+	typed[contract.PutHeldOutRequest, contract.HeldOutSet](Operation{
+		Name: HeldOutPut, Summary: "Store the digests of an evaluation's held-out scenarios",
+	}),
+	typed[contract.HeldOutNameRequest, contract.HeldOutSet](Operation{
+		Name: HeldOutGet, Summary: "Get a held-out set's digests",
+	}),
+	typed[contract.Empty, contract.ListHeldOutReply](Operation{
+		Name: HeldOutList, Summary: "List the held-out sets",
+	}),
+	typed[contract.HeldOutNameRequest, contract.Empty](Operation{
+		Name: HeldOutDelete, Summary: "Delete a held-out set",
+	}),
+	typed[contract.PutSecretRequest, contract.SecretReply](Operation{
+		Name: SecretPut, Summary: "Store a secret that a create can name",
+	}),
+	typed[contract.Empty, contract.ListSecretsReply](Operation{
+		Name: SecretList, Summary: "List the names of secrets",
+	}),
+	typed[contract.DeleteSecretRequest, contract.Empty](Operation{
+		Name: SecretDelete, Summary: "Delete a secret",
+	}),
+	typed[contract.CreateTokenRequest, contract.CreateTokenReply](Operation{
+		Name: TokenCreate, Summary: "Make a short-lived token for one turn or one environment",
+	}),
+	typed[contract.Empty, contract.ListQueuesReply](Operation{
+		Name: QueueList, Summary: "Count the jobs that wait for a worker, and those in progress",
+	}),
+	typed[contract.EnvironmentRequest, contract.Observation](Operation{
+		Name: EnvObserve, Summary: "Say what is known of an environment, and what is not",
+	}),
+	typed[contract.EnvironmentRequest, contract.Placement](Operation{
+		Name: EnvPlacement, Summary: "Say where an environment runs",
+	}),
+	typed[contract.CheckpointRequest, contract.BranchReply](Operation{
+		Name: CheckpointCreate, Summary: "Capture an environment after a turn, once for each key",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForBranch,
+		Key: Key{Field: "idempotencyKey"},
+	}),
+	typed[contract.LookupRequest, contract.BranchReply](Operation{
+		Name: CheckpointLookup, Summary: "Find the checkpoint that a key stands for",
+		MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.GetCheckpointRequest, contract.StoredCheckpoint](Operation{
+		Name: CheckpointGet, Summary: "Get a checkpoint by id",
+	}),
+	typed[contract.ListCheckpointsRequest, contract.ListCheckpointsReply](Operation{
+		Name: CheckpointList, Summary: "List checkpoints",
+	}),
+	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
+		Name: CheckpointDelete, Summary: "Delete a checkpoint that has no live fork",
+		Durable: true, MaxWait: DestroyWait, Wait: WaitLongest,
+		Key: Key{Field: "operationId"},
+	}),
+	typed[contract.ForkRequest, contract.BranchReply](Operation{
+		Name: ForkCreate, Summary: "Create an environment from a checkpoint, once for each key",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForBranch,
+		Key: Key{Field: "idempotencyKey"},
+	}),
+	typed[contract.LookupRequest, contract.BranchReply](Operation{
+		Name: ForkLookup, Summary: "Find the fork that a key stands for",
+		MaxWait: contract.MaxPollWait,
+	}),
+	typed[contract.CleanupRequest, contract.CleanupReply](Operation{
+		Name: ForkDestroy, Summary: "Destroy a fork",
+		Durable: true, MaxWait: DestroyWait, Wait: WaitLongest, Rate: RateStopping,
+		Key: Key{Field: "operationId"},
+	}),
+	typed[contract.VerifyRequest, contract.VerifyReply](Operation{
+		Name: AttestationVerify, Summary: "Say whether a fork is proven to be confidential",
+	}),
+	typed[contract.Empty, contract.ListImagesReply](Operation{
+		Name: ImageList, Summary: "List the imported images",
+	}),
+	typed[contract.DeleteImageRequest, contract.Empty](Operation{
+		Name: ImageDelete, Summary: "Delete an image",
+	}),
+	typed[contract.CreateExactRequest, contract.CreateReply](Operation{
+		Name: ExactCreate, Summary: "Create an environment for exact processes, once for each key",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForCreate,
+		Key: Key{Field: "input.idempotencyKey", Required: true},
+	}),
+	typed[contract.EnvironmentRequest, contract.ExactReply](Operation{
+		Name: ExactGet, Summary: "Get an exact environment, if it is live",
+	}),
+	typed[contract.ListExactRequest, contract.ListEnvironmentsReply](Operation{
+		Name: ExactList, Summary: "List the live exact environments",
+	}),
+	typed[contract.ExactReadRequest, contract.ReadReply](Operation{
+		Name: ExactRead, Summary: "Read a file from an exact environment",
+		InSandbox: true,
+	}),
+	typed[contract.ExactWriteRequest, contract.Empty](Operation{
+		Name: ExactWrite, Summary: "Write a file to an exact environment",
+		InSandbox: true,
+	}),
+	typed[contract.SpawnRequest, contract.Process](Operation{
+		Name: ProcessSpawn, Summary: "Start a program in an exact environment, without a shell",
+		InSandbox: true,
+		Key:       Key{Field: "operationId", UnsafeWithout: true},
+	}),
+	typed[contract.EnvironmentRequest, contract.ListProcessesReply](Operation{
+		Name: ProcessList, Summary: "List an exact environment's processes",
+		InSandbox: true,
+	}),
+	typed[contract.GetProcessRequest, contract.Process](Operation{
+		Name: ProcessGet, Summary: "Get a process's status",
+		MaxWait: contract.MaxPollWait, InSandbox: true,
+	}),
+	typed[contract.OutputRequest, contract.OutputReply](Operation{
+		Name: ProcessOutput, Summary: "Read a process's output after an offset",
+		MaxWait: contract.MaxPollWait, InSandbox: true,
+	}),
+	typed[contract.KillRequest, contract.Empty](Operation{
+		Name: ProcessKill, Summary: "End a process and all that it started",
+		InSandbox: true, Rate: RateStopping,
+	}),
+	typed[contract.AttachRequest, contract.TerminalReply](Operation{
+		Name: TerminalAttach, Summary: "Open a terminal, or join one",
+		InSandbox: true,
+	}),
+	typed[contract.EnvironmentRequest, contract.ListTerminalsReply](Operation{
+		Name: TerminalList, Summary: "List an environment's terminals",
+		InSandbox: true,
+	}),
+	typed[contract.TerminalEventsRequest, contract.TerminalEventsReply](Operation{
+		Name: TerminalEvents, Summary: "Read a terminal's frames after a cursor",
+		MaxWait: contract.MaxPollWait, InSandbox: true,
+	}),
+	typed[contract.TerminalInputRequest, contract.Empty](Operation{
+		Name: TerminalInput, Summary: "Type into a terminal",
+		InSandbox: true,
+	}),
+	typed[contract.ResizeRequest, contract.Empty](Operation{
+		Name: TerminalResize, Summary: "Resize a terminal",
+		InSandbox: true,
+	}),
+	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
+		Name: TerminalDetach, Summary: "Leave a terminal running",
+		InSandbox: true,
+	}),
+	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
+		Name: TerminalClose, Summary: "End a terminal",
+		InSandbox: true,
+	}),
+}

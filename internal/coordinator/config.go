@@ -1,0 +1,111 @@
+package coordinator
+
+import (
+	"errors"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/coordinator/reconcile"
+	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Config holds a coordinator's settings. All coordinators of a mesh should have the same.
+type Config struct {
+	// Tenants are registered at the start, if they are new.
+	Tenants []string
+	// Providers are known before any worker has announced them.
+	Providers       []providers.Descriptor
+	DefaultProvider string
+	// NoDefault, if set, is the reason why a new create must name its provider.
+	NoDefault string
+	// BillingOwners says, as "tenant:owner", whom a tenant may bill besides itself. The owner "*" is anybody.
+	BillingOwners []string
+	// CreateWait is how long env.create waits for a ready environment.
+	CreateWait time.Duration
+	// DefaultTTL is an environment's lifetime when its create names none.
+	DefaultTTL time.Duration
+	// MaxLifetime bounds every lifetime, with all its extensions.
+	MaxLifetime time.Duration
+	// AttestationVerifier is the program that says whether a provider signed an attestation. Without one nothing is verified.
+	AttestationVerifier string
+	// EventRetention is how long lifecycle events are kept.
+	EventRetention time.Duration
+	// DrainTimeout is how long a coordinator that is stopping waits for its execs.
+	DrainTimeout time.Duration
+	// The other retentions and the host timeout are the reconciler's.
+	reconcile.Config
+}
+
+// DefaultConfig returns the documented defaults.
+func DefaultConfig() Config {
+	const day = 24 * time.Hour
+	return Config{
+		Tenants:         []string{"dev"},
+		DefaultProvider: "local",
+		CreateWait:      contract.DefaultCreateWait,
+		DefaultTTL:      time.Hour,
+		MaxLifetime:     day,
+		EventRetention:  lifecycle.DefaultRetention,
+		Config: reconcile.Config{
+			KeyRetention:        day,
+			LogRetention:        7 * day,
+			CheckpointRetention: 7 * day,
+			HostTimeout:         15 * time.Minute,
+		},
+	}
+}
+
+// Flags defines the flags that a coordinator has both in its own program and in dev. They fill the returned Config.
+func Flags(flags *pflag.FlagSet) *Config {
+	c := DefaultConfig()
+	duration := func(into *time.Duration, name, usage string) { flags.DurationVar(into, name, *into, usage) }
+	duration(&c.CreateWait, "create-wait", "how long env.create waits for a ready environment")
+	duration(&c.DefaultTTL, "default-ttl", "lifetime of an environment whose create names none")
+	duration(&c.MaxLifetime, "max-lifetime", "limit on a lifetime with all its extensions")
+	duration(&c.KeyRetention, "key-retention", "how long a key stays bound after its environment ends")
+	duration(&c.LogRetention, "log-retention", "how long a turn's log is kept after the turn ends")
+	duration(&c.CheckpointRetention, "checkpoint-retention", "how long a checkpoint is kept, unless it has a live fork")
+	flags.StringVar(&c.AttestationVerifier, "attestation-verifier", "",
+		"a `program` that reads an attestation and exits with 0 if its provider signed it")
+	duration(&c.EventRetention, "event-retention", "how long lifecycle events are kept")
+	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments are given up")
+	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil,
+		"whom tenants may bill besides themselves, as tenant:owner, comma-separated")
+	return &c
+}
+
+func (c Config) check() error {
+	var problems []error
+	for _, tenant := range c.Tenants {
+		problems = append(problems, events.CheckTenant(tenant))
+	}
+	for _, pair := range c.BillingOwners {
+		if tenant, owner, _ := strings.Cut(pair, ":"); events.CheckTenant(tenant) != nil || owner == "" {
+			problems = append(problems, errors.New("a billing owner is given as tenant:owner"))
+		}
+	}
+	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention, c.CheckpointRetention) <= 0 {
+		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
+	}
+	if min(c.EventRetention, c.HostTimeout) < time.Second {
+		problems = append(problems, errors.New("the event retention and the host timeout must be at least 1s"))
+	}
+	if c.CreateWait > contract.MaxCreateWait {
+		problems = append(problems, fmt.Errorf("the create wait must be at most %v", contract.MaxCreateWait))
+	}
+	if c.DefaultTTL > c.MaxLifetime {
+		problems = append(problems, errors.New("the default lifetime must be at most the maximum lifetime"))
+	}
+	if c.AttestationVerifier != "" {
+		_, err := exec.LookPath(c.AttestationVerifier)
+		problems = append(problems, err)
+	}
+	return errors.Join(problems...)
+}

@@ -1,0 +1,70 @@
+package coordinator
+
+import (
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
+)
+
+// resource is a group of handlers.
+type resource interface {
+	// addRoutes adds a handler for each of the resource's operations.
+	addRoutes(routes)
+}
+
+// newRoutes builds the handlers, and gives each the parts of the store, the steps and the settings that it uses.
+func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
+	workers := workercall.Caller{Conn: db.JetStream.Conn()}
+	directory := newProviderDirectory(db.Providers, config)
+	secrets := secretHandlers{stored: db.Secrets}
+	profiles := profileHandlers{stored: db.Profiles, secrets: secrets, providers: directory}
+	evaluations := evaluationHandlers{sets: db.HeldOut, profiles: profiles}
+	images := imageHandlers{stored: db.Images}
+	billing := billingOwners(config.BillingOwners)
+	cleanups := cleanups{operations: db.Operations, keptFor: config.CheckpointRetention + config.KeyRetention}
+
+	environments := environmentHandlers{records: db.Environments, index: db.Index, steps: steps.Environments, workers: workers}
+	keys := environmentKeys{
+		records: db.Environments, index: db.Index, steps: steps, environments: environments,
+		providers: directory, secrets: secrets, images: images,
+		createWait: config.CreateWait, defaultTTL: config.DefaultTTL, maxLifetime: config.MaxLifetime, keyRetention: config.KeyRetention,
+	}
+	turns := turnHandlers{
+		records: db.Turns, environments: db.Environments, interactions: db.Interactions, index: db.Index, steps: steps.Turns,
+	}
+
+	resources := []resource{
+		secrets, profiles, evaluations, images, environments, turns,
+		createHandler{
+			keys: keys, keyring: db.Keyring, providers: directory, profiles: profiles, evaluations: evaluations,
+			billing: billing, noDefault: config.NoDefault,
+		},
+		exactHandlers{keys: keys, keyring: db.Keyring, providers: directory, environments: environments},
+		forkHandlers{
+			keys: keys, environments: environments, checkpoints: db.Checkpoints, hosts: db.Hosts, providers: directory,
+			billing: billing, cleanups: cleanups,
+		},
+		checkpointHandlers{
+			records: db.Checkpoints, turns: db.Turns, environments: db.Environments, index: db.Index, steps: steps,
+			providers: directory, cleanups: cleanups, retention: config.CheckpointRetention,
+		},
+		&startHandler{
+			records: db.Turns, environments: db.Environments, sessions: db.Sessions, index: db.Index, secrets: db.Secrets,
+			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations, logRetention: config.LogRetention,
+		},
+		cancelHandler{
+			records: db.Turns, operations: db.Operations, steps: steps.Turns, keptFor: config.MaxLifetime + config.LogRetention,
+		},
+		interactionHandler{turns: db.Turns, interactions: db.Interactions},
+		sandboxHandlers{gate: steps.Gate, workers: workers},
+		observationHandlers{environments: environments, turns: turns, providers: directory, workers: workers},
+		overviewHandlers{providers: directory, jobs: db.Jobs, events: db.Events},
+		tokenHandler{environments: db.Environments, turns: db.Turns, tenants: db.Tenants, keyring: db.Keyring},
+		newAttestationHandler(db.Environments, config.AttestationVerifier),
+	}
+	all := routes{}
+	for _, r := range resources {
+		r.addRoutes(all)
+	}
+	return all
+}

@@ -1,0 +1,129 @@
+package reconcile
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+)
+
+// forgetAfter is the number of host timeouts after which a host that stays away is no longer watched.
+// By then every record that waited for it has been rechecked.
+const forgetAfter = 10
+
+// reconcileHosts looks at each host that has had work, and gives up the environments of those that are lost.
+// The cost of watching is thus one read for each host, however many environments it has.
+func (r *Reconciler) reconcileHosts(ctx context.Context) error {
+	absences, err := r.hosts.look(ctx, r.now)
+	for host, absence := range absences {
+		if absence < r.config.HostTimeout {
+			continue
+		}
+		if err := r.abandonHost(ctx, host); err != nil {
+			return err
+		}
+		if absence < forgetAfter*r.config.HostTimeout {
+			continue
+		}
+		if err := r.db.Hosts.Unwatch(ctx, host); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// abandonHost ends the environments that are at rest on a lost host. Records that wait for a worker notice the loss at their recheck.
+func (r *Reconciler) abandonHost(ctx context.Context, host model.Route) error {
+	for env, err := range r.db.Live.On(ctx, host) {
+		if err != nil {
+			return err
+		}
+		// There may be many. If the host comes back meanwhile, it keeps the rest.
+		if present, err := r.db.Hosts.Present(ctx, host); present || err != nil {
+			return err
+		}
+		if err := r.abandonEnvironment(ctx, host, env); store.IgnoreMissing(err) != nil {
+			return err
+		}
+		if err := r.db.Live.Remove(ctx, host, env); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// hostWatch is what this process has seen of the hosts. An absence counts only if this process has watched
+// it throughout, so that an outage of the mesh is never held against a host.
+type hostWatch struct {
+	hosts   store.Hosts
+	timeout time.Duration
+
+	mu      sync.Mutex
+	watched map[model.Route]absence
+}
+
+// absence is a period in which every look found a host without a worker. The zero value means that there is none.
+type absence struct{ since, lastLook time.Time }
+
+func (a absence) length() time.Duration { return a.lastLook.Sub(a.since) }
+
+// continued returns the absence after another look has found no worker. After a long gap between looks it begins again.
+func (a absence) continued(now time.Time, maxGap time.Duration) absence {
+	if a.since.IsZero() || now.Sub(a.lastLook) > maxGap {
+		return absence{since: now, lastLook: now}
+	}
+	return absence{since: a.since, lastLook: now}
+}
+
+func newHostWatch(hosts store.Hosts, timeout time.Duration) *hostWatch {
+	return &hostWatch{hosts: hosts, timeout: timeout, watched: map[model.Route]absence{}}
+}
+
+// lost reports whether a route's host has had no worker for the timeout. It has the host watched, if it is not yet.
+func (w *hostWatch) lost(ctx context.Context, route model.Route) (bool, error) {
+	if route.Host == "" {
+		return false, nil
+	}
+	w.mu.Lock()
+	seen, watched := w.watched[route]
+	w.mu.Unlock()
+	if watched {
+		return seen.length() >= w.timeout, nil
+	}
+	if err := w.hosts.Watch(ctx, route); err != nil {
+		return false, err
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if _, watched := w.watched[route]; !watched {
+		w.watched[route] = absence{}
+	}
+	return false, nil
+}
+
+// look checks every watched host once, and returns how long each has been absent.
+// A host that cannot be checked counts as present.
+func (w *hostWatch) look(ctx context.Context, now func() time.Time) (map[model.Route]time.Duration, error) {
+	hosts, err := w.hosts.Watched(ctx)
+	absent := map[model.Route]time.Time{}
+	for _, host := range hosts {
+		if present, err := w.hosts.Present(ctx, host); !present && err == nil {
+			absent[host] = now()
+		}
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	current, lengths := map[model.Route]absence{}, map[model.Route]time.Duration{}
+	for _, host := range hosts {
+		var seen absence
+		if at, isAbsent := absent[host]; isAbsent {
+			seen = w.watched[host].continued(at, w.timeout/2)
+		}
+		current[host], lengths[host] = seen, seen.length()
+	}
+	w.watched = current
+	return lengths, err
+}

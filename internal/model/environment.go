@@ -1,0 +1,137 @@
+package model
+
+import (
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// Environment is the record of one idempotency key. It is what a tenant names and keeps.
+// The sandbox that it runs in is its Instance.
+type Environment struct {
+	Tenant   string `json:"tenant"`
+	ID       string `json:"id"`
+	Provider string `json:"provider"`
+	// Identity holds keyed digests of the first request, with which later requests under the key are compared.
+	Identity contract.Identity `json:"identity"`
+	// ProviderDefaulted and BackendDefaulted say that the first request named no provider, or no backend.
+	ProviderDefaulted bool   `json:"providerDefaulted,omitzero"`
+	BackendDefaulted  bool   `json:"backendDefaulted,omitzero"`
+	TraceParent       string `json:"traceparent,omitzero"`
+	Spec
+
+	History History[contract.EnvironmentStatus] `json:"history"`
+	// Reason says why the environment is to end. It is empty until then.
+	Reason    contract.Reason `json:"reason,omitzero"`
+	CreatedAt time.Time       `json:"createdAt"`
+	TTL       contract.Millis `json:"ttlMs"`
+	ExpiresAt time.Time       `json:"expiresAt"`
+	// UsedAt is when work was last let into the sandbox. It lags by up to UseInterval.
+	UsedAt time.Time `json:"usedAt,omitzero"`
+
+	Instance Instance `json:"attempt"`
+	Outage   Outage   `json:"outage,omitzero"`
+	Captures Captures `json:"captures,omitzero"`
+	JobState
+}
+
+// Status returns the current status.
+func (e Environment) Status() contract.EnvironmentStatus { return e.History.Current().Status }
+
+// Route returns the workers that can reach the environment's instance.
+func (e Environment) Route() Route { return Route{Provider: e.Provider, Host: e.Instance.Host} }
+
+// Ready reports whether the environment has a sandbox in use, even if that sandbox does not answer just now.
+func (e Environment) Ready() bool {
+	return e.Status() == contract.EnvironmentRunning || e.Unreachable()
+}
+
+// Unreachable reports whether the environment has been running, and its sandbox does not answer.
+func (e Environment) Unreachable() bool {
+	return e.Status() == contract.EnvironmentUnknown && e.Outage.Suspected
+}
+
+// CountsAsLive reports whether the environment has a sandbox, or may still get one.
+func (e Environment) CountsAsLive() bool {
+	return !e.Status().Ended() && e.Status() != contract.EnvironmentFailed
+}
+
+// FailedAt reports whether the environment failed without ever being ready, and when.
+// That also holds if it has expired or been destroyed since.
+func (e Environment) FailedAt() (at time.Time, failed bool) {
+	if e.CountsAsLive() {
+		return time.Time{}, false
+	}
+	for _, transition := range slices.Backward(e.History) {
+		if !transition.Status.Gone() {
+			return transition.At, transition.Status == contract.EnvironmentFailed
+		}
+	}
+	return time.Time{}, false
+}
+
+// View returns the environment as its tenant sees it.
+func (e Environment) View() contract.Environment { return e.ViewAt(e.History.Current()) }
+
+// ViewAt returns the view with the status of one of the environment's transitions.
+func (e Environment) ViewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
+	view := contract.Environment{
+		ID: e.ID, Provider: e.Provider, Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt,
+		Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata, BillingOwner: e.Input.BillingOwner,
+		Evaluation: e.Evaluation, Exact: e.Exact != nil,
+	}
+	if e.Fork != nil {
+		view.SourceCheckpointID = e.Fork.Ref.SourceCheckpointID
+	}
+	if t.Status.Gone() {
+		view.Reason = e.Reason
+	}
+	if t.Status == contract.EnvironmentDestroying && e.Failures.Reportable() {
+		view.Error = contract.Errorf(contract.ProviderFailed,
+			"deleting the sandbox has failed %d times, and is still tried; the worker's log has the cause", e.Failures.Count)
+	}
+	if t.Status.Ended() {
+		view.EndedAt = t.At
+	}
+	return view
+}
+
+// RequireOrdinary refuses an operation that an exact environment does not have.
+func (e Environment) RequireOrdinary(op string) error {
+	if e.Exact == nil {
+		return nil
+	}
+	return contract.Errorf(contract.Unsupported,
+		"environment %s is exact, and has no %s; use process.spawn, exact.read and exact.write, or create an ordinary one", e.ID, op).
+		WithEnvironment(e.ID)
+}
+
+// RequireLive returns a gone error if the environment has ended or is being destroyed.
+func (e Environment) RequireLive() error {
+	if !e.Status().Gone() {
+		return nil
+	}
+	return contract.Errorf(contract.Gone, "environment %s is %s (%s); create another under a new key", e.ID, e.Status(), e.Reason).
+		WithEnvironment(e.ID)
+}
+
+// RequireRunning returns an error that says why the environment is not running, if it is not.
+// It only looks. Work enters a sandbox through [Environment.Use].
+func (e Environment) RequireRunning() error {
+	refuse := func(format string, args ...any) *contract.Error {
+		return contract.Errorf(contract.FailedPrecondition, format, args...).WithEnvironment(e.ID)
+	}
+	switch status := e.Status(); {
+	case status == contract.EnvironmentRunning:
+		return nil
+	case status.Gone():
+		return e.RequireLive()
+	case e.Unreachable():
+		return refuse("the sandbox of environment %s does not answer; wait until it is running again", e.ID).WithRetry()
+	case status.Starting():
+		return refuse("environment %s is still %s; wait until it is running", e.ID, status).WithRetry()
+	default:
+		return refuse("environment %s is %s; send its env.create again", e.ID, status)
+	}
+}

@@ -1,0 +1,68 @@
+package model
+
+import (
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// These are the transitions of a create: pending, provisioning, and then running, unknown or failed.
+
+// BeginInstance makes a new environment, or one that has failed, wait for a worker.
+func (e *Environment) BeginInstance(lifetime Lifetime, now time.Time) error {
+	e.Instance = Instance{
+		Generation: e.Instance.Generation + 1,
+		Deadline:   now.Add(lifetime.Longest()),
+		Margin:     contract.ToMillis(lifetime.margin()),
+	}
+	e.TTL = contract.ToMillis(lifetime.TTL)
+	e.ExpiresAt = earlier(now.Add(lifetime.Startup+e.LoadTime()+lifetime.TTL), e.Instance.Deadline)
+	if e.Fork != nil {
+		e.Instance.Host = e.Fork.Ref.Placement.MachineID
+		e.Fork.Ref.ConfidentialAttestation = nil
+	}
+	return e.History.advance(contract.EnvironmentPending, nil, now)
+}
+
+// MarkSent records that the provider is about to be asked for the sandbox. The host is empty unless the provider is host-bound.
+func (e *Environment) MarkSent(host string, now time.Time) error {
+	e.Instance.Sent = true
+	e.Instance.Host = host
+	return e.History.advance(contract.EnvironmentProvisioning, nil, now)
+}
+
+// MarkUnknown records that the provider may or may not have made a sandbox.
+func (e *Environment) MarkUnknown(cause *contract.Error, now time.Time) error {
+	e.Lease.Release()
+	if e.Status() == contract.EnvironmentUnknown {
+		return nil
+	}
+	return e.History.advance(contract.EnvironmentUnknown, cause, now)
+}
+
+// Adopt records the id of the sandbox that the provider has made.
+func (e *Environment) Adopt(sandboxID string, now time.Time) error {
+	e.Instance.SandboxID = sandboxID
+	if e.Status() == contract.EnvironmentUnknown {
+		return e.History.advance(contract.EnvironmentProvisioning, nil, now)
+	}
+	return nil
+}
+
+// MarkRunning records that the sandbox has passed its probe. The environment's lifetime counts from here.
+func (e *Environment) MarkRunning(now time.Time) error {
+	e.Lease.Release()
+	e.Masked = e.KnownSecrets()
+	e.eraseSecrets()
+	e.ExpiresAt = earlier(now.Add(e.TTL.Duration()), e.Instance.Deadline)
+	e.UsedAt = now
+	return e.History.advance(contract.EnvironmentRunning, nil, now)
+}
+
+// MarkFailed records that an instance with a failure has left nothing behind.
+func (e *Environment) MarkFailed(now time.Time) error {
+	e.Lease.Release()
+	failure := e.Instance.Failure
+	e.Instance = Instance{Generation: e.Instance.Generation, Deadline: e.Instance.Deadline}
+	return e.History.advance(contract.EnvironmentFailed, failure, now)
+}

@@ -1,0 +1,160 @@
+package model
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// Turn is the record of one turn id and its run.
+type Turn struct {
+	Tenant string              `json:"tenant"`
+	Ref    contract.ControlRef `json:"ref"`
+	// Input loses its provider options when the turn ends, because they can hold credentials.
+	Input contract.TurnInput `json:"input"`
+	// Secrets holds the stored secrets that the turn needs, until it ends.
+	Secrets map[string]string `json:"secrets,omitzero"`
+	// Identity holds keyed digests of the first request, with which later requests under the turn id are compared.
+	Identity    contract.Identity `json:"identity"`
+	TraceParent string            `json:"traceparent,omitzero"`
+
+	// These are fixed at admission.
+	Backend      string `json:"backend"`
+	Model        string `json:"model,omitzero"`
+	BillingOwner string `json:"billingOwner,omitzero"`
+	// MayAsk says that the agent may open interactions.
+	MayAsk bool `json:"mayAsk,omitzero"`
+	// LogBudget, if set, is the number of bytes that the tenant's limit leaves for the log.
+	LogBudget int64 `json:"logBudget,omitzero"`
+	// ChargeFor is how long the log counts against that limit.
+	ChargeFor contract.Millis `json:"chargeForMs,omitzero"`
+
+	// Binding is set when the turn starts, and never changes afterwards. Until then it means nothing.
+	Binding
+
+	History History[contract.TurnStatus] `json:"history"`
+	// Stop is never cleared once it is set. A queued turn that has one can never start.
+	Stop *Stop `json:"stop,omitzero"`
+	// Result is copied from the log's terminal event, without its text.
+	Result     *contract.Result `json:"result,omitzero"`
+	LogExpired bool             `json:"logExpired,omitzero"`
+	JobState
+}
+
+// Status returns the current status.
+func (t Turn) Status() contract.TurnStatus { return t.History.Current().Status }
+
+// StartedAt returns when a worker first took the turn, or the zero time.
+func (t Turn) StartedAt() time.Time {
+	if len(t.History) > 1 && t.History[1].Status == contract.TurnStarting {
+		return t.History[1].At
+	}
+	return time.Time{}
+}
+
+// EndedAt returns when the turn ended, or the zero time.
+func (t Turn) EndedAt() time.Time {
+	if current := t.History.Current(); current.Status.Ended() {
+		return current.At
+	}
+	return time.Time{}
+}
+
+// Deadline returns when the turn's timeout passes. It is zero if the turn has no timeout, or has not started.
+func (t Turn) Deadline() time.Time {
+	if t.Input.Timeout == 0 || t.StartedAt().IsZero() {
+		return time.Time{}
+	}
+	return t.StartedAt().Add(t.Input.Timeout.Duration())
+}
+
+// Overdue reports whether the turn's timeout has passed.
+func (t Turn) Overdue(now time.Time) bool { return !t.Deadline().IsZero() && now.After(t.Deadline()) }
+
+// RetryDelay returns how long the turn's job must wait after its failures. It never delays a cancel or a timeout.
+func (t Turn) RetryDelay(now time.Time) time.Duration {
+	if t.Stop != nil {
+		return 0
+	}
+	delay := t.Failures.RetryDelay(now)
+	if t.Deadline().IsZero() {
+		return delay
+	}
+	return max(0, min(delay, t.Deadline().Sub(now)))
+}
+
+// KnownSecrets returns the secret values that the turn brings to its sandbox. They are erased when it ends.
+func (t Turn) KnownSecrets() []string {
+	settings := t.Input.Options().Model
+	secrets := append(slices.Collect(maps.Values(t.Secrets)), settings.APIKey)
+	for _, file := range settings.AuthFiles {
+		secrets = append(secrets, file.Content)
+	}
+	return distinct(secrets)
+}
+
+// View returns the turn as its tenant sees it. Its result has no text.
+func (t Turn) View() contract.Turn {
+	return contract.Turn{
+		ControlRef: t.Ref, TurnID: t.Input.TurnID, Prompt: t.Input.Prompt, Parts: t.Input.Parts, Context: t.Input.Context,
+		Status: t.Status(), CreatedAt: t.History[0].At, EndedAt: t.EndedAt(), Result: t.Result,
+	}
+}
+
+// Usage returns what a turn that has ended spent.
+func (t Turn) Usage() contract.TurnUsage {
+	return contract.TurnUsage{
+		RunID: t.Ref.RunID, EnvironmentID: t.Ref.EnvironmentID, BillingOwner: t.BillingOwner, Backend: t.Backend, Model: t.Model,
+		Status: t.Status(), EndedAt: t.EndedAt(), Usage: t.Result.Usage,
+	}
+}
+
+// Admit queues a new turn.
+func (t *Turn) Admit(now time.Time) error { return t.History.advance(contract.TurnQueued, nil, now) }
+
+// Start binds a queued turn to the instance in which it will run. It races with [Turn.RequestStop], and only one of them wins.
+func (t *Turn) Start(in Binding, now time.Time) error {
+	if t.Stop != nil {
+		return errors.New("a turn that was stopped while it was queued cannot start")
+	}
+	if err := t.History.advance(contract.TurnStarting, nil, now); err != nil {
+		return err
+	}
+	t.Binding = in
+	return nil
+}
+
+// MarkRunning records that the sandbox has accepted the start.
+func (t *Turn) MarkRunning(now time.Time) error {
+	if t.Status() == contract.TurnRunning {
+		return kv.ErrUnchanged
+	}
+	return t.History.advance(contract.TurnRunning, nil, now)
+}
+
+// RequestStop records a demand that the turn end. The first demand wins.
+func (t *Turn) RequestStop(stop Stop) error {
+	if t.Stop != nil || t.Status().Ended() {
+		return kv.ErrUnchanged
+	}
+	t.Stop = &stop
+	return nil
+}
+
+// End copies the outcome from the log's terminal event, and erases the turn's secrets.
+func (t *Turn) End(result contract.Result, now time.Time) error {
+	if t.Status().Ended() {
+		return kv.ErrUnchanged
+	}
+	result = result.WithText(result.Text, 0)
+	result.Success = result.Status == contract.TurnCompleted
+	t.Result = &result
+	t.Input.ProviderOptions = contract.TurnOptions{}
+	t.Secrets = nil
+	t.Lease.Release()
+	return t.History.advance(result.Status, nil, now)
+}

@@ -1,0 +1,48 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"iter"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/kv"
+)
+
+// Sessions holds the order of each session's open turns.
+type Sessions struct{ table kv.Table[model.Session] }
+
+func sessionKey(ref contract.ControlRef) string {
+	return "session." + ref.EnvironmentID + "." + kv.Hash(ref.SessionID)
+}
+
+// Get returns the session of a turn. It is empty if the session has no open turn.
+func (s Sessions) Get(ctx context.Context, ref contract.ControlRef) (model.Session, error) {
+	row, err := s.table.Get(ctx, sessionKey(ref))
+	if errors.Is(err, kv.ErrNotFound) {
+		return model.Session{}, nil
+	}
+	return row.Value, err
+}
+
+// Sync applies [model.Session.Sync] to the session of ref, and returns the session as it then is.
+func (s Sessions) Sync(ctx context.Context, ref contract.ControlRef, runID string, status contract.TurnStatus) (model.Session, error) {
+	row, err := s.table.Upsert(ctx, sessionKey(ref), func(session *model.Session, _ bool) error {
+		return session.Sync(runID, status)
+	})
+	return row.Value, err
+}
+
+// Of yields the sessions of an environment that have open turns.
+func (s Sessions) Of(ctx context.Context, environmentID string) iter.Seq2[kv.Row[model.Session], error] {
+	return s.table.Scan(ctx, "session."+environmentID+".*")
+}
+
+// AnyOpen reports whether any turn of an environment is queued or running.
+func (s Sessions) AnyOpen(ctx context.Context, environmentID string) (bool, error) {
+	for _, err := range s.Of(ctx, environmentID) {
+		return err == nil, err
+	}
+	return false, nil
+}

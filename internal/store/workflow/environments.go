@@ -1,0 +1,134 @@
+package workflow
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// Environments has the steps that follow from the changes of an environment.
+type Environments struct {
+	db    *store.Store
+	turns Turns
+}
+
+// Enqueue queues a job if the environment has work for a worker, and no worker holds it.
+func (s Environments) Enqueue(ctx context.Context, row store.EnvironmentRow) error {
+	env := row.Value
+	if env.Next(store.Now()).Work == model.NoWork {
+		return nil
+	}
+	return s.db.Jobs.Enqueue(ctx, store.NewJob(env.Route(), store.EnvironmentJob, env.Tenant, env.ID), env.Lease, row.Revision)
+}
+
+// Drive takes the steps that follow from an environment's status: it stops the turns of one that is ending, and queues its work.
+func (s Environments) Drive(ctx context.Context, row store.EnvironmentRow) error {
+	if row.Value.Status().Gone() {
+		if err := s.stopTurns(ctx, row.Value); err != nil {
+			return err
+		}
+	}
+	return s.Enqueue(ctx, row)
+}
+
+func (s Environments) stopTurns(ctx context.Context, env model.Environment) error {
+	for session, err := range s.db.Sessions.Of(ctx, env.ID) {
+		if err != nil {
+			return err
+		}
+		// The last turn is stopped first, so that ending one turn does not start the next.
+		for _, runID := range slices.Backward(session.Value.Queue) {
+			if _, _, err := s.turns.Stop(ctx, env.Tenant, runID, model.StopFor(env.Reason)); store.IgnoreMissing(err) != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Change applies a transition to an environment, and then drives it.
+func (s Environments) Change(
+	ctx context.Context, tenant, id string, transition func(*model.Environment) error,
+) (store.EnvironmentRow, error) {
+	row, err := s.db.Environments.Update(ctx, tenant, id, transition)
+	if err != nil {
+		return row, err
+	}
+	return row, s.Drive(ctx, row)
+}
+
+// Destroy ends an environment at its owner's request. A worker then removes the sandbox.
+func (s Environments) Destroy(ctx context.Context, tenant, id string) (store.EnvironmentRow, error) {
+	return s.Change(ctx, tenant, id, func(env *model.Environment) error {
+		return env.BeginEnding(contract.ReasonRequested, store.Now())
+	})
+}
+
+// ReportSandbox tells an environment what its provider says about a sandbox, and returns the environment as it then is.
+// [model.Environment.ObserveSandbox] decides what that means.
+func (s Environments) ReportSandbox(ctx context.Context, tenant, id, sandboxID string, state providers.State) (model.Environment, error) {
+	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error {
+		return env.ObserveSandbox(sandboxID, state, store.Now())
+	})
+	return row.Value, err
+}
+
+// SuspectOutage has a worker probe a running environment's sandbox, after a call to it has failed.
+func (s Environments) SuspectOutage(ctx context.Context, tenant, id string) error {
+	_, err := s.Change(ctx, tenant, id, (*model.Environment).SuspectOutage)
+	return store.IgnoreMissing(err)
+}
+
+// LeaveUnstopped records that a turn is about to end although its sandbox has not confirmed that it stopped.
+// The environment is unreachable until a worker has stopped the turn there.
+func (s Environments) LeaveUnstopped(ctx context.Context, turn model.Turn) error {
+	_, err := s.Change(ctx, turn.Tenant, turn.Ref.EnvironmentID, func(env *model.Environment) error {
+		return env.MarkUnreachable(store.Now(), turn.Ref.RunID)
+	})
+	return store.IgnoreMissing(err)
+}
+
+// AwaitNoTurns returns once an environment has no open turn, or after the timeout.
+func (s Environments) AwaitNoTurns(ctx context.Context, id string, timeout time.Duration) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	backoff := wait.Backoff{Min: 5 * time.Millisecond, Max: 100 * time.Millisecond}
+	for {
+		if open, _ := s.db.Sessions.AnyOpen(ctx, id); !open || backoff.Wait(ctx) != nil {
+			return
+		}
+	}
+}
+
+// Announce publishes the status events that the environment still owes.
+func (s Environments) Announce(ctx context.Context, env model.Environment) error {
+	return announce(ctx, s.db, announcement[contract.EnvironmentStatus]{
+		tenant: env.Tenant, id: env.ID, traceParent: env.TraceParent, entry: store.EnvironmentEntry(env), history: env.History,
+		describe: func(t model.Transition[contract.EnvironmentStatus]) events.Envelope {
+			return events.New(events.TypeEnvironmentStatus, jsonx.MustMarshal(contract.EnvironmentReply{Environment: env.ViewAt(t)}))
+		},
+	})
+}
+
+// Forget deletes the record of an environment that has ended, which frees its key.
+func (s Environments) Forget(ctx context.Context, env model.Environment) error {
+	if err := s.db.Index.Remove(ctx, store.EnvironmentEntry(env)); err != nil {
+		return err
+	}
+	if env.Instance.Host != "" {
+		if err := s.db.Live.Remove(ctx, env.Route(), store.RecordID{Tenant: env.Tenant, ID: env.ID}); err != nil {
+			return err
+		}
+	}
+	_, err := s.db.Environments.Update(ctx, env.Tenant, env.ID, func(*model.Environment) error { return kv.ErrDelete })
+	return err
+}

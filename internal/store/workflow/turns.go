@@ -1,0 +1,204 @@
+package workflow
+
+import (
+	"context"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/app/telemetry"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/streaming"
+)
+
+// Turns has the steps that follow from the changes of a turn.
+type Turns struct{ db *store.Store }
+
+// LogOf names a turn's log.
+func LogOf(turn model.Turn) streaming.Run {
+	return streaming.Run{Tenant: turn.Tenant, ID: turn.Ref.RunID}
+}
+
+// Read opens a turn's log after a cursor. The caller must close the reader.
+func (s Turns) Read(ctx context.Context, tenant, runID, lastEventID string) (*streaming.Reader, error) {
+	row, err := s.db.Turns.Get(ctx, tenant, runID)
+	if err != nil {
+		return nil, err
+	}
+	turn := row.Value
+	if turn.LogExpired {
+		return nil, streaming.Expired(runID)
+	}
+	if turn.Status().Ended() {
+		return s.db.Log.Replay(ctx, LogOf(turn), lastEventID)
+	}
+	return s.db.Log.NewReader(ctx, LogOf(turn), lastEventID)
+}
+
+// Route returns the workers that can run a turn. A turn that has started is bound to an instance.
+// One that is queued will go to whichever instance its environment has.
+func (s Turns) Route(ctx context.Context, turn model.Turn) (model.Route, error) {
+	if turn.Status() != contract.TurnQueued {
+		return model.Route{Provider: turn.Ref.Provider, Host: turn.Host}, nil
+	}
+	env, err := s.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+	return env.Value.Route(), err
+}
+
+// Stop demands that a turn end, and reports whether this call was the first to do so.
+// A queued turn ends here and now. For any other, the worker that runs it notices the change of its record.
+func (s Turns) Stop(ctx context.Context, tenant, runID string, stop model.Stop) (_ store.TurnRow, first bool, _ error) {
+	row, err := s.db.Turns.Update(ctx, tenant, runID, func(turn *model.Turn) error {
+		first = turn.Stop == nil
+		return turn.RequestStop(stop)
+	})
+	if err != nil {
+		return row, false, err
+	}
+	row, err = s.Drive(ctx, row)
+	return row, first, err
+}
+
+// Abandon ends a turn without its worker. Ending the log fences that worker, if it is still there.
+func (s Turns) Abandon(ctx context.Context, turn model.Turn, result contract.Result) error {
+	// The stop keeps a queued turn from starting after its log has ended.
+	row, err := s.db.Turns.Update(ctx, turn.Tenant, turn.Ref.RunID, func(turn *model.Turn) error {
+		return turn.RequestStop(model.Stop{Reason: result.Reason, Note: result.Error})
+	})
+	if err != nil || row.Value.Status().Ended() {
+		return err
+	}
+	if row.Value.Status() != contract.TurnQueued {
+		if _, err := s.db.Log.Abort(ctx, LogOf(row.Value), result); err != nil {
+			return err
+		}
+	}
+	telemetry.Abandoned.WithLabelValues(string(result.Reason)).Inc()
+	_, err = s.Drive(ctx, row)
+	return err
+}
+
+// Drive takes the steps that follow from a turn's status. It settles the outcome if there is one,
+// has the turn join or leave its session, and queues the job of the turn that is first in that session.
+func (s Turns) Drive(ctx context.Context, row store.TurnRow) (_ store.TurnRow, err error) {
+	if !row.Value.Status().Ended() {
+		if row, _, err = s.Settle(ctx, row); err != nil {
+			return row, err
+		}
+	}
+	return row, s.advanceSession(ctx, row.Value)
+}
+
+func (s Turns) advanceSession(ctx context.Context, turn model.Turn) error {
+	runID, status := turn.Ref.RunID, turn.Status()
+	for {
+		session, err := s.db.Sessions.Sync(ctx, turn.Ref, runID, status)
+		if err != nil || session.Head() == "" {
+			return err
+		}
+		head, err := s.db.Turns.Get(ctx, turn.Tenant, session.Head())
+		if store.IgnoreMissing(err) != nil {
+			return err
+		}
+		if err == nil && !head.Value.Status().Ended() {
+			return s.enqueue(ctx, head)
+		}
+		// The first turn has ended or is gone, and whoever ended it died before removing it.
+		runID, status = session.Head(), contract.TurnCancelled
+	}
+}
+
+func (s Turns) enqueue(ctx context.Context, row store.TurnRow) error {
+	turn := row.Value
+	route, err := s.Route(ctx, turn)
+	if store.IsMissing(err) {
+		// The turn was admitted just as its environment ended, and has waited until that was forgotten.
+		_, _, err := s.Stop(ctx, turn.Tenant, turn.Ref.RunID, model.Stop{Reason: contract.ReasonDestroyed})
+		return err
+	}
+	if err != nil {
+		return err
+	}
+	return s.db.Jobs.Enqueue(ctx, store.NewJob(route, store.TurnJob, turn.Tenant, turn.Ref.RunID), turn.Lease, row.Revision)
+}
+
+// Settle returns a turn's outcome, or nil if it has none yet. The terminal event of the log decides the outcome.
+// If the record does not show it yet, Settle ends the record.
+func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *contract.Result, error) {
+	result, err := s.outcome(ctx, row.Value)
+	if err != nil || result == nil || row.Value.Status().Ended() {
+		return row, result, err
+	}
+	// Usage is indexed before the record ends, because no step comes back for it afterwards.
+	if result.Usage != nil || row.Value.BillingOwner != "" {
+		if err := s.db.Index.Add(ctx, store.UsageEntry(row.Value)); err != nil {
+			return row, nil, err
+		}
+	}
+	var endedHere bool
+	row, err = s.db.Turns.Update(ctx, row.Value.Tenant, row.Value.Ref.RunID, func(turn *model.Turn) error {
+		endedHere = !turn.Status().Ended()
+		return turn.End(*result, store.Now())
+	})
+	if err == nil && endedHere && row.Value.LogBudget > 0 {
+		err = s.chargeLog(ctx, row.Value)
+	}
+	return row, result, err
+}
+
+// outcome reads the result in a turn's log. For a turn that was stopped while queued it writes that result first.
+func (s Turns) outcome(ctx context.Context, turn model.Turn) (*contract.Result, error) {
+	switch {
+	case turn.LogExpired:
+		return turn.Result, nil
+	case turn.Status().Ended():
+		return s.db.Log.FinalResult(ctx, LogOf(turn))
+	case turn.Status() != contract.TurnQueued:
+		return s.db.Log.Result(ctx, LogOf(turn))
+	case turn.Stop != nil:
+		return s.db.Log.Abort(ctx, LogOf(turn), turn.Stop.Cancelled())
+	default:
+		return nil, nil
+	}
+}
+
+// chargeLog counts a log against its tenant's limit. Only the process that ended the record calls it.
+// So a crash at that moment leaves the log uncharged, and no log is ever charged twice.
+func (s Turns) chargeLog(ctx context.Context, turn model.Turn) error {
+	size, err := s.db.Log.Size(ctx, LogOf(turn))
+	if err != nil {
+		return err
+	}
+	return s.db.StoredBytes.Charge(ctx, turn.Tenant, size+sizeOf(turn.Input), turn.ChargeFor.Duration())
+}
+
+// Announce publishes the status events that the turn still owes.
+func (s Turns) Announce(ctx context.Context, turn model.Turn) error {
+	return announce(ctx, s.db, announcement[contract.TurnStatus]{
+		tenant: turn.Tenant, id: turn.Ref.RunID, traceParent: turn.TraceParent, entry: store.TurnEntry(turn), history: turn.History,
+		describe: func(t model.Transition[contract.TurnStatus]) events.Envelope {
+			return events.New(events.TypeTurnStatus, jsonx.MustMarshal(contract.TurnStatusChange{ControlRef: turn.Ref, Status: t.Status}))
+		},
+	})
+}
+
+// Forget deletes the record of a turn that has ended, and its interactions.
+func (s Turns) Forget(ctx context.Context, turn model.Turn) error {
+	if err := s.db.Index.Remove(ctx, store.TurnEntry(turn)); err != nil {
+		return err
+	}
+	if turn.Result.Usage != nil || turn.BillingOwner != "" {
+		if err := s.db.Index.Remove(ctx, store.UsageEntry(turn)); err != nil {
+			return err
+		}
+	}
+	if turn.MayAsk {
+		if err := s.db.Interactions.DeleteAll(ctx, turn.Ref); err != nil {
+			return err
+		}
+	}
+	_, err := s.db.Turns.Update(ctx, turn.Tenant, turn.Ref.RunID, func(*model.Turn) error { return kv.ErrDelete })
+	return err
+}

@@ -1,0 +1,164 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// environmentKinds says in which kinds of environment a method can be called.
+type environmentKinds int
+
+const (
+	anyKind environmentKinds = iota
+	ordinaryOnly
+	exactOnly
+)
+
+// method is how a worker answers one kind of call.
+type method struct {
+	in environmentKinds
+	// ownDeadline says that the method bounds its own time. The call then only has to begin by its StartBy.
+	ownDeadline bool
+	handle      func(ctx context.Context, env model.Environment, request []byte) ([]byte, error)
+}
+
+// callHandler answers a decoded request.
+type callHandler[Request, Reply any] func(context.Context, model.Environment, Request) (Reply, error)
+
+func newMethod[Request, Reply any](in environmentKinds, handle callHandler[Request, Reply]) method {
+	return method{in: in, handle: func(ctx context.Context, env model.Environment, data []byte) ([]byte, error) {
+		var request Request
+		if err := contract.Decode(data, &request); err != nil {
+			return nil, err
+		}
+		reply, err := handle(ctx, env, request)
+		if err != nil {
+			return nil, err
+		}
+		return jsonx.Marshal(reply)
+	}}
+}
+
+func (m method) withOwnDeadline() method {
+	m.ownDeadline = true
+	return m
+}
+
+// inSandbox returns a handler that makes one call to the provider, and explains its error. The name is the call's in metrics.
+func inSandbox[Request, Reply any](
+	w *worker, name string, call func(ctx context.Context, sandboxID string, request Request) (Reply, error),
+) callHandler[Request, Reply] {
+	return func(ctx context.Context, env model.Environment, request Request) (reply Reply, _ error) {
+		err := w.sandboxes.call(ctx, name, providerTimeout+contract.MaxPollWait, func(ctx context.Context) (err error) {
+			reply, err = call(ctx, env.Instance.SandboxID, request)
+			return err
+		})
+		if err != nil {
+			return reply, w.explain(ctx, env, err, errCallFailed)
+		}
+		return reply, nil
+	}
+}
+
+// offeredMethods returns the methods for what the provider claims, by operation.
+func offeredMethods(w *worker) map[string]method {
+	provider, claims := w.sandboxes.provider, w.sandboxes.descriptor.Capabilities
+	files := files{w}
+	methods := map[string]method{workercall.Inspect: newMethod(anyKind, inspect(w))}
+	if claims.Workspace.Exec {
+		methods[events.EnvExec] = newMethod(ordinaryOnly, execs{w}.exec).withOwnDeadline()
+	}
+	if claims.Workspace.Read {
+		methods[events.EnvRead] = newMethod(ordinaryOnly, inSandbox(w, "read", files.read))
+		methods[events.EnvWrite] = newMethod(ordinaryOnly, inSandbox(w, "write", files.write))
+	}
+	if claims.Workspace.Upload {
+		methods[workercall.Upload] = files.transferMethod(files.upload)
+		methods[workercall.Download] = files.transferMethod(files.download)
+	}
+	if claims.Observation.ResourceUse {
+		measure := func(ctx context.Context, sandboxID string, _ contract.EnvironmentRequest) (providers.Measurement, error) {
+			return provider.(providers.Meter).Measure(ctx, sandboxID)
+		}
+		methods[workercall.Measure] = newMethod(anyKind, inSandbox(w, "measure", measure))
+	}
+	if claims.ExactProcess != nil {
+		maps.Copy(methods, exactMethods(w, provider.(providers.ExactRunner)))
+	}
+	if claims.InteractiveTerminal != nil {
+		maps.Copy(methods, terminalMethods(w, provider.(providers.Terminals)))
+	}
+	return methods
+}
+
+// inspect returns a handler that succeeds only if the provider says that the sandbox runs.
+func inspect(w *worker) callHandler[contract.EnvironmentRequest, contract.Empty] {
+	return func(ctx context.Context, env model.Environment, _ contract.EnvironmentRequest) (contract.Empty, error) {
+		state, err := w.sandboxes.state(ctx, env.Instance.SandboxID)
+		if err != nil {
+			return contract.Empty{}, w.explain(ctx, env, err, errCallFailed)
+		}
+		if state != providers.Running {
+			return contract.Empty{}, w.explainLoss(ctx, env, state, errCallFailed)
+		}
+		return contract.Empty{}, nil
+	}
+}
+
+func exactMethods(w *worker, runner providers.ExactRunner) map[string]method {
+	spawnOnce := inSandbox(w, "spawn", runner.Spawn)
+	spawn := func(ctx context.Context, env model.Environment, request contract.SpawnRequest) (contract.Process, error) {
+		process, err := spawnOnce(ctx, env, request)
+		if errors.Is(err, errCallFailed) && request.OperationID == "" {
+			return process, errExecUnknown // Without an operation id it is not safe to send again.
+		}
+		return process, err
+	}
+	return map[string]method{
+		events.ExactRead:     newMethod(exactOnly, inSandbox(w, "read", files{w}.readExact)),
+		events.ExactWrite:    newMethod(exactOnly, inSandbox(w, "write", files{w}.writeExact)),
+		events.ProcessSpawn:  newMethod(exactOnly, spawn),
+		events.ProcessList:   newMethod(exactOnly, inSandbox(w, "process", runner.Spawned)),
+		events.ProcessGet:    newMethod(exactOnly, inSandbox(w, "process", runner.SpawnedStatus)),
+		events.ProcessOutput: newMethod(exactOnly, inSandbox(w, "process", runner.SpawnedOutput)),
+		events.ProcessKill:   newMethod(exactOnly, inSandbox(w, "process", runner.KillSpawned)),
+	}
+}
+
+// terminalMethods add what only the environment knows to the provider's replies: a terminal ends when its environment does.
+func terminalMethods(w *worker, terminals providers.Terminals) map[string]method {
+	attach := func(ctx context.Context, env model.Environment, request contract.AttachRequest) (contract.TerminalReply, error) {
+		request.Cwd = cmp.Or(request.Cwd, agents.WorkingDir(env.Input))
+		reply, err := inSandbox(w, "terminal", terminals.AttachTerminal)(ctx, env, request)
+		if reply.Ref != nil {
+			reply.Ref.ExpiresAt = env.ExpiresAt
+		}
+		return reply, err
+	}
+	list := func(ctx context.Context, env model.Environment, request contract.EnvironmentRequest) (contract.ListTerminalsReply, error) {
+		reply, err := inSandbox(w, "terminal", terminals.ListTerminals)(ctx, env, request)
+		for i := range reply.Terminals {
+			reply.Terminals[i].ExpiresAt = env.ExpiresAt
+		}
+		return reply, err
+	}
+	return map[string]method{
+		events.TerminalAttach: newMethod(ordinaryOnly, attach),
+		events.TerminalList:   newMethod(ordinaryOnly, list),
+		events.TerminalEvents: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.TerminalEvents)),
+		events.TerminalInput:  newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.WriteTerminal)),
+		events.TerminalResize: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.ResizeTerminal)),
+		events.TerminalDetach: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.DetachTerminal)),
+		events.TerminalClose:  newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.CloseTerminal)),
+	}
+}

@@ -1,0 +1,68 @@
+package worker
+
+import (
+	"errors"
+	"time"
+
+	"github.com/spf13/pflag"
+)
+
+// Config holds a worker's settings.
+type Config struct {
+	// Dir, if set, is a directory in which the workers on one machine prove to each other that they are alive.
+	// The jobs of one that has died then move on without waiting for its lease to run out.
+	Dir string
+	// Slots is how many turns run at once.
+	Slots int
+	// Concurrency is how many sandboxes are created or destroyed at once. The rest stay queued.
+	Concurrency int
+	// SweepInterval is how often one of a provider's workers looks for orphaned, extra and dead sandboxes.
+	SweepInterval time.Duration
+	// Lease is how long a silent worker keeps its jobs. If it is shorter than a JetStream election, jobs change hands needlessly.
+	Lease time.Duration
+	// ReadyTimeout is how long a sandbox may take to be made and to pass its probe.
+	ReadyTimeout time.Duration
+	// MaxLogBytes is the size of a log at which its turn fails.
+	MaxLogBytes int64
+	// InteractionTimeout is how long an agent waits for an answer before it is told no.
+	InteractionTimeout time.Duration
+	// GiveUpAfter is how long a job may keep failing.
+	GiveUpAfter time.Duration
+	// DrainTimeout is how long a worker that is stopping goes on with creates, destroys, calls, and turns that cannot be reattached.
+	DrainTimeout time.Duration
+	// Agents are the operator's own ACP agents, as NAME=COMMAND. All workers of a provider should have the same.
+	Agents []string
+}
+
+// DefaultConfig returns the documented defaults.
+func DefaultConfig() Config {
+	return Config{
+		Slots: 128, Concurrency: 64, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, SweepInterval: time.Minute,
+		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute, GiveUpAfter: 15 * time.Minute,
+	}
+}
+
+// Flags defines the flags that a worker has whatever its provider is. They fill the returned Config.
+func Flags(flags *pflag.FlagSet) *Config {
+	c := DefaultConfig()
+	duration := func(into *time.Duration, name, usage string) { flags.DurationVar(into, name, *into, usage) }
+	flags.IntVar(&c.Slots, "slots", c.Slots, "turns that the worker runs at once")
+	flags.IntVar(&c.Concurrency, "concurrency", c.Concurrency, "sandboxes that the worker creates or destroys at once")
+	duration(&c.SweepInterval, "sweep-interval", "how often a remote provider is searched for orphaned, extra and dead sandboxes")
+	duration(&c.Lease, "lease", "how long a silent worker keeps its jobs")
+	duration(&c.ReadyTimeout, "ready-timeout", "how long a sandbox may take to get ready")
+	duration(&c.GiveUpAfter, "give-up-after", "how long a job may keep failing before it is given up")
+	flags.Int64Var(&c.MaxLogBytes, "max-log-bytes", c.MaxLogBytes, "size of a turn's log at which the turn fails")
+	duration(&c.InteractionTimeout, "interaction-timeout", "how long an agent waits for an answer before it is told no")
+	flags.StringArrayVar(&c.Agents, "agent", nil,
+		"a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")
+	return &c
+}
+
+func (c Config) check() error {
+	shortest := min(c.ReadyTimeout, c.InteractionTimeout, c.SweepInterval, c.GiveUpAfter)
+	if min(c.Slots, c.Concurrency) < 1 || c.Lease < time.Second || shortest <= 0 || c.MaxLogBytes <= 0 {
+		return errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
+	}
+	return nil
+}
