@@ -52,7 +52,7 @@ type Backend interface {
 	// Cancel stops the turn, or keeps it from ever starting.
 	Cancel(ctx context.Context, turn Turn) error
 	// Stream emits the turn's events after an offset, or from the start for "",
-	// and returns its outcome. The caller fills in the text, and why it cancelled.
+	// and returns its outcome. The caller fills in the result's text, and the reason if it cancelled the turn.
 	Stream(ctx context.Context, turn Turn, offset string, emit Emit) (contract.Result, error)
 	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref and SandboxID.
 	Release(ctx context.Context, turn Turn) error

@@ -20,14 +20,17 @@ func ParseDefaults(in contract.CreateInput) (contract.BackendOptions, error) {
 		} `json:"input"`
 	}
 	options, _ := jsonx.Parse(in.ProviderOptions)
-	_, err := jsonx.Decode(jsonx.NewObject().With("input", jsonx.NewObject().With("providerOptions", options)), &request)
-	if violation, ok := errors.AsType[*jsonx.Violation](err); ok && !strings.HasPrefix(violation.Field, "input.providerOptions.backend.model") {
+	// The options are decoded in their place in a request, so that an error has the whole path of its field.
+	const modelField = "input.providerOptions.backend.model"
+	wrapped := jsonx.NewObject().With("input", jsonx.NewObject().With("providerOptions", options))
+	_, err := jsonx.Decode(wrapped, &request)
+	if violation, ok := errors.AsType[*jsonx.Violation](err); ok && !strings.HasPrefix(violation.Field, modelField) {
 		return contract.BackendOptions{}, contract.Errorf(contract.Unsupported, "%v", violation).WithField(violation.Field)
 	}
 	model := request.Input.ProviderOptions.Backend.Model
 	if err == nil && (model.APIKey != "" || model.AuthFiles != nil) {
 		// A create's input is its identity, and is kept for as long as its key.
-		err = jsonx.Violate("input.providerOptions.backend.model", "must not hold credentials; name a stored secret in apiKeyEnv, or give them with each turn")
+		err = jsonx.Violate(modelField, "must not hold credentials; name a stored secret in apiKeyEnv, or give them with each turn")
 	}
 	return contract.BackendOptions{Model: model}, contract.Refusal(err)
 }

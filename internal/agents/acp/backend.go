@@ -5,8 +5,9 @@
 // last one left in the sandbox. So every setting can change between turns, a
 // credential is gone with its turn, and an idle sandbox holds no agent.
 //
-// The worker keeps no connection. It rebuilds the conversation from the agent's
-// output, and every message to the agent has a key by which the provider drops repeats.
+// The worker keeps no connection to the agent. A worker that takes a turn over reads the
+// agent's output from the start, and so rebuilds the state of the conversation. Every
+// message to the agent has a key, by which the provider drops any that is sent twice.
 package acp
 
 import (
@@ -24,7 +25,8 @@ import (
 // Honours lists what the backend carries out for any agent.
 var Honours = providers.Members{
 	"profile.mcp", "profile.model.default", "profile.model.provider", "interactions.permission", "parts.file", "parts.image",
-	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode", "model.authMode", "model.authFiles",
+	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode",
+	"model.authMode", "model.authFiles",
 }
 
 // Sandboxes is what the backend needs of a provider.
@@ -47,10 +49,10 @@ type Backend struct {
 }
 
 const (
-	// callTimeout bounds each call to the provider but the reading of output.
+	// callTimeout bounds each call to the provider, except the reading of output.
 	callTimeout = 30 * time.Second
-	// keyStandIn is for agents that insist on a key which they are not given.
-	keyStandIn = "held-by-agentmesh"
+	// placeholderKey is given to an agent in place of a real key, since some do not start without one.
+	placeholderKey = "held-by-agentmesh"
 )
 
 // Grace implements [agents.Graceful].
@@ -75,7 +77,8 @@ func (b Backend) connect(ctx context.Context, turn agents.Turn) (Plan, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, plan.route()); err != nil {
+	plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, plan.route())
+	if err != nil {
 		return plan, err
 	}
 	plan.key.routed = true
@@ -122,12 +125,13 @@ func (b Backend) cleanUp(ctx context.Context, turn agents.Turn, script string) e
 	return b.Gateway.CloseRoute(ctx, turn.SandboxID, turn.Ref.RunID)
 }
 
-// exec runs a script of the backend's own. Its exit status is no error: an agent
-// can make it fail for good, as by filling the disk, and the turn must still end.
+// exec runs one of the backend's own scripts. Neither its exit status nor a refusal is returned as an error, which
+// would be retried: an agent can make the script fail permanently, as by filling the disk, and the turn must still end.
 func (b Backend) exec(ctx context.Context, turn agents.Turn, script string) (contract.ExecReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	reply, err := b.Sandboxes.Exec(ctx, turn.SandboxID, providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2)})
+	command := providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2)}
+	reply, err := b.Sandboxes.Exec(ctx, turn.SandboxID, command)
 	if refusal, ok := errors.AsType[*contract.Error](err); ok {
 		return contract.ExecReply{ExitCode: 1, Stderr: refusal.Message}, nil
 	}

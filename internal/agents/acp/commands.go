@@ -27,11 +27,12 @@ func (t *terminal) add(meta jsonx.Value) {
 	if t.dropped == 0 {
 		kept = contract.Prefix(text, maxTerminalBytes-len(t.output))
 	}
-	t.output, t.dropped = t.output+kept, t.dropped+len(text)-len(kept)
+	t.output += kept
+	t.dropped += len(text) - len(kept)
 }
 
-// endCommand settles the status of a call that ran a command, given the whole text of its report.
-// ACP has no member for an exit code, and most agents call a command completed as soon as it has ended, however that was.
+// endCommand decides the status of a call that ran a command, given the whole text of its report. ACP has no member
+// for an exit code, and most agents report a command as completed as soon as it has ended, even if it failed.
 func (t *translator) endCommand(call *toolCall, report string, patch sdk.ToolCallUpdate, meta jsonx.Value) {
 	end := preset.CommandEnd{Output: report}
 	if t.agent.CommandEnd != nil {
@@ -47,8 +48,10 @@ func (t *translator) endCommand(call *toolCall, report string, patch sdk.ToolCal
 		if number, err := strconv.Atoi(code.Text); err == nil {
 			end.ExitCode = &number
 		}
-		// A call that has failed with no code may never have run.
-		end.Aborted = end.Aborted || (code.Kind == jsonx.Null && call.status == contract.ToolCompleted)
+		// A completed call whose code is null was stopped. A failed one with a null code may never have run.
+		if code.Kind == jsonx.Null && call.status == contract.ToolCompleted {
+			end.Aborted = true
+		}
 	}
 
 	if end.Output != report {
@@ -57,7 +60,8 @@ func (t *translator) endCommand(call *toolCall, report string, patch sdk.ToolCal
 	if call.preview == "" {
 		call.preview = clipAndCount(t.masker.Text(call.terminal.output), maxTextBytes, call.terminal.dropped)
 	}
-	switch call.exitCode = end.ExitCode; {
+	call.exitCode = end.ExitCode
+	switch {
 	case end.ExitCode != nil && *end.ExitCode != 0:
 		call.fail(fmt.Sprint("the command exited with status ", *end.ExitCode))
 	case end.Aborted:
@@ -67,7 +71,8 @@ func (t *translator) endCommand(call *toolCall, report string, patch sdk.ToolCal
 
 // fail makes a call an error, whose text is the reason and then its output.
 func (c *toolCall) fail(reason string) {
-	if c.status = contract.ToolError; c.preview != "" {
+	c.status = contract.ToolError
+	if c.preview != "" {
 		reason += ": " + c.preview
 	}
 	c.preview = reason

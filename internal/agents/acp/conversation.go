@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -16,86 +14,79 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 )
 
-const (
-	// handshakeTimeout is how long an agent may take to get ready for the prompt.
-	handshakeTimeout = 2 * time.Minute
-	// maxComplaints bounds the warnings about one agent's output.
-	maxComplaints = 10
-	// eventsAtOnce is as many events as are sure to fit in one message of the log.
-	eventsAtOnce = 4
-)
+// handshakeTimeout is how long an agent may take to get ready for the prompt.
+const handshakeTimeout = 2 * time.Minute
 
 // conversation is one worker's part in one turn. Only follow's goroutine touches it.
 type conversation struct {
-	Backend
-	turn agents.Turn
-	plan Plan
-	emit agents.Emit
+	backend Backend
+	turn    agents.Turn
+	plan    Plan
 
-	// at is what the log has, and read counts the items that this worker has read.
-	at    position
-	read  int
+	log         *recorder
+	agent       *sender
+	updates     *translator
+	permissions *permissions
+
+	// items come from the goroutine that reads the agent's output.
 	items chan item
-	// events are those of the item in hand.
-	events     []contract.Event
-	complaints int
-
-	// headers counts the launch script's own lines.
-	headers int
-	cwd     string
-	memory  memory
-	can     sdk.AgentCapabilities
-	// awaited is the method whose reply is due.
-	awaited string
-	updates *translator
-
-	asks   map[int]*ask
-	ended  chan askEnd
-	tasks  sync.WaitGroup
-	exited bool
-	// stopping says that the turn must stop, and result that it has.
+	// headers counts the launch script's own lines, which precede the agent's and give cwd and memory.
+	headers      int
+	cwd          string
+	memory       memory
+	capabilities sdk.AgentCapabilities
+	exited       bool
+	// stopping says that the turn has been told to stop.
 	stopping bool
-	result   *contract.Result
+	// result is set once the turn has ended.
+	result *contract.Result
 }
 
 func newConversation(b Backend, turn agents.Turn, plan Plan, at position, emit agents.Emit) *conversation {
-	return &conversation{
-		Backend: b, turn: turn, plan: plan, at: at, emit: emit,
+	c := &conversation{
+		backend: b, turn: turn, plan: plan,
+		log:     &recorder{emit: emit, at: at},
 		updates: newTranslator(b.Agent, turn.Ref, redact.New(turn.KnownSecrets...)),
-		items:   make(chan item), asks: map[int]*ask{}, ended: make(chan askEnd),
+		items:   make(chan item),
 	}
+	c.agent = &sender{
+		input: b.Sandboxes, sandboxID: turn.SandboxID, process: turn.Ref.RunID, replaying: c.log.replaying,
+		refused: func(reason string) { c.fail("the agent takes no more input: %s", reason) },
+	}
+	c.permissions = &permissions{
+		asker: turn.Asker, mayAsk: plan.mayAsk, log: c.log, agent: c.agent, updates: c.updates, memory: &c.memory,
+		open: map[int]*ask{}, ended: make(chan askEnd),
+	}
+	return c
 }
 
 // follow takes the turn to its end.
 func (c *conversation) follow(ctx context.Context) (contract.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
-	defer c.tasks.Wait()
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer c.permissions.waiters.Wait()
 	defer cancel()
-	c.tasks.Go(func() {
-		for next := range itemsOf(c.Sandboxes.ProcessOutput(ctx, c.turn.SandboxID, c.turn.Ref.RunID, "")) {
-			select {
-			case c.items <- next:
-			case <-ctx.Done():
-				return
-			}
-		}
-	})
+	reading.Go(func() { c.readItems(ctx) })
+
 	handshake := time.NewTimer(handshakeTimeout)
 	defer handshake.Stop()
-
-	for stopping := c.turn.Stopping; c.result == nil; {
+	stopping := c.turn.Stopping
+	for c.result == nil {
 		var err error
 		select {
 		case next := <-c.items:
-			err = c.step(func() error { return c.receive(ctx, next) })
-		case end := <-c.ended:
-			err = c.settle(ctx, end)
+			err = c.handle(ctx, next)
+		case end := <-c.permissions.ended:
+			err = c.permissions.settle(ctx, end)
 		case <-stopping:
-			stopping, c.stopping = nil, true
+			stopping = nil // The channel is closed, and would be selected again.
+			c.stopping = true
 			err = c.interrupt(ctx)
 		case <-handshake.C:
-			if !c.prompted() {
-				c.fail("the agent was not ready within %v; check that its command speaks ACP on standard input and output", handshakeTimeout)
+			if !c.agent.prompted() {
+				c.fail("the agent was not ready within %v; check that its command speaks ACP on standard input and output",
+					handshakeTimeout)
 			}
 		case <-ctx.Done():
 			err = ctx.Err()
@@ -107,48 +98,27 @@ func (c *conversation) follow(ctx context.Context) (contract.Result, error) {
 	return c.finish(ctx)
 }
 
-// replaying reports whether an earlier worker has dealt with the item in hand.
-func (c *conversation) replaying() bool { return c.read <= c.at.Items }
+// readItems sends the agent's output to c.items, from its very start.
+func (c *conversation) readItems(ctx context.Context) {
+	for next := range itemsOf(c.backend.Sandboxes.ProcessOutput(ctx, c.turn.SandboxID, c.turn.Ref.RunID, "")) {
+		select {
+		case c.items <- next:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
 
-func (c *conversation) prompted() bool { return c.awaited == sdk.AgentMethodSessionPrompt }
-
-// step handles the next item, and stores those of its events that the log lacks.
-// Its effects come first: they can be repeated, but a stored position skips them.
-func (c *conversation) step(handle func() error) error {
-	c.read++
-	c.events = c.events[:0]
-	if err := handle(); err != nil || c.replaying() {
+// handle acts on one item, and then stores its events.
+func (c *conversation) handle(ctx context.Context, next item) error {
+	c.log.beginItem()
+	if err := c.receive(ctx, next); err != nil {
 		return err
 	}
-	for rest := c.events[min(c.at.Events, len(c.events)):]; ; {
-		batch := rest[:min(eventsAtOnce, len(rest))]
-		rest = rest[len(batch):]
-		if c.at.Events += len(batch); len(rest) == 0 {
-			c.at.Items, c.at.Events = c.read, 0
-		}
-		if len(batch) == 0 {
-			return nil
-		}
-		if err := c.emit(c.at.String(), slices.Clone(batch)...); err != nil || len(rest) == 0 {
-			return err
-		}
-	}
-}
-
-func (c *conversation) add(events ...contract.Event) { c.events = append(c.events, events...) }
-
-func (c *conversation) warn(code, format string, args ...any) {
-	c.add(contract.WarningEvent(contract.Warning{Code: code, Message: fmt.Sprintf(format, args...)}))
-}
-
-func (c *conversation) complain(format string, args ...any) {
-	if c.complaints++; c.complaints <= maxComplaints {
-		c.warn(contract.WarningAgentOutput, format, args...)
-	}
+	return c.log.endItem()
 }
 
 func (c *conversation) receive(ctx context.Context, next item) error {
-	var m message
 	switch {
 	case next.err != nil:
 		return next.err
@@ -156,25 +126,33 @@ func (c *conversation) receive(ctx context.Context, next item) error {
 		c.exited = true
 		c.concludeByExit(*next.exit, next.stderr)
 	case next.warning != nil:
-		c.add(contract.WarningEvent(*next.warning))
+		c.log.add(contract.WarningEvent(*next.warning))
 	case c.headers < 2:
 		return c.receiveHeader(ctx, next.line)
 	case next.cut && !bytes.Contains(next.line[:1<<10], []byte(`"`+sdk.ClientMethodSessionUpdate+`"`)):
 		c.fail("the agent sent a request or reply of more than %d MiB", maxLineBytes>>20)
 	case next.cut:
-		c.complain("an update of more than %d MiB was left out", maxLineBytes>>20)
-	case len(bytes.TrimSpace(next.line)) == 0:
-	case json.Unmarshal(next.line, &m) != nil || m.Version == "":
-		c.complain("the agent printed a line that is not JSON-RPC, which was left out")
+		c.log.warnOfOutput("an update of more than %d MiB was left out", maxLineBytes>>20)
+	case len(bytes.TrimSpace(next.line)) > 0:
+		return c.receiveMessage(ctx, next.line)
+	}
+	return nil
+}
+
+func (c *conversation) receiveMessage(ctx context.Context, line []byte) error {
+	var m message
+	switch {
+	case !decodes(line, &m) || m.Version == "":
+		c.log.warnOfOutput("the agent printed a line that is not JSON-RPC, which was left out")
 	case m.Method == sdk.ClientMethodSessionUpdate:
 		c.receiveUpdate(m.Params)
 	case m.Method == sdk.ClientMethodSessionRequestPermission && m.ID != nil:
-		return c.receivePermission(ctx, m)
-	case m.Method == "" && string(m.ID) == requestID(c.awaited):
+		return c.permissions.receive(ctx, m, c.stopping)
+	case m.Method == "" && string(m.ID) == requestID(c.agent.awaited):
 		return c.receiveReply(ctx, m)
-	case m.Method != "" && m.ID != nil && !c.replaying():
-		// Files and terminals are never offered: the agent has the sandbox's own.
-		return c.answer(ctx, c.read, message{ID: m.ID, Error: sdk.NewMethodNotFound(m.Method)})
+	case m.Method != "" && m.ID != nil && !c.log.replaying():
+		// The client offers no other method. The agent needs none for files or terminals, since it runs in the sandbox.
+		return c.agent.answer(ctx, c.log.read, message{ID: m.ID, Error: sdk.NewMethodNotFound(m.Method)})
 	}
 	return nil
 }
@@ -187,10 +165,10 @@ func (c *conversation) receiveUpdate(params json.RawMessage) {
 	if json.Unmarshal(params, &notification) != nil {
 		return
 	}
-	// What comes before the prompt is the session's history, and not this turn. A notice is never history.
-	if !c.prompted() {
+	// Updates before the prompt replay the session's history, and are not part of this turn. Notices are the exception.
+	if !c.agent.prompted() {
 		if update := new(sdk.SessionUpdate); decodes(notification.Update, update) && update.Notice != nil {
-			c.add(c.updates.translate(notification.Update)...)
+			c.log.add(c.updates.translate(notification.Update)...)
 		}
 		return
 	}
@@ -198,20 +176,21 @@ func (c *conversation) receiveUpdate(params json.RawMessage) {
 		return
 	}
 	events := c.updates.translate(notification.Update)
-	c.add(events...)
-	if !c.replaying() {
-		c.at.Denial = c.at.Denial.after(events)
+	c.log.add(events...)
+	if !c.log.replaying() {
+		c.log.at.Denial = c.log.at.Denial.after(events)
 	}
 }
 
-// interrupt asks the agent to stop. Before the prompt there is nothing to ask, and it is killed after its grace.
+// interrupt asks the agent to stop. Before the prompt there is nothing to cancel, and the worker kills it after [Backend.Grace].
 func (c *conversation) interrupt(ctx context.Context) error {
-	if !c.prompted() {
+	if !c.agent.prompted() {
 		return nil
 	}
 	notification := sdk.CancelNotification{SessionId: sdk.SessionId(c.memory.Session)}
-	if err := c.send(ctx, "cancel", message{Method: sdk.AgentMethodSessionCancel, Params: encode(notification)}); err != nil {
+	request := message{Method: sdk.AgentMethodSessionCancel, Params: encode(notification)}
+	if err := c.agent.send(ctx, "cancel", request); err != nil {
 		return err
 	}
-	return c.withdrawAll(ctx)
+	return c.permissions.withdrawAll(ctx)
 }

@@ -7,12 +7,12 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// denial is a refused request for permission that the agent has not got past. A turn that ends with one was blocked.
-// The zero value is none.
+// denial is a denied request for permission from which the agent has not recovered. An agent recovers by going on
+// to write text. A turn that ends with a denial fails as permission_denied. The zero value means that there is none.
 type denial struct {
 	Tool string `json:"t"`
-	// NeedsTool says that nobody was asked, and that no tool has completed since. The agent's
-	// words alone then do not get it past: they are most likely to say that it cannot go on.
+	// NeedsTool says that the denial was automatic, and that no tool has completed since. Text alone
+	// then does not count as recovery, since it most likely says that the agent cannot go on.
 	NeedsTool bool `json:"n,omitzero"`
 }
 
@@ -32,6 +32,7 @@ func (d denial) after(events []contract.Event) denial {
 	return d
 }
 
+// result returns the outcome of a turn that ended with this denial.
 func (d denial) result(mayAsk bool) *contract.Result {
 	remedy := "set interactions.permission"
 	if mayAsk {

@@ -17,18 +17,21 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// exitPatience is how long an agent may take to save its session and exit.
-const exitPatience = 3 * time.Second
+// exitTimeout is how long an agent may take to save its session and exit.
+const exitTimeout = 3 * time.Second
 
-// fail ends the turn, unless something else has.
+// fail ends the turn as failed, unless it already has a result.
 func (c *conversation) fail(format string, args ...any) {
 	reason := contract.ReasonStartFailed
-	if c.prompted() {
+	if c.agent.prompted() {
 		reason = contract.ReasonAgentFailed
 	}
-	c.result = cmp.Or(c.result, &contract.Result{Status: contract.TurnFailed, Reason: reason, Error: fmt.Sprintf(format, args...)})
+	if c.result == nil {
+		c.result = &contract.Result{Status: contract.TurnFailed, Reason: reason, Error: fmt.Sprintf(format, args...)}
+	}
 }
 
+// concludeByReply sets the turn's result from the agent's reply to the prompt.
 func (c *conversation) concludeByReply(result json.RawMessage) {
 	var response sdk.PromptResponse
 	if json.Unmarshal(result, &response) != nil {
@@ -37,10 +40,10 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 	}
 	switch reason := response.StopReason; {
 	case reason != sdk.StopReasonEndTurn && reason != sdk.StopReasonCancelled:
-		c.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", reason)
+		c.log.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", reason)
 		c.fail("the agent stopped before it had finished, with the reason %.64q", reason)
-	case c.at.Denial != denial{}: // Codex then cancels its turn, and other agents end theirs as usual.
-		c.result = c.at.Denial.result(c.plan.mayAsk)
+	case c.log.at.Denial != denial{}: // Codex then cancels its turn, and other agents end theirs as usual.
+		c.result = c.log.at.Denial.result(c.plan.mayAsk)
 	case reason == sdk.StopReasonCancelled:
 		c.fail("the agent cancelled the turn by itself")
 	default:
@@ -53,17 +56,30 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 
 // usageOf returns a reply's usage with cached tokens counted apart, however the agent counts them.
 func usageOf(reported sdk.Usage) contract.Usage {
-	count := func(n *int64) int64 { return *cmp.Or(n, new(int64)) }
 	usage := contract.Usage{
-		InputTokens: reported.InputTokens, OutputTokens: reported.OutputTokens, TotalTokens: reported.TotalTokens, ReasoningTokens: count(reported.ThoughtTokens),
-		CacheReadInputTokens: count(reported.CachedReadTokens), CacheCreationInputTokens: count(reported.CachedWriteTokens),
+		InputTokens:              reported.InputTokens,
+		OutputTokens:             reported.OutputTokens,
+		TotalTokens:              reported.TotalTokens,
+		ReasoningTokens:          valueOrZero(reported.ThoughtTokens),
+		CacheReadInputTokens:     valueOrZero(reported.CachedReadTokens),
+		CacheCreationInputTokens: valueOrZero(reported.CachedWriteTokens),
 	}
-	if rest := usage.TotalTokens - usage.InputTokens - usage.OutputTokens; usage.TotalTokens > 0 && rest < usage.CacheReadInputTokens { // The total has no room for them.
+	// If the total leaves no room for the cached tokens, the agent has counted them as input too.
+	rest := usage.TotalTokens - usage.InputTokens - usage.OutputTokens
+	if usage.TotalTokens > 0 && rest < usage.CacheReadInputTokens {
 		usage.InputTokens -= usage.CacheReadInputTokens
 	}
 	return usage.Since(contract.Usage{})
 }
 
+func valueOrZero[T any](pointer *T) (value T) {
+	if pointer == nil {
+		return value
+	}
+	return *pointer
+}
+
+// concludeByExit sets the turn's result for an agent that ended before it answered the prompt.
 func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 	switch {
 	case exit.OutputLost:
@@ -83,14 +99,17 @@ func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 // finish closes all that the turn left open. Its credentials are gone before its terminal event is written.
 func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
 	// Agents answer a cancel in many ways: as cancelled, with an error, or as if the turn were complete.
-	byAgent := c.result.Reason == "" || c.result.Reason == contract.ReasonAgentFailed || c.result.Reason == contract.ReasonPermissionDenied
+	reason := c.result.Reason
+	byAgent := reason == "" || reason == contract.ReasonAgentFailed || reason == contract.ReasonPermissionDenied
 	if byAgent && c.turn.IsStopping() {
 		c.result = &contract.Result{Status: contract.TurnCancelled, Usage: c.result.Usage}
 	}
-	if err := c.withdrawAll(ctx); err != nil {
+	if err := c.permissions.withdrawAll(ctx); err != nil {
 		return contract.Result{}, err
 	}
-	if err := c.step(func() error { c.add(c.updates.abandonTools()...); return nil }); err != nil {
+	c.log.beginItem()
+	c.log.add(c.updates.abandonTools()...)
+	if err := c.log.endItem(); err != nil {
 		return contract.Result{}, err
 	}
 	if err := c.endProcess(ctx); err != nil {
@@ -101,10 +120,10 @@ func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
 		if err := c.measureUsage(ctx); err != nil {
 			return contract.Result{}, err
 		}
-		c.memory.Grants = slices.Concat(c.memory.Grants, c.at.Grants)
-		remember = c.rememberScript(c.turn, c.memory)
+		c.memory.Grants = slices.Concat(c.memory.Grants, c.log.at.Grants)
+		remember = c.backend.rememberScript(c.turn, c.memory)
 	}
-	return *c.result, c.cleanUp(ctx, c.turn, remember)
+	return *c.result, c.backend.cleanUp(ctx, c.turn, remember)
 }
 
 // endProcess lets the agent exit by itself, and otherwise kills it.
@@ -114,31 +133,34 @@ func (c *conversation) endProcess(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := c.Sandboxes.CloseInput(ctx, c.turn.SandboxID, c.turn.Ref.RunID); err != nil {
+	if err := c.backend.Sandboxes.CloseInput(ctx, c.turn.SandboxID, c.turn.Ref.RunID); err != nil {
 		return err
 	}
-	for patience := time.After(exitPatience); ; {
+	timeout := time.After(exitTimeout)
+	for {
 		select {
 		case next := <-c.items:
 			if next.exit != nil || next.err != nil {
 				return next.err
 			}
-		case <-patience:
-			return c.Cancel(ctx, c.turn)
+		case <-timeout:
+			return c.backend.Cancel(ctx, c.turn)
 		}
 	}
 }
 
 // measureUsage asks an agent that keeps a total for its session what this turn added.
 func (c *conversation) measureUsage(ctx context.Context) error {
-	if c.Agent.SessionUsage == "" {
+	if c.backend.Agent.SessionUsage == "" {
 		return nil
 	}
-	reply, err := c.exec(ctx, c.turn, `PATH="$PATH":`+install.ScriptBin+"\nset -- "+shellword.Quote(c.memory.Session)+"\n"+c.Agent.SessionUsage)
-	// What such an agent put in its reply is not the turn's total, so it never stands in for one.
+	script := `PATH="$PATH":` + install.ScriptBin + "\nset -- " + shellword.Quote(c.memory.Session) + "\n" + c.backend.Agent.SessionUsage
+	reply, err := c.backend.exec(ctx, c.turn, script)
+	// The usage in such an agent's reply is not the turn's total, so it is dropped even if the script fails.
 	c.result.Usage = nil
 	if total := new(contract.Usage); reply.ExitCode == 0 && json.Unmarshal([]byte(reply.Stdout), total) == nil {
-		c.result.Usage, c.memory.Usage = new(total.Since(c.memory.Usage)), *total
+		c.result.Usage = new(total.Since(c.memory.Usage))
+		c.memory.Usage = *total
 	}
 	return err
 }

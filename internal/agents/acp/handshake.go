@@ -14,15 +14,17 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 )
 
+// receiveHeader takes one of the launch script's two lines. After the second it begins the handshake.
 func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
-	if c.headers++; c.headers == 1 {
+	c.headers++
+	if c.headers == 1 {
 		c.cwd = string(line)
 		return nil
 	}
 	if len(line) > 0 && (json.Unmarshal(line, &c.memory) != nil || c.memory.Version != memoryVersion) {
 		c.forgetSession("what the sandbox kept of it is damaged")
 	}
-	return c.call(ctx, sdk.AgentMethodInitialize, sdk.InitializeRequest{
+	return c.agent.call(ctx, sdk.AgentMethodInitialize, sdk.InitializeRequest{
 		ProtocolVersion:    sdk.ProtocolVersionNumber,
 		ClientCapabilities: sdk.ClientCapabilities{Session: &sdk.ClientSessionCapabilities{Notices: &sdk.NoticeCapabilities{}}},
 	})
@@ -30,29 +32,29 @@ func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
 
 func (c *conversation) forgetSession(why string) {
 	c.memory = memory{}
-	c.warn(contract.WarningSessionReset, "the agent begins without the session's earlier turns: %s", why)
+	c.log.warn(contract.WarningSessionReset, "the agent begins without the session's earlier turns: %s", why)
 }
 
 // receiveReply takes the step that follows the awaited reply.
 func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 	failed := reply.Error != nil
-	continuing := c.awaited == sdk.AgentMethodSessionResume || c.awaited == sdk.AgentMethodSessionLoad
+	continuing := c.agent.awaited == sdk.AgentMethodSessionResume || c.agent.awaited == sdk.AgentMethodSessionLoad
 	switch {
 	case failed && continuing && reply.Error.Code != sdk.NewAuthRequired(nil).Code:
 		c.forgetSession("it could not continue them: " + c.describe(reply.Error))
 		return c.openSession(ctx)
 	case failed:
-		c.fail("the agent answered %s with: %s", c.awaited, c.describe(reply.Error))
+		c.fail("the agent answered %s with: %s", c.agent.awaited, c.describe(reply.Error))
 		return nil //nolint:nilerr // The agent's error is the turn's result, not a fault to retry.
-	case c.awaited == sdk.AgentMethodInitialize:
+	case c.agent.awaited == sdk.AgentMethodInitialize:
 		return c.initialized(ctx, reply.Result)
-	case c.awaited == sdk.AgentMethodAuthenticate:
+	case c.agent.awaited == sdk.AgentMethodAuthenticate:
 		return c.openSession(ctx)
-	case c.awaited == sdk.AgentMethodSessionNew:
+	case c.agent.awaited == sdk.AgentMethodSessionNew:
 		return c.sessionMade(ctx, reply.Result)
 	case continuing:
 		return c.setMode(ctx)
-	case c.awaited == sdk.AgentMethodSessionSetMode:
+	case c.agent.awaited == sdk.AgentMethodSessionSetMode:
 		return c.prompt(ctx)
 	default:
 		c.concludeByReply(reply.Result)
@@ -71,44 +73,48 @@ func (c *conversation) initialized(ctx context.Context, result json.RawMessage) 
 		c.fail("the agent does not speak version %d of ACP", sdk.ProtocolVersionNumber)
 		return nil
 	}
-	c.can = response.AgentCapabilities
-	if name := unsupportedServer(c.plan.servers, c.can.McpCapabilities); name != "" {
+	c.capabilities = response.AgentCapabilities
+	if name := unsupportedServer(c.plan.servers, c.capabilities.McpCapabilities); name != "" {
 		c.fail("the agent cannot honour the profile's mcp.%s: it lacks that transport", name)
 		return nil
 	}
 	if launch := c.plan.launch; launch.AuthMethod != "" {
-		return c.call(ctx, sdk.AgentMethodAuthenticate, sdk.AuthenticateRequest{MethodId: sdk.AuthMethodId(launch.AuthMethod), Meta: metaOf(launch.AuthMeta)})
+		return c.agent.call(ctx, sdk.AgentMethodAuthenticate, sdk.AuthenticateRequest{
+			MethodId: sdk.AuthMethodId(launch.AuthMethod), Meta: metaOf(launch.AuthMeta),
+		})
 	}
 	return c.openSession(ctx)
 }
 
-// openSession prefers to resume, which unlike loading does not replay the history.
+// openSession continues the remembered session, or makes a new one. It prefers resuming to loading, which replays the history.
 func (c *conversation) openSession(ctx context.Context) error {
 	id, meta, servers := sdk.SessionId(c.memory.Session), metaOf(c.plan.launch.SessionMeta), c.plan.servers
 	switch {
 	case id == "":
-	case c.can.SessionCapabilities.Resume != nil:
-		return c.call(ctx, sdk.AgentMethodSessionResume, sdk.ResumeSessionRequest{SessionId: id, Cwd: c.cwd, McpServers: servers, Meta: meta})
-	case c.can.LoadSession:
-		return c.call(ctx, sdk.AgentMethodSessionLoad, sdk.LoadSessionRequest{SessionId: id, Cwd: c.cwd, McpServers: servers, Meta: meta})
+	case c.capabilities.SessionCapabilities.Resume != nil:
+		request := sdk.ResumeSessionRequest{SessionId: id, Cwd: c.cwd, McpServers: servers, Meta: meta}
+		return c.agent.call(ctx, sdk.AgentMethodSessionResume, request)
+	case c.capabilities.LoadSession:
+		request := sdk.LoadSessionRequest{SessionId: id, Cwd: c.cwd, McpServers: servers, Meta: meta}
+		return c.agent.call(ctx, sdk.AgentMethodSessionLoad, request)
 	default:
 		c.forgetSession("it can neither resume nor load a session")
 	}
-	return c.call(ctx, sdk.AgentMethodSessionNew, sdk.NewSessionRequest{Cwd: c.cwd, McpServers: servers, Meta: meta})
+	return c.agent.call(ctx, sdk.AgentMethodSessionNew, sdk.NewSessionRequest{Cwd: c.cwd, McpServers: servers, Meta: meta})
 }
 
 func (c *conversation) sessionMade(ctx context.Context, result json.RawMessage) error {
-	const maxSessionID = 1 << 10
 	var response struct {
 		SessionID string `json:"sessionId"`
 	}
-	if !decodes(result, &response) || response.SessionID == "" || len(response.SessionID) > maxSessionID || strings.Contains(response.SessionID, "\x00") {
+	if !decodes(result, &response) || !usableSessionID(response.SessionID) {
 		c.fail("the agent made a session with no usable id")
 		return nil
 	}
-	// It is kept at once, so that the session outlives an agent that dies in its first turn.
-	if c.memory.Session = response.SessionID; !c.replaying() {
-		reply, err := c.exec(ctx, c.turn, c.rememberScript(c.turn, c.memory))
+	c.memory.Session = response.SessionID
+	// Save the id at once, so that the session outlives an agent that dies in its first turn.
+	if !c.log.replaying() {
+		reply, err := c.backend.exec(ctx, c.turn, c.backend.rememberScript(c.turn, c.memory))
 		if err != nil {
 			return err
 		}
@@ -119,23 +125,32 @@ func (c *conversation) sessionMade(ctx context.Context, result json.RawMessage) 
 	return c.setMode(ctx)
 }
 
+func usableSessionID(id string) bool {
+	const maxBytes = 1 << 10
+	return id != "" && len(id) <= maxBytes && !strings.Contains(id, "\x00")
+}
+
 func (c *conversation) setMode(ctx context.Context) error {
-	if mode := c.plan.launch.Mode; mode != "" {
-		return c.call(ctx, sdk.AgentMethodSessionSetMode, sdk.SetSessionModeRequest{SessionId: sdk.SessionId(c.memory.Session), ModeId: sdk.SessionModeId(mode)})
+	mode := c.plan.launch.Mode
+	if mode == "" {
+		return c.prompt(ctx)
 	}
-	return c.prompt(ctx)
+	request := sdk.SetSessionModeRequest{SessionId: sdk.SessionId(c.memory.Session), ModeId: sdk.SessionModeId(mode)}
+	return c.agent.call(ctx, sdk.AgentMethodSessionSetMode, request)
 }
 
 func (c *conversation) prompt(ctx context.Context) error {
 	workspace := strings.TrimSuffix(c.cwd, path.Join("/", agents.WorkingDir(c.turn.Environment)))
-	blocks, err := promptOf(c.turn.Input, workspace, c.can.PromptCapabilities)
+	blocks, err := promptOf(c.turn.Input, workspace, c.capabilities.PromptCapabilities)
 	if err != nil {
 		c.fail("%s", contract.Public(err).Message)
 		return nil
 	}
-	if c.stopping { // A predecessor may have sent the prompt; this worker must not.
-		c.awaited = sdk.AgentMethodSessionPrompt
+	if c.stopping {
+		// This worker must not send the prompt. An earlier one may have, so cancel as if it had been sent.
+		c.agent.awaited = sdk.AgentMethodSessionPrompt
 		return c.interrupt(ctx)
 	}
-	return c.call(ctx, sdk.AgentMethodSessionPrompt, sdk.PromptRequest{SessionId: sdk.SessionId(c.memory.Session), Prompt: blocks})
+	request := sdk.PromptRequest{SessionId: sdk.SessionId(c.memory.Session), Prompt: blocks}
+	return c.agent.call(ctx, sdk.AgentMethodSessionPrompt, request)
 }

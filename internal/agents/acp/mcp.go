@@ -13,7 +13,8 @@ import (
 func SecretRefs(profile contract.Profile) map[string]string {
 	refs := map[string]string{}
 	for name, server := range profile.MCP {
-		for _, value := range slices.AppendSeq(slices.AppendSeq(slices.Clone(server.Args), maps.Values(server.Env)), maps.Values(server.Headers)) {
+		values := slices.Concat(server.Args, slices.Collect(maps.Values(server.Env)), slices.Collect(maps.Values(server.Headers)))
+		for _, value := range values {
 			if value.Kind == contract.SecretRef {
 				refs[value.Key] = "mcp." + name
 			}
@@ -22,7 +23,7 @@ func SecretRefs(profile contract.Profile) map[string]string {
 	return refs
 }
 
-// serversOf returns a profile's MCP servers as ACP spells them, with their secrets filled in.
+// serversOf returns a profile's MCP servers in ACP's form, with their secrets filled in.
 func serversOf(profile contract.Profile, secrets map[string]string) ([]sdk.McpServer, error) {
 	refs := SecretRefs(profile)
 	for _, name := range slices.Sorted(maps.Keys(refs)) {
@@ -67,7 +68,7 @@ func remoteServer(name string, server contract.MCPServer, resolve func(contract.
 
 func localServer(name string, server contract.MCPServer, resolve func(contract.ConfigValue) string) sdk.McpServer {
 	stdio := sdk.McpServerStdio{Name: name, Command: server.Command, Args: []string{}, Env: []sdk.EnvVariable{}}
-	if server.Cwd != "" { // ACP has no member for it.
+	if server.Cwd != "" { // ACP has no member for a working directory, so a shell changes to it.
 		stdio.Command, stdio.Args = "/bin/sh", []string{"-c", `cd "./$0" && exec "$@"`, server.Cwd, server.Command}
 	}
 	for _, arg := range server.Args {

@@ -14,7 +14,7 @@ type vendor struct {
 	url string
 	// secret names its key, among the tenant's secrets or the sandbox's variables.
 	secret string
-	// header carries the key bare. Without one it goes in Authorization, as a bearer.
+	// header is the header whose value is the key. If it is empty, the key goes in Authorization as a bearer token.
 	header string
 }
 
@@ -34,20 +34,22 @@ type modelKey struct {
 	routed bool
 }
 
-// chooseModel settles a turn's model from levels of settings, each of which counts for more than the last.
+// chooseModel merges levels of settings into a turn's model. Each level overrides those before it.
 func chooseModel(levels ...contract.BackendModel) (model contract.BackendModel) {
 	for _, level := range levels {
 		model = overlay(model, level)
 	}
-	// OpenRouter's own ids have a slash, and one of them begins with its name.
-	if id, named := strings.CutPrefix(model.Model, model.Provider+"/"); named && (model.Provider != preset.OpenRouter || strings.Contains(id, "/")) {
+	// Remove the provider from "provider/id". OpenRouter's own ids have a slash, and "openrouter/auto" is one of them.
+	id, prefixed := strings.CutPrefix(model.Model, model.Provider+"/")
+	if prefixed && (model.Provider != preset.OpenRouter || strings.Contains(id, "/")) {
 		model.Model = id
 	}
 	return model
 }
 
+// overlay returns the upper level's settings, with its gaps filled from the lower.
 func overlay(below, above contract.BackendModel) contract.BackendModel {
-	// "anthropic/x" names a provider too, except to an endpoint that may have such ids itself.
+	// A model such as "anthropic/x" also names its provider, unless the endpoint may have such ids itself.
 	prefix, _, prefixed := strings.Cut(above.Model, "/")
 	if _, known := vendors[prefix]; known && prefixed && below.BaseURL == "" && below.Provider != preset.OpenRouter {
 		above.Provider = cmp.Or(above.Provider, prefix)
@@ -56,9 +58,12 @@ func overlay(below, above contract.BackendModel) contract.BackendModel {
 	if differ(above.Provider, below.Provider) || (above.BaseURL != "" && above.BaseURL != below.BaseURL) {
 		below.BaseURL, below.APIKeyEnv = "", ""
 	}
-	above.Provider, above.Model = cmp.Or(above.Provider, below.Provider), cmp.Or(above.Model, below.Model)
-	above.BaseURL, above.APIKeyEnv = cmp.Or(above.BaseURL, below.BaseURL), cmp.Or(above.APIKeyEnv, below.APIKeyEnv)
-	above.Mode, above.AuthMode = cmp.Or(above.Mode, below.Mode), cmp.Or(above.AuthMode, below.AuthMode)
+	above.Provider = cmp.Or(above.Provider, below.Provider)
+	above.Model = cmp.Or(above.Model, below.Model)
+	above.BaseURL = cmp.Or(above.BaseURL, below.BaseURL)
+	above.APIKeyEnv = cmp.Or(above.APIKeyEnv, below.APIKeyEnv)
+	above.Mode = cmp.Or(above.Mode, below.Mode)
+	above.AuthMode = cmp.Or(above.AuthMode, below.AuthMode)
 	above.MaxThinkingTokens = cmp.Or(above.MaxThinkingTokens, below.MaxThinkingTokens)
 	return above
 }
@@ -80,8 +85,8 @@ func usesOwnLogin(model contract.BackendModel) bool {
 	return model.AuthMode == "oauth" || (model.AuthMode == "" && len(model.AuthFiles) > 0)
 }
 
-// keyName returns the name under which a model's key is looked for, or "". A
-// vendor's usual one is never sent to an endpoint that the caller gave.
+// keyName returns the name of the secret or variable that holds a model's key, or "" if none is needed.
+// A vendor's usual key is never sent to an endpoint that the caller gave.
 func keyName(model contract.BackendModel) string {
 	if model.APIKey != "" || usesOwnLogin(model) {
 		return ""
@@ -92,7 +97,7 @@ func keyName(model contract.BackendModel) string {
 	return vendors[model.Provider].secret
 }
 
-// route returns the way to the model, with its key if the mesh holds that.
+// route returns the gateway's route to the model. It adds the key if the mesh holds that.
 func (p Plan) route() providers.Route {
 	route := providers.Route{URL: p.settings.Model.URL}
 	switch header := vendors[p.settings.Model.Provider].header; {

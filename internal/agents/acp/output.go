@@ -26,7 +26,7 @@ type item struct {
 	err    error
 }
 
-// itemsOf ends with an exit or an error.
+// itemsOf splits a process's output into items. The last is an exit or an error.
 func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
 	return func(yield func(item) bool) {
 		var stderr redact.Tail
@@ -45,11 +45,13 @@ func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
 			default:
 				for piece := range bytes.Lines(output.Data) {
 					kept := min(len(piece), maxLineBytes-len(next.line))
-					next.line, next.cut = append(next.line, piece[:kept]...), next.cut || kept < len(piece)
+					next.line = append(next.line, piece[:kept]...)
+					next.cut = next.cut || kept < len(piece)
 					if piece[len(piece)-1] != '\n' {
 						continue
 					}
-					if next.line = bytes.TrimRight(next.line, "\r\n"); !yield(next) {
+					next.line = bytes.TrimRight(next.line, "\r\n")
+					if !yield(next) {
 						return
 					}
 					next = item{}

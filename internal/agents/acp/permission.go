@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
 )
 
 const (
@@ -19,6 +21,24 @@ const (
 	maxOpenAsks = 64
 	maxGrants   = 128
 )
+
+// permissions passes an agent's requests for permission to whoever answers them, and their answers back.
+// A request is known by the number of the item that made it, which is the same for every worker.
+type permissions struct {
+	asker agents.Asker
+	// mayAsk says that somebody will answer. Otherwise every request is denied.
+	mayAsk  bool
+	log     *recorder
+	agent   *sender
+	updates *translator
+	// memory has the grants of the session's earlier turns.
+	memory *memory
+
+	open map[int]*ask
+	// waiters has a goroutine for each open request, which sends the request's end to ended.
+	waiters sync.WaitGroup
+	ended   chan askEnd
+}
 
 // ask is a request for permission that the agent waits on.
 type ask struct {
@@ -41,81 +61,97 @@ func askID(n int) string { return fmt.Sprint("ask-", n) }
 // option returns the agent's option that carries out a grant. The mesh remembers a
 // grant for the session itself, since the agent's "always" may be shorter or longer.
 func (a *ask) option(grant string) (sdk.PermissionOptionId, bool) {
-	kind, known := map[string]sdk.PermissionOptionKind{
-		contract.GrantAllowOnce:    sdk.PermissionOptionKindAllowOnce,
-		contract.GrantAllowSession: sdk.PermissionOptionKindAllowOnce,
-		contract.GrantDeny:         sdk.PermissionOptionKindRejectOnce,
-	}[grant]
-	if i := slices.IndexFunc(a.options, func(o sdk.PermissionOption) bool { return o.Kind == kind }); known && i >= 0 {
-		return a.options[i].OptionId, true
+	var kind sdk.PermissionOptionKind
+	switch grant {
+	case contract.GrantAllowOnce, contract.GrantAllowSession:
+		kind = sdk.PermissionOptionKindAllowOnce
+	case contract.GrantDeny:
+		kind = sdk.PermissionOptionKindRejectOnce
+	default:
+		return "", false
+	}
+	for _, option := range a.options {
+		if option.Kind == kind {
+			return option.OptionId, true
+		}
 	}
 	return "", false
 }
 
-func (c *conversation) receivePermission(ctx context.Context, m message) error {
+// receive handles a request from the agent. stopping says that the turn has been told to stop.
+func (p *permissions) receive(ctx context.Context, m message, stopping bool) error {
+	n := p.log.read
 	var request sdk.RequestPermissionRequest
 	if err := json.Unmarshal(m.Params, &request); err != nil {
-		c.complain("the agent's request for permission is malformed, and was refused")
-		if c.replaying() {
+		p.log.warnOfOutput("the agent's request for permission is malformed, and was refused")
+		if p.log.replaying() {
 			return nil
 		}
-		return c.answer(ctx, c.read, message{ID: m.ID, Error: sdk.NewInvalidParams(nil)})
+		return p.agent.answer(ctx, n, message{ID: m.ID, Error: sdk.NewInvalidParams(nil)})
 	}
-	tool, events := c.updates.awaitPermission(request.ToolCall)
-	c.add(events...)
-	a := &ask{rpcID: m.ID, options: request.Options, tool: tool.name,
-		grantKey: fmt.Sprintf("%.8x", sha256.Sum256([]byte(tool.kind+"\x00"+tool.name)))}
-
+	tool, events := p.updates.awaitPermission(request.ToolCall)
+	p.log.add(events...)
+	a := &ask{
+		rpcID: m.ID, options: request.Options, tool: tool.name,
+		grantKey: fmt.Sprintf("%.8x", sha256.Sum256([]byte(tool.kind+"\x00"+tool.name))),
+	}
+	if p.log.replaying() {
+		if !slices.Contains(p.log.at.Pending, n) {
+			return nil // An earlier worker has answered it.
+		}
+		return p.ask(ctx, a, tool, stopping)
+	}
 	switch {
-	case c.replaying() && !slices.Contains(c.at.Pending, c.read):
-		return nil
-	case c.replaying():
-	case c.stopping:
-		return c.grant(ctx, c.read, a, "")
-	case c.granted(a):
-		return c.grant(ctx, c.read, a, contract.GrantAllowSession)
-	case !c.plan.mayAsk:
-		c.warn(contract.WarningPermissionDenied, "the tool %q was denied, since the turn does not let the agent ask; set interactions.permission, or allow the tool in the profile", tool.name)
-		return c.grant(ctx, c.read, a, contract.GrantDeny)
-	case len(c.asks) == maxOpenAsks:
-		c.warn(contract.WarningPermissionDenied, "the tool %q was denied, since %d requests are open", tool.name, maxOpenAsks)
-		return c.grant(ctx, c.read, a, contract.GrantDeny)
+	case stopping:
+		return p.grant(ctx, n, a, "")
+	case p.granted(a):
+		return p.grant(ctx, n, a, contract.GrantAllowSession)
+	case !p.mayAsk:
+		p.log.warn(contract.WarningPermissionDenied, "the tool %q was denied, since the turn does not let the agent ask; "+
+			"set interactions.permission, or allow the tool in the profile", tool.name)
+		return p.grant(ctx, n, a, contract.GrantDeny)
+	case len(p.open) == maxOpenAsks:
+		p.log.warn(contract.WarningPermissionDenied, "the tool %q was denied, since %d requests are open", tool.name, maxOpenAsks)
+		return p.grant(ctx, n, a, contract.GrantDeny)
 	}
-	return c.open(ctx, a, tool)
+	return p.ask(ctx, a, tool, stopping)
 }
 
-func (c *conversation) granted(a *ask) bool {
-	return slices.Contains(c.memory.Grants, a.grantKey) || slices.Contains(c.at.Grants, a.grantKey)
+// granted reports whether the request's tool is allowed for the whole session.
+func (p *permissions) granted(a *ask) bool {
+	return slices.Contains(p.memory.Grants, a.grantKey) || slices.Contains(p.log.at.Grants, a.grantKey)
 }
 
-// open puts a request to whoever answers, or takes up one that a predecessor put.
-func (c *conversation) open(ctx context.Context, a *ask, tool *toolCall) error {
-	n := c.read
-	request, end, err := c.turn.Asker.Ask(ctx, c.requestFor(askID(n), a, tool))
+// ask opens an interaction for a request, or takes over the one that an earlier worker opened.
+func (p *permissions) ask(ctx context.Context, a *ask, tool *toolCall, stopping bool) error {
+	n := p.log.read
+	request, end, err := p.asker.Ask(ctx, p.requestFor(askID(n), a, tool))
 	if err != nil {
 		return err
 	}
-	c.asks[n] = a
+	p.open[n] = a
 	switch {
-	case !c.replaying():
-		c.at.Pending = append(c.at.Pending, n)
-		c.add(contract.InteractionEvent(request, tool.partID))
+	case !p.log.replaying():
+		p.log.at.Pending = append(p.log.at.Pending, n)
+		p.log.add(contract.InteractionEvent(request, tool.partID))
 	case end != nil:
-		return c.settle(ctx, askEnd{n: n, end: *end}) // Now, so that it precedes what the agent did next.
-	case c.stopping:
-		return c.withdrawAll(ctx)
+		// Settle it at once, so that its end precedes in the log what the agent did next.
+		return p.settle(ctx, askEnd{n: n, end: *end})
+	case stopping:
+		return p.withdrawAll(ctx)
 	}
-	c.tasks.Go(func() {
-		end, err := c.turn.Asker.Await(ctx, request.ID)
+	p.waiters.Go(func() {
+		end, err := p.asker.Await(ctx, request.ID)
 		select {
-		case c.ended <- askEnd{n, end, err}:
+		case p.ended <- askEnd{n, end, err}:
 		case <-ctx.Done():
 		}
 	})
 	return nil
 }
 
-func (c *conversation) requestFor(id string, a *ask, tool *toolCall) contract.InteractionRequest {
+// requestFor returns the interaction that a request is shown as.
+func (p *permissions) requestFor(id string, a *ask, tool *toolCall) contract.InteractionRequest {
 	request := contract.InteractionRequest{
 		ID: id, Kind: contract.InteractionPermission, Title: "Allow " + tool.name + "?", Body: tool.preview,
 		Subject:        &contract.InteractionSubject{Type: "tool", ToolName: tool.name, Input: tool.input},
@@ -124,22 +160,25 @@ func (c *conversation) requestFor(id string, a *ask, tool *toolCall) contract.In
 	if tool.title != "" && tool.title != tool.name {
 		request.Title = "Allow " + tool.name + ": " + tool.title + "?"
 	}
-	var options []contract.AnswerOption
+	field := contract.AnswerField{Type: "select", Name: contract.GrantField, Label: "Permission", Required: true}
+	offer := func(grant, label string) {
+		field.Options = append(field.Options, contract.AnswerOption{Value: grant, Label: label})
+	}
 	if _, offered := a.option(contract.GrantAllowOnce); offered {
-		options = append(options, contract.AnswerOption{Value: contract.GrantAllowOnce, Label: "Allow once"})
-		if len(c.memory.Grants)+len(c.at.Grants) < maxGrants {
-			options = append(options, contract.AnswerOption{Value: contract.GrantAllowSession, Label: "Allow " + tool.name + " for this session"})
+		offer(contract.GrantAllowOnce, "Allow once")
+		if len(p.memory.Grants)+len(p.log.at.Grants) < maxGrants {
+			offer(contract.GrantAllowSession, "Allow "+tool.name+" for this session")
 			request.ResponseScopes = append(request.ResponseScopes, "session")
 		}
 	}
-	options = append(options, contract.AnswerOption{Value: contract.GrantDeny, Label: "Deny"})
-	request.AnswerSpec.Fields = []contract.AnswerField{{Type: "select", Name: contract.GrantField, Label: "Permission", Required: true, Options: options}}
+	offer(contract.GrantDeny, "Deny")
+	request.AnswerSpec.Fields = []contract.AnswerField{field}
 	return request
 }
 
 // settle tells the agent, and then the log, how a request ended.
-func (c *conversation) settle(ctx context.Context, ended askEnd) error {
-	a := c.asks[ended.n]
+func (p *permissions) settle(ctx context.Context, ended askEnd) error {
+	a := p.open[ended.n]
 	if a == nil || ended.err != nil {
 		return ended.err
 	}
@@ -147,33 +186,34 @@ func (c *conversation) settle(ctx context.Context, ended askEnd) error {
 	if ended.end.Reason != contract.InteractionWithdrawn {
 		grant = cmp.Or(ended.end.Response, &contract.InteractionResponse{}).Grant()
 	}
-	if err := c.grant(ctx, ended.n, a, grant); err != nil {
+	if err := p.grant(ctx, ended.n, a, grant); err != nil {
 		return err
 	}
-	if grant == contract.GrantAllowSession && !c.granted(a) {
-		c.at.Grants = append(c.at.Grants, a.grantKey)
+	if grant == contract.GrantAllowSession && !p.granted(a) {
+		p.log.at.Grants = append(p.log.at.Grants, a.grantKey)
 	}
-	delete(c.asks, ended.n)
-	c.at.Pending = slices.DeleteFunc(c.at.Pending, func(n int) bool { return n == ended.n })
-	return c.emit(c.at.String(), contract.InteractionEndEvent(ended.end))
+	delete(p.open, ended.n)
+	p.log.at.Pending = slices.DeleteFunc(p.log.at.Pending, func(n int) bool { return n == ended.n })
+	return p.log.store(contract.InteractionEndEvent(ended.end))
 }
 
 // grant answers the agent. With no grant, or none that it offers, the request is cancelled.
-func (c *conversation) grant(ctx context.Context, n int, a *ask, grant string) error {
+func (p *permissions) grant(ctx context.Context, n int, a *ask, grant string) error {
 	if grant == contract.GrantDeny {
-		c.at.Denial = denial{Tool: a.tool, NeedsTool: !c.plan.mayAsk}
+		p.log.at.Denial = denial{Tool: a.tool, NeedsTool: !p.mayAsk}
 	}
 	outcome := sdk.NewRequestPermissionOutcomeCancelled()
 	if id, offered := a.option(grant); offered {
 		outcome = sdk.NewRequestPermissionOutcomeSelected(id)
 	}
-	return c.answer(ctx, n, message{ID: a.rpcID, Result: encode(sdk.RequestPermissionResponse{Outcome: outcome})})
+	return p.agent.answer(ctx, n, message{ID: a.rpcID, Result: encode(sdk.RequestPermissionResponse{Outcome: outcome})})
 }
 
-func (c *conversation) withdrawAll(ctx context.Context) error {
-	for _, n := range slices.Sorted(maps.Keys(c.asks)) {
-		end, err := c.turn.Asker.Withdraw(ctx, askID(n))
-		if err := c.settle(ctx, askEnd{n, end, err}); err != nil {
+// withdrawAll ends every open request, oldest first.
+func (p *permissions) withdrawAll(ctx context.Context) error {
+	for _, n := range slices.Sorted(maps.Keys(p.open)) {
+		end, err := p.asker.Withdraw(ctx, askID(n))
+		if err := p.settle(ctx, askEnd{n, end, err}); err != nil {
 			return err
 		}
 	}

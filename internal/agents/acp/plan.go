@@ -17,8 +17,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
 )
 
-// Plan is all that one turn's agent is told. Making it does no I/O, so a
-// coordinator makes it too, in order to refuse a turn before that is claimed.
+// Plan holds all the settings of one turn's agent. Making it does no I/O, so the
+// coordinator makes one too, in order to refuse a turn that cannot run before it is claimed.
 type Plan struct {
 	settings  preset.Settings
 	launch    preset.Launch
@@ -38,7 +38,13 @@ const (
 func choose(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput) (contract.Profile, contract.BackendModel) {
 	defaults, _ := agents.ParseDefaults(env) // The create was accepted.
 	options := turn.Options()
-	model := chooseModel(contract.BackendModel{Provider: agent.Vendor}, modelOf(env.Profile.Inline), defaults.Model, modelOf(options.Profile), options.Model)
+	model := chooseModel(
+		contract.BackendModel{Provider: agent.Vendor},
+		modelOf(env.Profile.Inline),
+		defaults.Model,
+		modelOf(options.Profile),
+		options.Model,
+	)
 	return *cmp.Or(options.Profile, env.Profile.Inline, &contract.Profile{}), model
 }
 
@@ -74,7 +80,7 @@ func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
 	return err
 }
 
-// NewPlan returns an error that names the member at fault, if the turn cannot run.
+// NewPlan plans a turn. If the turn cannot run, the error names the member at fault.
 func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput, secrets map[string]string) (Plan, error) {
 	profile, model := choose(agent, env, turn)
 	options := turn.Options()
@@ -83,13 +89,15 @@ func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInp
 		return plan, err
 	}
 	var err error
-	if plan.settings, plan.launch, err = configure(agent, profile, model, func(member string) string { return turnOptions + member }); err != nil {
+	plan.settings, plan.launch, err = configure(agent, profile, model, func(member string) string { return turnOptions + member })
+	if err != nil {
 		return plan, err
 	}
-	if _, err = promptOf(turn, "/", sdk.PromptCapabilities{Image: true}); err != nil {
+	if _, err := promptOf(turn, "/", sdk.PromptCapabilities{Image: true}); err != nil {
 		return plan, err
 	}
-	if plan.key, err = findKey(model, env, secrets); err != nil {
+	plan.key, err = findKey(model, env, secrets)
+	if err != nil {
 		return plan, err
 	}
 	plan.servers, err = serversOf(profile, secrets)
@@ -97,22 +105,32 @@ func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInp
 }
 
 func checkModel(agent preset.Agent, model contract.BackendModel) error {
-	_, known := vendors[model.Provider]
-	switch {
-	case agent.NeedsModel && model.Model == "":
-		return contract.Errorf(contract.InvalidArgument, `backend %s needs a model, such as "anthropic/<id>", in the turn or as the profile's model.default`, agent.Name).
-			WithField("turn.model")
-	case !known && model.BaseURL == "" && !usesOwnLogin(model) && (agent.NeedsModel || model.APIKey != "" || model.APIKeyEnv != ""):
-		return contract.Errorf(contract.InvalidArgument, `the model's endpoint is not known; name the model as "<provider>/<id>" with one of %s, or give %smodel.baseUrl`,
+	if agent.NeedsModel && model.Model == "" {
+		return contract.Errorf(contract.InvalidArgument,
+			`backend %s needs a model, such as "anthropic/<id>", in the turn or as the profile's model.default`,
+			agent.Name).WithField("turn.model")
+	}
+	_, knownVendor := vendors[model.Provider]
+	hasEndpoint := knownVendor || model.BaseURL != "" || usesOwnLogin(model)
+	needsEndpoint := agent.NeedsModel || model.APIKey != "" || model.APIKeyEnv != ""
+	if needsEndpoint && !hasEndpoint {
+		return contract.Errorf(contract.InvalidArgument,
+			`the model's endpoint is not known; name the model as "<provider>/<id>" with one of %s, or give %smodel.baseUrl`,
 			strings.Join(slices.Sorted(maps.Keys(vendors)), ", "), turnOptions).WithField(turnOptions + "model.provider")
 	}
 	return nil
 }
 
-// configure asks the preset for its launch. fieldOf places a member that it refuses in the request.
-func configure(agent preset.Agent, profile contract.Profile, model contract.BackendModel, fieldOf func(member string) string) (preset.Settings, preset.Launch, error) {
+// configure asks the preset for its launch. If that refuses a member, fieldOf gives the member's path in the request.
+func configure(
+	agent preset.Agent, profile contract.Profile, model contract.BackendModel, fieldOf func(member string) string,
+) (preset.Settings, preset.Launch, error) {
 	settings := preset.Settings{Profile: profile, Model: preset.Model{
-		Provider: model.Provider, Name: model.Model, URL: strings.TrimRight(model.BaseURL, "/"), OwnEndpoint: model.BaseURL != "", MaxThinkingTokens: model.MaxThinkingTokens,
+		Provider:          model.Provider,
+		Name:              model.Model,
+		URL:               strings.TrimRight(model.BaseURL, "/"),
+		OwnEndpoint:       model.BaseURL != "",
+		MaxThinkingTokens: model.MaxThinkingTokens,
 	}}
 	if settings.Model.OwnEndpoint {
 		settings.Model.Provider = cmp.Or(model.Provider, preset.OpenAI)
@@ -150,9 +168,9 @@ func findKey(model contract.BackendModel, env contract.CreateInput, secrets map[
 	case variableName.MatchString(name) && (inEnv || slices.Contains(env.Secrets.WithoutValues().Names, name)):
 		return modelKey{variable: name}, nil
 	}
-	return modelKey{}, contract.Errorf(contract.FailedPrecondition, "there is no key for the model; store it with secret.put under the name %s, or give %smodel.apiKey",
-		contract.QuoteSecretName(name), turnOptions).
-		WithField(turnOptions + "model.apiKey")
+	return modelKey{}, contract.Errorf(contract.FailedPrecondition,
+		"there is no key for the model; store it with secret.put under the name %s, or give %smodel.apiKey",
+		contract.QuoteSecretName(name), turnOptions).WithField(turnOptions + "model.apiKey")
 }
 
 // Model returns the model's name for the record of usage, with its provider if it has one.

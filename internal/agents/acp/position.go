@@ -6,18 +6,18 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// position says how much of a turn is in its log. A successor reads the
-// agent's output from the start, and is silent until it has caught up.
+// position says how much of a turn is in its log. A worker that takes the turn over reads
+// the agent's output from the start, and stores and sends nothing until it has caught up.
 type position struct {
-	// Items counts the lines and warnings that are wholly dealt with.
+	// Items counts the lines and warnings that are fully handled.
 	Items int `json:"i"`
-	// Events counts those of the next item that are stored.
+	// Events counts the stored events of the item after those.
 	Events int `json:"e,omitzero"`
-	// Pending numbers the items that are requests whose end is not yet stored.
+	// Pending holds the item numbers of the requests for permission whose end is not yet stored.
 	Pending []int `json:"p,omitzero"`
-	// Grants are those for the session that this turn has gained.
+	// Grants are the keys of the tools that were allowed for the whole session during this turn.
 	Grants []string `json:"g,omitzero"`
-	// Denial is stored because a successor does not go through the answers that its predecessors gave.
+	// Denial is stored because a worker that takes over does not see the answers that earlier workers gave.
 	Denial denial `json:"d,omitzero"`
 }
 

@@ -18,21 +18,25 @@ import (
 func promptOf(turn contract.TurnInput, workspace string, can sdk.PromptCapabilities) ([]sdk.ContentBlock, error) {
 	if len(turn.Parts) == 0 {
 		if strings.TrimSpace(turn.Prompt) == "" {
-			return nil, contract.Errorf(contract.InvalidArgument, "a turn for an agent needs a prompt or parts").WithField("turn.prompt")
+			return nil, contract.Errorf(contract.InvalidArgument,
+				"a turn for an agent needs a prompt or parts").WithField("turn.prompt")
 		}
 		return []sdk.ContentBlock{sdk.TextBlock(turn.Prompt)}, nil
 	}
 	blocks := make([]sdk.ContentBlock, len(turn.Parts))
 	for i, part := range turn.Parts {
-		var problem string
-		if blocks[i], problem = blockOf(part, workspace, can); problem != "" {
+		block, problem := blockOf(part, workspace, can)
+		if problem != "" {
 			field := fmt.Sprintf("turn.parts[%d]", i)
-			return nil, contract.Errorf(contract.Unsupported, "%s cannot be passed to the agent: %s", field, problem).WithField(field)
+			return nil, contract.Errorf(contract.Unsupported,
+				"%s cannot be passed to the agent: %s", field, problem).WithField(field)
 		}
+		blocks[i] = block
 	}
 	return blocks, nil
 }
 
+// blockOf converts one part, or says why the agent cannot take it.
 func blockOf(part contract.Part, workspace string, can sdk.PromptCapabilities) (_ sdk.ContentBlock, problem string) {
 	fileURL := func(name string) string {
 		return (&url.URL{Scheme: "file", Path: path.Join(workspace, path.Join("/", name))}).String()
@@ -57,7 +61,8 @@ func blockOf(part contract.Part, workspace string, can sdk.PromptCapabilities) (
 		if !can.EmbeddedContext {
 			return sdk.TextBlock(name + ":\n" + text), ""
 		}
-		return sdk.ResourceBlock(sdk.EmbeddedResourceResource{TextResourceContents: &sdk.TextResourceContents{Uri: fileURL(name), Text: text}}), ""
+		contents := &sdk.TextResourceContents{Uri: fileURL(name), Text: text}
+		return sdk.ResourceBlock(sdk.EmbeddedResourceResource{TextResourceContents: contents}), ""
 	case part.Path != "" && !filepath.IsLocal(part.Path):
 		return sdk.ContentBlock{}, "its path must be relative to the workspace, and stay in it"
 	case part.Path != "":

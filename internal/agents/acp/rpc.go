@@ -13,8 +13,8 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// message is any JSON-RPC message. The SDK's connection is of no use here: its
-// request ids are a private counter, so a successor could not match their replies.
+// message is any JSON-RPC message. The SDK's own connection cannot be used: its request
+// ids come from a private counter, so a worker that takes a turn over could not match their replies.
 type message struct {
 	Version string            `json:"jsonrpc"`
 	ID      json.RawMessage   `json:"id,omitzero"`
@@ -24,7 +24,7 @@ type message struct {
 	Error   *sdk.RequestError `json:"error,omitzero"`
 }
 
-// A turn calls each method at most once, so its place in this list serves as its request id.
+// methods are those that the backend calls. A turn calls each at most once, so its place in this list serves as its request id.
 var methods = []string{
 	sdk.AgentMethodInitialize, sdk.AgentMethodAuthenticate, sdk.AgentMethodSessionResume, sdk.AgentMethodSessionLoad,
 	sdk.AgentMethodSessionNew, sdk.AgentMethodSessionSetMode, sdk.AgentMethodSessionPrompt,
@@ -32,27 +32,47 @@ var methods = []string{
 
 func requestID(method string) string { return fmt.Sprint(slices.Index(methods, method) + 1) }
 
+// sender writes messages to an agent's standard input.
+type sender struct {
+	input              providers.ProcessInput
+	sandboxID, process string
+	// replaying reports whether an earlier worker has already handled the current item.
+	replaying func() bool
+	// refused is called if the provider refuses a write. That ends the turn, and is not an error to retry.
+	refused func(reason string)
+
+	// awaited is the method whose reply is due.
+	awaited string
+}
+
+// prompted reports whether the handshake is over.
+func (s *sender) prompted() bool { return s.awaited == sdk.AgentMethodSessionPrompt }
+
 // call sends the request whose reply the conversation then waits for.
-func (c *conversation) call(ctx context.Context, method string, params any) error {
-	if c.awaited = method; c.replaying() {
+func (s *sender) call(ctx context.Context, method string, params any) error {
+	s.awaited = method
+	if s.replaying() {
 		return nil
 	}
-	return c.send(ctx, "call-"+requestID(method), message{ID: json.RawMessage(requestID(method)), Method: method, Params: encode(params)})
+	id := requestID(method)
+	return s.send(ctx, "call-"+id, message{ID: json.RawMessage(id), Method: method, Params: encode(params)})
 }
 
 // answer replies to the request that was the nth item.
-func (c *conversation) answer(ctx context.Context, n int, reply message) error {
-	return c.send(ctx, fmt.Sprint("reply-", n), reply)
+func (s *sender) answer(ctx context.Context, n int, reply message) error {
+	return s.send(ctx, fmt.Sprint("reply-", n), reply)
 }
 
-func (c *conversation) send(ctx context.Context, key string, m message) error {
+// send writes a message, unless any worker has already written one with the same key.
+func (s *sender) send(ctx context.Context, key string, m message) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	m.Version = "2.0"
-	for i, piece := range slices.Collect(slices.Chunk(append(encode(m), '\n'), providers.MaxInputBytes)) {
-		err := c.Sandboxes.WriteInput(ctx, c.turn.SandboxID, c.turn.Ref.RunID, fmt.Sprint(key, "-", i), piece)
+	line := append(encode(m), '\n')
+	for i, piece := range slices.Collect(slices.Chunk(line, providers.MaxInputBytes)) {
+		err := s.input.WriteInput(ctx, s.sandboxID, s.process, fmt.Sprint(key, "-", i), piece)
 		if refusal, ok := errors.AsType[*contract.Error](err); ok {
-			c.fail("the agent takes no more input: %s", refusal.Message)
+			s.refused(refusal.Message)
 			return nil
 		}
 		if err != nil {
@@ -62,7 +82,7 @@ func (c *conversation) send(ctx context.Context, key string, m message) error {
 	return nil
 }
 
-// encode is for the SDK's types, which are made for encoding/json.
+// encode marshals one of the SDK's types, which are made for encoding/json.
 func encode(value any) json.RawMessage {
 	encoded, err := json.Marshal(value)
 	if err != nil {
@@ -76,6 +96,6 @@ func decodes(data []byte, target any) bool { return json.Unmarshal(data, target)
 
 // metaOf decodes a preset's _meta.
 func metaOf(encoded json.RawMessage) (meta sdk.Meta) {
-	_ = json.Unmarshal(encoded, &meta) // None gives none.
+	_ = json.Unmarshal(encoded, &meta) // If the preset has none, meta stays nil.
 	return meta
 }

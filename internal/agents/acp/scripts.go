@@ -29,10 +29,11 @@ type memory struct {
 
 const memoryVersion = 1
 
-// These return shell words. A run id needs no quoting.
+// turnDir returns the shell word for the directory of a turn's own files. A run id needs no quoting.
 
 func turnDir(turn agents.Turn) string { return `"$HOME"/.agentmesh/turns/` + turn.Ref.RunID }
 
+// memoryFile returns the shell word for the file that holds a session's memory.
 func (b Backend) memoryFile(turn agents.Turn) string {
 	return fmt.Sprintf(`"$HOME"/.agentmesh/sessions/%s-%x`, b.Agent.Name, sha256.Sum256([]byte(turn.Ref.SessionID)))
 }
@@ -47,11 +48,13 @@ func (b Backend) Provide() string {
 	if b.Install && b.Agent.Package != nil {
 		remedy = "use a template that has it"
 		fmt.Fprintf(&script, "export PATH=\"$PATH\":%s\n", install.ScriptBin)
-		fmt.Fprintf(&script, "command -v %s >/dev/null || sh -c %s </dev/null >&2\n", shellword.Quote(strings.Fields(b.Agent.Command)[0]), shellword.Quote(install.Script(b.Agent)))
+		program := strings.Fields(b.Agent.Command)[0]
+		fmt.Fprintf(&script, "command -v %s >/dev/null || sh -c %s </dev/null >&2\n",
+			shellword.Quote(program), shellword.Quote(install.Script(b.Agent)))
 	}
 	for _, program := range b.Agent.Needs {
-		fmt.Fprintf(&script, "command -v %s >/dev/null || %s\n", shellword.Quote(program),
-			shellword.Fail(fmt.Sprintf("backend %s needs the program %s, which the sandbox lacks; %s", b.Agent.Name, program, remedy)))
+		missing := fmt.Sprintf("backend %s needs the program %s, which the sandbox lacks; %s", b.Agent.Name, program, remedy)
+		fmt.Fprintf(&script, "command -v %s >/dev/null || %s\n", shellword.Quote(program), shellword.Fail(missing))
 	}
 	return script.String()
 }
@@ -91,24 +94,29 @@ func (k modelKey) word() string {
 	case k.variable != "":
 		return `"$` + k.variable + `"`
 	case k.routed:
-		return keyStandIn
+		return placeholderKey
 	default:
-		return shellword.Quote(cmp.Or(k.value, keyStandIn))
+		return shellword.Quote(cmp.Or(k.value, placeholderKey))
 	}
 }
 
 // authList is the file, in a turn's directory, that lists what must be removed from the home.
 const authList = ".auth-files"
 
-// authFileScript writes a file that did not exist, through no link, and notes it for removal.
+// authFileScript returns a script that writes an auth file, and lists it for removal after the turn.
+// The script fails if the file exists, or if its path goes through a symbolic link.
 func authFileScript(file contract.AuthFile, dir string) string {
 	var script strings.Builder
 	relative := file.HomePath()
 	inHome := func(name string) string { return `"$HOME"/` + shellword.Quote(name) }
 	for step := relative; step != "."; step = path.Dir(step) {
-		fmt.Fprintf(&script, "[ ! -L %s ] || %s\n", inHome(step), shellword.Fail("the path of the auth file "+relative+" goes through a symbolic link"))
+		fmt.Fprintf(&script, "[ ! -L %s ] || %s\n", inHome(step),
+			shellword.Fail("the path of the auth file "+relative+" goes through a symbolic link"))
 	}
-	target, mode := inHome(relative), *cmp.Or(file.Mode, new(0o600))
+	target, mode := inHome(relative), 0o600
+	if file.Mode != nil {
+		mode = *file.Mode
+	}
 	fmt.Fprintf(&script, "mkdir -p %s\n", inHome(path.Dir(relative)))
 	fmt.Fprintf(&script, "[ ! -e %s ] && (umask 077; set -C; true >%[1]s) || %s\n", target,
 		shellword.Fail("the auth file "+relative+" already exists, perhaps for a turn of another session, and is never replaced"))
@@ -117,11 +125,13 @@ func authFileScript(file contract.AuthFile, dir string) string {
 	return script.String()
 }
 
-// rememberScript does nothing once the turn is cleaned up, so that a worker that wakes late cannot undo a later turn.
+// rememberScript returns a script that saves a session's memory. It writes through the turn's directory, and so
+// has no effect once the turn is cleaned up. A worker that resumes late thus cannot overwrite a later turn's memory.
 func (b Backend) rememberScript(turn agents.Turn, m memory) string {
 	m.Version = memoryVersion
 	encoded, _ := json.Marshal(m)
-	return fmt.Sprintf("{ %s >%s/.memory.$$ && mv -f %[2]s/.memory.$$ %s; }\n", shellword.Print(string(encoded)+"\n"), turnDir(turn), b.memoryFile(turn))
+	return fmt.Sprintf("{ %s >%s/.memory.$$ && mv -f %[2]s/.memory.$$ %s; }\n",
+		shellword.Print(string(encoded)+"\n"), turnDir(turn), b.memoryFile(turn))
 }
 
 func cleanUpScript(turn agents.Turn) string { return cleanUp(turnDir(turn)) }
@@ -131,6 +141,8 @@ func ScrubScript() string {
 	return `for turn in "$HOME"/.agentmesh/turns/*; do ` + cleanUp(`"$turn"`) + `; done`
 }
 
+// cleanUp returns a script that removes a turn's auth files and its directory.
 func cleanUp(dir string) string {
-	return fmt.Sprintf(`if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`, dir, authList)
+	const script = `if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`
+	return fmt.Sprintf(script, dir, authList)
 }

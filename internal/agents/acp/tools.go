@@ -49,10 +49,15 @@ func (t *translator) tool(patch sdk.ToolCallUpdate) *toolCall {
 			name = title
 		}
 		call = &toolCall{
-			partID: t.nextPartID(), callID: t.clip(string(patch.ToolCallId), maxTitleBytes), kind: t.clip(string(kind), maxTitleBytes),
-			name: t.clip(cmp.Or(name, string(kind), "tool"), maxTitleBytes/4), status: contract.ToolPending, input: json.RawMessage("{}"),
+			partID: t.nextPartID(),
+			callID: t.clip(string(patch.ToolCallId), maxTitleBytes),
+			kind:   t.clip(string(kind), maxTitleBytes),
+			name:   t.clip(cmp.Or(name, string(kind), "tool"), maxTitleBytes/4),
+			status: contract.ToolPending,
+			input:  json.RawMessage("{}"),
 		}
-		call.number, t.tools[patch.ToolCallId] = t.parts, call
+		call.number = t.parts
+		t.tools[patch.ToolCallId] = call
 	}
 	if call.status.Ended() {
 		return call
@@ -102,12 +107,14 @@ func (t *translator) awaitPermission(patch sdk.ToolCallUpdate) (*toolCall, []con
 		return call, t.show(call)
 	}
 	// The request may describe the call in other terms, which must not replace its input in the log.
-	call, described := t.tools[patch.ToolCallId], newTranslator(t.agent, t.ref, t.masker).tool(patch)
+	call := t.tools[patch.ToolCallId]
+	described := newTranslator(t.agent, t.ref, t.masker).tool(patch)
 	if _, given := patch.RawInput.Value(); !given || string(described.input) == "{}" {
 		described.input = call.input
 	}
-	described.partID = call.partID
-	described.name, described.kind, described.title = call.name, cmp.Or(described.kind, call.kind), cmp.Or(described.title, call.title)
+	described.partID, described.name = call.partID, call.name
+	described.kind = cmp.Or(described.kind, call.kind)
+	described.title = cmp.Or(described.title, call.title)
 	return described, nil
 }
 
@@ -126,7 +133,7 @@ func (t *translator) show(call *toolCall) []contract.Event {
 		ID: call.partID, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Tool: call.name, CallID: call.callID, State: state,
 	})
 	if call.status.Ended() {
-		// A long turn's memory must not grow with its calls' output.
+		// Drop the call's content, so that the worker's memory does not grow with a long turn's output.
 		call.input, call.preview, call.terminal = json.RawMessage("{}"), "", terminal{}
 	}
 	hash := sha256.Sum256(event.Data)
@@ -156,7 +163,7 @@ func (t *translator) contentText(content []sdk.ToolCallContent) string {
 			texts = append(texts, t.masker.Text(piece.Content.Content.Text.Text))
 		}
 		if diff := piece.Diff; diff != nil {
-			before, after := t.masker.Text(*cmp.Or(diff.OldText, new(string))), t.masker.Text(diff.NewText)
+			before, after := t.masker.Text(valueOrZero(diff.OldText)), t.masker.Text(diff.NewText)
 			texts = append(texts, t.masker.Text(diff.Path)+"\n"+markLines("-", before)+markLines("+", after))
 		}
 	}

@@ -27,8 +27,9 @@ type translator struct {
 	ref   contract.ControlRef
 	// masker masks a text before it is cut. The worker masks the deltas, and the finished events once more.
 	masker *redact.Masker
-	// parts counts the message's parts. text is the one that a delta may extend, and textOf the agent's id for its message.
-	parts  int
+	// parts counts the message's parts.
+	parts int
+	// text is the part that a delta may extend, and textOf is the agent's id for the message that it belongs to.
 	text   contract.MessagePart
 	textOf sdk.MessageId
 	tools  map[sdk.ToolCallId]*toolCall
@@ -38,7 +39,7 @@ func newTranslator(agent preset.Agent, ref contract.ControlRef, masker *redact.M
 	return &translator{agent: agent, ref: ref, masker: masker, tools: map[sdk.ToolCallId]*toolCall{}}
 }
 
-// translate drops what a client of the mesh has no use for, and what is unknown.
+// translate returns the events for one update. It drops those that are unknown, or of no use to a client of the mesh.
 func (t *translator) translate(encoded json.RawMessage) []contract.Event {
 	var update sdk.SessionUpdate
 	switch {
@@ -68,7 +69,8 @@ func (t *translator) raw(update json.RawMessage) []contract.Event {
 	return []contract.Event{contract.RawEvent(t.agent.Name, t.boundedObject(update))}
 }
 
-// warningOf puts a notice before the user, unless it only informs. Agents leave what they send as a notice out of their text.
+// warningOf turns a notice of a warning or an error into a warning event.
+// The user would otherwise miss it, since agents leave out of their text what they send as a notice.
 func (t *translator) warningOf(notice sdk.SessionUpdateNotice) []contract.Event {
 	if notice.Severity != sdk.NoticeSeverityWarning && notice.Severity != sdk.NoticeSeverityError {
 		return nil
@@ -77,7 +79,8 @@ func (t *translator) warningOf(notice sdk.SessionUpdateNotice) []contract.Event 
 	if notice.Description != nil && *notice.Description != "" {
 		message += ": " + *notice.Description
 	}
-	return []contract.Event{contract.WarningEvent(contract.Warning{Code: contract.WarningAgentNotice, Message: t.clip(message, maxTextBytes)})}
+	warning := contract.Warning{Code: contract.WarningAgentNotice, Message: t.clip(message, maxTextBytes)}
+	return []contract.Event{contract.WarningEvent(warning)}
 }
 
 func (t *translator) nextPartID() string {
@@ -86,16 +89,18 @@ func (t *translator) nextPartID() string {
 	return fmt.Sprint(t.ref.RunID, "-", t.parts)
 }
 
-func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, update json.RawMessage) []contract.Event {
+// delta returns the events for a chunk of text. It begins a new part if the type or the agent's message has changed.
+func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, raw json.RawMessage) []contract.Event {
 	if content.Text == nil {
-		return t.raw(update)
+		return t.raw(raw)
 	}
 	if message == nil {
 		message = &t.textOf
 	}
 	if content.Text.Text != "" && (t.text.Type != partType || *message != t.textOf) {
 		id := t.nextPartID()
-		t.text, t.textOf = contract.MessagePart{ID: id, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Type: partType}, *message
+		t.text = contract.MessagePart{ID: id, SessionID: t.ref.SessionID, MessageID: t.ref.RunID, Type: partType}
+		t.textOf = *message
 	}
 	return contract.DeltaEvents(t.text, content.Text.Text)
 }

@@ -42,8 +42,11 @@ func CheckCreate(d providers.Descriptor, in contract.CreateInput) error {
 	if err := backend.Refuse("input.providerOptions.backend.", backend.UnmetInOptions(defaults)...); err != nil {
 		return err
 	}
-	if err := backend.Refuse("input.", remoteResources(in.Profile.Inline)...); err != nil || backend.Driver != driverACP {
+	if err := backend.Refuse("input.", remoteResources(in.Profile.Inline)...); err != nil {
 		return err
+	}
+	if backend.Driver != driverACP {
+		return nil
 	}
 	return acp.CheckEnvironment(preset.Named(backend.Name), in)
 }
@@ -64,7 +67,7 @@ func remoteResources(profile *contract.Profile) (members []string) {
 	return members
 }
 
-// Admission is what is settled for a turn when it is accepted.
+// Admission holds what is decided for a turn when it is accepted.
 type Admission struct {
 	Backend string
 	// Model is empty if the backend chooses it.
@@ -82,11 +85,14 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 	options := turn.Options()
 	admission := Admission{Backend: cmp.Or(options.Type, env.Backend), Model: options.Model.Model}
 	backend, err := d.Backend(admission.Backend, optionsField+"type")
-	if err == nil {
-		err = backend.CheckTurn(turn)
-	}
-	if err != nil || backend.Driver == "" {
+	if err != nil {
 		return admission, err
+	}
+	if err := backend.CheckTurn(turn); err != nil {
+		return admission, err
+	}
+	if backend.Driver == "" { // The provider's own agent has no more to check.
+		return admission, nil
 	}
 	if options.Profile != nil {
 		unmet := remoteResources(options.Profile)
@@ -108,20 +114,24 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 	}
 	if egress := ForProvider(d, env).Egress; egress != nil && egress.Mode == contract.EgressStrict && !d.Gateway {
 		if host := acp.ModelHost(preset.Named(backend.Name), env, turn); host != "" && !egress.Lists(host) {
-			return admission, contract.Errorf(contract.Unsupported, "provider %s cannot add a model's host to a sandbox's strict egress; name the model, or its host in allowDomains, in the create", d.Name).
-				WithField(optionsField + "model")
+			return admission, contract.Errorf(contract.Unsupported,
+				"provider %s cannot add a model's host to a sandbox's strict egress; "+
+					"name the model, or its host in allowDomains, in the create", d.Name).WithField(optionsField + "model")
 		}
 	}
 	return admitAgent(admission, env, turn, secret)
 }
 
-func admitAgent(admission Admission, env contract.CreateInput, turn contract.TurnInput, secret SecretSource) (_ Admission, err error) {
+// admitAgent completes a coding agent's admission with its secrets and its model.
+func admitAgent(admission Admission, env contract.CreateInput, turn contract.TurnInput, secret SecretSource) (Admission, error) {
 	agent := preset.Named(admission.Backend)
 	admission.Secrets = map[string]string{}
 	for _, name := range acp.SecretNames(agent, env, turn) {
-		if admission.Secrets[name], err = secret(name); err != nil {
+		value, err := secret(name)
+		if err != nil {
 			return admission, err
 		}
+		admission.Secrets[name] = value
 	}
 	plan, err := acp.NewPlan(agent, env, turn, admission.Secrets)
 	admission.Model = plan.Model()

@@ -28,28 +28,34 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 	if d.Processes {
 		d.Backends = append(d.Backends, providers.Backend{Name: providers.ShellBackend, Driver: driverShell, Honours: files})
 		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.providerOptions"})
-		d.Capabilities.Workspace.Git, d.Capabilities.Workspace.CwdBases = true, &contract.CwdBases{Repository: true}
+		d.Capabilities.Workspace.Git = true
+		d.Capabilities.Workspace.CwdBases = &contract.CwdBases{Repository: true}
 	}
 	if len(d.Backends) == 0 && d.Capabilities.Workspace.Exec {
 		d.Backends = []providers.Backend{{Name: providers.ShellBackend, Driver: driverShell}}
 	}
 	if d.Input {
 		for _, agent := range codingAgents {
-			d.Backends = append(d.Backends, providers.Backend{Name: agent.Name, Driver: driverACP, Honours: slices.Concat(files, acp.Honours, agent.Honours)})
+			honours := slices.Concat(files, acp.Honours, agent.Honours)
+			d.Backends = append(d.Backends, providers.Backend{Name: agent.Name, Driver: driverACP, Honours: honours})
 		}
 		d.Honours = slices.Concat(d.Honours, providers.Members{"providerOptions"})
 		d.Capabilities.Usage = true
 		d.Capabilities.Interactions = &contract.InteractionCapabilities{
-			Kinds: []string{contract.InteractionPermission}, AnswerFieldTypes: []string{"select"}, ResponseScopes: []string{"interaction", "session"},
+			Kinds:              []string{contract.InteractionPermission},
+			AnswerFieldTypes:   []string{"select"},
+			ResponseScopes:     []string{"interaction", "session"},
 			ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
 		}
 	}
 	if branching := &d.Capabilities.Branching; branching.Fork {
 		branching.RetrySafe, branching.Lookup, branching.Cleanup = true, true, true
 	}
-	measures, limits := d.Capabilities.Observation != nil && d.Capabilities.Observation.ResourceUse, d.Capabilities.ExactProcess != nil
-	d.Capabilities.Placement, d.Capabilities.Observation = true, &contract.ObservationCapabilities{
-		Identity: true, Lifecycle: true, Placement: true, Resources: limits, ResourceUse: measures, ModelUsage: d.Capabilities.Usage,
+	measures := d.Capabilities.Observation != nil && d.Capabilities.Observation.ResourceUse
+	d.Capabilities.Placement = true
+	d.Capabilities.Observation = &contract.ObservationCapabilities{
+		Identity: true, Lifecycle: true, Placement: true,
+		Resources: d.Capabilities.ExactProcess != nil, ResourceUse: measures, ModelUsage: d.Capabilities.Usage,
 	}
 	d.Capabilities.Profile = profileCapabilities(d.Backends)
 	return d
@@ -62,7 +68,9 @@ func profileCapabilities(backends []providers.Backend) contract.ProfileCapabilit
 	}
 	return contract.ProfileCapabilities{
 		NamedProfiles: true, Validation: true,
-		SystemPrompt: contract.SystemPromptCapabilities{Replace: can("prompt.systemPrompt"), Append: can("prompt.appendSystemPrompt")},
+		SystemPrompt: contract.SystemPromptCapabilities{
+			Replace: can("prompt.systemPrompt"), Append: can("prompt.appendSystemPrompt"),
+		},
 		Instructions: can("prompt.instructions"), Tools: can("tools"), Permissions: can("permissions"), MCP: can("mcp"),
 		Subagents: can("subagents"), Hooks: can("hooks"), Modes: can("modes"),
 		Resources: contract.ResourceCapabilities{
@@ -100,7 +108,7 @@ func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 	return backends
 }
 
-// Preparation returns the script that makes a new sandbox fit for its turns, or "" if it is so already.
+// Preparation returns the script that gets a new sandbox ready for its turns, or "" if it needs none.
 func (b Backends) Preparation(in contract.CreateInput) string {
 	switch backend := b[in.Backend].(type) {
 	case acp.Backend:

@@ -59,8 +59,8 @@ func StateOf(dir string, agent preset.Agent) State {
 	return Absent
 }
 
-// Install makes a preset's state Installed, and reports whether that took any
-// change. It leaves other versions in place, since an agent may be running one.
+// Install installs a preset's pinned version, and reports whether it had to change anything.
+// It leaves other versions in place, since an agent may be running one.
 func Install(ctx context.Context, dir string, agent preset.Agent) (changed bool, err error) {
 	if StateOf(dir, agent) == Installed {
 		return false, nil
@@ -76,7 +76,8 @@ func Install(ctx context.Context, dir string, agent preset.Agent) (changed bool,
 	}
 	defer held.Close()
 
-	if home := filepath.Join(dir, "packages", release(agent)); checkPrograms(home, agent) != nil {
+	home := filepath.Join(dir, "packages", release(agent))
+	if checkPrograms(home, agent) != nil {
 		if err := fetch(ctx, home, agent); err != nil {
 			return false, err
 		}
@@ -94,7 +95,7 @@ func Install(ctx context.Context, dir string, agent preset.Agent) (changed bool,
 	return true, nil
 }
 
-// makeLayout keeps any parent that it creates private, since that is usually the data directory.
+// makeLayout creates the agents directory. Any parent that it creates is private, since that is usually the data directory.
 func makeLayout(dir string) error {
 	if err := os.MkdirAll(filepath.Dir(filepath.Clean(dir)), 0o700); err != nil {
 		return err
@@ -123,7 +124,7 @@ func lock(ctx context.Context, path string) (*os.File, error) {
 	}
 }
 
-// fetch makes home appear whole, or not at all. The caller holds the lock.
+// fetch installs a package into a draft, and renames that to home once it is complete. The caller holds the lock.
 func fetch(ctx context.Context, home string, agent preset.Agent) error {
 	packages, err := filepath.Abs(filepath.Dir(home))
 	if err != nil {
@@ -165,21 +166,23 @@ func runNPM(ctx context.Context, prefix string, agent preset.Agent) error {
 	case ctx.Err() != nil:
 		return fmt.Errorf("npm did not finish; check the network and try again: %w", ctx.Err())
 	case err != nil:
-		return fmt.Errorf("npm could not install %s (%w); fix what it reports and try again:\n%s", agent.Package.Name, err, strings.TrimSpace(string(output)))
+		return fmt.Errorf("npm could not install %s (%w); fix what it reports and try again:\n%s",
+			agent.Package.Name, err, strings.TrimSpace(string(output)))
 	}
 	return nil
 }
 
-// npmArguments runs none of the packages' code. Native programs come as optional packages.
+// npmArguments returns an install that runs none of the packages' code. Native programs come as optional packages.
 func npmArguments(agent preset.Agent) []string {
-	return append([]string{"install", "--ignore-scripts", "--include=optional", "--no-audit", "--no-fund", "--loglevel=error"}, specs(agent)...)
+	arguments := []string{"install", "--ignore-scripts", "--include=optional", "--no-audit", "--no-fund", "--loglevel=error"}
+	return append(arguments, specs(agent)...)
 }
 
 func specs(agent preset.Agent) []string {
 	return append([]string{agent.Package.Name + "@" + agent.Package.Version}, agent.Package.With...)
 }
 
-// release names a package's directory after all that is in it.
+// release returns the name of a package's directory, which changes with the version of anything in it.
 func release(agent preset.Agent) string {
 	return fmt.Sprintf("%s@%s-%.4x", agent.Name, agent.Package.Version, sha256.Sum256([]byte(strings.Join(specs(agent), " "))))
 }
@@ -200,13 +203,14 @@ func linkTarget(agent preset.Agent, name, platform string) string {
 func checkPrograms(home string, agent preset.Agent) error {
 	for name := range agent.Package.Programs {
 		if _, err := os.Stat(filepath.Join(home, programPath(agent, name, platform()))); err != nil {
-			return fmt.Errorf("npm installed no %s for %s; try again, since npm skips a native package that it fails to download", name, platform())
+			return fmt.Errorf("npm installed no %s for %s; try again, since npm skips a native package that it fails to download",
+				name, platform())
 		}
 	}
 	return nil
 }
 
-// makeReadable opens a tree to all, since sandboxes may run under another uid.
+// makeReadable lets every user read a tree, since sandboxes may run under another uid.
 func makeReadable(root string) error {
 	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.Type() == fs.ModeSymlink {

@@ -19,7 +19,8 @@ func Script(agent preset.Agent) string {
 	var check, link strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(agent.Package.Programs)) {
 		path := programPath(agent, name, "$platform")
-		fmt.Fprintf(&check, `  [ -e "$draft/%s" ] || { echo "npm installed no %s for $platform; try again" >&2; exit 1; }`+"\n", path, name)
+		fmt.Fprintf(&check, `  [ -e "$draft/%s" ] || { echo "npm installed no %s for $platform; try again" >&2; exit 1; }`+"\n",
+			path, name)
 		fmt.Fprintf(&link, `ln -s "$home/%s" "$bin/.%s.$$"`+"\n"+`mv -f "$bin/.%[2]s.$$" "$bin/%[2]s"`+"\n", path, name)
 	}
 	return `set -e

@@ -1,5 +1,5 @@
-// Package native is the backend for a provider's own agents. It holds their
-// output to the rules of the log, and enforces a turn's timeout.
+// Package native is the backend for a provider's own agents. It makes their
+// events fit the rules of the log, and enforces a turn's timeout.
 package native
 
 import (
@@ -33,7 +33,9 @@ type Backend struct {
 }
 
 func (b Backend) turnOf(turn agents.Turn) providers.Turn {
-	return providers.Turn{SandboxID: turn.SandboxID, Ref: turn.Ref, Backend: b.Name, Input: turn.Input, Environment: turn.Environment}
+	return providers.Turn{
+		SandboxID: turn.SandboxID, Ref: turn.Ref, Backend: b.Name, Input: turn.Input, Environment: turn.Environment,
+	}
 }
 
 // Start implements [agents.Backend].
@@ -51,14 +53,16 @@ func (b Backend) Cancel(ctx context.Context, turn agents.Turn) error {
 // Release implements [agents.Backend]. A provider keeps its runs by its own rules.
 func (Backend) Release(context.Context, agents.Turn) error { return nil }
 
-// Stream implements [agents.Backend]. Its offset counts the stored events of the item that follows the provider's offset.
+// Stream implements [agents.Backend]. Its offset is "N:OFFSET", where OFFSET is
+// the provider's, and N counts the stored events of the item that follows it.
 func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, emit agents.Emit) (contract.Result, error) {
 	count, before, _ := strings.Cut(offset, ":")
 	stored, _ := strconv.Atoi(count)
 	deadline := turn.StartedAt.Add(turn.Input.Timeout.Duration())
 	followedInTime := time.Now().Before(deadline)
 	if turn.Input.Timeout > 0 {
-		defer wait.Go(ctx, func(ctx context.Context) { b.cancelAt(ctx, turn, deadline) })()
+		stopTimer := wait.Go(ctx, func(ctx context.Context) { b.cancelAt(ctx, turn, deadline) })
+		defer stopTimer()
 	}
 	for output, err := range b.Runner.TurnOutput(ctx, b.turnOf(turn), before) {
 		if errors.Is(err, providers.ErrNoProcess) {
@@ -68,7 +72,7 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 			return contract.Result{}, err
 		}
 		for i := stored; i < len(output.Events); i++ {
-			if err := emit(fmt.Sprint(i+1, ":", before), b.admit(output.Events[i])); err != nil {
+			if err := emit(fmt.Sprint(i+1, ":", before), b.sanitize(output.Events[i])); err != nil {
 				return contract.Result{}, err
 			}
 		}
@@ -80,8 +84,13 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	return contract.Result{}, io.ErrUnexpectedEOF
 }
 
+// cancelAt cancels the turn at a deadline, and tries again every second until that works.
 func (b Backend) cancelAt(ctx context.Context, turn agents.Turn, deadline time.Time) {
-	for pause := time.Until(deadline); wait.Sleep(ctx, pause) == nil && b.Cancel(ctx, turn) != nil; {
+	pause := time.Until(deadline)
+	for wait.Sleep(ctx, pause) == nil {
+		if b.Cancel(ctx, turn) == nil {
+			return
+		}
 		pause = time.Second
 	}
 }
@@ -104,11 +113,15 @@ func conclude(result contract.Result, turn agents.Turn, followedInTime bool) con
 	return result
 }
 
-// admit returns an event as it may stand in the middle of a log.
-func (b Backend) admit(event contract.Event) contract.Event {
+// sanitize makes an event fit for the middle of a log. One that is malformed or too large
+// becomes a warning, and one that a reader could take for the turn's end is wrapped as raw.
+func (b Backend) sanitize(event contract.Event) contract.Event {
 	data, err := jsonx.Parse(event.Data)
 	if err != nil || data.Kind != jsonx.Object || len(event.Type)+len(event.Data) > maxEventBytes {
-		return contract.WarningEvent(contract.Warning{Code: contract.WarningAgentOutput, Message: fmt.Sprintf("an event of the type %.64q was too large or malformed, and was left out", event.Type)})
+		return contract.WarningEvent(contract.Warning{
+			Code:    contract.WarningAgentOutput,
+			Message: fmt.Sprintf("an event of the type %.64q was too large or malformed, and was left out", event.Type),
+		})
 	}
 	event.ID = ""
 	terminal := slices.Contains([]string{contract.EventResult, "done", "final"}, event.Type) ||

@@ -11,8 +11,8 @@ import (
 // All returns the presets.
 func All() []Agent { return []Agent{opencode(), claudeCode(), codex(), gemini()} }
 
-// Named returns the preset with a name or, if there is none, the way in which
-// an operator's own agent is configured.
+// Named returns the preset with a name. For any other name it returns an
+// agent that has no command yet, and is configured as an operator's own agents are.
 func Named(name string) Agent {
 	presets := All()
 	if i := slices.IndexFunc(presets, func(a Agent) bool { return a.Name == name }); i >= 0 {
@@ -28,7 +28,8 @@ func Catalog(custom []string) ([]Agent, error) {
 	for _, entry := range custom {
 		name, command, _ := strings.Cut(entry, "=")
 		if !providers.ValidName(name) || name == providers.ShellBackend || strings.TrimSpace(command) == "" {
-			return nil, fmt.Errorf("an agent is given as NAME=COMMAND, with a name of lowercase letters, digits and hyphens other than %s", providers.ShellBackend)
+			return nil, fmt.Errorf("an agent is given as NAME=COMMAND, "+
+				"with a name of lowercase letters, digits and hyphens other than %s", providers.ShellBackend)
 		}
 		agent := Named(name)
 		agent.Command, agent.Needs, agent.Package = command, nil, nil
@@ -37,13 +38,17 @@ func Catalog(custom []string) ([]Agent, error) {
 	return agents, nil
 }
 
-// modelKey is the variable for the model's key, where the agent lets us choose.
+// modelKey is the variable for the model's key, for agents that can be told which variable to read.
 const modelKey = "AGENTMESH_MODEL_KEY"
 
-// configureCustom passes on the model, which is all that is known to mean something to any agent.
+// configureCustom passes only the model to an operator's own agent, since nothing else is known about it.
 func configureCustom(s Settings) (Launch, error) {
 	return Launch{
-		Env:         map[string]string{"AGENTMESH_MODEL": s.Model.Name, "AGENTMESH_MODEL_PROVIDER": s.Model.Provider, "AGENTMESH_MODEL_URL": s.Model.URL},
+		Env: map[string]string{
+			"AGENTMESH_MODEL":          s.Model.Name,
+			"AGENTMESH_MODEL_PROVIDER": s.Model.Provider,
+			"AGENTMESH_MODEL_URL":      s.Model.URL,
+		},
 		KeyVariable: modelKey,
 	}, nil
 }

@@ -86,10 +86,11 @@ func configureClaude(s Settings) (Launch, error) {
 	if s.Profile.Prompt.SystemPrompt != nil {
 		options.SystemPrompt = claudePrompt{Type: "custom", Prompt: s.wholePrompt()}
 	}
-	var err error
-	if options.Settings.Permissions, err = claudePermissions(policy, sortedKeys(s.Profile.MCP)); err != nil {
+	rules, err := claudePermissions(policy, sortedKeys(s.Profile.MCP))
+	if err != nil {
 		return Launch{}, err
 	}
+	options.Settings.Permissions = rules
 	if policy.decisions(everyTool)["*"] == deny {
 		options.Tools = []string{} // This leaves out the tools that profiles cannot name.
 		for _, tool := range sortedKeys(claudeTools) {
@@ -129,10 +130,12 @@ func claudePermissions(policy toolPolicy, mcpServers []string) (claudeRules, err
 		ordered := byPrecedence(decisions)
 		for i, pattern := range ordered {
 			decision := decisions[pattern]
-			if slices.ContainsFunc(ordered[:i], func(wider string) bool {
+			overrides := func(wider string) bool {
 				return strictness(decisions[wider]) > strictness(decision) && mayOverlap(wider, pattern)
-			}) {
-				return nil, Refuse(profilePermissions, "Claude Code takes the strictest rule that matches, so a pattern cannot be more lenient than a wider one")
+			}
+			if slices.ContainsFunc(ordered[:i], overrides) {
+				return nil, Refuse(profilePermissions,
+					"Claude Code takes the strictest rule that matches, so a pattern cannot be more lenient than a wider one")
 			}
 			for _, rule := range claudeTools[tool] {
 				if pattern != "*" {

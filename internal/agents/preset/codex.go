@@ -44,8 +44,8 @@ feedback.enabled = false
 features.plugins = false
 features.apps = false`)
 
-// codexShareHome links a second home to the usual one. Only instructions in its
-// home's AGENTS.md can change within a session, so each text has a home of its own.
+// codexShareHome links the state in $CODEX_HOME to that in ~/.codex. The only instructions that can change within
+// a session are those in the AGENTS.md of Codex's home, so each text of instructions gets a home of its own.
 const codexShareHome = `
 export CODEX_SQLITE_HOME="$HOME/.codex"
 mkdir -p "$HOME/.codex/sessions"
@@ -69,11 +69,18 @@ func configureCodex(s Settings) (Launch, error) {
 	if s.Model.Provider == Anthropic || s.Model.Provider == Google {
 		return Launch{}, Refuse(modelProvider, "this agent speaks only OpenAI's responses API; use opencode")
 	}
-	launch := Launch{Env: map[string]string{"NO_BROWSER": "1", "INITIAL_AGENT_MODE": mode}, KeyVariable: modelKey, Prepare: codexPrepare, Mode: mode}
+	launch := Launch{
+		Env:         map[string]string{"NO_BROWSER": "1", "INITIAL_AGENT_MODE": mode},
+		KeyVariable: modelKey,
+		Prepare:     codexPrepare,
+		Mode:        mode,
+	}
 	config := codexConfig{Model: s.Model.Name, Effort: effort}
 	if s.Model.URL != "" {
 		config.Provider = "agentmesh"
-		config.Providers = map[string]codexProvider{config.Provider: {Name: config.Provider, BaseURL: s.Model.URL, KeyVariable: modelKey}}
+		config.Providers = map[string]codexProvider{
+			config.Provider: {Name: config.Provider, BaseURL: s.Model.URL, KeyVariable: modelKey},
+		}
 		launch.Env["MODEL_PROVIDER"] = config.Provider
 	}
 	if prompt := s.Profile.Prompt.SystemPrompt; prompt != nil {
@@ -87,7 +94,7 @@ func configureCodex(s Settings) (Launch, error) {
 	return launch, nil
 }
 
-// codexMode chooses between Codex's own read-only sandbox, which it asks to leave, and none.
+// codexMode chooses between Codex's own read-only sandbox, in which it asks for permission to do more, and full access.
 func codexMode(policy toolPolicy) (string, error) {
 	switch {
 	case len(policy.permissions) == 0:

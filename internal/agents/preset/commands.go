@@ -8,7 +8,7 @@ import (
 
 // CommandEnd is how a command that an agent ran has ended.
 type CommandEnd struct {
-	// Output is the agent's report, less what the other members say.
+	// Output is the agent's report, without the lines that give the exit code or the signal.
 	Output string
 	// ExitCode is nil if the agent gave none.
 	ExitCode *int
@@ -28,17 +28,23 @@ func claudeCommandEnd(report string, failed bool) CommandEnd {
 }
 
 // geminiTrailer matches the lines that Gemini CLI adds to a command's output.
-var geminiTrailer = regexp.MustCompile(`(?:\nExit Code: (\d+))?(\nSignal: \w+)?(?:\nBackground PIDs: [\d, ]+)?\nProcess Group PGID: \d+$`)
+var geminiTrailer = regexp.MustCompile(
+	`(?:\nExit Code: (\d+))?(\nSignal: \w+)?(?:\nBackground PIDs: [\d, ]+)?\nProcess Group PGID: \d+$`)
 
-// geminiCommandEnd reads the report that Gemini CLI sends under --debug. It calls every command completed.
+// geminiCommandEnd reads the report that Gemini CLI sends under --debug. That agent marks every command as completed.
 func geminiCommandEnd(report string, _ bool) CommandEnd {
 	output, exited := strings.CutPrefix(report, "Output: ")
 	trailer := geminiTrailer.FindStringSubmatch(output)
 	if !exited || trailer == nil {
-		aborted := strings.HasPrefix(report, "Command was cancelled") || strings.HasPrefix(report, "Command was automatically cancelled")
+		aborted := strings.HasPrefix(report, "Command was cancelled") ||
+			strings.HasPrefix(report, "Command was automatically cancelled")
 		return CommandEnd{Output: report, Aborted: aborted}
 	}
-	end := CommandEnd{Output: strings.TrimSuffix(output, trailer[0]), ExitCode: parseExitCode(trailer[1]), Aborted: trailer[2] != ""}
+	end := CommandEnd{
+		Output:   strings.TrimSuffix(output, trailer[0]),
+		ExitCode: parseExitCode(trailer[1]),
+		Aborted:  trailer[2] != "",
+	}
 	if end.Output == "(empty)" {
 		end.Output = ""
 	}

@@ -25,8 +25,10 @@ func gemini() Agent {
 
 // geminiPrepare writes settings that are the same for every turn. They have
 // to be the user's: Gemini CLI takes system settings only from root.
-var geminiPrepare = seed("$HOME/.gemini/settings.json", `{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false,"sessionRetention":{"enabled":false}},`+
-	`"privacy":{"usageStatisticsEnabled":false},"telemetry":{"enabled":false},"context":{"fileName":["GEMINI.md","$AGENTMESH_INSTRUCTIONS"]}}`)
+var geminiPrepare = seed("$HOME/.gemini/settings.json",
+	`{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false,"sessionRetention":{"enabled":false}},`+
+		`"privacy":{"usageStatisticsEnabled":false},"telemetry":{"enabled":false},`+
+		`"context":{"fileName":["GEMINI.md","$AGENTMESH_INSTRUCTIONS"]}}`)
 
 // geminiTools holds Gemini CLI's tools by the names that profiles use.
 var geminiTools = map[string][]string{
@@ -47,16 +49,22 @@ func configureGemini(s Settings) (Launch, error) {
 	if err := checkVendor(s.Model, Google); err != nil {
 		return Launch{}, err
 	}
-	if err := policy.check(sortedKeys(geminiTools)[1:], nil); err != nil {
+	named := sortedKeys(geminiTools)[1:] // All but *, which sorts first.
+	if err := policy.check(named, nil); err != nil {
 		return Launch{}, err
 	}
 	if err := policy.checkPatterns(); err != nil {
 		return Launch{}, err
 	}
 	launch := Launch{
-		// Without it, a command that has printed anything is reported without its exit code.
-		Args:        []string{"--debug"},
-		Env:         map[string]string{"GEMINI_CLI_NO_RELAUNCH": "true", "GEMINI_CLI_TRUST_WORKSPACE": "true", "NO_BROWSER": "true", "AGENTMESH_INSTRUCTIONS": "GEMINI.md"},
+		// Without --debug, a command that has printed anything is reported without its exit code.
+		Args: []string{"--debug"},
+		Env: map[string]string{
+			"GEMINI_CLI_NO_RELAUNCH":     "true",
+			"GEMINI_CLI_TRUST_WORKSPACE": "true",
+			"NO_BROWSER":                 "true",
+			"AGENTMESH_INSTRUCTIONS":     "GEMINI.md",
+		},
 		KeyVariable: "GEMINI_API_KEY",
 		Prepare:     geminiPrepare,
 	}
@@ -68,7 +76,7 @@ func configureGemini(s Settings) (Launch, error) {
 	if s.Profile.Prompt.SystemPrompt != nil {
 		launch.addFile("GEMINI_SYSTEM_MD", "system.md", s.wholePrompt())
 	} else if text := s.addedPrompt(); text != "" {
-		launch.Env["AGENTMESH_INSTRUCTIONS"] = "../" + launch.keep("instructions.md", text) // From ~/.gemini.
+		launch.Env["AGENTMESH_INSTRUCTIONS"] = "../" + launch.keep("instructions.md", text) // It is relative to ~/.gemini.
 	}
 	if rules := geminiRules(policy); rules != "" {
 		launch.Args = append(launch.Args, "--admin-policy", "~/"+launch.keep("policy.toml", rules))
@@ -94,8 +102,12 @@ func geminiRules(policy toolPolicy) string {
 		if decision == "" {
 			continue
 		}
+		if decision == ask {
+			decision = "ask_user"
+		}
 		for _, name := range geminiTools[tool] {
-			fmt.Fprintf(&rules, "[[rule]]\ntoolName = %q\ndecision = %q\npriority = %d\nallowRedirection = true\n", name, strings.Replace(decision, ask, "ask_user", 1), priority)
+			fmt.Fprintf(&rules, "[[rule]]\ntoolName = %q\ndecision = %q\npriority = %d\nallowRedirection = true\n",
+				name, decision, priority)
 		}
 	}
 	return rules.String()

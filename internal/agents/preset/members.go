@@ -38,7 +38,8 @@ func checkEffort(effort string, levels ...string) error {
 // checkVendor refuses a provider other than the only one whose API an agent speaks.
 func checkVendor(model Model, vendor string) error {
 	if model.Provider != "" && model.Provider != vendor {
-		return Refuse(modelProvider, "this agent speaks only the API of "+vendor+"; name that provider, with a baseUrl if need be, or use opencode")
+		return Refuse(modelProvider,
+			"this agent speaks only the API of "+vendor+"; name that provider, with a baseUrl if need be, or use opencode")
 	}
 	return nil
 }

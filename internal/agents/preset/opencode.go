@@ -111,13 +111,13 @@ const opencodeCompatible = "agentmesh"
 
 func configureOpencode(s Settings) (Launch, error) {
 	id, provider := opencodeProviderFor(s.Model)
-	// A resumed session keeps its last model for as long as that is on offer.
-	// So only this turn's is offered under its own name.
+	// A resumed session keeps its last model for as long as the configuration offers it. So only this turn's
+	// main model is offered under its own name, and the small model and those of subagents get an alias.
 	offer := func(alias, model string) string {
 		provider.Models[alias] = opencodeModel{ID: model}
 		return id + "/" + alias
 	}
-	offerAside := func(model string) string {
+	offerSecondary := func(model string) string {
 		if model == "" {
 			return ""
 		}
@@ -125,14 +125,15 @@ func configureOpencode(s Settings) (Launch, error) {
 	}
 	config := opencodeConfig{
 		Model:            offer(s.Model.Name, s.Model.Name),
-		SmallModel:       offerAside(s.Profile.Model.Small),
+		SmallModel:       offerSecondary(s.Profile.Model.Small),
 		EnabledProviders: []string{id},
 		Share:            "disabled",
 	}
-	var err error
-	if config.Agent, err = opencodeAgents(s, id, offerAside); err != nil {
+	agents, err := opencodeAgents(s, id, offerSecondary)
+	if err != nil {
 		return Launch{}, err
 	}
+	config.Agent = agents
 	provider.Whitelist = sortedKeys(provider.Models)
 	config.Provider = map[string]opencodeProvider{id: provider}
 
@@ -140,7 +141,8 @@ func configureOpencode(s Settings) (Launch, error) {
 	if text := s.addedPrompt(); text != "" {
 		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
 	}
-	// opencode expands these two anywhere in the file. In JSON they can only be inside a string.
+	// opencode expands {env:NAME} and {file:PATH} anywhere in the file.
+	// In JSON they can only be inside a string, so they can be escaped.
 	literal := strings.NewReplacer("{env:", `\u007benv:`, "{file:", `\u007bfile:`)
 	launch.addFile("OPENCODE_CONFIG", "opencode.json", literal.Replace(string(jsonx.MustMarshal(config))))
 	return launch, nil
@@ -154,10 +156,11 @@ func opencodeEnv(s Settings) map[string]string {
 		// Ignoring the workspace's configuration would also ignore its instructions.
 		"OPENCODE_CONFIG_CONTENT": `{"instructions":["{env:PWD}/AGENTS.md"]}`,
 	}
-	for _, feature := range []string{"AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"} {
+	disabled := []string{"AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "CLAUDE_CODE", "EXTERNAL_SKILLS", "PROJECT_CONFIG"}
+	for _, feature := range disabled {
 		env["OPENCODE_DISABLE_"+feature] = "1"
 	}
-	if s.Model.URL != "" { // The built-in plugins are ways to sign in.
+	if s.Model.URL != "" { // The built-in plugins only provide ways to sign in, which a model with a URL does not need.
 		env["OPENCODE_DISABLE_DEFAULT_PLUGINS"] = "1"
 	}
 	if limit := s.Profile.Model.MaxTotalOutputTokens; limit > 0 {
@@ -172,7 +175,8 @@ func opencodeProviderFor(model Model) (id string, provider opencodeProvider) {
 	if model.URL == "" {
 		return cmp.Or(model.Provider, opencodeCompatible), provider
 	}
-	id, provider.Env, provider.Options.BaseURL = model.Provider, []string{modelKey}, model.URL
+	id = model.Provider
+	provider.Env, provider.Options.BaseURL = []string{modelKey}, model.URL
 	switch {
 	case id == Anthropic:
 		provider.Options.BaseURL += "/v1"
@@ -185,18 +189,22 @@ func opencodeProviderFor(model Model) (id string, provider opencodeProvider) {
 	return id, provider
 }
 
+// opencodeEffort returns the options that set the reasoning effort for a provider, or refuses a level that it lacks.
 func opencodeEffort(provider, effort string) (options opencodeOptions, err error) {
 	levels := []string{"none", "minimal", "low", "medium", "high", "xhigh"}
 	switch provider {
 	case Anthropic:
-		options.Effort, levels = effort, levels[2:]
+		options.Effort = effort
+		levels = []string{"low", "medium", "high", "xhigh"}
 	case Google:
-		options.ThinkingConfig.Level, levels = effort, levels[1:5]
+		options.ThinkingConfig.Level = effort
+		levels = []string{"minimal", "low", "medium", "high"}
 	case OpenRouter:
 		options.Reasoning.Effort = effort
 	default:
 		// OpenAI's SDK drops the effort for a model that it does not know.
-		options.ReasoningEffort, options.ForceReasoning = effort, provider == OpenAI && effort != ""
+		options.ReasoningEffort = effort
+		options.ForceReasoning = provider == OpenAI && effort != ""
 	}
 	return options, checkEffort(effort, levels...)
 }
@@ -225,7 +233,8 @@ func opencodeAgents(s Settings, provider string, offer func(model string) string
 	}
 	for _, name := range sortedKeys(s.Profile.Subagents) {
 		if !subagentName.MatchString(name) || slices.Contains([]string{"build", "plan", "title", "summary", "compaction"}, name) {
-			return nil, Refuse(profileSubagents, "a name must start with a letter, hold only letters, digits, - and _, and not be build, plan, title, summary or compaction")
+			return nil, Refuse(profileSubagents, "a name must start with a letter, hold only letters, digits, - and _, "+
+				"and not be build, plan, title, summary or compaction")
 		}
 		subagent := s.Profile.Subagents[name]
 		own, err := rules.with(toolPolicy{profileSubagents, subagent.Tools, subagent.Permissions}, s.Profile)

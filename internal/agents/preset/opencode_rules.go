@@ -18,8 +18,8 @@ var (
 // opencodeRules holds, for each tool, a decision for each pattern. Its methods leave it unchanged.
 type opencodeRules map[string]map[string]string
 
-// opencodeDefaults asks before edits and commands. The rest repeats where
-// opencode asks by itself, so that unattended can find it.
+// opencodeDefaults asks before edits and commands. The other entries repeat the cases in
+// which opencode asks by default, so that [opencodeRules.unattended] can turn them into denials.
 func opencodeDefaults() opencodeRules {
 	return opencodeRules{
 		bashTool:             {"*": ask},
@@ -68,8 +68,10 @@ func (r opencodeRules) with(policy toolPolicy, profile contract.Profile) (openco
 		rest = all["*"]
 	}
 	for _, tool := range slices.Concat(sortedKeys(r), sortedKeys(policy.tools)) {
+		// These two are safeguards and not tools, so a wildcard does not switch them off.
 		guard := tool == "external_directory" || tool == "doom_loop"
-		switch _, named := policy.tools[tool]; {
+		_, named := policy.tools[tool]
+		switch {
 		case policy.off(tool) && (named || !guard):
 			r = r.set(tool, "*", deny)
 		case named && r[tool]["*"] == "":

@@ -1,6 +1,6 @@
 // Package preset knows how to install and configure coding agents that speak
-// the Agent Client Protocol (ACP). A preset only translates settings: the
-// protocol, the model's key and the sandbox are the business of package acp.
+// the Agent Client Protocol (ACP). A preset only translates settings. Package acp
+// handles the protocol, the model's key and the sandbox.
 package preset
 
 import (
@@ -24,7 +24,7 @@ type Agent struct {
 	Vendor string
 	// NeedsModel says that a turn must name a model, since the agent has no safe default.
 	NeedsModel bool
-	// Honours lists, as [providers.Backend] spells them, the members that Configure carries out.
+	// Honours lists the members that Configure carries out, by the paths that [providers.Backend] uses.
 	Honours []string
 	// Configure does no I/O. It is also called before a request is accepted, to
 	// find values that the agent cannot honour: see [Refuse].
@@ -64,7 +64,7 @@ type Model struct {
 	Name string
 	// URL is where the agent reaches the provider, in the form that the vendor's
 	// own SDK takes: with /v1 for OpenAI's API, and with no version for the others.
-	// If it is empty the agent signs in by its own files, and finds its own way.
+	// If it is empty the agent signs in by its own files, and uses its own endpoint.
 	URL string
 	// OwnEndpoint says that the caller gave the URL's destination, which may offer only the plainest API.
 	OwnEndpoint       bool
@@ -85,7 +85,7 @@ type Launch struct {
 	Args []string
 	// Env is added to the sandbox's variables. A value may have up to 100 KiB: put long text in Files.
 	Env map[string]string
-	// KeyVariable receives the model's key, or a stand-in for it, whenever the model has a URL.
+	// KeyVariable receives the model's key, or a placeholder, whenever the model has a URL.
 	KeyVariable string
 	// Files holds text by the variable that receives its path. They are removed after the turn.
 	Files map[string]File

@@ -76,7 +76,8 @@ func (p toolPolicy) off(tool string) bool {
 func (p toolPolicy) checkPatterns(tools ...string) error {
 	for tool, permission := range p.permissions {
 		if permission.Decision == "" && !slices.Contains(tools, tool) {
-			return Refuse(p.member+".permissions", "give one decision instead of patterns, which this agent takes for "+cmp.Or(strings.Join(tools, ", "), "no tool"))
+			allowed := cmp.Or(strings.Join(tools, ", "), "no tool")
+			return Refuse(p.member+".permissions", "give one decision instead of patterns, which this agent takes for "+allowed)
 		}
 	}
 	return nil
@@ -101,8 +102,8 @@ func patterns(p contract.Permission) map[string]string {
 	return p.ByPattern
 }
 
-// byPrecedence orders patterns so that each overrides those before it: a
-// longer one wins, and of two as long the stricter.
+// byPrecedence orders patterns so that each overrides those before it.
+// A longer pattern wins, and of two with the same length the stricter wins.
 func byPrecedence(decisions map[string]string) []string {
 	return slices.SortedStableFunc(slices.Values(sortedKeys(decisions)), func(a, b string) int {
 		return cmp.Or(literalLength(a)-literalLength(b), strictness(decisions[a])-strictness(decisions[b]))

@@ -17,10 +17,10 @@ type Attached struct {
 	Executor providers.Executor
 }
 
-// Start implements [agents.Backend]. It is Stream that runs the command.
+// Start implements [agents.Backend]. It does nothing, since Stream runs the command.
 func (Attached) Start(context.Context, agents.Turn) error { return nil }
 
-// Cancel implements [agents.Backend]. It is Stream that stops waiting.
+// Cancel implements [agents.Backend]. It does nothing, since Stream stops waiting when the turn is told to stop.
 func (Attached) Cancel(context.Context, agents.Turn) error { return nil }
 
 // Release implements [agents.Backend].
@@ -40,27 +40,31 @@ func (b Attached) Stream(ctx context.Context, turn agents.Turn, _ string, emit a
 	errStopped := errors.New("the turn was stopped")
 	running, abandon := context.WithCancelCause(ctx)
 	defer abandon(nil)
-	defer wait.Go(running, func(ctx context.Context) {
+	stopWatching := wait.Go(running, func(ctx context.Context) {
 		select {
 		case <-turn.Stopping:
 			abandon(errStopped)
 		case <-ctx.Done():
 		}
-	})()
+	})
+	defer stopWatching()
 
 	reply, err := b.exec(running, turn)
 	switch {
 	case err != nil && errors.Is(context.Cause(running), errStopped):
-		return contract.Result{Status: contract.TurnCancelled}, warn(contract.WarningNotKilled, "this provider cannot kill a command, so it may run on until its environment ends")
+		err := warn(contract.WarningNotKilled, "this provider cannot kill a command, so it may run on until its environment ends")
+		return contract.Result{Status: contract.TurnCancelled}, err
 	case contract.CodeOf(err) != "":
-		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: contract.Public(err).Message}, nil
+		message := contract.Public(err).Message
+		return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonStartFailed, Error: message}, nil
 	case err != nil:
 		return contract.Result{}, err
 	}
 	events := contract.DeltaEvents(textPart(turn), reply.Stdout)
 	for stderr := reply.Stderr; stderr != ""; {
 		piece := contract.Prefix(stderr, 16<<10)
-		events, stderr = append(events, contract.StderrEvent(piece)), stderr[len(piece):]
+		events = append(events, contract.StderrEvent(piece))
+		stderr = stderr[len(piece):]
 	}
 	for _, event := range events {
 		if err := emit("", event); err != nil {
@@ -73,7 +77,7 @@ func (b Attached) Stream(ctx context.Context, turn agents.Turn, _ string, emit a
 	return outcome(providers.Exit{Code: reply.ExitCode, TimedOut: reply.TimedOut}, turn), err
 }
 
-// exec waits out a throttle itself, since no later worker could run the command.
+// exec runs the turn's command. It retries a throttled call itself, since no later worker may run the command.
 func (b Attached) exec(ctx context.Context, turn agents.Turn) (contract.ExecReply, error) {
 	script, err := Script(turn.Input)
 	if err != nil {
@@ -81,7 +85,11 @@ func (b Attached) exec(ctx context.Context, turn agents.Turn) (contract.ExecRepl
 	}
 	for {
 		reply, err := b.Executor.Exec(ctx, turn.SandboxID, providers.Command{Script: script, Timeout: turn.Input.Timeout})
-		if throttled, ok := errors.AsType[*providers.Throttled](err); !ok || wait.Sleep(ctx, max(throttled.After, time.Second)) != nil {
+		throttled, ok := errors.AsType[*providers.Throttled](err)
+		if !ok {
+			return reply, err
+		}
+		if wait.Sleep(ctx, max(throttled.After, time.Second)) != nil {
 			return reply, err
 		}
 	}

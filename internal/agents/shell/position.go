@@ -11,8 +11,8 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// position is all that a successor needs to go on with a turn's output: the
-// provider's offset, and any half of a character that lies before it.
+// position is all that the next worker needs to continue a turn's output: the
+// provider's offset, and the bytes of any unfinished character just before it.
 type position struct {
 	stdout, stderr partialRune
 	provider       string
@@ -39,7 +39,7 @@ func parsePosition(offset string) (position, error) {
 // partialRune is the end of a stream so far, if it may be the start of a character.
 type partialRune []byte
 
-// decode returns the text that a chunk completes, and keeps what it leaves open.
+// decode returns the text that a chunk completes, and keeps a last character that is cut short.
 func (p *partialRune) decode(chunk []byte) string {
 	data := chunk
 	if len(*p) > 0 {

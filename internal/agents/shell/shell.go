@@ -79,8 +79,9 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	for output, err := range b.Runner.ProcessOutput(ctx, turn.SandboxID, turn.Ref.RunID, at.provider) {
 		switch {
 		case err != nil:
+			return contract.Result{}, err
 		case output.Exit != nil:
-			// The position stays before the exit, which a successor must read again.
+			// The position stays before the exit, since a worker that takes over must read it again.
 			return outcome(*output.Exit, turn), emitText(at.stdout.flush(), at.stderr.flush())
 		case output.Warning != nil:
 			at.provider = output.Offset
@@ -100,16 +101,20 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 }
 
 func textPart(turn agents.Turn) contract.MessagePart {
-	return contract.MessagePart{ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: contract.PartText}
+	return contract.MessagePart{
+		ID: turn.Ref.RunID + "-text", SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: contract.PartText,
+	}
 }
 
 func outcome(exit providers.Exit, turn agents.Turn) contract.Result {
 	failed := func(reason contract.Reason, format string, args ...any) contract.Result {
-		return contract.Result{Status: contract.TurnFailed, Reason: reason, Error: fmt.Sprintf(format, args...), ExitCode: &exit.Code}
+		message := fmt.Sprintf(format, args...)
+		return contract.Result{Status: contract.TurnFailed, Reason: reason, Error: message, ExitCode: &exit.Code}
 	}
 	switch {
 	case exit.OutputLost:
-		return failed(contract.ReasonInterrupted, "the command was stopped because the sandbox could not keep its output; check its host's disk")
+		return failed(contract.ReasonInterrupted,
+			"the command was stopped because the sandbox could not keep its output; check its host's disk")
 	case exit.TimedOut:
 		return failed(contract.ReasonTimeout, "the command was killed after its timeoutMs of %d", turn.Input.Timeout)
 	case exit.Killed:

@@ -14,7 +14,8 @@ const (
 	passwordVariable = "AGENTMESH_GIT_PASSWORD"
 )
 
-// cloneScript runs in a subshell, whose global git configuration is a file that ends with it.
+// cloneScript returns a script that clones the repository. It runs in a subshell with a
+// temporary global git configuration, so that none of its settings outlast the clone.
 func cloneScript(w contract.Workspace) string {
 	git, _ := Check(w)
 	repository, _ := url.Parse(w.RepoURL)
@@ -22,7 +23,7 @@ func cloneScript(w contract.Workspace) string {
 		"command -v git >/dev/null || " +
 			shellword.Fail("the sandbox has no git; install it on the worker's machine, or in the sandbox's template"),
 		"(",
-		// A new sandbox has no server of its own, so every address is the proxy's to judge.
+		// A new sandbox has no server of its own, so every address goes through the proxy, loopback included.
 		`export GIT_TERMINAL_PROMPT=0 GIT_LFS_SKIP_SMUDGE=1 NO_PROXY= no_proxy= GIT_CONFIG_GLOBAL="$(mktemp)"`,
 		// On the provider host, a repository could otherwise have its submodules fetched with the keys of the worker's user.
 		`export GIT_SSH_COMMAND=false`,

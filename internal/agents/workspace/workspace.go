@@ -38,7 +38,8 @@ func Check(w contract.Workspace) (Git, error) {
 	var git Git
 	if options, _ := jsonx.Parse(w.ProviderOptions); options.Present() {
 		if _, err := jsonx.Decode(options, &git); err != nil {
-			return refuse(contract.Unsupported, "providerOptions", "takes only the strings gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
+			return refuse(contract.Unsupported, "providerOptions",
+				"takes only the strings gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
 		}
 	}
 	repository, err := url.Parse(w.RepoURL)
@@ -50,9 +51,11 @@ func Check(w contract.Workspace) (Git, error) {
 		return refuse(contract.InvalidArgument, "providerOptions", "needs a repoUrl")
 	case w.RepoURL == "":
 	case err != nil || (!overHTTP && repository.Scheme != "file" && !strings.HasPrefix(w.RepoURL, "/")):
-		return refuse(contract.Unsupported, "repoUrl", "must be an http or https URL, or a path in the sandbox; SSH cannot pass a sandbox's proxy")
+		return refuse(contract.Unsupported, "repoUrl",
+			"must be an http or https URL, or a path in the sandbox; SSH cannot pass a sandbox's proxy")
 	case repository.User != nil:
-		return refuse(contract.InvalidArgument, "repoUrl", "must not hold credentials; store the token with secret.put, and name it in workspace.providerOptions.gitSecret")
+		return refuse(contract.InvalidArgument, "repoUrl",
+			"must not hold credentials; store the token with secret.put, and name it in workspace.providerOptions.gitSecret")
 	case strings.HasPrefix(w.GitRef, "-") || strings.ContainsFunc(w.GitRef, func(r rune) bool { return r <= ' ' || r == ':' }):
 		return refuse(contract.InvalidArgument, "gitRef", "must be a branch, a tag, a ref or a commit")
 	}
@@ -71,7 +74,8 @@ func Script(in contract.CreateInput) string {
 	for _, file := range cmp.Or(in.Profile.Inline, &contract.Profile{}).Resources.Files {
 		target := shellword.Quote("./" + file.Path)
 		// Removing it first means that a link in the repository is replaced, not followed.
-		fmt.Fprintf(&script, "mkdir -p %s\nrm -f %s\n%s >%[2]s\n", shellword.Quote("./"+path.Dir(file.Path)), target, shellword.Print(file.Resource.Content))
+		fmt.Fprintf(&script, "mkdir -p %s\nrm -f %s\n%s >%[2]s\n",
+			shellword.Quote("./"+path.Dir(file.Path)), target, shellword.Print(file.Resource.Content))
 		if file.Executable {
 			fmt.Fprintf(&script, "chmod +x %s\n", target)
 		}
@@ -86,30 +90,36 @@ func Script(in contract.CreateInput) string {
 const processName = "prepare-workspace"
 
 // Prepare runs a script in a sandbox, or waits for the run that another worker
-// began. If the script fails, the error is a *contract.Error that says why, less the secrets that ctx knows.
-func Prepare(ctx context.Context, runner providers.ProcessRunner, sandboxID, script string, in contract.CreateInput, gitPassword string) error {
+// began. If the script fails, the error is a *contract.Error that says why, with the secrets that ctx knows masked.
+func Prepare(
+	ctx context.Context, runner providers.ProcessRunner, sandboxID, script string, in contract.CreateInput, gitPassword string,
+) error {
 	command := providers.Command{Script: "set -e\n" + script}
 	if gitPassword != "" {
 		git, _ := Check(in.Workspace)
-		command.Env = map[string]string{usernameVariable: cmp.Or(git.Username, "x-access-token"), passwordVariable: strings.TrimSpace(gitPassword)}
+		command.Env = map[string]string{
+			usernameVariable: cmp.Or(git.Username, "x-access-token"),
+			passwordVariable: strings.TrimSpace(gitPassword),
+		}
 	}
 	if err := runner.StartProcess(ctx, sandboxID, processName, command); err != nil {
 		return err
 	}
-	var said redact.Tail
+	var tail redact.Tail
 	for output, err := range runner.ProcessOutput(ctx, sandboxID, processName, "") {
 		switch {
 		case err != nil:
 			return err
 		case output.Warning != nil:
-			said.Add([]byte(output.Warning.Message + "\n"))
+			tail.Add([]byte(output.Warning.Message + "\n"))
 		case output.Exit == nil:
-			said.Add(output.Data)
+			tail.Add(output.Data)
 		case output.Exit.Code == 0:
 			return nil
 		default:
-			reason := said.Text(redact.Known(ctx)...)
-			return contract.Errorf(contract.ProviderFailed, "the sandbox could not be prepared, and was deleted: %s", reason).WithRetry()
+			reason := tail.Text(redact.Known(ctx)...)
+			return contract.Errorf(contract.ProviderFailed,
+				"the sandbox could not be prepared, and was deleted: %s", reason).WithRetry()
 		}
 	}
 	return io.ErrUnexpectedEOF
