@@ -20,7 +20,7 @@ type Archiver interface {
 // Snapshotter is a provider that keeps checkpoints itself. A fork is a create with [Spec.Snapshot].
 // A name is lowercase letters, digits and hyphens, and stands for one attempt at one checkpoint.
 type Snapshotter interface {
-	// Snapshot returns an id once the snapshot can be used. Called again, it returns the one that the name has.
+	// Snapshot returns an id once the snapshot can be used. A repeat with the same name returns the same snapshot.
 	Snapshot(ctx context.Context, sandboxID, name string) (snapshotID string, err error)
 	// DeleteSnapshot returns nil once no snapshot has the name.
 	DeleteSnapshot(ctx context.Context, name string) error

@@ -1,13 +1,9 @@
 package providers
 
 import (
-	"errors"
-	"fmt"
 	"regexp"
-	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // ShellBackend is the backend that runs a turn's prompt as a shell command.
@@ -32,7 +28,8 @@ type Descriptor struct {
 	// Honours lists the members of a create's input that no capability stands
 	// for, such as "env", "secrets", "workspace.image" or "resources.cpu".
 	Honours Members `json:"honours,omitzero"`
-	// Backends are the provider's own agents, which claim [TurnRunner], before the mesh's. The first of all is the default.
+	// Backends lists the provider's own agents, and claims [TurnRunner] if it has any.
+	// The worker appends the mesh's backends. The first in the whole list is the default.
 	Backends []Backend `json:"backends,omitzero"`
 	// Processes claims [ProcessRunner], on which the mesh runs the shell backend and clones repositories.
 	// With only an [Executor] and no backend of its own, a provider gets a shell backend whose turns end with their worker.
@@ -50,15 +47,15 @@ type Descriptor struct {
 // Backend is a way to run turns.
 type Backend struct {
 	Name string `json:"name"`
-	// Honours lists members of a turn's backend options, such as "model.baseUrl",
-	// "interactions.permission" or "profile.tools", which also stand for those of
-	// the turn and of the environment's profile; and "parts.file" and "parts.image".
+	// Honours lists the members of a turn's backend options that the backend carries out, such as "model.baseUrl",
+	// "interactions.permission" or "profile.tools". Each also covers the matching member of the turn itself,
+	// and of the environment's profile. "parts.file" and "parts.image" stand for those kinds of part.
 	Honours Members `json:"honours,omitzero"`
 	// Driver names the part of the mesh that runs the backend. A provider's own has none.
 	Driver string `json:"driver,omitzero"`
 }
 
-// MeshCapabilities returns what the mesh's log and records give every provider, as the start of its own claims.
+// MeshCapabilities returns the capabilities that the mesh's log and records give every provider. A provider adds its own to them.
 func MeshCapabilities() contract.Capabilities {
 	return contract.Capabilities{
 		Streaming: contract.StreamingCapabilities{Live: true, Replay: true, Detach: true, TurnIdempotency: true},
@@ -82,56 +79,3 @@ var namePattern = regexp.MustCompile(`^[a-z0-9-]{1,32}$`)
 
 // ValidName reports whether a provider could have this name.
 func ValidName(name string) bool { return namePattern.MatchString(name) }
-
-// Verify checks that a provider's descriptor is valid and agrees with the
-// interfaces that the provider implements.
-func Verify(p Provider) error {
-	d := p.Describe()
-	if !ValidName(d.Name) {
-		return fmt.Errorf("provider name %q must be 1 to 32 lowercase letters, digits or hyphens", d.Name)
-	}
-	problems := []error{contract.Decode(jsonx.MustMarshal(d.Capabilities), new(contract.Capabilities))}
-	require := func(ok bool, problem string) {
-		if !ok {
-			problems = append(problems, errors.New(problem))
-		}
-	}
-	_, executes := p.(Executor)
-	_, hasFiles := p.(FileSystem)
-	_, runsProcesses := p.(ProcessRunner)
-	_, takesInput := p.(ProcessInput)
-	_, isGateway := p.(Gateway)
-	_, runsTurns := p.(TurnRunner)
-	_, idles := p.(Idler)
-	_, lists := p.(Lister)
-	workspace := d.Capabilities.Workspace
-	require(workspace.Exec == executes, "workspace.exec must be claimed exactly when Executor is implemented")
-	require(workspace.Read == hasFiles && workspace.Write == hasFiles, "workspace.read and write must be claimed exactly when FileSystem is implemented")
-	require(runsProcesses || !d.Processes, "Processes needs ProcessRunner")
-	require(!d.Input || (takesInput && d.Processes && executes), "Input needs ProcessInput, Processes and Executor")
-	require(runsTurns == (len(d.Backends) > 0), "it must list backends exactly when TurnRunner is implemented")
-	require(runsTurns || executes || d.Processes, "it must be able to run a turn")
-	require(idles || d.IdleLimit == 0, "IdleLimit needs Idler")
-	require(d.CreateGuarantee != contract.OneSurvivor || (lists && d.Settle > 0), "one_survivor needs Lister and Settle")
-	require(isGateway || !d.Gateway, "Gateway needs its interface")
-	c, transfers := d.Capabilities, is[Transferrer](p)
-	require(c.Workspace.Upload == c.Workspace.Download && (transfers || !c.Workspace.Upload), "workspace.upload and download are claimed together, and need Transferrer")
-	require(c.Branching.Checkpoint == c.Branching.Fork && (is[Archiver](p) || is[Snapshotter](p) || !c.Branching.Fork),
-		"branching.checkpoint and fork are claimed together, and need Archiver or Snapshotter")
-	require(c.Confidential == c.Branching.Confidential && (is[Attester](p) || !c.Confidential), "confidential and branching.confidential are claimed together, and need Attester")
-	require(is[ImageLoader](p) || !d.Images, "Images needs ImageLoader")
-	require(c.ExactProcess == nil || (is[ExactRunner](p) && d.Images && c.Workspace.Upload), "exactProcess needs ExactRunner, Images and workspace.upload")
-	require(c.InteractiveTerminal == nil || is[Terminals](p), "interactiveTerminal needs Terminals")
-	require(c.Observation == nil || !c.Observation.ResourceUse || is[Meter](p), "observation.resourceUse needs Meter")
-	require(slices.Contains([]contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}, d.CreateGuarantee),
-		"it must state its create guarantee")
-	if err := errors.Join(problems...); err != nil {
-		return fmt.Errorf("provider %s: %w", d.Name, err)
-	}
-	return nil
-}
-
-func is[Interface any](p Provider) bool {
-	_, implements := p.(Interface)
-	return implements
-}

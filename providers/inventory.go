@@ -5,7 +5,7 @@ import (
 	"iter"
 )
 
-// Sandbox names a sandbox, and the [Spec] in which it was asked for.
+// Sandbox is an entry in a provider's list: a sandbox's id, and the labels of the [Spec] from which it was created.
 type Sandbox struct {
 	ID            string `json:"id"`
 	Tenant        string `json:"tenant"`
@@ -25,7 +25,12 @@ const (
 
 // Labels returns what a provider stores with a sandbox, so that it can be found again.
 func (s Spec) Labels() map[string]string {
-	return map[string]string{LabelInstallation: s.Installation, LabelTenant: s.Tenant, LabelEnvironment: s.EnvironmentID, LabelToken: s.Token}
+	return map[string]string{
+		LabelInstallation: s.Installation,
+		LabelTenant:       s.Tenant,
+		LabelEnvironment:  s.EnvironmentID,
+		LabelToken:        s.Token,
+	}
 }
 
 // Filter selects sandboxes by their labels.
@@ -67,7 +72,7 @@ type Inspector interface {
 	State(ctx context.Context, sandboxID string) (State, error)
 }
 
-// Monitor is a provider that can tell which sandboxes have died, at no cost worth saving.
+// Monitor is a provider that can list its dead sandboxes so cheaply that the worker may ask often.
 type Monitor interface {
 	// Dead yields the sandboxes that once ran, are known to have stopped, and have not been destroyed.
 	Dead(ctx context.Context) iter.Seq2[Sandbox, error]

@@ -17,13 +17,13 @@ func (m Members) Covers(path string) bool {
 	return slices.ContainsFunc(m, func(held string) bool { return path == held || strings.HasPrefix(path, held+".") })
 }
 
-// outside returns the paths of what a request asks for beyond the set. Going
-// by the request's type means that no member can be overlooked.
+// outside returns the paths of the members that a request sets and the set does not cover.
+// It walks the request's type by reflection, so that a member which is added later cannot be overlooked.
 func (m Members) outside(path string, request any) []string {
 	return slices.DeleteFunc(asked(path, reflect.ValueOf(request)), m.Covers)
 }
 
-// asked returns the paths of the members that ask for anything. An empty container does not.
+// asked returns the paths of the members that are set. An empty list or object does not count as set.
 func asked(path string, v reflect.Value) (paths []string) {
 	if v.IsZero() {
 		return nil

@@ -62,7 +62,7 @@ type Provider interface {
 	Destroy(ctx context.Context, sandboxID string) error
 }
 
-// Spec describes a sandbox to create. A resend has the same one.
+// Spec describes a sandbox to create. A create that is sent again has the same Spec.
 type Spec struct {
 	// Token is 40 hex digits that name this attempt at this environment.
 	Token string
@@ -76,8 +76,8 @@ type Spec struct {
 	// Deadline is the latest that the mesh can want the sandbox. The provider
 	// should end it by then even if the mesh is gone.
 	Deadline time.Time
-	// Lifetime is for a provider that takes a duration. It is in whole seconds,
-	// and reaches the deadline unless the provider is an [Extender].
+	// Lifetime is for a provider that takes a duration instead of a time. It is in whole seconds.
+	// It lasts until Deadline, unless the provider is an [Extender].
 	Lifetime time.Duration
 	// Snapshot, from a [Snapshotter], takes the place of the input's template, image and resources.
 	Snapshot string

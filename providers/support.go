@@ -20,7 +20,8 @@ func (d Descriptor) Backend(name, field string) (Backend, error) {
 	if i := slices.Index(d.BackendNames(), name); i >= 0 {
 		return d.Backends[i], nil
 	}
-	return Backend{}, contract.Errorf(contract.Unsupported, "provider %s has no backend %.64q; it has: %s", d.Name, name, strings.Join(d.BackendNames(), ", ")).WithField(field)
+	return Backend{}, contract.Errorf(contract.Unsupported, "provider %s has no backend %.64q; it has: %s",
+		d.Name, name, strings.Join(d.BackendNames(), ", ")).WithField(field)
 }
 
 // CheckCreate returns a contract.Unsupported error that names the first member of the
@@ -35,8 +36,8 @@ func (d Descriptor) CheckCreate(in contract.CreateInput) error {
 		policies = *d.Capabilities.Create
 	}
 	if in.Egress != nil && !slices.Contains(policies.Egress, in.Egress.Mode) {
-		return contract.Errorf(contract.Unsupported, "provider %s cannot enforce the egress mode %s; it can enforce: %v", d.Name, in.Egress.Mode, policies.Egress).
-			WithField("input.egress.mode")
+		return contract.Errorf(contract.Unsupported, "provider %s cannot enforce the egress mode %s; it can enforce: %v",
+			d.Name, in.Egress.Mode, policies.Egress).WithField("input.egress.mode")
 	}
 	honoured := append(Members{"idempotencyKey", "name", "metadata", "backend", "profile", "egress"}, d.Honours...)
 	if policies.BillingOwner != nil && *policies.BillingOwner {
@@ -53,7 +54,8 @@ func (d Descriptor) CheckCreate(in contract.CreateInput) error {
 	}
 	if unmet := honoured.outside("", in); len(unmet) > 0 {
 		field := "input." + unmet[0]
-		return contract.Errorf(contract.Unsupported, "provider %s cannot honour %s; leave it out, or see provider.list for one that can", d.Name, field).WithField(field)
+		return contract.Errorf(contract.Unsupported,
+			"provider %s cannot honour %s; leave it out, or see provider.list for one that can", d.Name, field).WithField(field)
 	}
 	return backend.Refuse("input.", backend.UnmetInProfile(in.Profile.Inline)...)
 }
@@ -64,7 +66,8 @@ func (b Backend) Refuse(prefix string, members ...string) error {
 		return nil
 	}
 	field := prefix + members[0]
-	return contract.Errorf(contract.Unsupported, "backend %s cannot honour %s; leave it out, or choose another backend", b.Name, field).WithField(field)
+	return contract.Errorf(contract.Unsupported,
+		"backend %s cannot honour %s; leave it out, or choose another backend", b.Name, field).WithField(field)
 }
 
 // UnmetInProfile returns the members of a profile that the backend cannot honour, as in "profile.tools".
@@ -83,7 +86,8 @@ func (b Backend) UnmetInProfile(p *contract.Profile) []string {
 
 // UnmetInOptions returns the members of backend options that the backend cannot honour.
 func (b Backend) UnmetInOptions(options contract.BackendOptions) []string {
-	return append(append(Members{"type", "profile"}, b.Honours...).outside("", options), b.UnmetInProfile(options.Profile)...)
+	honoured := append(Members{"type", "profile"}, b.Honours...)
+	return append(honoured.outside("", options), b.UnmetInProfile(options.Profile)...)
 }
 
 // CheckTurn returns a contract.Unsupported error that names the first member of a turn which the backend cannot honour.

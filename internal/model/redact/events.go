@@ -14,10 +14,10 @@ type Deltas struct {
 	Stderr    partStream `json:"stderr,omitzero"`
 }
 
-// partStream runs on from one part to the next, since a result joins their texts.
+// partStream is one of those texts. It continues from one part to the next, since a result joins their texts.
 type partStream struct {
 	Stream Stream `json:"stream,omitzero"`
-	// Part is that of the last delta. Standard error has none.
+	// Part is the part of the last delta. Standard error has none.
 	Part contract.MessagePart `json:"part,omitzero"`
 }
 
@@ -63,6 +63,7 @@ func (p *partStream) write(m *Masker, event contract.Event, part contract.Messag
 	return p.events(text)
 }
 
+// releaseBefore returns the held text of the current part if another part begins, as far as [Stream.Release] allows.
 func (p *partStream) releaseBefore(next contract.MessagePart) []contract.Event {
 	if next.ID == p.Part.ID {
 		return nil
@@ -83,12 +84,13 @@ func (p *partStream) events(text string) []contract.Event {
 	}
 }
 
-// structure lists the members of an event's data that the mesh sets and clients act on. They stay as they
+// structuralMembers lists the members of an event's data that the mesh sets and clients act on. They stay as they
 // are even if a secret happens to be a word such as "completed".
-var structure = map[string]bool{
+var structuralMembers = map[string]bool{
 	"code": true, "backend": true, "sessionId": true, "id": true, "partId": true, "response": true,
 	"part.id": true, "part.sessionID": true, "part.messageID": true, "part.type": true, "part.state.status": true,
-	"request.kind": true, "request.answerSpec": true, "request.responseScopes": true, "request.binding": true, "request.default": true,
+	"request.kind": true, "request.answerSpec": true, "request.responseScopes": true, "request.binding": true,
+	"request.default": true,
 }
 
 func (m *Masker) event(event contract.Event) contract.Event {
@@ -96,7 +98,7 @@ func (m *Masker) event(event contract.Event) contract.Event {
 	if err != nil { // It is nested too deeply to parse, and can still be masked as text.
 		data = jsonx.NewObject().With("value", jsonx.NewString(string(event.Data)))
 	}
-	if masked, changed := m.value(data, "", structure); changed {
+	if masked, changed := m.value(data, "", structuralMembers); changed {
 		event.Data = masked.JSON()
 	}
 	return event
@@ -108,7 +110,7 @@ func (m *Masker) JSON(value jsonx.Value) jsonx.Value {
 	return masked
 }
 
-// value leaves alone the members whose dotted path is in keep. The prefix is the path of the value itself, with a dot.
+// value masks a value, except the members whose dotted path is in keep. The prefix is the value's own path, with a final dot.
 func (m *Masker) value(value jsonx.Value, prefix string, keep map[string]bool) (_ jsonx.Value, changed bool) {
 	if m == nil {
 		return value, false
@@ -119,7 +121,8 @@ func (m *Masker) value(value jsonx.Value, prefix string, keep map[string]bool) (
 	masked := jsonx.Value{Kind: value.Kind, Text: value.Text}
 	for _, item := range value.Items {
 		item, itemChanged := m.value(item, "", nil)
-		masked.Items, changed = append(masked.Items, item), changed || itemChanged
+		masked.Items = append(masked.Items, item)
+		changed = changed || itemChanged
 	}
 	for _, member := range value.Members {
 		if keep[prefix+member.Name] {
@@ -128,10 +131,12 @@ func (m *Masker) value(value jsonx.Value, prefix string, keep map[string]bool) (
 		}
 		inner, innerChanged := m.value(member.Value, prefix+member.Name+".", keep)
 		if name := m.Text(member.Name); name != member.Name {
-			masked, changed = masked.With(name, inner), true // Two masked names must not become duplicate members.
+			masked = masked.With(name, inner) // With replaces, so that two masked names do not become duplicate members.
+			changed = true
 			continue
 		}
-		masked.Members, changed = append(masked.Members, jsonx.Member{Name: member.Name, Value: inner}), changed || innerChanged
+		masked.Members = append(masked.Members, jsonx.Member{Name: member.Name, Value: inner})
+		changed = changed || innerChanged
 	}
 	return masked, changed
 }

@@ -17,7 +17,7 @@ import (
 // maxPatternBytes bounds the text that a stream holds back. A longer secret is matched in pieces.
 const maxPatternBytes = 512
 
-// patternsOf returns every text that gives a secret away.
+// patternsOf returns the texts to mask for a secret: itself, the credentials in it, and their escaped and base64 forms.
 func patternsOf(secret string, minBytes int) (patterns []string) {
 	secret = strings.TrimSpace(secret)
 	if len(secret) < minBytes {
@@ -49,7 +49,7 @@ func credentialsIn(secret string) (parts []string) {
 	if match := urlPassword.FindStringSubmatch(secret); match != nil {
 		decoded, _ := url.PathUnescape(match[1])
 		for _, password := range []string{match[1], decoded} {
-			// A pattern that is not text could match a part of a character.
+			// A pattern that is not valid UTF-8 could match a part of a character.
 			if len(password) >= MinBytes && utf8.ValidString(password) {
 				parts = append(parts, password)
 			}

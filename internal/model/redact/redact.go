@@ -72,7 +72,7 @@ func (m *Masker) mayStart(text string) bool {
 }
 
 // match returns the length of the longest pattern at the start of text, or 0, and whether more text could complete another.
-// A line break inside a pattern is passed over, since base64 is often wrapped and a terminal adds carriage returns.
+// A line break inside a pattern is skipped, since base64 is often wrapped and a terminal adds carriage returns.
 func (m *Masker) match(text string) (length int, open bool) {
 	const maxBreakBytes = len("\r\n")
 	// All candidates begin with the depth bytes that have matched, and are longer than that.
@@ -80,7 +80,8 @@ func (m *Masker) match(text string) (length int, open bool) {
 	for i := range len(text) {
 		next := withByteAt(candidates, depth, text[i])
 		if len(next) == 0 {
-			if skipped++; depth == 0 || !isLineBreak(text[i]) || skipped > maxBreakBytes {
+			skipped++
+			if depth == 0 || !isLineBreak(text[i]) || skipped > maxBreakBytes {
 				return length, false
 			}
 			continue

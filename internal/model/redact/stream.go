@@ -20,7 +20,7 @@ type Stream struct {
 // of a secret. Secrets that overlap become one mask.
 func (m *Masker) Write(s Stream, piece string) (string, Stream) { return m.write(s, piece, true) }
 
-// write holds nothing back unless more may follow.
+// write is Write. If more is false the text ends here, and nothing is held back.
 func (m *Masker) write(s Stream, piece string, more bool) (string, Stream) {
 	if m == nil {
 		return s.held() + piece, Stream{}
@@ -60,8 +60,8 @@ func (m *Masker) write(s Stream, piece string, more bool) (string, Stream) {
 	return out.String(), s
 }
 
-// Release returns the text that is held back, if it is too short to give a secret away.
-// Should a secret follow after all, the rest of it is still masked.
+// Release returns the text that is held back, if it is too short to reveal a secret.
+// If it does turn out to be the beginning of one, the rest of that secret is still masked.
 func (s Stream) Release() (string, Stream) {
 	if len(strings.TrimRight(s.Pending, "\r\n")) >= MinBytes {
 		return "", s
@@ -73,7 +73,8 @@ func (s Stream) Release() (string, Stream) {
 // a command that was killed, and ends in much of a secret, that is masked too.
 func (m *Masker) Flush(s Stream, cutShort bool) (string, Stream) {
 	if !cutShort || len(s.Pending) < cutSecretBytes {
-		return m.write(s, "", false) // What was held as the beginning of one secret can hold the whole of another.
+		// Mask it once more, since the held beginning of one secret can contain the whole of another.
+		return m.write(s, "", false)
 	}
 	// The line ending is the command's own, and no part of the secret.
 	held := s.held()

@@ -18,7 +18,8 @@ const (
 
 // Add appends output.
 func (t *Tail) Add(output []byte) {
-	if *t = append(*t, output...); len(*t) > 2*keptBytes {
+	*t = append(*t, output...)
+	if len(*t) > 2*keptBytes {
 		*t = slices.Clone((*t)[len(*t)-keptBytes:])
 	}
 }

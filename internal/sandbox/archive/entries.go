@@ -25,24 +25,31 @@ func Name(entry string) (string, error) {
 func Entries(in *tar.Reader) iter.Seq2[*tar.Header, error] {
 	return func(yield func(*tar.Header, error) bool) {
 		for {
-			header, err := in.Next()
+			header, err := next(in)
 			if errors.Is(err, io.EOF) {
 				return
-			}
-			if err == nil && header.Typeflag == tar.TypeXGlobalHeader {
-				continue
-			}
-			if err == nil {
-				header.Name, err = Name(header.Name)
-			}
-			if err == nil && header.Typeflag == tar.TypeLink {
-				header.Linkname, err = Name(header.Linkname)
 			}
 			if !yield(header, Malformed(err)) || err != nil {
 				return
 			}
 		}
 	}
+}
+
+// next returns the next entry that is not a global header, with its names checked and made clean.
+func next(in *tar.Reader) (*tar.Header, error) {
+	header, err := in.Next()
+	for err == nil && header.Typeflag == tar.TypeXGlobalHeader {
+		header, err = in.Next()
+	}
+	if err != nil {
+		return header, err
+	}
+	header.Name, err = Name(header.Name)
+	if err == nil && header.Typeflag == tar.TypeLink {
+		header.Linkname, err = Name(header.Linkname)
+	}
+	return header, err
 }
 
 // Check reads all of a stream, and refuses an archive that [Unpack] would refuse in any folder.

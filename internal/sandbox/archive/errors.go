@@ -29,7 +29,7 @@ func OfFileSystem(err error) bool {
 	return ofPath || ofLink
 }
 
-// refuse words a file system's error, without the host's paths.
+// refuse turns a file system's error into a refusal that names the entry, and none of the host's paths.
 func refuse(name string, err error) error {
 	errno, ok := errors.AsType[syscall.Errno](err)
 	if !ok { // This is the one error that os.Root makes itself.

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// attempts is how often an entry that keeps changing is read.
-const attempts = 4
+// maxReadAttempts is how many times an entry that keeps changing is read.
+const maxReadAttempts = 4
 
 // errReplaced says that a name has come to stand for another kind of entry since it was examined.
 var errReplaced = errors.New("the entry was replaced")
@@ -23,7 +23,7 @@ var errReplaced = errors.New("the entry was replaced")
 // Packer writes folders to an archive, which Close completes. It leaves out what vanishes meanwhile, and
 // sockets, pipes and devices, which hold no data. A file that grows is packed at the size that it had first.
 type Packer struct {
-	// Insist packs what is otherwise refused: an entry whose mode shuts out its owner, and a file that shrinks.
+	// Insist packs what is otherwise refused: an entry whose mode denies its owner access, and a file that shrinks.
 	Insist bool
 	// SkipShared leaves out each folder that is a read-only mount, as the host's folders are in a sandbox.
 	SkipShared bool
@@ -92,11 +92,11 @@ func (p *Packer) addEntries(dir *sourceDir, prefix string) error {
 	for _, name := range names {
 		as := path.Join(prefix, name)
 		err := errReplaced
-		for try := 1; try <= attempts && errors.Is(err, errReplaced); try++ {
+		for try := 1; try <= maxReadAttempts && errors.Is(err, errReplaced); try++ {
 			err = p.addEntry(dir, name, as)
 		}
 		switch {
-		case err == nil || errors.Is(err, errReplaced): // What never lasts long enough to be read has vanished.
+		case err == nil || errors.Is(err, errReplaced): // An entry that keeps being replaced counts as vanished.
 		case !OfFileSystem(err):
 			return err
 		case !errors.Is(err, fs.ErrNotExist):
@@ -120,7 +120,7 @@ func (p *Packer) addEntry(dir *sourceDir, name, as string) error {
 		err = p.addFile(dir, name, as)
 	}
 	if errors.Is(err, syscall.ENOTDIR) || errors.Is(err, syscall.EINVAL) {
-		return errReplaced // It was not the folder, or not the link, that it had been.
+		return errReplaced // The folder or link has become another kind of entry.
 	}
 	if OfFileSystem(err) {
 		if now, statErr := dir.lstat(name); statErr != nil || now.Mode() != info.Mode() || !os.SameFile(info, now) {

@@ -10,8 +10,8 @@ import (
 // A packer has no privileges, so it reads an entry of mode 000 as its owner would: it changes the mode, and changes
 // it back. The change lasts for one look-up or open, and never across a write to the archive, whose reader may stall.
 //
-// modes is held during such a change and during every look-up, so that no packer records a mode that another has set.
-var modes sync.Mutex
+// modeMu is held during such a change and during every look-up, so that no packer records a mode that another has set.
+var modeMu sync.Mutex
 
 // readBits let the owner read a file, and list and search a folder.
 const readBits fs.FileMode = 0o500
@@ -20,8 +20,8 @@ const readBits fs.FileMode = 0o500
 type sourceDir struct {
 	root *os.Root
 	file *os.File
-	// shut says that the folder's mode keeps its owner out.
-	shut bool
+	// unreadable says that the folder's mode denies its owner access.
+	unreadable bool
 }
 
 // modeChanger is an [*os.Root], or [hostPaths].
@@ -35,7 +35,7 @@ type hostPaths struct{}
 func (hostPaths) Lstat(name string) (fs.FileInfo, error)    { return os.Lstat(name) }
 func (hostPaths) Chmod(name string, mode fs.FileMode) error { return os.Chmod(name, mode) }
 
-// withOwnerAccess calls use while an entry's owner may read it. The caller holds modes.
+// withOwnerAccess calls use while an entry's owner may read it. The caller holds modeMu.
 func withOwnerAccess(parent modeChanger, name string, use func() error) error {
 	info, err := parent.Lstat(name)
 	if err != nil {
@@ -53,23 +53,25 @@ func withOwnerAccess(parent modeChanger, name string, use func() error) error {
 
 // openDir opens the folder that has a name in parent, by calling open.
 func (p *Packer) openDir(open func() (*os.Root, error), parent modeChanger, name string) (*sourceDir, error) {
-	modes.Lock()
-	defer modes.Unlock()
+	modeMu.Lock()
+	defer modeMu.Unlock()
 	return p.openDirLocked(open, parent, name)
 }
 
 func (p *Packer) openDirLocked(open func() (*os.Root, error), parent modeChanger, name string) (*sourceDir, error) {
 	dir := &sourceDir{}
 	fill := func() (err error) {
-		if dir.root, err = open(); err == nil {
-			dir.file, err = dir.root.Open(".")
+		dir.root, err = open()
+		if err != nil {
+			return err
 		}
+		dir.file, err = dir.root.Open(".")
 		return err
 	}
 	err := fill()
 	if p.Insist && errors.Is(err, fs.ErrPermission) {
 		dir.close()
-		dir.shut = true
+		dir.unreadable = true
 		err = withOwnerAccess(parent, name, fill)
 	}
 	if err != nil {
@@ -79,11 +81,11 @@ func (p *Packer) openDirLocked(open func() (*os.Root, error), parent modeChanger
 	return dir, nil
 }
 
-// search calls use, which looks up a name in the folder, with modes held.
+// search calls use, which looks up a name in the folder, with modeMu held.
 func (d *sourceDir) search(use func() error) error {
-	modes.Lock()
-	defer modes.Unlock()
-	if !d.shut {
+	modeMu.Lock()
+	defer modeMu.Unlock()
+	if !d.unreadable {
 		return use()
 	}
 	info, err := d.file.Stat()

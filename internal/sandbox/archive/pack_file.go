@@ -30,19 +30,21 @@ func (p *Packer) addFile(dir *sourceDir, name, as string) error {
 	if stat := info.Sys().(*syscall.Stat_t); stat.Nlink > 1 {
 		//nolint:unconvert // The device's type differs between systems.
 		id := fileID{uint64(stat.Dev), stat.Ino, info.Size(), info.ModTime().UnixNano()}
-		if header.Linkname = p.links[id]; header.Linkname != "" {
-			header.Typeflag = tar.TypeLink
+		if first := p.links[id]; first != "" {
+			header.Typeflag, header.Linkname = tar.TypeLink, first
 			return p.out.WriteHeader(header)
 		}
 		p.links[id] = as
 	}
-	// An entry cannot be taken back. If the file shrinks below its header's size, a later entry replaces that one.
-	for try := 1; try < attempts && info.Size() > smallFile; try++ {
+	// A header cannot be changed once it is written. If the file shrinks below its header's size,
+	// the entry is padded, and a later entry of the same name replaces it.
+	for try := 1; try < maxReadAttempts && info.Size() > smallFile; try++ {
 		header.Size = info.Size()
 		if whole, err := p.addLargeFile(file, header); whole || err != nil {
 			return err
 		}
-		if info, err = file.Stat(); err != nil {
+		info, err = file.Stat()
+		if err != nil {
 			return err
 		}
 		header.ModTime = info.ModTime()
@@ -50,7 +52,7 @@ func (p *Packer) addFile(dir *sourceDir, name, as string) error {
 	return p.addSmallFile(file, header, min(info.Size(), smallFile))
 }
 
-// addLargeFile reports whether the file had all the bytes that the header promises.
+// addLargeFile streams a file into an entry, and reports whether the file had all the bytes that the header promises.
 func (p *Packer) addLargeFile(file *os.File, header *tar.Header) (whole bool, _ error) {
 	if err := p.out.WriteHeader(header); err != nil {
 		return false, err
@@ -59,8 +61,10 @@ func (p *Packer) addLargeFile(file *os.File, header *tar.Header) (whole bool, _ 
 	switch {
 	case OfFileSystem(err):
 		return false, refuse(header.Name, err) // With half of its entry written, the file cannot be left out.
-	case err != nil || copied == header.Size:
-		return err == nil, err
+	case err != nil:
+		return false, err
+	case copied == header.Size:
+		return true, nil
 	case !p.Insist:
 		return false, errShrank(header.Name)
 	}
@@ -76,7 +80,8 @@ func (p *Packer) addSmallFile(file *os.File, header *tar.Header, size int64) err
 	if err != nil && !errors.Is(err, io.EOF) {
 		return refuse(header.Name, err)
 	}
-	if header.Size = int64(n); header.Size < size && !p.Insist {
+	header.Size = int64(n)
+	if header.Size < size && !p.Insist {
 		return errShrank(header.Name)
 	}
 	if err := p.out.WriteHeader(header); err != nil {
@@ -86,7 +91,7 @@ func (p *Packer) addSmallFile(file *os.File, header *tar.Header, size int64) err
 	return err
 }
 
-// openFile describes the file that it opened, which may not be the one that had the name a moment ago.
+// openFile opens a regular file. It returns the info of what it opened, which may not be what had the name a moment ago.
 func (p *Packer) openFile(dir *sourceDir, name string) (file *os.File, info fs.FileInfo, _ error) {
 	open := func() (err error) {
 		file, err = dir.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0) // It may have become a pipe.
@@ -100,7 +105,8 @@ func (p *Packer) openFile(dir *sourceDir, name string) (file *os.File, info fs.F
 		if err != nil {
 			return err
 		}
-		if info, err = file.Stat(); err == nil && !info.Mode().IsRegular() {
+		info, err = file.Stat()
+		if err == nil && !info.Mode().IsRegular() {
 			return errReplaced
 		}
 		return err
@@ -112,7 +118,8 @@ func (p *Packer) openFile(dir *sourceDir, name string) (file *os.File, info fs.F
 }
 
 func errShrank(name string) error {
-	return contract.Errorf(contract.FailedPrecondition, "%.256q shrank while it was read; stop what writes to it, and try again", name)
+	return contract.Errorf(contract.FailedPrecondition,
+		"%.256q shrank while it was read; stop what writes to it, and try again", name)
 }
 
 type zeros struct{}

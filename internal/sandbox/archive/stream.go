@@ -15,7 +15,8 @@ import (
 // Decompress returns a stream's content, whether it is plain, gzip or zstd.
 func Decompress(r io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReader(r)
-	switch magic, _ := buffered.Peek(4); {
+	magic, _ := buffered.Peek(4) // If there are fewer bytes, the stream is not compressed.
+	switch {
 	case bytes.HasPrefix(magic, []byte("\x1f\x8b\x08")):
 		return gzip.NewReader(buffered)
 	case string(magic) == "\x28\xb5\x2f\xfd":
@@ -29,8 +30,8 @@ func Decompress(r io.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(buffered), nil
 }
 
-// Pipe returns what write writes, as it does so. Close stops it, and waits for it.
-// A panic of write is the error of a read.
+// Pipe runs write in a goroutine, and returns a reader of what it writes. Close stops write and waits for it.
+// If write fails or panics, a read returns that as its error.
 func Pipe(write func(io.Writer) error) io.ReadCloser {
 	reader, writer := io.Pipe()
 	stop := wait.Go(context.Background(), func(context.Context) {

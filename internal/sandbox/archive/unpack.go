@@ -21,13 +21,13 @@ import (
 type Options struct {
 	// MaxBytes, if set, bounds the content. An archive can be far smaller than that, by its sparse files.
 	MaxBytes int64
-	// Owner, if set, is given all that is made, as uid and gid.
+	// Owner, if set, is the uid and gid of everything that is created.
 	Owner int
 	// SkipSpecial leaves out devices and pipes, which are otherwise refused.
 	SkipSpecial bool
 	// Top gives the folder itself the mode and time of the entry ".", which is otherwise ignored.
 	Top bool
-	// Disk names the folder's disk if it is full, as in "the sandbox's disk".
+	// Disk is how the error for a full disk names the folder's disk, as in "the sandbox's disk".
 	Disk string
 }
 
@@ -75,7 +75,8 @@ func (u *unpacker) unpack(in *tar.Reader, place func(name string) (*os.Root, str
 			return err
 		}
 		const entryCost = 512
-		if total += entryCost + min(header.Size, math.MaxInt64/2); u.MaxBytes > 0 && total > u.MaxBytes {
+		total += entryCost + min(header.Size, math.MaxInt64/2)
+		if u.MaxBytes > 0 && total > u.MaxBytes {
 			return contract.Errorf(contract.TooLarge, "unpacked, the archive is larger than the limit of %d MiB", u.MaxBytes>>20)
 		}
 		var at location
@@ -107,6 +108,7 @@ func (u *unpacker) unpack(in *tar.Reader, place func(name string) (*os.Root, str
 	return u.finishDirs()
 }
 
+// explain turns an error about an entry into a refusal. An error of the archive's source stays as it is.
 func (u *unpacker) explain(at location, err error) error {
 	switch {
 	case !OfFileSystem(err):
@@ -124,7 +126,7 @@ func (u *unpacker) add(at location, header *tar.Header, content io.Reader) error
 		}
 		return RefuseSpecial(at.name)
 	}
-	if err := u.reach(at.parent()); err != nil {
+	if err := u.ensureDir(at.parent()); err != nil {
 		return err
 	}
 	switch header.Typeflag {
@@ -145,7 +147,7 @@ func (u *unpacker) add(at location, header *tar.Header, content io.Reader) error
 	return nil
 }
 
-// addCopy stands in for a hard link to a file in another folder, which the first release's checkpoints can have.
+// addCopy makes a copy in place of a hard link to a file in another folder. Stored checkpoints can have such links.
 func (u *unpacker) addCopy(at location, link *tar.Header, from *os.Root) error {
 	original, err := from.Open(link.Linkname)
 	if err != nil {

@@ -30,14 +30,14 @@ const (
 	dirBits = fs.ModePerm | fs.ModeSticky
 )
 
-// reach makes sure that the parent of an entry exists.
-func (u *unpacker) reach(at location) error {
+// ensureDir creates an entry's parent and the folders above it, if they are missing.
+func (u *unpacker) ensureDir(at location) error {
 	if u.dirs[at] != nil {
 		return nil
 	}
 	_, err := at.folder.Stat(at.name)
 	if errors.Is(err, fs.ErrNotExist) && at.name != "." {
-		if err := u.reach(at.parent()); err != nil {
+		if err := u.ensureDir(at.parent()); err != nil {
 			return err
 		}
 		err = u.mkdir(at, 0o755)
@@ -68,7 +68,8 @@ func (u *unpacker) addDir(at location, header *tar.Header) error {
 		dir.modeOnFailure = existing.Mode()
 		err = at.folder.Chmod(at.name, existing.Mode()|ownerBits)
 	default:
-		if err = at.folder.Remove(at.name); err == nil { // A link is replaced, and not followed.
+		err = at.folder.Remove(at.name) // A link is replaced, and not followed.
+		if err == nil {
 			err = u.mkdir(at, mode.Perm()|ownerBits)
 		}
 	}
@@ -79,8 +80,8 @@ func (u *unpacker) addDir(at location, header *tar.Header) error {
 	return nil
 }
 
-// insideOut lists the changed folders with each one before its parent, whose mode may close the way to it.
-func (u *unpacker) insideOut() []location {
+// deepestFirst lists the changed folders with each one before its parent, whose final mode may deny access to it.
+func (u *unpacker) deepestFirst() []location {
 	length := func(at location) int {
 		if at.name == "." {
 			return 0
@@ -90,11 +91,11 @@ func (u *unpacker) insideOut() []location {
 	return slices.SortedFunc(maps.Keys(u.dirs), func(a, b location) int { return cmp.Compare(length(b), length(a)) })
 }
 
-// finishDirs gives the folders their modes and times, which filling them would have undone, and syncs them.
+// finishDirs gives the folders their modeMu and times, which filling them would have undone, and syncs them.
 func (u *unpacker) finishDirs() error {
 	var syncs errgroup.Group
 	syncs.SetLimit(concurrentSyncs)
-	for _, at := range u.insideOut() {
+	for _, at := range u.deepestFirst() {
 		if err := u.finishDir(at, &syncs); err != nil {
 			_ = syncs.Wait() // The first error is the one to report.
 			return u.explain(at, err)
@@ -107,7 +108,7 @@ func (u *unpacker) finishDir(at location, syncs *errgroup.Group) error {
 	dir := u.dirs[at]
 	stat := at.folder.Lstat
 	if !dir.listed {
-		stat = at.folder.Stat // A mere parent may be a link to a folder.
+		stat = at.folder.Stat // A parent that the archive does not list may be a link to a folder.
 	}
 	if info, err := stat(at.name); err != nil || !info.IsDir() {
 		return nil //nolint:nilerr // A later entry, or another program, has replaced it.
@@ -117,7 +118,8 @@ func (u *unpacker) finishDir(at location, syncs *errgroup.Group) error {
 		return err
 	}
 	if dir.listed {
-		if err = at.folder.Chtimes(at.name, dir.time, dir.time); err == nil {
+		err = at.folder.Chtimes(at.name, dir.time, dir.time)
+		if err == nil {
 			err = file.Chmod(dir.mode)
 		}
 	}
@@ -134,7 +136,7 @@ func (u *unpacker) finishDir(at location, syncs *errgroup.Group) error {
 
 // restoreDirs takes back, after a failure, the permissions that were added to fill the folders.
 func (u *unpacker) restoreDirs() {
-	for _, at := range u.insideOut() {
+	for _, at := range u.deepestFirst() {
 		if info, err := at.folder.Lstat(at.name); err == nil && info.IsDir() && u.dirs[at].listed {
 			_ = at.folder.Chmod(at.name, u.dirs[at].modeOnFailure) // The failure itself is the error to report.
 		}

@@ -1,7 +1,8 @@
 // Package confine starts this program again in Linux namespaces, with a view of the system that is its own.
 // For a machine without namespaces, it can instead restrict the files of the running process by Landlock.
 //
-// It imports little on purpose. Go then initializes it early, so a set-up process does not wait for the rest of the program's packages.
+// It imports little on purpose. Go then initializes it early, so a set-up process
+// does not wait for the rest of the program's packages.
 package confine
 
 // What a confined sandbox looks like from inside.
@@ -43,7 +44,8 @@ type Config struct {
 	DiskMB int64
 	// Links maps paths that the sandbox lacks to names in Settings. They are not made in an image.
 	Links map[string]string
-	// Overlays maps patterns to names in Settings. Each of the host's files that matches is covered. They are not made in an image.
+	// Overlays maps patterns to names in Settings. Each of the host's files that matches is covered by that file.
+	// They are not made in an image.
 	Overlays map[string]string
 }
 

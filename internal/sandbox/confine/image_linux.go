@@ -29,18 +29,19 @@ func mountImage(plan layout) error {
 	if err := errors.Join(os.MkdirAll(lower, 0o755), os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)); err != nil {
 		return err
 	}
-	if image := plan.Image; image.TreeFD == 0 || unix.MoveMount(image.TreeFD, "", unix.AT_FDCWD, lower, unix.MOVE_MOUNT_F_EMPTY_PATH) != nil {
-		if err := mount(image.Source, lower, "", unix.MS_BIND, ""); err != nil {
-			return err
-		}
-	} else {
+	// Attach the inherited copy of the image's mount if there is one, and otherwise bind the image by its path.
+	image := plan.Image
+	if image.TreeFD != 0 && unix.MoveMount(image.TreeFD, "", unix.AT_FDCWD, lower, unix.MOVE_MOUNT_F_EMPTY_PATH) == nil {
 		defer unix.Close(image.TreeFD)
+	} else if err := mount(image.Source, lower, "", unix.MS_BIND, ""); err != nil {
+		return err
 	}
-	return mount("overlay", RootDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", lower, upper, work))
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s,userxattr", lower, upper, work)
+	return mount("overlay", RootDir, "overlay", unix.MS_NOSUID|unix.MS_NODEV, options)
 }
 
-// prepareImage makes real directories of all that is mounted on or written to. Until
-// the root is entered, a link of the image's in one of those paths would lead to the host.
+// prepareImage makes a real directory of every path that the set-up mounts on or writes to. Until
+// the root is entered, a symbolic link that the image has in one of those paths would lead to the host.
 func prepareImage(plan layout) error {
 	root, err := os.OpenRoot(RootDir)
 	if err != nil {
@@ -93,20 +94,23 @@ func deferEntry() (signal int, _ error) {
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
 		return 0, err
 	}
-	if _, err := syscall.ForkExec("/proc/self/exe", []string{entryName}, &syscall.ProcAttr{Files: []uintptr{uintptr(ends[0]), 1, 2}}); err != nil {
+	attr := &syscall.ProcAttr{Files: []uintptr{uintptr(ends[0]), 1, 2}}
+	if _, err := syscall.ForkExec("/proc/self/exe", []string{entryName}, attr); err != nil {
 		return 0, err
 	}
-	_, err := unix.FcntlInt(uintptr(ends[1]), unix.F_SETFD, 0)
+	_, err := unix.FcntlInt(uintptr(ends[1]), unix.F_SETFD, 0) // Keep it open across the exec of the supervisor.
 	return ends[1], err
 }
 
-// enterForSupervisor is the whole of that helper. pivot_root moves every process of the namespace.
+// enterForSupervisor is the main function of the helper that deferEntry starts. It waits for its standard input to
+// close, and enters the root. That moves the supervisor too, since pivot_root acts on every process of the namespace.
 func enterForSupervisor() error {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	return enterRoot()
 }
 
-// AwaitEntry is the supervisor's side.
+// AwaitEntry moves a supervisor that was started with an image into that image's root. The argument is the
+// one that [Start] gave it: the number of a descriptor whose closing tells a helper process to change the root.
 func AwaitEntry(signal string) error {
 	fd, err := strconv.Atoi(signal)
 	if err != nil {
@@ -114,8 +118,11 @@ func AwaitEntry(signal string) error {
 	}
 	syscall.Close(fd)
 	var status syscall.WaitStatus
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
+	for {
 		_, err = syscall.Wait4(-1, &status, 0, nil)
+		if !errors.Is(err, syscall.EINTR) {
+			break
+		}
 	}
 	if err != nil || status != 0 {
 		return errors.Join(errors.New("could not enter the image"), err)

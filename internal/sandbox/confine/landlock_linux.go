@@ -90,14 +90,14 @@ func holdsAny(dir string, paths []string) bool {
 	return slices.ContainsFunc(paths, func(path string) bool { return Within(path, dir) })
 }
 
-// privateSettings returns what in /etc this user can read although not every user can.
+// privateSettings returns the paths in /etc that this user can read although other users cannot.
 func privateSettings() (private []string) {
 	_ = filepath.WalkDir("/etc", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil //nolint:nilerr // What cannot be listed is closed already.
 		}
 		if info, err := entry.Info(); err != nil || info.Mode()&0o004 != 0 {
-			return nil //nolint:nilerr // It has just been removed.
+			return nil //nolint:nilerr // It has just been removed, or every user can read it.
 		}
 		if unix.Access(path, unix.R_OK) == nil {
 			private = append(private, path)
@@ -117,7 +117,8 @@ func readableExcept(dir string, hidden []string) (rules []landlock.Rule) {
 	}
 	entries, _ := os.ReadDir(dir) // What cannot be listed stays closed.
 	for _, entry := range entries {
-		switch path := filepath.Join(dir, entry.Name()); {
+		path := filepath.Join(dir, entry.Name())
+		switch {
 		case slices.Contains(hidden, path):
 		case entry.IsDir():
 			rules = append(rules, readableExcept(path, hidden)...)

@@ -44,7 +44,7 @@ func cloneTree(dir string) (*os.File, error) {
 	return tree, nil
 }
 
-// attach shows the source at its target, less whatever is to be hidden.
+// attach shows the source at its target, and covers the hidden paths in it.
 func (m layoutMount) attach(hide []string) error {
 	if _, err := os.Stat(m.Source); err != nil && m.Optional && m.TreeFD == 0 {
 		return nil

@@ -9,14 +9,14 @@ import (
 
 var errNotLinux = errors.New("namespaces exist on Linux only")
 
-// Start needs Linux.
+// Start always fails, since it needs Linux.
 func Start(*exec.Cmd, string, Config) error { return errNotLinux }
 
-// AwaitEntry needs Linux.
+// AwaitEntry always fails, since it needs Linux.
 func AwaitEntry(string) error { return errNotLinux }
 
-// CheckLandlock needs Linux.
+// CheckLandlock always fails, since it needs Linux.
 func CheckLandlock() error { return errors.New("only Linux has Landlock") }
 
-// Restrict needs Linux.
+// Restrict always fails, since it needs Linux.
 func Restrict(Access) error { return CheckLandlock() }

@@ -33,7 +33,8 @@ func setUp(argument string) error {
 	}
 	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
 	unix.Umask(0o022)
-	arguments, enter := []string{plan.Name}, func() error { return enterSystem(plan) }
+	arguments := []string{plan.Name}
+	enter := func() error { return enterSystem(plan) }
 	if plan.Image != nil {
 		enter = func() error {
 			signal, err := deferEntry()
@@ -41,7 +42,7 @@ func setUp(argument string) error {
 			return err
 		}
 	}
-	for _, step := range []struct {
+	steps := []struct {
 		name string
 		run  func() error
 	}{
@@ -50,7 +51,8 @@ func setUp(argument string) error {
 		{"set the host name", func() error { return unix.Sethostname([]byte(Hostname)) }},
 		{"raise the loopback interface", RaiseLoopback},
 		{"drop capabilities", dropCapabilities},
-	} {
+	}
+	for _, step := range steps {
 		if err := step.run(); err != nil {
 			return fmt.Errorf("%s: %w", step.name, err)
 		}
@@ -72,7 +74,8 @@ func buildRoot(plan layout) error {
 	own := map[string]string{WorkspaceDir: Workspace, HomeDir: Home, TempDir: Temp}
 	if plan.DiskMB > 0 { // Everything that can be written to is on the one disk.
 		shared := filepath.Join(layersDir, "shm")
-		own, errs = map[string]string{shared: "/dev/shm"}, append(errs, os.Mkdir(shared, 0o755))
+		own = map[string]string{shared: "/dev/shm"}
+		errs = append(errs, os.Mkdir(shared, 0o755))
 	} else {
 		errs = append(errs, mountNew("tmpfs", "/dev/shm", "mode=1777,size=256m"))
 	}
@@ -83,9 +86,10 @@ func buildRoot(plan layout) error {
 		errs = append(errs, bind(device, device, unix.MOUNT_ATTR_NOSUID))
 	}
 	errs = append(errs, mountNew("proc", "/proc", ""), mountNew("devpts", "/dev/pts", "newinstance,ptmxmode=0666"))
-	for link, target := range map[string]string{
+	deviceLinks := map[string]string{
 		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", "/dev/ptmx": "pts/ptmx",
-	} {
+	}
+	for link, target := range deviceLinks {
 		errs = append(errs, os.Symlink(target, inRoot(link)))
 	}
 	if hasSettings() {
@@ -115,25 +119,34 @@ func hasSettings() bool {
 	return err == nil
 }
 
+// bind shows a file or directory of the host at a path of the sandbox, with the given mount attributes.
 func bind(source, target string, attributes uint64) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
 	}
-	if target = inRoot(target); info.IsDir() {
-		err = os.MkdirAll(target, 0o755)
-	} else if err = os.MkdirAll(filepath.Dir(target), 0o755); err == nil {
-		err = os.WriteFile(target, nil, 0o644)
-	}
-	if err == nil {
-		err = mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
-	}
-	if err != nil {
+	target = inRoot(target)
+	if err := makeMountPoint(target, info.IsDir()); err != nil {
 		return err
 	}
-	return os.NewSyscallError("mount_setattr "+target, unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes}))
+	if err := mount(source, target, "", unix.MS_BIND|unix.MS_REC, ""); err != nil {
+		return err
+	}
+	err = unix.MountSetattr(unix.AT_FDCWD, target, unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: attributes})
+	return os.NewSyscallError("mount_setattr "+target, err)
 }
 
+func makeMountPoint(path string, isDir bool) error {
+	if isDir {
+		return os.MkdirAll(path, 0o755)
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(path, nil, 0o644)
+}
+
+// mountNew mounts a new file system at a path of the sandbox.
 func mountNew(fileSystem, target, options string) error {
 	if err := os.MkdirAll(inRoot(target), 0o755); err != nil {
 		return err

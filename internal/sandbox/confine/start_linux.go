@@ -30,7 +30,8 @@ func Start(cmd *exec.Cmd, dir string, confinement Config) error {
 	if uid == 0 {
 		// Root stays root to the kernel even without capabilities, so it is never mapped.
 		uid, gid = confinement.SpareID, confinement.SpareID
-		attr.Credential, attr.GidMappingsEnableSetgroups = &syscall.Credential{Uid: insideID, Gid: insideID}, true
+		attr.Credential = &syscall.Credential{Uid: insideID, Gid: insideID}
+		attr.GidMappingsEnableSetgroups = true
 		for _, name := range confinement.ownDirs() {
 			if err := os.Chown(filepath.Join(dir, name), uid, gid); err != nil {
 				return err
@@ -43,12 +44,13 @@ func Start(cmd *exec.Cmd, dir string, confinement Config) error {
 	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
 	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
 	plan := layout{
-		Name: cmd.Args[0], Hide: confinement.Hide, DiskMB: confinement.DiskMB, Links: confinement.Links, Overlays: confinement.Overlays,
+		Name: cmd.Args[0], Hide: confinement.Hide, DiskMB: confinement.DiskMB,
+		Links: confinement.Links, Overlays: confinement.Overlays,
 	}
 	mounts := confinement.Mounts
 	if confinement.Image != "" {
 		mounts = append(slices.Clip(mounts), Mount{Source: confinement.Image, Target: "/"})
-		// An overlay works in a directory of mode 0, as whoever mounted it. This reaches only the sandbox's own files.
+		// Overlayfs needs this for its work directory, which has the mode 0. It applies only to the sandbox's own files.
 		attr.AmbientCaps = append(attr.AmbientCaps, unix.CAP_DAC_OVERRIDE)
 	}
 	for _, shown := range mounts {
@@ -66,20 +68,24 @@ func Start(cmd *exec.Cmd, dir string, confinement Config) error {
 	}
 	cmd.Args = []string{setupName, string(jsonx.MustMarshal(plan))}
 
-	// The spare uid may not be allowed to walk to dir, so the child inherits it
-	// as its working directory, from a thread that has one of its own. The
-	// thread stays locked, and so ends with its goroutine.
+	return startIn(dir, cmd)
+}
+
+// startIn starts cmd with dir as its working directory. Setting cmd.Dir would not do, since the spare uid may not be
+// allowed to walk to dir. So the child inherits it from a thread that has a working directory of its own.
+func startIn(dir string, cmd *exec.Cmd) error {
 	started := make(chan error, 1)
 	go func() {
-		runtime.LockOSThread()
-		err := unix.Unshare(unix.CLONE_FS)
-		if err == nil {
-			err = unix.Chdir(dir)
+		runtime.LockOSThread() // It is never unlocked, so the thread ends with this goroutine.
+		if err := unix.Unshare(unix.CLONE_FS); err != nil {
+			started <- err
+			return
 		}
-		if err == nil {
-			err = cmd.Start()
+		if err := unix.Chdir(dir); err != nil {
+			started <- err
+			return
 		}
-		started <- err
+		started <- cmd.Start()
 	}()
 	return <-started
 }

@@ -22,7 +22,8 @@ var systemSettings = []string{
 	"/etc/terminfo", "/etc/inputrc", "/etc/manpath.config",
 	// TLS, without the directories of private keys.
 	"/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf", "/etc/ca-certificates", "/etc/crypto-policies",
-	"/etc/pki/ca-trust", "/etc/pki/java", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem", "/etc/pki/tls/openssl.cnf", "/etc/pki/tls/openssl.d",
+	"/etc/pki/ca-trust", "/etc/pki/java", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem",
+	"/etc/pki/tls/openssl.cnf", "/etc/pki/tls/openssl.d",
 	// Languages.
 	"/etc/java*", "/etc/maven/m2.conf", "/etc/maven/logging", "/etc/m2.conf", "/etc/python3*", "/etc/clang", "/etc/mono/config",
 	"/etc/php/*/cli/conf.d", "/etc/php/*/mods-available", "/etc/dotnet/install_location*",
@@ -56,8 +57,9 @@ func buildSystem(plan layout) error {
 	for _, path := range plan.Hide {
 		errs = append(errs, cover(path))
 	}
-	// A link would lead the mount of a shared directory below /var/tmp astray.
-	errs = append(errs, bind(TempDir, "/var/tmp", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV), link("/proc/self/mounts", "/etc/mtab"))
+	// /var/tmp is a mount and not a link to /tmp, which would misplace the mount of a shared directory below it.
+	errs = append(errs, bind(TempDir, "/var/tmp", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
+	errs = append(errs, link("/proc/self/mounts", "/etc/mtab"))
 	for path, name := range plan.Links {
 		errs = append(errs, link(filepath.Join(Settings, name), path))
 	}
@@ -93,7 +95,7 @@ func link(target, path string) error {
 	return os.Symlink(target, inRoot(path))
 }
 
-// enterSystem enters the root that buildSystem made, and seals it. The overlays
+// enterSystem enters the root that buildSystem made, and makes it read-only. The overlays
 // come last, so that the links in their paths resolve as they do for the sandbox.
 func enterSystem(plan layout) error {
 	if err := enterRoot(); err != nil {

@@ -20,10 +20,14 @@ func ParseException(text string) (Exception, error) {
 		e.Prefix = netip.PrefixFrom(addr, addr.BitLen())
 	} else if target, err := netip.ParseAddrPort(text); err == nil && target.Port() != 0 {
 		e = Exception{netip.PrefixFrom(target.Addr(), target.Addr().BitLen()), target.Port()}
-	} else if e.Prefix, err = netip.ParsePrefix(text); err != nil {
-		return e, fmt.Errorf("%q must be an address, an address with a port, or a range, such as 127.0.0.1, [::1]:8080 or 10.0.0.0/8", text)
+	} else if prefix, err := netip.ParsePrefix(text); err == nil {
+		e.Prefix = prefix
+	} else {
+		return e, fmt.Errorf(
+			"%q must be an address, an address with a port, or a range, such as 127.0.0.1, [::1]:8080 or 10.0.0.0/8", text)
 	}
-	if e.Prefix = e.Prefix.Masked(); e.Prefix.Addr().Is4In6() {
+	e.Prefix = e.Prefix.Masked()
+	if e.Prefix.Addr().Is4In6() {
 		e.Prefix = netip.PrefixFrom(e.Prefix.Addr().Unmap(), e.Prefix.Bits()-96)
 	}
 	return e, nil
@@ -34,8 +38,8 @@ var (
 	nat64         = netip.MustParsePrefix("64:ff9b::/96")
 	sixToFour     = netip.MustParsePrefix("2002::/16")
 
-	// special is what is not public in IPv4, and within globalUnicast.
-	special = []netip.Prefix{
+	// specialRanges are the ranges that are not public, in IPv4 and within globalUnicast.
+	specialRanges = []netip.Prefix{
 		netip.MustParsePrefix("0.0.0.0/8"),
 		netip.MustParsePrefix("10.0.0.0/8"),
 		netip.MustParsePrefix("100.64.0.0/10"), // CGNAT
@@ -57,7 +61,7 @@ var (
 	}
 )
 
-// allowsAddress decides on a resolved address. own are the host's addresses.
+// allowsAddress reports whether a resolved address is public or has an exception. own lists the host's addresses.
 func (p Policy) allowsAddress(target netip.AddrPort, own []netip.Addr) bool {
 	addr := target.Addr().Unmap().WithZone("")
 	return isPublic(addr, own) || slices.ContainsFunc(p.AllowPrivate, func(e Exception) bool {
@@ -65,6 +69,7 @@ func (p Policy) allowsAddress(target netip.AddrPort, own []netip.Addr) bool {
 	})
 }
 
+// isPublic judges an IPv6 address that embeds an IPv4 one, by NAT64 or 6to4, as that IPv4 address.
 func isPublic(addr netip.Addr, own []netip.Addr) bool {
 	switch bytes := addr.As16(); {
 	case slices.Contains(own, addr):
@@ -76,5 +81,5 @@ func isPublic(addr netip.Addr, own []netip.Addr) bool {
 	case !addr.Is4() && !globalUnicast.Contains(addr):
 		return false
 	}
-	return !slices.ContainsFunc(special, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+	return !slices.ContainsFunc(specialRanges, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
 }

@@ -17,7 +17,7 @@ var errNotPublic = errors.New("the address is not public")
 
 // dial checks each address at the moment of connecting to it, so a name's
 // answer cannot change between the check and the use.
-func (p Policy) dial(ctx context.Context, network, address string) (conn net.Conn, err error) {
+func (p Policy) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	host, port, err := net.SplitHostPort(address)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,8 @@ func (p Policy) dial(ctx context.Context, network, address string) (conn net.Con
 	}
 	var errs []error
 	for _, candidate := range candidates {
-		if conn, err = dialer.DialContext(ctx, network, net.JoinHostPort(candidate, port)); err == nil {
+		conn, err := dialer.DialContext(ctx, network, net.JoinHostPort(candidate, port))
+		if err == nil {
 			return conn, nil
 		}
 		if !errors.Is(err, errNotPublic) {

@@ -13,20 +13,22 @@ import (
 // credentialHeaders are where clients of models put a key. What the sandbox sends in them is dropped.
 var credentialHeaders = []string{"Authorization", "Api-Key", "X-Api-Key", "X-Goog-Api-Key", "Cookie"}
 
-// climbing matches a decoded path that some server would take upwards: by a
-// segment of two dots, or by an escape that it might decode a second time.
-var climbing = regexp.MustCompile(`(?i)(^|[/\\])\.\.($|[/\\;?#\x00-\x20])|%(2e|2f|5c|25)`)
+// pathTraversal matches a decoded path by which some server would leave the route's path: one with a
+// segment of two dots, or with an escape that the server might decode a second time.
+var pathTraversal = regexp.MustCompile(`(?i)(^|[/\\])\.\.($|[/\\;?#\x00-\x20])|%(2e|2f|5c|25)`)
 
+// serveRoute forwards a request to a route's target, with the route's headers in place of the sandbox's credentials.
 func (p *Proxy) serveRoute(w http.ResponseWriter, r *http.Request) {
 	path, isRoute := strings.CutPrefix(r.URL.EscapedPath(), RoutePrefix)
 	name, _, _ := strings.Cut(path, "/")
 	route := p.routes.find(name)
 	if !isRoute || route == nil {
-		http.Error(w, "agentmesh: no such route is open; a route ends with its turn, or if the sandbox's proxy dies", http.StatusNotFound)
+		http.Error(w, "agentmesh: no such route is open; a route ends with its turn, or if the sandbox's proxy dies",
+			http.StatusNotFound)
 		return
 	}
 	target, ok := route.resolve(path[len(name):], r.URL.RawQuery)
-	if !ok || r.Method == http.MethodTrace { // TRACE asks for the headers back.
+	if !ok || r.Method == http.MethodTrace { // A reply to TRACE would repeat the headers, and so the key.
 		http.Error(w, "agentmesh: a route takes only paths below it, and no TRACE", http.StatusBadRequest)
 		return
 	}
@@ -38,7 +40,7 @@ func (p *Proxy) serveRoute(w http.ResponseWriter, r *http.Request) {
 
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer context.AfterFunc(route.life, cancel)()
+	defer context.AfterFunc(route.ctx, cancel)()
 	p.forward(w, r.WithContext(ctx), &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL, r.Out.Host = target, ""
@@ -63,7 +65,7 @@ func (p *Proxy) serveRoute(w http.ResponseWriter, r *http.Request) {
 // resolve returns the URL for an escaped path below the route, unless the path leads out of it.
 func (r *route) resolve(escaped, query string) (_ *url.URL, ok bool) {
 	path, err := url.PathUnescape(escaped)
-	if err != nil || climbing.MatchString(path) {
+	if err != nil || pathTraversal.MatchString(path) {
 		return nil, false
 	}
 	target := *r.target

@@ -35,7 +35,8 @@ type network struct {
 }
 
 func newNetwork(policy Policy, upstream Upstream) *network {
-	n := &network{policy: policy, upstream: upstream, lookup: net.DefaultResolver.LookupNetIP, roots: sync.OnceValue(upstream.roots)}
+	n := &network{policy: policy, upstream: upstream, lookup: net.DefaultResolver.LookupNetIP}
+	n.roots = sync.OnceValue(upstream.roots)
 	n.direct = sync.OnceValue(func() *http.Transport { return n.newTransport(policy.dial) })
 	n.proxied = sync.OnceValue(func() *http.Transport {
 		transport := n.newTransport((&net.Dialer{Timeout: dialTimeout}).DialContext) // It dials only the worker's proxy.
@@ -54,7 +55,7 @@ func newNetwork(policy Policy, upstream Upstream) *network {
 func (n *network) newTransport(dial func(context.Context, string, string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: n.roots()}, ForceAttemptHTTP2: true, DisableCompression: true,
-		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: idleLimit,
+		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: idleTimeout,
 		MaxIdleConns: 32, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 }
@@ -92,11 +93,11 @@ func (n *network) RoundTrip(r *http.Request) (*http.Response, error) {
 	if r.URL.Scheme == "https" {
 		return n.proxied().RoundTrip(r) // The worker's proxy sees only the tunnel.
 	}
-	return n.sendInPlain(r, via)
+	return n.sendUnencrypted(r, via)
 }
 
-// sendInPlain sends a request that carries the credentials of the worker's proxy, and keeps them out of the reply.
-func (n *network) sendInPlain(r *http.Request, via *url.URL) (*http.Response, error) {
+// sendUnencrypted sends a request that carries the credentials of the worker's proxy, and keeps them out of the reply.
+func (n *network) sendUnencrypted(r *http.Request, via *url.URL) (*http.Response, error) {
 	if r.Method == http.MethodTrace {
 		return nil, errors.New("TRACE is not sent through the worker's own proxy")
 	}
@@ -118,9 +119,11 @@ func (n *network) sendInPlain(r *http.Request, via *url.URL) (*http.Response, er
 	return response, nil
 }
 
-// choose returns the worker's proxy for a target that the policy allows, or nil for a direct connection, which is checked as it is made.
-func (n *network) choose(ctx context.Context, target *url.URL) (via *url.URL, err error) {
-	if via, err = n.upstream.proxyFor(target); via == nil || err != nil {
+// choose returns the worker's proxy for a target, after checking the target's addresses against the policy.
+// It returns nil for a direct connection, whose address is checked as it is dialled.
+func (n *network) choose(ctx context.Context, target *url.URL) (*url.URL, error) {
+	via, err := n.upstream.proxyFor(target)
+	if via == nil || err != nil {
 		return nil, err
 	}
 	host, port := canonical(target.Hostname()), cmp.Or(target.Port(), proxyPorts[target.Scheme])

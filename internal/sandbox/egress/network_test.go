@@ -134,7 +134,7 @@ func TestProxysErrorPageDoesNotShowItsPassword(t *testing.T) {
 	send := func(method string) (string, error) {
 		request, err := http.NewRequestWithContext(t.Context(), method, "http://far.example", nil)
 		testkit.Must(t, err)
-		response, err := n.sendInPlain(request, via)
+		response, err := n.sendUnencrypted(request, via)
 		if err != nil {
 			return "", err
 		}

@@ -21,7 +21,7 @@ const HostName = "host.agentmesh.internal"
 type Policy struct {
 	Mode         contract.EgressMode `json:"mode"`
 	AllowDomains []string            `json:"allowDomains,omitzero"`
-	// AllowPrivate is the operator's, and counts in the modes open and strict.
+	// AllowPrivate is set by the worker's operator, and applies in the modes open and strict.
 	AllowPrivate []Exception `json:"allowPrivate,omitzero"`
 }
 
@@ -35,7 +35,7 @@ func (d *denial) Error() string {
 	return fmt.Sprintf("the egress policy %s refuses %.253s: %s", d.mode, d.host, d.reason)
 }
 
-// namePattern counts nothing: counted repeats are slow to compile, and each sandbox would pay for that as it starts.
+// namePattern leaves lengths to validHost. Counted repeats are slow to compile, and would delay the start of every sandbox.
 var namePattern = regexp.MustCompile(`^([\w-]+\.)*[\w-]+\.?$`)
 
 func isAddress(host string) bool {
@@ -45,7 +45,7 @@ func isAddress(host string) bool {
 
 // validHost admits only ASCII, so that the name which is checked is the name which is resolved.
 func validHost(host string) bool {
-	return len(host) <= 254 && namePattern.MatchString(host) || isAddress(host)
+	return (len(host) <= 254 && namePattern.MatchString(host)) || isAddress(host)
 }
 
 func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
@@ -53,7 +53,7 @@ func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(h
 // checkHost decides by name alone, so that a refused name is never even looked up.
 func (p Policy) checkHost(host string) error {
 	listed := contract.Egress{AllowDomains: p.AllowDomains}.Lists(canonical(host))
-	if isAddress(canonical(host)) { // No wildcard covers one.
+	if isAddress(canonical(host)) { // An address must be listed exactly, since wildcards are for names.
 		listed = slices.Contains(p.AllowDomains, canonical(host))
 	}
 	if p.Mode == contract.EgressStrict && !listed {

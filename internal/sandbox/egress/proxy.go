@@ -13,11 +13,11 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// idleLimit ends a tunnel, or a wait for a reply's headers, in which nothing moves. A model may think for long.
-const idleLimit = 30 * time.Minute
+// idleTimeout ends a tunnel without traffic, and the wait for a reply's headers. It is long because a model may think for long.
+const idleTimeout = 30 * time.Minute
 
-// silent takes net/http's messages, which may quote what a model's server sent.
-var silent = log.New(io.Discard, "", 0)
+// discardLog drops net/http's log messages, which may quote what a model's server sent.
+var discardLog = log.New(io.Discard, "", 0)
 
 // Proxy serves CONNECT, plain HTTP and routes for one sandbox.
 type Proxy struct {
@@ -34,7 +34,9 @@ func NewProxy(policy Policy, upstream Upstream, routes *Routes, warn func(contra
 
 // Serve serves until the listener is closed, and then closes the connections that are not tunnels.
 func (p *Proxy) Serve(listener *net.TCPListener) error {
-	server := &http.Server{Handler: http.HandlerFunc(p.serve), ErrorLog: silent, ReadHeaderTimeout: time.Minute, MaxHeaderBytes: 128 << 10}
+	server := &http.Server{
+		Handler: http.HandlerFunc(p.serve), ErrorLog: discardLog, ReadHeaderTimeout: time.Minute, MaxHeaderBytes: 128 << 10,
+	}
 	// In full duplex a reply may end before its request's body is read, which
 	// spoils the connection for the next. A new one on loopback costs little.
 	server.SetKeepAlivesEnabled(false)
@@ -47,35 +49,41 @@ func (p *Proxy) serve(w http.ResponseWriter, r *http.Request) {
 	host := r.URL.Hostname()
 	self := r.Context().Value(http.LocalAddrContextKey).(net.Addr).String()
 	tunnels := r.Method == http.MethodConnect
-	switch {
-	case !tunnels && (r.URL.Host == "" || r.URL.Host == self): // The second is from a client that ignores NO_PROXY.
+	// A request for a route names no host, or names the proxy itself if its client ignores NO_PROXY.
+	if !tunnels && (r.URL.Host == "" || r.URL.Host == self) {
 		p.serveRoute(w, r)
-	case !validHost(host), tunnels && r.URL.Port() == "", !tunnels && !isWeb(r.URL.Scheme):
-		http.Error(w, "agentmesh: the proxy needs an http URL, or CONNECT with a host and a port, in ASCII", http.StatusBadRequest)
-	default:
-		if err := p.policy.checkHost(host); err != nil {
-			p.fail(w, host, err)
-		} else if tunnels {
-			p.tunnel(w, r)
-		} else {
-			p.forward(w, r, &httputil.ReverseProxy{
-				Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery }, // As sent, even if Go cannot parse it.
-				ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, host, err) },
-			})
-		}
+		return
 	}
+	if !validHost(host) || (tunnels && r.URL.Port() == "") || (!tunnels && !isWeb(r.URL.Scheme)) {
+		http.Error(w, "agentmesh: the proxy needs an http URL, or CONNECT with a host and a port, in ASCII", http.StatusBadRequest)
+		return
+	}
+	if err := p.policy.checkHost(host); err != nil {
+		p.fail(w, host, err)
+		return
+	}
+	if tunnels {
+		p.tunnel(w, r)
+		return
+	}
+	p.forward(w, r, &httputil.ReverseProxy{
+		// Pass the query on as it was sent, even if Go cannot parse it.
+		Rewrite:      func(r *httputil.ProxyRequest) { r.Out.URL.RawQuery = r.In.URL.RawQuery },
+		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) { p.fail(w, host, err) },
+	})
 }
 
 func isWeb(scheme string) bool { return scheme == "http" || scheme == "https" }
 
 // forward streams both ways, and follows no redirect.
 func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, through *httputil.ReverseProxy) {
-	// Otherwise the reply's first byte closes the request's body, which may still be being sent.
-	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/1 always can.
-	through.Transport, through.FlushInterval, through.ErrorLog = p.network, -1, silent
+	// Without full duplex, the reply's first byte closes the request's body, which may still be being sent.
+	_ = http.NewResponseController(w).EnableFullDuplex() // It cannot fail on HTTP/1.
+	through.Transport, through.FlushInterval, through.ErrorLog = p.network, -1, discardLog
 	through.ServeHTTP(w, r)
 }
 
+// fail answers a request that could not be forwarded. A refusal by the policy also becomes a warning.
 func (p *Proxy) fail(w http.ResponseWriter, host string, err error) {
 	if denied, ok := errors.AsType[*denial](err); ok {
 		p.warn(contract.Warning{Code: contract.WarningEgressDenied, Message: denied.Error()})

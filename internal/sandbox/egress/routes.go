@@ -39,13 +39,13 @@ type Routes struct {
 	unwritten string
 }
 
-// route never changes: opening its name again makes another, with the same life.
+// route is one open route. It never changes: opening its name again makes another, which shares its ctx.
 type route struct {
 	target *url.URL
 	header map[string]string
-	// life ends when the route is closed, and with it the requests in flight.
-	life context.Context
-	end  context.CancelFunc
+	// ctx ends when the route is closed, and with it the requests in flight.
+	ctx context.Context
+	end context.CancelFunc
 }
 
 // LoadRoutes reads the journal to its end, and appends to it from then on.
@@ -64,7 +64,8 @@ func LoadRoutes(journal io.ReadWriter) (*Routes, error) {
 // CheckRouteName refuses a name that is not one plain segment of a path.
 func CheckRouteName(name string) error {
 	if len(name) > maxRouteName || !routeNamePattern.MatchString(name) {
-		return contract.Errorf(contract.InvalidArgument, "a route's name must be 1 to %d letters, digits or any of _-.: and not begin with . or :", maxRouteName)
+		return contract.Errorf(contract.InvalidArgument,
+			"a route's name must be 1 to %d letters, digits or any of _-.: and not begin with . or :", maxRouteName)
 	}
 	return nil
 }
@@ -76,7 +77,8 @@ func (r *Routes) Open(name string, given providers.Route) error {
 	}
 	target, err := url.Parse(given.URL)
 	if err != nil || !isWeb(target.Scheme) || !validHost(target.Hostname()) || target.User != nil {
-		return contract.Errorf(contract.InvalidArgument, "a model's URL must be http or https, with a host in ASCII and without a user or password")
+		return contract.Errorf(contract.InvalidArgument,
+			"a model's URL must be http or https, with a host in ASCII and without a user or password")
 	}
 	for header, value := range given.Header {
 		if !headerNamePattern.MatchString(header) || !headerValuePattern.MatchString(value) {
@@ -91,11 +93,11 @@ func (r *Routes) Open(name string, given providers.Route) error {
 	case r.closed[name]:
 		return nil
 	case earlier != nil:
-		opened.life, opened.end = earlier.life, earlier.end
+		opened.ctx, opened.end = earlier.ctx, earlier.end
 	case len(r.open) >= maxOpenRoutes:
 		return contract.Errorf(contract.ResourceExhausted, "a sandbox has at most %d open routes; close some", maxOpenRoutes)
 	default:
-		opened.life, opened.end = context.WithCancel(context.Background())
+		opened.ctx, opened.end = context.WithCancel(context.Background())
 	}
 	r.open[name] = opened
 	return nil
@@ -114,7 +116,7 @@ func (r *Routes) Close(name string) error {
 		delete(r.open, name)
 	}
 	r.closed[name] = true
-	r.unwritten += "\n" + name // The break comes first, to end a write that was cut short.
+	r.unwritten += "\n" + name // The line break comes first, to end any earlier write that was cut short.
 	_, err := io.WriteString(r.journal, r.unwritten)
 	if atomicfile.IsDiskFull(err) {
 		return nil

@@ -28,7 +28,8 @@ func newScrubber(header map[string]string) scrubber {
 		for _, secret := range []string{strings.TrimSpace(value), strings.TrimSpace(token)} {
 			if len(secret) >= minSecretBytes {
 				quoted, _ := json.Marshal(secret) // A string always encodes.
-				forms = append(forms, secret, url.QueryEscape(secret), string(quoted[1:len(quoted)-1]), strings.ReplaceAll(secret, "/", `\/`))
+				inJSON := string(quoted[1 : len(quoted)-1])
+				forms = append(forms, secret, url.QueryEscape(secret), inJSON, strings.ReplaceAll(secret, "/", `\/`))
 			}
 		}
 	}
@@ -58,12 +59,14 @@ func (s scrubber) scrubResponse(response *http.Response) error {
 		return err
 	}
 	text := s.Replace(string(body))
-	if encoding := response.Header.Get("Content-Encoding"); len(body) > maxErrorBytes || (encoding != "" && encoding != "identity") {
+	encoding := response.Header.Get("Content-Encoding")
+	if len(body) > maxErrorBytes || (encoding != "" && encoding != "identity") {
 		text = "agentmesh: the server's error is left out, since it is compressed or too long to check for a key\n"
 		response.Header.Del("Content-Encoding")
 		response.Header.Set("Content-Type", "text/plain; charset=utf-8")
 	}
-	response.Body, response.ContentLength, response.Trailer = io.NopCloser(strings.NewReader(text)), int64(len(text)), nil
+	response.Body = io.NopCloser(strings.NewReader(text))
+	response.ContentLength, response.Trailer = int64(len(text)), nil
 	response.Header.Set("Content-Length", strconv.Itoa(len(text)))
 	return nil
 }

@@ -11,11 +11,12 @@ import (
 	"time"
 )
 
-// halfClosedLimit replaces idleLimit once one side has finished, since it has most likely gone.
-const halfClosedLimit = time.Minute
+// halfClosedTimeout replaces idleTimeout once one side has finished, since it has most likely gone.
+const halfClosedTimeout = time.Minute
 
+// tunnel serves a CONNECT.
 func (p *Proxy) tunnel(w http.ResponseWriter, r *http.Request) {
-	// The request's context ends as soon as a client has finished sending, though it may still listen.
+	// Ignore the request's context, which ends as soon as a client has finished sending, though it may still be reading.
 	server, err := p.network.dial(context.WithoutCancel(r.Context()), r.URL.Host)
 	if err != nil {
 		p.fail(w, r.URL.Hostname(), err)
@@ -47,24 +48,26 @@ type tunnel struct {
 
 // extend moves the deadlines of both directions: traffic in either keeps the tunnel.
 func (t *tunnel) extend() {
-	patience := idleLimit
+	timeout := idleTimeout
 	if t.halfClosed.Load() {
-		patience = halfClosedLimit
+		timeout = halfClosedTimeout
 	}
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	_ = t.client.SetDeadline(deadline) // It fails only once closed.
 	_ = t.server.SetDeadline(deadline)
 }
 
 // copy passes on one direction and its end. A failure ends both.
 func (t *tunnel) copy(to net.Conn, from io.Reader) {
-	for buffer := make([]byte, 32<<10); ; t.extend() {
+	buffer := make([]byte, 32<<10)
+	for {
 		n, readErr := from.Read(buffer)
-		_, err := to.Write(buffer[:n])
-		if err == nil && readErr == nil {
+		_, writeErr := to.Write(buffer[:n])
+		if readErr == nil && writeErr == nil {
+			t.extend()
 			continue
 		}
-		if half, ok := to.(interface{ CloseWrite() error }); ok && err == nil && errors.Is(readErr, io.EOF) && half.CloseWrite() == nil {
+		if writeErr == nil && errors.Is(readErr, io.EOF) && closeWrite(to) {
 			t.halfClosed.Store(true)
 			t.extend()
 			return
@@ -73,4 +76,10 @@ func (t *tunnel) copy(to net.Conn, from io.Reader) {
 		t.server.Close()
 		return
 	}
+}
+
+// closeWrite closes a connection's sending side, and reports whether it could.
+func closeWrite(conn net.Conn) bool {
+	half, ok := conn.(interface{ CloseWrite() error })
+	return ok && half.CloseWrite() == nil
 }

@@ -37,7 +37,8 @@ var proxyPorts = map[string]string{"http": "80", "https": "443", "socks5": "1080
 // ReadUpstream reads the usual proxy variables, in either case.
 func ReadUpstream(getenv func(string) string) (upstream Upstream, err error) {
 	upstream.NoProxy = cmp.Or(getenv("NO_PROXY"), getenv("no_proxy"))
-	if upstream.HTTPProxy, err = readProxyURL(getenv, "HTTP_PROXY"); err != nil {
+	upstream.HTTPProxy, err = readProxyURL(getenv, "HTTP_PROXY")
+	if err != nil {
 		return upstream, err
 	}
 	upstream.HTTPSProxy, err = readProxyURL(getenv, "HTTPS_PROXY")
@@ -99,7 +100,8 @@ func proxyCredentials(via *url.URL) map[string]string {
 		return nil
 	}
 	password, _ := via.User.Password()
-	return map[string]string{"Proxy-Authorization": "Basic " + base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password))}
+	login := base64.StdEncoding.EncodeToString([]byte(via.User.Username() + ":" + password))
+	return map[string]string{"Proxy-Authorization": "Basic " + login}
 }
 
 // proxyRefusal gives only the status of a proxy's reply, since the rest may quote the credentials.
@@ -178,7 +180,7 @@ func (c *tunnelledConn) CloseWrite() error {
 var privateSuffixes = []string{"localhost", "localdomain", "local", "internal", "intranet", "corp", "home", "lan", "arpa", "svc"}
 
 // mayBePublic judges a name that this machine cannot resolve. A last label that begins with a digit is
-// an address in disguise, such as 127.1 or 0x7f.1, which the worker's proxy might accept.
+// another spelling of an address, such as 127.1 or 0x7f.1, which the worker's proxy might accept.
 func mayBePublic(name string) bool {
 	dot := strings.LastIndexByte(name, '.')
 	last := name[dot+1:]

@@ -24,20 +24,21 @@ func Tarball(ctx context.Context, programs ...string) ([]byte, error) {
 		}
 		added[name] = true
 		content, err := os.ReadFile(path)
-		if err == nil {
-			err = w.WriteHeader(&tar.Header{Name: "." + name, Mode: 0o755, Size: int64(len(content))})
+		if err != nil {
+			return err
 		}
-		if err == nil {
-			_, err = w.Write(content)
+		if err := w.WriteHeader(&tar.Header{Name: "." + name, Mode: 0o755, Size: int64(len(content))}); err != nil {
+			return err
 		}
+		_, err = w.Write(content)
 		return err
 	}
 	for _, program := range programs {
 		path, err := exec.LookPath(program)
-		if err == nil {
-			err = add("/bin/"+filepath.Base(program), path)
-		}
 		if err != nil {
+			return nil, err
+		}
+		if err := add("/bin/"+filepath.Base(program), path); err != nil {
 			return nil, err
 		}
 		libraries, _ := exec.CommandContext(ctx, "ldd", path).Output() // It fails for a static program, which needs none.

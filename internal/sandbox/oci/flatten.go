@@ -14,6 +14,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 )
 
+// A layer deletes NAME from the layers below by an entry ".wh.NAME", and all of a folder's content by the opaque marker.
 const (
 	whiteoutPrefix = ".wh."
 	opaqueMarker   = ".wh..wh..opq"
@@ -25,6 +26,7 @@ func Flatten(w io.Writer, layout fs.FS, architecture string) error {
 	if err != nil {
 		return err
 	}
+	// The first pass builds the tree, and the second writes the entries that have survived in it.
 	root := &node{}
 	if err := eachEntry(layout, layers, root.apply); err != nil {
 		return err
@@ -33,8 +35,11 @@ func Flatten(w io.Writer, layout fs.FS, architecture string) error {
 	root.collect("", names)
 	err = eachEntry(layout, layers, func(at position, header *tar.Header, content io.Reader) error {
 		for i, name := range names[at] {
-			entry := &tar.Header{Typeflag: header.Typeflag, Name: name, Linkname: header.Linkname, Size: header.Size, Mode: header.Mode, ModTime: header.ModTime}
-			if i > 0 {
+			entry := &tar.Header{
+				Typeflag: header.Typeflag, Name: name, Linkname: header.Linkname,
+				Size: header.Size, Mode: header.Mode, ModTime: header.ModTime,
+			}
+			if i > 0 { // Each further name is a hard link to the first.
 				entry.Typeflag, entry.Linkname, entry.Size = tar.TypeLink, names[at][0], 0
 			} else if entry.Typeflag == tar.TypeGNUSparse {
 				entry.Typeflag = tar.TypeReg
@@ -49,14 +54,15 @@ func Flatten(w io.Writer, layout fs.FS, architecture string) error {
 		return nil
 	})
 	if err != nil {
-		return err // Without its end, so that the archive cannot pass for whole.
+		return err // Do not write the archive's end, so that no reader takes it for complete.
 	}
 	return out.Close()
 }
 
-// position is where an entry is. Both count from 1.
+// position identifies an entry by its layer, and its place in that. Both count from 1.
 type position struct{ layer, entry int }
 
+// eachEntry visits the entries of every layer, from the lowest layer up.
 func eachEntry(layout fs.FS, layers []descriptor, visit func(position, *tar.Header, io.Reader) error) error {
 	for i, layer := range layers {
 		err := readBlob(layout, layer, func(blob io.Reader) error {
@@ -67,10 +73,14 @@ func eachEntry(layout fs.FS, layers []descriptor, visit func(position, *tar.Head
 			defer plain.Close()
 			in, at := tar.NewReader(plain), position{layer: i + 1}
 			for header, err := range archive.Entries(in) {
-				if at.entry++; err == nil && header.Name != "." {
-					err = visit(at, header, in)
-				}
 				if err != nil {
+					return err
+				}
+				at.entry++
+				if header.Name == "." {
+					continue
+				}
+				if err := visit(at, header, in); err != nil {
 					return err
 				}
 			}
@@ -92,8 +102,8 @@ type node struct {
 	children map[string]*node
 }
 
-// reach returns the node of a path that a layer writes, making what is missing.
-func (n *node) reach(name string, layer int) *node {
+// makePath returns the node of a path that a layer writes, making what is missing.
+func (n *node) makePath(name string, layer int) *node {
 	for part := range strings.SplitSeq(name, "/") {
 		if part == "." {
 			continue
@@ -108,23 +118,27 @@ func (n *node) reach(name string, layer int) *node {
 	return n
 }
 
+// apply changes the tree as one entry of a layer says.
 func (n *node) apply(at position, header *tar.Header, _ io.Reader) error {
 	base := path.Base(header.Name)
-	switch hidden, hides := strings.CutPrefix(base, whiteoutPrefix); {
-	case hides:
-		n.reach(path.Dir(header.Name), at.layer).hide(at.layer, func(name string) bool { return base == opaqueMarker || name == hidden })
+	hidden, isWhiteout := strings.CutPrefix(base, whiteoutPrefix)
+	switch {
+	case isWhiteout:
+		dir := n.makePath(path.Dir(header.Name), at.layer)
+		dir.hide(at.layer, func(name string) bool { return base == opaqueMarker || name == hidden })
 	case header.Typeflag == tar.TypeDir:
-		n.reach(header.Name, at.layer).content = at
+		n.makePath(header.Name, at.layer).content = at
 	case header.Typeflag == tar.TypeLink:
 		target := n
 		for part := range strings.SplitSeq(header.Linkname, "/") {
-			if target = target.children[part]; target == nil {
+			target = target.children[part]
+			if target == nil {
 				return fmt.Errorf("%.256q is a hard link to a file that is missing", header.Name)
 			}
 		}
-		*n.reach(header.Name, at.layer) = node{content: target.content, layer: at.layer}
+		*n.makePath(header.Name, at.layer) = node{content: target.content, layer: at.layer}
 	default:
-		*n.reach(header.Name, at.layer) = node{content: at, layer: at.layer}
+		*n.makePath(header.Name, at.layer) = node{content: at, layer: at.layer}
 	}
 	return nil
 }
@@ -132,9 +146,12 @@ func (n *node) apply(at position, header *tar.Header, _ io.Reader) error {
 // hide removes what the layers below have put under the names that match.
 func (n *node) hide(layer int, matches func(name string) bool) {
 	for name, child := range n.children {
-		if matches(name) && child.layer < layer {
+		if !matches(name) {
+			continue
+		}
+		if child.layer < layer {
 			delete(n.children, name)
-		} else if matches(name) {
+		} else {
 			child.hide(layer, func(string) bool { return true })
 		}
 	}

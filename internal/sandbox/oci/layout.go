@@ -38,7 +38,7 @@ type document struct {
 
 var digestPattern = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
 
-// readBlob passes a blob to read, and then fails unless it was the right one.
+// readBlob passes a blob to read, and then checks it against its digest. A damaged blob is reported in place of read's error.
 func readBlob(layout fs.FS, blob descriptor, read func(io.Reader) error) error {
 	if !digestPattern.MatchString(blob.Digest) {
 		return fmt.Errorf("the layout names the blob %.80q; only sha256 digests are supported", blob.Digest)
@@ -49,9 +49,9 @@ func readBlob(layout fs.FS, blob descriptor, read func(io.Reader) error) error {
 	}
 	defer file.Close()
 	sum := sha256.New()
-	problem := read(io.TeeReader(file, sum))
-	if errors.Is(problem, io.ErrClosedPipe) {
-		return problem
+	readErr := read(io.TeeReader(file, sum))
+	if errors.Is(readErr, io.ErrClosedPipe) {
+		return readErr
 	}
 	if _, err := io.Copy(sum, file); err != nil {
 		return err
@@ -59,16 +59,20 @@ func readBlob(layout fs.FS, blob descriptor, read func(io.Reader) error) error {
 	if fmt.Sprintf("sha256:%x", sum.Sum(nil)) != blob.Digest {
 		return fmt.Errorf("the blob %s is damaged; save the image again", blob.Digest)
 	}
-	return problem
+	return readErr
 }
 
 func (d *document) read(r io.Reader) error {
 	const limit = 4 << 20
 	text, err := io.ReadAll(io.LimitReader(r, limit))
-	if *d = (document{}); err == nil && jsonx.Unmarshal(jsonx.TrimSpace(text), d) != nil {
-		err = errors.New("the layout's index or manifest is not valid JSON")
+	if err != nil {
+		return err
 	}
-	return err
+	*d = document{}
+	if jsonx.Unmarshal(jsonx.TrimSpace(text), d) != nil {
+		return errors.New("the layout's index or manifest is not valid JSON")
+	}
+	return nil
 }
 
 // findLayers returns the layers of the layout's one image for Linux on an architecture.
@@ -79,17 +83,24 @@ func findLayers(layout fs.FS, architecture string) ([]descriptor, error) {
 	}
 	defer index.Close()
 	var doc document
-	for err = doc.read(index); err == nil && len(doc.Layers) == 0; {
+	if err := doc.read(index); err != nil {
+		return nil, err
+	}
+	for len(doc.Layers) == 0 { // An index leads to a manifest, or to another index.
 		matches := slices.DeleteFunc(doc.Manifests, func(m descriptor) bool {
 			return m.Platform != nil && (m.Platform.OS != "linux" || m.Platform.Architecture != architecture)
 		})
 		// An image with several tags is listed once for each.
-		if matches = slices.CompactFunc(matches, func(a, b descriptor) bool { return a.Digest == b.Digest }); len(matches) != 1 {
-			return nil, fmt.Errorf("the layout has %d images for linux/%s; save exactly one, or see --arch", len(matches), architecture)
+		matches = slices.CompactFunc(matches, func(a, b descriptor) bool { return a.Digest == b.Digest })
+		if len(matches) != 1 {
+			return nil, fmt.Errorf("the layout has %d images for linux/%s; save exactly one, or see --arch",
+				len(matches), architecture)
 		}
-		err = readBlob(layout, matches[0], doc.read)
+		if err := readBlob(layout, matches[0], doc.read); err != nil {
+			return nil, err
+		}
 	}
-	return doc.Layers, err
+	return doc.Layers, nil
 }
 
 // IsArchive reports whether a tarball holds a layout. It stops at the first entry that no layout has.
@@ -103,7 +114,8 @@ func IsArchive(tarball io.Reader) bool {
 		if err != nil {
 			break
 		}
-		if top, _, _ := strings.Cut(header.Name, "/"); !slices.Contains([]string{".", "blobs", "index.json", "manifest.json", "repositories"}, top) {
+		top, _, _ := strings.Cut(header.Name, "/")
+		if !slices.Contains([]string{".", "blobs", "index.json", "manifest.json", "repositories"}, top) {
 			return top == Marker
 		}
 	}

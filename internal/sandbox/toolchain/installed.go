@@ -14,8 +14,9 @@ var versionedBin = regexp.MustCompile(
 
 var rustupDefault = regexp.MustCompile(`(?m)^default_toolchain = "([^"/]+)"`)
 
-// Installed returns the toolchain that a version manager has put on PATH as entry, or "". It is the directory of one version,
-// and never the manager's own, which can hold credentials. [PrivateFiles] and [PrivateDirs] say what to hide even so.
+// Installed returns the directory of the toolchain that a version manager has put on PATH as entry, or "".
+// That is the directory of one version, and never the manager's own, which can hold credentials.
+// [PrivateFiles] and [PrivateDirs] list what must be hidden even in that.
 func Installed(entry string) string {
 	bin, err := filepath.EvalSymlinks(selectedBin(filepath.Clean(entry)))
 	if err != nil || !filepath.IsAbs(bin) || !versionedBin.MatchString(bin) {

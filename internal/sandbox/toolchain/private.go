@@ -42,7 +42,8 @@ func (s Settings) hidePrivateFiles(sandbox Sandbox) {
 
 var phpExtension = regexp.MustCompile(`^\s*(zend_)?extension\s*=`)
 
-// neededLines has the host's files that mix what a language needs with whatever people add, such as licence keys.
+// neededLines is for the host's files that mix settings which a language needs with whatever people add, such as
+// licence keys. It maps a pattern of such files to the lines that a sandbox may see.
 var neededLines = map[string]*regexp.Regexp{
 	"/etc/php/*/mods-available/*": phpExtension,
 	"/etc/php/*/cli/conf.d/*":     phpExtension,

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// ProxyVariables returns the variables that send programs through proxies. Programs differ in which case they read.
+// ProxyVariables returns the variables that send programs through proxies. Each is set in upper and lower case,
+// since programs differ in which they read.
 func ProxyVariables(httpProxy, httpsProxy, noProxy string) map[string]string {
 	variables := map[string]string{}
 	if httpProxy == "" && httpsProxy == "" {

@@ -12,9 +12,10 @@ import (
 	"software.sslmate.com/src/go-pkcs12"
 )
 
-// bundleVariables each name a file of trusted certificates to some family of tools.
+// bundleVariables are the variables from which various tools take the path of a file of trusted certificates.
 var bundleVariables = []string{
-	"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
+	"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT",
+	"GIT_SSL_CAINFO", "CARGO_HTTP_CAINFO",
 }
 
 // systemBundles are where systems keep their trusted certificates.
@@ -28,7 +29,7 @@ type Authorities struct {
 	bundle, keyStore []byte
 }
 
-// ReadAuthorities reads the files that the worker's variables name. Like most tools, it passes over one that it cannot read.
+// ReadAuthorities reads the files that the worker's variables name. Like most tools, it skips one that it cannot read.
 func ReadAuthorities(getenv func(string) string) (authorities Authorities, err error) {
 	var files []string
 	for _, name := range bundleVariables {
@@ -102,7 +103,7 @@ func (s Settings) configureTrust(sandbox Sandbox) {
 		return
 	}
 
-	// Java, wget and others read no variable.
+	// Java, wget and others read no variable, so their files are replaced.
 	s.Files[keyStore] = authorities.keyStore
 	s.overlayInJDKs(sandbox, "lib/security/cacerts", keyStore)
 	s.overlayInJDKs(sandbox, "jre/lib/security/cacerts", keyStore)
