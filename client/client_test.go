@@ -20,7 +20,7 @@ import (
 const dropReply = "drop"
 
 // scripted returns a client whose bridge gives these answers in turn, and then the last one again.
-func scripted(t *testing.T, patience time.Duration, answers ...string) (_ *client.Client, requests func() []string) {
+func scripted(t *testing.T, retryFor time.Duration, answers ...string) (_ *client.Client, requests func() []string) {
 	var mu sync.Mutex
 	var seen []string
 	bridge := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -38,7 +38,7 @@ func scripted(t *testing.T, patience time.Duration, answers ...string) (_ *clien
 		fmt.Fprint(w, answer)
 	}))
 	t.Cleanup(bridge.Close)
-	c, err := client.New(client.Config{URL: bridge.URL, Patience: patience})
+	c, err := client.New(client.Config{URL: bridge.URL, Patience: retryFor})
 	testkit.Must(t, err)
 	return c, func() []string {
 		mu.Lock()
@@ -53,7 +53,7 @@ func refusal(code contract.Code) string {
 
 func TestRetriesKeepTheirKey(t *testing.T) {
 	t.Parallel()
-	troubles := []string{dropReply, "<html>Bad Gateway</html>", refusal(contract.Unavailable)}
+	failures := []string{dropReply, "<html>Bad Gateway</html>", refusal(contract.Unavailable)}
 	for key, call := range map[string]func(*client.Client) (contract.Creation, error){
 		"idempotencyKey": func(c *client.Client) (contract.Creation, error) {
 			reply, err := c.Create(t.Context(), contract.CreateRequest{})
@@ -64,7 +64,7 @@ func TestRetriesKeepTheirKey(t *testing.T) {
 			return reply.Creation, err
 		},
 	} {
-		c, requests := scripted(t, 0, append(troubles, `{"environment":{"status":"running"},"creation":"replayed"}`)...)
+		c, requests := scripted(t, 0, append(failures, `{"environment":{"status":"running"},"creation":"replayed"}`)...)
 		creation, err := call(c)
 		testkit.Must(t, err)
 		testkit.Equal(t, "creation under a key of the client's own", creation, contract.Created)

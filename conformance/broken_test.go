@@ -73,7 +73,8 @@ func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (co
 		in.Egress = nil
 	}
 	reply, err := b.Client.Create(ctx, request)
-	if b.replies.LoadOrStore(in.IdempotencyKey, reply); err != nil && b.fault == "has untyped errors" {
+	b.replies.LoadOrStore(in.IdempotencyKey, reply)
+	if err != nil && b.fault == "has untyped errors" {
 		err = errors.New("no")
 	}
 	if known && b.fault == "replays a dead handle" {
@@ -215,10 +216,12 @@ func checkBroken(t *testing.T, m *meshtest.Mesh, fault string, checks ...string)
 		adapter = m.Provider
 	}
 	report, err := conformance.Check(t.Context(), conformance.Target{
-		Options: conformance.Options{Only: checks, Asking: asking, Timeout: testkit.Timeout}, Provider: m.Provider.Describe().Name, Mesh: mesh,
-		Connect: func() (conformance.Mesh, func(), error) { return mesh, func() {}, nil },
-		Restart: func(context.Context, bool) error { mesh.restarted = true; return nil },
-		Adapter: adapter, Installation: m.Store(t).Installation(),
+		Options:  conformance.Options{Only: checks, Asking: asking, Timeout: testkit.Timeout},
+		Provider: m.Provider.Describe().Name,
+		Mesh:     mesh,
+		Connect:  func() (conformance.Mesh, func(), error) { return mesh, func() {}, nil },
+		Restart:  func(context.Context, bool) error { mesh.restarted = true; return nil },
+		Adapter:  adapter, Installation: m.Store(t).Installation(),
 	}, func(conformance.Outcome) {})
 	testkit.Must(t, err)
 	return report
@@ -271,7 +274,8 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 	}
 	for _, name := range conformance.Names() {
 		c, covered := faults[name]
-		if outcome := checkBroken(t, m, c.fault, name).Outcomes[0]; !covered || outcome.Verdict != conformance.Failed || !strings.Contains(outcome.Reason, c.reason) {
+		outcome := checkBroken(t, m, c.fault, name).Outcomes[0]
+		if !covered || outcome.Verdict != conformance.Failed || !strings.Contains(outcome.Reason, c.reason) {
 			t.Errorf("a provider that %s: %+v", c.fault, outcome)
 		}
 	}
@@ -280,6 +284,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 func TestFailedCleanUpHidesNoVerdict(t *testing.T) {
 	t.Parallel()
 	report := checkBroken(t, meshtest.Start(t), "cannot destroy", "create", "replay-after-destroy")
-	testkit.Equal(t, "verdicts", []conformance.Verdict{report.Outcomes[0].Verdict, report.Outcomes[1].Verdict}, []conformance.Verdict{conformance.Passed, conformance.Failed})
+	got := []conformance.Verdict{report.Outcomes[0].Verdict, report.Outcomes[1].Verdict}
+	testkit.Equal(t, "verdicts", got, []conformance.Verdict{conformance.Passed, conformance.Failed})
 	testkit.Equal(t, "things left behind", len(report.LeftBehind), 2)
 }

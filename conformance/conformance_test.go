@@ -26,7 +26,9 @@ func TestLocal(t *testing.T) {
 	sandboxtest.Confined(t, config)
 	sandboxtest.InstallFetch(t, dir)
 	sandboxtest.InstallSelf(t, dir, agenttest.Name)
-	report := conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{Reach: "fetch " + server.URL + " | grep -q hello", Asking: asking})
+	options := conformance.Options{Reach: "fetch " + server.URL + " | grep -q hello", Asking: asking}
+	open := func() providers.Provider { return sandboxtest.Configured(t, config) }
+	report := conformance.Run(t, open, options)
 	testkit.Equal(t, "checks skipped, which is only that of git", report.Count(conformance.Skipped), 1)
 	testkit.Equal(t, "sandboxes", sandboxtest.Sandboxes(t, dir), []string{})
 }

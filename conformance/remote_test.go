@@ -17,7 +17,7 @@ import (
 func conforms(t *testing.T, service standin.Service, options conformance.Options) {
 	t.Helper()
 	conformance.Run(t, service.Open, options)
-	testkit.Equal(t, "sandboxes and snapshots left", len(service.Live())+service.Snapshots()[1], 0)
+	testkit.Equal(t, "sandboxes and snapshots left", len(service.Live())+service.Snapshots.Counts()[1], 0)
 }
 
 func TestE2B(t *testing.T) {

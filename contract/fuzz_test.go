@@ -11,8 +11,10 @@ import (
 
 // A request is refused with a code, or else means the same when it is written out again.
 func FuzzRequests(f *testing.F) {
-	f.Add([]byte(`{"input":{"idempotencyKey":"k","env":{"A":"b"},"secrets":["S"],"egress":{"mode":"strict","allowDomains":["a.b"]},"profile":{"tools":{"a":true}}}}`))
-	f.Add([]byte(`{"environmentId":"e","turn":{"parts":[{"type":"text","text":"é"}],"providerOptions":{"backend":{"model":{"apiKey":"k"}}}}}`))
+	f.Add([]byte(`{"input":{"idempotencyKey":"k","env":{"A":"b"},"secrets":["S"],"egress":{"mode":"strict","allowDomains":["a.b"]},
+		"profile":{"tools":{"a":true}}}}`))
+	f.Add([]byte(`{"environmentId":"e","turn":{"parts":[{"type":"text","text":"é"}],
+		"providerOptions":{"backend":{"model":{"apiKey":"k"}}}}}`))
 	f.Add([]byte(`{"name":"p","profile":{"permissions":{"bash":{"*":"ask"}}}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		create, createErr := contract.ParseCreate(data)

@@ -34,7 +34,8 @@ func spell(random *rand.Rand, v jsonx.Value) string {
 }
 
 func TestIdentityIgnoresSpellingAndSeesEveryChange(t *testing.T) {
-	const shape = `{"input":{"name":"n%d","env":{"A":"%d","B":"é"},"metadata":{"a":[%d,{"b":1,"c":2}],"z":null},"profile":{"prompt":{"instructions":["%d","x"]},"tools":{"a":true,"b":false}},"resources":{"cpu":1%d}}}`
+	const shape = `{"input":{"name":"n%d","env":{"A":"%d","B":"é"},"metadata":{"a":[%d,{"b":1,"c":2}],"z":null},
+		"profile":{"prompt":{"instructions":["%d","x"]},"tools":{"a":true,"b":false}},"resources":{"cpu":1%d}}}`
 	members := []string{"name", "env", "metadata", "profile", "resources"}
 	for seed := range uint64(500) {
 		random := rand.New(rand.NewPCG(seed, 0))
@@ -49,13 +50,15 @@ func TestIdentityIgnoresSpellingAndSeesEveryChange(t *testing.T) {
 		var changed []string
 		for _, member := range members {
 			value, step := random.IntN(1000), random.IntN(4)/3
-			if first, second = append(first, value), append(second, value+step); step > 0 {
+			first, second = append(first, value), append(second, value+step)
+			if step > 0 {
 				changed = append(changed, member)
 			}
 		}
 		a, b := parse(first), parse(second)
 		slices.Sort(changed)
-		testkit.Equal(t, fmt.Sprint("differing members with seed ", seed), fmt.Sprint(a.Identity.Differing(b.Identity)), fmt.Sprint(changed))
+		got := fmt.Sprint(a.Identity.Differing(b.Identity))
+		testkit.Equal(t, fmt.Sprint("differing members with seed ", seed), got, fmt.Sprint(changed))
 		testkit.Equal(t, "the digests agree", a.RequestDigest == b.RequestDigest, changed == nil)
 	}
 }

@@ -51,7 +51,8 @@ func TestProfileRules(t *testing.T) {
 func TestAuthFilesStayInTheHome(t *testing.T) {
 	for file, valid := range map[string]bool{
 		`"path":".codex/auth.json","mode":384`: true, `"path":"~/a"`: true,
-		`"path":"/etc/passwd"`: false, `"path":"a/../../b"`: false, `"path":"~/"`: false, `"path":"~//etc"`: false, `"path":"a\nb"`: false, `"path":"a","mode":2541`: false,
+		`"path":"/etc/passwd"`: false, `"path":"a/../../b"`: false, `"path":"~/"`: false,
+		`"path":"~//etc"`: false, `"path":"a\nb"`: false, `"path":"a","mode":2541`: false,
 	} {
 		if err := Decode([]byte(`{"content":"",`+file+`}`), new(AuthFile)); (err == nil) != valid {
 			t.Errorf("%s: got %v, want valid: %v", file, err, valid)

@@ -84,10 +84,16 @@ func TestWhatIsTheSameCreate(t *testing.T) {
 		a, b      string
 		differing []string
 	}{
-		"member order":        {`{"name":"n","metadata":{"a":1,"b":{"c":2,"d":3}}}`, `{"metadata":{"b":{"d":3,"c":2.0},"a":1},"name":"n"}`, nil},
-		"null members":        {`{"name":null,"profile":{"model":{"small":null}}}`, `{"profile":{"model":{}}}`, nil},
-		"default profile":     {`{}`, `{"profile":{}}`, nil},
-		"order of domains":    {`{"egress":{"mode":"strict","allowDomains":["a.io","b.io"]}}`, `{"egress":{"mode":"strict","allowDomains":["b.io","a.io"]}}`, nil},
+		"member order": {
+			`{"name":"n","metadata":{"a":1,"b":{"c":2,"d":3}}}`, `{"metadata":{"b":{"d":3,"c":2.0},"a":1},"name":"n"}`, nil,
+		},
+		"null members":    {`{"name":null,"profile":{"model":{"small":null}}}`, `{"profile":{"model":{}}}`, nil},
+		"default profile": {`{}`, `{"profile":{}}`, nil},
+		"order of domains": {
+			`{"egress":{"mode":"strict","allowDomains":["a.io","b.io"]}}`,
+			`{"egress":{"mode":"strict","allowDomains":["b.io","a.io"]}}`,
+			nil,
+		},
 		"rotated secret":      {`{"secrets":{"A":"1","B":"2"}}`, `{"secrets":{"B":"3","A":"4"}}`, nil},
 		"secrets by name":     {`{"secrets":{"A":"1","B":"2"}}`, `{"secrets":["B","A"]}`, nil},
 		"null in free form":   {`{"metadata":{"a":null}}`, `{"metadata":{}}`, []string{"metadata"}},
@@ -144,10 +150,15 @@ func TestExecRepliesFitAMessage(t *testing.T) {
 		reply     contract.ExecReply
 		truncated bool
 	}{
-		"at the limit":     {contract.ExecReply{Stdout: strings.Repeat("x", contract.MaxBulkBytes), Stderr: "e"}, false},
-		"past the limit":   {contract.ExecReply{Stdout: "x" + strings.Repeat("é", contract.MaxBulkBytes/2)}, true},
-		"both at the most": {contract.ExecReply{Stdout: strings.Repeat("x", contract.MaxBulkBytes), Stderr: strings.Repeat("y", contract.MaxBulkBytes)}, true},
-		"escapes":          {contract.ExecReply{Stdout: strings.Repeat("\x00\"\n", 150_000), Stderr: strings.Repeat("\x01", 400_000)}, true},
+		"at the limit":   {contract.ExecReply{Stdout: strings.Repeat("x", contract.MaxBulkBytes), Stderr: "e"}, false},
+		"past the limit": {contract.ExecReply{Stdout: "x" + strings.Repeat("é", contract.MaxBulkBytes/2)}, true},
+		"both at the most": {
+			contract.ExecReply{Stdout: strings.Repeat("x", contract.MaxBulkBytes), Stderr: strings.Repeat("y", contract.MaxBulkBytes)},
+			true,
+		},
+		"escapes": {
+			contract.ExecReply{Stdout: strings.Repeat("\x00\"\n", 150_000), Stderr: strings.Repeat("\x01", 400_000)}, true,
+		},
 	} {
 		fitted := c.reply.Fit()
 		encoded, err := jsonx.MarshalExactly(fitted) // Fails if a character was cut in two.
@@ -173,8 +184,13 @@ func TestEventIDsHaveOneSpelling(t *testing.T) {
 }
 
 func TestEndedStatusesAreFinal(t *testing.T) {
-	for _, ended := range []contract.EnvironmentStatus{contract.EnvironmentDestroying, contract.EnvironmentDestroyed, contract.EnvironmentExpired} {
-		for _, live := range []contract.EnvironmentStatus{contract.EnvironmentPending, contract.EnvironmentProvisioning, contract.EnvironmentRunning, contract.EnvironmentFailed} {
+	ending := []contract.EnvironmentStatus{contract.EnvironmentDestroying, contract.EnvironmentDestroyed, contract.EnvironmentExpired}
+	for _, ended := range ending {
+		living := []contract.EnvironmentStatus{
+			contract.EnvironmentPending, contract.EnvironmentProvisioning,
+			contract.EnvironmentRunning, contract.EnvironmentFailed,
+		}
+		for _, live := range living {
 			if ended.CanBecome(live) || !live.CanBecome(contract.EnvironmentDestroying) {
 				t.Errorf("%s must not become %s, and %[2]s must be destroyable", ended, live)
 			}

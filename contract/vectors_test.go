@@ -134,7 +134,8 @@ func TestCapabilityVectors(t *testing.T) {
 		document, _ := jsonx.Parse(vectors.Base)
 		replacements, _ := jsonx.Parse(c.Replace)
 		for _, m := range replacements.Members {
-			if document = document.With(m.Name, m.Value); m.Value.Kind == jsonx.Null {
+			document = document.With(m.Name, m.Value)
+			if m.Value.Kind == jsonx.Null {
 				document = document.Without(m.Name)
 			}
 		}
@@ -158,7 +159,8 @@ func TestInteractionVectors(t *testing.T) {
 	}](t, "interaction.json")
 	requests := map[string]InteractionRequest{}
 	for _, c := range requireCases(t, vectors.Requests) {
-		if requests[c.Name] = c.Input.WithDigest(); requests[c.Name].RequestDigest != c.Digest {
+		requests[c.Name] = c.Input.WithDigest()
+		if requests[c.Name].RequestDigest != c.Digest {
 			t.Errorf("%s has the digest %s, want %s", c.Name, requests[c.Name].RequestDigest, c.Digest)
 		}
 	}

@@ -108,7 +108,8 @@ type forgetful struct {
 }
 
 func (f *forgetful) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
-	if f.looks++; f.looks%2 == 1 {
+	f.looks++
+	if f.looks%2 == 1 {
 		return nil, jetstream.ErrStreamNotFound
 	}
 	return f.JetStream.Stream(ctx, name)
@@ -129,7 +130,8 @@ func TestProcessesThatRaceToMakeABucketAllOpenIt(t *testing.T) {
 			var racers errgroup.Group
 			for _, js := range processes {
 				racers.Go(func() error {
-					_, err := kv.OpenBucket(testkit.Context(t), js, kv.BucketConfig{Name: fmt.Sprint("race", round), Replicas: cluster.Replicas()})
+					config := kv.BucketConfig{Name: fmt.Sprint("race", round), Replicas: cluster.Replicas()}
+					_, err := kv.OpenBucket(testkit.Context(t), js, config)
 					return err
 				})
 			}

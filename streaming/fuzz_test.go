@@ -20,7 +20,8 @@ func FuzzStoredMessage(f *testing.F) {
 		header := maps.Clone(stored.Header)
 		header.Set(name, value)
 		if decoded, err := decodeMessage(jsio.Message{Header: header, Data: data}); err == nil {
-			if _, _ = decoded.result(); decoded.before() > decoded.last {
+			_, _ = decoded.result()
+			if decoded.before() > decoded.last {
 				t.Errorf("%d events end at number %d", len(decoded.events), decoded.last)
 			}
 		}

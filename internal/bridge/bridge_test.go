@@ -21,15 +21,15 @@ import (
 
 const testToken = "a-token-of-the-tenant"
 
-// serve runs a bridge whose server's time limits are divided by haste, and returns its address.
-func serve(t *testing.T, db *store.Store, haste time.Duration) string {
+// serve runs a bridge whose server's time limits are divided by speedup, and returns its address.
+func serve(t *testing.T, db *store.Store, speedup time.Duration) string {
 	tokens, err := parseTokens([]string{"dev:" + testToken})
 	testkit.Must(t, err)
 	config := DefaultConfig()
 	config.Heartbeat = 50 * time.Millisecond
 	b := &bridge{config: config, db: db, steps: workflow.New(db), tokens: tokens, lifetime: t.Context()}
 	server := b.newServer()
-	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/haste, server.WriteTimeout/haste
+	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/speedup, server.WriteTimeout/speedup
 	server.ReadHeaderTimeout = testkit.Timeout // A busy machine must not cut the headers.
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)

@@ -9,7 +9,8 @@ import (
 )
 
 func FuzzChunks(f *testing.F) {
-	f.Add([]byte(`{"choices":[{"delta":{"content":"é","tool_calls":[{"id":"1","function":{"name":"a","arguments":"{}"}}]}}],"usage":{"prompt_tokens":1,"cost":1e308}}`))
+	f.Add([]byte(`{"choices":[{"delta":{"content":"é","tool_calls":[{"id":"1","function":{"name":"a","arguments":"{}"}}]}}],
+		"usage":{"prompt_tokens":1,"cost":1e308}}`))
 	f.Add([]byte(`{"error":{"message":"no"}}`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var at progress

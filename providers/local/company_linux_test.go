@@ -105,7 +105,8 @@ func companyCertificate(t *testing.T) (_ tls.Certificate, authorityFile []byte) 
 	authority, authorityKey := issue(&x509.Certificate{
 		Subject: pkix.Name{CommonName: "company"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign,
 	}, nil, nil)
-	leaf, key := issue(&x509.Certificate{Subject: pkix.Name{CommonName: companyHost}, DNSNames: []string{companyHost}}, authority, authorityKey)
+	template := &x509.Certificate{Subject: pkix.Name{CommonName: companyHost}, DNSNames: []string{companyHost}}
+	leaf, key := issue(template, authority, authorityKey)
 	private, err := x509.MarshalPKCS8PrivateKey(authorityKey)
 	testkit.Must(t, err)
 	authorityFile = append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}),

@@ -65,7 +65,8 @@ func (b box) killProxy(t *testing.T) {
 // warnings returns a process's warnings, each after its offset.
 func (b box) warnings(t *testing.T, name string) (warnings []string) {
 	for output, err := range b.ProcessOutput(testkit.Context(t), b.id, name, "") {
-		if testkit.Must(t, err); output.Warning != nil {
+		testkit.Must(t, err)
+		if output.Warning != nil {
 			warnings = append(warnings, fmt.Sprint(output.Offset, " ", *output.Warning))
 		}
 	}
@@ -90,7 +91,8 @@ func TestRouteKeepsItsKeyInTheProxy(t *testing.T) {
 	testkit.Equal(t, "past the route", b.exec(t, "fetch "+model.URL).Stdout[:3], "403")
 
 	inside := b.exec(t, "cat /proc/[0-9]*/cmdline /proc/[0-9]*/environ").Stdout
-	testkit.Equal(t, "the key or the proxy is visible", strings.Contains(inside, modelKey) || strings.Contains(inside, "egress-proxy"), false)
+	visible := strings.Contains(inside, modelKey) || strings.Contains(inside, "egress-proxy")
+	testkit.Equal(t, "the key or the proxy is visible", visible, false)
 	testkit.Must(t, filepath.WalkDir(filepath.Join(b.dir, "sandboxes"), func(path string, _ fs.DirEntry, err error) error {
 		if content, _ := os.ReadFile(path); bytes.Contains(content, []byte(modelKey)) {
 			t.Errorf("the key is in %s", path)
@@ -118,10 +120,10 @@ func TestRouteVerifiesTLS(t *testing.T) {
 	testkit.Equal(t, "a trusted authority", b.exec(t, "fetch "+b.openRoute(t, "m", model.URL)).Stdout, "200 HTTP/2.0")
 }
 
-const doomedWorkerName = "doomed-worker"
+const workerToKillName = "worker-to-kill"
 
-// doomedWorker starts a sandbox's proxy and a stream through it, and waits to be killed.
-func doomedWorker(dir, id, modelURL string) error {
+// workerToKill starts a sandbox's proxy and a stream through it, and waits to be killed.
+func workerToKill(dir, id, modelURL string) error {
 	ctx := context.Background()
 	provider, err := local.New(ctx, local.Config{Dir: dir})
 	if err != nil {
@@ -132,7 +134,7 @@ func doomedWorker(dir, id, modelURL string) error {
 		err = provider.StartProcess(ctx, id, "p", providers.Command{Script: "fetch " + url + "/stream"})
 	}
 	if err == nil {
-		time.Sleep(testkit.Timeout)
+		time.Sleep(testkit.Timeout) // The test kills this process. The sleep only bounds its life if the test dies first.
 	}
 	return err
 }
@@ -142,7 +144,7 @@ func TestStreamOutlivesTheWorkerThatStartedTheProxy(t *testing.T) {
 	model := sandboxtest.NewServer(t)
 	b := networked(t, contract.EgressStrict, model.Address)
 	worker := exec.CommandContext(t.Context(), "/proc/self/exe", b.dir, b.id, model.URL)
-	worker.Args[0], worker.Env, worker.SysProcAttr = doomedWorkerName, []string{}, &syscall.SysProcAttr{Setpgid: true}
+	worker.Args[0], worker.Env, worker.SysProcAttr = workerToKillName, []string{}, &syscall.SysProcAttr{Setpgid: true}
 	testkit.Must(t, worker.Start())
 	testkit.Eventually(t, "the stream has begun", func() bool { return model.Requests.Load() == 1 })
 	proxy := b.proxyPID(t)
@@ -224,14 +226,18 @@ func TestGitClonesThroughTheProxy(t *testing.T) {
 		t.Skip("it needs git")
 	}
 	origin := t.TempDir()
-	prepare := exec.Command("sh", "-ec", "git init -q repo; cd repo; echo content > file; git add file; git -c user.name=a -c user.email=a@localhost commit -qm one")
+	prepare := exec.Command("sh", "-ec", `git init -q repo; cd repo; echo content > file; git add file
+		git -c user.name=a -c user.email=a@localhost commit -qm one`)
 	prepare.Dir, prepare.Env = origin, []string{"PATH=/usr/bin:/bin", "HOME=" + origin}
 	testkit.Must(t, prepare.Run())
-	server := httptest.NewServer(&cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + origin, "GIT_HTTP_EXPORT_ALL=1"}})
+	server := httptest.NewServer(&cgi.Handler{
+		Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + origin, "GIT_HTTP_EXPORT_ALL=1"},
+	})
 	defer server.Close()
 
 	b := networked(t, contract.EgressOpen, server.Listener.Addr().String())
-	testkit.Equal(t, "clone", b.exec(t, "NO_PROXY= no_proxy= git clone -q "+server.URL+"/repo && cat repo/file"), contract.ExecReply{Stdout: "content\n"})
+	cloned := b.exec(t, "NO_PROXY= no_proxy= git clone -q "+server.URL+"/repo && cat repo/file")
+	testkit.Equal(t, "clone", cloned, contract.ExecReply{Stdout: "content\n"})
 }
 
 func TestHostHasNoProxy(t *testing.T) {

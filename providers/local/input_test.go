@@ -75,7 +75,8 @@ func TestInputWithNoReader(t *testing.T) {
 		for i := range 6 {
 			testkit.Must(t, b.WriteInput(ctx, b.id, "p", strconv.Itoa(i), piece))
 		}
-		testkit.Must(t, errors.Join(b.ReleaseProcess(ctx, b.id, "p"), b.WriteInput(ctx, b.id, "p", "k", piece), b.CloseInput(ctx, b.id, "p")))
+		testkit.Must(t, b.ReleaseProcess(ctx, b.id, "p"))
+		testkit.Must(t, errors.Join(b.WriteInput(ctx, b.id, "p", "k", piece), b.CloseInput(ctx, b.id, "p")))
 	})
 }
 

@@ -18,7 +18,8 @@ func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
 	path := func(id string) string { return filepath.Join(dir, "sandboxes", provider.Describe().Name+"-"+id) }
 	for _, token := range []string{"kept", "trial-old", "half-removed", "trial-running"} {
 		s := spec()
-		if s.Token = token; token == "kept" {
+		s.Token = token
+		if token == "kept" {
 			s.Installation, s.Tenant, s.EnvironmentID = "mine", "acme", "env_1"
 		}
 		create(t, provider, dir, s)

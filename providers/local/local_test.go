@@ -24,8 +24,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if os.Args[0] == doomedWorkerName {
-		panic(doomedWorker(os.Args[1], os.Args[2], os.Args[3]))
+	if os.Args[0] == workerToKillName {
+		panic(workerToKill(os.Args[1], os.Args[2], os.Args[3]))
 	}
 	goleak.VerifyTestMain(m)
 }
@@ -138,7 +138,9 @@ func TestCreateIsIdempotentByToken(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx, shared := testkit.Context(t), spec()
-		shared.Input = contract.CreateInput{Env: map[string]string{"A": "plain"}, Secrets: contract.Secrets{Values: map[string]string{"B": "it's $ecret"}}}
+		shared.Input = contract.CreateInput{
+			Env: map[string]string{"A": "plain"}, Secrets: contract.Secrets{Values: map[string]string{"B": "it's $ecret"}},
+		}
 		var creators sync.WaitGroup
 		for range 8 {
 			creators.Go(func() {
@@ -202,7 +204,8 @@ func TestExec(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
-		testkit.Equal(t, "streams", b.exec(t, `mkdir sub; echo out; echo err >&2; cat; exit 7`), contract.ExecReply{ExitCode: 7, Stdout: "out\n", Stderr: "err\n"})
+		streams := b.exec(t, `mkdir sub; echo out; echo err >&2; cat; exit 7`)
+		testkit.Equal(t, "streams", streams, contract.ExecReply{ExitCode: 7, Stdout: "out\n", Stderr: "err\n"})
 		testkit.Equal(t, "a signal", b.exec(t, `kill -TERM $$`).ExitCode, 128+15)
 		testkit.Equal(t, "a leading dash", b.exec(t, `-x`).ExitCode, 127)
 		testkit.Equal(t, "a background child", b.exec(t, `sleep 600 & echo left`).Stdout, "left\n")

@@ -45,11 +45,13 @@ func TestSandboxSeesToolsSettingsAndNothingPrivate(t *testing.T) {
 	testkit.Must(t, os.Symlink("/etc/java-21/net.properties", "/usr/local/openjdk/conf/net.properties"))
 
 	confined(t).holds(t, map[string]string{
-		"tools find their settings":    `[ "$(cat /etc/services /etc/java-21/security/java.security /etc/maven/m2.conf)" = publicpublicpublic ]`,
-		"and the lines that they need": `[ "$(cat /etc/php/8.2/mods-available/monitor.ini /etc/R/Renviron | xargs)" = "extension=monitor.so R_PAPERSIZE=a4" ]`,
-		"nothing private is shown":     `! grep -r a-private-word /etc /usr/local`,
-		"a JDK is told the proxy":      `grep https.proxyPort=61080 /usr/local/openjdk/conf/net.properties`,
-		"the settings are sealed":      `! touch /etc/agentmesh/gitconfig && ! touch /usr/local/etc/npmrc && ! touch /etc/new`,
+		"tools find their settings": `[ "$(cat /etc/services /etc/java-21/security/java.security /etc/maven/m2.conf)" \
+			= publicpublicpublic ]`,
+		"and the lines that they need": `[ "$(cat /etc/php/8.2/mods-available/monitor.ini /etc/R/Renviron | xargs)" \
+			= "extension=monitor.so R_PAPERSIZE=a4" ]`,
+		"nothing private is shown": `! grep -r a-private-word /etc /usr/local`,
+		"a JDK is told the proxy":  `grep https.proxyPort=61080 /usr/local/openjdk/conf/net.properties`,
+		"the settings are sealed":  `! touch /etc/agentmesh/gitconfig && ! touch /usr/local/etc/npmrc && ! touch /etc/new`,
 	})
 }
 
@@ -96,8 +98,9 @@ func TestVersionManagersToolchainsAreShownWithoutTheirCredentials(t *testing.T) 
 		dir := sandboxtest.Dir(t)
 		provider := sandboxtest.Configured(t, local.Config{Dir: dir, Unconfined: unconfined, Getenv: variables{"PATH": path}.get})
 		create(t, provider, dir, spec()).holds(t, map[string]string{
-			"each toolchain runs":        `[ "$(cargo) $(python3) $(node)" = "rustup pyenv nvm" ]`,
-			"their settings hide":        fmt.Sprintf(`! cat '%s/.pyenv/versions/3.13.1/envs/work/pip.conf' '%[1]s/.nvm/versions/node/v22.1.0/etc/npmrc' | grep token`, home),
+			"each toolchain runs": `[ "$(cargo) $(python3) $(node)" = "rustup pyenv nvm" ]`,
+			"their settings hide": fmt.Sprintf(`! cat '%s/.pyenv/versions/3.13.1/envs/work/pip.conf' \
+				'%[1]s/.nvm/versions/node/v22.1.0/etc/npmrc' | grep token`, home),
 			"the rest of the home hides": fmt.Sprintf(`! cat '%s/.cargo/credentials.toml' && ! private-script`, home),
 		})
 	}
@@ -120,7 +123,8 @@ func TestSettingsAreHiddenInAToolchainButNotInASharedDirectory(t *testing.T) {
 	writeFiles(t, shared, map[string]string{"etc/npmrc": "shared"})
 	config := local.Config{Dir: dir, Share: []string{shared}, Getenv: variables{"PATH": filepath.Join(node, "bin")}.get}
 	b := create(t, sandboxtest.Confined(t, config), dir, spec())
-	testkit.Equal(t, "both files", b.exec(t, fmt.Sprintf("cat '%s/etc/npmrc' '%s/etc/npmrc'", node, shared)), contract.ExecReply{Stdout: "shared"})
+	reply := b.exec(t, fmt.Sprintf("cat '%s/etc/npmrc' '%s/etc/npmrc'", node, shared))
+	testkit.Equal(t, "both files", reply, contract.ExecReply{Stdout: "shared"})
 }
 
 func TestImageGetsAnIdentityAndKeepsItsOwnInstalls(t *testing.T) {

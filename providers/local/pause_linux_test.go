@@ -15,7 +15,8 @@ func TestPauseStopsProcessesUntilItsLastHoldEnds(t *testing.T) {
 	onBoth(t, func(t *testing.T, b box) {
 		ctx := testkit.Context(t)
 		// A shell with job control, which would go on to its last line if it saw its child stop.
-		script := `sleep 600 & echo $! > parked; kill -STOP $!; exec bash -c 'set -m; sh -c "echo \$\$ > child; exec sleep 600"; echo > abandoned'`
+		script := `sleep 600 & echo $! > parked; kill -STOP $!
+			exec bash -c 'set -m; sh -c "echo \$\$ > child; exec sleep 600"; echo > abandoned'`
 		testkit.Must(t, b.StartProcess(ctx, b.id, "p", providers.Command{Script: script}))
 		b.awaitFile(t, "child")
 		stopped := func(name string) bool {
@@ -41,9 +42,11 @@ func TestPauseKeepsAWriterFromFreedSpace(t *testing.T) {
 		ctx := testkit.Context(t)
 		b.exec(t, "touch greedy")
 		free := fill()
-		testkit.Must(t, b.StartProcess(ctx, b.id, "p", providers.Command{Script: "yes & while :; do cat /dev/zero >> greedy; done 2>/dev/null"}))
+		greedy := providers.Command{Script: "yes & while :; do cat /dev/zero >> greedy; done 2>/dev/null"}
+		testkit.Must(t, b.StartProcess(ctx, b.id, "p", greedy))
 		for output, err := range b.ProcessOutput(ctx, b.id, "p", "") {
-			if testkit.Must(t, err); output.Warning != nil {
+			testkit.Must(t, err)
+			if output.Warning != nil {
 				break
 			}
 		}

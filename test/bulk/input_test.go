@@ -89,7 +89,8 @@ func TestExactEgress(t *testing.T) {
 	} {
 		input.Image, input.Egress, input.IdempotencyKey, input.Resources.MemoryMB = image.Digest, egress, want+"key", 1024
 		outcome := m.RunExact(t, contract.SpawnRequest{
-			EnvironmentID: m.NewExact(t, input), Executable: "/bin/" + filepath.Base(self), Args: []string{sandboxtest.FetchArgument, server.URL}, Cwd: "/",
+			EnvironmentID: m.NewExact(t, input), Executable: "/bin/" + filepath.Base(self),
+			Args: []string{sandboxtest.FetchArgument, server.URL}, Cwd: "/",
 			Env: map[string]string{"HTTP_PROXY": "http://127.0.0.1:61080"},
 		})
 		testkit.Contains(t, "the output", outcome.Stdout, want)

@@ -106,7 +106,8 @@ func TestHugeLine(t *testing.T) {
 	}
 	result := log.Result(t)
 	testkit.Equal(t, "the log is whole", log.Text() == want && len(log.Stderr()) == 300_000, true)
-	testkit.Equal(t, "the result is cut, and says so", result.Success && result.Truncated && result.Text == want[:contract.MaxBulkBytes], true)
+	cut := result.Success && result.Truncated && result.Text == want[:contract.MaxBulkBytes]
+	testkit.Equal(t, "the result is cut, and says so", cut, true)
 	for name, read := range m.Readers() {
 		tail := log[: len(log)-100 : len(log)-100]
 		tail.Read(t, read, run, nil)

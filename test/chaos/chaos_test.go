@@ -61,11 +61,11 @@ func run(t *testing.T, s settings) []string {
 	load := newLoad(t, c)
 	active, stop := context.WithTimeout(t.Context(), s.duration)
 	defer stop()
-	patience := settleTime
+	timeToSettle := settleTime
 	if s.without != "" {
-		patience /= 8 // Such a mesh leaves work open for good.
+		timeToSettle /= 8 // Such a mesh leaves work open for good.
 	}
-	finishing, giveUp := context.WithTimeout(t.Context(), s.duration+patience)
+	finishing, giveUp := context.WithTimeout(t.Context(), s.duration+timeToSettle)
 	defer giveUp()
 
 	began := time.Now()
@@ -81,6 +81,7 @@ func run(t *testing.T, s settings) []string {
 	for _, count := range faults {
 		total += count
 	}
-	fmt.Printf("seed %d, %v: %d faults %v\n%s\n%d violations\n", *seed, time.Since(began).Round(time.Second), total, faults, found.summary(), len(found.violations))
+	fmt.Printf("seed %d, %v: %d faults %v\n%s\n%d violations\n",
+		*seed, time.Since(began).Round(time.Second), total, faults, found.summary(), len(found.violations))
 	return found.violations
 }

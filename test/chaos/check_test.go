@@ -133,7 +133,8 @@ func (f *findings) checkTurn(t *turn, runID string) {
 	for n := range t.lines {
 		fmt.Fprintln(&want, n+1)
 	}
-	switch text := log.Text(); {
+	text := log.Text()
+	switch {
 	case problem != "":
 		f.violate("turn %s: its log %s", t.id, problem)
 	case !strings.HasPrefix(want.String(), text) || (result.Status == contract.TurnCompleted && text != want.String()):
@@ -175,8 +176,11 @@ func check(ctx context.Context, l *load) *findings {
 		}
 		return names
 	}
-	for len(live()) > 0 && wait.Sleep(ctx, time.Second) == nil {
-		continue
+	// The sweeps have until ctx ends to delete what is left.
+	for len(live()) > 0 {
+		if wait.Sleep(ctx, time.Second) != nil {
+			break
+		}
 	}
 	if leaked := live(); len(leaked) > 0 {
 		f.violate("%d sandboxes are leaked: %q", len(leaked), leaked[:min(len(leaked), 10)])
@@ -250,7 +254,8 @@ func (f *findings) checkStored(l *load) {
 			for _, event := range meshtest.EventsIn(l.t, message) {
 				_, n, _ := contract.ParseEventID(event.ID)
 				count.events++
-				if count.disordered = count.disordered || n != uint64(count.events); event.Type == contract.EventResult {
+				count.disordered = count.disordered || n != uint64(count.events)
+				if event.Type == contract.EventResult {
 					count.terminal++
 				}
 			}
@@ -278,7 +283,8 @@ func everyMessage(t *testing.T, js jetstream.JetStream, stream string) iter.Seq2
 		defer messages.Stop()
 		for range pending {
 			message, err := messages.Next(jetstream.NextMaxWait(time.Minute))
-			if testkit.Must(t, err); !yield(message.Subject(), message.Data()) {
+			testkit.Must(t, err)
+			if !yield(message.Subject(), message.Data()) {
 				return
 			}
 		}

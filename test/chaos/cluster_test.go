@@ -161,7 +161,8 @@ func (c *cluster) startNodes() {
 	c.deployment, err = deploy.Init(c.t.TempDir(), nodes, "")
 	testkit.Must(c.t, err)
 	for i, route := range routes {
-		c.nodes = append(c.nodes, c.startProcess(fmt.Sprint("node-", i), []*link{route}, nil, "nats-server", "-c", c.deployment.NodeFile(i)))
+		node := c.startProcess(fmt.Sprint("node-", i), []*link{route}, nil, "nats-server", "-c", c.deployment.NodeFile(i))
+		c.nodes = append(c.nodes, node)
 	}
 }
 
@@ -175,7 +176,8 @@ func (c *cluster) startRole(program string, i int, flags ...string) *process {
 	direct := c.deployment.Connection()
 	env := []string{
 		"AGENTMESH_NATS_URL=" + strings.Join(urls, ","), "AGENTMESH_NATS_CREDS=" + direct.Creds, "AGENTMESH_NATS_CA=" + direct.CA,
-		"AGENTMESH_KEY_FILE=" + direct.KeyFile, "AGENTMESH_REPLICAS=3", fmt.Sprint("AGENTMESH_LOG_SHARDS=", logShards), "AGENTMESH_DRAIN_TIMEOUT=2s",
+		"AGENTMESH_KEY_FILE=" + direct.KeyFile, "AGENTMESH_REPLICAS=3",
+		fmt.Sprint("AGENTMESH_LOG_SHARDS=", logShards), "AGENTMESH_DRAIN_TIMEOUT=2s",
 	}
 	return c.startProcess(fmt.Sprint(program, "-", i), links, env, append([]string{program}, flags...)...)
 }
@@ -185,7 +187,8 @@ var guards = map[string]struct{ file, line, replacement string }{
 	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
 		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
 	"claim": {"kv/table.go", "if row.Revision, err = t.bucket.Swap(",
-		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\nif row.Revision, err = t.bucket.Swap("},
+		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\n" +
+			"if row.Revision, err = t.bucket.Swap("},
 }
 
 func build(t *testing.T, without string) string {

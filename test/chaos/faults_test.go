@@ -75,7 +75,7 @@ const (
 )
 
 // injectFaults returns, once ctx has ended and all is mended, how many of each kind it has injected.
-// Faults overlap, but only one node at a time has any.
+// Faults overlap, but only one node at a time has any. Its sleeps are the lengths of the faults and of the gaps between them.
 func injectFaults(ctx context.Context, c *cluster, interval time.Duration) map[string]int {
 	random, counts := rand.New(rand.NewPCG(*seed, 0)), map[string]int{}
 	between := func(least, longest time.Duration) time.Duration {

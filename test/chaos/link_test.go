@@ -65,13 +65,14 @@ func (l *link) track(near, far net.Conn) bool {
 func (l *link) relay(from, to net.Conn) {
 	for buffer, err := make([]byte, 64<<10), error(nil); err == nil; {
 		var n int
-		if n, err = from.Read(buffer); n == 0 {
+		n, err = from.Read(buffer)
+		if n == 0 {
 			continue
 		}
 		l.mu.Lock()
 		delay := l.delay
 		l.mu.Unlock()
-		time.Sleep(delay)
+		time.Sleep(delay) // This is the fault: a slow network.
 		l.flowing.RLock()
 		l.flowing.RUnlock() //nolint:staticcheck // It only waits.
 		_, err = to.Write(buffer[:n])
@@ -86,7 +87,8 @@ func (l *link) relay(from, to net.Conn) {
 func (l *link) setDown(down bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.down = down; down {
+	l.down = down
+	if down {
 		for conn := range l.conns {
 			conn.Close()
 		}

@@ -23,7 +23,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// story is all that clients did with one key, and saw.
+// story records all that the clients did with one key, and all that they saw.
 type story struct {
 	key, provider string
 
@@ -100,8 +100,10 @@ func (l *load) run(active, finishing context.Context) {
 // attemptTimeout is how long a client waits for an answer before it asks elsewhere.
 const attemptTimeout = 8 * time.Second
 
-// insist repeats a call, over any transport, until the answer is definite.
-func insist[Reply any](ctx context.Context, l *load, send func(context.Context, *client.Client) (Reply, error)) (reply Reply, err error) {
+// untilDefinite repeats a call, over any transport, until the answer is definite.
+func untilDefinite[Reply any](
+	ctx context.Context, l *load, send func(context.Context, *client.Client) (Reply, error),
+) (reply Reply, err error) {
 	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
 		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
 		reply, err = send(attempt, l.clients[rand.IntN(len(l.clients))])
@@ -132,8 +134,10 @@ func (l *load) play(ctx context.Context, n uint64) *story {
 	for _, input := range []string{"a", "a", "b"}[:2+random.IntN(2)] {
 		racing.Go(func() { l.create(ctx, s, input, true) })
 	}
-	if random.IntN(8) == 0 { // A destroy races the create.
-		if id, pause := l.create(ctx, s, "a", false), time.Duration(random.IntN(100))*time.Millisecond; id != "" && wait.Sleep(ctx, pause) == nil {
+	if random.IntN(8) == 0 { // A destroy races the create, after a random pause.
+		id := l.create(ctx, s, "a", false)
+		pause := time.Duration(random.IntN(100)) * time.Millisecond
+		if id != "" && wait.Sleep(ctx, pause) == nil {
 			l.destroy(ctx, s, id)
 		}
 	}
@@ -167,10 +171,11 @@ func (l *load) create(ctx context.Context, s *story, input string, waits bool) (
 	request := contract.CreateRequest{Provider: s.provider, Wait: &waits, Input: contract.CreateInput{
 		IdempotencyKey: s.key, Name: input, Metadata: fmt.Appendf(nil, `{"key":%q}`, s.key),
 	}}
-	reply, err := insist(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.CreateReply, error) {
+	reply, err := untilDefinite(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.CreateReply, error) {
 		return mesh.Create(ctx, request)
 	})
-	if c.id, c.creation, c.end = reply.Environment.ID, reply.Creation, time.Now(); err != nil {
+	c.id, c.creation, c.end = reply.Environment.ID, reply.Creation, time.Now()
+	if err != nil {
 		c.code, c.id = contract.Public(err).Code, contract.Public(err).Details.EnvironmentID
 	}
 	s.note(func() { s.calls = append(s.calls, c) })
@@ -184,14 +189,15 @@ func (l *load) destroy(ctx context.Context, s *story, id string) {
 			t.stopped = t.stopped || len(t.transcripts) == 0
 		}
 	})
-	_, err := insist(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.Environment, error) {
+	_, err := untilDefinite(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.Environment, error) {
 		env, err := mesh.Destroy(ctx, id)
 		if err == nil && !env.Status.Ended() {
 			err = contract.Errorf(contract.Unavailable, "it is still %s", env.Status)
 		}
 		return env, err
 	})
-	if c.end = time.Now(); err != nil {
+	c.end = time.Now()
+	if err != nil {
 		s.fail("a destroy did not finish: %v", err)
 	}
 	s.note(func() { s.calls = append(s.calls, c) })
@@ -199,6 +205,7 @@ func (l *load) destroy(ctx context.Context, s *story, id string) {
 
 // runTurn sends a turn twice at once, reads it over two transports, and perhaps cancels it or destroys its environment.
 func (l *load) runTurn(ctx context.Context, s *story, t *turn, id string, ending int, pause time.Duration) {
+	// The command pauses twice, so that faults and stops meet it while it runs.
 	third := t.lines / 3
 	input := contract.TurnInput{TurnID: t.id, SessionID: "s", Prompt: l.witness.report(s.key, t.id) +
 		fmt.Sprintf("seq %d; sleep 0.5; seq %d %d; sleep 0.5; seq %d %d", third, third+1, 2*third, 2*third+1, t.lines)}
@@ -206,7 +213,7 @@ func (l *load) runTurn(ctx context.Context, s *story, t *turn, id string, ending
 	defer racing.Wait()
 	for sender := range 2 {
 		racing.Go(func() {
-			reply, err := insist(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.StartTurnReply, error) {
+			reply, err := untilDefinite(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.StartTurnReply, error) {
 				return mesh.StartTurn(ctx, id, input)
 			})
 			if err != nil {
@@ -228,11 +235,12 @@ func (l *load) runTurn(ctx context.Context, s *story, t *turn, id string, ending
 
 func (l *load) stopTurn(ctx context.Context, s *story, t *turn, id, runID string, cancels bool, pause time.Duration) {
 	s.note(func() { t.stopped = true })
-	if _ = wait.Sleep(ctx, pause); !cancels {
+	_ = wait.Sleep(ctx, pause) // The stop comes at a random point of the turn.
+	if !cancels {
 		l.destroy(ctx, s, id)
 		return
 	}
-	_, err := insist(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.CancelReply, error) {
+	_, err := untilDefinite(ctx, l, func(ctx context.Context, mesh *client.Client) (contract.CancelReply, error) {
 		return mesh.Cancel(ctx, contract.CancelRequest{RunID: runID})
 	})
 	if err != nil {
@@ -254,11 +262,12 @@ func (l *load) read(ctx context.Context, s *story, runID string) (transcript mes
 			transcript, ended = append(transcript, event), event.Type == contract.EventResult
 			return !ended && rand.IntN(200) > 0
 		})
-		if cancel(); ended {
+		cancel()
+		if ended {
 			return transcript
 		}
 		if err != nil {
-			_ = wait.Sleep(ctx, 200*time.Millisecond)
+			_ = wait.Sleep(ctx, 200*time.Millisecond) // A client backs off before it reconnects.
 		}
 	}
 	s.fail("the log of %s did not end", runID)

@@ -50,7 +50,8 @@ func (w *localWatch) check(f *findings) {
 	const keyLength = len("env_") + kv.HashLength
 	byKey := map[string]int{}
 	for _, id := range w.environments {
-		if byKey[id[:keyLength]]++; byKey[id[:keyLength]] == 2 {
+		byKey[id[:keyLength]]++
+		if byKey[id[:keyLength]] == 2 {
 			f.violate("the key of %s has had several sandboxes on local", id)
 		}
 	}

@@ -27,7 +27,8 @@ func newWitness(t *testing.T) *witness {
 		key, turn, box := r.FormValue("key"), r.FormValue("turn"), r.FormValue("box")
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if w.runs[turn]++; w.boxes[key] == nil {
+		w.runs[turn]++
+		if w.boxes[key] == nil {
 			w.boxes[key] = map[string]bool{}
 		}
 		w.boxes[key][box] = true
@@ -37,5 +38,6 @@ func newWitness(t *testing.T) *witness {
 
 // report is the start of a turn's script. A sandbox is known by a random link that its first command leaves in it.
 func (w *witness) report(key, turn string) string {
-	return fmt.Sprintf(`read -r id < /proc/sys/kernel/random/uuid; ln -sn $id box 2>/dev/null; curl -sS --noproxy '' "http://%s/?key=%s&turn=%s&box=$(readlink box)" || exit; `, w.addr, key, turn)
+	return fmt.Sprintf(`read -r id < /proc/sys/kernel/random/uuid; ln -sn $id box 2>/dev/null; `+
+		`curl -sS --noproxy '' "http://%s/?key=%s&turn=%s&box=$(readlink box)" || exit; `, w.addr, key, turn)
 }

@@ -67,7 +67,8 @@ func TestAgentTurns(t *testing.T) {
 	t.Run("updates become canonical events", func(t *testing.T) {
 		log, result := m.Finish(t, m.Start(t, id, prompt("think hm\nsay a\nsay b\nprint not JSON\nask bash\nsay c")))
 		testkit.Equal(t, "events", log.Outline(), []string{
-			"reasoning hm", "text a", "text b", "warning agent_output", "tool bash pending", "warning permission_denied", "tool bash error", "text [rejected]", "text c", "failed",
+			"reasoning hm", "text a", "text b", "warning agent_output", "tool bash pending",
+			"warning permission_denied", "tool bash error", "text [rejected]", "text c", "failed",
 		})
 		testkit.Equal(t, "result", result, contract.Result{
 			Status: contract.TurnFailed, Reason: contract.ReasonPermissionDenied,
@@ -87,7 +88,11 @@ func TestAgentTurns(t *testing.T) {
 		for backend, second := range map[string][]string{
 			"resume": {"text 1", "completed"}, "load": {"text 1", "completed"}, "forget": {"warning session_reset", "text 0", "completed"},
 		} {
-			turn := contract.TurnInput{Prompt: "history", SessionID: "continued", ProviderOptions: contract.TurnOptions{Backend: &contract.BackendOptions{Type: backend}}}
+			turn := contract.TurnInput{
+				Prompt:          "history",
+				SessionID:       "continued",
+				ProviderOptions: contract.TurnOptions{Backend: &contract.BackendOptions{Type: backend}},
+			}
 			testkit.Equal(t, backend, outline(t, m, m.Start(t, id, turn)), []string{"text 0", "completed"})
 			testkit.Equal(t, backend, outline(t, m, m.Start(t, id, turn)), second)
 		}
@@ -96,7 +101,8 @@ func TestAgentTurns(t *testing.T) {
 	t.Run("a session outlives a crash, and says if it was lost", func(t *testing.T) {
 		_, result := m.Finish(t, m.Start(t, id, contract.TurnInput{Prompt: "crash out of luck", SessionID: "crashed"}))
 		testkit.Equal(t, "result", result, contract.Result{
-			Status: contract.TurnFailed, Reason: contract.ReasonAgentFailed, Error: "the agent exited with status 3: out of luck", ExitCode: new(3),
+			Status: contract.TurnFailed, Reason: contract.ReasonAgentFailed,
+			Error: "the agent exited with status 3: out of luck", ExitCode: new(3),
 		})
 		next := contract.TurnInput{Prompt: "history", SessionID: "crashed"}
 		testkit.Equal(t, "the next turn", outline(t, m, m.Start(t, id, next)), []string{"text 1", "completed"})
@@ -122,7 +128,8 @@ func TestAgentTurns(t *testing.T) {
 			_, err := m.Cancel(t.Context(), contract.CancelRequest{RunID: run})
 			testkit.Must(t, err)
 			_, result := m.Finish(t, run)
-			testkit.Equal(t, script, fmt.Sprint(result.Status, " ", result.Reason, " ", result.Usage != nil), fmt.Sprint("cancelled requested ", usage))
+			want := fmt.Sprint("cancelled requested ", usage)
+			testkit.Equal(t, script, fmt.Sprint(result.Status, " ", result.Reason, " ", result.Usage != nil), want)
 		}
 		_, result := m.Finish(t, m.Start(t, id, contract.TurnInput{Prompt: "deaf", Timeout: 500}))
 		testkit.Equal(t, "reason", result.Reason, contract.ReasonTimeout)
@@ -161,7 +168,8 @@ func TestAgentTurnOutlivesItsWorkers(t *testing.T) {
 	}
 	id := agentEnvironment(t, m, "")
 	release := m.Provider.Hold(meshtest.BeforeAttach)
-	run := m.Start(t, id, meshtest.Asking("sh echo ran >> runs; echo one\nask bash\nask bash\nask edit\nsh echo two; "+meshtest.Gate("go")+"; echo three"))
+	script := "sh echo ran >> runs; echo one\nask bash\nask bash\nask edit\nsh echo two; " + meshtest.Gate("go") + "; echo three"
+	run := m.Start(t, id, meshtest.Asking(script))
 	testkit.Eventually(t, "the agent has started", func() bool { return m.Provider.Calls(meshtest.BeforeAttach) > 0 })
 	restart(release)
 	first := m.AwaitRequest(t, run, 1)
@@ -177,9 +185,11 @@ func TestAgentTurnOutlivesItsWorkers(t *testing.T) {
 
 	m.Finish(t, run)
 	testkit.Equal(t, "events", m.Stored(t, run).Outline(), []string{
-		"text one\n", "tool bash pending", "interaction", "answered allow_session", "tool bash running", "tool bash completed", "text [allowed]",
+		"text one\n", "tool bash pending", "interaction", "answered allow_session",
+		"tool bash running", "tool bash completed", "text [allowed]",
 		"tool bash pending", "tool bash running", "tool bash completed", "text [allowed]",
-		"tool edit pending", "interaction", "answered deny", "tool edit error", "text [rejected]", "text two\n", "text three\n", "completed",
+		"tool edit pending", "interaction", "answered deny", "tool edit error",
+		"text [rejected]", "text two\n", "text three\n", "completed",
 	})
 	testkit.Equal(t, "runs", m.Shell(t, id, "cat runs"), "ran\n")
 	testkit.Equal(t, "the next turn", outline(t, m, m.Start(t, id, meshtest.Asking("history\nask bash"))), []string{

@@ -33,9 +33,12 @@ func TestForkHasTheFilesOfItsCheckpointOnAnotherHost(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t)
 	source := m.NewEnvironment(t)
-	checkpoint := m.CheckpointAfter(t, source, `mkdir -p 'a dir/empty' locked; echo one > 'a dir/é'; printf '#!/bin/sh\necho ran' > run; chmod 750 run
-		ln -s /etc/passwd absolute; ln -s 'a dir/é' relative; echo home > ~/note; echo in > locked/f; chmod 500 locked; mkfifo pipe; touch -t 200102030405 run`)
-	const survey = `cat relative ~/note locked/f; ./run; readlink absolute; ls -ld run locked 'a dir/empty' | cut -c1-10; find . -name run -mtime +1000`
+	checkpoint := m.CheckpointAfter(t, source, `mkdir -p 'a dir/empty' locked; echo one > 'a dir/é'
+		printf '#!/bin/sh\necho ran' > run; chmod 750 run
+		ln -s /etc/passwd absolute; ln -s 'a dir/é' relative; echo home > ~/note; echo in > locked/f
+		chmod 500 locked; mkfifo pipe; touch -t 200102030405 run`)
+	const survey = `cat relative ~/note locked/f; ./run; readlink absolute
+		ls -ld run locked 'a dir/empty' | cut -c1-10; find . -name run -mtime +1000`
 	want := m.Shell(t, source, survey)
 	m.Shell(t, source, "echo later > relative")
 	_, err := m.Destroy(testkit.Context(t), source)
@@ -87,7 +90,9 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 		return replies[0]
 	}
 	taken := once(events.CheckpointCreate, contract.CheckpointRequest{Source: source, IdempotencyKey: "k"})
-	forked := once(events.ForkCreate, contract.ForkRequest{Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: "k"})
+	forked := once(events.ForkCreate, contract.ForkRequest{
+		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: "k",
+	})
 	testkit.Equal(t, "captures and sandboxes", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Sandboxes(t)}, []int{1, 2})
 	byKey, err := meshtest.Send[contract.EnvironmentReply](t, m.User, events.EnvGet, `{"idempotencyKey":"k"}`, nil)
 	testkit.Must(t, err)
@@ -121,7 +126,9 @@ func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	source, _ := m.Ran(t, m.NewEnvironment(t), "head -c 6000000 /dev/urandom > f")
-	m.Provider.On(meshtest.WhileArchiving, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "the disk failed") })
+	m.Provider.On(meshtest.WhileArchiving, func(context.Context) error {
+		return contract.Errorf(contract.ProviderFailed, "the disk failed")
+	})
 	request := contract.CheckpointRequest{Source: source, IdempotencyKey: "k"}
 	_, err := m.Checkpoint(ctx, request)
 	testkit.Refused(t, err, contract.ProviderFailed)
@@ -150,7 +157,8 @@ func TestDeletionRacingForksNeverStrandsOne(t *testing.T) {
 			if i > 0 {
 				return m.Fork(ctx, contract.ForkRequest{Checkpoint: checkpoint})
 			}
-			deletion, err = m.DeleteCheckpoint(ctx, contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider})
+			request := contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}
+			deletion, err = m.DeleteCheckpoint(ctx, request)
 			return reply, err
 		})
 		testkit.Must(t, errs[0])
@@ -199,24 +207,49 @@ func TestBranchRefusalsHaveNoEffect(t *testing.T) {
 		return contract.ForkRequest{Checkpoint: checkpoint, Placement: placement}
 	}
 	confidential := placed(contract.Placement{})
-	confidential.Confidential = &contract.ConfidentialRequest{Requested: true, Nonce: "n", Policy: "p", ProfileDigest: checkpoint.RequestDigest}
+	confidential.Confidential = &contract.ConfidentialRequest{
+		Requested: true, Nonce: "n", Policy: "p", ProfileDigest: checkpoint.RequestDigest,
+	}
 	for name, c := range map[string]struct {
 		user    meshtest.User
 		op      string
 		request any
 		code    contract.Code
 	}{
-		"a turn that runs":           {m.User, events.CheckpointCreate, contract.CheckpointRequest{Source: running.ControlRef}, contract.FailedPrecondition},
-		"another request's digest":   {m.User, events.CheckpointCreate, contract.CheckpointRequest{Source: checkpoint.Source, Name: "n", RequestDigest: checkpoint.RequestDigest}, contract.InvalidArgument},
-		"another tenant's turn":      {other, events.CheckpointCreate, contract.CheckpointRequest{Source: checkpoint.Source}, contract.NotFound},
-		"another tenant's fork":      {other, events.ForkCreate, placed(contract.Placement{}), contract.NotFound},
-		"another tenant's look":      {other, events.CheckpointGet, contract.GetCheckpointRequest{CheckpointID: checkpoint.CheckpointID}, contract.NotFound},
-		"an altered ref":             {m.User, events.ForkCreate, contract.ForkRequest{Checkpoint: altered, Placement: confidential.Placement}, contract.InvalidArgument},
-		"a region":                   {m.User, events.ForkCreate, placed(contract.Placement{Region: "eu"}), contract.Unsupported},
-		"a fleet":                    {m.User, events.ForkCreate, placed(contract.Placement{Kind: contract.PlacementFleet}), contract.Unsupported},
-		"a machine with no worker":   {m.User, events.ForkCreate, placed(contract.Placement{MachineID: "a.>"}), contract.FailedPrecondition},
-		"a TEE":                      {m.User, events.ForkCreate, confidential, contract.Unsupported},
-		"destroying what is no fork": {m.User, events.ForkDestroy, contract.CleanupRequest{Kind: contract.CleanupFork, TargetID: id, Provider: checkpoint.Provider}, contract.InvalidArgument},
+		"a turn that runs": {
+			m.User, events.CheckpointCreate,
+			contract.CheckpointRequest{Source: running.ControlRef}, contract.FailedPrecondition,
+		},
+		"another request's digest": {
+			m.User, events.CheckpointCreate,
+			contract.CheckpointRequest{Source: checkpoint.Source, Name: "n", RequestDigest: checkpoint.RequestDigest},
+			contract.InvalidArgument,
+		},
+		"another tenant's turn": {
+			other, events.CheckpointCreate, contract.CheckpointRequest{Source: checkpoint.Source}, contract.NotFound,
+		},
+		"another tenant's fork": {other, events.ForkCreate, placed(contract.Placement{}), contract.NotFound},
+		"another tenant's look": {
+			other, events.CheckpointGet,
+			contract.GetCheckpointRequest{CheckpointID: checkpoint.CheckpointID}, contract.NotFound,
+		},
+		"an altered ref": {
+			m.User, events.ForkCreate, contract.ForkRequest{Checkpoint: altered, Placement: confidential.Placement},
+			contract.InvalidArgument,
+		},
+		"a region": {m.User, events.ForkCreate, placed(contract.Placement{Region: "eu"}), contract.Unsupported},
+		"a fleet": {
+			m.User, events.ForkCreate, placed(contract.Placement{Kind: contract.PlacementFleet}), contract.Unsupported,
+		},
+		"a machine with no worker": {
+			m.User, events.ForkCreate, placed(contract.Placement{MachineID: "a.>"}), contract.FailedPrecondition,
+		},
+		"a TEE": {m.User, events.ForkCreate, confidential, contract.Unsupported},
+		"destroying what is no fork": {
+			m.User, events.ForkDestroy,
+			contract.CleanupRequest{Kind: contract.CleanupFork, TargetID: id, Provider: checkpoint.Provider},
+			contract.InvalidArgument,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := meshtest.Send[contract.Empty](t, c.user, c.op, string(jsonx.MustMarshal(c.request)), nil)
@@ -224,6 +257,7 @@ func TestBranchRefusalsHaveNoEffect(t *testing.T) {
 		})
 	}
 	testkit.Equal(t, "another tenant's deletion", other.Discard(t, checkpoint).Status, contract.CleanupAlreadyAbsent)
-	testkit.Equal(t, "captures and creates", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Provider.Calls(meshtest.BeforeCreate)}, []int{1, 1})
+	want := []int{1, 1}
+	testkit.Equal(t, "captures and creates", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Provider.Calls(meshtest.BeforeCreate)}, want)
 	m.NewFork(t, checkpoint, "")
 }

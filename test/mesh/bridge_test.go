@@ -31,8 +31,10 @@ func TestHTTP(t *testing.T) {
 		byKey, err := m.EnvironmentByKey(t.Context(), key)
 		testkit.Must(t, err)
 		testkit.Equal(t, "id", decode[contract.CreateReply](t, []byte(body)).Environment.ID, byKey.ID)
-		_, body = m.HTTP(t, http.MethodPost, "/v1/turn.start", `{"environmentId":"`+id+`","turn":{"prompt":"true"}}`, "IDEMPOTENCY-KEY", key)
-		testkit.Equal(t, "run", m.Start(t, id, contract.TurnInput{TurnID: key, Prompt: "true"}), decode[contract.StartTurnReply](t, []byte(body)).ControlRef.RunID)
+		start := `{"environmentId":"` + id + `","turn":{"prompt":"true"}}`
+		_, body = m.HTTP(t, http.MethodPost, "/v1/turn.start", start, "IDEMPOTENCY-KEY", key)
+		started := decode[contract.StartTurnReply](t, []byte(body)).ControlRef.RunID
+		testkit.Equal(t, "run", m.Start(t, id, contract.TurnInput{TurnID: key, Prompt: "true"}), started)
 
 		for header, data := range map[string]string{key: `{"input":{"idempotencyKey":"another"}}`, "": `{"input":{}}`} {
 			status, _ := m.HTTP(t, http.MethodPost, "/v1/env.create", data, "Idempotency-Key", header)
@@ -129,7 +131,8 @@ func TestWebSocket(t *testing.T) {
 	})
 
 	t.Run("it carries commands, several turns and lifecycle events", func(t *testing.T) {
-		socket, receive := dial(t, m.AuthFrame(), `{"type":"command","id":"start","op":"turn.start","data":{"environmentId":"`+id+`","turn":{"prompt":"echo a"}}}`)
+		start := `{"type":"command","id":"start","op":"turn.start","data":{"environmentId":"` + id + `","turn":{"prompt":"echo a"}}}`
+		socket, receive := dial(t, m.AuthFrame(), start)
 		a := decode[contract.StartTurnReply](t, receive().Data).ControlRef.RunID
 		b, stopped := m.Start(t, id, prompt("echo b")), m.Start(t, id, prompt(meshtest.Gate("go")+"; echo late"))
 		testkit.Must(t, socket.Send(ctx, `{"type":"follow","id":"stopped","runId":"`+stopped+`"}`))

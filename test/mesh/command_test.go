@@ -51,7 +51,7 @@ func replies(t *testing.T, u meshtest.User, commandID string, n int) (json.RawMe
 	return events.DecodeReply(page[n-1].Encode())
 }
 
-// Field case 15: one command in structured mode, in binary mode, and as the Go SDK sends it.
+// One command is sent in CloudEvents' structured mode, in its binary mode, and as its Go SDK encodes it.
 func TestEveryEncodingIsTheSameCommand(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t)
@@ -72,26 +72,35 @@ func TestEveryEncodingIsTheSameCommand(t *testing.T) {
 	binary := func(prefix, id, contentType string) nats.Header {
 		return nats.Header{
 			prefix + "specversion": {"1.0"}, prefix + "type": {"agentmesh.env.create.v1"}, prefix + "source": {"/app"}, prefix + "id": {id},
-			prefix + "time": {"2026-01-02T03:04:05.123456789Z"}, prefix + "traceparent": {trace}, contentType: {"application/json; charset=utf-8"},
+			prefix + "time":        {"2026-01-02T03:04:05.123456789Z"},
+			prefix + "traceparent": {trace},
+			contentType:            {"application/json; charset=utf-8"},
 		}
 	}
 	traced := nats.Header{"TraceParent": {trace}}
 	environments := map[string]bool{}
 	for name, msg := range map[string]nats.Msg{
-		"structured":              {Header: traced, Data: []byte(envelope("env.create", id, data))},
-		"with its content type":   {Header: nats.Header{"content-type": {"Application/CloudEvents+JSON; charset=utf-8"}}, Data: []byte(bySDK(json.RawMessage(data)))},
+		"structured": {Header: traced, Data: []byte(envelope("env.create", id, data))},
+		"with its content type": {
+			Header: nats.Header{"content-type": {"Application/CloudEvents+JSON; charset=utf-8"}},
+			Data:   []byte(bySDK(json.RawMessage(data))),
+		},
 		"SDK, data as a value":    {Data: []byte(bySDK(map[string]map[string]string{"input": {"idempotencyKey": "k"}}))},
 		"SDK, data as bytes":      {Data: []byte(bySDK([]byte(data)))},
 		"SDK binary, raw values":  {Header: binary("ce-", id, "ce-datacontenttype"), Data: []byte(data)},
 		"binding, encoded values": {Header: binary("ce-", "caf%C3%A9%201", "content-type"), Data: []byte(data)},
 		"upper-case headers":      {Header: binary("CE-", id, "Content-Type"), Data: []byte("\ufeff" + data + "\r\n")},
-		"saved on Windows":        {Header: traced, Data: []byte("\ufeff" + strings.ReplaceAll(envelope("env.create", id, data), ",", ",\r\n") + "\r\n")},
+		"saved on Windows": {
+			Header: traced,
+			Data:   []byte("\ufeff" + strings.ReplaceAll(envelope("env.create", id, data), ",", ",\r\n") + "\r\n"),
+		},
 	} {
 		msg.Subject = "mesh.dev.cmd.env.create"
 		response, err := m.Conn.RequestMsg(&msg, testkit.Timeout)
 		testkit.Must(t, err)
 		reply := decode[events.Envelope](t, response.Data)
-		testkit.Equal(t, name, []string{reply.Type, reply.CommandID, reply.TraceParent}, []string{"agentmesh.env.create.reply.v1", id, trace})
+		want := []string{"agentmesh.env.create.reply.v1", id, trace}
+		testkit.Equal(t, name, []string{reply.Type, reply.CommandID, reply.TraceParent}, want)
 		environments[decode[contract.CreateReply](t, reply.Data).Environment.ID] = true
 	}
 	for _, body := range []string{data, envelope("env.create", id, data)} {
@@ -121,9 +130,11 @@ func TestBadInputIsRefusedOnEveryIntake(t *testing.T) {
 		"duplicate member": {`{"input":{"idempotencyKey":"k","name":"a","name":"b"}}`, contract.InvalidArgument, 400, "input.name"},
 		"wrong type":       {`{"input":{"idempotencyKey":"k"},"ttlMs":"5"}`, contract.InvalidArgument, 400, "ttlMs"},
 		"too deep":         {`{"input":{"metadata":` + strings.Repeat(`{"a":`, 100_000), contract.InvalidArgument, 400, "64 levels"},
-		"too large":        {`{"input":{"name":"` + strings.Repeat("x", contract.MaxMessageBytes) + `"}}`, contract.TooLarge, 413, "900 KiB"},
-		"bad envelope":     {`{"specversion":"1.0","type":"agentmesh.env.destroy.v1"}`, contract.InvalidArgument, 400, "type"},
-		"unsupported":      {`{"input":{"idempotencyKey":"k","resources":{"cpu":2}}}`, contract.Unsupported, 422, "input.resources.cpu"},
+		"too large": {
+			`{"input":{"name":"` + strings.Repeat("x", contract.MaxMessageBytes) + `"}}`, contract.TooLarge, 413, "900 KiB",
+		},
+		"bad envelope": {`{"specversion":"1.0","type":"agentmesh.env.destroy.v1"}`, contract.InvalidArgument, 400, "type"},
+		"unsupported":  {`{"input":{"idempotencyKey":"k","resources":{"cpu":2}}}`, contract.Unsupported, 422, "input.resources.cpu"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, onCmd := m.SendCreate(t, c.body)
@@ -183,7 +194,8 @@ func TestSubmit(t *testing.T) {
 	msg, err := live.NextMsg(testkit.Timeout)
 	testkit.Must(t, err)
 	reply := decode[events.Envelope](t, msg.Data)
-	testkit.Equal(t, "the reply to a plain publish", []string{reply.Type, reply.CommandID}, []string{"agentmesh.env.destroy.reply.v1", "d1"})
+	got := []string{reply.Type, reply.CommandID}
+	testkit.Equal(t, "the reply to a plain publish", got, []string{"agentmesh.env.destroy.reply.v1", "d1"})
 
 	testkit.Eventually(t, "the intake is empty", func() bool {
 		stream, err := m.Cluster.JetStream(t).Stream(t.Context(), "AGENTMESH_SUBMIT_dev")
@@ -213,7 +225,9 @@ func TestLifecycleEventsResume(t *testing.T) {
 		testkit.Equal(t, "page", page, all[i+1:min(i+3, len(all))])
 		testkit.Equal(t, "cursor", cursor, all[min(i+2, len(all)-1)].ID)
 	}
-	for cursor, code := range map[string]contract.Code{"7": contract.CursorInvalid, "abc:1": contract.CursorInvalid, end + "9": contract.CursorExpired} {
+	for cursor, code := range map[string]contract.Code{
+		"7": contract.CursorInvalid, "abc:1": contract.CursorInvalid, end + "9": contract.CursorExpired,
+	} {
 		_, _, err := m.LifecycleEvents(t.Context(), contract.ListEventsRequest{LastEventID: cursor})
 		testkit.Refused(t, err, code)
 	}
@@ -284,7 +298,9 @@ func TestSecretsAreNotStoredInTheClear(t *testing.T) {
 	reply, err := m.SendCreate(t, keyed(t, `,"secrets":{"A":"`+secret+`"},"env":{"B":"`+secret+`"}`))
 	testkit.Must(t, err)
 	id := reply.Environment.ID
-	_, err = m.Exec(t.Context(), contract.ExecRequest{EnvironmentID: id, OperationID: "op", Command: "echo $A", Env: map[string]string{"C": secret}})
+	_, err = m.Exec(t.Context(), contract.ExecRequest{
+		EnvironmentID: id, OperationID: "op", Command: "echo $A", Env: map[string]string{"C": secret},
+	})
 	testkit.Must(t, err)
 	m.Statuses(t, m.Start(t, id, prompt("echo plain-output; : "+secret)), "completed")
 

@@ -41,7 +41,8 @@ func init() {
 	if json.NewDecoder(os.Stdin).Decode(&attestation) != nil {
 		syscall.Exit(2)
 	}
-	if signature, _ := hex.DecodeString(attestation.ProviderSignature); !ed25519.Verify(signingKey.Public().(ed25519.PublicKey), signedBytes(attestation), signature) {
+	signature, _ := hex.DecodeString(attestation.ProviderSignature)
+	if !ed25519.Verify(signingKey.Public().(ed25519.PublicKey), signedBytes(attestation), signature) {
 		syscall.Exit(1)
 	}
 	syscall.Exit(0)
@@ -59,9 +60,12 @@ func (p *signingProvider) Describe() providers.Descriptor {
 	return descriptor
 }
 
-func (p *signingProvider) Attest(_ context.Context, _ string, fork contract.Fork, request contract.ConfidentialRequest) (contract.Attestation, error) {
+func (p *signingProvider) Attest(
+	_ context.Context, _ string, fork contract.Fork, request contract.ConfidentialRequest,
+) (contract.Attestation, error) {
 	attestation := contract.Attestation{
-		Provider: fork.Provider, Requested: true, TEE: "tdx", Sealed: new(true), Nonce: request.Nonce, Measurement: someDigest("a"), EnvironmentID: fork.EnvironmentID,
+		Provider: fork.Provider, Requested: true, TEE: "tdx", Sealed: new(true),
+		Nonce: request.Nonce, Measurement: someDigest("a"), EnvironmentID: fork.EnvironmentID,
 		Source: fork.Source, RequestDigest: fork.RequestDigest, ProfileDigest: request.ProfileDigest, Policy: request.Policy,
 		Quote: "quote", ProviderKeyID: "key-1", VerifiedAt: contract.Timestamp(time.Now()),
 	}
@@ -94,8 +98,11 @@ func confidentialMesh(t *testing.T, verifier string) (*meshtest.Mesh, *signingPr
 	m.StartCoordinator(t)
 	m.StartWorker(t, provider)
 	return m, provider, contract.ForkRequest{
-		Checkpoint:   m.CheckpointAfter(t, m.NewEnvironment(t), "echo private > f"),
-		Confidential: &contract.ConfidentialRequest{Requested: true, TEE: "Intel_TDX", Sealed: new(true), Nonce: "nonce", Policy: "policy", ProfileDigest: someDigest("c")},
+		Checkpoint: m.CheckpointAfter(t, m.NewEnvironment(t), "echo private > f"),
+		Confidential: &contract.ConfidentialRequest{
+			Requested: true, TEE: "Intel_TDX", Sealed: new(true),
+			Nonce: "nonce", Policy: "policy", ProfileDigest: someDigest("c"),
+		},
 	}
 }
 
@@ -130,9 +137,11 @@ func TestConfidentialForkIsVerifiedOnlyAsSigned(t *testing.T) {
 	testkit.Equal(t, "by ref", verifyAltered(func(*contract.Attestation) {}), contract.VerifyReply{Verified: true})
 	testkit.Equal(t, "its source", verify(contract.VerifyRequest{EnvironmentID: request.Checkpoint.Source.EnvironmentID}).Verified, false)
 	for member, alter := range alteredBindings {
-		testkit.Equal(t, member, verifyAltered(alter), contract.VerifyReply{Reason: "the attestation's " + member + " is not what was asked for"})
+		want := contract.VerifyReply{Reason: "the attestation's " + member + " is not what was asked for"}
+		testkit.Equal(t, member, verifyAltered(alter), want)
 	}
-	testkit.Equal(t, "a member that only the signature covers", verifyAltered(func(a *contract.Attestation) { a.Measurement = someDigest("d") }),
+	testkit.Equal(t, "a member that only the signature covers",
+		verifyAltered(func(a *contract.Attestation) { a.Measurement = someDigest("d") }),
 		contract.VerifyReply{Reason: "the verifier does not accept the provider's signature"})
 
 	source, _ := m.Ran(t, id, "true")

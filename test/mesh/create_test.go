@@ -95,7 +95,8 @@ func testEqualRetries(t *testing.T, m *meshtest.Mesh) {
 	for _, retry := range []string{
 		keyed(t, `,"metadata":{"b":2.0,"a":1},"secrets":{"TOKEN":"rotated"},"name":null,"profile":{}`),
 		keyed(t, `,"metadata":{"a":1,"b":2},"secrets":["TOKEN"],"backend":"shell"`),
-		`{"ttlMs":60000,"wait":false,"provider":"` + first.Environment.Provider + `",` + keyed(t, `,"secrets":["TOKEN"],"metadata":{"a":1,"b":2}`)[1:],
+		`{"ttlMs":60000,"wait":false,"provider":"` + first.Environment.Provider + `",` +
+			keyed(t, `,"secrets":["TOKEN"],"metadata":{"a":1,"b":2}`)[1:],
 	} {
 		reply, err := m.SendCreate(t, retry)
 		testkit.Must(t, err)
@@ -119,7 +120,8 @@ func testConflicts(t *testing.T, m *meshtest.Mesh) {
 	} {
 		_, err := m.SendCreate(t, retry)
 		conflict := testkit.Refused(t, err, contract.IdempotencyConflict)
-		testkit.Equal(t, "details", conflict.Details, contract.ErrorDetails{EnvironmentID: first.Environment.ID, Differing: strings.Split(differing, ",")})
+		want := contract.ErrorDetails{EnvironmentID: first.Environment.ID, Differing: strings.Split(differing, ",")}
+		testkit.Equal(t, "details", conflict.Details, want)
 		if conflict.Retryable || strings.Contains(conflict.Message, "-value") {
 			t.Errorf("the conflict is retryable, or shows a value: %+v", conflict)
 		}

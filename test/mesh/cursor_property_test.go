@@ -16,6 +16,7 @@ import (
 func TestAnyCursorGivesExactlyTheRestOnAnyTransport(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t)
+	// The uneven pauses spread the events over messages of many sizes.
 	run := m.Start(t, m.NewEnvironment(t), prompt("for n in $(seq 60); do echo $n; echo $n >&2; sleep 0.00$((n % 10)); done; seq 30000"))
 	log, _ := m.Finish(t, run)
 	readers := m.Readers()

@@ -36,7 +36,8 @@ func TestList(t *testing.T) {
 	m.StartCoordinator(t)
 	var ids []string
 	for i := range 7 {
-		reply, err := m.SendCreate(t, fmt.Sprintf(`{"wait":false,"input":{"name":"n%d","metadata":{"team":{"id":%d,"x":1},"i":%d}}}`, i%2, i%3, i))
+		request := fmt.Sprintf(`{"wait":false,"input":{"name":"n%d","metadata":{"team":{"id":%d,"x":1},"i":%d}}}`, i%2, i%3, i)
+		reply, err := m.SendCreate(t, request)
 		testkit.Must(t, err)
 		ids = append(ids, reply.Environment.ID)
 	}
@@ -68,7 +69,8 @@ func TestLifetime(t *testing.T) {
 	// The tests set a short expiry once all is in place, so that a slow machine cannot expire anything early.
 	expireNow := func(id string, deadlineToo bool) {
 		_, err := m.Store(t).Environments.Update(ctx, m.Tenant, id, func(env *model.Environment) error {
-			if env.TTL, env.ExpiresAt = 100, time.Now(); deadlineToo {
+			env.TTL, env.ExpiresAt = 100, time.Now()
+			if deadlineToo {
 				env.Instance.Deadline = time.Now()
 			}
 			return nil
@@ -211,7 +213,8 @@ func TestExecAndFiles(t *testing.T) {
 		_, err = meshtest.Send[contract.ReadReply](t, m.User, events.EnvRead, `{"environmentId":"`+id+`","path":"dir/binary"}`, nil)
 		testkit.Equal(t, "field", testkit.Refused(t, err, contract.InvalidArgument).Field, "encoding")
 
-		_, err = meshtest.Send[contract.Empty](t, m.User, events.EnvWrite, `{"environmentId":"`+id+`","path":"t","content":"\ufeffé\r\n"}`, nil)
+		write := `{"environmentId":"` + id + `","path":"t","content":"\ufeffé\r\n"}`
+		_, err = meshtest.Send[contract.Empty](t, m.User, events.EnvWrite, write, nil)
 		testkit.Must(t, err)
 		text, err := meshtest.Send[contract.ReadReply](t, m.User, events.EnvRead, `{"environmentId":"`+id+`","path":"t"}`, nil)
 		testkit.Must(t, err)

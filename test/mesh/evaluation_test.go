@@ -34,15 +34,20 @@ func trained(t *testing.T, rounds ...[]json.RawMessage) *contract.Profile {
 	for i, scenarios := range rounds {
 		var tasks []contract.TrainingTask
 		for _, s := range scenarios {
-			tasks = append(tasks, contract.TrainingTask{Benchmark: "b", Task: decode[struct{ ID string }](t, s).ID, ContentDigest: digest(s)})
+			id := decode[struct{ ID string }](t, s).ID
+			tasks = append(tasks, contract.TrainingTask{Benchmark: "b", Task: id, ContentDigest: digest(s)})
 		}
 		some := digest(scenarios)
 		receipt := contract.Receipt{
 			Version: 1, ParentProfileDigest: some, ExecutionRef: some, Dataset: contract.ReceiptDataset{Digest: some},
-			Trainer:    contract.Trainer{Mode: "managed", ID: "t", Revision: some, Parameters: json.RawMessage(`{}`)},
-			Checkpoint: contract.TrainedModel{ArtifactDigest: some, ArtifactBytes: 1, ServingDigest: some, RouterModelID: contract.TrainedModelPrefix + some[len("sha256:"):]},
+			Trainer: contract.Trainer{Mode: "managed", ID: "t", Revision: some, Parameters: json.RawMessage(`{}`)},
+			Checkpoint: contract.TrainedModel{
+				ArtifactDigest: some, ArtifactBytes: 1, ServingDigest: some,
+				RouterModelID: contract.TrainedModelPrefix + some[len("sha256:"):],
+			},
 		}
-		if receipt.Dataset.Tasks, receipt.Dataset.TaskSetDigest = contract.TaskSet(tasks); i > 0 {
+		receipt.Dataset.Tasks, receipt.Dataset.TaskSetDigest = contract.TaskSet(tasks)
+		if i > 0 {
 			receipt.ParentReceiptDigest = new(digest(chain[0]))
 		}
 		chain = slices.Insert(chain, 0, receipt)
@@ -78,7 +83,8 @@ func TestEvaluationAdmitsOnlyWhatHasNotSeenItsHeldOutSet(t *testing.T) {
 	} {
 		_, err := create("k", c.candidate, c.baseline)
 		refusal := testkit.Refused(t, err, contract.FailedPrecondition)
-		if refusal.Field != c.field || refusal.Details.Reason != contract.ReasonExposed || strings.Contains(refusal.Message, "secret-task") {
+		namesTheTask := strings.Contains(refusal.Message, "secret-task")
+		if refusal.Field != c.field || refusal.Details.Reason != contract.ReasonExposed || namesTheTask {
 			t.Errorf("%s: %+v", name, refusal)
 		}
 	}
@@ -97,7 +103,8 @@ func TestEvaluationAdmitsOnlyWhatHasNotSeenItsHeldOutSet(t *testing.T) {
 	testkit.Equal(t, "differing", testkit.Refused(t, err, contract.IdempotencyConflict).Details.Differing, []string{"evaluation"})
 
 	turn := func(model string, profile *contract.Profile) error {
-		_, err := m.StartTurn(ctx, created.Environment.ID, contract.TurnInput{Prompt: "hi", Model: model, ProviderOptions: contract.TurnOptions{Backend: &contract.BackendOptions{Profile: profile}}})
+		options := contract.TurnOptions{Backend: &contract.BackendOptions{Profile: profile}}
+		_, err := m.StartTurn(ctx, created.Environment.ID, contract.TurnInput{Prompt: "hi", Model: model, ProviderOptions: options})
 		return err
 	}
 	testkit.Refused(t, turn("", dirty), contract.FailedPrecondition)
@@ -138,7 +145,9 @@ func TestProfileCheckGivesTheVectorsVerdicts(t *testing.T) {
 		set := contract.HeldOutSet{Name: "set"}
 		testkit.Must(t, set.Add(c.HeldOutDigests))
 		testkit.Must(t, store.HeldOut.Put(ctx, m.Tenant, set))
-		reply, err := m.CheckProfile(ctx, contract.CheckProfileRequest{HeldOutSet: "set", Profile: profiles[cmp.Or(c.Name, c.Candidate)], BaselineProfile: profiles[c.Baseline]})
+		reply, err := m.CheckProfile(ctx, contract.CheckProfileRequest{
+			HeldOutSet: "set", Profile: profiles[cmp.Or(c.Name, c.Candidate)], BaselineProfile: profiles[c.Baseline],
+		})
 		testkit.Must(t, err)
 		testkit.Equal(t, c.Name+c.Baseline+c.Candidate, reply.Verdict, c.Expect)
 	}

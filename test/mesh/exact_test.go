@@ -30,14 +30,30 @@ func TestExactProcessGetsOnlyWhatItIsGiven(t *testing.T) {
 		request contract.SpawnRequest
 		want    meshtest.Outcome
 	}{
-		"no variables":   {contract.SpawnRequest{Executable: "/bin/env"}, meshtest.Outcome{Termination: exited(0)}},
-		"one variable":   {contract.SpawnRequest{Executable: "/bin/env", Env: map[string]string{"A": "$(x) 'é'"}}, meshtest.Outcome{Stdout: "A=$(x) 'é'\n", Termination: exited(0)}},
-		"standard input": {contract.SpawnRequest{Executable: "/bin/cat", Stdin: "in\r\n"}, meshtest.Outcome{Stdout: "in\r\n", Termination: exited(0)}},
-		"both streams":   {meshtest.Script(id, "echo out; echo err >&2; exit 3"), meshtest.Outcome{Stdout: "out\n", Stderr: "err\n", Termination: exited(3)}},
-		"only the image": {meshtest.Script(id, "test -e /bin/sh && ! test -e /usr/bin -o -e /opt/agents "), meshtest.Outcome{Termination: exited(0)}},
-		"a signal":       {meshtest.Script(id, "kill -TERM $$"), meshtest.Outcome{Termination: contract.Termination{Kind: contract.TerminatedBySignal, Signal: "SIGTERM"}}},
+		"no variables": {contract.SpawnRequest{Executable: "/bin/env"}, meshtest.Outcome{Termination: exited(0)}},
+		"one variable": {
+			contract.SpawnRequest{Executable: "/bin/env", Env: map[string]string{"A": "$(x) 'é'"}},
+			meshtest.Outcome{Stdout: "A=$(x) 'é'\n", Termination: exited(0)},
+		},
+		"standard input": {
+			contract.SpawnRequest{Executable: "/bin/cat", Stdin: "in\r\n"},
+			meshtest.Outcome{Stdout: "in\r\n", Termination: exited(0)},
+		},
+		"both streams": {
+			meshtest.Script(id, "echo out; echo err >&2; exit 3"),
+			meshtest.Outcome{Stdout: "out\n", Stderr: "err\n", Termination: exited(3)},
+		},
+		"only the image": {
+			meshtest.Script(id, "test -e /bin/sh && ! test -e /usr/bin -o -e /opt/agents "),
+			meshtest.Outcome{Termination: exited(0)},
+		},
+		"a signal": {
+			meshtest.Script(id, "kill -TERM $$"),
+			meshtest.Outcome{Termination: contract.Termination{Kind: contract.TerminatedBySignal, Signal: "SIGTERM"}},
+		},
 		"a timeout": {
-			contract.SpawnRequest{Executable: "/bin/sleep", Args: []string{"600"}, Timeout: 50}, meshtest.Outcome{Termination: contract.Termination{Kind: contract.TerminatedByTimeout, Timeout: 50}},
+			contract.SpawnRequest{Executable: "/bin/sleep", Args: []string{"600"}, Timeout: 50},
+			meshtest.Outcome{Termination: contract.Termination{Kind: contract.TerminatedByTimeout, Timeout: 50}},
 		},
 		"too much memory": {
 			meshtest.Script(id, "a=x; for i in 1 2 3 4 5 6 7 8 9; do a=$a$a$a$a$a$a$a$a; done; while :; do :; done"),
@@ -47,8 +63,10 @@ func TestExactProcessGetsOnlyWhatItIsGiven(t *testing.T) {
 		c.request.EnvironmentID, c.request.Cwd = id, "/"
 		testkit.Equal(t, name, m.RunExact(t, c.request), c.want)
 	}
-	contains(t, m.RunExact(t, meshtest.Script(id, `said=$(head -c 20000000 /dev/zero 2>&1 >/big); rm /big; echo "$said"`)).Stdout, "No space left")
-	testkit.Equal(t, "a long output", m.RunExact(t, meshtest.Script(id, `i=0; while [ $i -lt 50000 ]; do printf 'é€x'; i=$((i+1)); done`)).Stdout, strings.Repeat("é€x", 50000))
+	overflow := m.RunExact(t, meshtest.Script(id, `said=$(head -c 20000000 /dev/zero 2>&1 >/big); rm /big; echo "$said"`)).Stdout
+	contains(t, overflow, "No space left")
+	long := m.RunExact(t, meshtest.Script(id, `i=0; while [ $i -lt 50000 ]; do printf 'é€x'; i=$((i+1)); done`)).Stdout
+	testkit.Equal(t, "a long output", long, strings.Repeat("é€x", 50000))
 }
 
 func TestExactEnvironmentsShareNothing(t *testing.T) {
@@ -57,7 +75,8 @@ func TestExactEnvironmentsShareNothing(t *testing.T) {
 	input := m.ExactInput(t)
 	m.RunExact(t, meshtest.Script(m.NewExact(t, input), "rm /bin/cat; echo x > /mark"))
 	input.IdempotencyKey = "second"
-	testkit.Equal(t, "the second", m.RunExact(t, meshtest.Script(m.NewExact(t, input), "test -e /bin/cat -a ! -e /mark")).Termination, exited(0))
+	second := m.RunExact(t, meshtest.Script(m.NewExact(t, input), "test -e /bin/cat -a ! -e /mark")).Termination
+	testkit.Equal(t, "the second", second, exited(0))
 }
 
 func TestKillEndsTheWholeTree(t *testing.T) {
@@ -94,7 +113,8 @@ func TestExactAndOrdinaryDoNotMix(t *testing.T) {
 	input := m.ExactInput(t)
 	exact, ordinary := m.NewExact(t, input), m.NewEnvironment(t)
 	for op, members := range map[string]string{
-		events.EnvExec: `"command":"true"`, events.TurnStart: `"turn":{"prompt":"true"}`, events.EnvExtend: `"ttlMs":1000`, events.TerminalAttach: `"cols":80`,
+		events.EnvExec: `"command":"true"`, events.TurnStart: `"turn":{"prompt":"true"}`,
+		events.EnvExtend: `"ttlMs":1000`, events.TerminalAttach: `"cols":80`,
 	} {
 		_, err := meshtest.Send[contract.Empty](t, m.User, op, `{"environmentId":"`+exact+`",`+members+`}`, nil)
 		testkit.Refused(t, err, contract.Unsupported)
@@ -120,7 +140,10 @@ func TestImages(t *testing.T) {
 	stored := m.ObjectBytes(t)
 	m.ExactInput(t)
 	testkit.Equal(t, "stored bytes after a second import", m.ObjectBytes(t), stored)
-	for _, bad := range []io.Reader{strings.NewReader(""), strings.NewReader("text"), bytes.NewReader(tarball[:5000]), tarOf(t, tar.Header{Name: "../f"})} {
+	for _, bad := range []io.Reader{
+		strings.NewReader(""), strings.NewReader("text"),
+		bytes.NewReader(tarball[:5000]), tarOf(t, tar.Header{Name: "../f"}),
+	} {
 		_, err := m.ImportImage(ctx, "", bad)
 		testkit.Refused(t, err, contract.InvalidArgument)
 	}

@@ -16,7 +16,9 @@ import (
 // failedCreate returns the id of an environment that has failed under the test's key.
 func failedCreate(t *testing.T, m *meshtest.Mesh) string {
 	t.Helper()
-	m.Provider.On(meshtest.BeforeProbe, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "no such repository") })
+	m.Provider.On(meshtest.BeforeProbe, func(context.Context) error {
+		return contract.Errorf(contract.ProviderFailed, "no such repository")
+	})
 	defer m.Provider.On(meshtest.BeforeProbe, nil)
 	_, err := m.SendCreate(t, keyed(t, `,"name":"mistyped"`))
 	return testkit.Refused(t, err, contract.ProviderFailed).Details.EnvironmentID
@@ -102,6 +104,8 @@ func TestVariableThatAShellWouldDropIsRefused(t *testing.T) {
 	created, err := m.SendCreate(t, keyed(t, `,"env":{"_my_Var1":"x"}`))
 	testkit.Must(t, err)
 	testkit.Equal(t, "the variable", m.Shell(t, created.Environment.ID, "printenv _my_Var1"), "x\n")
-	_, err = m.Exec(testkit.Context(t), contract.ExecRequest{EnvironmentID: created.Environment.ID, Command: "true", Env: map[string]string{"MY-VAR": "x"}})
+	_, err = m.Exec(testkit.Context(t), contract.ExecRequest{
+		EnvironmentID: created.Environment.ID, Command: "true", Env: map[string]string{"MY-VAR": "x"},
+	})
 	testkit.Equal(t, "an exec's", testkit.Refused(t, err, contract.InvalidArgument).Field, "env")
 }

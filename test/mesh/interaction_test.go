@@ -32,7 +32,8 @@ func TestInteractions(t *testing.T) {
 		t.Helper()
 		reply, err := m.OverHTTP(t).Respond(t.Context(), command)
 		testkit.Must(t, err)
-		testkit.Equal(t, "the echo", []any{reply.OperationID, reply.Binding, reply.CommandDigest}, []any{command.OperationID, *command.Binding, command.CommandDigest})
+		got := []any{reply.OperationID, reply.Binding, reply.CommandDigest}
+		testkit.Equal(t, "the echo", got, []any{command.OperationID, *command.Binding, command.CommandDigest})
 		return reply
 	}
 
@@ -40,12 +41,15 @@ func TestInteractions(t *testing.T) {
 		run := m.Start(t, id, meshtest.Asking("ask bash"))
 		request := m.AwaitRequest(t, run, 1)
 		testkit.Equal(t, "digest", request.WithDigest(), request)
-		testkit.Equal(t, "subject", *request.Subject, contract.InteractionSubject{Type: "tool", ToolName: "bash", Input: json.RawMessage(`{"command":"make"}`)})
+		subject := contract.InteractionSubject{Type: "tool", ToolName: "bash", Input: json.RawMessage(`{"command":"make"}`)}
+		testkit.Equal(t, "subject", *request.Subject, subject)
 		allow, deny := contract.NewGrant(request.ID, contract.GrantAllowOnce), contract.NewGrant(request.ID, contract.GrantDeny)
 
 		for want, alter := range map[string]func(*contract.InteractionRequest, *contract.InteractionResponse){
-			"unknown_run":          func(r *contract.InteractionRequest, _ *contract.InteractionResponse) { r.Binding.RunID += "x" },
-			"binding_mismatch env": func(r *contract.InteractionRequest, _ *contract.InteractionResponse) { r.Binding.EnvironmentID += "x" },
+			"unknown_run": func(r *contract.InteractionRequest, _ *contract.InteractionResponse) { r.Binding.RunID += "x" },
+			"binding_mismatch env": func(r *contract.InteractionRequest, _ *contract.InteractionResponse) {
+				r.Binding.EnvironmentID += "x"
+			},
 			"binding_mismatch ses": func(r *contract.InteractionRequest, _ *contract.InteractionResponse) { r.Binding.SessionID += "x" },
 			"binding_mismatch digest": func(r *contract.InteractionRequest, _ *contract.InteractionResponse) {
 				r.Title += "x"
@@ -66,7 +70,8 @@ func TestInteractions(t *testing.T) {
 			reply := respond(t, contract.NewRespondRequest("op", altered, answer))
 			testkit.Equal(t, want, []any{string(reply.Status), reply.Message != ""}, []any{strings.Fields(want)[0], true})
 		}
-		testkit.Equal(t, "for another tenant", m.As(t, natstest.OtherTenant).Grant(t, request, contract.GrantAllowOnce), contract.RespondUnknownRun)
+		foreign := m.As(t, natstest.OtherTenant).Grant(t, request, contract.GrantAllowOnce)
+		testkit.Equal(t, "for another tenant", foreign, contract.RespondUnknownRun)
 		forged := contract.NewRespondRequest("op", request, deny)
 		forged.Response = allow
 		_, err := m.Respond(t.Context(), forged)
@@ -136,7 +141,8 @@ func TestUnansweredRequestIsDenied(t *testing.T) {
 	m.WorkerConfig.InteractionTimeout = 100 * time.Millisecond
 	m.StartWorker(t, m.Provider)
 	run := m.Start(t, agentEnvironment(t, m, ""), meshtest.Asking("ask bash"))
-	testkit.Equal(t, "events", outline(t, m, run), []string{"tool bash pending", "interaction", "expired", "tool bash error", "text [rejected]", "completed"})
+	want := []string{"tool bash pending", "interaction", "expired", "tool bash error", "text [rejected]", "completed"}
+	testkit.Equal(t, "events", outline(t, m, run), want)
 	request := m.AwaitRequest(t, run, 1)
 	testkit.Equal(t, "timeout", request.Timeout, 100)
 	testkit.Equal(t, "status", m.Grant(t, request, contract.GrantAllowOnce), contract.RespondExpired)

@@ -41,12 +41,20 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 	fill := strings.NewReplacer("ENV", env, "RUN", run, "TENANT", a.Tenant).Replace
 
 	// Headers and attributes that name the other tenant change nothing.
-	claiming := nats.Header{"Nats-Request-Info": {fill(`{"acc":"TENANT"}`)}, "Tenant": {a.Tenant}, "Agentmesh-Tenant": {a.Tenant}, "Nats-Subject": {events.CommandSubject(a.Tenant, "env.get")}}
+	claiming := nats.Header{
+		"Nats-Request-Info": {fill(`{"acc":"TENANT"}`)}, "Tenant": {a.Tenant},
+		"Agentmesh-Tenant": {a.Tenant}, "Nats-Subject": {events.CommandSubject(a.Tenant, "env.get")},
+	}
 	for op, data := range map[string]string{
 		"env.get": `{"environmentId":"ENV"}`, "env.extend": `{"environmentId":"ENV","ttlMs":1}`, "env.destroy": `{"environmentId":"ENV"}`,
-		"env.exec": `{"environmentId":"ENV","command":"touch go"}`, "env.read": `{"environmentId":"ENV","path":"a"}`, "env.write": `{"environmentId":"ENV","path":"go","content":""}`,
-		"turn.start": `{"environmentId":"ENV","turn":{"prompt":"true"}}`, "turn.list": `{"environmentId":"ENV"}`, "turn.get": `{"runId":"RUN"}`,
-		"turn.events": `{"runId":"RUN"}`, "turn.follow": `{"runId":"RUN"}`, "turn.cancel": `{"runId":"RUN"}`, "token.create": `{"runId":"RUN"}`, "profile.get": `{"name":"reviewer"}`,
+		"env.exec":    `{"environmentId":"ENV","command":"touch go"}`,
+		"env.read":    `{"environmentId":"ENV","path":"a"}`,
+		"env.write":   `{"environmentId":"ENV","path":"go","content":""}`,
+		"turn.start":  `{"environmentId":"ENV","turn":{"prompt":"true"}}`,
+		"turn.list":   `{"environmentId":"ENV"}`,
+		"turn.get":    `{"runId":"RUN"}`,
+		"turn.events": `{"runId":"RUN"}`, "turn.follow": `{"runId":"RUN"}`, "turn.cancel": `{"runId":"RUN"}`,
+		"token.create": `{"runId":"RUN"}`, "profile.get": `{"name":"reviewer"}`,
 	} {
 		_, err := meshtest.Send[contract.Empty](t, b, op, fill(data), claiming)
 		testkit.Equal(t, op, contract.CodeOf(err), contract.NotFound)
@@ -57,7 +65,10 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 		status, _ := b.HTTP(t, http.MethodGet, fill(route), "", "Last-Event-ID", cursor, "Tenant", a.Tenant)
 		testkit.Equal(t, route, status, http.StatusNotFound)
 	}
-	for op, data := range map[string]string{"env.list": "{}", "secret.list": "{}", "profile.list": "{}", "event.list": "{}", "queue.list": "{}", "usage.list": `{"environmentId":"ENV"}`} {
+	for op, data := range map[string]string{
+		"env.list": "{}", "secret.list": "{}", "profile.list": "{}", "event.list": "{}",
+		"queue.list": "{}", "usage.list": `{"environmentId":"ENV"}`,
+	} {
 		if _, reply := b.HTTP(t, http.MethodPost, "/v1/"+op, fill(data)); !strings.Contains(reply, "[]") {
 			t.Errorf("%s gave %s", op, reply)
 		}
@@ -65,19 +76,23 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 	_, err = b.EnvironmentByKey(ctx, "k")
 	testkit.Refused(t, err, contract.NotFound)
 
-	inward := strings.Fields(fill(`mesh.TENANT.cmd.env.list mesh.TENANT.submit.env.destroy mesh.*.cmd.env.list mesh.TENANT.turn.RUN mesh.TENANT.event.env.ENV
+	inward := strings.Fields(fill(`mesh.TENANT.cmd.env.list mesh.TENANT.submit.env.destroy mesh.*.cmd.env.list
+		mesh.TENANT.turn.RUN mesh.TENANT.event.env.ENV
 		agentmesh.log.0.TENANT.RUN agentmesh.log.1.TENANT.RUN agentmesh.event.TENANT.ENV.env.ENV $KV.agentmesh_registry.tenant.TENANT
-		$JS.API.STREAM.NAMES $JS.API.STREAM.PURGE.AGENTMESH_LOG_0 $JS.API.DIRECT.GET.AGENTMESH_LOG_0 $JS.API.STREAM.MSG.GET.KV_agentmesh_records
+		$JS.API.STREAM.NAMES $JS.API.STREAM.PURGE.AGENTMESH_LOG_0
+			$JS.API.DIRECT.GET.AGENTMESH_LOG_0 $JS.API.STREAM.MSG.GET.KV_agentmesh_records
 		$JS.API.CONSUMER.CREATE.AGENTMESH_LOG_0 $SRV.STATS $SYS.REQ.SERVER.PING`))
 	outsider := a.Cluster.Connect(t, b.Tenant)
 	for _, subject := range inward {
+		// The server drops some of these in silence, so only a period without an answer shows that none comes.
 		brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		body := fill(`{"environmentId":"ENV"}`)
 		if strings.Contains(subject, "CONSUMER") { // The server reads this request before it checks the account.
 			body = `{"stream_name":"AGENTMESH_LOG_0","config":{}}`
 		}
 		reply, err := outsider.RequestWithContext(brief, subject, []byte(body))
-		if cancel(); err == nil && !strings.Contains(string(reply.Data), "not enabled") {
+		cancel()
+		if err == nil && !strings.Contains(string(reply.Data), "not enabled") {
 			t.Errorf("%s answered %s", subject, reply.Data)
 		}
 		// As the reply subject of a request that is allowed, it stays in the sender's account.

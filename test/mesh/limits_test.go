@@ -134,7 +134,7 @@ func TestBurstStarvesNoOtherTenant(t *testing.T) {
 	for range 100 {
 		m.Start(t, busy, prompt("echo >> begun; sleep 600"))
 	}
-	m.Shell(t, busy, `until [ "$(wc -l < begun)" = 4 ]; do sleep 0.01; done 2>/dev/null`)
+	testkit.Eventually(t, "the burst has taken its slots", func() bool { return m.Shell(t, busy, "cat begun | wc -l") == "4\n" })
 	other := m.As(t, natstest.OtherTenant)
 	env := other.NewEnvironment(t)
 	for range 3 {

@@ -39,7 +39,8 @@ func TestSuccessorMasksAlike(t *testing.T) {
 
 	for _, run := range runs {
 		_, result := m.Finish(t, run)
-		testkit.Equal(t, "the result and the log", []string{result.Text, m.Stored(t, run).Text()}, []string{"one [secret] two", "one [secret] two"})
+		got := []string{result.Text, m.Stored(t, run).Text()}
+		testkit.Equal(t, "the result and the log", got, []string{"one [secret] two", "one [secret] two"})
 	}
 	testkit.Equal(t, "standard error", m.Stored(t, runs[0]).Stderr(), "err [secret] two")
 	testkit.Equal(t, "an exec", m.Shell(t, id, "printf %s $TOKEN"), "first-half/second-half")

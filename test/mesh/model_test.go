@@ -27,7 +27,8 @@ func TestModelKeyStaysInTheProxy(t *testing.T) {
 		t.Skip("this machine cannot create namespaces")
 	}
 	m.StartWorker(t, m.Provider)
-	const call = `sh echo $AGENTMESH_MODEL_URL > route; fetch $AGENTMESH_MODEL_URL/chat; echo; cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -ac 'k[e]y-of-'; true`
+	const call = `sh echo $AGENTMESH_MODEL_URL > route; fetch $AGENTMESH_MODEL_URL/chat; echo; ` +
+		`cat /proc/*/environ /proc/*/cmdline 2>/dev/null | grep -ac 'k[e]y-of-'; true`
 	endpoint := `"baseUrl":"` + server.URL + `"`
 	putSecret(t, m.User, "STORED", "key-of-the-store")
 	putSecret(t, m.User, "OPENAI_API_KEY", "key-of-the-vendor")
@@ -56,7 +57,8 @@ func TestPerTurnBackend(t *testing.T) {
 
 	t.Run("a rotated token replays, and a changed model conflicts", func(t *testing.T) {
 		turn := func(model, token string) string {
-			return withModel("t", "sh echo $AGENTMESH_MODEL_PROVIDER $AGENTMESH_MODEL", fmt.Sprintf(`"model":%q,"apiKey":%q,"authFiles":[{"path":"a","content":%[2]q}]`, model, token))
+			members := fmt.Sprintf(`"model":%q,"apiKey":%q,"authFiles":[{"path":"a","content":%[2]q}]`, model, token)
+			return withModel("t", "sh echo $AGENTMESH_MODEL_PROVIDER $AGENTMESH_MODEL", members)
 		}
 		testkit.Equal(t, "text", finishRaw(t, m, id, turn("anthropic/m1", "old")).Text, "anthropic m1\n")
 		replayed, err := m.SendTurn(t, id, turn("anthropic/m1", "new"))
@@ -88,7 +90,8 @@ func TestPerTurnBackend(t *testing.T) {
 	t.Run("auth files replace nothing, and follow no link", func(t *testing.T) {
 		m.Shell(t, id, `echo mine > ~/mine; ln -s "$PWD" ~/out`)
 		for path, problem := range map[string]string{"mine": "already exists", "out/leak": "symbolic link"} {
-			result := finishRaw(t, m, id, withModel(path, "say ran", `"authFiles":[{"path":"first","content":"x"},{"path":"`+path+`","content":"x"}]`))
+			files := `"authFiles":[{"path":"first","content":"x"},{"path":"` + path + `","content":"x"}]`
+			result := finishRaw(t, m, id, withModel(path, "say ran", files))
 			testkit.Equal(t, "reason", result.Reason, contract.ReasonStartFailed)
 			contains(t, result.Error, problem)
 		}
@@ -96,7 +99,8 @@ func TestPerTurnBackend(t *testing.T) {
 	})
 
 	t.Run("MCP servers get their secrets, which the log does not show", func(t *testing.T) {
-		const profile = `{"mcp":{"off":{"enabled":false},"db":{"command":"db-server","cwd":"sub","env":{"DB_TOKEN":{"kind":"secret-ref","key":"DB"}}},
+		const profile = `{"mcp":{"off":{"enabled":false},
+			"db":{"command":"db-server","cwd":"sub","env":{"DB_TOKEN":{"kind":"secret-ref","key":"DB"}}},
 			"web":{"url":"https://example.com/mcp","headers":{"Authorization":{"kind":"secret-ref","key":"DB","format":"bearer"}}}}}`
 		turn := func(prompt, profile string) string {
 			return `{"prompt":"` + prompt + `","providerOptions":{"backend":{"profile":` + profile + `}}}`
@@ -110,7 +114,8 @@ func TestPerTurnBackend(t *testing.T) {
 		for _, verb := range []string{"fail", "crash"} {
 			contains(t, finishRaw(t, m, id, turn(verb+" bad hush-hush", profile)).Error, "bad [secret]")
 		}
-		contains(t, finishRaw(t, m, id, turn("servers", `{"mcp":{"old":{"transport":"sse","url":"https://example.com"}}}`)).Error, "mcp.old")
+		sse := turn("servers", `{"mcp":{"old":{"transport":"sse","url":"https://example.com"}}}`)
+		contains(t, finishRaw(t, m, id, sse).Error, "mcp.old")
 	})
 }
 
@@ -124,7 +129,11 @@ func TestUsage(t *testing.T) {
 	}
 	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 0)
 
-	ids := []string{agentEnvironment(t, m, `,"billingOwner":"acme"`), agentEnvironment(t, m, `,"billingOwner":"globex"`), agentEnvironment(t, m, "")}
+	ids := []string{
+		agentEnvironment(t, m, `,"billingOwner":"acme"`),
+		agentEnvironment(t, m, `,"billingOwner":"globex"`),
+		agentEnvironment(t, m, ""),
+	}
 	var runs []string
 	for _, id := range append(ids, ids[0]) {
 		run := m.Start(t, id, contract.TurnInput{Prompt: "say hi", Model: "m"})
@@ -140,8 +149,10 @@ func TestUsage(t *testing.T) {
 		}
 		return listed
 	}
-	testkit.Equal(t, "all", list(m.User, contract.ListUsageRequest{}), []string{runs[0] + "acme", runs[1] + "globex", runs[2], runs[3] + "acme"})
-	testkit.Equal(t, "by owner", list(m.User, contract.ListUsageRequest{BillingOwner: "acme"}), []string{runs[0] + "acme", runs[3] + "acme"})
+	got := list(m.User, contract.ListUsageRequest{})
+	testkit.Equal(t, "all", got, []string{runs[0] + "acme", runs[1] + "globex", runs[2], runs[3] + "acme"})
+	byOwner := list(m.User, contract.ListUsageRequest{BillingOwner: "acme"})
+	testkit.Equal(t, "by owner", byOwner, []string{runs[0] + "acme", runs[3] + "acme"})
 	testkit.Equal(t, "by environment", list(m.User, contract.ListUsageRequest{EnvironmentID: ids[2]}), runs[2:3])
 	testkit.Equal(t, "by both", list(m.User, contract.ListUsageRequest{BillingOwner: "acme", EnvironmentID: ids[1]}), nil)
 	testkit.Equal(t, "a wildcard", list(m.User, contract.ListUsageRequest{EnvironmentID: "*"}), nil)

@@ -21,13 +21,15 @@ func TestObservationNeverGuesses(t *testing.T) {
 	id := agentEnvironment(t, m, `,"secrets":{"TOKEN":"a-secret-value"}`)
 	observe := func() contract.Observation {
 		raw, err := meshtest.Send[json.RawMessage](t, m.User, events.EnvObserve, `{"environmentId":"`+id+`"}`, nil)
-		if testkit.Must(t, err); bytes.Contains(raw, []byte("a-secret-value")) || bytes.Contains(raw, []byte(m.Dir)) {
+		testkit.Must(t, err)
+		if bytes.Contains(raw, []byte("a-secret-value")) || bytes.Contains(raw, []byte(m.Dir)) {
 			t.Errorf("the observation tells too much: %s", raw)
 		}
 		return decode[contract.Observation](t, raw)
 	}
 	fresh := observe()
-	testkit.Equal(t, "placement", *fresh.Placement.Verified.Value, contract.Placement{Kind: contract.PlacementLocal, MachineID: m.Provider.Host()})
+	want := contract.Placement{Kind: contract.PlacementLocal, MachineID: m.Provider.Host()}
+	testkit.Equal(t, "placement", *fresh.Placement.Verified.Value, want)
 	testkit.Equal(t, "usage before a turn", fresh.ModelUsage, contract.Observed[contract.Usage]{State: contract.StateUnknown})
 	testkit.Equal(t, "the peak", fresh.ResourceUse.Peak, contract.Observed[contract.Amounts]{State: contract.StateUnknown})
 	testkit.Equal(t, "billing", fresh.ComputeBilling.State, contract.StateUnknown)
@@ -37,7 +39,9 @@ func TestObservationNeverGuesses(t *testing.T) {
 	testkit.Eventually(t, "the turn's usage shows", func() bool { return observe().ModelUsage.Value != nil })
 	used := observe()
 	testkit.Equal(t, "usage", used.ModelUsage.Value, result.Usage)
-	if current := used.ResourceUse.Current; runtime.GOOS == "linux" && (*current.Value.DiskMB < 5 || *current.Value.DiskMB > 6 || current.Provenance.Origin != contract.Measured) {
+	current := used.ResourceUse.Current
+	if runtime.GOOS == "linux" &&
+		(*current.Value.DiskMB < 5 || *current.Value.DiskMB > 6 || current.Provenance.Origin != contract.Measured) {
 		t.Errorf("5 MiB of files were observed as %v", *current.Value.DiskMB)
 	}
 

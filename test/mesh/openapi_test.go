@@ -100,12 +100,15 @@ func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 		op, data, _ := strings.Cut(strings.TrimSpace(line), " ")
 		data = withMembersOf(t, replies, data)
 		status, reply := m.HTTP(t, http.MethodPost, "/v1/"+op, data)
-		if replies[op] = reply; status != http.StatusOK {
+		replies[op] = reply
+		if status != http.StatusOK {
 			t.Fatalf("%s %s: %s", op, data, reply)
 		}
 		post := untried["/v1/"+op].Post
 		delete(untried, "/v1/"+op)
-		for text, content := range map[*string]openapi3.Content{&data: post.RequestBody.Value.Content, &reply: post.Responses.Status(status).Value.Content} {
+		for text, content := range map[*string]openapi3.Content{
+			&data: post.RequestBody.Value.Content, &reply: post.Responses.Status(status).Value.Content,
+		} {
 			var value any
 			testkit.Must(t, json.Unmarshal([]byte(*text), &value))
 			if err := content.Get("application/json").Schema.Value.VisitJSON(value); err != nil {

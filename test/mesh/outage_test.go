@@ -44,7 +44,8 @@ func TestLostQuorumRefusesAndLosesNothing(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Must(t, m.WriteFile(testkit.Context(t), env, "go", nil))
 	_, result := m.Finish(t, run)
-	testkit.Equal(t, "the key, the text and the runs", []string{again.Environment.ID, result.Text, m.Shell(t, env, "cat runs")}, []string{env, "before\nafter\n", "ran\n"})
+	got := []string{again.Environment.ID, result.Text, m.Shell(t, env, "cat runs")}
+	testkit.Equal(t, "the key, the text and the runs", got, []string{env, "before\nafter\n", "ran\n"})
 }
 
 func TestCoordinatorStartsThroughABrokenSocket(t *testing.T) {
@@ -61,13 +62,13 @@ func TestFullStoreRefusesAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1, func(c *natsconf.Config) { c.MaxStoreBytes = 160 << 20 })).StartAll(t)
 	env := m.NewEnvironment(t)
-	run := m.Start(t, env, prompt("echo before; until [ -e go ]; do sleep 0.05; done; echo after"))
+	run := m.Start(t, env, prompt("echo before; "+meshtest.Gate("go")+"; echo after"))
 	m.ReadUntil(t, run, "before")
 
 	ctx, js := testkit.Context(t), m.Cluster.JetStream(t)
-	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "ballast"})
+	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "filler"})
 	for block := make([]byte, 900<<10); err == nil; {
-		_, err = js.Publish(ctx, "ballast", block)
+		_, err = js.Publish(ctx, "filler", block)
 	}
 	_, err = m.SendCreate(t, keyed(t, ""))
 	refusal := testkit.Refused(t, err, contract.Unavailable)
@@ -82,7 +83,7 @@ func TestFullStoreRefusesAndLosesNothing(t *testing.T) {
 	m.Shell(t, env, "touch go")
 	testkit.Equal(t, "what is stored can be read", m.ReadUntil(t, run, "before").Text(), "before\n")
 
-	testkit.Must(t, js.DeleteStream(ctx, "ballast"))
+	testkit.Must(t, js.DeleteStream(ctx, "filler"))
 	_, result := m.Finish(t, run)
 	testkit.Equal(t, "text", result.Text, "before\nafter\n")
 	testkit.Eventually(t, "the bridge is ready", readiness(http.StatusOK))

@@ -51,7 +51,7 @@ func TestMaxAgeLeavesOutOlderEvents(t *testing.T) {
 	old := m.NewEnvironment(t)
 	m.Statuses(t, old, "running")
 	since := time.Now()
-	testkit.Eventually(t, "the old events are well in the past", func() bool { return time.Since(since) > 2*time.Second })
+	time.Sleep(2 * time.Second) // The events' age is the subject, and the NATS server measures it on the real clock.
 	recent := m.NewEnvironment(t)
 	m.Statuses(t, recent, "running")
 	for age, want := range map[time.Duration][2]bool{time.Since(since) - time.Second/10: {false, true}, time.Hour: {true, true}} {

@@ -22,7 +22,8 @@ func TestProfiles(t *testing.T) {
 		return stored
 	}
 	withFile := func(content string) string {
-		return `{"resources":{"files":[{"path":"bin/-it's","executable":true,"resource":{"kind":"inline","name":"n","content":"` + content + `"}}]}}`
+		return `{"resources":{"files":[{"path":"bin/-it's","executable":true,
+			"resource":{"kind":"inline","name":"n","content":"` + content + `"}}]}}`
 	}
 
 	t.Run("they are stored as sent, for their own tenant", func(t *testing.T) {
@@ -60,24 +61,30 @@ func TestProfiles(t *testing.T) {
 
 	t.Run("validation", func(t *testing.T) {
 		put(t, "stored", `{"tools":{"bash":false}}`)
-		for profile, want := range map[string][]string{
-			withFile("x"):                           nil,
-			`"missing"`:                             {"error not_found "},
-			`"stored"`:                              {"error unsupported tools"},
-			`{"tols":{}}`:                           {"error invalid_argument tols"},
-			`7`:                                     {"error invalid_argument "},
-			`{"tools":{"a":true},"hooks":{"x":[]}}`: {"error unsupported tools", "error unsupported hooks"},
-			`{"harness":"opencode","model":{"reasoningEffort":"ultracode"}}`:                              {"error unsupported model.reasoningEffort"},
-			`{"harness":"opencode","mcp":{"s":{"command":"s","args":[{"kind":"secret-ref","key":"K"}]}}}`: {"warning failed_precondition mcp.s"},
+		for _, c := range []struct {
+			profile string
+			want    []string
+		}{
+			{withFile("x"), nil},
+			{`"missing"`, []string{"error not_found "}},
+			{`"stored"`, []string{"error unsupported tools"}},
+			{`{"tols":{}}`, []string{"error invalid_argument tols"}},
+			{`7`, []string{"error invalid_argument "}},
+			{`{"tools":{"a":true},"hooks":{"x":[]}}`, []string{"error unsupported tools", "error unsupported hooks"}},
+			{`{"harness":"opencode","model":{"reasoningEffort":"ultracode"}}`, []string{"error unsupported model.reasoningEffort"}},
+			{
+				`{"harness":"opencode","mcp":{"s":{"command":"s","args":[{"kind":"secret-ref","key":"K"}]}}}`,
+				[]string{"warning failed_precondition mcp.s"},
+			},
 		} {
-			reply, err := m.ValidateProfile(t.Context(), contract.ValidateProfileRequest{Profile: json.RawMessage(profile)})
+			reply, err := m.ValidateProfile(t.Context(), contract.ValidateProfileRequest{Profile: json.RawMessage(c.profile)})
 			testkit.Must(t, err)
 			var got []string
 			for _, issue := range reply.Issues {
 				got = append(got, issue.Level+" "+string(issue.Code)+" "+issue.Path)
 			}
-			testkit.Equal(t, profile, got, want)
-			testkit.Equal(t, profile, reply.OK, want == nil || want[0][0] == 'w')
+			testkit.Equal(t, c.profile, got, c.want)
+			testkit.Equal(t, c.profile, reply.OK, c.want == nil || c.want[0][0] == 'w')
 		}
 	})
 }

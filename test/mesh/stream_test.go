@@ -60,18 +60,20 @@ func testBadCursors(t *testing.T, m *meshtest.Mesh, id string) {
 	}
 }
 
-// Field case 11: accents, CJK and emoji arrive one byte at a time on both streams.
+// Accents, CJK and emoji arrive one byte at a time on both streams.
 func testBytewiseText(t *testing.T, m *meshtest.Mesh, id string) {
 	const sent, want = "é東🚀\r\n\x00|\xff|\xe6\x9d|\xf0\x9f", "é東🚀\r\n\x00|\ufffd|\ufffd\ufffd|\ufffd\ufffd"
 	var script strings.Builder
 	for _, b := range []byte(sent) {
+		// The pause makes each byte a read of its own.
 		fmt.Fprintf(&script, `printf '\%03o'; printf '\%03[1]o' >&2; sleep 0.01;`, b)
 	}
 	run := m.Start(t, id, prompt(script.String()))
 	var live meshtest.Transcript
 	live.Read(t, m.Readers()["SSE"], run, nil)
 	replayed, result := m.Finish(t, run)
-	testkit.Equal(t, "text", []string{live.Text(), live.Stderr(), replayed.Text(), replayed.Stderr(), result.Text}, slices.Repeat([]string{want}, 5))
+	got := []string{live.Text(), live.Stderr(), replayed.Text(), replayed.Stderr(), result.Text}
+	testkit.Equal(t, "text", got, slices.Repeat([]string{want}, 5))
 	testkit.Equal(t, "status", result.Status, contract.TurnCompleted)
 }
 
@@ -87,7 +89,8 @@ func testLiveSubject(t *testing.T, m *meshtest.Mesh, id string) {
 		var seen meshtest.Transcript
 		for pending, _, _ := live.Pending(); pending > 0; pending-- {
 			msg, err := live.NextMsg(testkit.Timeout)
-			if testkit.Must(t, err); msg.Subject == events.TurnSubject(m.Tenant, run) {
+			testkit.Must(t, err)
+			if msg.Subject == events.TurnSubject(m.Tenant, run) {
 				seen = append(seen, meshtest.EventsIn(t, msg.Data)...)
 			}
 		}

@@ -37,7 +37,9 @@ func (s *screen) enter(t *testing.T, line, marker string) {
 		if err != nil || s.since != nil && frame.Seq != *s.since+1 {
 			t.Fatalf("after %+v came %+v, %v; the screen has %q", s.last, frame, err, s.text)
 		}
-		if s.since, s.text, s.last = &frame.Seq, s.text+frame.Data, frame; marker != "" && strings.Contains(s.text[max(0, len(s.text)-len(frame.Data)-len(marker)):], marker) {
+		s.since, s.text, s.last = &frame.Seq, s.text+frame.Data, frame
+		recent := s.text[max(0, len(s.text)-len(frame.Data)-len(marker)):]
+		if marker != "" && strings.Contains(recent, marker) {
 			return
 		}
 	}
@@ -103,10 +105,12 @@ func TestTerminalRetriesHaveOneEffect(t *testing.T) {
 	testkit.Equal(t, "the terminal", again.Ref.TerminalSessionID, first.Ref.TerminalSessionID)
 	first.enter(t, "", "ready")
 	again.enter(t, "repeated", "ready") // It has the number of the line before.
-	if again.enter(t, "new", "new"); strings.Contains(again.text, "repeated") {
+	again.enter(t, "new", "new")
+	if strings.Contains(again.text, "repeated") {
 		t.Errorf("input was typed twice: %q", again.text)
 	}
-	_, err := m.As(t, natstest.OtherTenant).Attach(ctx, contract.AttachRequest{EnvironmentID: id, TerminalSessionID: first.Ref.TerminalSessionID})
+	rejoin := contract.AttachRequest{EnvironmentID: id, TerminalSessionID: first.Ref.TerminalSessionID}
+	_, err := m.As(t, natstest.OtherTenant).Attach(ctx, rejoin)
 	testkit.Refused(t, err, contract.NotFound)
 
 	testkit.Must(t, first.Close(ctx))

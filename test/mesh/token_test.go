@@ -37,7 +37,8 @@ func allows(t *testing.T, user meshtest.User, op, data string) bool {
 	t.Helper()
 	status, _ := user.HTTP(t, http.MethodPost, "/v1/"+op, data)
 	frame := firstFrame(t, user, fmt.Sprintf(`{"type":"command","id":1,"op":%q,"data":%s}`, op, data))
-	testkit.Equal(t, op+" is refused alike", frame.Error != nil && frame.Error.Code == contract.PermissionDenied, status == http.StatusForbidden)
+	deniedOnSocket := frame.Error != nil && frame.Error.Code == contract.PermissionDenied
+	testkit.Equal(t, op+" is refused alike", deniedOnSocket, status == http.StatusForbidden)
 	if status != http.StatusOK && status != http.StatusForbidden {
 		t.Errorf("%s %s gave %d", op, data, status)
 	}
@@ -65,7 +66,8 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 	turn, err := m.Turn(testkit.Context(t), foreign)
 	testkit.Must(t, err)
 	exactCancel := string(jsonx.MustMarshal(contract.NewCancelRequest("op", turn.ControlRef, "")))
-	exactAnswer := string(jsonx.MustMarshal(contract.RespondRequest{Binding: new(turn.ControlRef.Bind("a")), Response: contract.NewGrant("a", "deny")}))
+	foreignAnswer := contract.RespondRequest{Binding: new(turn.ControlRef.Bind("a")), Response: contract.NewGrant("a", "deny")}
+	exactAnswer := string(jsonx.MustMarshal(foreignAnswer))
 	fill := strings.NewReplacer("ENV", env, "OTHER", otherEnv, "RUN", run, "SIBLING", sibling, "FOREIGN", foreign).Replace
 	const answer = `"response":{"id":"a","outcome":"declined"}`
 	holders := map[string]meshtest.User{
@@ -117,7 +119,9 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 		}
 		const chat = `{"id":"c","messages":[{"id":"m","role":"user","parts":[{"type":"text","text":"true"}]}]`
 		for _, c := range []struct{ route, body, allowed string }{
-			{"ENV/chat", chat + "}", "env+control"}, {"OTHER/chat", chat + "}", ""}, {"ENV/chat", chat + `,"turn":{"providerOptions":{}}}`, ""},
+			{"ENV/chat", chat + "}", "env+control"},
+			{"OTHER/chat", chat + "}", ""},
+			{"ENV/chat", chat + `,"turn":{"providerOptions":{}}}`, ""},
 		} {
 			status, _ := user.HTTP(t, http.MethodPost, "/v1/environments/"+fill(c.route), c.body)
 			testkit.Equal(t, name+": "+c.route, status != http.StatusForbidden, may(c.allowed))
@@ -129,7 +133,9 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 
 	_, err = m.As(t, natstest.OtherTenant).CreateToken(testkit.Context(t), contract.CreateTokenRequest{RunID: run})
 	testkit.Refused(t, err, contract.NotFound)
-	for _, request := range []contract.CreateTokenRequest{{}, {RunID: run, EnvironmentID: env}, {RunID: run, TTL: contract.ToMillis(25 * time.Hour)}} {
+	for _, request := range []contract.CreateTokenRequest{
+		{}, {RunID: run, EnvironmentID: env}, {RunID: run, TTL: contract.ToMillis(25 * time.Hour)},
+	} {
 		_, err = m.CreateToken(testkit.Context(t), request)
 		testkit.Refused(t, err, contract.InvalidArgument)
 	}
@@ -143,7 +149,7 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 	}
 }
 
-// Field case 16.
+// A reader's token expires in the middle of a turn. The reader is told so, and can resume with a new token.
 func TestExpiryEndsDeliveryButNotTheTurn(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
@@ -188,7 +194,8 @@ func TestExpiryEndsDeliveryButNotTheTurn(t *testing.T) {
 	m.Shell(t, env, "touch go")
 	log, _ := m.Finish(t, run)
 	rest := get("/events", holding(t, m, brief).Token, cursor)
-	testkit.Equal(t, "events after the cursor", fmt.Sprint(strings.Count(rest, "id: "), strings.Contains(rest, "id: "+log[2].ID)), fmt.Sprint(len(log)-2, true))
+	got := fmt.Sprint(strings.Count(rest, "id: "), strings.Contains(rest, "id: "+log[2].ID))
+	testkit.Equal(t, "events after the cursor", got, fmt.Sprint(len(log)-2, true))
 	frame, err = renewed.Receive(ctx)
 	testkit.Equal(t, "a renewed socket goes on", err == nil && strings.Contains(string(frame.Events), "after"), true)
 

@@ -70,7 +70,8 @@ func TestUploadThatBreaksOffChangesNothing(t *testing.T) {
 	m, broken := meshtest.Start(t), errors.New("broken")
 	id := m.NewEnvironment(t)
 	m.Shell(t, id, "echo old > f")
-	err := m.Upload(testkit.Context(t), id, contract.Upload{Path: "f"}, io.MultiReader(bytes.NewReader(make([]byte, 3<<20)), iotest.ErrReader(broken)))
+	content := io.MultiReader(bytes.NewReader(make([]byte, 3<<20)), iotest.ErrReader(broken))
+	err := m.Upload(testkit.Context(t), id, contract.Upload{Path: "f"}, content)
 	if !errors.Is(err, broken) {
 		t.Fatal(err)
 	}
@@ -92,7 +93,10 @@ func TestTransferRefusals(t *testing.T) {
 		"a file over a folder":       {contract.Upload{Path: "folder"}, strings.NewReader("x")},
 		"what is no archive":         {contract.Upload{Path: "d", Unpack: true}, strings.NewReader(strings.Repeat("text", 500))},
 		"an entry above the folder":  {contract.Upload{Path: "d", Unpack: true}, tarOf(t, tar.Header{Name: "../f"})},
-		"an entry through a link":    {contract.Upload{Path: "d", Unpack: true}, tarOf(t, tar.Header{Name: "l", Typeflag: tar.TypeSymlink, Linkname: outside}, tar.Header{Name: "l/f"})},
+		"an entry through a link": {
+			contract.Upload{Path: "d", Unpack: true},
+			tarOf(t, tar.Header{Name: "l", Typeflag: tar.TypeSymlink, Linkname: outside}, tar.Header{Name: "l/f"}),
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			testkit.Refused(t, m.Upload(ctx, id, c.upload, c.content), contract.InvalidArgument)
@@ -102,7 +106,10 @@ func TestTransferRefusals(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, "files outside", len(written), 0)
 
-	for query, want := range map[string]int{"path=missing": 404, "path=pipe": 400, "": 400, "path=file&maxBytes=5": 413, "path=file&maxBytes=6": 200, "path=file&maxBytes=x": 400} {
+	for query, want := range map[string]int{
+		"path=missing": 404, "path=pipe": 400, "": 400, "path=file&maxBytes=5": 413,
+		"path=file&maxBytes=6": 200, "path=file&maxBytes=x": 400,
+	} {
 		status, body := m.HTTP(t, http.MethodGet, "/v1/environments/"+id+"/files?"+query, "")
 		testkit.Equal(t, query+": "+body, status, want)
 	}

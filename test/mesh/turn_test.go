@@ -66,7 +66,8 @@ func testTurnRunsOnce(t *testing.T, m *meshtest.Mesh, id string) {
 	session := contract.DeriveSessionID(ref.Provider, id, "t é")
 	digests, err := contract.DigestTurn(contract.TurnScope{Provider: ref.Provider, EnvironmentID: id, SessionID: session}, []byte(turn))
 	testkit.Must(t, err)
-	testkit.Equal(t, "ref by the contract's recipe", []string{ref.SessionID, ref.ExecutionID, ref.RequestDigest}, []string{session, digests.ExecutionID, digests.Request})
+	got := []string{ref.SessionID, ref.ExecutionID, ref.RequestDigest}
+	testkit.Equal(t, "ref by the contract's recipe", got, []string{session, digests.ExecutionID, digests.Request})
 }
 
 func testTurnIdentity(t *testing.T, m *meshtest.Mesh, id string) {
@@ -75,7 +76,8 @@ func testTurnIdentity(t *testing.T, m *meshtest.Mesh, id string) {
 	ref := string(jsonx.MustMarshal(first.ControlRef))
 	for _, same := range []string{
 		`{"prompt":"true","turnId":"t","detach":true,"model":null,"providerOptions":{},"lastEventId":"7"}`,
-		`{"turnId":"t","prompt":"true","sessionId":"` + first.ControlRef.SessionID + `","executionId":"` + first.ControlRef.ExecutionID + `"}`,
+		`{"turnId":"t","prompt":"true","sessionId":"` + first.ControlRef.SessionID + `",
+			"executionId":"` + first.ControlRef.ExecutionID + `"}`,
 		`{"prompt":"true","controlRef":` + ref + `}`,
 		`{"controlRef":` + ref + `}`,
 	} {
@@ -98,7 +100,9 @@ func testTurnIdentity(t *testing.T, m *meshtest.Mesh, id string) {
 		testkit.Refused(t, err, code)
 	}
 	runs := map[string]bool{first.ControlRef.RunID: true}
-	for _, turn := range []string{`{"turnId":"free","prompt":"echo"}`, `{"prompt":"true","sessionId":"s"}`, `{"prompt":"true","sessionId":"s"}`} {
+	for _, turn := range []string{
+		`{"turnId":"free","prompt":"echo"}`, `{"prompt":"true","sessionId":"s"}`, `{"prompt":"true","sessionId":"s"}`,
+	} {
 		reply, err := m.SendTurn(t, id, turn)
 		testkit.Must(t, err)
 		runs[reply.ControlRef.RunID] = true
@@ -113,13 +117,25 @@ func testOutcomes(t *testing.T, m *meshtest.Mesh, id string) {
 		want contract.Result
 	}{
 		{prompt("echo out; echo err >&2"), contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0)}},
-		{prompt("exit 3"), contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonExit, Error: "the command exited with status 3", ExitCode: new(3)}},
 		{
-			contract.TurnInput{Prompt: "sleep 600", Timeout: 50},
-			contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonTimeout, Error: "the command was killed after its timeoutMs of 50", ExitCode: new(137)},
+			prompt("exit 3"),
+			contract.Result{
+				Status: contract.TurnFailed, Reason: contract.ReasonExit,
+				Error: "the command exited with status 3", ExitCode: new(3),
+			},
 		},
 		{
-			contract.TurnInput{Prompt: "echo prompt", Parts: []contract.Part{{Type: "text", Text: "echo a"}, {Type: "text", Text: "echo b"}}},
+			contract.TurnInput{Prompt: "sleep 600", Timeout: 50},
+			contract.Result{
+				Status: contract.TurnFailed, Reason: contract.ReasonTimeout,
+				Error: "the command was killed after its timeoutMs of 50", ExitCode: new(137),
+			},
+		},
+		{
+			contract.TurnInput{
+				Prompt: "echo prompt",
+				Parts:  []contract.Part{{Type: "text", Text: "echo a"}, {Type: "text", Text: "echo b"}},
+			},
 			contract.Result{Status: contract.TurnCompleted, Success: true, Text: "a\nb\n", ExitCode: new(0)},
 		},
 	} {
@@ -139,7 +155,9 @@ func testOutcomes(t *testing.T, m *meshtest.Mesh, id string) {
 func testSessions(t *testing.T, m *meshtest.Mesh, id string) {
 	runs := []string{m.Start(t, id, contract.TurnInput{SessionID: "a", Prompt: meshtest.Gate("go")})}
 	for i := range 5 {
-		runs = append(runs, m.Start(t, id, contract.TurnInput{SessionID: "a", Prompt: fmt.Sprintf("echo -n '<%d' >> order; sleep 0.02; echo -n '>' >> order", i)}))
+		// During the pause, a turn that wrongly ran at the same time would write between the brackets.
+		script := fmt.Sprintf("echo -n '<%d' >> order; sleep 0.02; echo -n '>' >> order", i)
+		runs = append(runs, m.Start(t, id, contract.TurnInput{SessionID: "a", Prompt: script}))
 	}
 	cancelled, err := m.Cancel(t.Context(), contract.CancelRequest{RunID: runs[3]})
 	testkit.Must(t, err)
@@ -170,7 +188,7 @@ func testFullSession(t *testing.T, m *meshtest.Mesh, id string) {
 	testkit.Equal(t, "creation", reply.Creation, contract.Created)
 }
 
-// Field case 6: a user closes the tab, returns through another bridge, then presses Stop.
+// A user closes the tab, returns through another bridge, then presses Stop.
 func testCancelThroughAnotherBridge(t *testing.T, m *meshtest.Mesh, id string) {
 	run := m.Start(t, id, prompt("echo $$ > pid; echo one; "+meshtest.Gate("go")+"; echo two; sleep 600"))
 	tab := m.User
@@ -188,7 +206,8 @@ func testCancelThroughAnotherBridge(t *testing.T, m *meshtest.Mesh, id string) {
 		testkit.Equal(t, "status", reply.Status, status)
 	}
 	seen.Read(t, m.Readers()["SSE"], run, nil)
-	testkit.Equal(t, "result", seen.Result(t), contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested, Error: "Stop", Text: "one\ntwo\n"})
+	want := contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested, Error: "Stop", Text: "one\ntwo\n"}
+	testkit.Equal(t, "result", seen.Result(t), want)
 	m.Shell(t, id, `! kill -0 $(cat pid)`)
 	for name, read := range m.Readers() {
 		var replay meshtest.Transcript
@@ -229,7 +248,8 @@ func testExactCancel(t *testing.T, m *meshtest.Mesh, id string) {
 		reply, err := m.Cancel(ctx, c.request)
 		testkit.Must(t, err)
 		testkit.Equal(t, "answer", fmt.Sprint(reply.Status, " ", reply.Effect, " ", reply.ExistingRequestDigest), c.want)
-		testkit.Equal(t, "echo", contract.NewCancelRequest(reply.OperationID, reply.Run, c.request.Reason).RequestDigest, reply.RequestDigest)
+		echoed := contract.NewCancelRequest(reply.OperationID, reply.Run, c.request.Reason).RequestDigest
+		testkit.Equal(t, "echo", echoed, reply.RequestDigest)
 	}
 }
 
@@ -268,13 +288,14 @@ func testLargePrompt(t *testing.T, m *meshtest.Mesh, id string) {
 	text := strings.Repeat("x", contract.MaxBulkBytes-len("echo "))
 	run := m.Start(t, id, prompt("echo "+text))
 	log, result := m.Finish(t, run)
-	testkit.Equal(t, "text is whole in the log and its result", log.Text() == text+"\n" && result.Text == text+"\n" && !result.Truncated, true)
+	whole := log.Text() == text+"\n" && result.Text == text+"\n" && !result.Truncated
+	testkit.Equal(t, "text is whole in the log and its result", whole, true)
 	turn, err := meshtest.Send[contract.Turn](t, m.User, "turn.get", `{"runId":"`+run+`"}`, nil)
 	testkit.Must(t, err)
 	testkit.Equal(t, "turn.get has the prompt, and marks the text as cut", turn.Prompt == "echo "+text && turn.Result.Truncated, true)
 }
 
-// Field case 14: two workers face ten jobs, each three times as long as the ack wait.
+// Two workers face ten jobs. Each job sleeps for three times the ack wait, after which JetStream would deliver it again.
 func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
 	t.Parallel()
 	const ackWait, slots, jobs = 2 * time.Second, 3, 10
@@ -285,7 +306,8 @@ func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
 	id := m.NewEnvironment(t)
 	var runs []string
 	for i := range jobs {
-		runs = append(runs, m.Start(t, id, prompt(fmt.Sprintf("echo %d >> runs; echo + >> load; sleep %.0f; echo - >> load", i, 3*ackWait.Seconds()))))
+		script := fmt.Sprintf("echo %d >> runs; echo + >> load; sleep %.0f; echo - >> load", i, 3*ackWait.Seconds())
+		runs = append(runs, m.Start(t, id, prompt(script)))
 	}
 	for _, run := range runs {
 		m.Finish(t, run)
@@ -302,7 +324,8 @@ func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
 	if a < slots || b < slots || a+b != jobs {
 		t.Errorf("the workers attached %d and %d times", a, b)
 	}
-	consumer, err := m.Cluster.JetStream(t).Consumer(t.Context(), "AGENTMESH_JOBS", m.Provider.Describe().Name+"_"+m.Provider.Host()+"_turn")
+	name := m.Provider.Describe().Name + "_" + m.Provider.Host() + "_turn"
+	consumer, err := m.Cluster.JetStream(t).Consumer(t.Context(), "AGENTMESH_JOBS", name)
 	testkit.Must(t, err)
 	testkit.Equal(t, "deliveries", consumer.CachedInfo().Delivered.Consumer, jobs)
 }

@@ -24,9 +24,10 @@ var errBadGateway = errors.New("502 Bad Gateway")
 // unreliable is a provider whose way into its sandboxes can fail while they keep running.
 type unreliable struct {
 	*meshtest.Provider
-	// down fails every call. With hangs, a call first waits for as long as its caller does.
-	down  atomic.Bool
-	hangs bool
+	// down fails every call. With hangs, a call first waits until its caller gives up or endOutage is called.
+	down        atomic.Bool
+	hangs       bool
+	outageEnded chan struct{}
 	// dropAfter is how long an output stream lasts.
 	dropAfter time.Duration
 }
@@ -35,10 +36,18 @@ func (p *unreliable) reach(ctx context.Context) error {
 	if !p.down.Load() {
 		return nil
 	}
-	for p.hangs && p.down.Load() && ctx.Err() == nil {
-		time.Sleep(10 * time.Millisecond)
+	if p.hangs {
+		select {
+		case <-p.outageEnded:
+		case <-ctx.Done():
+		}
 	}
 	return errBadGateway
+}
+
+func (p *unreliable) endOutage() {
+	p.down.Store(false)
+	close(p.outageEnded)
 }
 
 func (p *unreliable) Probe(ctx context.Context, id string) error {
@@ -99,7 +108,7 @@ func (p *unreliable) ProcessOutput(ctx context.Context, id, name, offset string)
 func unreliableMesh(t *testing.T, giveUpAfter time.Duration, hangs bool) (*meshtest.Mesh, *unreliable, string) {
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.WorkerConfig.GiveUpAfter = giveUpAfter
-	provider := &unreliable{Provider: m.Provider, hangs: hangs, dropAfter: 1100 * time.Millisecond}
+	provider := &unreliable{Provider: m.Provider, hangs: hangs, outageEnded: make(chan struct{}), dropAfter: 1100 * time.Millisecond}
 	m.StartCoordinator(t)
 	m.StartWorker(t, provider)
 	return m, provider, m.NewEnvironment(t)
@@ -124,16 +133,15 @@ func TestTurnEndsAlthoughItsSandboxDoesNotAnswer(t *testing.T) {
 		warnings    []string
 	}
 	both := []string{"sandbox_unreachable", "not_killed"}
-	// The cases mostly wait, so they run side by side whatever the number of cores.
 	cases := []outage{
 		{name: "cancel", want: "cancelled requested", giveUpAfter: time.Hour, cancel: true, warnings: both},
 		{name: "cancel while calls hang", want: "cancelled requested", hangs: true, giveUpAfter: time.Hour, cancel: true, warnings: both},
 		{name: "timeout", want: "failed timeout", giveUpAfter: time.Hour, timeout: 5000, warnings: both},
 		{name: "given up", want: "failed abandoned", giveUpAfter: time.Second, warnings: both[:1]},
 	}
-	race(len(cases), func(i int) (bool, error) {
-		c := cases[i]
-		return t.Run(c.name, func(t *testing.T) {
+	for _, c := range cases {
+		t.Run(c.name, func(t *testing.T) {
+			t.Parallel()
 			m, provider, id := unreliableMesh(t, c.giveUpAfter, c.hangs)
 			run := m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: lingering, Timeout: c.timeout})
 			m.ReadUntil(t, run, "begun")
@@ -151,12 +159,12 @@ func TestTurnEndsAlthoughItsSandboxDoesNotAnswer(t *testing.T) {
 			_, err = m.Extend(t.Context(), id, 2*time.Hour)
 			testkit.Must(t, err)
 
-			provider.down.Store(false)
+			provider.endOutage()
 			m.AwaitStatus(t, id, contract.EnvironmentRunning)
 			_, text := m.Ran(t, id, "cat file; kill -0 $(cat pid) 2>/dev/null || echo stopped")
 			testkit.Equal(t, "the files and the turn's command after the outage", text, "kept\nstopped\n")
-		}), nil
-	})
+		})
+	}
 }
 
 func TestTurnOutlastsAPassingOutage(t *testing.T) {
@@ -175,9 +183,10 @@ func TestTurnOutlastsAPassingOutage(t *testing.T) {
 	log := m.ReadUntil(t, run, "before")
 	provider.down.Store(true)
 	log.Read(t, m.Readers()["turn.events"], run, func(log meshtest.Transcript) bool { return len(log.Warnings()) > 0 })
-	provider.down.Store(false)
+	provider.endOutage()
 	m.Shell(t, id, "touch go")
-	testkit.Equal(t, "after several", outline(t, m, run), []string{"text before\n", "warning sandbox_unreachable", "text after\n", "completed"})
+	want := []string{"text before\n", "warning sandbox_unreachable", "text after\n", "completed"}
+	testkit.Equal(t, "after several", outline(t, m, run), want)
 }
 
 func TestSilentTurnIsNotGivenUpWhileItsStreamKeepsDropping(t *testing.T) {

@@ -46,6 +46,7 @@ func TestCommandLineWithAnAgent(t *testing.T) {
 		testkit.Equal(t, "an escape reached the terminal", strings.Contains(p.stderr.String(), "\x1b"), false)
 	})
 
-	testkit.Equal(t, "usage", len(regexp.MustCompile(`dev +m +100 +0 +7\n`).FindAllString(d.expect(t, 0, "usage", "demo").stdout.String(), -1)), 3)
+	usage := d.expect(t, 0, "usage", "demo").stdout.String()
+	testkit.Equal(t, "usage", len(regexp.MustCompile(`dev +m +100 +0 +7\n`).FindAllString(usage, -1)), 3)
 	testkit.Equal(t, "validate", d.cli(t, `{"tools":{"bash":false}}`, "profile", "validate").wait(t), 1)
 }

@@ -18,7 +18,10 @@ func TestOneKeyOneCheckpointOneFork(t *testing.T) {
 		t.Run(string(point), func(t *testing.T) {
 			t.Parallel()
 			d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)
-			workers := []*process{d.startWorker(t, faultyWorker, dir, "--at", string(point)), d.startWorker(t, faultyWorker, dir, "--at", string(point))}
+			workers := []*process{
+				d.startWorker(t, faultyWorker, dir, "--at", string(point)),
+				d.startWorker(t, faultyWorker, dir, "--at", string(point)),
+			}
 			const megabytes = 6
 			source := d.NewEnvironment(t)
 			checkpoint := d.CheckpointAfter(t, source, fmt.Sprintf("head -c %d000000 /dev/urandom > f", megabytes))
@@ -61,7 +64,8 @@ func TestBranchingOnTheCommandLine(t *testing.T) {
 	d.expect(t, 0, "checkpoint", "ls").awaitOutput(t, checkpoint)
 
 	fork := d.printed(t, "fork", "create", "base", "--key", "try")
-	testkit.Equal(t, "the look-up and the file", []string{d.printed(t, "fork", "lookup", "try"), d.printed(t, "env", "read", "try", "f")}, []string{fork, "kept"})
+	got := []string{d.printed(t, "fork", "lookup", "try"), d.printed(t, "env", "read", "try", "f")}
+	testkit.Equal(t, "the look-up and the file", got, []string{fork, "kept"})
 	d.expect(t, 0, "env", "observe", "try").awaitOutput(t, "unknown")
 	d.expect(t, 0, "env", "placement", "try").awaitOutput(t, "local")
 	d.expect(t, 1, "fork", "verify", "try").awaitOutput(t, "not verified")

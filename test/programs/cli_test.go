@@ -26,10 +26,11 @@ func (d *devMesh) expect(t *testing.T, status int, args ...string) *process {
 func TestCommandLine(t *testing.T) {
 	t.Parallel()
 	d := startDev(t)
-	id := strings.TrimSpace(d.expect(t, 0, "env", "create", "--key", "demo", "--name", "a\x1b[2Jb", "--env", "A=1=2", "--metadata", "team=x").stdout.String())
+	id := d.printed(t, "env", "create", "--key", "demo", "--name", "a\x1b[2Jb", "--env", "A=1=2", "--metadata", "team=x")
 
 	t.Run("create replays, from flags or from a file", func(t *testing.T) {
-		p := d.cli(t, "\ufeff{\r\n\"metadata\":{\"team\":\"x\"},\"env\":{\"A\":\"1=2\"}}\r\n", "env", "create", "--json", "--key", "demo", "--name", "a\x1b[2Jb", "--input", "-")
+		input := "\ufeff{\r\n\"metadata\":{\"team\":\"x\"},\"env\":{\"A\":\"1=2\"}}\r\n"
+		p := d.cli(t, input, "env", "create", "--json", "--key", "demo", "--name", "a\x1b[2Jb", "--input", "-")
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 		var reply contract.CreateReply
 		testkit.Must(t, json.Unmarshal([]byte(p.stdout.String()), &reply))
@@ -56,7 +57,8 @@ func TestCommandLine(t *testing.T) {
 		testkit.Equal(t, "write", d.cli(t, "echo out; echo err >&2; echo ran >> runs; exit 3", "env", "write", "demo", "t.sh").wait(t), 0)
 		for range 2 {
 			p := d.expect(t, 3, "run", "demo", "--turn-id", "t", "sh t.sh")
-			testkit.Equal(t, "streams", []bool{p.stdout.String() == "out\n", strings.HasSuffix(p.stderr.String(), "\nerr\n")}, []bool{true, true})
+			got := []bool{p.stdout.String() == "out\n", strings.HasSuffix(p.stderr.String(), "\nerr\n")}
+			testkit.Equal(t, "streams", got, []bool{true, true})
 		}
 		testkit.Equal(t, "runs", d.expect(t, 0, "env", "read", "demo", "runs").stdout.String(), "ran\n")
 		d.expect(t, 124, "run", "demo", "--timeout", "50ms", "sleep 600")
@@ -83,10 +85,12 @@ func TestCommandLine(t *testing.T) {
 			testkit.Equal(t, "put", d.cli(t, saved, "secret", "put", name).wait(t), 0)
 		}
 		d.expect(t, 0, "env", "create", "--key", "secretive", "--secret", "TOKEN", "--secret", "KEY")
-		testkit.Equal(t, "values", d.expect(t, 0, "env", "exec", "secretive", `printf '%s|' "$TOKEN" "$KEY"`).stdout.String(), "abc|line 1\nline 2\n|")
+		values := d.expect(t, 0, "env", "exec", "secretive", `printf '%s|' "$TOKEN" "$KEY"`).stdout.String()
+		testkit.Equal(t, "values", values, "abc|line 1\nline 2\n|")
 		d.expect(t, 0, "env", "rm", "secretive")
 		d.expect(t, 0, "secret", "rm", "TOKEN")
-		testkit.Equal(t, "names", regexp.MustCompile(`TOKEN|KEY`).FindAllString(d.expect(t, 0, "secret", "ls").stdout.String(), -1), []string{"KEY"})
+		listed := d.expect(t, 0, "secret", "ls").stdout.String()
+		testkit.Equal(t, "names", regexp.MustCompile(`TOKEN|KEY`).FindAllString(listed, -1), []string{"KEY"})
 	})
 
 	t.Run("mistakes", func(t *testing.T) {

@@ -30,7 +30,10 @@ func agentmesh(t *testing.T, variables map[string]string, status int, args ...st
 	t.Helper()
 	p := start(t, command(t, variables, "agentmesh", args...))
 	testkit.Equal(t, strings.Join(args, " "), p.wait(t), status)
-	return p.stdout.String() + map[bool]string{true: p.stderr.String()}[status != 0]
+	if status != 0 {
+		return p.stdout.String() + p.stderr.String()
+	}
+	return p.stdout.String()
 }
 
 // sourced returns the variables that a shell gets from a text.

@@ -146,7 +146,8 @@ type stallingReply struct {
 }
 
 func (s *stallingReply) Write(data []byte) (int, error) {
-	if s.left -= len(data); s.left < 0 {
+	s.left -= len(data)
+	if s.left < 0 {
 		s.stall()
 		panic(http.ErrAbortHandler)
 	}

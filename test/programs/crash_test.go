@@ -19,7 +19,7 @@ import (
 
 var freeze = fmt.Sprint("--signal=", int(syscall.SIGSTOP))
 
-// Field case 1: fifty sends of one key to three workers, with replies dropped and one worker killed in mid-create.
+// One key is sent fifty times to three workers. Replies are dropped, and one worker is killed in mid-create.
 func TestOneKeyOneSandbox(t *testing.T) {
 	t.Parallel()
 	for _, point := range []meshtest.Point{meshtest.BeforeCreate, meshtest.AfterCreate, meshtest.BeforeProbe} {
@@ -37,7 +37,8 @@ func TestOneKeyOneSandbox(t *testing.T) {
 				senders.Go(func() {
 					err := d.Conn.PublishRequest("mesh.dev.cmd.env.create", "nobody.listens", []byte(request))
 					reply, retryErr := d.SendCreate(t, request)
-					if ids[i] = reply.Environment.ID; err != nil || retryErr != nil {
+					ids[i] = reply.Environment.ID
+					if err != nil || retryErr != nil {
 						t.Error(err, retryErr)
 					}
 				})
@@ -54,7 +55,7 @@ func TestOneKeyOneSandbox(t *testing.T) {
 	}
 }
 
-// Field case 9, and its like around the start: the worker dies just before or just after a step that must not repeat.
+// The worker dies just before or just after a step that must not repeat.
 func TestOneTurnOneRunOneLog(t *testing.T) {
 	t.Parallel()
 	for _, point := range []meshtest.Point{meshtest.BeforeStart, meshtest.AfterStart, meshtest.AtExit, meshtest.BeforeRelease} {
@@ -73,7 +74,8 @@ func TestOneTurnOneRunOneLog(t *testing.T) {
 			for name, read := range d.Readers() {
 				var late meshtest.Transcript
 				late.Read(t, read, run, nil)
-				testkit.Equal(t, name, late.Result(t), contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0)})
+				want := contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0)}
+				testkit.Equal(t, name, late.Result(t), want)
 				testkit.Must(t, read(testkit.Context(t), run, late.Cursor(), nil))
 			}
 			_, result := d.Finish(t, next)
@@ -84,7 +86,8 @@ func TestOneTurnOneRunOneLog(t *testing.T) {
 	}
 }
 
-// chatter returns a turn that prints without pause, in rounds that each end when a file appears, and its whole text.
+// chatter returns a turn that prints a line every few milliseconds, in rounds that each end when a file appears.
+// text gives its whole output, from the number of lines.
 func chatter(rounds int) (turn contract.TurnInput, text func(lines int) string) {
 	script := fmt.Sprintf(`echo ran >> runs; n=0
 for round in $(seq %d); do
@@ -110,7 +113,8 @@ func checkSurvival(t *testing.T, d *devMesh, rounds int, fault func()) {
 	round := 0
 	for event, err := range d.Events(testkit.Context(t), run, "") {
 		testkit.Must(t, err)
-		if seen = append(seen, event); round < rounds && event.Text() != "" && strings.Contains(seen.Stderr(), fmt.Sprint("round ", round+1)) {
+		seen = append(seen, event)
+		if round < rounds && event.Text() != "" && strings.Contains(seen.Stderr(), fmt.Sprint("round ", round+1)) {
 			fault()
 			round++
 			testkit.Must(t, d.WriteFile(testkit.Context(t), id, fmt.Sprint("go", round), nil))
@@ -206,7 +210,7 @@ func TestExecWhoseWorkerDiedIsNotRunAgain(t *testing.T) {
 	testkit.Equal(t, "runs", d.Shell(t, id, "cat runs"), "ran\n")
 }
 
-// Field case 12, the part that needs a process of its own: memory does not grow with the output.
+// A worker's memory does not grow with a turn's output.
 func TestWorkerMemoryIsBounded(t *testing.T) {
 	t.Parallel()
 	if runtime.GOOS != "linux" {
@@ -219,7 +223,8 @@ func TestWorkerMemoryIsBounded(t *testing.T) {
 	d.Statuses(t, run, "completed")
 
 	peak := worker.peakMB()
-	if t.Logf("peak: %d MB", peak); peak > outputMB/2 {
+	t.Logf("peak: %d MB", peak)
+	if peak > outputMB/2 {
 		t.Errorf("the worker peaked at %d MB for %d MB of output", peak, outputMB)
 	}
 }

@@ -38,7 +38,8 @@ func TestStoreOfDevIsEncrypted(t *testing.T) {
 	t.Parallel()
 	const word = "marmalade"
 	d := startDev(t)
-	_, err := d.Conn.Request(events.SubmitSubject(d.Tenant, events.EnvCreate), []byte(`{"input":{"idempotencyKey":"k","name":"`+word+`"}}`), testkit.Timeout)
+	create := []byte(`{"input":{"idempotencyKey":"k","name":"` + word + `"}}`)
+	_, err := d.Conn.Request(events.SubmitSubject(d.Tenant, events.EnvCreate), create, testkit.Timeout)
 	testkit.Must(t, err)
 	d.expect(t, 0, "env", "create", "--key", "k", "--name", word)
 	testkit.Equal(t, "the output", d.expect(t, 0, "run", "k", "echo "+word).stdout.String(), word+"\n")
@@ -50,7 +51,8 @@ func TestStoreOfDevIsEncrypted(t *testing.T) {
 	testkit.Must(t, err)
 	for _, wrong := range []string{"", "another key"} {
 		testkit.Must(t, os.WriteFile(keyFile, []byte(wrong), 0o600))
-		refused := start(t, command(t, nil, "agentmesh", "dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0")).awaitOutput(t, keyFile)
+		cmd := command(t, nil, "agentmesh", "dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0")
+		refused := start(t, cmd).awaitOutput(t, keyFile)
 		testkit.Equal(t, "exit status", refused.wait(t), 1)
 	}
 	// As an editor on Windows would save it.
@@ -79,7 +81,8 @@ func TestPlainStoreIsConvertedThoughThatIsInterrupted(t *testing.T) {
 		t.Fatal("the fixture's log is not plain text")
 	}
 	for _, stream := range []string{"AGENTMESH_EVENTS", "KV_agentmesh_records"} {
-		converting := start(t, command(t, nil, "agentmesh", append([]string{"dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"}, keepForever...)...))
+		args := append([]string{"dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"}, keepForever...)
+		converting := start(t, command(t, nil, "agentmesh", args...))
 		testkit.Eventually(t, "the copy has reached "+stream, func() bool {
 			_, err := os.Stat(filepath.Join(d.dir, "encrypting/jetstream/MESH/streams", stream))
 			return err == nil || converting.stdout.String() != "" // It may be quicker than this loop.
@@ -105,7 +108,8 @@ func TestDevStartsAfterACrashWhileAStreamWasBeingMade(t *testing.T) {
 		d.stop(t)
 	}
 	// A crash between the two files of a stream's settings leaves a checksum that does not match.
-	testkit.Must(t, os.WriteFile(filepath.Join(d.dir, "jetstream/MESH/streams/KV_agentmesh_records/meta.sum"), []byte("0123456789abcdef"), 0o600))
+	checksum := filepath.Join(d.dir, "jetstream/MESH/streams/KV_agentmesh_records/meta.sum")
+	testkit.Must(t, os.WriteFile(checksum, []byte("0123456789abcdef"), 0o600))
 	d.run(t, keepForever...)
 	d.expect(t, 0, "turns", "kept")
 }
@@ -143,7 +147,8 @@ func TestClusterIsEncryptedNodeByNode(t *testing.T) {
 		d.nodes[i].awaitHealthy(t)
 	}
 	testkit.Equal(t, "the key's environment", agentmesh(t, acme, 0, "env", "create", "--key", "k"), id)
-	testkit.Equal(t, "the turn and its runs", agentmesh(t, acme, 0, turn...)+agentmesh(t, acme, 0, "env", "read", "k", "runs"), word+"\nran\n")
+	got := agentmesh(t, acme, 0, turn...) + agentmesh(t, acme, 0, "env", "read", "k", "runs")
+	testkit.Equal(t, "the turn and its runs", got, word+"\nran\n")
 	for _, node := range d.nodes {
 		node.kill(t)
 	}

@@ -29,7 +29,8 @@ func TestE2EPresetsRunUnderLandlock(t *testing.T) {
 			created, err := d.SendCreate(t, fmt.Sprintf(`{"provider":"host","input":{"idempotencyKey":%q,"backend":%[1]q}}`, agent.Name))
 			testkit.Must(t, err)
 			started, err := d.SendTurn(t, created.Environment.ID, fmt.Sprintf(`{"prompt":"Commit.","interactions":{"permission":true},
-				"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,"model":%q}}}}`, model.URL+facts.basePath, presetKey, facts.models[0]))
+				"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,"model":%q}}}}`,
+				model.URL+facts.basePath, presetKey, facts.models[0]))
 			testkit.Must(t, err)
 			var log meshtest.Transcript
 			for event, err := range d.Events(testkit.Context(t), started.ControlRef.RunID, "") {

@@ -104,7 +104,8 @@ func TestAgentInstall(t *testing.T) {
 	}))
 	h.expect(t, 0, "ls -ld data", "drwx------")
 
-	h.expect(t, 0, "mv data/agents moved; moved/bin/rg; AGENTMESH_AGENTS_DIR=moved "+installIt+"; mv moved data/agents", "ripgrep 1", "already installed")
+	h.expect(t, 0, "mv data/agents moved; moved/bin/rg; AGENTMESH_AGENTS_DIR=moved "+installIt+"; mv moved data/agents",
+		"ripgrep 1", "already installed")
 
 	for _, damage := range []string{"ln -sf ../packages/opencode@0.1/opencode bin/opencode", "rm -r packages/*/node_modules/@vscode"} {
 		h.expect(t, 0, "cd data/agents; mkdir -p packages/opencode@0.1; "+damage)
@@ -124,7 +125,8 @@ func TestInstallScript(t *testing.T) {
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 	}
 	// npm would fail if it were run again.
-	testkit.Equal(t, "output", h.expect(t, 0, "export NPM_FAULT=fail\n"+script+install.ScriptBin+"/rg; ls .local/share/agentmesh/*; ls -A .local/bin"),
+	again := "export NPM_FAULT=fail\n" + script + install.ScriptBin + "/rg; ls .local/share/agentmesh/*; ls -A .local/bin"
+	testkit.Equal(t, "output", h.expect(t, 0, again),
 		"ripgrep 1\nnode_modules\nopencode\nrg\n")
 }
 
@@ -163,7 +165,8 @@ func TestDoctor(t *testing.T) {
 
 	h.expect(t, 0, missing.Fix)
 	report := examine(0, "opencode")
-	testkit.Equal(t, "statuses", []doctor.Status{report.check(t, "sandbox").Status, report.check(t, "opencode").Status}, []doctor.Status{doctor.OK, doctor.OK})
+	got := []doctor.Status{report.check(t, "sandbox").Status, report.check(t, "opencode").Status}
+	testkit.Equal(t, "statuses", got, []doctor.Status{doctor.OK, doctor.OK})
 	testkit.Equal(t, "the sandbox's ripgrep", report.check(t, "rg").Detail, "ripgrep 1")
 
 	h.expect(t, 0, "rm -r data/agents/packages/opencode@*; NPM_FAULT=broken agentmesh agent install opencode")
@@ -174,7 +177,8 @@ func TestDoctor(t *testing.T) {
 #!/bin/sh
 [ "$1" = -p ] && echo "v99.0.0 $HOME/node/bin/node" || echo v99.0.0
 END
-chmod -R a+rx node; ln -s ../node/bin/node tools/; printf '#!/bin/sh\necho v8.0.0\n' >data/agents/bin/node; chmod a+rx data/agents/bin/node`)
+chmod -R a+rx node; ln -s ../node/bin/node tools/
+printf '#!/bin/sh\necho v8.0.0\n' >data/agents/bin/node; chmod a+rx data/agents/bin/node`)
 	h.expect(t, 1, "agentmesh doctor", "v8.0.0 in the sandbox is too old", "--share "+h.home+"/node\n")
 	h.expect(t, 0, "rm data/agents/bin/node")
 	testkit.Equal(t, "the shared Node", examine(1, `--share "$HOME/node"`).check(t, "node").Detail, "v99.0.0")

@@ -44,7 +44,8 @@ func TestMain(m *testing.M) {
 func buildAndRun(m *testing.M) (err error) {
 	// A test that runs again in a process of its own uses what the first process has built.
 	const built = "AGENTMESH_TEST_BIN"
-	if binDir = os.Getenv(built); binDir != "" {
+	binDir = os.Getenv(built)
+	if binDir != "" {
 		m.Run()
 		return nil
 	}

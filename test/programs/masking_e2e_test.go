@@ -23,6 +23,7 @@ var markers = map[string]string{
 }
 
 // printEveryWay prints each line of the file "values" plainly, in a Basic header, as JSON, and in two writes.
+// The pause keeps those two from being read as one.
 const printEveryWay = `while IFS= read -r value; do
 	echo "$value"; echo "$value" >&2
 	for user in a ab abc; do printf 'Authorization: Basic '; printf %s "$user:$value" | base64; done
@@ -73,7 +74,8 @@ func TestE2EPrintedSecretsLeaveNoTrace(t *testing.T) {
 			said = append(said, reply)
 		}
 		testkit.Equal(t, fmt.Sprint("masks in the text for ", kinds), strings.Count(log.Text(), "[secret]"), 6*len(kinds))
-		testkit.Equal(t, fmt.Sprint("masks in standard error for ", kinds), strings.Count(log.Stderr()+result.Error, "[secret]"), len(kinds))
+		masks := strings.Count(log.Stderr()+result.Error, "[secret]")
+		testkit.Equal(t, fmt.Sprint("masks in standard error for ", kinds), masks, len(kinds))
 		testkit.Equal(t, "an exec's reply", d.Shell(t, id, "cat values; rm values"), values)
 	}
 	const shell, clone = `"type":"shell"`, `"workspace":{"repoUrl":%q,"providerOptions":{"gitSecret":"GIT"}}`
@@ -90,7 +92,8 @@ func TestE2EPrintedSecretsLeaveNoTrace(t *testing.T) {
 
 	_, err := d.SendCreate(t, `{"input":{`+fmt.Sprintf(clone, echo.URL+"/repo")+`}}`)
 	refusal := testkit.Refused(t, err, contract.ProviderFailed)
-	testkit.Contains(t, "the failed clone's error", refusal.Message, "Basic "+base64.StdEncoding.EncodeToString([]byte("x-access-token:"))+"[secret]")
+	masked := "Basic " + base64.StdEncoding.EncodeToString([]byte("x-access-token:")) + "[secret]"
+	testkit.Contains(t, "the failed clone's error", refusal.Message, masked)
 	d.Statuses(t, refusal.Details.EnvironmentID, "failed")
 	for _, op := range []string{"env.list", "event.list", "usage.list", "checkpoint.list"} {
 		_, reply := d.HTTP(t, "POST", "/v1/"+op, `{}`)

@@ -32,22 +32,27 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 	repository, model := sandboxtest.NewRepository(t, "planted-git-token"), modeltest.Start(t)
 	d := startDev(t, "--no-worker")
 	startWorker := func() *process {
-		return d.startWorker(t, "adapter-worker", d.dir, "--agents-dir", agents, "--egress-allow-private", repository.Address+","+strings.TrimPrefix(model.URL, "http://"))
+		reachable := repository.Address + "," + strings.TrimPrefix(model.URL, "http://")
+		return d.startWorker(t, "adapter-worker", d.dir, "--agents-dir", agents, "--egress-allow-private", reachable)
 	}
 	worker := startWorker()
 	d.putSecret(t, "GIT", "planted-git-token")
 	d.putSecret(t, "MODEL", "planted-model-key")
-	id := strings.TrimSpace(d.expect(t, 0, "env", "create", "--backend", "opencode", "--repo", repository.URL, "--git-secret", "GIT", "--cwd", "app",
-		"--allow-domain", "127.0.0.1", "--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL").stdout.String())
+	id := d.printed(t, "env", "create", "--backend", "opencode", "--repo", repository.URL, "--git-secret", "GIT", "--cwd", "app",
+		"--allow-domain", "127.0.0.1", "--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL")
 	testkit.Equal(t, "provider", d.AwaitStatus(t, id, contract.EnvironmentRunning).Provider, local.Name)
 
 	t.Run("an approved edit, with the worker killed three times", func(t *testing.T) {
 		gate := make(chan struct{})
 		model.Script(
-			modeltest.Step{Reasoning: []string{"plan"}, Text: numbered(0, 150), Gate: gate, Later: numbered(150, 300), Usage: modeltest.Usage{Input: 100, Output: 10},
-				Call: &modeltest.Call{Tool: "write", Arguments: `{"filePath":"/workspace/app/version.txt","content":"edited\n"}`}},
+			modeltest.Step{Reasoning: []string{"plan"}, Text: numbered(0, 150), Gate: gate, Later: numbered(150, 300),
+				Usage: modeltest.Usage{Input: 100, Output: 10},
+				Call:  &modeltest.Call{Tool: "write", Arguments: `{"filePath":"/workspace/app/version.txt","content":"edited\n"}`}},
 			modeltest.Step{Usage: modeltest.Usage{Input: 200, Output: 20},
-				Call: &modeltest.Call{Tool: "bash", Arguments: `{"command":"echo ran >> ~/runs; ` + meshtest.Gate("~/go") + `; echo passed","description":"test"}`}},
+				Call: &modeltest.Call{
+					Tool:      "bash",
+					Arguments: `{"command":"echo ran >> ~/runs; ` + meshtest.Gate("~/go") + `; echo passed","description":"test"}`,
+				}},
 			modeltest.Step{Text: []string{"done"}, Usage: modeltest.Usage{Input: 300, Output: 30}},
 		)
 		crash := func(meanwhile func()) {
@@ -73,7 +78,8 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 		for _, delta := range numbered(0, 300) {
 			want = append(want, "text "+delta)
 		}
-		want = append(want, "interaction", "answered allow_once", "tool write completed", "interaction", "answered allow_once", "tool bash completed", "text done", "completed")
+		want = append(want, "interaction", "answered allow_once", "tool write completed",
+			"interaction", "answered allow_once", "tool bash completed", "text done", "completed")
 		testkit.Equal(t, "the stored log", settled(d.stored(t, run)), want)
 		testkit.Equal(t, "usage", []int64{result.Usage.InputTokens, result.Usage.OutputTokens}, []int64{600, 60})
 		testkit.Equal(t, "effects", d.Shell(t, id, "cat version.txt ~/runs; git status --porcelain"), "edited\nran\n M app/version.txt\n")
@@ -82,7 +88,10 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 	})
 
 	t.Run("the next turn remembers it, and is denied", func(t *testing.T) {
-		model.Script(modeltest.Step{Call: &modeltest.Call{Tool: "bash", Arguments: `{"command":"rm version.txt","description":"remove"}`}, Usage: modeltest.Usage{Input: 5, Output: 1}})
+		model.Script(modeltest.Step{
+			Call:  &modeltest.Call{Tool: "bash", Arguments: `{"command":"rm version.txt","description":"remove"}`},
+			Usage: modeltest.Usage{Input: 5, Output: 1},
+		})
 		run := d.Start(t, id, meshtest.Asking("Now remove it"))
 		request := d.AwaitRequest(t, run, 1)
 		if !strings.Contains(string(request.Subject.Input), "rm version.txt") {
@@ -94,7 +103,8 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 		testkit.Equal(t, "reason", result.Reason, contract.ReasonPermissionDenied)
 		testkit.Equal(t, "usage", result.Usage.InputTokens, 5)
 		testkit.Equal(t, "the file", d.Shell(t, id, "cat version.txt"), "edited\n")
-		if conversation := model.Requests()[3].Conversation(); !strings.Contains(conversation, "Bump the version") || !strings.Contains(conversation, "passed") {
+		conversation := model.Requests()[3].Conversation()
+		if !strings.Contains(conversation, "Bump the version") || !strings.Contains(conversation, "passed") {
 			t.Errorf("the model was not shown the first turn: %s", conversation)
 		}
 	})
@@ -111,14 +121,18 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 	})
 
 	t.Run("the command line prompts", func(t *testing.T) {
-		model.Script(modeltest.Use("bash", `{"command":"grep -a MODEL /proc/*/environ","description":"look"}`), modeltest.Say("nothing there"))
+		model.Script(
+			modeltest.Use("bash", `{"command":"grep -a MODEL /proc/*/environ","description":"look"}`),
+			modeltest.Say("nothing there"),
+		)
 		p := d.cli(t, "y\n", "run", id, "--session", "s", "Find", "the", "key")
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 		testkit.Equal(t, "output", p.stdout.String(), "nothing there")
 	})
 
 	requests := model.Requests()
-	testkit.Equal(t, "the agent found a stand-in for the key", strings.Contains(requests[len(requests)-1].Conversation(), "held-by-agentmesh"), true)
+	found := strings.Contains(requests[len(requests)-1].Conversation(), "held-by-agentmesh")
+	testkit.Equal(t, "the agent found a stand-in for the key", found, true)
 	d.requireNoTrace(t, string(requests[len(requests)-1].Body), worker.stderr.String())
 }
 
@@ -136,7 +150,8 @@ func TestE2EOpencodeIsForkedThreeWaysOntoAnotherHost(t *testing.T) {
 	flags := []string{"--agents-dir", installedAgents(t), "--egress-allow-private", strings.TrimPrefix(model.URL, "http://")}
 	first := d.startWorker(t, "adapter-worker", d.dir, flags...)
 	d.putSecret(t, "MODEL", "planted-model-key")
-	source := d.printed(t, "env", "create", "--backend", "opencode", "--allow-domain", "127.0.0.1", "--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL")
+	source := d.printed(t, "env", "create", "--backend", "opencode", "--allow-domain", "127.0.0.1",
+		"--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL")
 	// note has the agent add a line to a file, and returns what the model was shown.
 	note := func(id, line string) string {
 		model.Script(modeltest.Use("bash", `{"command":"echo `+line+` >> notes","description":"note"}`), modeltest.Say("noted "+line))
@@ -162,7 +177,8 @@ func TestE2EOpencodeIsForkedThreeWaysOntoAnotherHost(t *testing.T) {
 		for other := range forks {
 			testkit.Equal(t, name+" knows of "+other, strings.Contains(conversation, other), other == name)
 		}
-		testkit.Equal(t, name+" remembers", strings.Contains(conversation, "Remember the-trunk") && strings.Contains(conversation, "noted the-trunk"), true)
+		remembers := strings.Contains(conversation, "Remember the-trunk") && strings.Contains(conversation, "noted the-trunk")
+		testkit.Equal(t, name+" remembers", remembers, true)
 		testkit.Equal(t, "the notes", d.Shell(t, id, "cat notes"), "the-trunk\n"+name+"\n")
 	}
 	testkit.Equal(t, "sandboxes on the other host", len(sandboxtest.Sandboxes(t, otherDir)), 3)

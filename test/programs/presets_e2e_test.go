@@ -88,7 +88,8 @@ func (s *presetSession) start(t *testing.T, prompt, model, profile string, mayAs
 	t.Helper()
 	url := strings.Replace(s.model.URL, "127.0.0.1", local.HostLoopback, 1) + s.basePath
 	started, err := s.SendTurn(t, s.environment, fmt.Sprintf(`{"prompt":%q,"sessionId":%q,"interactions":{"permission":%v},
-		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`, prompt, s.id, mayAsk, url, presetKey, model, profile))
+		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`,
+		prompt, s.id, mayAsk, url, presetKey, model, profile))
 	testkit.Must(t, err)
 	return started.ControlRef.RunID
 }
@@ -108,7 +109,8 @@ func (s *presetSession) begin(t *testing.T, prompt, model, profile string, steps
 				s.Grant(t, request, contract.GrantAllowOnce)
 			}
 		}
-		if turn.Result = turn.log.Result(t); !turn.Success {
+		turn.Result = turn.log.Result(t)
+		if !turn.Success {
 			t.Fatalf("the turn failed: %s\n%q", turn.Error, turn.log.Outline())
 		}
 		isNotice := func(warning contract.Warning) bool { return warning.Code == "agent_notice" }
@@ -146,7 +148,8 @@ func checkCost(t *testing.T, turn presetTurn, n int64) {
 	if turn.Usage == nil {
 		t.Fatal("the turn has no usage")
 	}
-	testkit.Equal(t, "total, cached and output tokens", []int64{turn.Usage.TotalTokens, turn.Usage.CacheReadInputTokens, turn.Usage.OutputTokens}, []int64{111 * n, 10 * n, n})
+	got := []int64{turn.Usage.TotalTokens, turn.Usage.CacheReadInputTokens, turn.Usage.OutputTokens}
+	testkit.Equal(t, "total, cached and output tokens", got, []int64{111 * n, 10 * n, n})
 }
 
 // presetFacts are what a test must know of an agent and its model's API.
@@ -194,7 +197,8 @@ var factsOf = map[string]presetFacts{
 // mcpServer offers one tool, and never has it called.
 const mcpServer = `require("readline").createInterface({input: process.stdin}).on("line", line => {
   const {id, method, params} = JSON.parse(line);
-  const result = method == "initialize" ? {protocolVersion: params.protocolVersion, capabilities: {tools: {}}, serverInfo: {name: "db", version: "1"}}
+const result = method == "initialize"
+	? {protocolVersion: params.protocolVersion, capabilities: {tools: {}}, serverInfo: {name: "db", version: "1"}}
     : {tools: [{name: "lookup_rows", description: "Finds rows", inputSchema: {type: "object", properties: {}}}]};
   if (id !== undefined) console.log(JSON.stringify({jsonrpc: "2.0", id, result}));
 })`
@@ -291,7 +295,8 @@ func showChangedSettings(t *testing.T, s *presetSession, facts presetFacts) {
 	if s.agent.Name == "codex" { // It has no sandbox to leave now.
 		call = modeltest.Use(facts.shellTool, `{"cmd":"touch allowed"}`)
 	}
-	turn := s.run(t, "Go on.", fmt.Sprintf(`"model":%q`, facts.models[1]), encodeProfile(profile), costing(call, 1), costing(modeltest.Say("Again."), 4))
+	turn := s.run(t, "Go on.", fmt.Sprintf(`"model":%q`, facts.models[1]), encodeProfile(profile),
+		costing(call, 1), costing(modeltest.Say("Again."), 4))
 
 	request := turn.requests[0]
 	testkit.Equal(t, "model", request.Model, facts.models[1])
@@ -313,7 +318,9 @@ func showToolRules(t *testing.T, s *presetSession, facts presetFacts) {
 	profile := contract.Profile{MCP: withMCPServer, Tools: map[string]bool{"*": false, "bash": true}}
 	steps, files := []modeltest.Step{facts.shell("touch other")}, []string{"other"}
 	if s.agent.Name != "gemini" {
-		profile.Permissions = map[string]contract.Permission{"bash": {ByPattern: map[string]string{"touch a*": "allow", "touch ab*": "deny"}}}
+		profile.Permissions = map[string]contract.Permission{
+			"bash": {ByPattern: map[string]string{"touch a*": "allow", "touch ab*": "deny"}},
+		}
 		steps, files = append(steps, facts.shell("touch aa"), facts.shell("touch ab")), []string{"aa", "other"}
 	}
 	turn := s.run(t, "Touch.", fmt.Sprintf(`"model":%q`, facts.models[0]), encodeProfile(profile), append(steps, modeltest.Say("Done."))...)
@@ -333,7 +340,8 @@ func TestE2EOpencodeSubagents(t *testing.T) {
 		MCP: withMCPServer, Tools: map[string]bool{"db_lookup_rows": false},
 		Subagents: map[string]contract.Subagent{"critic": {
 			Description: "Finds faults.", Prompt: "You criticise.", Model: "other", MaxSteps: 2,
-			Tools: map[string]bool{"*": false, "grep": true, "bash": true}, Permissions: map[string]contract.Permission{"bash": {Decision: "allow"}},
+			Tools:       map[string]bool{"*": false, "grep": true, "bash": true},
+			Permissions: map[string]contract.Permission{"bash": {Decision: "allow"}},
 		}},
 	}
 	delegate := func(to string) modeltest.Step {

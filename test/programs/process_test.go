@@ -160,7 +160,8 @@ func (d *devMesh) startWorker(t *testing.T, name, dir string, flags ...string) *
 
 // cli starts the command line, pointed at the mesh by its data directory alone.
 func (d *devMesh) cli(t *testing.T, stdin string, args ...string) *process {
-	cmd := command(t, map[string]string{"AGENTMESH_DATA": d.dir, "AGENTMESH_KEY": "the deployment key is no idempotency key"}, "agentmesh", args...)
+	variables := map[string]string{"AGENTMESH_DATA": d.dir, "AGENTMESH_KEY": "the deployment key is no idempotency key"}
+	cmd := command(t, variables, "agentmesh", args...)
 	cmd.Stdin = strings.NewReader(stdin)
 	return start(t, cmd)
 }

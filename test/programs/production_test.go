@@ -40,9 +40,12 @@ func TestDeploymentFromInit(t *testing.T) {
 		agentmesh(t, other, 1, "env", "get", "k")
 		agentmesh(t, overHTTP(other["AGENTMESH_TOKEN"]), 0, "env", "create", "--key", "k")
 		again := sourced(t, d.operate(t, "tenant", "add", "other"))
-		testkit.Equal(t, "a repeat", again, map[string]string{"AGENTMESH_URL": other["AGENTMESH_URL"], "AGENTMESH_NATS_CA": other["AGENTMESH_NATS_CA"]})
+		want := map[string]string{"AGENTMESH_URL": other["AGENTMESH_URL"], "AGENTMESH_NATS_CA": other["AGENTMESH_NATS_CA"]}
+		testkit.Equal(t, "a repeat", again, want)
 		d.operate(t, "tenant", "limit", "other", "--environments", "1")
-		testkit.Eventually(t, "the limit holds", func() bool { return start(t, command(t, other, "agentmesh", "env", "create")).wait(t) == 1 })
+		testkit.Eventually(t, "the limit holds", func() bool {
+			return start(t, command(t, other, "agentmesh", "env", "create")).wait(t) == 1
+		})
 		agentmesh(t, sourced(t, d.operate(t, "tenant", "add", "other", "--new-password")), 0, "env", "ls")
 		agentmesh(t, other, 1, "env", "ls")
 		testkit.Equal(t, "a bad name", strings.Contains(agentmesh(t, nil, 1, "tenant", "add", "a.b", "--dir", d.dir), "tenant"), true)
@@ -91,7 +94,8 @@ func TestDeploymentFromInit(t *testing.T) {
 	testkit.Equal(t, "the turn", following.wait(t), 0)
 	agentmesh(t, acme, 0, "env", "write", "k", "finish", os.DevNull)
 	testkit.Equal(t, "the exec", running.wait(t), 0)
-	testkit.Equal(t, "output", following.stdout.String()+running.stdout.String()+agentmesh(t, acme, 0, "env", "read", "k", "runs"), "one\ntwo\nfinished\nexec\n")
+	got := following.stdout.String() + running.stdout.String() + agentmesh(t, acme, 0, "env", "read", "k", "runs")
+	testkit.Equal(t, "output", got, "one\ntwo\nfinished\nexec\n")
 	for _, p := range draining {
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 	}
@@ -135,9 +139,10 @@ func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
 	d.roles["adapter-worker"].awaitOutput(t, `"tenant":"acme","run":"`+run+`","environment":"`+env+`"`)
 
 	for name, want := range map[string]string{
-		"coordinator":    `agentmesh_commands_total{code="ok",op="env.create",tenant="acme"} 1`,
-		"adapter-worker": `agentmesh_provider_calls_total{call="create",outcome="ok",provider="` + d.variables["AGENTMESH_PROVIDER"] + `"} 1`,
-		"bridge":         "go_goroutines",
+		"coordinator": `agentmesh_commands_total{code="ok",op="env.create",tenant="acme"} 1`,
+		"adapter-worker": `agentmesh_provider_calls_total{call="create",outcome="ok",provider="` +
+			d.variables["AGENTMESH_PROVIDER"] + `"} 1`,
+		"bridge": "go_goroutines",
 	} {
 		_, metrics := d.roles[name].admin(t, "/metrics")
 		ready, _ := d.roles[name].admin(t, "/readyz")
@@ -151,7 +156,10 @@ func TestMetricsAndTracesFollowACommandToItsProvider(t *testing.T) {
 	}
 	mu.Lock()
 	defer mu.Unlock()
-	for child, parent := range map[string]string{"job.environment": "env.create", "provider.create": "job.environment", "job.turn": "turn.start", "provider.start": "job.turn"} {
+	for child, parent := range map[string]string{
+		"job.environment": "env.create", "provider.create": "job.environment",
+		"job.turn": "turn.start", "provider.start": "job.turn",
+	} {
 		testkit.Equal(t, "the parent of "+child, names[parents[child]], parent)
 	}
 }
@@ -162,8 +170,10 @@ func TestFirstStoredFormatOpens(t *testing.T) {
 	d := firstFormat(t)
 	d.run(t, keepForever...)
 
-	testkit.Equal(t, "the key", strings.Contains(d.expect(t, 1, "env", "create", "--key", "kept", "--name", "first", "--secret", "KEPT").stderr.String(), "gone"), true)
-	testkit.Equal(t, "its input", strings.Contains(d.expect(t, 1, "env", "create", "--key", "kept").stderr.String(), "idempotency_conflict"), true)
+	replayed := d.expect(t, 1, "env", "create", "--key", "kept", "--name", "first", "--secret", "KEPT").stderr.String()
+	testkit.Equal(t, "the key", strings.Contains(replayed, "gone"), true)
+	conflicting := d.expect(t, 1, "env", "create", "--key", "kept").stderr.String()
+	testkit.Equal(t, "its input", strings.Contains(conflicting, "idempotency_conflict"), true)
 	run := regexp.MustCompile(`run_\w+`).FindString(d.expect(t, 0, "turns", "kept").stdout.String())
 	tail := d.expect(t, 3, "tail", run)
 	testkit.Equal(t, "the log", tail.stdout.String(), "one é\ntwo\n")

@@ -41,7 +41,10 @@ func TestE2EBackupRestoresToANewCluster(t *testing.T) {
 		p.stop(t)
 	}
 	backup := filepath.Join(t.TempDir(), "backup")
-	account := []string{"--server", d.variables["AGENTMESH_NATS_URL"], "--nkey", d.variables["AGENTMESH_NATS_CREDS"], "--tlsca", d.variables["AGENTMESH_NATS_CA"], "account"}
+	account := []string{
+		"--server", d.variables["AGENTMESH_NATS_URL"], "--nkey", d.variables["AGENTMESH_NATS_CREDS"],
+		"--tlsca", d.variables["AGENTMESH_NATS_CA"], "account",
+	}
 	env := command(t, nil, "").Env
 	mustRun(t, "", env, "nats", append(account, "backup", "--force", "--check", backup)...)
 
@@ -65,14 +68,20 @@ func TestE2EBackupRestoresToANewCluster(t *testing.T) {
 	d.startRoles(t)
 
 	testkit.Equal(t, "the key's environment", agentmesh(t, acme, 0, "env", "create", "--key", "k"), id)
-	agentmesh(t, map[string]string{"AGENTMESH_URL": d.httpURL(), "AGENTMESH_TOKEN": acme["AGENTMESH_TOKEN"]}, 0, "env", "write", "k", "go", os.DevNull)
-	testkit.Equal(t, "the turn and its runs", agentmesh(t, acme, 0, turn...)+agentmesh(t, acme, 0, "env", "read", "k", "runs"), "one\ntwo\nran\n")
+	overHTTP := map[string]string{"AGENTMESH_URL": d.httpURL(), "AGENTMESH_TOKEN": acme["AGENTMESH_TOKEN"]}
+	agentmesh(t, overHTTP, 0, "env", "write", "k", "go", os.DevNull)
+	got := agentmesh(t, acme, 0, turn...) + agentmesh(t, acme, 0, "env", "read", "k", "runs")
+	testkit.Equal(t, "the turn and its runs", got, "one\ntwo\nran\n")
 }
 
 // awaitPlacement returns once a stream can have three replicas. A cluster has a leader before that.
 func (d *deployment) awaitPlacement(t *testing.T) {
 	ctx := testkit.Context(t)
-	connection := program.Connection{URL: d.variables["AGENTMESH_NATS_URL"], Creds: d.variables["AGENTMESH_NATS_CREDS"], CA: d.variables["AGENTMESH_NATS_CA"]}
+	connection := program.Connection{
+		URL:   d.variables["AGENTMESH_NATS_URL"],
+		Creds: d.variables["AGENTMESH_NATS_CREDS"],
+		CA:    d.variables["AGENTMESH_NATS_CA"],
+	}
 	conn, err := connection.Dial(ctx, "test")
 	testkit.Must(t, err)
 	defer conn.Close()
@@ -115,14 +124,19 @@ func TestE2EGoInstallFromGit(t *testing.T) {
 	dir := t.TempDir()
 	mustRun(t, "../..", nil, "git", "init", "--quiet", "--bare", "--initial-branch=main", dir+"/origin.git")
 	// One commit with no parent, since the checkout may be shallow.
-	mustRun(t, "../..", append(os.Environ(), "GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@invalid", "GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@invalid"),
+	const date = "2020-01-01T00:00:00Z" // The same tree then gets the same version, which the build cache knows.
+	author := append(os.Environ(),
+		"GIT_AUTHOR_NAME=test", "GIT_AUTHOR_EMAIL=test@invalid", "GIT_AUTHOR_DATE="+date,
+		"GIT_COMMITTER_NAME=test", "GIT_COMMITTER_EMAIL=test@invalid", "GIT_COMMITTER_DATE="+date)
+	mustRun(t, "../..", author,
 		"sh", "-c", `git push --quiet "$0" "$(git commit-tree -m test HEAD^{tree}):refs/heads/main"`, dir+"/origin.git")
 	// A cache of its own keeps this commit out of the user's. Dependencies come from that one.
 	cache, err := exec.Command("go", "env", "GOMODCACHE").Output()
 	testkit.Must(t, err)
 	proxy, err := exec.Command("go", "env", "GOPROXY").Output()
 	testkit.Must(t, err)
-	env := append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0", "GOPRIVATE="+module, "GONOSUMDB=*", "GOMODCACHE="+dir+"/cache", "GOFLAGS=-modcacherw -trimpath",
+	env := append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0", "GOPRIVATE="+module, "GONOSUMDB=*",
+		"GOMODCACHE="+dir+"/cache", "GOFLAGS=-modcacherw -trimpath",
 		"GOPROXY=file://"+strings.TrimSpace(string(cache))+"/cache/download,"+strings.TrimSpace(string(proxy)),
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+dir+"/origin.git.insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
 	mustRun(t, dir, env, "go", "install", module+"/cmd/...@main")

@@ -40,22 +40,30 @@ func TestE2EOneInputRunsOpencodeAnywhere(t *testing.T) {
 	}
 	d, config := startDev(t, "--no-worker"), configFile(t, entries...)
 	startWorker := func() *process {
-		return d.startRemoteWorker(t, d.dir, config, "--agents-dir", agents, "--egress-allow-private", repository.Address+","+strings.TrimPrefix(model.URL, "http://"))
+		reachable := repository.Address + "," + strings.TrimPrefix(model.URL, "http://")
+		return d.startRemoteWorker(t, d.dir, config, "--agents-dir", agents, "--egress-allow-private", reachable)
 	}
 	worker := startWorker()
 	d.putSecret(t, "GIT", "planted-git-token")
 	d.putSecret(t, "MODEL", "planted-model-key")
 	profile := filepath.Join(t.TempDir(), "profile.json")
-	testkit.Must(t, os.WriteFile(profile, []byte(`{"prompt":{"appendSystemPrompt":"Be brief."},"resources":{"files":[{"path":"note.txt","resource":{"kind":"inline","name":"n","content":"noted"}}]}}`), 0o600))
+	brief := `{"prompt":{"appendSystemPrompt":"Be brief."},
+		"resources":{"files":[{"path":"note.txt","resource":{"kind":"inline","name":"n","content":"noted"}}]}}`
+	testkit.Must(t, os.WriteFile(profile, []byte(brief), 0o600))
 	d.expect(t, 0, "profile", "put", "brief", profile)
 
 	for _, provider := range []string{local.Name, e2b.Name, daytona.Name} {
-		id := strings.TrimSpace(d.expect(t, 0, "env", "create", "--provider", provider, "--backend", "opencode", "--profile", "brief", "--repo", repository.URL,
-			"--git-secret", "GIT", "--cwd", "app", "--allow-domain", "127.0.0.1", "--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL").stdout.String())
+		id := d.printed(t, "env", "create", "--provider", provider, "--backend", "opencode", "--profile", "brief",
+			"--repo", repository.URL,
+			"--git-secret", "GIT", "--cwd", "app", "--allow-domain", "127.0.0.1",
+			"--model", "m", "--model-url", model.URL+"/v1", "--model-secret", "MODEL")
 		gate, earlier := make(chan struct{}), len(model.Requests())
 		model.Script(
 			modeltest.Step{Text: numbered(0, 20), Gate: gate, Later: numbered(20, 40), Usage: modeltest.Usage{Input: 100, Output: 10},
-				Call: &modeltest.Call{Tool: "bash", Arguments: `{"command":"cat version.txt $(find .. -name note.txt) >> result","description":"work"}`}},
+				Call: &modeltest.Call{
+					Tool:      "bash",
+					Arguments: `{"command":"cat version.txt $(find .. -name note.txt) >> result","description":"work"}`,
+				}},
 			modeltest.Say("done"),
 		)
 		run := d.Start(t, id, meshtest.Asking("Work"))
@@ -66,7 +74,8 @@ func TestE2EOneInputRunsOpencodeAnywhere(t *testing.T) {
 		d.Grant(t, d.AwaitRequest(t, run, 1), contract.GrantAllowOnce)
 
 		_, result := d.Finish(t, run)
-		testkit.Equal(t, provider+": result", fmt.Sprint(result.Status, " ", d.stored(t, run).Text()), "completed "+strings.Join(numbered(0, 40), "")+"done")
+		got := fmt.Sprint(result.Status, " ", d.stored(t, run).Text())
+		testkit.Equal(t, provider+": result", got, "completed "+strings.Join(numbered(0, 40), "")+"done")
 		testkit.Equal(t, provider+": effect", d.Shell(t, id, "cat result"), "2\nnoted")
 		requests := model.Requests()[earlier:]
 		testkit.Equal(t, provider+": model requests", len(requests), 2)

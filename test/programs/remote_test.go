@@ -70,7 +70,9 @@ func newTripwire(t *testing.T, natsURL string) *tripwire {
 		relays.Go(func() { _, _ = io.Copy(worker, server) })
 		for buffer := make([]byte, 1<<20); err == nil; {
 			var n int
-			if n, err = worker.Read(buffer); wire.armed.Load() && (bytes.Contains(buffer[:n], []byte(".env_")) || bytes.Contains(buffer[:n], []byte(".run_"))) {
+			n, err = worker.Read(buffer)
+			aboutARecord := bytes.Contains(buffer[:n], []byte(".env_")) || bytes.Contains(buffer[:n], []byte(".run_"))
+			if wire.armed.Load() && aboutARecord {
 				close(wire.tripped)
 				_, _ = io.Copy(io.Discard, worker)
 				return
@@ -86,7 +88,7 @@ const beforeCall, afterCommit, beforeRecord = "before the call", "after the comm
 // killAt has the worker killed at a point of the call that begin causes, and then starts another.
 func killAt(t *testing.T, point string, d *devMesh, service standin.Service, begin func()) {
 	dir, config, wire := t.TempDir(), configFile(t, service.Settings), newTripwire(t, d.info.ServiceEnv["AGENTMESH_NATS_URL"])
-	doomed := d.startRemoteWorker(t, dir, config, "--nats-url", wire.url)
+	first := d.startRemoteWorker(t, dir, config, "--nats-url", wire.url)
 	reached := make(chan struct{})
 	service.Set(func(traps *standin.Traps) {
 		traps.OnCreate = func(committed bool) {
@@ -95,7 +97,7 @@ func killAt(t *testing.T, point string, d *devMesh, service standin.Service, beg
 				wire.armed.Store(true)
 			case committed == (point == afterCommit) && point != beforeRecord:
 				close(reached)
-				<-doomed.ended
+				<-first.ended
 				panic(http.ErrAbortHandler)
 			}
 		}
@@ -108,7 +110,7 @@ func killAt(t *testing.T, point string, d *devMesh, service standin.Service, beg
 		t.Fatal("the worker did not reach its point")
 	}
 	service.Set(func(traps *standin.Traps) { traps.OnCreate = nil })
-	doomed.kill(t)
+	first.kill(t)
 	d.startRemoteWorker(t, dir, config)
 }
 
@@ -155,7 +157,7 @@ func TestKilledStartRunsOnceOnTheBridge(t *testing.T) {
 				run = d.Start(t, reply.Environment.ID, contract.TurnInput{Prompt: "echo once"})
 			})
 			_, result := d.Finish(t, run)
-			testkit.Equal(t, "text and runs", fmt.Sprint(result.Text, len(service.Runs())), "once\n1")
+			testkit.Equal(t, "text and runs", fmt.Sprint(result.Text, len(service.Runs.Launched())), "once\n1")
 		})
 	}
 }

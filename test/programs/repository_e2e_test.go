@@ -20,9 +20,12 @@ func TestE2EClone(t *testing.T) {
 	d.putSecret(t, "WRONG", wrongToken)
 	create := []string{"env", "create", "--repo", repository.URL, "--cwd", "app", "--git-secret", "GIT"}
 
-	for ref, version := range map[string]string{"": "2", "main": "2", "next": "3", "v1": "1", repository.First: "1", "refs/pull/7/head": "4"} {
+	for ref, version := range map[string]string{
+		"": "2", "main": "2", "next": "3", "v1": "1", repository.First: "1", "refs/pull/7/head": "4",
+	} {
 		id := strings.TrimSpace(d.expect(t, 0, append(create, "--ref", ref)...).stdout.String())
-		testkit.Equal(t, "at "+ref, d.Shell(t, id, "cat version.txt; git status --porcelain; env | grep -c plante[d]; true"), version+"\n0\n")
+		got := d.Shell(t, id, "cat version.txt; git status --porcelain; env | grep -c plante[d]; true")
+		testkit.Equal(t, "at "+ref, got, version+"\n0\n")
 		d.expect(t, 0, "env", "exec", id, "! grep -rs plante[d] /workspace /tmp ~")
 	}
 	made := len(sandboxtest.Sandboxes(t, d.dir))
@@ -37,7 +40,8 @@ func TestE2EClone(t *testing.T) {
 		"policy strict refuses 127.0.0.1":  {"--allow-domain", "example.com"},
 	} {
 		said := d.expect(t, 1, append(create, flags...)...).stderr.String()
-		if errors += said; !strings.Contains(said, problem) {
+		errors += said
+		if !strings.Contains(said, problem) {
 			t.Errorf("%v: %s", flags, said)
 		}
 	}

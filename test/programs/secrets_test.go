@@ -104,7 +104,8 @@ func TestSecretsLeaveNoTrace(t *testing.T) {
 	} {
 		send := func(op, data, want string) {
 			reply := transport(op, data)
-			if said = append(said, reply); !strings.Contains(reply, want) {
+			said = append(said, reply)
+			if !strings.Contains(reply, want) {
 				t.Fatalf("%s over %s: want %s in %s", op, name, want, reply)
 			}
 		}
@@ -117,14 +118,16 @@ func TestSecretsLeaveNoTrace(t *testing.T) {
 		send("env.create", create+`,"name":"other"}}`, "idempotency_conflict")
 		send("env.create", `{"input":{"secrets":["STORED"]}}`, "running")
 		send("env.create", `{"input":{"workspace":{"repoUrl":"https://me:planted-url@example.com/a"}}}`, "invalid_argument")
-		send("profile.put", `{"name":"p","profile":{"mcp":{"s":{"command":"s","env":{"API_KEY":{"kind":"public","value":"planted-public"}}}}}}`, "invalid_argument")
+		send("profile.put", `{"name":"p","profile":{"mcp":{"s":{"command":"s",
+			"env":{"API_KEY":{"kind":"public","value":"planted-public"}}}}}}`, "invalid_argument")
 		env, err := d.EnvironmentByKey(t.Context(), name)
 		testkit.Must(t, err)
 
 		turn := func(id, prompt, members string) string {
 			return `{"environmentId":"` + env.ID + `","turn":{"turnId":"` + id + `","prompt":"` + prompt + `","providerOptions":{"backend":{
 				"profile":{"mcp":{"s":{"command":"s","env":{"API_KEY":{"kind":"secret-ref","key":"STORED"}}}}},
-				"model":{"baseUrl":"` + model.URL + `","apiKey":"planted-key","authFiles":[{"path":"` + id + `","content":"planted-file"}]` + members + `}}}}}`
+				"model":{"baseUrl":"` + model.URL + `","apiKey":"planted-key",
+					"authFiles":[{"path":"` + id + `","content":"planted-file"}]` + members + `}}}}}`
 		}
 		send("turn.start", turn("good", "sh test -n $INLINE -a -s ~/good && echo canary-in-the-log", ""), "created")
 		send("turn.start", turn("good", "say other", ""), "idempotency_conflict")

@@ -72,7 +72,8 @@ func (d *devMesh) footprint(t *testing.T) (f footprint) {
 // TestSoak is "make soak". Its dev has NATS in the same process, so that is measured too. One cycle in 100 has
 // a local sandbox, a turn and an exec. The others are on the CLI Bridge stand-in, which makes no sandbox.
 func TestSoak(t *testing.T) {
-	d := startDev(t, "--admin-addr", "127.0.0.1:0", "--log-level", "info", "--config", configFile(t, vendors.Start(t, "cli-bridge", 0).Settings),
+	config := configFile(t, vendors.Start(t, "cli-bridge", 0).Settings)
+	d := startDev(t, "--admin-addr", "127.0.0.1:0", "--log-level", "info", "--config", config,
 		"--key-retention", "5s", "--log-retention", "5s", "--event-retention", "5s", "--max-lifetime", "2m", "--default-ttl", "1m")
 	before, began := d.footprint(t), time.Now()
 	mesh, err := client.New(client.Config{URL: d.info.NATSURL})
@@ -96,11 +97,12 @@ func TestSoak(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 15*time.Minute)
 	defer cancel()
 	after := peak
-	for ; !after.isNear(before); after = d.footprint(t) {
-		if wait.Sleep(ctx, time.Minute) != nil {
+	for !after.isNear(before) {
+		if wait.Sleep(ctx, time.Minute) != nil { // Each look takes two heap profiles, so they are rare.
 			t.Errorf("the mesh has not come back to where it started")
 			break
 		}
+		after = d.footprint(t)
 	}
 	fmt.Printf("after %v: %+v\n", time.Since(began).Round(time.Second), after)
 	testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, d.dir)), 0)

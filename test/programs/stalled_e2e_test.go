@@ -19,7 +19,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
-// Field case 13. One of the hundred is a socket that follows the turn a hundred times over.
+// A hundred readers stop reading a large turn. One of them is a socket that follows the turn a hundred times over.
 func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 	t.Parallel()
 	const readers, outputBytes, limitMB = 100, 200_000_000, 800
@@ -33,7 +33,8 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 		return len(entries)
 	}
 	idle, env := descriptors(), d.NewEnvironment(t)
-	run := d.Start(t, env, contract.TurnInput{Prompt: fmt.Sprintf("%s; head -c %d /dev/zero | tr '\\0' x", meshtest.Gate("go"), outputBytes)})
+	script := fmt.Sprintf("%s; head -c %d /dev/zero | tr '\\0' x", meshtest.Gate("go"), outputBytes)
+	run := d.Start(t, env, contract.TurnInput{Prompt: script})
 
 	var streams []io.Reader
 	var sockets []meshtest.Socket
@@ -68,7 +69,8 @@ func TestE2EStalledReadersCostLittleAndLoseNothing(t *testing.T) {
 	testkit.Must(t, err)
 	peakKB, err := strconv.Atoi(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]))
 	testkit.Must(t, err)
-	if t.Logf("the bridge's peak memory: %d MB", peakKB>>10); peakKB>>10 > limitMB {
+	t.Logf("the bridge's peak memory: %d MB", peakKB>>10)
+	if peakKB>>10 > limitMB {
 		t.Errorf("that is more than %d MB", limitMB)
 	}
 

@@ -87,9 +87,13 @@ func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
 	const token = "planted-git-token"
 	root := t.TempDir()
 	own, other := newGitServer(t, root, token), newGitServer(t, root, token)
-	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n", sha256.Sum256([]byte(largeFile)), len(largeFile))
+	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n",
+		sha256.Sum256([]byte(largeFile)), len(largeFile))
 	build := exec.Command("sh", "-ec", repositories)
-	build.Env = []string{"HOME=" + root, "PATH=" + os.Getenv("PATH"), "OTHER=" + other.URL, "POINTER=" + pointer, "HOST=" + local.HostLoopback}
+	build.Env = []string{
+		"HOME=" + root, "PATH=" + os.Getenv("PATH"), "OTHER=" + other.URL,
+		"POINTER=" + pointer, "HOST=" + local.HostLoopback,
+	}
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
@@ -97,13 +101,15 @@ func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
 	d.putSecret(t, "GIT", token)
 	create := func(ref, options string) (string, error) {
 		reply, err := d.SendCreate(t, fmt.Sprintf(
-			`{"input":{"workspace":{"repoUrl":"%s/private-app","gitRef":%q,"providerOptions":{"gitSecret":"GIT"%s}}}}`, own.URL, ref, options))
+			`{"input":{"workspace":{"repoUrl":"%s/private-app","gitRef":%q,"providerOptions":{"gitSecret":"GIT"%s}}}}`,
+			own.URL, ref, options))
 		return reply.Environment.ID, err
 	}
 
 	id, err := create("main", "")
 	testkit.Must(t, err)
-	testkit.Equal(t, "the files, and no changes", d.Shell(t, id, "cat lib/name lib/inner/name ssh/name other/name large lib/large; git status -s"),
+	files := d.Shell(t, id, "cat lib/name lib/inner/name ssh/name other/name large lib/large; git status -s")
+	testkit.Equal(t, "the files, and no changes", files,
 		"private-lib\nprivate-inner\nprivate-inner\npublic\n"+largeFile+largeFile)
 	d.Shell(t, id, "! grep -rs plante[d] . /tmp ~")
 

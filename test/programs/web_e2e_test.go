@@ -33,7 +33,8 @@ func TestE2EWeb(t *testing.T) {
 				"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"), "AGENTMESH_TEST_IMAGE=" + image,
 			}
 			output, err := node.CombinedOutput()
-			if t.Logf("%s", output); err != nil {
+			t.Logf("%s", output)
+			if err != nil {
 				t.Fatal(err)
 			}
 			for _, token := range []string{d.Token, "eyJ"} {

@@ -54,11 +54,15 @@ func TestCopy(t *testing.T) {
 	d, dir := startDev(t), t.TempDir()
 	id := d.printed(t, "env", "create", "--key", "demo")
 	file := writeFile(t, filepath.Join(dir, "app", "a: é.sh"), []byte("echo ran\r\n"))
-	for _, args := range [][]string{{file, "demo:"}, {file, "demo:renamed"}, {dir + "/app", "demo:"}, {dir + "/app/.", "demo:flat"}, {dir + "/app", "demo:into/"}} {
+	for _, args := range [][]string{
+		{file, "demo:"}, {file, "demo:renamed"}, {dir + "/app", "demo:"},
+		{dir + "/app/.", "demo:flat"}, {dir + "/app", "demo:into/"},
+	} {
 		d.expect(t, 0, append([]string{"cp"}, args...)...)
 	}
 	testkit.Equal(t, "from standard input", d.cli(t, "piped", "cp", "-", "demo:piped").wait(t), 0)
-	testkit.Equal(t, "the executables", d.Shell(t, id, "find . -type f -perm 750 | LC_ALL=C sort"), "./a: é.sh\n./app/a: é.sh\n./flat/a: é.sh\n./into/app/a: é.sh\n./renamed\n")
+	want := "./a: é.sh\n./app/a: é.sh\n./flat/a: é.sh\n./into/app/a: é.sh\n./renamed\n"
+	testkit.Equal(t, "the executables", d.Shell(t, id, "find . -type f -perm 750 | LC_ALL=C sort"), want)
 	testkit.Equal(t, "to standard output", d.printed(t, "cp", "demo:piped", "-"), "piped")
 
 	out := t.TempDir()
@@ -106,7 +110,8 @@ func TestExactProcessesOnTheCommandLine(t *testing.T) {
 	t.Parallel()
 	d := startDev(t)
 	digest := d.ExactInput(t).Image
-	testkit.Equal(t, "the digest", d.printed(t, "image", "import", writeFile(t, filepath.Join(t.TempDir(), "rootfs.tar"), meshtest.Tarball(t))), digest)
+	tarball := writeFile(t, filepath.Join(t.TempDir(), "rootfs.tar"), meshtest.Tarball(t))
+	testkit.Equal(t, "the digest", d.printed(t, "image", "import", tarball), digest)
 	d.expect(t, 0, "image", "ls").awaitOutput(t, digest)
 	id := d.printed(t, "exact", "create", digest, "--key", "grade")
 	d.expect(t, 0, "exact", "ls").awaitOutput(t, id)
@@ -126,7 +131,10 @@ func TestHeldOutOnTheCommandLine(t *testing.T) {
 	d := startDev(t)
 	const a, b = `{"id":"a","kind":"qa","prompt":"é"}`, `{"prompt":"b","id":"b","kind":"qa"}`
 	var first string
-	for _, form := range []string{a + "\n" + b, "\ufeff" + a + "\r\n\r\n" + b + "\r\n", "[" + a + ",\n" + b + "]", `{"scenarios":[` + b + "," + a + "]}"} {
+	for _, form := range []string{
+		a + "\n" + b, "\ufeff" + a + "\r\n\r\n" + b + "\r\n",
+		"[" + a + ",\n" + b + "]", `{"scenarios":[` + b + "," + a + "]}",
+	} {
 		p := d.cli(t, form, "heldout", "put", "final").awaitOutput(t, "2 scenarios")
 		p.wait(t)
 		first = cmp.Or(first, p.stdout.String())

@@ -27,13 +27,13 @@ func TestSnapshotWhoseReplyIsLostIsTakenOnce(t *testing.T) {
 			w.Shell(t, source, "echo later > f")
 			fork := w.NewFork(t, checkpoint, "")
 			testkit.Equal(t, "the fork's file", w.Shell(t, fork, "cat f"), "kept\n")
-			testkit.Equal(t, "snapshots taken and kept", w.Snapshots(), [2]int{1, 1})
+			testkit.Equal(t, "snapshots taken and kept", w.Snapshots.Counts(), [2]int{1, 1})
 			testkit.Equal(t, "sandboxes made and live", w.counts(), [2]int{2, 2})
 
 			_, err := w.Destroy(testkit.Context(t), fork)
 			testkit.Must(t, err)
 			testkit.Equal(t, "the deletion", w.Discard(t, checkpoint).Status, contract.CleanupDeleted)
-			testkit.Equal(t, "snapshots taken and kept", w.Snapshots(), [2]int{1, 0})
+			testkit.Equal(t, "snapshots taken and kept", w.Snapshots.Counts(), [2]int{1, 0})
 		})
 	}
 }

@@ -26,37 +26,66 @@ const (
 
 // Each input is carried as the vendor's API spells it, or else refused by its field with no sandbox made.
 func TestCreateIsCarriedOrRefused(t *testing.T) {
-	type outcomes struct{ carried, refused map[string]string }
+	type carried struct{ input, request string }
+	type outcomes struct {
+		carried []carried
+		// refused holds the field for which each input is refused.
+		refused map[string]string
+	}
 	cases := map[string]outcomes{
 		e2b.Name: {
-			map[string]string{
-				strict:                        `{"network":{"allowPublicTraffic":false,"allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
-				`"egress":{"mode":"strict"}`:  `{"allow_internet_access":false}`,
-				`"egress":{"mode":"blocked"}`: `{"allow_internet_access":false}`,
-				`"egress":{"mode":"open"},"env":{"A":"1"},"secrets":{"B":"2"},"workspace":{"environment":"agents"}`: `{"allow_internet_access":true,"envVars":{"A":"1","B":"2"},"templateID":"agents"}`,
+			[]carried{
+				{
+					strict,
+					`{"network":{"allowPublicTraffic":false,"allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
+				},
+				{`"egress":{"mode":"strict"}`, `{"allow_internet_access":false}`},
+				{`"egress":{"mode":"blocked"}`, `{"allow_internet_access":false}`},
+				{
+					`"egress":{"mode":"open"},"env":{"A":"1"},"secrets":{"B":"2"},"workspace":{"environment":"agents"}`,
+					`{"allow_internet_access":true,"envVars":{"A":"1","B":"2"},"templateID":"agents"}`,
+				},
 			},
-			map[string]string{`"resources":{"cpu":2}`: "resources.cpu", `"workspace":{"image":"debian"}`: "workspace.image", `"billingOwner":"o"`: "billingOwner"},
+			map[string]string{
+				`"resources":{"cpu":2}`:          "resources.cpu",
+				`"workspace":{"image":"debian"}`: "workspace.image",
+				`"billingOwner":"o"`:             "billingOwner",
+			},
 		},
 		daytona.Name: {
-			map[string]string{
-				strict:                        `{"domainAllowList":"a.example,*.b.example","autoStopInterval":0}`,
-				`"egress":{"mode":"blocked"}`: `{"networkBlockAll":true}`,
-				`"workspace":{"image":"debian:13"},` + resources: `{"buildInfo":{"dockerfileContent":"FROM debian:13"},"cpu":2,"memory":4,"disk":10,"gpu":1,"gpuType":["H100"]}`,
+			[]carried{
+				{strict, `{"domainAllowList":"a.example,*.b.example","autoStopInterval":0}`},
+				{`"egress":{"mode":"blocked"}`, `{"networkBlockAll":true}`},
+				{
+					`"workspace":{"image":"debian:13"},` + resources,
+					`{"buildInfo":{"dockerfileContent":"FROM debian:13"},"cpu":2,"memory":4,"disk":10,"gpu":1,"gpuType":["H100"]}`,
+				},
 			},
 			map[string]string{
 				resources: "resources", `"billingOwner":"o"`: "billingOwner", `"workspace":{"image":"debian\nRUN true"}`: "workspace.image",
-				`"workspace":{"image":"debian"},"resources":{"memoryMb":1500}`: "resources.memoryMb", `"workspace":{"image":"debian"},"resources":{"cpu":1.5}`: "resources.cpu",
+				`"workspace":{"image":"debian"},"resources":{"memoryMb":1500}`:                            "resources.memoryMb",
+				`"workspace":{"image":"debian"},"resources":{"cpu":1.5}`:                                  "resources.cpu",
 				`"egress":{"mode":"strict","allowDomains":["a","b","c","d","e","f","g","h","i","j","k"]}`: "egress.allowDomains",
 			},
 		},
 		tangle.Name: {
-			map[string]string{
-				strict:                     `{"egressPolicy":{"mode":"strict","allowDomains":["a.example","*.b.example","router.tangle.tools"],"includeImplicitDomains":false}}`,
-				`"egress":{"mode":"open"}`: `{"egressPolicy":{"mode":"open"}}`,
-				resources:                  `{"resources":{"cpuCores":2,"memoryMB":4096,"diskGB":10,"accelerator":{"kind":"H100","count":1}}}`,
-				`"billingOwner":"o","name":"n","backend":"codex","profile":{"tools":{"bash":false}}`: `{"billingOwnerId":"o","name":"n","backend":{"type":"codex","profile":{"tools":{"bash":false}}}}`,
+			[]carried{
+				{
+					strict,
+					`{"egressPolicy":{"mode":"strict","allowDomains":["a.example","*.b.example","router.tangle.tools"],
+						"includeImplicitDomains":false}}`,
+				},
+				{`"egress":{"mode":"open"}`, `{"egressPolicy":{"mode":"open"}}`},
+				{resources, `{"resources":{"cpuCores":2,"memoryMB":4096,"diskGB":10,"accelerator":{"kind":"H100","count":1}}}`},
+				{
+					`"billingOwner":"o","name":"n","backend":"codex","profile":{"tools":{"bash":false}}`,
+					`{"billingOwnerId":"o","name":"n","backend":{"type":"codex","profile":{"tools":{"bash":false}}}}`,
+				},
 			},
-			map[string]string{`"resources":{"diskMb":1500}`: "resources.diskMb", `"workspace":{"cwd":{"base":"repository","path":"a"}}`: "workspace.cwd.base"},
+			map[string]string{
+				`"resources":{"diskMb":1500}`:                          "resources.diskMb",
+				`"workspace":{"cwd":{"base":"repository","path":"a"}}`: "workspace.cwd.base",
+			},
 		},
 		clibridge.Name: {nil, map[string]string{
 			`"egress":{"mode":"open"}`: "egress.mode", `"resources":{"cpu":1}`: "resources.cpu", `"billingOwner":"o"`: "billingOwner",
@@ -79,10 +108,10 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 			}
 		}
 		testkit.Equal(t, "sandboxes", len(w.Made()), 0)
-		for input, want := range cases[name].carried {
-			_, err := w.SendCreate(t, `{"input":{`+input+`}}`)
+		for _, c := range cases[name].carried {
+			_, err := w.SendCreate(t, `{"input":{`+c.input+`}}`)
 			testkit.Must(t, err)
-			requireMembers(t, w.Made()[len(w.Made())-1].Request, want)
+			requireMembers(t, w.Made()[len(w.Made())-1].Request, c.request)
 		}
 	})
 }
@@ -98,11 +127,18 @@ func TestMetadataCannotForgeTheMeshsLabels(t *testing.T) {
 }
 
 func TestTurnOptionsAreCarriedOrRefused(t *testing.T) {
-	const tangleOptions = `{"type":"codex","model":{"model":"m","apiKey":"k","maxThinkingTokens":0},"server":{"port":1},"profile":{"prompt":{"systemPrompt":"turn"}}}`
+	const tangleOptions = `{"type":"codex","model":{"model":"m","apiKey":"k","maxThinkingTokens":0},
+		"server":{"port":1},"profile":{"prompt":{"systemPrompt":"turn"}}}`
 	cases := map[string]struct{ options, plain, carried, refused string }{
-		tangle.Name: {tangleOptions, `{"backend":{"type":"opencode","profile":{"tools":{"bash":false}}}}`, `{"backend":` + tangleOptions + `}`, `{"interactions":{"permission":true}}`},
+		tangle.Name: {
+			tangleOptions,
+			`{"backend":{"type":"opencode","profile":{"tools":{"bash":false}}}}`,
+			`{"backend":` + tangleOptions + `}`,
+			`{"interactions":{"permission":true}}`,
+		},
 		clibridge.Name: {
-			`{"model":{"model":"a/b"},"profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":"claude-code","agent_profile":{"tools":{"bash":false}},"execution":{"kind":"host"}}`,
+			`{"model":{"model":"a/b"},"profile":{"prompt":{"systemPrompt":"turn"}}}`,
+			`{"model":"claude-code","agent_profile":{"tools":{"bash":false}},"execution":{"kind":"host"}}`,
 			`{"model":"claude-code/a/b","agent_profile":{"prompt":{"systemPrompt":"turn"}}}`, `{"model":{"apiKey":"k"}}`,
 		},
 	}
@@ -118,7 +154,7 @@ func TestTurnOptionsAreCarriedOrRefused(t *testing.T) {
 			reply, err := send(fmt.Sprint("session", i), step[0])
 			testkit.Must(t, err)
 			w.Finish(t, reply.ControlRef.RunID)
-			requireMembers(t, w.Runs()[i].Request, step[1])
+			requireMembers(t, w.Runs.Launched()[i].Request, step[1])
 		}
 		_, err = send("refused", c.refused)
 		testkit.Refused(t, err, contract.Unsupported)

@@ -18,7 +18,7 @@ import (
 )
 
 // startBridge returns a mesh and an environment whose create has the given members besides its backend.
-func startBridge(t *testing.T, members string) (*world, string) {
+func startBridge(t *testing.T, members string) (*vendorMesh, string) {
 	t.Parallel()
 	w := start(t, bridgestandin.Start(t))
 	created, err := w.SendCreate(t, `{"input":{"backend":"claude-code"`+members+`}}`)
@@ -27,7 +27,7 @@ func startBridge(t *testing.T, members string) (*world, string) {
 }
 
 // summary runs a turn to its end, and returns its status, its reason and its text.
-func (w *world) summary(t *testing.T, environmentID string, turn contract.TurnInput) string {
+func (w *vendorMesh) summary(t *testing.T, environmentID string, turn contract.TurnInput) string {
 	t.Helper()
 	_, result := w.Finish(t, w.Start(t, environmentID, turn))
 	return strings.Join(strings.Fields(fmt.Sprint(result.Status, " ", result.Reason, " ", result.Text)), " ")
@@ -47,7 +47,7 @@ func TestBridgeRunsEveryTurnOfACrowdOnce(t *testing.T) {
 		_, result := w.Finish(t, run)
 		testkit.Equal(t, "result", result.Error+result.Text, "ok\n")
 	}
-	testkit.Equal(t, "commands run", len(w.Runs()), len(runs))
+	testkit.Equal(t, "commands run", len(w.Runs.Launched()), len(runs))
 }
 
 func TestBridgeTurnThatTimesOutOfTheQueueIsSentAgainAndOutlivesItsWorker(t *testing.T) {
@@ -67,14 +67,14 @@ func TestBridgeTurnThatTimesOutOfTheQueueIsSentAgainAndOutlivesItsWorker(t *test
 	w.StartWorker(t, w.Open())
 	transcript, result := w.Finish(t, run)
 	testkit.Equal(t, "text", result.Text, "begun\nended\n")
-	testkit.Equal(t, "warnings and commands", [2]int{len(transcript.Warnings()), len(w.Runs())}, [2]int{1, 1})
+	testkit.Equal(t, "warnings and commands", [2]int{len(transcript.Warnings()), len(w.Runs.Launched())}, [2]int{1, 1})
 }
 
 func TestBridgeTurnThatWaitsForRoomCanTimeOut(t *testing.T) {
 	w, id := startBridge(t, "")
 	w.Set(func(traps *standin.Traps) { traps.Throttle = 1 })
 	testkit.Equal(t, "result", w.summary(t, id, contract.TurnInput{Prompt: "echo ran", Timeout: 300}), "failed timeout")
-	testkit.Equal(t, "commands run", len(w.Runs()), 0)
+	testkit.Equal(t, "commands run", len(w.Runs.Launched()), 0)
 }
 
 func TestBridgeSessionRefusesAnotherModel(t *testing.T) {

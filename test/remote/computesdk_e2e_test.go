@@ -76,11 +76,16 @@ func TestE2EComputeSDKFilesAreExact(t *testing.T) {
 	justBash, err := computesdk.New(t.Context(), computesdk.Config{Dir: standin.Root(), Package: "@computesdk/just-bash"})
 	testkit.Must(t, err)
 	t.Cleanup(justBash.Close)
-	for name, provider := range map[string]*computesdk.Provider{"just-bash": justBash, "stand-in": vendors.Start(t, computesdk.Name, 0).Open().(*computesdk.Provider)} {
+	for name, provider := range map[string]*computesdk.Provider{
+		"just-bash": justBash, "stand-in": vendors.Start(t, computesdk.Name, 0).Open().(*computesdk.Provider),
+	} {
 		ctx := testkit.Context(t)
 		id, err := provider.Create(ctx, providers.Spec{Lifetime: time.Hour})
 		testkit.Must(t, err)
-		for path, content := range map[string]string{"empty": "", "$(touch ran); a/-b": "é\u2028", "bytes": "\x00\xff\xc3(", "largest": strings.Repeat("x", contract.MaxBulkBytes)} {
+		for path, content := range map[string]string{
+			"empty": "", "$(touch ran); a/-b": "é\u2028", "bytes": "\x00\xff\xc3(",
+			"largest": strings.Repeat("x", contract.MaxBulkBytes),
+		} {
 			testkit.Must(t, provider.WriteFile(ctx, id, path, []byte(content)))
 			got, err := provider.ReadFile(ctx, id, path)
 			if err != nil || string(got) != content {
@@ -90,7 +95,9 @@ func TestE2EComputeSDKFilesAreExact(t *testing.T) {
 		reply, err := provider.Exec(ctx, id, providers.Command{Script: "echo x >> largest; echo '\u2028'"})
 		testkit.Must(t, err)
 		testkit.Equal(t, name+": output", reply.Stdout, "\u2028\n")
-		for path, code := range map[string]contract.Code{"ran": contract.NotFound, "largest": contract.TooLarge, "$(touch ran); a": contract.InvalidArgument} {
+		for path, code := range map[string]contract.Code{
+			"ran": contract.NotFound, "largest": contract.TooLarge, "$(touch ran); a": contract.InvalidArgument,
+		} {
 			_, err = provider.ReadFile(ctx, id, path)
 			testkit.Refused(t, err, code)
 		}

@@ -42,6 +42,7 @@ func TestE2EComputeSDKOutageIsNoAbsence(t *testing.T) {
 	if state, err := provider.State(ctx, id); err == nil {
 		t.Errorf("in an outage, the sandbox's state is known to be %s", state)
 	}
+	// The destroy keeps trying, and must not succeed during this period.
 	brief, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	if provider.Destroy(brief, id) == nil {
@@ -63,7 +64,9 @@ func TestE2EComputeSDKNoticesASandboxThatStaysMissing(t *testing.T) {
 	service := computesdkstandin.Start(t)
 	provider, id := newComputeSandbox(t, service)
 	service.Made()[0].Remove()
-	testkit.Eventually(t, "it is known to be gone", func() bool { return errors.Is(provider.Probe(t.Context(), id), providers.ErrNotFound) })
+	testkit.Eventually(t, "it is known to be gone", func() bool {
+		return errors.Is(provider.Probe(t.Context(), id), providers.ErrNotFound)
+	})
 }
 
 func TestE2EComputeSDKPackagesRunCommandsAlike(t *testing.T) {
@@ -80,7 +83,8 @@ func TestE2EComputeSDKPackagesRunCommandsAlike(t *testing.T) {
 		testkit.Equal(t, "variables, and a real status 127", reply, contract.ExecReply{Stdout: "'$1\"\n'$1\"\n2\n", ExitCode: 127})
 
 		service.Set(func(traps *standin.Traps) { traps.LoseCommandReplies = 1 })
-		if reply, err = provider.Exec(ctx, id, providers.Command{Script: "true"}); err == nil || contract.CodeOf(err) != "" {
+		reply, err = provider.Exec(ctx, id, providers.Command{Script: "true"})
+		if err == nil || contract.CodeOf(err) != "" {
 			t.Errorf("a command whose reply is lost gives %+v, %v", reply, err)
 		}
 	})

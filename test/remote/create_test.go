@@ -27,10 +27,10 @@ import (
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
-func impatient(m *meshtest.Mesh) { m.WorkerConfig.ReadyTimeout = 2 * time.Second }
+func shortReadyTimeout(m *meshtest.Mesh) { m.WorkerConfig.ReadyTimeout = 2 * time.Second }
 
-// liftTraps also replaces an impatient worker with one that gives a sandbox time to get ready on a busy machine.
-func (w *world) liftTraps(t *testing.T, lift func(*standin.Traps)) {
+// liftTraps changes the traps. It also replaces the worker with one that gives a sandbox time to get ready on a busy machine.
+func (w *vendorMesh) liftTraps(t *testing.T, lift func(*standin.Traps)) {
 	w.stopWorker()
 	w.Set(lift)
 	w.WorkerConfig.ReadyTimeout = testkit.Timeout
@@ -40,10 +40,10 @@ func (w *world) liftTraps(t *testing.T, lift func(*standin.Traps)) {
 // loseReplies leaves a create in doubt: it is committed, but no reply comes and nothing lists it.
 func loseReplies(traps *standin.Traps) { traps.LoseCreateReplies, traps.HideNew = 1_000_000, true }
 
-// Field case 2.
+// The vendor commits a create, but its reply is lost and its list lags. The mesh waits, and makes no second sandbox.
 func TestLostReplyIsAdoptedOnceItShows(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
-		w := start(t, vendors.Start(t, name, longSettle), impatient)
+		w := start(t, vendors.Start(t, name, longSettle), shortReadyTimeout)
 		w.Set(loseReplies)
 		id := w.submit(t, "k")
 		testkit.Equal(t, "error", w.AwaitStatus(t, id, contract.EnvironmentUnknown).Error.Code, contract.OutcomeUnknown)
@@ -54,13 +54,14 @@ func TestLostReplyIsAdoptedOnceItShows(t *testing.T) {
 	})
 }
 
-// Field case 2.
+// A create is in doubt when its environment is destroyed. The destroy completes only once the sandbox has shown and is deleted.
 func TestDestroyWaitsForASandboxThatMayYetShow(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
-		w := start(t, vendors.Start(t, name, longSettle), impatient)
+		w := start(t, vendors.Start(t, name, longSettle), shortReadyTimeout)
 		w.Set(loseReplies)
 		id := w.submit(t, "k")
 		w.AwaitStatus(t, id, contract.EnvironmentUnknown)
+		// The destroy must not complete during this period.
 		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second)
 		defer cancel()
 		if env, err := w.Destroy(ctx, id); err == nil && env.Status != contract.EnvironmentDestroying {
@@ -114,7 +115,7 @@ func TestReplayAfterDestroyAsksForNothing(t *testing.T) {
 	})
 }
 
-// Field case 4.
+// The vendor says that a sandbox runs before it can run a command.
 func TestReadyOnlyOnceCommandsRun(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, standin.Settle))
@@ -129,10 +130,10 @@ func TestReadyOnlyOnceCommandsRun(t *testing.T) {
 	})
 }
 
-// Field case 4.
+// The vendor says that a sandbox runs, but its commands never answer.
 func TestSandboxThatIsNeverReadyIsDestroyed(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
-		w := start(t, vendors.Start(t, name, standin.Settle), impatient)
+		w := start(t, vendors.Start(t, name, standin.Settle), shortReadyTimeout)
 		w.Set(func(traps *standin.Traps) { traps.NotReady = true })
 		_, err := w.SendCreate(t, `{"input":{}}`)
 		testkit.Equal(t, "retryable", testkit.Refused(t, err, contract.ProviderFailed).Retryable, true)
@@ -166,7 +167,7 @@ func TestRateLimitIsObeyed(t *testing.T) {
 		w.Set(func(traps *standin.Traps) { traps.Throttle++ })
 		_, err := w.Destroy(testkit.Context(t), id)
 		testkit.Must(t, err)
-		testkit.Equal(t, "throttles left, and requests that came too soon", [2]int{w.Traps().Throttle, w.Hasty()}, [2]int{})
+		testkit.Equal(t, "throttles left, and requests that came too soon", [2]int{w.Traps().Throttle, w.EarlyRequests()}, [2]int{})
 		testkit.Equal(t, "sandboxes", w.counts(), [2]int{2, 1})
 	})
 }
@@ -205,7 +206,9 @@ func TestWrongKeyOrAddressFailsAtOnce(t *testing.T) {
 	closed := httptest.NewServer(nil)
 	closed.Close()
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
-		for want, change := range map[string][2]string{"API key": {standin.APIKey, "wrong"}, "cannot be reached": {`"apiUrl":"[^"]*"`, `"apiUrl":"` + closed.URL + `"`}} {
+		for want, change := range map[string][2]string{
+			"API key": {standin.APIKey, "wrong"}, "cannot be reached": {`"apiUrl":"[^"]*"`, `"apiUrl":"` + closed.URL + `"`},
+		} {
 			service, path := vendors.Start(t, name, longSettle), filepath.Join(t.TempDir(), "config")
 			settings := regexp.MustCompile(change[0]).ReplaceAllString(service.Settings, change[1])
 			testkit.Must(t, os.WriteFile(path, []byte(`{"providers":[`+settings+`]}`), 0o600))

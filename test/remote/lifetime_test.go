@@ -22,7 +22,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
-// Field case 3.
+// The account also holds other people's sandboxes, another installation's, and a create in flight.
 func TestSweepRemovesOnlyOurOrphans(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, longSettle), sweepOften)
@@ -81,7 +81,7 @@ func TestGetAsksTheProvider(t *testing.T) {
 	})
 }
 
-// Field case 5.
+// The vendor stops a sandbox that gets no calls. The turn sleeps for five times that limit.
 func TestSilentTurnOutlastsAnIdleLimit(t *testing.T) {
 	t.Parallel()
 	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.IdleTimeout = contract.ToMillis(2 * time.Second) }), sweepOften)
@@ -91,7 +91,7 @@ func TestSilentTurnOutlastsAnIdleLimit(t *testing.T) {
 	w.awaitCounts(t, 1, 0) // With no turn, nothing keeps it.
 }
 
-// Field case 5.
+// The vendor's limit on a sandbox's life falls in the middle of a turn.
 func TestHardLifetimeEndsATurnAsExpired(t *testing.T) {
 	t.Parallel()
 	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.MaxLifetime = contract.ToMillis(5 * time.Second) }))
@@ -101,7 +101,7 @@ func TestHardLifetimeEndsATurnAsExpired(t *testing.T) {
 	w.AwaitStatus(t, id, contract.EnvironmentExpired)
 }
 
-// Field case 5.
+// Nobody destroys the environment, so its sandbox must not run up a bill for good.
 func TestAbandonedSandboxExpires(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, standin.Settle))

@@ -30,15 +30,15 @@ var withSpool = []string{e2b.Name, daytona.Name}
 // forever is a count that no test runs down.
 const forever = 1_000_000
 
-// world is a mesh whose default provider is a stand-in.
-type world struct {
+// vendorMesh is a mesh whose default provider is a stand-in.
+type vendorMesh struct {
 	*meshtest.Mesh
 	standin.Service
 	stopWorker func()
 }
 
-func start(t *testing.T, service standin.Service, changes ...func(*meshtest.Mesh)) *world {
-	w := &world{Mesh: meshtest.NewWithoutProvider(t, natstest.Start(t, 1)), Service: service}
+func start(t *testing.T, service standin.Service, changes ...func(*meshtest.Mesh)) *vendorMesh {
+	w := &vendorMesh{Mesh: meshtest.NewWithoutProvider(t, natstest.Start(t, 1)), Service: service}
 	w.CoordinatorConfig.DefaultProvider, w.CoordinatorConfig.BillingOwners = service.Name, []string{natstest.Tenant + ":*"}
 	for _, change := range changes {
 		change(w.Mesh)
@@ -51,14 +51,14 @@ func start(t *testing.T, service standin.Service, changes ...func(*meshtest.Mesh
 func sweepOften(m *meshtest.Mesh) { m.WorkerConfig.SweepInterval = 200 * time.Millisecond }
 
 // submit sends a create, and returns its environment's id without waiting for it.
-func (w *world) submit(t *testing.T, key string) string {
+func (w *vendorMesh) submit(t *testing.T, key string) string {
 	t.Helper()
 	reply, err := w.Create(testkit.Context(t), contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: key}, Wait: new(false)})
 	testkit.Must(t, err)
 	return reply.Environment.ID
 }
 
-func (w *world) status(t *testing.T, id string) contract.EnvironmentStatus {
+func (w *vendorMesh) status(t *testing.T, id string) contract.EnvironmentStatus {
 	t.Helper()
 	env, err := w.Environment(testkit.Context(t), id)
 	testkit.Must(t, err)
@@ -66,9 +66,9 @@ func (w *world) status(t *testing.T, id string) contract.EnvironmentStatus {
 }
 
 // counts returns how many sandboxes were ever made, and how many exist.
-func (w *world) counts() [2]int { return [2]int{len(w.Made()), len(w.Live())} }
+func (w *vendorMesh) counts() [2]int { return [2]int{len(w.Made()), len(w.Live())} }
 
-func (w *world) awaitCounts(t *testing.T, made, live int) {
+func (w *vendorMesh) awaitCounts(t *testing.T, made, live int) {
 	t.Helper()
 	testkit.Eventually(t, "the stand-in's counts are as wanted", func() bool { return w.counts() == [2]int{made, live} })
 }

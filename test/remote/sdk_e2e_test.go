@@ -25,7 +25,8 @@ func TestE2EVendorsSDKsDriveTheStandIns(t *testing.T) {
 		node := exec.CommandContext(testkit.Context(t), "node", "sdk/"+name+".js")
 		node.Env = []string{
 			"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir(), "DAYTONA_API_KEY=" + standin.APIKey, "DAYTONA_API_URL=" + api,
-			"E2B_API_KEY=" + standin.APIKey, "E2B_API_URL=" + api, "E2B_SANDBOX_URL=" + settings.Get("sandboxUrl").Text, "E2B_HTTP_VERSION=1.1",
+			"E2B_API_KEY=" + standin.APIKey, "E2B_API_URL=" + api,
+			"E2B_SANDBOX_URL=" + settings.Get("sandboxUrl").Text, "E2B_HTTP_VERSION=1.1",
 		}
 		if output, err := node.CombinedOutput(); err != nil {
 			t.Fatalf("%v\n%s", err, output)

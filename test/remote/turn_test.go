@@ -44,7 +44,7 @@ func TestOutputSurvivesCutStreamsAndAnotherWorker(t *testing.T) {
 		testkit.Equal(t, "the stored text", w.Stored(t, run).Text(), lines(1, 200))
 		if slices.Contains(withOwnAgents, name) {
 			testkit.Equal(t, "usage", [2]int64{result.Usage.InputTokens, result.Usage.OutputTokens}, [2]int64{7, 200})
-			testkit.Equal(t, "runs, and cuts left", [2]int{len(w.Runs()), len(w.Traps().CutStreamsAt)}, [2]int{1, 0})
+			testkit.Equal(t, "runs, and cuts left", [2]int{len(w.Runs.Launched()), len(w.Traps().CutStreamsAt)}, [2]int{1, 0})
 		}
 	})
 }
@@ -56,7 +56,7 @@ func TestStreamWithNoOutcomeIsJudgedByStatus(t *testing.T) {
 		w.Set(func(traps *standin.Traps) { traps.NoOutcome = true })
 		_, result := w.Finish(t, w.Start(t, w.NewEnvironment(t), contract.TurnInput{Prompt: "echo half"}))
 		testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Reason, " ", result.Text), want[name])
-		testkit.Equal(t, "runs", len(w.Runs()), 1)
+		testkit.Equal(t, "runs", len(w.Runs.Launched()), 1)
 	})
 }
 
@@ -76,7 +76,7 @@ func TestOwnAgentsFailTimeOutAndEndWithTheirEnvironment(t *testing.T) {
 		_, result = w.Finish(t, run)
 		testkit.Equal(t, "a destroy", result.Reason, contract.ReasonDestroyed)
 		testkit.Eventually(t, "the provider's run has ended", func() bool {
-			_, status, _ := w.Runs()[2].State()
+			_, status, _ := w.Runs.Launched()[2].State()
 			return status != ""
 		})
 	})
@@ -90,10 +90,11 @@ func TestBridgeAdmitsARunOnceAndRefusesInItsOwnWords(t *testing.T) {
 		traps.Throttle, traps.RetryAfter, traps.LoseCreateReplies = 1, time.Second, 1
 	})
 	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "echo ok"}))
-	testkit.Equal(t, "text, runs and hasty requests", fmt.Sprint(result.Text, len(w.Runs()), w.Hasty()), "ok\n1 0")
+	testkit.Equal(t, "text, runs and early requests", fmt.Sprint(result.Text, len(w.Runs.Launched()), w.EarlyRequests()), "ok\n1 0")
 
 	reply, err := w.SendTurn(t, id, `{"prompt":"x","providerOptions":{"backend":{"type":"codex"}}}`)
 	testkit.Must(t, err)
 	_, result = w.Finish(t, reply.ControlRef.RunID)
-	testkit.Equal(t, "a refusal", fmt.Sprint(result.Reason, ": ", result.Error), "start_failed: provider cli-bridge refused with status 404: no backend matches codex")
+	want := "start_failed: provider cli-bridge refused with status 404: no backend matches codex"
+	testkit.Equal(t, "a refusal", fmt.Sprint(result.Reason, ": ", result.Error), want)
 }

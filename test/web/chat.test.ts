@@ -35,7 +35,7 @@ async function answer(chat: Chat<UIMessage>, transport: MeshChatTransport, appro
   await eventually("the answer shows", () => waiting()?.approval.id !== approval.id);
 }
 
-// Field case 8.
+// A user reloads the page, or loses the connection, while an answer is streaming.
 test("the AI SDK builds the same message after a reload or a break at any event", async () => {
   const environmentId = await newEnvironment({ backend: "scripted" });
   const transport = new MeshChatTransport(mesh, environmentId);

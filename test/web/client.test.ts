@@ -99,7 +99,7 @@ test("a slow reader stops its stream, and misses nothing", async () => {
   assert.ok(sockets.length > 1);
 });
 
-// Field case 16.
+// The turn's length is the subject: it outlasts several tokens, which the client renews as it reads.
 test("2 s tokens carry a 10 s turn", async () => {
   const environmentId = await newEnvironment();
   const { runId } = await mesh.start(environmentId, { sessionId: "c", prompt: "for n in $(seq 20); do echo $n; sleep 0.5; done" });
@@ -118,7 +118,8 @@ test("2 s tokens carry a 10 s turn", async () => {
   assert.ok(sent.filter((type) => type === "auth").length > sockets.length, "no token was renewed on an open socket");
 });
 
-// Field case 10. The turn goes on only once every reader has its first line, which a buffer would hold back for good.
+// The turn goes on only once every reader has its first line, which a buffer would hold back for good.
+// It is then silent for longer than nginx's idle limit.
 test("streams pass a buffering nginx at once, and outlast its idle limit", async (t) => {
   const url = await startNginx(t, (await startBridge(t, "--heartbeat", "1s")).url);
   const environmentId = await newEnvironment();

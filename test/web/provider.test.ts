@@ -79,8 +79,10 @@ test("aborting a turn cancels it, unless it is detached", async () => {
   const environment = await provider.create({});
   for (const detach of [false, true]) {
     const [controller, sessionId] = [new AbortController(), String(detach)];
+    // A detached turn lasts for a period in which no cancel may come. The other ends only by its cancel.
+    const prompt = detach ? "sleep 2" : "sleep 600";
     await assert.rejects(async () => {
-      for await (const event of environment.stream({ sessionId, prompt: "sleep 2", detach, signal: controller.signal })) controller.abort(event);
+      for await (const event of environment.stream({ sessionId, prompt, detach, signal: controller.signal })) controller.abort(event);
     });
     assert.equal((await environment.session?.(sessionId).result())?.success, detach);
   }

@@ -13,7 +13,8 @@ import (
 
 func TestCommandsEndAsTheyDid(t *testing.T) {
 	text := func(status, text string) string {
-		return fmt.Sprintf(`"status":%q,"content":[{"type":"content","content":{"type":"text","text":%s}}]`, status, jsonx.MustMarshal(text))
+		return fmt.Sprintf(`"status":%q,"content":[{"type":"content","content":{"type":"text","text":%s}}]`,
+			status, jsonx.MustMarshal(text))
 	}
 	long := strings.Repeat("x", 2*maxTextBytes)
 	const exited = "error 7 the command exited with status 7: "
@@ -24,7 +25,11 @@ func TestCommandsEndAsTheyDid(t *testing.T) {
 		{"claude-code", text("failed", "```\nExit code 7\nout\n```"), exited + "```\nout\n```"},
 		{"claude-code", text("completed", "Exit code 7"), "completed - Exit code 7"},
 		{"codex", `"status":"failed","_meta":{"terminal_output_delta":{"data":"out"},"terminal_exit":{"exit_code":7}}`, exited + "out"},
-		{"codex", `"status":"completed","_meta":{"terminal_output_delta":{"data":"out"},"terminal_exit":{"exit_code":0}}`, "completed 0 out"},
+		{
+			"codex",
+			`"status":"completed","_meta":{"terminal_output_delta":{"data":"out"},"terminal_exit":{"exit_code":0}}`,
+			"completed 0 out",
+		},
 		{"codex", `"status":"failed","_meta":{"terminal_exit":{"exit_code":null}}`, "error - the tool failed"},
 		{"gemini", text("completed", "Output: out\nProcess Group PGID: 9"), "completed - out"},
 		{"gemini", text("completed", "Output: (empty)\nExit Code: 7\nProcess Group PGID: 9"), strings.TrimSuffix(exited, ": ")},

@@ -35,44 +35,61 @@ func createInput(t *testing.T, input string) contract.CreateInput {
 
 func TestCreateIsRefusedByName(t *testing.T) {
 	const repo = `{"workspace":{"repoUrl":`
-	for input, want := range map[string]string{
-		`{"profile":{"name":"n","tags":["t"],"tools":{},"prompt":{},"metadata":{"a":1}},"secrets":[],"workspace":{},"resources":{},"providerOptions":{}}`: "",
-		`{"env":{"A":"1"},"secrets":{"B":"2"},"egress":{"mode":"blocked"},"billingOwner":"acct"}`:                                                         "",
-		`{"backend":"nobody"}`:                                                                       "input.backend",
-		`{"profile":{"prompt":{"systemPrompt":""}}}`:                                                 "input.profile.prompt.systemPrompt",
-		`{"profile":{"model":{"default":"m"}}}`:                                                      "input.profile.model.default",
-		`{"profile":{"tools":{"bash":false}}}`:                                                       "input.profile.tools",
-		`{"profile":{"confidential":{"sealed":true}}}`:                                               "input.profile.confidential.sealed",
-		`{"profile":{"extensions":{"acme":{}}}}`:                                                     "input.profile.extensions.acme",
-		`{"profile":{"resources":{"instructions":"be brief"}}}`:                                      "input.profile.resources.instructions",
-		`{"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"github","path":"a"}}]}}}`: "input.profile.resources.files[0].resource.kind",
-		`{"backend":"opencode","profile":{"tools":{"bash":false},"prompt":{"systemPrompt":""}}}`:     "",
-		`{"backend":"opencode","profile":{"hooks":{"x":[]}}}`:                                        "input.profile.hooks",
-		`{"backend":"own","profile":{"permissions":{"bash":"deny"}}}`:                                "input.profile.permissions",
-		`{"workspace":{"image":"debian"}}`:                                                           "",
-		`{"workspace":{"cwd":{"base":"host","path":"/a"}}}`:                                          "input.workspace.cwd.base",
-		`{"workspace":{"providerOptions":{"depth":1}}}`:                                              "input.workspace.providerOptions",
-		repo + `"https://example.com/a.git","gitRef":"v1","providerOptions":{"gitSecret":"S"}}}`:     "",
-		repo + `"git@example.com:a.git"}}`:                                                           "input.workspace.repoUrl",
-		repo + `"ext::sh -c id"}}`:                                                                   "input.workspace.repoUrl",
-		repo + `"https://token@example.com/a.git"}}`:                                                 "invalid_argument input.workspace.repoUrl",
-		repo + `"/a","gitRef":"--upload-pack=id"}}`:                                                  "invalid_argument input.workspace.gitRef",
-		`{"resources":{"memoryMb":512}}`:                                                             "input.resources.memoryMb",
-		`{"providerOptions":{"pool":"blue"}}`:                                                        "input.providerOptions.pool",
-		`{"providerOptions":{"backend":{"model":{"model":"m"}}}}`:                                    "input.providerOptions.backend.model.model",
-		`{"backend":"own","providerOptions":{"backend":{"model":{"apiKey":"k"}}}}`:                   "invalid_argument input.providerOptions.backend.model",
+	for _, c := range []struct{ input, want string }{
+		{
+			`{"profile":{"name":"n","tags":["t"],"tools":{},"prompt":{},"metadata":{"a":1}},
+				"secrets":[],"workspace":{},"resources":{},"providerOptions":{}}`,
+			"",
+		},
+		{`{"env":{"A":"1"},"secrets":{"B":"2"},"egress":{"mode":"blocked"},"billingOwner":"acct"}`, ""},
+		{`{"backend":"nobody"}`, "input.backend"},
+		{`{"profile":{"prompt":{"systemPrompt":""}}}`, "input.profile.prompt.systemPrompt"},
+		{`{"profile":{"model":{"default":"m"}}}`, "input.profile.model.default"},
+		{`{"profile":{"tools":{"bash":false}}}`, "input.profile.tools"},
+		{`{"profile":{"confidential":{"sealed":true}}}`, "input.profile.confidential.sealed"},
+		{`{"profile":{"extensions":{"acme":{}}}}`, "input.profile.extensions.acme"},
+		{`{"profile":{"resources":{"instructions":"be brief"}}}`, "input.profile.resources.instructions"},
+		{
+			`{"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"github","path":"a"}}]}}}`,
+			"input.profile.resources.files[0].resource.kind",
+		},
+		{`{"backend":"opencode","profile":{"tools":{"bash":false},"prompt":{"systemPrompt":""}}}`, ""},
+		{`{"backend":"opencode","profile":{"hooks":{"x":[]}}}`, "input.profile.hooks"},
+		{`{"backend":"own","profile":{"permissions":{"bash":"deny"}}}`, "input.profile.permissions"},
+		{`{"workspace":{"image":"debian"}}`, ""},
+		{`{"workspace":{"cwd":{"base":"host","path":"/a"}}}`, "input.workspace.cwd.base"},
+		{`{"workspace":{"providerOptions":{"depth":1}}}`, "input.workspace.providerOptions"},
+		{repo + `"https://example.com/a.git","gitRef":"v1","providerOptions":{"gitSecret":"S"}}}`, ""},
+		{repo + `"git@example.com:a.git"}}`, "input.workspace.repoUrl"},
+		{repo + `"ext::sh -c id"}}`, "input.workspace.repoUrl"},
+		{repo + `"https://token@example.com/a.git"}}`, "invalid_argument input.workspace.repoUrl"},
+		{repo + `"/a","gitRef":"--upload-pack=id"}}`, "invalid_argument input.workspace.gitRef"},
+		{`{"resources":{"memoryMb":512}}`, "input.resources.memoryMb"},
+		{`{"providerOptions":{"pool":"blue"}}`, "input.providerOptions.pool"},
+		{`{"providerOptions":{"backend":{"model":{"model":"m"}}}}`, "input.providerOptions.backend.model.model"},
+		{
+			`{"backend":"own","providerOptions":{"backend":{"model":{"apiKey":"k"}}}}`,
+			"invalid_argument input.providerOptions.backend.model",
+		},
 	} {
-		testkit.Equal(t, input, verdict(CheckCreate(offerOf(local.Name), createInput(t, input))), want)
+		testkit.Equal(t, c.input, verdict(CheckCreate(offerOf(local.Name), createInput(t, c.input))), c.want)
 	}
-	testkit.Equal(t, "egress on host", verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"egress":{"mode":"blocked"}}`))), "input.egress.mode")
-	testkit.Equal(t, "an image on host", verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"workspace":{"image":"debian"}}`))), "input.workspace.image")
+	testkit.Equal(t, "egress on host",
+		verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"egress":{"mode":"blocked"}}`))), "input.egress.mode")
+	testkit.Equal(t, "an image on host",
+		verdict(CheckCreate(offerOf(local.HostName), createInput(t, `{"workspace":{"image":"debian"}}`))), "input.workspace.image")
 }
 
 func TestTurnIsRefusedByName(t *testing.T) {
 	const options, own, opencode = "turn.providerOptions.backend.", `{"backend":"own"}`, `{"backend":"opencode"}`
 	backend := func(members string) string { return `{"providerOptions":{"backend":{` + members + `}}}` }
 	for _, c := range []struct{ env, turn, want string }{
-		{"", `{"parts":[{"type":"text","text":"ls"}],"interactions":{"plan":false},"providerOptions":{"backend":{"type":"shell","model":{}}}}`, ""},
+		{
+			"",
+			`{"parts":[{"type":"text","text":"ls"}],"interactions":{"plan":false},
+				"providerOptions":{"backend":{"type":"shell","model":{}}}}`,
+			"",
+		},
 		{"", `{"model":"m"}`, "turn.model"},
 		{"", `{"parts":[{"type":"file","path":"a"}]}`, "turn.parts[0]"},
 		{"", `{"interactions":{"permission":true}}`, "turn.interactions.permission"},
@@ -86,7 +103,11 @@ func TestTurnIsRefusedByName(t *testing.T) {
 		{own, backend(`"server":{"port":80}`), options + "server.port"},
 		{own, backend(`"model":{"mode":"api"}`), options + "model.mode"},
 		{own, backend(`"model":{"maxThinkingTokens":0}`), options + "model.maxThinkingTokens"},
-		{own, backend(`"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"inline","name":"a"}}]}}`), options + "profile.resources.files"},
+		{
+			own,
+			backend(`"profile":{"resources":{"files":[{"path":"a","resource":{"kind":"inline","name":"a"}}]}}`),
+			options + "profile.resources.files",
+		},
 		{`{"backend":"opencode","profile":{"tools":{"bash":false}}}`, backend(`"type":"own"`), options + "type"},
 		{opencode, `{}`, "invalid_argument turn.model"},
 		{opencode, `{"model":"nobody/m"}`, "invalid_argument " + options + "model.provider"},

@@ -67,43 +67,59 @@ func TestRefusals(t *testing.T) {
 
 func TestOpencodeProviders(t *testing.T) {
 	const url = "http://model.test"
-	for want, model := range map[string]Model{
-		`"anthropic":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `/v1"}`:  {Provider: Anthropic, URL: url},
-		`"google":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `/v1beta"}`: {Provider: Google, URL: url},
-		`"openai":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `"}`:        {Provider: OpenAI, URL: url},
-		`"agentmesh":{"npm":"@ai-sdk/openai-compatible"`:                                     {Provider: OpenAI, URL: url, OwnEndpoint: true},
-		`"model":"agentmesh/a/b"`:        {Provider: "ollama", URL: url},
-		`"github-copilot":{"options":{}`: {Provider: "github-copilot"},
+	for _, c := range []struct {
+		want  string
+		model Model
+	}{
+		{`"anthropic":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `/v1"}`, Model{Provider: Anthropic, URL: url}},
+		{`"google":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `/v1beta"}`, Model{Provider: Google, URL: url}},
+		{`"openai":{"env":["AGENTMESH_MODEL_KEY"],"options":{"baseURL":"` + url + `"}`, Model{Provider: OpenAI, URL: url}},
+		{`"agentmesh":{"npm":"@ai-sdk/openai-compatible"`, Model{Provider: OpenAI, URL: url, OwnEndpoint: true}},
+		{`"model":"agentmesh/a/b"`, Model{Provider: "ollama", URL: url}},
+		{`"github-copilot":{"options":{}`, Model{Provider: "github-copilot"}},
 	} {
-		model.Name = "a/b"
-		has(t, launchOf(t, "opencode", Settings{Model: model}).Files["OPENCODE_CONFIG"].Content, want)
+		c.model.Name = "a/b"
+		has(t, launchOf(t, "opencode", Settings{Model: c.model}).Files["OPENCODE_CONFIG"].Content, c.want)
 	}
 }
 
 // opencode takes the last rule that matches, so the order matters.
 func TestOpencodeRules(t *testing.T) {
-	for profile, want := range map[string]string{
-		`{}`: `{"bash":"ask","edit":"ask"}`,
-		`{"permissions":{"*":"allow","bash":"deny"}}`:                             `{"*":"allow","bash":"deny"}`,
-		`{"permissions":{"bash":{"git push*":"deny","git *":"allow"}}}`:           `{"bash":{"*":"ask","git *":"allow","git push*":"deny"},"edit":"ask"}`,
-		`{"permissions":{"bash":{"a*":"deny","*z":"allow","*":"ask"}}}`:           `{"bash":{"*":"ask","*z":"allow","a*":"deny"},"edit":"ask"}`,
-		`{"permissions":{"bash":{"ls":"allow"}},"tools":{"bash":false}}`:          `{"edit":"ask","bash":"deny"}`,
-		`{"tools":{"*":false,"bash":true,"grep":true}}`:                           `{"*":"deny","grep":"allow","bash":"ask","edit":"deny"}`,
-		`{"permissions":{"*":"ask"},"tools":{"*":false,"grep":true}}`:             `{"*":"deny","grep":"ask"}`,
-		`{"mcp":{"my.db":{}},"tools":{"my_db_*":false,"my_db_get":true}}`:         `{"bash":"ask","edit":"ask","my_db_*":"deny","my_db_get":"allow"}`,
-		`{"mcp":{"db":{}},"tools":{"db_*":false},"permissions":{"db_x":"allow"}}`: `{"db_*":"deny","bash":"ask","edit":"ask","db_x":"deny"}`,
+	for _, c := range []struct{ profile, want string }{
+		{`{}`, `{"bash":"ask","edit":"ask"}`},
+		{`{"permissions":{"*":"allow","bash":"deny"}}`, `{"*":"allow","bash":"deny"}`},
+		{
+			`{"permissions":{"bash":{"git push*":"deny","git *":"allow"}}}`,
+			`{"bash":{"*":"ask","git *":"allow","git push*":"deny"},"edit":"ask"}`,
+		},
+		{
+			`{"permissions":{"bash":{"a*":"deny","*z":"allow","*":"ask"}}}`,
+			`{"bash":{"*":"ask","*z":"allow","a*":"deny"},"edit":"ask"}`,
+		},
+		{`{"permissions":{"bash":{"ls":"allow"}},"tools":{"bash":false}}`, `{"edit":"ask","bash":"deny"}`},
+		{`{"tools":{"*":false,"bash":true,"grep":true}}`, `{"*":"deny","grep":"allow","bash":"ask","edit":"deny"}`},
+		{`{"permissions":{"*":"ask"},"tools":{"*":false,"grep":true}}`, `{"*":"deny","grep":"ask"}`},
+		{
+			`{"mcp":{"my.db":{}},"tools":{"my_db_*":false,"my_db_get":true}}`,
+			`{"bash":"ask","edit":"ask","my_db_*":"deny","my_db_get":"allow"}`,
+		},
+		{
+			`{"mcp":{"db":{}},"tools":{"db_*":false},"permissions":{"db_x":"allow"}}`,
+			`{"db_*":"deny","bash":"ask","edit":"ask","db_x":"deny"}`,
+		},
 	} {
-		s := settings(t, "", profile)
+		s := settings(t, "", c.profile)
 		rules, err := opencodeRules{bashTool: {"*": ask}, editTool: {"*": ask}}.with(s.toolPolicy(), s.Profile)
 		testkit.Must(t, err)
-		testkit.Equal(t, profile, string(jsonx.MustMarshal(rules)), want)
+		testkit.Equal(t, c.profile, string(jsonx.MustMarshal(rules)), c.want)
 		testkit.Equal(t, "a subagent would ask", strings.Contains(string(jsonx.MustMarshal(rules.unattended())), ask), false)
 	}
 }
 
 func TestOpencodeExpandsNothingOfTheCallers(t *testing.T) {
 	const text = `{env:HOME} \\{file:/etc/passwd}`
-	s := settings(t, "", `{"prompt":{"systemPrompt":"`+text+`"},"permissions":{"bash":{"`+text+`":"deny"}},"subagents":{"a":{"description":"`+text+`"}}}`)
+	s := settings(t, "", `{"prompt":{"systemPrompt":"`+text+`"},"permissions":{"bash":{"`+text+`":"deny"}},
+		"subagents":{"a":{"description":"`+text+`"}}}`)
 	s.Model.Name = "{env:USER}"
 	content := launchOf(t, "opencode", s).Files["OPENCODE_CONFIG"].Content
 	testkit.Equal(t, "expansions", strings.Count(content, "{env:")+strings.Count(content, "{file:"), 0)
@@ -194,6 +210,8 @@ func TestManualAgreesWithThePresets(t *testing.T) {
 	for _, tool := range tools {
 		rows[row(tool, func(a Agent) bool { return slices.Contains(toolsOf[a.Name], tool) })] = true
 	}
-	documented := slices.DeleteFunc(slices.Sorted(strings.Lines(manual)), func(line string) bool { return !strings.Contains(line, "| yes |") })
+	documented := slices.DeleteFunc(slices.Sorted(strings.Lines(manual)), func(line string) bool {
+		return !strings.Contains(line, "| yes |")
+	})
 	testkit.Equal(t, "rows", documented, sortedKeys(rows))
 }

@@ -18,7 +18,8 @@ func TestConfigNamesProvidersAndTakesKeysFromVariables(t *testing.T) {
 	defer release()
 	testkit.Equal(t, "name", provider.Describe().Name, "eu")
 	testkit.Equal(t, "concurrency", entries[0].Concurrency, 3)
-	if _, _, err = entries[1].Open(t.Context(), local.Config{}); err == nil || !strings.Contains(err.Error(), "set E2B_API_KEY") {
+	_, _, err = entries[1].Open(t.Context(), local.Config{})
+	if err == nil || !strings.Contains(err.Error(), "set E2B_API_KEY") {
 		t.Errorf("with no key: %v", err)
 	}
 }

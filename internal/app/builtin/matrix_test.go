@@ -59,7 +59,12 @@ func matrix(offers []providers.Descriptor) string {
 		table.WriteString("\n")
 	}
 	tick := func(title string, has func(providers.Descriptor) bool) {
-		row(title, func(d providers.Descriptor) string { return map[bool]string{true: "yes"}[has(d)] })
+		row(title, func(d providers.Descriptor) string {
+			if has(d) {
+				return "yes"
+			}
+			return ""
+		})
 	}
 	policies := func(d providers.Descriptor) contract.CreateCapabilities {
 		return *cmp.Or(d.Capabilities.Create, &contract.CreateCapabilities{})
@@ -80,7 +85,10 @@ func matrix(offers []providers.Descriptor) string {
 	tick("[Terminals](../guides/terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
 	tick("[Exact processes](../guides/exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
 	tick("`workspace.repoUrl`", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Git })
-	for _, member := range []string{"env", "secrets", "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu"} {
+	for _, member := range []string{
+		"env", "secrets", "workspace.environment", "workspace.image",
+		"resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu",
+	} {
 		tick("`"+member+"`", func(d providers.Descriptor) bool { return d.Honours.Covers(member) })
 	}
 	tick("`billingOwner`", func(d providers.Descriptor) bool { return *cmp.Or(policies(d).BillingOwner, new(false)) })

@@ -89,7 +89,8 @@ func TestPiecesGiveTheSameTextAsTheWhole(t *testing.T) {
 		for rest := []rune(text); len(rest) > 0; {
 			count := 1 + random.IntN(min(len(rest), 12))
 			shown, stream = masker.Write(stream, string(rest[:count]))
-			if got, rest = got+shown, rest[count:]; !utf8.ValidString(shown) {
+			got, rest = got+shown, rest[count:]
+			if !utf8.ValidString(shown) {
 				t.Fatalf("a piece of %q splits a character: %q", text, shown)
 			}
 		}

@@ -46,7 +46,8 @@ func unpack(t *testing.T, content []byte, options archive.Options) (*os.Root, er
 	problem := archive.Unpack(bytes.NewReader(content), folder, options)
 	after, err := os.Stat(neighbour)
 	entries, _ := os.ReadDir(parent)
-	if err != nil || len(entries) != 2 || after.Mode() != before.Mode() || !after.ModTime().Equal(before.ModTime()) || after.Sys().(*syscall.Stat_t).Nlink != 1 {
+	if err != nil || len(entries) != 2 || after.Mode() != before.Mode() || !after.ModTime().Equal(before.ModTime()) ||
+		after.Sys().(*syscall.Stat_t).Nlink != 1 {
 		t.Fatalf("the archive reached outside its folder: %v, %v", entries, err)
 	}
 	return folder, problem
@@ -83,7 +84,8 @@ func TestHardLinkThatCannotBeMadeLosesNoFile(t *testing.T) {
 }
 
 func TestHardLinkToItselfByAnotherPathLosesNoFile(t *testing.T) {
-	folder, err := unpack(t, tarball(t, tar.Header{Name: "f", Size: 3, Mode: 0o600}, symlink("here", "."), hardLink("f", "here/f")), archive.Options{})
+	packed := tarball(t, tar.Header{Name: "f", Size: 3, Mode: 0o600}, symlink("here", "."), hardLink("f", "here/f"))
+	folder, err := unpack(t, packed, archive.Options{})
 	testkit.Must(t, err)
 	content, err := folder.ReadFile("f")
 	testkit.Must(t, err)
@@ -115,7 +117,8 @@ func TestFileReplacesALinkAndLosesSetID(t *testing.T) {
 func TestPackKeepsWhatUnpackMade(t *testing.T) {
 	at, long := time.Unix(1e9, 0), "d/"+strings.Repeat("é", 120)
 	want := []tar.Header{
-		{Name: "d", Typeflag: tar.TypeDir, Mode: 0o500, ModTime: at}, {Name: long, Typeflag: tar.TypeReg, Mode: 0o640, Size: 3, ModTime: at},
+		{Name: "d", Typeflag: tar.TypeDir, Mode: 0o500, ModTime: at},
+		{Name: long, Typeflag: tar.TypeReg, Mode: 0o640, Size: 3, ModTime: at},
 		hardLink("hard", long), symlink("soft", "/nowhere"),
 	}
 	folder, err := unpack(t, tarball(t, want...), archive.Options{})
@@ -136,7 +139,8 @@ func TestPackKeepsWhatUnpackMade(t *testing.T) {
 
 // isClash reports whether an entry met something in its way, such as a file or a dangling link where it needs a directory.
 func isClash(err error) bool {
-	return slices.ContainsFunc([]syscall.Errno{syscall.ENOTDIR, syscall.ENOTEMPTY, syscall.EEXIST, syscall.ELOOP, syscall.ENOENT}, func(errno syscall.Errno) bool {
+	expected := []syscall.Errno{syscall.ENOTDIR, syscall.ENOTEMPTY, syscall.EEXIST, syscall.ELOOP, syscall.ENOENT}
+	return slices.ContainsFunc(expected, func(errno syscall.Errno) bool {
 		return strings.HasSuffix(err.Error(), errno.Error())
 	})
 }
@@ -150,9 +154,12 @@ func FuzzUnpackStaysInside(f *testing.F) {
 		var headers []tar.Header
 		for c := range slices.Chunk(choices[:min(30, len(choices)/3*3)], 3) {
 			name := strings.TrimSuffix(names[int(c[1])%len(names)], "/") + "/."
-			headers = append(headers, tar.Header{Typeflag: kinds[int(c[0])%len(kinds)], Name: name, Linkname: names[int(c[2])%len(names)], Mode: 0o777})
+			headers = append(headers, tar.Header{
+				Typeflag: kinds[int(c[0])%len(kinds)], Name: name, Linkname: names[int(c[2])%len(names)], Mode: 0o777,
+			})
 		}
-		switch _, err := unpack(t, tarball(t, headers...), archive.Options{}); {
+		_, err := unpack(t, tarball(t, headers...), archive.Options{})
+		switch {
 		case err == nil:
 		case isClash(err):
 			testkit.Refused(t, err, contract.FailedPrecondition)

@@ -54,14 +54,17 @@ func TestPolicyHoldsBehindTheWorkersProxy(t *testing.T) {
 		"proxy":  "https://public.example https://unresolved.example https://11.0.0.1 https://10.0.0.7",
 		"direct": "https://a.near.example http://public.example https://127.0.0.1 https://" + HostName,
 		"refused": "https://private.example https://mixed.example https://10.0.0.1 https://10.0.0.7:22 https://[fd00::1] " +
-			"https://wiki https://db.internal https://DB.Internal. https://a.localhost https://127.1 https://0x7f.0x1 https://2130706433 https://a..",
+			"https://wiki https://db.internal https://DB.Internal. https://a.localhost " +
+			"https://127.1 https://0x7f.0x1 https://2130706433 https://a..",
 	} {
 		for target := range strings.FieldsSeq(targets) {
 			via, err := n.choose(t.Context(), mustParse(t, target))
 			got := "direct"
 			if _, refused := errors.AsType[*denial](err); refused {
 				got = "refused"
-			} else if testkit.Must(t, err); via != nil {
+			} else if err != nil {
+				t.Fatal(err)
+			} else if via != nil {
 				got = "proxy"
 			}
 			testkit.Equal(t, target, got, want)
@@ -158,7 +161,8 @@ func TestProxyVariablesAreChecked(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, "what a sandbox may know", upstream.WithoutCredentials(), Upstream{HTTPSProxy: "http://proxy.example:3128"})
 	for _, value := range []string{"ftp://user:secret@proxy.example", "http://user:secret%zz@proxy.example", "http://user:secret@"} {
-		if _, err := read("HTTP_PROXY", value); err == nil || !strings.Contains(err.Error(), "HTTP_PROXY") || strings.Contains(err.Error(), "secret") {
+		_, err := read("HTTP_PROXY", value)
+		if err == nil || !strings.Contains(err.Error(), "HTTP_PROXY") || strings.Contains(err.Error(), "secret") {
 			t.Errorf("%s gave %v", value, err)
 		}
 	}

@@ -101,10 +101,12 @@ func TestModes(t *testing.T) {
 		expect := func(line, host string, allowed bool) {
 			status, _, body := r.send(t, line)
 			if allowed {
-				testkit.Equal(t, fmt.Sprint(mode, " ", line, ": status and warnings"), []int{status, len(r.warnings)}, []int{http.StatusOK, 0})
+				what := fmt.Sprint(mode, " ", line, ": status and warnings")
+				testkit.Equal(t, what, []int{status, len(r.warnings)}, []int{http.StatusOK, 0})
 				return
 			}
-			if status != http.StatusForbidden || len(r.warnings) != 1 || !strings.Contains(body, "policy "+string(mode)) || !strings.Contains(body, host) {
+			explained := strings.Contains(body, "policy "+string(mode)) && strings.Contains(body, host)
+			if status != http.StatusForbidden || len(r.warnings) != 1 || !explained {
 				t.Fatalf("%s %s: %d %q with %d warnings", mode, line, status, body, len(r.warnings))
 			}
 			warning := <-r.warnings
@@ -127,7 +129,8 @@ func TestModes(t *testing.T) {
 func TestMalformedRequestsAreNoRefusals(t *testing.T) {
 	r := newRig(t, open, hello)
 	for line, want := range map[string]int{
-		"CONNECT localhost": 400, "GET ftp://" + r.server + "/": 400, "GET /": 404, "GET /routes/": 404, "GET /routes/other": 404, "TRACE /routes/m": 400,
+		"CONNECT localhost": 400, "GET ftp://" + r.server + "/": 400, "GET /": 404,
+		"GET /routes/": 404, "GET /routes/other": 404, "TRACE /routes/m": 400,
 	} {
 		status, _, _ := r.send(t, line)
 		testkit.Equal(t, line, status, want)
@@ -159,7 +162,10 @@ func TestRouteReplacesCredentialsAndKeepsToItsPath(t *testing.T) {
 		_, _, body := r.send(t, "GET "+target, "Authorization: own", "X-Api-Key: own", "X-Other: kept", "Connection: Authorization")
 		testkit.Equal(t, target, body, r.server+want+" [Bearer "+key+"] [] [kept]")
 	}
-	for _, path := range []string{"/..", "/../admin", "/a/../../admin", "/%2e%2E/admin", "/..%2fadmin", "/..%5cadmin", "/..;/admin", "/%252e%252e/admin"} {
+	for _, path := range []string{
+		"/..", "/../admin", "/a/../../admin", "/%2e%2E/admin",
+		"/..%2fadmin", "/..%5cadmin", "/..;/admin", "/%252e%252e/admin",
+	} {
 		status, _, _ := r.send(t, "GET /routes/m"+path)
 		testkit.Equal(t, path, status, http.StatusBadRequest)
 	}

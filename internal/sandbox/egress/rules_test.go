@@ -37,11 +37,13 @@ func TestExceptions(t *testing.T) {
 		policy.AllowPrivate = append(policy.AllowPrivate, exception)
 	}
 	for want, targets := range map[bool]string{
-		true:  "127.0.0.1:8080 [::ffff:127.0.0.1]:8080 [::1]:8080 192.168.0.5:1 10.1.255.1:443 172.16.0.9:80 11.0.0.7:22",
-		false: "127.0.0.1:8081 127.0.0.2:8080 0.0.0.0:8080 [::1]:80 192.168.0.6:1 10.2.0.1:443 172.16.1.9:80 11.0.0.7:23 [64:ff9b::10.1.0.1]:443",
+		true: "127.0.0.1:8080 [::ffff:127.0.0.1]:8080 [::1]:8080 192.168.0.5:1 10.1.255.1:443 172.16.0.9:80 11.0.0.7:22",
+		false: "127.0.0.1:8081 127.0.0.2:8080 0.0.0.0:8080 [::1]:80 192.168.0.6:1 10.2.0.1:443 " +
+			"172.16.1.9:80 11.0.0.7:23 [64:ff9b::10.1.0.1]:443",
 	} {
 		for target := range strings.FieldsSeq(targets) {
-			testkit.Equal(t, target, policy.allowsAddress(netip.MustParseAddrPort(target), []netip.Addr{netip.MustParseAddr("11.0.0.7")}), want)
+			own := []netip.Addr{netip.MustParseAddr("11.0.0.7")}
+			testkit.Equal(t, target, policy.allowsAddress(netip.MustParseAddrPort(target), own), want)
 		}
 	}
 	for _, text := range []string{"", "localhost", "localhost:80", "127.0.0.1:0", "127.0.0.1:70000", "10.0.0.0/33", "10.0.0.0/8:80"} {
@@ -67,7 +69,9 @@ func TestDomains(t *testing.T) {
 			}
 		}
 	}
-	for _, host := range []string{"", ".wild.example", "a..example", "\u212a.example", "a b", "fe80::1%eth0", strings.Repeat("a.", 200) + "a"} {
+	for _, host := range []string{
+		"", ".wild.example", "a..example", "\u212a.example", "a b", "fe80::1%eth0", strings.Repeat("a.", 200) + "a",
+	} {
 		testkit.Equal(t, "valid: "+host, validHost(host), false)
 	}
 }

@@ -59,8 +59,10 @@ func layout(t *testing.T, layers ...[]byte) fstest.MapFS {
 func TestFlatten(t *testing.T) {
 	var flat bytes.Buffer
 	testkit.Must(t, oci.Flatten(&flat, layout(t,
-		layer(t, "kept=1", "replaced=old", "gone=x", "tree/", "tree/a=x", "opaque/", "opaque/old=x", "target=shared", "link>target", "was-dir/", "was-dir/a=x"),
-		layer(t, "./replaced=new", ".wh.gone", ".wh.tree", "opaque/new=2", "opaque/.wh..wh..opq", ".wh.target", "second>kept", "was-dir=file"),
+		layer(t, "kept=1", "replaced=old", "gone=x", "tree/", "tree/a=x", "opaque/", "opaque/old=x",
+			"target=shared", "link>target", "was-dir/", "was-dir/a=x"),
+		layer(t, "./replaced=new", ".wh.gone", ".wh.tree", "opaque/new=2", "opaque/.wh..wh..opq",
+			".wh.target", "second>kept", "was-dir=file"),
 	), "amd64"))
 	var got []string
 	in := tar.NewReader(&flat)
@@ -70,7 +72,8 @@ func TestFlatten(t *testing.T) {
 		testkit.Must(t, err)
 		got = append(got, header.Name+" "+header.Linkname+string(content))
 	}
-	testkit.Equal(t, "entries", got, []string{"kept 1", "second kept", "opaque ", "link shared", "replaced new", "opaque/new 2", "was-dir file"})
+	want := []string{"kept 1", "second kept", "opaque ", "link shared", "replaced new", "opaque/new 2", "was-dir file"}
+	testkit.Equal(t, "entries", got, want)
 }
 
 func TestFlattenRefuses(t *testing.T) {
@@ -97,5 +100,6 @@ func TestIsArchive(t *testing.T) {
 	w := tar.NewWriter(&saved)
 	testkit.Must(t, w.AddFS(layout(t, layer(t, "a=1"))))
 	testkit.Must(t, w.Close())
-	testkit.Equal(t, "a layout and a root file system", []bool{oci.IsArchive(&saved), oci.IsArchive(bytes.NewReader(layer(t, "bin/", oci.Marker)))}, []bool{true, false})
+	recognised := []bool{oci.IsArchive(&saved), oci.IsArchive(bytes.NewReader(layer(t, "bin/", oci.Marker)))}
+	testkit.Equal(t, "a layout and a root file system", recognised, []bool{true, false})
 }

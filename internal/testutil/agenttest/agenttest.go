@@ -112,7 +112,9 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 			err = a.obey(ctx, verb, argument, len(history), request.Prompt[1:])
 		}
 	}
-	response := sdk.PromptResponse{StopReason: sdk.StopReasonEndTurn, Usage: &sdk.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107}}
+	response := sdk.PromptResponse{
+		StopReason: sdk.StopReasonEndTurn, Usage: &sdk.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107},
+	}
 	if errors.Is(err, errEndTurn) {
 		return response, nil
 	}
@@ -173,7 +175,7 @@ func (a *agent) obey(ctx context.Context, verb, argument string, earlier int, bl
 	case "deaf":
 		a.deaf.Lock()
 		err := a.say(ctx, "deaf")
-		time.Sleep(time.Hour)
+		time.Sleep(time.Hour) // The hang is the point: only a kill ends this agent.
 		return err
 	case "crash":
 		fmt.Fprintln(os.Stderr, os.ExpandEnv(argument))
@@ -219,13 +221,20 @@ func (a *agent) ask(ctx context.Context, tool string) error {
 // callTool returns the id of the option that the client chose, or "" if it cancelled the request.
 func (a *agent) callTool(ctx context.Context, tool string) (outcome string, _ error) {
 	id := sdk.ToolCallId(rand.Text())
-	if err := a.update(ctx, sdk.StartToolCall(id, tool, sdk.WithStartKind(sdk.ToolKindExecute), sdk.WithStartRawInput(map[string]string{"command": "make"}))); err != nil {
+	input := sdk.WithStartRawInput(map[string]string{"command": "make"})
+	started := sdk.StartToolCall(id, tool, sdk.WithStartKind(sdk.ToolKindExecute), input)
+	if err := a.update(ctx, started); err != nil {
 		return "", err
 	}
-	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{SessionId: a.session, ToolCall: sdk.ToolCallUpdate{ToolCallId: id}, Options: []sdk.PermissionOption{
-		{OptionId: "always", Kind: sdk.PermissionOptionKindAllowAlways}, {OptionId: "allowed", Kind: sdk.PermissionOptionKindAllowOnce},
-		{OptionId: "rejected", Kind: sdk.PermissionOptionKindRejectOnce},
-	}})
+	response, err := a.conn.RequestPermission(ctx, sdk.RequestPermissionRequest{
+		SessionId: a.session,
+		ToolCall:  sdk.ToolCallUpdate{ToolCallId: id},
+		Options: []sdk.PermissionOption{
+			{OptionId: "always", Kind: sdk.PermissionOptionKindAllowAlways},
+			{OptionId: "allowed", Kind: sdk.PermissionOptionKindAllowOnce},
+			{OptionId: "rejected", Kind: sdk.PermissionOptionKindRejectOnce},
+		},
+	})
 	if err != nil || response.Outcome.Selected == nil {
 		return "", err
 	}

@@ -17,7 +17,8 @@ func Asking(prompt string) contract.TurnInput {
 func (u User) AwaitRequest(t testing.TB, runID string, n int) contract.InteractionRequest {
 	t.Helper()
 	var log Transcript
-	if log.Read(t, u.readPages, runID, func(log Transcript) bool { return len(log.Requests()) == n }); len(log.Requests()) < n {
+	log.Read(t, u.readPages, runID, func(log Transcript) bool { return len(log.Requests()) == n })
+	if len(log.Requests()) < n {
 		t.Fatalf("the turn ended after %d requests: %s", len(log.Requests()), log[len(log)-1].Data)
 	}
 	return log.Requests()[n-1]
@@ -26,7 +27,8 @@ func (u User) AwaitRequest(t testing.TB, runID string, n int) contract.Interacti
 // Grant answers a request for permission, and returns the reply's status.
 func (u User) Grant(t testing.TB, request contract.InteractionRequest, grant string) contract.RespondStatus {
 	t.Helper()
-	reply, err := u.Respond(testkit.Context(t), contract.RespondRequest{RunID: request.Binding.RunID, Response: contract.NewGrant(request.ID, grant)})
+	answer := contract.RespondRequest{RunID: request.Binding.RunID, Response: contract.NewGrant(request.ID, grant)}
+	reply, err := u.Respond(testkit.Context(t), answer)
 	testkit.Must(t, err)
 	return reply.Status
 }

@@ -32,7 +32,8 @@ func (u User) CheckpointAfter(t testing.TB, environmentID, prompt string) contra
 // NewFork returns the id of a new, running fork. The machine may be "".
 func (u User) NewFork(t testing.TB, checkpoint contract.Checkpoint, machineID string) string {
 	t.Helper()
-	reply, err := u.Fork(testkit.Context(t), contract.ForkRequest{Checkpoint: checkpoint, Placement: contract.Placement{MachineID: machineID}})
+	request := contract.ForkRequest{Checkpoint: checkpoint, Placement: contract.Placement{MachineID: machineID}}
+	reply, err := u.Fork(testkit.Context(t), request)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the fork's status", reply.Status, contract.BranchCreated)
 	return reply.Environment.EnvironmentID
@@ -41,7 +42,8 @@ func (u User) NewFork(t testing.TB, checkpoint contract.Checkpoint, machineID st
 // Discard asks for a checkpoint's deletion.
 func (u User) Discard(t testing.TB, checkpoint contract.Checkpoint) contract.CleanupReply {
 	t.Helper()
-	reply, err := u.DeleteCheckpoint(testkit.Context(t), contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider})
+	request := contract.CleanupRequest{TargetID: checkpoint.CheckpointID, Provider: checkpoint.Provider}
+	reply, err := u.DeleteCheckpoint(testkit.Context(t), request)
 	testkit.Must(t, err)
 	return reply
 }

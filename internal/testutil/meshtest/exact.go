@@ -45,7 +45,10 @@ func (u User) NewExact(t testing.TB, input contract.ExactInput) string {
 
 // Script returns the spawn of a shell script.
 func Script(environmentID, script string) contract.SpawnRequest {
-	return contract.SpawnRequest{EnvironmentID: environmentID, Executable: "sh", Args: []string{"-c", script}, Cwd: "/", Env: map[string]string{"PATH": "/bin"}}
+	return contract.SpawnRequest{
+		EnvironmentID: environmentID, Executable: "sh", Args: []string{"-c", script},
+		Cwd: "/", Env: map[string]string{"PATH": "/bin"},
+	}
 }
 
 // Outcome is all that a process did.

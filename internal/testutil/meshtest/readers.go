@@ -38,7 +38,8 @@ type page struct {
 // deliver reports whether to go on reading.
 func (p page) deliver(cursor *string, receive func(contract.Event) bool) bool {
 	for _, event := range p.Events {
-		if *cursor = event.ID; !receive(event) {
+		*cursor = event.ID
+		if !receive(event) {
 			return false
 		}
 	}
@@ -86,7 +87,8 @@ func (u User) readFollow(ctx context.Context, runID, cursor string, receive func
 		if err != nil {
 			return err
 		}
-		if p, err = decodePage(reply.Data); err != nil || !p.deliver(&cursor, receive) {
+		p, err = decodePage(reply.Data)
+		if err != nil || !p.deliver(&cursor, receive) {
 			return err
 		}
 	}
@@ -253,7 +255,8 @@ func (tr Transcript) Result(t testing.TB) (result contract.Result) {
 	for i, event := range tr {
 		_, n, _ := contract.ParseEventID(event.ID)
 		var terminal bool
-		if result, terminal = event.Result(); int(n) != i+1 || terminal != (i == len(tr)-1) {
+		result, terminal = event.Result()
+		if int(n) != i+1 || terminal != (i == len(tr)-1) {
 			t.Fatalf("event %d of %d is %s, of type %s", i+1, len(tr), event.ID, event.Type)
 		}
 	}

@@ -46,7 +46,8 @@ func (u User) OverHTTP(t testing.TB) *client.Client {
 
 // Send sends one raw message on cmd, with no retry, and decodes its reply's data.
 func Send[Reply any](t testing.TB, u User, op, body string, header nats.Header) (reply Reply, _ error) {
-	msg, err := u.Conn.RequestMsgWithContext(testkit.Context(t), &nats.Msg{Subject: events.CommandSubject(u.Tenant, op), Header: header, Data: []byte(body)})
+	request := &nats.Msg{Subject: events.CommandSubject(u.Tenant, op), Header: header, Data: []byte(body)}
+	msg, err := u.Conn.RequestMsgWithContext(testkit.Context(t), request)
 	if err != nil {
 		return reply, err
 	}
@@ -144,7 +145,8 @@ func (u User) Statuses(t testing.TB, id, last string) (statuses []string) {
 				Status      string
 				Environment struct{ Status string }
 			}
-			if testkit.Must(t, json.Unmarshal(event.Data, &data)); event.Subject == id {
+			testkit.Must(t, json.Unmarshal(event.Data, &data))
+			if event.Subject == id {
 				statuses = append(statuses, data.Status+data.Environment.Status)
 			}
 		}

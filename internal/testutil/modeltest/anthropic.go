@@ -42,7 +42,8 @@ func replyAnthropic(s *stream, step Step) {
 		s.event("content_block_stop", `"index":%d`, index)
 		index++
 	}
-	s.event("message_start", `"message":{"id":%s,"type":"message","role":"assistant","model":%s,"content":[],"usage":{"input_tokens":%d,"cache_read_input_tokens":%d,"output_tokens":0}}`,
+	s.event("message_start", `"message":{"id":%s,"type":"message","role":"assistant","model":%s,"content":[],`+
+		`"usage":{"input_tokens":%d,"cache_read_input_tokens":%d,"output_tokens":0}}`,
 		quote(s.id("msg")), quote(s.model), step.Usage.Input, step.Usage.CacheRead)
 	if len(step.Reasoning) > 0 {
 		block(`{"type":"thinking","thinking":""}`, func() {

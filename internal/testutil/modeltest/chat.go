@@ -37,7 +37,8 @@ func readChat(r *Request) error {
 
 func replyChat(s *stream, step Step) {
 	chunk := func(members string, args ...any) {
-		s.data(`{"id":%s,"object":"chat.completion.chunk","created":1,"model":%s,`+members+`}`, append([]any{quote(s.id("chatcmpl")), quote(s.model)}, args...)...)
+		s.data(`{"id":%s,"object":"chat.completion.chunk","created":1,"model":%s,`+members+`}`,
+			append([]any{quote(s.id("chatcmpl")), quote(s.model)}, args...)...)
 	}
 	delta := func(members string, args ...any) {
 		chunk(`"choices":[{"index":0,"delta":{"role":"assistant",`+members+`}}]`, args...)
@@ -49,10 +50,12 @@ func replyChat(s *stream, step Step) {
 	finish := "stop"
 	if call := step.Call; call != nil {
 		finish = "tool_calls"
-		delta(`"tool_calls":[{"index":0,"id":%s,"type":"function","function":{"name":%s,"arguments":%s}}]`, quote(s.id("call")), quote(call.Tool), quote(call.Arguments))
+		delta(`"tool_calls":[{"index":0,"id":%s,"type":"function","function":{"name":%s,"arguments":%s}}]`,
+			quote(s.id("call")), quote(call.Tool), quote(call.Arguments))
 	}
 	input, output := step.Usage.Input+step.Usage.CacheRead, step.Usage.Output
-	chunk(`"choices":[{"index":0,"delta":{},"finish_reason":%s}],"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d}}`,
+	chunk(`"choices":[{"index":0,"delta":{},"finish_reason":%s}],`+
+		`"usage":{"prompt_tokens":%d,"completion_tokens":%d,"total_tokens":%d,"prompt_tokens_details":{"cached_tokens":%d}}`,
 		quote(finish), input, output, input+output, step.Usage.CacheRead)
 	s.data("[DONE]")
 }

@@ -160,7 +160,8 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		refuse(w, step.Status, "scripted failure")
 	default:
 		w.Header().Set("Content-Type", "text/event-stream")
-		dialects[i].reply(&stream{w: w, model: request.Model, number: number, clientGone: r.Context().Done(), testOver: s.t.Context().Done()}, step)
+		out := &stream{w: w, model: request.Model, number: number, clientGone: r.Context().Done(), testOver: s.t.Context().Done()}
+		dialects[i].reply(out, step)
 	}
 }
 

@@ -24,15 +24,21 @@ func post(t *testing.T, url, body string) (status int, reply *bufio.Reader) {
 // Real agents read the replies in test/programs. This holds what all dialects share.
 func TestDialects(t *testing.T) {
 	for path, body := range map[string]string{
-		"/v1/chat/completions": `{"model":"m","tools":[{"function":{"name":"t"}}],"messages":[{"role":"system","content":"rules"},{"role":"user","content":[{"text":"hi"}]}]}`,
-		"/v1/responses":        `{"model":"m","tools":[{"name":"t"}],"instructions":"rules","input":[{"role":"user","content":"hi"}]}`,
-		"/v1/messages":         `{"model":"m","tools":[{"name":"t"}],"system":[{"text":"rules"}],"messages":[{"role":"user","content":[{"content":"hi"}]}]}`,
-		"/v1beta/models/m:streamGenerateContent": `{"tools":[{"functionDeclarations":[{"name":"t"}]}],"systemInstruction":{"parts":[{"text":"rules"}]},
+		"/v1/chat/completions": `{"model":"m","tools":[{"function":{"name":"t"}}],
+			"messages":[{"role":"system","content":"rules"},{"role":"user","content":[{"text":"hi"}]}]}`,
+		"/v1/responses": `{"model":"m","tools":[{"name":"t"}],"instructions":"rules","input":[{"role":"user","content":"hi"}]}`,
+		"/v1/messages": `{"model":"m","tools":[{"name":"t"}],"system":[{"text":"rules"}],
+			"messages":[{"role":"user","content":[{"content":"hi"}]}]}`,
+		"/v1beta/models/m:streamGenerateContent": `{"tools":[{"functionDeclarations":[{"name":"t"}]}],
+			"systemInstruction":{"parts":[{"text":"rules"}]},
 			"contents":[{"role":"user","parts":[{"text":"hi"}]}]}`,
 	} {
 		t.Run(path, func(t *testing.T) {
 			gate := make(chan struct{})
-			server := Start(t, Step{Reasoning: []string{"hm"}, Text: []string{"100%s \"early\""}, Gate: gate, Later: []string{"late"}, Call: &Call{"t", "{\n}"}})
+			server := Start(t, Step{
+				Reasoning: []string{"hm"}, Text: []string{"100%s \"early\""},
+				Gate: gate, Later: []string{"late"}, Call: &Call{"t", "{\n}"},
+			})
 			_, reply := post(t, server.URL+path, body)
 			var stream string
 			for !strings.Contains(stream, `100%s \"early\"`) {
@@ -53,7 +59,8 @@ func TestDialects(t *testing.T) {
 			}
 			got := server.Requests()[0]
 			testkit.Equal(t, "request", got, Request{
-				Path: path, Header: got.Header, Model: "m", System: "rules", Tools: []string{"t"}, Messages: []Message{{"user", "hi"}}, Body: []byte(body),
+				Path: path, Header: got.Header, Model: "m", System: "rules",
+				Tools: []string{"t"}, Messages: []Message{{"user", "hi"}}, Body: []byte(body),
 			})
 		})
 	}

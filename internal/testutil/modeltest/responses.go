@@ -59,7 +59,8 @@ func replyResponses(s *stream, step Step) {
 		})
 	}
 	if step.hasText() {
-		whole := fmt.Sprintf(`"role":"assistant","content":[{"type":"output_text","annotations":[],"text":%s}]`, quote(strings.Join(slices.Concat(step.Text, step.Later), "")))
+		wholeText := strings.Join(slices.Concat(step.Text, step.Later), "")
+		whole := fmt.Sprintf(`"role":"assistant","content":[{"type":"output_text","annotations":[],"text":%s}]`, quote(wholeText))
 		item("message", `"role":"assistant","content":[]`, whole, func(place string) {
 			s.text(step, func(text string) {
 				s.event("response.output_text.delta", `%s,"content_index":0,"delta":%s`, place, quote(text))
@@ -75,6 +76,7 @@ func replyResponses(s *stream, step Step) {
 		})
 	}
 	input, output := step.Usage.Input+step.Usage.CacheRead, step.Usage.Output
-	s.event("response.completed", `"response":{%s,"status":"completed","output":[%s],"usage":{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d},"output_tokens":%d,"total_tokens":%d}}`,
+	s.event("response.completed", `"response":{%s,"status":"completed","output":[%s],`+
+		`"usage":{"input_tokens":%d,"input_tokens_details":{"cached_tokens":%d},"output_tokens":%d,"total_tokens":%d}}`,
 		response, strings.Join(items, ","), input, step.Usage.CacheRead, output, input+output)
 }

@@ -48,8 +48,10 @@ func (l *breakingLink) breaksAt(written []byte) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for found := true; found && len(l.awaited) > 0; {
-		if _, written, found = bytes.Cut(written, []byte(l.awaited[0])); found {
-			if l.awaited = l.awaited[1:]; len(l.awaited) == 0 {
+		_, written, found = bytes.Cut(written, []byte(l.awaited[0]))
+		if found {
+			l.awaited = l.awaited[1:]
+			if len(l.awaited) == 0 {
 				return true
 			}
 		}

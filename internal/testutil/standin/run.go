@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os/exec"
 	"sync"
+	"testing"
 	"time"
 )
 
@@ -31,9 +32,20 @@ type Script struct {
 	End func(run *Run, exitCode int, cancelled bool)
 }
 
-// NewRun returns a run that begins with the given frames and has no command yet. It is cancelled when the test ends.
-func (f *Fleet) NewRun(request []byte, frames ...string) *Run {
-	ctx, cancel := context.WithCancel(f.t.Context())
+// Runs starts the runs of a stand-in's own agent, and serves their streams.
+type Runs struct {
+	t testing.TB
+	// cuts reports whether a stream must break in the frame with the given number.
+	cuts func(frame int) bool
+
+	mu       sync.Mutex
+	launched []*Run
+	running  sync.WaitGroup
+}
+
+// New returns a run that begins with the given frames and has no command yet. It is cancelled when the test ends.
+func (rs *Runs) New(request []byte, frames ...string) *Run {
+	ctx, cancel := context.WithCancel(rs.t.Context())
 	return &Run{Request: request, Cancel: cancel, ctx: ctx, frames: frames, changed: make(chan struct{})}
 }
 
@@ -41,25 +53,26 @@ func (f *Fleet) NewRun(request []byte, frames ...string) *Run {
 func (r *Run) Context() context.Context { return r.ctx }
 
 // Launch starts a run's command.
-func (f *Fleet) Launch(run *Run, sandbox *Sandbox, cmd *exec.Cmd, script Script) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.runs = append(f.runs, run)
+func (rs *Runs) Launch(run *Run, sandbox *Sandbox, cmd *exec.Cmd, script Script) {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	rs.launched = append(rs.launched, run)
 	output, sink := io.Pipe()
 	cmd.Stdout = sink
 	var code int
-	f.running.Go(func() {
+	rs.running.Go(func() {
 		defer sink.Close()
 		var err error
 		if code, err = sandbox.Run(run.ctx, cmd); err != nil {
 			code = -1
 		}
 	})
-	f.running.Go(func() {
+	rs.running.Go(func() {
 		defer run.Cancel()
 		for lines, err := bufio.NewReader(output), error(nil); err == nil; {
 			var line string
-			if line, err = lines.ReadString('\n'); line != "" {
+			line, err = lines.ReadString('\n')
+			if line != "" {
 				script.Line(run, line)
 			}
 		}
@@ -67,11 +80,11 @@ func (f *Fleet) Launch(run *Run, sandbox *Sandbox, cmd *exec.Cmd, script Script)
 	})
 }
 
-// Runs returns every run whose command was started.
-func (f *Fleet) Runs() []*Run {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.runs[:len(f.runs):len(f.runs)]
+// Launched returns every run whose command was started.
+func (rs *Runs) Launched() []*Run {
+	rs.mu.Lock()
+	defer rs.mu.Unlock()
+	return rs.launched[:len(rs.launched):len(rs.launched)]
 }
 
 func (r *Run) change(change func()) {
@@ -100,13 +113,13 @@ func (r *Run) State() (frames []string, status string, changed <-chan struct{}) 
 }
 
 // Stream sends a run's frames after the first few, until it ends. It aborts the handler if the client leaves, or a trap says so.
-func (f *Fleet) Stream(w http.ResponseWriter, r *http.Request, run *Run, skip int) {
+func (rs *Runs) Stream(w http.ResponseWriter, r *http.Request, run *Run, skip int) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	_, _ = io.WriteString(w, ": connected\n\n")
 	for flusher := http.NewResponseController(w); ; {
 		frames, status, changed := run.State()
 		for ; skip < len(frames); skip++ {
-			if r.Method == http.MethodGet && f.cuts(skip+1) {
+			if r.Method == http.MethodGet && rs.cuts(skip+1) {
 				_, _ = io.WriteString(w, frames[skip][:len(frames[skip])/2])
 				_ = flusher.Flush()
 				panic(http.ErrAbortHandler)
@@ -119,19 +132,10 @@ func (f *Fleet) Stream(w http.ResponseWriter, r *http.Request, run *Run, skip in
 		_ = flusher.Flush()
 		select {
 		case <-changed:
-		case <-time.After(time.Second):
+		case <-time.After(time.Second): // The vendors keep a silent stream open in this way.
 			_, _ = io.WriteString(w, ": keepalive\n\n")
 		case <-r.Context().Done():
 			panic(http.ErrAbortHandler)
 		}
 	}
-}
-
-func (f *Fleet) cuts(number int) (cut bool) {
-	f.Set(func(traps *Traps) {
-		if cut = len(traps.CutStreamsAt) > 0 && traps.CutStreamsAt[0] == number; cut {
-			traps.CutStreamsAt = traps.CutStreamsAt[1:]
-		}
-	})
-	return cut
 }

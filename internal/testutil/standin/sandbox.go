@@ -101,7 +101,8 @@ func (s *Sandbox) marker() string { return "STANDIN_SANDBOX=" + s.ID }
 func (s *Sandbox) Command(env map[string]string, name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.SysProcAttr = s.Home, &syscall.SysProcAttr{Setpgid: true}
-	cmd.Env = []string{s.marker(), "HOME=" + s.Home, "PATH=" + strings.Join(append(slices.Clone(s.path), "/usr/local/bin:/usr/bin:/bin"), ":")}
+	path := strings.Join(append(slices.Clone(s.path), "/usr/local/bin:/usr/bin:/bin"), ":")
+	cmd.Env = []string{s.marker(), "HOME=" + s.Home, "PATH=" + path}
 	for _, variables := range []map[string]string{s.Env, env} {
 		for name, value := range variables {
 			cmd.Env = append(cmd.Env, name+"="+value)
@@ -174,7 +175,8 @@ func (s *Sandbox) Remove() {
 	if !s.removed {
 		s.removedAt = time.Now()
 	}
-	if s.removed = true; s.expiry != nil {
+	s.removed = true
+	if s.expiry != nil {
 		s.expiry.Stop()
 	}
 	s.KillAll()

@@ -4,13 +4,11 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"math"
 	"net"
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
 	"runtime"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -44,7 +42,9 @@ type Adapter interface {
 }
 
 // NewService joins a fleet to the adapter that reaches it. The test's changes to the config come last.
-func NewService[Config any, A Adapter](f *Fleet, name string, open func(context.Context, Config) (A, error), config Config, changes []func(*Config)) Service {
+func NewService[Config any, A Adapter](
+	f *Fleet, name string, open func(context.Context, Config) (A, error), config Config, changes []func(*Config),
+) Service {
 	f.t.Cleanup(f.removeAll) // Before the servers close, which wait for the commands that they run.
 	for _, change := range changes {
 		change(&config)
@@ -106,11 +106,6 @@ func Reply(w http.ResponseWriter, status int, body any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
 	_, _ = w.Write(jsonx.MustMarshal(body))
-}
-
-// RetryAfter returns the pause that the traps ask for, in whole seconds.
-func (f *Fleet) RetryAfter() string {
-	return strconv.Itoa(int(math.Ceil(f.Traps().RetryAfter.Seconds())))
 }
 
 // HasBearer reports whether a request carries the account's key as a bearer token.

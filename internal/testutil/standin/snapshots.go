@@ -1,62 +1,66 @@
 package standin
 
 import (
-	"net/http"
 	"os/exec"
+	"sync"
+	"testing"
 )
 
-// Snapshot copies a sandbox's home under a name, in place of what had that name.
-func (f *Fleet) Snapshot(sandbox *Sandbox, name string) {
-	dir := f.t.TempDir()
-	f.copyHome(sandbox.Home, dir)
-	f.mu.Lock()
-	f.snapshots[name] = dir
-	f.taken++
-	f.mu.Unlock()
+// Snapshots are the copies of sandboxes that an account has.
+type Snapshots struct {
+	t testing.TB
+
+	mu sync.Mutex
+	// dirs holds the directory of each snapshot, by its name.
+	dirs  map[string]string
+	taken int
 }
 
-// AfterSnapshot is called by a handler, which it may abort, before it answers.
-func (f *Fleet) AfterSnapshot() {
-	if f.Spring(func(t *Traps) *int { return &t.LoseSnapshotReplies }) {
-		panic(http.ErrAbortHandler)
-	}
+// Take copies a sandbox's home under a name, in place of what had that name.
+func (s *Snapshots) Take(sandbox *Sandbox, name string) {
+	dir := s.t.TempDir()
+	s.copyHome(sandbox.Home, dir)
+	s.mu.Lock()
+	s.dirs[name] = dir
+	s.taken++
+	s.mu.Unlock()
 }
 
-func (f *Fleet) copyHome(from, to string) {
+func (s *Snapshots) copyHome(from, to string) {
 	if output, err := exec.Command("cp", "-a", from+"/.", to).CombinedOutput(); err != nil { //nolint:noctx // It ends by itself.
-		f.t.Logf("a snapshot missed something: %s", output)
+		s.t.Logf("a snapshot missed something: %s", output)
 	}
 }
 
-func (f *Fleet) snapshotDir(name string) string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.snapshots[name]
+func (s *Snapshots) dir(name string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.dirs[name]
 }
 
-// HasSnapshot reports whether a snapshot has the name.
-func (f *Fleet) HasSnapshot(name string) bool { return f.snapshotDir(name) != "" }
+// Has reports whether a snapshot has the name.
+func (s *Snapshots) Has(name string) bool { return s.dir(name) != "" }
 
 // Restore gives a new sandbox the files of a snapshot, if one has the name.
-func (f *Fleet) Restore(sandbox *Sandbox, name string) *Sandbox {
-	if dir := f.snapshotDir(name); dir != "" {
-		f.copyHome(dir, sandbox.Home)
+func (s *Snapshots) Restore(sandbox *Sandbox, name string) *Sandbox {
+	if dir := s.dir(name); dir != "" {
+		s.copyHome(dir, sandbox.Home)
 	}
 	return sandbox
 }
 
-// DeleteSnapshot reports whether there was one.
-func (f *Fleet) DeleteSnapshot(name string) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	_, existed := f.snapshots[name]
-	delete(f.snapshots, name)
+// Delete removes a snapshot, and reports whether there was one.
+func (s *Snapshots) Delete(name string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, existed := s.dirs[name]
+	delete(s.dirs, name)
 	return existed
 }
 
-// Snapshots returns how many snapshots were ever taken, and how many exist.
-func (f *Fleet) Snapshots() [2]int {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return [2]int{f.taken, len(f.snapshots)}
+// Counts returns how many snapshots were ever taken, and how many exist.
+func (s *Snapshots) Counts() [2]int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return [2]int{s.taken, len(s.dirs)}
 }

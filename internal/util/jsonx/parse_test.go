@@ -51,7 +51,10 @@ func TestParseAcceptsFilesAsWindowsSavesThem(t *testing.T) {
 
 // An independent implementation of RFC 8785 must agree on whatever Parse accepts.
 func FuzzParse(f *testing.F) {
-	for _, seed := range []string{`{"b":[1e21,-0,0.0000001],"a":"\u2028<\u001f"}`, `{"\ud83d\ude00":1,"\uff5e":2}`, `[null,true,{}]`, `{"a":1,"a":2}`, `[1`} {
+	for _, seed := range []string{
+		`{"b":[1e21,-0,0.0000001],"a":"\u2028<\u001f"}`,
+		`{"\ud83d\ude00":1,"\uff5e":2}`, `[null,true,{}]`, `{"a":1,"a":2}`, `[1`,
+	} {
 		f.Add([]byte(seed))
 	}
 	f.Fuzz(func(t *testing.T, input []byte) {

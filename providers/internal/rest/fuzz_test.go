@@ -15,7 +15,9 @@ func FuzzFramesAndErrors(f *testing.F) {
 	f.Fuzz(func(t *testing.T, body []byte) {
 		silence, frames := time.NewTimer(time.Hour), 0
 		defer silence.Stop()
-		_ = readFrames(&http.Response{Body: io.NopCloser(bytes.NewReader(body))}, silence, func(Frame, error) bool { frames++; return true })
+		_ = readFrames(&http.Response{
+			Body: io.NopCloser(bytes.NewReader(body)),
+		}, silence, func(Frame, error) bool { frames++; return true })
 		if message := Explain(body, nil); frames > bytes.Count(body, []byte("\n")) || len(message) > 512 || !utf8.ValidString(message) {
 			t.Errorf("%d frames, and the message %q", frames, message)
 		}

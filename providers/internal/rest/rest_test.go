@@ -48,16 +48,21 @@ func TestStatusesAreClassed(t *testing.T) {
 	for _, c := range []struct {
 		header, value string
 		want          time.Duration
-	}{{"Retry-After", "2", 2 * time.Second}, {"Retry-After-sandbox-create", "0.5", time.Second / 2}, {"Retry-After", "soon", 0}, {"Retry-After", "1e30", time.Hour}} {
+	}{
+		{"Retry-After", "2", 2 * time.Second}, {"Retry-After-sandbox-create", "0.5", time.Second / 2},
+		{"Retry-After", "soon", 0}, {"Retry-After", "1e30", time.Hour},
+	} {
 		throttled, _ := errors.AsType[*providers.Throttled](class(http.StatusTooManyRequests, c.header, c.value))
 		testkit.Equal(t, c.value, throttled, &providers.Throttled{After: c.want})
 	}
-	if message := testkit.Refused(t, class(http.StatusBadRequest, "A", ""), contract.ProviderFailed).Message; !strings.Contains(message, "bad value") || strings.Contains(message, "planted") {
+	message := testkit.Refused(t, class(http.StatusBadRequest, "A", ""), contract.ProviderFailed).Message
+	if !strings.Contains(message, "bad value") || strings.Contains(message, "planted") {
 		t.Errorf("the refusal says %q", message)
 	}
 	for _, status := range []int{http.StatusRequestTimeout, http.StatusBadGateway, http.StatusTemporaryRedirect} {
 		err := class(status, "Location", "/elsewhere")
-		testkit.Equal(t, "an open outcome", fmt.Sprint(rest.StatusOf(err), strings.Contains(err.Error(), "planted")), fmt.Sprint(status, false))
+		got := fmt.Sprint(rest.StatusOf(err), strings.Contains(err.Error(), "planted"))
+		testkit.Equal(t, "an open outcome", got, fmt.Sprint(status, false))
 	}
 }
 

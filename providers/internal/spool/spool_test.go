@@ -59,7 +59,8 @@ func (b box) output(name, offset string) (text string, offsets []string, exit pr
 		if err != nil {
 			return text, offsets, exit, err
 		}
-		if text, offsets = text+string(item.Data), append(offsets, item.Offset); item.Exit != nil {
+		text, offsets = text+string(item.Data), append(offsets, item.Offset)
+		if item.Exit != nil {
 			exit = *item.Exit
 		}
 	}
@@ -76,7 +77,9 @@ func TestExec(t *testing.T) {
 		"sleep 600 & echo $! > background; echo left":       {Stdout: "left\n"},
 		"env | grep -c -e _SPOOL -e _PAYLOAD":               {ExitCode: 1, Stdout: "0\n"},
 		strings.Repeat("# padding\n", 40_000) + "echo long": {Stdout: "long\n"},
-		"head -c 3000000 /dev/zero | tr '\\0' x; exit 5":    {ExitCode: 5, Stdout: strings.Repeat("x", contract.MaxBulkBytes), Truncated: true},
+		"head -c 3000000 /dev/zero | tr '\\0' x; exit 5": {
+			ExitCode: 5, Stdout: strings.Repeat("x", contract.MaxBulkBytes), Truncated: true,
+		},
 	} {
 		if got := b.exec(script); got != want {
 			t.Errorf("%.50q gave %d %.50q %.200q %v", script, got.ExitCode, got.Stdout, got.Stderr, got.Truncated)
@@ -97,7 +100,9 @@ func TestExec(t *testing.T) {
 
 func TestFilesStayInTheWorkspace(t *testing.T) {
 	b := newBox(t)
-	for path, content := range map[string]string{"empty": "", "-a/$(b)\n": "\x00\xff", "largest": strings.Repeat("x", contract.MaxBulkBytes)} {
+	for path, content := range map[string]string{
+		"empty": "", "-a/$(b)\n": "\x00\xff", "largest": strings.Repeat("x", contract.MaxBulkBytes),
+	} {
 		testkit.Must(t, b.WriteFile(b.ctx, b.id, path, []byte(content)))
 		got, err := b.ReadFile(b.ctx, b.id, path)
 		if err != nil || string(got) != content {
@@ -154,7 +159,8 @@ func TestKillEndsTheWholeTreeAndNothingElse(t *testing.T) {
 	_, _, exit, err := b.output("victim", "")
 	testkit.Must(t, err)
 	testkit.Equal(t, "exit", exit, providers.Exit{Code: 137, Killed: true})
-	testkit.Equal(t, "survivors", b.exec("for p in daemon bystander; do grep -qs . /proc/$(cat $p)/cmdline && echo $p; done").Stdout, "bystander\n")
+	survivors := b.exec("for p in daemon bystander; do grep -qs . /proc/$(cat $p)/cmdline && echo $p; done").Stdout
+	testkit.Equal(t, "survivors", survivors, "bystander\n")
 }
 
 func TestInput(t *testing.T) {
@@ -166,7 +172,8 @@ func TestInput(t *testing.T) {
 
 	b.start("p", providers.Command{Script: "echo $$ > begun; until [ -e go ]; do sleep 0.01; done; wc -c # a-planted-secret", Input: true})
 	b.await("begun")
-	testkit.Equal(t, "the script in process lists", b.exec("grep -l 'a-planted-secre[t]' /proc/$(cat begun)/cmdline /proc/$(cat begun)/environ").Stdout, "")
+	listed := b.exec("grep -l 'a-planted-secre[t]' /proc/$(cat begun)/cmdline /proc/$(cat begun)/environ").Stdout
+	testkit.Equal(t, "the script in process lists", listed, "")
 	for _, key := range []string{"1", "2", "1"} { // Nothing reads yet, and no write waits for that.
 		testkit.Must(t, write("p", key, strings.Repeat("x", 1<<20)))
 	}

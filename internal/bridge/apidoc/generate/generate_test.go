@@ -23,7 +23,9 @@ func TestGeneratedFilesAreCurrentAndValid(t *testing.T) {
 	api, err := generate.Load(root)
 	testkit.Must(t, err)
 	for path, want := range map[string][]byte{
-		"internal/bridge/apidoc/openapi.json": api.OpenAPI(), "internal/bridge/apidoc/asyncapi.json": api.AsyncAPI(), "sdk/typescript/src/contract.ts": api.TypeScript(),
+		"internal/bridge/apidoc/openapi.json":  api.OpenAPI(),
+		"internal/bridge/apidoc/asyncapi.json": api.AsyncAPI(),
+		"sdk/typescript/src/contract.ts":       api.TypeScript(),
 	} {
 		if *update {
 			testkit.Must(t, os.WriteFile(filepath.Join(root, path), want, 0o600))

@@ -15,7 +15,6 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/testutil/standin"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
-	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // The bridge's default limits.
@@ -116,8 +115,9 @@ func (s *server) claim(request chatRequest, body []byte) (_ *standin.Run, first 
 	if _, known := s.sessions[request.SessionID]; !known {
 		s.sessions[request.SessionID] = request
 	}
-	if created = s.runs[request.RunID] == nil; created {
-		s.runs[request.RunID] = s.NewRun(body)
+	created = s.runs[request.RunID] == nil
+	if created {
+		s.runs[request.RunID] = s.Runs.New(body)
 	}
 	return s.runs[request.RunID], s.sessions[request.SessionID], created
 }
@@ -129,10 +129,8 @@ func (s *server) admit(run *standin.Run) (refusal string) {
 	if s.waiting.Add(1)+int64(len(s.slots)) > maxActive+maxQueued {
 		return "cli-bridge is saturated: bulk admission queue is full (16/16)"
 	}
-	for s.Traps().HoldQueue {
-		if wait.Sleep(run.Context(), 10*time.Millisecond) != nil {
-			return aborted
-		}
+	if s.WaitWhile(run.Context(), func(traps standin.Traps) bool { return traps.HoldQueue }) != nil {
+		return aborted
 	}
 	if s.Throttles() {
 		return "cli-bridge admission timed out after 240000ms in the bulk lane"
@@ -157,7 +155,7 @@ func (s *server) launch(run *standin.Run, request chatRequest) {
 	context.AfterFunc(run.Context(), func() { limit.Stop() })
 	cmd := s.machine.Command(request.Env, "/bin/sh", "-c", request.Messages[0].Content)
 	cmd.Dir, cmd.Env = s.machine.Path(request.Cwd), append(cmd.Env, "MODEL="+request.Model)
-	s.Launch(run, s.machine, cmd, standin.Script{Line: say, End: func(run *standin.Run, code int, cancelled bool) {
+	s.Runs.Launch(run, s.machine, cmd, standin.Script{Line: say, End: func(run *standin.Run, code int, cancelled bool) {
 		s.end(run, code, cancelled, strings.HasPrefix(request.Model, "gemini"))
 	}})
 }

@@ -88,7 +88,7 @@ func (s *server) replay(w http.ResponseWriter, r *http.Request, run *standin.Run
 		fail(w, http.StatusConflict, "invalid_replay_cursor", "the cursor is ahead of the run")
 		return
 	}
-	s.Stream(w, r, run, cursor)
+	s.Runs.Stream(w, r, run, cursor)
 	fmt.Fprint(w, "data: [DONE]\n\n")
 }
 

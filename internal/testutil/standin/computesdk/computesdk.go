@@ -5,6 +5,8 @@ package computesdk
 import (
 	"context"
 	"net/http"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -24,6 +26,10 @@ func Start(t testing.TB, changes ...func(*computesdk.Config)) standin.Service {
 
 // StartAs is Start with a package that behaves as that of the vendor: e2b, daytona, modal or vercel.
 func StartAs(t testing.TB, vendor string, changes ...func(*computesdk.Config)) standin.Service {
+	// An adapter is often opened off the test's goroutine, where a failure could not end the test.
+	if _, err := os.Stat(filepath.Join(standin.Root(), "node_modules", "computesdk")); err != nil {
+		t.Fatalf("%v; run: npm ci", err)
+	}
 	s := server{standin.NewFleet(t)}
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /create", s.create)
@@ -104,7 +110,8 @@ func (s server) call(w http.ResponseWriter, r *http.Request) {
 		cmd := sandbox.Command(nil, "/bin/sh", "-c", request.Command)
 		cmd.Stdout, cmd.Stderr = &stdout, &stderr
 		loseReply := s.BeforeCommand(request.Command)
-		if reply["exitCode"], err = sandbox.Run(context.WithoutCancel(r.Context()), cmd); loseReply || !sandbox.Exists() {
+		reply["exitCode"], err = sandbox.Run(context.WithoutCancel(r.Context()), cmd)
+		if loseReply || !sandbox.Exists() {
 			panic(http.ErrAbortHandler)
 		}
 		reply["stdout"], reply["stderr"] = contract.Text([]byte(stdout.String())), contract.Text([]byte(stderr.String()))

@@ -52,7 +52,8 @@ func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
 	mux.HandleFunc("GET /sandbox", s.guard(s.list))
 	mux.HandleFunc("GET /sandbox/{sandboxIdOrName}", s.about(s.get))
 	mux.HandleFunc("DELETE /sandbox/{sandboxIdOrName}", s.about(s.remove))
-	mux.HandleFunc("POST /sandbox/{sandboxIdOrName}/ttl/{ttlMinutes}", s.about(func(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+	const setTTL = "POST /sandbox/{sandboxIdOrName}/ttl/{ttlMinutes}"
+	mux.HandleFunc(setTTL, s.about(func(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 		minutes, _ := strconv.Atoi(r.PathValue("ttlMinutes"))
 		sandbox.EndAfter(time.Duration(minutes) * time.Minute)
 		standin.Reply(w, http.StatusOK, s.describe(sandbox))
@@ -68,7 +69,8 @@ func fail(w http.ResponseWriter, status int, message string) {
 
 func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		switch s.Check(wire.Daytona, r, standin.Route(r)); {
+		s.Check(wire.Daytona, r, standin.Route(r))
+		switch {
 		case !standin.HasBearer(r):
 			fail(w, http.StatusUnauthorized, "Invalid credentials")
 		case s.Throttles():
@@ -99,7 +101,8 @@ func (s *server) about(next func(http.ResponseWriter, *http.Request, *standin.Sa
 	return s.guard(func(w http.ResponseWriter, r *http.Request) {
 		wanted, listed := r.PathValue("sandboxIdOrName"), s.Listed()
 		named := slices.IndexFunc(listed, func(sandbox *standin.Sandbox) bool { return s.detailsOf(sandbox).name == wanted })
-		switch sandbox := s.Get(wanted); {
+		sandbox := s.Get(wanted)
+		switch {
 		case sandbox != nil:
 			next(w, r, sandbox)
 		case s.Traps().FailLookups:
@@ -115,7 +118,8 @@ func (s *server) about(next func(http.ResponseWriter, *http.Request, *standin.Sa
 func (s *server) describe(sandbox *standin.Sandbox) standin.Object {
 	details := s.detailsOf(sandbox)
 	described := standin.Object{
-		"id": sandbox.ID, "name": details.name, "state": details.state, "labels": sandbox.Labels, "env": sandbox.Env, "toolboxProxyUrl": s.proxyURL,
+		"id": sandbox.ID, "name": details.name, "state": details.state,
+		"labels": sandbox.Labels, "env": sandbox.Env, "toolboxProxyUrl": s.proxyURL,
 		"organizationId": "standin", "user": "daytona", "public": sandbox.Network().PublicPorts, "networkBlockAll": details.blockAll,
 		"target": "us", "cpu": 1, "gpu": 0, "memory": 1, "disk": 3,
 	}
@@ -147,8 +151,9 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	}
 	body := standin.Read(r, &request)
 	ephemeral := request.AutoDelete != nil && *request.AutoDelete == 0
-	switch state := s.stateForCreate(request.Snapshot); {
-	case request.Snapshot != "" && request.Snapshot != "agents" && !s.HasSnapshot(request.Snapshot):
+	state := s.stateForCreate(request.Snapshot)
+	switch {
+	case request.Snapshot != "" && request.Snapshot != "agents" && !s.Snapshots.Has(request.Snapshot):
 		fail(w, http.StatusBadRequest, "Snapshot "+request.Snapshot+" not found")
 		return
 	case request.CPU > 0 && request.Build.Dockerfile == "":
@@ -175,7 +180,9 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	if request.Build.Dockerfile == "FROM "+BrokenImage {
 		initial.state = "build_failed"
 	}
-	sandbox := s.addUnlessNamed(initial, func() *standin.Sandbox { return s.Restore(s.Add(request.Labels, request.Env, body), request.Snapshot) })
+	sandbox := s.addUnlessNamed(initial, func() *standin.Sandbox {
+		return s.Snapshots.Restore(s.Add(request.Labels, request.Env, body), request.Snapshot)
+	})
 	if sandbox == nil {
 		fail(w, http.StatusConflict, "Sandbox with name "+request.Name+" already exists")
 		return
@@ -208,7 +215,7 @@ func (s *server) get(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sa
 		case "creating":
 			d.state = "started"
 		case "snapshotting":
-			s.Snapshot(sandbox, snapshotID(d.snapshot))
+			s.Snapshots.Take(sandbox, snapshotID(d.snapshot))
 			d.state = "started"
 		case "destroying":
 			sandbox.Remove()

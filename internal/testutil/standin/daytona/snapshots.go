@@ -14,7 +14,7 @@ func snapshotID(idOrName string) string { return "id-" + strings.TrimPrefix(idOr
 func (s *server) snapshotRoutes(mux *http.ServeMux) {
 	mux.HandleFunc("POST /sandbox/{sandboxIdOrName}/snapshot", s.about(s.snapshot))
 	mux.HandleFunc("GET /snapshots/{id}", s.guard(func(w http.ResponseWriter, r *http.Request) {
-		if id := snapshotID(r.PathValue("id")); s.HasSnapshot(id) {
+		if id := snapshotID(r.PathValue("id")); s.Snapshots.Has(id) {
 			standin.Reply(w, http.StatusOK, standin.Object{"id": id, "state": s.advanceSnapshot(id, "pending", "active")})
 			return
 		}
@@ -28,7 +28,7 @@ func (s *server) snapshotRoutes(mux *http.ServeMux) {
 		standin.Reply(w, http.StatusOK, standin.Object{"id": r.PathValue("id"), "state": "pending"})
 	}))
 	mux.HandleFunc("DELETE /snapshots/{id}", s.guard(func(w http.ResponseWriter, r *http.Request) {
-		if !s.DeleteSnapshot(r.PathValue("id")) {
+		if !s.Snapshots.Delete(r.PathValue("id")) {
 			fail(w, http.StatusNotFound, "Snapshot not found")
 		}
 	}))
@@ -48,7 +48,7 @@ func (s *server) advanceSnapshot(id, from, to string) string {
 // stateForCreate returns the state in which a create finds its snapshot. One that is pending is active for the next.
 func (s *server) stateForCreate(name string) string {
 	id := snapshotID(name)
-	if s.HasSnapshot(id) && s.Spring(func(t *standin.Traps) *int { return &t.InactiveSnapshots }) {
+	if s.Snapshots.Has(id) && s.Spring(func(t *standin.Traps) *int { return &t.InactiveSnapshots }) {
 		s.advanceSnapshot(id, "active", "inactive")
 	}
 	return s.advanceSnapshot(id, "pending", "active")
@@ -60,10 +60,11 @@ func (s *server) snapshot(w http.ResponseWriter, r *http.Request, sandbox *stand
 		Name   string `json:"name"`
 		Memory bool   `json:"includeMemory"`
 	}
-	switch standin.Read(r, &request); {
+	standin.Read(r, &request)
+	switch {
 	case request.Memory:
 		fail(w, http.StatusBadRequest, "Container sandboxes do not support memory snapshots")
-	case s.HasSnapshot(snapshotID(request.Name)) || s.detailsOf(sandbox).state != "started":
+	case s.Snapshots.Has(snapshotID(request.Name)) || s.detailsOf(sandbox).state != "started":
 		fail(w, http.StatusConflict, "Snapshot exists, or a state change is in progress")
 	default:
 		s.change(sandbox, func(d *details) { d.state, d.snapshot = "snapshotting", request.Name })

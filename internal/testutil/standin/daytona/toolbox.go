@@ -24,7 +24,8 @@ func (s *server) toolbox() http.Handler {
 func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.Check(wire.DaytonaToolbox, r, strings.TrimPrefix(standin.Route(r), "/{sandbox}"))
-		switch sandbox := s.Get(r.PathValue("sandbox")); {
+		sandbox := s.Get(r.PathValue("sandbox"))
+		switch {
 		case !standin.HasBearer(r):
 			fail(w, http.StatusUnauthorized, "unauthorized")
 		case sandbox == nil || s.describe(sandbox)["state"] != "started":
@@ -52,7 +53,8 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request, sandbox *standi
 	cmd.Dir, cmd.Stdout, cmd.Stderr = sandbox.Path(request.Cwd), &output, &output
 	cmd.Env = append(cmd.Env, s.firewall(sandbox)...)
 	loseReply := s.BeforeCommand(request.Command)
-	switch code, err := sandbox.Run(ctx, cmd); {
+	code, err := sandbox.Run(ctx, cmd)
+	switch {
 	case loseReply || !sandbox.Exists():
 		http.Error(w, "bad gateway", http.StatusBadGateway)
 	case ctx.Err() != nil:

@@ -42,7 +42,10 @@ func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 	}))
 	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(s.setTimeout))
 	s.snapshotRoutes(mux)
-	config := e2b.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle}
+	config := e2b.Config{
+		APIKey: standin.APIKey, APIURL: standin.Serve(t, mux),
+		SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle,
+	}
 	return standin.NewService(s.Fleet, e2b.Name, e2b.New, config, changes)
 }
 
@@ -56,7 +59,8 @@ func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
 		if r.Pattern == "POST /v2/sandboxes" {
 			route = "/sandboxes"
 		}
-		switch s.Check(wire.E2B, r, route); {
+		s.Check(wire.E2B, r, route)
+		switch {
 		case r.Header.Get("X-API-Key") != standin.APIKey:
 			fail(w, http.StatusUnauthorized, "invalid API key")
 		case s.Throttles():
@@ -83,7 +87,8 @@ func accessToken(sandbox *standin.Sandbox) string { return "access-" + sandbox.I
 func describe(sandbox *standin.Sandbox, withToken bool) standin.Object {
 	described := standin.Object{
 		"sandboxID": sandbox.ID, "templateID": "base", "clientID": "standin", "envdVersion": "0.6.13", "state": "running", "domain": nil,
-		"startedAt": sandbox.CreatedAt, "endAt": sandbox.EndsAt(), "cpuCount": 2, "memoryMB": 512, "diskSizeMB": 1024, "metadata": sandbox.Labels,
+		"startedAt": sandbox.CreatedAt, "endAt": sandbox.EndsAt(), "cpuCount": 2,
+		"memoryMB": 512, "diskSizeMB": 1024, "metadata": sandbox.Labels,
 	}
 	if sandbox.Stopped() {
 		described["state"] = "paused"
@@ -108,7 +113,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	}
 	body, key := standin.Read(r, &request), r.Header.Get("Idempotency-Key")
 	switch {
-	case request.TemplateID != "base" && request.TemplateID != "agents" && !s.HasSnapshot(request.TemplateID):
+	case request.TemplateID != "base" && request.TemplateID != "agents" && !s.Snapshots.Has(request.TemplateID):
 		fail(w, http.StatusNotFound, "template '"+request.TemplateID+"' not found")
 		return
 	case lifetime(request.Timeout) > planLimit:
@@ -129,14 +134,18 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	// A key gives its first reply again, even once the sandbox is dead.
 	sandbox := s.byKey[key]
 	if sandbox == nil || key == "" || s.Traps().IgnoreKeys {
-		sandbox = s.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
+		sandbox = s.Snapshots.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
 		sandbox.EndAfter(lifetime(request.Timeout))
 		sandbox.SetNetwork(standin.Network{PublicPorts: *cmp.Or(request.Network.Public, new(true)), Allowed: request.Network.AllowOut})
 		s.byKey[key] = sandbox
 	}
 	s.mu.Unlock()
 	if !bytes.Equal(body, sandbox.Request) {
-		standin.Reply(w, http.StatusConflict, standin.Object{"code": http.StatusConflict, "message": "the key has another request", "error_code": "idempotency_request_mismatch"})
+		standin.Reply(w, http.StatusConflict, standin.Object{
+			"code":       http.StatusConflict,
+			"message":    "the key has another request",
+			"error_code": "idempotency_request_mismatch",
+		})
 		return
 	}
 	s.AfterCreate()

@@ -19,7 +19,9 @@ func (s *server) envd() http.Handler {
 	mux.HandleFunc("POST /process.Process/Start", s.inside(s.start))
 	mux.HandleFunc("POST /files", s.inside(s.upload))
 	mux.HandleFunc("GET /files", s.inside(download))
-	mux.HandleFunc("GET /health", s.inside(func(w http.ResponseWriter, _ *http.Request, _ *standin.Sandbox) { w.WriteHeader(http.StatusNoContent) }))
+	mux.HandleFunc("GET /health", s.inside(func(w http.ResponseWriter, _ *http.Request, _ *standin.Sandbox) {
+		w.WriteHeader(http.StatusNoContent)
+	}))
 	return mux
 }
 
@@ -29,7 +31,8 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 		if standin.FromAdapter(r) && r.Header.Get("X-API-Key") != "" {
 			s.t.Error("the account's key was sent into a sandbox")
 		}
-		switch sandbox := s.Get(r.Header.Get("E2b-Sandbox-Id")); {
+		sandbox := s.Get(r.Header.Get("E2b-Sandbox-Id"))
+		switch {
 		case sandbox == nil || sandbox.Stopped() || r.Header.Get("E2b-Sandbox-Port") != "49983":
 			http.Error(w, "bad gateway", http.StatusBadGateway)
 		case r.Header.Get("X-Access-Token") != accessToken(sandbox):
@@ -81,7 +84,8 @@ func (s *server) start(w http.ResponseWriter, r *http.Request, sandbox *standin.
 		} `json:"process"`
 	}
 	framed, err := io.ReadAll(r.Body)
-	if err != nil || len(framed) < 5 || int(binary.BigEndian.Uint32(framed[1:])) != len(framed)-5 || jsonx.Unmarshal(framed[5:], &request) != nil {
+	isOneFrame := len(framed) >= 5 && int(binary.BigEndian.Uint32(framed[1:])) == len(framed)-5
+	if err != nil || !isOneFrame || jsonx.Unmarshal(framed[5:], &request) != nil {
 		fail(w, http.StatusBadRequest, "not one frame")
 		return
 	}

@@ -18,19 +18,19 @@ func (s *server) snapshotRoutes(mux *http.ServeMux) {
 			Name string `json:"name"`
 		}
 		standin.Read(r, &request)
-		s.Snapshot(sandbox, snapshotID(request.Name))
+		s.Snapshots.Take(sandbox, snapshotID(request.Name))
 		s.AfterSnapshot()
 		standin.Reply(w, http.StatusCreated, describeSnapshot(request.Name))
 	}))
 	mux.HandleFunc("GET /snapshots", s.guard(func(w http.ResponseWriter, r *http.Request) {
 		var found []standin.Object
-		if name := r.URL.Query().Get("name"); s.HasSnapshot(snapshotID(name)) {
+		if name := r.URL.Query().Get("name"); s.Snapshots.Has(snapshotID(name)) {
 			found = append(found, describeSnapshot(name))
 		}
 		standin.Reply(w, http.StatusOK, found)
 	}))
 	mux.HandleFunc("DELETE /templates/{templateID}", s.guard(func(w http.ResponseWriter, r *http.Request) {
-		if !s.DeleteSnapshot(r.PathValue("templateID")) {
+		if !s.Snapshots.Delete(r.PathValue("templateID")) {
 			fail(w, http.StatusNotFound, "template not found")
 			return
 		}

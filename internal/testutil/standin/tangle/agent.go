@@ -39,13 +39,13 @@ func (s *server) startRun(w http.ResponseWriter, r *http.Request, sandbox *stand
 	s.with(sandbox, func(d *details) {
 		if d.runs[execution] == nil {
 			started := frame("execution.started", standin.Object{"executionId": execution, "sessionId": request.SessionID})
-			d.runs[execution] = s.NewRun(body, started(1))
-			s.Launch(d.runs[execution], sandbox, sandbox.Command(nil, "/bin/sh", "-c", string(script)), s.script(sandbox))
+			d.runs[execution] = s.Runs.New(body, started(1))
+			s.Runs.Launch(d.runs[execution], sandbox, sandbox.Command(nil, "/bin/sh", "-c", string(script)), s.script(sandbox))
 			d.latest[request.SessionID] = execution
 		}
 		run = d.runs[execution]
 	})
-	s.Stream(w, r, run, 0)
+	s.Runs.Stream(w, r, run, 0)
 }
 
 // script gives lines in turn as a delta and as the whole part so far, and the final text under each of its names.
@@ -57,7 +57,8 @@ func (s *server) script(sandbox *standin.Sandbox) standin.Script {
 		Line: func(run *standin.Run, line string) {
 			text.WriteString(asText(line))
 			data := standin.Object{"part": standin.Object{"id": "prt_1", "type": "text", "text": text.String()}}
-			if lines++; lines%2 == 1 {
+			lines++
+			if lines%2 == 1 {
 				data["delta"] = asText(line)
 			}
 			run.Add(frame("message.part.updated", data))
@@ -97,7 +98,7 @@ func (s *server) runOf(sandbox *standin.Sandbox, execution string) (run *standin
 // replay takes no cursor.
 func (s *server) replay(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	if run := s.runOf(sandbox, r.PathValue("execution")); run != nil {
-		s.Stream(w, r, run, 0)
+		s.Runs.Stream(w, r, run, 0)
 		return
 	}
 	fail(w, http.StatusNotFound, "NOT_FOUND", "no such execution")
@@ -105,7 +106,8 @@ func (s *server) replay(w http.ResponseWriter, r *http.Request, sandbox *standin
 
 func (s *server) session(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var execution string
-	if s.with(sandbox, func(d *details) { execution = d.latest[r.PathValue("session")] }); execution == "" {
+	s.with(sandbox, func(d *details) { execution = d.latest[r.PathValue("session")] })
+	if execution == "" {
 		fail(w, http.StatusNotFound, "NOT_FOUND", "no such session")
 		return
 	}
@@ -118,13 +120,18 @@ func (s *server) session(w http.ResponseWriter, r *http.Request, sandbox *standi
 
 func (s *server) cancel(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request contract.CancelRequest
-	if standin.Read(r, &request); request.Run == nil || request.Check() != nil {
+	standin.Read(r, &request)
+	if request.Run == nil || request.Check() != nil {
 		fail(w, http.StatusBadRequest, "VALIDATION_ERROR", "the digest does not match")
 		return
 	}
-	reply := standin.Object{"operationId": request.OperationID, "requestDigest": request.RequestDigest, "run": request.Run, "status": "unknown", "effect": "unknown"}
+	reply := standin.Object{
+		"operationId": request.OperationID, "requestDigest": request.RequestDigest,
+		"run": request.Run, "status": "unknown", "effect": "unknown",
+	}
 	var started runRequest
-	if run := s.runOf(sandbox, request.Run.ExecutionID); run != nil && jsonx.Unmarshal(run.Request, &started) == nil && started.Ref == *request.Run {
+	run := s.runOf(sandbox, request.Run.ExecutionID)
+	if run != nil && jsonx.Unmarshal(run.Request, &started) == nil && started.Ref == *request.Run {
 		run.Cancel()
 		reply["status"], reply["effect"] = "accepted", "cancel_requested"
 	}

@@ -42,7 +42,9 @@ func capabilities(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sandb
 	standin.Reply(w, http.StatusOK, standin.Object{
 		"dispatch": standin.Object{"runControlRef": true, "executionIdOnAdmission": true},
 		"cancel":   standin.Object{"canonicalRunCancellation": true, "digestBound": true, "idempotent": true},
-		"runs":     standin.Object{"executionScopedStatus": true, "eventReplay": !bytes.Contains(sandbox.Request, []byte(`"environment":"old"`))},
+		"runs": standin.Object{
+			"executionScopedStatus": true, "eventReplay": !bytes.Contains(sandbox.Request, []byte(`"environment":"old"`)),
+		},
 	})
 }
 
@@ -54,7 +56,8 @@ func (s *server) spawn(w http.ResponseWriter, r *http.Request, sandbox *standin.
 		Timeout    int               `json:"timeoutMs"`
 		Blocking   bool              `json:"blocking"`
 	}
-	if standin.Read(r, &request); !request.Blocking || request.Timeout < 100 || request.Timeout > 600_000 {
+	standin.Read(r, &request)
+	if !request.Blocking || request.Timeout < 100 || request.Timeout > 600_000 {
 		fail(w, http.StatusBadRequest, "VALIDATION_ERROR", "a blocking spawn takes a timeout from 100 to 600000")
 		return
 	}
@@ -64,13 +67,16 @@ func (s *server) spawn(w http.ResponseWriter, r *http.Request, sandbox *standin.
 	var stdout, stderr strings.Builder
 	cmd := sandbox.Command(request.Env, request.Executable, request.Args...)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
-	switch code, err := sandbox.Run(ctx, cmd); {
+	code, err := sandbox.Run(ctx, cmd)
+	switch {
 	case !sandbox.Exists():
 		http.Error(w, "bad gateway", http.StatusBadGateway)
 	case err != nil:
 		fail(w, http.StatusBadRequest, "SPAWN_FAILED", err.Error())
 	default:
-		standin.Reply(w, http.StatusOK, standin.Object{"data": standin.Object{"stdout": asText(stdout.String()), "stderr": asText(stderr.String()), "exitCode": code}})
+		standin.Reply(w, http.StatusOK, standin.Object{
+			"data": standin.Object{"stdout": asText(stdout.String()), "stderr": asText(stderr.String()), "exitCode": code},
+		})
 	}
 }
 

@@ -101,7 +101,10 @@ func (s *server) describe(sandbox *standin.Sandbox) standin.Object {
 			filesystem = "transitioning"
 		}
 	})
-	return standin.Object{"id": sandbox.ID, "status": status, "filesystemIncarnationReadiness": filesystem, "metadata": sandbox.Labels, "createdAt": sandbox.CreatedAt}
+	return standin.Object{
+		"id": sandbox.ID, "status": status, "filesystemIncarnationReadiness": filesystem,
+		"metadata": sandbox.Labels, "createdAt": sandbox.CreatedAt,
+	}
 }
 
 type createRequest struct {
@@ -183,7 +186,8 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) {
 		if sandbox.ID == r.PathValue("id") {
 			described := s.describe(sandbox)
 			s.with(sandbox, func(d *details) {
-				if d.looks++; d.deleting {
+				d.looks++
+				if d.deleting {
 					sandbox.Remove()
 				}
 			})
