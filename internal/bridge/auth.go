@@ -35,7 +35,8 @@ func parseTokens(entries []string) (tokens, error) {
 	return parsed, nil
 }
 
-var errExpired = contract.Errorf(contract.Unauthenticated, "the token has expired; get another with token.create, and resume from your last event").WithReason(contract.ReasonTokenExpired)
+var errExpired = contract.Errorf(contract.Unauthenticated,
+	"the token has expired; get another with token.create, and resume from your last event").WithReason(contract.ReasonTokenExpired)
 
 var errRevoked = contract.Errorf(contract.Unauthenticated, "the token has been revoked")
 
@@ -45,7 +46,7 @@ func (b *bridge) authenticate(ctx context.Context, text string) (token.Grant, er
 		return token.Grant{Scope: token.Scope{Tenant: tenant}, Access: contract.AccessControl}, nil
 	}
 	tenant, wellFormed := b.db.Tenants.Holder(text)
-	if tenant == "" && wellFormed { // It may be newer than this bridge's copy.
+	if tenant == "" && wellFormed { // The token may be newer than this bridge's copy of the tenants.
 		if err := b.db.Tenants.Refresh(ctx); err != nil {
 			return token.Grant{}, err
 		}
@@ -59,13 +60,14 @@ func (b *bridge) authenticate(ctx context.Context, text string) (token.Grant, er
 	case errors.Is(err, token.ErrExpired):
 		return grant, errExpired
 	case err != nil:
-		return grant, contract.Errorf(contract.Unauthenticated, `the token is missing or unknown; send "Authorization: Bearer <token>"`)
+		return grant, contract.Errorf(contract.Unauthenticated,
+			`the token is missing or unknown; send "Authorization: Bearer <token>"`)
 	}
-	return grant, b.lapse(grant)
+	return grant, b.checkGrant(grant)
 }
 
-// lapse returns why a grant is no longer good, or nil.
-func (b *bridge) lapse(grant token.Grant) error {
+// checkGrant returns an error if a grant has expired or been revoked.
+func (b *bridge) checkGrant(grant token.Grant) error {
 	switch {
 	case !grant.ExpiresAt.IsZero() && !time.Now().Before(grant.ExpiresAt):
 		return errExpired
@@ -79,7 +81,8 @@ func (b *bridge) lapse(grant token.Grant) error {
 	return nil
 }
 
-// whileValid returns a context that ends when the grant expires. A revocation is for its user to look for.
+// whileValid returns a context that ends when the grant expires. It does not end at a revocation, which the caller must
+// look for with checkGrant.
 func whileValid(ctx context.Context, grant token.Grant) (context.Context, context.CancelFunc) {
 	if grant.ExpiresAt.IsZero() {
 		return context.WithCancel(ctx)

@@ -35,7 +35,7 @@ const (
 	ioTimeout = 30 * time.Second
 	// pageSize is the most events in one write.
 	pageSize = 1000
-	// shutdownGrace is how long requests get to send their last words.
+	// shutdownGrace is how long requests get to finish their replies when the bridge stops.
 	shutdownGrace = 2 * time.Second
 )
 
@@ -67,9 +67,10 @@ type bridge struct {
 	origins origins
 	// transfers has a semaphore for each tenant.
 	transfers sync.Map
-	// serving is held for reading by every handler: http.Server does not wait for those that it has cut off or lost to an upgrade.
+	// serving is held for reading by every handler, so that Run can wait for them all. http.Server does not wait for
+	// handlers whose connection it has closed, or that have upgraded theirs.
 	serving sync.RWMutex
-	// sockets outlive their handlers, but not lifetime.
+	// sockets counts the open WebSockets. Each outlives its handler, and ends when lifetime does.
 	sockets  sync.WaitGroup
 	lifetime context.Context
 }
@@ -93,7 +94,10 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 	if err := jsio.Await(ctx, func() error { return db.Tenants.Refresh(ctx) }); err != nil {
 		return err
 	}
-	defer wait.Every(ctx, store.TenantRefresh, func(ctx context.Context) { _ = db.Tenants.Refresh(ctx) })() // If that fails, so do reads.
+	stopRefreshing := wait.Every(ctx, store.TenantRefresh, func(ctx context.Context) {
+		_ = db.Tenants.Refresh(ctx) // If this fails, so do the reads of requests, which report it.
+	})
+	defer stopRefreshing()
 	b := &bridge{
 		config: config, db: db, steps: workflow.New(db), workers: workercall.Caller{Conn: db.JetStream.Conn()},
 		tokens: tokens, origins: origins, lifetime: ctx,
@@ -132,7 +136,8 @@ func (b *bridge) newServer() *http.Server {
 	}
 }
 
-// handlerFunc returns an error only if it has written nothing.
+// handlerFunc serves a route. It may return an error only if it has written nothing, and the error is then sent as the
+// reply.
 type handlerFunc func(http.ResponseWriter, *http.Request) error
 
 func (b *bridge) routes() http.Handler {
@@ -150,19 +155,9 @@ func (b *bridge) routes() http.Handler {
 		"GET /v1/openapi.json":                                      serveDocument(apidoc.OpenAPI),
 		"GET /v1/asyncapi.json":                                     serveDocument(apidoc.AsyncAPI),
 		"GET /healthz":                                              serveDocument(`{"status":"ok"}`),
-		"GET /readyz": func(w http.ResponseWriter, r *http.Request) error {
-			if err := b.db.Ping(r.Context()); err != nil {
-				return err
-			}
-			return serveDocument(`{"status":"ok"}`)(w, r)
-		},
-		"OPTIONS /v1/": servePreflight,
-		"/": func(w http.ResponseWriter, r *http.Request) error {
-			if console.Serve(w, r) {
-				return nil
-			}
-			return contract.Errorf(contract.NotFound, "there is no such route; a command is POST /v1/<operation>, and GET /v1/openapi.json has the others")
-		},
+		"GET /readyz":                                               b.serveReady,
+		"OPTIONS /v1/":                                              servePreflight,
+		"/":                                                         serveConsole,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			b.serving.RLock()
@@ -179,6 +174,22 @@ func (b *bridge) routes() http.Handler {
 		})
 	}
 	return mux
+}
+
+func (b *bridge) serveReady(w http.ResponseWriter, r *http.Request) error {
+	if err := b.db.Ping(r.Context()); err != nil {
+		return err
+	}
+	return serveDocument(`{"status":"ok"}`)(w, r)
+}
+
+// serveConsole gets every request that matches no other route.
+func serveConsole(w http.ResponseWriter, r *http.Request) error {
+	if console.Serve(w, r) {
+		return nil
+	}
+	return contract.Errorf(contract.NotFound,
+		"there is no such route; a command is POST /v1/<operation>, and GET /v1/openapi.json has the others")
 }
 
 func serveDocument(document string) handlerFunc {
@@ -236,7 +247,8 @@ func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	_, _ = w.Write(append(body, '\n')) // Nobody is left to tell if this fails.
 }
 
-// writeStatus begins a reply, and gives the peer its full time to take it, however long the request has waited.
+// writeStatus begins a reply. It restarts the write deadline, so that the peer has all of ioTimeout however long the
+// request took.
 func writeStatus(w http.ResponseWriter, status int) {
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(ioTimeout))
 	w.WriteHeader(status)

@@ -16,7 +16,8 @@ import (
 // maxChatBytes is above the limit of a command, since the AI SDK sends the whole chat each time.
 const maxChatBytes = 8 << 20
 
-// chatRequest is what the AI SDK's default transport posts. A chat is a session, which has its own history, so only the last message counts.
+// chatRequest is what the AI SDK's default transport posts. A chat is a session, which has its own history, so only the
+// last message counts.
 type chatRequest struct {
 	ID       string        `json:"id"`
 	Trigger  string        `json:"trigger"`
@@ -37,7 +38,8 @@ type chatMessage struct {
 	} `json:"parts"`
 }
 
-// serveChat starts a turn for a message, once however often it is sent, and streams the answer.
+// serveChat starts a turn for a chat's last message, and streams the answer. Sending the message again starts no second
+// turn.
 func (b *bridge) serveChat(w http.ResponseWriter, r *http.Request) error {
 	grant, err := b.authenticate(r.Context(), bearer(r))
 	if err != nil {
@@ -80,31 +82,37 @@ func valueOf[T any](v T) jsonx.Value {
 func parseChat(body []byte) (turn jsonx.Value, _ error) {
 	var request chatRequest
 	if jsonx.Unmarshal(jsonx.TrimSpace(body), &request) != nil || request.ID == "" || len(request.Messages) == 0 {
-		return turn, contract.Errorf(contract.InvalidArgument, "the body must be JSON with a chat's id and its messages, as the AI SDK sends it")
+		return turn, contract.Errorf(contract.InvalidArgument,
+			"the body must be JSON with a chat's id and its messages, as the AI SDK sends it")
 	}
 	message := request.Messages[len(request.Messages)-1]
 	switch {
 	case request.Trigger == "regenerate-message":
-		return turn, contract.Errorf(contract.Unsupported, "an agent's work cannot be taken back and done again; send a new message").WithField("trigger")
+		const advice = "an agent's work cannot be taken back and done again; send a new message"
+		return turn, contract.Errorf(contract.Unsupported, advice).WithField("trigger")
 	case message.Role != "user" || message.ID == "" || len(message.Parts) == 0:
-		return turn, contract.Errorf(contract.InvalidArgument, "the last message must be a user's, with an id and parts; answer an approval with interaction.respond").WithField("messages")
+		const advice = "the last message must be a user's, with an id and parts; answer an approval with interaction.respond"
+		return turn, contract.Errorf(contract.InvalidArgument, advice).WithField("messages")
 	}
 	input := contract.TurnInput{SessionID: request.ID, TurnID: request.ID + "/" + message.ID}
 	for _, part := range message.Parts {
-		switch {
-		case part.Type == "text":
+		switch part.Type {
+		case "text":
 			input.Parts = append(input.Parts, contract.Part{Type: "text", Text: part.Text})
-		case part.Type != "file":
-			return turn, contract.Errorf(contract.Unsupported, "a message can have only text and file parts").WithField("messages")
-		case strings.HasPrefix(part.MediaType, "image/"):
-			input.Parts = append(input.Parts, contract.Part{Type: "image", URL: part.URL, Filename: part.Filename, MediaType: part.MediaType})
+		case "file":
+			file := contract.Part{Type: "file", URL: part.URL, Filename: part.Filename, MediaType: part.MediaType}
+			if strings.HasPrefix(part.MediaType, "image/") {
+				file.Type = "image"
+			}
+			input.Parts = append(input.Parts, file)
 		default:
-			input.Parts = append(input.Parts, contract.Part{Type: "file", URL: part.URL, Filename: part.Filename, MediaType: part.MediaType})
+			return turn, contract.Errorf(contract.Unsupported, "a message can have only text and file parts").WithField("messages")
 		}
 	}
 	return withOptions(valueOf(input), request.Turn)
 }
 
+// withOptions adds the members of a chat request's "turn" to the turn that follows from the chat.
 func withOptions(turn jsonx.Value, text json.RawMessage) (jsonx.Value, error) {
 	if len(text) == 0 {
 		return turn, nil
@@ -115,14 +123,16 @@ func withOptions(turn jsonx.Value, text json.RawMessage) (jsonx.Value, error) {
 	}
 	for _, member := range options.Members {
 		if turn.Get(member.Name).Present() || member.Name == "prompt" {
-			return turn, contract.Errorf(contract.InvalidArgument, "turn.%s follows from the chat; leave it out", member.Name).WithField("turn." + member.Name)
+			return turn, contract.Errorf(contract.InvalidArgument, "turn.%s follows from the chat; leave it out", member.Name).
+				WithField("turn." + member.Name)
 		}
 		turn = turn.With(member.Name, member.Value)
 	}
 	return turn, nil
 }
 
-// mayAsk reports whether an environment's agent can ask for permission. What is unknown here is left for the start to refuse.
+// mayAsk reports whether an environment's agent can ask for permission. For an environment that does not exist it
+// reports false, and leaves the refusal to turn.start.
 func (b *bridge) mayAsk(ctx context.Context, grant token.Grant, environmentID string) (bool, error) {
 	env, err := b.db.Environments.Get(ctx, grant.Tenant, environmentID)
 	if contract.CodeOf(err) == contract.NotFound {
@@ -143,19 +153,22 @@ func (b *bridge) resumeChat(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	var runID string
-	for request := (contract.ListTurnsRequest{EnvironmentID: r.PathValue("environmentId"), SessionID: r.PathValue("chatId")}); ; {
+	request := contract.ListTurnsRequest{EnvironmentID: r.PathValue("environmentId"), SessionID: r.PathValue("chatId")}
+	for {
 		page, err := ask[contract.ListTurnsReply](r.Context(), b, grant, events.TurnList, jsonx.MustMarshal(request))
 		if err != nil {
 			return err
 		}
 		for _, turn := range page.Turns {
-			if runID = turn.ControlRef.RunID; !turn.Status.Ended() {
+			runID = turn.ControlRef.RunID
+			if !turn.Status.Ended() {
 				return b.streamUI(w, r, grant, runID)
 			}
 		}
-		if request.Cursor = page.NextCursor; request.Cursor == "" {
+		if page.NextCursor == "" {
 			break
 		}
+		request.Cursor = page.NextCursor
 	}
 	if runID == "" {
 		writeStatus(w, http.StatusNoContent)

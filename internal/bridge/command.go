@@ -38,9 +38,11 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if keys := r.Header.Values(idempotencyHeader); len(keys) > 1 {
+	keys := r.Header.Values(idempotencyHeader)
+	if len(keys) > 1 {
 		return contract.Errorf(contract.InvalidArgument, "%s must be sent once", idempotencyHeader).WithField(idempotencyHeader)
-	} else if len(keys) == 1 {
+	}
+	if len(keys) == 1 {
 		// An empty one is refused: it is what an unset shell variable sends, and would make a retry unsafe.
 		if err := contract.CheckID(idempotencyHeader, keys[0]); err != nil {
 			return err
@@ -58,10 +60,11 @@ func (b *bridge) serveCommand(w http.ResponseWriter, r *http.Request) error {
 		defer cancel()
 	}
 	reply, err := b.forward(ctx, grant, op, command)
-	if err == nil {
-		writeJSON(w, http.StatusOK, reply)
+	if err != nil {
+		return err
 	}
-	return err
+	writeJSON(w, http.StatusOK, reply)
+	return nil
 }
 
 func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error) {
@@ -82,17 +85,20 @@ func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error)
 func requestable(name string) (events.Operation, error) {
 	op, err := events.Lookup(name)
 	if err == nil && op.Streamed {
-		err = contract.Errorf(contract.Unsupported, "%s exists on NATS only; use GET /v1/turns/<runId>/events, or a follow frame", op.Name)
+		err = contract.Errorf(contract.Unsupported,
+			"%s exists on NATS only; use GET /v1/turns/<runId>/events, or a follow frame", op.Name)
 	}
 	return op, err
 }
 
 // forward carries out a command, if the grant allows it.
-func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Operation, command events.Command) (json.RawMessage, error) {
+func (b *bridge) forward(
+	ctx context.Context, grant token.Grant, op events.Operation, command events.Command,
+) (json.RawMessage, error) {
 	if err := b.authorize(ctx, grant, op, command.Data); err != nil {
 		return nil, err
 	}
-	if op.MaxWait > 0 { // A wait must not bring what happens after the token's end.
+	if op.MaxWait > 0 { // A long poll must not return what happens after the token has expired.
 		var cancel context.CancelFunc
 		ctx, cancel = whileValid(ctx, grant)
 		defer cancel()
@@ -108,13 +114,13 @@ func (b *bridge) forward(ctx context.Context, grant token.Grant, op events.Opera
 			err = natsio.ErrExecUnanswered
 		}
 	}
-	if lapsed := b.lapse(grant); lapsed != nil && op.MaxWait > 0 {
-		return nil, lapsed
+	if invalid := b.checkGrant(grant); invalid != nil && op.MaxWait > 0 {
+		return nil, invalid
 	}
 	return reply, err
 }
 
-// ask is forward for a command of the bridge's own making.
+// ask sends a command that the bridge has built itself, and decodes the reply.
 func ask[Reply any](ctx context.Context, b *bridge, grant token.Grant, name string, data []byte) (reply Reply, _ error) {
 	op, _ := events.Lookup(name)
 	text, err := b.forward(ctx, grant, op, events.Command{Tenant: grant.Tenant, Op: name, Data: data})

@@ -45,7 +45,8 @@ func (b *bridge) transferring(serve transfer) handlerFunc {
 		}
 		slots, _ := b.transfers.LoadOrStore(grant.Tenant, semaphore.NewWeighted(maxTransfers))
 		if !slots.(*semaphore.Weighted).TryAcquire(1) {
-			return contract.Errorf(contract.ResourceExhausted, "the bridge has %d of the tenant's transfers in progress; send this one again shortly", maxTransfers).WithRetryAfter(time.Second)
+			const message = "the bridge has %d of the tenant's transfers in progress; send this one again shortly"
+			return contract.Errorf(contract.ResourceExhausted, message, maxTransfers).WithRetryAfter(time.Second)
 		}
 		defer slots.(*semaphore.Weighted).Release(1)
 		ctx, cancel := context.WithTimeout(r.Context(), contract.MaxTransferTime)
@@ -55,8 +56,9 @@ func (b *bridge) transferring(serve transfer) handlerFunc {
 			return err
 		}
 		limit := min(contract.MaxTransferBytes, cmp.Or(room, contract.MaxTransferBytes))
-		if err = serve(ctx, w, r, grant.Tenant, limit); errors.Is(err, objects.ErrTooLarge) {
-			err = errPastLimit(limit)
+		err = serve(ctx, w, r, grant.Tenant, limit)
+		if errors.Is(err, objects.ErrTooLarge) {
+			return errPastLimit(limit)
 		}
 		return err
 	}
@@ -66,7 +68,7 @@ func errPastLimit(limit int64) error {
 	return contract.Errorf(contract.TooLarge, "the body is larger than the limit of %d bytes", limit)
 }
 
-// steadyBody is a request's body that must keep coming.
+// steadyBody is a request's body that may take any time in all, but fails if one read takes longer than ioTimeout.
 type steadyBody struct {
 	w http.ResponseWriter
 	r *http.Request
@@ -92,7 +94,8 @@ func query(r *http.Request, known ...string) (url.Values, error) {
 	}
 	for name, given := range values {
 		if !slices.Contains(known, name) || len(given) > 1 || !utf8.ValidString(given[0]) {
-			return nil, contract.Errorf(contract.InvalidArgument, "the parameter %.64q is unknown, repeated or not UTF-8; the parameters are: %s", name, strings.Join(known, ", "))
+			const message = "the parameter %.64q is unknown, repeated or not UTF-8; the parameters are: %s"
+			return nil, contract.Errorf(contract.InvalidArgument, message, name, strings.Join(known, ", "))
 		}
 	}
 	return values, nil
@@ -102,9 +105,16 @@ func badParameter(name, rule string) error {
 	return contract.Errorf(contract.InvalidArgument, "%s must be %s", name, rule).WithField(name)
 }
 
-// beginTransfer returns the environment of a request for a file, if it can take part.
-func (b *bridge) beginTransfer(ctx context.Context, r *http.Request, tenant string, upload contract.Upload) (model.Environment, workercall.Transfer, error) {
-	transfer := workercall.Transfer{EnvironmentID: r.PathValue("environmentId"), Upload: upload, Object: model.Object{Owner: strings.ToLower(rand.Text())}}
+// beginTransfer validates a request for a file, and returns its environment. That must be running, on a provider that
+// can stream files.
+func (b *bridge) beginTransfer(
+	ctx context.Context, r *http.Request, tenant string, upload contract.Upload,
+) (model.Environment, workercall.Transfer, error) {
+	transfer := workercall.Transfer{
+		EnvironmentID: r.PathValue("environmentId"),
+		Upload:        upload,
+		Object:        model.Object{Owner: strings.ToLower(rand.Text())},
+	}
 	upload.ModTime = time.Time{} // The decoder applies the rules in the fields' tags, and has none for a time.
 	if err := contract.Decode(jsonx.MustMarshal(upload), &upload); err != nil {
 		return model.Environment{}, transfer, err
@@ -149,7 +159,8 @@ func parseUpload(r *http.Request) (upload contract.Upload, _ error) {
 	}
 	if values.Has("modTime") {
 		modified, err := time.Parse(time.RFC3339, values.Get("modTime"))
-		if upload.ModTime = contract.FileTime(modified); err != nil || upload.ModTime.IsZero() {
+		upload.ModTime = contract.FileTime(modified)
+		if err != nil || upload.ModTime.IsZero() {
 			return upload, badParameter("modTime", "an RFC 3339 time in the years 1678 to 2261, such as 2024-05-01T12:00:00Z")
 		}
 	}
@@ -208,7 +219,9 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 	}
 	header := w.Header()
 	header.Set("Content-Length", strconv.FormatInt(stored.Info.Bytes, 10))
-	if header.Set("Content-Type", contract.ArchiveType); !stored.Info.Folder {
+	if stored.Info.Folder {
+		header.Set("Content-Type", contract.ArchiveType)
+	} else {
 		header.Set("Content-Type", "application/octet-stream")
 	}
 	if !stored.Info.Folder || stored.Info.Mode != 0 {
@@ -218,11 +231,12 @@ func (b *bridge) download(ctx context.Context, w http.ResponseWriter, r *http.Re
 		header.Set(contract.ModTimeHeader, stored.Info.ModTime.UTC().Format(time.RFC3339Nano))
 	}
 	writeStatus(w, http.StatusOK)
-	_, _ = io.Copy(steadyReply{w}, b.db.Transfers.Open(ctx, stored.Object)) // A reply that is short of its length tells the client.
+	// If the copy fails, the client notices that the body is shorter than Content-Length.
+	_, _ = io.Copy(steadyReply{w}, b.db.Transfers.Open(ctx, stored.Object))
 	return nil
 }
 
-// steadyReply is a reply that its reader must keep taking.
+// steadyReply is a reply that may take any time in all, but fails if one write takes longer than ioTimeout.
 type steadyReply struct{ w http.ResponseWriter }
 
 func (s steadyReply) Write(data []byte) (int, error) {

@@ -40,7 +40,8 @@ func parseFrame(text []byte) (frame clientFrame, _ error) {
 	if data := document.Get("data"); data.Present() && data.Kind != jsonx.Null {
 		frame.data = data.JSON()
 	}
-	if _, err = jsonx.Decode(document.Without("id", "data"), &frame); err == nil && frame.id == nil && frame.Type != "auth" {
+	_, err = jsonx.Decode(document.Without("id", "data"), &frame)
+	if err == nil && frame.id == nil && frame.Type != "auth" {
 		err = jsonx.Violate("id", "is required, as a number or a string of at most %d bytes", maxFrameID)
 	}
 	return frame, contract.Refusal(err)
@@ -54,11 +55,11 @@ type serverFrame struct {
 	Done   *bool             `json:"done,omitzero"`
 	Data   json.RawMessage   `json:"data,omitzero"`
 	Error  *contract.Error   `json:"error,omitzero"`
-	// ExpiresAt and Heartbeat are those of a ready.
+	// ExpiresAt and Heartbeat belong to a frame of the type "ready".
 	ExpiresAt time.Time       `json:"expiresAt,omitzero"`
 	Heartbeat contract.Millis `json:"heartbeatMs,omitzero"`
 
-	// sent, if set, is called once a task's last frame is out of the way.
+	// sent, if set, is called once a task's last frame has been sent or dropped.
 	sent func()
 }
 
@@ -66,7 +67,8 @@ func eventsFrame(id json.RawMessage, events []json.RawMessage, done bool) server
 	return serverFrame{Type: "events", ID: id, Events: append([]json.RawMessage{}, events...), Done: &done}
 }
 
-// appendTo encodes the frame. Events are valid JSON already, and checking them again for each viewer cost more than sending them.
+// appendTo encodes the frame. It copies events as they are: they are already valid JSON, and the encoder would validate
+// them again for each viewer.
 func (f serverFrame) appendTo(text []byte) []byte {
 	if f.Events == nil {
 		return append(text, jsonx.MustMarshal(f)...)
@@ -81,5 +83,5 @@ func (f serverFrame) appendTo(text []byte) []byte {
 	return append(strconv.AppendBool(append(text, `],"done":`...), *f.Done), '}')
 }
 
-// buffers holds the text of frames and of SSE pages that have been sent.
+// buffers holds byte slices for reuse in encoding frames and SSE pages.
 var buffers = sync.Pool{New: func() any { return new([]byte) }}

@@ -14,7 +14,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// importImage stores a tarball under its SHA-256. It is checked on the way, so that a bad one is refused now and not at each create.
+// importImage stores a tarball under its SHA-256. It is checked on the way, so that a bad one is refused here and not
+// at each create.
 func (b *bridge) importImage(ctx context.Context, w http.ResponseWriter, r *http.Request, tenant string, limit int64) error {
 	values, err := query(r, "name")
 	if err != nil {
@@ -29,11 +30,13 @@ func (b *bridge) importImage(ctx context.Context, w http.ResponseWriter, r *http
 		return checkImage(io.TeeReader(steadyBody{w, r}, io.MultiWriter(sum, out)))
 	})
 	defer checked.Close()
-	image, err := b.db.Images.Import(ctx, tenant, checked, limit, func() contract.Image { return contract.Image{Digest: digestOf(sum), Name: name} })
-	if err == nil {
-		writeJSON(w, http.StatusOK, jsonx.MustMarshal(image))
+	describe := func() contract.Image { return contract.Image{Digest: digestOf(sum), Name: name} }
+	image, err := b.db.Images.Import(ctx, tenant, checked, limit, describe)
+	if err != nil {
+		return err
 	}
-	return err
+	writeJSON(w, http.StatusOK, jsonx.MustMarshal(image))
+	return nil
 }
 
 func digestOf(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(nil)) }
@@ -42,7 +45,8 @@ func digestOf(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(ni
 func checkImage(tarball io.Reader) error {
 	refuse := func(err error) error {
 		if contract.CodeOf(err) == "" {
-			return contract.Errorf(contract.InvalidArgument, "the bytes are not a whole tar archive, plain or compressed with gzip or zstd")
+			return contract.Errorf(contract.InvalidArgument,
+				"the bytes are not a whole tar archive, plain or compressed with gzip or zstd")
 		}
 		return err
 	}
@@ -55,18 +59,21 @@ func checkImage(tarball io.Reader) error {
 	for header, err := range archive.Entries(tar.NewReader(bounded)) {
 		switch {
 		case bounded.N <= 0 || (err == nil && header.Size > bounded.N):
-			return contract.Errorf(contract.TooLarge, "unpacked, the image is larger than the limit of %d GiB", contract.MaxImageBytes>>30)
+			return contract.Errorf(contract.TooLarge,
+				"unpacked, the image is larger than the limit of %d GiB", contract.MaxImageBytes>>30)
 		case err != nil:
 			return refuse(err)
 		case header.Name == "oci-layout":
-			return contract.Errorf(contract.InvalidArgument, "this is an OCI layout, and not a root file system; agentmesh image import flattens one")
+			return contract.Errorf(contract.InvalidArgument,
+				"this is an OCI layout, and not a root file system; agentmesh image import flattens one")
 		}
 		entries++
 	}
 	if entries == 0 {
 		return contract.Errorf(contract.InvalidArgument, "the archive is empty")
 	}
-	if _, err := io.Copy(io.Discard, bounded); err != nil { // The padding counts in the digest, and a checksum comes last.
+	// Read on to the end: the archive's padding counts in the digest, and the compression's checksum comes last.
+	if _, err := io.Copy(io.Discard, bounded); err != nil {
 		return refuse(err)
 	}
 	_, err = io.Copy(io.Discard, tarball)

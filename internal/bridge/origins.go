@@ -21,7 +21,9 @@ func parseOrigins(entries []string) (parsed origins, _ error) {
 	for _, entry := range entries {
 		origin := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(entry), "/"))
 		if !originPattern.MatchString(origin) {
-			return nil, fmt.Errorf("the allowed origin %q must look like https://app.example.com, https://*.example.com, http://localhost:* or *", entry)
+			const message = "the allowed origin %q must look like " +
+				"https://app.example.com, https://*.example.com, http://localhost:* or *"
+			return nil, fmt.Errorf(message, entry)
 		}
 		// A browser leaves a default port out.
 		if strings.HasPrefix(origin, "https:") {
@@ -37,8 +39,14 @@ func parseOrigins(entries []string) (parsed origins, _ error) {
 // allow reports whether a request comes from no page at all, or from one that may send it.
 func (o origins) allow(r *http.Request) bool {
 	origin := strings.ToLower(r.Header.Get("Origin"))
-	// Sec-Fetch-Site holds also behind a proxy that rewrites Host, and no page can set it.
-	if page, err := url.Parse(origin); origin == "" || r.Header.Get("Sec-Fetch-Site") == "same-origin" || (err == nil && strings.EqualFold(page.Host, r.Host)) {
+	if origin == "" {
+		return true
+	}
+	// Sec-Fetch-Site is right even behind a proxy that rewrites Host, and no page can set it.
+	if r.Header.Get("Sec-Fetch-Site") == "same-origin" {
+		return true
+	}
+	if page, err := url.Parse(origin); err == nil && strings.EqualFold(page.Host, r.Host) {
 		return true
 	}
 	return slices.ContainsFunc(o, func(pattern string) bool {

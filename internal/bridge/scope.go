@@ -23,7 +23,7 @@ func denied(format string, args ...any) *contract.Error {
 	return contract.Errorf(contract.PermissionDenied, format, args...)
 }
 
-// errOutOfScope is the same for what exists and what does not.
+// errOutOfScope is the same whether or not the turn or environment exists, so that it reveals nothing.
 var errOutOfScope = denied("the token is for another turn or environment; get one for this with token.create")
 
 func given(v jsonx.Value) bool { return v.Present() && v.Kind != jsonx.Null }
@@ -50,7 +50,8 @@ func (b *bridge) authorize(ctx context.Context, grant token.Grant, op events.Ope
 		return errOutOfScope
 	}
 	if given(data.Get("turn").Get("providerOptions")) {
-		return denied("a scoped token cannot set providerOptions, which could send a model's key elsewhere; set them in the create").WithField("turn.providerOptions")
+		return denied("a scoped token cannot set providerOptions, which could send a model's key elsewhere; set them in the create").
+			WithField("turn.providerOptions")
 	}
 	if resent := data.Get("turn").Get("controlRef").Get("runId"); given(resent) {
 		return b.authorizeRun(ctx, grant, resent.Text)

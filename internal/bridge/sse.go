@@ -21,7 +21,8 @@ func (b *bridge) streamGrant(r *http.Request) (token.Grant, error) {
 	return b.authenticate(r.Context(), cmp.Or(bearer(r), r.URL.Query().Get("token")))
 }
 
-// cursorOf prefers the header: an EventSource that reconnects sends it along with its original URL.
+// cursorOf returns the id after which to resume. The header wins over the query, because an EventSource that reconnects
+// sends it along with its original URL.
 func cursorOf(r *http.Request) string {
 	return cmp.Or(r.Header.Get("Last-Event-ID"), r.URL.Query().Get("lastEventId"))
 }
@@ -42,7 +43,7 @@ func (b *bridge) serveEvents(w http.ResponseWriter, r *http.Request) error {
 		return nil
 	}
 	stream := openStream(w)
-	err = b.pump(r.Context(), grant, reader, stream, []byte("retry: 1000\n\n"), func(to []byte, page contract.EventPage) []byte {
+	err = b.streamLog(r.Context(), grant, reader, stream, []byte("retry: 1000\n\n"), func(to []byte, page contract.EventPage) []byte {
 		return appendEvents(to, reader.IDs(page), page)
 	})
 	// A temporary failure just ends the stream, which makes the client resume.
@@ -76,15 +77,22 @@ func (s eventStream) fail(data []byte) {
 	s.send([]byte("event: error\ndata: " + string(data) + "\n\n"))
 }
 
-// pump sends an opening and then a log, until that is done, the client leaves or the grant ends.
-func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode func(to []byte, page contract.EventPage) []byte) error {
+// pageEncoder appends a page of events to a buffer, as server-sent events.
+type pageEncoder func(to []byte, page contract.EventPage) []byte
+
+// streamLog sends an opening and then a log, until the log is done, the client leaves or the grant ends.
+func (b *bridge) streamLog(
+	ctx context.Context, grant token.Grant, reader *streaming.Reader, stream eventStream, opening []byte, encode pageEncoder,
+) error {
 	defer telemetry.Hold(telemetry.Viewers, "sse")()
 	ctx, cancel := whileValid(ctx, grant)
 	defer cancel()
-	for open, spoke := stream.send(opening), time.Now(); open; {
-		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat-time.Since(spoke))
-		if lapsed := b.lapse(grant); lapsed != nil {
-			return lapsed
+	open := stream.send(opening)
+	lastSent := time.Now()
+	for open {
+		page, err := reader.Next(ctx, pageSize, b.config.Heartbeat-time.Since(lastSent))
+		if err := b.checkGrant(grant); err != nil {
+			return err
 		}
 		if ctx.Err() != nil {
 			return ctx.Err()
@@ -94,11 +102,12 @@ func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.
 		}
 		buffer := buffers.Get().(*[]byte)
 		text := encode((*buffer)[:0], page)
-		if len(text) == 0 && time.Since(spoke) >= b.config.Heartbeat {
+		if len(text) == 0 && time.Since(lastSent) >= b.config.Heartbeat {
 			text = append(text, heartbeatComment...)
 		}
 		if len(text) > 0 {
-			open, spoke = stream.send(text), time.Now()
+			open = stream.send(text)
+			lastSent = time.Now()
 		}
 		*buffer = text
 		buffers.Put(buffer)
@@ -107,7 +116,8 @@ func (b *bridge) pump(ctx context.Context, grant token.Grant, reader *streaming.
 	return nil
 }
 
-// appendEvents relies on compact JSON having no line breaks.
+// appendEvents appends a page as server-sent events. Each event fits on one data line, because stored JSON has no line
+// breaks.
 func appendEvents(to []byte, ids []string, page contract.EventPage) []byte {
 	size := 0
 	for i, event := range page.Events {

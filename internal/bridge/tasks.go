@@ -9,7 +9,7 @@ import (
 	"github.com/agentmesh/agentmesh/events"
 )
 
-// task is what one client-chosen id stands for.
+// task is a follow, a watch or a command in progress on a socket, under an id that the client chose.
 type task struct {
 	cancel context.CancelFunc
 	done   chan struct{}
@@ -20,10 +20,12 @@ func (s *socket) start(ctx context.Context, frame clientFrame, run func(context.
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tasks[string(frame.id)] != nil {
-		return contract.Errorf(contract.InvalidArgument, "this id is in use on the socket; stop it, or choose another").WithField("id")
+		return contract.Errorf(contract.InvalidArgument, "this id is in use on the socket; stop it, or choose another").
+			WithField("id")
 	}
 	if len(s.tasks) == maxTasks {
-		return contract.Errorf(contract.ResourceExhausted, "the socket has the limit of %d follows, watches and commands in progress; stop one, or open another socket", maxTasks)
+		return contract.Errorf(contract.ResourceExhausted,
+			"the socket has the limit of %d follows, watches and commands in progress; stop one, or open another socket", maxTasks)
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	t := &task{cancel, make(chan struct{})}
@@ -31,7 +33,7 @@ func (s *socket) start(ctx context.Context, frame clientFrame, run func(context.
 	s.running.Go(func() {
 		defer close(t.done)
 		defer cancel()
-		s.contain(ctx, func() {
+		s.recovering(ctx, func() {
 			last, err := run(ctx, frame)
 			s.finish(ctx, frame.id, last, err)
 		})
@@ -48,7 +50,7 @@ func (s *socket) finish(ctx context.Context, id json.RawMessage, last serverFram
 	delete(s.tasks, string(id))
 	s.mu.Unlock()
 	if err == nil {
-		err = s.lapse(s.currentGrant())
+		err = s.checkGrant()
 	}
 	switch {
 	case ctx.Err() != nil:
@@ -70,9 +72,10 @@ func (s *socket) stop(id json.RawMessage) {
 	}
 }
 
-// follow reads a page only in its turn, so that a socket holds one page however many turns it follows.
+// follow sends a turn's events. It holds s.paging from reading a page until that is sent, so that a socket has one page
+// in memory however many turns it follows.
 func (s *socket) follow(ctx context.Context, frame clientFrame) (serverFrame, error) {
-	reader, err := s.readTurn(ctx, s.currentGrant(), frame.RunID, frame.LastEventID)
+	reader, err := s.bridge.readTurn(ctx, s.currentGrant(), frame.RunID, frame.LastEventID)
 	if err != nil {
 		return serverFrame{}, err
 	}
@@ -96,7 +99,8 @@ func (s *socket) follow(ctx context.Context, frame clientFrame) (serverFrame, er
 		if err == nil {
 			err = s.sendPage(ctx, frame.id, page.Events)
 		}
-		if s.paging.Release(1); err != nil {
+		s.paging.Release(1)
+		if err != nil {
 			return serverFrame{}, err
 		}
 	}
@@ -105,25 +109,34 @@ func (s *socket) follow(ctx context.Context, frame clientFrame) (serverFrame, er
 func (s *socket) watch(ctx context.Context, frame clientFrame) (serverFrame, error) {
 	grant := s.currentGrant()
 	op, _ := events.Lookup(events.EventList)
-	if err := s.authorize(ctx, grant, op, nil); err != nil {
+	if err := s.bridge.authorize(ctx, grant, op, nil); err != nil {
 		return serverFrame{}, err
 	}
-	reader, err := s.db.Events.NewReader(ctx, grant.Tenant, contract.ListEventsRequest{LastEventID: frame.LastEventID, MaxAge: frame.MaxAge})
-	for err == nil {
-		var page contract.ListEventsReply
-		if page, err = reader.Next(ctx, pageSize, contract.MaxPollWait); len(page.Events) > 0 {
-			err = s.sendPage(ctx, frame.id, page.Events)
+	request := contract.ListEventsRequest{LastEventID: frame.LastEventID, MaxAge: frame.MaxAge}
+	reader, err := s.bridge.db.Events.NewReader(ctx, grant.Tenant, request)
+	if err != nil {
+		return serverFrame{}, err
+	}
+	for {
+		page, err := reader.Next(ctx, pageSize, contract.MaxPollWait)
+		if err != nil {
+			return serverFrame{}, err
+		}
+		if len(page.Events) == 0 {
+			continue
+		}
+		if err := s.sendPage(ctx, frame.id, page.Events); err != nil {
+			return serverFrame{}, err
 		}
 	}
-	return serverFrame{}, err
 }
 
-// sendPage fails if the task was stopped, which reading from memory would not notice.
+// sendPage sends events under a task's id. It checks ctx itself, because a reader that is served from memory does not.
 func (s *socket) sendPage(ctx context.Context, id json.RawMessage, page []json.RawMessage) error {
 	if ctx.Err() != nil {
 		return ctx.Err()
 	}
-	if err := s.lapse(s.currentGrant()); err != nil {
+	if err := s.checkGrant(); err != nil {
 		return err
 	}
 	if s.send(eventsFrame(id, page, false)) != nil {
@@ -138,7 +151,7 @@ func (s *socket) command(ctx context.Context, frame clientFrame) (serverFrame, e
 		return serverFrame{}, err
 	}
 	grant := s.currentGrant()
-	grant.ExpiresAt = time.Time{} // The socket sees to that, and its token may yet be renewed.
-	data, err := s.forward(ctx, grant, op, events.Command{Tenant: grant.Tenant, Op: op.Name, Data: frame.data})
+	grant.ExpiresAt = time.Time{} // The socket closes itself at expiry, and its token may be renewed before then.
+	data, err := s.bridge.forward(ctx, grant, op, events.Command{Tenant: grant.Tenant, Op: op.Name, Data: frame.data})
 	return serverFrame{Type: "reply", ID: frame.id, Data: data}, err
 }

@@ -32,7 +32,8 @@ func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Gr
 			return err
 		}
 		done := resumed.Done()
-		if resumed.Close(); done {
+		resumed.Close()
+		if done {
 			writeStatus(w, http.StatusNoContent)
 			return nil
 		}
@@ -50,12 +51,13 @@ func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Gr
 	}
 	w.Header().Set("X-Vercel-Ai-Ui-Message-Stream", "v1")
 	stream := openStream(w)
-	err = b.pump(ctx, grant, reader, stream, opening.Bytes(), func(to []byte, page contract.EventPage) []byte {
+	err = b.streamLog(ctx, grant, reader, stream, opening.Bytes(), func(to []byte, page contract.EventPage) []byte {
 		text := bytes.NewBuffer(to)
 		for _, stored := range page.Events {
 			var event contract.Event
-			_ = jsonx.Unmarshal(stored, &event) // The log holds nothing else.
-			if chunks := translator.Translate(event); !skipping {
+			_ = jsonx.Unmarshal(stored, &event)   // The log holds nothing else.
+			chunks := translator.Translate(event) // Skipped events are translated too, since later chunks depend on them.
+			if !skipping {
 				writeChunks(text, event.ID, chunks)
 			}
 			skipping = skipping && event.ID != cursor

@@ -31,8 +31,8 @@ const (
 
 // socket is one WebSocket connection.
 type socket struct {
-	*bridge
-	conn *websocket.Conn
+	bridge *bridge
+	conn   *websocket.Conn
 	// paging is held from reading a page of a log until it is sent.
 	paging *semaphore.Weighted
 	// expiry closes the socket when its token ends, or if it has sent none in time.
@@ -51,7 +51,7 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 		return nil //nolint:nilerr // Accept has written the refusal.
 	}
 	s := &socket{bridge: b, conn: conn, paging: semaphore.NewWeighted(1), tasks: map[string]*task{}}
-	// Returning frees the request, and the stack that serving it has grown.
+	// The socket gets a new goroutine, so that returning frees the request and the large stack that served it.
 	b.sockets.Go(func() { s.serve(b.lifetime) })
 	return nil
 }
@@ -60,20 +60,21 @@ func (b *bridge) serveSocket(w http.ResponseWriter, r *http.Request) error {
 func (s *socket) serve(ctx context.Context) {
 	defer telemetry.Hold(telemetry.Viewers, "websocket")()
 	s.conn.SetReadLimit(-1) // read applies the limit, so that it can name it.
-	defer context.AfterFunc(ctx, func() { s.conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })()
+	stopClosing := context.AfterFunc(ctx, func() { s.conn.Close(websocket.StatusGoingAway, "the bridge is stopping; reconnect") })
+	defer stopClosing()
 
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer s.running.Wait()
 	defer s.conn.CloseNow() //nolint:errcheck // It is often closed already.
 	defer cancel()
-	// These are timers, since a goroutine for each would be a large part of a viewer's memory.
-	s.expiry = time.AfterFunc(authTimeout, func() { s.contain(ctx, func() { s.expire(ctx) }) })
+	// The expiry and the heartbeat are timers, because a goroutine for each would be a large part of a viewer's memory.
+	s.expiry = time.AfterFunc(authTimeout, func() { s.recovering(ctx, func() { s.expire(ctx) }) })
 	defer s.expiry.Stop()
-	s.contain(ctx, func() { s.readFrames(ctx) })
+	s.recovering(ctx, func() { s.readFrames(ctx) })
 }
 
-// contain runs a part of the socket's work. A panic in that closes this socket, whose client reconnects, and harms no other.
-func (s *socket) contain(ctx context.Context, work func()) {
+// recovering runs a part of the socket's work. If that panics, only this socket is closed, and its client reconnects.
+func (s *socket) recovering(ctx context.Context, work func()) {
 	if err := wait.Catch(work); err != nil {
 		zerolog.Ctx(ctx).Error().Err(err).Msg("socket failed")
 		s.conn.Close(websocket.StatusInternalError, "the bridge failed; reconnect")
@@ -81,11 +82,11 @@ func (s *socket) contain(ctx context.Context, work func()) {
 }
 
 func (s *socket) readFrames(ctx context.Context) {
-	if !s.greet(ctx) {
+	if !s.readAuth(ctx) {
 		return
 	}
-	s.beatAfter(ctx, s.config.Heartbeat)
-	defer s.stopBeating()
+	s.scheduleHeartbeat(ctx)
+	defer s.stopHeartbeats()
 	for {
 		text, ok := s.read(ctx, contract.MaxMessageBytes)
 		if !ok {
@@ -101,10 +102,11 @@ func (s *socket) readFrames(ctx context.Context) {
 	}
 }
 
-var errNoAuth = contract.Errorf(contract.Unauthenticated, `the first frame must be {"type":"auth","token":…}, within %v`, authTimeout)
+var errNoAuth = contract.Errorf(contract.Unauthenticated,
+	`the first frame must be {"type":"auth","token":…}, within %v`, authTimeout)
 
-// greet handles the first frame, and reports whether the socket may go on.
-func (s *socket) greet(ctx context.Context) bool {
+// readAuth handles the first frame, and reports whether the socket may go on.
+func (s *socket) readAuth(ctx context.Context) bool {
 	text, ok := s.read(ctx, maxAuthBytes)
 	if !ok {
 		return false
@@ -121,22 +123,26 @@ func (s *socket) greet(ctx context.Context) bool {
 	return err == nil
 }
 
-// accept takes the socket's first token, or a later one. That must have the same scope, since what is being followed goes on.
+// accept takes the socket's first token, or a renewal. A renewal must have the same scope, because the tasks in
+// progress go on under it.
 func (s *socket) accept(ctx context.Context, text string) error {
-	grant, err := s.authenticate(ctx, text)
+	grant, err := s.bridge.authenticate(ctx, text)
 	if err != nil {
 		return err
 	}
 	if earlier := s.currentGrant(); earlier.Tenant != "" && earlier.Scope != grant.Scope {
-		return contract.Errorf(contract.Unauthenticated, "the token is for another tenant, turn or environment than the first; open another socket for it")
+		return contract.Errorf(contract.Unauthenticated,
+			"the token is for another tenant, turn or environment than the first; open another socket for it")
 	}
 	s.mu.Lock()
 	s.grant = grant
 	s.mu.Unlock()
-	if s.expiry.Stop(); !grant.ExpiresAt.IsZero() {
+	s.expiry.Stop()
+	if !grant.ExpiresAt.IsZero() {
 		s.expiry.Reset(time.Until(grant.ExpiresAt))
 	}
-	_ = s.send(serverFrame{Type: "ready", ExpiresAt: grant.ExpiresAt, Heartbeat: contract.ToMillis(s.config.Heartbeat)}) // The read loop notices a closed socket.
+	ready := serverFrame{Type: "ready", ExpiresAt: grant.ExpiresAt, Heartbeat: contract.ToMillis(s.bridge.config.Heartbeat)}
+	_ = s.send(ready) // The read loop notices a closed socket.
 	return nil
 }
 
@@ -146,6 +152,9 @@ func (s *socket) currentGrant() token.Grant {
 	return s.grant
 }
 
+// checkGrant returns an error if the socket's token has expired or been revoked.
+func (s *socket) checkGrant() error { return s.bridge.checkGrant(s.currentGrant()) }
+
 func (s *socket) expire(ctx context.Context) {
 	if s.currentGrant().Tenant == "" {
 		s.refuse(ctx, nil, errNoAuth)
@@ -154,23 +163,23 @@ func (s *socket) expire(ctx context.Context) {
 	}
 }
 
-// beatAfter sends heartbeats until one fails, which it does once the socket is closed.
-func (s *socket) beatAfter(ctx context.Context, pause time.Duration) {
+// scheduleHeartbeat starts heartbeats. They go on until one fails, which happens once the socket is closed.
+func (s *socket) scheduleHeartbeat(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.heartbeat = time.AfterFunc(pause, func() { s.contain(ctx, func() { s.beat(ctx, pause) }) })
+	s.heartbeat = time.AfterFunc(s.bridge.config.Heartbeat, func() { s.recovering(ctx, func() { s.sendHeartbeat(ctx) }) })
 }
 
-func (s *socket) beat(ctx context.Context, pause time.Duration) {
-	if err := s.lapse(s.currentGrant()); err != nil {
+func (s *socket) sendHeartbeat(ctx context.Context) {
+	if err := s.checkGrant(); err != nil {
 		s.refuse(ctx, nil, err)
 	}
 	if s.send(serverFrame{Type: "heartbeat"}) == nil {
-		s.beatAfter(ctx, pause)
+		s.scheduleHeartbeat(ctx)
 	}
 }
 
-func (s *socket) stopBeating() {
+func (s *socket) stopHeartbeats() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.heartbeat.Stop()
@@ -210,7 +219,8 @@ func (s *socket) refuse(ctx context.Context, id json.RawMessage, err error) {
 }
 
 func (s *socket) handle(ctx context.Context, frame clientFrame) error {
-	if err := s.lapse(s.currentGrant()); err != nil && frame.Type != "auth" { // The close can be held up by a client that does not read.
+	// Check the token for each frame, because a client that does not read can hold up the socket's close.
+	if err := s.checkGrant(); err != nil && frame.Type != "auth" {
 		return err
 	}
 	switch frame.Type {

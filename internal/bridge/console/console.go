@@ -11,13 +11,16 @@ import (
 //go:embed static
 var files embed.FS
 
-// policy lets no markup in an agent's output run or load anything, should the page ever fail to treat it as text.
-// Styles may be inline because the terminal draws with them.
+// policy keeps any markup in an agent's output from running or loading anything, in case the page ever fails to treat
+// it as text. Styles may be inline because the terminal draws with them.
 const policy = "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
 
 var contentTypes = map[string]string{
-	".html": "text/html; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".css": "text/css; charset=utf-8", ".svg": "image/svg+xml",
+	".html": "text/html; charset=utf-8",
+	".js":   "text/javascript; charset=utf-8",
+	".css":  "text/css; charset=utf-8",
+	".svg":  "image/svg+xml",
 }
 
 // Serve answers a request for one of the console's files, and reports whether it was one.

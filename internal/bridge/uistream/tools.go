@@ -12,11 +12,12 @@ import (
 
 // call is what a client has been told of a tool call.
 type call struct {
-	id    string
+	id string
+	// shown is the hash of the last chunk that announced the call.
 	shown [sha256.Size]byte
 	// asking is the id of the request that the call waits on.
 	asking string
-	// asked keeps the input that was put up for approval from being replaced.
+	// asked says that the call was put up for approval. Its input is not replaced after that.
 	asked bool
 }
 
@@ -29,9 +30,10 @@ type tools struct {
 
 func newTools(runID string) tools { return tools{runID: runID, ended: map[string]bool{}} }
 
-// approvalID names a request within its run, so that it is all that an answer needs.
+// approvalID joins the run's id and the request's, so that a page needs nothing else to answer the request.
 func (t *tools) approvalID(requestID string) string { return t.runID + "/" + requestID }
 
+// find returns the open call with an id, and opens one if there is none.
 func (t *tools) find(id string) *call {
 	if i := slices.IndexFunc(t.open, func(c *call) bool { return c.id == id }); i >= 0 {
 		return t.open[i]
@@ -41,7 +43,8 @@ func (t *tools) find(id string) *call {
 }
 
 func (t *tools) end(c *call, chunk Chunk) Chunk {
-	t.open, t.ended[c.id] = slices.DeleteFunc(t.open, func(other *call) bool { return other == c }), true
+	t.open = slices.DeleteFunc(t.open, func(other *call) bool { return other == c })
+	t.ended[c.id] = true
 	chunk.ToolCallID = c.id
 	return chunk
 }
@@ -51,7 +54,10 @@ func (c *call) show(name, title string, input json.RawMessage) []Chunk {
 	if len(input) == 0 {
 		input = json.RawMessage("{}")
 	}
-	chunk := Chunk{Type: "tool-input-available", ToolCallID: c.id, ToolName: cmp.Or(name, "tool"), Title: title, Input: input, Dynamic: true, ProviderExecuted: true}
+	chunk := Chunk{
+		Type: "tool-input-available", ToolCallID: c.id, ToolName: cmp.Or(name, "tool"), Title: title, Input: input,
+		Dynamic: true, ProviderExecuted: true,
+	}
 	hash := sha256.Sum256(jsonx.MustMarshal(chunk))
 	if hash == c.shown {
 		return nil
@@ -60,7 +66,8 @@ func (c *call) show(name, title string, input json.RawMessage) []Chunk {
 	return []Chunk{chunk}
 }
 
-// update takes a tool part. That of a provider's own agent may have output of any type.
+// update translates a tool part. It does not decode into contract.ToolPart, because a provider's own agent may give
+// output of any JSON type.
 func (t *tools) update(text json.RawMessage) (chunks []Chunk) {
 	var part struct {
 		ID    string `json:"id"`
@@ -105,7 +112,10 @@ func (t *tools) ask(event contract.Event) []Chunk {
 	}
 	c, subject := t.find(id), cmp.Or(request.Subject, &contract.InteractionSubject{})
 	c.asking, c.asked = request.ID, true
-	asking := Chunk{Type: "tool-approval-request", ToolCallID: c.id, ApprovalID: t.approvalID(request.ID), Reason: request.Title, Descriptor: &request}
+	asking := Chunk{
+		Type: "tool-approval-request", ToolCallID: c.id, ApprovalID: t.approvalID(request.ID), Reason: request.Title,
+		Descriptor: &request,
+	}
 	return append(c.show(subject.ToolName, "", subject.Input), asking)
 }
 
@@ -116,10 +126,11 @@ func (t *tools) answer(end contract.InteractionEnd) []Chunk {
 	}
 	c, approved := t.open[i], end.Response != nil && end.Response.Grant() != contract.GrantDeny
 	chunks := []Chunk{{Type: "tool-approval-response", ApprovalID: t.approvalID(end.ID), Approved: &approved, Reason: end.Reason}}
-	switch c.asking = ""; {
+	c.asking = ""
+	switch {
 	case !approved:
 		return append(chunks, t.end(c, Chunk{Type: "tool-output-denied"}))
-	case c.id == end.ID: // No other event is about it.
+	case c.id == end.ID: // The request stands as a call of its own, so no later event will end it.
 		return append(chunks, t.end(c, Chunk{Type: "tool-output-available", Output: json.RawMessage(`""`)}))
 	}
 	return chunks
@@ -131,7 +142,8 @@ func (t *tools) abandon() (chunks []Chunk) {
 		if c.asking != "" {
 			chunks = append(chunks, t.answer(contract.InteractionEnd{ID: c.asking, Reason: "withdrawn"})...)
 		} else {
-			chunks = append(chunks, t.end(c, Chunk{Type: "tool-output-error", ErrorText: "the turn ended with no result for this call"}))
+			const text = "the turn ended with no result for this call"
+			chunks = append(chunks, t.end(c, Chunk{Type: "tool-output-error", ErrorText: text}))
 		}
 	}
 	return chunks

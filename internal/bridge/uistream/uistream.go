@@ -51,19 +51,21 @@ type Metadata struct {
 	Usage    *contract.Usage     `json:"usage,omitzero"`
 }
 
-// Translator must be given every event of a log, in order.
+// Translator turns a log's events into chunks. It must be given every event, in order.
 type Translator struct {
 	runID string
-	// open is the text or reasoning that deltas extend, and opened counts all such.
+	// open is the text or reasoning part that deltas extend. opened counts such parts, and is the open one's id.
 	open   contract.MessagePart
 	opened int
-	spoke  bool
-	tools  tools
+	// sentText says that some text has been sent. If none has by the end, the result's text is.
+	sentText bool
+	tools    tools
 }
 
 // New returns a translator, and the chunk that comes before all events.
 func New(runID string) (*Translator, Chunk) {
-	return &Translator{runID: runID, tools: newTools(runID)}, Chunk{Type: "start", MessageID: runID, Metadata: &Metadata{RunID: runID}}
+	start := Chunk{Type: "start", MessageID: runID, Metadata: &Metadata{RunID: runID}}
+	return &Translator{runID: runID, tools: newTools(runID)}, start
 }
 
 // Translate returns an event's chunks, which may be none.
@@ -111,15 +113,16 @@ func (t *Translator) extend(part contract.MessagePart, delta string) (chunks []C
 	if part.ID != t.open.ID || part.Type != t.open.Type {
 		chunks = t.close()
 		t.open, t.opened = part, t.opened+1
-		chunks = append(chunks, t.about("-start"))
+		chunks = append(chunks, t.partChunk("-start"))
 	}
-	t.spoke = t.spoke || part.Type == contract.PartText
-	chunk := t.about("-delta")
+	t.sentText = t.sentText || part.Type == contract.PartText
+	chunk := t.partChunk("-delta")
 	chunk.Delta = delta
 	return append(chunks, chunk)
 }
 
-func (t *Translator) about(step string) Chunk {
+// partChunk returns the chunk for one step of the open part, such as "text-start".
+func (t *Translator) partChunk(step string) Chunk {
 	return Chunk{Type: t.open.Type + step, ID: fmt.Sprint(t.opened)}
 }
 
@@ -127,24 +130,26 @@ func (t *Translator) close() []Chunk {
 	if t.open.Type == "" {
 		return nil
 	}
-	end := t.about("-end")
+	end := t.partChunk("-end")
 	t.open = contract.MessagePart{}
 	return []Chunk{end}
 }
 
 func (t *Translator) finish(result contract.Result) (chunks []Chunk) {
-	if !t.spoke {
+	if !t.sentText {
 		chunks = t.extend(contract.MessagePart{Type: contract.PartText}, result.Text)
 	}
 	chunks = append(append(chunks, t.close()...), t.tools.abandon()...)
 	// The metadata comes first, since a client stops at an error.
-	chunks = append(chunks, Chunk{Type: "message-metadata", Metadata: &Metadata{t.runID, result.Status, result.Reason, result.Error, result.ExitCode, result.Usage}})
+	metadata := &Metadata{t.runID, result.Status, result.Reason, result.Error, result.ExitCode, result.Usage}
+	chunks = append(chunks, Chunk{Type: "message-metadata", Metadata: metadata})
 	switch result.Status {
 	case contract.TurnCompleted:
 		return append(chunks, Chunk{Type: "finish", FinishReason: "stop"})
 	case contract.TurnCancelled:
 		return append(chunks, Chunk{Type: "finish", FinishReason: "other"})
 	default:
-		return append(chunks, Chunk{Type: "error", ErrorText: cmp.Or(result.Error, "the turn failed")}, Chunk{Type: "finish", FinishReason: "error"})
+		failure := Chunk{Type: "error", ErrorText: cmp.Or(result.Error, "the turn failed")}
+		return append(chunks, failure, Chunk{Type: "finish", FinishReason: "error"})
 	}
 }

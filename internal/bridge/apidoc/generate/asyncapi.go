@@ -84,14 +84,19 @@ func (d *asyncDocument) operate(name, action, summary string, on route, reply *r
 }
 
 func cloudEvent(name string, data *schema) *schema {
-	return &schema{AllOf: []*schema{ref("CloudEvent"), object(property{"type", constant("agentmesh." + name + ".v1")}, property{"data", data})}}
+	members := object(property{"type", constant("agentmesh." + name + ".v1")}, property{"data", data})
+	return &schema{AllOf: []*schema{ref("CloudEvent"), members}}
 }
 
 // AsyncAPI returns the document of the NATS subjects and the WebSocket, from the mesh's side.
 func (a *API) AsyncAPI() []byte {
 	d := &asyncDocument{
 		Version: "3.0.0", ContentType: "application/json", Channels: map[string]channel{}, Operations: map[string]asyncOperation{},
-		Info:    info{"agentmesh over NATS and WebSocket", "1", rules + " A command may also be a binary CloudEvent, or its bare data."},
+		Info: info{
+			"agentmesh over NATS and WebSocket",
+			"1",
+			rules + " A command may also be a binary CloudEvent, or its bare data.",
+		},
 		Servers: map[string]server{"nats": {"127.0.0.1:4222", "nats"}, "bridge": {"127.0.0.1:8080", "ws"}},
 	}
 	d.Components.Schemas = a.schemas
@@ -99,22 +104,27 @@ func (a *API) AsyncAPI() []byte {
 	refusal := cloudEvent("error", ref("ErrorInfo"))
 	unattended := payloads{"error": refusal}
 	for _, op := range events.Operations() {
-		command, reply := payloads{op.Name: cloudEvent(op.Name, ref(nameOf(op.Request)))}, cloudEvent(op.Name+".reply", ref(nameOf(op.Reply)))
+		command := payloads{op.Name: cloudEvent(op.Name, ref(nameOf(op.Request)))}
+		reply := cloudEvent(op.Name+".reply", ref(nameOf(op.Reply)))
 		replies := d.add("inbox", "nats", "", payloads{op.Name + ".reply": reply, "error": refusal})
 		d.operate(op.Name, "receive", op.Summary, d.add(op.Name, "nats", events.CommandSubject(tenant, op.Name), command), &replies)
 		if op.Durable {
 			unattended[op.Name+".reply"] = reply
-			d.operate("submit."+op.Name, "receive", op.Summary+"; stored first", d.add("submit."+op.Name, "nats", events.SubmitSubject(tenant, op.Name), command), nil)
+			submit := d.add("submit."+op.Name, "nats", events.SubmitSubject(tenant, op.Name), command)
+			d.operate("submit."+op.Name, "receive", op.Summary+"; stored first", submit, nil)
 		}
 	}
 	publish := func(name, summary, address string, messages payloads) {
 		d.operate(name, "send", summary, d.add(name, "nats", address, messages), nil)
 	}
 	log := &schema{Type: "array", Items: ref("LogEvent")}
-	publish("event.env", "An environment's status", events.LifecycleSubject(tenant, "env.{environmentId}"), payloads{"env.status": cloudEvent("env.status", ref("EnvironmentReply"))})
-	publish("event.turn", "A turn's status", events.LifecycleSubject(tenant, "turn.{runId}"), payloads{"turn.status": cloudEvent("turn.status", ref("TurnStatusChange"))})
+	publish("event.env", "An environment's status", events.LifecycleSubject(tenant, "env.{environmentId}"),
+		payloads{"env.status": cloudEvent("env.status", ref("EnvironmentReply"))})
+	publish("event.turn", "A turn's status", events.LifecycleSubject(tenant, "turn.{runId}"),
+		payloads{"turn.status": cloudEvent("turn.status", ref("TurnStatusChange"))})
 	publish("event.reply", "The reply to a command that nobody waited for", events.LifecycleSubject(tenant, "reply"), unattended)
-	publish("turn.log", "A turn's log, live and at best effort", events.TurnSubject(tenant, "{runId}"), payloads{"turn.log": cloudEvent("turn.log", object(property{"events", log}))})
+	publish("turn.log", "A turn's log, live and at best effort", events.TurnSubject(tenant, "{runId}"),
+		payloads{"turn.log": cloudEvent("turn.log", object(property{"events", log}))})
 	d.addSocket(log)
 	return indented(d)
 }
@@ -135,16 +145,18 @@ func (d *asyncDocument) addSocket(log *schema) {
 	}
 	anyID, millis := &schema{OneOf: []*schema{text(), {Type: "number"}}}, &schema{Type: "integer"}
 	id, cursor := property{"id", anyID}, property{"lastEventId?", text()}
-	d.operate("socket.receive", "receive", "A client's frames. The first is auth, which may be sent again to renew", frames(map[string][]property{
+	const clientFrames = "A client's frames. The first is auth, which may be sent again to renew"
+	d.operate("socket.receive", "receive", clientFrames, frames(map[string][]property{
 		"auth":    {{"token", text()}},
 		"follow":  {id, {"runId", text()}, cursor},
 		"watch":   {id, cursor, {"maxAgeMs?", millis}},
 		"stop":    {id},
 		"command": {id, {"op", &schema{Type: "string", Enum: commands}}, {"data?", object()}},
 	}), nil)
+	page := &schema{Type: "array", Items: &schema{AnyOf: []*schema{log.Items, ref("CloudEvent")}}}
 	d.operate("socket.send", "send", "The bridge's frames", frames(map[string][]property{
 		"ready":     {{"expiresAt?", text()}, {"heartbeatMs", millis}},
-		"events":    {id, {"events", &schema{Type: "array", Items: &schema{AnyOf: []*schema{log.Items, ref("CloudEvent")}}}}, {"done", &schema{Type: "boolean"}}},
+		"events":    {id, {"events", page}, {"done", &schema{Type: "boolean"}}},
 		"reply":     {id, {"data", object()}},
 		"error":     {{"id?", anyID}, {"error", ref("ErrorInfo")}},
 		"heartbeat": nil,

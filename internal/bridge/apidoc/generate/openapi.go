@@ -11,7 +11,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-const rules = "A request's objects are closed: an unknown member is refused. A client must ignore the members of a reply, and the types of event, that it does not know."
+const rules = "A request's objects are closed: an unknown member is refused. " +
+	"A client must ignore the members of a reply, and the types of event, that it does not know."
 
 type info struct {
 	Title       string `json:"title"`
@@ -74,17 +75,24 @@ func stream(id, summary, frames string, pathNames ...string) httpOperation {
 func streams() map[string]map[string]httpOperation {
 	const chunks = "The UI message stream of the Vercel AI SDK."
 	get := func(op httpOperation) map[string]httpOperation {
-		op.Parameters = append(op.Parameters, parameter{Name: "token", In: "query", Description: "The bearer token, for a client that cannot set a header.", Schema: text()})
+		const description = "The bearer token, for a client that cannot set a header."
+		op.Parameters = append(op.Parameters, parameter{Name: "token", In: "query", Description: description, Schema: text()})
 		return map[string]httpOperation{"get": op}
 	}
 	send := stream("chat.send", "Start a turn for a chat's last message, once, and stream its answer", chunks, "environmentId")
 	send.Body = &body{Required: true, Content: inJSON(object(
-		property{"id", text()}, property{"messages", &schema{Type: "array", Items: object()}}, property{"turn?", ref("TurnInput")}))}
+		property{"id", text()},
+		property{"messages", &schema{Type: "array", Items: object()}},
+		property{"turn?", ref("TurnInput")},
+	))}
+	log := stream("turn.stream", "Stream a turn's log", "Each event's id is a cursor, and its data a LogEvent.", "runId")
+	message := stream("turn.ui", "Stream a turn as one message", chunks, "runId")
+	resume := stream("chat.resume", "Stream a chat's open turn, or else its last", chunks, "environmentId", "chatId")
 	return map[string]map[string]httpOperation{
-		"/v1/turns/{runId}/events":                              get(stream("turn.stream", "Stream a turn's log", "Each event's id is a cursor, and its data a LogEvent.", "runId")),
-		"/v1/turns/{runId}/ui":                                  get(stream("turn.ui", "Stream a turn as one message", chunks, "runId")),
+		"/v1/turns/{runId}/events":                              get(log),
+		"/v1/turns/{runId}/ui":                                  get(message),
 		"/v1/environments/{environmentId}/chat":                 {"post": send},
-		"/v1/environments/{environmentId}/chat/{chatId}/stream": get(stream("chat.resume", "Stream a chat's open turn, or else its last", chunks, "environmentId", "chatId")),
+		"/v1/environments/{environmentId}/chat/{chatId}/stream": get(resume),
 	}
 }
 
@@ -105,7 +113,8 @@ func transfers() map[string]map[string]httpOperation {
 	return map[string]map[string]httpOperation{
 		"/v1/environments/{environmentId}/files": {
 			"put": {
-				ID: "file.upload", Summary: "Upload a file, or a folder as a tar archive", Body: bytes, Responses: answer("It is in the sandbox.", inJSON(ref("Empty"))),
+				ID: "file.upload", Summary: "Upload a file, or a folder as a tar archive", Body: bytes,
+				Responses: answer("It is in the sandbox.", inJSON(ref("Empty"))),
 				Parameters: append(slices.Clone(file),
 					inQuery("unpack", "Unpack the body, a tar archive, into the folder at the path.", "boolean"),
 					inQuery("mode", "A file's permissions, in octal.", "string"),
@@ -114,13 +123,15 @@ func transfers() map[string]map[string]httpOperation {
 			"get": {
 				ID: "file.download", Summary: "Download a file, or a folder as a tar archive",
 				Parameters: append(slices.Clone(file), inQuery("maxBytes", "Refuse what is larger.", "integer")),
-				Responses: answer("A file or a folder, with its permissions in "+contract.ModeHeader+" and its time in "+contract.ModTimeHeader+".",
+				Responses: answer(
+					"A file or a folder, with its permissions in "+contract.ModeHeader+" and its time in "+contract.ModTimeHeader+".",
 					map[string]media{"application/octet-stream": {binary}, contract.ArchiveType: {binary}}),
 			},
 		},
 		"/v1/images": {"put": {
 			ID: "image.import", Summary: "Import a root file system from a tarball: plain, gzip or zstd", Body: bytes,
-			Parameters: []parameter{inQuery("name", "A label for people.", "string")}, Responses: answer("The image.", inJSON(ref("Image"))),
+			Parameters: []parameter{inQuery("name", "A label for people.", "string")},
+			Responses:  answer("The image.", inJSON(ref("Image"))),
 		}},
 	}
 }
@@ -135,10 +146,15 @@ func (a *API) OpenAPI() []byte {
 		}
 		post := httpOperation{
 			ID: op.Name, Summary: op.Summary, Body: &body{Required: true, Content: inJSON(ref(nameOf(op.Request)))},
-			Responses: map[string]body{"200": {Description: "The reply.", Content: inJSON(ref(nameOf(op.Reply)))}, "default": failure},
+			Responses: map[string]body{
+				"200":     {Description: "The reply.", Content: inJSON(ref(nameOf(op.Reply)))},
+				"default": failure,
+			},
 		}
 		if op.Key.Field != "" && !op.Key.Required {
-			post.Parameters = []parameter{{Name: "Idempotency-Key", In: "header", Description: "Stands in for the key in the data.", Schema: text()}}
+			post.Parameters = []parameter{
+				{Name: "Idempotency-Key", In: "header", Description: "Stands in for the key in the data.", Schema: text()},
+			}
 		}
 		paths["/v1/"+op.Name] = map[string]httpOperation{"post": post}
 	}
@@ -153,7 +169,10 @@ func (a *API) OpenAPI() []byte {
 		Paths      map[string]map[string]httpOperation `json:"paths"`
 		Components components                          `json:"components"`
 	}{
-		"3.0.3", info{"agentmesh over HTTP", "1", rules + " /v1/asyncapi.json has the WebSocket and NATS."}, []map[string][]string{{"bearer": {}}}, paths,
-		components{a.schemas, map[string]map[string]string{"bearer": {"type": "http", "scheme": "bearer"}}},
+		Version:    "3.0.3",
+		Info:       info{"agentmesh over HTTP", "1", rules + " /v1/asyncapi.json has the WebSocket and NATS."},
+		Security:   []map[string][]string{{"bearer": {}}},
+		Paths:      paths,
+		Components: components{a.schemas, map[string]map[string]string{"bearer": {"type": "http", "scheme": "bearer"}}},
 	})
 }

@@ -62,7 +62,8 @@ func object(members ...property) *schema {
 	s := &schema{Type: "object"}
 	for _, member := range members {
 		name, optional := strings.CutSuffix(member.name, "?")
-		if s.Properties = append(s.Properties, property{name, member.schema}); !optional {
+		s.Properties = append(s.Properties, property{name, member.schema})
+		if !optional {
 			s.Required = append(s.Required, name)
 		}
 	}
@@ -84,13 +85,13 @@ var passedThrough = map[string]reflect.Type{
 	"AnswerField.Default":                    reflect.TypeFor[any](),
 }
 
-// inEvents are the types that only the data of events has.
+// inEvents are the types that appear only in the data of events, and so are not reached from any operation.
 var inEvents = []reflect.Type{
 	reflect.TypeFor[contract.ErrorBody](), reflect.TypeFor[contract.MessagePart](), reflect.TypeFor[contract.ToolPart](),
 	reflect.TypeFor[contract.Warning](), reflect.TypeFor[contract.InteractionEnd](), reflect.TypeFor[contract.TurnStatusChange](),
 }
 
-// renamed keeps clear of the names that JavaScript has taken.
+// renamed gives other names to the types whose own names JavaScript already uses.
 var renamed = map[string]string{"Event": "LogEvent", "Error": "ErrorInfo", "Envelope": "CloudEvent"}
 
 // API is the schemas of all operations.
@@ -152,7 +153,7 @@ func baseName(t reflect.Type) string {
 	return name
 }
 
-// nameOf calls Observed[Usage] ObservedUsage.
+// nameOf returns a type's name in the documents. For example, Observed[Usage] is ObservedUsage.
 func nameOf(t reflect.Type) string {
 	if name := t.Name(); name != baseName(t) {
 		return baseName(t) + name[strings.LastIndexByte(name, '.')+1:len(name)-1]
