@@ -18,7 +18,7 @@ import (
 
 const nodeTimeout = 10 * time.Second
 
-// Account is a tenant's way into NATS.
+// Account says how a tenant connects to NATS.
 type Account struct {
 	Tenant string `json:"tenant"`
 	URL    string `json:"natsUrl"`
@@ -36,14 +36,16 @@ func (d *Deployment) AddAccount(ctx context.Context, tenant string, renew bool) 
 	for range 2 {
 		for i, node := range d.Nodes {
 			if err := d.reload(ctx, node); err != nil {
-				return Account{}, fmt.Errorf("reload %s at %s, which must be running: %w", nodeName(i), node.address(node.Port), err)
+				return Account{}, fmt.Errorf("reload %s at %s, which must be running: %w",
+					nodeName(i), node.address(node.Port), err)
 			}
 		}
 	}
 	for i, node := range d.Nodes {
 		conn, err := d.dial(user, "", node)
 		if err != nil {
-			return Account{}, fmt.Errorf("%s does not let the tenant in; copy %s to it, and run this again: %w", nodeName(i), d.Path(accountsFile), err)
+			return Account{}, fmt.Errorf("%s does not let the tenant in; copy %s to it, and run this again: %w",
+				nodeName(i), d.Path(accountsFile), err)
 		}
 		conn.Close()
 	}
@@ -69,12 +71,13 @@ func (d *Deployment) writeAccount(tenant string, renew bool) (password string, _
 			return "", err
 		}
 	}
-	if password, err = d.keep(name, newSecret); err != nil {
+	if password, err = d.readOrCreate(name, newSecret); err != nil {
 		return "", err
 	}
-	// A new hash would disconnect the tenant's clients.
+	// Keep a hash that still matches, because a new one would disconnect the tenant's clients.
 	if bcrypt.CompareHashAndPassword([]byte(current.Passwords[tenant]), []byte(password)) != nil {
-		hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost) // The password is too long to be guessed at any speed.
+		// The lowest cost is enough: the password is random, and too long to be guessed at any speed.
+		hash, err := bcrypt.GenerateFromPassword([]byte(password), bcrypt.MinCost)
 		if err != nil {
 			return "", err
 		}

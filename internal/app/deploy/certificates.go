@@ -19,7 +19,12 @@ const authorityYears, nodeYears = 20, 2
 
 func (d *Deployment) writeCertificates() error {
 	if _, err := os.Stat(d.Path(CAFile)); errors.Is(err, fs.ErrNotExist) {
-		template := &x509.Certificate{Subject: pkix.Name{CommonName: "agentmesh deployment"}, IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign}
+		template := &x509.Certificate{
+			Subject:               pkix.Name{CommonName: "agentmesh deployment"},
+			IsCA:                  true,
+			BasicConstraintsValid: true,
+			KeyUsage:              x509.KeyUsageCertSign,
+		}
 		if err := d.issue(template, nil, authorityYears, CAFile, caKeyFile); err != nil {
 			return err
 		}
@@ -28,7 +33,10 @@ func (d *Deployment) writeCertificates() error {
 		}
 	}
 	authority, err := tls.LoadX509KeyPair(d.Path(CAFile), d.Path(caKeyFile))
-	for i := 0; i < len(d.Nodes) && err == nil; i++ {
+	if err != nil {
+		return err
+	}
+	for i := range d.Nodes {
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: nodeName(i)}, KeyUsage: x509.KeyUsageDigitalSignature,
 			ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth, x509.ExtKeyUsageClientAuth},
@@ -38,12 +46,15 @@ func (d *Deployment) writeCertificates() error {
 		} else {
 			template.DNSNames = []string{d.Nodes[i].Host}
 		}
-		err = d.issue(template, &authority, nodeYears, "nats/"+nodeName(i)+".pem", "nats/"+nodeName(i)+"-key.pem")
+		base := "nats/" + nodeName(i)
+		if err := d.issue(template, &authority, nodeYears, base+".pem", base+"-key.pem"); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
-// issue writes a new key and its certificate. With no authority that signs itself.
+// issue writes a new key and its certificate. If authority is nil, the certificate is self-signed.
 func (d *Deployment) issue(template *x509.Certificate, authority *tls.Certificate, years int, certName, keyName string) error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {

@@ -1,4 +1,5 @@
-// Package deploy writes and keeps a deployment's directory: the configuration of its NATS nodes, its keys, and its tenants' accounts.
+// Package deploy writes and maintains a deployment's directory: the configuration of its NATS nodes, its keys, and its
+// tenants' accounts.
 package deploy
 
 import (
@@ -26,7 +27,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
-// The files of a directory. Those under "operator" need be on no server.
+// The files of a directory. No server needs those under "operator".
 const (
 	manifestFile = "operator/deployment.json"
 	systemSeed   = "operator/system.nk"
@@ -66,7 +67,7 @@ var hostName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*$`)
 
 func (n Node) address(port int) string { return net.JoinHostPort(n.Host, strconv.Itoa(port)) }
 
-// listen is on every interface unless the host is a loopback one.
+// listen returns the address to listen on, which is every interface unless the host is a loopback one.
 func (n Node) listen(port int) string {
 	if n.Host == "localhost" || net.ParseIP(n.Host).IsLoopback() {
 		return n.address(port)
@@ -81,7 +82,7 @@ type Deployment struct {
 	Nodes   []Node `json:"nodes"`
 	// StoreDir has a directory for each node's data.
 	StoreDir string `json:"storeDir"`
-	// Passwords holds the bcrypt hash of each tenant's.
+	// Passwords holds the bcrypt hash of each tenant's password.
 	Passwords map[string]string `json:"passwords"`
 }
 
@@ -102,7 +103,8 @@ func Load(dir string) (*Deployment, error) {
 	return d, nil
 }
 
-// Init writes a directory. In one that exists it keeps the keys, the tenants and whatever is not given, and renews the nodes' certificates.
+// Init writes a directory. In one that exists it keeps the keys, the tenants and whatever is not given, and renews the
+// nodes' certificates.
 func Init(dir string, nodes []Node, storeDir string) (*Deployment, error) {
 	d, err := Load(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -134,15 +136,15 @@ func Init(dir string, nodes []Node, storeDir string) (*Deployment, error) {
 
 // HasPlainStores reports whether a directory was written by a release whose nodes did not encrypt their stores.
 func HasPlainStores(dir string) bool {
-	_, noManifest := os.Stat(filepath.Join(dir, manifestFile))
-	_, noKey := os.Stat(filepath.Join(dir, storeKeyFile))
-	return noManifest == nil && errors.Is(noKey, fs.ErrNotExist)
+	_, manifestErr := os.Stat(filepath.Join(dir, manifestFile))
+	_, keyErr := os.Stat(filepath.Join(dir, storeKeyFile))
+	return manifestErr == nil && errors.Is(keyErr, fs.ErrNotExist)
 }
 
 // Path returns where one of the directory's files is.
 func (d *Deployment) Path(name string) string { return filepath.Join(d.Dir, name) }
 
-// write replaces a file all at once. Only its owner can read it.
+// write replaces a file atomically. Only its owner can read a new file; one that exists keeps its mode and owner.
 func (d *Deployment) write(name, content string) error {
 	path := d.Path(name)
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
@@ -154,10 +156,11 @@ func (d *Deployment) write(name, content string) error {
 	}
 	defer os.Remove(draft.Name())
 	_, err = draft.WriteString(content)
-	if earlier, absent := os.Stat(path); absent == nil && err == nil { // A service may have been given access to it.
+	earlier, statErr := os.Stat(path)
+	if err == nil && statErr == nil { // A service may have been given access to the file.
 		err = draft.Chmod(earlier.Mode())
 		owner := earlier.Sys().(*syscall.Stat_t)
-		_ = draft.Chown(int(owner.Uid), int(owner.Gid)) // Only root can, and only root need.
+		_ = draft.Chown(int(owner.Uid), int(owner.Gid)) // Only root can change the owner, and only root needs to.
 	}
 	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
 		return err
@@ -165,8 +168,8 @@ func (d *Deployment) write(name, content string) error {
 	return os.Rename(draft.Name(), path)
 }
 
-// keep returns a file's text, which it first makes if there is none.
-func (d *Deployment) keep(name string, initial func() (string, error)) (string, error) {
+// readOrCreate returns a file's text. If the file does not exist, it first writes what initial returns.
+func (d *Deployment) readOrCreate(name string, initial func() (string, error)) (string, error) {
 	text, err := os.ReadFile(d.Path(name))
 	if !errors.Is(err, fs.ErrNotExist) {
 		return strings.TrimSpace(string(text)), err
@@ -180,9 +183,9 @@ func (d *Deployment) keep(name string, initial func() (string, error)) (string, 
 
 func newSecret() (string, error) { return rand.Text() + rand.Text(), nil }
 
-// publicKey returns that of the user whose seed is in a file.
+// publicKey returns the public key of the NATS user whose seed is in a file. It creates the seed if there is none.
 func (d *Deployment) publicKey(name string) (string, error) {
-	seed, err := d.keep(name, func() (string, error) {
+	seed, err := d.readOrCreate(name, func() (string, error) {
 		user, err := nkeys.CreateUser()
 		if err != nil {
 			return "", err
@@ -201,14 +204,18 @@ func (d *Deployment) publicKey(name string) (string, error) {
 }
 
 func (d *Deployment) writeKeys() error {
-	if _, err := d.keep(keyFile, newSecret); err != nil {
+	if _, err := d.readOrCreate(keyFile, newSecret); err != nil {
 		return err
 	}
 	c := d.Connection()
-	return d.write(EnvFile, envText("nats-url", c.URL, "nats-creds", c.Creds, "nats-ca", c.CA, "key-file", c.KeyFile, "replicas", strconv.Itoa(c.Store.Replicas)))
+	return d.write(EnvFile, envText(
+		"nats-url", c.URL, "nats-creds", c.Creds, "nats-ca", c.CA, "key-file", c.KeyFile, "replicas",
+		strconv.Itoa(c.Store.Replicas),
+	))
 }
 
-// envText takes flags' names and values in turn, and is good for a shell, for systemd and for Compose.
+// envText takes flags' names and values in turn, and returns their variables in a form that a shell, systemd and
+// Compose all read.
 func envText(settings ...string) string {
 	var text strings.Builder
 	for setting := range slices.Chunk(settings, 2) {
@@ -225,7 +232,7 @@ func (d *Deployment) urls(user string, nodes ...Node) string {
 	return strings.Join(urls, ",")
 }
 
-// Connection is the way to the mesh's own account.
+// Connection returns the settings for connecting to the mesh's own account.
 func (d *Deployment) Connection() program.Connection {
 	const replicas = 3
 	return program.Connection{
@@ -236,11 +243,11 @@ func (d *Deployment) Connection() program.Connection {
 
 func nodeName(i int) string { return fmt.Sprint("node-", i+1) }
 
-// NodeFile returns the path of a node's configuration. They count from 0.
+// NodeFile returns the path of a node's configuration. Nodes count from 0.
 func (d *Deployment) NodeFile(i int) string { return d.Path("nats/" + nodeName(i) + ".conf") }
 
 func (d *Deployment) writeNodes() error {
-	storeKey, err := d.keep(storeKeyFile, newSecret)
+	storeKey, err := d.readOrCreate(storeKeyFile, newSecret)
 	if err != nil {
 		return err
 	}
@@ -251,12 +258,14 @@ func (d *Deployment) writeNodes() error {
 	for i, node := range d.Nodes {
 		base := "nats/" + nodeName(i)
 		config := natsconf.Config{
-			Listen: node.listen(node.Port), StoreDir: filepath.Join(d.StoreDir, nodeName(i)), StoreKey: storeKey, Accounts: filepath.Base(accountsFile),
-			TLS: &natsconf.TLS{Cert: d.Path(base + ".pem"), Key: d.Path(base + "-key.pem"), CA: d.Path(CAFile)},
+			Listen: node.listen(node.Port), StoreDir: filepath.Join(d.StoreDir, nodeName(i)), StoreKey: storeKey,
+			Accounts: filepath.Base(accountsFile),
+			TLS:      &natsconf.TLS{Cert: d.Path(base + ".pem"), Key: d.Path(base + "-key.pem"), CA: d.Path(CAFile)},
 		}
 		if len(d.Nodes) > 1 {
 			config.Cluster = &natsconf.Cluster{
-				ServerName: nodeName(i), Listen: node.listen(node.RoutePort), Routes: slices.Delete(slices.Clone(routes), i, i+1), Advertise: strings.TrimPrefix(routes[i], "tls://"),
+				ServerName: nodeName(i), Listen: node.listen(node.RoutePort),
+				Routes: slices.Delete(slices.Clone(routes), i, i+1), Advertise: strings.TrimPrefix(routes[i], "tls://"),
 			}
 		}
 		text, err := config.Render()

@@ -7,15 +7,15 @@ import (
 	"github.com/agentmesh/agentmesh/internal/store"
 )
 
-// RotateKey replaces the deployment key. The last one stays good until [Deployment.RetireKey].
-// The new key is on disk before it is used, so a rotation that is cut short is finished by the next.
+// RotateKey replaces the deployment key. The former key still works until [Deployment.RetireKey]. The new key is on
+// disk before it is used, so a rotation that is interrupted is finished by the next.
 func (d *Deployment) RotateKey(ctx context.Context, db *store.Store) error {
 	const nextFile = keyFile + ".next"
-	current, err := d.keep(keyFile, newSecret)
+	current, err := d.readOrCreate(keyFile, newSecret)
 	if err != nil {
 		return err
 	}
-	next, err := d.keep(nextFile, newSecret)
+	next, err := d.readOrCreate(nextFile, newSecret)
 	if err != nil {
 		return err
 	}
@@ -30,9 +30,9 @@ func (d *Deployment) RotateKey(ctx context.Context, db *store.Store) error {
 	return os.Remove(d.Path(nextFile))
 }
 
-// RetireKey leaves only the directory's key good.
+// RetireKey makes the directory's key the only one that opens the store.
 func (d *Deployment) RetireKey(ctx context.Context, db *store.Store) error {
-	current, err := d.keep(keyFile, newSecret)
+	current, err := d.readOrCreate(keyFile, newSecret)
 	if err != nil {
 		return err
 	}

@@ -30,12 +30,12 @@ import (
 // Tenant is the one tenant of a dev mesh.
 const Tenant = "dev"
 
-// longestPause bounds how long sandboxes stand still while the store takes room from its reserve.
+// longestPause bounds how long sandboxes are paused while the store takes space from its reserve.
 const longestPause = 30 * time.Second
 
 // Port is a port to listen on.
 type Port struct {
-	// Number 0 picks one: that of the last run if it is free, so that clients can reconnect.
+	// Number 0 picks a port: that of the last run if it is free, so that clients can reconnect.
 	Number int
 	// Required makes it an error if Number is taken, instead of a reason to pick another.
 	Required bool
@@ -77,46 +77,51 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 	defer unlock()
-	kept, err := loadMemory(config.Dir)
+	saved, err := loadSavedState(config.Dir)
 	if err != nil {
 		return err
 	}
 	if config.Key == "" {
-		config.Key = kept.Key
+		config.Key = saved.Key
 	}
 
 	var started Started
 	config.Sandboxes.Dir = config.Dir
 	provider, err := local.New(ctx, config.Sandboxes)
 	if errors.Is(err, local.ErrNoNamespaces) {
-		started.NoNamespaces, started.NoLandlock, config.Sandboxes.Unconfined = err, local.CheckHostConfinement(), true
+		started.NoNamespaces, started.NoLandlock = err, local.CheckHostConfinement()
+		config.Sandboxes.Unconfined = true
 		provider, err = local.New(ctx, config.Sandboxes)
 	}
 	if err != nil {
 		return err
 	}
 
-	reserve := embedded.Reserve{Dir: config.Dir, Pause: func() func() { return provider.Pause(context.WithoutCancel(ctx), longestPause) }}
+	pause := func() (resume func()) { return provider.Pause(context.WithoutCancel(ctx), longestPause) }
+	reserve := embedded.Reserve{Dir: config.Dir, Pause: pause}
 	doneStarting := sync.OnceFunc(reserve.Borrow())
 	defer doneStarting()
 
-	listener, err := listen(config.HTTPPort, kept.HTTPPort, "--http-port", func(port int) (net.Listener, error) { return net.Listen("tcp", loopback(port)) })
+	listener, err := listen(config.HTTPPort, saved.HTTPPort, "--http-port", func(port int) (net.Listener, error) {
+		return net.Listen("tcp", loopback(port))
+	})
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	server, err := startNATS(ctx, config, kept, reserve)
+	server, err := startNATS(ctx, config, saved, reserve)
 	if err != nil {
 		return err
 	}
-	defer server.Keep()()
-	kept.HTTPPort, kept.NATSPort = listener.Addr().(*net.TCPAddr).Port, server.Addr().(*net.TCPAddr).Port
-	if err := reserve.Spend(func() error { return writeJSON(config.Dir, memoryFile, kept) }); err != nil {
+	stopServer := server.Keep()
+	defer stopServer()
+	saved.HTTPPort, saved.NATSPort = listener.Addr().(*net.TCPAddr).Port, server.Addr().(*net.TCPAddr).Port
+	if err := reserve.Spend(func() error { return writeJSON(config.Dir, savedStateFile, saved) }); err != nil {
 		return err
 	}
 
 	connection := program.Connection{
-		URL:   server.URL(natsconf.MeshUser, kept.MeshPassword),
+		URL:   server.URL(natsconf.MeshUser, saved.MeshPassword),
 		Store: store.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards},
 	}
 	db, disconnect, err := connection.Open(ctx, "dev")
@@ -124,12 +129,14 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 	defer disconnect()
-	defer reportFullDisk(ctx, server, db.JetStream.Conn())()
+	stopReporting := reportFullDisk(ctx, server, db.JetStream.Conn())
+	defer stopReporting()
 
 	started.Store = db
-	name, token := provider.Describe().Name, Tenant+":"+kept.Token
+	name, token := provider.Describe().Name, Tenant+":"+saved.Token
 	started.Info = Info{
-		Tenant: Tenant, NATSURL: server.URL(Tenant, kept.TenantPassword), HTTPURL: "http://" + listener.Addr().String(), Token: kept.Token,
+		Tenant: Tenant, NATSURL: server.URL(Tenant, saved.TenantPassword),
+		HTTPURL: "http://" + listener.Addr().String(), Token: saved.Token,
 		ServiceEnv: map[string]string{
 			program.Variable("nats-url"): connection.URL, program.Variable("key"): config.Key,
 			program.Variable("tenants"): Tenant, program.Variable("tokens"): token,
@@ -150,16 +157,17 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	defer os.Remove(filepath.Join(config.Dir, infoFile))
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	var unannounced error
+	var announceErr error
 	err = program.Together(config.roles(listener, provider)...)(ctx, db, func() {
 		defer doneStarting()
-		if unannounced = reserve.Spend(func() error { return writeJSON(config.Dir, infoFile, started.Info) }); unannounced != nil {
+		announceErr = reserve.Spend(func() error { return writeJSON(config.Dir, infoFile, started.Info) })
+		if announceErr != nil {
 			stop()
 			return
 		}
 		ready(started)
 	})
-	return errors.Join(unannounced, err)
+	return errors.Join(announceErr, err)
 }
 
 func (c Config) roles(listener net.Listener, provider providers.Provider) []program.Role {

@@ -16,10 +16,10 @@ import (
 
 // The files that dev keeps in its directory.
 const (
-	infoFile     = "dev.json"
-	memoryFile   = "dev-state.json"
-	storeKeyFile = "store.key"
-	lockFile     = "dev.lock"
+	infoFile       = "dev.json"
+	savedStateFile = "dev-state.json"
+	storeKeyFile   = "store.key"
+	lockFile       = "dev.lock"
 )
 
 // Info is the content of dev.json, which exists while a dev mesh is ready.
@@ -40,8 +40,8 @@ func ReadInfo(dir string) (info Info, err error) {
 	return info, err
 }
 
-// memory is what dev keeps between runs, so that its data opens and its clients can reconnect.
-type memory struct {
+// savedState is what dev keeps between runs, so that its data opens and its clients can reconnect.
+type savedState struct {
 	Version        int    `json:"version"`
 	Key            string `json:"key"`
 	MeshPassword   string `json:"meshPassword"`
@@ -51,12 +51,12 @@ type memory struct {
 	HTTPPort       int    `json:"httpPort"`
 }
 
-func loadMemory(dir string) (kept memory, err error) {
-	err = readJSON(dir, memoryFile, &kept)
+func loadSavedState(dir string) (saved savedState, err error) {
+	err = readJSON(dir, savedStateFile, &saved)
 	if errors.Is(err, fs.ErrNotExist) {
-		return memory{Version: 1, Key: newKey(), MeshPassword: rand.Text(), TenantPassword: rand.Text(), Token: rand.Text()}, nil
+		return savedState{Version: 1, Key: newKey(), MeshPassword: rand.Text(), TenantPassword: rand.Text(), Token: rand.Text()}, nil
 	}
-	return kept, err
+	return saved, err
 }
 
 func newKey() string { return rand.Text() + rand.Text() }

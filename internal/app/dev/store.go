@@ -22,8 +22,8 @@ import (
 )
 
 // startNATS starts the server on the directory's store, which it first encrypts if that is plain.
-func startNATS(ctx context.Context, config Config, kept memory, reserve embedded.Reserve) (*embedded.Keeper, error) {
-	port, err := listen(config.NATSPort, kept.NATSPort, "--nats-port", probePort)
+func startNATS(ctx context.Context, config Config, saved savedState, reserve embedded.Reserve) (*embedded.Keeper, error) {
+	port, err := listen(config.NATSPort, saved.NATSPort, "--nats-port", probePort)
 	if err != nil {
 		return nil, err
 	}
@@ -36,7 +36,7 @@ func startNATS(ctx context.Context, config Config, kept memory, reserve embedded
 	}
 	keeper, err := embedded.StartKept(natsconf.Config{
 		Listen: loopback(port), StoreDir: config.Dir, StoreKey: key,
-		MeshPassword: kept.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: kept.TenantPassword}},
+		MeshPassword: saved.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: saved.TenantPassword}},
 	}, reserve, *zerolog.Ctx(ctx))
 	if errors.Is(err, embedded.ErrWrongKey) {
 		return nil, fmt.Errorf("%w; restore %s", err, filepath.Join(config.Dir, storeKeyFile))
@@ -67,7 +67,9 @@ func loadStoreKey(dir string) (string, error) {
 		return key, nil
 	}
 	if embedded.Encrypted(dir) {
-		return "", fmt.Errorf("%s is missing or empty, and the store does not open without it; restore it, or start afresh in another directory", path)
+		const message = "%s is missing or empty, and the store does not open without it; " +
+			"restore it, or start afresh in another directory"
+		return "", fmt.Errorf(message, path)
 	}
 	key := newKey()
 	return key, writeFile(dir, storeKeyFile, []byte(key+"\n"))
