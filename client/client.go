@@ -94,11 +94,11 @@ func New(config Config) (*Client, error) {
 	}
 	disconnect := func() {}
 	if config.Conn == nil {
-		secured, err := natsio.Secured(config.Creds, config.CA)
+		security, err := natsio.SecurityOptions(config.Creds, config.CA)
 		if err != nil {
 			return nil, err
 		}
-		config.Conn, err = nats.Connect(config.URL, append(natsio.Persistent("client"), secured...)...)
+		config.Conn, err = nats.Connect(config.URL, append(natsio.ReconnectOptions("client"), security...)...)
 		if _, malformed := errors.AsType[*url.Error](err); malformed {
 			return nil, errMalformedURL
 		}

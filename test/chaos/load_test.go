@@ -64,10 +64,10 @@ type load struct {
 
 func newLoad(t *testing.T, c *cluster) *load {
 	l := &load{cluster: c}
-	secured, err := natsio.Secured("", c.account.CA)
+	security, err := natsio.SecurityOptions("", c.account.CA)
 	testkit.Must(t, err)
 	for _, url := range c.bridgeURLs {
-		conn, err := nats.Connect(c.account.URL, append(natsio.Persistent("chaos"), secured...)...)
+		conn, err := nats.Connect(c.account.URL, append(natsio.ReconnectOptions("chaos"), security...)...)
 		testkit.Must(t, err)
 		t.Cleanup(conn.Close)
 		l.users = append(l.users, meshtest.User{Tenant: tenant, Conn: conn, HTTPURL: url, Token: c.token})

@@ -87,7 +87,7 @@ func (d *Deployment) writeAccount(tenant string, renew bool) (password string, _
 }
 
 func (d *Deployment) dial(user, creds string, node Node) (*nats.Conn, error) {
-	options, err := natsio.Secured(creds, d.Path(CAFile))
+	options, err := natsio.SecurityOptions(creds, d.Path(CAFile))
 	if err != nil {
 		return nil, err
 	}

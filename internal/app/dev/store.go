@@ -34,7 +34,7 @@ func startNATS(ctx context.Context, config Config, saved savedState, reserve emb
 	if err := embedded.Encrypt(ctx, config.Dir, key); err != nil {
 		return nil, err
 	}
-	keeper, err := embedded.StartKept(natsconf.Config{
+	keeper, err := embedded.StartKeeper(natsconf.Config{
 		Listen: loopback(port), StoreDir: config.Dir, StoreKey: key,
 		MeshPassword: saved.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: saved.TenantPassword}},
 	}, reserve, *zerolog.Ctx(ctx))

@@ -84,12 +84,12 @@ func (c Connection) Open(ctx context.Context, name string) (_ *store.Store, disc
 
 // Dial connects without opening the store.
 func (c Connection) Dial(ctx context.Context, name string) (*nats.Conn, error) {
-	secured, err := natsio.Secured(c.Creds, c.CA)
+	security, err := natsio.SecurityOptions(c.Creds, c.CA)
 	if err != nil {
 		return nil, err
 	}
 	log := zerolog.Ctx(ctx)
-	options := append(append(natsio.Persistent(name), secured...),
+	options := append(append(natsio.ReconnectOptions(name), security...),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				log.Warn().Err(err).Msg("lost the connection to NATS")

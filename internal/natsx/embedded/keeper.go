@@ -37,8 +37,8 @@ type Keeper struct {
 	known []string
 }
 
-// StartKept starts a server that Keep then looks after.
-func StartKept(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Keeper, error) {
+// StartKeeper starts a server that Keep then looks after.
+func StartKeeper(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Keeper, error) {
 	config.MaxStoreBytes = noStoreLimit
 	k := &Keeper{config: config, log: log, reserve: reserve}
 	k.checkDisk()

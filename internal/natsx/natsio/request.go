@@ -77,9 +77,9 @@ func Request(ctx context.Context, conn *nats.Conn, command events.Command) (json
 	}
 }
 
-// Persistent returns the options of a connection that notices a dead server
+// ReconnectOptions returns the options of a connection that notices a dead server
 // within seconds, and reconnects for as long as it takes.
-func Persistent(name string) []nats.Option {
+func ReconnectOptions(name string) []nats.Option {
 	return []nats.Option{
 		nats.Name("agentmesh " + name),
 		nats.MaxReconnects(-1),

@@ -14,7 +14,7 @@ import (
 
 func TestRequestGivenUpDuringAnOutageIsNeverSent(t *testing.T) {
 	cluster := natstest.Start(t, 1)
-	conn := cluster.Connect(t, natstest.Tenant, natsio.Persistent("test")...)
+	conn := cluster.Connect(t, natstest.Tenant, natsio.ReconnectOptions("test")...)
 	restart := cluster.StopNode(t, 0)
 	testkit.Eventually(t, "the client notices", conn.IsReconnecting)
 

@@ -28,7 +28,7 @@ type User struct {
 // NewUser connects as a tenant until the test ends.
 func NewUser(t testing.TB, tenant, natsURL, httpURL, token string) User {
 	t.Helper()
-	conn, err := nats.Connect(natsURL, natsio.Persistent("test")...)
+	conn, err := nats.Connect(natsURL, natsio.ReconnectOptions("test")...)
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	t.Cleanup(http.DefaultClient.CloseIdleConnections)

@@ -78,7 +78,7 @@ func (a Account) JetStream(t testing.TB) jetstream.JetStream {
 
 func connect(t testing.TB, url string, options ...nats.Option) *nats.Conn {
 	t.Helper()
-	conn, err := nats.Connect(url, append(natsio.Persistent("test"), options...)...)
+	conn, err := nats.Connect(url, append(natsio.ReconnectOptions("test"), options...)...)
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
 	return conn

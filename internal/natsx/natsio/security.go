@@ -8,8 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// Secured returns the options for a credentials file and a file of certificates to trust. Either path may be empty.
-func Secured(creds, ca string) (options []nats.Option, _ error) {
+// SecurityOptions returns the options for a credentials file and a file of certificates to trust.
+// Either path may be empty.
+func SecurityOptions(creds, ca string) (options []nats.Option, _ error) {
 	if ca != "" {
 		options = append(options, nats.RootCAs(ca))
 		if err := options[0](&nats.Options{}); err != nil {
