@@ -17,9 +17,11 @@ import (
 
 func main() {
 	program.Main("adapter-worker", "Creates sandboxes and runs their turns. Run any number.", func(flags *pflag.FlagSet) program.Role {
-		name := flags.String("provider", "", "a provider with its defaults: local, which is the default without --config; e2b, daytona, tangle, cli-bridge; or host, which ISOLATES NOTHING")
+		name := flags.String("provider", "", "a provider with its defaults: local, which is the default without --config; "+
+			"e2b, daytona, tangle, cli-bridge; or host, which ISOLATES NOTHING")
 		file := flags.String("config", "", "JSON file that lists the providers to serve, with their settings")
-		data := flags.String("data", program.DefaultDataDir(), "directory of the sandboxes; workers that share it take over each other's turns")
+		data := flags.String("data", program.DefaultDataDir(),
+			"directory of the sandboxes; workers that share it take over each other's turns")
 		config, sandboxes := worker.Flags(flags), builtin.LocalFlags(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 

@@ -25,7 +25,8 @@ func main() {
 		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")
 		config := bridge.Flags(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
-		flags.StringSliceVar(&config.Tokens, "tokens", nil, "bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")
+		flags.StringSliceVar(&config.Tokens, "tokens", nil,
+			"bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")
 		flags.DurationVar(&config.CreateWait, "create-wait", config.CreateWait, "the coordinators' --create-wait")
 
 		return func(ctx context.Context, db *store.Store, ready func()) error {

@@ -134,7 +134,8 @@ func (h checkpointHandlers) useSource(ctx context.Context, tenant, id string) (m
 		return env, err
 	}
 	if !provider.Capabilities.Branching.Checkpoint {
-		return env, contract.Errorf(contract.Unsupported, "provider %s has no checkpoints; see provider.list for one that has", env.Provider)
+		return env, contract.Errorf(contract.Unsupported,
+			"provider %s has no checkpoints; see provider.list for one that has", env.Provider)
 	}
 	if env.Fork != nil && env.Fork.Confidential != nil {
 		return env, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").
@@ -161,7 +162,9 @@ func (h checkpointHandlers) lookup(ctx context.Context, cmd command, request con
 	return replyToLookup(request, b, err)
 }
 
-func (h checkpointHandlers) get(ctx context.Context, cmd command, request contract.GetCheckpointRequest) (contract.StoredCheckpoint, error) {
+func (h checkpointHandlers) get(
+	ctx context.Context, cmd command, request contract.GetCheckpointRequest,
+) (contract.StoredCheckpoint, error) {
 	row, err := h.records.Get(ctx, cmd.Tenant, request.CheckpointID)
 	return row.Value.View(), err
 }

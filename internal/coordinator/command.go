@@ -74,7 +74,9 @@ func decoded[Request, Reply any](handle func(context.Context, command, Request) 
 }
 
 // parsed is like decoded, for a request that has a parser of its own.
-func parsed[Request, Reply any](parse func([]byte) (Request, error), handle func(context.Context, command, Request) (Reply, error)) handler {
+func parsed[Request, Reply any](
+	parse func([]byte) (Request, error), handle func(context.Context, command, Request) (Reply, error),
+) handler {
 	return func(ctx context.Context, cmd command) ([]byte, error) {
 		request, err := parse(cmd.Data)
 		if err != nil {

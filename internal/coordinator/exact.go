@@ -62,7 +62,8 @@ func (h exactHandlers) checkProvider(ctx context.Context, name string, in contra
 			WithField("provider")
 	}
 	if !slices.Contains(claimed.Egress, in.Egress.Mode) {
-		return contract.Errorf(contract.Unsupported, "provider %s cannot enforce the egress mode %s for exact processes", name, in.Egress.Mode).
+		return contract.Errorf(contract.Unsupported,
+			"provider %s cannot enforce the egress mode %s for exact processes", name, in.Egress.Mode).
 			WithField("input.egress.mode")
 	}
 	return nil

@@ -199,6 +199,7 @@ func (h forkHandlers) remove(ctx context.Context, tenant, id string) (contract.C
 	case !env.Status.Ended():
 		return unconfirmed("no worker has confirmed that the sandbox is gone yet; that goes on, and the same request will say"), nil
 	case env.Error != nil:
+		//nolint:nilerr // The fork was given up without confirmation, which the contract reports as a status.
 		return contract.CleanupReply{Status: contract.CleanupUnknown, Message: env.Error.Message, Retryable: new(false)}, nil
 	case before.Value.Status().Ended():
 		return alreadyAbsent, nil

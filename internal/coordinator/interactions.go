@@ -34,7 +34,8 @@ func (h interactionHandler) respond(ctx context.Context, cmd command, request co
 	switch {
 	case err == nil:
 	case errors.Is(err, kv.ErrNotFound):
-		reply.Status, reply.Message = contract.RespondUnknownInteraction, "the run has no such interaction; turn.get shows those that are open"
+		reply.Status = contract.RespondUnknownInteraction
+		reply.Message = "the run has no such interaction; turn.get shows those that are open"
 	case store.IsMissing(err):
 		reply.Status, reply.Message = contract.RespondUnknownRun, "there is no such run"
 	case contract.Public(err).Code == contract.Unavailable:
@@ -47,7 +48,9 @@ func (h interactionHandler) respond(ctx context.Context, cmd command, request co
 }
 
 // answer applies the request to the interaction that the reply's binding names, and fills in the reply.
-func (h interactionHandler) answer(ctx context.Context, tenant string, request contract.RespondRequest, reply *contract.RespondReply) error {
+func (h interactionHandler) answer(
+	ctx context.Context, tenant string, request contract.RespondRequest, reply *contract.RespondReply,
+) error {
 	row, err := h.turns.Get(ctx, tenant, reply.Binding.RunID)
 	if err != nil {
 		return err

@@ -36,7 +36,9 @@ func (h overviewHandlers) listQueues(ctx context.Context, cmd command, _ contrac
 	return contract.ListQueuesReply{Queues: queues}, err
 }
 
-func (h overviewHandlers) listEvents(ctx context.Context, cmd command, request contract.ListEventsRequest) (contract.ListEventsReply, error) {
+func (h overviewHandlers) listEvents(
+	ctx context.Context, cmd command, request contract.ListEventsRequest,
+) (contract.ListEventsReply, error) {
 	reader, err := h.events.NewReader(ctx, cmd.Tenant, request)
 	if err != nil {
 		return contract.ListEventsReply{}, err

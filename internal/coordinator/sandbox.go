@@ -49,7 +49,9 @@ func (h sandboxHandlers) passOn(request reflect.Type) handler {
 	}
 }
 
-func (h sandboxHandlers) call(ctx context.Context, cmd command, environmentID string, runTime time.Duration, request []byte) ([]byte, error) {
+func (h sandboxHandlers) call(
+	ctx context.Context, cmd command, environmentID string, runTime time.Duration, request []byte,
+) ([]byte, error) {
 	env, err := h.gate.UseByID(ctx, cmd.Tenant, environmentID)
 	if err != nil {
 		return nil, err

@@ -106,7 +106,8 @@ func (h *startHandler) claim(
 // admit refuses a new turn that cannot run in its environment. Otherwise it completes the record, and makes it queued.
 func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *model.Turn) error {
 	if turn.Input.LastEventID != "" {
-		return contract.Errorf(contract.CursorInvalid, "lastEventId resumes a turn, and this one does not exist; leave it out to start one").
+		return contract.Errorf(contract.CursorInvalid,
+			"lastEventId resumes a turn, and this one does not exist; leave it out to start one").
 			WithField("turn.lastEventId")
 	}
 	if err := env.RequireOrdinary("turns"); err != nil {

@@ -25,7 +25,9 @@ func (h tokenHandler) addRoutes(r routes) {
 	r[events.TokenCreate] = decoded(h.create)
 }
 
-func (h tokenHandler) create(ctx context.Context, cmd command, request contract.CreateTokenRequest) (_ contract.CreateTokenReply, err error) {
+func (h tokenHandler) create(
+	ctx context.Context, cmd command, request contract.CreateTokenRequest,
+) (_ contract.CreateTokenReply, err error) {
 	if request.RunID != "" {
 		_, err = h.turns.Get(ctx, cmd.Tenant, request.RunID)
 	} else {

@@ -43,7 +43,9 @@ func (h *History[S]) advance(next S, cause *contract.Error, now time.Time) error
 	if !current.Status.CanBecome(next) {
 		return fmt.Errorf("status %q cannot become %q", current.Status, next)
 	}
-	kept := (*h)[max(0, len(*h)+1-maxHistory):]
-	*h = append(kept, Transition[S]{Number: current.Number + 1, Status: next, At: now, Error: cause})
+	if len(*h) >= maxHistory {
+		*h = (*h)[len(*h)+1-maxHistory:]
+	}
+	*h = append(*h, Transition[S]{Number: current.Number + 1, Status: next, At: now, Error: cause})
 	return nil
 }

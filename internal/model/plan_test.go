@@ -40,8 +40,9 @@ func set(f func(*Environment)) change {
 	}
 }
 
-func settlesIn(d time.Duration) change {
-	return set(func(e *Environment) { e.Instance.SettlesAt = t0.Add(d) })
+func settlesInAMinute(e *Environment) error {
+	e.Instance.SettlesAt = t0.Add(time.Minute)
+	return nil
 }
 
 func heldFor(d time.Duration) change {
@@ -62,6 +63,7 @@ func environment(t *testing.T, changes ...change) Environment {
 func TestNext(t *testing.T) {
 	expiry, recheck := t0.Add(time.Hour), t0.Add(Recheck)
 	failures := set(func(e *Environment) { e.Failures = FailureStreak{Count: 3, Since: t0.Add(-40 * time.Second), Last: t0} })
+	nothingMade := set(func(e *Environment) { e.Instance.MarkNothingMade() })
 	for _, c := range []struct {
 		name    string
 		changes []change
@@ -70,17 +72,17 @@ func TestNext(t *testing.T) {
 	}{
 		{"pending", nil, 0, Plan{Work: WorkCreate, ReviewAt: recheck}},
 		{"sent", []change{sent}, 0, Plan{Work: WorkResumeCreate, ReviewAt: recheck}},
-		{"sent, and still within its first job's time", []change{sent, settlesIn(time.Minute)}, 0,
+		{"sent, and still within its first job's time", []change{sent, settlesInAMinute}, 0,
 			Plan{Work: WorkResumeCreate, ReviewAt: recheck}},
-		{"unknown, and may still appear", []change{sent, settlesIn(time.Minute), unknown}, 0,
+		{"unknown, and may still appear", []change{sent, settlesInAMinute, unknown}, 0,
 			Plan{Work: WorkResumeCreate, Unsettled: true, ReviewAt: recheck}},
-		{"unknown, and settled", []change{sent, settlesIn(time.Minute), unknown}, time.Minute,
+		{"unknown, and settled", []change{sent, settlesInAMinute, unknown}, time.Minute,
 			Plan{Work: WorkResumeCreate, ReviewAt: recheck.Add(time.Minute)}},
 		{"failing", []change{sent, failing}, 0, Plan{Work: WorkCleanUp, ReviewAt: recheck}},
-		{"failing, and may still appear", []change{sent, settlesIn(time.Minute), failing}, 0,
+		{"failing, and may still appear", []change{sent, settlesInAMinute, failing}, 0,
 			Plan{Work: WorkCleanUp, Unsettled: true, ReviewAt: recheck}},
-		{"failing with nothing made", []change{sent, settlesIn(time.Minute), failing, set(func(e *Environment) { e.Instance.MarkNothingMade() })},
-			0, Plan{Work: WorkCleanUp, ReviewAt: recheck}},
+		{"failing with nothing made", []change{sent, settlesInAMinute, failing, nothingMade}, 0,
+			Plan{Work: WorkCleanUp, ReviewAt: recheck}},
 		{"failed", []change{failed}, 0, Plan{ReviewAt: expiry}},
 		{"failed, and expired", []change{failed}, time.Hour, Plan{Expired: true, ReviewAt: expiry}},
 
@@ -106,7 +108,7 @@ func TestNext(t *testing.T) {
 		{"destroying past its expiry", []change{running, destroying}, 2 * time.Hour,
 			Plan{Work: WorkDestroy, ReviewAt: recheck.Add(2 * time.Hour)}},
 		{"destroying while failing", []change{sent, failing, destroying}, 0, Plan{Work: WorkDestroy, ReviewAt: recheck}},
-		{"destroying, and may still appear", []change{sent, settlesIn(time.Minute), destroying}, 0,
+		{"destroying, and may still appear", []change{sent, settlesInAMinute, destroying}, 0,
 			Plan{Work: WorkDestroy, Unsettled: true, ReviewAt: recheck}},
 		{"destroyed before it was sent", []change{destroying}, 0, Plan{}},
 		{"destroyed", []change{running, destroyed}, 2 * time.Hour, Plan{}},

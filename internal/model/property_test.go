@@ -161,7 +161,8 @@ func TestTurnStartsAtMostOnceAndEndsOnce(t *testing.T) {
 			}
 			after, changed := apply(t, turn, steps[random.IntN(len(steps))])
 			if broken := turnViolation(turn, after, changed); broken != "" {
-				t.Fatalf("seed %d, step %d: %s\nbefore %s\nafter  %s", seed, step, broken, jsonx.MustMarshal(turn), jsonx.MustMarshal(after))
+				t.Fatalf("seed %d, step %d: %s\nbefore %s\nafter  %s", seed, step, broken,
+					jsonx.MustMarshal(turn), jsonx.MustMarshal(after))
 			}
 			turn = after
 		}

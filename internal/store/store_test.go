@@ -61,7 +61,8 @@ func TestOneOfManyCallersClaimsAnOperationID(t *testing.T) {
 			if err != nil {
 				t.Error(err)
 			}
-			if holders[i] = holder; first {
+			holders[i] = holder
+			if first {
 				winners.Add(1)
 			}
 		})

@@ -118,7 +118,8 @@ func (s *callServer) accept(call workercall.Call, env model.Environment) (method
 		return m, env.RequireOrdinary(call.Op)
 	case m.in == exactOnly && env.Exact == nil:
 		return m, contract.Errorf(contract.Unsupported,
-			"%s is for an environment from exact.create; in this one, use env.exec, env.read and env.write", call.Op).WithEnvironment(env.ID)
+			"%s is for an environment from exact.create; in this one, use env.exec, env.read and env.write", call.Op).
+			WithEnvironment(env.ID)
 	default:
 		return m, nil
 	}

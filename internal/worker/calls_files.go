@@ -49,7 +49,8 @@ func (f files) readExact(ctx context.Context, sandboxID string, request contract
 	case info.Bytes > request.MaxBytes:
 		return reply, errPastMaxBytes(request.MaxBytes)
 	case info.Bytes > contract.MaxBulkBytes:
-		return reply, contract.Errorf(contract.TooLarge, "the file is larger than %d KiB; download it over HTTP", contract.MaxBulkBytes>>10).
+		return reply, contract.Errorf(contract.TooLarge,
+			"the file is larger than %d KiB; download it over HTTP", contract.MaxBulkBytes>>10).
 			WithField("path")
 	}
 	content, err := io.ReadAll(io.LimitReader(file, contract.MaxBulkBytes))

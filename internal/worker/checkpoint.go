@@ -199,7 +199,8 @@ func (j *checkpointJob) archive(ctx context.Context) (model.Object, error) {
 	object, err := j.db.Archives.Put(ctx, j.record.Owner(), compressed, limit)
 	if errors.Is(err, objects.ErrTooLarge) {
 		return object, contract.Errorf(contract.TooLarge,
-			"compressed, the workspace and the home are larger than the %d bytes that there is room for; delete what forks do not need", limit)
+			"compressed, the workspace and the home are larger than the %d bytes that there is room for; delete what forks do not need",
+			limit)
 	}
 	return object, err
 }

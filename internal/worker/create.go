@@ -153,8 +153,8 @@ func (c *creation) try(ctx, starting context.Context) (obtained, error) {
 		zerolog.Ctx(ctx).Warn().Err(problem).Msg("the image could not be loaded")
 		return obtained{failure: refusalIn(problem)}, nil
 	}
-	if throttled := c.sandboxes.creates.wait(starting) != nil; throttled {
-		return obtained{}, nil
+	if c.sandboxes.creates.wait(starting) != nil {
+		return obtained{}, nil //nolint:nilerr // The time ran out while the provider throttled, which obtain reports.
 	}
 	if err := c.recordSend(ctx); err != nil {
 		return obtained{}, err

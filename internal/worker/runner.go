@@ -137,7 +137,8 @@ func (r *runner[T]) release(ctx context.Context, id store.RecordID, cause error)
 	var hasWork bool
 	row, err := r.records.Update(ctx, id.Tenant, id.ID, func(record *T) error {
 		state, now := r.kind.state(record), store.Now()
-		if hasWork, _ = r.kind.due(*record, now); !hasWork && state.Lease.Holder != r.id {
+		hasWork, _ = r.kind.due(*record, now)
+		if !hasWork && state.Lease.Holder != r.id {
 			return kv.ErrUnchanged
 		}
 		return noteFailure(state, r.id, cause, now)

@@ -177,10 +177,10 @@ func refusalIn(err error) *contract.Error {
 }
 
 func ignoreRefusal(err error) error {
-	if refusalIn(err) != nil {
-		return nil
+	if refusalIn(err) == nil {
+		return err
 	}
-	return err
+	return nil
 }
 
 func isThrottled(err error) bool {

@@ -18,7 +18,9 @@ type asker struct {
 }
 
 // Ask implements [agents.Asker].
-func (a asker) Ask(ctx context.Context, request contract.InteractionRequest) (contract.InteractionRequest, *contract.InteractionEnd, error) {
+func (a asker) Ask(
+	ctx context.Context, request contract.InteractionRequest,
+) (contract.InteractionRequest, *contract.InteractionEnd, error) {
 	request.Binding, request.Timeout = a.ref.Bind(request.ID), contract.ToMillis(a.timeout)
 	request.OnTimeout, request.Default = "default", &contract.DefaultAnswer{Outcome: contract.OutcomeDeclined}
 	stored, err := a.interactions.Open(ctx, a.ref, model.Interaction{Request: request.WithDigest(), Deadline: time.Now().Add(a.timeout)})

@@ -31,8 +31,8 @@ type outputPosition struct {
 	Deltas  redact.Deltas `json:"deltas,omitzero"`
 }
 
-// sealedPrefix marks the position of a turn that has secrets. It can hold most of one, and a message's
-// headers are not sealed. The position of any other turn is just its backend's offset.
+// sealedPrefix marks a sealed position. The position of a turn with secrets is sealed, because it can hold most of
+// a secret, and a message's headers are stored as they are. The position of any other turn is just its backend's offset.
 const sealedPrefix = "sealed:"
 
 // resume takes up the position and the text that earlier workers stored.
@@ -95,7 +95,8 @@ func (o *turnOutput) append(ctx context.Context, next outputPosition, events []c
 func (o *turnOutput) finish(ctx context.Context, result contract.Result, last ...contract.Event) error {
 	endedByItself := result.Status == contract.TurnCompleted || result.Reason == contract.ReasonExit
 	events, deltas := o.masker.LastEvents(o.at.Deltas, !endedByItself)
-	if events = append(events, last...); len(events) > 0 {
+	events = append(events, last...)
+	if len(events) > 0 {
 		err := o.append(ctx, outputPosition{Backend: o.at.Backend, Deltas: deltas}, events)
 		if err != nil && !errors.Is(err, streaming.ErrFull) {
 			return err

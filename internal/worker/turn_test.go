@@ -37,7 +37,8 @@ func TestTurnThatLostItsStreamIsReattachedAndNotStartedAgain(t *testing.T) {
 	comesBack(t, f.turnJob(runID))
 	testkit.Must(t, join(t, f.db, f.provider).turnJob(runID))
 	turn := f.turn(runID)
-	testkit.Equal(t, "status, epoch and starts", fmt.Sprint(turn.Status(), " ", turn.Lease.Epoch, f.provider.Calls("StartTurn")), "completed 2 1")
+	testkit.Equal(t, "status, epoch and starts",
+		fmt.Sprint(turn.Status(), " ", turn.Lease.Epoch, f.provider.Calls("StartTurn")), "completed 2 1")
 }
 
 func TestRefusedStartSaysWhetherTheTurnMayHaveRun(t *testing.T) {

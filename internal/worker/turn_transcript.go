@@ -48,8 +48,9 @@ func (t *transcript) recover(ctx context.Context, log *streaming.Log, run stream
 	return nil
 }
 
-// into returns result with the text, or its own if no event had any, cut so that the terminal event fits in a page.
+// into puts the gathered text in a result, cut so that the terminal event fits in a page.
+// If no event had any text, the result keeps its own.
 func (t *transcript) into(result contract.Result) contract.Result {
-	const reserve = 32 << 10 // For the result's other members.
+	const reserve = 32 << 10 // This is left for the result's other members.
 	return result.WithText(cmp.Or(t.text.String(), result.Text), contract.MaxPayloadBytes-reserve)
 }

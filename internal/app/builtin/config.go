@@ -84,7 +84,8 @@ func parse(document []byte) (entries []Entry, _ error) {
 		if err != nil {
 			return nil, fmt.Errorf("providers[%d]: %w", i, err)
 		}
-		names[name], entries = true, append(entries, entry)
+		names[name] = true
+		entries = append(entries, entry)
 	}
 	return entries, nil
 }
@@ -108,7 +109,8 @@ var reference = regexp.MustCompile(`^\$\{(\w+)\}$`)
 // expand replaces each string of the form ${NAME} with that variable's value, so that the file need hold no key.
 func expand(v jsonx.Value) (_ jsonx.Value, err error) {
 	if match := reference.FindStringSubmatch(v.Text); match != nil {
-		if v.Text = strings.TrimSpace(os.Getenv(match[1])); v.Text == "" {
+		v.Text = strings.TrimSpace(os.Getenv(match[1]))
+		if v.Text == "" {
 			return v, fmt.Errorf("the variable %s is not set", match[1])
 		}
 	}

@@ -25,7 +25,7 @@ import (
 // opener makes a provider. The sandboxes of this machine take their settings from flags.
 type opener func(context.Context, local.Config) (_ providers.Provider, release func(), _ error)
 
-// kind checks an entry's settings.
+// kind is a type of provider. It checks an entry's settings, and returns the way to open that provider.
 type kind func(settings jsonx.Value) (opener, error)
 
 var kinds = map[string]kind{
@@ -56,7 +56,8 @@ func onThisMachine(unconfined bool) kind {
 	return func(settings jsonx.Value) (opener, error) {
 		_, err := jsonx.Decode(settings, &contract.Empty{})
 		return func(ctx context.Context, config local.Config) (providers.Provider, func(), error) {
-			if config.Unconfined = unconfined; unconfined {
+			config.Unconfined = unconfined
+			if unconfined {
 				zerolog.Ctx(ctx).Warn().Msg(hostWarning())
 			}
 			provider, err := local.New(ctx, config)

@@ -24,8 +24,8 @@ import (
 // DefaultLogShards is the number of streams over which a new mesh spreads its turn logs.
 const DefaultLogShards = 16
 
-// connectPatience lets a service start at the same time as its NATS server.
-const connectPatience = 30 * time.Second
+// connectTimeout lets a service start at the same time as its NATS server.
+const connectTimeout = 30 * time.Second
 
 // Connection says how a service reaches the mesh's own NATS account.
 type Connection struct {
@@ -39,11 +39,13 @@ type Connection struct {
 
 // Flags defines the flags that fill c.
 func (c *Connection) Flags(flags *pflag.FlagSet) {
-	flags.StringVar(&c.URL, "nats-url", "", "NATS URLs, comma-separated, with the mesh account's user and password unless --nats-creds is given (required)")
+	flags.StringVar(&c.URL, "nats-url", "",
+		"NATS URLs, comma-separated, with the mesh account's user and password unless --nats-creds is given (required)")
 	flags.StringVar(&c.Creds, "nats-creds", "", "the mesh account's credentials file: an nkey seed, or a .creds file with a JWT")
 	flags.StringVar(&c.CA, "nats-ca", "", "PEM file of the authority that signed the NATS servers' certificates")
 	flags.StringVar(&c.KeyFile, "key-file", "", "file that holds the deployment key, in place of --key")
-	flags.StringVar(&c.Store.Key, "key", "", "deployment key, at least 32 characters and the same for all programs (required; prefer the variable)")
+	flags.StringVar(&c.Store.Key, "key", "",
+		"deployment key, at least 32 characters and the same for all programs (required; prefer the variable)")
 	flags.IntVar(&c.Store.Replicas, "replicas", 1, "replicas of each stream; fixed by the first program to start")
 	flags.IntVar(&c.Store.LogShards, "log-shards", DefaultLogShards, "streams for turn logs; fixed by the first program to start")
 }
@@ -58,7 +60,8 @@ func (c Connection) Open(ctx context.Context, name string) (_ *store.Store, disc
 		c.Store.Key = strings.TrimSpace(string(jsonx.TrimSpace(key)))
 	}
 	if c.URL == "" || c.Store.Key == "" {
-		return nil, nil, fmt.Errorf("set %s and %s; to join a running `agentmesh dev`, take them from serviceEnv in its dev.json", Variable("nats-url"), Variable("key"))
+		return nil, nil, fmt.Errorf("set %s and %s; to join a running `agentmesh dev`, take them from serviceEnv in its dev.json",
+			Variable("nats-url"), Variable("key"))
 	}
 	conn, err := c.Dial(ctx, name)
 	if err != nil {
@@ -72,7 +75,8 @@ func (c Connection) Open(ctx context.Context, name string) (_ *store.Store, disc
 	if err != nil {
 		conn.Close()
 		if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) {
-			err = errors.New("JetStream is not enabled for this NATS user; the URL must hold the credentials of the mesh's own account, not a tenant's")
+			err = errors.New("JetStream is not enabled for this NATS user; " +
+				"the URL must hold the credentials of the mesh's own account, not a tenant's")
 		}
 		return nil, nil, err
 	}
@@ -98,12 +102,14 @@ func (c Connection) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 		nats.ReconnectHandler(func(*nats.Conn) { log.Info().Msg("reconnected to NATS") }),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { log.Warn().Err(err).Msg("NATS reported an error") }))
 
-	ctx, cancel := context.WithTimeout(ctx, connectPatience)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	for backoff := (wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}); ; {
+	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: 4 * time.Second}
+	for {
 		conn, err := nats.Connect(c.URL, options...)
 		if _, malformed := errors.AsType[*url.Error](err); malformed {
-			return nil, errors.New("the NATS URL is malformed; it looks like nats://user:password@host:4222") // The error would quote the password.
+			// The parser's own error would quote the password.
+			return nil, errors.New("the NATS URL is malformed; it looks like nats://user:password@host:4222")
 		}
 		if err == nil {
 			return conn, nil
@@ -114,7 +120,8 @@ func (c Connection) Dial(ctx context.Context, name string) (*nats.Conn, error) {
 		if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 			return nil, fmt.Errorf("%w; give --nats-ca, and name the server as its certificate does", err)
 		}
-		if log.Warn().Err(err).Msg("waiting for NATS"); backoff.Wait(ctx) != nil {
+		log.Warn().Err(err).Msg("waiting for NATS")
+		if backoff.Wait(ctx) != nil {
 			return nil, fmt.Errorf("connect to NATS: %w", err)
 		}
 	}

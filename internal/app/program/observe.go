@@ -100,7 +100,8 @@ func exportTraces(ctx context.Context, name string) (flush func(), _ error) {
 	if err != nil {
 		return nil, fmt.Errorf("export traces: %w", err)
 	}
-	service, err := resource.New(ctx, resource.WithAttributes(attribute.String("service.name", "agentmesh-"+name), attribute.String("service.version", Version())), resource.WithFromEnv())
+	named := resource.WithAttributes(attribute.String("service.name", "agentmesh-"+name), attribute.String("service.version", Version()))
+	service, err := resource.New(ctx, named, resource.WithFromEnv())
 	if err != nil {
 		return nil, fmt.Errorf("export traces: %w", err)
 	}

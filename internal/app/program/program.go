@@ -88,7 +88,8 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 	flags := pflag.NewFlagSet(name, pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.Usage = func() {
-		fmt.Printf("%s\n\nUsage: %s [flags]\n\n%s\nEach flag has a variable: --nats-url is %s.\n", summary, name, flags.FlagUsages(), Variable("nats-url"))
+		fmt.Printf("%s\n\nUsage: %s [flags]\n\n%s\nEach flag has a variable: --nats-url is %s.\n",
+			summary, name, flags.FlagUsages(), Variable("nats-url"))
 	}
 	var connection Connection
 	connection.Flags(flags)

@@ -158,7 +158,8 @@ func TestOutageOfTheMeshIsNotHeldAgainstAHost(t *testing.T) {
 
 func TestWorkThatWaitsForALostHostEndsAtItsRecheck(t *testing.T) {
 	f := newFixture(t)
-	creating := storetest.Pending(t, f.db, host.Provider, func(env *model.Environment) error { return env.MarkSent(host.Host, f.clock) }).Value
+	sent := func(env *model.Environment) error { return env.MarkSent(host.Host, f.clock) }
+	creating := storetest.Pending(t, f.db, host.Provider, sent).Value
 	runID := storetest.Queued(t, f.db, f.running(host), "s").Value.Ref.RunID
 	recheck := f.clock.Add(config.HostTimeout / 4)
 	testkit.Equal(t, "rechecks", []time.Time{f.passEnvironment(creating.ID), f.passTurn(runID)}, []time.Time{recheck, recheck})

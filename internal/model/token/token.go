@@ -15,9 +15,9 @@ import (
 const audience = "agentmesh"
 
 var (
-	// ErrExpired is for a token that was good once.
+	// ErrExpired is for a token of this mesh whose time has passed.
 	ErrExpired = errors.New("the token has expired")
-	// ErrInvalid is for all else that is not a token of this mesh.
+	// ErrInvalid is for any text that is not a token of this mesh.
 	ErrInvalid = errors.New("the token is invalid")
 )
 
@@ -37,7 +37,7 @@ type Grant struct {
 	Access contract.Access
 	// ExpiresAt is zero for a tenant's own token.
 	ExpiresAt time.Time
-	// Generation is the tenant's when the token was made.
+	// Generation is the tenant's generation of tokens at the time when this one was made.
 	Generation int
 	// Bearer is the text of a tenant's own token, if that can be revoked.
 	Bearer string
@@ -56,15 +56,19 @@ func keyOf(keyring *kv.Keyring) []byte {
 
 // Sign returns the token of a grant.
 func Sign(keyring *kv.Keyring, grant Grant) (string, error) {
-	registered := jwt.RegisteredClaims{Audience: jwt.ClaimStrings{audience}, IssuedAt: jwt.NewNumericDate(time.Now()), ExpiresAt: jwt.NewNumericDate(grant.ExpiresAt)}
-	return jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, grant.Scope, grant.Access, grant.Generation}).SignedString(keyOf(keyring))
+	registered := jwt.RegisteredClaims{
+		Audience: jwt.ClaimStrings{audience}, IssuedAt: jwt.NewNumericDate(time.Now()), ExpiresAt: jwt.NewNumericDate(grant.ExpiresAt),
+	}
+	all := claims{registered, grant.Scope, grant.Access, grant.Generation}
+	return jwt.NewWithClaims(jwt.SigningMethodHS256, all).SignedString(keyOf(keyring))
 }
 
 // Verify returns the grant of a token.
 func Verify(keyring *kv.Keyring, token string) (Grant, error) {
 	var c claims
 	_, err := jwt.ParseWithClaims(token, &c, func(*jwt.Token) (any, error) { return keyOf(keyring), nil },
-		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience), jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithAudience(audience),
+		jwt.WithExpirationRequired(), jwt.WithStrictDecoding())
 	switch {
 	case errors.Is(err, jwt.ErrTokenExpired):
 		return Grant{}, ErrExpired

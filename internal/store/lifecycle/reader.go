@@ -40,7 +40,9 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 	}
 	match := idPattern.FindStringSubmatch(lastEventID)
 	if match == nil {
-		return nil, contract.Errorf(contract.CursorInvalid, "lastEventId is not the id of a lifecycle event; pass an id as it was received, or none").WithField("lastEventId")
+		return nil, contract.Errorf(contract.CursorInvalid,
+			"lastEventId is not the id of a lifecycle event; pass an id as it was received, or none").
+			WithField("lastEventId")
 	}
 	for stored, err := range l.stream.Scan(ctx, subjectOf(tenant, match[1]), 1) {
 		if err != nil {
@@ -56,8 +58,8 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 }
 
 // Next returns up to limit events, which fit in one reply. While there are none
-// it waits for up to patience, and then returns an empty page.
-func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (contract.ListEventsReply, error) {
+// it waits for up to timeout, and then returns an empty page.
+func (r *Reader) Next(ctx context.Context, limit int, timeout time.Duration) (contract.ListEventsReply, error) {
 	arrived := make(chan struct{}, 1)
 	live, err := r.log.conn.Subscribe(events.LifecycleSubject(r.tenant, ">"), func(*nats.Msg) { wait.Signal(arrived) })
 	if err != nil {
@@ -65,7 +67,8 @@ func (r *Reader) Next(ctx context.Context, limit int, patience time.Duration) (c
 	}
 	defer live.Unsubscribe() //nolint:errcheck // It fails only on a closed connection.
 
-	for giveUp := time.Now().Add(patience); ; {
+	giveUp := time.Now().Add(timeout)
+	for {
 		page, err := r.read(ctx, limit)
 		if err != nil || len(page.Events) > 0 || !time.Now().Before(giveUp) {
 			return page, err
@@ -82,7 +85,8 @@ func (r *Reader) read(ctx context.Context, limit int) (page contract.ListEventsR
 		if err != nil && len(page.Events) == 0 {
 			return page, err
 		}
-		if room -= len(stored.Data) + len(","); err != nil || len(page.Events) == limit || (room < 0 && len(page.Events) > 0) {
+		room -= len(stored.Data) + len(",")
+		if err != nil || len(page.Events) == limit || (room < 0 && len(page.Events) > 0) {
 			break
 		}
 		page.Events = append(page.Events, stored.Data)

@@ -39,7 +39,7 @@ type Store struct {
 	exists  atomic.Bool
 }
 
-// New makes no call.
+// New returns the store of one bucket. It does no I/O.
 func New(js jetstream.JetStream, space *jsio.Space, keyring *kv.Keyring, config jetstream.ObjectStoreConfig) *Store {
 	return &Store{js: js, space: space, keyring: keyring, config: config, stream: jsio.Bind(js, "OBJ_"+config.Bucket)}
 }
@@ -52,7 +52,7 @@ func (s *Store) meta(owner string) string {
 	return "$O." + s.config.Bucket + ".M." + base64.URLEncoding.EncodeToString([]byte(owner))
 }
 
-// sealKey binds a chunk to its place.
+// sealKey binds a sealed chunk to its object and its offset, so that it opens nowhere else.
 func sealKey(subject string, offset int64) string {
 	return subject + "@" + strconv.FormatInt(offset, 10)
 }
@@ -86,17 +86,20 @@ func (s *Store) Put(ctx context.Context, owner string, content io.Reader, limit 
 		return ref, err
 	}
 	if err = s.write(ctx, &ref, content, limit); err != nil {
-		_ = s.Drop(context.WithoutCancel(ctx), ref) // Otherwise it goes with its owner.
+		_ = s.Drop(context.WithoutCancel(ctx), ref) // If this fails, the chunks are removed when their owner is.
 	}
 	return ref, err
 }
 
 func (s *Store) write(ctx context.Context, ref *model.Object, content io.Reader, limit int64) error {
 	subject, buffer := s.chunks(ref.Owner, ref.Version), make([]byte, chunkBytes)
-	info := jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: ref.Owner}, Bucket: s.config.Bucket, NUID: ref.Owner + "." + ref.Version}
+	info := jetstream.ObjectInfo{
+		ObjectMeta: jetstream.ObjectMeta{Name: ref.Owner}, Bucket: s.config.Bucket, NUID: ref.Owner + "." + ref.Version,
+	}
 	for last, ended := uint64(0), false; !ended; {
 		size, err := fill(content, buffer)
-		if ended = err == io.EOF; err != nil && !ended { //nolint:errorlint // A reader's end is never wrapped; a broken connection's is.
+		ended = err == io.EOF //nolint:errorlint // A reader's true end is never wrapped, but a broken connection's EOF is.
+		if err != nil && !ended {
 			return err
 		}
 		if size == 0 {
@@ -112,13 +115,17 @@ func (s *Store) write(ctx context.Context, ref *model.Object, content io.Reader,
 		if last, err = s.append(ctx, subject, sealed, last); err != nil {
 			return err
 		}
-		ref.Bytes, info.Size, info.Chunks = ref.Bytes+int64(size), info.Size+uint64(len(sealed)), info.Chunks+1
+		ref.Bytes += int64(size)
+		info.Size += uint64(len(sealed))
+		info.Chunks++
 	}
 	described, _ := json.Marshal(info)
-	return s.stream.Publish(ctx, &nats.Msg{Subject: s.meta(ref.Owner), Data: described, Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}})
+	replace := nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupSubject}}
+	return s.stream.Publish(ctx, &nats.Msg{Subject: s.meta(ref.Owner), Data: described, Header: replace})
 }
 
-// fill is io.ReadFull, but does not confuse a reader's end with its io.ErrUnexpectedEOF.
+// fill reads until the buffer is full. Unlike io.ReadFull it returns the reader's own error, so that the end of
+// the content can be told from a reader that fails with io.ErrUnexpectedEOF.
 func fill(r io.Reader, buffer []byte) (size int, err error) {
 	for size < len(buffer) && err == nil {
 		var n int
@@ -133,7 +140,7 @@ func (s *Store) append(ctx context.Context, subject string, sealed []byte, last 
 	if !errors.Is(err, jsio.ErrConflict) {
 		return sequence, err
 	}
-	// Nobody else writes here, so either a resend has met its original, or the object was deleted.
+	// Nobody else writes to this subject. So either this chunk was stored and then sent again, or the object was deleted.
 	stored, err := s.stream.Last(ctx, subject)
 	if errors.Is(err, jsio.ErrNoMessage) || (err == nil && !bytes.Equal(stored.Data, sealed)) {
 		err = errMissing
@@ -189,7 +196,8 @@ func (s *Store) Drop(ctx context.Context, ref model.Object) error {
 func (s *Store) purge(ctx context.Context, subject string) error {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	for backoff := (wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}); ; {
+	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for {
 		if err := s.stream.Purge(ctx, subject); !errors.Is(err, jsio.ErrFull) || backoff.Wait(ctx) != nil {
 			return err
 		}

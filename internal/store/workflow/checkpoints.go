@@ -86,7 +86,8 @@ func (s Checkpoints) HoldForFork(ctx context.Context, fork model.Environment) er
 			}
 		}
 		if c.Forks.Full(fork.ID, contract.MaxForks) {
-			return contract.Errorf(contract.ResourceExhausted, "the checkpoint has its limit of %d live forks; destroy one", contract.MaxForks).
+			return contract.Errorf(contract.ResourceExhausted,
+				"the checkpoint has its limit of %d live forks; destroy one", contract.MaxForks).
 				WithRetryAfter(store.QuotaRetryAfter)
 		}
 		c.Forks.Take(fork.ID, fork.Instance.Generation, store.Now())

@@ -110,7 +110,8 @@ func (l *Limits) hold(ctx context.Context, tenant, id string, generation int) er
 			}
 		}
 		if holds.Full(id, limit) {
-			return contract.Errorf(contract.ResourceExhausted, "the tenant has its limit of %d %s, and send the request again", limit, advice).
+			return contract.Errorf(contract.ResourceExhausted,
+				"the tenant has its limit of %d %s, and send the request again", limit, advice).
 				WithRetryAfter(store.QuotaRetryAfter)
 		}
 		holds.Take(id, generation, store.Now())

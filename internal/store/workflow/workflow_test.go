@@ -78,7 +78,8 @@ func TestOnlyTheFirstTurnOfASessionIsQueued(t *testing.T) {
 	row, wasFirst, err := steps.Turns.Stop(testkit.Context(t), tenant, first, model.Stop{Reason: contract.ReasonRequested, Note: "no"})
 	testkit.Must(t, err)
 	testkit.Equal(t, "the first stop", wasFirst, true)
-	testkit.Equal(t, "result", *row.Value.Result, contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested, Error: "no"})
+	testkit.Equal(t, "result", *row.Value.Result,
+		contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested, Error: "no"})
 	testkit.Equal(t, "jobs afterwards", storetest.Jobs(t, db, host, store.TurnJob), []string{first, other, second})
 }
 
