@@ -29,5 +29,7 @@ type Snapshotter interface {
 // Attester is a provider that claims branching.confidential. Its Create honours [Spec.Confidential], or refuses it.
 type Attester interface {
 	// Attest returns the signed claim about a sandbox that was made for a fork.
-	Attest(ctx context.Context, sandboxID string, fork contract.Fork, request contract.ConfidentialRequest) (contract.Attestation, error)
+	Attest(
+		ctx context.Context, sandboxID string, fork contract.Fork, request contract.ConfidentialRequest,
+	) (contract.Attestation, error)
 }

@@ -14,29 +14,31 @@ import (
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
-// A full bridge queues a run, or turns it away and leaves its id failed for good. So a turn is a series of attempts, and
-// attempt n+1 is sent only after the bridge has said that attempt n never began. All the waiting is done while the turn's
-// output is followed, where a cancel and the turn's timeout can end it.
+// A full bridge either queues a run or rejects it, and a rejected run's id stays failed permanently. So a turn is a
+// series of attempts, each with its own id. Attempt n+1 is sent only after the bridge has said that attempt n never began.
+// All the waiting is done while the turn's output is followed, where a cancel and the turn's timeout can end it.
 
 const (
-	// retryPause is what the bridge asks for in Retry-After, which its stream of a run does not repeat.
+	// retryPause is what the bridge asks for in Retry-After. A rejection in a run's stream does not carry that header.
 	retryPause = 5 * time.Second
-	// claimPoll is how often a start that has no answer yet looks whether its run is queued.
-	claimPoll  = time.Second
+	// queuePoll is how often a start that has no answer yet checks whether its run is queued.
+	queuePoll  = time.Second
 	cancelPoll = 50 * time.Millisecond
 	// attemptTimeout bounds the calls that begin a later attempt.
 	attemptTimeout = 30 * time.Second
 )
 
-var errTurnedAway = errors.New("the bridge had no room for the run")
+var errRejected = errors.New("the bridge had no room for the run")
 
-// admissionRefusal matches what the bridge's queue says. In a run's stream that has no type of its own.
+// admissionRefusal matches the messages by which the bridge's queue rejects a run.
+// In a run's stream they have only the general type server_error.
 var admissionRefusal = regexp.MustCompile(`^cli-bridge (is saturated: |admission timed out after )`)
 
-// turnsAway reports whether an error document says that a run never began, for want of room.
-func turnsAway(document []byte) bool {
+// isRejection reports whether an error document says that a run never began, because the bridge was full.
+func isRejection(document []byte) bool {
 	root, _ := jsonx.Parse(document)
-	switch failure := root.Get("error"); failure.Get("type").Text {
+	failure := root.Get("error")
+	switch failure.Get("type").Text {
 	case "admission_rejected", "executor_saturated":
 		return true
 	case "server_error":
@@ -53,17 +55,18 @@ func (p *Provider) StartTurn(ctx context.Context, turn providers.Turn) error {
 	return p.submit(ctx, turn, 0)
 }
 
-// submit returns nil once the bridge knows an attempt, whether that runs, is queued or was turned away.
+// submit returns nil once the bridge knows an attempt, whether that runs, is queued or was rejected.
 func (p *Provider) submit(ctx context.Context, turn providers.Turn, attempt int) error {
 	// The bridge does not answer while a run is queued, which can take minutes.
 	errQueued := errors.New("the run is queued")
 	sending, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	defer wait.Every(sending, claimPoll, func(ctx context.Context) {
+	stopPolling := wait.Every(sending, queuePoll, func(ctx context.Context) {
 		if known, _ := p.knows(ctx, turn, attempt); known {
 			stop(errQueued)
 		}
-	})()
+	})
+	defer stopPolling()
 
 	request := rest.Request{Method: http.MethodPost, Path: "/v1/chat/completions", JSON: requestFor(turn, attempt)}
 	response, err := p.api.Send(sending, request)
@@ -73,7 +76,7 @@ func (p *Provider) submit(ctx context.Context, turn providers.Turn, attempt int)
 	}
 	failed, answered := errors.AsType[*rest.StatusError](err)
 	switch {
-	case !answered && errors.Is(context.Cause(sending), errQueued), answered && turnsAway(failed.Body):
+	case !answered && errors.Is(context.Cause(sending), errQueued), answered && isRejection(failed.Body):
 		return nil
 	case answered && failed.Status == http.StatusNotImplemented:
 		return failed.Refusal(p.config.Name, nil)
@@ -87,8 +90,9 @@ func (p *Provider) knows(ctx context.Context, turn providers.Turn, attempt int) 
 	return err == nil, rest.UnlessGone(rest.AboutSandbox(err))
 }
 
-// nextAttempt goes on after an attempt that was turned away, or whose output has expired, as the cause says.
-// An expired attempt is known to have been turned away only if it has a successor. Otherwise the cause is returned.
+// nextAttempt moves on from an attempt that was rejected, or whose output has expired, as cause says.
+// An expired attempt is known to have been rejected only if the bridge has the next one. Otherwise cause is returned.
+// more is false once the turn has a result, or the reader has stopped.
 func (p *Provider) nextAttempt(
 	ctx context.Context, turn providers.Turn, at *progress, cause error, yield func(providers.TurnOutput, error) bool,
 ) (more bool, _ error) {
@@ -98,7 +102,7 @@ func (p *Provider) nextAttempt(
 	if err != nil {
 		return true, err
 	}
-	if !sent && !errors.Is(cause, errTurnedAway) {
+	if !sent && !errors.Is(cause, errRejected) {
 		return true, cause
 	}
 
@@ -108,8 +112,11 @@ func (p *Provider) nextAttempt(
 		warning := contract.Warning{Code: "provider_busy", Message: "the bridge is full, and the turn waits for room"}
 		output.Events = []contract.Event{contract.WarningEvent(warning)}
 	}
-	if more = yield(output, nil); !more || sent {
-		return more, nil
+	if !yield(output, nil) {
+		return false, nil
+	}
+	if sent {
+		return true, nil
 	}
 	result, err := p.resubmit(calls, turn, at.Attempt)
 	if result != nil {
@@ -120,7 +127,8 @@ func (p *Provider) nextAttempt(
 
 // resubmit sends an attempt after a pause. It returns a result if the turn ends without that attempt.
 func (p *Provider) resubmit(ctx context.Context, turn providers.Turn, attempt int) (*contract.Result, error) {
-	for due := time.Now().Add(retryPause); time.Now().Before(due); {
+	due := time.Now().Add(retryPause)
+	for time.Now().Before(due) {
 		if err := wait.Sleep(ctx, cancelPoll); err != nil {
 			return nil, err
 		}

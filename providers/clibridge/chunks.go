@@ -11,12 +11,12 @@ import (
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
-// progress is the offset: the bridge's cursor, and what the result needs from the chunks before it.
+// progress is stored as a turn's offset. It has the bridge's cursor, and what the result needs from the chunks before that.
 type progress struct {
 	Attempt int            `json:"attempt,omitzero"`
 	LastID  string         `json:"id"`
 	Usage   contract.Usage `json:"usage,omitzero"`
-	// Estimated says that the bridge has guessed some counts from the length of the text. A result has only measured usage.
+	// Estimated says that the bridge has guessed some counts from the length of the text. The result then has no usage.
 	Estimated bool   `json:"estimated,omitzero"`
 	Error     string `json:"error,omitzero"`
 	// TimedOut says that the error is one of the bridge's own limits on time, such as that of 6 hours on any run.
@@ -51,21 +51,23 @@ type toolCall struct {
 	} `json:"function"`
 }
 
-// read takes in a frame's data, and returns its events.
+// read updates the progress with a frame's data, and returns the frame's events.
 func (at *progress) read(turn providers.Turn, data []byte) (events []contract.Event) {
 	var c chunk
 	if len(data) == 0 {
 		return nil
 	}
 	if jsonx.Unmarshal(data, &c) != nil {
-		return []contract.Event{contract.WarningEvent(contract.Warning{Code: contract.WarningAgentOutput, Message: "a malformed chunk from the bridge was left out"})}
+		warning := contract.Warning{Code: contract.WarningAgentOutput, Message: "a malformed chunk from the bridge was left out"}
+		return []contract.Event{contract.WarningEvent(warning)}
 	}
 	if len(c.Error) > 0 {
 		at.Error = rest.Explain(data, nil)
 		failure, _ := jsonx.Parse(c.Error)
 		at.TimedOut = failure.Get("type").Text == "run_lifetime_exceeded" || failure.Get("type").Text == "timeout"
 	}
-	if at.Estimated = at.Estimated || c.Usage.Estimated; c.Usage.CostScope == "total" {
+	at.Estimated = at.Estimated || c.Usage.Estimated
+	if c.Usage.CostScope == "total" {
 		at.Usage.Cost = 0
 	}
 	at.Usage.InputTokens += c.Usage.Input
@@ -89,7 +91,8 @@ func (call toolCall) event(turn providers.Turn) contract.Event {
 		return contract.RawEvent(turn.Backend, jsonx.MustMarshal(call))
 	}
 	return contract.ToolEvent(contract.ToolPart{
-		ID: call.ID, SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: "tool", Tool: call.Function.Name, CallID: call.ID,
+		ID: call.ID, SessionID: turn.Ref.SessionID, MessageID: turn.Ref.RunID, Type: "tool",
+		Tool: call.Function.Name, CallID: call.ID,
 		State: contract.ToolState{Status: contract.ToolRunning, Input: input.JSON()},
 	})
 }

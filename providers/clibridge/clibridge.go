@@ -37,11 +37,12 @@ type Config struct {
 type Provider struct {
 	config Config
 	api    rest.Client
-	// cancelled has the turns that must get no further attempt, by run id. The worker that follows a turn is the one that cancels it.
+	// cancelled has the turns that must get no further attempt, by run id.
+	// Memory is enough for that, since the worker that follows a turn is the one that cancels it.
 	cancelled rest.Cache[struct{}]
 }
 
-// New makes no call.
+// New checks the config and returns the provider. It does not contact the bridge.
 func New(_ context.Context, config Config) (*Provider, error) {
 	header := http.Header{}
 	if key := strings.TrimSpace(cmp.Or(config.APIKey, os.Getenv("CLI_BRIDGE_BEARER"))); key != "" {
@@ -51,7 +52,8 @@ func New(_ context.Context, config Config) (*Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
-	if config.Name = cmp.Or(config.Name, Name); len(config.Backends) == 0 {
+	config.Name = cmp.Or(config.Name, Name)
+	if len(config.Backends) == 0 {
 		config.Backends = []string{"claude-code", "opencode", "codex", "gemini", "kimi-code"}
 	}
 	return &Provider{config: config, api: api}, nil
@@ -63,15 +65,23 @@ func (p *Provider) Close() { p.api.Close() }
 // Credentials implements [providers.Credentialed].
 func (p *Provider) Credentials() []string { return p.api.Credentials() }
 
-// carried are the backend options that are passed on. What a harness makes of them is the bridge's to say.
-var carried = providers.Members{"model.model", "profile.prompt", "profile.model", "profile.tools", "profile.permissions", "profile.mcp"}
+// passedOn are the backend options that are sent to the bridge, which decides what a harness does with them.
+var passedOn = providers.Members{
+	"model.model", "profile.prompt", "profile.model", "profile.tools", "profile.permissions", "profile.mcp",
+}
 
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
-	d := providers.Descriptor{Name: p.config.Name, Capabilities: providers.MeshCapabilities(), CreateGuarantee: contract.ExactlyOne, Honours: providers.Members{"env"}}
-	d.Capabilities.Usage, d.Capabilities.Workspace.CwdBases = true, &contract.CwdBases{Host: true}
+	d := providers.Descriptor{
+		Name:            p.config.Name,
+		Capabilities:    providers.MeshCapabilities(),
+		CreateGuarantee: contract.ExactlyOne,
+		Honours:         providers.Members{"env"},
+	}
+	d.Capabilities.Usage = true
+	d.Capabilities.Workspace.CwdBases = &contract.CwdBases{Host: true}
 	for _, name := range p.config.Backends {
-		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: carried})
+		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: passedOn})
 	}
 	return d
 }

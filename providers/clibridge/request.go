@@ -39,7 +39,7 @@ type execution struct {
 	Timeout contract.Millis `json:"timeoutMs,omitzero"`
 }
 
-// runID names one attempt at a turn. The bridge never runs an id that it has once turned away, so each attempt needs its own.
+// runID names one attempt at a turn. The bridge never runs an id that it has once rejected, so each attempt needs its own.
 func runID(turn providers.Turn, attempt int) string {
 	if attempt == 0 {
 		return rest.Ref(turn).RunID
@@ -81,12 +81,13 @@ func modelAndProfile(turn providers.Turn) (string, *contract.Profile) {
 	}
 	if wanted.Default != "" && options.Model.Model != "" && options.Model.Model != wanted.Default {
 		agreeing := *profile
-		agreeing.Model.Default, profile = model, &agreeing
+		agreeing.Model.Default = model
+		profile = &agreeing
 	}
 	return turn.Backend + "/" + model, profile
 }
 
-// checkSessionModel refuses a model other than the session's first, which the bridge would use in its place without saying so.
+// checkSessionModel refuses a model other than the session's first, since the bridge would silently use the first instead.
 func (p *Provider) checkSessionModel(ctx context.Context, turn providers.Turn) error {
 	model, _ := modelAndProfile(turn)
 	if model == turn.Backend {

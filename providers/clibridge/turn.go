@@ -23,17 +23,19 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 		err := jsonx.Unmarshal([]byte(cmp.Or(offset, "{}")), &at)
 		for err == nil {
 			var more bool
-			if more, err = p.follow(ctx, turn, &at, yield); !more {
+			more, err = p.follow(ctx, turn, &at, yield)
+			if !more {
 				return
 			}
-			if errors.Is(err, errTurnedAway) || rest.StatusOf(err) == http.StatusGone {
+			if errors.Is(err, errRejected) || rest.StatusOf(err) == http.StatusGone {
 				more, err = p.nextAttempt(ctx, turn, &at, err, yield)
 			}
 			if !more {
 				return
 			}
 		}
-		if status := rest.StatusOf(err); status == http.StatusNotFound || status == http.StatusGone || status == http.StatusConflict {
+		switch rest.StatusOf(err) {
+		case http.StatusNotFound, http.StatusGone, http.StatusConflict:
 			err = providers.ErrNoProcess // The bridge has forgotten the run, or that part of it.
 		}
 		yield(providers.TurnOutput{}, rest.OrThrottled(err))
@@ -41,7 +43,10 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 }
 
 // follow yields what one connection has. Frames without an id belong to the next id, so they are held until it comes.
-func (p *Provider) follow(ctx context.Context, turn providers.Turn, at *progress, yield func(providers.TurnOutput, error) bool) (more bool, _ error) {
+// more is false once the turn has a result, or the reader has stopped.
+func (p *Provider) follow(
+	ctx context.Context, turn providers.Turn, at *progress, yield func(providers.TurnOutput, error) bool,
+) (more bool, _ error) {
 	request := rest.Request{Method: http.MethodGet, Path: runPath(turn, at.Attempt) + "/events"}
 	if at.LastID != "" {
 		request.Header = http.Header{"Last-Event-Id": {at.LastID}}
@@ -56,19 +61,22 @@ func (p *Provider) follow(ctx context.Context, turn providers.Turn, at *progress
 			return true, err
 		case string(frame.Data) == "[DONE]":
 			result, err := p.outcome(ctx, turn, next)
-			if err == nil {
-				yield(providers.TurnOutput{Events: held, Result: result}, nil)
+			if err != nil {
+				return true, err
 			}
-			return err != nil, err
+			yield(providers.TurnOutput{Events: held, Result: result}, nil)
+			return false, nil
 		}
-		if turnsAway(frame.Data) {
-			return true, errTurnedAway
+		if isRejection(frame.Data) {
+			return true, errRejected
 		}
-		if held = append(held, next.read(turn, frame.Data)...); frame.ID == "" {
+		held = append(held, next.read(turn, frame.Data)...)
+		if frame.ID == "" {
 			continue
 		}
 		next.LastID = frame.ID
-		if *at = next; !yield(providers.TurnOutput{Events: held, Offset: string(jsonx.MustMarshal(next))}, nil) {
+		*at = next
+		if !yield(providers.TurnOutput{Events: held, Offset: string(jsonx.MustMarshal(next))}, nil) {
 			return false, nil
 		}
 		held = nil
@@ -83,7 +91,8 @@ func (p *Provider) outcome(ctx context.Context, turn providers.Turn, at progress
 	}
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	if _, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: runPath(turn, at.Attempt) + "?wait_ms=30000"}, &run); err != nil {
+	request := rest.Request{Method: http.MethodGet, Path: runPath(turn, at.Attempt) + "?wait_ms=30000"}
+	if _, err := p.api.Do(ctx, request, &run); err != nil {
 		return nil, err
 	}
 	switch run.Status {

@@ -20,23 +20,23 @@ var errMissing = errors.New("the provider's package does not find the sandbox, w
 // misses is a run of look-ups that did not find a sandbox.
 type misses struct{ first, last time.Time }
 
-// staysMissing notes a miss, and reports whether the present run of them has lasted for a while.
-func (p *Provider) staysMissing(sandboxID string, while time.Duration) bool {
+// staysMissing records a miss, and reports whether the sandbox has now been missing for the whole period.
+func (p *Provider) staysMissing(sandboxID string, period time.Duration) bool {
 	run, _ := p.misses.Get(sandboxID)
 	now := time.Now()
-	if now.Sub(run.last) > max(while, time.Minute) { // Misses so far apart may belong to two outages.
+	if now.Sub(run.last) > max(period, time.Minute) { // Misses so far apart may belong to two outages.
 		run.first = now
 	}
 	p.misses.Put(sandboxID, misses{run.first, now})
-	return p.habits.provesAbsence || now.Sub(run.first) >= while
+	return p.quirks.provesAbsence || now.Sub(run.first) >= period
 }
 
-// judge returns the error of a call about a sandbox, with errMissing for a miss that does not yet prove absence.
-func (p *Provider) judge(sandboxID string, err error, while time.Duration) error {
+// classify returns the error of a call about a sandbox, but errMissing in place of a miss that does not yet prove absence.
+func (p *Provider) classify(sandboxID string, err error, period time.Duration) error {
 	if _, missed := p.misses.Get(sandboxID); missed && err == nil {
 		p.misses.Put(sandboxID, misses{})
 	}
-	if errors.Is(err, providers.ErrNotFound) && !p.staysMissing(sandboxID, while) {
+	if errors.Is(err, providers.ErrNotFound) && !p.staysMissing(sandboxID, period) {
 		return errMissing
 	}
 	return err
@@ -44,7 +44,7 @@ func (p *Provider) judge(sandboxID string, err error, while time.Duration) error
 
 // callAbout makes a call that needs a sandbox.
 func (p *Provider) callAbout(ctx context.Context, sandboxID, method string, params, result any, secrets map[string]string) error {
-	return p.judge(sandboxID, p.call(ctx, method, params, result, secrets), p.config.Absence.Duration())
+	return p.classify(sandboxID, p.call(ctx, method, params, result, secrets), p.config.Absence.Duration())
 }
 
 // State implements [providers.Inspector]. ComputeSDK has three statuses: running, stopped and error.
@@ -57,10 +57,10 @@ func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State
 // Destroy implements [providers.Provider]. It sends the delete for as long as the sandbox shows as running.
 // Some packages go on showing a deleted sandbox, as stopped.
 func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
-	deleted, while := false, p.config.Absence.Duration()
+	deleted, period := false, p.config.Absence.Duration()
 	return rest.AwaitAbsence(ctx, func() error {
 		var before string
-		err := p.judge(sandboxID, p.call(ctx, "destroy", sandboxID, &before, nil), while)
+		err := p.classify(sandboxID, p.call(ctx, "destroy", sandboxID, &before, nil), period)
 		_, thrown := errors.AsType[*vendorError](err)
 		switch {
 		case errors.Is(err, errMissing):
@@ -75,7 +75,8 @@ func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
 		case deleted && before != "running":
 			return providers.ErrNotFound
 		}
-		deleted, while = true, min(while, absenceAfterDelete)
+		deleted = true
+		period = min(period, absenceAfterDelete)
 		return nil
 	})
 }

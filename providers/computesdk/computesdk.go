@@ -58,7 +58,7 @@ type Provider struct {
 	// settings are the texts that the package was given, any of which may be a key.
 	settings    map[string]string
 	credentials []string
-	habits      habits
+	quirks      quirks
 	misses      rest.Cache[misses]
 
 	mu      sync.Mutex
@@ -68,7 +68,8 @@ type Provider struct {
 
 // New starts the sidecar and loads the package, so that a fault in the set-up shows at once.
 func New(ctx context.Context, config Config) (*Provider, error) {
-	config.Name, config.Absence = cmp.Or(config.Name, Name), cmp.Or(config.Absence, contract.ToMillis(5*time.Minute))
+	config.Name = cmp.Or(config.Name, Name)
+	config.Absence = cmp.Or(config.Absence, contract.ToMillis(5*time.Minute))
 	p := &Provider{config: config, env: []string{"PATH=" + os.Getenv("PATH")}, settings: map[string]string{}}
 	for _, name := range config.PassEnv {
 		value, set := os.LookupEnv(name)
@@ -85,7 +86,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		p.Close()
 		return nil, err
 	}
-	p.habits = knownHabits[vendor]
+	p.quirks = knownQuirks[vendor]
 	return p, nil
 }
 
@@ -116,11 +117,13 @@ func (p *Provider) Credentials() []string { return p.credentials }
 func (p *Provider) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed = true; p.sidecar != nil {
+	p.closed = true
+	if p.sidecar != nil {
 		p.sidecar.close()
 	}
 }
 
+// running returns the sidecar, and starts a new one if the last has ended.
 func (p *Provider) running(ctx context.Context) (*sidecar, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -133,15 +136,17 @@ func (p *Provider) running(ctx context.Context) (*sidecar, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
-	if err := started.call(ctx, "setUp", Config{Package: p.config.Package, Export: p.config.Export, Options: p.config.Options}, nil); err != nil {
+	setUp := Config{Package: p.config.Package, Export: p.config.Export, Options: p.config.Options}
+	if err := started.call(ctx, "setUp", setUp, nil); err != nil {
 		started.close()
-		return nil, fmt.Errorf("load %s, which needs \"npm install computesdk@4.1.4 %[1]s\" in the directory %q: %w", p.config.Package, cmp.Or(p.config.Dir, "."), p.explain(err, nil))
+		return nil, fmt.Errorf("load %s, which needs \"npm install computesdk@4.1.4 %[1]s\" in the directory %q: %w",
+			p.config.Package, cmp.Or(p.config.Dir, "."), p.explain(err, nil))
 	}
 	p.sidecar = started
 	return started, nil
 }
 
-// explain adds a package's own words to its error, less all that may be secret.
+// explain adds a package's own message to its error, with everything masked that may be secret.
 func (p *Provider) explain(err error, secrets map[string]string) error {
 	thrown, ok := errors.AsType[*vendorError](err)
 	if !ok {
@@ -164,9 +169,13 @@ func (p *Provider) call(ctx context.Context, method string, params, result any, 
 
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
+	members := providers.Members{"env", "secrets", "workspace.environment", "workspace.image"}
 	d := providers.Descriptor{
-		Name: p.config.Name, Capabilities: providers.MeshCapabilities(), CreateGuarantee: contract.AtMostOnce, MaxLifetime: p.config.MaxLifetime,
-		Honours: slices.DeleteFunc(providers.Members{"env", "secrets", "workspace.environment", "workspace.image"}, p.habits.ignores.Covers),
+		Name:            p.config.Name,
+		Capabilities:    providers.MeshCapabilities(),
+		CreateGuarantee: contract.AtMostOnce,
+		MaxLifetime:     p.config.MaxLifetime,
+		Honours:         slices.DeleteFunc(members, p.quirks.ignores.Covers),
 	}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
 	return d
@@ -175,23 +184,25 @@ func (p *Provider) Describe() providers.Descriptor {
 // Create implements [providers.Provider]. Whatever the package throws leaves the outcome open.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (sandboxID string, _ error) {
 	if _, err := p.running(ctx); err != nil {
-		return "", contract.Errorf(contract.ProviderFailed, "provider %s cannot start its sidecar; restart the worker to see why", p.config.Name).WithRetry()
+		return "", contract.Errorf(contract.ProviderFailed,
+			"provider %s cannot start its sidecar; restart the worker to see why", p.config.Name).WithRetry()
 	}
-	params := map[string]any{"token": spec.Token, "options": p.habits.createOptions(spec)}
+	params := map[string]any{"token": spec.Token, "options": p.quirks.createOptions(spec)}
 	err := p.call(ctx, "create", params, &sandboxID, spec.Input.Secrets.Values)
 	return sandboxID, err
 }
 
 // Lookup implements [providers.Provider]. It finds a sandbox that this sidecar made, or that the package lists with its labels.
 func (p *Provider) Lookup(ctx context.Context, token string) (sandboxID string, _ error) {
-	params := map[string]any{"label": providers.LabelToken, "token": token, "list": !p.habits.cannotList}
+	params := map[string]any{"label": providers.LabelToken, "token": token, "list": !p.quirks.cannotList}
 	err := p.call(ctx, "find", params, &sandboxID, nil)
 	return sandboxID, err
 }
 
 // Probe implements [providers.Provider]. Its command gives git an identity.
 func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
-	reply, err := p.Exec(ctx, sandboxID, providers.Command{Script: toolchain.GitIdentityScript, Timeout: contract.ToMillis(5 * time.Second)})
+	command := providers.Command{Script: toolchain.GitIdentityScript, Timeout: contract.ToMillis(5 * time.Second)}
+	reply, err := p.Exec(ctx, sandboxID, command)
 	if err == nil && reply.ExitCode != 0 {
 		return fmt.Errorf("the probe ended with status %d", reply.ExitCode)
 	}

@@ -8,9 +8,9 @@ import (
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
-// habits are the ways in which a package departs from ComputeSDK's common interface.
+// quirks are the ways in which a package departs from ComputeSDK's common interface.
 // The zero value is for a package of which nothing is known.
-type habits struct {
+type quirks struct {
 	// provesAbsence says that it reports a sandbox as missing only if it is, and throws any other error.
 	provesAbsence bool
 	// cannotList says that its list always throws.
@@ -23,29 +23,42 @@ type habits struct {
 	addOptions func(options map[string]any, spec providers.Spec)
 }
 
-// knownHabits is by the name that a package gives its provider.
-var knownHabits = map[string]habits{
+// knownQuirks is by the name that a package gives its provider.
+var knownQuirks = map[string]quirks{
 	"just-bash": {provesAbsence: true, ignores: providers.Members{"workspace.environment", "workspace.image"}},
-	"e2b": {limitsCommands: true, ignores: providers.Members{"workspace.image"}, addOptions: func(options map[string]any, _ providers.Spec) {
-		options["network"] = map[string]bool{"allowPublicTraffic": false}
-	}},
+	"e2b": {
+		limitsCommands: true,
+		ignores:        providers.Members{"workspace.image"},
+		addOptions: func(options map[string]any, _ providers.Spec) {
+			options["network"] = map[string]bool{"allowPublicTraffic": false}
+		},
+	},
 	"daytona": {provesAbsence: true, addOptions: func(options map[string]any, spec providers.Spec) {
 		// The package takes timeout as the wait for the create. Older releases of Daytona's SDK
 		// ignore ttlMinutes, and then the sandbox is deleted once it has been idle for as long.
 		minutes := rest.Whole(spec.Lifetime, time.Minute)
-		options["ttlMinutes"], options["autoStopInterval"], options["autoDeleteInterval"] = minutes, minutes, 0
+		options["ttlMinutes"] = minutes
+		options["autoStopInterval"] = minutes
+		options["autoDeleteInterval"] = 0
 	}},
 	// Unless told not to, these two publish a port for ComputeSDK's streaming daemon.
-	"modal": {cannotList: true, ignores: providers.Members{"workspace.image"}, addOptions: func(options map[string]any, _ providers.Spec) {
-		options["daemonSsePort"] = false
-	}},
+	"modal": {
+		cannotList: true,
+		ignores:    providers.Members{"workspace.image"},
+		addOptions: func(options map[string]any, _ providers.Spec) { options["daemonSsePort"] = false },
+	},
 	"vercel": {cannotList: true, addOptions: func(options map[string]any, _ providers.Spec) {
-		options["daemonSsePort"], options["env"] = false, options["envs"] // The package drops envs.
+		options["daemonSsePort"] = false
+		options["env"] = options["envs"] // The package drops envs.
 	}},
 }
 
-func (h habits) createOptions(spec providers.Spec) map[string]any {
-	options := map[string]any{"envs": spec.Input.Variables(), "metadata": rest.Labels(spec), "timeout": contract.ToMillis(spec.Lifetime)}
+func (h quirks) createOptions(spec providers.Spec) map[string]any {
+	options := map[string]any{
+		"envs":     spec.Input.Variables(),
+		"metadata": rest.Labels(spec),
+		"timeout":  contract.ToMillis(spec.Lifetime),
+	}
 	if template := spec.Input.Workspace.Environment; template != "" {
 		options["templateId"] = template
 	}

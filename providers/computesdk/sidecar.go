@@ -55,7 +55,7 @@ type vendorError struct{ message string }
 
 func (e *vendorError) Error() string { return "the provider's package failed" }
 
-// startSidecar discards what the process prints, which may hold secrets.
+// startSidecar starts the Node process. What that prints is discarded, since it may hold secrets.
 func startSidecar(node, dir string, env []string) (*sidecar, error) {
 	replies, childEnd, err := os.Pipe()
 	if err != nil {
@@ -128,7 +128,8 @@ func (s *sidecar) call(ctx context.Context, method string, params, result any) e
 	defer s.forget(id)
 
 	line := lineEnds.Replace(string(jsonx.MustMarshal(request{id, method, params}))) + "\n"
-	for unsent := s.requests; ; {
+	unsent := s.requests // It becomes nil once the request is sent, which disables that case.
+	for {
 		select {
 		case unsent <- []byte(line):
 			unsent = nil

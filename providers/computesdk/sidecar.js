@@ -48,12 +48,13 @@ async function labelsOf(sandbox) {
 const started = "@agentmesh-started@";
 
 /**
- * Asks again after a failure, since no error of a package says for sure that its sandbox has gone.
+ * Calls use with a sandbox. After a failure it looks the sandbox up again,
+ * since no error of a package says for sure that its sandbox has gone.
  * @template T
  * @param {string} id
  * @param {(sandbox: Sandbox) => Promise<T>} use
  */
-async function inside(id, use) {
+async function withSandbox(id, use) {
   const sandbox = await get(id);
   try {
     return await use(sandbox);
@@ -64,14 +65,15 @@ async function inside(id, use) {
 }
 
 /**
- * Keeps the timeout itself, since some packages ignore it.
+ * Runs a command. It enforces the timeout itself, since some packages ignore it.
  * @param {Sandbox} sandbox
  * @param {Run} run
  */
 async function runCommand(sandbox, { command, timeoutMs, maxLength }) {
   /** @param {string} text */
   const kept = (text) => text.slice(0, maxLength).toWellFormed();
-  const finished = sandbox.runCommand(`printf ${started}\n${command}`, { timeout: timeoutMs }).then(({ exitCode, stdout, stderr }) => {
+  const running = sandbox.runCommand(`printf ${started}\n${command}`, { timeout: timeoutMs });
+  const finished = running.then(({ exitCode, stdout, stderr }) => {
     if (exitCode === 127 && !stdout.includes(started)) throw new Error(`the command's result was lost: ${stderr}`);
     const output = stdout.replace(started, "");
     return { exitCode, stdout: kept(output), stderr: kept(stderr), truncated: Math.max(output.length, stderr.length) > maxLength };
@@ -116,21 +118,21 @@ const methods = {
     throw new Gone();
   },
   /** @param {string} id */
-  status: (id) => inside(id, async (sandbox) => (await sandbox.getInfo()).status),
+  status: (id) => withSandbox(id, async (sandbox) => (await sandbox.getInfo()).status),
   /**
    * Returns the status from before the delete.
    * @param {string} id
    */
   destroy: (id) =>
-    inside(id, async (sandbox) => {
+    withSandbox(id, async (sandbox) => {
       const { status } = await sandbox.getInfo().catch(() => ({ status: "running" }));
       await sandboxes.destroy(id);
       return status;
     }),
   /** @param {Run} run */
-  run: (run) => inside(run.sandboxId, (sandbox) => runCommand(sandbox, run)),
+  run: (run) => withSandbox(run.sandboxId, (sandbox) => runCommand(sandbox, run)),
   /** @param {{ sandboxId: string, path: string, content: string }} file */
-  write: ({ sandboxId, path, content }) => inside(sandboxId, (sandbox) => sandbox.filesystem.writeFile(path, content)),
+  write: ({ sandboxId, path, content }) => withSandbox(sandboxId, (sandbox) => sandbox.filesystem.writeFile(path, content)),
 };
 
 const replies = createWriteStream("", { fd: 3 });

@@ -21,7 +21,8 @@ type run struct {
 	MaxLength int `json:"maxLength"`
 }
 
-// run exports the command's variables itself. The packages put them before the first word, where the shell does not see them.
+// run runs a command. It exports the command's variables in the script, because the packages
+// put them before the script's first word, where the rest of the script does not see them.
 func (p *Provider) run(ctx context.Context, sandboxID string, command providers.Command, maxLength int) (contract.ExecReply, error) {
 	var reply contract.ExecReply
 	var script strings.Builder
@@ -29,7 +30,7 @@ func (p *Provider) run(ctx context.Context, sandboxID string, command providers.
 		script.WriteString(shellword.Join("export", name+"="+value) + "\n")
 	}
 	params := run{SandboxID: sandboxID, Command: script.String() + command.Script, MaxLength: maxLength}
-	if command.Timeout > 0 || p.habits.limitsCommands {
+	if command.Timeout > 0 || p.quirks.limitsCommands {
 		params.Timeout = &command.Timeout
 	}
 	err := p.callAbout(ctx, sandboxID, "run", params, &reply, command.Env)
@@ -37,10 +38,12 @@ func (p *Provider) run(ctx context.Context, sandboxID string, command providers.
 }
 
 // Exec implements [providers.Executor]. A command is left running after its timeout, unless the package ends it.
-func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers.Command) (_ contract.ExecReply, err error) {
-	if command.Script, err = rest.InDirectory(command); err != nil {
+func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers.Command) (contract.ExecReply, error) {
+	script, err := rest.InDirectory(command)
+	if err != nil {
 		return contract.ExecReply{}, err
 	}
+	command.Script = script
 	return p.run(ctx, sandboxID, command, contract.MaxBulkBytes)
 }
 
@@ -77,8 +80,9 @@ func (p *Provider) ReadFile(ctx context.Context, sandboxID, file string) ([]byte
 	if err := rest.CheckPath("path", file); err != nil {
 		return nil, err
 	}
-	encoded, err := p.onFile(ctx, sandboxID, file, fmt.Sprintf(`[ -e "$file" ] || exit %d; [ -f "$file" ] && [ -r "$file" ] || exit %d
-		[ $(wc -c < "$file") -le %d ] || exit %d; base64 "$file"`, missing, irregular, contract.MaxBulkBytes, tooLarge))
+	const script = `[ -e "$file" ] || exit %d; [ -f "$file" ] && [ -r "$file" ] || exit %d
+		[ $(wc -c < "$file") -le %d ] || exit %d; base64 "$file"`
+	encoded, err := p.onFile(ctx, sandboxID, file, fmt.Sprintf(script, missing, irregular, contract.MaxBulkBytes, tooLarge))
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +95,9 @@ func (p *Provider) WriteFile(ctx context.Context, sandboxID, file string, conten
 		return err
 	}
 	name := "agentmesh-" + rand.Text()
-	params := map[string]string{"sandboxId": sandboxID, "path": "/tmp/" + name, "content": base64.StdEncoding.EncodeToString(content)}
+	params := map[string]string{
+		"sandboxId": sandboxID, "path": "/tmp/" + name, "content": base64.StdEncoding.EncodeToString(content),
+	}
 	if err := p.callAbout(ctx, sandboxID, "write", params, nil, nil); err != nil {
 		return err
 	}

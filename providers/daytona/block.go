@@ -15,7 +15,7 @@ import (
 // connectTimeout ends an attempt whose packets are dropped. It leaves a probe time for its other calls.
 const connectTimeout = 1500 * time.Millisecond
 
-// confirmBlock returns nil once the sandbox cannot connect to Daytona's own API, which it can on every tier until it is blocked.
+// confirmBlock returns nil once the sandbox cannot connect to Daytona's own API, which is reachable on every tier otherwise.
 // Daytona applies the block in the background, after it has reported the sandbox as started, and never says when it is done.
 func (p *Provider) confirmBlock(ctx context.Context, sandboxID string) error {
 	api, err := url.Parse(p.api.Base)
@@ -33,7 +33,8 @@ func (p *Provider) confirmBlock(ctx context.Context, sandboxID string) error {
 	case err != nil:
 		return err
 	case reply.ExitCode == commandNotFound:
-		return contract.Errorf(contract.ProviderFailed, "the sandbox lacks bash, which confirms blocked egress; choose an image that has it")
+		return contract.Errorf(contract.ProviderFailed,
+			"the sandbox lacks bash, which confirms blocked egress; choose an image that has it")
 	case reply.ExitCode == 0 || reply.Stdout == "":
 		return errors.New("the sandbox's egress is not yet known to be blocked")
 	}

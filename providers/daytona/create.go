@@ -60,21 +60,22 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		return "", unreached
 	}
 	classed := rest.OrRefused(err, p.Describe().Name, spec.Input.Secrets.Values)
-	switch status := rest.StatusOf(err); {
+	status := rest.StatusOf(err)
+	switch {
 	case err == nil && made.ID != "":
 		return made.ID, nil
 	case status == http.StatusUnauthorized || status == http.StatusTooManyRequests:
 		return "", classed
 	}
 	// Even a refusal may be due to an earlier send, whose sandbox has used up a quota.
-	id, unsure := p.Lookup(ctx, spec.Token)
+	id, lookupErr := p.Lookup(ctx, spec.Token)
 	switch {
-	case unsure == nil:
+	case lookupErr == nil:
 		return id, nil
 	case err == nil:
 		return "", errors.New("the reply to a create names no sandbox")
-	case errors.Is(unsure, providers.ErrNotFound) && rest.StatusOf(err) != http.StatusConflict:
-		return "", p.orPostponed(ctx, err, classed, request.Snapshot)
+	case errors.Is(lookupErr, providers.ErrNotFound) && status != http.StatusConflict:
+		return "", p.orThrottled(ctx, err, classed, request.Snapshot)
 	}
 	return "", err
 }
@@ -85,13 +86,14 @@ var (
 	snapshotNotReady = regexp.MustCompile(`^Snapshot .* is (inactive|pending|pulling|building|snapshotting)$`)
 )
 
-// orPostponed returns a pause if a create that failed can succeed later, and otherwise its classed error.
-func (p *Provider) orPostponed(ctx context.Context, err, classed error, snapshot string) error {
+// orThrottled returns a *providers.Throttled if a create that failed can succeed later, and otherwise the classed error.
+func (p *Provider) orThrottled(ctx context.Context, err, classed error, snapshot string) error {
 	failed, ok := errors.AsType[*rest.StatusError](err)
 	if !ok || failed.Status != http.StatusBadRequest {
 		return classed
 	}
-	switch message := rest.Explain(failed.Body, nil); {
+	message := rest.Explain(failed.Body, nil)
+	switch {
 	case noRoom.MatchString(message):
 		return &providers.Throttled{Reason: message}
 	case snapshotNotReady.MatchString(message):
@@ -104,12 +106,18 @@ func (p *Provider) orPostponed(ctx context.Context, err, classed error, snapshot
 	return classed
 }
 
-// imageReference keeps a reference from adding to the Dockerfile that it goes into.
+// imageReference matches an image's name. It is put into a Dockerfile, and must not be able to add instructions to that.
 var imageReference = regexp.MustCompile(`^\w[\w./:@-]*$`)
 
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
-	request = createRequest{Name: nameFor(spec.Token), Target: p.config.Target, Labels: rest.Labels(spec), TTLMinutes: rest.Whole(spec.Lifetime, time.Minute)}
-	if request.Env, err = spool.Variables(spec.Input); err != nil {
+	request = createRequest{
+		Name:       nameFor(spec.Token),
+		Target:     p.config.Target,
+		Labels:     rest.Labels(spec),
+		TTLMinutes: rest.Whole(spec.Lifetime, time.Minute),
+	}
+	request.Env, err = spool.Variables(spec.Input)
+	if err != nil {
 		return request, err
 	}
 	if spec.Snapshot != "" {
@@ -141,7 +149,8 @@ func (r *createRequest) setSource(workspace contract.Workspace, defaultSnapshot 
 
 func (r *createRequest) setResources(resources contract.Resources) error {
 	if r.Build.Dockerfile == "" && (resources.CPU > 0 || resources.MemoryMB > 0 || resources.DiskMB > 0 || resources.GPU != "") {
-		return rest.Unsupported("input.resources", "a Daytona snapshot fixes its resources; leave them out, or give workspace.image")
+		return rest.Unsupported("input.resources",
+			"a Daytona snapshot fixes its resources; leave them out, or give workspace.image")
 	}
 	if resources.CPU != math.Trunc(resources.CPU) || resources.CPU > math.MaxInt32 {
 		return rest.Unsupported("input.resources.cpu", "Daytona takes a whole number of cores")

@@ -47,12 +47,13 @@ type Config struct {
 // Provider is one Daytona organisation.
 type Provider struct {
 	spool.Spool
-	config  Config
-	api     rest.Client
+	config Config
+	api    rest.Client
+	// proxies has the URL of each sandbox's toolbox proxy.
 	proxies rest.Cache[string]
 }
 
-// New makes no call.
+// New checks the config and returns the provider. It does not contact Daytona.
 func New(_ context.Context, config Config) (*Provider, error) {
 	key, err := rest.Key(config.APIKey, "DAYTONA_API_KEY")
 	if err != nil {
@@ -60,7 +61,8 @@ func New(_ context.Context, config Config) (*Provider, error) {
 	}
 	p := &Provider{config: config}
 	p.Spool = spool.New(toolbox{p})
-	if p.api, err = rest.New(cmp.Or(config.APIURL, "https://app.daytona.io/api"), rest.Bearer(key)); err != nil {
+	p.api, err = rest.New(cmp.Or(config.APIURL, "https://app.daytona.io/api"), rest.Bearer(key))
+	if err != nil {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
 	return p, nil
@@ -75,10 +77,12 @@ func (p *Provider) Credentials() []string { return p.api.Credentials() }
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
 	d := spool.Describe(cmp.Or(p.config.Name, Name))
-	d.CreateGuarantee, d.Settle = contract.ExactlyOne, cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
+	d.CreateGuarantee = contract.ExactlyOne
+	d.Settle = cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
 	d.InstallAgents = p.config.InstallAgents
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
-	d.Honours = append(d.Honours, "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu")
+	d.Honours = append(d.Honours, "workspace.environment", "workspace.image",
+		"resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu")
 	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressBlocked}}
 	if p.config.NetworkOverrides {
 		d.Capabilities.Create.Egress = []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}
@@ -97,9 +101,14 @@ type sandbox struct {
 	BlockAll    bool              `json:"networkBlockAll"`
 }
 
-// down reports whether the sandbox will take no work unless someone revives it. A state that is not known may yet pass.
+// down reports whether the sandbox will take no work unless someone starts it again.
+// A state that is not known here does not count, since it may be temporary.
 func (s sandbox) down() bool {
-	return slices.Contains([]string{"error", "build_failed", "stopping", "stopped", "pausing", "paused", "archiving", "archived", "destroying"}, s.State)
+	switch s.State {
+	case "error", "build_failed", "stopping", "stopped", "pausing", "paused", "archiving", "archived", "destroying":
+		return true
+	}
+	return false
 }
 
 func pathOf(idOrName string) string { return "/sandbox/" + url.PathEscape(idOrName) }
@@ -128,14 +137,18 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 	case err != nil:
 		return err
 	case found.down():
-		return contract.Errorf(contract.ProviderFailed, "the sandbox's state is %s: %s", found.State, rest.Quote(found.ErrorReason, found.Env))
+		return contract.Errorf(contract.ProviderFailed, "the sandbox's state is %s: %s",
+			found.State, rest.Quote(found.ErrorReason, found.Env))
 	case found.State != "started":
 		return fmt.Errorf("the sandbox's state is %.32q", found.State)
 	}
-	if err := p.Spool.Probe(ctx, sandboxID); err != nil || !found.BlockAll {
+	if err := p.Spool.Probe(ctx, sandboxID); err != nil {
 		return err
 	}
-	return p.confirmBlock(ctx, sandboxID)
+	if found.BlockAll {
+		return p.confirmBlock(ctx, sandboxID)
+	}
+	return nil
 }
 
 // State implements [providers.Inspector].
@@ -157,7 +170,8 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 			Next  string    `json:"nextCursor"`
 		}
 		_, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: "/sandbox?" + query.Encode()}, &page)
-		return slices.DeleteFunc(page.Items, func(s sandbox) bool { return s.State == "destroyed" }), page.Next, rest.OrThrottled(err)
+		existing := slices.DeleteFunc(page.Items, func(s sandbox) bool { return s.State == "destroyed" })
+		return existing, page.Next, rest.OrThrottled(err)
 	})
 	return rest.Selected(all, filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Labels, s.down() })
 }
@@ -178,9 +192,10 @@ func (p *Provider) Destroy(ctx context.Context, sandboxID string) error {
 	return rest.AwaitAbsence(ctx, func() error {
 		if !accepted {
 			_, err := p.api.Do(ctx, rest.Request{Method: http.MethodDelete, Path: pathOf(sandboxID)}, nil)
-			if accepted = err == nil; !accepted && rest.StatusOf(err) != http.StatusConflict {
+			if err != nil && rest.StatusOf(err) != http.StatusConflict { // After a conflict the delete is sent again.
 				return rest.AboutSandbox(err)
 			}
+			accepted = err == nil
 		}
 		_, err := p.get(ctx, sandboxID)
 		return err

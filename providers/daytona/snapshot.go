@@ -22,7 +22,7 @@ type snapshot struct {
 
 type snapshotRequest struct {
 	Name string `json:"name"`
-	// Memory is a must for a VM that runs, and impossible for a container.
+	// Memory must be true for a running VM, and false for a container.
 	Memory bool `json:"includeMemory"`
 }
 
@@ -36,29 +36,34 @@ func (p *Provider) getSnapshot(ctx context.Context, idOrName string) (found snap
 
 // Snapshot implements [providers.Snapshotter]. Daytona works in the background, and may not show a snapshot until it is done.
 func (p *Provider) Snapshot(ctx context.Context, sandboxID, name string) (string, error) {
-	for asked, pause := false, (wait.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}); ; {
-		// In this order: a source that is no longer busy has left its snapshot, if it made one.
+	pause := wait.Backoff{Min: 50 * time.Millisecond, Max: 2 * time.Second}
+	asked := false
+	for {
+		// Read the source first: if it is not busy, any snapshot that it was making shows in the second read.
 		source, sourceErr := p.get(ctx, sandboxID)
 		found, err := p.getSnapshot(ctx, name)
+		if err != nil {
+			return "", err
+		}
 		busy := source.State == "snapshotting"
 		switch {
-		case err != nil:
 		case found.State == "active" && !busy:
 			return found.ID, nil
 		case found.State == "error" || found.State == "build_failed":
-			err = contract.Errorf(contract.ProviderFailed, "Daytona could not take the snapshot: %s", rest.Quote(found.ErrorReason, source.Env)).WithRetry()
-		case found.ID != "" || busy:
+			return "", contract.Errorf(contract.ProviderFailed, "Daytona could not take the snapshot: %s",
+				rest.Quote(found.ErrorReason, source.Env)).WithRetry()
+		case found.ID != "" || busy: // It is being taken.
 		case sourceErr != nil:
-			err = sourceErr
+			return "", sourceErr
 		case asked:
-			err = errors.New("the snapshot was accepted, and has not appeared")
+			return "", errors.New("the snapshot was accepted, and has not appeared")
 		default:
-			asked, err = true, p.askForSnapshot(ctx, source, name)
+			if err := p.askForSnapshot(ctx, source, name); err != nil {
+				return "", err
+			}
+			asked = true
 		}
-		if err == nil {
-			err = pause.Wait(ctx)
-		}
-		if err != nil {
+		if err := pause.Wait(ctx); err != nil {
 			return "", err
 		}
 	}
@@ -73,10 +78,10 @@ func (p *Provider) askForSnapshot(ctx context.Context, source sandbox, name stri
 	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, source.Env)
 }
 
-// activationWaits matches the refusals of an activation that pass by themselves.
+// activationWaits matches the refusals of an activation that are only temporary.
 var activationWaits = regexp.MustCompile(`already active|cannot be activated - it is in|deactivation is still in progress`)
 
-// activateSnapshot begins to revive a snapshot, which Daytona deactivates once it has not been used for 14 days.
+// activateSnapshot begins to reactivate a snapshot, which Daytona deactivates once it has not been used for 14 days.
 func (p *Provider) activateSnapshot(ctx context.Context, idOrName string) error {
 	found, err := p.getSnapshot(ctx, idOrName)
 	if err != nil || found.State != "inactive" {

@@ -40,10 +40,11 @@ type executeRequest struct {
 }
 
 func (t toolbox) Run(ctx context.Context, sandboxID, command string, env map[string]string) ([]byte, error) {
-	const seconds = 60 // The default of 10 is less than the spool may wait for news.
+	const seconds = 60 // The default of 10 is less than the spool may wait for output.
 	var reply struct {
 		Output string `json:"result"`
 	}
-	err := t.call(ctx, sandboxID, rest.Request{Method: http.MethodPost, Path: "/process/execute", JSON: executeRequest{command, env, seconds}}, &reply)
+	request := rest.Request{Method: http.MethodPost, Path: "/process/execute", JSON: executeRequest{command, env, seconds}}
+	err := t.call(ctx, sandboxID, request, &reply)
 	return []byte(reply.Output), err
 }

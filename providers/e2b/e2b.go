@@ -31,7 +31,7 @@ type Config struct {
 	APIKey string `json:"apiKey,omitzero"`
 	// APIURL defaults to https://api.e2b.app.
 	APIURL string `json:"apiUrl,omitzero"`
-	// SandboxURL is the proxy before all sandboxes. By default it follows from each one's domain.
+	// SandboxURL is the proxy in front of all sandboxes. By default it follows from each one's domain.
 	SandboxURL string `json:"sandboxUrl,omitzero"`
 	// Template is for creates without workspace.environment, and defaults to "base".
 	Template string `json:"template,omitzero"`
@@ -46,12 +46,12 @@ type Config struct {
 // Provider is one E2B account.
 type Provider struct {
 	spool.Spool
-	config Config
-	api    rest.Client
-	doors  rest.Cache[door]
+	config    Config
+	api       rest.Client
+	endpoints rest.Cache[endpoint]
 }
 
-// New makes no call.
+// New checks the config and returns the provider. It does not contact E2B.
 func New(_ context.Context, config Config) (*Provider, error) {
 	key, err := rest.Key(config.APIKey, "E2B_API_KEY")
 	if err != nil {
@@ -59,10 +59,11 @@ func New(_ context.Context, config Config) (*Provider, error) {
 	}
 	p := &Provider{config: config}
 	p.Spool = spool.New(envd{p})
-	if p.api, err = rest.New(cmp.Or(config.APIURL, "https://api.e2b.app"), http.Header{"X-Api-Key": {key}}); err != nil {
+	p.api, err = rest.New(cmp.Or(config.APIURL, "https://api.e2b.app"), http.Header{"X-Api-Key": {key}})
+	if err != nil {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
-	if _, err = rest.New(cmp.Or(config.SandboxURL, p.api.Base), nil); err != nil {
+	if _, err := rest.New(cmp.Or(config.SandboxURL, p.api.Base), nil); err != nil {
 		return nil, fmt.Errorf("sandboxUrl: %w", err)
 	}
 	return p, nil
@@ -77,11 +78,15 @@ func (p *Provider) Credentials() []string { return p.api.Credentials() }
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
 	d := spool.Describe(cmp.Or(p.config.Name, Name))
-	d.CreateGuarantee, d.Settle = contract.OneSurvivor, cmp.Or(p.config.Settle, contract.ToMillis(2*time.Minute))
-	d.MaxLifetime, d.InstallAgents = cmp.Or(p.config.MaxLifetime, contract.ToMillis(time.Hour)), p.config.InstallAgents
+	d.CreateGuarantee = contract.OneSurvivor
+	d.Settle = cmp.Or(p.config.Settle, contract.ToMillis(2*time.Minute))
+	d.MaxLifetime = cmp.Or(p.config.MaxLifetime, contract.ToMillis(time.Hour))
+	d.InstallAgents = p.config.InstallAgents
 	d.Honours = append(d.Honours, "workspace.environment")
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
-	d.Capabilities.Create = &contract.CreateCapabilities{Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked}}
+	d.Capabilities.Create = &contract.CreateCapabilities{
+		Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
+	}
 	return d
 }
 
@@ -131,34 +136,39 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		request.Network = network{AllowOut: egress.AllowDomains, DenyOut: []string{"0.0.0.0/0"}}
 	}
 	var made sandbox
-	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
+	header := http.Header{"Idempotency-Key": {spec.Token}}
+	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: header, JSON: request}, &made)
 	if err != nil {
 		return "", p.createError(err, spec)
 	}
 	if made.ID == "" {
 		return "", errors.New("the reply to a create names no sandbox")
 	}
-	p.remember(made)
+	p.cacheEndpoint(made)
 	return made.ID, nil
 }
 
+// createError classes the error of a create, by E2B's error code and its Should-Retry header.
 func (p *Provider) createError(err error, spec providers.Spec) error {
 	name, secrets := p.Describe().Name, spec.Input.Secrets.Values
-	if failed, ok := errors.AsType[*rest.StatusError](err); ok {
-		body, _ := jsonx.Parse(failed.Body)
-		switch code, retry := body.Get("error_code").Text, failed.Header.Get("Should-Retry"); {
-		case code == "idempotency_in_progress" || code == "idempotency_outcome_unknown":
-			return fmt.Errorf("%w: %s", err, code)
-		case code == "sandbox_no_compatible_node":
-			return failed.Refusal(name, secrets)
-		case code == "sandbox_capacity_unavailable",
-			retry == "true" && (failed.Status/100 == 4 || failed.Status == http.StatusServiceUnavailable):
-			pause := failed.Throttled()
-			pause.Reason = rest.Explain(failed.Body, secrets)
-			return pause
-		case failed.Status == http.StatusTooManyRequests && retry == "false":
-			return failed.Refusal(name, secrets)
-		}
+	failed, ok := errors.AsType[*rest.StatusError](err)
+	if !ok {
+		return rest.OfCreate(err, name, secrets)
+	}
+	body, _ := jsonx.Parse(failed.Body)
+	code, retry := body.Get("error_code").Text, failed.Header.Get("Should-Retry")
+	switch {
+	case code == "idempotency_in_progress" || code == "idempotency_outcome_unknown":
+		return fmt.Errorf("%w: %s", err, code)
+	case code == "sandbox_no_compatible_node":
+		return failed.Refusal(name, secrets)
+	case code == "sandbox_capacity_unavailable",
+		retry == "true" && (failed.Status/100 == 4 || failed.Status == http.StatusServiceUnavailable):
+		pause := failed.Throttled()
+		pause.Reason = rest.Explain(failed.Body, secrets)
+		return pause
+	case failed.Status == http.StatusTooManyRequests && retry == "false":
+		return failed.Refusal(name, secrets)
 	}
 	return rest.OfCreate(err, name, secrets)
 }
@@ -197,7 +207,9 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 	if filter.Token != "" {
 		label, value = providers.LabelToken, filter.Token
 	}
-	return rest.Selected(p.labelled(ctx, label, value), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Metadata, s.paused() })
+	return rest.Selected(p.labelled(ctx, label, value), filter, func(s sandbox) (string, map[string]string, bool) {
+		return s.ID, s.Metadata, s.paused()
+	})
 }
 
 func (p *Provider) get(ctx context.Context, sandboxID string) (sandbox, error) {

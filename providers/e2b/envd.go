@@ -17,17 +17,17 @@ import (
 
 const envdPort = "49983"
 
-// door is the way to the daemon in one sandbox.
-type door struct{ url, accessToken string }
+// endpoint is the address of one sandbox's daemon, and the token that it requires.
+type endpoint struct{ url, accessToken string }
 
-func (p *Provider) remember(s sandbox) door {
+func (p *Provider) cacheEndpoint(s sandbox) endpoint {
 	api, _ := url.Parse(p.api.Base)
 	address := "https://sandbox.e2b.app"
 	if domain := cmp.Or(s.Domain, strings.TrimPrefix(api.Host, "api.")); domain != "e2b.app" {
 		address = "https://" + envdPort + "-" + s.ID + "." + domain
 	}
-	d := door{cmp.Or(strings.TrimRight(p.config.SandboxURL, "/"), address), s.AccessToken}
-	p.doors.Put(s.ID, d)
+	d := endpoint{cmp.Or(strings.TrimRight(p.config.SandboxURL, "/"), address), s.AccessToken}
+	p.endpoints.Put(s.ID, d)
 	return d
 }
 
@@ -35,13 +35,13 @@ func (p *Provider) remember(s sandbox) door {
 type envd struct{ *Provider }
 
 func (e envd) call(ctx context.Context, sandboxID string, request rest.Request, read func(io.Reader) error) error {
-	d, known := e.doors.Get(sandboxID)
+	d, known := e.endpoints.Get(sandboxID)
 	if !known {
 		found, err := e.running(ctx, sandboxID)
 		if err != nil {
 			return err
 		}
-		d = e.remember(found)
+		d = e.cacheEndpoint(found)
 	}
 	header := http.Header{"E2b-Sandbox-Id": {sandboxID}, "E2b-Sandbox-Port": {envdPort}, "X-Access-Token": {d.accessToken}}
 	response, err := rest.Client{Base: d.url, Header: header, HTTP: e.api.HTTP}.Send(ctx, request)
@@ -53,7 +53,8 @@ func (e envd) call(ctx context.Context, sandboxID string, request rest.Request, 
 }
 
 func (e envd) Upload(ctx context.Context, sandboxID, path string, content []byte) error {
-	return e.call(ctx, sandboxID, rest.Upload("/files?path="+url.QueryEscape(path), "file", content), func(io.Reader) error { return nil })
+	request := rest.Upload("/files?path="+url.QueryEscape(path), "file", content)
+	return e.call(ctx, sandboxID, request, func(io.Reader) error { return nil })
 }
 
 type startRequest struct {
@@ -98,9 +99,10 @@ func (e envd) Run(ctx context.Context, sandboxID, command string, env map[string
 	}
 	err := e.call(ctx, sandboxID, request, func(body io.Reader) error {
 		stream, err := io.ReadAll(io.LimitReader(body, maxStreamBytes))
-		if err == nil {
-			output, err = outputOf(stream)
+		if err != nil {
+			return err
 		}
+		output, err = outputOf(stream)
 		return err
 	})
 	return output, err
@@ -121,7 +123,9 @@ func outputOf(stream []byte) ([]byte, error) {
 		if f.Event.End != nil {
 			return append(stdout, stderr...), nil
 		}
-		stdout, stderr, stream = append(stdout, f.Event.Data.Stdout...), append(stderr, f.Event.Data.Stderr...), rest[size:]
+		stdout = append(stdout, f.Event.Data.Stdout...)
+		stderr = append(stderr, f.Event.Data.Stderr...)
+		stream = rest[size:]
 	}
 	return nil, errors.New("the stream from the sandbox's daemon is cut short or damaged")
 }

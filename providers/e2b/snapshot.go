@@ -28,14 +28,15 @@ func (s snapshot) named(name string) bool {
 
 // findSnapshot returns "" if no snapshot has the name. It checks the name itself, in case E2B ignores the filter.
 func (p *Provider) findSnapshot(ctx context.Context, name string) (string, error) {
-	for found, err := range rest.Pages(func(cursor string) (page []snapshot, next string, _ error) {
+	snapshots := rest.Pages(func(cursor string) (page []snapshot, next string, _ error) {
 		query := url.Values{"name": {name}}
 		if cursor != "" {
 			query.Set("nextToken", cursor)
 		}
 		header, err := p.api.Do(ctx, rest.Request{Method: http.MethodGet, Path: "/snapshots?" + query.Encode()}, &page)
 		return page, header.Get("X-Next-Token"), rest.OrThrottled(err)
-	}) {
+	})
+	for found, err := range snapshots {
 		if err != nil || found.named(name) {
 			return found.ID, err
 		}
@@ -43,7 +44,8 @@ func (p *Provider) findSnapshot(ctx context.Context, name string) (string, error
 	return "", nil
 }
 
-// Snapshot implements [providers.Snapshotter]. It looks first, since a name that is sent again gets newer content.
+// Snapshot implements [providers.Snapshotter].
+// It first looks for the name, since E2B would replace a snapshot that has it with newer content.
 func (p *Provider) Snapshot(ctx context.Context, sandboxID, name string) (string, error) {
 	if id, err := p.findSnapshot(ctx, name); id != "" || err != nil {
 		return id, err

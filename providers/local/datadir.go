@@ -77,7 +77,8 @@ func makeHostID(ctx context.Context, dir string) (string, error) {
 	defer root.Close()
 	if _, err := root.Stat(hostIDFile); err == nil {
 		zerolog.Ctx(ctx).Warn().Str("dir", dir).
-			Msg("host-id is damaged and is being replaced; environments that were bound to the old id end as those of a lost host do")
+			Msg("host-id is damaged and is being replaced; environments that were bound to the old id " +
+				"end as those of a lost host do")
 	}
 	id := strings.ToLower(rand.Text()[:hostIDLength])
 	if err := atomicfile.Write(root, hostIDFile, strings.NewReader(id+"\n"), atomicfile.Attributes{Mode: 0o600}); err != nil {

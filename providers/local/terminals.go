@@ -24,7 +24,9 @@ func (t terminals) ListTerminals(ctx context.Context, id string, r contract.Envi
 }
 
 // TerminalEvents implements [providers.Terminals].
-func (t terminals) TerminalEvents(ctx context.Context, id string, r contract.TerminalEventsRequest) (contract.TerminalEventsReply, error) {
+func (t terminals) TerminalEvents(
+	ctx context.Context, id string, r contract.TerminalEventsRequest,
+) (contract.TerminalEventsReply, error) {
 	return callWithProxy(ctx, t.proxies.of(id), supervisor.TerminalEvents, r)
 }
 

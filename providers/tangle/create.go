@@ -77,10 +77,11 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		return "", err
 	}
 	var made sandbox
-	err = p.do(ctx, rest.Request{Method: http.MethodPost, Path: "/v1/sandboxes", Header: http.Header{"Idempotency-Key": {spec.Token}}, JSON: request}, &made)
+	header := http.Header{"Idempotency-Key": {spec.Token}}
+	err = p.do(ctx, rest.Request{Method: http.MethodPost, Path: "/v1/sandboxes", Header: header, JSON: request}, &made)
 	switch {
 	case rest.StatusOf(err) == http.StatusConflict: // An earlier send has used the key.
-		if id, unsure := p.Lookup(ctx, spec.Token); unsure == nil {
+		if id, lookupErr := p.Lookup(ctx, spec.Token); lookupErr == nil {
 			return id, nil
 		}
 		return "", err
@@ -93,17 +94,25 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err error) {
 	in := spec.Input
 	if in.Workspace.Environment != "" && in.Workspace.Image != "" {
-		return request, rest.Unsupported("input.workspace.image", "Tangle takes workspace.environment or workspace.image; leave one out")
+		return request, rest.Unsupported("input.workspace.image",
+			"Tangle takes workspace.environment or workspace.image; leave one out")
 	}
 	if in.Resources.CPU != math.Trunc(in.Resources.CPU) {
 		return request, rest.Unsupported("input.resources.cpu", "Tangle takes a whole number of cores")
 	}
 	request = createRequest{
-		Key: spec.Token, Name: in.Name, Environment: cmp.Or(in.Workspace.Environment, in.Workspace.Image, p.config.Environment, "universal"),
-		Env: in.Variables(), Metadata: map[string]json.RawMessage{}, Resources: resources{Cores: in.Resources.CPU, MemoryMB: in.Resources.MemoryMB},
-		Git: repository{in.Workspace.RepoURL, in.Workspace.GitRef}, Egress: p.policyFor(in.Egress), BillingOwner: in.BillingOwner,
-		MaxSeconds: rest.Whole(spec.Lifetime, time.Second), IdleSeconds: rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
-		Backend: contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
+		Key:          spec.Token,
+		Name:         in.Name,
+		Environment:  cmp.Or(in.Workspace.Environment, in.Workspace.Image, p.config.Environment, "universal"),
+		Env:          in.Variables(),
+		Metadata:     map[string]json.RawMessage{},
+		Resources:    resources{Cores: in.Resources.CPU, MemoryMB: in.Resources.MemoryMB},
+		Git:          repository{in.Workspace.RepoURL, in.Workspace.GitRef},
+		Egress:       p.policyFor(in.Egress),
+		BillingOwner: in.BillingOwner,
+		MaxSeconds:   rest.Whole(spec.Lifetime, time.Second),
+		IdleSeconds:  rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
+		Backend:      contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
 	}
 	if in.Resources.GPU != "" {
 		request.Resources.Accelerator = accelerator{in.Resources.GPU, 1}

@@ -16,7 +16,7 @@ type reader struct {
 	turn providers.Turn
 	// texts holds each part so far, since a frame may give the whole part in place of a delta.
 	texts map[string]*strings.Builder
-	// The offset is the last id, and the number of frames since then that gave events.
+	// An offset consists of lastID, and of unnumbered, which counts the frames since that id that gave events.
 	lastID     string
 	unnumbered int
 	// usage is what the frames "result" and "done" have reported so far.
@@ -58,9 +58,11 @@ func (r *reader) read(frame rest.Frame) (output providers.TurnOutput) {
 }
 
 func (r *reader) raw(frame rest.Frame, data jsonx.Value) []contract.Event {
-	return []contract.Event{contract.RawEvent(r.turn.Backend, jsonx.MustMarshal(contract.Event{Type: frame.Event, Data: data.JSON()}))}
+	original := contract.Event{Type: frame.Event, Data: data.JSON()}
+	return []contract.Event{contract.RawEvent(r.turn.Backend, jsonx.MustMarshal(original))}
 }
 
+// part turns an update of a text or reasoning part into deltas. Updates of other parts pass through as they are.
 func (r *reader) part(frame rest.Frame, data jsonx.Value) []contract.Event {
 	part := data.Get("part")
 	kind := part.Get("type").Text
@@ -84,7 +86,8 @@ func (r *reader) part(frame rest.Frame, data jsonx.Value) []contract.Event {
 
 func (r *reader) result(data jsonx.Value) *contract.Result {
 	result := &contract.Result{Status: contract.TurnCompleted}
-	switch status := data.Get("status").Text; {
+	status := data.Get("status").Text
+	switch {
 	case status == "cancelled":
 		result.Status = contract.TurnCancelled
 	case status == "failed" || status == "error" || string(data.Get("success").JSON()) == "false" || data.Get("error").Text != "":
@@ -100,18 +103,22 @@ func usageIn(data jsonx.Value) *contract.Usage {
 	if !counts.Present() {
 		counts = data.Get("usage")
 	}
+	count := func(names ...string) int64 { return number[int64](counts, names...) }
 	usage := contract.Usage{
-		InputTokens:              number[int64](counts, "inputTokens", "input_tokens", "promptTokens", "prompt_tokens", "input"),
-		OutputTokens:             number[int64](counts, "outputTokens", "output_tokens", "completionTokens", "completion_tokens", "output"),
-		TotalTokens:              number[int64](counts, "totalTokens", "total_tokens"),
-		CacheReadInputTokens:     number[int64](counts, "cacheReadInputTokens", "cache_read_input_tokens", "cacheReadTokens"),
-		CacheCreationInputTokens: number[int64](counts, "cacheCreationInputTokens", "cache_creation_input_tokens", "cacheWriteTokens"),
-		ReasoningTokens:          number[int64](counts, "reasoningTokens", "reasoning_tokens"),
+		InputTokens:              count("inputTokens", "input_tokens", "promptTokens", "prompt_tokens", "input"),
+		OutputTokens:             count("outputTokens", "output_tokens", "completionTokens", "completion_tokens", "output"),
+		TotalTokens:              count("totalTokens", "total_tokens"),
+		CacheReadInputTokens:     count("cacheReadInputTokens", "cache_read_input_tokens", "cacheReadTokens"),
+		CacheCreationInputTokens: count("cacheCreationInputTokens", "cache_creation_input_tokens", "cacheWriteTokens"),
+		ReasoningTokens:          count("reasoningTokens", "reasoning_tokens"),
 	}
 	if usage == (contract.Usage{}) {
 		return nil
 	}
-	usage.Cost = cmp.Or(number[float64](data, "totalCostUsd", "costUsd"), number[float64](counts, "cost", "costUsd", "totalCostUsd"))
+	usage.Cost = cmp.Or(
+		number[float64](data, "totalCostUsd", "costUsd"),
+		number[float64](counts, "cost", "costUsd", "totalCostUsd"),
+	)
 	return &usage
 }
 

@@ -34,6 +34,7 @@ func (p page) next(offset int) string {
 // all yields the account's sandboxes, since Tangle has no filter. A partial list yields what it has, and then an error.
 func (p *Provider) all(ctx context.Context) iter.Seq2[sandbox, error] {
 	return func(yield func(sandbox, error) bool) {
+		// firsts has the first id of each page, in order to notice if Tangle ignores the offset.
 		firsts, partial := map[string]bool{}, false
 		fetch := func(cursor string) (_ []sandbox, next string, _ error) {
 			offset, _ := strconv.Atoi(cursor)
@@ -47,7 +48,8 @@ func (p *Provider) all(ctx context.Context) iter.Seq2[sandbox, error] {
 			if firsts[got.Sandboxes[0].ID] {
 				return nil, "", errors.New("the provider's list repeats a page")
 			}
-			firsts[got.Sandboxes[0].ID], next = true, got.next(offset)
+			firsts[got.Sandboxes[0].ID] = true
+			next = got.next(offset)
 			return slices.DeleteFunc(got.Sandboxes, sandbox.gone), next, nil
 		}
 		for found, err := range rest.Pages(fetch) {
@@ -73,5 +75,7 @@ func (p *Provider) Lookup(ctx context.Context, token string) (string, error) {
 
 // List implements [providers.Lister].
 func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
-	return rest.Selected(p.all(ctx), filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.labels(), s.down() })
+	return rest.Selected(p.all(ctx), filter, func(s sandbox) (string, map[string]string, bool) {
+		return s.ID, s.labels(), s.down()
+	})
 }

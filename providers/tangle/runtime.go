@@ -19,8 +19,8 @@ const shortestExec, longestExec = 100 * time.Millisecond, 10 * time.Minute
 
 func runtimePath(sandboxID, path string) string { return pathOf(sandboxID) + "/runtime" + path }
 
-// inside calls a sandbox's runtime: with a body by POST, and otherwise by GET.
-func (p *Provider) inside(ctx context.Context, sandboxID, path string, body, reply any) error {
+// callRuntime calls the API inside a sandbox: by POST if there is a body, and otherwise by GET.
+func (p *Provider) callRuntime(ctx context.Context, sandboxID, path string, body, reply any) error {
 	request := rest.Request{Method: http.MethodPost, Path: runtimePath(sandboxID, path), JSON: body}
 	if body == nil {
 		request.Method = http.MethodGet
@@ -28,16 +28,23 @@ func (p *Provider) inside(ctx context.Context, sandboxID, path string, body, rep
 	return rest.FromProxy(ctx, p.do(ctx, request, reply), p, sandboxID)
 }
 
+var neededCapabilities = []string{
+	"dispatch.runControlRef", "dispatch.executionIdOnAdmission",
+	"cancel.canonicalRunCancellation", "cancel.idempotent", "runs.eventReplay",
+}
+
 // checkRuntime refuses a sandbox on which a turn could run twice, or could not be resumed or cancelled.
 func (p *Provider) checkRuntime(ctx context.Context, sandboxID string) error {
 	var document json.RawMessage
-	if err := p.inside(ctx, sandboxID, "/capabilities", nil, &document); err != nil {
+	if err := p.callRuntime(ctx, sandboxID, "/capabilities", nil, &document); err != nil {
 		return err
 	}
 	capabilities, _ := jsonx.Parse(document)
-	for _, needed := range []string{"dispatch.runControlRef", "dispatch.executionIdOnAdmission", "cancel.canonicalRunCancellation", "cancel.idempotent", "runs.eventReplay"} {
-		if group, name, _ := strings.Cut(needed, "."); string(capabilities.Get(group).Get(name).JSON()) != "true" {
-			return contract.Errorf(contract.ProviderFailed, "the sandbox's runtime lacks the capability %s; choose a newer environment", needed)
+	for _, needed := range neededCapabilities {
+		group, name, _ := strings.Cut(needed, ".")
+		if string(capabilities.Get(group).Get(name).JSON()) != "true" {
+			return contract.Errorf(contract.ProviderFailed,
+				"the sandbox's runtime lacks the capability %s; choose a newer environment", needed)
 		}
 	}
 	return nil
@@ -57,7 +64,8 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 	if command.Timeout == 0 {
 		limit = longestExec
 	} else if limit > longestExec {
-		return contract.ExecReply{}, rest.Unsupported("timeoutMs", "Tangle runs a command for 10 minutes at most; use a turn for longer work")
+		return contract.ExecReply{}, rest.Unsupported("timeoutMs",
+			"Tangle runs a command for 10 minutes at most; use a turn for longer work")
 	}
 	script, err := rest.InDirectory(command)
 	if err != nil {
@@ -70,15 +78,19 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 			ExitCode *int   `json:"exitCode"`
 		} `json:"data"`
 	}
+	spawn := spawnRequest{
+		Executable: "sh", Args: []string{"-c", "--", script}, Env: command.Env, Timeout: contract.ToMillis(limit), Blocking: true,
+	}
 	began := time.Now()
-	err = p.inside(ctx, sandboxID, "/process/spawn", spawnRequest{"sh", []string{"-c", "--", script}, command.Env, contract.ToMillis(limit), true}, &reply)
+	err = p.callRuntime(ctx, sandboxID, "/process/spawn", spawn, &reply)
 	result := contract.ExecReply{Stdout: reply.Data.Stdout, Stderr: reply.Data.Stderr, ExitCode: -1}
 	if reply.Data.ExitCode != nil {
 		result.ExitCode = *reply.Data.ExitCode
 	}
 	// How Tangle reports a timeout is not published, so any failure after the limit counts as one.
-	if result.TimedOut = result.ExitCode != 0 && time.Since(began) >= limit && (err == nil || rest.StatusOf(err) != 0); result.TimedOut {
-		result.ExitCode = 137
+	answered := err == nil || rest.StatusOf(err) != 0
+	if answered && result.ExitCode != 0 && time.Since(began) >= limit {
+		result.TimedOut, result.ExitCode = true, 137
 		return result, nil
 	}
 	return result, rest.OrRefused(err, p.config.Name, command.Env)
@@ -86,7 +98,8 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 
 // KeepAlive implements [providers.Idler].
 func (p *Provider) KeepAlive(ctx context.Context, sandboxID string) error {
-	return p.inside(ctx, sandboxID, "/process/spawn", spawnRequest{"sh", []string{"-c", ":"}, nil, contract.ToMillis(5 * time.Second), true}, nil)
+	spawn := spawnRequest{Executable: "sh", Args: []string{"-c", ":"}, Timeout: contract.ToMillis(5 * time.Second), Blocking: true}
+	return p.callRuntime(ctx, sandboxID, "/process/spawn", spawn, nil)
 }
 
 type fileRequest struct {
@@ -105,7 +118,7 @@ func (p *Provider) ReadFile(ctx context.Context, sandboxID, path string) ([]byte
 			Content string `json:"content"`
 		} `json:"data"`
 	}
-	err := p.inside(ctx, sandboxID, "/files/read", fileRequest{Path: path, Encoding: "utf8"}, &reply)
+	err := p.callRuntime(ctx, sandboxID, "/files/read", fileRequest{Path: path, Encoding: "utf8"}, &reply)
 	switch {
 	case rest.StatusOf(err) == http.StatusNotFound:
 		return nil, rest.NoSuchFile()
@@ -123,5 +136,6 @@ func (p *Provider) WriteFile(ctx context.Context, sandboxID, path string, conten
 	if !utf8.Valid(content) {
 		return rest.NotText("content")
 	}
-	return rest.OrRefused(p.inside(ctx, sandboxID, "/files/write", fileRequest{Path: path, Content: new(string(content))}, nil), p.config.Name, nil)
+	err := p.callRuntime(ctx, sandboxID, "/files/write", fileRequest{Path: path, Content: new(string(content))}, nil)
+	return rest.OrRefused(err, p.config.Name, nil)
 }

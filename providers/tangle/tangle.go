@@ -55,7 +55,7 @@ type Provider struct {
 	api    rest.Client
 }
 
-// New makes no call.
+// New checks the config and returns the provider. It does not contact Tangle.
 func New(_ context.Context, config Config) (*Provider, error) {
 	key, err := rest.Key(config.APIKey, "TANGLE_API_KEY")
 	if err != nil {
@@ -66,7 +66,8 @@ func New(_ context.Context, config Config) (*Provider, error) {
 		return nil, fmt.Errorf("apiUrl: %w", err)
 	}
 	config.ModelHost = cmp.Or(config.ModelHost, "router.tangle.tools")
-	if config.Name = cmp.Or(config.Name, Name); len(config.Backends) == 0 {
+	config.Name = cmp.Or(config.Name, Name)
+	if len(config.Backends) == 0 {
 		config.Backends = []string{"opencode", "claude-code", "codex"}
 	}
 	return &Provider{config, api}, nil
@@ -78,8 +79,8 @@ func (p *Provider) Close() { p.api.Close() }
 // Credentials implements [providers.Credentialed].
 func (p *Provider) Credentials() []string { return p.api.Credentials() }
 
-// carried are the backend options that are passed on. What an agent makes of them is Tangle's to say.
-var carried = providers.Members{
+// passedOn are the backend options that are sent to Tangle, which decides what an agent does with them.
+var passedOn = providers.Members{
 	"model", "server", "metadata", "profile.prompt", "profile.model", "profile.tools", "profile.permissions", "profile.mcp",
 	"profile.resources", "profile.subagents", "profile.modes", "profile.hooks", "profile.connections", "profile.extensions",
 }
@@ -87,9 +88,16 @@ var carried = providers.Members{
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
 	d := providers.Descriptor{
-		Name: p.config.Name, Capabilities: providers.MeshCapabilities(), CreateGuarantee: contract.ExactlyOne,
-		Settle: cmp.Or(p.config.Settle, contract.ToMillis(5*time.Minute)), MaxLifetime: p.config.MaxLifetime, IdleLimit: p.config.IdleTimeout,
-		Honours: providers.Members{"env", "secrets", "workspace.environment", "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu"},
+		Name:            p.config.Name,
+		Capabilities:    providers.MeshCapabilities(),
+		CreateGuarantee: contract.ExactlyOne,
+		Settle:          cmp.Or(p.config.Settle, contract.ToMillis(5*time.Minute)),
+		MaxLifetime:     p.config.MaxLifetime,
+		IdleLimit:       p.config.IdleTimeout,
+		Honours: providers.Members{
+			"env", "secrets", "workspace.environment", "workspace.image",
+			"resources.cpu", "resources.memoryMb", "resources.diskMb", "resources.gpu",
+		},
 	}
 	d.Capabilities.Usage = true
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
@@ -98,19 +106,19 @@ func (p *Provider) Describe() providers.Descriptor {
 		Egress:       []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
 	}
 	for _, name := range p.config.Backends {
-		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: carried})
+		d.Backends = append(d.Backends, providers.Backend{Name: name, Honours: passedOn})
 	}
 	return d
 }
 
 func (p *Provider) do(ctx context.Context, request rest.Request, reply any) error {
 	_, err := p.api.Do(ctx, request, reply)
-	return afterPause(ctx, err)
+	return waitIfUnavailable(ctx, err)
 }
 
-// afterPause sits out the Retry-After of a 503. That cannot be left to the worker as a
-// *providers.Throttled, which would say that the request had no effect.
-func afterPause(ctx context.Context, err error) error {
+// waitIfUnavailable waits for the Retry-After of a 503, and then returns the error as it is. It cannot leave
+// the wait to the worker by returning a *providers.Throttled, which would say that the request had no effect.
+func waitIfUnavailable(ctx context.Context, err error) error {
 	if failed, ok := errors.AsType[*rest.StatusError](err); ok && failed.Status == http.StatusServiceUnavailable {
 		_ = wait.Sleep(ctx, failed.Throttled().After)
 	}
@@ -124,9 +132,10 @@ type sandbox struct {
 	Metadata   json.RawMessage `json:"metadata"`
 }
 
-// gone is needed because a record outlasts its sandbox.
+// gone reports whether the sandbox has ceased to exist. Tangle still returns its record after that.
 func (s sandbox) gone() bool { return s.Status == "deleted" || s.Status == "expired" }
 
+// down reports whether the sandbox exists but takes no work.
 func (s sandbox) down() bool { return s.Status == "stopped" || s.Status == "failed" }
 
 func (s sandbox) labels() map[string]string {
@@ -156,11 +165,13 @@ func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State
 
 // Probe implements [providers.Provider].
 func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
-	switch found, err := p.get(ctx, sandboxID); {
+	found, err := p.get(ctx, sandboxID)
+	switch {
 	case err != nil:
 		return err
 	case found.down():
-		return contract.Errorf(contract.ProviderFailed, "the sandbox's status is %s; check its environment, resources and repository", found.Status)
+		return contract.Errorf(contract.ProviderFailed,
+			"the sandbox's status is %s; check its environment, resources and repository", found.Status)
 	case found.Status != "running" || found.Filesystem != "ready":
 		return fmt.Errorf("the sandbox's status is %.32q, and its filesystem's %.32q", found.Status, found.Filesystem)
 	}

@@ -34,18 +34,27 @@ func (p *Provider) StartTurn(ctx context.Context, turn providers.Turn) error {
 	if err := p.checkModelEndpoint(turn.Environment.Egress, options.Model.BaseURL); err != nil {
 		return err
 	}
-	options.Type, options.Profile, options.Interactions = turn.Backend, cmp.Or(options.Profile, turn.Environment.Profile.Inline), nil
+	options.Type = turn.Backend
+	options.Profile = cmp.Or(options.Profile, turn.Environment.Profile.Inline)
+	options.Interactions = nil
 	run := runRequest{Agent: "default", SessionID: ref.SessionID, TurnID: ref.RunID, Backend: options, Ref: ref}
 	for _, text := range rest.Texts(turn.Input) {
 		run.Parts = append(run.Parts, contract.Part{Type: "text", Text: base64.StdEncoding.EncodeToString([]byte(text))})
 	}
-	request := rest.Request{Method: http.MethodPost, Path: runtimePath(turn.SandboxID, "/agents/run/stream"), Header: http.Header{"X-Execution-Id": {ref.ExecutionID}}, JSON: run}
+	request := rest.Request{
+		Method: http.MethodPost,
+		Path:   runtimePath(turn.SandboxID, "/agents/run/stream"),
+		Header: http.Header{"X-Execution-Id": {ref.ExecutionID}},
+		JSON:   run,
+	}
 	for frame, err := range p.api.Frames(ctx, request) {
 		switch {
 		case err != nil:
-			return rest.OrRefused(rest.FromProxy(ctx, afterPause(ctx, err), p, turn.SandboxID), p.config.Name, rest.Secrets(turn))
+			err = rest.FromProxy(ctx, waitIfUnavailable(ctx, err), p, turn.SandboxID)
+			return rest.OrRefused(err, p.config.Name, rest.Secrets(turn))
 		case frame.Event == "error":
-			return contract.Errorf(contract.ProviderFailed, "provider %s did not start the turn: %s", p.config.Name, rest.Explain(frame.Data, rest.Secrets(turn)))
+			return contract.Errorf(contract.ProviderFailed, "provider %s did not start the turn: %s",
+				p.config.Name, rest.Explain(frame.Data, rest.Secrets(turn)))
 		case frame.Event == "execution.started" || frame.ID != "":
 			return nil
 		}
@@ -55,28 +64,31 @@ func (p *Provider) StartTurn(ctx context.Context, turn providers.Turn) error {
 
 // checkModelEndpoint refuses a turn whose own endpoint its sandbox cannot reach. The policy is fixed at the create.
 func (p *Provider) checkModelEndpoint(egress *contract.Egress, baseURL string) error {
-	endpoint, err := url.Parse(baseURL)
 	if baseURL == "" || egress == nil || egress.Mode != contract.EgressStrict {
 		return nil
 	}
+	endpoint, err := url.Parse(baseURL)
 	if err == nil && (egress.Lists(endpoint.Hostname()) || endpoint.Hostname() == p.config.ModelHost) {
 		return nil
 	}
-	return contract.Errorf(contract.FailedPrecondition, "strict egress does not allow the model's baseUrl; list its host in allowDomains").
+	return contract.Errorf(contract.FailedPrecondition,
+		"strict egress does not allow the model's baseUrl; list its host in allowDomains").
 		WithField("turn.providerOptions.backend.model.baseUrl")
 }
 
-// TurnOutput implements [providers.TurnRunner]. How Tangle takes a cursor is not published, so each connection replays from the start.
+// TurnOutput implements [providers.TurnRunner].
+// How Tangle takes a cursor is not published, so each connection replays from the start.
 func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset string) iter.Seq2[providers.TurnOutput, error] {
 	return func(yield func(providers.TurnOutput, error) bool) {
 		deliver := func(output providers.TurnOutput) bool {
 			offset = output.Offset
 			return yield(output, nil) && output.Result == nil
 		}
-		// A stream may end with no result. The session's status then counts only if
-		// it was known before a replay began, since only then was that replay whole.
+		// A stream may end with no result, and then the session's status gives it. That status is used only after one more
+		// replay, since only a replay that began after the run had ended is sure to have all its events.
 		var outcome *contract.Result
-		for pause := (wait.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}); ; {
+		pause := wait.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
+		for {
 			reader := newReader(turn)
 			more, err := p.replay(ctx, reader, offset, deliver)
 			if !more {
@@ -105,10 +117,13 @@ func (p *Provider) TurnOutput(ctx context.Context, turn providers.Turn, offset s
 const usageWait = 5 * time.Second
 
 // replay delivers what one connection has after an offset, and reports whether more is wanted.
-func (p *Provider) replay(ctx context.Context, r *reader, offset string, deliver func(providers.TurnOutput) bool) (more bool, _ error) {
+// It holds a result back until the usage has come, for at most usageWait.
+func (p *Provider) replay(
+	ctx context.Context, r *reader, offset string, deliver func(providers.TurnOutput) bool,
+) (more bool, _ error) {
 	reading, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	giveUp := time.AfterFunc(math.MaxInt64, func() { stop(rest.ErrSilent) })
+	giveUp := time.AfterFunc(math.MaxInt64, func() { stop(rest.ErrSilent) }) // It is set once there is a result.
 	defer giveUp.Stop()
 
 	var last providers.TurnOutput
@@ -119,7 +134,7 @@ func (p *Provider) replay(ctx context.Context, r *reader, offset string, deliver
 			break
 		}
 		if err != nil {
-			return true, aboutRun(rest.FromProxy(ctx, afterPause(ctx, err), p, r.turn.SandboxID))
+			return true, aboutRun(rest.FromProxy(ctx, waitIfUnavailable(ctx, err), p, r.turn.SandboxID))
 		}
 		output, done := r.read(frame), frame.Event == "done"
 		switch {
@@ -127,7 +142,7 @@ func (p *Provider) replay(ctx context.Context, r *reader, offset string, deliver
 			return true, providers.ErrNoProcess
 		case !reached:
 			reached = output.Offset == offset
-		case done || last.Result != nil:
+		case done || last.Result != nil: // After the result, frames matter only for their usage.
 		case output.Result != nil:
 			last = output
 			giveUp.Reset(usageWait)
@@ -145,6 +160,7 @@ func (p *Provider) replay(ctx context.Context, r *reader, offset string, deliver
 	return deliver(last), nil
 }
 
+// aboutRun classes the error of a call whose path names a run.
 func aboutRun(err error) error {
 	if status := rest.StatusOf(err); status == http.StatusNotFound || status == http.StatusGone {
 		return providers.ErrNoProcess
@@ -160,7 +176,8 @@ func (p *Provider) outcome(ctx context.Context, turn providers.Turn) (*contract.
 		Latest string `json:"latestExecutionId"`
 	}
 	ref := rest.Ref(turn)
-	switch err := p.inside(ctx, turn.SandboxID, "/agents/sessions/"+ref.SessionID, nil, &session); {
+	err := p.callRuntime(ctx, turn.SandboxID, "/agents/sessions/"+ref.SessionID, nil, &session)
+	switch {
 	case err != nil || session.Active == ref.ExecutionID:
 		return nil, aboutRun(err)
 	case session.Latest != ref.ExecutionID:
@@ -183,7 +200,8 @@ func (p *Provider) CancelTurn(ctx context.Context, turn providers.Turn) error {
 	var reply struct {
 		Effect string `json:"effect"`
 	}
-	err := p.inside(ctx, turn.SandboxID, "/agents/run/cancel", contract.NewCancelRequest("cancel-"+ref.RunID, ref, ""), &reply)
+	request := contract.NewCancelRequest("cancel-"+ref.RunID, ref, "")
+	err := p.callRuntime(ctx, turn.SandboxID, "/agents/run/cancel", request, &reply)
 	switch {
 	case errors.Is(aboutRun(err), providers.ErrNoProcess):
 		return nil

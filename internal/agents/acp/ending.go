@@ -154,7 +154,8 @@ func (c *conversation) measureUsage(ctx context.Context) error {
 	if c.backend.Agent.SessionUsage == "" {
 		return nil
 	}
-	script := `PATH="$PATH":` + install.ScriptBin + "\nset -- " + shellword.Quote(c.memory.Session) + "\n" + c.backend.Agent.SessionUsage
+	script := `PATH="$PATH":` + install.ScriptBin + "\nset -- " + shellword.Quote(c.memory.Session) + "\n" +
+		c.backend.Agent.SessionUsage
 	reply, err := c.backend.exec(ctx, c.turn, script)
 	// The usage in such an agent's reply is not the turn's total, so it is dropped even if the script fails.
 	c.result.Usage = nil

@@ -40,7 +40,8 @@ func (p *Proxy) serveRoute(w http.ResponseWriter, r *http.Request) {
 
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
-	defer context.AfterFunc(route.ctx, cancel)()
+	stop := context.AfterFunc(route.ctx, cancel) // Closing the route ends its requests.
+	defer stop()
 	p.forward(w, r.WithContext(ctx), &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
 			r.Out.URL, r.Out.Host = target, ""

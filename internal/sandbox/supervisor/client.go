@@ -46,21 +46,23 @@ func (c Client) WriteFile(ctx context.Context, path string, content []byte) erro
 	return err
 }
 
+func processPath(name string) string { return pathProcesses + url.PathEscape(name) }
+
 // StartProcess is [providers.ProcessRunner] for one sandbox.
 func (c Client) StartProcess(ctx context.Context, name string, command providers.Command) error {
-	_, err := c.socket.call(ctx, http.MethodPut, pathProcesses+url.PathEscape(name), jsonx.MustMarshal(command))
+	_, err := c.socket.call(ctx, http.MethodPut, processPath(name), jsonx.MustMarshal(command))
 	return err
 }
 
 // KillProcess is [providers.ProcessRunner] for one sandbox.
 func (c Client) KillProcess(ctx context.Context, name string) error {
-	_, err := c.socket.call(ctx, http.MethodPost, pathProcesses+url.PathEscape(name)+"/kill", nil)
+	_, err := c.socket.call(ctx, http.MethodPost, processPath(name)+"/kill", nil)
 	return err
 }
 
 // ReleaseProcess is [providers.ProcessRunner] for one sandbox.
 func (c Client) ReleaseProcess(ctx context.Context, name string) error {
-	_, err := c.socket.call(ctx, http.MethodDelete, pathProcesses+url.PathEscape(name), nil)
+	_, err := c.socket.call(ctx, http.MethodDelete, processPath(name), nil)
 	return err
 }
 
@@ -69,13 +71,13 @@ func (c Client) WriteInput(ctx context.Context, name, key string, data []byte) e
 	if len(data) > providers.MaxInputBytes {
 		return contract.Errorf(contract.TooLarge, "one write to a process holds at most %d bytes; send less", providers.MaxInputBytes)
 	}
-	_, err := c.socket.call(ctx, http.MethodPost, pathProcesses+url.PathEscape(name)+"/input?key="+url.QueryEscape(key), data)
+	_, err := c.socket.call(ctx, http.MethodPost, processPath(name)+"/input?key="+url.QueryEscape(key), data)
 	return err
 }
 
 // CloseInput is [providers.ProcessInput] for one sandbox.
 func (c Client) CloseInput(ctx context.Context, name string) error {
-	_, err := c.socket.call(ctx, http.MethodDelete, pathProcesses+url.PathEscape(name)+"/input", nil)
+	_, err := c.socket.call(ctx, http.MethodDelete, processPath(name)+"/input", nil)
 	return err
 }
 
@@ -97,7 +99,7 @@ func (c Client) readOutput(ctx context.Context, name, offset string, yield func(
 			return fmt.Errorf("malformed spool offset: %w", err)
 		}
 	}
-	body, err := c.socket.open(ctx, http.MethodGet, pathProcesses+url.PathEscape(name)+"?offset="+strconv.Itoa(position), nil)
+	body, err := c.socket.open(ctx, http.MethodGet, processPath(name)+"?offset="+strconv.Itoa(position), nil)
 	if err != nil {
 		return err
 	}

@@ -184,7 +184,8 @@ func (s *spool) finish(exit providers.Exit) { s.update(func() { s.exit = &exit }
 
 // send writes the frames from an offset on, as they come. The exit frame is the last.
 func (s *spool) send(ctx context.Context, w io.Writer, flush func(), offset int64) error {
-	defer context.AfterFunc(ctx, func() { s.update(func() {}) })()
+	stop := context.AfterFunc(ctx, func() { s.update(func() {}) }) // An empty update wakes the wait below.
+	defer stop()
 	for {
 		s.update(func() { s.furthestRead = max(s.furthestRead, offset) })
 		s.mu.Lock()

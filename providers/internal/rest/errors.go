@@ -20,7 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// StatusError is a response that is no success. As it is, it leaves a call's outcome open.
+// StatusError is a response whose status is not 2xx. Unless it is classed further, it leaves the call's outcome unknown.
 type StatusError struct {
 	Status int
 	Header http.Header
@@ -87,7 +87,7 @@ func UnlessGone(err error) error {
 	return err
 }
 
-// OrThrottled makes a pause of status 429. Other errors stay as they are.
+// OrThrottled turns status 429 into a *providers.Throttled. Other errors stay as they are.
 func OrThrottled(err error) error {
 	failed, ok := errors.AsType[*StatusError](err)
 	if !ok || failed.Status != http.StatusTooManyRequests {
@@ -96,7 +96,7 @@ func OrThrottled(err error) error {
 	return failed.Throttled()
 }
 
-// OrRefused classes the error of a call that the vendor may turn down, as any status from 400 to 499 but 408 and 429 does.
+// OrRefused is [OrThrottled], but also turns any other status from 400 to 499, except 408, into a refusal.
 func OrRefused(err error, provider string, secrets map[string]string) error {
 	failed, ok := errors.AsType[*StatusError](OrThrottled(err))
 	if !ok || failed.Status/100 != 4 || failed.Status == http.StatusRequestTimeout {
@@ -105,7 +105,7 @@ func OrRefused(err error, provider string, secrets map[string]string) error {
 	return failed.Refusal(provider, secrets)
 }
 
-// Throttled returns the pause that a response asks for, in Retry-After or in a header whose name begins so.
+// Throttled returns the pause that a response asks for, in Retry-After or in a header whose name begins with that.
 func (e *StatusError) Throttled() *providers.Throttled {
 	var throttled providers.Throttled
 	for name, values := range e.Header {
@@ -121,7 +121,7 @@ func (e *StatusError) Throttled() *providers.Throttled {
 	return &throttled
 }
 
-// Refusal returns a definite refusal with the vendor's own message, less the values of the secrets.
+// Refusal returns a definite refusal with the vendor's own message, in which the secrets are masked.
 func (e *StatusError) Refusal(provider string, secrets map[string]string) *contract.Error {
 	message := Explain(e.Body, secrets)
 	if e.Status == http.StatusUnauthorized {
@@ -130,7 +130,7 @@ func (e *StatusError) Refusal(provider string, secrets map[string]string) *contr
 	return contract.Errorf(contract.ProviderFailed, "provider %s refused with status %d: %s", provider, e.Status, message)
 }
 
-// Explain returns the message in a vendor's error document, in any of the usual shapes, cut short and less the values of the secrets.
+// Explain returns the message in a vendor's error document, which may have any of the usual shapes. See [Quote].
 func Explain(document []byte, secrets map[string]string) string {
 	root, _ := jsonx.Parse(document)
 	message := root.Get("message")
@@ -140,10 +140,11 @@ func Explain(document []byte, secrets map[string]string) string {
 	return Quote(cmp.Or(root.Get("error").Get("message").Text, message.Text, root.Get("error").Text), secrets)
 }
 
-// Quote makes a vendor's words fit for an error message.
+// Quote makes a vendor's message fit for an error: it masks the secrets, and then shortens it.
 func Quote(message string, secrets map[string]string) string {
 	const maxMessageBytes = 512
-	return contract.Prefix(redact.Secrets(cmp.Or(message, "no reason was given"), slices.Collect(maps.Values(secrets))...), maxMessageBytes)
+	masked := redact.Secrets(cmp.Or(message, "no reason was given"), slices.Collect(maps.Values(secrets))...)
+	return contract.Prefix(masked, maxMessageBytes)
 }
 
 // Unsupported refuses a value that the vendor cannot take as it is.
@@ -162,8 +163,11 @@ func OfCreate(err error, provider string, secrets map[string]string) error {
 // Unreached returns a refusal if a create's request cannot have left this machine, and otherwise nil.
 func Unreached(err error, provider string) error {
 	failed, ok := errors.AsType[*net.OpError](err)
-	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); !untrusted && (!ok || failed.Op != "dial") {
+	dialFailed := ok && failed.Op == "dial"
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)
+	if !dialFailed && !untrusted {
 		return nil
 	}
-	return contract.Errorf(contract.ProviderFailed, "provider %s cannot be reached; check the worker's network and apiUrl, and send the create again", provider).WithRetry()
+	return contract.Errorf(contract.ProviderFailed,
+		"provider %s cannot be reached; check the worker's network and apiUrl, and send the create again", provider).WithRetry()
 }

@@ -12,11 +12,11 @@ import (
 
 const (
 	maxFrameBytes = 16 << 20
-	// maxSilence is how long a stream may say nothing before its connection is doubted.
+	// maxSilence is how long a stream may send nothing before its connection is taken for broken.
 	maxSilence = 2 * time.Minute
 )
 
-// ErrSilent ends a stream that has said nothing for long. It may well be resumed.
+// ErrSilent ends a stream that has sent nothing for too long. The caller may connect again and resume it.
 var ErrSilent = errors.New("the provider's stream is silent")
 
 // Frame is a server-sent event. Unlike a browser's it may have no data, and has only the id that it was sent with.
@@ -52,10 +52,12 @@ func (c Client) Frames(ctx context.Context, r Request) iter.Seq2[Frame, error] {
 func readFrames(response *http.Response, silence *time.Timer, yield func(Frame, error) bool) error {
 	lines := bufio.NewScanner(response.Body)
 	lines.Buffer(nil, maxFrameBytes)
-	for frame := (Frame{}); lines.Scan(); silence.Reset(maxSilence) {
-		silence.Stop()
+	var frame Frame
+	for lines.Scan() {
+		silence.Stop() // The time that yield takes is not the stream's silence.
 		name, value, _ := strings.Cut(lines.Text(), ":")
-		switch value = strings.TrimPrefix(value, " "); {
+		value = strings.TrimPrefix(value, " ")
+		switch {
 		case name == "id":
 			frame.ID = value
 		case name == "event":
@@ -67,11 +69,13 @@ func readFrames(response *http.Response, silence *time.Timer, yield func(Frame, 
 		case name == "data":
 			frame.Data = []byte(value)
 		case len(lines.Bytes()) == 0:
-			if (frame.ID != "" || frame.Event != "" || len(frame.Data) > 0) && !yield(frame, nil) {
+			empty := frame.ID == "" && frame.Event == "" && len(frame.Data) == 0
+			if !empty && !yield(frame, nil) {
 				return nil
 			}
 			frame = Frame{}
 		}
+		silence.Reset(maxSilence)
 	}
 	return lines.Err()
 }

@@ -17,7 +17,8 @@ func NoSuchFile() error {
 
 // FileTooLarge is the refusal to read a file of more than contract.MaxBulkBytes.
 func FileTooLarge() error {
-	return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes; read it in parts with env.exec", contract.MaxBulkBytes).WithField("path")
+	return contract.Errorf(contract.TooLarge, "the file is larger than the limit of %d bytes; read it in parts with env.exec",
+		contract.MaxBulkBytes).WithField("path")
 }
 
 // NotText is the refusal of a vendor whose file API carries only text.
@@ -25,7 +26,8 @@ func NotText(field string) error {
 	return Unsupported(field, "this provider's files must be UTF-8 text; move other bytes with env.exec and base64")
 }
 
-// TextFile returns a file that a vendor has read as text. A replacement character may stand for bytes that were lost, so it is refused.
+// TextFile returns a file that a vendor has read as text.
+// A replacement character may stand for bytes that were lost, so it is refused.
 func TextFile(content string) ([]byte, error) {
 	switch {
 	case len(content) > contract.MaxBulkBytes:
@@ -38,10 +40,12 @@ func TextFile(content string) ([]byte, error) {
 
 // OutsideWorkspace is the refusal of a path that leads out of the workspace.
 func OutsideWorkspace(field string) error {
-	return contract.Errorf(contract.InvalidArgument, "%s leads outside the workspace; give a path relative to it", field).WithField(field)
+	return contract.Errorf(contract.InvalidArgument,
+		"%s leads outside the workspace; give a path relative to it", field).WithField(field)
 }
 
-// CheckPath goes by a path's text alone, for a vendor that does not say where the workspace is.
+// CheckPath refuses a path that leads out of the workspace. It judges only the text, and so is
+// for a vendor that does not say where the workspace is.
 func CheckPath(field, path string) error {
 	if !filepath.IsLocal(path) {
 		return OutsideWorkspace(field)

@@ -10,7 +10,8 @@ import (
 // Pages yields the items of every page. Fetch gets "" first, and then each cursor that it returned, until that is "".
 func Pages[T any](fetch func(cursor string) (items []T, next string, _ error)) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for cursor, seen := "", map[string]bool{}; ; {
+		cursor, seen := "", map[string]bool{}
+		for {
 			items, next, err := fetch(cursor)
 			if err == nil && seen[next] {
 				err = errors.New("the provider's list repeats a page")
@@ -27,18 +28,25 @@ func Pages[T any](fetch func(cursor string) (items []T, next string, _ error)) i
 			if next == "" {
 				return
 			}
-			cursor, seen[next] = next, true
+			seen[next] = true
+			cursor = next
 		}
 	}
 }
 
-// Selected is a vendor's list as a [providers.Lister] must yield it.
-func Selected[T any](all iter.Seq2[T, error], filter providers.Filter, describe func(T) (id string, labels map[string]string, stopped bool)) iter.Seq2[providers.Sandbox, error] {
+// Selected turns a vendor's list into the one that a [providers.Lister] yields, with only what the filter selects.
+func Selected[T any](
+	all iter.Seq2[T, error], filter providers.Filter, describe func(T) (id string, labels map[string]string, stopped bool),
+) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
 		for item, err := range all {
 			id, labels, stopped := describe(item)
 			sandbox, selected := filter.Select(id, labels)
-			if sandbox.Stopped = stopped; (selected || err != nil) && !yield(sandbox, err) {
+			sandbox.Stopped = stopped
+			if !selected && err == nil {
+				continue
+			}
+			if !yield(sandbox, err) {
 				return
 			}
 		}

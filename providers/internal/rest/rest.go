@@ -1,5 +1,5 @@
-// Package rest is what the adapters of HTTP APIs share. It sends each request
-// once: what may be repeated, and when, is the worker's decision.
+// Package rest is the HTTP client that the remote providers share. It sends each
+// request once, since the worker decides what may be repeated, and when.
 package rest
 
 import (
@@ -39,14 +39,15 @@ type Client struct {
 
 // New returns a client that follows no redirect, which could carry its key elsewhere.
 func New(base string, header http.Header) (Client, error) {
-	if parsed, err := url.Parse(base); err != nil || parsed.Host == "" || parsed.User != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+	parsed, err := url.Parse(base)
+	if err != nil || parsed.Host == "" || parsed.User != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
 		return Client{}, errors.New("the URL must be http or https, without credentials")
 	}
 	const idleConnections = 64
 	transport := http.DefaultTransport.(*http.Transport).Clone()
 	transport.MaxIdleConnsPerHost = idleConnections
-	stay := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return Client{strings.TrimRight(base, "/"), header, &http.Client{Transport: transport, CheckRedirect: stay}}, nil
+	noRedirect := func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return Client{strings.TrimRight(base, "/"), header, &http.Client{Transport: transport, CheckRedirect: noRedirect}}, nil
 }
 
 // Close releases the client's idle connections.
@@ -69,7 +70,8 @@ type Request struct {
 	Body []byte
 }
 
-// Send returns a successful response, whose body must be closed, or else an error, which for any other response is a [*StatusError].
+// Send sends a request. It returns a response with a 2xx status, whose body the caller must close.
+// Any other response becomes a [*StatusError].
 func (c Client) Send(ctx context.Context, r Request) (*http.Response, error) {
 	if r.JSON != nil {
 		r.Body = jsonx.MarshalStably(r.JSON)
@@ -78,7 +80,7 @@ func (c Client) Send(ctx context.Context, r Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Given this, net/http resends by itself a request that has an Idempotency-Key, which a vendor may ignore.
+	// With GetBody set, net/http resends by itself a request that has an Idempotency-Key, and a vendor may ignore that key.
 	request.GetBody = nil
 	if r.JSON != nil {
 		request.Header.Set("Content-Type", "application/json")
@@ -119,17 +121,21 @@ func Upload(path, fileField string, content []byte, fields ...string) Request {
 	file, _ := form.CreateFormFile(fileField, "upload")
 	_, _ = file.Write(content)
 	_ = form.Close()
-	return Request{Method: http.MethodPost, Path: path, Header: http.Header{"Content-Type": {form.FormDataContentType()}}, Body: body.Bytes()}
+	header := http.Header{"Content-Type": {form.FormDataContentType()}}
+	return Request{Method: http.MethodPost, Path: path, Header: header, Body: body.Bytes()}
 }
 
-// AwaitAbsence is for a vendor that deletes in the background. It repeats a look until that gives ErrNotFound, or fails.
+// AwaitAbsence is for a vendor that deletes in the background.
+// It calls look until that fails, and returns nil if the error is ErrNotFound.
 func AwaitAbsence(ctx context.Context, look func() error) error {
-	for pause := 50 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
+	pause := 50 * time.Millisecond
+	for {
 		if err := look(); err != nil {
 			return UnlessGone(err)
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
 			return fmt.Errorf("it is still being deleted: %w", err)
 		}
+		pause = min(2*pause, 2*time.Second)
 	}
 }

@@ -28,7 +28,9 @@ func Labels(spec providers.Spec) map[string]string {
 	labels := map[string]string{}
 	metadata, _ := jsonx.Parse(spec.Input.Metadata)
 	for _, member := range metadata.Members {
-		if labels[member.Name] = member.Value.Text; member.Value.Kind != jsonx.String {
+		if member.Value.Kind == jsonx.String {
+			labels[member.Name] = member.Value.Text
+		} else {
 			labels[member.Name] = string(member.Value.Canonical())
 		}
 	}

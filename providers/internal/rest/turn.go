@@ -17,7 +17,9 @@ func Ref(turn providers.Turn) contract.ControlRef {
 		return kind + "-" + hex.EncodeToString(sum[:20])
 	}
 	ref := turn.Ref
-	ref.EnvironmentID, ref.RunID, ref.SessionID = turn.SandboxID, derive("run", ref.RunID), derive("session", turn.Backend+"\x00"+ref.SessionID)
+	ref.EnvironmentID = turn.SandboxID
+	ref.RunID = derive("run", ref.RunID)
+	ref.SessionID = derive("session", turn.Backend+"\x00"+ref.SessionID)
 	ref.ExecutionID = ref.RunID
 	return ref
 }

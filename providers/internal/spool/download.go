@@ -40,7 +40,8 @@ func (s Spool) DownloadFile(ctx context.Context, sandboxID, path string) (contra
 		staged.discard(ctx)
 		return contract.FileInfo{}, nil, err
 	}
-	return contract.FileInfo{Folder: true, Mode: from.mode, Bytes: -1, ModTime: from.modified}, archive.Pipe(func(w io.Writer) error {
+	info := contract.FileInfo{Folder: true, Mode: from.mode, Bytes: -1, ModTime: from.modified}
+	return info, archive.Pipe(func(w io.Writer) error {
 		defer staged.discard(ctx)
 		tarball := archive.Pipe(func(w io.Writer) error { return s.copyOut(ctx, w, sandboxID, packed) })
 		defer tarball.Close()
@@ -92,7 +93,7 @@ func repack(w io.Writer, in *tar.Reader) error {
 func (s Spool) copyOut(ctx context.Context, w io.Writer, sandboxID string, file target) error {
 	for copied := int64(0); copied < file.size; {
 		count := min(pieceBytes, file.size-copied)
-		got, err := s.patientCall(ctx, sandboxID, nil, step("piece", file.path, copied, count, file.identity))
+		got, err := s.callThroughThrottle(ctx, sandboxID, nil, step("piece", file.path, copied, count, file.identity))
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,8 @@ func fileName(text string) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// launch returns the payload and the step that start a command. It keeps so many 512-byte blocks of each stream, or all for 0.
+// launch returns the payload and the step that start a command.
+// blocks is how many 512-byte blocks of each stream are kept, or 0 for all of it.
 func launch(name string, command providers.Command, blocks int) ([]byte, string) {
 	var script strings.Builder
 	for variable, value := range command.Env {
@@ -54,8 +55,8 @@ func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Com
 	got, err := s.call(ctx, sandboxID, script, start, collect)
 	for err == nil && got.end == nil {
 		got, err = s.call(ctx, sandboxID, nil, collect)
-		// The command has started, so the caller must not be told that nothing happened.
-		_, err = outwait(ctx, err)
+		// The command has started, so a throttle must not reach the caller: it would say that nothing happened.
+		_, err = waitIfThrottled(ctx, err)
 	}
 	if err != nil {
 		return contract.ExecReply{}, err
@@ -65,8 +66,11 @@ func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Com
 	_, _ = s.call(ctx, sandboxID, nil, step("forget", fileName(name)))
 	size := got.end.size
 	return contract.ExecReply{
-		ExitCode: got.end.exit.Code, TimedOut: got.end.exit.TimedOut, Truncated: max(size.stdout, size.stderr) > contract.MaxBulkBytes,
-		Stdout: contract.Text(upTo(got.stdout, size.stdout)), Stderr: contract.Text(upTo(got.stderr, size.stderr)),
+		ExitCode:  got.end.exit.Code,
+		TimedOut:  got.end.exit.TimedOut,
+		Truncated: max(size.stdout, size.stderr) > contract.MaxBulkBytes,
+		Stdout:    contract.Text(upTo(got.stdout, size.stdout)),
+		Stderr:    contract.Text(upTo(got.stderr, size.stderr)),
 	}, nil
 }
 
@@ -116,11 +120,12 @@ func (s Spool) ProcessOutput(ctx context.Context, sandboxID, name, offset string
 	}
 }
 
-// follow waits a while for what comes after a position.
+// follow returns the output after a position. If there is none yet, it waits some seconds for it.
 func (s Spool) follow(ctx context.Context, sandboxID, name string, at position) (reply, error) {
 	got, err := s.call(ctx, sandboxID, nil, step("follow", fileName(name), at.stdout, at.stderr, maxBatchBytes))
 	if got.end != nil {
-		got.stdout, got.stderr = upTo(got.stdout, got.end.size.stdout-at.stdout), upTo(got.stderr, got.end.size.stderr-at.stderr)
+		got.stdout = upTo(got.stdout, got.end.size.stdout-at.stdout)
+		got.stderr = upTo(got.stderr, got.end.size.stderr-at.stderr)
 	}
 	return got, err
 }

@@ -23,11 +23,13 @@ type end struct {
 	size position
 }
 
-// parseReply passes over unmarked lines, which come from the sandbox's start-up files or a failed program.
+// parseReply reads the lines that begin with "@". It skips the others,
+// which come from the sandbox's start-up files or a failed program.
 func parseReply(output string) (r reply, err error) {
 	var complaint string
 	for line := range strings.SplitSeq(output, "\n") {
-		switch word, rest, _ := strings.Cut(line, " "); word {
+		word, rest, _ := strings.Cut(line, " ")
+		switch word {
 		case "@done":
 			return r, nil
 		case "@refused":
@@ -65,15 +67,18 @@ func saysDiskFull(complaint string) bool {
 	return strings.Contains(complaint, "no space left on device") || strings.Contains(complaint, "disk quota exceeded")
 }
 
+// refusal returns the error for what follows "@refused" in a reply.
 func refusal(text string) error {
 	invalid := func(field, message string) error {
 		return contract.Errorf(contract.InvalidArgument, "%s %s", field, message).WithField(field)
 	}
-	switch kind, detail, _ := strings.Cut(text, " "); kind {
+	kind, detail, _ := strings.Cut(text, " ")
+	switch kind {
 	case "unknown":
 		return providers.ErrNoProcess
 	case "lacks":
-		return contract.Errorf(contract.ProviderFailed, "the sandbox lacks %.64s; choose a template or image with sh, GNU coreutils, grep and setsid", detail)
+		return contract.Errorf(contract.ProviderFailed,
+			"the sandbox lacks %.64s; choose a template or image with sh, GNU coreutils, grep and setsid", detail)
 	case "deaf":
 		return contract.Errorf(contract.FailedPrecondition, "the process was started without input")
 	case "missing":
@@ -83,9 +88,11 @@ func refusal(text string) error {
 	case "full":
 		return contract.DiskFull("the sandbox's disk")
 	case "changed":
-		return contract.Errorf(contract.FailedPrecondition, "the file shrank or was replaced while it was read; try again").WithField("path")
+		return contract.Errorf(contract.FailedPrecondition,
+			"the file shrank or was replaced while it was read; try again").WithField("path")
 	case "escapes":
-		return contract.Errorf(contract.InvalidArgument, "an entry of the archive leads outside the folder, through a symbolic link")
+		return contract.Errorf(contract.InvalidArgument,
+			"an entry of the archive leads outside the folder, through a symbolic link")
 	case "unlinkable":
 		return contract.Errorf(contract.InvalidArgument, "a hard link in the archive names no file in the folder")
 	case "cwd":

@@ -39,7 +39,8 @@ type Shell interface {
 	Upload(ctx context.Context, sandboxID, path string, content []byte) error
 }
 
-// Spool is a [providers.Executor], [providers.FileSystem], [providers.Transferrer], [providers.ProcessRunner] and [providers.ProcessInput].
+// Spool is a [providers.Executor], [providers.FileSystem], [providers.Transferrer],
+// [providers.ProcessRunner] and [providers.ProcessInput].
 // The workspace is the directory "workspace" in the sandbox's home.
 type Spool struct{ shell Shell }
 
@@ -50,7 +51,9 @@ func New(shell Shell) Spool { return Spool{shell} }
 func Describe(name string) providers.Descriptor {
 	capabilities := providers.MeshCapabilities()
 	capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
-	return providers.Descriptor{Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true}
+	return providers.Descriptor{
+		Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
+	}
 }
 
 // Probe makes the workspace and gives git an identity. It refuses a sandbox that lacks a program that the spool needs.
@@ -70,13 +73,14 @@ func Variables(input contract.CreateInput) (map[string]string, error) {
 func checkNames(env map[string]string) error {
 	for _, name := range slices.Sorted(maps.Keys(env)) {
 		if !variableName.MatchString(name) {
-			return contract.Errorf(contract.InvalidArgument, "this provider cannot pass on the variable %.64q; use letters, digits and _ in its name", name).WithField("env")
+			return contract.Errorf(contract.InvalidArgument,
+				"this provider cannot pass on the variable %.64q; use letters, digits and _ in its name", name).WithField("env")
 		}
 	}
 	return nil
 }
 
-// step is a call of one of the library's functions.
+// step returns the shell command that calls one of the library's functions.
 func step(function string, arguments ...any) string {
 	words := []string{function}
 	for _, argument := range arguments {
@@ -86,13 +90,13 @@ func step(function string, arguments ...any) string {
 }
 
 const (
-	// callTimeout is well above the time for which the script waits for news.
+	// callTimeout is well above the time for which the script waits for output.
 	callTimeout = time.Minute
 	resendPause = 200 * time.Millisecond
 )
 
 // call runs steps in the sandbox. Every step can be repeated, so a call whose outcome is open is sent
-// a second time. That hides a lone fault of the vendor's proxy. A second failure is the worker's to judge.
+// a second time. That hides a single fault of the vendor's proxy. A second failure is returned to the worker.
 func (s Spool) call(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()

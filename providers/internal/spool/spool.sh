@@ -29,15 +29,17 @@ payload() {
 	fi
 }
 
-# emit WORD FILE OFFSET COUNT
+# emit WORD FILE OFFSET COUNT prints part of a file as one line of the reply.
 emit() {
 	printf '@%s ' "$1"
 	{ tail -c "+$(($3 + 1))" "$2" | head -c "$4" | base64 -w 0; } 2>/dev/null
 	echo
 }
 
+# prepare checks for the programs that these functions need, and makes the directories.
 prepare() {
-	for _tool in base64 cat chmod date dd grep head ln mkdir mkfifo mktemp mv readlink realpath rm setsid sleep stat tail timeout touch; do
+	for _tool in base64 cat chmod date dd grep head ln mkdir mkfifo mktemp mv \
+		readlink realpath rm setsid sleep stat tail timeout touch; do
 		command -v $_tool >/dev/null || refuse lacks $_tool
 	done
 	realpath -m /no/such/file >/dev/null || refuse lacks GNU coreutils
@@ -64,7 +66,8 @@ read_file() {
 
 # store FILE OFFSET END writes the payload into a file, with holes for its zeros.
 store() {
-	if ! _said=$(payload | LC_ALL=C dd of="$1" bs=4096 seek="$2" iflag=fullblock oflag=seek_bytes conv=notrunc,sparse status=none 2>&1); then
+	if ! _said=$(payload |
+		LC_ALL=C dd of="$1" bs=4096 seek="$2" iflag=fullblock oflag=seek_bytes conv=notrunc,sparse status=none 2>&1); then
 		case $_said in *"No space left"* | *"quota exceeded"*) refuse full ;; esac
 		echo "$_said"
 		exit
@@ -95,7 +98,7 @@ claim() {
 	return 1
 }
 
-# enter NAME
+# enter NAME changes to a process's directory, or refuses a process that is unknown or released.
 enter() {
 	{ cd -P "$_spool/$1" 2>/dev/null && [ ! -e released ]; } || refuse unknown
 }
@@ -109,7 +112,7 @@ start() {
 	{ draft && payload >script; } || exit
 	(
 		unset AGENTMESH_PAYLOAD AGENTMESH_UPLOAD
-		# The second setsid forks. "&" would leave the command deaf to SIGINT.
+		# The second setsid forks. "&" would make the command ignore SIGINT.
 		AGENTMESH_KEEPER=$PWD setsid setsid sh -c 'eval "$AGENTMESH_SPOOL"; keep "$@"' keeper "$1" "$_path" "$3" "$4" "$5"
 	) </dev/null >/dev/null 2>&1
 	_tries=1000
@@ -119,7 +122,7 @@ start() {
 	done
 }
 
-# keep NAME DIRECTORY SECONDS BLOCKS INPUT is the keeper.
+# keep NAME DIRECTORY SECONDS BLOCKS INPUT is the keeper: it runs the command, records its output and writes its exit.
 keep() {
 	echo $$ >keeper
 	# Output goes through pipes, since a command that opens /dev/stdout would empty a file.
@@ -180,7 +183,7 @@ enter_input() {
 	[ -d input ] || refuse deaf
 }
 
-# write_input NAME KEY
+# write_input NAME KEY queues the payload for standard input, once for each key.
 write_input() {
 	enter_input "$1" || return 0
 	{ payload >"input/.$$" && mv -n "input/.$$" "input/$2"; } || [ -e "input/$2" ] || [ -L exit ] || exit
@@ -239,7 +242,7 @@ await() {
 	_exit=$(readlink exit) && echo "@exit $_exit"
 }
 
-# follow NAME OUT-OFFSET ERR-OFFSET COUNT
+# follow NAME OUT-OFFSET ERR-OFFSET COUNT waits for more output or the exit, and prints what is new.
 follow() {
 	enter "$1"
 	_seen="$2:$3:"
@@ -284,7 +287,7 @@ stage() {
 	mkdir -p "$_spool" && mkdir -p -m 700 "$_spool/$1" && store "$_spool/$1/$2" "$3" "$4"
 }
 
-# piece FILE OFFSET COUNT IDENTITY, where a file that is not absolute is staged, and has no identity.
+# piece FILE OFFSET COUNT IDENTITY prints part of a file. A relative FILE is a staged one, and has no identity.
 piece() {
 	cd -P "$_spool" || exit
 	[ -e "$1" ] || refuse changed
@@ -298,7 +301,7 @@ unstage() {
 	rm -rf "${_spool:?}/$1"
 }
 
-# unstage_older SECONDS
+# unstage_older SECONDS removes the staging directories that have not changed for so long.
 unstage_older() {
 	for _staging in "$_spool"/transfer-*; do
 		[ -e "$_staging" ] && _changed=$(stat -c %Y "$_staging") || continue

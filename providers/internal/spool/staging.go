@@ -26,10 +26,10 @@ type target struct {
 	identity string
 }
 
-// examine begins each transfer, so it also removes what workers that died in a transfer have left.
+// examine looks up a path. Every transfer begins with it, so it also removes what dead workers' transfers have left.
 func (s Spool) examine(ctx context.Context, sandboxID, path string) (t target, _ error) {
 	abandoned := step("unstage_older", int((2 * contract.MaxTransferTime).Seconds()))
-	got, err := s.patientCall(ctx, sandboxID, nil, abandoned, step("examine", path))
+	got, err := s.callThroughThrottle(ctx, sandboxID, nil, abandoned, step("examine", path))
 	if err != nil {
 		return t, err
 	}
@@ -45,18 +45,19 @@ func (s Spool) examine(ctx context.Context, sandboxID, path string) (t target, _
 	return t, nil
 }
 
-// patientCall waits out a rate limit, since a transfer cannot begin again.
-func (s Spool) patientCall(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
+// callThroughThrottle is call, but waits and tries again while it is throttled, since a transfer cannot be started again.
+func (s Spool) callThroughThrottle(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
 	for {
 		got, err := s.call(ctx, sandboxID, payload, steps...)
-		if again, err := outwait(ctx, err); !again {
+		if again, err := waitIfThrottled(ctx, err); !again {
 			return got, err
 		}
 	}
 }
 
-// outwait reports whether err is a rate limit whose pause is over. Otherwise it returns the error that stands.
-func outwait(ctx context.Context, err error) (again bool, _ error) {
+// waitIfThrottled waits for the pause that a throttle asks for, and then reports true.
+// It returns any other error as it is, and ctx's error if that ends the wait.
+func waitIfThrottled(ctx context.Context, err error) (again bool, _ error) {
 	throttled, ok := errors.AsType[*providers.Throttled](err)
 	if !ok {
 		return false, err
@@ -65,7 +66,7 @@ func outwait(ctx context.Context, err error) (again bool, _ error) {
 	return err == nil, err
 }
 
-// staging is a directory in the spool's own that holds a transfer's bytes.
+// staging is a directory, inside the spool's, that holds a transfer's bytes.
 type staging struct {
 	Spool
 	sandboxID, name string
@@ -75,12 +76,12 @@ func (s Spool) newStaging(sandboxID string) staging {
 	return staging{s, sandboxID, "transfer-" + rand.Text()}
 }
 
-// run runs a script for longer than one call may last, and returns its reply. The script ends at its first failure.
+// run runs a script that may take longer than one call, and returns its reply. The script ends at its first failure.
 func (s staging) run(ctx context.Context, script string) (reply, error) {
 	command := providers.Command{Script: script + "\necho @done", Timeout: contract.ToMillis(contract.MaxTransferTime)}
 	for {
 		ran, err := s.Exec(ctx, s.sandboxID, command)
-		again, err := outwait(ctx, err)
+		again, err := waitIfThrottled(ctx, err)
 		switch {
 		case again:
 		case err != nil:
@@ -91,12 +92,13 @@ func (s staging) run(ctx context.Context, script string) (reply, error) {
 			return reply{}, refusal("full")
 		default:
 			complaint := contract.Prefix(strings.TrimSpace(ran.Stderr), 512)
-			return reply{}, contract.Errorf(contract.FailedPrecondition, "the sandbox could not do that: %s", complaint).WithField("path")
+			return reply{}, contract.Errorf(contract.FailedPrecondition,
+				"the sandbox could not do that: %s", complaint).WithField("path")
 		}
 	}
 }
 
-// discard may fail, and then a later transfer removes the directory.
+// discard removes the directory. If that fails, a later transfer removes it.
 func (s staging) discard(ctx context.Context) {
 	_, _ = s.call(context.WithoutCancel(ctx), s.sandboxID, nil, step("unstage", s.name))
 }
@@ -123,10 +125,12 @@ func (f *stagedFile) Write(data []byte) (written int, _ error) {
 					return written, err
 				}
 			}
-			f.offset, f.piece = f.offset+pieceBytes, f.piece[:0]
+			f.offset += pieceBytes
+			f.piece = f.piece[:0]
 		}
 		n := min(len(data)-written, pieceBytes-len(f.piece))
-		f.piece, written = append(f.piece, data[written:written+n]...), written+n
+		f.piece = append(f.piece, data[written:written+n]...)
+		written += n
 	}
 	return written, nil
 }
@@ -134,6 +138,6 @@ func (f *stagedFile) Write(data []byte) (written int, _ error) {
 // Flush sends the piece that is held.
 func (f *stagedFile) Flush() error {
 	stage := step("stage", f.staging.name, f.name, f.offset, f.offset+int64(len(f.piece)))
-	_, err := f.staging.patientCall(f.ctx, f.staging.sandboxID, f.piece, stage)
+	_, err := f.staging.callThroughThrottle(f.ctx, f.staging.sandboxID, f.piece, stage)
 	return err
 }

@@ -131,7 +131,8 @@ func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Read
 	case archive.IsSpecial(header):
 		return archive.RefuseSpecial(header.Name)
 	case header.Typeflag == tar.TypeDir:
-		if p.endBatch(); name != "." {
+		p.endBatch()
+		if name != "." {
 			p.add("folder", folder, name)
 		}
 		p.folders[header.Name] = step("finish", folder, name, octal(mode), stamp(header.ModTime))
@@ -141,7 +142,8 @@ func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Read
 		p.endBatch()
 		p.add("hard_link", folder, name, path.Dir(header.Linkname), path.Base(header.Linkname))
 	case header.Typeflag == tar.TypeSymlink:
-		return p.addSmall(folder, &tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: header.Linkname, ModTime: header.ModTime}, nil)
+		link := &tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: header.Linkname, ModTime: header.ModTime}
+		return p.addSmall(folder, link, nil)
 	case header.Size >= pieceBytes:
 		return p.addLarge(ctx, header.Name, mode, header.ModTime, content)
 	default:
@@ -152,7 +154,8 @@ func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Read
 		if hasHole(data) {
 			return p.addLarge(ctx, header.Name, mode, header.ModTime, bytes.NewReader(data))
 		}
-		return p.addSmall(folder, &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: header.Size, ModTime: header.ModTime}, data)
+		file := &tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: header.Size, ModTime: header.ModTime}
+		return p.addSmall(folder, file, data)
 	}
 	return nil
 }
@@ -190,8 +193,10 @@ func (p *plan) addSmall(folder string, header *tar.Header, data []byte) error {
 	if len(p.batch) == 0 {
 		p.count++
 	}
-	p.batchFolder, p.batch = folder, append(p.batch, header.Name)
-	header.Name, header.Format = fmt.Sprint(p.count, "/", header.Name), tar.FormatPAX // PAX keeps times below a second.
+	p.batchFolder = folder
+	p.batch = append(p.batch, header.Name)
+	header.Name = fmt.Sprint(p.count, "/", header.Name)
+	header.Format = tar.FormatPAX // PAX keeps times below a second.
 	if err := p.small.WriteHeader(header); err != nil {
 		return err
 	}
@@ -210,7 +215,8 @@ func octal(mode int64) string { return fmt.Sprintf("%o", mode) }
 
 // stamp returns a time as touch takes it, or "" if there is none to set.
 func stamp(t time.Time) string {
-	if t = contract.FileTime(t); t.IsZero() {
+	t = contract.FileTime(t)
+	if t.IsZero() {
 		return ""
 	}
 	return t.Format(time.RFC3339Nano)
