@@ -7,10 +7,14 @@ NODE_MODULES  := node_modules/.package-lock.json
 RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] && echo -race)
 
 # Tests spend much of their time waiting for leases and timers, so more of them run at once than there are cores.
-PARALLEL ?= $(shell echo $$((3 * $$(getconf _NPROCESSORS_ONLN))))
-GO_TEST  := GOGC=400 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
-# These packages start first, so that the last one does not run alone.
-SLOWEST  := ./test/mesh ./test/remote ./conformance
+PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
+GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
+
+# These run without the race detector. It cannot see into built programs, it makes the tests of large inputs
+# five times as slow, and it watches the providers' code in test/mesh and test/remote already.
+WITHOUT_RACE := ./test/programs ./conformance ./test/bulk
+# The slowest packages come first, so that none is left to run alone at the end.
+WITH_RACE     = ./test/mesh ./test/remote $(filter-out $(shell go list -tags integration $(WITHOUT_RACE)),$(shell go list -tags integration ./...))
 
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
@@ -29,8 +33,8 @@ test: ## Run the quick tests, which need only Go
 	$(GO_TEST) -p $(PARALLEL) ./...
 
 test-integration: ## Run them again with the race detector, and the slow tests that need only Go
-	$(GO_TEST) -tags integration $(RACE) $(SLOWEST) $$(go list -tags integration ./... | grep -Ev '/test/(programs|bulk)$$')
-	$(GO_TEST) -tags integration ./test/programs ./test/bulk
+	$(GO_TEST) -tags integration $(RACE) $(WITH_RACE)
+	$(GO_TEST) -tags integration $(WITHOUT_RACE)
 
 e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the agents into .tools/
 	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
@@ -38,7 +42,8 @@ e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the age
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		$(GO_TEST) -tags e2e -p 1 -run '^TestE2E' ./test/programs ./providers/local ./conformance ./test/remote ./test/docs ./test/chaos
+		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote
+	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
 	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }

@@ -27,7 +27,10 @@ func serve(t *testing.T, db *store.Store, speedup time.Duration) string {
 	testkit.Must(t, err)
 	config := DefaultConfig()
 	config.Heartbeat = 50 * time.Millisecond
-	b := &bridge{config: config, db: db, steps: workflow.New(db), tokens: tokens, lifetime: t.Context()}
+	b := &bridge{config: config, db: db, tokens: tokens, lifetime: t.Context()}
+	if db != nil {
+		b.steps = workflow.New(db)
+	}
 	server := b.newServer()
 	server.ReadTimeout, server.WriteTimeout = server.ReadTimeout/speedup, server.WriteTimeout/speedup
 	server.ReadHeaderTimeout = testkit.Timeout // A busy machine must not cut the headers.

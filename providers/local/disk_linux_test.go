@@ -61,7 +61,8 @@ func refusedForTheDisk(t *testing.T, err error, dir string) {
 func TestWorkerStartsAndDestroysOnAFullDisk(t *testing.T) {
 	onFullDisks(t, func(t *testing.T, b box, fill func() func()) {
 		ctx := testkit.Context(t)
-		b.exec(t, "head -c 8000000 /dev/zero > big")
+		// The kernel frees a few of a destroyed sandbox's inodes late. The small files make up for those.
+		b.exec(t, "head -c 8000000 /dev/zero > big; touch $(seq 20)")
 		fill()
 		restarted, err := local.New(ctx, local.Config{Dir: b.dir})
 		testkit.Must(t, err)

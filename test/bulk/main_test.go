@@ -1,7 +1,7 @@
 //go:build integration
 
-// Package bulk tests whole meshes with large inputs and outputs. These tests are apart from
-// test/mesh so that they can run without the race detector, which makes them five times as slow.
+// Package bulk tests whole meshes with large inputs, outputs and loads. These tests are apart
+// from test/mesh so that they can run without the race detector, which makes them five times as slow.
 package bulk
 
 import (

@@ -127,3 +127,43 @@ func TestAgentsLargeChunkIsSplitAndAHugeOneIsLeftOut(t *testing.T) {
 	testkit.Equal(t, "text", log.Text() == strings.Repeat("é", 1_000_000)+"end", true)
 	testkit.Equal(t, "warnings", len(log.Warnings()), 1)
 }
+
+func TestLogLimitFailsTheTurn(t *testing.T) {
+	t.Parallel()
+	m := meshtest.New(t, natstest.Start(t, 1))
+	m.WorkerConfig.MaxLogBytes = 1 << 20
+	id := m.StartAll(t).NewEnvironment(t)
+	log, result := m.Finish(t, m.Start(t, id, contract.TurnInput{Prompt: "echo $$ > pid; exec yes"}))
+	if result.Status != contract.TurnFailed || result.Reason != contract.ReasonLogLimit || len(log.Text()) > 1<<20 {
+		t.Errorf("%s (%s) after %d bytes", result.Status, result.Reason, len(log.Text()))
+	}
+	testkit.Eventually(t, "the command has ended", func() bool { return m.Shell(t, id, `kill -0 $(cat pid) || echo ended`) != "" })
+}
+
+func TestTerminalWaitsForItsReaderAndSaysWhatItDropped(t *testing.T) {
+	t.Parallel()
+	const size = 3 * contract.TerminalHistory
+	m, ctx := meshtest.Start(t), testkit.Context(t)
+	command := fmt.Sprintf(`read go; head -c %d /dev/zero | tr '\0' x`, size)
+	terminal, err := m.Attach(ctx, contract.AttachRequest{EnvironmentID: m.NewEnvironment(t), Command: command})
+	testkit.Must(t, err)
+	testkit.Must(t, terminal.Input(ctx, []byte("\r")))
+
+	var last *int64
+	read := 0
+	for frame, err := range terminal.Frames(ctx, nil) {
+		testkit.Must(t, err)
+		if last != nil && frame.Seq != *last+1 {
+			t.Fatalf("frame %d came after frame %d", frame.Seq, *last)
+		}
+		last = &frame.Seq
+		read += strings.Count(frame.Data, "x")
+	}
+	testkit.Equal(t, "bytes read", read, size)
+
+	for frame, err := range terminal.Frames(ctx, new(int64(0))) {
+		testkit.Must(t, err)
+		testkit.Equal(t, "the first frame for a late reader", frame.Type, contract.FrameError)
+		break
+	}
+}

@@ -205,7 +205,8 @@ func build(t *testing.T, without string) string {
 	}
 	overlay := filepath.Join(dir, "overlay.json")
 	testkit.Must(t, os.WriteFile(overlay, jsonx.MustMarshal(map[string]map[string]string{"Replace": replaced}), 0o600))
-	cmd := exec.Command("go", "build", "-trimpath", "-overlay", overlay, "-o", dir, "./cmd/...", "github.com/nats-io/nats-server/v2")
+	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-overlay", overlay, "-o", dir,
+		"./cmd/...", "github.com/nats-io/nats-server/v2")
 	cmd.Dir, cmd.Env = standin.Root(), append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("build the programs: %v\n%s", err, output)

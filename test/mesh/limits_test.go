@@ -3,6 +3,7 @@
 package mesh
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"strings"
@@ -96,7 +97,10 @@ func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
 	env := m.NewEnvironment(t)
 	var err error
 	testkit.Eventually(t, "a request is refused", func() bool {
-		_, err = meshtest.Send[contract.ListProvidersReply](t, m.User, "provider.list", "{}", nil)
+		_, errs := race(20, func(int) (contract.ListProvidersReply, error) {
+			return meshtest.Send[contract.ListProvidersReply](t, m.User, "provider.list", "{}", nil)
+		})
+		err = cmp.Or(errs...)
 		return err != nil
 	})
 	requireExhausted(t, err)

@@ -11,10 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -56,41 +53,6 @@ func TestCoordinatorStartsThroughABrokenSocket(t *testing.T) {
 	m.StartWorker(t, m.Provider)
 	m.NewEnvironment(t)
 	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 1)
-}
-
-func TestFullStoreRefusesAndLosesNothing(t *testing.T) {
-	t.Parallel()
-	m := meshtest.New(t, natstest.Start(t, 1, func(c *natsconf.Config) { c.MaxStoreBytes = 160 << 20 })).StartAll(t)
-	env := m.NewEnvironment(t)
-	run := m.Start(t, env, prompt("echo before; "+meshtest.Gate("go")+"; echo after"))
-	m.ReadUntil(t, run, "before")
-
-	ctx, js := testkit.Context(t), m.Cluster.JetStream(t)
-	_, err := js.CreateStream(ctx, jetstream.StreamConfig{Name: "filler"})
-	for block := make([]byte, 900<<10); err == nil; {
-		_, err = js.Publish(ctx, "filler", block)
-	}
-	_, err = m.SendCreate(t, keyed(t, ""))
-	refusal := testkit.Refused(t, err, contract.Unavailable)
-	testkit.Equal(t, "it is retryable and names the disk", refusal.Retryable && strings.Contains(refusal.Message, "disk"), true)
-	readiness := func(want int) func() bool {
-		return func() bool {
-			status, _ := m.HTTP(t, http.MethodGet, "/readyz", "")
-			return status == want
-		}
-	}
-	testkit.Eventually(t, "the bridge is not ready", readiness(http.StatusServiceUnavailable))
-	m.Shell(t, env, "touch go")
-	testkit.Equal(t, "what is stored can be read", m.ReadUntil(t, run, "before").Text(), "before\n")
-
-	testkit.Must(t, js.DeleteStream(ctx, "filler"))
-	_, result := m.Finish(t, run)
-	testkit.Equal(t, "text", result.Text, "before\nafter\n")
-	testkit.Eventually(t, "the bridge is ready", readiness(http.StatusOK))
-	testkit.Eventually(t, "a create succeeds", func() bool {
-		_, err := m.SendCreate(t, keyed(t, ""))
-		return err == nil
-	})
 }
 
 func TestLostHostHasItsWorkEndedAndItsSandboxesSweptOnReturn(t *testing.T) {

@@ -3,7 +3,6 @@
 package mesh
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -79,21 +78,6 @@ func TestTerminalResizesDetachesAndReplays(t *testing.T) {
 	_, err := m.Attach(ctx, rejoin)
 	testkit.Refused(t, err, contract.Gone)
 	testkit.Refused(t, third.Input(ctx, []byte("x")), contract.Gone)
-}
-
-func TestTerminalWaitsForItsReaderAndSaysWhatItDropped(t *testing.T) {
-	t.Parallel()
-	m := meshtest.Start(t)
-	id := m.NewEnvironment(t)
-	const size = 3 * contract.TerminalHistory
-	s := attach(t, m, contract.AttachRequest{EnvironmentID: id, Command: fmt.Sprintf(`read go; head -c %d /dev/zero | tr '\0' x`, size)})
-	s.enter(t, "", "")
-	testkit.Equal(t, "bytes read", strings.Count(s.text, "x"), size)
-	for frame, err := range s.Frames(testkit.Context(t), new(int64(0))) {
-		testkit.Must(t, err)
-		testkit.Equal(t, "the first frame for a late reader", frame.Type, contract.FrameError)
-		break
-	}
 }
 
 func TestTerminalRetriesHaveOneEffect(t *testing.T) {

@@ -306,9 +306,12 @@ func TestLongJobsAreSharedAndNotRedelivered(t *testing.T) {
 	id := m.NewEnvironment(t)
 	var runs []string
 	for i := range jobs {
-		script := fmt.Sprintf("echo %d >> runs; echo + >> load; sleep %.0f; echo - >> load", i, 3*ackWait.Seconds())
+		script := fmt.Sprintf("echo %d >> runs; echo + >> load; %s; sleep %.0f; echo - >> load",
+			i, meshtest.Gate("go"), 3*ackWait.Seconds())
 		runs = append(runs, m.Start(t, id, prompt(script)))
 	}
+	testkit.Eventually(t, "every slot is taken", func() bool { return strings.Count(m.Shell(t, id, "cat load; true"), "+") >= 2*slots })
+	m.Shell(t, id, "touch go")
 	for _, run := range runs {
 		m.Finish(t, run)
 	}
@@ -344,16 +347,4 @@ func TestTurnGoesOnAcrossAGracefulRestart(t *testing.T) {
 	m.Shell(t, id, "touch go")
 	log, result := m.Finish(t, run)
 	testkit.Equal(t, "text", []string{log.Text(), result.Text}, []string{"one\ntwo\n", "one\ntwo\n"})
-}
-
-func TestLogLimitFailsTheTurn(t *testing.T) {
-	t.Parallel()
-	m := meshtest.New(t, natstest.Start(t, 1))
-	m.WorkerConfig.MaxLogBytes = 1 << 20
-	id := m.StartAll(t).NewEnvironment(t)
-	log, result := m.Finish(t, m.Start(t, id, prompt("echo $$ > pid; exec yes")))
-	if result.Status != contract.TurnFailed || result.Reason != contract.ReasonLogLimit || len(log.Text()) > 1<<20 {
-		t.Errorf("%s (%s) after %d bytes", result.Status, result.Reason, len(log.Text()))
-	}
-	testkit.Eventually(t, "the command has ended", func() bool { return m.Shell(t, id, `kill -0 $(cat pid) || echo ended`) != "" })
 }

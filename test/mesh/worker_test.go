@@ -56,7 +56,8 @@ func TestOverdueCallIsDropped(t *testing.T) {
 	id := m.NewEnvironment(t)
 	route := model.Route{Provider: m.Provider.Describe().Name, Host: m.Provider.Host()}
 	for op, members := range map[string]string{events.EnvWrite: `"path":"late","content":""`, events.EnvExec: `"command":"touch late"`} {
-		call := workercall.Call{Tenant: m.Tenant, Op: op, StartBy: time.Now(), Data: []byte(`{"environmentId":"` + id + `",` + members + `}`)}
+		data := []byte(`{"environmentId":"` + id + `",` + members + `}`)
+		call := workercall.Call{Tenant: m.Tenant, Op: op, StartBy: time.Now(), Data: data}
 		reply, err := m.Cluster.JetStream(t).Conn().RequestMsg(call.Message(route), testkit.Timeout)
 		testkit.Must(t, err)
 		_, err = events.DecodeReply(reply.Data)

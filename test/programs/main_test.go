@@ -53,7 +53,7 @@ func buildAndRun(m *testing.M) (err error) {
 		return err
 	}
 	defer os.RemoveAll(binDir)
-	build := exec.Command("go", "build", "-trimpath", "-o", binDir, "../../cmd/...", "github.com/nats-io/nats-server/v2")
+	build := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-o", binDir, "../../cmd/...", "github.com/nats-io/nats-server/v2")
 	build.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the programs: %w\n%s", err, output)

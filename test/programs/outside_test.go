@@ -27,7 +27,7 @@ func TestProviderFromOutsideTheTree(t *testing.T) {
 	}
 	for _, args := range [][]string{
 		{"mod", "edit", "-module", "example.com/outside", "-require", module + "@v0.0.0", "-replace", module + "=" + checkout},
-		{"build", "-trimpath", "-o", filepath.Join(binDir, "outside")},
+		{"build", "-trimpath", "-ldflags=-s", "-o", filepath.Join(binDir, "outside")},
 	} {
 		build := exec.Command("go", args...)
 		build.Dir, build.Env = dir, append(os.Environ(), "CGO_ENABLED=0")

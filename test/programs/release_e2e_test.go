@@ -136,7 +136,7 @@ func TestE2EGoInstallFromGit(t *testing.T) {
 	proxy, err := exec.Command("go", "env", "GOPROXY").Output()
 	testkit.Must(t, err)
 	env := append(os.Environ(), "GOBIN="+dir+"/bin", "CGO_ENABLED=0", "GOPRIVATE="+module, "GONOSUMDB=*",
-		"GOMODCACHE="+dir+"/cache", "GOFLAGS=-modcacherw -trimpath",
+		"GOMODCACHE="+dir+"/cache", "GOFLAGS=-modcacherw -trimpath -ldflags=-s",
 		"GOPROXY=file://"+strings.TrimSpace(string(cache))+"/cache/download,"+strings.TrimSpace(string(proxy)),
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+dir+"/origin.git.insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
 	mustRun(t, dir, env, "go", "install", module+"/cmd/...@main")

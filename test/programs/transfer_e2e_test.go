@@ -15,8 +15,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
+// It is not parallel, since each copy must end within one wait's timeout.
 func TestE2EGibibyteInBoundedMemory(t *testing.T) {
-	t.Parallel()
 	const size, limitMB = 1 << 30, 150
 	d := startDev(t, "--no-worker")
 	worker := d.startWorker(t, "adapter-worker", d.dir, "--lease", "30s")

@@ -22,7 +22,8 @@ func buildFirstRelease(t *testing.T) (dir string) {
 	dir = t.TempDir()
 	mustRun(t, "../..", nil, "git", "archive", "--output", dir+"/source.tar", firstRelease)
 	mustRun(t, dir, nil, "tar", "xf", "source.tar")
-	mustRun(t, dir, append(os.Environ(), "CGO_ENABLED=0"), "go", "build", "-trimpath", "-o", ".", "./cmd/agentmesh", "./cmd/adapter-worker")
+	env := append(os.Environ(), "CGO_ENABLED=0")
+	mustRun(t, dir, env, "go", "build", "-trimpath", "-ldflags=-s", "-o", ".", "./cmd/agentmesh", "./cmd/adapter-worker")
 	return dir
 }
 

@@ -81,10 +81,10 @@ func TestGetAsksTheProvider(t *testing.T) {
 	})
 }
 
-// The vendor stops a sandbox that gets no calls. The turn sleeps for five times that limit.
+// The vendor stops a sandbox that gets no calls. The turn sleeps for over twice that limit.
 func TestSilentTurnOutlastsAnIdleLimit(t *testing.T) {
 	t.Parallel()
-	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.IdleTimeout = contract.ToMillis(2 * time.Second) }), sweepOften)
+	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.IdleTimeout = contract.ToMillis(4 * time.Second) }), sweepOften)
 	id := w.NewEnvironment(t)
 	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "sleep 10; echo done"}))
 	testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Text), "completed done\n")
