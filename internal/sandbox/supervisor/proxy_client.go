@@ -164,17 +164,29 @@ func (p Proxy) spawn(ctx context.Context, lock *os.File) error {
 		return err
 	}
 	defer link.Close()
-	program, programErr := executable()
-	owner, ownerErr := p.owner()
-	listener, listenerErr := p.socket().listen()
-	defer listener.Close()
-	journal, journalErr := os.OpenFile(dir.path(closedRoutesFile), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
-	defer journal.Close()
-	log, logErr := os.OpenFile(dir.path(proxyLogFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
-	defer log.Close()
-	if err := errors.Join(programErr, ownerErr, listenerErr, journalErr, logErr); err != nil {
+	program, err := executable()
+	if err != nil {
 		return err
 	}
+	owner, err := p.owner()
+	if err != nil {
+		return err
+	}
+	listener, err := p.socket().listen()
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	journal, err := os.OpenFile(dir.path(closedRoutesFile), os.O_RDWR|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer journal.Close()
+	log, err := os.OpenFile(dir.path(proxyLogFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
 
 	cmd := &exec.Cmd{
 		Path: program, Args: []string{proxyName}, Env: []string{"GOMAXPROCS=2"}, Dir: "/",
