@@ -16,7 +16,7 @@ const forgetAfter = 10
 // reconcileHosts looks at each host that has had work, and gives up the environments of those that are lost.
 // The cost of watching is thus one read for each host, however many environments it has.
 func (r *Reconciler) reconcileHosts(ctx context.Context) error {
-	absences, err := r.hosts.look(ctx, r.now)
+	absences, err := r.hosts.look(ctx)
 	for host, absence := range absences {
 		if absence < r.config.HostTimeout {
 			continue
@@ -27,7 +27,7 @@ func (r *Reconciler) reconcileHosts(ctx context.Context) error {
 		if absence < forgetAfter*r.config.HostTimeout {
 			continue
 		}
-		if err := r.db.Hosts.Unwatch(ctx, host); err != nil {
+		if err := r.hosts.forget(ctx, host); err != nil {
 			return err
 		}
 	}
@@ -59,6 +59,8 @@ func (r *Reconciler) abandonHost(ctx context.Context, host model.Route) error {
 type hostWatch struct {
 	hosts   store.Hosts
 	timeout time.Duration
+	// now is a monotonic clock, so that setting the system's time does not lengthen an absence. Tests replace it.
+	now func() time.Time
 
 	mu      sync.Mutex
 	watched map[model.Route]absence
@@ -78,10 +80,11 @@ func (a absence) continued(now time.Time, maxGap time.Duration) absence {
 }
 
 func newHostWatch(hosts store.Hosts, timeout time.Duration) *hostWatch {
-	return &hostWatch{hosts: hosts, timeout: timeout, watched: map[model.Route]absence{}}
+	return &hostWatch{hosts: hosts, timeout: timeout, now: time.Now, watched: map[model.Route]absence{}}
 }
 
-// lost reports whether a route's host has had no worker for the timeout. It has the host watched, if it is not yet.
+// lost reports whether a route's host has had no worker for the timeout, and still has none.
+// It also makes sure that the host is watched.
 func (w *hostWatch) lost(ctx context.Context, route model.Route) (bool, error) {
 	if route.Host == "" {
 		return false, nil
@@ -89,28 +92,45 @@ func (w *hostWatch) lost(ctx context.Context, route model.Route) (bool, error) {
 	w.mu.Lock()
 	seen, watched := w.watched[route]
 	w.mu.Unlock()
-	if watched {
-		return seen.length() >= w.timeout, nil
+	if watched && seen == (absence{}) {
+		return false, nil
 	}
+	if watched {
+		// The host may have come back since the last look.
+		present, err := w.hosts.Present(ctx, route)
+		if err != nil || !present {
+			return err == nil && seen.length() >= w.timeout, err
+		}
+	}
+	// The host is new, or is back and may have been dropped from the list by another process.
 	if err := w.hosts.Watch(ctx, route); err != nil {
 		return false, err
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if _, watched := w.watched[route]; !watched {
-		w.watched[route] = absence{}
-	}
+	w.watched[route] = absence{}
 	return false, nil
+}
+
+// forget stops watching a host, unless it is just coming back.
+func (w *hostWatch) forget(ctx context.Context, host model.Route) error {
+	if err := w.hosts.Unwatch(ctx, host); err != nil {
+		return err
+	}
+	if present, err := w.hosts.Present(ctx, host); !present {
+		return err
+	}
+	return w.hosts.Watch(ctx, host)
 }
 
 // look checks every watched host once, and returns how long each has been absent.
 // A host that cannot be checked counts as present.
-func (w *hostWatch) look(ctx context.Context, now func() time.Time) (map[model.Route]time.Duration, error) {
+func (w *hostWatch) look(ctx context.Context) (map[model.Route]time.Duration, error) {
 	hosts, err := w.hosts.Watched(ctx)
 	absent := map[model.Route]time.Time{}
 	for _, host := range hosts {
 		if present, err := w.hosts.Present(ctx, host); !present && err == nil {
-			absent[host] = now()
+			absent[host] = w.now()
 		}
 	}
 

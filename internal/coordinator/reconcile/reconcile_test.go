@@ -35,9 +35,14 @@ type fixture struct {
 
 func newFixture(t *testing.T) *fixture {
 	t.Parallel()
-	db := storetest.Open(t)
+	return join(t, storetest.Open(t))
+}
+
+// join adds a reconciler to a store.
+func join(t *testing.T, db *store.Store) *fixture {
 	f := &fixture{Reconciler: New(db, workflow.New(db), config), t: t, clock: store.Now()}
 	f.now = func() time.Time { return f.clock }
+	f.hosts.now = f.now
 	return f
 }
 
@@ -131,7 +136,7 @@ func TestLostHostIsFoundWithoutATimerForEachEnvironment(t *testing.T) {
 	}
 
 	// The coordinator that saw the environments is gone. Its successor knows only what is stored.
-	f.hosts = newHostWatch(f.db.Hosts, config.HostTimeout)
+	f = join(t, f.db)
 	f.watchHosts(config.HostTimeout)
 	testkit.Equal(t, "status before the timeout", f.env(lost.ID).Status(), contract.EnvironmentRunning)
 	f.watchHosts(time.Second)
@@ -171,4 +176,23 @@ func TestWorkThatWaitsForALostHostEndsAtItsRecheck(t *testing.T) {
 	testkit.Equal(t, "the turn's reason", storetest.Turn(t, f.db, runID).Value.Result.Reason, contract.ReasonHostLost)
 	jobs := append(storetest.Jobs(t, f.db, host, store.EnvironmentJob), storetest.Jobs(t, f.db, host, store.TurnJob)...)
 	testkit.Equal(t, "jobs that nobody would take", jobs, nil)
+}
+
+func TestHostThatHasJustComeBackKeepsItsNewWorkAndStaysWatched(t *testing.T) {
+	f, ctx := newFixture(t), testkit.Context(t)
+	f.passEnvironment(f.running(host).ID)
+	f.watchHosts(2 * config.HostTimeout)
+	// Another coordinator has watched the host for longer, and forgets it. It returns before this one looks again.
+	testkit.Must(t, join(t, f.db).hosts.forget(ctx, host))
+	testkit.Must(t, f.db.Hosts.Renew(ctx, host, time.Hour))
+
+	id := f.running(host).ID
+	f.passEnvironment(id)
+	testkit.Equal(t, "status", f.env(id).Status(), contract.EnvironmentRunning)
+	for _, when := range []string{"after its return", "after a late attempt to forget it"} {
+		watched, err := f.db.Hosts.Watched(ctx)
+		testkit.Must(t, err)
+		testkit.Equal(t, "hosts that are watched "+when, watched, []model.Route{host})
+		testkit.Must(t, f.hosts.forget(ctx, host))
+	}
 }
