@@ -91,6 +91,9 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
+	if err := jsio.Await(ctx, func() error { return db.Upgrade(ctx) }); err != nil {
+		return err
+	}
 	if err := jsio.Await(ctx, func() error { return db.Tenants.Refresh(ctx) }); err != nil {
 		return err
 	}

@@ -18,9 +18,9 @@ type layout struct {
 
 const (
 	layoutKey = "layout"
-	// In version 2 a log's offset can be sealed, an environment that has been ready can be unknown, and a queued
-	// turn names no sandbox. A worker of version 1 would misread each of these, and could delete a sandbox that is in use.
-	layoutVersion = 2
+	// The first release has version 1. In this one a log's offset can be sealed, an environment that has been ready can be
+	// unknown, and a queued turn names no sandbox. An earlier worker would misread these, and could delete a sandbox in use.
+	layoutVersion = 3
 )
 
 func openLayout(ctx context.Context, registry *kv.Bucket, config Config) (layout, error) {
@@ -32,8 +32,9 @@ func openLayout(ctx context.Context, registry *kv.Bucket, config Config) (layout
 	return stored, err
 }
 
-// Upgrade shuts programs of earlier releases out of the store. Coordinators and workers call it before they write any record.
-// It returns contract.Unavailable for as long as a worker of an earlier release is alive.
+// Upgrade keeps programs of earlier releases from opening the store. Every role calls it before it writes any record.
+// It returns contract.Unavailable for as long as a worker of an earlier release is alive. It cannot see earlier
+// coordinators and bridges that are still running, because they have no presence. The operator must stop those.
 func (s *Store) Upgrade(ctx context.Context) error {
 	if err := s.Workers.requireLayout(ctx, layoutVersion); err != nil {
 		return err

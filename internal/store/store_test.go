@@ -128,3 +128,27 @@ func TestFeedBringsARecordBackWhenItIsDueAndWhenItChanges(t *testing.T) {
 	storetest.Change(t, db, id, storetest.RunningOn("", "sandbox"))
 	testkit.Eventually(t, "the change is shown", func() bool { return status.Load() == contract.EnvironmentRunning })
 }
+
+func TestUpgradeWaitsForWorkersOfAnEarlierRelease(t *testing.T) {
+	t.Parallel()
+	db, ctx := storetest.Open(t), testkit.Context(t)
+	registry, err := kv.OpenBucket(ctx, db.JetStream, kv.BucketConfig{Name: "agentmesh_registry", Replicas: 1})
+	testkit.Must(t, err)
+	// This is what the first release stores.
+	const firstLayout = `{"version":1,"replicas":1,"logShards":1}`
+	testkit.Must(t, registry.Put(ctx, "layout", []byte(firstLayout), 0))
+	presence := map[string]string{"id": "old", "provider": "p"}
+	testkit.Must(t, kv.NewTable[map[string]string](registry, db.Keyring).Put(ctx, "worker.old", presence))
+	testkit.Must(t, db.Workers.Renew(ctx, "new", "p", time.Hour))
+	layout := func() string {
+		entry, err := registry.Get(ctx, "layout")
+		testkit.Must(t, err)
+		return string(entry.Value)
+	}
+
+	testkit.Contains(t, "the refusal", testkit.Refused(t, db.Upgrade(ctx), contract.Unavailable).Message, "worker old")
+	testkit.Equal(t, "the layout meanwhile", layout(), firstLayout)
+	testkit.Must(t, db.Workers.Remove(ctx, "old"))
+	testkit.Must(t, db.Upgrade(ctx))
+	testkit.Equal(t, "the layout", layout(), `{"version":3,"replicas":1,"logShards":1}`)
+}
