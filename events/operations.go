@@ -84,7 +84,7 @@ type Scope struct {
 
 // Key describes the idempotency key of an operation. With the zero value, the operation takes none.
 type Key struct {
-	// Field is the dotted path of the key in the request.
+	// Field is the dotted path of the key in the request. For an InSandbox operation it must be a top-level member.
 	Field string
 	// Required says that the request itself must hold the key. Otherwise an Idempotency-Key can stand in for it.
 	Required bool
@@ -136,10 +136,18 @@ func (op Operation) Deadline() time.Duration { return op.MaxWait + HandlingTime 
 // given the request's data and the deployment's --create-wait.
 func (op Operation) ReplyTimeout(data []byte, createWait time.Duration) time.Duration {
 	const transit = 2 * time.Second
-	return max(0, min(op.waitOf(data, createWait), op.MaxWait)) + HandlingTime + transit
+	return op.WaitOf(data, createWait) + HandlingTime + transit
 }
 
-func (op Operation) waitOf(data []byte, createWait time.Duration) time.Duration {
+// WaitOf returns how long one request may hold its reply on purpose.
+func (op Operation) WaitOf(data []byte, createWait time.Duration) time.Duration {
+	if op.MaxWait == 0 {
+		return 0
+	}
+	return max(0, min(op.askedWait(data, createWait), op.MaxWait))
+}
+
+func (op Operation) askedWait(data []byte, createWait time.Duration) time.Duration {
 	var asked struct {
 		Wait    *bool            `json:"wait"`
 		Poll    *contract.Millis `json:"waitMs"`

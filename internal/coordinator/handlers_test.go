@@ -36,7 +36,9 @@ type fixture struct {
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
 	db, config := storetest.Open(t), DefaultConfig()
-	config.Providers, config.DefaultProvider = []providers.Descriptor{memory.New(contract.ExactlyOne, 0).Describe()}, memory.Name
+	provider := memory.New(contract.ExactlyOne, 0).Describe()
+	provider.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: true}
+	config.Providers, config.DefaultProvider = []providers.Descriptor{provider}, memory.Name
 	return fixture{t: t, db: db, commands: newDispatcher(db.Tenants, newRoutes(db, workflow.New(db), config))}
 }
 
@@ -154,25 +156,30 @@ func TestTurnIsAdmittedOnceAndUnbound(t *testing.T) {
 func TestWorkInASandboxIsUseAndReadingIsNot(t *testing.T) {
 	f := newFixture(t)
 	id := f.running().ID
+	started := must[contract.StartTurnReply](f, events.TurnStart, `{"environmentId":%q,"turn":{"prompt":"p"}}`, id)
+	must[contract.CancelReply](f, events.TurnCancel, `{"runId":%q}`, started.ControlRef.RunID)
+	named := `"environmentId":"` + id + `"`
 	longAgo := store.Now().Add(-time.Hour)
 	for _, c := range []struct {
 		op, members string
 		use         bool
 	}{
-		{events.TurnStart, `,"turn":{"prompt":"p"}`, true},
-		{events.EnvExec, `,"command":"true"`, true},
-		{events.EnvRead, `,"path":"file"`, true},
-		{events.TerminalList, ``, true},
-		{events.EnvGet, ``, false},
-		{events.EnvObserve, ``, false},
-		{events.TurnList, ``, false},
+		{events.TurnStart, named + `,"turn":{"prompt":"p"}`, true},
+		{events.EnvExec, named + `,"command":"true"`, true},
+		{events.EnvRead, named + `,"path":"file"`, true},
+		{events.TerminalList, named, true},
+		{events.CheckpointCreate, `"waitMs":0,"source":` + string(jsonx.MustMarshal(started.ControlRef)), true},
+		{events.EnvGet, named, false},
+		{events.EnvObserve, named, false},
+		{events.TurnList, named, false},
 	} {
 		storetest.Change(t, f.db, id, func(env *model.Environment) error {
 			env.UsedAt = longAgo
+			env.Instance.Inspectable = true // With this, reading it also calls a worker.
 			return nil
 		})
 		// No worker runs, so the calls that are passed on get no further than the gate.
-		if _, err := send[any](f, c.op, `{"environmentId":%q%s}`, id, c.members); err != nil {
+		if _, err := send[any](f, c.op, `{%s}`, c.members); err != nil {
 			testkit.Refused(t, err, contract.Unavailable)
 		}
 		testkit.Equal(t, c.op+" is use", storetest.Environment(t, f.db, id).Value.UsedAt.After(longAgo), c.use)
@@ -219,4 +226,16 @@ func TestCommandsThatStopWorkHaveARateOfTheirOwn(t *testing.T) {
 	testkit.Must(t, rates.take(tenant, events.RateStopping, 2, now))
 	testkit.Must(t, rates.take("other", events.RateOrdinary, 2, now))
 	testkit.Must(t, rates.take(tenant, events.RateOrdinary, 2, now.Add(refusal.Details.RetryAfter.Duration())))
+}
+
+func TestKeyInTheEnvelopeReachesTheWorkerInTheRequest(t *testing.T) {
+	for data, want := range map[string]string{
+		`{"command":"c"}`:                     `{"command":"c","operationId":"key"}`,
+		`{"operationId":null,"command":"c"}`:  `{"command":"c","operationId":"key"}`,
+		`{"command":"c","operationId":"key"}`: `{"command":"c","operationId":"key"}`,
+	} {
+		request, _, err := withKey(command{Command: events.Command{IdempotencyKey: "key", Data: []byte(data)}, keyField: "operationId"})
+		testkit.Must(t, err)
+		testkit.Equal(t, data, string(request), want)
+	}
 }

@@ -2,10 +2,8 @@ package coordinator
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"reflect"
-	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -21,66 +19,61 @@ type sandboxHandlers struct {
 	workers workercall.Caller
 }
 
-// addRoutes passes on every operation that the table marks as InSandbox. A few of them need more than that.
+// addRoutes passes on every operation that the table marks as InSandbox.
 func (h sandboxHandlers) addRoutes(r routes) {
 	for _, op := range events.Operations() {
 		if op.InSandbox {
-			r[op.Name] = h.passOn(op.Request)
+			r[op.Name] = h.passOn(op)
 		}
 	}
-	r[events.EnvExec] = decoded(h.exec)
-	r[events.ProcessSpawn] = decoded(h.spawn)
 	for _, name := range []string{events.TerminalAttach, events.TerminalDetach, events.TerminalClose} {
 		r[name] = withUnknownStatus(r[name])
 	}
 }
 
-// passOn returns a handler that validates a request of the given type, and leaves the rest to a worker.
-func (h sandboxHandlers) passOn(request reflect.Type) handler {
+// passOn returns a handler that validates a request, and leaves the rest to a worker.
+func (h sandboxHandlers) passOn(op events.Operation) handler {
 	return func(ctx context.Context, cmd command) ([]byte, error) {
-		if err := contract.Decode(cmd.Data, reflect.New(request).Interface()); err != nil {
+		if err := contract.Decode(cmd.Data, reflect.New(op.Request).Interface()); err != nil {
 			return nil, err
 		}
-		target, err := workercall.TargetOf(cmd.Data)
+		request, key, err := withKey(cmd)
 		if err != nil {
 			return nil, err
 		}
-		return h.call(ctx, cmd, target.EnvironmentID, pollWait(target.Wait), cmd.Data)
+		target, err := workercall.TargetOf(request)
+		if err != nil {
+			return nil, err
+		}
+		env, err := h.gate.UseByID(ctx, cmd.Tenant, target.EnvironmentID)
+		if err != nil {
+			return nil, err
+		}
+		reply, err := h.workers.Call(ctx, env, op.Name, op.WaitOf(request, 0), request)
+		if errors.Is(err, workercall.ErrNoReply) && op.Key.UnsafeWithout && key == "" {
+			return nil, natsio.ErrExecUnanswered // Unlike the worker's silence, this does not make a client send it again.
+		}
+		return reply, err
 	}
 }
 
-func (h sandboxHandlers) call(
-	ctx context.Context, cmd command, environmentID string, runTime time.Duration, request []byte,
-) ([]byte, error) {
-	env, err := h.gate.UseByID(ctx, cmd.Tenant, environmentID)
+// withKey returns a command's request and its idempotency key. A worker sees no envelope, so the key is put in the request.
+func withKey(cmd command) (request []byte, key string, _ error) {
+	if cmd.keyField == "" {
+		return cmd.Data, "", nil
+	}
+	data, err := jsonx.Parse(cmd.Data)
 	if err != nil {
-		return nil, err
+		return nil, "", contract.Refusal(err)
 	}
-	return h.workers.Call(ctx, env, cmd.Op, runTime, request)
-}
-
-func (h sandboxHandlers) exec(ctx context.Context, cmd command, request contract.ExecRequest) (_ json.RawMessage, err error) {
-	if request.OperationID, err = cmd.key(request.OperationID); err != nil {
-		return nil, err
+	if given := data.Get(cmd.keyField); given.Kind == jsonx.String {
+		key = given.Text
 	}
-	reply, err := h.call(ctx, cmd, request.EnvironmentID, request.TimeLimit(), jsonx.MustMarshal(request))
-	return reply, unsafeToRepeat(err, request.OperationID)
-}
-
-func (h sandboxHandlers) spawn(ctx context.Context, cmd command, request contract.SpawnRequest) (_ json.RawMessage, err error) {
-	if request.OperationID, err = cmd.key(request.OperationID); err != nil {
-		return nil, err
+	key, err = cmd.key(key)
+	if err != nil || key == "" {
+		return cmd.Data, "", err
 	}
-	reply, err := h.call(ctx, cmd, request.EnvironmentID, 0, jsonx.MustMarshal(request))
-	return reply, unsafeToRepeat(err, request.OperationID)
-}
-
-// unsafeToRepeat keeps a client from sending again a command that may have run, and that has no operation id.
-func unsafeToRepeat(err error, operationID string) error {
-	if errors.Is(err, workercall.ErrNoReply) && operationID == "" {
-		return natsio.ErrExecUnanswered
-	}
-	return err
+	return data.With(cmd.keyField, jsonx.NewString(key)).JSON(), key, nil
 }
 
 // withUnknownStatus is for the operations on a terminal whose reply has a status for an outcome that is not known.
