@@ -46,6 +46,11 @@ type Binding struct {
 	SandboxID  string `json:"sandboxId"`
 }
 
+// IsTo reports whether the binding names an instance. In the first release an environment that had turns had only one.
+func (b Binding) IsTo(instance Instance) bool {
+	return b.Generation == 0 || b.Generation == instance.Generation
+}
+
 // Binding returns the name of this instance.
 func (i Instance) Binding() Binding {
 	return Binding{Generation: i.Generation, Host: i.Host, SandboxID: i.SandboxID}

@@ -40,12 +40,15 @@ func workerStep(env *Environment, now time.Time, misbehaves func() bool) error {
 		return env.MarkSent("host", now)
 	case WorkResumeCreate:
 		if misbehaves() {
-			return env.MarkUnknown(errProvider, now)
-		}
-		if misbehaves() {
 			return failing(env)
 		}
-		return errors.Join(env.Adopt(fmt.Sprint("sandbox-", env.Instance.Generation), now), env.MarkRunning(now))
+		if env.Instance.SandboxID != "" {
+			return env.MarkRunning(now)
+		}
+		if misbehaves() {
+			return env.MarkUnknown(errProvider, now)
+		}
+		return env.Adopt(fmt.Sprint("sandbox-", env.Instance.Generation), now)
 	case WorkCleanUp:
 		return env.MarkFailed(now)
 	case WorkProbe:
@@ -102,8 +105,8 @@ func environmentViolation(before, after Environment, now time.Time) string {
 		return "the status changed after the end"
 	case !sameInstance && before.Instance.Sent:
 		return "a new instance began while the last may still have a sandbox"
-	case before.Instance.SandboxID != "" && after.Instance.SandboxID != before.Instance.SandboxID:
-		return "the sandbox was forgotten or replaced"
+	case before.Instance.SandboxID != "" && after.Instance.SandboxID != before.Instance.SandboxID && before.Next(now).Work != WorkCleanUp:
+		return "the sandbox was forgotten or replaced without a clean-up"
 	case after.Ready() && after.Instance.SandboxID == "":
 		return "it is ready without a sandbox"
 	case after.ExpiresAt.After(after.Instance.Deadline):
@@ -112,8 +115,8 @@ func environmentViolation(before, after Environment, now time.Time) string {
 		return "a secret of a ready sandbox would not be masked"
 	case after.Status().Ended() && strings.Contains(string(jsonx.MustMarshal(after)), secret):
 		return "a secret outlived the environment"
-	case !after.Status().Ended() && plan.ReviewAt.IsZero():
-		return "the reconciler would never come back"
+	case !after.Status().Ended() && !plan.Expired && !plan.ReviewAt.After(now):
+		return "the reconciler would come back never, or without pause"
 	case plan.Work == NoWork && after.CountsAsLive() && after.Status() != contract.EnvironmentRunning:
 		return "it is stuck: it is in between, and needs nothing"
 	default:
@@ -135,7 +138,7 @@ func TestEnvironmentKeepsItsRulesThroughAnySteps(t *testing.T) {
 			env, reached[after.Status()] = after, true
 		}
 		// Once the provider behaves, a worker gets any environment to rest in a few steps.
-		for range 4 {
+		for range 5 {
 			env, _ = apply(t, env, func(e *Environment) error { return workerStep(e, now, func() bool { return false }) })
 		}
 		if work := env.Next(now).Work; work != NoWork {

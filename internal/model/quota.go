@@ -40,7 +40,11 @@ func (h *Holds) Take(id string, generation int, now time.Time) {
 		*h = Holds{}
 	}
 	key := RecordKey(id)
-	(*h)[key] = Hold{Generation: max(generation, (*h)[key].Generation), TakenAt: now.Unix()}
+	// A recent hold may be that of a later generation which has overtaken this one. An old one may be from an earlier use of the key.
+	if earlier := (*h)[key]; !earlier.Leaked(now) {
+		generation = max(generation, earlier.Generation)
+	}
+	(*h)[key] = Hold{Generation: generation, TakenAt: now.Unix()}
 }
 
 // Release drops the hold of an id's record, unless a later generation has taken it.

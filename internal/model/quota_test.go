@@ -18,6 +18,11 @@ func TestLateReleaseKeepsTheNextInstancesHold(t *testing.T) {
 	unchanged(t, "the first instance's release", holds.Release(id, 1))
 	testkit.Must(t, holds.Release(sameKey, 2))
 	testkit.Equal(t, "full afterwards", holds.Full(other, 1), false)
+
+	// A hold was leaked, and much later the key is used anew.
+	holds.Take(id, 2, t0)
+	holds.Take(sameKey, 1, t0.Add(time.Hour))
+	testkit.Must(t, holds.Release(sameKey, 1))
 }
 
 func TestChargesAreFreedByRetention(t *testing.T) {

@@ -73,10 +73,15 @@ func (k environments) giveUp(ctx context.Context, env model.Environment, cause e
 	if env.Status() != contract.EnvironmentDestroying || !time.Now().After(providerEnds) {
 		return nil
 	}
-	_, err := k.db.Environments.Update(ctx, env.Tenant, env.ID, func(env *model.Environment) error {
-		return env.Abandon(env.Reason, "deleting it kept failing", store.Now())
+	var abandoned bool
+	_, err := k.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+		abandoned = current.Lease == env.Lease && !current.Status().Ended()
+		if !abandoned {
+			return kv.ErrUnchanged // Another worker has taken it up meanwhile.
+		}
+		return current.Abandon(current.Reason, "deleting it kept failing", store.Now())
 	})
-	if err != nil {
+	if err != nil || !abandoned {
 		return err
 	}
 	telemetry.Abandoned.WithLabelValues(string(contract.ReasonAbandoned)).Inc()
@@ -166,8 +171,9 @@ func (j *environmentJob) findSandbox(ctx context.Context) (string, error) {
 	mayStillAppear := instance.MayStillAppear(time.Now())
 	sandboxID, err := j.sandboxes.lookup(ctx, j.record)
 	switch {
-	case err == nil && mayStillAppear:
-		// Save the id before deleting: a successor without it would take the deleted sandbox for one that has yet to appear.
+	case err == nil && (mayStillAppear || instance.NothingMade):
+		// Save the id before deleting. Without it, a successor would take a deleted sandbox for one that has yet to appear,
+		// or one that could not be deleted for one that was never made.
 		return sandboxID, j.update(ctx, func(env *model.Environment) error {
 			env.Instance.SandboxID = sandboxID
 			return nil

@@ -71,6 +71,17 @@ func TestRefusedCreateFailsThoughTheLookUpIsRefusedToo(t *testing.T) {
 	testkit.Equal(t, "error", f.running().View().Error.Code, contract.InvalidArgument)
 }
 
+func TestSandboxThatARefusedCreateLeftIsDeletedThoughLaterCallsFail(t *testing.T) {
+	f := newFixture(t, exactlyOne())
+	f.provider.Fail("Create", memory.Fault{Err: refused.Err, AfterEffect: true})
+	f.provider.Fail("Destroy", neverSent)
+	id := f.pending()
+	comesBack(t, f.environmentJob(id))
+	f.provider.Fail("Lookup", neverSent)
+	testkit.Must(t, f.environmentJob(id))
+	testkit.Equal(t, "status and sandboxes", fmt.Sprint(f.env(id).Status(), " ", len(f.provider.Sandboxes())), "failed 0")
+}
+
 func TestJobWaitsForALiveHolderAndTakesOverFromADeadOne(t *testing.T) {
 	f, ctx := newFixture(t, exactlyOne()), testkit.Context(t)
 	first, id := join(t, f.db, f.provider), f.pending()

@@ -134,20 +134,22 @@ func (r *runner[T]) fail(ctx context.Context, id store.RecordID, cause error) {
 
 // release frees the lease, counts the failure, and gives the job up if it has kept failing for too long.
 func (r *runner[T]) release(ctx context.Context, id store.RecordID, cause error) error {
-	var hasWork bool
+	var mayGiveUp bool
 	row, err := r.records.Update(ctx, id.Tenant, id.ID, func(record *T) error {
+		mayGiveUp = false
 		state, now := r.kind.state(record), store.Now()
-		hasWork, _ = r.kind.due(*record, now)
+		hasWork, _ := r.kind.due(*record, now)
 		if !hasWork && state.Lease.Holder != r.id {
 			return kv.ErrUnchanged
 		}
-		return noteFailure(state, r.id, cause, now)
-	})
-	if err != nil {
-		return err
-	}
-	if state := r.kind.state(&row.Value); !hasWork || state.Lease.Holder != "" || !state.Failures.Spans(r.giveUpAfter) {
+		if err := noteFailure(state, r.id, cause, now); err != nil {
+			return err
+		}
+		mayGiveUp = hasWork && state.Failures.Spans(r.giveUpAfter)
 		return nil
+	})
+	if err != nil || !mayGiveUp {
+		return err
 	}
 	return r.kind.giveUp(ctx, row.Value, cause)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
 )
 
@@ -49,6 +50,10 @@ func (k turns) begin(ctx context.Context, turn *model.Turn) error {
 	}
 	if store.IsMissing(err) || !k.sandboxes.reaches(env.Value.Route()) {
 		return errNothingToDo // Driving the turn cancels it, or queues it for the right host.
+	}
+	// The turn passed the gate when it was admitted. If its environment has ended since, starting it is how it gets cancelled.
+	if !env.Value.Ready() && !env.Value.Status().Gone() {
+		return jsio.Later(time.Second)
 	}
 	return turn.Start(env.Value.Instance.Binding(), store.Now())
 }

@@ -90,8 +90,8 @@ func (j *turnJob) run(ctx context.Context) error {
 		return err
 	}
 	row, err := j.db.Environments.Get(ctx, j.record.Tenant, j.record.Ref.EnvironmentID)
-	if store.IsMissing(err) {
-		return j.finish(ctx, model.Interrupted()) // Its sandbox ended long ago.
+	if store.IsMissing(err) || (err == nil && !j.record.IsTo(row.Value.Instance)) {
+		return j.finish(ctx, model.Interrupted()) // Its instance has ended, and a turn never moves to another.
 	}
 	if err != nil {
 		return err

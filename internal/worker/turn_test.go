@@ -85,3 +85,21 @@ func TestTurnThatKeepsFailingIsGivenUpAndStoppedLater(t *testing.T) {
 	testkit.Must(t, f.environmentJob(env.ID))
 	testkit.Equal(t, "status and cancels", fmt.Sprint(f.env(env.ID).Status(), " ", f.provider.Calls("CancelTurn")), "running 2")
 }
+
+func TestTurnWaitsForAReadyInstanceAndNeverMovesToAnother(t *testing.T) {
+	f := newFixture(t, exactlyOne())
+	id := f.pending()
+	runID := f.queued(f.env(id))
+	comesBack(t, f.turnJob(runID))
+	testkit.Equal(t, "status without a sandbox", f.turn(runID).Status(), contract.TurnQueued)
+
+	testkit.Must(t, f.environmentJob(id))
+	f.provider.Fail("StartTurn", lostReply)
+	comesBack(t, f.turnJob(runID))
+	storetest.Change(t, f.db, id, func(env *model.Environment) error {
+		env.Instance.Generation++
+		return nil
+	})
+	testkit.Must(t, f.turnJob(runID))
+	testkit.Equal(t, "reason and starts", fmt.Sprint(f.turn(runID).Result.Reason, " ", f.provider.Calls("StartTurn")), "interrupted 1")
+}

@@ -20,8 +20,8 @@ type Gate struct {
 // Use lets work into the sandbox of an environment that the caller has read, or says why it cannot.
 // It returns the environment whose instance the work is to go to.
 //
-// The use is written by compare-and-swap on the environment's record, so it cannot race with a change of the
-// environment's status. It is written at most once in [model.UseInterval].
+// Use is written by compare-and-swap on the environment's record, at most once in [model.UseInterval].
+// In between, the gate goes by the record that the caller read, and the worker checks the status again.
 func (g Gate) Use(ctx context.Context, env model.Environment) (model.Environment, error) {
 	err := env.Use(store.Now())
 	if errors.Is(err, kv.ErrUnchanged) {
