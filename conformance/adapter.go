@@ -142,7 +142,7 @@ func (s adapterChecks) adapterDestroy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	expectState := func(want providers.State) error {
+	expectState := func(allowed ...providers.State) error {
 		inspector, inspects := s.Adapter.(providers.Inspector)
 		if !inspects {
 			return nil
@@ -151,7 +151,7 @@ func (s adapterChecks) adapterDestroy(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		return expect(state == want, "State says %q, not %q", state, want)
+		return expect(slices.Contains(allowed, state), "State says %q, not one of %q", state, allowed)
 	}
 	if err := expectState(providers.Running); err != nil {
 		return err
@@ -159,7 +159,8 @@ func (s adapterChecks) adapterDestroy(ctx context.Context) error {
 	if err := s.Adapter.Destroy(ctx, id); err != nil {
 		return err
 	}
-	if err := expectState(providers.Absent); err != nil {
+	// Some vendors go on showing a deleted sandbox as stopped.
+	if err := expectState(providers.Absent, providers.Stopped); err != nil {
 		return err
 	}
 	if executor, executes := s.Adapter.(providers.Executor); executes {
