@@ -94,11 +94,21 @@ func (c *connector) withEnvironment(run environmentAction) commandBody {
 // findEnvironment takes an id, or the key that created the environment.
 func findEnvironment(ctx context.Context, mesh *client.Client, idOrKey string) (contract.Environment, error) {
 	env, err := mesh.Environment(ctx, idOrKey)
-	if contract.CodeOf(err) == contract.NotFound {
-		env, err = mesh.EnvironmentByKey(ctx, idOrKey)
+	if contract.CodeOf(err) != contract.NotFound {
+		return env, err
 	}
+	env, err = mesh.EnvironmentByKey(ctx, idOrKey)
 	if contract.CodeOf(err) == contract.NotFound {
-		err = contract.Errorf(contract.NotFound, "no environment has the id or key %q; see: agentmesh env ls", idOrKey)
+		return env, contract.Errorf(contract.NotFound, "no environment has the id or key %q; see: agentmesh env ls", idOrKey)
+	}
+	if err != nil || env.SourceCheckpointID != "" {
+		return env, err
+	}
+	// Creates and forks have separate keys. If both have used this one, a guess could run a command in the wrong sandbox.
+	reply, err := mesh.LookupFork(ctx, contract.LookupRequest{IdempotencyKey: idOrKey})
+	if fork := reply.Environment; err == nil && fork != nil {
+		return env, contract.Errorf(contract.InvalidArgument,
+			"the key %q stands for both the environment %s and the fork %s; give one of these ids", idOrKey, env.ID, fork.EnvironmentID)
 	}
 	return env, err
 }
