@@ -11,6 +11,7 @@ linters:
     - durationcheck
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nilerr
     - nolintlint
@@ -25,12 +26,18 @@ linters:
         ruleguard:
           failOn: all
           rules: ${base-path}/test/lint/rules.go
+    lll:
+      line-length: 140
+      tab-width: 4
     nolintlint:
       require-explanation: true
       require-specific: true
   exclusions:
     presets:
       - std-error-handling # Close, Flush, Remove and printing
+    rules:
+      - linters: [lll]
+        source: '`json:"' # A struct tag cannot be wrapped.
 
 issues:
   max-issues-per-linter: 0
