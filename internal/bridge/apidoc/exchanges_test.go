@@ -1,6 +1,6 @@
 //go:build integration
 
-package mesh
+package apidoc_test
 
 import (
 	"encoding/json"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/getkin/kin-openapi/openapi3"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -89,7 +90,7 @@ func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 	exact, env, branched := m.ExactInput(t), m.NewEnvironment(t), m.NewEnvironment(t)
 	exact.Metadata = []byte("{}")
 	source, _ := m.Ran(t, branched, "true")
-	run := m.Start(t, env, prompt("echo out; echo err >&2; exit 1"))
+	run := m.Start(t, env, contract.TurnInput{Prompt: "echo out; echo err >&2; exit 1"})
 	m.Finish(t, run)
 	names := strings.NewReplacer("ENV", `"environmentId":"`+env+`"`, "RUN", `"runId":"`+run+`"`,
 		"SOURCE", string(jsonx.MustMarshal(source)), "EXACTINPUT", string(jsonx.MustMarshal(exact)), "IMAGE", `"`+exact.Image+`"`,
