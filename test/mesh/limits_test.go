@@ -3,7 +3,7 @@
 package mesh
 
 import (
-	"cmp"
+	"errors"
 	"fmt"
 	"net/http"
 	"strings"
@@ -100,7 +100,7 @@ func TestLimitOnRateSparesStopsAndIsWaitedOut(t *testing.T) {
 		_, errs := race(20, func(int) (contract.ListProvidersReply, error) {
 			return meshtest.Send[contract.ListProvidersReply](t, m.User, "provider.list", "{}", nil)
 		})
-		err = cmp.Or(errs...)
+		err = errors.Join(errs...)
 		return err != nil
 	})
 	requireExhausted(t, err)
