@@ -53,7 +53,7 @@ func TestCreateDigestVectors(t *testing.T) {
 				t.Errorf("canonical form:\n got %s\nwant %s", got, c.Canonical)
 			}
 
-			// As a command, the same input has the same digest, unless it would share it.
+			// Sent as a command, the input has the same digest. An inexact integer is refused, since two inputs would share a digest.
 			parsed, err := ParseCreate([]byte(`{"input":` + c.InputJSON + `}`))
 			if c.Name == "numbers-large" || c.Name == "numbers-beyond-2-pow-53" {
 				if CodeOf(err) != InvalidArgument {

@@ -26,7 +26,7 @@ func TestFloodWithoutReplySubjectsIsRefusedAndDelaysNoOtherTenant(t *testing.T) 
 	m.StartCoordinator(t)
 	replies, err := m.Conn.SubscribeSync(events.LifecycleSubject(m.Tenant, "reply"))
 	testkit.Must(t, err)
-	// With no worker each waits. One key spares the store thousands of records.
+	// There is no worker, so each create waits. They all have one key, which spares the store thousands of records.
 	for range 4300 {
 		testkit.Must(t, m.Conn.Publish(events.CommandSubject(m.Tenant, events.EnvCreate), []byte(keyedCreate)))
 	}

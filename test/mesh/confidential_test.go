@@ -48,7 +48,7 @@ func init() {
 	syscall.Exit(0)
 }
 
-// signingProvider attests ordinary sandboxes, after alter has had its way with the claim.
+// signingProvider attests ordinary sandboxes, and signs each attestation after alter has changed it.
 type signingProvider struct {
 	*meshtest.Provider
 	alter atomic.Pointer[func(*contract.Attestation)]

@@ -14,8 +14,8 @@ import (
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-// listing returns a mesh with no worker yet, whose sandboxes have the command fetch and may reach one server.
-func listing(t *testing.T, listed *sandboxtest.Server) *meshtest.Mesh {
+// egressMesh returns a mesh with no worker yet, whose sandboxes have the command fetch and may reach one server.
+func egressMesh(t *testing.T, listed *sandboxtest.Server) *meshtest.Mesh {
 	m := meshtest.New(t, natstest.Start(t, 1), listed.Address)
 	if m.Provider.Describe().Name != local.Name {
 		t.Skip("this machine cannot create namespaces")
@@ -28,7 +28,7 @@ func listing(t *testing.T, listed *sandboxtest.Server) *meshtest.Mesh {
 func TestEgressModes(t *testing.T) {
 	t.Parallel()
 	listed, unlisted := sandboxtest.NewServer(t), sandboxtest.NewServer(t)
-	m := listing(t, listed)
+	m := egressMesh(t, listed)
 	m.StartWorker(t, m.Provider)
 	const strict = `,"egress":{"mode":"strict","allowDomains":["*.AGENTMESH.internal"]}`
 	for name, c := range map[string]struct{ input, url, refusal string }{
@@ -68,7 +68,7 @@ func TestEgressModes(t *testing.T) {
 func TestDownloadOutlivesItsWorker(t *testing.T) {
 	t.Parallel()
 	server := sandboxtest.NewServer(t)
-	m := listing(t, server)
+	m := egressMesh(t, server)
 	stop := m.StartWorker(t, m.Provider)
 	run := m.Start(t, m.NewEnvironment(t), prompt("fetch "+server.URL+"/stream"))
 	m.ReadUntil(t, run, "first")

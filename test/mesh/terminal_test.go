@@ -88,7 +88,7 @@ func TestTerminalRetriesHaveOneEffect(t *testing.T) {
 	first, again := attach(t, m, request), attach(t, m, request)
 	testkit.Equal(t, "the terminal", again.Ref.TerminalSessionID, first.Ref.TerminalSessionID)
 	first.enter(t, "", "ready")
-	again.enter(t, "repeated", "ready") // It has the number of the line before.
+	again.enter(t, "repeated", "ready") // This input has the same sequence number as the first, so it is dropped.
 	again.enter(t, "new", "new")
 	if strings.Contains(again.text, "repeated") {
 		t.Errorf("input was typed twice: %q", again.text)

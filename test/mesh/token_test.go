@@ -22,8 +22,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// holding returns the first tenant as it is with only a scoped token.
-func holding(t *testing.T, m *meshtest.Mesh, request contract.CreateTokenRequest) meshtest.User {
+// withScopedToken returns the first tenant, with a new scoped token in place of its own.
+func withScopedToken(t *testing.T, m *meshtest.Mesh, request contract.CreateTokenRequest) meshtest.User {
 	t.Helper()
 	reply, err := m.CreateToken(testkit.Context(t), request)
 	testkit.Must(t, err)
@@ -71,10 +71,10 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 	fill := strings.NewReplacer("ENV", env, "OTHER", otherEnv, "RUN", run, "SIBLING", sibling, "FOREIGN", foreign).Replace
 	const answer = `"response":{"id":"a","outcome":"declined"}`
 	holders := map[string]meshtest.User{
-		"run":         holding(t, m, contract.CreateTokenRequest{RunID: run}),
-		"run+control": holding(t, m, contract.CreateTokenRequest{RunID: run, Access: contract.AccessControl}),
-		"env":         holding(t, m, contract.CreateTokenRequest{EnvironmentID: env}),
-		"env+control": holding(t, m, contract.CreateTokenRequest{EnvironmentID: env, Access: contract.AccessControl}),
+		"run":         withScopedToken(t, m, contract.CreateTokenRequest{RunID: run}),
+		"run+control": withScopedToken(t, m, contract.CreateTokenRequest{RunID: run, Access: contract.AccessControl}),
+		"env":         withScopedToken(t, m, contract.CreateTokenRequest{EnvironmentID: env}),
+		"env+control": withScopedToken(t, m, contract.CreateTokenRequest{EnvironmentID: env, Access: contract.AccessControl}),
 	}
 	const all, envs = "run run+control env env+control", "env env+control"
 	cases := []struct{ op, data, allowed string }{
@@ -157,10 +157,10 @@ func TestExpiryEndsDeliveryButNotTheTurn(t *testing.T) {
 	run := m.Start(t, env, prompt("echo before; "+meshtest.Gate("go")+"; echo after"))
 	cursor := m.ReadUntil(t, run, "before").Cursor()
 	brief := contract.CreateTokenRequest{RunID: run, TTL: contract.ToMillis(2 * time.Second)}
-	user, follow := holding(t, m, brief), `{"type":"follow","id":1,"runId":"`+run+`","lastEventId":"`+cursor+`"}`
+	user, follow := withScopedToken(t, m, brief), `{"type":"follow","id":1,"runId":"`+run+`","lastEventId":"`+cursor+`"}`
 	expiring, err := user.Dial(ctx, user.AuthFrame(), follow)
 	testkit.Must(t, err)
-	renewed, err := user.Dial(ctx, user.AuthFrame(), follow, holding(t, m, contract.CreateTokenRequest{RunID: run}).AuthFrame())
+	renewed, err := user.Dial(ctx, user.AuthFrame(), follow, withScopedToken(t, m, contract.CreateTokenRequest{RunID: run}).AuthFrame())
 	testkit.Must(t, err)
 	defer renewed.CloseNow() //nolint:errcheck // It may be closed already.
 	get := func(route, token, cursor string) string {
@@ -193,12 +193,12 @@ func TestExpiryEndsDeliveryButNotTheTurn(t *testing.T) {
 
 	m.Shell(t, env, "touch go")
 	log, _ := m.Finish(t, run)
-	rest := get("/events", holding(t, m, brief).Token, cursor)
+	rest := get("/events", withScopedToken(t, m, brief).Token, cursor)
 	got := fmt.Sprint(strings.Count(rest, "id: "), strings.Contains(rest, "id: "+log[2].ID))
 	testkit.Equal(t, "events after the cursor", got, fmt.Sprint(len(log)-2, true))
 	frame, err = renewed.Receive(ctx)
 	testkit.Equal(t, "a renewed socket goes on", err == nil && strings.Contains(string(frame.Events), "after"), true)
 
-	wider := holding(t, m, contract.CreateTokenRequest{EnvironmentID: env})
+	wider := withScopedToken(t, m, contract.CreateTokenRequest{EnvironmentID: env})
 	testkit.Equal(t, "a renewal with another scope", firstFrame(t, wider, m.AuthFrame()).Error.Code, contract.Unauthenticated)
 }

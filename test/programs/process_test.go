@@ -182,7 +182,7 @@ func (d *devMesh) jetStream(t *testing.T) jetstream.JetStream {
 	return js
 }
 
-// victim waits until one of the workers has reached its point, and returns it.
+// victim waits until one of the faulty workers has reached the point at which it signals itself, and returns that worker.
 func victim(t *testing.T, dir string, workers ...*process) (found *process) {
 	t.Helper()
 	testkit.Eventually(t, "a worker has reached its point", func() bool {

@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-// longSettle outlasts any test, so that an empty look-up never proves anything.
+// longSettle is a lag of look-ups that outlasts any test, so that an empty look-up never proves a sandbox absent.
 var longSettle = contract.ToMillis(time.Hour)
 
 // withSpool are the providers on which the mesh runs processes itself.

@@ -13,19 +13,19 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// stubborn is an agent that says its turn is complete, once ended is closed. A cancel closes it.
-type stubborn struct {
+// lateAgent is an agent that says its turn is complete, once ended is closed. A cancel closes it.
+type lateAgent struct {
 	providers.TurnRunner
 	ended context.Context
 	end   func()
 }
 
-func (s stubborn) CancelTurn(context.Context, providers.Turn) error {
+func (s lateAgent) CancelTurn(context.Context, providers.Turn) error {
 	s.end()
 	return nil
 }
 
-func (s stubborn) TurnOutput(context.Context, providers.Turn, string) iter.Seq2[providers.TurnOutput, error] {
+func (s lateAgent) TurnOutput(context.Context, providers.Turn, string) iter.Seq2[providers.TurnOutput, error] {
 	return func(yield func(providers.TurnOutput, error) bool) {
 		<-s.ended.Done()
 		yield(providers.TurnOutput{Result: &contract.Result{Status: contract.TurnCompleted}}, nil)
@@ -39,7 +39,7 @@ func TestStoppedTurnIsNotCompleted(t *testing.T) {
 		if hasEnded {
 			end()
 		}
-		result, err := Backend{Runner: stubborn{ended: ended, end: end}}.Stream(t.Context(), turn, "", nil)
+		result, err := Backend{Runner: lateAgent{ended: ended, end: end}}.Stream(t.Context(), turn, "", nil)
 		testkit.Must(t, err)
 		return fmt.Sprint(result.Status, " ", result.Reason)
 	}

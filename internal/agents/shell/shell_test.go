@@ -13,14 +13,14 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// dribble replays the same bytes on both streams, interleaved, in chunks of one size.
-type dribble struct {
+// chunkedOutput replays the same bytes on both streams, interleaved, in chunks of one size.
+type chunkedOutput struct {
 	providers.ProcessRunner
 	output []byte
 	size   int
 }
 
-func (d dribble) ProcessOutput(_ context.Context, _, _, offset string) iter.Seq2[providers.Output, error] {
+func (d chunkedOutput) ProcessOutput(_ context.Context, _, _, offset string) iter.Seq2[providers.Output, error] {
 	return func(yield func(providers.Output, error) bool) {
 		for i, _ := strconv.Atoi(offset); i/2*d.size < len(d.output); i++ {
 			chunk := d.output[i/2*d.size : min(len(d.output), (i/2+1)*d.size)]
@@ -38,7 +38,7 @@ func FuzzTextSurvivesChunkingAndTakeover(f *testing.F) {
 	f.Add([]byte("a\xffb\xe6\x9dc\xf0\x9f\x9a"), uint8(0))
 	f.Add([]byte("\x80\x80🚀\xed\xa0\x80é"), uint8(2))
 	f.Fuzz(func(t *testing.T, output []byte, size uint8) {
-		backend := Backend{dribble{output: output, size: int(size) + 1}}
+		backend := Backend{chunkedOutput{output: output, size: int(size) + 1}}
 		errDied := errors.New("the worker died")
 		var stdout, stderr, stored string
 		for err := errDied; errors.Is(err, errDied); {

@@ -17,13 +17,13 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
-// meddler is an archive's reader that changes the folder once it has been given some bytes.
-type meddler struct {
+// changingWriter receives an archive, and changes the folder once it has been given some bytes.
+type changingWriter struct {
 	archive bytes.Buffer
 	change  func()
 }
 
-func (m *meddler) Write(data []byte) (int, error) {
+func (m *changingWriter) Write(data []byte) (int, error) {
 	if m.archive.Len() > 100_000 && m.change != nil {
 		m.change()
 		m.change = nil
@@ -67,7 +67,7 @@ func TestInsistentPackerTakesFilesThatChange(t *testing.T) {
 			a, b := filepath.Join(dir, "a"), filepath.Join(dir, "b")
 			testkit.Must(t, fill(a, size))
 			testkit.Must(t, fill(b, 1))
-			out := &meddler{change: func() { testkit.Must(t, c.change(a, b)) }}
+			out := &changingWriter{change: func() { testkit.Must(t, c.change(a, b)) }}
 			packer := archive.NewPacker(out)
 			packer.Insist = true
 			testkit.Must(t, packer.AddPath(dir, ""))
@@ -83,7 +83,7 @@ func TestPlainPackerRefusesAFileThatShrinks(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "a")
 	testkit.Must(t, os.WriteFile(file, make([]byte, 1<<20), 0o600))
-	out := &meddler{change: func() { testkit.Must(t, os.Truncate(file, 0)) }}
+	out := &changingWriter{change: func() { testkit.Must(t, os.Truncate(file, 0)) }}
 	testkit.Refused(t, archive.NewPacker(out).AddPath(dir, ""), contract.FailedPrecondition)
 }
 

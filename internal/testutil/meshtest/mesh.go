@@ -81,7 +81,7 @@ func (m *Mesh) StartAll(t testing.TB) *Mesh {
 	m.StartCoordinator(t)
 	m.StartWorker(t, m.Provider)
 	m.HTTPURL, _ = m.StartBridge(t)
-	m.Client = m.As(t, m.Tenant).Client // This one knows the bridge.
+	m.Client = m.As(t, m.Tenant).Client // This client has the bridge's URL.
 	return m
 }
 

@@ -189,7 +189,7 @@ func (p *Provider) Archive(ctx context.Context, id string) (io.ReadCloser, error
 	}{io.MultiReader(io.LimitReader(files, part), hookReader(func() error { return p.reach(ctx, WhileArchiving) }), files), files}, nil
 }
 
-// hookReader is empty, unless its function fails.
+// hookReader calls its function when it is read. It gives that function's error, or else no data.
 type hookReader func() error
 
 func (hook hookReader) Read([]byte) (int, error) {

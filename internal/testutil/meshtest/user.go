@@ -132,7 +132,8 @@ func (u User) AwaitStatus(t testing.TB, id string, status contract.EnvironmentSt
 	return env
 }
 
-// Statuses returns the statuses that lifecycle events report for an environment or a run, through the last given.
+// Statuses waits until lifecycle events report the status last for an environment or a run.
+// It returns every status that they have reported for it.
 func (u User) Statuses(t testing.TB, id, last string) (statuses []string) {
 	t.Helper()
 	ctx, request := testkit.Context(t), contract.ListEventsRequest{Wait: 1000}

@@ -160,7 +160,7 @@ func (s *server) launch(run *standin.Run, request chatRequest) {
 	}})
 }
 
-// frame has its id after its data. Without data it is an id alone.
+// frame encodes a server-sent event as the bridge does: the data, if there is any, and then the id.
 func frame(data standin.Object) func(int) string {
 	return func(number int) string {
 		if data == nil {

@@ -34,7 +34,8 @@ type server struct {
 	snapshotStates map[string]string
 }
 
-// details are what Daytona knows of a sandbox besides the fleet. Each change of state takes one more look to finish.
+// details are what Daytona knows of a sandbox besides the fleet.
+// A change of state finishes only after one more GET.
 type details struct {
 	name, state, snapshot string
 	blockAll              bool

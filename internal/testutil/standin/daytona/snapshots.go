@@ -54,7 +54,7 @@ func (s *server) stateForCreate(name string) string {
 	return s.advanceSnapshot(id, "pending", "active")
 }
 
-// snapshot only begins one. It is taken, and shows, after the next look at its sandbox.
+// snapshot only begins a snapshot. It is taken, and can be found, after the next GET of its sandbox.
 func (s *server) snapshot(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request struct {
 		Name   string `json:"name"`

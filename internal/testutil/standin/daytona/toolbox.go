@@ -20,7 +20,7 @@ func (s *server) toolbox() http.Handler {
 	return mux
 }
 
-// inside is the proxy before the daemons.
+// inside acts as the vendor's proxy, which finds the sandbox of a request and passes it to that sandbox's toolbox.
 func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		s.Check(wire.DaytonaToolbox, r, strings.TrimPrefix(standin.Route(r), "/{sandbox}"))

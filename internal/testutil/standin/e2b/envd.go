@@ -25,7 +25,7 @@ func (s *server) envd() http.Handler {
 	return mux
 }
 
-// inside is the proxy before the daemons.
+// inside acts as the vendor's proxy, which finds the sandbox of a request and passes it to that sandbox's daemon.
 func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		if standin.FromAdapter(r) && r.Header.Get("X-API-Key") != "" {

@@ -95,7 +95,7 @@ func (s *server) runOf(sandbox *standin.Sandbox, execution string) (run *standin
 	return run
 }
 
-// replay takes no cursor.
+// replay streams a run from its start, since the vendor's route takes no cursor.
 func (s *server) replay(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	if run := s.runOf(sandbox, r.PathValue("execution")); run != nil {
 		s.Runs.Stream(w, r, run, 0)

@@ -21,7 +21,8 @@ func (s *server) routeRuntime(mux *http.ServeMux) {
 	}
 }
 
-// inside is the proxy before the runtimes. Each request to one counts as activity, but an open stream does not.
+// inside acts as the vendor's proxy, which passes a request to its sandbox's runtime.
+// Each request counts as activity, but an open stream does not.
 func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		sandbox := s.Get(r.PathValue("id"))

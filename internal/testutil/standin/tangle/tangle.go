@@ -75,7 +75,7 @@ func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
 	}
 }
 
-// with locks a sandbox's details.
+// with calls a function on a sandbox's details, under the lock.
 func (s *server) with(sandbox *standin.Sandbox, use func(*details)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -180,7 +180,7 @@ func (d *details) provision(sandbox *standin.Sandbox, request createRequest) {
 	}
 }
 
-// get finds a deleted sandbox too.
+// get describes a sandbox, even one that has been deleted.
 func (s *server) get(w http.ResponseWriter, r *http.Request) {
 	for _, sandbox := range s.Made() {
 		if sandbox.ID == r.PathValue("id") {
@@ -198,7 +198,7 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) {
 	fail(w, http.StatusNotFound, "NOT_FOUND", "no such sandbox")
 }
 
-// remove leaves the teardown until after the next look.
+// remove only marks a sandbox as deleted. It is torn down after the next GET of it.
 func (s *server) remove(w http.ResponseWriter, r *http.Request) {
 	sandbox := s.Get(r.PathValue("id"))
 	if sandbox == nil {
