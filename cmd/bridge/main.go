@@ -4,8 +4,6 @@ package main
 import (
 	"context"
 	"net"
-	"os"
-	"runtime/debug"
 	"strconv"
 
 	"github.com/rs/zerolog"
@@ -17,9 +15,7 @@ import (
 )
 
 func main() {
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(25) // Most of a bridge's memory is its viewers', and lasts. There is little garbage to collect.
-	}
+	program.HeapGrowth = 25 // Most of a bridge's memory belongs to its viewers and lasts, so there is little garbage to collect.
 	program.Main("bridge", "Serves the mesh over HTTP, SSE and WebSocket. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		host := flags.String("http-host", "127.0.0.1", "address to listen on")
 		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")

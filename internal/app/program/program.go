@@ -121,6 +121,7 @@ func Main(name, summary string, define func(*pflag.FlagSet) Role) {
 }
 
 func serve(name, level string, connection Connection, observer *Observer, role Role) error {
+	paceCollector()
 	ctx, err := WithLogger(Interruptible(), os.Stderr, level)
 	if err != nil {
 		return err
