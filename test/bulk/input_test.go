@@ -97,3 +97,18 @@ func TestExactEgress(t *testing.T) {
 	}
 	testkit.Equal(t, "requests that arrived", server.Requests.Load(), 1)
 }
+
+func TestLargestInputIsCreatedAndReplayed(t *testing.T) {
+	t.Parallel()
+	chunks := func(n int) []byte { return jsonx.MustMarshal(slices.Repeat([]string{strings.Repeat("x", 16_000)}, n)) }
+	request := fmt.Sprintf(`{"input":{"idempotencyKey":"largest","metadata":{"a":%s},"profile":{"tags":%s}}}`, chunks(50), chunks(7))
+	natstest.OnEachTopology(t, func(t *testing.T, cluster *natstest.Cluster) {
+		m := meshtest.New(t, cluster).StartAll(t)
+		for _, creation := range []contract.Creation{contract.Created, contract.Replayed} {
+			reply, err := m.SendCreate(t, request)
+			testkit.Must(t, err)
+			testkit.Equal(t, "creation", reply.Creation, creation)
+			m.Statuses(t, reply.Environment.ID, "running")
+		}
+	})
+}

@@ -36,7 +36,6 @@ func TestCreate(t *testing.T) {
 			"an unclear create":       testUnclearCreate,
 			"replay after destroy":    testReplayAfterDestroy,
 			"destroy in mid-create":   testDestroyDuringCreate,
-			"the largest input":       testLargeInput,
 		} {
 			t.Run(name, func(t *testing.T) { test(t, m) })
 		}
@@ -218,19 +217,6 @@ func testDestroyDuringCreate(t *testing.T, m *meshtest.Mesh) {
 	m.AwaitStatus(t, id, contract.EnvironmentDestroying)
 	release()
 	testkit.Equal(t, "events", m.Statuses(t, id, "destroyed"), []string{"pending", "provisioning", "destroying", "destroyed"})
-}
-
-func testLargeInput(t *testing.T, m *meshtest.Mesh) {
-	chunks := func(n int) string {
-		return strings.TrimSuffix(strings.Repeat(`"`+strings.Repeat("x", 16_000)+`",`, n), ",")
-	}
-	request := keyed(t, `,"metadata":{"a":[`+chunks(50)+`]},"profile":{"tags":[`+chunks(7)+`]}`)
-	for _, creation := range []contract.Creation{contract.Created, contract.Replayed} {
-		reply, err := m.SendCreate(t, request)
-		testkit.Must(t, err)
-		testkit.Equal(t, "creation", reply.Creation, creation)
-		m.Statuses(t, reply.Environment.ID, "running")
-	}
 }
 
 func TestWorkQueuesUpWithoutAWorker(t *testing.T) {
