@@ -186,9 +186,9 @@ func (c *cluster) startRole(program string, i int, flags ...string) *process {
 var guards = map[string]struct{ file, line, replacement string }{
 	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
 		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
-	"claim": {"kv/table.go", "if row.Revision, err = t.bucket.Swap(",
+	"claim": {"kv/table.go", "row.Revision, err = t.bucket.Swap(",
 		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\n" +
-			"if row.Revision, err = t.bucket.Swap("},
+			"row.Revision, err = t.bucket.Swap("},
 }
 
 func build(t *testing.T, without string) string {
