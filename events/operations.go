@@ -116,17 +116,23 @@ func Operations() []Operation { return slices.Clone(operations) }
 
 // Lookup returns the named operation, or a not_found error that lists them all.
 func Lookup(name string) (Operation, error) {
-	for i := range operations {
-		if operations[i].Name == name {
-			return operations[i], nil
-		}
+	op, known := operationsByName[name]
+	if !known {
+		return op, contract.Errorf(contract.NotFound, "there is no operation %.64q; the operations are: %s", name, operationNames)
 	}
-	names := make([]string, len(operations))
-	for i, op := range operations {
-		names[i] = op.Name
+	return op, nil
+}
+
+var operationsByName, operationNames = indexOperations()
+
+func indexOperations() (byName map[string]Operation, list string) {
+	byName = map[string]Operation{}
+	var names []string
+	for _, op := range operations {
+		byName[op.Name] = op
+		names = append(names, op.Name)
 	}
-	return Operation{}, contract.Errorf(contract.NotFound,
-		"there is no operation %.64q; the operations are: %s", name, strings.Join(names, ", "))
+	return byName, strings.Join(names, ", ")
 }
 
 // Deadline is the longest that the operation may take.
