@@ -27,7 +27,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// Run serves until ctx ends. It calls ready once the worker takes jobs.
+// Run serves until ctx ends. It calls ready once the worker takes jobs and calls.
 // Turns that are running when it returns go on in their sandboxes, and the next worker reattaches to them.
 func Run(ctx context.Context, db *store.Store, provider providers.Provider, config Config, ready func()) error {
 	w, err := newWorker(db, provider, config)
@@ -53,6 +53,9 @@ func Run(ctx context.Context, db *store.Store, provider providers.Provider, conf
 		return err
 	}
 	defer stopCalls()
+	if err := jsio.AwaitSubscriptions(ctx, db.JetStream.Conn()); err != nil {
+		return err
+	}
 	stopSweeping := sweeper{w}.start(ctx)
 	defer stopSweeping()
 

@@ -55,6 +55,18 @@ func TestCoordinatorStartsThroughABrokenSocket(t *testing.T) {
 	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 1)
 }
 
+func TestWorkerIsReadyOnlyOnceCallsReachIt(t *testing.T) {
+	t.Parallel()
+	m := meshtest.New(t, natstest.Start(t, 1))
+	m.StartCoordinator(t)
+	stop := m.StartWorker(t, m.Provider)
+	env := m.NewEnvironment(t)
+	stop()
+	// The socket breaks under the subscription to calls, so the server learns of it only after a reconnect.
+	m.StartWorkerOn(t, m.StoreOn(t, m.Cluster.BreakingJetStream(t, "SUB agentmesh.call.")), m.Provider)
+	testkit.Equal(t, "the first exec", m.Shell(t, env, "echo reached"), "reached\n")
+}
+
 func TestLostHostHasItsWorkEndedAndItsSandboxesSweptOnReturn(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))

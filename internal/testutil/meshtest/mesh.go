@@ -131,8 +131,13 @@ func (m *Mesh) StartCoordinatorOn(t testing.TB, db *store.Store) (stop func()) {
 
 // StartWorker starts a worker.
 func (m *Mesh) StartWorker(t testing.TB, provider providers.Provider) (stop func()) {
+	return m.StartWorkerOn(t, m.Store(t), provider)
+}
+
+// StartWorkerOn is StartWorker with a store of the caller's.
+func (m *Mesh) StartWorkerOn(t testing.TB, db *store.Store, provider providers.Provider) (stop func()) {
 	config := m.WorkerConfig
-	return start(t, m.Store(t), func(ctx context.Context, db *store.Store, ready func()) error {
+	return start(t, db, func(ctx context.Context, db *store.Store, ready func()) error {
 		return worker.Run(ctx, db, provider, config, ready)
 	})
 }
