@@ -13,6 +13,8 @@ GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet
 # These run without the race detector. It cannot see into built programs, it makes the tests of large inputs
 # five times as slow, and it watches the providers' code in test/mesh and test/remote already.
 WITHOUT_RACE := ./test/programs ./conformance ./test/bulk
+# Nothing in these runs concurrently.
+WITHOUT_RACE += ./contract ./events ./internal/model/... ./internal/bridge/apidoc/generate ./test/docs ./test/structure
 # The slowest packages come first, so that none is left to run alone at the end.
 WITH_RACE     = ./test/mesh ./test/remote $(filter-out $(shell go list -tags integration $(WITHOUT_RACE)),$(shell go list -tags integration ./...))
 
@@ -45,12 +47,11 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
-lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting, vet and lint
+lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting and lint; golangci-lint includes go vet
 	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
-	go vet -tags integration,e2e ./...
 	GOOS=darwin go vet -tags integration ./...
 	$(GOLANGCI_LINT) run
-	cd bench && go vet ./... && $(abspath $(GOLANGCI_LINT)) run
+	cd bench && $(abspath $(GOLANGCI_LINT)) run
 	npm run --silent lint
 
 chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -duration 5m"
