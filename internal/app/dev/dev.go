@@ -10,7 +10,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync"
 	"time"
 
@@ -32,14 +31,6 @@ const Tenant = "dev"
 
 // longestPause bounds how long sandboxes are paused while the store takes space from its reserve.
 const longestPause = 30 * time.Second
-
-// Port is a port to listen on.
-type Port struct {
-	// Number 0 picks a port: that of the last run if it is free, so that clients can reconnect.
-	Number int
-	// Required makes it an error if Number is taken, instead of a reason to pick another.
-	Required bool
-}
 
 // Config holds the settings of a dev mesh.
 type Config struct {
@@ -204,24 +195,4 @@ func lockDir(dir string) (unlock func(), err error) {
 	}
 	_ = os.Remove(filepath.Join(dir, infoFile))
 	return func() { lock.Close() }, nil
-}
-
-func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
-
-// listen opens the wanted port or, if that is allowed, the last run's or any other.
-func listen[T any](wanted Port, last int, flag string, open func(port int) (T, error)) (opened T, err error) {
-	if wanted.Number != 0 {
-		if opened, err = open(wanted.Number); err == nil {
-			return opened, nil
-		}
-		if wanted.Required {
-			return opened, fmt.Errorf("%w; choose another port with %s, or 0 for any", err, flag)
-		}
-	}
-	if last != 0 && last != wanted.Number {
-		if opened, err = open(last); err == nil {
-			return opened, nil
-		}
-	}
-	return open(0)
 }

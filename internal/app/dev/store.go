@@ -23,10 +23,6 @@ import (
 
 // startNATS starts the server on the directory's store, which it first encrypts if that is plain.
 func startNATS(ctx context.Context, config Config, saved savedState, reserve embedded.Reserve) (*embedded.Keeper, error) {
-	port, err := listen(config.NATSPort, saved.NATSPort, "--nats-port", probePort)
-	if err != nil {
-		return nil, err
-	}
 	key, err := loadStoreKey(config.Dir)
 	if err != nil {
 		return nil, err
@@ -34,26 +30,33 @@ func startNATS(ctx context.Context, config Config, saved savedState, reserve emb
 	if err := embedded.Encrypt(ctx, config.Dir, key); err != nil {
 		return nil, err
 	}
-	keeper, err := embedded.StartKeeper(natsconf.Config{
-		Listen: loopback(port), StoreDir: config.Dir, StoreKey: key,
-		MeshPassword: saved.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: saved.TenantPassword}},
-	}, reserve, *zerolog.Ctx(ctx))
+	keeper, err := listen(config.NATSPort, saved.NATSPort, "--nats-port", func(port int) (*embedded.Keeper, error) {
+		address, err := probePort(port)
+		if err != nil {
+			return nil, err
+		}
+		return embedded.StartKeeper(natsconf.Config{
+			Listen: address, StoreDir: config.Dir, StoreKey: key,
+			MeshPassword: saved.MeshPassword, Tenants: []natsconf.Tenant{{Name: Tenant, Password: saved.TenantPassword}},
+		}, reserve, *zerolog.Ctx(ctx))
+	})
 	if errors.Is(err, embedded.ErrWrongKey) {
 		return nil, fmt.Errorf("%w; restore %s", err, filepath.Join(config.Dir, storeKeyFile))
 	}
 	return keeper, err
 }
 
-// probePort returns what to tell NATS for a port that is free. NATS itself would find out only after recovering its store.
-func probePort(port int) (int, error) {
+// probePort returns the address to give NATS for a port that is free. NATS listens only after recovering its store, so
+// this saves a recovery if the port is taken. Another program can still take the port in between.
+func probePort(port int) (string, error) {
 	if port == 0 {
-		return -1, nil // To NATS, 0 means its default.
+		return loopback(-1), nil // To NATS, 0 means its default.
 	}
 	probe, err := net.Listen("tcp", loopback(port))
 	if err != nil {
-		return 0, err
+		return "", err
 	}
-	return port, probe.Close()
+	return loopback(port), probe.Close()
 }
 
 // loadStoreKey returns the key of the store's files, which it makes unless the store already needs one.

@@ -107,9 +107,24 @@ func (l logger) Errorf(format string, args ...any) {
 }
 
 func (l logger) Fatalf(format string, args ...any) {
+	fatal := fatalError{message: fmt.Sprintf(format, args...)}
+	for _, arg := range args {
+		if cause, isError := arg.(error); isError {
+			fatal.cause = cause
+		}
+	}
 	select {
-	case l.fatal <- fmt.Errorf(format, args...):
+	case l.fatal <- fatal:
 	default:
 		l.Errorf(format, args...)
 	}
 }
+
+// fatalError is the server's message, together with the error that it quotes, such as that of a port that is taken.
+type fatalError struct {
+	message string
+	cause   error
+}
+
+func (e fatalError) Error() string { return e.message }
+func (e fatalError) Unwrap() error { return e.cause }
