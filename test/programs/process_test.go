@@ -133,7 +133,9 @@ type devMesh struct {
 
 func startDev(t *testing.T, flags ...string) *devMesh {
 	d := &devMesh{dir: sandboxtest.Dir(t)}
-	d.run(t, flags...)
+	// A restart takes the last run's ports again. Nothing else can take these meanwhile, so clients always reconnect.
+	ports := []string{"--nats-port", strconv.Itoa(testkit.ReservePort(t)), "--http-port", strconv.Itoa(testkit.ReservePort(t))}
+	d.run(t, append(ports, flags...)...)
 	d.User = meshtest.NewUser(t, d.info.Tenant, d.info.NATSURL, d.info.HTTPURL, d.info.Token)
 	return d
 }
