@@ -3,6 +3,8 @@
 package programs
 
 import (
+	"archive/tar"
+	"bytes"
 	"io"
 	"net/http"
 	"os"
@@ -11,6 +13,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -28,6 +31,11 @@ func TestOneCtrlCEndsACommandThatReads(t *testing.T) {
 	t.Parallel()
 	d := startDev(t)
 	id := d.printed(t, "env", "create", "--key", "demo")
+	// The input is more than a pipe holds, so a write of it returns once the command reads.
+	// It is the start of a long archive, which no command can accept or refuse without reading on.
+	var unfinished bytes.Buffer
+	testkit.Must(t, tar.NewWriter(&unfinished).WriteHeader(&tar.Header{Name: "long", Size: 1 << 20}))
+	unfinished.Write(make([]byte, 200_000))
 	for _, line := range []string{
 		"secret put NAME", "env write demo f", "env write demo f PIPE", "env create --input -", "profile put p", "heldout put h", "digest",
 		"exact run demo --stdin - true", "cp - demo:f", "cp PIPE demo:f", "image import -",
@@ -45,7 +53,8 @@ func TestOneCtrlCEndsACommandThatReads(t *testing.T) {
 			defer stdin.Close()
 			cmd.Stdin = stdin
 			p := start(t, cmd)
-			_, err = input.Write(make([]byte, 200_000)) // This is more than a pipe holds, so it returns once the command reads.
+			testkit.Must(t, input.SetWriteDeadline(time.Now().Add(testkit.Timeout)))
+			_, err = input.Write(unfinished.Bytes())
 			testkit.Must(t, err)
 			if said := p.interrupt(t); !strings.Contains(said, "interrupted") {
 				t.Errorf("it said %q", said)
