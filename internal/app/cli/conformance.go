@@ -49,7 +49,7 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 		}
 		target.Mesh = mesh
 		target.Connect = func() (conformance.Mesh, func(), error) {
-			another, err := c.connect()
+			another, err := c.connect(ctx)
 			return another, func() { another.Close() }, err
 		}
 		c.ui.progress.show("checking")

@@ -1,18 +1,24 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
+	"net"
 	"strings"
+	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/dev"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 type (
@@ -42,7 +48,7 @@ func (c *connector) defineFlags(flags *pflag.FlagSet) {
 	flags.DurationVar(&c.config.Patience, "patience", client.DefaultPatience, "how long to keep retrying or waiting")
 }
 
-func (c *connector) connect() (*client.Client, error) {
+func (c *connector) connect(ctx context.Context) (*client.Client, error) {
 	config := c.config
 	config.OnRetry = func(err error) {
 		cause, _, _ := strings.Cut(contract.Public(err).Message, ";") // The rest is advice that the client is following.
@@ -51,27 +57,51 @@ func (c *connector) connect() (*client.Client, error) {
 	if config.URL != "" {
 		return client.New(config)
 	}
-	notRunning := fmt.Errorf("no dev mesh is running on %s; start one with `make run` or `agentmesh dev`, or give --data or --url",
-		*c.dataDir)
-	info, err := dev.ReadInfo(*c.dataDir)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, notRunning
+	return connectToDev(ctx, *c.dataDir, config)
+}
+
+// connectToDev waits for a dev that is running but takes no connection, as when it restarts its NATS server.
+func connectToDev(ctx context.Context, dir string, config client.Config) (*client.Client, error) {
+	notRunning := fmt.Errorf("no dev mesh is running on %s; start one with `make run` or `agentmesh dev`, or give --data or --url", dir)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(config.Patience, client.DefaultPatience))
+	defer cancel()
+	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
+	for {
+		info, err := dev.ReadInfo(dir)
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil, notRunning
+		}
+		if err != nil {
+			return nil, err
+		}
+		config.URL, config.Tenant, config.BridgeURL, config.Token = info.NATSURL, info.Tenant, info.HTTPURL, info.Token
+		mesh, err := client.New(config)
+		if err == nil {
+			return mesh, nil
+		}
+		if !dev.Running(dir) {
+			return nil, fmt.Errorf("%w (%w)", notRunning, err)
+		}
+		if !isUnreachable(err) {
+			return nil, err
+		}
+		silent := contract.Errorf(contract.Unavailable, "the dev mesh takes no connection; see what it has printed (%v)", err)
+		config.OnRetry(silent)
+		if backoff.Wait(ctx) != nil {
+			return nil, silent
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	config.URL, config.Tenant, config.BridgeURL, config.Token = info.NATSURL, info.Tenant, info.HTTPURL, info.Token
-	mesh, err := client.New(config)
-	if err != nil {
-		return nil, fmt.Errorf("%w (%w)", notRunning, err)
-	}
-	return mesh, nil
+}
+
+func isUnreachable(err error) bool {
+	_, broken := errors.AsType[*net.OpError](err)
+	return broken || errors.Is(err, io.EOF) || errors.Is(err, nats.ErrNoServers)
 }
 
 // withClient returns a command's body that connects to the mesh and runs the action.
 func (c *connector) withClient(run meshAction) commandBody {
 	return func(command *cobra.Command, args []string) error {
-		mesh, err := c.connect()
+		mesh, err := c.connect(command.Context())
 		if err != nil {
 			return err
 		}

@@ -188,6 +188,10 @@ func lockDir(dir string) (unlock func(), err error) {
 	}
 	lock, err := flock.Acquire(filepath.Join(dir, lockFile))
 	if errors.Is(err, flock.ErrLocked) {
+		time.Sleep(100 * time.Millisecond) // A command that asks whether dev is running holds the lock for an instant.
+		lock, err = flock.Acquire(filepath.Join(dir, lockFile))
+	}
+	if errors.Is(err, flock.ErrLocked) {
 		return nil, fmt.Errorf("another dev is running on %s; use it, stop it, or choose another directory with --data", dir)
 	}
 	if err != nil {

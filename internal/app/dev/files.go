@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
+	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
@@ -38,6 +39,12 @@ type Info struct {
 func ReadInfo(dir string) (info Info, err error) {
 	err = readJSON(dir, infoFile, &info)
 	return info, err
+}
+
+// Running reports whether a dev has the directory. Unlike dev.json, this does not outlast one that was killed.
+func Running(dir string) bool {
+	held, err := flock.Held(filepath.Join(dir, lockFile))
+	return held && err == nil
 }
 
 // savedState is what dev keeps between runs, so that its data opens and its clients can reconnect.
