@@ -133,9 +133,7 @@ type devMesh struct {
 
 func startDev(t *testing.T, flags ...string) *devMesh {
 	d := &devMesh{dir: sandboxtest.Dir(t)}
-	// A restart takes the last run's ports again. Nothing else can take these meanwhile, so clients always reconnect.
-	ports := []string{"--nats-port", strconv.Itoa(testkit.ReservePort(t)), "--http-port", strconv.Itoa(testkit.ReservePort(t))}
-	d.run(t, append(ports, flags...)...)
+	d.run(t, flags...)
 	d.User = meshtest.NewUser(t, d.info.Tenant, d.info.NATSURL, d.info.HTTPURL, d.info.Token)
 	return d
 }
@@ -143,7 +141,12 @@ func startDev(t *testing.T, flags ...string) *devMesh {
 // run starts dev on its directory, perhaps again.
 func (d *devMesh) run(t *testing.T, flags ...string) {
 	t.Helper()
-	args := append([]string{"dev", "--data", d.dir, "--nats-port", "0", "--http-port", "0"}, flags...)
+	natsPort, httpPort := "0", "0" // These are the last run's.
+	if d.process == nil {
+		// Nothing else can take these ports during a restart, so clients always reconnect.
+		natsPort, httpPort = strconv.Itoa(testkit.ReservePort(t)), strconv.Itoa(testkit.ReservePort(t))
+	}
+	args := append([]string{"dev", "--data", d.dir, "--nats-port", natsPort, "--http-port", httpPort}, flags...)
 	if local.CheckHostConfinement() != nil && sandboxtest.Provider(t, t.TempDir()).Describe().Name == local.HostName {
 		args = append(args, "--default-provider", local.HostName)
 	}
