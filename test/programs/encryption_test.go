@@ -7,6 +7,7 @@ import (
 	"bytes"
 	"fmt"
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -14,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
@@ -94,6 +96,17 @@ func TestPlainStoreIsConvertedThoughThatIsInterrupted(t *testing.T) {
 	testkit.Equal(t, "the log", d.expect(t, 3, "tail", run).stdout.String(), output+"\ntwo\n")
 	d.stop(t)
 	testkit.Equal(t, "files with the output", filesWith(t, d.dir, output), nil)
+}
+
+func TestTakenPortIsRefusedBeforeTheStoreIsConverted(t *testing.T) {
+	t.Parallel()
+	d, port := firstFormat(t), fmt.Sprint(testkit.ReservePort(t))
+	rival, err := net.Listen("tcp", "127.0.0.1:"+port)
+	testkit.Must(t, err)
+	defer rival.Close()
+	refused := start(t, command(t, nil, "agentmesh", "dev", "--data", d.dir, "--nats-port", port, "--http-port", "0"))
+	testkit.Equal(t, "exit status", refused.awaitOutput(t, "choose another port with --nats-port").wait(t), 1)
+	testkit.Equal(t, "the store is encrypted", embedded.Encrypted(d.dir), false)
 }
 
 func TestDevStartsAfterACrashWhileAStreamWasBeingMade(t *testing.T) {

@@ -38,6 +38,6 @@ func listen[T any](wanted Port, last int, flag string, open func(port int) (T, e
 }
 
 func couldNotListen(err error) bool {
-	var failed *net.OpError
-	return errors.As(err, &failed) && failed.Op == "listen"
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "listen"
 }

@@ -27,12 +27,13 @@ func startNATS(ctx context.Context, config Config, saved savedState, reserve emb
 	if err != nil {
 		return nil, err
 	}
-	if err := embedded.Encrypt(ctx, config.Dir, key); err != nil {
-		return nil, err
-	}
 	keeper, err := listen(config.NATSPort, saved.NATSPort, "--nats-port", func(port int) (*embedded.Keeper, error) {
 		address, err := probePort(port)
 		if err != nil {
+			return nil, err
+		}
+		// This cannot be undone, so it comes after a taken port has been refused.
+		if err := embedded.Encrypt(ctx, config.Dir, key); err != nil {
 			return nil, err
 		}
 		return embedded.StartKeeper(natsconf.Config{
