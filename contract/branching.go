@@ -1,6 +1,7 @@
 package contract
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -10,33 +11,50 @@ import (
 // MaxForks bounds the live forks of one checkpoint.
 const MaxForks = 1000
 
-// CheckpointRequest is the data of checkpoint.create.
+// CheckpointRequest is the data of checkpoint.create. It takes a source or an environmentId.
 type CheckpointRequest struct {
 	// Source is the whole controlRef of a turn that has ended. Its environment is captured as it is now.
-	Source         ControlRef      `json:"source" is:"required"`
+	Source ControlRef `json:"source,omitzero"`
+	// EnvironmentID is captured as it is now or, with a SnapshotID, as it was then.
+	EnvironmentID  string          `json:"environmentId,omitzero" is:"id"`
+	SnapshotID     string          `json:"snapshotId,omitzero" is:"id"`
 	Name           string          `json:"name,omitzero" is:"id"`
 	Metadata       json.RawMessage `json:"metadata,omitzero"`
 	IdempotencyKey string          `json:"idempotencyKey,omitzero" is:"id"`
-	// RequestDigest, if given, must be the digest of source, name and metadata.
+	// RequestDigest, if given, must be the digest of the members above, less the key.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
 	// Wait bounds the wait for the outcome, and defaults to a minute.
 	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
-// Digest returns the digest of the request's source, name and metadata.
+// Digest returns the digest of what the request captures, and of its name and metadata.
 func (r CheckpointRequest) Digest() string {
-	return digestOfStruct(CheckpointRequest{Source: r.Source, Name: r.Name, Metadata: r.Metadata})
+	r.IdempotencyKey, r.RequestDigest, r.Wait = "", "", nil
+	return digestOfStruct(r)
 }
 
-// Check requires an exact source, and a digest that matches.
+// Check requires an exact source or an environment, and a digest that matches.
 func (r CheckpointRequest) Check() error {
-	if err := requireExact(r.Source); err != nil {
+	if err := checkSource(r.Source, r.EnvironmentID); err != nil {
 		return err
+	}
+	if r.SnapshotID != "" && r.EnvironmentID == "" {
+		return violate("snapshotId", "goes with environmentId, and not with source")
 	}
 	if err := checkEchoed(r.Metadata); err != nil {
 		return err
 	}
 	return checkDigest(r.RequestDigest, r.Digest)
+}
+
+func checkSource(source ControlRef, environmentID string) error {
+	if (source == ControlRef{}) == (environmentID == "") {
+		return violate("source", "or environmentId is required, but not both")
+	}
+	if environmentID != "" {
+		return nil
+	}
+	return requireExact(source)
 }
 
 func requireExact(source ControlRef) error {
@@ -75,9 +93,11 @@ func Timestamp(t time.Time) string { return t.UTC().Format("2006-01-02T15:04:05.
 
 // Checkpoint is the ref that identifies a checkpoint. A request for a fork must repeat all of it.
 type Checkpoint struct {
-	CheckpointID   string          `json:"checkpointId" is:"required,id"`
-	Provider       string          `json:"provider" is:"required,id"`
-	Source         ControlRef      `json:"source" is:"required"`
+	CheckpointID string `json:"checkpointId" is:"required,id"`
+	Provider     string `json:"provider" is:"required,id"`
+	// A checkpoint has a Source or an EnvironmentID, as its request had.
+	Source         ControlRef      `json:"source,omitzero"`
+	EnvironmentID  string          `json:"environmentId,omitzero" is:"id"`
 	IdempotencyKey string          `json:"idempotencyKey" is:"required,id"`
 	RequestDigest  string          `json:"requestDigest" is:"required,digest"`
 	CreatedAt      string          `json:"createdAt" is:"required"`
@@ -86,13 +106,18 @@ type Checkpoint struct {
 
 // Check applies the rules that span the ref's members.
 func (c Checkpoint) Check() error {
-	if c.Provider != c.Source.Provider {
-		return violate("provider", "must be that of the source")
-	}
-	if err := requireExact(c.Source); err != nil {
+	if err := checkSource(c.Source, c.EnvironmentID); err != nil {
 		return err
 	}
+	if c.EnvironmentID == "" && c.Provider != c.Source.Provider {
+		return violate("provider", "must be that of the source")
+	}
 	return checkTime("createdAt", c.CreatedAt)
+}
+
+// SourceEnvironmentID returns the environment that the checkpoint was taken of.
+func (c Checkpoint) SourceEnvironmentID() string {
+	return cmp.Or(c.EnvironmentID, c.Source.EnvironmentID)
 }
 
 // Equal reports whether two refs are the same, whatever the order of their metadata.
@@ -109,15 +134,17 @@ type ForkRequest struct {
 	IdempotencyKey string               `json:"idempotencyKey,omitzero" is:"id"`
 	// RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
-	// TTL is the fork's lifetime, as for env.create.
-	TTL Millis `json:"ttlMs,omitzero" is:"min=1"`
+	// TTL, Idle and Snapshots are as for env.create.
+	TTL       Millis `json:"ttlMs,omitzero" is:"min=1"`
+	Idle      Millis `json:"idleMs,omitzero" is:"min=1"`
+	Snapshots *bool  `json:"snapshots,omitzero"`
 	// Wait bounds the wait for the outcome, and defaults to a minute.
 	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
 // Digest returns the digest of the request's checkpoint, name, metadata, placement and confidential.
 func (r ForkRequest) Digest() string {
-	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Wait = "", "", 0, nil
+	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Idle, r.Snapshots, r.Wait = "", "", 0, 0, nil, nil
 	return digestOfStruct(r)
 }
 
@@ -134,7 +161,7 @@ type Fork struct {
 	Provider              string     `json:"provider"`
 	EnvironmentID         string     `json:"environmentId"`
 	SourceEnvironmentID   string     `json:"sourceEnvironmentId"`
-	Source                ControlRef `json:"source"`
+	Source                ControlRef `json:"source,omitzero"`
 	SourceCheckpointID    string     `json:"sourceCheckpointId"`
 	IdempotencyKey        string     `json:"idempotencyKey"`
 	RequestDigest         string     `json:"requestDigest"`
@@ -207,10 +234,13 @@ type StoredCheckpoint struct {
 	Checkpoint Checkpoint       `json:"checkpoint"`
 	Name       string           `json:"name,omitzero"`
 	Status     CheckpointStatus `json:"status"`
-	// Bytes is the size in the mesh's object store. A provider's snapshot has none.
+	// SnapshotID is the snapshot that the checkpoint names, if its provider has snapshots.
+	SnapshotID string `json:"snapshotId,omitzero"`
+	// Bytes is what the checkpoint keeps in the mesh's store. It may share that with its environment.
 	Bytes int64 `json:"bytes,omitzero"`
 	// ExpiresAt is when the checkpoint is deleted. If it still has a live fork then, it is deleted after its last fork.
-	ExpiresAt time.Time `json:"expiresAt"`
+	// Without it, the checkpoint lasts until its owner deletes it.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
 	Error     *Error    `json:"error,omitzero"`
 }
 

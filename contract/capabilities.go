@@ -20,7 +20,22 @@ type Capabilities struct {
 	Observation         *ObservationCapabilities        `json:"observation,omitzero"`
 	InteractiveTerminal *TerminalCapabilities           `json:"interactiveTerminal,omitzero"`
 	InteractiveAgent    *InteractiveAgentCapabilities   `json:"interactiveAgent,omitzero"`
+	Lifecycle           *LifecycleCapabilities          `json:"lifecycle,omitzero"`
 }
+
+// LifecycleCapabilities says how an environment's work can outlive its sandbox. With neither, the two end together.
+type LifecycleCapabilities struct {
+	// Stop says that a sandbox can be stopped and woken with its files in place.
+	Stop bool `json:"stop" is:"required"`
+	// Snapshots says that the mesh can save the files, and put them back. It stands for diff, restore, files, move and templates too.
+	Snapshots bool `json:"snapshots" is:"required"`
+}
+
+// Stops reports whether sandboxes can be stopped and woken in place.
+func (c Capabilities) Stops() bool { return c.Lifecycle != nil && c.Lifecycle.Stop }
+
+// HasSnapshots reports whether the mesh can save a sandbox's files.
+func (c Capabilities) HasSnapshots() bool { return c.Lifecycle != nil && c.Lifecycle.Snapshots }
 
 // Check applies the rules that span the document's members.
 func (c Capabilities) Check() error {

@@ -16,8 +16,12 @@ type CreateRequest struct {
 	Input CreateInput `json:"input" is:"required"`
 	// Provider defaults to the deployment's default provider.
 	Provider string `json:"provider,omitzero" is:"id"`
-	// TTL is the lifetime, counted from when the environment is ready.
+	// TTL is the lifetime, counted from when the environment is ready. Without it, the environment lasts until it is destroyed.
 	TTL Millis `json:"ttlMs,omitzero" is:"min=1"`
+	// Idle is how long the environment may go unused before it stops. It defaults to the deployment's --default-idle.
+	Idle Millis `json:"idleMs,omitzero" is:"min=1"`
+	// Snapshots set to false takes no snapshot at each turn, for work that is thrown away.
+	Snapshots *bool `json:"snapshots,omitzero"`
 	// Wait set to false replies at admission instead of when the environment is ready.
 	Wait *bool `json:"wait,omitzero"`
 	// Evaluation is part of the create's identity, and is inherited by forks.
@@ -120,6 +124,8 @@ func checkVariables(field string, variables map[string]string) error {
 
 // Workspace says what an environment's file system starts with.
 type Workspace struct {
+	// Checkpoint is a template: the environment starts with its workspace, and with the tools in its home.
+	Checkpoint      *Checkpoint     `json:"checkpoint,omitzero"`
 	Environment     string          `json:"environment,omitzero" is:"id"`
 	Image           string          `json:"image,omitzero" is:"min=1"`
 	RepoURL         string          `json:"repoUrl,omitzero" is:"min=1"`
@@ -132,6 +138,9 @@ type Workspace struct {
 func (w Workspace) Check() error {
 	if w.Environment != "" && w.Image != "" {
 		return violate("image", "cannot be combined with environment")
+	}
+	if w.Checkpoint != nil && w.RepoURL != "" {
+		return violate("checkpoint", "cannot be combined with repoUrl")
 	}
 	if w.GitRef != "" && w.RepoURL == "" {
 		return violate("gitRef", "needs repoUrl")

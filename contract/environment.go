@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Environment is a sandbox as its tenant sees it.
+// Environment is a workspace, a home and the sandbox that they are in, as their tenant sees them.
 type Environment struct {
 	ID           string            `json:"id"`
 	Provider     string            `json:"provider"`
@@ -16,16 +16,27 @@ type Environment struct {
 	Metadata     json.RawMessage   `json:"metadata,omitzero"`
 	BillingOwner string            `json:"billingOwner,omitzero"`
 	CreatedAt    time.Time         `json:"createdAt"`
-	ExpiresAt    time.Time         `json:"expiresAt"`
-	EndedAt      time.Time         `json:"endedAt,omitzero"`
-	Evaluation   *Evaluation       `json:"evaluation,omitzero"`
+	// IdempotencyKey is the key of the create, if it had one.
+	IdempotencyKey string `json:"idempotencyKey,omitzero"`
+	// ExpiresAt is when the environment is destroyed. Without it, the environment lasts until its owner destroys it.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// Idle is how long the environment may go unused before it stops. Without it, the environment cannot stop.
+	Idle Millis `json:"idleMs,omitzero"`
+	// LastUsedAt lags behind the last use by up to a minute.
+	LastUsedAt time.Time `json:"lastUsedAt,omitzero"`
+	// SnapshotID names the latest snapshot.
+	SnapshotID string `json:"snapshotId,omitzero"`
+	// RestoredFrom names the snapshot that the files came from when the environment last woke after the loss of its sandbox.
+	RestoredFrom string      `json:"restoredFrom,omitzero"`
+	EndedAt      time.Time   `json:"endedAt,omitzero"`
+	Evaluation   *Evaluation `json:"evaluation,omitzero"`
 	// Exact says that it runs only spawned processes, and has no backend.
 	Exact bool `json:"exact,omitzero"`
 	// SourceCheckpointID is set for a fork.
 	SourceCheckpointID string `json:"sourceCheckpointId,omitzero"`
-	// Reason says why the environment is ending or has ended.
+	// Reason says why the environment is stopping, stopped, ending or has ended.
 	Reason Reason `json:"reason,omitzero"`
-	// Error says why the status is failed or unknown.
+	// Error says why the status is failed or unknown. With the status stopped, it says why the last wake failed.
 	Error *Error `json:"error,omitzero"`
 }
 
@@ -40,6 +51,12 @@ const (
 	EnvironmentProvisioning EnvironmentStatus = "provisioning"
 	// EnvironmentRunning has passed a probe and accepts work.
 	EnvironmentRunning EnvironmentStatus = "running"
+	// EnvironmentStopping is saving its files, and ending its processes.
+	EnvironmentStopping EnvironmentStatus = "stopping"
+	// EnvironmentStopped keeps its files and runs nothing. Any use wakes it.
+	EnvironmentStopped EnvironmentStatus = "stopped"
+	// EnvironmentWaking is getting a sandbox that runs, with its files in it.
+	EnvironmentWaking EnvironmentStatus = "waking"
 	// EnvironmentFailed has no sandbox. An equal create makes a new attempt.
 	EnvironmentFailed EnvironmentStatus = "failed"
 	// EnvironmentUnknown may or may not have a sandbox, until a look-up finds one.
@@ -57,9 +74,12 @@ var environmentTransitions = map[EnvironmentStatus][]EnvironmentStatus{
 	"":                      {EnvironmentPending},
 	EnvironmentPending:      {EnvironmentProvisioning, EnvironmentDestroying},
 	EnvironmentProvisioning: {EnvironmentRunning, EnvironmentFailed, EnvironmentUnknown, EnvironmentDestroying},
-	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentRunning, EnvironmentFailed, EnvironmentDestroying},
+	EnvironmentUnknown:      {EnvironmentProvisioning, EnvironmentRunning, EnvironmentFailed, EnvironmentStopped, EnvironmentDestroying},
 	EnvironmentFailed:       {EnvironmentPending, EnvironmentDestroying},
-	EnvironmentRunning:      {EnvironmentUnknown, EnvironmentDestroying},
+	EnvironmentRunning:      {EnvironmentUnknown, EnvironmentStopping, EnvironmentStopped, EnvironmentDestroying},
+	EnvironmentStopping:     {EnvironmentStopped, EnvironmentRunning, EnvironmentDestroying},
+	EnvironmentStopped:      {EnvironmentWaking, EnvironmentStopping, EnvironmentDestroying},
+	EnvironmentWaking:       {EnvironmentRunning, EnvironmentStopped, EnvironmentDestroying},
 	EnvironmentDestroying:   {EnvironmentDestroyed, EnvironmentExpired},
 }
 
@@ -73,6 +93,11 @@ func (s EnvironmentStatus) Starting() bool {
 	return s == EnvironmentPending || s == EnvironmentProvisioning
 }
 
+// Asleep reports whether the environment is stopping, stopped or waking, so that work has to wait for a wake.
+func (s EnvironmentStatus) Asleep() bool {
+	return s == EnvironmentStopping || s == EnvironmentStopped || s == EnvironmentWaking
+}
+
 // Ended reports whether the sandbox is confirmed absent for good.
 func (s EnvironmentStatus) Ended() bool {
 	return s == EnvironmentDestroyed || s == EnvironmentExpired
@@ -81,16 +106,26 @@ func (s EnvironmentStatus) Ended() bool {
 // Gone reports whether the environment has ended or is being destroyed.
 func (s EnvironmentStatus) Gone() bool { return s == EnvironmentDestroying || s.Ended() }
 
-// Reason says why an environment or a turn ended.
+// Reason says why an environment stopped or ended, or why a turn ended.
 type Reason string
 
 // The reasons. Clients should expect others in later releases.
 const (
-	// ReasonRequested means that a caller destroyed the environment or cancelled the turn.
+	// ReasonRequested means that a caller stopped or destroyed the environment, or cancelled the turn.
 	ReasonRequested Reason = "requested"
 	// ReasonExpired means that the environment's lifetime ran out.
 	ReasonExpired Reason = "expired"
-	// ReasonSandboxLost means that the provider no longer has the sandbox.
+	// ReasonIdle means that the environment stopped because nobody used it.
+	ReasonIdle Reason = "idle"
+	// ReasonMaxLifetime means that the environment stopped because its sandbox had run for as long as one may.
+	ReasonMaxLifetime Reason = "max_lifetime"
+	// ReasonProviderStopped means that the provider stopped the sandbox by itself, and keeps its files.
+	ReasonProviderStopped Reason = "provider_stopped"
+	// ReasonMoving means that the environment stopped in order to go to another provider or host.
+	ReasonMoving Reason = "moving"
+	// ReasonRestoring means that the environment stopped so that its files can be put back to a snapshot.
+	ReasonRestoring Reason = "restoring"
+	// ReasonSandboxLost means that the sandbox died, or that the provider no longer has it.
 	ReasonSandboxLost Reason = "sandbox_lost"
 	// ReasonDestroyed means that the turn's environment was destroyed.
 	ReasonDestroyed Reason = "environment_destroyed"
@@ -108,7 +143,7 @@ const (
 	ReasonStartFailed Reason = "start_failed"
 	// ReasonInterrupted means that the turn was lost and may have run, in part or whole.
 	ReasonInterrupted Reason = "interrupted"
-	// ReasonHostLost ends the environments and turns of a host that has had no worker for too long.
+	// ReasonHostLost stops the environments, and ends the turns, of a host that has had no worker for too long.
 	ReasonHostLost Reason = "host_lost"
 	// ReasonAbandoned ends a turn whose job has kept failing.
 	ReasonAbandoned Reason = "abandoned"
@@ -131,7 +166,7 @@ const (
 type GetEnvironmentRequest struct {
 	EnvironmentID  string `json:"environmentId,omitzero" is:"id"`
 	IdempotencyKey string `json:"idempotencyKey,omitzero" is:"id"`
-	// Wait delays the reply by up to this long, while the environment is pending or provisioning.
+	// Wait delays the reply by up to this long, while the environment is pending, provisioning, stopping or waking.
 	Wait Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
@@ -143,7 +178,7 @@ func (r GetEnvironmentRequest) Check() error {
 	return nil
 }
 
-// EnvironmentReply answers env.get, env.extend and env.destroy, and is the
+// EnvironmentReply answers env.get, env.extend, env.stop, env.wake, env.move and env.destroy, and is the
 // data of an environment's status event.
 type EnvironmentReply struct {
 	Environment Environment `json:"environment"`
@@ -153,10 +188,11 @@ type EnvironmentReply struct {
 type ListEnvironmentsRequest struct {
 	Name string `json:"name,omitzero"`
 	// Metadata is an object, each of whose members must equal the environment's.
-	Metadata json.RawMessage   `json:"metadata,omitzero"`
-	Status   EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopped|failed|unknown|destroying|destroyed|expired"`
-	Limit    int               `json:"limit,omitzero" is:"min=1"`
-	Cursor   string            `json:"cursor,omitzero"`
+	Metadata json.RawMessage `json:"metadata,omitzero"`
+	//nolint:lll // A tag cannot be wrapped.
+	Status EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopping|stopped|waking|failed|unknown|destroying|destroyed|expired"`
+	Limit  int               `json:"limit,omitzero" is:"min=1"`
+	Cursor string            `json:"cursor,omitzero"`
 }
 
 // Matches reports whether env passes the request's filters.
@@ -189,7 +225,25 @@ type ListEnvironmentsReply struct {
 type ExtendRequest struct {
 	EnvironmentID string `json:"environmentId" is:"required,id"`
 	// TTL counts from now. It never shortens a lifetime, so a retry is harmless.
+	// An environment without an expiry is kept awake for this long instead.
 	TTL Millis `json:"ttlMs" is:"required,min=1"`
+}
+
+// MoveRequest is the data of env.move. It needs a provider, a machine or both.
+type MoveRequest struct {
+	EnvironmentID string `json:"environmentId" is:"required,id"`
+	// Provider defaults to the environment's present one.
+	Provider string `json:"provider,omitzero" is:"id"`
+	// MachineID is a host of that provider, as provider.list shows it.
+	MachineID string `json:"machineId,omitzero" is:"id"`
+}
+
+// Check requires a target.
+func (r MoveRequest) Check() error {
+	if r.Provider == "" && r.MachineID == "" {
+		return violate("provider", "or machineId is required")
+	}
+	return nil
 }
 
 // DestroyRequest is the data of env.destroy.

@@ -59,6 +59,10 @@ const (
 	WarningSandboxUnreachable = "sandbox_unreachable"
 	// WarningStoppedEarly says that the agent stopped at one of its own limits, or refused.
 	WarningStoppedEarly = "stopped_early"
+	// WarningWorkspaceRestored says that the sandbox was lost, and that the turn began with the files of the latest snapshot.
+	WarningWorkspaceRestored = "workspace_restored"
+	// WarningSnapshotDelayed says that the turn has ended before its files were saved. The mesh goes on trying.
+	WarningSnapshotDelayed = "snapshot_delayed"
 )
 
 // Result is a turn's outcome.
@@ -71,6 +75,8 @@ type Result struct {
 	Error     string `json:"error,omitzero"`
 	Reason    Reason `json:"reason,omitzero"`
 	ExitCode  *int   `json:"exitCode,omitzero"`
+	// SnapshotID names a durable snapshot that has all that the turn wrote.
+	SnapshotID string `json:"snapshotId,omitzero"`
 	// Usage is the turn's total. In the terminal event it is a member of the event itself, not of its data.
 	Usage *Usage `json:"usage,omitzero"`
 }

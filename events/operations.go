@@ -24,6 +24,8 @@ type Operation struct {
 	Streamed bool
 	// InSandbox operations are validated by a coordinator, and then carried out by a worker in the sandbox.
 	InSandbox bool
+	// Wakes says that the operation wakes an environment that is stopped, and first waits for that for up to [WakeWait].
+	Wakes bool
 	// MaxWait is the longest that the operation may hold its reply on purpose, and Wait says how long one request does.
 	MaxWait time.Duration
 	Wait    WaitRule
@@ -96,6 +98,10 @@ type Key struct {
 const (
 	// DestroyWait is how long env.destroy waits for the sandbox to be gone.
 	DestroyWait = 10 * time.Second
+	// WakeWait is how long work in a sandbox waits for its environment to wake.
+	WakeWait = time.Minute
+	// DiffWait is how long env.diff waits for a snapshot of the files as they are now.
+	DiffWait = time.Minute
 	// BranchWait is how long checkpoint.create and fork.create wait for their outcome by default.
 	BranchWait = time.Minute
 	// FollowWindow is how long one turn.follow sends pages.
@@ -136,13 +142,21 @@ func indexOperations() (byName map[string]Operation, list string) {
 }
 
 // Deadline is the longest that the operation may take.
-func (op Operation) Deadline() time.Duration { return op.MaxWait + HandlingTime }
+func (op Operation) Deadline() time.Duration { return op.MaxWait + op.overhead() }
+
+// overhead is how long the operation may take besides its MaxWait.
+func (op Operation) overhead() time.Duration {
+	if op.Wakes {
+		return HandlingTime + WakeWait
+	}
+	return HandlingTime
+}
 
 // ReplyTimeout is how long a caller should wait for the reply to one request,
 // given the request's data and the deployment's --create-wait.
 func (op Operation) ReplyTimeout(data []byte, createWait time.Duration) time.Duration {
 	const transit = 2 * time.Second
-	return op.WaitOf(data, createWait) + HandlingTime + transit
+	return op.WaitOf(data, createWait) + op.overhead() + transit
 }
 
 // WaitOf returns how long one request may hold its reply on purpose.

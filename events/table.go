@@ -11,6 +11,13 @@ const (
 	EnvList      = "env.list"
 	EnvExtend    = "env.extend"
 	EnvDestroy   = "env.destroy"
+	EnvStop      = "env.stop"
+	EnvWake      = "env.wake"
+	EnvMove      = "env.move"
+	EnvDiff      = "env.diff"
+	EnvRestore   = "env.restore"
+	EnvFiles     = "env.files"
+	SnapshotList = "snapshot.list"
 	EnvExec      = "env.exec"
 	EnvRead      = "env.read"
 	EnvWrite     = "env.write"
@@ -104,18 +111,49 @@ var operations = []Operation{
 		Name: EnvDestroy, Summary: "Destroy an environment",
 		Durable: true, MaxWait: DestroyWait, Wait: WaitLongest, Rate: RateStopping,
 	}),
+	typed[contract.EnvironmentRequest, contract.EnvironmentReply](Operation{
+		Name: EnvStop, Summary: "Stop an environment, and keep its files",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForCreate, Rate: RateStopping,
+	}),
+	typed[contract.EnvironmentRequest, contract.EnvironmentReply](Operation{
+		Name: EnvWake, Summary: "Wake an environment that is stopped",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForCreate,
+	}),
+	typed[contract.MoveRequest, contract.EnvironmentReply](Operation{
+		Name: EnvMove, Summary: "Move an environment, with its files, to another provider or host",
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForCreate,
+	}),
+	typed[contract.ListSnapshotsRequest, contract.ListSnapshotsReply](Operation{
+		Name: SnapshotList, Summary: "List an environment's snapshots",
+	}),
+	typed[contract.DiffRequest, contract.DiffReply](Operation{
+		Name: EnvDiff, Summary: "Show what a turn changed, or what changed between two snapshots",
+		MaxWait: DiffWait, Wait: WaitLongest, Wakes: true,
+		Scope: Scope{Access: contract.AccessControl},
+	}),
+	typed[contract.RestoreRequest, contract.RestoreReply](Operation{
+		Name: EnvRestore, Summary: "Put the files and the agent's memory back to a snapshot, or to before a turn",
+		MaxWait: contract.MaxCreateWait, Wait: WaitForCreate,
+		Key:   Key{Field: "operationId", UnsafeWithout: true},
+		Scope: Scope{Access: contract.AccessControl},
+	}),
+	typed[contract.FilesRequest, contract.FilesReply](Operation{
+		Name: EnvFiles, Summary: "List a folder of the workspace",
+		InSandbox: true, Wakes: true,
+		Scope: Scope{Access: contract.AccessControl},
+	}),
 	typed[contract.ExecRequest, contract.ExecReply](Operation{
 		Name: EnvExec, Summary: "Run a short command and return its output",
-		MaxWait: contract.MaxExecTimeout, Wait: WaitForCommand, InSandbox: true, Pool: PoolLasting,
+		MaxWait: contract.MaxExecTimeout, Wait: WaitForCommand, InSandbox: true, Wakes: true, Pool: PoolLasting,
 		Key: Key{Field: "operationId", UnsafeWithout: true},
 	}),
 	typed[contract.ReadRequest, contract.ReadReply](Operation{
 		Name: EnvRead, Summary: "Read a file from the workspace",
-		InSandbox: true,
+		InSandbox: true, Wakes: true,
 	}),
 	typed[contract.WriteRequest, contract.Empty](Operation{
 		Name: EnvWrite, Summary: "Write a file to the workspace",
-		InSandbox: true,
+		InSandbox: true, Wakes: true,
 	}),
 	typed[contract.StartTurnRequest, contract.StartTurnReply](Operation{
 		Name: TurnStart, Summary: "Start a turn, once for each turn id",
@@ -288,7 +326,7 @@ var operations = []Operation{
 	}),
 	typed[contract.AttachRequest, contract.TerminalReply](Operation{
 		Name: TerminalAttach, Summary: "Open a terminal, or join one",
-		InSandbox: true,
+		InSandbox: true, Wakes: true,
 	}),
 	typed[contract.EnvironmentRequest, contract.ListTerminalsReply](Operation{
 		Name: TerminalList, Summary: "List an environment's terminals",

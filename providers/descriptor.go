@@ -21,7 +21,7 @@ type Descriptor struct {
 	// in a look-up, if it is ever made. Before that an empty look-up proves nothing.
 	// 0 means at once under contract.ExactlyOne, and never under contract.AtMostOnce.
 	Settle contract.Millis `json:"settleMs,omitzero"`
-	// MaxLifetime, if set, is the age at which the provider ends any sandbox.
+	// MaxLifetime, if set, is the age at which the provider ends any sandbox. For a [Stopper] it counts from the last wake.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero"`
 	// IdleLimit, if set, claims [Idler].
 	IdleLimit contract.Millis `json:"idleLimitMs,omitzero"`
@@ -40,6 +40,8 @@ type Descriptor struct {
 	InstallAgents bool `json:"installAgents,omitzero"`
 	// Gateway claims [Gateway].
 	Gateway bool `json:"gateway,omitzero"`
+	// FilesAtRest says that a [Volume] also works on a sandbox that is stopped or has died.
+	FilesAtRest bool `json:"filesAtRest,omitzero"`
 	// Images claims [ImageLoader].
 	Images bool `json:"images,omitzero"`
 }

@@ -38,6 +38,8 @@ type Filter struct {
 	Installation string
 	// Token, if set, selects those of one attempt.
 	Token string
+	// Awake lets the list leave out the sandboxes that are stopped. A [Stopper] uses it to keep them from costing anything.
+	Awake bool
 }
 
 // Select returns the sandbox with the given id and labels, if it has all the labels and they match.

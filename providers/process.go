@@ -19,6 +19,9 @@ type Command struct {
 	Env map[string]string `json:"env,omitzero"`
 	// Timeout kills the command and all that it started. 0 means none.
 	Timeout contract.Millis `json:"timeoutMs,omitzero"`
+	// Generation, if set, is that of the instance for which the command is meant. A [Stopper] answers ErrNotFound
+	// instead of starting it in a sandbox that has since been woken for a later one.
+	Generation int `json:"generation,omitzero"`
 }
 
 // Executor is a provider that claims workspace.exec.

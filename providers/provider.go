@@ -23,7 +23,7 @@ import (
 )
 
 var (
-	// ErrNotFound means that the sandbox is known not to exist.
+	// ErrNotFound means that the sandbox is known not to exist or, from a call that needs it to run, that it has stopped.
 	ErrNotFound = errors.New("the sandbox does not exist")
 	// ErrNoProcess means that the sandbox exists but has no record of the process or turn.
 	ErrNoProcess = errors.New("the sandbox has no such process")
@@ -70,6 +70,8 @@ type Spec struct {
 	Installation  string
 	Tenant        string
 	EnvironmentID string
+	// Generation counts the environment's instances. It rises with each wake, also if the sandbox stays the same.
+	Generation int
 	// Input has its profile inline and its secrets as values, also where the caller
 	// gave names. It still has the members that the mesh carries out itself.
 	Input contract.CreateInput
@@ -79,6 +81,9 @@ type Spec struct {
 	// Lifetime is for a provider that takes a duration instead of a time. It is in whole seconds.
 	// It lasts until Deadline, unless the provider is an [Extender].
 	Lifetime time.Duration
+	// Lasting says that the environment outlives its sandbox's deadline. A [Stopper] must then stop the sandbox
+	// where it would otherwise delete it, and must never delete it for being stopped.
+	Lasting bool
 	// Snapshot, from a [Snapshotter], takes the place of the input's template, image and resources.
 	Snapshot string
 	// Confidential is only for an [Attester].

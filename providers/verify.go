@@ -37,10 +37,13 @@ func Verify(p Provider) error {
 	require(!d.Gateway || is[Gateway](p), "Gateway needs its interface")
 	require(c.Workspace.Upload == c.Workspace.Download && (!c.Workspace.Upload || is[Transferrer](p)),
 		"workspace.upload and download are claimed together, and need Transferrer")
-	require(c.Branching.Checkpoint == c.Branching.Fork && (!c.Branching.Fork || is[Archiver](p) || is[Snapshotter](p)),
-		"branching.checkpoint and fork are claimed together, and need Archiver or Snapshotter")
+	require(c.Branching.Checkpoint == c.Branching.Fork && (!c.Branching.Fork || c.HasSnapshots() || is[Archiver](p) || is[Snapshotter](p)),
+		"branching.checkpoint and fork are claimed together, and need lifecycle.snapshots, Archiver or Snapshotter")
 	require(c.Confidential == c.Branching.Confidential && (!c.Confidential || is[Attester](p)),
 		"confidential and branching.confidential are claimed together, and need Attester")
+	require(!c.Stops() || is[Stopper](p), "lifecycle.stop needs Stopper")
+	require(!c.HasSnapshots() || is[Volume](p), "lifecycle.snapshots needs Volume")
+	require(!d.FilesAtRest || (c.Stops() && c.HasSnapshots()), "FilesAtRest needs lifecycle.stop and lifecycle.snapshots")
 	require(!d.Images || is[ImageLoader](p), "Images needs ImageLoader")
 	require(c.ExactProcess == nil || (is[ExactRunner](p) && d.Images && c.Workspace.Upload),
 		"exactProcess needs ExactRunner, Images and workspace.upload")

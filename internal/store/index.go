@@ -40,7 +40,7 @@ func UsageEntry(turn model.Turn) IndexKey {
 
 // CheckpointEntry returns the key under which a checkpoint is listed.
 func CheckpointEntry(c model.Checkpoint) IndexKey {
-	return indexKey(c.Tenant, "ckp", c.Ref.Source.EnvironmentID, c.Ref.CheckpointID)
+	return indexKey(c.Tenant, "ckp", c.Ref.SourceEnvironmentID(), c.Ref.CheckpointID)
 }
 
 func indexKey(tokens ...string) IndexKey { return IndexKey(strings.Join(tokens, ".")) }

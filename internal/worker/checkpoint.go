@@ -107,7 +107,7 @@ func (j *checkpointJob) fail(ctx context.Context, cause error) error {
 	switch {
 	case errors.Is(cause, providers.ErrNotFound) || store.IsMissing(cause):
 		failure = contract.Errorf(contract.Gone, "the source's sandbox ended before it was captured").
-			WithEnvironment(j.record.Ref.Source.EnvironmentID)
+			WithEnvironment(j.record.Ref.SourceEnvironmentID())
 	case errors.Is(cause, jsio.ErrFull):
 		failure = jsio.ErrFull // Another try would only fill the disk again.
 	case failure == nil || failure.Code == contract.Unavailable:
@@ -121,7 +121,7 @@ func (j *checkpointJob) quiesce(ctx context.Context) error {
 	if j.record.Quiet {
 		return nil
 	}
-	source := j.record.Ref.Source.EnvironmentID
+	source := j.record.Ref.SourceEnvironmentID()
 	j.steps.Environments.AwaitNoTurns(ctx, source, quietTimeout)
 	if err := j.steps.Checkpoints.BeginCapture(ctx, j.record); err != nil {
 		return err

@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"events", "providers"},
 	{"internal/natsx", "providers/local/claims"},
 	{"kv", "streaming", "client"},
-	{"internal/model"},
+	{"internal/model", "internal/snapshot"},
 	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox"},
 	{"internal/coordinator", "internal/worker", "internal/bridge", "internal/app/program", "providers/internal"},
 	{"providers/local", "providers/e2b", "providers/daytona", "providers/tangle", "providers/clibridge", "providers/computesdk"},

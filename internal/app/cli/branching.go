@@ -103,7 +103,7 @@ func findSource(ctx context.Context, mesh *client.Client, environmentID, runID, 
 		if err != nil {
 			return source, err
 		}
-		if earlier.Checkpoint != nil && earlier.Checkpoint.Source.EnvironmentID == environmentID {
+		if earlier.Checkpoint != nil && earlier.Checkpoint.SourceEnvironmentID() == environmentID {
 			return earlier.Checkpoint.Source, nil
 		}
 	}
@@ -153,7 +153,7 @@ func (c branchCommands) listCheckpoints(ctx context.Context, mesh *client.Client
 		}
 		list.Checkpoints = append(list.Checkpoints, stored)
 		rows = append(rows, []string{
-			stored.Checkpoint.CheckpointID, string(stored.Status), stored.Checkpoint.Source.EnvironmentID, bytes,
+			stored.Checkpoint.CheckpointID, string(stored.Status), stored.Checkpoint.SourceEnvironmentID(), bytes,
 			timestamp(stored.ExpiresAt), cell(stored.Name),
 		})
 	}

@@ -31,7 +31,7 @@ func (s Checkpoints) Drive(ctx context.Context, row store.CheckpointRow) error {
 
 // BeginCapture holds back new turns of a checkpoint's source, which must be running. The same write records the use.
 func (s Checkpoints) BeginCapture(ctx context.Context, c model.Checkpoint) error {
-	_, err := s.db.Environments.Update(ctx, c.Tenant, c.Ref.Source.EnvironmentID, func(env *model.Environment) error {
+	_, err := s.db.Environments.Update(ctx, c.Tenant, c.Ref.SourceEnvironmentID(), func(env *model.Environment) error {
 		now := store.Now()
 		if err := env.Use(now); err != nil && !errors.Is(err, kv.ErrUnchanged) {
 			return err
@@ -44,7 +44,7 @@ func (s Checkpoints) BeginCapture(ctx context.Context, c model.Checkpoint) error
 
 // EndCapture lets the turns of a checkpoint's source go on.
 func (s Checkpoints) EndCapture(ctx context.Context, c model.Checkpoint) error {
-	_, err := s.db.Environments.Update(ctx, c.Tenant, c.Ref.Source.EnvironmentID, func(env *model.Environment) error {
+	_, err := s.db.Environments.Update(ctx, c.Tenant, c.Ref.SourceEnvironmentID(), func(env *model.Environment) error {
 		return env.Captures.End(c, store.Now())
 	})
 	return store.IgnoreMissing(err)

@@ -15,6 +15,20 @@ export interface Operations {
   "env.extend": { request: ExtendRequest; reply: EnvironmentReply };
   /** Destroy an environment */
   "env.destroy": { request: DestroyRequest; reply: EnvironmentReply };
+  /** Stop an environment, and keep its files */
+  "env.stop": { request: EnvironmentRequest; reply: EnvironmentReply };
+  /** Wake an environment that is stopped */
+  "env.wake": { request: EnvironmentRequest; reply: EnvironmentReply };
+  /** Move an environment, with its files, to another provider or host */
+  "env.move": { request: MoveRequest; reply: EnvironmentReply };
+  /** List an environment's snapshots */
+  "snapshot.list": { request: ListSnapshotsRequest; reply: ListSnapshotsReply };
+  /** Show what a turn changed, or what changed between two snapshots */
+  "env.diff": { request: DiffRequest; reply: DiffReply };
+  /** Put the files and the agent's memory back to a snapshot, or to before a turn */
+  "env.restore": { request: RestoreRequest; reply: RestoreReply };
+  /** List a folder of the workspace */
+  "env.files": { request: FilesRequest; reply: FilesReply };
   /** Run a short command and return its output */
   "env.exec": { request: ExecRequest; reply: ExecReply };
   /** Read a file from the workspace */
@@ -341,7 +355,11 @@ export interface Capabilities {
   observation?: ObservationCapabilities;
   interactiveTerminal?: TerminalCapabilities;
   interactiveAgent?: InteractiveAgentCapabilities;
+  lifecycle?: LifecycleCapabilities;
 }
+
+/** Change says what has become of a file. */
+export type Change = "added" | "modified" | "deleted";
 
 /** CheckProfileReply answers profile.check. It names no task. */
 export interface CheckProfileReply {
@@ -362,21 +380,26 @@ export interface CheckProfileRequest {
 export interface Checkpoint {
   checkpointId: string;
   provider: string;
-  source: ControlRef;
+  /** A checkpoint has a source or an EnvironmentID, as its request had. */
+  source?: ControlRef;
+  environmentId?: string;
   idempotencyKey: string;
   requestDigest: string;
   createdAt: string;
   metadata?: Record<string, unknown>;
 }
 
-/** CheckpointRequest is the data of checkpoint.create. */
+/** CheckpointRequest is the data of checkpoint.create. It takes a source or an environmentId. */
 export interface CheckpointRequest {
   /** source is the whole controlRef of a turn that has ended. Its environment is captured as it is now. */
-  source: ControlRef;
+  source?: ControlRef;
+  /** environmentId is captured as it is now or, with a SnapshotID, as it was then. */
+  environmentId?: string;
+  snapshotId?: string;
   name?: string;
   metadata?: Record<string, unknown>;
   idempotencyKey?: string;
-  /** RequestDigest, if given, must be the digest of source, name and metadata. */
+  /** RequestDigest, if given, must be the digest of the members above, less the key. */
   requestDigest?: string;
   /** waitMs bounds the wait for the outcome, and defaults to a minute. */
   waitMs?: number;
@@ -520,8 +543,12 @@ export interface CreateRequest {
   input: CreateInput;
   /** provider defaults to the deployment's default provider. */
   provider?: string;
-  /** ttlMs is the lifetime, counted from when the environment is ready. */
+  /** ttlMs is the lifetime, counted from when the environment is ready. Without it, the environment lasts until it is destroyed. */
   ttlMs?: number;
+  /** idleMs is how long the environment may go unused before it stops. It defaults to the deployment's --default-idle. */
+  idleMs?: number;
+  /** snapshots set to false takes no snapshot at each turn, for work that is thrown away. */
+  snapshots?: boolean;
   /** wait set to false replies at admission instead of when the environment is ready. */
   wait?: boolean;
   /** evaluation is part of the create's identity, and is inherited by forks. */
@@ -574,6 +601,24 @@ export interface DestroyRequest {
   environmentId: string;
 }
 
+/** DiffReply answers env.diff. It covers the workspace, less .git and what .gitignore names. */
+export interface DiffReply {
+  /** files are in the order of their paths. */
+  files: FileDiff[];
+  /** truncated says that files or patches were left out, because they did not fit in a reply. */
+  truncated?: boolean;
+}
+
+/** DiffRequest is the data of env.diff. It takes a runId or a from. */
+export interface DiffRequest {
+  environmentId: string;
+  /** runId asks for what changed during a turn, or so far if the turn is open. */
+  runId?: string;
+  /** from and To are snapshots. Without To, the comparison is with the files as they are now. */
+  from?: string;
+  to?: string;
+}
+
 /** Egress is a sandbox's network policy. */
 export interface Egress {
   mode: EgressMode;
@@ -590,7 +635,7 @@ export type Empty = Record<string, never>;
 /** Encoding says how a file's bytes travel as a string. The default is UTF8. */
 export type Encoding = "utf8" | "base64";
 
-/** Environment is a sandbox as its tenant sees it. */
+/** Environment is a workspace, a home and the sandbox that they are in, as their tenant sees them. */
 export interface Environment {
   id: string;
   provider: string;
@@ -600,20 +645,31 @@ export interface Environment {
   metadata?: Record<string, unknown>;
   billingOwner?: string;
   createdAt: string;
-  expiresAt: string;
+  /** idempotencyKey is the key of the create, if it had one. */
+  idempotencyKey?: string;
+  /** expiresAt is when the environment is destroyed. Without it, the environment lasts until its owner destroys it. */
+  expiresAt?: string;
+  /** idleMs is how long the environment may go unused before it stops. Without it, the environment cannot stop. */
+  idleMs?: number;
+  /** lastUsedAt lags behind the last use by up to a minute. */
+  lastUsedAt?: string;
+  /** snapshotId names the latest snapshot. */
+  snapshotId?: string;
+  /** restoredFrom names the snapshot that the files came from when the environment last woke after the loss of its sandbox. */
+  restoredFrom?: string;
   endedAt?: string;
   evaluation?: Evaluation;
   /** exact says that it runs only spawned processes, and has no backend. */
   exact?: boolean;
   /** sourceCheckpointId is set for a fork. */
   sourceCheckpointId?: string;
-  /** reason says why the environment is ending or has ended. */
+  /** reason says why the environment is stopping, stopped, ending or has ended. */
   reason?: Reason;
-  /** error says why the status is failed or unknown. */
+  /** error says why the status is failed or unknown. With the status stopped, it says why the last wake failed. */
   error?: ErrorInfo;
 }
 
-/** EnvironmentReply answers env.get, env.extend and env.destroy, and is the data of an environment's status event. */
+/** EnvironmentReply answers env.get, env.extend, env.stop, env.wake, env.move and env.destroy, and is the data of an environment's status event. */
 export interface EnvironmentReply {
   environment: Environment;
 }
@@ -624,7 +680,7 @@ export interface EnvironmentRequest {
 }
 
 /** EnvironmentStatus is a stage in an environment's life. */
-export type EnvironmentStatus = "pending" | "provisioning" | "running" | "failed" | "unknown" | "destroying" | "destroyed" | "expired";
+export type EnvironmentStatus = "pending" | "provisioning" | "running" | "stopping" | "stopped" | "waking" | "failed" | "unknown" | "destroying" | "destroyed" | "expired";
 
 /** ErrorBody is how an [Error] travels over HTTP. */
 export interface ErrorBody {
@@ -753,8 +809,43 @@ export interface ExecRequest {
 /** ExtendRequest is the data of env.extend. */
 export interface ExtendRequest {
   environmentId: string;
-  /** ttlMs counts from now. It never shortens a lifetime, so a retry is harmless. */
+  /** ttlMs counts from now. It never shortens a lifetime, so a retry is harmless. An environment without an expiry is kept awake for this long instead. */
   ttlMs: number;
+}
+
+/** FileDiff is what has changed in one file. */
+export interface FileDiff {
+  path: string;
+  change: Change;
+  /** patch is a unified diff that git apply takes. A binary file has none. */
+  patch?: string;
+  binary?: boolean;
+}
+
+/** FileEntry is one entry of a folder. */
+export interface FileEntry {
+  name: string;
+  type: FileType;
+  size: number;
+  modifiedAt: string;
+}
+
+/** FileType is the kind of a folder's entry. */
+export type FileType = "file" | "directory" | "symlink";
+
+/** FilesReply answers env.files. */
+export interface FilesReply {
+  /** entries are in the order of their names. */
+  entries: FileEntry[];
+  /** truncated says that the folder has more entries than fit in a reply. */
+  truncated?: boolean;
+}
+
+/** FilesRequest is the data of env.files. */
+export interface FilesRequest {
+  environmentId: string;
+  /** path is a folder, relative to the workspace. It defaults to the workspace itself. */
+  path?: string;
 }
 
 /** FollowRequest is the data of turn.follow. */
@@ -768,7 +859,7 @@ export interface Fork {
   provider: string;
   environmentId: string;
   sourceEnvironmentId: string;
-  source: ControlRef;
+  source?: ControlRef;
   sourceCheckpointId: string;
   idempotencyKey: string;
   requestDigest: string;
@@ -791,8 +882,10 @@ export interface ForkRequest {
   idempotencyKey?: string;
   /** RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential. */
   requestDigest?: string;
-  /** ttlMs is the fork's lifetime, as for env.create. */
+  /** TTL, Idle and Snapshots are as for env.create. */
   ttlMs?: number;
+  idleMs?: number;
+  snapshots?: boolean;
   /** waitMs bounds the wait for the outcome, and defaults to a minute. */
   waitMs?: number;
 }
@@ -809,7 +902,7 @@ export interface GetCheckpointRequest {
 export interface GetEnvironmentRequest {
   environmentId?: string;
   idempotencyKey?: string;
-  /** waitMs delays the reply by up to this long, while the environment is pending or provisioning. */
+  /** waitMs delays the reply by up to this long, while the environment is pending, provisioning, stopping or waking. */
   waitMs?: number;
 }
 
@@ -964,6 +1057,14 @@ export interface Lifecycle {
   status: EnvironmentStatus;
 }
 
+/** LifecycleCapabilities says how an environment's work can outlive its sandbox. With neither, the two end together. */
+export interface LifecycleCapabilities {
+  /** stop says that a sandbox can be stopped and woken with its files in place. */
+  stop: boolean;
+  /** snapshots says that the mesh can save the files, and put them back. It stands for diff, restore, files, move and templates too. */
+  snapshots: boolean;
+}
+
 /** ListCheckpointsReply is a page of the checkpoints that are not deleted, oldest first. Only a missing NextCursor ends the list. */
 export interface ListCheckpointsReply {
   checkpoints: StoredCheckpoint[];
@@ -988,7 +1089,7 @@ export interface ListEnvironmentsRequest {
   name?: string;
   /** metadata is an object, each of whose members must equal the environment's. */
   metadata?: Record<string, unknown>;
-  status?: "pending" | "provisioning" | "running" | "stopped" | "failed" | "unknown" | "destroying" | "destroyed" | "expired";
+  status?: EnvironmentStatus;
   limit?: number;
   cursor?: string;
 }
@@ -1053,6 +1154,19 @@ export interface ListQueuesReply {
 /** ListSecretsReply answers secret.list, with all of a tenant's secrets by name. */
 export interface ListSecretsReply {
   secrets: Secret[];
+}
+
+/** ListSnapshotsReply is a page of snapshots, oldest first. Only a missing NextCursor ends the list. */
+export interface ListSnapshotsReply {
+  snapshots: Snapshot[];
+  nextCursor?: string;
+}
+
+/** ListSnapshotsRequest is the data of snapshot.list. */
+export interface ListSnapshotsRequest {
+  environmentId: string;
+  limit?: number;
+  cursor?: string;
 }
 
 /** ListTerminalsReply answers terminal.list, oldest first. */
@@ -1137,6 +1251,15 @@ export interface Mode {
   tools?: Record<string, boolean>;
   permissions?: Record<string, Permission>;
   metadata?: Record<string, unknown>;
+}
+
+/** MoveRequest is the data of env.move. It needs a provider, a machine or both. */
+export interface MoveRequest {
+  environmentId: string;
+  /** provider defaults to the environment's present one. */
+  provider?: string;
+  /** machineId is a host of that provider, as provider.list shows it. */
+  machineId?: string;
 }
 
 /** NativeContinuationCapabilities says that a session can continue at a checked boundary. */
@@ -1452,8 +1575,8 @@ export interface ReadRequest {
   encoding?: Encoding;
 }
 
-/** Reason says why an environment or a turn ended. */
-export type Reason = "requested" | "expired" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
+/** Reason says why an environment stopped or ended, or why a turn ended. */
+export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
 
 /** ResizeRequest is the data of terminal.resize. */
 export interface ResizeRequest {
@@ -1534,6 +1657,23 @@ export interface RespondRequest {
 /** RespondStatus says what became of an answer. */
 export type RespondStatus = "accepted" | "already_resolved_same" | "already_resolved_different" | "invalid_response" | "unknown_run" | "binding_mismatch" | "unknown_interaction" | "expired" | "cancelled" | "transport_failure";
 
+/** RestoreReply answers env.restore. */
+export interface RestoreReply {
+  environment: Environment;
+  /** undoSnapshotId holds what the restore replaced. Restoring it undoes the restore. */
+  undoSnapshotId: string;
+}
+
+/** RestoreRequest is the data of env.restore. It takes a snapshotId or a beforeRunId. */
+export interface RestoreRequest {
+  environmentId: string;
+  snapshotId?: string;
+  /** beforeRunId names the state in which a turn began. */
+  beforeRunId?: string;
+  /** operationId makes a retry return the first result instead of restoring again. It is scoped to the environment. */
+  operationId?: string;
+}
+
 /** Result is a turn's outcome. */
 export interface Result {
   status: TurnStatus;
@@ -1544,6 +1684,8 @@ export interface Result {
   error?: string;
   reason?: Reason;
   exitCode?: number;
+  /** snapshotId names a durable snapshot that has all that the turn wrote. */
+  snapshotId?: string;
   /** usage is the turn's total. In the terminal event it is a member of the event itself, not of its data. */
   usage?: Usage;
 }
@@ -1576,6 +1718,20 @@ export interface SessionCapabilities {
   list: boolean;
   messages: boolean;
 }
+
+/** Snapshot is an environment's workspace and home at one moment. */
+export interface Snapshot {
+  id: string;
+  createdAt: string;
+  cause: SnapshotCause;
+  /** runId is the turn at whose start or end the snapshot was taken. */
+  runId?: string;
+  /** addedBytes is what storing it took, beyond what earlier snapshots had stored. */
+  addedBytes: number;
+}
+
+/** SnapshotCause says why a snapshot was taken. */
+export type SnapshotCause = "ready" | "before_turn" | "turn" | "use" | "stop" | "before_restore" | "restore" | "checkpoint" | "recovered";
 
 /** SpawnRequest is the data of process.spawn, which runs a program without a shell. */
 export interface SpawnRequest {
@@ -1610,10 +1766,12 @@ export interface StoredCheckpoint {
   checkpoint: Checkpoint;
   name?: string;
   status: CheckpointStatus;
-  /** bytes is the size in the mesh's object store. A provider's snapshot has none. */
+  /** snapshotId is the snapshot that the checkpoint names, if its provider has snapshots. */
+  snapshotId?: string;
+  /** bytes is what the checkpoint keeps in the mesh's store. It may share that with its environment. */
   bytes?: number;
-  /** expiresAt is when the checkpoint is deleted. If it still has a live fork then, it is deleted after its last fork. */
-  expiresAt: string;
+  /** expiresAt is when the checkpoint is deleted. If it still has a live fork then, it is deleted after its last fork. Without it, the checkpoint lasts until its owner deletes it. */
+  expiresAt?: string;
   error?: ErrorInfo;
 }
 
@@ -1942,6 +2100,8 @@ export interface WorkingDir {
 
 /** Workspace says what an environment's file system starts with. */
 export interface Workspace {
+  /** checkpoint is a template: the environment starts with its workspace, and with the tools in its home. */
+  checkpoint?: Checkpoint;
   environment?: string;
   image?: string;
   repoUrl?: string;
