@@ -14,8 +14,8 @@ import (
 // checkpoints holds Client's methods for checkpoints and forks.
 type checkpoints struct{ caller *caller }
 
-// Checkpoint captures an environment after a turn. Without an idempotency key it makes one up. The status is unknown if
-// there is no outcome within request.Wait, which defaults to Config.Patience.
+// Checkpoint captures an environment, or names one of its snapshots. Without an idempotency key it makes one up.
+// The status is unknown if there is no outcome within request.Wait, which defaults to Config.Patience.
 func (c *checkpoints) Checkpoint(ctx context.Context, request contract.CheckpointRequest) (contract.BranchReply, error) {
 	b := newBranching(c.caller, events.CheckpointCreate, events.CheckpointLookup, request.IdempotencyKey, request.Wait)
 	request.IdempotencyKey, request.Wait = b.key, new(contract.Millis)

@@ -44,7 +44,7 @@ type Config struct {
 	// HTTPClient defaults to http.DefaultClient. It must not have a Timeout, which would cut streams.
 	HTTPClient *http.Client
 	// Patience is how long the client retries a call, waits for an environment
-	// to start, or tries to resume a stream that has gone silent.
+	// to start, stop or wake, or tries to resume a stream that has gone silent.
 	Patience time.Duration
 	// OnRetry, if set, is told why the client is about to try again.
 	OnRetry func(error)
@@ -53,6 +53,7 @@ type Config struct {
 // Client talks to a mesh as one tenant. It is safe for concurrent use.
 type Client struct {
 	environments
+	lasting
 	turns
 	files
 	images
@@ -114,6 +115,7 @@ func New(config Config) (*Client, error) {
 func newClient(c *caller, disconnect func()) *Client {
 	return &Client{
 		environments: environments{c},
+		lasting:      lasting{c},
 		turns:        turns{c},
 		files:        files{c},
 		images:       images{c},

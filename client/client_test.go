@@ -93,6 +93,38 @@ func TestWhatIsNotRetried(t *testing.T) {
 	testkit.Refused(t, err, contract.Unavailable)
 }
 
+func TestSlowTransitionsAreFollowed(t *testing.T) {
+	t.Parallel()
+	status := func(status string) string { return `{"environment":{"id":"env","status":"` + status + `"}}` }
+	failedWake := `{"environment":{"status":"stopped","error":{"code":"provider_failed","message":"m","retryable":true}}}`
+
+	c, requests := scripted(t, 0, dropReply, status("stopping"), status("waking"), status("running"), `{"undoSnapshotId":"undo"}`)
+	restored, err := c.Restore(t.Context(), contract.RestoreRequest{EnvironmentID: "env", SnapshotID: "old"})
+	testkit.Must(t, err)
+	testkit.Equal(t, "the undo", restored.UndoSnapshotID, "undo")
+	testkit.Equal(t, "the repeated restore", requests()[4], requests()[0])
+	testkit.Equal(t, "it has an operation id", strings.Contains(requests()[0], `"operationId":"`), true)
+
+	c, requests = scripted(t, 0, refusal(contract.DeadlineExceeded), status("waking"), failedWake)
+	_, err = c.Wake(t.Context(), "env")
+	testkit.Refused(t, err, contract.ProviderFailed)
+	testkit.Equal(t, "requests for a wake that fails", len(requests()), 3)
+
+	// The error of an earlier wake says nothing about a move that never arrived.
+	c, _ = scripted(t, 0, dropReply, failedWake, status("running"))
+	_, err = c.Move(t.Context(), contract.MoveRequest{EnvironmentID: "env", Provider: "other"})
+	testkit.Must(t, err)
+
+	c, _ = scripted(t, time.Millisecond, dropReply, status("stopping"))
+	_, err = c.Stop(t.Context(), "env")
+	testkit.Refused(t, err, contract.DeadlineExceeded)
+
+	c, _ = scripted(t, 0, status("stopped"), failedWake, status("running"))
+	replayed, err := c.Create(t.Context(), contract.CreateRequest{})
+	testkit.Must(t, err)
+	testkit.Equal(t, "a replayed create", replayed.Environment.Status, contract.EnvironmentRunning)
+}
+
 func TestEventsResumeWithoutGapOrRepeat(t *testing.T) {
 	t.Parallel()
 	sse := func(numbers ...int) (text string) {

@@ -38,8 +38,8 @@ func (c *environments) Create(ctx context.Context, request contract.CreateReques
 	return reply, err
 }
 
-// AwaitRunning returns an environment once it is running. If it fails, ends, or is still starting after
-// Config.Patience, the error says so.
+// AwaitRunning returns an environment once it is running, and wakes one that is stopped. If it fails, ends,
+// or is still starting after Config.Patience, the error says so.
 func (c *environments) AwaitRunning(ctx context.Context, id string) (contract.Environment, error) {
 	return awaitRunning(ctx, c.caller, id)
 }
@@ -52,17 +52,22 @@ func awaitRunning(ctx context.Context, c *caller, id string) (contract.Environme
 		switch {
 		case err != nil || env.Status == contract.EnvironmentRunning:
 			return env, err
+		case env.Status.Asleep():
+			return wake(ctx, c, id)
 		case env.Error != nil:
 			return env, env.Error.WithEnvironment(id)
 		case !env.Status.Starting():
 			const message = "environment %s is %s; create another under a new key"
 			return env, contract.Errorf(contract.Gone, message, id, env.Status).WithEnvironment(id)
 		case time.Now().After(deadline):
-			const message = "environment %s is still %s after %v; check that provider %s has a worker"
-			return env, contract.Errorf(contract.DeadlineExceeded, message, id, env.Status, c.patience, env.Provider).
-				WithEnvironment(id)
+			return env, errStill(env, c.patience)
 		}
 	}
+}
+
+func errStill(env contract.Environment, waited time.Duration) error {
+	const message = "environment %s is still %s after %v; check that provider %s has a worker"
+	return contract.Errorf(contract.DeadlineExceeded, message, env.ID, env.Status, waited, env.Provider).WithEnvironment(env.ID)
 }
 
 func callEnvironment(ctx context.Context, c *caller, op string, request any) (contract.Environment, error) {
@@ -102,7 +107,7 @@ func (c *environments) Placement(ctx context.Context, id string) (contract.Place
 	return call[contract.Placement](ctx, c.caller, events.EnvPlacement, contract.EnvironmentRequest{EnvironmentID: id})
 }
 
-// Extend keeps an environment for at least ttl from now.
+// Extend keeps an environment for at least ttl from now. One that has no expiry is kept awake for that long.
 func (c *environments) Extend(ctx context.Context, id string, ttl time.Duration) (contract.Environment, error) {
 	return callEnvironment(ctx, c.caller, events.EnvExtend, contract.ExtendRequest{EnvironmentID: id, TTL: contract.ToMillis(ttl)})
 }

@@ -107,6 +107,11 @@ func (c *files) WriteFile(ctx context.Context, id, path string, content []byte) 
 	return c.caller.do(ctx, events.EnvWrite, request)
 }
 
+// Files lists a folder of the workspace. The path "" is the workspace itself.
+func (c *files) Files(ctx context.Context, id, path string) (contract.FilesReply, error) {
+	return call[contract.FilesReply](ctx, c.caller, events.EnvFiles, contract.FilesRequest{EnvironmentID: id, Path: path})
+}
+
 func filesPath(environmentID string, query url.Values) string {
 	return "/v1/environments/" + url.PathEscape(environmentID) + "/files?" + query.Encode()
 }

@@ -23,7 +23,7 @@ export interface StreamOptions extends CallOptions {
 
 export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 
-type PagedOperation = "env.list" | "turn.list" | "exact.list" | "checkpoint.list";
+type PagedOperation = "env.list" | "turn.list" | "exact.list" | "checkpoint.list" | "snapshot.list";
 
 /** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
 export class Mesh {
@@ -62,7 +62,7 @@ export class Mesh {
     }
   }
 
-  /** Returns once the environment is ready. The same `input.idempotencyKey` gives the same one. */
+  /** Returns once the environment is ready. The same `input.idempotencyKey` gives the same one, and wakes it. */
   create(request: api.CreateRequest, options?: CallOptions): Promise<api.CreateReply> {
     return this.call("env.create", request, options);
   }
@@ -131,7 +131,37 @@ export class Mesh {
     }
   }
 
-  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given and runs out. */
+  /** Returns once the environment runs nothing. It keeps its files, and any use wakes it. */
+  async stop(environmentId: string, options?: CallOptions): Promise<api.Environment> {
+    return (await this.call("env.stop", { environmentId }, options)).environment;
+  }
+
+  /** Returns once the environment is running. Any use wakes it too, so this only gets the delay out of the way. */
+  async wake(environmentId: string, options?: CallOptions): Promise<api.Environment> {
+    return (await this.call("env.wake", { environmentId }, options)).environment;
+  }
+
+  /** Returns once the environment runs, with its files, on another provider or host. */
+  async move(request: api.MoveRequest, options?: CallOptions): Promise<api.Environment> {
+    return (await this.call("env.move", request, options)).environment;
+  }
+
+  /** Returns what a turn changed in the workspace, or what has changed since a snapshot. */
+  diff(request: api.DiffRequest, options?: CallOptions): Promise<api.DiffReply> {
+    return this.call("env.diff", request, options);
+  }
+
+  /** Puts back the files and the agent's memory. Restoring the reply's `undoSnapshotId` undoes that. */
+  restore(request: api.RestoreRequest, options?: CallOptions): Promise<api.RestoreReply> {
+    return this.call("env.restore", request, options);
+  }
+
+  /** Lists a folder of the workspace, or the workspace itself. */
+  files(environmentId: string, path = "", options?: CallOptions): Promise<api.FilesReply> {
+    return this.call("env.files", { environmentId, path }, options);
+  }
+
+  /** Captures an environment. The status is `unknown` only if `waitMs` is given and runs out. */
   checkpoint(request: api.CheckpointRequest, options?: CallOptions): Promise<api.BranchReply> {
     return branch(this, "checkpoint", request, options);
   }
@@ -183,6 +213,11 @@ export class Mesh {
   /** Yields the turns of all pages, oldest first. */
   async *turns(filter: api.ListTurnsRequest, options?: CallOptions): AsyncGenerator<api.Turn, void> {
     for await (const page of this.pages("turn.list", filter, options)) yield* page.turns;
+  }
+
+  /** Yields the snapshots that an environment keeps, oldest first. */
+  async *snapshots(filter: api.ListSnapshotsRequest, options?: CallOptions): AsyncGenerator<api.Snapshot, void> {
+    for await (const page of this.pages("snapshot.list", filter, options)) yield* page.snapshots;
   }
 
   /** Yields every page of a list. */
@@ -242,15 +277,23 @@ function keyed(op: Operation, request: object): object {
 
 const keyMembers: Partial<Record<Operation, string>> = {
   "env.exec": "operationId",
+  "env.restore": "operationId",
   "process.spawn": "operationId",
   "checkpoint.create": "idempotencyKey",
   "fork.create": "idempotencyKey",
   "terminal.attach": "connectionId",
 };
 
+/** These hold their reply until they have an outcome, as a create does. */
+const awaitingOutcome: Operation[] = ["env.stop", "env.wake", "env.move", "env.restore"];
+
+/** These first wait for an environment that is stopped to wake. */
+const waking: Operation[] = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach"];
+
 /** Returns a timeout that is longer than a bridge's own, so that it expires only if the bridge or the network is silent. */
 function replyTimeoutMs(op: Operation, request: { waitMs?: number; timeoutMs?: number }): number {
-  const { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 60_000 } = request;
+  const { waitMs = op.endsWith(".create") || awaitingOutcome.includes(op) ? Infinity : 0, timeoutMs = 60_000 } = request;
   const longestWaitMs = 600_000;
-  return Math.min(op === "env.exec" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
+  const wakeMs = waking.includes(op) ? 60_000 : 0;
+  return wakeMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
 }

@@ -45,7 +45,8 @@ function identityOf({ id, provider, name, metadata }: Environment) {
 }
 
 function statusOf({ status }: Environment): AgentEnvironmentStatus {
-  return status === "destroying" || status === "destroyed" ? "stopped" : status;
+  if (status === "waking") return "provisioning";
+  return status === "stopping" || status === "destroying" || status === "destroyed" ? "stopped" : status;
 }
 
 function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environment, creation?: Creation): AgentEnvironment {

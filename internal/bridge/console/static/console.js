@@ -524,7 +524,7 @@ var Mesh = class {
       watchdog.close();
     }
   }
-  /** Returns once the environment is ready. The same `input.idempotencyKey` gives the same one. */
+  /** Returns once the environment is ready. The same `input.idempotencyKey` gives the same one, and wakes it. */
   create(request, options2) {
     return this.call("env.create", request, options2);
   }
@@ -583,7 +583,31 @@ var Mesh = class {
       if (reply?.environment.status !== "destroying") return;
     }
   }
-  /** Captures an environment after a turn. The status is `unknown` only if `waitMs` is given and runs out. */
+  /** Returns once the environment runs nothing. It keeps its files, and any use wakes it. */
+  async stop(environmentId, options2) {
+    return (await this.call("env.stop", { environmentId }, options2)).environment;
+  }
+  /** Returns once the environment is running. Any use wakes it too, so this only gets the delay out of the way. */
+  async wake(environmentId, options2) {
+    return (await this.call("env.wake", { environmentId }, options2)).environment;
+  }
+  /** Returns once the environment runs, with its files, on another provider or host. */
+  async move(request, options2) {
+    return (await this.call("env.move", request, options2)).environment;
+  }
+  /** Returns what a turn changed in the workspace, or what has changed since a snapshot. */
+  diff(request, options2) {
+    return this.call("env.diff", request, options2);
+  }
+  /** Puts back the files and the agent's memory. Restoring the reply's `undoSnapshotId` undoes that. */
+  restore(request, options2) {
+    return this.call("env.restore", request, options2);
+  }
+  /** Lists a folder of the workspace, or the workspace itself. */
+  files(environmentId, path = "", options2) {
+    return this.call("env.files", { environmentId, path }, options2);
+  }
+  /** Captures an environment. The status is `unknown` only if `waitMs` is given and runs out. */
   checkpoint(request, options2) {
     return branch(this, "checkpoint", request, options2);
   }
@@ -625,6 +649,10 @@ var Mesh = class {
   /** Yields the turns of all pages, oldest first. */
   async *turns(filter, options2) {
     for await (const page of this.pages("turn.list", filter, options2)) yield* page.turns;
+  }
+  /** Yields the snapshots that an environment keeps, oldest first. */
+  async *snapshots(filter, options2) {
+    for await (const page of this.pages("snapshot.list", filter, options2)) yield* page.snapshots;
   }
   /** Yields every page of a list. */
   async *pages(op, filter, options2) {
@@ -675,15 +703,19 @@ function keyed(op, request) {
 }
 var keyMembers = {
   "env.exec": "operationId",
+  "env.restore": "operationId",
   "process.spawn": "operationId",
   "checkpoint.create": "idempotencyKey",
   "fork.create": "idempotencyKey",
   "terminal.attach": "connectionId"
 };
+var awaitingOutcome = ["env.stop", "env.wake", "env.move", "env.restore"];
+var waking = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach"];
 function replyTimeoutMs(op, request) {
-  const { waitMs = op.endsWith(".create") ? Infinity : 0, timeoutMs = 6e4 } = request;
+  const { waitMs = op.endsWith(".create") || awaitingOutcome.includes(op) ? Infinity : 0, timeoutMs = 6e4 } = request;
   const longestWaitMs = 6e5;
-  return Math.min(op === "env.exec" ? timeoutMs : waitMs, longestWaitMs) + 4e4;
+  const wakeMs = waking.includes(op) ? 6e4 : 0;
+  return wakeMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 4e4;
 }
 
 // internal/bridge/console/src/dom.ts
