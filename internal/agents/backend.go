@@ -14,7 +14,9 @@ import (
 type Turn struct {
 	Ref       contract.ControlRef
 	SandboxID string
-	Input     contract.TurnInput
+	// Generation is that of the instance which the turn runs in. No command of the turn starts in a later one.
+	Generation int
+	Input      contract.TurnInput
 	// Environment is the input of the environment's create, with its profile resolved and without secret values.
 	Environment contract.CreateInput
 	// Secrets holds the stored secrets that the turn needs, as they were at its admission.
@@ -54,7 +56,8 @@ type Backend interface {
 	// Stream emits the turn's events after an offset, or from the start for "",
 	// and returns its outcome. The caller fills in the result's text, and the reason if it cancelled the turn.
 	Stream(ctx context.Context, turn Turn, offset string, emit Emit) (contract.Result, error)
-	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref and SandboxID.
+	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref and SandboxID,
+	// and so also cleans up in a sandbox that has been woken since.
 	Release(ctx context.Context, turn Turn) error
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -98,12 +97,12 @@ func (c *creation) preparation(sandboxID string) func(context.Context) error {
 	if env.Fork != nil {
 		return func(ctx context.Context) error { return c.prepareFork(ctx, sandboxID) }
 	}
-	script := c.backends.Preparation(env.Input)
-	if script == "" {
+	steps := c.backends.Preparation(env.Input, env.GitPassword)
+	if steps == nil {
 		return nil
 	}
 	return func(ctx context.Context) error {
-		return workspace.Prepare(ctx, c.sandboxes.provider.(providers.ProcessRunner), sandboxID, script, env.Input, env.GitPassword)
+		return steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), providers.Instance{SandboxID: sandboxID})
 	}
 }
 

@@ -66,6 +66,7 @@ func (b Backend) Start(ctx context.Context, turn agents.Turn) error {
 	}
 	return b.Sandboxes.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{
 		Script: b.launchScript(turn, plan), Input: true, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout,
+		Generation: turn.Generation,
 	})
 }
 
@@ -130,7 +131,7 @@ func (b Backend) cleanUp(ctx context.Context, turn agents.Turn, script string) e
 func (b Backend) exec(ctx context.Context, turn agents.Turn, script string) (contract.ExecReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	command := providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2)}
+	command := providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2), Generation: turn.Generation}
 	reply, err := b.Sandboxes.Exec(ctx, turn.SandboxID, command)
 	if refusal, ok := errors.AsType[*contract.Error](err); ok {
 		return contract.ExecReply{ExitCode: 1, Stderr: refusal.Message}, nil

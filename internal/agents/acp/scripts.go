@@ -30,8 +30,7 @@ type memory struct {
 const memoryVersion = 1
 
 // turnDir returns the shell word for the directory of a turn's own files. A run id needs no quoting.
-
-func turnDir(turn agents.Turn) string { return `"$HOME"/.agentmesh/turns/` + turn.Ref.RunID }
+func turnDir(turn agents.Turn) string { return `"$HOME"/` + agents.TurnsFolder + "/" + turn.Ref.RunID }
 
 // memoryFile returns the shell word for the file that holds a session's memory.
 func (b Backend) memoryFile(turn agents.Turn) string {
@@ -138,7 +137,7 @@ func cleanUpScript(turn agents.Turn) string { return cleanUp(turnDir(turn)) }
 
 // ScrubScript removes the credentials of any turn whose own clean-up failed. No turn may be running.
 func ScrubScript() string {
-	return `for turn in "$HOME"/.agentmesh/turns/*; do ` + cleanUp(`"$turn"`) + `; done`
+	return `for turn in "$HOME"/` + agents.TurnsFolder + `/*; do ` + cleanUp(`"$turn"`) + `; done`
 }
 
 // cleanUp returns a script that removes a turn's auth files and its directory.

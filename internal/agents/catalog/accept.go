@@ -29,10 +29,14 @@ func CheckCreate(d providers.Descriptor, in contract.CreateInput) error {
 		return err
 	}
 	backend, _ := d.Backend(in.Backend, "")
-	if backend.Driver == "" {
+	options, err := workspace.Check(in.Workspace)
+	if backend.Driver == "" { // The provider prepares the sandboxes of its own agents, by its own rules.
+		if options.Setup != "" {
+			return backend.Refuse("input.", "workspace.providerOptions.setup")
+		}
 		return nil
 	}
-	if _, err := workspace.Check(in.Workspace); err != nil {
+	if err != nil {
 		return err
 	}
 	defaults, err := agents.ParseDefaults(in)

@@ -48,6 +48,9 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 			ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
 		}
 	}
+	if d.Capabilities.HasSnapshots() {
+		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.checkpoint"})
+	}
 	if branching := &d.Capabilities.Branching; branching.Fork {
 		branching.RetrySafe, branching.Lookup, branching.Cleanup = true, true, true
 	}
@@ -108,16 +111,25 @@ func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 	return backends
 }
 
-// Preparation returns the script that gets a new sandbox ready for its turns, or "" if it needs none.
-func (b Backends) Preparation(in contract.CreateInput) string {
+// Preparation returns what gets a new environment's sandbox ready for its turns. A template's files must be in place by then.
+func (b Backends) Preparation(in contract.CreateInput, gitPassword string) workspace.Preparation {
 	switch backend := b[in.Backend].(type) {
 	case acp.Backend:
-		return backend.Provide() + workspace.Script(in)
+		return workspace.ForCreate(backend.Provide(), in, gitPassword)
 	case shell.Backend:
-		return workspace.Script(in)
+		return workspace.ForCreate("", in, gitPassword)
 	default:
-		return ""
+		return nil
 	}
+}
+
+// PreparationAfterRestore returns what a new sandbox needs once it has all the files of an earlier one, as at a wake or a fork.
+// That only makes the agent's programs available.
+func (b Backends) PreparationAfterRestore(in contract.CreateInput) workspace.Preparation {
+	if backend, isAgent := b[in.Backend].(acp.Backend); isAgent {
+		return workspace.ForRestore(backend.Provide())
+	}
+	return nil
 }
 
 // ForProvider returns a create's input as its provider gets it. Strict egress

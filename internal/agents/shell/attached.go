@@ -83,8 +83,9 @@ func (b Attached) exec(ctx context.Context, turn agents.Turn) (contract.ExecRepl
 	if err != nil {
 		return contract.ExecReply{}, err
 	}
+	command := providers.Command{Script: script, Timeout: turn.Input.Timeout, Generation: turn.Generation}
 	for {
-		reply, err := b.Executor.Exec(ctx, turn.SandboxID, providers.Command{Script: script, Timeout: turn.Input.Timeout})
+		reply, err := b.Executor.Exec(ctx, turn.SandboxID, command)
 		throttled, ok := errors.AsType[*providers.Throttled](err)
 		if !ok {
 			return reply, err

@@ -41,7 +41,7 @@ func (b Backend) Start(ctx context.Context, turn agents.Turn) error {
 		return err
 	}
 	return b.Runner.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{
-		Script: script, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout,
+		Script: script, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout, Generation: turn.Generation,
 	})
 }
 

@@ -1,11 +1,9 @@
-// Package workspace prepares a new sandbox: it clones the repository and writes the profile's files.
+// Package workspace prepares a new sandbox: it clones the repository, writes the profile's files and runs the setup command.
 package workspace
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"net/url"
 	"path"
 	"strings"
@@ -13,14 +11,14 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
-	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
-// Git holds a create's workspace.providerOptions.
-type Git struct {
+// Options holds a create's workspace.providerOptions.
+type Options struct {
+	// Setup is a shell command that runs in the working directory before the environment is ready.
+	Setup string `json:"setup"`
 	// Secret names the password or token of a private repository. Only the clone gets it.
 	Secret   string `json:"gitSecret" is:"id"`
 	Username string `json:"gitUsername" is:"id"`
@@ -30,25 +28,28 @@ type Git struct {
 }
 
 // Check refuses a workspace that cannot be prepared, and returns its options.
-func Check(w contract.Workspace) (Git, error) {
+func Check(w contract.Workspace) (Options, error) {
 	const prefix = "input.workspace."
-	refuse := func(code contract.Code, member, rule string) (Git, error) {
-		return Git{}, contract.Errorf(code, "%s%s %s", prefix, member, rule).WithField(prefix + member)
+	refuse := func(code contract.Code, member, rule string) (Options, error) {
+		return Options{}, contract.Errorf(code, "%s%s %s", prefix, member, rule).WithField(prefix + member)
 	}
-	var git Git
-	if options, _ := jsonx.Parse(w.ProviderOptions); options.Present() {
-		if _, err := jsonx.Decode(options, &git); err != nil {
+	var options Options
+	if given, _ := jsonx.Parse(w.ProviderOptions); given.Present() {
+		if _, err := jsonx.Decode(given, &options); err != nil {
 			return refuse(contract.Unsupported, "providerOptions",
-				"takes only the strings gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
+				"takes only the strings setup, gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
 		}
 	}
 	repository, err := url.Parse(w.RepoURL)
 	overHTTP := err == nil && repository.Host != "" && (repository.Scheme == "https" || repository.Scheme == "http")
+	usableLogin := options.Secret != "" && !strings.ContainsFunc(options.Username, unicode.IsControl)
 	switch {
-	case git.Secret+git.Username != "" && (!overHTTP || git.Secret == "" || strings.ContainsFunc(git.Username, unicode.IsControl)):
+	case strings.Contains(options.Setup, "\x00"):
+		return refuse(contract.InvalidArgument, "providerOptions.setup", "must be a shell command, without NUL")
+	case options.Secret+options.Username != "" && (!overHTTP || !usableLogin):
 		return refuse(contract.InvalidArgument, "providerOptions", "needs gitSecret, and an http or https repoUrl")
-	case w.RepoURL == "" && git != Git{}:
-		return refuse(contract.InvalidArgument, "providerOptions", "needs a repoUrl")
+	case w.RepoURL == "" && options != Options{Setup: options.Setup}:
+		return refuse(contract.InvalidArgument, "providerOptions", "needs a repoUrl for its options of git")
 	case w.RepoURL == "":
 	case err != nil || (!overHTTP && repository.Scheme != "file" && !strings.HasPrefix(w.RepoURL, "/")):
 		return refuse(contract.Unsupported, "repoUrl",
@@ -59,11 +60,11 @@ func Check(w contract.Workspace) (Git, error) {
 	case strings.HasPrefix(w.GitRef, "-") || strings.ContainsFunc(w.GitRef, func(r rune) bool { return r <= ' ' || r == ':' }):
 		return refuse(contract.InvalidArgument, "gitRef", "must be a branch, a tag, a ref or a commit")
 	}
-	return git, nil
+	return options, nil
 }
 
-// Script returns what prepares the workspace of an accepted create, or "" if nothing does.
-func Script(in contract.CreateInput) string {
+// fillScript returns what puts the repository and the profile's files in the workspace, or "" if there are none.
+func fillScript(in contract.CreateInput) string {
 	var script strings.Builder
 	dir := shellword.Quote("./" + agents.WorkingDir(in))
 	if in.Workspace.RepoURL != "" {
@@ -84,43 +85,4 @@ func Script(in contract.CreateInput) string {
 		fmt.Fprintf(&script, "[ -d %s ] || %s\n", dir, shellword.Fail("workspace.cwd is not a directory of the repository"))
 	}
 	return script.String()
-}
-
-// processName is the same for every worker, so that the script runs once.
-const processName = "prepare-workspace"
-
-// Prepare runs a script in a sandbox, or waits for the run that another worker
-// began. If the script fails, the error is a *contract.Error that says why, with the secrets that ctx knows masked.
-func Prepare(
-	ctx context.Context, runner providers.ProcessRunner, sandboxID, script string, in contract.CreateInput, gitPassword string,
-) error {
-	command := providers.Command{Script: "set -e\n" + script}
-	if gitPassword != "" {
-		git, _ := Check(in.Workspace)
-		command.Env = map[string]string{
-			usernameVariable: cmp.Or(git.Username, "x-access-token"),
-			passwordVariable: strings.TrimSpace(gitPassword),
-		}
-	}
-	if err := runner.StartProcess(ctx, sandboxID, processName, command); err != nil {
-		return err
-	}
-	var tail redact.Tail
-	for output, err := range runner.ProcessOutput(ctx, sandboxID, processName, "") {
-		switch {
-		case err != nil:
-			return err
-		case output.Warning != nil:
-			tail.Add([]byte(output.Warning.Message + "\n"))
-		case output.Exit == nil:
-			tail.Add(output.Data)
-		case output.Exit.Code == 0:
-			return nil
-		default:
-			reason := tail.Text(redact.Known(ctx)...)
-			return contract.Errorf(contract.ProviderFailed,
-				"the sandbox could not be prepared, and was deleted: %s", reason).WithRetry()
-		}
-	}
-	return io.ErrUnexpectedEOF
 }
