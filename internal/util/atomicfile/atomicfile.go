@@ -73,7 +73,7 @@ func NewDraft(folder *os.Root, name string, content io.Reader, attributes Attrib
 }
 
 func (d *Draft) fill(content io.Reader, attributes Attributes) error {
-	if err := copySparse(d.file, content); err != nil {
+	if _, err := CopySparse(d.file, content, nil); err != nil {
 		return err
 	}
 	if attributes.Owner != 0 {

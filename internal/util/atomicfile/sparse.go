@@ -11,16 +11,15 @@ const blockSize = 4096
 
 var zeroBlock [blockSize]byte
 
-// copySparse fills an empty file, and leaves a hole wherever a block holds only zeros.
-func copySparse(file *os.File, content io.Reader) error {
+// CopySparse fills an empty file, leaves a hole wherever a block holds only zeros, and returns the file's size.
+// The buffer is as for [io.CopyBuffer].
+func CopySparse(file *os.File, content io.Reader, buffer []byte) (int64, error) {
 	w := &sparseWriter{file: file}
-	if _, err := io.Copy(w, content); err != nil {
-		return err
+	size, err := io.CopyBuffer(w, content, buffer)
+	if err != nil || w.written == size {
+		return size, err
 	}
-	if w.written == w.offset {
-		return nil
-	}
-	return file.Truncate(w.offset)
+	return size, file.Truncate(size)
 }
 
 type sparseWriter struct {
