@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/crypto/chacha20poly1305"
 
@@ -156,11 +157,14 @@ func newKeyring(secret []byte) *Keyring {
 }
 
 // Seal encrypts a value and binds it to its key, so that it opens nowhere else.
-func (k *Keyring) Seal(key string, plain []byte) []byte {
-	sealed := make([]byte, 1+k.sealer.NonceSize(), 1+k.sealer.NonceSize()+len(plain)+k.sealer.Overhead())
-	sealed[0] = formatVersion
-	rand.Read(sealed[1:])
-	return k.sealer.Seal(sealed, sealed[1:], plain, []byte(key))
+func (k *Keyring) Seal(key string, plain []byte) []byte { return k.AppendSealed(nil, key, plain) }
+
+// AppendSealed appends what Seal would return to a buffer.
+func (k *Keyring) AppendSealed(buffer []byte, key string, plain []byte) []byte {
+	buffer = append(slices.Grow(buffer, 1+k.sealer.NonceSize()+len(plain)+k.sealer.Overhead()), formatVersion)
+	nonce := buffer[len(buffer):][:k.sealer.NonceSize()]
+	rand.Read(nonce)
+	return k.sealer.Seal(buffer[:len(buffer)+len(nonce)], nonce, plain, []byte(key))
 }
 
 // Open undoes Seal.

@@ -79,8 +79,17 @@ func (t Table[T]) Scan(ctx context.Context, filter string) iter.Seq2[Row[T], err
 
 // ScanAfter is Scan for the records that were written after a revision.
 func (t Table[T]) ScanAfter(ctx context.Context, filter string, revision uint64) iter.Seq2[Row[T], error] {
+	return t.rows(t.bucket.Scan(ctx, filter, revision))
+}
+
+// Browse is Scan for a caller that is likely to stop early, as with [Bucket.Browse].
+func (t Table[T]) Browse(ctx context.Context, filter string) iter.Seq2[Row[T], error] {
+	return t.rows(t.bucket.Browse(ctx, filter, 0))
+}
+
+func (t Table[T]) rows(entries iter.Seq2[Entry, error]) iter.Seq2[Row[T], error] {
 	return func(yield func(Row[T], error) bool) {
-		for entry, err := range t.bucket.Scan(ctx, filter, revision) {
+		for entry, err := range entries {
 			var row Row[T]
 			if err == nil {
 				row, err = t.open(entry)

@@ -5,6 +5,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -14,6 +15,8 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
+	"github.com/agentmesh/agentmesh/internal/snapshot"
+	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
 	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/kv"
@@ -27,6 +30,8 @@ type Config struct {
 	Key       string
 	Replicas  int
 	LogShards int
+	// BlobMaxBytes bounds the snapshots that are kept in JetStream. It defaults to [blob.DefaultMaxBytes].
+	BlobMaxBytes int64
 }
 
 // Store is a process's handle on everything that the mesh keeps. Each part can be handed on by itself.
@@ -66,6 +71,8 @@ type Store struct {
 	Workers   Workers
 	Hosts     Hosts
 
+	// Snapshots holds the files of environments and checkpoints.
+	Snapshots *snapshot.Store
 	// Archives holds the content of checkpoints, and Transfers the files that are on their way between a bridge and a worker.
 	Archives, Transfers *objects.Store
 
@@ -91,8 +98,20 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Store, e
 	if err := s.openStreams(ctx, stored.LogShards); err != nil {
 		return nil, err
 	}
+	if err := s.openSnapshots(ctx, config); err != nil {
+		return nil, err
+	}
 	s.bindRecords()
 	return s, nil
+}
+
+func (s *Store) openSnapshots(ctx context.Context, config Config) error {
+	blobs, err := blob.OpenJetStream(ctx, s.JetStream, s.Space, s.Replicas, cmp.Or(config.BlobMaxBytes, blob.DefaultMaxBytes))
+	if err != nil {
+		return err
+	}
+	s.Snapshots, err = snapshot.Open(ctx, s.JetStream, s.Replicas, s.Keyring, blobs)
+	return err
 }
 
 // openRegistry opens the bucket with the keyring and the layout, which everything else depends on.
