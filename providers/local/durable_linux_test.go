@@ -101,7 +101,7 @@ func TestImageThatWasNeverSyncedIsLoadedAgain(t *testing.T) {
 	testkit.Must(t, err)
 }
 
-func TestDeadSandboxWithATruncatedLabelIsSwept(t *testing.T) {
+func TestSandboxThatNeverStartedIsSweptIfItsLabelIsCutShort(t *testing.T) {
 	t.Parallel()
 	dir := sandboxtest.Dir(t)
 	provider := sandboxtest.Provider(t, dir)

@@ -8,12 +8,14 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
+	"github.com/agentmesh/agentmesh/internal/sandbox/volume"
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -69,7 +71,46 @@ func (s imageStore) load(ctx context.Context, dir string, tarball io.Reader) err
 			return errors.Join(err, supervisor.RemoveTree(dir+".draft"))
 		}
 	}
-	return os.Chtimes(dir+".lock", time.Now(), time.Now())
+	if err := s.own(ctx, dir); err != nil {
+		return err
+	}
+	return markUsed(dir)
+}
+
+func markUsed(dir string) error { return os.Chtimes(dir+".lock", time.Now(), time.Now()) }
+
+// own gives an image its owner, which a copy of the data directory may have lost.
+func (s imageStore) own(ctx context.Context, dir string) error {
+	if s.owner == 0 {
+		return nil
+	}
+	return volume.Own(ctx, dir, s.owner)
+}
+
+// usedBy returns the directory of the image on which a sandbox last ran, or "". The data directory may have moved since.
+func (s imageStore) usedBy(sandbox supervisor.Sandbox) (string, error) {
+	noted, err := os.ReadFile(filepath.Join(string(sandbox), imageFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	return filepath.Join(s.dir(), filepath.Base(string(noted))), err
+}
+
+// forWake returns the directory of a sandbox's image: the one that a create would use, or else the one that it had before.
+// They differ if the worker's user or spare id has changed.
+func (s imageStore) forWake(ctx context.Context, sandbox supervisor.Sandbox, preferred string) (string, error) {
+	earlier, err := s.usedBy(sandbox)
+	if err != nil || preferred == "" {
+		return "", err
+	}
+	for _, dir := range []string{preferred, earlier} {
+		if _, err := os.Stat(dir); err == nil {
+			_ = markUsed(dir) // An image that has no lock file is never removed.
+			return dir, s.own(ctx, dir)
+		}
+	}
+	return "", contract.Errorf(contract.FailedPrecondition,
+		"the sandbox's image is missing from %s; put it back, or move the environment with agentmesh env move", s.dir())
 }
 
 func (s imageStore) unpack(dir string, tarball io.Reader) error {
@@ -82,6 +123,11 @@ func (s imageStore) unpack(dir string, tarball io.Reader) error {
 	}
 	if err := os.Chmod(draft, 0o755); err != nil { // The spare uid must enter it, whatever the umask.
 		return err
+	}
+	if s.owner != 0 {
+		if err := os.Chown(draft, s.owner, s.owner); err != nil {
+			return err
+		}
 	}
 	root, err := os.OpenRoot(draft)
 	if err != nil {
@@ -123,27 +169,47 @@ func (s imageStore) remove(dir string) error {
 }
 
 // removeIdle deletes the images that no sandbox has used for a while. The next create loads one again.
-func (s imageStore) removeIdle(sandboxesDir string) {
+func (s imageStore) removeIdle(sandboxes supervisor.Dir) {
 	images, _ := os.ReadDir(s.dir())
-	sandboxes, err := os.ReadDir(sandboxesDir)
-	if len(images) == 0 || err != nil {
+	if len(images) == 0 {
 		return
 	}
-	for _, sandbox := range sandboxes {
-		if dir, err := os.ReadFile(filepath.Join(sandboxesDir, sandbox.Name(), imageFile)); err == nil {
-			_ = os.Chtimes(filepath.Join(s.dir(), filepath.Base(string(dir))+".lock"), time.Now(), time.Now())
+	awake, _ := sandboxes.Awake()
+	for _, sandbox := range awake {
+		if dir, err := s.usedBy(sandbox); err == nil && dir != "" {
+			_ = markUsed(dir) // Without the mark, the sandbox is still found below.
 		}
 	}
 	for _, entry := range images {
 		dir, isLock := strings.CutSuffix(filepath.Join(s.dir(), entry.Name()), ".lock")
-		if !isLock {
+		if _, err := os.Stat(dir); !isLock || err != nil {
 			continue
 		}
 		if lock, err := flock.Acquire(dir + ".lock"); err == nil {
-			if info, err := lock.Stat(); err == nil && time.Since(info.ModTime()) > imageIdle {
+			if info, err := lock.Stat(); err == nil && time.Since(info.ModTime()) > imageIdle && !s.isNeeded(dir, sandboxes) {
 				_ = s.remove(dir) // The next sweep tries again.
 			}
 			lock.Close()
 		}
 	}
+}
+
+// isNeeded reports whether any sandbox may have an image. It notes one that does in the image's lock file,
+// and so looks through the stopped sandboxes again only when that one is gone.
+func (s imageStore) isNeeded(dir string, sandboxes supervisor.Dir) bool {
+	mayUse := func(sandbox supervisor.Sandbox) bool {
+		used, err := s.usedBy(sandbox)
+		return err != nil || used == dir
+	}
+	if noted, _ := os.ReadFile(dir + ".lock"); len(noted) > 0 {
+		if mayUse(supervisor.Sandbox(filepath.Join(string(sandboxes), string(noted)))) {
+			return true
+		}
+	}
+	all, err := sandboxes.All()
+	user := slices.IndexFunc(all, mayUse)
+	if user >= 0 {
+		_ = os.WriteFile(dir+".lock", []byte(filepath.Base(string(all[user]))), 0o600) // It only saves a search.
+	}
+	return user >= 0 || err != nil
 }

@@ -2,6 +2,7 @@ package local
 
 import (
 	"context"
+	"errors"
 	"iter"
 	"os"
 	"strings"
@@ -18,73 +19,100 @@ type inventory struct {
 	images    imageStore
 }
 
-// Dead implements [providers.Monitor].
+// State implements [providers.Inspector]. A sandbox that has died is stopped.
+func (v inventory) State(_ context.Context, id string) (providers.State, error) {
+	status, err := v.sandboxes.sandbox(id).Status()
+	switch {
+	case errors.Is(err, providers.ErrNotFound):
+		return providers.Absent, nil
+	case err != nil:
+		return "", err
+	case status.Alive:
+		return providers.Running, nil
+	}
+	return providers.Stopped, nil
+}
+
+// Dead implements [providers.Monitor]. It leaves out the sandboxes that Stop has stopped, also if they had died before.
 func (v inventory) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
-	return v.labelled(supervisor.Sandbox.Dead, func(id string, labels map[string]string) (providers.Sandbox, bool) {
-		return providers.Filter{Installation: labels[providers.LabelInstallation]}.Select(id, labels)
-	})
+	return func(yield func(providers.Sandbox, error) bool) {
+		awake, err := v.sandboxes.dir.Awake()
+		if err != nil {
+			yield(providers.Sandbox{}, err)
+			return
+		}
+		v.labelled(awake, supervisor.Status.Dead, func(id string, labels map[string]string) (providers.Sandbox, bool) {
+			return providers.Filter{Installation: labels[providers.LabelInstallation]}.Select(id, labels)
+		})(yield)
+	}
 }
 
 // List implements [providers.Lister]. It lets a host that was away find the sandboxes that the mesh gave up meanwhile.
 // It first deletes unused images, and the leftovers that have no label by which a sweep could find them.
 func (v inventory) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
-		v.removeLeftovers(ctx)
-		v.images.removeIdle(v.sandboxes.dir)
-		v.labelled(supervisor.Sandbox.Label, filter.Select)(yield)
-	}
-}
-
-// removeLeftovers deletes what a killed worker has left: its trial sandbox, or a directory that it had begun to make or to remove.
-func (v inventory) removeLeftovers(ctx context.Context) {
-	entries, _ := os.ReadDir(v.sandboxes.dir) // The list that follows reports the error.
-	for _, entry := range entries {
-		id, ours := v.sandboxes.idOf(entry.Name())
-		if !ours {
-			continue
+		find := v.sandboxes.dir.Awake
+		if !filter.Awake {
+			v.sandboxes.dir.Reindex(ctx)
+			find = v.sandboxes.dir.All
 		}
-		if info, err := entry.Info(); err != nil || time.Since(info.ModTime()) < 2*trialTimeout {
-			continue
-		}
-		sandbox := v.sandboxes.sandbox(id)
-		label, err := sandbox.Label()
-		unlabelled := label == nil && err == nil
-		if unlabelled || strings.HasPrefix(id, trialPrefix) {
-			brief, cancel := context.WithTimeout(ctx, trialTimeout)
-			_ = sandbox.Remove(brief) // The next list tries again.
-			cancel()
-		}
-	}
-}
-
-// labelled yields the sandboxes that pick selects, by the labels that read returns.
-func (v inventory) labelled(
-	read func(supervisor.Sandbox) ([]byte, error),
-	pick func(id string, labels map[string]string) (providers.Sandbox, bool),
-) iter.Seq2[providers.Sandbox, error] {
-	return func(yield func(providers.Sandbox, error) bool) {
-		entries, err := os.ReadDir(v.sandboxes.dir)
+		found, err := find()
 		if err != nil {
 			yield(providers.Sandbox{}, err)
 			return
 		}
-		for _, entry := range entries {
-			id, ours := v.sandboxes.idOf(entry.Name())
+		v.removeLeftovers(ctx, found)
+		v.images.removeIdle(v.sandboxes.dir)
+		v.labelled(found, func(status supervisor.Status) bool { return !filter.Awake || !status.AtRest() }, filter.Select)(yield)
+	}
+}
+
+// removeLeftovers deletes what a killed worker has left: its trial sandbox, or a directory that it had begun to make or to remove.
+func (v inventory) removeLeftovers(ctx context.Context, candidates []supervisor.Sandbox) {
+	for _, sandbox := range candidates {
+		id, ours := v.sandboxes.idOf(sandbox)
+		if !ours || (!strings.HasPrefix(id, trialPrefix) && !sandbox.IsLeftover()) {
+			continue
+		}
+		if info, err := os.Lstat(string(sandbox)); err != nil || time.Since(info.ModTime()) < 2*trialTimeout {
+			continue
+		}
+		brief, cancel := context.WithTimeout(ctx, trialTimeout)
+		_ = sandbox.Remove(brief) // The next list tries again.
+		cancel()
+	}
+}
+
+// labelled yields the candidates that have a wanted status, and that pick selects by their labels.
+func (v inventory) labelled(
+	candidates []supervisor.Sandbox,
+	wanted func(supervisor.Status) bool,
+	pick func(id string, labels map[string]string) (providers.Sandbox, bool),
+) iter.Seq2[providers.Sandbox, error] {
+	return func(yield func(providers.Sandbox, error) bool) {
+		for _, candidate := range candidates {
+			id, ours := v.sandboxes.idOf(candidate)
 			if !ours {
 				continue
 			}
-			var labels map[string]string
-			label, err := read(v.sandboxes.sandbox(id))
-			if len(label) > 0 {
-				err = jsonx.Unmarshal(label, &labels)
-			}
-			sandbox, picked := pick(id, labels)
-			if !picked && err == nil {
+			status, err := candidate.Status()
+			if errors.Is(err, providers.ErrNotFound) || (err == nil && !wanted(status)) {
 				continue
 			}
-			if !yield(sandbox, err) {
+			labels, labelErr := labelsOf(candidate)
+			sandbox, picked := pick(id, labels)
+			sandbox.Stopped = status.Dead() || status.AtRest()
+			if err := errors.Join(err, labelErr); (picked || err != nil) && !yield(sandbox, err) {
 				return
 			}
 		}
 	}
+}
+
+func labelsOf(sandbox supervisor.Sandbox) (labels map[string]string, _ error) {
+	label, err := sandbox.Label()
+	if len(label) > 0 {
+		err = jsonx.Unmarshal(label, &labels)
+	}
+	return labels, err
 }

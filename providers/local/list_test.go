@@ -16,7 +16,7 @@ func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
 	dir := sandboxtest.Dir(t)
 	provider := sandboxtest.Provider(t, dir)
 	path := func(id string) string { return filepath.Join(dir, "sandboxes", provider.Describe().Name+"-"+id) }
-	for _, token := range []string{"kept", "trial-old", "half-removed", "trial-running"} {
+	for _, token := range []string{"kept", "trial-old", "half-removed", "label-cut", "trial-running"} {
 		s := spec()
 		s.Token = token
 		if token == "kept" {
@@ -24,11 +24,15 @@ func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
 		}
 		create(t, provider, dir, s)
 	}
-	testkit.Must(t, os.Remove(filepath.Join(path("half-removed"), "label")))
+	for _, name := range []string{"started", "label"} {
+		testkit.Must(t, os.Remove(filepath.Join(path("half-removed"), name)))
+	}
+	testkit.Must(t, provider.Stop(testkit.Context(t), providers.Instance{SandboxID: "label-cut"}))
+	testkit.Must(t, os.Truncate(filepath.Join(path("label-cut"), "label"), 5))
 	for _, id := range []string{"half-made", "being-made"} {
 		testkit.Must(t, os.Mkdir(path(id), 0o700))
 	}
-	for _, id := range []string{"kept", "trial-old", "half-removed", "half-made"} {
+	for _, id := range []string{"kept", "trial-old", "half-removed", "label-cut", "half-made"} {
 		testkit.Must(t, os.Chtimes(path(id), time.Time{}, time.Now().Add(-time.Hour)))
 	}
 
@@ -38,5 +42,5 @@ func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
 		listed = append(listed, sandbox.ID)
 	}
 	testkit.Equal(t, "listed", listed, []string{"kept"})
-	testkit.Equal(t, "left", sandboxtest.Sandboxes(t, dir), []string{path("being-made"), path("kept"), path("trial-running")})
+	testkit.Equal(t, "left", sandboxtest.Sandboxes(t, dir), []string{path("being-made"), path("kept"), path("label-cut"), path("trial-running")})
 }

@@ -75,6 +75,7 @@ type Provider struct {
 	lifecycle
 	inventory
 	files
+	volumes
 	processes
 	terminals
 	spawns
@@ -90,6 +91,8 @@ var _ interface {
 	providers.HostBound
 	providers.Lister
 	providers.Monitor
+	providers.Stopper
+	providers.Volume
 	providers.Executor
 	providers.FileSystem
 	providers.ProcessRunner
@@ -121,15 +124,19 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	sandboxes := layout{dir: filepath.Join(dir, sandboxesDir), provider: Name}
+	sandboxes := layout{dir: supervisor.Dir(filepath.Join(dir, sandboxesDir)), provider: Name}
 	if config.Unconfined {
 		sandboxes.provider = HostName
+	}
+	if !sandboxes.dir.HasIndex() {
+		sandboxes.dir.Reindex(ctx)
 	}
 	proxies := proxies{sandboxes, template.upstream}
 	p := &Provider{
 		lifecycle:  lifecycle{sandboxes, template, diskName(dir)},
 		inventory:  inventory{sandboxes, template.images},
 		files:      files{sandboxes},
+		volumes:    volumes{sandboxes, !config.Unconfined, diskName(dir), template.mountPoints()},
 		processes:  processes{sandboxes, proxies},
 		terminals:  terminals{sandboxes, proxies},
 		spawns:     spawns{sandboxes, proxies},

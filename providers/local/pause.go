@@ -2,13 +2,9 @@ package local
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-
-	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 )
 
 // pauseConcurrency is how many supervisors are asked to pause at once.
@@ -22,12 +18,11 @@ const pauseConcurrency = 64
 // or cannot pause, and exact sandboxes, whose files are in memory. Outside Linux it stops nothing.
 func (p *Provider) Pause(ctx context.Context, limit time.Duration) (resume func()) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
-	entries, _ := os.ReadDir(p.sandboxes.dir)
+	awake, _ := p.sandboxes.dir.Awake()
 	var pausing errgroup.Group
 	pausing.SetLimit(pauseConcurrency)
-	for _, entry := range entries {
+	for _, sandbox := range awake {
 		pausing.Go(func() error {
-			sandbox := supervisor.Sandbox(filepath.Join(p.sandboxes.dir, entry.Name()))
 			if hold, err := sandbox.Client().Pause(ctx, limit); err == nil {
 				context.AfterFunc(ctx, func() { hold.Close() })
 			}

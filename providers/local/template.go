@@ -76,22 +76,29 @@ func (t *template) configureNetwork(config Config) (err error) {
 	return nil
 }
 
-// options describes the sandbox that a create asks for.
-func (t *template) options(sandbox supervisor.Sandbox, spec providers.Spec) supervisor.Options {
+// imageFor returns the directory of the image that a spec names, or "".
+func (t *template) imageFor(spec providers.Spec) string {
+	if t.confinement == nil || spec.Input.Workspace.Image == "" {
+		return ""
+	}
+	return t.images.pathOf(contract.ImageDigest(spec.Input.Workspace.Image))
+}
+
+// options describes the instance that a create or a wake asks for. image is the directory of its image, if it has one.
+func (t *template) options(sandbox supervisor.Sandbox, spec providers.Spec, image string) supervisor.Options {
 	options := supervisor.Options{
-		Landlock: t.landlock,
-		Exact:    spec.Exact,
-		Deadline: spec.Deadline,
-		Label:    jsonx.MustMarshal(spec.Labels()),
-		Egress:   egress.Policy{Mode: contract.EgressOpen, AllowPrivate: t.allowPrivate},
-		Notes:    map[string][]byte{},
+		Landlock:   t.landlock,
+		Exact:      spec.Exact,
+		Generation: spec.Generation,
+		Deadline:   spec.Deadline,
+		Label:      jsonx.MustMarshal(spec.Labels()),
+		Egress:     egress.Policy{Mode: contract.EgressOpen, AllowPrivate: t.allowPrivate},
+		Notes:      map[string][]byte{},
 	}
 	if asked := spec.Input.Egress; asked != nil {
 		options.Egress.Mode, options.Egress.AllowDomains = asked.Mode, asked.AllowDomains
 	}
-	image := ""
-	if t.confinement != nil && spec.Input.Workspace.Image != "" {
-		image = t.images.pathOf(contract.ImageDigest(spec.Input.Workspace.Image))
+	if image != "" {
 		options.Notes[imageFile] = []byte(image)
 	}
 	if image != "" && spec.Exact != nil {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/supervisor"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -40,7 +42,7 @@ func (l lifecycle) trialInMemory(ctx context.Context) error {
 	}
 	defer os.RemoveAll(scratch)
 	elsewhere := l
-	elsewhere.sandboxes.dir = scratch
+	elsewhere.sandboxes.dir = supervisor.Dir(filepath.Join(scratch, sandboxesDir))
 	if err := elsewhere.trial(ctx); contract.CodeOf(err) != contract.ResourceExhausted {
 		return err
 	}

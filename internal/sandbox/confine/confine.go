@@ -28,6 +28,8 @@ const (
 	SettingsDir  = "settings"
 	// RootDir is only a mount point.
 	RootDir = "root"
+	// layersDir is where the set-up keeps an image's mount, and the overlay's own two directories.
+	layersDir = "layers"
 )
 
 // Config puts a sandbox in namespaces of its own.
@@ -47,6 +49,14 @@ type Config struct {
 	// Overlays maps patterns to names in Settings. Each of the host's files that matches is covered by that file.
 	// They are not made in an image.
 	Overlays map[string]string
+}
+
+// OwnDirs returns the directories under the sandbox's own that belong to its user.
+func (c Config) OwnDirs() []string {
+	if c.Image != "" {
+		return []string{WorkspaceDir, HomeDir, TempDir, layersDir}
+	}
+	return []string{WorkspaceDir, HomeDir, TempDir}
 }
 
 // Mount shows a directory of the host in a sandbox, read-only.

@@ -1,6 +1,7 @@
 package confine
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,9 +13,6 @@ import (
 
 	"golang.org/x/sys/unix"
 )
-
-// layersDir is where the set-up keeps an image's mount, and the overlay's own two directories.
-const layersDir = "layers"
 
 // mountImage makes the root an overlay on the image, which stays as it is.
 func mountImage(plan layout) error {
@@ -65,7 +63,13 @@ func prepareImage(plan layout) error {
 		}
 	}
 	for path, ours := range identityFiles() {
-		theirs, _ := root.ReadFile(path[1:])
+		var theirs []byte
+		if info, err := root.Stat(path[1:]); err == nil && info.Mode().IsRegular() {
+			theirs, _ = root.ReadFile(path[1:])
+		}
+		if bytes.HasPrefix(theirs, []byte(ours)) {
+			continue // An earlier instance has written it.
+		}
 		if err := root.RemoveAll(path[1:]); err != nil {
 			return err
 		}

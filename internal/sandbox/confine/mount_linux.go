@@ -3,6 +3,7 @@ package confine
 import (
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -49,6 +50,9 @@ func (m layoutMount) attach(hide []string) error {
 	if _, err := os.Stat(m.Source); err != nil && m.Optional && m.TreeFD == 0 {
 		return nil
 	}
+	if (Within(m.Target, Workspace) || Within(m.Target, Home)) && !makeWayTo(m.Target) {
+		return nil // The sandbox's own files are worth more than what is shared with it.
+	}
 	if err := m.attachWhole(); err != nil {
 		return err
 	}
@@ -60,6 +64,20 @@ func (m layoutMount) attach(hide []string) error {
 		}
 	}
 	return nil
+}
+
+// makeWayTo makes the directories of a path among the sandbox's own files. It reports false if an earlier instance has left
+// something else in the way. A symbolic link there would lead to the host, since the root has not been entered yet.
+func makeWayTo(target string) bool {
+	dir := RootDir
+	for name := range strings.SplitSeq(strings.Trim(target, "/"), "/") {
+		dir = filepath.Join(dir, name)
+		_ = os.Mkdir(dir, 0o755) // It usually exists.
+		if info, err := os.Lstat(dir); err != nil || !info.IsDir() {
+			return false
+		}
+	}
+	return true
 }
 
 func (m layoutMount) attachWhole() error {

@@ -32,7 +32,7 @@ func Start(cmd *exec.Cmd, dir string, confinement Config) error {
 		uid, gid = confinement.SpareID, confinement.SpareID
 		attr.Credential = &syscall.Credential{Uid: insideID, Gid: insideID}
 		attr.GidMappingsEnableSetgroups = true
-		for _, name := range confinement.ownDirs() {
+		for _, name := range confinement.OwnDirs() {
 			if err := os.Chown(filepath.Join(dir, name), uid, gid); err != nil {
 				return err
 			}
@@ -88,11 +88,4 @@ func startIn(dir string, cmd *exec.Cmd) error {
 		started <- cmd.Start()
 	}()
 	return <-started
-}
-
-func (c Config) ownDirs() []string {
-	if c.Image != "" {
-		return []string{WorkspaceDir, HomeDir, TempDir, layersDir}
-	}
-	return []string{WorkspaceDir, HomeDir, TempDir}
 }

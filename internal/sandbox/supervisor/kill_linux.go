@@ -38,6 +38,28 @@ func (mark marker) isOn(p processInfo) bool {
 	return bytes.Contains(environment, []byte(mark.variable+"\x00"))
 }
 
+// killStrays kills every process of the machine that has inherited a [Sandbox.strayMarker], and reports whether any still ran.
+func killStrays(lockLimit uint64) (found bool) {
+	if lockLimit == 0 {
+		return false
+	}
+	mark := marker{lockLimit: lockLimit}
+	for _, pid := range processIDs() {
+		if !mark.isOn(processInfo{pid: pid}) {
+			continue
+		}
+		stray, err := os.FindProcess(pid) // This holds on to the process, so the second look rules out a pid that was used again.
+		if err != nil {
+			continue
+		}
+		if info, _, ok := inspect(pid); ok && mark.isOn(info) && stray.Kill() == nil {
+			found = found || info.state != "Z" || info.threads > 1
+		}
+		_ = stray.Release()
+	}
+	return found
+}
+
 func killDescendants() { killMatching(func(processInfo) bool { return true }) }
 
 // killMatching kills the descendants of this process that match, with all their own descendants.
@@ -67,7 +89,7 @@ func killMatching(matches func(processInfo) bool) {
 
 // processInfo is what /proc says of a process.
 type processInfo struct {
-	pid, session int
+	pid, session, threads int
 	// state is the letter that ps shows.
 	state string
 	// cpu includes that of the children which it has waited for.
@@ -76,27 +98,40 @@ type processInfo struct {
 
 func processesByParent() map[int][]processInfo {
 	children := map[int][]processInfo{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
+	for _, pid := range processIDs() {
+		if info, parent, ok := inspect(pid); ok {
+			children[parent] = append(children[parent], info)
 		}
-		// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
-		// state, parent, group and session, and fields 11 to 14 are CPU times.
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-		if len(fields) < 15 {
-			continue // It has just ended.
-		}
-		parent, _ := strconv.Atoi(fields[1])
-		session, _ := strconv.Atoi(fields[3])
-		info := processInfo{pid: pid, session: session, state: fields[0]}
-		for _, field := range fields[11:15] {
-			ticks, _ := strconv.Atoi(field)
-			info.cpu += time.Duration(ticks) * clockTick
-		}
-		children[parent] = append(children[parent], info)
 	}
 	return children
+}
+
+func processIDs() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+// inspect reports false for a process that has just ended.
+func inspect(pid int) (info processInfo, parent int, ok bool) {
+	// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
+	// state, parent, group and session, fields 11 to 14 are CPU times, and field 17 counts the threads.
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) < 18 {
+		return info, 0, false
+	}
+	info = processInfo{pid: pid, state: fields[0]}
+	parent, _ = strconv.Atoi(fields[1])
+	info.session, _ = strconv.Atoi(fields[3])
+	info.threads, _ = strconv.Atoi(fields[17])
+	for _, field := range fields[11:15] {
+		ticks, _ := strconv.Atoi(field)
+		info.cpu += time.Duration(ticks) * clockTick
+	}
+	return info, parent, true
 }

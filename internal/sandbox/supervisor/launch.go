@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -14,27 +15,34 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
+	"github.com/agentmesh/agentmesh/internal/sandbox/volume"
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
-// launcher makes a new sandbox's directory and starts its supervisor.
+// launcher starts the supervisor of one generation.
 type launcher struct {
 	sandbox Sandbox
 	options Options
 }
 
-// prepare makes the directory. It writes the label atomically, since a sweep deletes a sandbox that it sees without one.
+// prepare makes a new sandbox's directory.
 func (l launcher) prepare() error {
-	for _, name := range []string{confine.WorkspaceDir, confine.HomeDir, confine.TempDir, confine.RootDir} {
+	for _, name := range []string{confine.WorkspaceDir, confine.HomeDir} {
 		if err := os.MkdirAll(l.sandbox.path(name), 0o700); err != nil {
 			return err
 		}
 	}
-	if err := os.Chmod(string(l.sandbox), 0o711); err != nil { // The spare uid must be able to pass through.
+	if err := l.sandbox.markAwake(); err != nil {
 		return err
 	}
+	return l.writeNotes()
+}
+
+// writeNotes writes the label and the notes that differ. It does so atomically, since a sweep goes by them.
+func (l launcher) writeNotes() error {
 	root, err := os.OpenRoot(string(l.sandbox))
 	if err != nil {
 		return err
@@ -43,6 +51,9 @@ func (l launcher) prepare() error {
 	files := map[string][]byte{labelFile: l.options.Label}
 	maps.Copy(files, l.options.Notes)
 	for name, content := range files {
+		if hasContent(l.sandbox.path(name), content) {
+			continue
+		}
 		if err := atomicfile.Write(root, name, bytes.NewReader(content), atomicfile.Attributes{Mode: 0o600}); err != nil {
 			return err
 		}
@@ -50,58 +61,156 @@ func (l launcher) prepare() error {
 	return nil
 }
 
-// launchOnce returns once a supervisor has answered, whichever caller launched it.
-func (l launcher) launchOnce(ctx context.Context) error {
+// run returns once the generation's supervisor has answered, whichever caller launched it, or at once if its time is past.
+func (l launcher) run(ctx context.Context) error {
 	backoff := pollBackoff()
 	for {
-		lock, err := flock.Acquire(l.sandbox.path(lockFile))
-		switch {
-		case l.sandbox.Started():
-			lock.Close()
-			return nil
-		case err == nil:
-			return l.launch(ctx, lock)
-		case !errors.Is(err, flock.ErrLocked):
-			return &StartError{err}
+		starting, exited, err := l.launchIfDue(ctx)
+		if err != nil {
+			return err
 		}
-		// Another caller is launching it, or died doing so.
-		err = l.sandbox.Client().Ping(ctx)
+		if starting {
+			err = l.sandbox.Client().Ping(ctx)
+		}
 		if err == nil {
-			return nil
+			return l.sandbox.markStarted(ctx, l.options.Generation)
 		}
-		if backoff.Wait(ctx) != nil {
+		if exited != nil && !l.overtaken() {
+			return l.explainSilence(exited, err)
+		}
+		if err := backoff.Wait(ctx); err != nil { // Another caller has launched it, and may have died doing so.
 			return err
 		}
 	}
 }
 
-// launch hands the lock to a new supervisor and waits for it to answer.
-func (l launcher) launch(ctx context.Context, lock *os.File) error {
-	exited, err := l.spawn(lock)
-	lock.Close()
+// launchIfDue reports whether the generation is starting. If this call has launched its supervisor, exited is not nil.
+func (l launcher) launchIfDue(ctx context.Context) (starting bool, exited <-chan struct{}, _ error) {
+	hold, err := l.sandbox.lock(ctx)
 	if err != nil {
-		return &StartError{err}
+		return false, nil, err
 	}
-	err = l.sandbox.Client().Ping(ctx)
-	if err == nil {
-		return nil
+	defer hold.Close()
+	status, err := l.sandbox.Status()
+	switch {
+	case err != nil:
+		return false, nil, startError(err)
+	case l.isOver(status):
+		return false, nil, nil
+	case status.Generation == l.options.Generation && status.Alive:
+		return true, nil, nil
 	}
+	if status.Alive || status.Dead() {
+		if err := l.sandbox.stop(ctx, status.Generation); err != nil {
+			return false, nil, err
+		}
+	}
+	exited, err = l.launch(ctx)
+	return true, exited, startError(err)
+}
+
+// isOver reports whether the time for launching the generation is past.
+func (l launcher) isOver(status Status) bool {
+	return status.Generation > l.options.Generation || (status.Generation == l.options.Generation && status.Phase != Starting)
+}
+
+// overtaken reports whether a stop or a later wake may have ended the supervisor that this launcher started.
+func (l launcher) overtaken() bool {
+	status, err := l.sandbox.Status()
+	return err == nil && l.isOver(status)
+}
+
+// explainSilence returns why a new supervisor did not answer.
+func (l launcher) explainSilence(exited <-chan struct{}, pingErr error) error {
 	select {
 	case <-exited:
 		log, _ := os.ReadFile(l.sandbox.path(logFile))
 		return &StartError{fmt.Errorf("the supervisor ended: %.500s", bytes.TrimSpace(log))}
 	case <-time.After(time.Second):
+		return fmt.Errorf("the new supervisor does not answer: %v", pingErr) //nolint:errorlint // It must not say that the sandbox is gone.
+	}
+}
+
+// launch starts a supervisor in a sandbox that runs nothing. The caller holds the sandbox's lock.
+func (l launcher) launch(ctx context.Context) (exited <-chan struct{}, _ error) {
+	if err := l.prepareInstance(ctx); err != nil {
+		return nil, err
+	}
+	if err := l.sandbox.markAwake(); err != nil {
+		return nil, err
+	}
+	if err := l.sandbox.writeInstance(instance{l.options.Generation, Starting}); err != nil {
+		return nil, err
+	}
+	l.sandbox.forgetPIDs()
+	backoff := pollBackoff()
+	alive, err := flock.Acquire(l.sandbox.path(lockFile))
+	for errors.Is(err, flock.ErrLocked) && backoff.Wait(ctx) == nil { // Whoever tests the lock holds it for a moment.
+		alive, err = flock.Acquire(l.sandbox.path(lockFile))
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer alive.Close()
+	return l.spawn(alive)
+}
+
+// prepareInstance makes all that a supervisor needs besides the sandbox's own files, and mends what a copy may have lost.
+// It rewrites only what differs, so that a sandbox can be woken to free a full disk.
+func (l launcher) prepareInstance(ctx context.Context) error {
+	for _, name := range []string{confine.WorkspaceDir, confine.HomeDir} {
+		info, err := os.Lstat(l.sandbox.path(name))
+		if errors.Is(err, fs.ErrNotExist) || (err == nil && !info.IsDir()) {
+			return providers.ErrNotFound // It must not wake empty.
+		}
+	}
+	for _, name := range []string{confine.TempDir, confine.RootDir} {
+		if err := os.MkdirAll(l.sandbox.path(name), 0o700); err != nil {
+			return err
+		}
+	}
+	if err := os.Chmod(string(l.sandbox), 0o711); err != nil { // The spare uid must be able to pass through.
 		return err
 	}
+	if err := l.writeNotes(); err != nil {
+		return err
+	}
+	if err := l.writeToolSettings(); err != nil {
+		return err
+	}
+	confinement := l.options.Confinement
+	if confinement == nil {
+		return nil
+	}
+	if os.Geteuid() == 0 && l.sandbox.HasStarted() {
+		for _, name := range confinement.OwnDirs() {
+			if err := volume.Own(ctx, l.sandbox.path(name), confinement.SpareID); err != nil {
+				return err
+			}
+		}
+	}
+	return updateFile(l.sandbox.path(policyFile), jsonx.MustMarshal(storedPolicy{policyVersion, l.options.Egress}), 0o600)
+}
+
+func hasContent(path string, content []byte) bool {
+	existing, err := os.ReadFile(path)
+	return err == nil && bytes.Equal(existing, content)
+}
+
+// updateFile gives a file its content and its mode, whatever the umask.
+func updateFile(path string, content []byte, mode fs.FileMode) error {
+	if !hasContent(path, content) {
+		if err := os.WriteFile(path, content, mode); err != nil {
+			return err
+		}
+	}
+	return os.Chmod(path, mode)
 }
 
 // spawn starts a supervisor's process, which inherits the lock.
 func (l launcher) spawn(lock *os.File) (exited <-chan struct{}, err error) {
 	program, err := executable()
 	if err != nil {
-		return nil, err
-	}
-	if err := l.writeToolSettings(); err != nil {
 		return nil, err
 	}
 	listener, err := l.sandbox.Client().socket.listen()
@@ -133,17 +242,13 @@ func (l launcher) startCommand(cmd *exec.Cmd) error {
 		cmd.Dir = "/"
 		return cmd.Start()
 	}
-	policy := jsonx.MustMarshal(storedPolicy{policyVersion, l.options.Egress})
-	if err := os.WriteFile(l.sandbox.path(policyFile), policy, 0o600); err != nil {
-		return err
-	}
 	return confine.Start(cmd, string(l.sandbox), *l.options.Confinement)
 }
 
 // adopt writes a child's pid to a file, and reaps the child when it ends. The goroutine
 // that does so belongs to the sandbox and not to a caller, and ends with the child.
 func adopt(cmd *exec.Cmd, pidPath string) (exited <-chan struct{}) {
-	_ = os.WriteFile(pidPath, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600) // Only Remove needs it, as a last resort.
+	_ = os.WriteFile(pidPath, []byte(strconv.Itoa(cmd.Process.Pid)), 0o600) // It is needed only to end a process that does not answer.
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
@@ -152,8 +257,8 @@ func adopt(cmd *exec.Cmd, pidPath string) (exited <-chan struct{}) {
 	return done
 }
 
-// writeToolSettings writes Options.Settings so that the spare uid can read them, whatever the umask.
-// They are not synced, since they are of no use once the supervisor has ended.
+// writeToolSettings writes Options.Settings so that the spare uid can read them.
+// They are not synced, since each wake writes them again.
 func (l launcher) writeToolSettings() error {
 	if len(l.options.Settings) == 0 {
 		return nil
@@ -163,10 +268,7 @@ func (l launcher) writeToolSettings() error {
 		return err
 	}
 	for name, content := range l.options.Settings {
-		if err := os.WriteFile(filepath.Join(dir, name), content, 0o644); err != nil {
-			return err
-		}
-		if err := os.Chmod(filepath.Join(dir, name), 0o644); err != nil {
+		if err := updateFile(filepath.Join(dir, name), content, 0o644); err != nil {
 			return err
 		}
 	}
@@ -180,6 +282,7 @@ func (l launcher) settings() settings {
 	config := settings{
 		Workspace: paths.Workspace, Home: paths.Home, Temp: paths.Temp, Deadline: options.Deadline, Exact: options.Exact,
 		Env: map[string]string{"HOME": paths.Home, "LANG": "C.UTF-8"}, HomeFiles: options.HomeFiles,
+		Generation: options.Generation, StrayMarker: l.sandbox.strayMarker(),
 	}
 	if options.Exact != nil {
 		config.Workspace = "/"

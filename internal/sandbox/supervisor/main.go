@@ -77,6 +77,7 @@ func enterSandbox() (settings, error) {
 	if err := readJSON(os.Stdin, &config); err != nil {
 		return settings{}, fmt.Errorf("the worker died before it had sent the settings: %w", err)
 	}
+	_ = passOn(marker{lockLimit: config.StrayMarker}) // It fails only under a lower hard limit, and a sandbox works without it.
 	if config.Landlock != nil {
 		if err := confine.Restrict(*config.Landlock); err != nil {
 			return settings{}, fmt.Errorf("confine the sandbox's files: %w", err)

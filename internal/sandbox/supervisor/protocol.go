@@ -11,8 +11,8 @@
 // The supervisor and the proxy are both the calling program, started again under
 // another name. A program that imports this package can act as either.
 //
-// A worker uses [Sandbox] to start and remove a sandbox, [Client] to call its
-// supervisor, and [Proxy] to operate its proxy.
+// A worker uses [Sandbox] to start, stop, wake and remove a sandbox, [Client]
+// to call its supervisor, and [Proxy] to operate its proxy.
 package supervisor
 
 import (
@@ -47,6 +47,10 @@ type settings struct {
 	Env       map[string]string `json:"env"`
 	HomeFiles map[string]string `json:"homeFiles,omitzero"`
 	Deadline  time.Time         `json:"deadline"`
+	// Generation is that of the instance. Commands for an earlier one are refused.
+	Generation int `json:"generation"`
+	// StrayMarker is the sandbox's [Sandbox.strayMarker].
+	StrayMarker uint64 `json:"strayMarker"`
 	// Proxy is the address inside the sandbox at which the egress proxy is reached, or "" if there is none.
 	Proxy string                   `json:"proxy"`
 	Exact *contract.ExactResources `json:"exact,omitzero"`

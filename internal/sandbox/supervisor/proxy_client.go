@@ -150,6 +150,13 @@ func (p Proxy) start(ctx context.Context) error {
 // spawn starts a proxy's process, which inherits the lock.
 func (p Proxy) spawn(ctx context.Context, lock *os.File) error {
 	dir := p.Sandbox
+	_ = os.Remove(dir.path(proxyPIDFile)) // It names a proxy that is dead.
+	link, err := dir.Client().socket.dialFile(ctx)
+	if err != nil {
+		return err
+	}
+	defer link.Close()
+	// The policy is read after the dial, so that it is never that of an earlier instance than the one that answered.
 	policy, err := os.ReadFile(dir.path(policyFile))
 	if err != nil {
 		return err
@@ -158,12 +165,6 @@ func (p Proxy) spawn(ctx context.Context, lock *os.File) error {
 	if err := jsonx.Unmarshal(policy, &config.Stored); err != nil {
 		return fmt.Errorf("read the egress policy: %w", err)
 	}
-	_ = os.Remove(dir.path(proxyPIDFile)) // It names a proxy that is dead.
-	link, err := dir.Client().socket.dialFile(ctx)
-	if err != nil {
-		return err
-	}
-	defer link.Close()
 	program, err := executable()
 	if err != nil {
 		return err

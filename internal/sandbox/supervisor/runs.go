@@ -67,11 +67,11 @@ func (rs *runs) getOrCreate(name string, fill func(*run) error) (*run, error) {
 }
 
 func (rs *runs) start(_ http.ResponseWriter, r *http.Request) error {
-	var command providers.Command
-	if err := readJSON(r.Body, &command); err != nil {
+	command, err := rs.shells.readCommand(r)
+	if err != nil {
 		return err
 	}
-	_, err := rs.getOrCreate(r.PathValue("name"), func(run *run) error {
+	_, err = rs.getOrCreate(r.PathValue("name"), func(run *run) error {
 		p, err := rs.shells.start(command, run.spool)
 		if err != nil {
 			return err

@@ -24,7 +24,7 @@ type server struct {
 // routes returns the control API. An exact sandbox offers only spawns, transfers and measurements.
 func (s *server) routes() http.Handler {
 	files := workspace{dir: s.config.Workspace, exact: s.config.Exact != nil}
-	shells := shells{workspace: files, env: s.config.Env, temp: s.config.Temp, children: s.children}
+	shells := shells{workspace: files, env: s.config.Env, temp: s.config.Temp, children: s.children, generation: s.config.Generation}
 	pauses := new(pauses)
 	runs := &runs{shells: shells, spoolDir: s.config.Temp, paused: pauses.active.Load, byName: map[string]*run{}}
 
@@ -79,6 +79,8 @@ func (m controlMux) handle(pattern string, serve handler) {
 			_, _ = w.Write(jsonx.MustMarshal(refusal))
 		case errors.Is(err, providers.ErrNoProcess):
 			w.WriteHeader(http.StatusGone)
+		case errors.Is(err, providers.ErrNotFound):
+			w.WriteHeader(http.StatusConflict)
 		case err != nil:
 			panic(http.ErrAbortHandler) // The client sees a broken reply, which tells it that the outcome is unknown.
 		}

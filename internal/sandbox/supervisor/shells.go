@@ -20,12 +20,25 @@ type shells struct {
 	env       map[string]string
 	temp      string
 	children  *reaper
+	// generation is that of the instance.
+	generation int
+}
+
+// readCommand refuses a command that was meant for an earlier instance.
+func (s shells) readCommand(r *http.Request) (command providers.Command, _ error) {
+	if err := readJSON(r.Body, &command); err != nil {
+		return command, err
+	}
+	if isPast(command.Generation, s.generation) {
+		return command, providers.ErrNotFound
+	}
+	return command, nil
 }
 
 // exec serves [providers.Executor]. The command runs to its end even if the worker goes away.
 func (s shells) exec(w http.ResponseWriter, r *http.Request) error {
-	var command providers.Command
-	if err := readJSON(r.Body, &command); err != nil {
+	command, err := s.readCommand(r)
+	if err != nil {
 		return err
 	}
 	command.Input = false // An exec has no name, so nobody could write to it.

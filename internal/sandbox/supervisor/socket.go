@@ -32,7 +32,7 @@ func (s socket) withPath(use func(path string) error) error {
 
 // listen creates the socket, and returns its listener as a file for a child to inherit.
 func (s socket) listen() (file *os.File, err error) {
-	_ = os.Remove(s.sandbox.path(s.name)) // It may be left by a proxy that died, or a supervisor that never answered.
+	_ = os.Remove(s.sandbox.path(s.name)) // It may be left by a process that has ended.
 	err = s.withPath(func(path string) error {
 		listener, err := net.ListenUnix("unix", &net.UnixAddr{Net: "unix", Name: path})
 		if err != nil {
@@ -117,6 +117,8 @@ func errorOf(response *http.Response) error {
 	case http.StatusNotFound:
 		return contract.Errorf(contract.Unsupported,
 			"this sandbox does not offer that, by its kind or because an earlier release started it; create another")
+	case http.StatusConflict:
+		return providers.ErrNotFound
 	case http.StatusGone:
 		return providers.ErrNoProcess
 	}

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Options describe a sandbox to start.
@@ -26,7 +28,9 @@ type Options struct {
 	Settings map[string][]byte
 	// HomeFiles maps paths below the home to their first content.
 	HomeFiles map[string]string
-	// Deadline is when the supervisor ends the sandbox by itself.
+	// Generation is that of the instance.
+	Generation int
+	// Deadline is when the supervisor ends the sandbox's processes by itself. The files stay.
 	Deadline time.Time
 	// Label is JSON that is kept for [Sandbox.Label], from before anything runs.
 	Label []byte
@@ -54,43 +58,70 @@ func (e *StartError) Error() string { return "start the sandbox: " + e.Cause.Err
 
 func (e *StartError) Unwrap() error { return e.Cause }
 
-// Start starts the sandbox's supervisor, unless one has ever answered, and returns once that fact is on the disk.
+// Start makes the sandbox and starts its supervisor, unless one has ever answered, and returns once that fact is on the disk.
 // It may be called again after a crash at any point, and by several processes at once.
 func (s Sandbox) Start(ctx context.Context, options Options) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if !s.Started() {
-		l := launcher{s, options}
-		if err := l.prepare(); err != nil {
-			return &StartError{err}
-		}
-		if err := l.launchOnce(ctx); err != nil {
-			return err
-		}
+	if s.HasStarted() {
+		return s.syncStart()
 	}
-	if err := s.markStarted(); err != nil {
+	l := launcher{s, options}
+	if err := l.prepare(); err != nil {
 		return &StartError{err}
 	}
-	return nil
+	return l.run(ctx)
 }
 
-// Started reports whether a supervisor of the sandbox has ever answered.
-func (s Sandbox) Started() bool {
+// Wake starts a supervisor for options.Generation, after ending all that an earlier one runs. It does nothing if that generation
+// or a later one has had its supervisor, or has been stopped. Like Start, it may be repeated and raced.
+// The error is [providers.ErrNotFound] if the sandbox's files are gone.
+func (s Sandbox) Wake(ctx context.Context, options Options) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	options.HomeFiles = nil // The home is the user's by now.
+	return launcher{s, options}.run(ctx)
+}
+
+// HasStarted reports whether a supervisor of the sandbox has ever answered.
+func (s Sandbox) HasStarted() bool {
 	_, err := os.Stat(s.path(startedFile))
 	return err == nil
 }
 
-// markStarted records on the disk that the sandbox has had its supervisor. After a power loss it then counts as dead.
-// Starting it again would give it a supervisor that does not know which processes have run.
-func (s Sandbox) markStarted() error {
-	if !s.Started() {
-		if err := os.WriteFile(s.path(startedFile), nil, 0o600); err != nil {
-			return err
-		}
-	}
-	if err := atomicfile.SyncPath(string(s)); err != nil {
+// markStarted records on the disk that a generation has had its supervisor. After a power loss it then counts as dead.
+func (s Sandbox) markStarted(ctx context.Context, generation int) error {
+	hold, err := s.lock(ctx)
+	if err != nil {
 		return err
 	}
-	return atomicfile.SyncPath(filepath.Dir(string(s)))
+	status, err := s.Status()
+	if err == nil && status.instance == (instance{generation, Starting}) {
+		err = s.writeInstance(instance{generation, Started})
+	}
+	if err == nil && !s.HasStarted() {
+		err = os.WriteFile(s.path(startedFile), nil, 0o600)
+	}
+	hold.Close()
+	if err != nil {
+		return startError(err)
+	}
+	return s.syncStart()
+}
+
+func (s Sandbox) syncStart() error {
+	if err := atomicfile.SyncPath(string(s)); err != nil {
+		return startError(err)
+	}
+	return startError(atomicfile.SyncPath(filepath.Dir(string(s))))
+}
+
+// startError wraps the reason why a sandbox that exists did not start.
+func startError(err error) error {
+	if err == nil || errors.Is(err, providers.ErrNotFound) {
+		return err
+	}
+	return &StartError{err}
 }

@@ -25,6 +25,8 @@ func killTree(leader int, _ marker) { _ = syscall.Kill(-leader, syscall.SIGKILL)
 
 func killDescendants() {}
 
+func killStrays(uint64) bool { return false }
+
 func stopDescendants(map[int]bool) {}
 
 func continueDescendants(map[int]bool) {}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -55,7 +56,7 @@ func (a applier) applyOne(stagedName string, change providers.FileChange) error 
 	case err != nil:
 		return err
 	case change.Remove:
-		return removeAll(parent, name)
+		return removeAll(parent, name, a.volume.MountPoints...)
 	case change.Mode.IsDir():
 		a.folders[change.Path] = finalState{change.File, true}
 		return a.makeFolder(parent, name)
@@ -170,8 +171,8 @@ func (a applier) finish(parent folder, name string, fd int, final finalState) er
 	return a.flusher.add(fd)
 }
 
-// removeAll deletes an entry with all that is in it, however deep that is.
-func removeAll(parent folder, name string) error {
+// removeAll deletes an entry with all that is in it, however deep that is. It leaves the folders that lead to the kept paths.
+func removeAll(parent folder, name string, kept ...string) error {
 	at := cursor{root: parent}
 	defer at.close()
 	var buffer []byte
@@ -184,6 +185,9 @@ func removeAll(parent folder, name string) error {
 	for len(pending) > 0 {
 		next := pending[len(pending)-1]
 		pending = pending[:len(pending)-1]
+		if next.emptied && slices.ContainsFunc(kept, func(path string) bool { return strings.HasPrefix(path+"/", next.path+"/") }) {
+			continue
+		}
 		holder, name, err := at.parentOf(next.path)
 		if err != nil {
 			return err

@@ -35,6 +35,8 @@ type Volume struct {
 	Owner int
 	// Disk is how the error for a full disk names the disk.
 	Disk string
+	// MountPoints are folders that are never removed, nor are the folders above them. That would undo the sandbox's mounts there.
+	MountPoints []string
 	// Pause, if set, stops the sandbox's processes until the hold is closed, the limit passes or this process dies.
 	Pause func(ctx context.Context, limit time.Duration) (hold io.Closer, _ error)
 	// Admit, if set, is called when changes are staged, and may refuse them. The hold is closed once they are applied.

@@ -32,6 +32,7 @@ func common(name string) providers.Descriptor {
 	c := providers.MeshCapabilities()
 	c.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
 	c.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
+	c.Lifecycle = &contract.LifecycleCapabilities{Stop: true, Snapshots: true}
 	c.InteractiveTerminal = &contract.TerminalCapabilities{Attach: true, Input: true, Resize: true, Reattach: true}
 	c.Observation = &contract.ObservationCapabilities{ResourceUse: runtime.GOOS == "linux"}
 	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
@@ -43,6 +44,7 @@ func common(name string) providers.Descriptor {
 		Honours:         providers.Members{"env", "secrets"},
 		Processes:       true,
 		Input:           true,
+		FilesAtRest:     true,
 	}
 }
 
