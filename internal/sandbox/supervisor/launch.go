@@ -101,9 +101,12 @@ func (l launcher) launchIfDue(ctx context.Context) (starting bool, exited <-chan
 		return true, nil, nil
 	}
 	if status.Alive || status.Dead() {
-		if err := l.sandbox.stop(ctx, status.Generation); err != nil {
-			return false, nil, err
-		}
+		err = l.sandbox.stop(ctx, status.Generation)
+	} else if l.sandbox.HasStarted() {
+		err = l.sandbox.endProcesses(ctx) // A crash may have cut a stop short.
+	}
+	if err != nil {
+		return false, nil, err
 	}
 	exited, err = l.launch(ctx)
 	return true, exited, startError(err)

@@ -3,9 +3,11 @@ package toolchain
 import (
 	"bytes"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 )
 
 // privateFiles are the files beside installed programs in which people keep registries' tokens and other passwords.
@@ -52,7 +54,7 @@ var neededLines = map[string]*regexp.Regexp{
 
 // keepNeededLines replaces each of those files by the lines that match.
 func (s Settings) keepNeededLines() {
-	for pattern, needed := range neededLines {
+	for _, pattern := range slices.Sorted(maps.Keys(neededLines)) { // In order, so that each file keeps its name at a wake.
 		paths, _ := filepath.Glob(pattern) // The patterns are valid.
 		for _, path := range paths {
 			content, err := os.ReadFile(path)
@@ -61,7 +63,7 @@ func (s Settings) keepNeededLines() {
 			}
 			var kept []byte
 			for line := range bytes.Lines(content) {
-				if needed.Match(line) {
+				if neededLines[pattern].Match(line) {
 					kept = append(kept, line...)
 				}
 			}
