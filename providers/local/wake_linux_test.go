@@ -279,3 +279,24 @@ func TestFullDiskRefusesChangesButLetsASandboxWake(t *testing.T) {
 	b.wake(t, lasting(2))
 	testkit.Equal(t, "the file", b.exec(t, `rm filler; cat file`).Stdout, "old\n")
 }
+
+// BenchmarkWakeBesideCreate measures both until the sandbox has answered a probe.
+func BenchmarkWakeBesideCreate(b *testing.B) {
+	provider, ctx := sandboxtest.Provider(b, sandboxtest.Dir(b)), b.Context()
+	var creating, waking time.Duration
+	for b.Loop() {
+		s := spec()
+		began := time.Now()
+		id, err := provider.Create(ctx, s)
+		testkit.Must(b, errors.Join(err, provider.Probe(ctx, id)))
+		creating += time.Since(began)
+		testkit.Must(b, provider.Stop(ctx, providers.Instance{SandboxID: id}))
+		s.Generation++
+		began = time.Now()
+		testkit.Must(b, errors.Join(provider.Wake(ctx, id, s), provider.Probe(ctx, id)))
+		waking += time.Since(began)
+		testkit.Must(b, provider.Destroy(ctx, id))
+	}
+	b.ReportMetric(creating.Seconds()*1000/float64(b.N), "ms/create")
+	b.ReportMetric(waking.Seconds()*1000/float64(b.N), "ms/wake")
+}

@@ -53,34 +53,37 @@ func (d Dir) Reindex(ctx context.Context) {
 			return
 		}
 		if latest, err := sandbox.readInstance(); err == nil && latest.Phase != Stopped {
-			_ = sandbox.markAwake()
+			_ = sandbox.awakeMark().set()
 		}
 	}
 	indexed, _ := d.namedIn(d.index())
 	for _, sandbox := range indexed {
-		sandbox.unmarkIfAtRest()
+		unmarkIfAtRest(sandbox)
 	}
 }
 
-func (s Sandbox) mark() string {
-	return filepath.Join(Dir(filepath.Dir(string(s))).index(), filepath.Base(string(s)))
+// awakeMark is the path of a sandbox's file in the index.
+type awakeMark string
+
+func (s Sandbox) awakeMark() awakeMark {
+	return awakeMark(filepath.Join(Dir(filepath.Dir(string(s))).index(), filepath.Base(string(s))))
 }
 
-func (s Sandbox) markAwake() error {
-	if _, err := os.Lstat(s.mark()); err == nil {
+func (m awakeMark) set() error {
+	if _, err := os.Lstat(string(m)); err == nil {
 		return nil
 	}
-	if err := os.MkdirAll(filepath.Dir(s.mark()), 0o700); err != nil {
+	if err := os.MkdirAll(filepath.Dir(string(m)), 0o700); err != nil {
 		return err
 	}
-	return os.WriteFile(s.mark(), nil, 0o600)
+	return os.WriteFile(string(m), nil, 0o600)
 }
 
-// unmarkAwake may fail, since a needless mark does no harm.
-func (s Sandbox) unmarkAwake() { _ = os.Remove(s.mark()) }
+// clear may fail, since a needless mark does no harm.
+func (m awakeMark) clear() { _ = os.Remove(string(m)) }
 
 // unmarkIfAtRest removes the mark of a sandbox that is stopped or gone, unless somebody is changing it.
-func (s Sandbox) unmarkIfAtRest() {
+func unmarkIfAtRest(s Sandbox) {
 	if status, err := s.Status(); err == nil && !status.AtRest() {
 		return
 	}
@@ -88,13 +91,13 @@ func (s Sandbox) unmarkIfAtRest() {
 	cancel()
 	hold, err := s.lock(noWait)
 	if errors.Is(err, providers.ErrNotFound) {
-		s.unmarkAwake()
+		s.awakeMark().clear()
 	}
 	if err != nil {
 		return
 	}
 	defer hold.Close()
 	if status, err := s.Status(); err == nil && status.AtRest() {
-		s.unmarkAwake()
+		s.awakeMark().clear()
 	}
 }

@@ -38,7 +38,7 @@ func (mark marker) isOn(p processInfo) bool {
 	return bytes.Contains(environment, []byte(mark.variable+"\x00"))
 }
 
-// killStrays kills every process of the machine that has inherited a [Sandbox.strayMarker], and reports whether any still ran.
+// killStrays kills every process of the machine that has inherited a [killer.strayMarker], and reports whether any still ran.
 func killStrays(lockLimit uint64) (found bool) {
 	if lockLimit == 0 {
 		return false

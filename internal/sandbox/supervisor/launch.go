@@ -35,7 +35,7 @@ func (l launcher) prepare() error {
 			return err
 		}
 	}
-	if err := l.sandbox.markAwake(); err != nil {
+	if err := l.sandbox.awakeMark().set(); err != nil {
 		return err
 	}
 	return l.writeNotes()
@@ -103,7 +103,7 @@ func (l launcher) launchIfDue(ctx context.Context) (starting bool, exited <-chan
 	if status.Alive || status.Dead() {
 		err = l.sandbox.stop(ctx, status.Generation)
 	} else if l.sandbox.HasStarted() {
-		err = l.sandbox.endProcesses(ctx) // A crash may have cut a stop short.
+		err = l.sandbox.killer().endAll(ctx) // A crash may have cut a stop short.
 	}
 	if err != nil {
 		return false, nil, err
@@ -139,13 +139,13 @@ func (l launcher) launch(ctx context.Context) (exited <-chan struct{}, _ error) 
 	if err := l.prepareInstance(ctx); err != nil {
 		return nil, err
 	}
-	if err := l.sandbox.markAwake(); err != nil {
+	if err := l.sandbox.awakeMark().set(); err != nil {
 		return nil, err
 	}
 	if err := l.sandbox.writeInstance(instance{l.options.Generation, Starting}); err != nil {
 		return nil, err
 	}
-	l.sandbox.forgetPIDs()
+	l.sandbox.killer().forgetPIDs()
 	backoff := pollBackoff()
 	alive, err := flock.Acquire(l.sandbox.path(lockFile))
 	for errors.Is(err, flock.ErrLocked) && backoff.Wait(ctx) == nil { // Whoever tests the lock holds it for a moment.
@@ -285,7 +285,7 @@ func (l launcher) settings() settings {
 	config := settings{
 		Workspace: paths.Workspace, Home: paths.Home, Temp: paths.Temp, Deadline: options.Deadline, Exact: options.Exact,
 		Env: map[string]string{"HOME": paths.Home, "LANG": "C.UTF-8"}, HomeFiles: options.HomeFiles,
-		Generation: options.Generation, StrayMarker: l.sandbox.strayMarker(),
+		Generation: options.Generation, StrayMarker: l.sandbox.killer().strayMarker(),
 	}
 	if options.Exact != nil {
 		config.Workspace = "/"

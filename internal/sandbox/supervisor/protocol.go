@@ -49,7 +49,7 @@ type settings struct {
 	Deadline  time.Time         `json:"deadline"`
 	// Generation is that of the instance. Commands for an earlier one are refused.
 	Generation int `json:"generation"`
-	// StrayMarker is the sandbox's [Sandbox.strayMarker].
+	// StrayMarker is the sandbox's [killer.strayMarker].
 	StrayMarker uint64 `json:"strayMarker"`
 	// Proxy is the address inside the sandbox at which the egress proxy is reached, or "" if there is none.
 	Proxy string                   `json:"proxy"`
