@@ -78,7 +78,7 @@ func makeHostID(ctx context.Context, dir string) (string, error) {
 	if _, err := root.Stat(hostIDFile); err == nil {
 		zerolog.Ctx(ctx).Warn().Str("dir", dir).
 			Msg("host-id is damaged and is being replaced; environments that were bound to the old id " +
-				"end as those of a lost host do")
+				"are treated as those of a lost host")
 	}
 	id := strings.ToLower(rand.Text()[:hostIDLength])
 	if err := atomicfile.Write(root, hostIDFile, strings.NewReader(id+"\n"), atomicfile.Attributes{Mode: 0o600}); err != nil {

@@ -26,9 +26,6 @@ func Own(ctx context.Context, dir string, owner int) error {
 		err = ownEntries(ctx, root, top, owner)
 	}
 	if err == nil {
-		err = syncAll(root.fd)
-	}
-	if err == nil {
 		err = unix.Fchownat(root.fd, top, owner, owner, unix.AT_SYMLINK_NOFOLLOW)
 	}
 	if err != nil {
@@ -37,10 +34,12 @@ func Own(ctx context.Context, dir string, owner int) error {
 	return nil
 }
 
+// ownEntries returns once the new owners are on the disk.
 func ownEntries(ctx context.Context, root folder, top string, owner int) error {
 	at := cursor{root: root}
 	defer at.close()
 	buffer := make([]byte, namesBuffer)
+	changed := false
 	for pending := []string{top}; len(pending) > 0 && ctx.Err() == nil; {
 		dir, err := at.enter(pending[len(pending)-1])
 		pending = pending[:len(pending)-1]
@@ -54,7 +53,7 @@ func ownEntries(ctx context.Context, root folder, top string, owner int) error {
 		for _, name := range names {
 			stat, err := dir.stat(name)
 			if err == nil && int(stat.Uid) != owner {
-				err = unix.Fchownat(dir.fd, name, owner, owner, unix.AT_SYMLINK_NOFOLLOW)
+				changed, err = true, unix.Fchownat(dir.fd, name, owner, owner, unix.AT_SYMLINK_NOFOLLOW)
 			}
 			if err != nil {
 				return err
@@ -64,5 +63,8 @@ func ownEntries(ctx context.Context, root folder, top string, owner int) error {
 			}
 		}
 	}
-	return ctx.Err()
+	if !changed || ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return syncAll(root.fd)
 }
