@@ -44,7 +44,7 @@ e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the age
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
 	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote
+		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote ./internal/snapshot/diff
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting and lint; golangci-lint includes go vet
