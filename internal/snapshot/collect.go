@@ -84,6 +84,9 @@ type census struct {
 // The order makes it safe without a clock. An attempt is listed before it writes a pack, so the record, which is read after the
 // folder, knows the writer of each pack in it. A later attempt can only build on a manifest in that record, or on one that is held.
 func (t Timeline) sweep(ctx context.Context) (census, error) {
+	if err := t.store.requireAgreed(ctx); err != nil {
+		return census{}, err
+	}
 	packs, err := t.store.blobs.List(ctx, t.name)
 	if err != nil {
 		return census{}, err
@@ -92,7 +95,7 @@ func (t Timeline) sweep(ctx context.Context) (census, error) {
 	if err != nil {
 		return census{}, err
 	}
-	used, err := t.packsOf(ctx, r.roots())
+	used, err := t.vault().packsOf(ctx, r.roots())
 	if errors.Is(err, ErrDamaged) {
 		// Either another sweep has removed a snapshot that was pruned just now, or data is lost and may yet be put back.
 		zerolog.Ctx(ctx).Debug().Err(err).Msg("collected nothing, because a snapshot cannot be read")
@@ -114,9 +117,9 @@ func (t Timeline) sweep(ctx context.Context) (census, error) {
 }
 
 // packsOf returns the packs that manifests use, with their sizes.
-func (t Timeline) packsOf(ctx context.Context, roots []ref) (usage, error) {
+func (v vault) packsOf(ctx context.Context, roots []ref) (usage, error) {
 	used := usage{}
-	err := t.vault().eachNode(ctx, roots, func(i int, node []byte) error {
+	err := v.eachNode(ctx, roots, func(i int, node []byte) error {
 		top, err := decodeRoot(node, roots[i])
 		for pack, size := range top.packs {
 			used[pack] = max(used[pack], size)

@@ -148,6 +148,9 @@ func (m *memoryBlobs) Delete(_ context.Context, name string) error {
 	return nil
 }
 
+func (m *memoryBlobs) Location() string { return fmt.Sprintf("s3://memory-%p", m) }
+func (m *memoryBlobs) Close()           {}
+
 func (m *memoryBlobs) names() []string {
 	m.mu.Lock()
 	defer m.mu.Unlock()

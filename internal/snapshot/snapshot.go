@@ -8,7 +8,9 @@ package snapshot
 import (
 	"context"
 	"errors"
+	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
@@ -39,6 +41,11 @@ type Store struct {
 	cache *cache
 	room  *room
 	turns *turns
+
+	conn    *nats.Conn
+	joining sync.Mutex
+	// inUse is set once the process has joined.
+	inUse *nats.Subscription
 }
 
 // Open opens the store, and creates its bucket if need be.
@@ -52,7 +59,7 @@ func Open(ctx context.Context, js jetstream.JetStream, replicas int, keyring *kv
 	return &Store{
 		blobs: blobs, keyring: keyring, bucket: bucket,
 		records: kv.NewTable[record](bucket, keyring), holds: kv.NewTable[hold](bucket, keyring),
-		cache: &cache{}, room: newRoom(), turns: &turns{},
+		cache: &cache{}, room: newRoom(), turns: &turns{}, conn: js.Conn(),
 	}, nil
 }
 

@@ -125,6 +125,9 @@ func (k *take) snapshot(ctx context.Context) (kept, error) {
 	var result kept
 	next, err := k.store(ctx, a, found, runs)
 	if err == nil {
+		err = k.timeline.store.requireAgreed(ctx)
+	}
+	if err == nil {
 		result, err = k.commit(ctx, seen, a.ID, next)
 	}
 	if err != nil {

@@ -5,7 +5,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -30,8 +29,8 @@ type Config struct {
 	Key       string
 	Replicas  int
 	LogShards int
-	// BlobMaxBytes bounds the snapshots that are kept in JetStream. It defaults to [blob.DefaultMaxBytes].
-	BlobMaxBytes int64
+	// Blobs says where snapshots are kept.
+	Blobs blob.Config
 }
 
 // Store is a process's handle on everything that the mesh keeps. Each part can be handed on by itself.
@@ -85,6 +84,9 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Store, e
 	if config.Replicas < 1 || config.Replicas > 5 || config.LogShards < 1 || config.LogShards > streaming.MaxShards {
 		return nil, fmt.Errorf("replicas must be from 1 to 5, and log shards from 1 to %d", streaming.MaxShards)
 	}
+	if err := config.Blobs.Check(); err != nil {
+		return nil, err
+	}
 	space, err := jsio.WatchSpace(js.Conn())
 	if err != nil {
 		return nil, err
@@ -106,7 +108,7 @@ func Open(ctx context.Context, js jetstream.JetStream, config Config) (*Store, e
 }
 
 func (s *Store) openSnapshots(ctx context.Context, config Config) error {
-	blobs, err := blob.OpenJetStream(ctx, s.JetStream, s.Space, s.Replicas, cmp.Or(config.BlobMaxBytes, blob.DefaultMaxBytes))
+	blobs, err := blob.Open(ctx, config.Blobs, s.JetStream, s.Space, s.Replicas)
 	if err != nil {
 		return err
 	}
@@ -197,6 +199,7 @@ func (s *Store) objectStore(name, description string, ttl time.Duration) *object
 // Close releases the store's subscriptions. The connection stays open.
 func (s *Store) Close() {
 	s.records.Close()
+	s.Snapshots.Close()
 	s.Space.Close()
 }
 

@@ -48,6 +48,7 @@ func (c *Connection) Flags(flags *pflag.FlagSet) {
 		"deployment key, at least 32 characters and the same for all programs (required; prefer the variable)")
 	flags.IntVar(&c.Store.Replicas, "replicas", 1, "replicas of each stream; fixed by the first program to start")
 	flags.IntVar(&c.Store.LogShards, "log-shards", DefaultLogShards, "streams for turn logs; fixed by the first program to start")
+	BlobFlags(flags, &c.Store.Blobs)
 }
 
 // Open connects and opens the store. The connection is re-established for as long as it takes.

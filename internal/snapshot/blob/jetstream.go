@@ -1,6 +1,7 @@
 package blob
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,11 +9,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 )
@@ -20,39 +20,51 @@ import (
 const (
 	// StreamName is the stream that holds the blobs.
 	StreamName = "AGENTMESH_BLOBS"
-	// DefaultMaxBytes is the default bound of that stream.
-	DefaultMaxBytes = 10 << 30
+	// InJetStream is the location of that stream.
+	InJetStream = "JetStream"
 
 	subjectPrefix = "agentmesh.blob."
 	// pageBytes is the size of the messages that a blob is cut into. It is part of the stored format.
 	pageBytes = 256 << 10
-
-	// A writer asks for the stream's size again after this time, or after writing this much.
-	measureAfter, measureAfterBytes = time.Second, 32 << 20
 )
 
 // JetStream keeps each page of a blob on a subject of its own, so that any range can be read without a consumer.
 type JetStream struct {
-	stream   jsio.Stream
-	space    *jsio.Space
-	maxBytes int64
-
-	mu sync.Mutex
-	// measured is the stream's size at measuredAt, and written is what this process has added since.
-	measured, written int64
-	measuredAt        time.Time
+	stream jsio.Stream
+	space  *jsio.Space
+	bound  *bound
 }
 
-// OpenJetStream opens the stream, creating it if need be. Put refuses to grow it beyond maxBytes.
-//
-// The writers keep that bound, and not the stream's own limit, for which a server would set the whole amount aside at once.
+// OpenJetStream opens the stream, creating it if need be. Put refuses to grow it beyond maxBytes, where 0 means the default.
 func OpenJetStream(ctx context.Context, js jetstream.JetStream, space *jsio.Space, replicas int, maxBytes int64) (*JetStream, error) {
 	stream, err := jsio.Ensure(ctx, js, jetstream.StreamConfig{
 		Name: StreamName, Description: "The packs of snapshots, sealed", Subjects: []string{subjectPrefix + ">"},
 		Replicas: replicas, Discard: jetstream.DiscardNew, AllowDirect: true,
 	})
-	return &JetStream{stream: stream, space: space, maxBytes: maxBytes}, err
+	if err != nil {
+		return nil, err
+	}
+	b := &bound{
+		limit: cmp.Or(maxBytes, DefaultMaxBytes), allowed: cmp.Or(maxBytes, alwaysFits), lock: semaphore.NewWeighted(1),
+		measure: func(ctx context.Context) (int64, error) {
+			info, err := stream.Info(ctx)
+			if err != nil {
+				return 0, err
+			}
+			return int64(info.State.Bytes), nil
+		},
+		hasCapacity: func(ctx context.Context, bytes int64) (bool, error) {
+			return jsio.HasCapacity(ctx, js, replicas, bytes)
+		},
+	}
+	return &JetStream{stream: stream, space: space, bound: b}, nil
 }
+
+// Location implements [Store].
+func (*JetStream) Location() string { return InJetStream }
+
+// Close implements [Store].
+func (*JetStream) Close() {}
 
 func subjectOf(name, page string) string {
 	return subjectPrefix + strings.Replace(name, "/", ".", 1) + "." + page
@@ -60,7 +72,7 @@ func subjectOf(name, page string) string {
 
 // Put implements [Store].
 func (s *JetStream) Put(ctx context.Context, name string, data []byte) error {
-	err := s.reserve(ctx, int64(len(data)))
+	err := s.bound.reserve(ctx, int64(len(data)))
 	for page := 0; err == nil && len(data) > 0; page++ {
 		size := min(len(data), pageBytes)
 		err = s.putPage(ctx, subjectOf(name, strconv.Itoa(page)), data[:size])
@@ -81,37 +93,6 @@ func (s *JetStream) putPage(ctx context.Context, subject string, page []byte) er
 		return nil // A name has one writer, so the page was stored and then sent again.
 	}
 	return err
-}
-
-// reserve counts size against the bound. It refuses only on a fresh measurement, because blobs may have been deleted.
-func (s *JetStream) reserve(ctx context.Context, size int64) error {
-	if s.fits(size) {
-		return nil
-	}
-	info, err := s.stream.Info(ctx)
-	if err != nil {
-		return err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.measured, s.written, s.measuredAt = int64(info.State.Bytes), 0, time.Now()
-	if s.measured+size > s.maxBytes {
-		return fmt.Errorf("%w: they fill the %d bytes of --blob-max-bytes; raise it, or delete environments or checkpoints",
-			ErrFull, s.maxBytes)
-	}
-	s.written = size
-	return nil
-}
-
-// fits counts size against the bound, if a recent measurement shows that there is room.
-func (s *JetStream) fits(size int64) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if time.Since(s.measuredAt) > measureAfter || s.written > measureAfterBytes || s.measured+s.written+size > s.maxBytes {
-		return false
-	}
-	s.written += size
-	return true
 }
 
 // Get implements [Store].
