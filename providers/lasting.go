@@ -26,7 +26,8 @@ type Stopper interface {
 	Inspector
 
 	// Stop returns nil once the sandbox runs nothing and keeps its files, also if it already did.
-	// Its processes may end, or be paused.
+	// Its processes may end, or be paused. If this one sandbox would be deleted for being stopped, Stop leaves it
+	// running, and refuses with contract.Unsupported. The mesh then saves its files and deletes it.
 	Stop(ctx context.Context, instance Instance) error
 
 	// Wake makes a sandbox run for spec.Generation, in whatever state it is, without waiting until it is ready.

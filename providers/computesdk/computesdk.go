@@ -22,6 +22,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 // Name is the provider's type, and its name by default.
@@ -46,6 +47,9 @@ type Config struct {
 	Node string `json:"node,omitzero"`
 	// MaxLifetime is the limit of the account's plan, if it has one.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
+	// Snapshots says whether the mesh saves and restores the sandboxes' files. It defaults to true for the packages of
+	// E2B, Daytona, Modal and Vercel. Set it for another only if each of its sandboxes has a home of its own.
+	Snapshots *bool `json:"snapshots,omitzero"`
 	// Absence is how long a package must keep missing a sandbox before that counts as gone, and defaults to 5 minutes.
 	// Most packages report any error as a missing sandbox, so this is the longest outage that an environment survives.
 	Absence contract.Millis `json:"absenceMs,omitzero" is:"min=1"`
@@ -53,6 +57,7 @@ type Config struct {
 
 // Provider is one provider package. A sidecar that ends is replaced at the next call.
 type Provider struct {
+	*shellvolume.Volume
 	config Config
 	env    []string
 	// settings are the texts that the package was given, any of which may be a key.
@@ -81,6 +86,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	}
 	options, _ := jsonx.Parse(config.Options)
 	p.noteSettings("", options)
+	p.Volume = shellvolume.New(p, shellvolume.Config{Hidden: []string{".daytona"}, Upload: p.writeText, UploadsText: true})
 	var vendor string
 	if err := p.call(ctx, "vendor", nil, &vendor, nil); err != nil {
 		p.Close()
@@ -178,8 +184,15 @@ func (p *Provider) Describe() providers.Descriptor {
 		Honours:         slices.DeleteFunc(members, p.quirks.ignores.Covers),
 	}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
+	if p.hasSnapshots() {
+		d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Snapshots: true}
+	}
 	return d
 }
+
+// hasSnapshots is true by default only for the packages whose sandboxes are known to be machines of their own.
+// A restore replaces files in the home, and another package may run its commands on the host.
+func (p *Provider) hasSnapshots() bool { return *cmp.Or(p.config.Snapshots, &p.quirks.ownMachine) }
 
 // Create implements [providers.Provider]. Whatever the package throws leaves the outcome open.
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (sandboxID string, _ error) {

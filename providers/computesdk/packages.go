@@ -17,6 +17,8 @@ type quirks struct {
 	cannotList bool
 	// limitsCommands says that it ends a command after a minute, unless it is given the timeout 0.
 	limitsCommands bool
+	// ownMachine says that each sandbox is a Linux machine or container of its own.
+	ownMachine bool
 	// ignores lists the members of a create that it drops without saying so.
 	ignores providers.Members
 	// addOptions adds the vendor's own options to those of a create. The package passes them on.
@@ -27,13 +29,14 @@ type quirks struct {
 var knownQuirks = map[string]quirks{
 	"just-bash": {provesAbsence: true, ignores: providers.Members{"workspace.environment", "workspace.image"}},
 	"e2b": {
+		ownMachine:     true,
 		limitsCommands: true,
 		ignores:        providers.Members{"workspace.image"},
 		addOptions: func(options map[string]any, _ providers.Spec) {
 			options["network"] = map[string]bool{"allowPublicTraffic": false}
 		},
 	},
-	"daytona": {provesAbsence: true, addOptions: func(options map[string]any, spec providers.Spec) {
+	"daytona": {ownMachine: true, provesAbsence: true, addOptions: func(options map[string]any, spec providers.Spec) {
 		// The package takes timeout as the wait for the create. Older releases of Daytona's SDK
 		// ignore ttlMinutes, and then the sandbox is deleted once it has been idle for as long.
 		minutes := rest.Whole(spec.Lifetime, time.Minute)
@@ -43,11 +46,12 @@ var knownQuirks = map[string]quirks{
 	}},
 	// Unless told not to, these two publish a port for ComputeSDK's streaming daemon.
 	"modal": {
+		ownMachine: true,
 		cannotList: true,
 		ignores:    providers.Members{"workspace.image"},
 		addOptions: func(options map[string]any, _ providers.Spec) { options["daemonSsePort"] = false },
 	},
-	"vercel": {cannotList: true, addOptions: func(options map[string]any, _ providers.Spec) {
+	"vercel": {ownMachine: true, cannotList: true, addOptions: func(options map[string]any, _ providers.Spec) {
 		options["daemonSsePort"] = false
 		options["env"] = options["envs"] // The package drops envs.
 	}},

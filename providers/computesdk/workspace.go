@@ -11,6 +11,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 type run struct {
@@ -44,6 +45,11 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 		return contract.ExecReply{}, err
 	}
 	command.Script = script
+	if p.hasSnapshots() {
+		// The script gets a shell of its own, since the mark counts only for a process that starts with it.
+		command = shellvolume.Mark(sandboxID, command)
+		command.Script = `"${BASH:-sh}" -c -- ` + shellword.Quote(script)
+	}
 	return p.run(ctx, sandboxID, command, contract.MaxBulkBytes)
 }
 
@@ -89,16 +95,18 @@ func (p *Provider) ReadFile(ctx context.Context, sandboxID, file string) ([]byte
 	return base64.StdEncoding.DecodeString(encoded)
 }
 
+// writeText writes a file with the package's own call. Its path must need no quoting.
+func (p *Provider) writeText(ctx context.Context, sandboxID, path string, text []byte) error {
+	return p.callAbout(ctx, sandboxID, "write", map[string]string{"sandboxId": sandboxID, "path": path, "content": string(text)}, nil, nil)
+}
+
 // WriteFile implements [providers.FileSystem].
 func (p *Provider) WriteFile(ctx context.Context, sandboxID, file string, content []byte) error {
 	if err := rest.CheckPath("path", file); err != nil {
 		return err
 	}
 	name := "agentmesh-" + rand.Text()
-	params := map[string]string{
-		"sandboxId": sandboxID, "path": "/tmp/" + name, "content": base64.StdEncoding.EncodeToString(content),
-	}
-	if err := p.callAbout(ctx, sandboxID, "write", params, nil, nil); err != nil {
+	if err := p.writeText(ctx, sandboxID, "/tmp/"+name, base64.StdEncoding.AppendEncode(nil, content)); err != nil {
 		return err
 	}
 	// The content takes the file's name by a rename, so a failure leaves the old content.

@@ -19,24 +19,24 @@ import (
 const maxDomains = 10
 
 type createRequest struct {
-	Name       string            `json:"name"`
-	Target     string            `json:"target,omitzero"`
-	Snapshot   string            `json:"snapshot,omitzero"`
-	Build      buildInfo         `json:"buildInfo,omitzero"`
-	Env        map[string]string `json:"env"`
-	Labels     map[string]string `json:"labels"`
-	CPU        int64             `json:"cpu,omitzero"`
-	MemoryGB   int64             `json:"memory,omitzero"`
-	DiskGB     int64             `json:"disk,omitzero"`
-	GPUs       int               `json:"gpu,omitzero"`
-	GPUTypes   []string          `json:"gpuType,omitzero"`
-	BlockAll   bool              `json:"networkBlockAll,omitzero"`
-	Domains    string            `json:"domainAllowList,omitzero"`
-	TTLMinutes int64             `json:"ttlMinutes"`
-	// AutoStop is sent as 0, or a quiet sandbox would stop after 15 minutes.
-	AutoStop int `json:"autoStopInterval"`
-	// AutoDelete is sent as 0, which deletes a sandbox that stops. GPUs and some regions require that,
-	// and the mesh never starts a stopped sandbox again.
+	Name     string            `json:"name"`
+	Target   string            `json:"target,omitzero"`
+	Snapshot string            `json:"snapshot,omitzero"`
+	Build    buildInfo         `json:"buildInfo,omitzero"`
+	Env      map[string]string `json:"env"`
+	Labels   map[string]string `json:"labels"`
+	CPU      int64             `json:"cpu,omitzero"`
+	MemoryGB int64             `json:"memory,omitzero"`
+	DiskGB   int64             `json:"disk,omitzero"`
+	GPUs     int               `json:"gpu,omitzero"`
+	GPUTypes []string          `json:"gpuType,omitzero"`
+	BlockAll bool              `json:"networkBlockAll,omitzero"`
+	Domains  string            `json:"domainAllowList,omitzero"`
+	// TTLMinutes deletes the sandbox in whatever state it is.
+	TTLMinutes int64 `json:"ttlMinutes,omitzero"`
+	// AutoStop is the minutes without a call after which the sandbox stops. 0 is never, and must be sent: the default is 15.
+	AutoStop int64 `json:"autoStopInterval"`
+	// AutoDelete is 0 to delete the sandbox when it stops, and -1 to keep it.
 	AutoDelete int `json:"autoDeleteInterval"`
 	// Public is sent as false, so that a port can be reached only with the sandbox's token.
 	Public bool `json:"public"`
@@ -54,8 +54,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	if err != nil {
 		return "", err
 	}
-	var made sandbox
-	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/sandbox", JSON: request}, &made)
+	made, err := p.sendCreate(ctx, request, spec.Lasting)
 	if unreached := rest.Unreached(err, p.Describe().Name); unreached != nil {
 		return "", unreached
 	}
@@ -78,6 +77,23 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 		return "", p.orThrottled(ctx, err, classed, request.Snapshot)
 	}
 	return "", err
+}
+
+var onlyEphemeral = regexp.MustCompile(`(?i)only ephemeral|must be ephemeral`)
+
+// sendCreate asks for a sandbox that is deleted at the end of its lifetime, or for a lasting one that stops instead.
+// GPUs and some regions allow only the first kind. Stop refuses such a sandbox, so the mesh saves its files before it ends it.
+func (p *Provider) sendCreate(ctx context.Context, request createRequest, lasting bool) (made sandbox, err error) {
+	if lasting && p.stops() && request.GPUs == 0 {
+		kept := request
+		kept.TTLMinutes, kept.AutoStop, kept.AutoDelete = 0, request.TTLMinutes, -1
+		_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/sandbox", JSON: kept}, &made)
+		if failed, ok := errors.AsType[*rest.StatusError](err); !ok || failed.Status/100 != 4 || !onlyEphemeral.Match(failed.Body) {
+			return made, err
+		}
+	}
+	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/sandbox", JSON: request}, &made)
+	return made, err
 }
 
 // Daytona answers 400 both to a wrong create and to one that must wait. Only the message tells them apart.

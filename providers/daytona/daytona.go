@@ -40,6 +40,10 @@ type Config struct {
 	// NetworkOverrides says that the organisation's tier lets a sandbox choose its
 	// network policy. It claims the egress modes open and strict.
 	NetworkOverrides bool `json:"networkOverrides,omitzero"`
+	// Ephemeral says that the region deletes a sandbox that stops. Stopping an environment is then a snapshot and a delete.
+	Ephemeral bool `json:"ephemeral,omitzero"`
+	// MaxLifetime is the region's limit on a sandbox's life, if it has one. That runs on while a sandbox is stopped, so it implies Ephemeral.
+	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=60000"`
 	// Settle is how long a create without a reply may take to show, and defaults to a minute.
 	Settle contract.Millis `json:"settleMs,omitzero" is:"min=1"`
 }
@@ -60,7 +64,7 @@ func New(_ context.Context, config Config) (*Provider, error) {
 		return nil, err
 	}
 	p := &Provider{config: config}
-	p.Spool = spool.New(toolbox{p})
+	p.Spool = spool.New(toolbox{p}, ".daytona")
 	p.api, err = rest.New(cmp.Or(config.APIURL, "https://app.daytona.io/api"), rest.Bearer(key))
 	if err != nil {
 		return nil, fmt.Errorf("apiUrl: %w", err)
@@ -79,6 +83,8 @@ func (p *Provider) Describe() providers.Descriptor {
 	d := spool.Describe(cmp.Or(p.config.Name, Name))
 	d.CreateGuarantee = contract.ExactlyOne
 	d.Settle = cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
+	d.MaxLifetime = p.config.MaxLifetime
+	d.Capabilities.Lifecycle.Stop = p.stops()
 	d.InstallAgents = p.config.InstallAgents
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Honours = append(d.Honours, "workspace.environment", "workspace.image",
@@ -90,6 +96,8 @@ func (p *Provider) Describe() providers.Descriptor {
 	return d
 }
 
+func (p *Provider) stops() bool { return !p.config.Ephemeral && p.config.MaxLifetime == 0 }
+
 type sandbox struct {
 	ID          string            `json:"id"`
 	State       string            `json:"state"`
@@ -99,16 +107,44 @@ type sandbox struct {
 	Env         map[string]string `json:"env"`
 	ProxyURL    string            `json:"toolboxProxyUrl"`
 	BlockAll    bool              `json:"networkBlockAll"`
+	// Desired is the state that was last asked for. State follows it some time later.
+	Desired     string `json:"desiredState"`
+	Recoverable bool   `json:"recoverable"`
+	// AutoDelete is the minutes after which a stopped sandbox is deleted, or negative for never.
+	AutoDelete float64 `json:"autoDeleteInterval"`
+	// AutoDestroyAt is set if the sandbox has a TTL.
+	AutoDestroyAt string `json:"autoDestroyAt"`
+}
+
+func (s sandbox) keptWhenStopped() bool { return s.AutoDelete < 0 }
+
+func (s sandbox) ready() bool {
+	return s.State == "started" && cmp.Or(s.Desired, "started") == "started"
+}
+
+func (s sandbox) failed() bool { return s.State == "error" || s.State == "build_failed" }
+
+func (s sandbox) doomed() bool { return s.State == "destroying" || s.Desired == "destroyed" }
+
+// atRest reports whether the sandbox runs nothing, and can be started.
+func (s sandbox) atRest() bool {
+	return s.Desired != "started" && slices.Contains([]string{"stopped", "paused", "archiving", "archived"}, s.State)
 }
 
 // down reports whether the sandbox will take no work unless someone starts it again.
 // A state that is not known here does not count, since it may be temporary.
 func (s sandbox) down() bool {
-	switch s.State {
-	case "error", "build_failed", "stopping", "stopped", "pausing", "paused", "archiving", "archived", "destroying":
-		return true
-	}
-	return false
+	return s.failed() || s.doomed() || s.atRest() || s.State == "stopping" || s.State == "pausing" || s.Desired == "stopped"
+}
+
+func (s sandbox) failure() error {
+	return contract.Errorf(contract.ProviderFailed, "the sandbox's state is %s: %s", s.State, rest.Quote(s.ErrorReason, s.Env))
+}
+
+// awakeStates are those of a sandbox that takes work, or is on its way to that.
+var awakeStates = []string{
+	"creating", "pending_build", "building_snapshot", "pulling_snapshot", "restoring", "starting", "resuming",
+	"started", "resizing", "snapshotting", "forking", "unknown",
 }
 
 func pathOf(idOrName string) string { return "/sandbox/" + url.PathEscape(idOrName) }
@@ -136,9 +172,10 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 	switch {
 	case err != nil:
 		return err
+	case found.failed():
+		return found.failure()
 	case found.down():
-		return contract.Errorf(contract.ProviderFailed, "the sandbox's state is %s: %s",
-			found.State, rest.Quote(found.ErrorReason, found.Env))
+		return providers.ErrNotFound
 	case found.State != "started":
 		return fmt.Errorf("the sandbox's state is %.32q", found.State)
 	}
@@ -165,6 +202,9 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 		if cursor != "" {
 			query.Set("cursor", cursor)
 		}
+		if filter.Awake {
+			query["states"] = awakeStates
+		}
 		var page struct {
 			Items []sandbox `json:"items"`
 			Next  string    `json:"nextCursor"`
@@ -174,16 +214,6 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 		return existing, page.Next, rest.OrThrottled(err)
 	})
 	return rest.Selected(all, filter, func(s sandbox) (string, map[string]string, bool) { return s.ID, s.Labels, s.down() })
-}
-
-// Extend implements [providers.Extender].
-func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time) error {
-	path := fmt.Sprint(pathOf(sandboxID), "/ttl/", rest.Whole(time.Until(until), time.Minute))
-	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: path}, nil)
-	if rest.StatusOf(err) == http.StatusConflict { // Its state is changing.
-		return err
-	}
-	return rest.OrRefused(rest.AboutSandbox(err), p.Describe().Name, nil)
 }
 
 // Destroy implements [providers.Provider]. It confirms by id, since the name is freed before the sandbox has gone.

@@ -47,7 +47,7 @@ func (p *Provider) Snapshot(ctx context.Context, sandboxID, name string) (string
 		}
 		busy := source.State == "snapshotting"
 		switch {
-		case found.State == "active" && !busy:
+		case (found.State == "active" || found.State == "inactive") && !busy: // A create activates it again.
 			return found.ID, nil
 		case found.State == "error" || found.State == "build_failed":
 			return "", contract.Errorf(contract.ProviderFailed, "Daytona could not take the snapshot: %s",

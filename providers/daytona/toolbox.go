@@ -2,6 +2,7 @@ package daytona
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
@@ -13,7 +14,8 @@ import (
 // since they pass output through a line reader and cannot close a command's input.
 type toolbox struct{ *Provider }
 
-func (t toolbox) call(ctx context.Context, sandboxID string, request rest.Request, reply any) error {
+// call calls use with a client for a sandbox's toolbox, and classes its error.
+func (t toolbox) call(ctx context.Context, sandboxID string, use func(rest.Client) error) error {
 	proxy, known := t.proxies.Get(sandboxID)
 	if !known {
 		found, err := t.get(ctx, sandboxID)
@@ -25,12 +27,33 @@ func (t toolbox) call(ctx context.Context, sandboxID string, request rest.Reques
 	}
 	client := t.api
 	client.Base = proxy + "/" + url.PathEscape(sandboxID)
-	_, err := client.Do(ctx, request, reply)
+	err := use(client)
+	if err != nil {
+		t.proxies.Forget(sandboxID) // The sandbox may have been started again behind another proxy.
+	}
 	return rest.FromProxy(ctx, err, t, sandboxID)
 }
 
+func (t toolbox) do(ctx context.Context, sandboxID string, request rest.Request, reply any) error {
+	return t.call(ctx, sandboxID, func(client rest.Client) error {
+		_, err := client.Do(ctx, request, reply)
+		return err
+	})
+}
+
+func (t toolbox) Download(ctx context.Context, sandboxID, path string) (content io.ReadCloser, _ error) {
+	err := t.call(ctx, sandboxID, func(client rest.Client) error {
+		response, err := client.Send(ctx, rest.Request{Method: http.MethodGet, Path: "/files/download?path=" + url.QueryEscape(path)})
+		if err == nil {
+			content = response.Body //nolint:bodyclose // The caller closes it.
+		}
+		return err
+	})
+	return content, err
+}
+
 func (t toolbox) Upload(ctx context.Context, sandboxID, path string, content []byte) error {
-	return t.call(ctx, sandboxID, rest.Upload("/files/bulk-upload", "files[0].file", content, "files[0].path", path), nil)
+	return t.do(ctx, sandboxID, rest.Upload("/files/bulk-upload", "files[0].file", content, "files[0].path", path), nil)
 }
 
 type executeRequest struct {
@@ -45,6 +68,6 @@ func (t toolbox) Run(ctx context.Context, sandboxID, command string, env map[str
 		Output string `json:"result"`
 	}
 	request := rest.Request{Method: http.MethodPost, Path: "/process/execute", JSON: executeRequest{command, env, seconds}}
-	err := t.call(ctx, sandboxID, request, &reply)
+	err := t.do(ctx, sandboxID, request, &reply)
 	return []byte(reply.Output), err
 }

@@ -84,6 +84,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.InstallAgents = p.config.InstallAgents
 	d.Honours = append(d.Honours, "workspace.environment")
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
+	d.Capabilities.Lifecycle.Stop = true
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
 	}
@@ -97,6 +98,12 @@ type createRequest struct {
 	EnvVars       map[string]string `json:"envVars"`
 	AllowInternet bool              `json:"allow_internet_access"`
 	Network       network           `json:"network"`
+	// AutoPause makes the timeout pause the sandbox instead of deleting it. Traffic does not resume it.
+	AutoPause bool `json:"autoPause,omitzero"`
+}
+
+type timeout struct {
+	Seconds int64 `json:"timeout"`
 }
 
 type network struct {
@@ -127,6 +134,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	request := createRequest{
 		TemplateID: cmp.Or(spec.Snapshot, spec.Input.Workspace.Environment, p.config.Template, "base"),
 		Timeout:    rest.Whole(spec.Lifetime, time.Second), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
+		AutoPause: spec.Lasting,
 	}
 	switch egress := spec.Input.Egress; {
 	case egress == nil || egress.Mode == contract.EgressOpen:
@@ -139,7 +147,7 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	header := http.Header{"Idempotency-Key": {spec.Token}}
 	_, err = p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2/sandboxes", Header: header, JSON: request}, &made)
 	if err != nil {
-		return "", p.createError(err, spec)
+		return "", p.startError(err, spec)
 	}
 	if made.ID == "" {
 		return "", errors.New("the reply to a create names no sandbox")
@@ -148,8 +156,8 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	return made.ID, nil
 }
 
-// createError classes the error of a create, by E2B's error code and its Should-Retry header.
-func (p *Provider) createError(err error, spec providers.Spec) error {
+// startError classes the error of a create or a resume, by E2B's error code and its Should-Retry header.
+func (p *Provider) startError(err error, spec providers.Spec) error {
 	name, secrets := p.Describe().Name, spec.Input.Secrets.Values
 	failed, ok := errors.AsType[*rest.StatusError](err)
 	if !ok {
@@ -175,7 +183,7 @@ func (p *Provider) createError(err error, spec providers.Spec) error {
 
 // Lookup implements [providers.Provider]. Of several it returns the oldest, so that all workers choose alike.
 func (p *Provider) Lookup(ctx context.Context, token string) (oldest string, _ error) {
-	for found, err := range p.labelled(ctx, providers.LabelToken, token) {
+	for found, err := range p.labelled(ctx, providers.LabelToken, token, anyState) {
 		if err != nil {
 			return "", err
 		}
@@ -189,10 +197,12 @@ func (p *Provider) Lookup(ctx context.Context, token string) (oldest string, _ e
 	return oldest, nil
 }
 
+const anyState = "running,paused"
+
 // labelled yields sandboxes, newest first. The value must be hexadecimal, since E2B unescapes it several times.
-func (p *Provider) labelled(ctx context.Context, label, value string) iter.Seq2[sandbox, error] {
+func (p *Provider) labelled(ctx context.Context, label, value, states string) iter.Seq2[sandbox, error] {
 	return rest.Pages(func(cursor string) (page []sandbox, next string, _ error) {
-		query := url.Values{"metadata": {label + "=" + value}, "state": {"running,paused"}, "limit": {"100"}}
+		query := url.Values{"metadata": {label + "=" + value}, "state": {states}, "limit": {"100"}}
 		if cursor != "" {
 			query.Set("nextToken", cursor)
 		}
@@ -207,7 +217,11 @@ func (p *Provider) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 	if filter.Token != "" {
 		label, value = providers.LabelToken, filter.Token
 	}
-	return rest.Selected(p.labelled(ctx, label, value), filter, func(s sandbox) (string, map[string]string, bool) {
+	states := anyState
+	if filter.Awake {
+		states = "running"
+	}
+	return rest.Selected(p.labelled(ctx, label, value, states), filter, func(s sandbox) (string, map[string]string, bool) {
 		return s.ID, s.Metadata, s.paused()
 	})
 }
@@ -218,7 +232,7 @@ func (p *Provider) get(ctx context.Context, sandboxID string) (sandbox, error) {
 	return found, rest.AboutSandbox(err)
 }
 
-// running returns ErrNotFound for a paused sandbox too, since the mesh never resumes one.
+// running returns ErrNotFound for a paused sandbox too.
 func (p *Provider) running(ctx context.Context, sandboxID string) (sandbox, error) {
 	found, err := p.get(ctx, sandboxID)
 	if err == nil && found.paused() {
@@ -235,9 +249,7 @@ func (p *Provider) State(ctx context.Context, sandboxID string) (providers.State
 
 // Extend implements [providers.Extender].
 func (p *Provider) Extend(ctx context.Context, sandboxID string, until time.Time) error {
-	body := struct {
-		Timeout int64 `json:"timeout"`
-	}{rest.Whole(time.Until(until), time.Second)}
+	body := timeout{rest.Whole(time.Until(until), time.Second)}
 	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + "/timeout", JSON: body}, nil)
 	if rest.StatusOf(err) == http.StatusConflict { // Its state is changing, as during a snapshot.
 		return err

@@ -34,27 +34,38 @@ func (p *Provider) cacheEndpoint(s sandbox) endpoint {
 // envd is the [spool.Shell] of E2B's daemon. The account's key is never sent there, since the sandbox could read it.
 type envd struct{ *Provider }
 
-func (e envd) call(ctx context.Context, sandboxID string, request rest.Request, read func(io.Reader) error) error {
+// send returns the body of a response, which the caller must close.
+func (e envd) send(ctx context.Context, sandboxID string, request rest.Request) (io.ReadCloser, error) {
 	d, known := e.endpoints.Get(sandboxID)
 	if !known {
 		found, err := e.running(ctx, sandboxID)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		d = e.cacheEndpoint(found)
 	}
 	header := http.Header{"E2b-Sandbox-Id": {sandboxID}, "E2b-Sandbox-Port": {envdPort}, "X-Access-Token": {d.accessToken}}
 	response, err := rest.Client{Base: d.url, Header: header, HTTP: e.api.HTTP}.Send(ctx, request)
-	if err == nil {
-		defer response.Body.Close()
-		err = read(response.Body)
+	if err != nil {
+		// Another worker may have woken the sandbox at another address, or with another token. The resend looks them up.
+		e.endpoints.Forget(sandboxID)
+		return nil, rest.FromProxy(ctx, err, e, sandboxID)
 	}
-	return rest.FromProxy(ctx, err, e, sandboxID)
+	return response.Body, nil
 }
 
+func filesPath(path string) string { return "/files?path=" + url.QueryEscape(path) }
+
 func (e envd) Upload(ctx context.Context, sandboxID, path string, content []byte) error {
-	request := rest.Upload("/files?path="+url.QueryEscape(path), "file", content)
-	return e.call(ctx, sandboxID, request, func(io.Reader) error { return nil })
+	body, err := e.send(ctx, sandboxID, rest.Upload(filesPath(path), "file", content))
+	if err != nil {
+		return err
+	}
+	return body.Close()
+}
+
+func (e envd) Download(ctx context.Context, sandboxID, path string) (io.ReadCloser, error) {
+	return e.send(ctx, sandboxID, rest.Request{Method: http.MethodGet, Path: filesPath(path)})
 }
 
 type startRequest struct {
@@ -97,15 +108,16 @@ func (e envd) Run(ctx context.Context, sandboxID, command string, env map[string
 		Header: http.Header{"Content-Type": {"application/connect+json"}, "Connect-Protocol-Version": {"1"}},
 		Body:   append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(message))), message...),
 	}
-	err := e.call(ctx, sandboxID, request, func(body io.Reader) error {
-		stream, err := io.ReadAll(io.LimitReader(body, maxStreamBytes))
-		if err != nil {
-			return err
-		}
+	body, err := e.send(ctx, sandboxID, request)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	stream, err := io.ReadAll(io.LimitReader(body, maxStreamBytes))
+	if err == nil {
 		output, err = outputOf(stream)
-		return err
-	})
-	return output, err
+	}
+	return output, rest.FromProxy(ctx, err, e, sandboxID)
 }
 
 // outputOf returns a process's standard output, then its standard error. The HTTP status of a stream is 200 even if it fails.

@@ -28,6 +28,7 @@ type createRequest struct {
 	BillingOwner string                     `json:"billingOwnerId,omitzero"`
 	MaxSeconds   int64                      `json:"maxLifetimeSeconds"`
 	IdleSeconds  int64                      `json:"idleTimeoutSeconds"`
+	KeptSeconds  int64                      `json:"deleteAfterStoppedSeconds,omitzero"`
 	Backend      contract.BackendOptions    `json:"backend"`
 }
 
@@ -113,6 +114,9 @@ func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err e
 		MaxSeconds:   rest.Whole(spec.Lifetime, time.Second),
 		IdleSeconds:  rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
 		Backend:      contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
+	}
+	if spec.Lasting && p.stops() { // Only the idle timeout ends it then, by a stop.
+		request.MaxSeconds, request.KeptSeconds = rest.Whole(forGood, time.Second), rest.Whole(forGood, time.Second)
 	}
 	if in.Resources.GPU != "" {
 		request.Resources.Accelerator = accelerator{in.Resources.GPU, 1}

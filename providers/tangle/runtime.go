@@ -12,6 +12,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 // The bounds of a blocking spawn.
@@ -71,6 +73,8 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 	if err != nil {
 		return contract.ExecReply{}, err
 	}
+	command.Script = script
+	command, superseded := fenced(sandboxID, shellvolume.Mark(sandboxID, command))
 	var reply struct {
 		Data struct {
 			Stdout   string `json:"stdout"`
@@ -79,10 +83,13 @@ func (p *Provider) Exec(ctx context.Context, sandboxID string, command providers
 		} `json:"data"`
 	}
 	spawn := spawnRequest{
-		Executable: "sh", Args: []string{"-c", "--", script}, Env: command.Env, Timeout: contract.ToMillis(limit), Blocking: true,
+		Executable: "sh", Args: []string{"-c", "--", command.Script}, Env: command.Env, Timeout: contract.ToMillis(limit), Blocking: true,
 	}
 	began := time.Now()
 	err = p.callRuntime(ctx, sandboxID, "/process/spawn", spawn, &reply)
+	if reply.Data.Stdout == superseded {
+		return contract.ExecReply{}, shellcall.ErrSuperseded
+	}
 	result := contract.ExecReply{Stdout: reply.Data.Stdout, Stderr: reply.Data.Stderr, ExitCode: -1}
 	if reply.Data.ExitCode != nil {
 		result.ExitCode = *reply.Data.ExitCode

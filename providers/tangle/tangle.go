@@ -20,6 +20,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 // Name is the provider's type, and its name by default.
@@ -41,7 +43,8 @@ type Config struct {
 	// BillsOthers says that Tangle lets this account bill its users, and so claims billingOwner.
 	// For any other account Tangle ignores the owner without saying so.
 	BillsOthers bool `json:"billsOthers,omitzero"`
-	// MaxLifetime is the limit of the account's plan, if it has one.
+	// MaxLifetime is the limit of the account's plan, if it has one. That runs on while a sandbox is stopped,
+	// so stopping an environment is then a snapshot and a delete.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=1000"`
 	// IdleTimeout, if set, has Tangle stop a sandbox that has been without work for so long.
 	IdleTimeout contract.Millis `json:"idleTimeoutMs,omitzero" is:"min=1000"`
@@ -51,6 +54,7 @@ type Config struct {
 
 // Provider is one Tangle account.
 type Provider struct {
+	*shellvolume.Volume
 	config Config
 	api    rest.Client
 }
@@ -70,7 +74,12 @@ func New(_ context.Context, config Config) (*Provider, error) {
 	if len(config.Backends) == 0 {
 		config.Backends = []string{"opencode", "claude-code", "codex"}
 	}
-	return &Provider{config, api}, nil
+	p := &Provider{config: config, api: api}
+	// Tangle's file API takes only text, and only paths in the workspace. That is also the home, which holds the runtime's own state.
+	p.Volume = shellvolume.New(p, shellvolume.Config{
+		Hidden: []string{".sidecar"}, Upload: p.WriteFile, UploadDir: shellcall.StateDir + "/uploads", UploadsText: true,
+	})
+	return p, nil
 }
 
 // Close releases the provider's connections.
@@ -100,6 +109,7 @@ func (p *Provider) Describe() providers.Descriptor {
 		},
 	}
 	d.Capabilities.Usage = true
+	d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Stop: p.stops(), Snapshots: true}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		BillingOwner: new(p.config.BillsOthers),
@@ -130,7 +140,10 @@ type sandbox struct {
 	Status     string          `json:"status"`
 	Filesystem string          `json:"filesystemIncarnationReadiness"`
 	Metadata   json.RawMessage `json:"metadata"`
+	ExpiresAt  string          `json:"expiresAt"`
 }
+
+func (s sandbox) ready() bool { return s.Status == "running" && s.Filesystem == "ready" }
 
 // gone reports whether the sandbox has ceased to exist. Tangle still returns its record after that.
 func (s sandbox) gone() bool { return s.Status == "deleted" || s.Status == "expired" }
@@ -169,10 +182,12 @@ func (p *Provider) Probe(ctx context.Context, sandboxID string) error {
 	switch {
 	case err != nil:
 		return err
+	case found.Status == "stopped":
+		return providers.ErrNotFound
 	case found.down():
 		return contract.Errorf(contract.ProviderFailed,
 			"the sandbox's status is %s; check its environment, resources and repository", found.Status)
-	case found.Status != "running" || found.Filesystem != "ready":
+	case !found.ready():
 		return fmt.Errorf("the sandbox's status is %.32q, and its filesystem's %.32q", found.Status, found.Filesystem)
 	}
 	if err := p.checkRuntime(ctx, sandboxID); err != nil {

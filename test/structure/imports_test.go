@@ -27,6 +27,8 @@ var layers = [][]string{
 	{"internal/model", "internal/snapshot"},
 	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox"},
 	{"internal/coordinator", "internal/worker", "internal/bridge", "internal/app/program", "providers/internal"},
+	{"providers/shellvolume"},
+	{"providers/internal/spool"},
 	{"providers/local", "providers/e2b", "providers/daytona", "providers/tangle", "providers/clibridge", "providers/computesdk"},
 	{"adapter", "conformance", "internal/app/builtin"},
 	{"internal/app"},

@@ -24,6 +24,8 @@ import (
 type Fleet struct {
 	// Path comes first on the PATH of new sandboxes, like the programs of a template.
 	Path []string
+	// KeepsMemory says that the vendor's stop pauses a sandbox's processes, and does not end them.
+	KeepsMemory bool
 	// Commands counts the calls into sandboxes, also those that hang.
 	Commands atomic.Int64
 	// TurnedAway counts the runs that were refused for want of room.
@@ -77,8 +79,9 @@ func (f *Fleet) Add(labels, env map[string]string, request []byte) *Sandbox {
 	defer f.mu.Unlock()
 	sandbox := &Sandbox{
 		ID: strings.ToLower(rand.Text()[:20]), Labels: labels, Env: env, Home: home, CreatedAt: time.Now(),
-		Request: request, path: f.Path, hidden: f.traps.HideNew,
+		Request: request, path: f.Path, hidden: f.traps.HideNew, keepsMemory: f.KeepsMemory,
 	}
+	sandbox.beginStretch()
 	f.made = append(f.made, sandbox)
 	return sandbox
 }

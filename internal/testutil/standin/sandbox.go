@@ -1,18 +1,16 @@
 package standin
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -28,15 +26,20 @@ type Sandbox struct {
 	Request []byte
 	path    []string
 	// hidden is guarded by the fleet.
-	hidden  bool
-	stopped atomic.Bool
+	hidden bool
+	// keepsMemory says that a stop pauses the processes that run in the background, and does not end them.
+	keepsMemory bool
 
-	mu        sync.Mutex
-	removed   bool
-	removedAt time.Time
-	expiry    *time.Timer
-	endsAt    time.Time
-	network   Network
+	mu               sync.Mutex
+	removed, stopped bool
+	removedAt        time.Time
+	stretch          Stretch
+	// calls ends with the stretch, and with it every call into the sandbox.
+	calls            context.Context
+	endCalls         context.CancelFunc
+	expiry, autoStop alarm
+	afterStop        func()
+	network          Network
 }
 
 // Network is what the vendor would enforce for a sandbox, given the request that made it.
@@ -77,23 +80,6 @@ func (s *Sandbox) RemovedAt() time.Time {
 	return s.removedAt
 }
 
-// EndAfter sets when the provider removes the sandbox by itself.
-func (s *Sandbox) EndAfter(lifetime time.Duration) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
-	s.expiry, s.endsAt = time.AfterFunc(lifetime, s.Remove), time.Now().Add(lifetime)
-}
-
-// EndsAt returns that time, or zero.
-func (s *Sandbox) EndsAt() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.endsAt
-}
-
 // marker is the variable by which the sandbox's own processes are known, wherever they have moved.
 func (s *Sandbox) marker() string { return "STANDIN_SANDBOX=" + s.ID }
 
@@ -115,19 +101,25 @@ func (s *Sandbox) Command(env map[string]string, name string, args ...string) *e
 func (s *Sandbox) Start(cmd *exec.Cmd) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.removed {
-		return errors.New("the sandbox is gone")
+	if s.removed || s.stopped {
+		return errors.New("the sandbox is gone or stopped")
 	}
 	return cmd.Start()
 }
 
-// Run runs a process to its end and returns its exit code, which is -1 after a signal. If ctx ends first, it kills the process group.
+// Run runs a process to its end and returns its exit code, which is -1 after a signal.
+// If ctx ends or the sandbox stops first, it kills the process group.
 func (s *Sandbox) Run(ctx context.Context, cmd *exec.Cmd) (int, error) {
 	cmd.WaitDelay = time.Second
+	s.mu.Lock()
+	calls := s.calls
+	s.mu.Unlock()
 	if err := s.Start(cmd); err != nil {
 		return 0, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) })()
+	kill := func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	defer context.AfterFunc(ctx, kill)()
+	defer context.AfterFunc(calls, kill)()
 	_ = cmd.Wait() // The state says all that matters.
 	return cmd.ProcessState.ExitCode(), nil
 }
@@ -138,6 +130,17 @@ func (s *Sandbox) Path(path string) string {
 		return path
 	}
 	return filepath.Join(s.Home, path)
+}
+
+// Serve answers with the content of a file.
+func (s *Sandbox) Serve(w http.ResponseWriter, path string) {
+	file, err := os.Open(s.Path(path))
+	if err != nil {
+		Reply(w, http.StatusNotFound, Object{"code": http.StatusNotFound, "message": "no such file"})
+		return
+	}
+	defer file.Close()
+	_, _ = io.Copy(w, file)
 }
 
 // Write stores a file, and makes its directories.
@@ -160,39 +163,4 @@ func (s *Sandbox) Has(labels map[string]string) bool {
 		}
 	}
 	return true
-}
-
-// Stop leaves the sandbox in existence but of no use, as when it is paused or has failed.
-func (s *Sandbox) Stop() { s.stopped.Store(true) }
-
-// Stopped reports whether Stop was called.
-func (s *Sandbox) Stopped() bool { return s.stopped.Load() }
-
-// Remove ends the sandbox with all that it started.
-func (s *Sandbox) Remove() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.removed {
-		s.removedAt = time.Now()
-	}
-	s.removed = true
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
-	s.KillAll()
-	os.RemoveAll(s.Home)
-}
-
-// KillAll ends the processes that the sandbox has started.
-func (s *Sandbox) KillAll() {
-	for found := true; found; {
-		found = false
-		environments, _ := filepath.Glob("/proc/[0-9]*/environ")
-		for _, path := range environments {
-			if variables, _ := os.ReadFile(path); bytes.Contains(variables, []byte(s.marker()+"\x00")) {
-				pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-				found = syscall.Kill(pid, syscall.SIGKILL) == nil || found
-			}
-		}
-	}
 }

@@ -29,7 +29,7 @@ type Traps struct {
 	// Throttle refuses that many control requests as the vendor's rate limit does, asking for a pause of RetryAfter.
 	Throttle   int
 	RetryAfter time.Duration
-	// NoCapacity refuses that many creates as the vendor does when it, or the account's quota, is full.
+	// NoCapacity refuses that many creates or wakes as the vendor does when it, or the account's quota, is full.
 	NoCapacity int
 	// BadGateways answers that many calls into sandboxes with status 502, while the sandboxes say that they run.
 	BadGateways int
@@ -39,6 +39,11 @@ type Traps struct {
 	OnCommand func(command string)
 	// BusyExtensions refuses that many extensions, as for a sandbox whose snapshot is being taken.
 	BusyExtensions int
+	// BusyChanges refuses that many stops or wakes with status 409, as for a sandbox whose state is changing.
+	BusyChanges int
+	// LifetimeCap, if set, is the limit of the plan or the region. At E2B it bounds each stretch of running, and is otherwise an hour.
+	// At Daytona and Tangle it counts from the create, and deletes a sandbox even if it is stopped.
+	LifetimeCap time.Duration
 	// InactiveSnapshots makes that many creates find their snapshot deactivated for want of use.
 	InactiveSnapshots int
 	// DelayBlock keeps a blocked sandbox's firewall from taking effect, for as long as it is set.
@@ -186,8 +191,11 @@ func (f *Fleet) RetryAfter() string {
 	return strconv.Itoa(int(math.Ceil(f.Traps().RetryAfter.Seconds())))
 }
 
-// LacksCapacity reports whether a create must be refused for want of room.
+// LacksCapacity reports whether a create or a wake must be refused for want of room.
 func (f *Fleet) LacksCapacity() bool { return f.Spring(func(t *Traps) *int { return &t.NoCapacity }) }
+
+// IsBusy reports whether a stop or a wake must be refused for now.
+func (f *Fleet) IsBusy() bool { return f.Spring(func(t *Traps) *int { return &t.BusyChanges }) }
 
 // cuts reports whether a stream must break in the frame with the given number.
 func (f *Fleet) cuts(number int) (cut bool) {

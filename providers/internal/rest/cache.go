@@ -16,6 +16,13 @@ func (c *Cache[T]) Get(sandboxID string) (_ T, known bool) {
 	return entry, known
 }
 
+// Forget removes a sandbox's entry.
+func (c *Cache[T]) Forget(sandboxID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.entries, sandboxID)
+}
+
 // Put sets a sandbox's entry.
 func (c *Cache[T]) Put(sandboxID string, entry T) {
 	const maxEntries = 10_000

@@ -43,7 +43,7 @@ func Selected[T any](
 			id, labels, stopped := describe(item)
 			sandbox, selected := filter.Select(id, labels)
 			sandbox.Stopped = stopped
-			if !selected && err == nil {
+			if err == nil && (!selected || (stopped && filter.Awake)) {
 				continue
 			}
 			if !yield(sandbox, err) {

@@ -125,17 +125,22 @@ func Upload(path, fileField string, content []byte, fields ...string) Request {
 	return Request{Method: http.MethodPost, Path: path, Header: header, Body: body.Bytes()}
 }
 
-// AwaitAbsence is for a vendor that deletes in the background.
-// It calls look until that fails, and returns nil if the error is ErrNotFound.
-func AwaitAbsence(ctx context.Context, look func() error) error {
+// Await is for a vendor that changes a sandbox in the background. It calls look until that reports the change as done, or fails.
+// doing says what the sandbox is until then, as in "being stopped".
+func Await(ctx context.Context, doing string, look func() (done bool, _ error)) error {
 	pause := 50 * time.Millisecond
 	for {
-		if err := look(); err != nil {
-			return UnlessGone(err)
+		if done, err := look(); done || err != nil {
+			return err
 		}
 		if err := wait.Sleep(ctx, pause); err != nil {
-			return fmt.Errorf("it is still being deleted: %w", err)
+			return fmt.Errorf("it is still %s: %w", doing, err)
 		}
 		pause = min(2*pause, 2*time.Second)
 	}
+}
+
+// AwaitAbsence calls look until that fails, and returns nil if the error is ErrNotFound.
+func AwaitAbsence(ctx context.Context, look func() error) error {
+	return UnlessGone(Await(ctx, "being deleted", func() (bool, error) { return false, look() }))
 }

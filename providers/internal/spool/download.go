@@ -12,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
 )
 
 // packScript writes the folder $folder to a staged archive, and replies with that archive's size.
@@ -93,12 +94,12 @@ func repack(w io.Writer, in *tar.Reader) error {
 func (s Spool) copyOut(ctx context.Context, w io.Writer, sandboxID string, file target) error {
 	for copied := int64(0); copied < file.size; {
 		count := min(pieceBytes, file.size-copied)
-		got, err := s.callThroughThrottle(ctx, sandboxID, nil, step("piece", file.path, copied, count, file.identity))
+		got, err := s.callThroughThrottle(ctx, sandboxID, nil, shellcall.Step("piece", file.path, copied, count, file.identity))
 		if err != nil {
 			return err
 		}
 		if int64(len(got.stdout)) != count {
-			return refusal("changed")
+			return shellcall.Refusal("changed")
 		}
 		if _, err := w.Write(got.stdout); err != nil {
 			return err

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"iter"
 	"slices"
@@ -14,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
 )
 
 const (
@@ -26,22 +25,22 @@ type position struct{ stdout, stderr int64 }
 
 func (p position) String() string { return fmt.Sprintf("%d,%d", p.stdout, p.stderr) }
 
-// fileName makes any text a name that is safe in the sandbox.
-func fileName(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:16])
-}
-
 // launch returns the payload and the step that start a command.
 // blocks is how many 512-byte blocks of each stream are kept, or 0 for all of it.
-func launch(name string, command providers.Command, blocks int) ([]byte, string) {
-	var script strings.Builder
-	for variable, value := range command.Env {
-		fmt.Fprintf(&script, "export %s=%s; ", variable, shellword.Quote(value))
-	}
-	script.WriteString(command.Script)
+func launch(sandboxID, name string, command providers.Command, blocks int) ([]byte, string) {
+	fence := shellcall.Fence(providers.Instance{SandboxID: sandboxID, Generation: command.Generation})
 	seconds := fmt.Sprintf("%.3f", command.Timeout.Duration().Seconds())
-	return []byte(script.String()), step("start", fileName(name), cmp.Or(command.Cwd, "."), seconds, blocks, command.Input)
+	start := shellcall.Step("start", shellcall.FileName(name), cmp.Or(command.Cwd, "."), seconds, blocks, command.Input, shellcall.FileName(sandboxID))
+	return []byte(exports(command.Env) + command.Script), fence + " && " + start
+}
+
+// exports returns commands that set variables. They are all on one line, so that a script after them keeps its line numbers.
+func exports(variables map[string]string) string {
+	var script strings.Builder
+	for name, value := range variables {
+		fmt.Fprintf(&script, "export %s=%s; ", name, shellword.Quote(value))
+	}
+	return script.String()
 }
 
 // Exec implements [providers.Executor].
@@ -50,20 +49,19 @@ func (s Spool) Exec(ctx context.Context, sandboxID string, command providers.Com
 		return contract.ExecReply{}, err
 	}
 	name := rand.Text()
-	script, start := launch(name, command, contract.MaxBulkBytes/512+1)
-	collect := step("collect", fileName(name), contract.MaxBulkBytes)
+	script, start := launch(sandboxID, name, command, contract.MaxBulkBytes/512+1)
+	collect := shellcall.Step("collect", shellcall.FileName(name), contract.MaxBulkBytes)
 	got, err := s.call(ctx, sandboxID, script, start, collect)
 	for err == nil && got.end == nil {
-		got, err = s.call(ctx, sandboxID, nil, collect)
 		// The command has started, so a throttle must not reach the caller: it would say that nothing happened.
-		_, err = waitIfThrottled(ctx, err)
+		got, err = s.callThroughThrottle(ctx, sandboxID, nil, collect)
 	}
 	if err != nil {
 		return contract.ExecReply{}, err
 	}
 	// This is a call of its own, so that the result can be fetched again if its reply is lost.
 	// If it fails, the output stays until the sandbox ends.
-	_, _ = s.call(ctx, sandboxID, nil, step("forget", fileName(name)))
+	_, _ = s.call(ctx, sandboxID, nil, shellcall.Step("forget", shellcall.FileName(name)))
 	size := got.end.size
 	return contract.ExecReply{
 		ExitCode:  got.end.exit.Code,
@@ -81,7 +79,7 @@ func (s Spool) StartProcess(ctx context.Context, sandboxID, name string, command
 	if err := checkNames(command.Env); err != nil {
 		return err
 	}
-	script, start := launch(name, command, 0)
+	script, start := launch(sandboxID, name, command, 0)
 	_, err := s.call(ctx, sandboxID, script, start)
 	return err
 }
@@ -122,7 +120,7 @@ func (s Spool) ProcessOutput(ctx context.Context, sandboxID, name, offset string
 
 // follow returns the output after a position. If there is none yet, it waits some seconds for it.
 func (s Spool) follow(ctx context.Context, sandboxID, name string, at position) (reply, error) {
-	got, err := s.call(ctx, sandboxID, nil, step("follow", fileName(name), at.stdout, at.stderr, maxBatchBytes))
+	got, err := s.call(ctx, sandboxID, nil, shellcall.Step("follow", shellcall.FileName(name), at.stdout, at.stderr, maxBatchBytes))
 	if got.end != nil {
 		got.stdout = upTo(got.stdout, got.end.size.stdout-at.stdout)
 		got.stderr = upTo(got.stderr, got.end.size.stderr-at.stderr)
@@ -132,24 +130,24 @@ func (s Spool) follow(ctx context.Context, sandboxID, name string, at position) 
 
 // KillProcess implements [providers.ProcessRunner].
 func (s Spool) KillProcess(ctx context.Context, sandboxID, name string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("kill_process", fileName(name)))
+	_, err := s.call(ctx, sandboxID, nil, shellcall.Step("kill_process", shellcall.FileName(name)))
 	return err
 }
 
 // ReleaseProcess implements [providers.ProcessRunner].
 func (s Spool) ReleaseProcess(ctx context.Context, sandboxID, name string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("release", fileName(name)))
+	_, err := s.call(ctx, sandboxID, nil, shellcall.Step("release", shellcall.FileName(name)))
 	return err
 }
 
 // WriteInput implements [providers.ProcessInput].
 func (s Spool) WriteInput(ctx context.Context, sandboxID, name, key string, data []byte) error {
-	_, err := s.call(ctx, sandboxID, data, step("write_input", fileName(name), fileName(key)))
+	_, err := s.call(ctx, sandboxID, data, shellcall.Step("write_input", shellcall.FileName(name), shellcall.FileName(key)))
 	return err
 }
 
 // CloseInput implements [providers.ProcessInput].
 func (s Spool) CloseInput(ctx context.Context, sandboxID, name string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("close_input", fileName(name)))
+	_, err := s.call(ctx, sandboxID, nil, shellcall.Step("close_input", shellcall.FileName(name)))
 	return err
 }

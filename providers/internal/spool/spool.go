@@ -11,25 +11,25 @@ import (
 	"crypto/rand"
 	_ "embed"
 	"encoding/base64"
-	"errors"
-	"fmt"
+	"io"
 	"maps"
-	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/toolchain"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
-	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 //go:embed spool.sh
-var library string
+var spoolScript string
+
+var library = shellcall.Library(spoolScript)
 
 // Shell is what a vendor supplies. Its errors are those of package providers.
 type Shell interface {
@@ -37,20 +37,40 @@ type Shell interface {
 	Run(ctx context.Context, sandboxID, command string, env map[string]string) ([]byte, error)
 	// Upload writes a file at an absolute path.
 	Upload(ctx context.Context, sandboxID, path string, content []byte) error
+	// Download reads a file at an absolute path.
+	Download(ctx context.Context, sandboxID, path string) (io.ReadCloser, error)
 }
 
 // Spool is a [providers.Executor], [providers.FileSystem], [providers.Transferrer],
-// [providers.ProcessRunner] and [providers.ProcessInput].
+// [providers.ProcessRunner], [providers.ProcessInput] and [providers.Volume].
 // The workspace is the directory "workspace" in the sandbox's home.
-type Spool struct{ shell Shell }
+type Spool struct {
+	*shellvolume.Volume
+	shell Shell
+}
 
-// New returns a spool that works through the shell.
-func New(shell Shell) Spool { return Spool{shell} }
+// New returns a spool that works through the shell. vendorsOwn names what the vendor's daemon keeps in the home.
+func New(shell Shell, vendorsOwn ...string) Spool {
+	return Spool{shell: shell, Volume: shellvolume.New(unspooled{shell}, shellvolume.Config{
+		Workspace: "$HOME/workspace", Hidden: vendorsOwn, Upload: shell.Upload, Download: shell.Download,
+		// Unlike a sandbox's id, this also marks the processes that a fork has inherited with its source's memory.
+		Marker: `AGENTMESH_PROCESS=$(realpath -m "$HOME/` + shellcall.StateDir + `")/`,
+	})}
+}
+
+// unspooled runs a command in one call of the vendor's, and gives all that it printed as standard output.
+type unspooled struct{ shell Shell }
+
+func (u unspooled) Exec(ctx context.Context, sandboxID string, command providers.Command) (contract.ExecReply, error) {
+	output, err := u.shell.Run(ctx, sandboxID, shellword.Join("/bin/sh", "-c", command.Script), command.Env)
+	return contract.ExecReply{Stdout: string(output)}, err
+}
 
 // Describe returns what a provider can do once it has a spool.
 func Describe(name string) providers.Descriptor {
 	capabilities := providers.MeshCapabilities()
 	capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
+	capabilities.Lifecycle = &contract.LifecycleCapabilities{Snapshots: true}
 	return providers.Descriptor{
 		Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
 	}
@@ -58,7 +78,7 @@ func Describe(name string) providers.Descriptor {
 
 // Probe makes the workspace and gives git an identity. It refuses a sandbox that lacks a program that the spool needs.
 func (s Spool) Probe(ctx context.Context, sandboxID string) error {
-	_, err := s.call(ctx, sandboxID, nil, step("prepare"), "{"+toolchain.GitIdentityScript+"}")
+	_, err := s.call(ctx, sandboxID, nil, shellcall.Step("prepare"), "{"+toolchain.GitIdentityScript+"}")
 	return err
 }
 
@@ -80,41 +100,14 @@ func checkNames(env map[string]string) error {
 	return nil
 }
 
-// step returns the shell command that calls one of the library's functions.
-func step(function string, arguments ...any) string {
-	words := []string{function}
-	for _, argument := range arguments {
-		words = append(words, fmt.Sprint(argument))
-	}
-	return shellword.Join(words...)
-}
+// callTimeout is well above the time for which the script waits for output.
+const callTimeout = time.Minute
 
-const (
-	// callTimeout is well above the time for which the script waits for output.
-	callTimeout = time.Minute
-	resendPause = 200 * time.Millisecond
-)
-
-// call runs steps in the sandbox. Every step can be repeated, so a call whose outcome is open is sent
-// a second time. That hides a single fault of the vendor's proxy. A second failure is returned to the worker.
+// call runs steps in the sandbox. Every step can be repeated.
 func (s Spool) call(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	got, first := s.send(ctx, sandboxID, payload, steps)
-	if !outcomeIsOpen(first) || wait.Sleep(ctx, resendPause) != nil {
-		return got, first
-	}
-	got, err := s.send(ctx, sandboxID, payload, steps)
-	if _, throttled := errors.AsType[*providers.Throttled](err); throttled {
-		return reply{}, first // A throttle would say that the call had no effect.
-	}
-	return got, err
-}
-
-func outcomeIsOpen(err error) bool {
-	_, throttled := errors.AsType[*providers.Throttled](err)
-	absent := errors.Is(err, providers.ErrNotFound) || errors.Is(err, providers.ErrNoProcess)
-	return err != nil && !throttled && !absent && contract.CodeOf(err) == ""
+	return shellcall.Resend(ctx, func() (reply, error) { return s.send(ctx, sandboxID, payload, steps) })
 }
 
 // send runs steps once. Their payload may hold secrets, so it travels in a variable or a file.
@@ -123,19 +116,13 @@ func (s Spool) send(ctx context.Context, sandboxID string, payload []byte, steps
 	env := map[string]string{"AGENTMESH_SPOOL": library}
 	if len(payload) > maxInlineBytes {
 		env["AGENTMESH_UPLOAD"] = "/tmp/agentmesh-" + rand.Text()
-		err := s.shell.Upload(ctx, sandboxID, env["AGENTMESH_UPLOAD"], payload)
-		if failed, ok := errors.AsType[*rest.StatusError](err); ok {
-			if failed.Status == http.StatusInsufficientStorage || saysDiskFull(string(failed.Body)) {
-				return reply{}, refusal("full")
-			}
-		}
-		if err != nil {
-			return reply{}, err
+		if err := s.shell.Upload(ctx, sandboxID, env["AGENTMESH_UPLOAD"], payload); err != nil {
+			return reply{}, shellcall.OfUpload(err)
 		}
 	} else if len(payload) > 0 {
 		env["AGENTMESH_PAYLOAD"] = base64.StdEncoding.EncodeToString(payload)
 	}
-	script := `echo; eval "$AGENTMESH_SPOOL"; ` + strings.Join(steps, " && ") + " && echo @done"
+	script := shellcall.Script(`eval "$AGENTMESH_SPOOL"`, steps...)
 	output, err := s.shell.Run(ctx, sandboxID, shellword.Join("/bin/sh", "-c", script), env)
 	if err != nil {
 		return reply{}, err
@@ -145,7 +132,7 @@ func (s Spool) send(ctx context.Context, sandboxID string, payload []byte, steps
 
 // ReadFile implements [providers.FileSystem].
 func (s Spool) ReadFile(ctx context.Context, sandboxID, path string) ([]byte, error) {
-	file, err := s.call(ctx, sandboxID, nil, step("read_file", path, contract.MaxBulkBytes+1))
+	file, err := s.call(ctx, sandboxID, nil, shellcall.Step("read_file", path, contract.MaxBulkBytes+1))
 	if len(file.stdout) > contract.MaxBulkBytes {
 		return nil, rest.FileTooLarge()
 	}
@@ -154,6 +141,6 @@ func (s Spool) ReadFile(ctx context.Context, sandboxID, path string) ([]byte, er
 
 // WriteFile implements [providers.FileSystem].
 func (s Spool) WriteFile(ctx context.Context, sandboxID, path string, content []byte) error {
-	_, err := s.call(ctx, sandboxID, content, step("write_file", path, len(content)))
+	_, err := s.call(ctx, sandboxID, content, shellcall.Step("write_file", path, len(content)))
 	return err
 }

@@ -1,6 +1,5 @@
 # The sandbox's half of package spool. Each call loads these functions from
-# AGENTMESH_SPOOL and runs one or two. Lines that start with "@" are the reply.
-# Variables start with "_" so as not to overwrite one of the sandbox's own.
+# AGENTMESH_SPOOL, with those of package shellcall, and runs one or two.
 #
 # A process is a directory, claimed by a symbolic link under the process's name:
 #   out, err  all that it printed
@@ -11,30 +10,8 @@
 # Links are used where the first writer must win and a reader must see all or nothing.
 
 _workspace=$HOME/workspace
-_spool=$HOME/.local/state/agentmesh
 _unfinished=
 trap '[ -z "$AGENTMESH_UPLOAD$_unfinished" ] || rm -f "$AGENTMESH_UPLOAD" "$_unfinished"' EXIT
-
-refuse() {
-	echo "@refused $*"
-	exit
-}
-
-# payload prints the bytes that came with the call.
-payload() {
-	if [ -n "$AGENTMESH_UPLOAD" ]; then
-		cat "$AGENTMESH_UPLOAD"
-	else
-		printf %s "$AGENTMESH_PAYLOAD" | base64 -d
-	fi
-}
-
-# emit WORD FILE OFFSET COUNT prints part of a file as one line of the reply.
-emit() {
-	printf '@%s ' "$1"
-	{ tail -c "+$(($3 + 1))" "$2" | head -c "$4" | base64 -w 0; } 2>/dev/null
-	echo
-}
 
 # prepare checks for the programs that these functions need, and makes the directories.
 prepare() {
@@ -85,6 +62,11 @@ write_file() {
 	store "$_unfinished" 0 "$2" && mv -fT "$_unfinished" "$_path"
 }
 
+# keep_secrets SANDBOX SIZE stores the payload, with which every later command begins. The vendor's variables are fixed at the create.
+keep_secrets() {
+	_unfinished=$(mktemp "$_spool/.XXXXXXXXXX") && store "$_unfinished" 0 "$2" && mv -fT "$_unfinished" "$_spool/secrets-$1"
+}
+
 # draft enters a new process directory, which has no name yet.
 draft() {
 	[ -d "$_spool" ] || mkdir -p "$_spool"
@@ -103,13 +85,13 @@ enter() {
 	{ cd -P "$_spool/$1" 2>/dev/null && [ ! -e released ]; } || refuse unknown
 }
 
-# start NAME CWD SECONDS BLOCKS INPUT runs the payload. The keeper makes the claim
+# start NAME CWD SECONDS BLOCKS INPUT SANDBOX runs the payload. The keeper makes the claim
 # once it is detached, so a call that is cut short leaves no name without a process.
 start() {
 	[ ! -L "$_spool/$1" ] || return 0
 	locate cwd "$2"
 	[ -d "$_path" ] || refuse cwd
-	{ draft && payload >script; } || exit
+	{ draft && { [ ! -e "$_spool/secrets-$6" ] || cat "$_spool/secrets-$6"; } >script && payload >>script; } || exit
 	(
 		unset AGENTMESH_PAYLOAD AGENTMESH_UPLOAD
 		# The second setsid forks. "&" would make the command ignore SIGINT.

@@ -3,14 +3,13 @@ package spool
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
 )
 
 // pieceBytes is how much of a file one call carries.
@@ -28,8 +27,8 @@ type target struct {
 
 // examine looks up a path. Every transfer begins with it, so it also removes what dead workers' transfers have left.
 func (s Spool) examine(ctx context.Context, sandboxID, path string) (t target, _ error) {
-	abandoned := step("unstage_older", int((2 * contract.MaxTransferTime).Seconds()))
-	got, err := s.callThroughThrottle(ctx, sandboxID, nil, abandoned, step("examine", path))
+	abandoned := shellcall.Step("unstage_older", int((2 * contract.MaxTransferTime).Seconds()))
+	got, err := s.callThroughThrottle(ctx, sandboxID, nil, abandoned, shellcall.Step("examine", path))
 	if err != nil {
 		return t, err
 	}
@@ -47,23 +46,7 @@ func (s Spool) examine(ctx context.Context, sandboxID, path string) (t target, _
 
 // callThroughThrottle is call, but waits and tries again while it is throttled, since a transfer cannot be started again.
 func (s Spool) callThroughThrottle(ctx context.Context, sandboxID string, payload []byte, steps ...string) (reply, error) {
-	for {
-		got, err := s.call(ctx, sandboxID, payload, steps...)
-		if again, err := waitIfThrottled(ctx, err); !again {
-			return got, err
-		}
-	}
-}
-
-// waitIfThrottled waits for the pause that a throttle asks for, and then reports true.
-// It returns any other error as it is, and ctx's error if that ends the wait.
-func waitIfThrottled(ctx context.Context, err error) (again bool, _ error) {
-	throttled, ok := errors.AsType[*providers.Throttled](err)
-	if !ok {
-		return false, err
-	}
-	err = wait.Sleep(ctx, max(throttled.After, time.Second))
-	return err == nil, err
+	return shellcall.ThroughThrottle(ctx, func() (reply, error) { return s.call(ctx, sandboxID, payload, steps...) })
 }
 
 // staging is a directory, inside the spool's, that holds a transfer's bytes.
@@ -79,28 +62,22 @@ func (s Spool) newStaging(sandboxID string) staging {
 // run runs a script that may take longer than one call, and returns its reply. The script ends at its first failure.
 func (s staging) run(ctx context.Context, script string) (reply, error) {
 	command := providers.Command{Script: script + "\necho @done", Timeout: contract.ToMillis(contract.MaxTransferTime)}
-	for {
-		ran, err := s.Exec(ctx, s.sandboxID, command)
-		again, err := waitIfThrottled(ctx, err)
-		switch {
-		case again:
-		case err != nil:
-			return reply{}, err
-		case ran.ExitCode == 0:
-			return parseReply(ran.Stdout)
-		case saysDiskFull(ran.Stderr):
-			return reply{}, refusal("full")
-		default:
-			complaint := contract.Prefix(strings.TrimSpace(ran.Stderr), 512)
-			return reply{}, contract.Errorf(contract.FailedPrecondition,
-				"the sandbox could not do that: %s", complaint).WithField("path")
-		}
+	ran, err := shellcall.ThroughThrottle(ctx, func() (contract.ExecReply, error) { return s.Exec(ctx, s.sandboxID, command) })
+	switch {
+	case err != nil:
+		return reply{}, err
+	case ran.ExitCode == 0:
+		return parseReply(ran.Stdout)
+	case shellcall.SaysDiskFull(ran.Stderr):
+		return reply{}, shellcall.Refusal("full")
 	}
+	complaint := contract.Prefix(strings.TrimSpace(ran.Stderr), 512)
+	return reply{}, contract.Errorf(contract.FailedPrecondition, "the sandbox could not do that: %s", complaint).WithField("path")
 }
 
 // discard removes the directory. If that fails, a later transfer removes it.
 func (s staging) discard(ctx context.Context) {
-	_, _ = s.call(context.WithoutCancel(ctx), s.sandboxID, nil, step("unstage", s.name))
+	_, _ = s.call(context.WithoutCancel(ctx), s.sandboxID, nil, shellcall.Step("unstage", s.name))
 }
 
 // stagedFile writes a file of a staging directory, piece by piece. Runs of zeros become holes.
@@ -137,7 +114,7 @@ func (f *stagedFile) Write(data []byte) (written int, _ error) {
 
 // Flush sends the piece that is held.
 func (f *stagedFile) Flush() error {
-	stage := step("stage", f.staging.name, f.name, f.offset, f.offset+int64(len(f.piece)))
+	stage := shellcall.Step("stage", f.staging.name, f.name, f.offset, f.offset+int64(len(f.piece)))
 	_, err := f.staging.callThroughThrottle(f.ctx, f.staging.sandboxID, f.piece, stage)
 	return err
 }

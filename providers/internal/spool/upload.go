@@ -15,6 +15,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
 )
 
 //go:embed transfer.sh
@@ -36,7 +37,7 @@ func (s Spool) UploadFile(ctx context.Context, sandboxID string, upload contract
 	case upload.Unpack && to.kind == "file":
 		return contract.Errorf(contract.InvalidArgument, "path is a file; unpack an archive in a folder").WithField("path")
 	case !upload.Unpack && (to.kind == "folder" || strings.HasSuffix(upload.Path, "/")):
-		return refusal("irregular")
+		return shellcall.Refusal("irregular")
 	}
 	p, root := &plan{staging: s.newStaging(sandboxID), folders: map[string]string{}}, to.path
 	defer p.discard(ctx)
@@ -81,12 +82,12 @@ type plan struct {
 }
 
 func (p *plan) add(function string, arguments ...any) {
-	p.steps.WriteString(step(function, arguments...) + "\n")
+	p.steps.WriteString(shellcall.Step(function, arguments...) + "\n")
 }
 
 func (p *plan) script(root string) string {
 	_, ownsRoot := p.folders["."]
-	lines := []string{transferLibrary, step("begin", p.name, root, ownsRoot)}
+	lines := []string{transferLibrary, shellcall.Step("begin", p.name, root, ownsRoot)}
 	if p.small != nil {
 		lines = append(lines, "extract")
 	}
@@ -135,7 +136,7 @@ func (p *plan) addEntry(ctx context.Context, header *tar.Header, content io.Read
 		if name != "." {
 			p.add("folder", folder, name)
 		}
-		p.folders[header.Name] = step("finish", folder, name, octal(mode), stamp(header.ModTime))
+		p.folders[header.Name] = shellcall.Step("finish", folder, name, octal(mode), stamp(header.ModTime))
 		p.folderBytes += len(header.Name) + len(p.folders[header.Name])
 	case name == ".":
 	case header.Typeflag == tar.TypeLink:

@@ -111,7 +111,7 @@ func (s server) call(w http.ResponseWriter, r *http.Request) {
 		cmd.Stdout, cmd.Stderr = &stdout, &stderr
 		loseReply := s.BeforeCommand(request.Command)
 		reply["exitCode"], err = sandbox.Run(context.WithoutCancel(r.Context()), cmd)
-		if loseReply || !sandbox.Exists() {
+		if loseReply || sandbox.Down() {
 			panic(http.ErrAbortHandler)
 		}
 		reply["stdout"], reply["stderr"] = contract.Text([]byte(stdout.String())), contract.Text([]byte(stderr.String()))

@@ -2,11 +2,12 @@
 package daytona
 
 import (
+	"cmp"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -40,6 +41,12 @@ type details struct {
 	name, state, snapshot string
 	blockAll              bool
 	commands              int
+	// desired is the state that was last asked for, while the sandbox is on its way there.
+	desired string
+	// autoStop counts from the last activity. An ephemeral sandbox is deleted when it stops.
+	autoStop     time.Duration
+	lastActivity time.Time
+	ephemeral    bool
 }
 
 // Start serves until the test ends. Its snapshots are the default and "agents".
@@ -53,12 +60,7 @@ func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
 	mux.HandleFunc("GET /sandbox", s.guard(s.list))
 	mux.HandleFunc("GET /sandbox/{sandboxIdOrName}", s.about(s.get))
 	mux.HandleFunc("DELETE /sandbox/{sandboxIdOrName}", s.about(s.remove))
-	const setTTL = "POST /sandbox/{sandboxIdOrName}/ttl/{ttlMinutes}"
-	mux.HandleFunc(setTTL, s.about(func(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
-		minutes, _ := strconv.Atoi(r.PathValue("ttlMinutes"))
-		sandbox.EndAfter(time.Duration(minutes) * time.Minute)
-		standin.Reply(w, http.StatusOK, s.describe(sandbox))
-	}))
+	s.lifetimeRoutes(mux)
 	s.snapshotRoutes(mux)
 	config := daytona.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), Settle: standin.Settle}
 	return standin.NewService(s.Fleet, daytona.Name, daytona.New, config, changes)
@@ -100,7 +102,7 @@ func (s *server) detailsOf(sandbox *standin.Sandbox) details {
 
 func (s *server) about(next func(http.ResponseWriter, *http.Request, *standin.Sandbox)) http.HandlerFunc {
 	return s.guard(func(w http.ResponseWriter, r *http.Request) {
-		wanted, listed := r.PathValue("sandboxIdOrName"), s.Listed()
+		wanted, listed := cmp.Or(r.PathValue("sandboxIdOrName"), r.PathValue("sandboxId")), s.Listed()
 		named := slices.IndexFunc(listed, func(sandbox *standin.Sandbox) bool { return s.detailsOf(sandbox).name == wanted })
 		sandbox := s.Get(wanted)
 		switch {
@@ -128,7 +130,16 @@ func (s *server) describe(sandbox *standin.Sandbox) standin.Object {
 		described["errorReason"] = "pull access denied"
 	}
 	if details.state == "started" && sandbox.Stopped() {
-		described["state"] = "stopped"
+		described["state"] = stateAtRest(sandbox)
+	}
+	if desired := details.desired; desired != "" {
+		described["desiredState"] = desired
+	}
+	if described["autoDeleteInterval"] = -1; details.ephemeral {
+		described["autoDeleteInterval"] = 0
+	}
+	if ends := sandbox.EndsAt(); !ends.IsZero() {
+		described["autoDestroyAt"] = ends
 	}
 	return described
 }
@@ -143,6 +154,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		GPU        int               `json:"gpu"`
 		Target     string            `json:"target"`
 		AutoDelete *int              `json:"autoDeleteInterval"`
+		AutoStop   *int              `json:"autoStopInterval"`
 		Public     bool              `json:"public"`
 		BlockAll   bool              `json:"networkBlockAll"`
 		TTLMinutes int               `json:"ttlMinutes"`
@@ -173,11 +185,12 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, "Total GPU limit exceeded. Maximum allowed: 0.")
 		return
 	case s.LacksCapacity():
-		fail(w, http.StatusBadRequest, "Total CPU limit exceeded. Maximum allowed: 10.\nUpgrade your organization's tier.")
+		fail(w, http.StatusBadRequest, quotaIsFull)
 		return
 	}
 	s.BeforeCreate()
-	initial := details{name: request.Name, state: "creating", blockAll: request.BlockAll}
+	initial := details{name: request.Name, state: "creating", blockAll: request.BlockAll, ephemeral: ephemeral}
+	initial.autoStop = minutes(*cmp.Or(request.AutoStop, new(15)))
 	if request.Build.Dockerfile == "FROM "+BrokenImage {
 		initial.state = "build_failed"
 	}
@@ -189,8 +202,10 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	sandbox.SetNetwork(standin.Network{PublicPorts: request.Public})
-	if request.TTLMinutes > 0 {
-		sandbox.EndAfter(time.Duration(request.TTLMinutes) * time.Minute)
+	s.setTTL(sandbox, minutes(request.TTLMinutes))
+	s.noteActivity(sandbox)
+	if ephemeral {
+		sandbox.OnStop(sandbox.Remove)
 	}
 	s.AfterCreate()
 	standin.Reply(w, http.StatusOK, s.describe(sandbox))
@@ -220,13 +235,15 @@ func (s *server) get(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sa
 			d.state = "started"
 		case "destroying":
 			sandbox.Remove()
+		default:
+			d.advance(sandbox)
 		}
 	})
 	standin.Reply(w, http.StatusOK, described)
 }
 
 func (s *server) remove(w http.ResponseWriter, _ *http.Request, sandbox *standin.Sandbox) {
-	if state := s.detailsOf(sandbox).state; state == "creating" || state == "destroying" {
+	if d := s.detailsOf(sandbox); d.state == "creating" || d.state == "destroying" || d.desired != "" {
 		fail(w, http.StatusConflict, "Sandbox state change in progress")
 		return
 	}
@@ -244,7 +261,10 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 		fail(w, http.StatusBadRequest, "labels must be a JSON object")
 		return
 	}
-	page, next := s.Page(s.ListedWith(labels), query.Get("cursor"), query.Get("limit"))
+	all := slices.DeleteFunc(s.ListedWith(labels), func(sandbox *standin.Sandbox) bool {
+		return query.Has("states") && !slices.Contains(query["states"], fmt.Sprint(s.describe(sandbox)["state"]))
+	})
+	page, next := s.Page(all, query.Get("cursor"), query.Get("limit"))
 	reply := standin.Object{"items": standin.Each(page, s.describe), "nextCursor": nil}
 	if next != "" {
 		reply["nextCursor"] = next

@@ -17,6 +17,9 @@ func (s *server) toolbox() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /{sandbox}/process/execute", s.inside(s.execute))
 	mux.HandleFunc("POST /{sandbox}/files/bulk-upload", s.inside(upload))
+	mux.HandleFunc("GET /{sandbox}/files/download", s.inside(func(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+		sandbox.Serve(w, r.URL.Query().Get("path"))
+	}))
 	return mux
 }
 
@@ -32,6 +35,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 			fail(w, http.StatusBadRequest, "failed to resolve container IP. Is the Sandbox started?")
 		case s.BadGateway(w):
 		default:
+			s.noteActivity(sandbox)
 			s.AwaitReady(r.Context())
 			next(w, r, sandbox)
 		}
@@ -55,7 +59,7 @@ func (s *server) execute(w http.ResponseWriter, r *http.Request, sandbox *standi
 	loseReply := s.BeforeCommand(request.Command)
 	code, err := sandbox.Run(ctx, cmd)
 	switch {
-	case loseReply || !sandbox.Exists():
+	case loseReply || sandbox.Down():
 		http.Error(w, "bad gateway", http.StatusBadGateway)
 	case ctx.Err() != nil:
 		fail(w, http.StatusRequestTimeout, "command execution timeout")

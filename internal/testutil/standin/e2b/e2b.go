@@ -4,20 +4,18 @@ package e2b
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/agentmesh/agentmesh/internal/testutil/standin"
 	"github.com/agentmesh/agentmesh/internal/testutil/standin/wire"
 	"github.com/agentmesh/agentmesh/providers/e2b"
 )
-
-// planLimit is the longest timeout that the account may ask for.
-const planLimit = time.Hour
 
 type server struct {
 	*standin.Fleet
@@ -30,6 +28,7 @@ type server struct {
 // Start serves until the test ends. Its templates are "base" and "agents".
 func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 	s := &server{Fleet: standin.NewFleet(t), t: t, byKey: map[string]*standin.Sandbox{}}
+	s.KeepsMemory = true
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /v2/sandboxes", s.guard(s.create))
 	mux.HandleFunc("GET /v2/sandboxes", s.guard(s.list))
@@ -41,6 +40,8 @@ func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 		w.WriteHeader(http.StatusNoContent)
 	}))
 	mux.HandleFunc("POST /sandboxes/{sandboxID}/timeout", s.about(s.setTimeout))
+	mux.HandleFunc("POST /sandboxes/{sandboxID}/pause", s.about(s.pause))
+	mux.HandleFunc("POST /v2/sandboxes/{sandboxID}/connect", s.about(s.connect))
 	s.snapshotRoutes(mux)
 	config := e2b.Config{
 		APIKey: standin.APIKey, APIURL: standin.Serve(t, mux),
@@ -56,8 +57,8 @@ func fail(w http.ResponseWriter, status int, message string) {
 func (s *server) guard(next http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		route := standin.Route(r)
-		if r.Pattern == "POST /v2/sandboxes" {
-			route = "/sandboxes"
+		if r.Method == http.MethodPost { // The description is older than these routes' second version.
+			route = strings.TrimPrefix(route, "/v2")
 		}
 		s.Check(wire.E2B, r, route)
 		switch {
@@ -82,12 +83,15 @@ func (s *server) about(next func(http.ResponseWriter, *http.Request, *standin.Sa
 	})
 }
 
-func accessToken(sandbox *standin.Sandbox) string { return "access-" + sandbox.ID }
+// accessToken changes with each resume.
+func accessToken(sandbox *standin.Sandbox) string {
+	return fmt.Sprint("access-", sandbox.ID, "-", sandbox.Stretch().Number)
+}
 
 func describe(sandbox *standin.Sandbox, withToken bool) standin.Object {
 	described := standin.Object{
 		"sandboxID": sandbox.ID, "templateID": "base", "clientID": "standin", "envdVersion": "0.6.13", "state": "running", "domain": nil,
-		"startedAt": sandbox.CreatedAt, "endAt": sandbox.EndsAt(), "cpuCount": 2,
+		"startedAt": sandbox.Stretch().Began, "endAt": cmp.Or(sandbox.StopsAt(), sandbox.EndsAt()), "cpuCount": 2,
 		"memoryMB": 512, "diskSizeMB": 1024, "metadata": sandbox.Labels,
 	}
 	if sandbox.Stopped() {
@@ -116,17 +120,14 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	case request.TemplateID != "base" && request.TemplateID != "agents" && !s.Snapshots.Has(request.TemplateID):
 		fail(w, http.StatusNotFound, "template '"+request.TemplateID+"' not found")
 		return
-	case lifetime(request.Timeout) > planLimit:
+	case lifetime(request.Timeout) > s.planLimit():
 		fail(w, http.StatusBadRequest, "Timeout cannot be greater than 1 hours")
 		return
 	case len(request.Network.AllowOut) > 0 && !slices.Contains(request.Network.DenyOut, "0.0.0.0/0"):
 		fail(w, http.StatusBadRequest, "domains in allowOut need 0.0.0.0/0 in denyOut")
 		return
 	case s.LacksCapacity():
-		w.Header().Set("Should-Retry", "true")
-		standin.Reply(w, http.StatusServiceUnavailable, standin.Object{
-			"code": http.StatusServiceUnavailable, "message": "not enough capacity", "error_code": "sandbox_capacity_unavailable",
-		})
+		noCapacity(w)
 		return
 	}
 	s.BeforeCreate()
@@ -135,7 +136,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	sandbox := s.byKey[key]
 	if sandbox == nil || key == "" || s.Traps().IgnoreKeys {
 		sandbox = s.Snapshots.Restore(s.Add(request.Metadata, request.EnvVars, body), request.TemplateID)
-		sandbox.EndAfter(lifetime(request.Timeout))
+		s.timeOut(sandbox, request.Timeout)
 		sandbox.SetNetwork(standin.Network{PublicPorts: *cmp.Or(request.Network.Public, new(true)), Allowed: request.Network.AllowOut})
 		s.byKey[key] = sandbox
 	}
@@ -152,7 +153,12 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 	standin.Reply(w, http.StatusCreated, describe(sandbox, true))
 }
 
-func lifetime(seconds int) time.Duration { return time.Duration(seconds) * time.Second }
+func noCapacity(w http.ResponseWriter) {
+	w.Header().Set("Should-Retry", "true")
+	standin.Reply(w, http.StatusServiceUnavailable, standin.Object{
+		"code": http.StatusServiceUnavailable, "message": "not enough capacity", "error_code": "sandbox_capacity_unavailable",
+	})
+}
 
 func (s *server) list(w http.ResponseWriter, r *http.Request) {
 	if s.Traps().FailLookups {
@@ -164,24 +170,13 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 	for name := range pairs {
 		labels[name] = pairs.Get(name)
 	}
-	all := s.ListedWith(labels)
+	all := slices.DeleteFunc(s.ListedWith(labels), func(sandbox *standin.Sandbox) bool {
+		return query.Has("state") && !strings.Contains(query.Get("state"), fmt.Sprint(describe(sandbox, false)["state"]))
+	})
 	slices.Reverse(all)
 	page, next := s.Page(all, query.Get("nextToken"), query.Get("limit"))
 	if next != "" {
 		w.Header().Set("X-Next-Token", next)
 	}
 	standin.Reply(w, http.StatusOK, standin.Each(page, func(sandbox *standin.Sandbox) standin.Object { return describe(sandbox, false) }))
-}
-
-func (s *server) setTimeout(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
-	var request struct {
-		Timeout int `json:"timeout"`
-	}
-	standin.Read(r, &request)
-	if s.Spring(func(t *standin.Traps) *int { return &t.BusyExtensions }) {
-		fail(w, http.StatusConflict, "the sandbox is snapshotting")
-		return
-	}
-	sandbox.EndAfter(min(lifetime(request.Timeout), planLimit-time.Since(sandbox.CreatedAt)))
-	w.WriteHeader(http.StatusNoContent)
 }

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"io"
 	"net/http"
-	"os"
 	"path/filepath"
 	"sync"
 
@@ -18,7 +17,7 @@ func (s *server) envd() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /process.Process/Start", s.inside(s.start))
 	mux.HandleFunc("POST /files", s.inside(s.upload))
-	mux.HandleFunc("GET /files", s.inside(download))
+	mux.HandleFunc("GET /files", s.inside(s.download))
 	mux.HandleFunc("GET /health", s.inside(func(w http.ResponseWriter, _ *http.Request, _ *standin.Sandbox) {
 		w.WriteHeader(http.StatusNoContent)
 	}))
@@ -107,7 +106,7 @@ func (s *server) start(w http.ResponseWriter, r *http.Request, sandbox *standin.
 	code, err := sandbox.Run(context.WithoutCancel(r.Context()), cmd)
 	const trailer = 2
 	switch {
-	case !sandbox.Exists():
+	case sandbox.Down():
 		panic(http.ErrAbortHandler)
 	case err != nil:
 		out.send(trailer, standin.Object{"error": standin.Object{"code": "invalid_argument", "message": err.Error()}})
@@ -135,11 +134,7 @@ func (s *server) upload(w http.ResponseWriter, r *http.Request, sandbox *standin
 	standin.Reply(w, http.StatusOK, []standin.Object{{"name": filepath.Base(path), "path": sandbox.Path(path), "type": "file"}})
 }
 
-func download(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
-	content, err := os.ReadFile(sandbox.Path(r.URL.Query().Get("path")))
-	if err != nil {
-		fail(w, http.StatusNotFound, "no such file")
-		return
-	}
-	_, _ = w.Write(content)
+func (s *server) download(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
+	s.Check(wire.Envd, r, "/files")
+	sandbox.Serve(w, r.URL.Query().Get("path"))
 }

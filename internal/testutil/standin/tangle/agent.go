@@ -18,14 +18,19 @@ func frame(event string, data standin.Object) func(int) string {
 }
 
 type runRequest struct {
-	SessionID string              `json:"sessionId"`
-	Parts     []contract.Part     `json:"parts"`
-	Ref       contract.ControlRef `json:"runControlRef"`
+	SessionID string                  `json:"sessionId"`
+	Parts     []contract.Part         `json:"parts"`
+	Ref       contract.ControlRef     `json:"runControlRef"`
+	Backend   contract.BackendOptions `json:"backend"`
 }
 
 func (s *server) startRun(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request runRequest
 	body, execution := standin.Read(r, &request), r.Header.Get("X-Execution-Id")
+	if sandbox.Stretch().Number > 1 && request.Backend.Type == "" {
+		fail(w, http.StatusBadRequest, "VALIDATION_ERROR", "after a resume, a session needs its backend again")
+		return
+	}
 	var script []byte
 	for _, part := range request.Parts {
 		text, err := base64.StdEncoding.DecodeString(part.Text)
@@ -68,7 +73,7 @@ func (s *server) script(sandbox *standin.Sandbox) standin.Script {
 				"tokenUsage": standin.Object{"inputTokens": 7, "outputTokens": lines, "cacheReadInputTokens": 3}, "totalCostUsd": 0.5,
 			}
 			switch {
-			case !sandbox.Exists() || sandbox.Stopped():
+			case sandbox.Down():
 				run.End("failed")
 				return
 			case cancelled:

@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -34,7 +35,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 			fail(w, http.StatusConflict, "NOT_READY", "the sandbox is not ready")
 			return
 		}
-		s.with(sandbox, func(d *details) { d.idle.Reset(d.idleFor) })
+		s.with(sandbox, func(d *details) { sandbox.StopAfter(d.idleFor) })
 		next(w, r, sandbox)
 	}
 }
@@ -70,7 +71,7 @@ func (s *server) spawn(w http.ResponseWriter, r *http.Request, sandbox *standin.
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	code, err := sandbox.Run(ctx, cmd)
 	switch {
-	case !sandbox.Exists():
+	case sandbox.Down():
 		http.Error(w, "bad gateway", http.StatusBadGateway)
 	case err != nil:
 		fail(w, http.StatusBadRequest, "SPAWN_FAILED", err.Error())
@@ -102,6 +103,10 @@ func readFile(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) 
 func writeFile(w http.ResponseWriter, r *http.Request, sandbox *standin.Sandbox) {
 	var request fileRequest
 	standin.Read(r, &request)
+	if !filepath.IsLocal(request.Path) {
+		fail(w, http.StatusBadRequest, "VALIDATION_ERROR", "the path must be in the workspace")
+		return
+	}
 	if err := sandbox.Write(request.Path, strings.NewReader(request.Content)); err != nil {
 		fail(w, http.StatusBadRequest, "WRITE_FAILED", err.Error())
 		return

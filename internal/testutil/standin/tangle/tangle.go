@@ -32,14 +32,20 @@ type details struct {
 	looks    int
 	deleting bool
 	failed   bool
-	idle     *time.Timer
+	// stopping says that the sandbox stops after the next GET.
+	stopping bool
 	idleFor  time.Duration
+	// endsAt is the end of its lifetime, which it does not reach if it stays stopped for too long.
+	endsAt time.Time
 	// runs is by execution id, and latest by session id.
 	runs   map[string]*standin.Run
 	latest map[string]string
 }
 
 const looksUntilReady = 2
+
+// keptByDefault is how long a stopped sandbox is kept unless its create says otherwise. The real default is not published.
+const keptByDefault = 24 * time.Hour
 
 // implicitDomains are some of the hosts that a strict policy allows unless it is told not to.
 var implicitDomains = []string{"router.tangle.tools", "github.com", "codeload.github.com"}
@@ -52,6 +58,7 @@ func Start(t testing.TB, changes ...func(*tangle.Config)) standin.Service {
 	mux.HandleFunc("GET /v1/sandboxes", s.guard(s.list))
 	mux.HandleFunc("GET /v1/sandboxes/{id}", s.guard(s.get))
 	mux.HandleFunc("DELETE /v1/sandboxes/{id}", s.guard(s.remove))
+	mux.HandleFunc("POST /v1/sandboxes/{id}/{change}", s.guard(s.stopOrResume))
 	s.routeRuntime(mux)
 	config := tangle.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), Settle: standin.Settle}
 	return standin.NewService(s.Fleet, tangle.Name, tangle.New, config, changes)
@@ -101,10 +108,14 @@ func (s *server) describe(sandbox *standin.Sandbox) standin.Object {
 			filesystem = "transitioning"
 		}
 	})
-	return standin.Object{
+	described := standin.Object{
 		"id": sandbox.ID, "status": status, "filesystemIncarnationReadiness": filesystem,
 		"metadata": sandbox.Labels, "createdAt": sandbox.CreatedAt,
 	}
+	if ends := sandbox.EndsAt(); !ends.IsZero() {
+		described["expiresAt"] = ends
+	}
+	return described
 }
 
 type createRequest struct {
@@ -114,6 +125,7 @@ type createRequest struct {
 	Metadata    map[string]json.RawMessage `json:"metadata"`
 	MaxSeconds  int                        `json:"maxLifetimeSeconds"`
 	IdleSeconds int                        `json:"idleTimeoutSeconds"`
+	KeptSeconds int                        `json:"deleteAfterStoppedSeconds"`
 	Backend     contract.BackendOptions    `json:"backend"`
 	Egress      struct {
 		Mode     string   `json:"mode"`
@@ -150,6 +162,8 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if outcome == "created" {
+		lifetime := time.Duration(request.MaxSeconds) * time.Second
+		sandbox.EndAfter(min(lifetime, cmp.Or(s.Traps().LifetimeCap, lifetime)))
 		s.with(sandbox, func(d *details) { d.provision(sandbox, request) })
 	}
 	s.AfterCreate()
@@ -159,7 +173,9 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 }
 
 func (d *details) provision(sandbox *standin.Sandbox, request createRequest) {
-	sandbox.EndAfter(time.Duration(request.MaxSeconds) * time.Second)
+	d.endsAt = sandbox.EndsAt()
+	kept := cmp.Or(time.Duration(request.KeptSeconds)*time.Second, keptByDefault)
+	sandbox.OnStop(func() { sandbox.EndAfter(min(kept, time.Until(d.endsAt))) })
 	if egress := request.Egress; egress.Mode == "strict" {
 		if *cmp.Or(egress.Implicit, new(true)) {
 			egress.Domains = append(egress.Domains, implicitDomains...)
@@ -167,10 +183,7 @@ func (d *details) provision(sandbox *standin.Sandbox, request createRequest) {
 		sandbox.SetNetwork(standin.Network{Allowed: egress.Domains})
 	}
 	d.idleFor = time.Duration(request.IdleSeconds) * time.Second
-	d.idle = time.AfterFunc(d.idleFor, func() {
-		sandbox.Stop()
-		sandbox.KillAll()
-	})
+	sandbox.StopAfter(d.idleFor)
 	if request.Git.URL != "" {
 		code, err := sandbox.Run(context.Background(), sandbox.Command(nil, "git", "clone", "-q", "--", request.Git.URL, "."))
 		d.failed = code != 0 || err != nil
@@ -187,6 +200,10 @@ func (s *server) get(w http.ResponseWriter, r *http.Request) {
 			described := s.describe(sandbox)
 			s.with(sandbox, func(d *details) {
 				d.looks++
+				if d.stopping {
+					d.stopping = false
+					sandbox.Stop()
+				}
 				if d.deleting {
 					sandbox.Remove()
 				}
@@ -207,6 +224,32 @@ func (s *server) remove(w http.ResponseWriter, r *http.Request) {
 	}
 	s.with(sandbox, func(d *details) { d.deleting = true })
 	w.WriteHeader(http.StatusNoContent)
+}
+
+// stopOrResume only begins the change. A sandbox that resumes is provisioned again, and its sessions have forgotten their runs.
+func (s *server) stopOrResume(w http.ResponseWriter, r *http.Request) {
+	sandbox, change := s.Get(r.PathValue("id")), r.PathValue("change")
+	switch {
+	case sandbox == nil || (change != "stop" && change != "resume"):
+		fail(w, http.StatusNotFound, "NOT_FOUND", "no such sandbox")
+	case s.IsBusy() || sandbox.Stopped() == (change == "stop"):
+		fail(w, http.StatusConflict, "INVALID_STATE", "the sandbox cannot do that now")
+	case change == "stop":
+		s.with(sandbox, func(d *details) { d.stopping = true })
+		w.WriteHeader(http.StatusAccepted)
+	case s.LacksCapacity():
+		fail(w, http.StatusTooManyRequests, "QUOTA_EXCEEDED", "too many sandboxes are running")
+	default:
+		s.with(sandbox, func(d *details) {
+			d.looks = 0
+			clear(d.runs)
+			clear(d.latest)
+			sandbox.Resume()
+			sandbox.EndAfter(time.Until(d.endsAt))
+			sandbox.StopAfter(d.idleFor)
+		})
+		w.WriteHeader(http.StatusAccepted)
+	}
 }
 
 func (s *server) list(w http.ResponseWriter, r *http.Request) {
