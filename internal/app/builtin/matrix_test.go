@@ -81,6 +81,8 @@ func matrix(offers []providers.Descriptor) string {
 		return d.Capabilities.Workspace.Exec && d.Capabilities.Workspace.Write
 	})
 	tick("[Streamed files](../guides/files.md)", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Upload })
+	tick("[Stops in place](#stopping)", func(d providers.Descriptor) bool { return d.Capabilities.Stops() })
+	tick("[Snapshots](#snapshots), diff and restore", func(d providers.Descriptor) bool { return d.Capabilities.HasSnapshots() })
 	tick("[Checkpoints and forks](../guides/branching.md)", func(d providers.Descriptor) bool { return d.Capabilities.Branching.Fork })
 	tick("[Terminals](../guides/terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
 	tick("[Exact processes](../guides/exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
