@@ -81,10 +81,31 @@ func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
 	for _, file := range plan.authFiles {
 		script.WriteString(authFileScript(file, dir))
 	}
-	line("{ :\n%s\n} </dev/null >&2", launch.Prepare)
+	line("{ :\n%s\n%s} </dev/null >&2", launch.Prepare, b.relocateScript())
 	line(`printf '%%s\n%%s\n' "$PWD" "$(head -n 1 %s 2>/dev/null)"`, b.memoryFile(turn))
 	line("set +e\n%s %s", b.Agent.Command, shellword.Join(launch.Args...))
 	return script.String()
+}
+
+// relocateScript returns a script that runs the preset's Relocate if the path of the home or the working directory has changed.
+// If that fails the turn goes on, and the next one tries again.
+func (b Backend) relocateScript() string {
+	if b.Agent.Relocate == "" {
+		return ""
+	}
+	const script = `(
+record="$HOME"/.agentmesh/sessions/%s.paths
+paths=$(printf '%%s\n' "$HOME"; pwd -P)
+if [ -s "$record" ]; then
+  [ "$(cat "$record")" != "$paths" ] || exit 0
+  set -- "$(tail -n +2 "$record")" "$(pwd -P)"
+  { %s
+  } || exit
+fi
+printf '%%s\n' "$paths" >"$record"
+) || :
+`
+	return fmt.Sprintf(script, b.Agent.Name, b.Agent.Relocate)
 }
 
 // word returns the shell word for what the agent gets as its key.

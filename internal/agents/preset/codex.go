@@ -21,6 +21,8 @@ func codex() Agent {
 			systemPrompt, promptInstructions, resourceInstructions, reasoningEffort, profilePermissions,
 		},
 		Configure: configureCodex,
+		// The database has the sessions' files by their old paths. Without it, Codex builds it again from those files.
+		Relocate: `rm -f "$HOME"/.codex/state_*.sqlite*`,
 	}
 }
 

@@ -20,6 +20,7 @@ func gemini() Agent {
 		},
 		Configure:  configureGemini,
 		CommandEnd: geminiCommandEnd,
+		Relocate:   geminiRelocate,
 	}
 }
 
@@ -29,6 +30,11 @@ var geminiPrepare = seed("$HOME/.gemini/settings.json",
 	`{"general":{"enableAutoUpdate":false,"enableAutoUpdateNotification":false,"sessionRetention":{"enabled":false}},`+
 		`"privacy":{"usageStatisticsEnabled":false},"telemetry":{"enabled":false},`+
 		`"context":{"fileName":["GEMINI.md","$AGENTMESH_INSTRUCTIONS"]}}`)
+
+// geminiRelocate rewrites the markers by which Gemini CLI finds the folder of a directory's sessions.
+const geminiRelocate = `for marker in "$HOME"/.gemini/*/*/.project_root; do
+  if [ -f "$marker" ] && [ "$(cat "$marker")" = "$1" ]; then printf %s "$2" >"$marker"; fi
+done`
 
 // geminiTools holds Gemini CLI's tools by the names that profiles use.
 var geminiTools = map[string][]string{

@@ -32,15 +32,25 @@ func opencode() Agent {
 		},
 		Configure:    configureOpencode,
 		SessionUsage: opencodeUsage,
+		Relocate:     opencodeRelocate,
 	}
 }
 
-// opencodeUsage reads opencode's database with the Bun runtime that is inside its executable.
-const opencodeUsage = `SESSION=$1 BUN_BE_BUN=1 opencode --no-env-file --config=/dev/null -e '
+// opencodeDatabase begins a script that opens opencode's database, with the Bun runtime that is inside its executable.
+// The script ends at a single quote.
+const opencodeDatabase = `BUN_BE_BUN=1 opencode --no-env-file --config=/dev/null -e '
 const { Database } = require("bun:sqlite");
 const data = process.env.XDG_DATA_HOME || process.env.HOME + "/.local/share";
 const db = new Database(data + "/opencode/opencode.db", { readwrite: true });
 db.run("PRAGMA busy_timeout = 5000");
+`
+
+// opencodeRelocate keeps a session from failing for good, as it does once its directory is gone.
+const opencodeRelocate = `OLD=$1 NEW=$2 ` + opencodeDatabase + `
+db.run("UPDATE session SET directory = ? WHERE directory = ?", [process.env.NEW, process.env.OLD]);
+'`
+
+const opencodeUsage = `SESSION=$1 ` + opencodeDatabase + `
 console.log(JSON.stringify(db.query(` + "`" + `
   WITH RECURSIVE family(id) AS (SELECT ? UNION SELECT session.id FROM session JOIN family ON parent_id = family.id)
   SELECT total(tokens_input) AS inputTokens, total(tokens_output + tokens_reasoning) AS outputTokens,

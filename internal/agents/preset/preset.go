@@ -33,6 +33,10 @@ type Agent struct {
 	// It is a shell script that runs once the agent has ended, with the ACP
 	// session's id in $1, and prints the session's total so far as a [contract.Usage].
 	SessionUsage string
+	// Relocate is for an agent that ties its sessions to paths. It is a shell script that runs before the agent if the home or
+	// the working directory has another path than in the last turn, as after a move. It gets the old working directory
+	// in $1, and the new one in $2.
+	Relocate string
 	// CommandEnd is for an agent that says only in the text of a tool call how its command ended.
 	// It gets that text, and whether the agent counts the call as failed.
 	CommandEnd func(report string, failed bool) CommandEnd
