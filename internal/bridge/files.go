@@ -105,8 +105,8 @@ func badParameter(name, rule string) error {
 	return contract.Errorf(contract.InvalidArgument, "%s must be %s", name, rule).WithField(name)
 }
 
-// beginTransfer validates a request for a file, and returns its environment. That must be running, on a provider that
-// can stream files.
+// beginTransfer validates a request for a file, and returns its environment, which it wakes if need be.
+// The provider must be able to stream files.
 func (b *bridge) beginTransfer(
 	ctx context.Context, r *http.Request, tenant string, upload contract.Upload,
 ) (model.Environment, workercall.Transfer, error) {
@@ -173,10 +173,12 @@ func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Requ
 	if err != nil {
 		return err
 	}
-	env, transfer, err := b.beginTransfer(ctx, r, tenant, upload)
+	_, transfer, err := b.beginTransfer(ctx, r, tenant, upload)
 	if err != nil {
 		return err
 	}
+	// A wake may have outlasted the server's deadline, and the first read of the body may have to write "100 Continue".
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(ioTimeout))
 	defer b.endTransfer(ctx, transfer)
 	var body io.Reader = steadyBody{w, r}
 	if upload.Unpack {
@@ -185,6 +187,11 @@ func (b *bridge) upload(ctx context.Context, w http.ResponseWriter, r *http.Requ
 		body = checked
 	}
 	if transfer.Object, err = b.db.Transfers.Put(ctx, transfer.Object.Owner, body, limit); err != nil {
+		return err
+	}
+	// While the body came, the environment may have stopped or moved.
+	env, err := b.steps.Gate.UseByID(ctx, tenant, transfer.EnvironmentID)
+	if err != nil {
 		return err
 	}
 	if _, err := b.workers.Transfer(ctx, env, workercall.Upload, transfer); err != nil {

@@ -26,8 +26,15 @@ const exchanges = `provider.list {}
 	env.write {ENV,"path":"a","content":""}
 	env.read {ENV,"path":"a"}
 	env.exec {ENV,"command":"true"}
-	turn.start {ENV,"turn":{"parts":[{"type":"text","text":"true"}]}}
+	env.files {ENV}
 	turn.get {RUN}
+	snapshot.list {ENV}
+	env.diff {ENV,RUN}
+	env.restore {ENV,"snapshotId":<turn.get result snapshotId>}
+	env.stop {ENV}
+	env.wake {ENV}
+	env.move {ENV,"provider":"local"}
+	turn.start {ENV,"turn":{"parts":[{"type":"text","text":"true"}]}}
 	turn.list {ENV}
 	turn.events {RUN}
 	turn.cancel {RUN}
@@ -90,7 +97,7 @@ func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 	exact, env, branched := m.ExactInput(t), m.NewEnvironment(t), m.NewEnvironment(t)
 	exact.Metadata = []byte("{}")
 	source, _ := m.Ran(t, branched, "true")
-	run := m.Start(t, env, contract.TurnInput{Prompt: "echo out; echo err >&2; exit 1"})
+	run := m.Start(t, env, contract.TurnInput{Prompt: "echo out | tee made; echo err >&2; exit 1"})
 	m.Finish(t, run)
 	names := strings.NewReplacer("ENV", `"environmentId":"`+env+`"`, "RUN", `"runId":"`+run+`"`,
 		"SOURCE", string(jsonx.MustMarshal(source)), "EXACTINPUT", string(jsonx.MustMarshal(exact)), "IMAGE", `"`+exact.Image+`"`,

@@ -35,7 +35,7 @@ export const shortId = (id: string) => id.slice(0, 12);
 
 const tones: Record<string, string> = {
   running: "good", completed: "good", pending: "busy", provisioning: "busy", queued: "busy", starting: "busy", destroying: "busy",
-  failed: "bad", unknown: "bad", error: "bad",
+  stopping: "busy", waking: "busy", failed: "bad", unknown: "bad", error: "bad",
 };
 
 export const badge = (status: string) => h("span", `badge ${tones[status] ?? "muted"}`, status);

@@ -1,9 +1,9 @@
-import type { Environment, LifecycleEvent, Turn } from "@agentmesh/client";
+import type { CallOptions, Environment, LifecycleEvent, Turn } from "@agentmesh/client";
 import { composer } from "./composer.ts";
 import {
   attempt, badge, batched, button, dialog, facts, fill, h, problem, shortId, time, turnPath, unlessDenied, type Page,
 } from "./dom.ts";
-import { hasEnded } from "./environments.ts";
+import { endOf, hasEnded, takesWork } from "./environments.ts";
 import { loadAndWatch } from "./live.ts";
 import { sendUntil } from "./notice.ts";
 import { Table } from "./table.ts";
@@ -24,20 +24,26 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   const failure = problem();
   const input = composer(page, first);
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
-  const provider = providers?.find(({ name }) => name === first.provider);
-  const hasTerminals = !first.exact && provider?.capabilities.interactiveTerminal;
   const terminal = newTerminalButton(page, environmentId, report);
   const terminals = h("div", { class: "stack", hidden: "" });
-  const keep = () =>
-    sendUntil(page.signal, "Keep for 1 h", (options) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options));
-  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show((await keep()).environment)));
+  const action = (label: string, send: (options: CallOptions) => Promise<unknown>) =>
+    button(label, "", (self) =>
+      attempt(self, report, async () => {
+        await sendUntil(page.signal, label, send);
+        show(await get());
+      }),
+    );
+  const extend = action("Keep for 1 h", (options) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options));
+  const stop = action("Stop", (options) => mesh.stop(environmentId, options));
+  const wake = action("Wake", (options) => mesh.wake(environmentId, options));
+  const asleep = h("p", "muted", "It runs nothing, and keeps its files. A turn or a terminal wakes it.");
   const destroy = button("Destroy", "danger", () => {
-    const action = async (signal: AbortSignal) => {
+    const send = async (signal: AbortSignal) => {
       const { environment } = await sendUntil(signal, "Destroy", (options) => mesh.call("env.destroy", { environmentId }, options));
       show(environment);
     };
-    const warning = h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept.");
-    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, warning);
+    const warning = h("p", {}, "Its files and snapshots are deleted, and its open turns cancelled. Their logs are kept for a time.");
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), send, warning);
   });
 
   function show(e: Environment): void {
@@ -46,14 +52,20 @@ export async function environmentPage(page: Page, environmentId: string): Promis
     fill(
       details,
       facts({
-        Id: h("code", {}, e.id), Provider: e.provider, Backend: e.backend, Created: time(e.createdAt),
-        Expires: !e.endedAt && time(e.expiresAt), Ended: time(e.endedAt), Reason: e.reason, "Billing owner": e.billingOwner,
+        Id: h("code", {}, e.id), Key: e.idempotencyKey, Provider: e.provider, Backend: e.backend, Created: time(e.createdAt),
+        "Last used": time(e.lastUsedAt), "Stops after": e.idleMs !== undefined && `${lengthOf(e.idleMs)} without use`,
+        [e.endedAt ? "Ended" : "Expires"]: endOf(e), Reason: e.reason?.replaceAll("_", " "),
+        "Restored from": e.restoredFrom && h("code", {}, e.restoredFrom), "Billing owner": e.billingOwner,
       }),
       e.metadata && facts({ Metadata: h("pre", {}, JSON.stringify(e.metadata, null, 2)) }),
     );
-    input.hidden = extend.hidden = e.status !== "running" || Boolean(e.exact);
+    const hasTerminals = providers?.find(({ name }) => name === e.provider)?.capabilities.interactiveTerminal;
+    input.hidden = !takesWork(e);
+    extend.hidden = input.hidden || (e.status !== "running" && !e.expiresAt);
+    stop.hidden = e.status !== "running" || !e.idleMs;
+    wake.hidden = asleep.hidden = e.status !== "stopped";
     terminal.hidden = input.hidden || !hasTerminals;
-    terminals.hidden ||= terminal.hidden;
+    terminals.hidden ||= terminal.hidden || e.status !== "running";
     destroy.hidden = hasEnded(e) || e.status === "destroying";
   }
 
@@ -62,8 +74,8 @@ export async function environmentPage(page: Page, environmentId: string): Promis
   const back = h("a", { href: "#/environments" }, "Environments");
   page.show(
     title,
-    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
-    report, failure, details, input, terminals, h("h2", {}, "Turns"), turns.table.element,
+    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, stop, wake, destroy),
+    report, failure, asleep, details, input, terminals, h("h2", {}, "Turns"), turns.table.element,
   );
   // The page is still useful without the terminals, which cannot be listed while the sandbox's worker is away.
   if (!terminal.hidden) listTerminals(page, environmentId, terminals).catch(() => undefined);
@@ -78,6 +90,11 @@ export async function environmentPage(page: Page, environmentId: string): Promis
       turns.note(await mesh.call("turn.get", { runId: event.data.controlRef.runId }, page));
     }
   });
+}
+
+function lengthOf(ms: number): string {
+  if (ms % hourMs === 0) return `${ms / hourMs} h`;
+  return ms % 60_000 === 0 ? `${ms / 60_000} min` : `${ms / 1000} s`;
 }
 
 class TurnTable {

@@ -8,13 +8,22 @@ const maxRows = 200;
 
 export const hasEnded = ({ status }: Environment) => status === "destroyed" || status === "expired" || status === "failed";
 
+/** Reports whether an environment takes work, if need be by waking. */
+export const takesWork = ({ status, exact }: Environment) => !exact && ["running", "stopping", "stopped", "waking"].includes(status);
+
+/** Returns when an environment ended, or will. One that has failed or is being destroyed has no such time. */
+export function endOf(e: Environment): Child {
+  const at = e.endedAt ?? e.expiresAt;
+  return at ? time(at) : !hasEnded(e) && e.status !== "destroying" && h("span", "muted", "never");
+}
+
 function searchText(e: Environment): string {
-  return [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
+  return [e.id, e.name, e.idempotencyKey, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
 }
 
 function cellsOf(e: Environment): Child[] {
   const link = h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id));
-  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)];
+  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.lastUsedAt), endOf(e)];
 }
 
 function noteFor(total: number, matching: number): string | false {
@@ -30,7 +39,7 @@ export async function environmentsPage(page: Page): Promise<void> {
   const scopes = [h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only")];
   const scope = h("select", { "aria-label": "Show" }, ...scopes);
   const create = button("New environment", "primary", (self) => attempt(self, report, () => openCreateDialog(page)));
-  const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Ends"]);
+  const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Last used", "Ends"]);
   create.ariaKeyShortcuts = "n";
   page.show("Environments", h("div", "row", h("h1", "grow", "Environments"), search, scope, create), report, table.element);
 

@@ -10,7 +10,7 @@ const recentEvents = 8;
 export async function overviewPage(page: Page): Promise<void> {
   const depth = new Chart("Queue depth", "1 min", "last");
   const turns = new Chart("Turns ended, by minute", "30 min", "total");
-  const creates = new Chart("Environments made, by minute", "30 min", "total");
+  const creates = new Chart("Environments made or woken, by minute", "30 min", "total");
   const providers = new Table("Providers", ["Provider", "Workers", "Waiting", "Active", "Guarantee", "Backends"]);
   const activity = new Table("Recent activity", ["Time", "What", "Status", "Provider"]);
   page.show(

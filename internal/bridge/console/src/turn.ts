@@ -3,6 +3,7 @@ import { composer } from "./composer.ts";
 import {
   attempt, badge, batched, button, environmentPath, fill, h, problem, shortId, time, unlessDenied, type Page,
 } from "./dom.ts";
+import { takesWork } from "./environments.ts";
 import { sendUntil } from "./notice.ts";
 import { Transcript } from "./transcript.ts";
 
@@ -29,7 +30,7 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
   const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
-  fill(outcome, turn.status === "queued" ? "Waiting for a worker, or for the turn before it in its session…" : "Working…");
+  fill(outcome, turn.status === "queued" ? "Waiting for its sandbox, or for the turn before it in its session…" : "Working…");
   const title = h("h1", { title: runId }, `Turn ${shortId(runId)}`);
   page.show(
     `Turn ${shortId(runId)}`,
@@ -52,7 +53,7 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
     }
     keepAtEnd();
   }
-  if (environment?.status === "running") card.after(composer(page, environment, sessionId));
+  if (environment && takesWork(environment)) card.after(composer(page, environment, sessionId));
 }
 
 function unlessOutOfReach(error: unknown): undefined {

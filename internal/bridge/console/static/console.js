@@ -741,6 +741,8 @@ var tones = {
   queued: "busy",
   starting: "busy",
   destroying: "busy",
+  stopping: "busy",
+  waking: "busy",
   failed: "bad",
   unknown: "bad",
   error: "bad"
@@ -943,12 +945,17 @@ var Table = class {
 // internal/bridge/console/src/environments.ts
 var maxRows = 200;
 var hasEnded = ({ status }) => status === "destroyed" || status === "expired" || status === "failed";
+var takesWork = ({ status, exact }) => !exact && ["running", "stopping", "stopped", "waking"].includes(status);
+function endOf(e) {
+  const at = e.endedAt ?? e.expiresAt;
+  return at ? time(at) : !hasEnded(e) && e.status !== "destroying" && h("span", "muted", "never");
+}
 function searchText(e) {
-  return [e.id, e.name, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
+  return [e.id, e.name, e.idempotencyKey, e.status, e.provider, e.backend, JSON.stringify(e.metadata)].join("\n").toLowerCase();
 }
 function cellsOf(e) {
   const link = h("a", { href: environmentPath(e.id) }, e.name || shortId(e.id));
-  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.endedAt ?? e.expiresAt)];
+  return [link, badge(e.status), e.provider, e.backend, time(e.createdAt), time(e.lastUsedAt), endOf(e)];
 }
 function noteFor(total2, matching) {
   if (total2 === 0) return "No environments yet. Create one here, or with: agentmesh env create --key demo";
@@ -962,7 +969,7 @@ async function environmentsPage(page) {
   const scopes = [h("option", { value: "all" }, "All"), h("option", { value: "live" }, "Live only")];
   const scope = h("select", { "aria-label": "Show" }, ...scopes);
   const create = button("New environment", "primary", (self) => attempt(self, report, () => openCreateDialog(page)));
-  const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Ends"]);
+  const table = new Table("Environments", ["Environment", "Status", "Provider", "Backend", "Created", "Last used", "Ends"]);
   create.ariaKeyShortcuts = "n";
   page.show("Environments", h("div", "row", h("h1", "grow", "Environments"), search, scope, create), report, table.element);
   const changed = batched(() => {
@@ -1302,7 +1309,7 @@ async function turnPage(page, runId) {
   const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
-  fill(outcome, turn.status === "queued" ? "Waiting for a worker, or for the turn before it in its session\u2026" : "Working\u2026");
+  fill(outcome, turn.status === "queued" ? "Waiting for its sandbox, or for the turn before it in its session\u2026" : "Working\u2026");
   const title = h("h1", { title: runId }, `Turn ${shortId(runId)}`);
   page.show(
     `Turn ${shortId(runId)}`,
@@ -1324,7 +1331,7 @@ async function turnPage(page, runId) {
     }
     keepAtEnd();
   }
-  if (environment?.status === "running") card.after(composer(page, environment, sessionId));
+  if (environment && takesWork(environment)) card.after(composer(page, environment, sessionId));
 }
 function unlessOutOfReach(error) {
   return error instanceof MeshError && error.code === "not_found" ? void 0 : unlessDenied(error);
@@ -1363,19 +1370,27 @@ async function environmentPage(page, environmentId) {
   const failure = problem();
   const input = composer(page, first);
   const providers = (await mesh.call("provider.list", {}, page).catch(unlessDenied))?.providers;
-  const provider = providers?.find(({ name }) => name === first.provider);
-  const hasTerminals = !first.exact && provider?.capabilities.interactiveTerminal;
   const terminal = newTerminalButton(page, environmentId, report);
   const terminals = h("div", { class: "stack", hidden: "" });
-  const keep = () => sendUntil(page.signal, "Keep for 1 h", (options2) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options2));
-  const extend = button("Keep for 1 h", "", (self) => attempt(self, report, async () => show2((await keep()).environment)));
+  const action = (label, send) => button(
+    label,
+    "",
+    (self) => attempt(self, report, async () => {
+      await sendUntil(page.signal, label, send);
+      show2(await get());
+    })
+  );
+  const extend = action("Keep for 1 h", (options2) => mesh.call("env.extend", { environmentId, ttlMs: hourMs }, options2));
+  const stop = action("Stop", (options2) => mesh.stop(environmentId, options2));
+  const wake = action("Wake", (options2) => mesh.wake(environmentId, options2));
+  const asleep = h("p", "muted", "It runs nothing, and keeps its files. A turn or a terminal wakes it.");
   const destroy = button("Destroy", "danger", () => {
-    const action = async (signal) => {
+    const send = async (signal) => {
       const { environment } = await sendUntil(signal, "Destroy", (options2) => mesh.call("env.destroy", { environmentId }, options2));
       show2(environment);
     };
-    const warning = h("p", {}, "Its files are deleted and its open turns cancelled. Their logs are kept.");
-    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), action, warning);
+    const warning = h("p", {}, "Its files and snapshots are deleted, and its open turns cancelled. Their logs are kept for a time.");
+    dialog(page, `Destroy ${title}?`, h("button", "danger", "Destroy"), send, warning);
   });
   function show2(e) {
     fill(status, badge(e.status));
@@ -1384,19 +1399,26 @@ async function environmentPage(page, environmentId) {
       details,
       facts({
         Id: h("code", {}, e.id),
+        Key: e.idempotencyKey,
         Provider: e.provider,
         Backend: e.backend,
         Created: time(e.createdAt),
-        Expires: !e.endedAt && time(e.expiresAt),
-        Ended: time(e.endedAt),
-        Reason: e.reason,
+        "Last used": time(e.lastUsedAt),
+        "Stops after": e.idleMs !== void 0 && `${lengthOf(e.idleMs)} without use`,
+        [e.endedAt ? "Ended" : "Expires"]: endOf(e),
+        Reason: e.reason?.replaceAll("_", " "),
+        "Restored from": e.restoredFrom && h("code", {}, e.restoredFrom),
         "Billing owner": e.billingOwner
       }),
       e.metadata && facts({ Metadata: h("pre", {}, JSON.stringify(e.metadata, null, 2)) })
     );
-    input.hidden = extend.hidden = e.status !== "running" || Boolean(e.exact);
+    const hasTerminals = providers?.find(({ name }) => name === e.provider)?.capabilities.interactiveTerminal;
+    input.hidden = !takesWork(e);
+    extend.hidden = input.hidden || e.status !== "running" && !e.expiresAt;
+    stop.hidden = e.status !== "running" || !e.idleMs;
+    wake.hidden = asleep.hidden = e.status !== "stopped";
     terminal.hidden = input.hidden || !hasTerminals;
-    terminals.hidden ||= terminal.hidden;
+    terminals.hidden ||= terminal.hidden || e.status !== "running";
     destroy.hidden = hasEnded(e) || e.status === "destroying";
   }
   const turns = new TurnTable();
@@ -1404,9 +1426,10 @@ async function environmentPage(page, environmentId) {
   const back = h("a", { href: "#/environments" }, "Environments");
   page.show(
     title,
-    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, destroy),
+    h("div", "row", back, "/", h("h1", {}, title), status, h("span", "grow"), terminal, extend, stop, wake, destroy),
     report,
     failure,
+    asleep,
     details,
     input,
     terminals,
@@ -1424,6 +1447,10 @@ async function environmentPage(page, environmentId) {
       turns.note(await mesh.call("turn.get", { runId: event.data.controlRef.runId }, page));
     }
   });
+}
+function lengthOf(ms) {
+  if (ms % hourMs === 0) return `${ms / hourMs} h`;
+  return ms % 6e4 === 0 ? `${ms / 6e4} min` : `${ms / 1e3} s`;
 }
 var TurnTable = class {
   table = new Table("Turns", ["Turn", "Status", "Started", "Ended"]);
@@ -1496,7 +1523,7 @@ var recentEvents = 8;
 async function overviewPage(page) {
   const depth = new Chart("Queue depth", "1 min", "last");
   const turns = new Chart("Turns ended, by minute", "30 min", "total");
-  const creates = new Chart("Environments made, by minute", "30 min", "total");
+  const creates = new Chart("Environments made or woken, by minute", "30 min", "total");
   const providers = new Table("Providers", ["Provider", "Workers", "Waiting", "Active", "Guarantee", "Backends"]);
   const activity = new Table("Recent activity", ["Time", "What", "Status", "Provider"]);
   page.show(
