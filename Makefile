@@ -1,5 +1,6 @@
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
 NATS_CLI      := .tools/nats-v0.5.0/nats
+SEAWEEDFS     := .tools/seaweedfs-4.18/bin/weed
 AGENTS        := .tools/agents
 NODE_MODULES  := node_modules/.package-lock.json
 
@@ -38,13 +39,13 @@ test-integration: ## Run them again with the race detector, and the slow tests t
 	$(GO_TEST) -tags integration $(RACE) $(WITH_RACE)
 	$(GO_TEST) -tags integration $(WITHOUT_RACE)
 
-e2e-tools: build $(NATS_CLI) $(NODE_MODULES) ## Install the nats CLI and the agents into .tools/
+e2e-tools: build $(NATS_CLI) $(SEAWEEDFS) $(NODE_MODULES) ## Install the nats CLI, SeaweedFS and the agents into .tools/
 	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
 	npm run --silent build -w sdk/typescript
-	PATH="$(abspath $(dir $(NATS_CLI))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
-		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote ./internal/snapshot/diff
+	PATH="$(abspath $(dir $(NATS_CLI))):$(abspath $(dir $(SEAWEEDFS))):$$PATH" AGENTMESH_TEST_AGENTS="$(abspath $(AGENTS))" \
+		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote ./internal/snapshot ./internal/snapshot/diff
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
 lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting and lint; golangci-lint includes go vet
@@ -88,3 +89,6 @@ $(GOLANGCI_LINT):
 
 $(NATS_CLI):
 	GOBIN="$(abspath $(@D))" go install github.com/nats-io/natscli/nats@v0.5.0
+
+$(SEAWEEDFS):
+	micromamba create -q -y -p "$(abspath $(@D)/..)" -c conda-forge seaweedfs=4.18

@@ -10,7 +10,7 @@ import (
 
 // Check reads back everything that the kept snapshots use. It returns ErrDamaged if something is missing or damaged.
 func (t Timeline) Check(ctx context.Context) error {
-	seat, err := t.store.room.enter(ctx)
+	seat, err := t.store.room.enter(ctx, t.tenant)
 	if err != nil {
 		return err
 	}
@@ -96,10 +96,8 @@ func (c checker) readAll(ctx context.Context, w *walker, used usage) error {
 		for _, each := range parts {
 			used.add(each.ref)
 		}
-		group.Go(func() error {
-			_, err := c.vault.pieces(ctx, parts)
-			return err
-		})
+		// The seal proves that a chunk is as it was written, so it need not be decompressed.
+		group.Go(func() error { return c.vault.eachEncoded(ctx, chunksOf(parts), func(int, []byte) error { return nil }) })
 		return ctx.Err()
 	})
 	if failure := group.Wait(); failure != nil {

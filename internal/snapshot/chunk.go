@@ -135,24 +135,39 @@ func compress(buffer, plain []byte) []byte {
 	return buffer
 }
 
-// open returns the content of a stored chunk. It appends to a buffer if the chunk is compressed.
-func (v vault) open(r ref, sealed, buffer []byte) ([]byte, error) {
+// unseal returns a stored chunk in its encoded form.
+func (v vault) unseal(r ref, sealed []byte) ([]byte, error) {
 	encoded, err := v.keyring.Open(sealKey(r.Sum), sealed)
 	if err != nil || len(encoded) == 0 {
 		return nil, fmt.Errorf("%w: the chunk at byte %d of the pack %s does not open", ErrDamaged, r.Offset, r.Pack)
 	}
+	return encoded, nil
+}
+
+func decompress(encoded []byte) ([]byte, error) {
 	switch encoded[0] {
 	case encodedPlain:
 		return encoded[1:], nil
 	case encodedZstd:
-		return decompressor().DecodeAll(encoded[1:], buffer)
+		return decompressor().DecodeAll(encoded[1:], nil)
 	default:
 		return nil, kv.ErrNewerFormat
 	}
 }
 
-// fetch returns the contents of chunks, in the order of refs. Chunks that lie close together are read with one call.
+// fetch returns the contents of chunks, in the order of refs.
 func (v vault) fetch(ctx context.Context, refs []ref) ([][]byte, error) {
+	chunks := make([][]byte, len(refs))
+	err := v.eachEncoded(ctx, refs, func(i int, encoded []byte) (err error) {
+		chunks[i], err = decompress(encoded)
+		return err
+	})
+	return chunks, err
+}
+
+// eachEncoded reads and unseals chunks, and visits them in any order and in parallel. Chunks that lie close together
+// are read with one call.
+func (v vault) eachEncoded(ctx context.Context, refs []ref, visit func(i int, encoded []byte) error) error {
 	order := make([]int, len(refs))
 	for i := range order {
 		order[i] = i
@@ -160,7 +175,6 @@ func (v vault) fetch(ctx context.Context, refs []ref) ([][]byte, error) {
 	slices.SortFunc(order, func(a, b int) int {
 		return cmp.Or(strings.Compare(refs[a].Pack, refs[b].Pack), cmp.Compare(refs[a].Offset, refs[b].Offset))
 	})
-	chunks := make([][]byte, len(refs))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelCalls)
 	for len(order) > 0 {
@@ -170,15 +184,15 @@ func (v vault) fetch(ctx context.Context, refs []ref) ([][]byte, error) {
 		}
 		run := order[:count]
 		order = order[count:]
-		group.Go(func() error { return v.fetchRun(ctx, refs, run, chunks) })
+		group.Go(func() error { return v.fetchRun(ctx, refs, run, visit) })
 	}
-	return chunks, group.Wait()
+	return group.Wait()
 }
 
 func isNear(a, b ref) bool { return a.Pack == b.Pack && int64(b.Offset)-a.end() <= maxGap }
 
-// fetchRun reads the chunks that have some indexes in refs, and puts them at the same indexes of chunks.
-func (v vault) fetchRun(ctx context.Context, refs []ref, run []int, chunks [][]byte) error {
+// fetchRun reads the chunks that have some indexes in refs.
+func (v vault) fetchRun(ctx context.Context, refs []ref, run []int, visit func(int, []byte) error) error {
 	first, last := refs[run[0]], refs[run[len(run)-1]]
 	stored := make([]byte, last.end()-int64(first.Offset))
 	err := v.blobs.Get(ctx, first.Pack, int64(first.Offset), stored)
@@ -189,7 +203,11 @@ func (v vault) fetchRun(ctx context.Context, refs []ref, run []int, chunks [][]b
 		return err
 	}
 	for _, i := range run {
-		if chunks[i], err = v.open(refs[i], stored[refs[i].Offset-first.Offset:][:refs[i].Length], nil); err != nil {
+		encoded, err := v.unseal(refs[i], stored[refs[i].Offset-first.Offset:][:refs[i].Length])
+		if err == nil {
+			err = visit(i, encoded)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -10,9 +10,9 @@ import (
 
 const (
 	// batchBytes is how much content is fetched in one step.
-	batchBytes = 2 << 20
+	batchBytes = 4 << 20
 	// batchesAhead is how many steps a bulk read is ahead of its consumer.
-	batchesAhead = 4
+	batchesAhead = 3
 )
 
 // walker goes through the chunks of some files in order, and reads their lists on the way.
@@ -101,14 +101,19 @@ type piece struct {
 	hole int64
 }
 
-func (v vault) pieces(ctx context.Context, parts []part) ([]piece, error) {
+// chunksOf leaves out the holes.
+func chunksOf(parts []part) []ref {
 	refs := make([]ref, 0, len(parts))
 	for _, each := range parts {
 		if !each.isZero() {
 			refs = append(refs, each.ref)
 		}
 	}
-	chunks, err := v.fetch(ctx, refs)
+	return refs
+}
+
+func (v vault) pieces(ctx context.Context, parts []part) ([]piece, error) {
+	chunks, err := v.fetch(ctx, chunksOf(parts))
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"hash"
 	"io"
@@ -53,6 +54,9 @@ func (c *cutter) open(file io.Reader) ([]byte, error) {
 func (c *cutter) fill(file io.Reader) error {
 	if c.atEnd || c.end-c.start >= maxChunkBytes {
 		return nil
+	}
+	if c.ctx.Err() != nil {
+		return context.Cause(c.ctx)
 	}
 	c.start, c.end = 0, copy(c.window, c.window[c.start:c.end])
 	for c.end < len(c.window) {

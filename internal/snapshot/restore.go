@@ -19,7 +19,7 @@ import (
 // If keep is not nil, the snapshot's paths that it rejects are treated as absent, with all below them, and nothing in the
 // sandbox's home is removed for being absent. That is for templates.
 func (t Timeline) Restore(ctx context.Context, files Files, id string, keep func(path string) bool) error {
-	seat, err := t.store.room.enter(ctx)
+	seat, err := t.store.room.enter(ctx, t.tenant)
 	if err != nil {
 		return err
 	}

@@ -23,28 +23,44 @@ const (
 	sizes
 
 	manyEntries, hugeEntries = 2_000, 100_000
-	bulkBytes                = 1 << 20
+	bulkBytes                = 2 << 20
 )
+
+// seatsPerTenant is how many operations of one tenant may be in each class at once. A process allows twice as many in all,
+// so no tenant can hold up the others with slow sandboxes or huge files.
+var seatsPerTenant = [sizes]int64{small: 128, large: 8, huge: 1, bulk: 4}
 
 // room bounds the memory of a process, by the number of operations that may be in each class at once.
 // An operation enters the classes in their order as it finds that it needs them, so none can wait for another in a circle.
-// Small ones never wait for large ones to finish, unless those are so many that they fill the first class as well.
-type room [sizes]*semaphore.Weighted
-
-func newRoom() *room {
-	return &room{
-		small: semaphore.NewWeighted(128), large: semaphore.NewWeighted(8), huge: semaphore.NewWeighted(1), bulk: semaphore.NewWeighted(4),
-	}
+type room struct {
+	all     *classes
+	tenants sync.Map
 }
+
+type classes [sizes]*semaphore.Weighted
+
+func newClasses(tenants int64) *classes {
+	var c classes
+	for class, seats := range seatsPerTenant {
+		c[class] = semaphore.NewWeighted(tenants * seats)
+	}
+	return &c
+}
+
+func newRoom() *room { return &room{all: newClasses(2)} }
 
 // seat is the classes that one operation is in.
 type seat struct {
-	room *room
-	in   [sizes]bool
+	tenant, all *classes
+	in          [sizes]bool
 }
 
-func (r *room) enter(ctx context.Context) (*seat, error) {
-	s := &seat{room: r}
+func (r *room) enter(ctx context.Context, tenant string) (*seat, error) {
+	own, found := r.tenants.Load(tenant)
+	if !found {
+		own, _ = r.tenants.LoadOrStore(tenant, newClasses(1))
+	}
+	s := &seat{tenant: own.(*classes), all: r.all}
 	return s, s.need(ctx, small)
 }
 
@@ -55,9 +71,15 @@ func (s *seat) need(ctx context.Context, class size) error {
 	for later := class + 1; later < sizes; later++ {
 		s.leaveClass(later) // Waiting while in a later class could close a circle.
 	}
-	err := s.room[class].Acquire(ctx, 1)
-	s.in[class] = err == nil
-	return err
+	if err := s.tenant[class].Acquire(ctx, 1); err != nil {
+		return err
+	}
+	if err := s.all[class].Acquire(ctx, 1); err != nil {
+		s.tenant[class].Release(1)
+		return err
+	}
+	s.in[class] = true
+	return nil
 }
 
 // needEntries enters the classes for a number of entries.
@@ -74,7 +96,8 @@ func (s *seat) needEntries(ctx context.Context, count int) error {
 func (s *seat) leaveClass(class size) {
 	if s.in[class] {
 		s.in[class] = false
-		s.room[class].Release(1)
+		s.all[class].Release(1)
+		s.tenant[class].Release(1)
 	}
 }
 

@@ -40,17 +40,13 @@ func (t Timeline) Share(ctx context.Context, from Timeline, id string, listed bo
 			return err
 		}
 		snapshot.Hidden = !listed
-		attemptID := newAttemptID()
-		if err = t.share(ctx, attemptID, from, snapshot); err != nil {
-			t.abandon(ctx, attemptID, err)
-		}
-		return err
+		return t.share(ctx, from, snapshot)
 	})
 }
 
 // share writes its holds first, and then sees that the source still has the snapshot. So at every moment one of the two
 // keeps the packs.
-func (t Timeline) share(ctx context.Context, attemptID string, from Timeline, snapshot kept) error {
+func (t Timeline) share(ctx context.Context, from Timeline, snapshot kept) error {
 	top, err := t.vault().root(ctx, snapshot.State.Root)
 	if errors.Is(err, ErrDamaged) {
 		err = errors.Join(from.stillHas(ctx, snapshot), err)
@@ -58,7 +54,7 @@ func (t Timeline) share(ctx context.Context, attemptID string, from Timeline, sn
 	if err != nil {
 		return err
 	}
-	holds, err := t.hold(ctx, attemptID, top.packs)
+	attemptID, holds, err := t.hold(ctx, top.packs)
 	if err == nil {
 		err = from.stillHas(ctx, snapshot)
 	}
@@ -70,34 +66,34 @@ func (t Timeline) share(ctx context.Context, attemptID string, from Timeline, sn
 			_ = t.release(ctx, each.Loan) // If this fails, a sweep of the origin sees that the hold does not count.
 		}
 	}
+	if err != nil {
+		t.abandon(ctx, attemptID, err)
+	}
 	return err
 }
 
 // hold begins an attempt, and writes a hold for each origin of the packs.
-func (t Timeline) hold(ctx context.Context, attemptID string, packs usage) (map[string]hold, error) {
-	holds := map[string]hold{}
+func (t Timeline) hold(ctx context.Context, packs usage) (attemptID string, holds []hold, _ error) {
+	byOrigin := map[string][]string{}
 	for pack := range packs {
-		origin := originOf(pack)
-		holds[origin] = hold{Holder: t.name, Loan: loan{Origin: origin, Attempt: attemptID}, Packs: append(holds[origin].Packs, pack)}
+		byOrigin[originOf(pack)] = append(byOrigin[originOf(pack)], pack)
 	}
 	err := t.change(ctx, func(r *record) error {
+		// Each run has a new id. An earlier one may have been stored and given up, and its loans may be on their way out.
+		attemptID, holds = newAttemptID(), nil
 		r.begin(attempt{ID: attemptID})
-		for _, each := range holds {
-			if !slices.Contains(r.Loans, each.Loan) {
-				r.Loans = append(r.Loans, each.Loan)
-			}
+		for origin, held := range byOrigin {
+			l := loan{Origin: origin, Attempt: attemptID}
+			r.Loans, holds = append(r.Loans, l), append(holds, hold{Holder: t.name, Loan: l, Packs: held})
 		}
 		return nil
 	})
-	if err != nil {
-		return nil, err
-	}
 	for _, each := range holds {
-		if err := t.store.holds.Put(ctx, each.Loan.key(), each); err != nil {
-			return holds, err
+		if err == nil {
+			err = t.store.holds.Put(ctx, each.Loan.key(), each)
 		}
 	}
-	return holds, nil
+	return attemptID, holds, err
 }
 
 // stillHas returns errOvertaken if a snapshot has been pruned, or has been given another manifest.

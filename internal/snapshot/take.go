@@ -42,7 +42,7 @@ func (t Timeline) Take(ctx context.Context, files Files, taking Taking) (contrac
 		return contract.Snapshot{}, err
 	}
 	defer done()
-	seat, err := t.store.room.enter(ctx)
+	seat, err := t.store.room.enter(ctx, t.tenant)
 	if err != nil {
 		return contract.Snapshot{}, err
 	}

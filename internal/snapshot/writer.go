@@ -147,8 +147,8 @@ func (l *lane) store(name sum, plain []byte) (ref, error) {
 
 // makeRoom gives a pack that turns out not to be small its whole buffer at once.
 func (l *lane) makeRoom(length int) {
-	const smallPack, wholePack = 256 << 10, packBytes + 2*maxChunkBytes
-	if len(l.buffer)+length > smallPack && cap(l.buffer) < wholePack {
+	const wholePack = packBytes + 2*maxChunkBytes
+	if len(l.buffer)+length > bulkBytes && cap(l.buffer) < wholePack {
 		l.buffer = append(make([]byte, 0, wholePack), l.buffer...)
 	}
 }
@@ -160,8 +160,7 @@ func (l *lane) flush() {
 	}
 	pack, data := l.pack, l.buffer
 	l.uploads.Go(func() error {
-		err := l.vault.blobs.Put(l.ctx, pack, data)
-		if err != nil {
+		if err := l.vault.blobs.Put(l.ctx, pack, data); err != nil {
 			return err
 		}
 		select {

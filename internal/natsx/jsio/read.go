@@ -39,10 +39,29 @@ func (s Stream) LastSince(ctx context.Context, subject string, known uint64) (Me
 	return s.Last(ctx, subject)
 }
 
+// Only returns the message of a subject that is written once, from any replica that has it. It suits large messages:
+// it waits longer than LastSince before it asks the leader to send the message as well.
+func (s Stream) Only(ctx context.Context, subject string) (Message, error) {
+	leave, err := enterShare(ctx)
+	if err != nil {
+		return Message{}, err
+	}
+	message, ok := s.directGet(ctx, s.name+"."+subject, nil, attemptTimeout)
+	leave()
+	if ok {
+		return message, nil
+	}
+	return s.Last(ctx, subject)
+}
+
 // askReplicaForOne makes a direct get. It gives no reason for a failure, because only the leader can say that there is
 // no message.
 func (s Stream) askReplicaForOne(ctx context.Context, target string, request []byte) (_ Message, ok bool) {
-	ctx, cancel := context.WithTimeout(ctx, replicaTimeout)
+	return s.directGet(ctx, target, request, replicaTimeout)
+}
+
+func (s Stream) directGet(ctx context.Context, target string, request []byte, timeout time.Duration) (_ Message, ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	reply, err := s.js.Conn().RequestWithContext(ctx, "$JS.API.DIRECT.GET."+target, request)
 	if err != nil {

@@ -26,6 +26,8 @@ const (
 	subjectPrefix = "agentmesh.blob."
 	// pageBytes is the size of the messages that a blob is cut into. It is part of the stored format.
 	pageBytes = 256 << 10
+	// pagesInFlight bounds what a process has on its way, so that its leases and logs never queue behind much.
+	pagesInFlight = 8
 )
 
 // JetStream keeps each page of a blob on a subject of its own, so that any range can be read without a consumer.
@@ -33,6 +35,7 @@ type JetStream struct {
 	stream jsio.Stream
 	space  *jsio.Space
 	bound  *bound
+	pages  *jsio.Share
 }
 
 // OpenJetStream opens the stream, creating it if need be. Put refuses to grow it beyond maxBytes, where 0 means the default.
@@ -57,7 +60,7 @@ func OpenJetStream(ctx context.Context, js jetstream.JetStream, space *jsio.Spac
 			return jsio.HasCapacity(ctx, js, replicas, bytes)
 		},
 	}
-	return &JetStream{stream: stream, space: space, bound: b}, nil
+	return &JetStream{stream: stream, space: space, bound: b, pages: jsio.NewShare(pagesInFlight)}, nil
 }
 
 // Location implements [Store].
@@ -88,7 +91,7 @@ func (s *JetStream) putPage(ctx context.Context, subject string, page []byte) er
 	if err := s.space.Check(); err != nil {
 		return err
 	}
-	_, err := s.stream.Append(ctx, &nats.Msg{Subject: subject, Data: page}, 0)
+	_, err := s.stream.Append(s.pages.Limit(ctx), &nats.Msg{Subject: subject, Data: page}, 0)
 	if errors.Is(err, jsio.ErrConflict) {
 		return nil // A name has one writer, so the page was stored and then sent again.
 	}
@@ -98,7 +101,7 @@ func (s *JetStream) putPage(ctx context.Context, subject string, page []byte) er
 // Get implements [Store].
 func (s *JetStream) Get(ctx context.Context, name string, offset int64, into []byte) error {
 	for len(into) > 0 {
-		page, err := s.stream.LastSince(ctx, subjectOf(name, strconv.FormatInt(offset/pageBytes, 10)), 0)
+		page, err := s.stream.Only(s.pages.Limit(ctx), subjectOf(name, strconv.FormatInt(offset/pageBytes, 10)))
 		if err != nil && !errors.Is(err, jsio.ErrNoMessage) {
 			return err
 		}

@@ -83,7 +83,9 @@ func (g generator) path() string {
 
 // put adds a file in the place of whatever is in its way.
 func (f files) put(path, content string) {
-	maps.DeleteFunc(f, func(other, _ string) bool { return strings.HasPrefix(other, path+"/") || strings.HasPrefix(path, other+"/") })
+	maps.DeleteFunc(f, func(other, _ string) bool {
+		return strings.HasPrefix(other, path+"/") || strings.HasPrefix(path, other+"/")
+	})
 	f[path] = content
 }
 

@@ -161,7 +161,9 @@ func sortingName(entry snapshot.Entry) string {
 	return entry.Name
 }
 
-func (n node) child(entry snapshot.Entry) node { return node{Entry: entry, side: n.side, ignored: n.ignored} }
+func (n node) child(entry snapshot.Entry) node {
+	return node{Entry: entry, side: n.side, ignored: n.ignored}
+}
 
 // open returns a folder's entries, and takes in its .gitignore. Like git, it reads none that is a link, or in an ignored folder.
 func (n node) open(ctx context.Context, path string) ([]snapshot.Entry, error) {
