@@ -83,7 +83,7 @@ copy_if_still() {
 	_number=0
 	for _file; do
 		rm -f "$_copies/$((_number += 1))"
-		[ -L "$_file" ] || [ ! -f "$_file" ] || cp -P --sparse=always "$_file" "$_copies/$_number" 2>"$_copies/complaint" || return
+		[ -L "$_file" ] || [ ! -f "$_file" ] || cp -P --sparse=always "$_file" "$_copies/$_number" 2>/dev/null || return
 	done
 	[ "$(look 2>/dev/null | files_of)" = "$(files_of <"$_copies/before")" ] && mv "$_copies/before" "$_copies/listing"
 }
@@ -101,7 +101,7 @@ copy_at_once() {
 	copy_if_still "$@"
 	_deadline=$(($(date +%s) + 20))
 	until [ -e "$_copies/listing" ]; do
-		grep -s -e 'No space left' -e 'quota exceeded' "$_copies/complaint" >&2 && return 1
+		head -c 65536 /dev/urandom >"$_copies/room" || return # It complains if the copy failed for want of room.
 		[ "$(date +%s)" -lt $_deadline ] || fail "a database is being written to by a process that cannot be paused" >&2
 		while_paused "$_marker" copy_if_still "$@"
 	done

@@ -130,14 +130,33 @@ func (r reading) readAtOnce(ctx context.Context, names []string) error {
 		step += " " + shellword.Quote(s.from.path)
 		copyOf[s.from] = place{r.staging, fmt.Sprint(r.staging, "/", copies, "/", i+1)}
 	}
-	sources, err = r.examine(ctx, sources, step)
+	copied, err := r.examine(ctx, sources, step)
+	if refused(err, "full") {
+		return r.readIfStill(ctx, sources, err)
+	}
 	if err != nil {
 		return err
 	}
-	for i, s := range sources {
-		sources[i].from, sources[i].inode = copyOf[s.from], 0
+	for i, s := range copied {
+		copied[i].from, copied[i].inode = copyOf[s.from], 0
 	}
-	return r.read(ctx, sources)
+	return r.read(ctx, copied)
+}
+
+// readIfStill is for a disk that has no room for copies. It reads the files themselves, and returns full if they changed meanwhile.
+func (r reading) readIfStill(ctx context.Context, sources []source, full error) error {
+	before, err := r.examine(ctx, sources, "look")
+	if err != nil {
+		return err
+	}
+	if err := r.read(ctx, before); err != nil {
+		return err
+	}
+	after, err := r.examine(ctx, sources, "look")
+	if err == nil && !slices.Equal(before, after) {
+		return full
+	}
+	return err
 }
 
 // read reads the sources in batches. A file that is larger than a batch is alone in its own.

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
@@ -76,6 +77,9 @@ func (s sandbox) scan(ctx context.Context, yield func(providers.File) bool) erro
 	return nil
 }
 
+// maxListed bounds the memory that the list of one folder takes.
+const maxListed = 250_000
+
 // ListFiles implements [providers.Volume].
 func (v *Volume) ListFiles(ctx context.Context, instance providers.Instance, folder string) (files []providers.File, _ error) {
 	box, err := v.open(ctx, instance)
@@ -94,6 +98,9 @@ func (v *Volume) ListFiles(ctx context.Context, instance providers.Instance, fol
 		inWorkspace, ok := below(box.workspace, found.Path)
 		if !ok {
 			return nil, rest.OutsideWorkspace("path")
+		}
+		if len(files) == maxListed {
+			return nil, contract.Errorf(contract.TooLarge, "the folder has more than %d entries; list it with env.exec", maxListed).WithField("path")
 		}
 		if !box.isReserved(place{box.workspace, found.Path}) {
 			files = append(files, found.named(providers.WorkspaceFolder+inWorkspace))
