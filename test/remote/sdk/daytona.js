@@ -20,5 +20,12 @@ await sandbox.fs.uploadFile(Buffer.from("written"), "dir/a.txt");
 const { exitCode, result } = await sandbox.process.executeCommand('cat dir/a.txt; echo " $GREETING $EXTRA"; exit 3', undefined, { EXTRA: "x" });
 assert.deepEqual([exitCode, result], [3, "written hé x\n"]);
 
+await sandbox.stop();
+assert.equal((await daytona.get("first")).state, "stopped");
+await sandbox.start();
+await sandbox.refreshActivity();
+await sandbox.setAutostopInterval(30);
+assert.equal((await sandbox.process.executeCommand("cat dir/a.txt")).result, "written");
+
 for (const each of [sandbox, ...others]) await each.delete(60, true);
 await assert.rejects(daytona.get("first"), DaytonaNotFoundError);

@@ -23,6 +23,11 @@ assert.deepEqual([stdout, stderr], ["written hé x\n", "err\n"]);
 assert.equal(await sandbox.files.read("dir/a.txt"), "written");
 await assert.rejects(sandbox.commands.run("exit 3"), { exitCode: 3 });
 
+await sandbox.pause();
+assert.equal((await sandbox.getInfo()).state, "paused");
+const woken = await Sandbox.connect(sandbox.sandboxId, { timeoutMs: 60_000 });
+assert.equal(await woken.files.read("dir/a.txt"), "written");
+
 for (const each of [sandbox, ...others]) await each.kill();
 assert.equal(await sandbox.isRunning(), false);
 assert.equal(await Sandbox.kill(sandbox.sandboxId), false);
