@@ -42,7 +42,8 @@ type Config struct {
 	NetworkOverrides bool `json:"networkOverrides,omitzero"`
 	// Ephemeral says that the region deletes a sandbox that stops. Stopping an environment is then a snapshot and a delete.
 	Ephemeral bool `json:"ephemeral,omitzero"`
-	// MaxLifetime is the region's limit on a sandbox's life, if it has one. That runs on while a sandbox is stopped, so it implies Ephemeral.
+	// MaxLifetime is the region's limit on a sandbox's life, if it has one. That runs on while a sandbox is stopped,
+	// so it implies Ephemeral.
 	MaxLifetime contract.Millis `json:"maxLifetimeMs,omitzero" is:"min=60000"`
 	// Settle is how long a create without a reply may take to show, and defaults to a minute.
 	Settle contract.Millis `json:"settleMs,omitzero" is:"min=1"`

@@ -43,9 +43,10 @@ func (t toolbox) do(ctx context.Context, sandboxID string, request rest.Request,
 
 func (t toolbox) Download(ctx context.Context, sandboxID, path string) (content io.ReadCloser, _ error) {
 	err := t.call(ctx, sandboxID, func(client rest.Client) error {
-		response, err := client.Send(ctx, rest.Request{Method: http.MethodGet, Path: "/files/download?path=" + url.QueryEscape(path)})
+		request := rest.Request{Method: http.MethodGet, Path: "/files/download?path=" + url.QueryEscape(path)}
+		response, err := client.Send(ctx, request) //nolint:bodyclose // The caller closes it.
 		if err == nil {
-			content = response.Body //nolint:bodyclose // The caller closes it.
+			content = response.Body
 		}
 		return err
 	})

@@ -63,7 +63,8 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 	testkit.Equal(t, "a second scan", lasting(from.scan()), lasting(files))
 	for path, want := range map[string]bool{
 		"workspace/locked/inner/file": true, "workspace/\xff\xfe/link": true, "home": true, "workspace": true,
-		"workspace/pipe": false, "home/workspace": false, "home/.vendor": false, "home/.local/state/agentmesh": false, "workspace/out/x": false,
+		"workspace/pipe": false, "home/workspace": false, "home/.vendor": false,
+		"home/.local/state/agentmesh": false, "workspace/out/x": false,
 	} {
 		_, scanned := files[path]
 		testkit.Equal(t, path+" is scanned", scanned, want)
@@ -74,7 +75,8 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 	testkit.Equal(t, "a locked file", contents["workspace/locked/inner/file"], "secret\n")
 	testkit.Equal(t, "a large file", contents["workspace/large"], noise(700<<10))
 	testkit.Equal(t, "a name with a newline", contents["workspace/new\nline/new\nline"], "new\nline")
-	testkit.Equal(t, "reads that must be skipped", from.read(false, "workspace/out/x", "workspace/gone", "home/.vendor/log"), map[string]string{})
+	testkit.Equal(t, "reads that must be skipped",
+		from.read(false, "workspace/out/x", "workspace/gone", "home/.vendor/log"), map[string]string{})
 	testkit.Must(t, to.change(changes...))
 	testkit.Equal(t, "the copy", lasting(to.scan()), lasting(files))
 	testkit.Equal(t, "its contents", to.read(false, slices.Collect(maps.Keys(files))...), contents)
@@ -102,7 +104,8 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 		file("workspace/sticky", "was a folder"), folder("workspace/out"), file("workspace/out/x", "was a link"),
 		file("workspace/locked/new", "new"), kept))
 	testkit.Equal(t, "after more changes", to.sh(`cd workspace; cat sticky out/x ../.config/x; stat -c %a locked cache/module/a second-name
-		chmod 700 locked; ls locked ../.local/state/agentmesh`), "was a folderwas a linksettings\n0\n400\n0\n../.local/state/agentmesh:\nvolume\n\nlocked:\nnew\n")
+		chmod 700 locked; ls locked ../.local/state/agentmesh`),
+		"was a folderwas a linksettings\n0\n400\n0\n../.local/state/agentmesh:\nvolume\n\nlocked:\nnew\n")
 }
 
 func TestSmallWorkTakesFewCommands(t *testing.T) {
@@ -128,7 +131,9 @@ func TestFailedChangesLeaveNoTrace(t *testing.T) {
 	testkit.Equal(t, "the error", errors.Is(b.ChangeFiles(b.ctx, b.instance, inOrder(staged, damaged)), damaged), true)
 	short := file("workspace/short", "abc")
 	short.Size++
-	for _, bad := range []providers.FileChange{short, file("workspace/../.vendor/x", ""), file("/etc/x", ""), file("home/workspace/x", "")} {
+	for _, bad := range []providers.FileChange{
+		short, file("workspace/../.vendor/x", ""), file("/workspace/x", ""), file("home/workspace/x", ""),
+	} {
 		if b.change(removal("workspace/kept"), bad) == nil {
 			t.Errorf("a change of %s is taken", bad.Path)
 		}
@@ -156,7 +161,8 @@ func TestFileThatShrinksEndsEarly(t *testing.T) {
 func TestWorkspaceThatIsTheHome(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, func(config *shellvolume.Config) { config.Workspace = "" })
-	testkit.Must(t, b.change(folder("home"), folder("home/.ssh"), file("home/.ssh/key", "k"), folder("workspace"), file("workspace/.gitignore", "")))
+	testkit.Must(t, b.change(folder("home"), folder("home/.ssh"), file("home/.ssh/key", "k"),
+		folder("workspace"), file("workspace/.gitignore", "")))
 	testkit.Equal(t, "the scan", slices.Sorted(maps.Keys(b.scan())),
 		[]string{"home", "home/.local", "home/.local/state", "home/.ssh", "home/.ssh/key", "workspace", "workspace/.gitignore"})
 	testkit.Refused(t, b.change(file("home/.npmrc", "one"), file("workspace/.npmrc", "another")), contract.FailedPrecondition)

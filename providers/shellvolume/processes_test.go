@@ -61,12 +61,14 @@ func TestKilledReadLeavesNothingPaused(t *testing.T) {
 	b := newBox(t)
 	pid := b.background(writer)
 	b.sh("mkdir bin; until [ -s workspace/second ]; do sleep 0.01; done")
-	hang := "#!/bin/sh\n! grep -q ') T' /proc/" + strings.TrimSpace(pid) + "/stat || ! mkdir \"$HOME/hung\" || sleep 600\nexec /bin/cp \"$@\"\n"
+	hang := "#!/bin/sh\n! grep -q ') T' /proc/" + strings.TrimSpace(pid) + "/stat || ! mkdir \"$HOME/hung\" || sleep 600\n" +
+		"exec /bin/cp \"$@\"\n"
 	testkit.WriteProgram(t, filepath.Join(b.home, "bin/cp"), []byte(hang))
 	b.path = filepath.Join(b.home, "bin") + ":" + b.path
 	var reading sync.WaitGroup
 	reading.Go(func() {
-		if err := b.ReadFiles(b.ctx, b.instance, []string{"workspace/first"}, true, func(providers.File, io.Reader) error { return nil }); err != nil {
+		ignore := func(providers.File, io.Reader) error { return nil }
+		if err := b.ReadFiles(b.ctx, b.instance, []string{"workspace/first"}, true, ignore); err != nil {
 			t.Error(err)
 		}
 	})

@@ -55,8 +55,8 @@ func (s sandbox) scan(ctx context.Context, yield func(providers.File) bool) erro
 		}
 		walks = append(walks, shellcall.Step("walk", arguments...))
 	}
-	rootsSeen := 0
-	for found, err := range s.describe(ctx, nil, s.requireRoots(), "forget_abandoned", shellcall.Step("eval", strings.Join(walks, " && "))) {
+	walkAll, rootsSeen := shellcall.Step("eval", strings.Join(walks, " && ")), 0
+	for found, err := range s.describe(ctx, nil, s.requireRoots(), "forget_abandoned", walkAll) {
 		if err != nil {
 			return err
 		}
@@ -100,7 +100,8 @@ func (v *Volume) ListFiles(ctx context.Context, instance providers.Instance, fol
 			return nil, rest.OutsideWorkspace("path")
 		}
 		if len(files) == maxListed {
-			return nil, contract.Errorf(contract.TooLarge, "the folder has more than %d entries; list it with env.exec", maxListed).WithField("path")
+			return nil, contract.Errorf(contract.TooLarge,
+				"the folder has more than %d entries; list it with env.exec", maxListed).WithField("path")
 		}
 		if !box.isReserved(place{box.workspace, found.Path}) {
 			files = append(files, found.named(providers.WorkspaceFolder+inWorkspace))
@@ -199,7 +200,9 @@ func parseEntry(facts string) (entry, error) {
 	changed, badChangeTime := parseTime(fields[4])
 	inode, badInode := strconv.ParseUint(fields[5], 10, 64)
 	links, badLinks := strconv.Atoi(fields[6])
-	file := providers.File{Path: fields[8], Mode: fs.FileMode(bits).Perm(), ModTime: modified, ChangeTime: changed, Inode: inode, Links: links}
+	file := providers.File{
+		Path: fields[8], Mode: fs.FileMode(bits).Perm(), ModTime: modified, ChangeTime: changed, Inode: inode, Links: links,
+	}
 	if bits&stickyBit != 0 {
 		file.Mode |= fs.ModeSticky
 	}

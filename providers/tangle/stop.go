@@ -33,7 +33,9 @@ func (p *Provider) Stop(ctx context.Context, instance providers.Instance) error 
 	if err != nil || found.down() {
 		return err
 	}
-	err = shellcall.CheckBeforeStop(ctx, func(ctx context.Context) error { return p.call(ctx, instance.SandboxID, shellcall.Fence(instance)) })
+	err = shellcall.CheckBeforeStop(ctx, func(ctx context.Context) error {
+		return p.call(ctx, instance.SandboxID, shellcall.Fence(instance))
+	})
 	if err != nil {
 		return err
 	}
@@ -70,7 +72,8 @@ func (p *Provider) Wake(ctx context.Context, sandboxID string, spec providers.Sp
 	if err := p.resume(ctx, sandboxID); err != nil {
 		return err
 	}
-	return shellcall.WhileWaking(p.call(ctx, sandboxID, shellcall.Begin(providers.Instance{SandboxID: sandboxID, Generation: spec.Generation})))
+	instance := providers.Instance{SandboxID: sandboxID, Generation: spec.Generation}
+	return shellcall.WhileWaking(p.call(ctx, sandboxID, shellcall.Begin(instance)))
 }
 
 // resume returns once a sandbox runs, and has its files.
@@ -108,7 +111,8 @@ func (p *Provider) EndProcesses(ctx context.Context, instance providers.Instance
 
 // call runs a step of package shellcall's.
 func (p *Provider) call(ctx context.Context, sandboxID, step string) error {
-	ran, err := p.Exec(ctx, sandboxID, providers.Command{Script: shellcall.Script(shellcall.Library(), step), Timeout: contract.ToMillis(time.Minute)})
+	command := providers.Command{Script: shellcall.Script(shellcall.Library(), step), Timeout: contract.ToMillis(time.Minute)}
+	ran, err := p.Exec(ctx, sandboxID, command)
 	if err != nil {
 		return err
 	}

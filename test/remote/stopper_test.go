@@ -105,7 +105,9 @@ func TestVendorStopsAndWakes(t *testing.T) {
 		testkit.Equal(t, "listed in all, and as awake", [2]int{b.countListed(false), b.countListed(true)}, [2]int{1, 0})
 		_, ran := b.Exec(b.ctx, b.id, providers.Command{Script: "true"})
 		_, listed := b.ListFiles(b.ctx, first, "")
-		for call, err := range map[string]error{"Exec": ran, "ListFiles": listed, "Probe": b.Probe(b.ctx, b.id), "EndProcesses": b.EndProcesses(b.ctx, first)} {
+		for call, err := range map[string]error{
+			"Exec": ran, "ListFiles": listed, "Probe": b.Probe(b.ctx, b.id), "EndProcesses": b.EndProcesses(b.ctx, first),
+		} {
 			testkit.Equal(t, call+" finds no sandbox that runs", errors.Is(err, providers.ErrNotFound), true)
 		}
 		sandbox.Neglect(365 * 24 * time.Hour)
@@ -130,7 +132,9 @@ func TestVendorStopsAndWakes(t *testing.T) {
 		changed := b.ChangeFiles(b.ctx, first, func(yield func(providers.FileChange, error) bool) {
 			yield(providers.FileChange{File: providers.File{Path: "workspace/f"}, Remove: true}, nil)
 		})
-		for call, err := range map[string]error{"Exec": ran, "ChangeFiles": changed, "Stop": b.Stop(b.ctx, first), "EndProcesses": b.EndProcesses(b.ctx, first)} {
+		for call, err := range map[string]error{
+			"Exec": ran, "ChangeFiles": changed, "Stop": b.Stop(b.ctx, first), "EndProcesses": b.EndProcesses(b.ctx, first),
+		} {
 			testkit.Equal(t, "a late "+call+" is fenced", errors.Is(err, providers.ErrNotFound), true)
 		}
 		testkit.Equal(t, "after the late calls", b.shell("cat f"), "kept\n")

@@ -30,7 +30,8 @@ func (p position) String() string { return fmt.Sprintf("%d,%d", p.stdout, p.stde
 func launch(sandboxID, name string, command providers.Command, blocks int) ([]byte, string) {
 	fence := shellcall.Fence(providers.Instance{SandboxID: sandboxID, Generation: command.Generation})
 	seconds := fmt.Sprintf("%.3f", command.Timeout.Duration().Seconds())
-	start := shellcall.Step("start", shellcall.FileName(name), cmp.Or(command.Cwd, "."), seconds, blocks, command.Input, shellcall.FileName(sandboxID))
+	cwd := cmp.Or(command.Cwd, ".")
+	start := shellcall.Step("start", shellcall.FileName(name), cwd, seconds, blocks, command.Input, shellcall.FileName(sandboxID))
 	return []byte(exports(command.Env) + command.Script), fence + " && " + start
 }
 
