@@ -165,7 +165,7 @@ const (
 
 var turnTransitions = map[TurnStatus][]TurnStatus{
 	"":           {TurnQueued},
-	TurnQueued:   {TurnStarting, TurnCancelled},
+	TurnQueued:   {TurnStarting, TurnFailed, TurnCancelled},
 	TurnStarting: {TurnRunning, TurnFailed, TurnCancelled},
 	TurnRunning:  {TurnCompleted, TurnFailed, TurnCancelled},
 }

@@ -243,7 +243,7 @@ var operations = []Operation{
 	}),
 	typed[contract.CheckpointRequest, contract.BranchReply](Operation{
 		Name: CheckpointCreate, Summary: "Capture an environment after a turn, once for each key",
-		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForBranch,
+		Durable: true, MaxWait: contract.MaxCreateWait, Wait: WaitForBranch, Wakes: true,
 		Key: Key{Field: "idempotencyKey"},
 	}),
 	typed[contract.LookupRequest, contract.BranchReply](Operation{

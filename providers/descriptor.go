@@ -42,6 +42,8 @@ type Descriptor struct {
 	Gateway bool `json:"gateway,omitzero"`
 	// FilesAtRest says that a [Volume] also works on a sandbox that is stopped or has died.
 	FilesAtRest bool `json:"filesAtRest,omitzero"`
+	// HostBound is set by the worker, for a provider that implements [HostBound].
+	HostBound bool `json:"hostBound,omitzero"`
 	// Images claims [ImageLoader].
 	Images bool `json:"images,omitzero"`
 }

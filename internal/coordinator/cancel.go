@@ -16,9 +16,10 @@ const plainCancelID = "cancel"
 
 // cancelHandler answers turn.cancel.
 type cancelHandler struct {
-	records    store.Records[model.Turn]
-	operations store.Operations
-	steps      workflow.Turns
+	records      store.Records[model.Turn]
+	environments store.Records[model.Environment]
+	operations   store.Operations
+	steps        workflow.Turns
 	// keptFor is how long an operation id stays claimed.
 	keptFor time.Duration
 }
@@ -56,7 +57,11 @@ func (h cancelHandler) cancel(ctx context.Context, cmd command, request contract
 
 // claim binds the request's operation id to its digest.
 func (h cancelHandler) claim(ctx context.Context, tenant string, request contract.CancelRequest) (contract.CancelReply, error) {
-	id := store.CancelID(tenant, request.Run.EnvironmentID, request.OperationID, h.keptFor)
+	env, err := h.environments.Get(ctx, tenant, request.Run.EnvironmentID)
+	if store.IgnoreMissing(err) != nil {
+		return contract.CancelReply{}, err
+	}
+	id := store.CancelID(tenant, request.Run.EnvironmentID, request.OperationID, h.keptFor).LastingWith(env.Value)
 	holder, first, err := h.operations.Claim(ctx, id, model.Operation{RequestDigest: request.RequestDigest}, func() error {
 		row, err := h.records.Get(ctx, tenant, request.Run.RunID)
 		if err == nil && row.Value.Ref != *request.Run {

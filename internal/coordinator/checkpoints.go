@@ -10,9 +10,11 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/snapshot"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // checkpointHandlers take, find and delete checkpoints.
@@ -22,6 +24,7 @@ type checkpointHandlers struct {
 	environments store.Records[model.Environment]
 	index        store.Index
 	steps        workflow.Steps
+	snapshots    *snapshot.Store
 	providers    providerDirectory
 	cleanups     cleanups
 	retention    time.Duration
@@ -54,9 +57,10 @@ func (h checkpointHandlers) claim(
 	ctx context.Context, cmd command, request contract.CheckpointRequest,
 ) (_ model.Checkpoint, creation contract.Creation, _ error) {
 	id := model.NewCheckpointID(cmd.Tenant, request.IdempotencyKey)
-	fresh := model.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
-		CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, Metadata: request.Metadata,
-		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest, CreatedAt: contract.Timestamp(store.Now()),
+	fresh := model.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, Of: request.SnapshotID, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
+		CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, EnvironmentID: request.EnvironmentID,
+		Metadata: request.Metadata, IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest,
+		CreatedAt: contract.Timestamp(store.Now()),
 	}}
 	var replaced *model.Checkpoint // The failed checkpoint that the key is taken from, if any.
 	reads := 0
@@ -96,52 +100,94 @@ func (h checkpointHandlers) claim(
 	return row.Value, creation, err
 }
 
-// beginAttempt admits a new attempt, if the turn that the checkpoint names has ended and its environment can be captured.
+// beginAttempt admits a new attempt, if the environment can be captured. A checkpoint of an earlier state wakes nothing.
 func (h checkpointHandlers) beginAttempt(ctx context.Context, record *model.Checkpoint) error {
-	source := record.Ref.Source
-	turn, err := h.turns.Get(ctx, record.Tenant, source.RunID)
+	if record.Ref.EnvironmentID == "" {
+		if err := h.requireEnded(ctx, record.Tenant, record.Ref.Source); err != nil {
+			return err
+		}
+	}
+	env, provider, err := h.source(ctx, record.Tenant, record.Ref.SourceEnvironmentID())
+	if err != nil {
+		return err
+	}
+	if record.Ref.EnvironmentID != "" {
+		record.Ref.Provider = env.Provider
+	}
+	if record.Of == "" {
+		env, err = h.steps.Gate.Use(ctx, env)
+	} else {
+		_, err = findSnapshot(ctx, h.snapshots, env, record.Of, "snapshotId")
+	}
+	if err != nil {
+		return err
+	}
+	if env.Provider != record.Ref.Provider {
+		return contract.Errorf(contract.FailedPrecondition,
+			"environment %s has moved to provider %s since that turn; name it by environmentId instead", env.ID, env.Provider).
+			WithField("source")
+	}
+
+	record.BeginAttempt(env, h.retention, store.Now())
+	record.SourceHostBound = provider.HostBound
+	return h.steps.Limits.AdmitCheckpoint(ctx, record)
+}
+
+// requireEnded refuses a ref unless it is that of a turn which has ended.
+func (h checkpointHandlers) requireEnded(ctx context.Context, tenant string, source contract.ControlRef) error {
+	turn, err := h.turns.Get(ctx, tenant, source.RunID)
 	if err != nil {
 		return err
 	}
 	if turn.Value.Ref != source {
 		return refMismatch("source", source.RunID)
 	}
-	env, err := h.useSource(ctx, record.Tenant, source.EnvironmentID)
-	if err != nil {
-		return err
-	}
 	_, result, err := h.steps.Turns.Settle(ctx, turn)
-	if err != nil {
+	if err != nil || result != nil {
 		return err
 	}
-	if result == nil {
-		return contract.Errorf(contract.FailedPrecondition, "run %s has not ended; wait for its result, or cancel it", source.RunID).
-			WithField("source").WithRun(source.RunID).WithRetry()
-	}
-	record.BeginAttempt(env, h.retention, store.Now())
-	return h.steps.Limits.AdmitCheckpoint(ctx, record)
+	return contract.Errorf(contract.FailedPrecondition, "run %s has not ended; wait for its result, or cancel it", source.RunID).
+		WithField("source").WithRun(source.RunID).WithRetry()
 }
 
-// useSource passes the gate of an environment, if it is of a kind that can be checkpointed.
-func (h checkpointHandlers) useSource(ctx context.Context, tenant, id string) (model.Environment, error) {
+// source returns an environment and its provider, if it is of a kind that can be checkpointed.
+func (h checkpointHandlers) source(ctx context.Context, tenant, id string) (env model.Environment, _ providers.Descriptor, _ error) {
 	row, err := h.environments.Get(ctx, tenant, id)
 	if err != nil {
-		return model.Environment{}, err
+		return env, providers.Descriptor{}, err
 	}
-	env := row.Value
+	env = row.Value
 	provider, err := h.providers.describe(ctx, env.Provider)
-	if err != nil {
-		return env, err
-	}
-	if !provider.Capabilities.Branching.Checkpoint {
-		return env, contract.Errorf(contract.Unsupported,
+	switch {
+	case err != nil:
+		return env, provider, err
+	case !provider.Capabilities.Branching.Checkpoint:
+		return env, provider, contract.Errorf(contract.Unsupported,
 			"provider %s has no checkpoints; see provider.list for one that has", env.Provider)
-	}
-	if env.Fork != nil && env.Fork.Confidential != nil {
-		return env, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").
+	case env.Fork != nil && env.Fork.Confidential != nil:
+		return env, provider, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").
 			WithEnvironment(env.ID)
+	default:
+		return env, provider, cmp.Or(env.RequireOrdinary("checkpoints"), env.RequireLive())
 	}
-	return h.steps.Gate.Use(ctx, env)
+}
+
+// readyCheckpoint returns the checkpoint whose ref a request has in the given field, if an environment can start from it.
+func readyCheckpoint(
+	ctx context.Context, records store.Records[model.Checkpoint], tenant string, ref contract.Checkpoint, field string,
+) (model.Checkpoint, error) {
+	row, err := records.Get(ctx, tenant, ref.CheckpointID)
+	if err != nil {
+		return model.Checkpoint{}, err
+	}
+	if !row.Value.Ref.Equal(ref) {
+		return row.Value, contract.Errorf(contract.InvalidArgument,
+			"%s disagrees with the one that it names; pass the ref as checkpoint.create returned it", field).WithField(field)
+	}
+	if refusal := row.Value.RequireReady(); refusal != nil {
+		return row.Value, refusal
+	}
+	return row.Value, nil
 }
 
 // await returns what a checkpoint's key stands for, once the checkpoint is no longer pending or the timeout has passed.

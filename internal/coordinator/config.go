@@ -29,17 +29,17 @@ type Config struct {
 	BillingOwners []string
 	// CreateWait is how long env.create waits for a ready environment.
 	CreateWait time.Duration
-	// DefaultTTL is an environment's lifetime when its create names none.
+	// DefaultTTL, if set, is an environment's lifetime when its create names none.
 	DefaultTTL time.Duration
-	// MaxLifetime bounds every lifetime, with all its extensions.
-	MaxLifetime time.Duration
+	// DefaultIdle is how long an environment may go unused before it stops, when its create does not say.
+	DefaultIdle time.Duration
 	// AttestationVerifier is the program that says whether a provider signed an attestation. Without one nothing is verified.
 	AttestationVerifier string
 	// EventRetention is how long lifecycle events are kept.
 	EventRetention time.Duration
 	// DrainTimeout is how long a coordinator that is stopping waits for its execs.
 	DrainTimeout time.Duration
-	// The other retentions and the host timeout are the reconciler's.
+	// The other retentions, the maximum lifetime and the host timeout are the reconciler's.
 	reconcile.Config
 }
 
@@ -50,14 +50,13 @@ func DefaultConfig() Config {
 		Tenants:         []string{"dev"},
 		DefaultProvider: "local",
 		CreateWait:      contract.DefaultCreateWait,
-		DefaultTTL:      time.Hour,
-		MaxLifetime:     day,
+		DefaultIdle:     time.Hour,
 		EventRetention:  lifecycle.DefaultRetention,
 		Config: reconcile.Config{
-			KeyRetention:        day,
-			LogRetention:        7 * day,
-			CheckpointRetention: 7 * day,
-			HostTimeout:         15 * time.Minute,
+			KeyRetention: day,
+			LogRetention: 7 * day,
+			MaxLifetime:  day,
+			HostTimeout:  15 * time.Minute,
 		},
 	}
 }
@@ -67,15 +66,17 @@ func Flags(flags *pflag.FlagSet) *Config {
 	c := DefaultConfig()
 	duration := func(into *time.Duration, name, usage string) { flags.DurationVar(into, name, *into, usage) }
 	duration(&c.CreateWait, "create-wait", "how long env.create waits for a ready environment")
-	duration(&c.DefaultTTL, "default-ttl", "lifetime of an environment whose create names none")
-	duration(&c.MaxLifetime, "max-lifetime", "limit on a lifetime with all its extensions")
+	duration(&c.DefaultTTL, "default-ttl", "lifetime of an environment whose create names none; without it, that lasts until it is destroyed")
+	duration(&c.DefaultIdle, "default-idle", "how long an environment may go unused before it stops, unless its create says")
+	duration(&c.MaxLifetime, "max-lifetime", "limit on a lifetime, on a turn, and on how long a sandbox runs without a stop")
 	duration(&c.KeyRetention, "key-retention", "how long a key stays bound after its environment ends")
-	duration(&c.LogRetention, "log-retention", "how long a turn's log is kept after the turn ends")
-	duration(&c.CheckpointRetention, "checkpoint-retention", "how long a checkpoint is kept, unless it has a live fork")
+	duration(&c.LogRetention, "log-retention", "how long a turn's log is kept after its environment ends")
+	duration(&c.CheckpointRetention, "checkpoint-retention",
+		"how long a checkpoint is kept, unless it has a live fork; without it, until it is deleted")
 	flags.StringVar(&c.AttestationVerifier, "attestation-verifier", "",
 		"a `program` that reads an attestation and exits with 0 if its provider signed it")
 	duration(&c.EventRetention, "event-retention", "how long lifecycle events are kept")
-	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments are given up")
+	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments go on elsewhere")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil,
 		"whom tenants may bill besides themselves, as tenant:owner, comma-separated")
 	return &c
@@ -91,7 +92,8 @@ func (c Config) check() error {
 			problems = append(problems, errors.New("a billing owner is given as tenant:owner"))
 		}
 	}
-	if min(c.CreateWait, c.DefaultTTL, c.KeyRetention, c.LogRetention, c.CheckpointRetention) <= 0 {
+	optional := min(c.DefaultTTL, c.CheckpointRetention)
+	if optional < 0 || min(c.CreateWait, c.DefaultIdle, c.MaxLifetime, c.KeyRetention, c.LogRetention) <= 0 {
 		problems = append(problems, errors.New("waits, lifetimes and retentions must be positive"))
 	}
 	if min(c.EventRetention, c.HostTimeout) < time.Second {

@@ -20,6 +20,7 @@ type createHandler struct {
 	providers   providerDirectory
 	profiles    profileHandlers
 	evaluations evaluationHandlers
+	checkpoints store.Records[model.Checkpoint]
 	billing     billingOwners
 	// noDefault, if set, is the reason why a new create must name its provider.
 	noDefault string
@@ -40,7 +41,7 @@ func (h createHandler) create(ctx context.Context, cmd command, request contract
 	request.Identity = store.KeyIdentity(h.keyring, request.Identity)
 	id := model.NewEnvironmentID(cmd.Tenant, key)
 	return h.keys.create(ctx, cmd, keyRequest{
-		id: id, ttl: request.TTL.Duration(),
+		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots,
 		build:   func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
 		compare: func(env model.Environment) error { return h.compare(ctx, env, request) },
 	}, request.Wait, request.RequestDigest)
@@ -74,11 +75,37 @@ func (h createHandler) build(ctx context.Context, cmd command, request contract.
 	if err := h.billing.check(cmd.Tenant, input.BillingOwner); err != nil {
 		return model.Environment{}, err
 	}
+	spec := model.Spec{Input: input, Evaluation: evaluation, SecretsByName: len(input.Secrets.Names) > 0}
+	if err := h.resolveTemplate(ctx, cmd.Tenant, &spec); err != nil {
+		return model.Environment{}, err
+	}
 	return model.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: provider.Name, TraceParent: cmd.TraceParent, CreatedAt: store.Now(),
 		Identity: request.Identity, ProviderDefaulted: request.Provider == "", BackendDefaulted: request.Input.Backend == "",
-		Spec: model.Spec{Input: input, Evaluation: evaluation, SecretsByName: len(input.Secrets.Names) > 0},
+		Spec: spec,
 	}, nil
+}
+
+// resolveTemplate puts the content of the checkpoint that an input names in the place of its ref.
+// The checkpoint's files may hold its source's secrets, so those are masked in this environment too.
+func (h createHandler) resolveTemplate(ctx context.Context, tenant string, spec *model.Spec) error {
+	const field = "input.workspace.checkpoint"
+	ref := spec.Input.Workspace.Checkpoint
+	if ref == nil {
+		return nil
+	}
+	checkpoint, err := readyCheckpoint(ctx, h.checkpoints, tenant, *ref, field)
+	if err != nil {
+		return err
+	}
+	if checkpoint.Content.SnapshotID == "" {
+		return contract.Errorf(contract.Unsupported,
+			"checkpoint %s is not a snapshot, and can only be forked; fork it, and take a checkpoint of the fork", ref.CheckpointID).
+			WithField(field)
+	}
+	spec.Template = &model.Template{CheckpointID: ref.CheckpointID, Content: checkpoint.Content}
+	spec.Input.Workspace.Checkpoint, spec.Masked = nil, checkpoint.InheritedSecrets()
+	return nil
 }
 
 // compare returns a conflict unless the request is the same create as the one that made env.
@@ -90,7 +117,7 @@ func (h createHandler) compare(ctx context.Context, env model.Environment, reque
 		provider = h.providers.orDefault(provider)
 	}
 	if backend == "" && !env.BackendDefaulted {
-		descriptor, err := h.providers.describe(ctx, env.Provider)
+		descriptor, err := h.providers.describe(ctx, cmp.Or(env.FirstProvider, env.Provider))
 		if err != nil {
 			return err
 		}
@@ -99,7 +126,7 @@ func (h createHandler) compare(ctx context.Context, env model.Environment, reque
 	if backend != "" && backend != env.Input.Backend {
 		differing = append(differing, "backend")
 	}
-	if provider != "" && provider != env.Provider {
+	if provider != "" && provider != cmp.Or(env.FirstProvider, env.Provider) {
 		differing = append(differing, "provider")
 	}
 	if len(differing) == 0 {

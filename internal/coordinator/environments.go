@@ -22,6 +22,7 @@ type environmentHandlers struct {
 	records store.Records[model.Environment]
 	index   store.Index
 	steps   workflow.Environments
+	gate    workflow.Gate
 	workers workercall.Caller
 }
 
@@ -39,8 +40,15 @@ func (h environmentHandlers) get(
 	if err != nil {
 		return contract.EnvironmentReply{}, err
 	}
-	env, err := h.records.AwaitFor(ctx, h.refresh(ctx, row.Value), pollWait(request.Wait), hasStarted)
-	return contract.EnvironmentReply{Environment: env.View()}, err
+	env, err := h.records.AwaitFor(ctx, h.refresh(ctx, row.Value), pollWait(request.Wait), isSteady)
+	return contract.EnvironmentReply{Environment: viewWithKey(env)}, err
+}
+
+// viewWithKey is for the replies that are never stored. Lifecycle events are not sealed, and so have no key.
+func viewWithKey(env model.Environment) contract.Environment {
+	view := env.View()
+	view.IdempotencyKey = env.Key
+	return view
 }
 
 // find reads an environment by its id or by its key. The key may be that of a create, a fork or an exact create, in that order.
@@ -60,6 +68,11 @@ func (h environmentHandlers) find(
 
 func hasStarted(env model.Environment) bool { return !env.Status().Starting() }
 
+// isSteady reports whether the environment is not on its way from one status to another.
+func isSteady(env model.Environment) bool {
+	return hasStarted(env) && env.Status() != contract.EnvironmentStopping && env.Status() != contract.EnvironmentWaking
+}
+
 // refresh has a worker ask the provider whether a running environment's sandbox is still there, and returns
 // the environment as it then is. If nobody answers, the record is the best that is known.
 func (h environmentHandlers) refresh(ctx context.Context, env model.Environment) model.Environment {
@@ -69,7 +82,8 @@ func (h environmentHandlers) refresh(ctx context.Context, env model.Environment)
 	asking, cancel := context.WithTimeout(ctx, providerCheckTimeout)
 	defer cancel()
 	request := jsonx.MustMarshal(contract.EnvironmentRequest{EnvironmentID: env.ID})
-	if _, err := h.workers.Call(asking, env, workercall.Inspect, 0, request); contract.CodeOf(err) != contract.Gone {
+	_, err := h.workers.Call(asking, env, workercall.Inspect, 0, request)
+	if contract.CodeOf(err) != contract.Gone && !workercall.IsAsleep(err) {
 		return env
 	}
 	row, err := h.records.Get(ctx, env.Tenant, env.ID)
@@ -93,7 +107,7 @@ func (h environmentHandlers) page(
 		entries: func(after uint64) iter.Seq2[store.Entry, error] { return h.index.Environments(ctx, tenant, after) },
 		load: func(id string) (contract.Environment, bool, error) {
 			row, err := h.records.Get(ctx, tenant, id)
-			view := row.Value.View()
+			view := viewWithKey(row.Value)
 			return view, wanted(row.Value) && request.Matches(view), err
 		},
 	}.page(request.Cursor, request.Limit)
@@ -106,10 +120,13 @@ func (h environmentHandlers) extend(ctx context.Context, cmd command, request co
 			return err
 		}
 		// An environment whose sandbox does not answer counts as ready, so that it can be kept from expiring meanwhile.
-		if !env.Ready() {
+		if !env.Ready() && !env.Status().Asleep() {
 			return env.RequireRunning()
 		}
-		now, deadline := store.Now(), env.Instance.Deadline
+		now, deadline := store.Now(), env.ExpiryLimit()
+		if env.ExpiresAt.IsZero() {
+			deadline = now.Add(env.Keeping.MaxLifetime.Duration())
+		}
 		if left := deadline.Sub(now); request.TTL.Duration() > left {
 			return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d: the environment's maximum lifetime ends at %s",
 				max(0, left.Milliseconds()), deadline.Format(time.RFC3339)).WithField("ttlMs").WithEnvironment(env.ID)
@@ -120,9 +137,15 @@ func (h environmentHandlers) extend(ctx context.Context, cmd command, request co
 	if err != nil {
 		return contract.EnvironmentReply{}, err
 	}
+	if env := row.Value; env.ExpiresAt.IsZero() && env.Status().Asleep() {
+		if row.Value, err = h.gate.Request(ctx, env); err != nil {
+			return contract.EnvironmentReply{}, err
+		}
+	}
 	// The provider may grant less, which the reply should show. The extension is stored even if this wait fails.
 	env, _ := h.records.AwaitFor(ctx, row.Value, providerCheckTimeout, func(env model.Environment) bool {
-		return env.Next(store.Now()).Work == model.NoWork
+		work := env.Next(store.Now()).Work
+		return work == model.NoWork || work == model.WorkSave
 	})
 	return contract.EnvironmentReply{Environment: env.View()}, nil
 }

@@ -47,7 +47,7 @@ func (h exactHandlers) create(ctx context.Context, cmd command, request contract
 		}
 		return nil
 	}
-	claim := keyRequest{id: id, ttl: in.MaxLifetime.Duration(), build: build, compare: compare}
+	claim := keyRequest{id: id, key: key, ttl: in.MaxLifetime.Duration(), build: build, compare: compare}
 	return h.keys.create(ctx, cmd, claim, request.Wait, in.Digest(provider, ""))
 }
 

@@ -40,7 +40,7 @@ func (h forkHandlers) create(ctx context.Context, cmd command, request contract.
 	request.IdempotencyKey, request.RequestDigest = cmp.Or(key, rand.Text()), request.Digest()
 	id := model.NewForkID(cmd.Tenant, request.IdempotencyKey)
 	env, creation, err := h.keys.claim(ctx, cmd, keyRequest{
-		id: id, ttl: request.TTL.Duration(),
+		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots,
 		build: func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
 		compare: func(env model.Environment) error {
 			return compareDigests(env.Fork.Ref.RequestDigest, request.RequestDigest)
@@ -66,7 +66,7 @@ func (h forkHandlers) build(ctx context.Context, cmd command, request contract.F
 	input.Name, input.Metadata, input.Workspace.ProviderOptions = request.Name, request.Metadata, nil
 	ref := contract.Fork{
 		Provider: checkpoint.Ref.Provider, EnvironmentID: id, CreatedAt: contract.Timestamp(now),
-		Source: source, SourceEnvironmentID: source.EnvironmentID, SourceCheckpointID: checkpoint.Ref.CheckpointID,
+		Source: source, SourceEnvironmentID: checkpoint.Ref.SourceEnvironmentID(), SourceCheckpointID: checkpoint.Ref.CheckpointID,
 		IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest,
 		Placement: request.Placement, ConfidentialRequested: request.Confidential != nil, Metadata: request.Metadata,
 	}
@@ -82,18 +82,11 @@ func (h forkHandlers) build(ctx context.Context, cmd command, request contract.F
 
 // admit returns the checkpoint that a request names, if it can be forked as the request asks.
 func (h forkHandlers) admit(ctx context.Context, tenant string, request contract.ForkRequest) (model.Checkpoint, error) {
-	row, err := h.checkpoints.Get(ctx, tenant, request.Checkpoint.CheckpointID)
+	checkpoint, err := readyCheckpoint(ctx, h.checkpoints, tenant, request.Checkpoint, "checkpoint")
 	if err != nil {
-		return model.Checkpoint{}, err
+		return checkpoint, err
 	}
-	checkpoint := row.Value
-	if !checkpoint.Ref.Equal(request.Checkpoint) {
-		return checkpoint, contract.Errorf(contract.InvalidArgument,
-			"checkpoint disagrees with the one that it names; pass the ref as checkpoint.create returned it").WithField("checkpoint")
-	}
-	if refusal := checkpoint.RequireReady(); refusal != nil {
-		return checkpoint, refusal
-	}
+
 	provider, err := h.providers.describe(ctx, checkpoint.Ref.Provider)
 	if err != nil {
 		return checkpoint, err
@@ -102,10 +95,15 @@ func (h forkHandlers) admit(ctx context.Context, tenant string, request contract
 		return checkpoint, contract.Errorf(contract.Unsupported,
 			"provider %s cannot attest, so it cannot run a confidential fork", provider.Name).WithField("confidential")
 	}
+	if request.Confidential != nil && checkpoint.Ref.EnvironmentID != "" {
+		return checkpoint, contract.Errorf(contract.Unsupported,
+			"an attestation names a turn, so a confidential fork needs a checkpoint that was taken with source").WithField("confidential")
+	}
 	if err := checkPlacement(checkpoint, request.Placement); err != nil {
 		return checkpoint, err
 	}
-	if err := h.checkMachine(ctx, provider.Name, request.Placement.MachineID); err != nil {
+	machine := model.Route{Provider: provider.Name, Host: request.Placement.MachineID}
+	if err := checkMachine(ctx, h.hosts, machine, "placement.machineId"); err != nil {
 		return checkpoint, err
 	}
 	return checkpoint, h.billing.check(tenant, checkpoint.Input.BillingOwner)
@@ -119,7 +117,7 @@ func checkPlacement(checkpoint model.Checkpoint, asked contract.Placement) error
 			checkpoint.Ref.Provider, member, why).WithField("placement." + member)
 	}
 	kind := contract.PlacementSandbox
-	if checkpoint.Host != "" {
+	if checkpoint.HostBound() {
 		kind = contract.PlacementLocal
 	}
 	options, _ := jsonx.Parse(asked.ProviderMetadata)
@@ -134,25 +132,33 @@ func checkPlacement(checkpoint model.Checkpoint, asked contract.Placement) error
 		return refuse("region", "a fork stays in its checkpoint's")
 	case len(options.Members) > 0:
 		return refuse("providerMetadata", "it takes none")
-	case asked.MachineID != "" && checkpoint.Host == "":
+	case asked.MachineID != "" && !checkpoint.HostBound():
 		return refuse("machineId", "it chooses its own machines")
 	default:
 		return nil
 	}
 }
 
-// checkMachine refuses a machine that has no worker. An empty id leaves the choice to the mesh.
-func (h forkHandlers) checkMachine(ctx context.Context, provider, machineID string) error {
-	if machineID == "" {
+// checkMachine refuses a machine that has no worker, or is being drained. An empty id leaves the choice to the mesh.
+func checkMachine(ctx context.Context, hosts store.Hosts, machine model.Route, field string) (err error) {
+	if machine.Host == "" {
 		return nil
 	}
-	if providers.ValidName(machineID) {
-		if present, err := h.hosts.Present(ctx, model.Route{Provider: provider, Host: machineID}); present || err != nil {
+	var present bool
+	if providers.ValidName(machine.Host) {
+		if present, err = hosts.Present(ctx, machine); err != nil {
 			return err
 		}
 	}
-	return contract.Errorf(contract.FailedPrecondition, "machine %.64q has no worker; provider.list shows those that have", machineID).
-		WithField("placement.machineId")
+	if !present {
+		return contract.Errorf(contract.FailedPrecondition,
+			"machine %.64q has no worker; provider.list shows those that have", machine.Host).WithField(field)
+	}
+	drained, err := hosts.Drained(ctx, machine)
+	if drained {
+		return contract.Errorf(contract.FailedPrecondition, "machine %s is being drained; choose another", machine.Host).WithField(field)
+	}
+	return err
 }
 
 // await returns what a fork's key stands for, once its outcome is known or the timeout has passed.
@@ -160,11 +166,11 @@ func (h forkHandlers) await(ctx context.Context, env model.Environment, timeout 
 	decided := func(env model.Environment) bool {
 		return hasStarted(env) && env.Status() != contract.EnvironmentUnknown
 	}
-	env, err := h.environments.records.AwaitFor(ctx, env, timeout, decided)
+	env, err := h.environments.records.AwaitFor(ctx, env, timeout, func(env model.Environment) bool { return decided(env) && isSteady(env) })
 	b := branch{digest: env.Fork.Ref.RequestDigest, open: !decided(env), fork: &env.Fork.Ref}
 	if gone := env.RequireLive(); gone != nil {
 		b.absent = contract.Public(gone)
-	} else if failure := env.View().Error; failure != nil {
+	} else if failure := env.View().Error; failure != nil && !env.Status().Asleep() {
 		b.absent = failure.WithEnvironment(env.ID)
 	}
 	return b, err

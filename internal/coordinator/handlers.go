@@ -1,6 +1,8 @@
 package coordinator
 
 import (
+	"golang.org/x/sync/semaphore"
+
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
@@ -21,23 +23,29 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	evaluations := evaluationHandlers{sets: db.HeldOut, profiles: profiles}
 	images := imageHandlers{stored: db.Images}
 	billing := billingOwners(config.BillingOwners)
-	cleanups := cleanups{operations: db.Operations, keptFor: config.CheckpointRetention + config.KeyRetention}
+	cleanups := cleanups{operations: db.Operations, keptFor: max(config.CheckpointRetention, config.LogRetention) + config.KeyRetention}
 
-	environments := environmentHandlers{records: db.Environments, index: db.Index, steps: steps.Environments, workers: workers}
+	environments := environmentHandlers{records: db.Environments, index: db.Index, steps: steps.Environments, gate: steps.Gate, workers: workers}
 	keys := environmentKeys{
 		records: db.Environments, index: db.Index, steps: steps, environments: environments,
 		providers: directory, secrets: secrets, images: images,
-		createWait: config.CreateWait, defaultTTL: config.DefaultTTL, maxLifetime: config.MaxLifetime, keyRetention: config.KeyRetention,
+		createWait: config.CreateWait, defaultTTL: config.DefaultTTL, defaultIdle: config.DefaultIdle,
+		maxLifetime: config.MaxLifetime, keyRetention: config.KeyRetention,
 	}
 	turns := turnHandlers{
 		records: db.Turns, environments: db.Environments, interactions: db.Interactions, index: db.Index, steps: steps.Turns,
+	}
+
+	sandboxes := sandboxHandlers{environments: db.Environments, gate: steps.Gate, workers: workers}
+	orders := orderHandlers{
+		records: db.Environments, hosts: db.Hosts, steps: steps, providers: directory, environments: environments, wait: config.CreateWait,
 	}
 
 	resources := []resource{
 		secrets, profiles, evaluations, images, environments, turns,
 		createHandler{
 			keys: keys, keyring: db.Keyring, providers: directory, profiles: profiles, evaluations: evaluations,
-			billing: billing, noDefault: config.NoDefault,
+			checkpoints: db.Checkpoints, billing: billing, noDefault: config.NoDefault,
 		},
 		exactHandlers{keys: keys, keyring: db.Keyring, providers: directory, environments: environments},
 		forkHandlers{
@@ -46,17 +54,22 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		},
 		checkpointHandlers{
 			records: db.Checkpoints, turns: db.Turns, environments: db.Environments, index: db.Index, steps: steps,
-			providers: directory, cleanups: cleanups, retention: config.CheckpointRetention,
+			snapshots: db.Snapshots, providers: directory, cleanups: cleanups, retention: config.CheckpointRetention,
 		},
 		&startHandler{
 			records: db.Turns, environments: db.Environments, sessions: db.Sessions, index: db.Index, secrets: db.Secrets,
 			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations, logRetention: config.LogRetention,
 		},
 		cancelHandler{
-			records: db.Turns, operations: db.Operations, steps: steps.Turns, keptFor: config.MaxLifetime + config.LogRetention,
+			records: db.Turns, environments: db.Environments, operations: db.Operations, steps: steps.Turns,
+			keptFor: config.MaxLifetime + config.LogRetention,
 		},
 		interactionHandler{turns: db.Turns, interactions: db.Interactions},
-		sandboxHandlers{gate: steps.Gate, workers: workers},
+		sandboxes, orders,
+		snapshotHandlers{
+			orders: orders, turns: db.Turns, snapshots: db.Snapshots, operations: db.Operations, sandboxes: sandboxes,
+			diffs: semaphore.NewWeighted(maxDiffs),
+		},
 		observationHandlers{environments: environments, turns: turns, providers: directory, workers: workers},
 		overviewHandlers{providers: directory, jobs: db.Jobs, events: db.Events},
 		tokenHandler{environments: db.Environments, turns: db.Turns, tenants: db.Tenants, keyring: db.Keyring},

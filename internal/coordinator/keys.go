@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // environmentKeys binds idempotency keys to environments. This is where "one key, one sandbox" begins,
@@ -24,15 +26,18 @@ type environmentKeys struct {
 	secrets      secretHandlers
 	images       imageHandlers
 
-	createWait, defaultTTL, maxLifetime, keyRetention time.Duration
+	createWait, defaultTTL, defaultIdle, maxLifetime, keyRetention time.Duration
 }
 
 // keyRequest is what differs between the three kinds of create.
 type keyRequest struct {
 	// id was newly made from the key.
 	id string
-	// ttl is 0 if the request names none.
-	ttl time.Duration
+	// key is "" if the request has none.
+	key string
+	// ttl and idle are 0, and snapshots is nil, if the request does not say.
+	ttl, idle time.Duration
+	snapshots *bool
 	// build returns the environment for a key that is free, or a refusal.
 	build func() (model.Environment, error)
 	// compare returns a conflict unless the given environment was made by the same request.
@@ -70,7 +75,7 @@ func (k environmentKeys) claim(ctx context.Context, cmd command, request keyRequ
 		env = k.environments.refresh(ctx, env)
 	}
 	if env.ID == request.id {
-		if err := k.steps.Limits.ChargeEnvironment(ctx, env, k.defaultTTL+k.keyRetention); err != nil {
+		if err := k.steps.Limits.ChargeEnvironment(ctx, env, env.TTL.Duration()+k.keyRetention); err != nil {
 			return env, "", err
 		}
 	}
@@ -78,6 +83,10 @@ func (k environmentKeys) claim(ctx context.Context, cmd command, request keyRequ
 		if err := k.index.Remove(ctx, store.EnvironmentEntry(*outcome.replaced)); err != nil {
 			return env, "", err
 		}
+	}
+	if env.Keeping != nil && (env.Status().Asleep() || env.Status() == contract.EnvironmentRunning) {
+		env, err = k.steps.Gate.Request(ctx, env) // A replay is use.
+		return env, outcome.creation, err
 	}
 	if !env.Status().Starting() {
 		return env, outcome.creation, nil
@@ -99,7 +108,7 @@ func (k environmentKeys) claimBound(
 	}
 	if failedAt, failed := env.FailedAt(); failed && retries(failedAt) {
 		if conflict == nil && env.Status() == contract.EnvironmentFailed {
-			return keyOutcome{creation: contract.Created}, k.beginInstance(ctx, env, request.ttl)
+			return keyOutcome{creation: contract.Created}, k.beginInstance(ctx, env, request)
 		}
 		// After a destroy an equal request does not get here, because a late retry must not undo the destroy.
 		if conflict != nil || env.Status() == contract.EnvironmentExpired {
@@ -126,8 +135,9 @@ func (k environmentKeys) bind(ctx context.Context, env *model.Environment, reque
 	}
 	// Generations go on from the record's last, so that a late release of a predecessor's hold cannot drop the new one.
 	fresh.Instance.Generation = env.Instance.Generation
+	fresh.Key = request.key
 	*env = fresh
-	return k.beginInstance(ctx, env, request.ttl)
+	return k.beginInstance(ctx, env, request)
 }
 
 // rebind replaces a failed environment. Status events are published from the record, so the old ones go out first.
@@ -141,22 +151,16 @@ func (k environmentKeys) rebind(ctx context.Context, env *model.Environment, req
 
 // beginInstance admits a new instance of an environment. The present values of the secrets that the input names
 // are copied to the record, so that every send of this instance's create has the same ones.
-func (k environmentKeys) beginInstance(ctx context.Context, env *model.Environment, ttl time.Duration) error {
+func (k environmentKeys) beginInstance(ctx context.Context, env *model.Environment, request keyRequest) error {
 	provider, err := k.providers.describe(ctx, env.Provider)
 	if err != nil {
 		return err
 	}
-	lifetime := model.Lifetime{
-		TTL: cmp.Or(ttl, k.defaultTTL), Startup: k.createWait, Max: k.maxLifetime, ProviderMax: provider.MaxLifetime.Duration(),
+	lifetime, err := k.planLife(env, provider, request)
+	if err != nil {
+		return err
 	}
-	if ttl > lifetime.Longest() {
-		field := "ttlMs"
-		if env.Exact != nil {
-			field = "input.maxLifetimeMs"
-		}
-		return contract.Errorf(contract.InvalidArgument, "%s must be at most %d, the maximum lifetime on provider %s",
-			field, lifetime.Longest().Milliseconds(), provider.Name).WithField(field)
-	}
+
 	if err := k.secrets.resolve(ctx, env); err != nil {
 		return err
 	}
@@ -180,6 +184,49 @@ func (k environmentKeys) beginInstance(ctx context.Context, env *model.Environme
 		return nil
 	}
 	return k.steps.Checkpoints.HoldForFork(ctx, *env)
+}
+
+// planLife decides whether an environment outlives its sandbox, and how long each of the two may last.
+func (k environmentKeys) planLife(env *model.Environment, provider providers.Descriptor, request keyRequest) (model.Lifetime, error) {
+	lifetime := model.Lifetime{
+		TTL: cmp.Or(request.ttl, k.defaultTTL), Startup: k.createWait, Max: k.maxLifetime, ProviderMax: provider.MaxLifetime.Duration(),
+	}
+	if options, _ := workspace.Check(env.Input.Workspace); options.Setup != "" {
+		lifetime.Startup += model.SetupTime
+	}
+	// A snapshot would take a confidential fork's files out of its TEE, and a woken one would not have attested.
+	if confidential := env.Fork != nil && env.Fork.Confidential != nil; env.Exact == nil && !confidential {
+		lifetime.Can = model.AbilitiesOf(provider)
+	}
+
+	unsupported := func(field string) error {
+		return contract.Errorf(contract.Unsupported,
+			"provider %s cannot honour %s for this environment; leave it out, or see the capability lifecycle in provider.list",
+			provider.Name, field).WithField(field)
+	}
+	switch {
+	case request.idle > 0 && !lifetime.Can.Any():
+		return lifetime, unsupported("idleMs")
+	case request.snapshots != nil && *request.snapshots && !lifetime.Can.Snapshot:
+		return lifetime, unsupported("snapshots")
+	case request.ttl > lifetime.Longest():
+		field := "ttlMs"
+		if env.Exact != nil {
+			field = "input.maxLifetimeMs"
+		}
+		return lifetime, contract.Errorf(contract.InvalidArgument, "%s must be at most %d, the maximum lifetime on provider %s",
+			field, lifetime.Longest().Milliseconds(), provider.Name).WithField(field)
+	}
+
+	env.Keeping = nil
+	if !lifetime.Can.Any() {
+		lifetime.TTL = cmp.Or(lifetime.TTL, lifetime.Longest())
+		return lifetime, nil
+	}
+	env.Keeping = &model.Keeping{
+		Idle: contract.ToMillis(cmp.Or(request.idle, k.defaultIdle)), Snapshots: request.snapshots == nil || *request.snapshots,
+	}
+	return lifetime, nil
 }
 
 // create claims a key, and answers as env.create and exact.create do. It waits for the environment unless wait is false.
@@ -210,6 +257,9 @@ func (k environmentKeys) create(
 }
 
 func (k environmentKeys) awaitStarted(ctx context.Context, env model.Environment) (model.Environment, error) {
+	if env.Status().Asleep() {
+		return k.steps.Gate.UseWithin(ctx, env, k.createWait)
+	}
 	env, err := k.records.AwaitFor(ctx, env, k.createWait, hasStarted)
 	if store.IsMissing(err) {
 		return env, contract.Errorf(contract.IdempotencyConflict,

@@ -7,16 +7,19 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // sandboxHandlers pass the operations that run in a sandbox through the gate, and on to a worker.
 type sandboxHandlers struct {
-	gate    workflow.Gate
-	workers workercall.Caller
+	environments store.Records[model.Environment]
+	gate         workflow.Gate
+	workers      workercall.Caller
 }
 
 // addRoutes passes on every operation that the table marks as InSandbox.
@@ -45,16 +48,37 @@ func (h sandboxHandlers) passOn(op events.Operation) handler {
 		if err != nil {
 			return nil, err
 		}
-		env, err := h.gate.UseByID(ctx, cmd.Tenant, target.EnvironmentID)
-		if err != nil {
-			return nil, err
-		}
-		reply, err := h.workers.Call(ctx, env, op.Name, op.WaitOf(request, 0), request)
+		reply, err := h.call(ctx, cmd.Tenant, target.EnvironmentID, op, request)
 		if errors.Is(err, workercall.ErrNoReply) && op.Key.UnsafeWithout && key == "" {
 			return nil, natsio.ErrExecUnanswered // Unlike the worker's silence, this does not make a client send it again.
 		}
 		return reply, err
 	}
+}
+
+// call sends a request to a worker of the environment. It sends it again if the environment has stopped just before it arrived.
+func (h sandboxHandlers) call(ctx context.Context, tenant, id string, op events.Operation, request []byte) ([]byte, error) {
+	const maxSends = 3
+	for range maxSends {
+		row, err := h.environments.Get(ctx, tenant, id)
+		env := row.Value
+		switch {
+		case err != nil:
+		case op.Wakes:
+			env, err = h.gate.Use(ctx, env)
+		case op.Name == events.TerminalList && env.Status().Asleep():
+			return jsonx.Marshal(contract.ListTerminalsReply{})
+		default:
+			err = env.RequireRunning()
+		}
+		if err != nil {
+			return nil, err
+		}
+		if reply, err := h.workers.Call(ctx, env, op.Name, op.WaitOf(request, 0), request); !workercall.IsAsleep(err) {
+			return reply, err
+		}
+	}
+	return nil, workercall.Asleep(id)
 }
 
 // withKey returns a command's request and its idempotency key. A worker sees no envelope, so the key is put in the request.

@@ -92,6 +92,10 @@ func (h *startHandler) claim(
 			*turn = model.Turn{Tenant: cmd.Tenant, Ref: ref, Identity: identity, Input: request.Turn, TraceParent: cmd.TraceParent}
 			return h.admit(ctx, env, turn)
 		}
+		ref, identity := ref, identity
+		if turn.Ref.Provider != env.Provider { // The environment has moved since, and the provider is part of a turn's identity.
+			ref, identity = h.identify(request, turn.Ref.Provider, runID)
+		}
 		if err := compareTurn(*turn, ref, identity); err != nil {
 			return err
 		}
@@ -119,12 +123,15 @@ func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *m
 	if err := h.resolveBackend(ctx, env, turn); err != nil {
 		return err
 	}
-	if _, err := h.steps.Gate.Use(ctx, env); err != nil {
-		return err
-	}
 	if err := h.checkSessionRoom(ctx, *turn); err != nil {
 		return err
 	}
+	// The turn waits in its queue for a wake, so that the caller has its run id at once.
+	env, err := h.steps.Gate.Request(ctx, env)
+	if err != nil {
+		return err
+	}
+	turn.AdmittedIn = env.Instance.Generation
 	turn.BillingOwner = env.Input.BillingOwner
 	turn.MayAsk = *turn.Input.Options().Interactions != contract.BackendInteractions{}
 	if err := turn.Admit(store.Now()); err != nil {

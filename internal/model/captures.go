@@ -31,6 +31,14 @@ func (cs Captures) Active(now time.Time) bool {
 	return slices.ContainsFunc(cs, func(c Capture) bool { return c.Active(now) })
 }
 
+// Until returns when the last of the captures runs out.
+func (cs Captures) Until() (until time.Time) {
+	for _, c := range cs {
+		until = later(until, c.Until)
+	}
+	return until
+}
+
 // Begin adds the capture of a checkpoint's current attempt, and drops those that are over.
 func (cs *Captures) Begin(checkpoint Checkpoint, now time.Time) {
 	id := checkpoint.Ref.CheckpointID

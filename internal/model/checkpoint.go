@@ -24,8 +24,13 @@ type Checkpoint struct {
 
 	Status    contract.CheckpointStatus `json:"status"`
 	ChangedAt time.Time                 `json:"changedAt"`
-	ExpiresAt time.Time                 `json:"expiresAt"`
-	Attempt   int                       `json:"attempt"`
+	// ExpiresAt is zero for a checkpoint that lasts until it is deleted.
+	ExpiresAt time.Time `json:"expiresAt,omitzero"`
+	// SourceHostBound is for a source that had no sandbox, and so no host, when the checkpoint was taken.
+	SourceHostBound bool `json:"sourceHostBound,omitzero"`
+	// Of, if set, is the source's snapshot that the checkpoint names. The source's sandbox is not needed then.
+	Of      string `json:"of,omitzero"`
+	Attempt int    `json:"attempt"`
 	// Budget, if set, is the number of bytes that the tenant's limit leaves.
 	Budget int64 `json:"budget,omitzero"`
 	// Quiet says that the source had no open turn after it was given this attempt's capture.
@@ -38,11 +43,20 @@ type Checkpoint struct {
 	JobState
 }
 
-// Content says where a checkpoint is kept: in the mesh's store, or as a provider's snapshot.
+// Content says where a checkpoint is kept.
 type Content struct {
-	Object   Object `json:"object,omitzero"`
-	Snapshot string `json:"snapshot,omitzero"`
+	// SnapshotID names the one snapshot in the checkpoint's own Timeline, which keeps Bytes.
+	Timeline   string `json:"timeline,omitzero"`
+	SnapshotID string `json:"snapshotId,omitzero"`
+	Bytes      int64  `json:"bytes,omitzero"`
+	// Object is an archive, from a provider that has no snapshots or from the first release.
+	Object Object `json:"object,omitzero"`
+	// ProviderSnapshot is the provider's own copy of the whole sandbox. If there is one, forks start from it.
+	ProviderSnapshot string `json:"snapshot,omitzero"`
 }
+
+// Size returns how many bytes the mesh stores for it.
+func (c Content) Size() int64 { return c.Bytes + c.Object.Bytes }
 
 // Owner names what the current attempt writes, so that a late clean-up cannot remove what the next attempt wrote.
 func (c Checkpoint) Owner() string { return c.Ref.CheckpointID + "-" + strconv.Itoa(c.Attempt) }
@@ -51,6 +65,9 @@ func (c Checkpoint) Owner() string { return c.Ref.CheckpointID + "-" + strconv.I
 func (c Checkpoint) Capturing() bool {
 	return c.Status == contract.CheckpointPending && c.Failure == nil
 }
+
+// HostBound reports whether the provider's sandboxes each live on one host.
+func (c Checkpoint) HostBound() bool { return c.Host != "" || c.SourceHostBound }
 
 // CaptureDeadline returns the time by which a checkpoint that is capturing must be done.
 func (c Checkpoint) CaptureDeadline() time.Time { return c.ChangedAt.Add(contract.MaxTransferTime) }
@@ -62,7 +79,7 @@ func (c Checkpoint) NeedsWorker() bool {
 
 // Route returns the workers that can do the checkpoint's job. Only a capture needs the source's host.
 func (c Checkpoint) Route() Route {
-	if c.Capturing() {
+	if c.Capturing() && c.Of == "" {
 		return Route{Provider: c.Ref.Provider, Host: c.Host}
 	}
 	return Route{Provider: c.Ref.Provider}
@@ -71,21 +88,13 @@ func (c Checkpoint) Route() Route {
 // View returns the checkpoint as its tenant sees it.
 func (c Checkpoint) View() contract.StoredCheckpoint {
 	return contract.StoredCheckpoint{
-		Checkpoint: c.Ref, Name: c.Name, Status: c.Status, Bytes: c.Content.Object.Bytes, ExpiresAt: c.ExpiresAt, Error: c.Failure,
+		Checkpoint: c.Ref, Name: c.Name, Status: c.Status, ExpiresAt: c.ExpiresAt, Error: c.Failure,
+		SnapshotID: c.Content.SnapshotID, Bytes: c.Content.Size(),
 	}
 }
 
 // InheritedSecrets returns the source's secret values. A fork's files may hold them, even if they have been replaced since.
-func (c Checkpoint) InheritedSecrets() (secrets []string) {
-	room := 48 << 10 // This many bytes fit in a record beside the largest input.
-	for _, secret := range c.Masked {
-		if len(secret) <= room {
-			secrets = append(secrets, secret)
-			room -= len(secret)
-		}
-	}
-	return secrets
-}
+func (c Checkpoint) InheritedSecrets() []string { return fitting(c.Masked) }
 
 // RequireReady returns why the checkpoint cannot be forked, or nil.
 func (c Checkpoint) RequireReady() *contract.Error {
@@ -111,12 +120,15 @@ func (c *Checkpoint) become(status contract.CheckpointStatus, now time.Time) {
 
 // BeginAttempt makes a new checkpoint, or one that has failed, wait for a worker.
 func (c *Checkpoint) BeginAttempt(source Environment, retention time.Duration, now time.Time) {
-	c.Input, c.Evaluation, c.Masked = source.Input, source.Evaluation, source.Masked
+	c.Input, c.Evaluation, c.Masked = source.Input, source.Evaluation, source.KnownSecrets()
 	c.Binding = source.Instance.Binding()
 	c.Attempt++
 	c.Quiet = false
 	c.Failure = nil
-	c.ExpiresAt = now.Add(retention)
+	c.ExpiresAt = time.Time{}
+	if retention > 0 {
+		c.ExpiresAt = now.Add(retention)
+	}
 	c.become(contract.CheckpointPending, now)
 }
 

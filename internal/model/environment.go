@@ -10,9 +10,13 @@ import (
 // Environment is the record of one idempotency key. It is what a tenant names and keeps.
 // The sandbox that it runs in is its Instance.
 type Environment struct {
-	Tenant   string `json:"tenant"`
-	ID       string `json:"id"`
+	Tenant string `json:"tenant"`
+	ID     string `json:"id"`
+	// Key is the idempotency key of the create, if it had one.
+	Key      string `json:"key,omitzero"`
 	Provider string `json:"provider"`
+	// FirstProvider is the provider of the create. It is set once the environment has moved.
+	FirstProvider string `json:"firstProvider,omitzero"`
 	// Identity holds keyed digests of the first request, with which later requests under the key are compared.
 	Identity contract.Identity `json:"identity"`
 	// ProviderDefaulted and BackendDefaulted say that the first request named no provider, or no backend.
@@ -25,10 +29,22 @@ type Environment struct {
 	// Reason says why the environment is to end. It is empty until then.
 	Reason    contract.Reason `json:"reason,omitzero"`
 	CreatedAt time.Time       `json:"createdAt"`
+	// TTL is 0 for an environment that lasts until it is destroyed. That has an ExpiresAt only until it is first ready.
 	TTL       contract.Millis `json:"ttlMs"`
-	ExpiresAt time.Time       `json:"expiresAt"`
+	ExpiresAt time.Time       `json:"expiresAt,omitzero"`
 	// UsedAt is when work was last let into the sandbox. It lags by up to UseInterval.
 	UsedAt time.Time `json:"usedAt,omitzero"`
+	// BusyUntil puts off an expiry or a stop that falls due while a call is in flight.
+	BusyUntil time.Time `json:"busyUntil,omitzero"`
+
+	// Keeping is nil for an environment that ends with its sandbox.
+	Keeping *Keeping `json:"keeping,omitzero"`
+	Saved   Saved    `json:"saved,omitzero"`
+	// Order is the latest stop, move or restore, and Restore says more about the latest restore.
+	Order   Order   `json:"order,omitzero"`
+	Restore Restore `json:"restore,omitzero"`
+	// LogBytes is the size of the turns' logs. It is counted only for a tenant that has a limit on stored bytes.
+	LogBytes int64 `json:"logBytes,omitzero"`
 
 	Instance Instance `json:"attempt"`
 	Outage   Outage   `json:"outage,omitzero"`
@@ -40,7 +56,12 @@ type Environment struct {
 func (e Environment) Status() contract.EnvironmentStatus { return e.History.Current().Status }
 
 // Route returns the workers that can reach the environment's instance.
-func (e Environment) Route() Route { return Route{Provider: e.Provider, Host: e.Instance.Host} }
+func (e Environment) Route() Route {
+	if e.Instance.Adrift {
+		return Route{Provider: e.Provider}
+	}
+	return Route{Provider: e.Provider, Host: e.Instance.Host}
+}
 
 // Ready reports whether the environment has a sandbox in use, even if that sandbox does not answer just now.
 func (e Environment) Ready() bool {
@@ -55,6 +76,11 @@ func (e Environment) Unreachable() bool {
 // CountsAsLive reports whether the environment has a sandbox, or may still get one.
 func (e Environment) CountsAsLive() bool {
 	return !e.Status().Ended() && e.Status() != contract.EnvironmentFailed
+}
+
+// Awake reports whether the environment counts against its tenant's limit on environments.
+func (e Environment) Awake() bool {
+	return e.CountsAsLive() && e.Status() != contract.EnvironmentStopped
 }
 
 // FailedAt reports whether the environment failed without ever being ready, and when.
@@ -77,9 +103,16 @@ func (e Environment) View() contract.Environment { return e.ViewAt(e.History.Cur
 // ViewAt returns the view with the status of one of the environment's transitions.
 func (e Environment) ViewAt(t Transition[contract.EnvironmentStatus]) contract.Environment {
 	view := contract.Environment{
-		ID: e.ID, Provider: e.Provider, Status: t.Status, Error: t.Error, CreatedAt: e.CreatedAt, ExpiresAt: e.ExpiresAt,
+		ID: e.ID, Provider: e.Provider, Status: t.Status, Error: t.Error, Reason: t.Reason, CreatedAt: e.CreatedAt,
+		LastUsedAt: e.UsedAt, SnapshotID: e.Saved.SnapshotID, RestoredFrom: e.Saved.RestoredFrom,
 		Backend: e.Input.Backend, Name: e.Input.Name, Metadata: e.Input.Metadata, BillingOwner: e.Input.BillingOwner,
 		Evaluation: e.Evaluation, Exact: e.Exact != nil,
+	}
+	if e.TTL > 0 {
+		view.ExpiresAt = e.ExpiresAt
+	}
+	if e.Keeping != nil {
+		view.Idle = e.Keeping.Idle
 	}
 	if e.Fork != nil {
 		view.SourceCheckpointID = e.Fork.Ref.SourceCheckpointID
@@ -129,6 +162,8 @@ func (e Environment) RequireRunning() error {
 		return e.RequireLive()
 	case e.Unreachable():
 		return refuse("the sandbox of environment %s does not answer; wait until it is running again", e.ID).WithRetry()
+	case status.Asleep():
+		return refuse("environment %s is %s, and its processes have ended; use it or send env.wake to wake it", e.ID, status)
 	case status.Starting():
 		return refuse("environment %s is still %s; wait until it is running", e.ID, status).WithRetry()
 	default:

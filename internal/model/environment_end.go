@@ -5,7 +5,6 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/kv"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 // These are the transitions by which an environment ends: destroying, and then destroyed or expired.
@@ -17,7 +16,10 @@ func (e *Environment) BeginEnding(reason contract.Reason, now time.Time) error {
 	}
 	e.Reason = reason
 	e.Failures = FailureStreak{}
+	e.Masked, e.Secrets = e.KnownSecrets(), nil
 	e.eraseSecrets()
+	e.Instance.Adrift = false
+	finishOrder(e, contract.Errorf(contract.Gone, "environment %s has ended (%s)", e.ID, reason).WithEnvironment(e.ID), now)
 	if err := e.History.advance(contract.EnvironmentDestroying, nil, now); err != nil {
 		return err
 	}
@@ -30,29 +32,17 @@ func (e *Environment) BeginEnding(reason contract.Reason, now time.Time) error {
 // maxTurnGrace is the most by which an open turn moves its environment's expiry at a time.
 const maxTurnGrace = time.Minute
 
-// Expire ends an environment whose lifetime has run out. An open turn puts that off, until the instance's deadline.
+// Expire ends an environment whose lifetime has run out. An open turn puts that off, until the limit of its expiry.
 func (e *Environment) Expire(hasOpenTurns bool, now time.Time) error {
 	if !e.Next(now).Expired {
 		return kv.ErrUnchanged
 	}
-	if hasOpenTurns && now.Before(e.Instance.Deadline) {
+	if hasOpenTurns && now.Before(e.ExpiryLimit()) {
 		grace := min(max(e.TTL.Duration(), time.Second), maxTurnGrace)
 		e.ExtendTo(now.Add(grace))
 		return nil
 	}
 	return e.BeginEnding(contract.ReasonExpired, now)
-}
-
-// ObserveSandbox takes in what a provider says about a sandbox. It is the only way in which a sandbox is declared lost.
-// A report about any sandbox but that of a ready environment changes nothing.
-func (e *Environment) ObserveSandbox(sandboxID string, state providers.State, now time.Time) error {
-	if state == providers.Running || !e.Ready() || e.Instance.SandboxID != sandboxID {
-		return kv.ErrUnchanged
-	}
-	if e.Captures.Active(now) { // Some providers pause a sandbox to take its snapshot.
-		return contract.Errorf(contract.Unavailable, "the sandbox is being checkpointed; send the request again")
-	}
-	return e.BeginEnding(contract.ReasonSandboxLost, now)
 }
 
 // Abandon ends an environment whose sandbox cannot be confirmed absent. The environment's error says so, beginning with why.

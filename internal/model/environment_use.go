@@ -19,28 +19,63 @@ func (e *Environment) Use(now time.Time) error {
 	if err := e.RequireRunning(); err != nil {
 		return err
 	}
-	if now.Sub(e.UsedAt) < UseInterval {
+	if now.Sub(e.UsedAt) < e.Keeping.useInterval() {
 		return kv.ErrUnchanged
 	}
 	e.UsedAt = now
 	return nil
 }
 
-// ExtendTo moves the expiry later, but not past the instance's deadline.
+// A call in flight is given busyGrace at a time, and asks again once less than busyLead is left.
+const (
+	busyGrace = 3 * time.Second
+	busyLead  = 2 * time.Second
+)
+
+// StayBusy keeps the environment from stopping or expiring under a call that began at the given time, and is still in flight.
+// Like Use it returns [kv.ErrUnchanged] nearly always. A call that began after the expiry does not put it off.
+func StayBusy(e *Environment, began, now time.Time) error {
+	if e.Status() != contract.EnvironmentRunning {
+		return kv.ErrUnchanged
+	}
+	used, due := e.Use(now), e.ExpiresAt
+	if e.Keeping != nil {
+		due = sooner(due, ScheduleOf(*e).RetiresAt())
+	}
+	soon := now.Add(busyLead)
+	if e.Exact != nil || due.After(soon) || e.BusyUntil.After(soon) || began.After(due) {
+		return used
+	}
+	e.BusyUntil = now.Add(busyGrace)
+	return nil
+}
+
+// ExpiryLimit returns the time to which the expiry can be put off.
+func (e Environment) ExpiryLimit() time.Time {
+	if e.Keeping != nil {
+		return e.Keeping.ExpiryLimit
+	}
+	return e.Instance.Deadline
+}
+
+// ExtendTo moves the expiry later, but not past its limit. An environment without an expiry is kept awake instead.
 func (e *Environment) ExtendTo(expiry time.Time) {
-	if expiry = earlier(expiry, e.Instance.Deadline); expiry.After(e.ExpiresAt) {
+	if e.ExpiresAt.IsZero() {
+		e.Keeping.AwakeUntil = later(e.Keeping.AwakeUntil, expiry)
+		return
+	}
+	if expiry = earlier(expiry, e.ExpiryLimit()); expiry.After(e.ExpiresAt) {
 		e.ExpiresAt = expiry
 	}
 }
 
 // MarkHeld records until when the provider holds the sandbox.
-// If the provider will not extend that time again, the environment has to end before it.
+// If the provider will not extend that time again, the environment has to stop or end before it.
 func (e *Environment) MarkHeld(until time.Time, final bool) {
-	e.Lease.Release()
 	e.Instance.HeldUntil = until
 	if final {
 		e.Instance.Deadline = until.Add(-e.Instance.Margin.Duration())
-		e.ExpiresAt = earlier(e.ExpiresAt, e.Instance.Deadline)
+		e.ExpiresAt = earlier(e.ExpiresAt, e.ExpiryLimit())
 	}
 }
 
@@ -102,7 +137,6 @@ func (e *Environment) MarkReachable(stopped []string, now time.Time) error {
 	}
 	e.Outage = Outage{}
 	e.Failures = FailureStreak{}
-	e.Lease.Release()
 	if e.Status() == contract.EnvironmentRunning {
 		return nil
 	}

@@ -23,6 +23,8 @@ type Transition[S Status[S]] struct {
 	Status S               `json:"status"`
 	At     time.Time       `json:"at"`
 	Error  *contract.Error `json:"error,omitzero"`
+	// Reason says why an environment is stopping or stopped.
+	Reason contract.Reason `json:"reason,omitzero"`
 }
 
 // History is a record's latest transitions, oldest first. Status events are published
@@ -35,6 +37,15 @@ func (h History[S]) Current() Transition[S] {
 		return Transition[S]{}
 	}
 	return h[len(h)-1]
+}
+
+// advanceFor records a transition that has a reason.
+func (h *History[S]) advanceFor(reason contract.Reason, next S, cause *contract.Error, now time.Time) error {
+	if err := h.advance(next, cause, now); err != nil {
+		return err
+	}
+	(*h)[len(*h)-1].Reason = reason
+	return nil
 }
 
 // advance records a transition, if the contract allows it.

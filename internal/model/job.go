@@ -9,9 +9,9 @@ import (
 
 // Route says which workers can do a piece of work.
 type Route struct {
-	Provider string
+	Provider string `json:"provider"`
 	// Host is empty if any worker of the provider can.
-	Host string
+	Host string `json:"host,omitzero"`
 }
 
 // Tokens returns the route as two tokens of a subject or a key.

@@ -32,7 +32,7 @@ func TestFailureStreak(t *testing.T) {
 
 func TestRetryDelayNeverHoldsUpACancelOrATimeout(t *testing.T) {
 	var turn Turn
-	testkit.Must(t, errors.Join(turn.Admit(t0), turn.Start(Binding{SandboxID: "sandbox"}, t0)))
+	testkit.Must(t, errors.Join(turn.Admit(t0), turn.Start(Environment{Instance: Instance{SandboxID: "sandbox"}}, t0)))
 	turn.Failures = FailureStreak{Count: 9, Since: t0.Add(-time.Hour), Last: t0}
 	testkit.Equal(t, "without either", turn.RetryDelay(t0), maxRetryDelay)
 	turn.Input.Timeout = 2000

@@ -6,13 +6,15 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// Operation is the claim of an operation id: of an exec, a cancel or a clean-up. It is written before the operation has
+// Operation is the claim of an operation id: of an exec, a cancel, a clean-up or a restore. It is written before the operation has
 // any effect, so that a second request under the same id can be told from the first, and compared with it.
 type Operation struct {
 	// Call is random, and names the request that made the claim.
 	Call string `json:"call"`
-	// RequestDigest stands for the request of a cancel or a clean-up.
+	// RequestDigest stands for the request of a cancel, a clean-up or a restore.
 	RequestDigest string `json:"requestDigest,omitzero"`
+	// Undo is the snapshot of what a restore has replaced.
+	Undo string `json:"undo,omitzero"`
 
 	// The other fields are for an exec, which cannot be repeated and so keeps its outcome.
 

@@ -27,6 +27,8 @@ func (s Stop) Result() contract.Result {
 			Status: contract.TurnFailed, Reason: s.Reason,
 			Error: "the sandbox's host has not come back; the turn may have run in part or whole, and is not run again",
 		}
+	case contract.ReasonTimeout:
+		return contract.Result{Status: contract.TurnFailed, Reason: s.Reason, Error: s.Note}
 	default:
 		return s.Cancelled()
 	}
@@ -34,6 +36,9 @@ func (s Stop) Result() contract.Result {
 
 // Cancelled returns the outcome of a turn that was still queued. Nothing had run, so even a lost sandbox did not interrupt it.
 func (s Stop) Cancelled() contract.Result {
+	if s.Reason == contract.ReasonStartFailed {
+		return contract.Result{Status: contract.TurnFailed, Reason: s.Reason, Error: s.Note}
+	}
 	return contract.Result{Status: contract.TurnCancelled, Reason: s.Reason, Error: s.Note}
 }
 

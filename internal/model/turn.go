@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -35,18 +36,30 @@ type Turn struct {
 
 	// Binding is set when the turn starts, and never changes afterwards. Until then it means nothing.
 	Binding
+	// Provider is that of the instance. It differs from the ref's only if the environment moved while the turn was queued.
+	Provider string `json:"provider,omitzero"`
+	// AdmittedIn is the environment's generation at the turn's admission. If a wake for it or a later one fails, so does the turn.
+	AdmittedIn int `json:"admittedIn,omitzero"`
+	// Prepared is written before the start is first sent, together with the snapshot in which the turn begins, if there is one.
+	Prepared bool   `json:"prepared,omitzero"`
+	Before   string `json:"before,omitzero"`
 
 	History History[contract.TurnStatus] `json:"history"`
 	// Stop is never cleared once it is set. A queued turn that has one can never start.
 	Stop *Stop `json:"stop,omitzero"`
 	// Result is copied from the log's terminal event, without its text.
-	Result     *contract.Result `json:"result,omitzero"`
-	LogExpired bool             `json:"logExpired,omitzero"`
+	Result *contract.Result `json:"result,omitzero"`
+	// RetainFrom is when the log's retention began, which is when both the turn and its environment had ended.
+	RetainFrom time.Time `json:"retainFrom,omitzero"`
+	LogExpired bool      `json:"logExpired,omitzero"`
 	JobState
 }
 
 // Status returns the current status.
 func (t Turn) Status() contract.TurnStatus { return t.History.Current().Status }
+
+// Route returns the workers that can reach a turn that has started.
+func (t Turn) Route() Route { return Route{Provider: cmp.Or(t.Provider, t.Ref.Provider), Host: t.Host} }
 
 // StartedAt returns when a worker first took the turn, or the zero time.
 func (t Turn) StartedAt() time.Time {
@@ -117,14 +130,14 @@ func (t Turn) Usage() contract.TurnUsage {
 func (t *Turn) Admit(now time.Time) error { return t.History.advance(contract.TurnQueued, nil, now) }
 
 // Start binds a queued turn to the instance in which it will run. It races with [Turn.RequestStop], and only one of them wins.
-func (t *Turn) Start(in Binding, now time.Time) error {
+func (t *Turn) Start(in Environment, now time.Time) error {
 	if t.Stop != nil {
 		return errors.New("a turn that was stopped while it was queued cannot start")
 	}
 	if err := t.History.advance(contract.TurnStarting, nil, now); err != nil {
 		return err
 	}
-	t.Binding = in
+	t.Binding, t.Provider = in.Instance.Binding(), in.Provider
 	return nil
 }
 

@@ -20,6 +20,8 @@ type Hosts struct {
 const (
 	presentPrefix = "host."
 	watchedPrefix = "watched."
+	drainedPrefix = "drained."
+	givenUpPrefix = "given-up."
 )
 
 func newHosts(registry *kv.Bucket, keyring *kv.Keyring) Hosts {
@@ -33,8 +35,7 @@ func (h Hosts) Renew(ctx context.Context, host model.Route, ttl time.Duration) e
 
 // Present reports whether a host has a worker.
 func (h Hosts) Present(ctx context.Context, host model.Route) (bool, error) {
-	entry, err := h.bucket.Get(ctx, presentPrefix+host.Tokens())
-	return entry.Value != nil, err
+	return h.has(ctx, presentPrefix, host)
 }
 
 // Watch adds a host to those that are watched.
@@ -50,15 +51,63 @@ func (h Hosts) Unwatch(ctx context.Context, host model.Route) error {
 // Watched returns the hosts that are watched.
 func (h Hosts) Watched(ctx context.Context) ([]model.Route, error) { return h.list(ctx, watchedPrefix) }
 
-// list returns the hosts whose keys have a prefix, in order and each once.
-func (h Hosts) list(ctx context.Context, prefix string) ([]model.Route, error) {
+// Drain keeps new sandboxes off a host, until Resume is called.
+func (h Hosts) Drain(ctx context.Context, host model.Route) error {
+	return h.table.Put(ctx, drainedPrefix+host.Tokens(), host.Host)
+}
+
+// Resume undoes Drain.
+func (h Hosts) Resume(ctx context.Context, host model.Route) error {
+	return h.bucket.Delete(ctx, drainedPrefix+host.Tokens())
+}
+
+// Drained reports whether new sandboxes are kept off a host.
+func (h Hosts) Drained(ctx context.Context, host model.Route) (bool, error) {
+	return h.has(ctx, drainedPrefix, host)
+}
+
+// GiveUp says that a host which has no worker will not come back, so that nobody waits for it.
+func (h Hosts) GiveUp(ctx context.Context, host model.Route) error {
+	if err := h.table.Put(ctx, givenUpPrefix+host.Tokens(), host.Host); err != nil {
+		return err
+	}
+	return h.Watch(ctx, host)
+}
+
+// Return undoes GiveUp, for a host that has come back after all.
+func (h Hosts) Return(ctx context.Context, host model.Route) error {
+	if givenUp, err := h.GivenUp(ctx, host); !givenUp {
+		return err
+	}
+	return h.bucket.Delete(ctx, givenUpPrefix+host.Tokens())
+}
+
+// GivenUp reports whether GiveUp has been called since the host last had a worker.
+func (h Hosts) GivenUp(ctx context.Context, host model.Route) (bool, error) {
+	return h.has(ctx, givenUpPrefix, host)
+}
+
+func (h Hosts) has(ctx context.Context, prefix string, host model.Route) (bool, error) {
+	entry, err := h.bucket.Get(ctx, prefix+host.Tokens())
+	return entry.Value != nil, err
+}
+
+// Known returns the hosts that are present, watched or drained, in order.
+func (h Hosts) Known(ctx context.Context) ([]model.Route, error) {
+	return h.list(ctx, presentPrefix, watchedPrefix, drainedPrefix)
+}
+
+// list returns the hosts whose keys have one of the prefixes, in order and each once.
+func (h Hosts) list(ctx context.Context, prefixes ...string) ([]model.Route, error) {
 	var hosts []model.Route
-	for entry, err := range h.bucket.Scan(ctx, prefix+"*.*", 0) {
-		if err != nil {
-			return nil, err
+	for _, prefix := range prefixes {
+		for entry, err := range h.bucket.Scan(ctx, prefix+"*.*", 0) {
+			if err != nil {
+				return nil, err
+			}
+			provider, host, _ := strings.Cut(strings.TrimPrefix(entry.Key, prefix), ".")
+			hosts = append(hosts, model.Route{Provider: provider, Host: host})
 		}
-		provider, host, _ := strings.Cut(strings.TrimPrefix(entry.Key, prefix), ".")
-		hosts = append(hosts, model.Route{Provider: provider, Host: host})
 	}
 	slices.SortFunc(hosts, func(a, b model.Route) int { return strings.Compare(a.Tokens(), b.Tokens()) })
 	return slices.Compact(hosts), nil

@@ -85,7 +85,7 @@ func (s Jobs) Enqueue(ctx context.Context, job Job, lease kv.Lease, revision uin
 		return err
 	}
 	msg := nats.NewMsg(job.subject())
-	msg.Header.Set(jetstream.MsgIDHeader, strconv.FormatUint(revision, 10))
+	msg.Header.Set(jetstream.MsgIDHeader, job.subject()+"@"+strconv.FormatUint(revision, 10))
 	return s.stream.Publish(ctx, msg)
 }
 

@@ -12,7 +12,8 @@ import (
 // Live lists the environments that have a sandbox, by route. With it a worker compares its provider's list with the
 // records, and the reconciler finds the environments of a lost host. Neither has to read all records.
 //
-// An environment is listed if its provider can be inspected or is host-bound. The list may hold some that have ended.
+// An environment is listed if its provider can be inspected or is host-bound. The list may hold some that have ended,
+// stopped or moved, until a sweep takes them off.
 type Live struct{ bucket *kv.Bucket }
 
 // RecordID names a record of any tenant.
@@ -31,10 +32,14 @@ func liveKey(route model.Route, env RecordID) string {
 
 // Add lists an environment. It is safe to repeat.
 func (l Live) Add(ctx context.Context, env model.Environment) error {
-	return l.bucket.Insert(ctx, liveKey(env.Route(), RecordID{env.Tenant, env.ID}), indexValue)
+	key := liveKey(env.Route(), RecordID{env.Tenant, env.ID})
+	if entry, err := l.bucket.Get(ctx, key); entry.Value != nil || err != nil {
+		return err
+	}
+	return l.bucket.Put(ctx, key, indexValue, 0)
 }
 
-// Remove takes an environment that has ended off the list.
+// Remove takes an environment off the list.
 func (l Live) Remove(ctx context.Context, route model.Route, env RecordID) error {
 	return l.bucket.Delete(ctx, liveKey(route, env))
 }

@@ -29,7 +29,7 @@ type StoredBytes struct {
 	kept    kv.Table[keptBytes]
 }
 
-// keptBytes are the sizes of a tenant's checkpoints and images, by owner. They count until they are deleted.
+// keptBytes are the sizes of a tenant's environments, checkpoints and images, by owner. They count until they are deleted.
 type keptBytes map[string]int64
 
 // Charge counts bytes that retention will free after a while.
@@ -41,7 +41,7 @@ func (s StoredBytes) Charge(ctx context.Context, tenant string, size int64, kept
 	return err
 }
 
-// Keep sets how many bytes count for a checkpoint or an image. Zero frees them. It is safe to repeat.
+// Keep sets how many bytes count for an environment, a checkpoint or an image. Zero frees them. It is safe to repeat.
 func (s StoredBytes) Keep(ctx context.Context, tenant, owner string, size int64) error {
 	if s.tenants.Get(tenant).Limits.StoredBytes == 0 {
 		size = 0
@@ -85,7 +85,8 @@ func (s StoredBytes) Room(ctx context.Context, tenant string, needed int64) (int
 	}
 	if available <= needed || len(kept.Value) >= model.MaxCountLimit {
 		return 0, contract.Errorf(contract.ResourceExhausted,
-			"checkpoints and images take up the tenant's limit of %d stored bytes; delete some", limit).WithRetryAfter(QuotaRetryAfter)
+			"environments, checkpoints and images take up the tenant's limit of %d stored bytes; delete some", limit).
+			WithRetryAfter(QuotaRetryAfter)
 	}
 	room, freedIn := charges.Value.Deduct(available, needed, time.Now())
 	if freedIn > 0 {

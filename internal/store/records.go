@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"errors"
+	"iter"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -127,6 +128,11 @@ func (r Records[T]) AtKey(ctx context.Context, key string) (kv.Row[T], error) {
 		return row, r.missing()
 	}
 	return row, err
+}
+
+// All yields the records of all tenants. It is for an operator's rare tasks, and one may be slightly stale.
+func (r Records[T]) All(ctx context.Context) iter.Seq2[kv.Row[T], error] {
+	return r.table.Scan(ctx, string(r.kind)+".*")
 }
 
 // byID calls read with the key of an id's record, and checks that the record is the one that was meant.

@@ -168,7 +168,7 @@ func (s *Store) bindRecords() {
 	s.Checkpoints = newCheckpoints(table[model.Checkpoint](s))
 	s.Sessions = Sessions{table[model.Session](s)}
 	s.Interactions = Interactions{s.records, table[model.Interaction](s)}
-	s.Operations = Operations{table[model.Operation](s)}
+	s.Operations = Operations{s.records, table[model.Operation](s)}
 
 	s.Holds = Holds{table[model.Holds](s)}
 	s.StoredBytes = StoredBytes{s.Tenants, table[model.Charges](s), table[keptBytes](s)}

@@ -14,6 +14,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -96,7 +97,29 @@ func (s *callServer) execute(ctx context.Context, call workercall.Call) ([]byte,
 		ctx, cancel = untilStopping(ctx, s.worker)
 		defer cancel()
 	}
+	if !method.passive {
+		defer s.stayBusy(ctx, env)()
+	}
 	return method.handle(ctx, env, call.Data)
+}
+
+// stayBusy records the use of an environment, and keeps it from stopping or expiring until done is called.
+// It writes only when that is about to happen, or when the last use on record is old.
+func (w *worker) stayBusy(ctx context.Context, env model.Environment) (done func()) {
+	began := store.Now()
+	beat := func(ctx context.Context) {
+		if trial := env; model.StayBusy(&trial, began, store.Now()) != nil || w.db.Space.Check() != nil {
+			return
+		}
+		row, err := w.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+			return model.StayBusy(current, began, store.Now())
+		})
+		if err == nil {
+			env = row.Value
+		}
+	}
+	beat(ctx)
+	return wait.Every(ctx, env.Keeping.Pulse(), beat)
 }
 
 // accept returns the method for a call, unless the call is overdue or does not suit the environment as it is now.
@@ -106,6 +129,9 @@ func (s *callServer) accept(call workercall.Call, env model.Environment) (method
 			"the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
 	}
 	// The environment may have changed since the call passed the gate.
+	if !s.sandboxes.reaches(env.Route()) || env.Status().Asleep() {
+		return method{}, workercall.Asleep(env.ID)
+	}
 	if err := env.RequireRunning(); err != nil {
 		return method{}, err
 	}
@@ -137,7 +163,10 @@ func (w *worker) explain(ctx context.Context, env model.Environment, err error, 
 			"provider %s is at its rate limit; send the request again shortly", w.sandboxes.descriptor.Name)
 	}
 	if errors.Is(err, providers.ErrNotFound) {
-		return w.explainLoss(ctx, env, providers.Absent, unclear)
+		var state providers.State
+		if state, err = w.sandboxes.fate(ctx, env.Instance.SandboxID); err == nil {
+			return w.explainLoss(ctx, env, state, unclear)
+		}
 	}
 	w.suspectOutage(ctx, env, err)
 	return unclear
@@ -145,12 +174,43 @@ func (w *worker) explain(ctx context.Context, env model.Environment, err error, 
 
 // explainLoss reports a sandbox that no longer runs, and returns the error that says what has become of its environment.
 func (w *worker) explainLoss(ctx context.Context, env model.Environment, state providers.State, unclear *contract.Error) *contract.Error {
-	after, err := w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.SandboxID, state)
+	after, err := w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.Binding(), state)
 	if err != nil {
 		w.suspectOutage(ctx, env, err)
 		return unclear
 	}
+	if after.Status().Asleep() && unclear.Code == contract.Unavailable {
+		return workercall.Asleep(env.ID)
+	}
 	return cmp.Or(refusalIn(after.RequireLive()), unclear)
+}
+
+// noticeLoss asks whether a sandbox has stopped by itself, tells its environment if so, and reports whether it has.
+// A provider that does not answer is left to the call that follows.
+func (w *worker) noticeLoss(ctx context.Context, env model.Environment) (bool, error) {
+	asking, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	state, err := w.sandboxes.state(asking, env.Instance.SandboxID)
+	if err != nil || state == providers.Running || env.Captures.Active(time.Now()) {
+		return false, nil //nolint:nilerr // See above.
+	}
+	_, err = w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.Binding(), state)
+	return true, err
+}
+
+// outlasted reports whether what a call has just done to the files counts. It may not if they were being replaced,
+// or saved for the last time, meanwhile.
+func (w *worker) outlasted(ctx context.Context, env model.Environment) bool {
+	if env.Keeping == nil {
+		return true
+	}
+	row, err := w.db.Environments.Get(ctx, env.Tenant, env.ID)
+	after := row.Value
+	if err != nil || after.Status().Gone() {
+		return true
+	}
+	replaces := after.Order.Discard || after.Order.Reason == contract.ReasonRestoring
+	return after.Instance.SandboxID == env.Instance.SandboxID && (after.Order.Number == env.Order.Number || !replaces)
 }
 
 func (w *worker) suspectOutage(ctx context.Context, env model.Environment, cause error) {

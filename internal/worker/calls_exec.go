@@ -9,6 +9,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
@@ -29,12 +30,18 @@ func (e execs) exec(ctx context.Context, env model.Environment, request contract
 		Identity: store.KeyIdentity(e.db.Keyring, request.Identity()),
 		Worker:   e.id, Deadline: time.Now().Add(request.TimeLimit() + execGrace),
 	}
+	if e.sandboxes.route.Host != "" && env.Keeping != nil {
+		// Asking costs next to nothing here, and only a command that was never sent can be sent again after a wake.
+		if stopped, err := e.noticeLoss(ctx, env); stopped || err != nil {
+			return contract.ExecReply{}, cmp.Or(err, error(workercall.Asleep(env.ID)))
+		}
+	}
 	if request.OperationID == "" {
 		return outcomeOf(e.run(ctx, env, request, mine))
 	}
-	// An exec in an environment that has ended is refused, so the claim need not outlive the environment.
+	// The outcome is kept for as long as the instance can run.
 	keptFor := max(time.Until(env.Instance.ProviderDeadline()), time.Minute)
-	id := store.ExecID(env.Tenant, env.ID, request.OperationID, keptFor)
+	id := store.ExecID(env.Tenant, env.ID, request.OperationID, keptFor).LastingWith(env)
 	holder, first, err := e.db.Operations.Claim(ctx, id, mine, nil)
 	if err != nil {
 		return contract.ExecReply{}, err
@@ -61,7 +68,7 @@ func (e execs) run(ctx context.Context, env model.Environment, request contract.
 	defer cancel()
 	command := providers.Command{
 		Script: request.Command, Cwd: cmp.Or(request.Cwd, agents.WorkingDir(env.Input)), Env: request.Env,
-		Timeout: contract.ToMillis(request.TimeLimit()),
+		Timeout: contract.ToMillis(request.TimeLimit()), Generation: env.Instance.Generation,
 	}
 	var reply contract.ExecReply
 	err := e.sandboxes.call(running, "exec", request.TimeLimit()+execGrace, func(ctx context.Context) (err error) {
@@ -70,6 +77,10 @@ func (e execs) run(ctx context.Context, env model.Environment, request contract.
 	})
 	if err != nil {
 		operation.Error = e.explain(ctx, env, err, errExecUnknown)
+		return operation
+	}
+	if !e.outlasted(ctx, env) {
+		operation.Error = errExecUnknown
 		return operation
 	}
 	operation.Reply = new(reply.Fit())

@@ -5,6 +5,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
@@ -31,6 +35,31 @@ func (f files) write(ctx context.Context, sandboxID string, request contract.Wri
 		return contract.Empty{}, err
 	}
 	return contract.Empty{}, f.sandboxes.provider.(providers.FileSystem).WriteFile(ctx, sandboxID, request.Path, content)
+}
+
+// list gives as many of a folder's entries as fit in a reply.
+func (f files) list(ctx context.Context, sandboxID string, request contract.FilesRequest) (contract.FilesReply, error) {
+	found, err := f.sandboxes.provider.(providers.Volume).ListFiles(ctx, providers.Instance{SandboxID: sandboxID}, request.Path)
+	slices.SortFunc(found, func(a, b providers.File) int { return strings.Compare(a.Path, b.Path) })
+	reply, room := contract.FilesReply{Entries: []contract.FileEntry{}}, contract.MaxPayloadBytes
+	for _, file := range found {
+		entry := contract.FileEntry{
+			Name: contract.Text([]byte(path.Base(file.Path))), Type: contract.TypeFile, Size: file.Size,
+			ModifiedAt: contract.FileTime(file.ModTime).UTC(),
+		}
+		switch file.Mode.Type() {
+		case fs.ModeDir:
+			entry.Type, entry.Size = contract.TypeDirectory, 0
+		case fs.ModeSymlink:
+			entry.Type = contract.TypeSymlink
+		}
+		if room -= len(jsonx.MustMarshal(entry)) + len(","); room < 0 {
+			reply.Truncated = true
+			break
+		}
+		reply.Entries = append(reply.Entries, entry)
+	}
+	return reply, err
 }
 
 func (f files) transferrer() providers.Transferrer {

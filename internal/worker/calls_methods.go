@@ -29,7 +29,9 @@ type method struct {
 	in environmentKinds
 	// ownDeadline says that the method bounds its own time. The call then only has to begin by its StartBy.
 	ownDeadline bool
-	handle      func(ctx context.Context, env model.Environment, request []byte) ([]byte, error)
+	// passive says that a call is not use, and so does not keep the environment awake.
+	passive bool
+	handle  func(ctx context.Context, env model.Environment, request []byte) ([]byte, error)
 }
 
 // callHandler answers a decoded request.
@@ -54,6 +56,24 @@ func (m method) withOwnDeadline() method {
 	return m
 }
 
+func (m method) asPassive() method {
+	m.passive = true
+	return m
+}
+
+// changingFiles is for a call that is safe to repeat. It has the call repeated if a move or a restore may have undone it.
+func (m method) changingFiles(w *worker) method {
+	handle := m.handle
+	m.handle = func(ctx context.Context, env model.Environment, request []byte) ([]byte, error) {
+		reply, err := handle(ctx, env, request)
+		if err == nil && !w.outlasted(ctx, env) {
+			return nil, workercall.Asleep(env.ID)
+		}
+		return reply, err
+	}
+	return m
+}
+
 // inSandbox returns a handler that makes one call to the provider, and explains its error. The name is the call's in metrics.
 func inSandbox[Request, Reply any](
 	w *worker, name string, call func(ctx context.Context, sandboxID string, request Request) (Reply, error),
@@ -74,23 +94,27 @@ func inSandbox[Request, Reply any](
 func offeredMethods(w *worker) map[string]method {
 	provider, claims := w.sandboxes.provider, w.sandboxes.descriptor.Capabilities
 	files := files{w}
-	methods := map[string]method{workercall.Inspect: newMethod(anyKind, inspect(w))}
+	methods := map[string]method{workercall.Inspect: newMethod(anyKind, inspect(w)).asPassive()}
 	if claims.Workspace.Exec {
 		methods[events.EnvExec] = newMethod(ordinaryOnly, execs{w}.exec).withOwnDeadline()
 	}
 	if claims.Workspace.Read {
 		methods[events.EnvRead] = newMethod(ordinaryOnly, inSandbox(w, "read", files.read))
-		methods[events.EnvWrite] = newMethod(ordinaryOnly, inSandbox(w, "write", files.write))
+		methods[events.EnvWrite] = newMethod(ordinaryOnly, inSandbox(w, "write", files.write)).changingFiles(w)
 	}
 	if claims.Workspace.Upload {
-		methods[workercall.Upload] = files.transferMethod(files.upload)
+		methods[workercall.Upload] = files.transferMethod(files.upload).changingFiles(w)
 		methods[workercall.Download] = files.transferMethod(files.download)
+	}
+	if claims.HasSnapshots() {
+		methods[events.EnvFiles] = newMethod(ordinaryOnly, inSandbox(w, "list_files", files.list))
+		methods[workercall.Snapshot] = newMethod(ordinaryOnly, snapshots{w}.takeNow).withOwnDeadline()
 	}
 	if claims.Observation.ResourceUse {
 		measure := func(ctx context.Context, sandboxID string, _ contract.EnvironmentRequest) (providers.Measurement, error) {
 			return provider.(providers.Meter).Measure(ctx, sandboxID)
 		}
-		methods[workercall.Measure] = newMethod(anyKind, inSandbox(w, "measure", measure))
+		methods[workercall.Measure] = newMethod(anyKind, inSandbox(w, "measure", measure)).asPassive()
 	}
 	if claims.ExactProcess != nil {
 		maps.Copy(methods, exactMethods(w, provider.(providers.ExactRunner)))
@@ -135,30 +159,38 @@ func exactMethods(w *worker, runner providers.ExactRunner) map[string]method {
 	}
 }
 
-// terminalMethods add what only the environment knows to the provider's replies: a terminal ends when its environment does.
+// terminalMethods add what only the environment knows to the provider's replies: a terminal ends when its instance does.
 func terminalMethods(w *worker, terminals providers.Terminals) map[string]method {
 	attach := func(ctx context.Context, env model.Environment, request contract.AttachRequest) (contract.TerminalReply, error) {
 		request.Cwd = cmp.Or(request.Cwd, agents.WorkingDir(env.Input))
 		reply, err := inSandbox(w, "terminal", terminals.AttachTerminal)(ctx, env, request)
 		if reply.Ref != nil {
-			reply.Ref.ExpiresAt = env.ExpiresAt
+			reply.Ref.ExpiresAt = model.ScheduleOf(env).ProcessesEndBy()
 		}
 		return reply, err
 	}
 	list := func(ctx context.Context, env model.Environment, request contract.EnvironmentRequest) (contract.ListTerminalsReply, error) {
 		reply, err := inSandbox(w, "terminal", terminals.ListTerminals)(ctx, env, request)
 		for i := range reply.Terminals {
-			reply.Terminals[i].ExpiresAt = env.ExpiresAt
+			reply.Terminals[i].ExpiresAt = model.ScheduleOf(env).ProcessesEndBy()
+		}
+		return reply, err
+	}
+	// Waiting for a terminal's output is not use, but getting some is.
+	watch := func(ctx context.Context, env model.Environment, request contract.TerminalEventsRequest) (contract.TerminalEventsReply, error) {
+		reply, err := inSandbox(w, "terminal", terminals.TerminalEvents)(ctx, env, request)
+		if len(reply.Frames) > 0 {
+			w.stayBusy(ctx, env)()
 		}
 		return reply, err
 	}
 	return map[string]method{
 		events.TerminalAttach: newMethod(ordinaryOnly, attach),
-		events.TerminalList:   newMethod(ordinaryOnly, list),
-		events.TerminalEvents: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.TerminalEvents)),
+		events.TerminalList:   newMethod(ordinaryOnly, list).asPassive(),
+		events.TerminalEvents: newMethod(ordinaryOnly, watch).asPassive(),
 		events.TerminalInput:  newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.WriteTerminal)),
-		events.TerminalResize: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.ResizeTerminal)),
-		events.TerminalDetach: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.DetachTerminal)),
-		events.TerminalClose:  newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.CloseTerminal)),
+		events.TerminalResize: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.ResizeTerminal)).asPassive(),
+		events.TerminalDetach: newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.DetachTerminal)).asPassive(),
+		events.TerminalClose:  newMethod(ordinaryOnly, inSandbox(w, "terminal", terminals.CloseTerminal)).asPassive(),
 	}
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents/acp"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/snapshot"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -118,7 +118,7 @@ func (j *checkpointJob) fail(ctx context.Context, cause error) error {
 
 // quiesce makes sure that no turn runs in the source, and that none starts until the capture has ended.
 func (j *checkpointJob) quiesce(ctx context.Context) error {
-	if j.record.Quiet {
+	if j.record.Quiet || j.record.Of != "" {
 		return nil
 	}
 	source := j.record.Ref.SourceEnvironmentID()
@@ -140,37 +140,77 @@ func (j *checkpointJob) quiesce(ctx context.Context) error {
 	})
 }
 
-// take captures the sandbox. It returns errUnwanted as soon as the checkpoint is deleted, given up or taken over.
+// take captures the checkpoint. It returns errUnwanted as soon as that is deleted, given up or taken over.
 func (j *checkpointJob) take(ctx context.Context) (content model.Content, _ error) {
 	wanted := func(c model.Checkpoint) bool { return c.Capturing() && j.holds(c) }
-	err := j.while(ctx, wanted, func(ctx context.Context) error {
-		return j.sandboxes.call(ctx, "checkpoint", contract.MaxTransferTime, func(ctx context.Context) (err error) {
-			content, err = j.takeOnce(ctx)
-			return err
-		})
+	err := j.while(ctx, wanted, func(ctx context.Context) (err error) {
+		if j.record.Of != "" {
+			content, err = j.name(ctx, j.record.Of)
+		} else {
+			content, err = j.takeSandbox(ctx)
+		}
+		return err
 	})
 	return content, err
 }
 
-func (j *checkpointJob) takeOnce(ctx context.Context) (content model.Content, err error) {
-	provider, sandboxID := j.sandboxes.provider, j.record.SandboxID
-	if j.sandboxes.descriptor.Input {
-		// Agents may have left credentials in their home, which a fork must not get.
-		scrub := providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout)}
-		if _, err := provider.(providers.Executor).Exec(ctx, sandboxID, scrub); err != nil {
+// takeSandbox captures the source as it is now, in each way that its provider has. A provider's own snapshot is taken beside
+// the mesh's, because it also has what lies outside the workspace and the home.
+func (j *checkpointJob) takeSandbox(ctx context.Context) (content model.Content, err error) {
+	// Agents may have left credentials in their home, which a fork must not get.
+	if err := j.sandboxes.scrub(ctx, j.record.AtProvider()); err != nil {
+		return content, err
+	}
+	hasSnapshots := j.sandboxes.descriptor.Capabilities.HasSnapshots()
+	if hasSnapshots {
+		if content, err = j.takeFiles(ctx); err != nil {
 			return content, err
 		}
 	}
-	snapshotter, hasSnapshots := provider.(providers.Snapshotter)
-	if !hasSnapshots {
-		content.Object, err = j.archive(ctx)
-		return content, err
-	}
-	// Cancelling the call would not stop the provider, and its snapshot could then appear after it was deleted.
-	ctx, cancel := wait.Outlive(ctx, providerTimeout)
-	defer cancel()
-	content.Snapshot, err = snapshotter.Snapshot(ctx, sandboxID, j.snapshotName())
+	err = j.sandboxes.call(ctx, "checkpoint", contract.MaxTransferTime, func(ctx context.Context) (err error) {
+		if snapshotter, ok := j.sandboxes.provider.(providers.Snapshotter); ok {
+			// Cancelling the call would not stop the provider, and its snapshot could then appear after it was deleted.
+			ctx, cancel := wait.Outlive(ctx, providerTimeout)
+			defer cancel()
+			content.ProviderSnapshot, err = snapshotter.Snapshot(ctx, j.record.SandboxID, j.snapshotName())
+		} else if !hasSnapshots {
+			content.Object, err = j.archive(ctx)
+		}
+		return err
+	})
 	return content, err
+}
+
+func (j *checkpointJob) takeFiles(ctx context.Context) (model.Content, error) {
+	source, err := j.db.Environments.Get(ctx, j.record.Tenant, j.record.Ref.SourceEnvironmentID())
+	if err != nil {
+		return model.Content{}, err
+	}
+	if !j.record.IsTo(source.Value.Instance) {
+		return model.Content{}, providers.ErrNotFound
+	}
+	taken, err := snapshots{j.worker}.take(ctx, source.Value, snapshot.Taking{Cause: contract.CauseCheckpoint})
+	if errors.Is(err, snapshot.ErrFenced) {
+		return model.Content{}, providers.ErrNotFound
+	}
+	if err != nil {
+		return model.Content{}, explainSnapshot(err)
+	}
+	return j.name(ctx, taken.ID)
+}
+
+// name makes one of the source's snapshots the checkpoint's. The checkpoint has a timeline of its own, and so outlives its source.
+func (j *checkpointJob) name(ctx context.Context, snapshotID string) (model.Content, error) {
+	c := j.record
+	source, own := j.db.Snapshots.Of(c.Tenant, c.Ref.SourceEnvironmentID()), j.db.Snapshots.Of(c.Tenant, c.Owner())
+	if err := source.Pin(ctx, snapshotID, c.Owner()); err != nil {
+		return model.Content{}, err
+	}
+	if err := own.Share(ctx, source, snapshotID, true); err != nil {
+		return model.Content{}, err
+	}
+	size, err := own.Collect(ctx)
+	return model.Content{Timeline: c.Owner(), SnapshotID: snapshotID, Bytes: size}, err
 }
 
 func (j *checkpointJob) snapshotName() string {
@@ -217,9 +257,16 @@ func (j *checkpointJob) remove(ctx context.Context) error {
 }
 
 func (j *checkpointJob) deleteContent(ctx context.Context) error {
-	snapshotter, hasSnapshots := j.sandboxes.provider.(providers.Snapshotter)
-	if !hasSnapshots {
-		return j.db.Archives.Delete(ctx, j.record.Owner())
+	c := j.record
+	if err := j.db.Snapshots.Of(c.Tenant, c.Ref.SourceEnvironmentID()).Unpin(ctx, c.Owner()); err != nil {
+		return err
+	}
+	if err := j.db.Snapshots.Of(c.Tenant, c.Owner()).Delete(ctx); err != nil {
+		return err
+	}
+	snapshotter, keepsItsOwn := j.sandboxes.provider.(providers.Snapshotter)
+	if !keepsItsOwn {
+		return j.db.Archives.Delete(ctx, c.Owner())
 	}
 	err := j.sandboxes.call(ctx, "delete_checkpoint", providerTimeout, func(ctx context.Context) error {
 		return snapshotter.DeleteSnapshot(ctx, j.snapshotName())

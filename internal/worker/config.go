@@ -26,6 +26,8 @@ type Config struct {
 	MaxLogBytes int64
 	// InteractionTimeout is how long an agent waits for an answer before it is told no.
 	InteractionTimeout time.Duration
+	// SnapshotWait is how long a turn or a stop waits for its snapshot.
+	SnapshotWait time.Duration
 	// GiveUpAfter is how long a job may keep failing.
 	GiveUpAfter time.Duration
 	// DrainTimeout is how long a worker that is stopping goes on with creates, destroys, calls, and turns that cannot be reattached.
@@ -38,7 +40,7 @@ type Config struct {
 func DefaultConfig() Config {
 	return Config{
 		Slots: 128, Concurrency: 64, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, SweepInterval: time.Minute,
-		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute, GiveUpAfter: 15 * time.Minute,
+		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute, GiveUpAfter: 15 * time.Minute, SnapshotWait: time.Minute,
 	}
 }
 
@@ -51,6 +53,7 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.SweepInterval, "sweep-interval", "how often a remote provider is searched for orphaned, extra and dead sandboxes")
 	duration(&c.Lease, "lease", "how long a silent worker keeps its jobs")
 	duration(&c.ReadyTimeout, "ready-timeout", "how long a sandbox may take to get ready")
+	duration(&c.SnapshotWait, "snapshot-wait", "how long a turn's result waits for its snapshot")
 	duration(&c.GiveUpAfter, "give-up-after", "how long a job may keep failing before it is given up")
 	flags.Int64Var(&c.MaxLogBytes, "max-log-bytes", c.MaxLogBytes, "size of a turn's log at which the turn fails")
 	duration(&c.InteractionTimeout, "interaction-timeout", "how long an agent waits for an answer before it is told no")
@@ -60,7 +63,7 @@ func Flags(flags *pflag.FlagSet) *Config {
 }
 
 func (c Config) check() error {
-	shortest := min(c.ReadyTimeout, c.InteractionTimeout, c.SweepInterval, c.GiveUpAfter)
+	shortest := min(c.ReadyTimeout, c.InteractionTimeout, c.SweepInterval, c.GiveUpAfter, c.SnapshotWait)
 	if min(c.Slots, c.Concurrency) < 1 || c.Lease < time.Second || shortest <= 0 || c.MaxLogBytes <= 0 {
 		return errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
 	}

@@ -22,11 +22,26 @@ const sendSlack = time.Second
 
 // markSent records, before the provider is first called, everything that each send of the create must repeat.
 func markSent(s *sandboxes, env *model.Environment, now time.Time) error {
+	planLifetime(s, env, now)
+	env.Instance.SettlesAt = settlesAt(s.descriptor, env.Instance, now)
+	return env.MarkSent(s.route.Host, now)
+}
+
+// planLifetime records what the provider can do for an instance, and for how long it is asked to let the sandbox run.
+func planLifetime(s *sandboxes, env *model.Environment, now time.Time) {
 	instance := &env.Instance
-	_, instance.Inspectable = s.provider.(providers.Inspector)
+	_, inspects := s.provider.(providers.Inspector)
+	_, monitors := s.provider.(providers.Monitor)
+	instance.Inspectable = inspects && !monitors // A monitor tells of a dead sandbox without being asked.
+	instance.Can = model.AbilitiesOf(s.descriptor)
+	if instance.StartedAt.IsZero() && env.Keeping != nil {
+		longest := env.Keeping.MaxLifetime.Duration()
+		instance.StartClock(model.Lifetime{Max: longest, ProviderMax: s.descriptor.MaxLifetime.Duration(), Can: instance.Can}, now)
+	}
+
 	until := instance.ProviderDeadline()
 	if _, extends := s.provider.(providers.Extender); extends {
-		until = instance.WantedUntil(env.ExpiresAt)
+		until = instance.WantedUntil(model.ScheduleOf(*env).Horizon())
 		instance.HeldUntil = until
 	}
 	lifetime := max(until.Sub(now), 0).Truncate(time.Second) + time.Second
@@ -34,8 +49,6 @@ func markSent(s *sandboxes, env *model.Environment, now time.Time) error {
 		lifetime = min(lifetime, limit)
 	}
 	instance.Lifetime = contract.ToMillis(lifetime)
-	instance.SettlesAt = settlesAt(s.descriptor, *instance, now)
-	return env.MarkSent(s.route.Host, now)
 }
 
 // settlesAt returns the time by which a sandbox from a create that is about to be sent must show in a look-up.
@@ -132,14 +145,16 @@ func (c *creation) checkClaims() error {
 	claims, env := c.provider.Capabilities, c.record
 	lacksExact := env.Exact != nil && claims.ExactProcess == nil
 	lacksFork := env.Fork != nil && (!claims.Branching.Fork || (env.Fork.Confidential != nil && !claims.Branching.Confidential))
-	if lacksExact || lacksFork {
+	lacksKeeping := env.Keeping != nil && !model.AbilitiesOf(c.provider).Any()
+	lacksSnapshots := !claims.HasSnapshots() && (env.Status() == contract.EnvironmentWaking || env.Template != nil)
+	if lacksExact || lacksFork || lacksKeeping || lacksSnapshots {
 		return contract.Errorf(contract.Unsupported,
 			"provider %s no longer offers this kind of environment; see provider.list", c.provider.Name)
 	}
 	if env.Exact != nil {
 		return nil
 	}
-	return catalog.CheckCreate(c.provider, env.Input)
+	return catalog.CheckCreate(c.provider, c.input())
 }
 
 // try looks for the sandbox of an earlier send if it has to, and then sends the create if it may.
@@ -162,7 +177,16 @@ func (c *creation) try(ctx, starting context.Context) (obtained, error) {
 	if c.record.Status().Gone() {
 		return obtained{ending: true}, nil
 	}
-	return c.send(starting), nil
+	outcome := c.send(starting)
+	if outcome.failure != nil && c.spec().Snapshot != "" && c.record.Fork.Content.SnapshotID != "" {
+		// A provider's snapshot can lapse long before its checkpoint does. The mesh's own still has the workspace and the home.
+		zerolog.Ctx(ctx).Warn().Err(outcome.failure).Msg("the provider refused its own snapshot, so the fork starts from the mesh's")
+		return obtained{}, c.update(ctx, func(env *model.Environment) error {
+			env.Fork.Content.ProviderSnapshot = ""
+			return nil
+		})
+	}
+	return outcome, nil
 }
 
 // look asks whether an earlier send has made a sandbox. If it is certain that none has, it may allow another send.
@@ -229,22 +253,6 @@ func (c *creation) send(ctx context.Context) obtained {
 	return obtained{sandboxID: sandboxID}
 }
 
-func (c *creation) spec() providers.Spec {
-	env := c.record
-	spec := providers.Spec{
-		Token: c.sandboxes.token(env), Installation: c.sandboxes.installation, Tenant: env.Tenant, EnvironmentID: env.ID,
-		Input:    catalog.ForProvider(c.provider, env.Input),
-		Deadline: env.Instance.ProviderDeadline(), Lifetime: env.Instance.Lifetime.Duration(),
-	}
-	if env.Fork != nil {
-		spec.Snapshot, spec.Confidential = env.Fork.Content.Snapshot, env.Fork.Confidential
-	}
-	if env.Exact != nil {
-		spec.Exact = &env.Exact.Resources
-	}
-	return spec
-}
-
 // timeoutFailure says why a create has no sandbox when its time is up.
 func (c *creation) timeoutFailure() *contract.Error {
 	name, timeout := c.provider.Name, c.readyTimeout()
@@ -291,10 +299,11 @@ func (c *creation) discardIfUnwanted(ctx context.Context, attempted model.Enviro
 		return err
 	}
 	current := row.Value.Instance
-	wanted := err == nil && current.Generation == attempted.Instance.Generation && row.Value.Desired() == model.DesiredRunning
+	wanted := err == nil && current.CreatedIn() == attempted.Instance.Generation && row.Value.Desired() != model.DesiredAbsent
 	if wanted && (sandboxID == "" || current.SandboxID == "" || current.SandboxID == sandboxID) {
 		return nil
 	}
+
 	if sandboxID == "" {
 		sandboxID, err = c.sandboxes.lookup(ctx, attempted)
 		if errors.Is(err, providers.ErrNotFound) {
@@ -303,6 +312,9 @@ func (c *creation) discardIfUnwanted(ctx context.Context, attempted model.Enviro
 		if err != nil {
 			return err
 		}
+	}
+	if _, unsaved := row.Value.Saved.Leftover(sandboxID); unsaved {
+		return nil // A successor has put it to use since. The sweep saves its files first.
 	}
 	if err := c.sandboxes.destroy(ctx, sandboxID); err != nil {
 		return err

@@ -1,13 +1,17 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -31,14 +35,14 @@ func (s storedReader) Read(into []byte) (int, error) {
 }
 
 // loadImage gives the provider the environment's imported image, if it has one.
-func (c *creation) loadImage(ctx context.Context) error {
-	env := c.record
+func (j *environmentJob) loadImage(ctx context.Context) error {
+	env := j.record
 	if env.Image == (model.Object{}) {
 		return nil
 	}
-	return measured(ctx, c.provider.Name, "image", func(ctx context.Context) error {
-		tarball := storedReader{c.db.Images.Tarballs.Open(ctx, env.Image), "image"}
-		return c.sandboxes.provider.(providers.ImageLoader).LoadImage(ctx, contract.ImageDigest(env.Input.Workspace.Image), tarball)
+	return measured(ctx, j.sandboxes.descriptor.Name, "image", func(ctx context.Context) error {
+		tarball := storedReader{j.db.Images.Tarballs.Open(ctx, env.Image), "image"}
+		return j.sandboxes.provider.(providers.ImageLoader).LoadImage(ctx, contract.ImageDigest(env.Input.Workspace.Image), tarball)
 	})
 }
 
@@ -50,8 +54,11 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 			return err
 		}
 	}
-	if fork.Content.Snapshot != "" {
+	switch {
+	case fork.Content.ProviderSnapshot != "":
 		return nil // The provider made the sandbox from its own snapshot.
+	case fork.Content.SnapshotID != "":
+		return c.fillFromCheckpoint(ctx, fork.Content, nil)
 	}
 	return c.sandboxes.call(ctx, "restore", contract.MaxTransferTime, func(ctx context.Context) error {
 		content, err := archive.Decompress(storedReader{c.db.Archives.Open(ctx, fork.Content.Object), "checkpoint"})
@@ -61,6 +68,52 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 		defer content.Close()
 		return c.sandboxes.provider.(providers.Archiver).Restore(ctx, sandboxID, content)
 	})
+}
+
+// fillFromCheckpoint gives a new sandbox the files of a checkpoint, or those that keep accepts.
+// The environment shares the checkpoint's data, so its own first snapshot stores next to nothing.
+func (c *creation) fillFromCheckpoint(ctx context.Context, content model.Content, keep func(path string) bool) error {
+	snapshots := c.db.Snapshots
+	source, whole := snapshots.Of(c.record.Tenant, content.Timeline), keep == nil
+	err := snapshots.Of(c.record.Tenant, c.record.ID).Share(ctx, source, content.SnapshotID, whole)
+	if store.IsMissing(err) {
+		return contract.Errorf(contract.FailedPrecondition, "the checkpoint has been deleted")
+	}
+	if err != nil {
+		return providerError("share the checkpoint", err)
+	}
+	return c.putBack(ctx, content.SnapshotID, keep, func(*model.Environment) error { return kv.ErrUnchanged })
+}
+
+// fillFromTemplate does its work once. A successor must not undo what the setup command has changed since.
+func (c *creation) fillFromTemplate(ctx context.Context) error {
+	if c.record.Instance.Filled {
+		return nil
+	}
+	if err := c.fillFromCheckpoint(ctx, c.record.Template.Content, agents.KeptInTemplate); err != nil {
+		return err
+	}
+	return providerError("record the restore", c.update(ctx, func(env *model.Environment) error {
+		env.Instance.Filled = true
+		return nil
+	}))
+}
+
+// fillFromSnapshot gives the new sandbox of an environment that wakes its files. From here on no earlier instance can add a snapshot.
+func (c *creation) fillFromSnapshot(ctx context.Context) error {
+	env := c.record
+	latest, err := c.db.Snapshots.Of(env.Tenant, env.ID).Fence(ctx, env.Instance.Generation)
+	if err != nil {
+		return providerError("find the latest snapshot", err)
+	}
+	id := cmp.Or(env.Saved.WakeFrom, latest.ID)
+	if err := c.putBack(ctx, id, nil, func(*model.Environment) error { return kv.ErrUnchanged }); err != nil {
+		return err
+	}
+	return providerError("record the restore", c.update(ctx, func(env *model.Environment) error {
+		model.WakeOf(env).MarkFilled(id)
+		return nil
+	}))
 }
 
 func (c *creation) attest(ctx context.Context, sandboxID string, fork model.Fork) error {

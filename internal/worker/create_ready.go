@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -23,17 +24,21 @@ func (c *creation) awaitReady(ctx, starting context.Context, sandboxID string) e
 	if err := c.adoptEarly(ctx, sandboxID); err != nil {
 		return err
 	}
+	began := time.Now()
+	preparing, cancel := context.WithTimeout(ctx, c.readyTimeout()+c.extraTime())
+	defer cancel()
+
 	prepare, backoff := c.preparation(sandboxID), providerBackoff()
 	for {
 		problem := c.sandboxes.probe(starting, sandboxID, startProbeTimeout)
 		if err := c.adopt(ctx, sandboxID, problem == nil && prepare == nil); err != nil {
 			return err
 		}
-		if c.record.Status() != contract.EnvironmentProvisioning {
+		if c.record.Ready() || c.record.Status().Gone() {
 			return nil
 		}
 		if problem == nil {
-			problem = c.runPreparation(starting, prepare)
+			problem = c.runPreparation(preparing, prepare)
 		}
 		if problem == nil {
 			return c.updateUnlessGone(ctx, func(env *model.Environment) error { return env.MarkRunning(store.Now()) })
@@ -43,12 +48,13 @@ func (c *creation) awaitReady(ctx, starting context.Context, sandboxID string) e
 		}
 		if errors.Is(problem, providers.ErrNotFound) {
 			return c.fail(ctx, contract.Errorf(contract.ProviderFailed,
-				"the sandbox died before it was ready; send the create again").WithRetry())
+				"the sandbox died before it was ready; send the request again").WithRetry())
 		}
 		if backoff.Wait(starting) != nil {
 			zerolog.Ctx(ctx).Warn().Err(problem).Msg("the last probe failed")
 			return c.fail(ctx, contract.Errorf(contract.ProviderFailed,
-				"the sandbox was not ready within %v and was deleted; send the create again", c.readyTimeout()).WithRetry())
+				"the sandbox was not ready within %v and was deleted; the worker's log has the cause; send the request again",
+				max(c.readyTimeout(), time.Since(began).Truncate(time.Minute))).WithRetry())
 		}
 	}
 }
@@ -94,16 +100,42 @@ func (c *creation) adopt(ctx context.Context, sandboxID string, ready bool) erro
 // preparation returns what makes a sandbox that has passed its probe fit for use, such as a clone. It is nil if nothing is needed.
 func (c *creation) preparation(sandboxID string) func(context.Context) error {
 	env := c.record
-	if env.Fork != nil {
-		return func(ctx context.Context) error { return c.prepareFork(ctx, sandboxID) }
-	}
+	var fill func(context.Context) error
 	steps := c.backends.Preparation(env.Input, env.GitPassword)
-	if steps == nil {
+	switch {
+	case env.Status() == contract.EnvironmentWaking:
+		fill, steps = c.fillFromSnapshot, c.backends.PreparationAfterRestore(env.Input)
+	case env.Fork != nil:
+		fill = func(ctx context.Context) error { return c.prepareFork(ctx, sandboxID) }
+		steps = c.backends.PreparationAfterRestore(env.Input)
+	case env.Template != nil:
+		fill = c.fillFromTemplate
+	case steps == nil:
 		return nil
 	}
+
 	return func(ctx context.Context) error {
-		return steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), providers.Instance{SandboxID: sandboxID})
+		if fill != nil {
+			if err := fill(ctx); err != nil {
+				return err
+			}
+		}
+		if steps == nil {
+			return nil
+		}
+		return steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), c.record.Instance.Binding().AtProvider())
 	}
+}
+
+// extraTime is what a preparation gets beyond the time in which the sandbox itself must be ready.
+func (c *creation) extraTime() time.Duration {
+	if c.record.Status() == contract.EnvironmentWaking {
+		return contract.MaxTransferTime
+	}
+	if options, _ := workspace.Check(c.record.Input.Workspace); options.Setup != "" {
+		return model.SetupTime
+	}
+	return 0
 }
 
 // runPreparation runs a preparation. A destroy ends the wait for it, and is no error.

@@ -39,13 +39,19 @@ func (environments) due(env model.Environment, now time.Time) (bool, time.Durati
 	return plan.Work != model.NoWork, plan.RetryDelay
 }
 
-// begin records a create that is about to be sent, in the same write that takes the lease.
+// begin records a create or a wake that is about to be sent, in the same write that takes the lease.
 func (k environments) begin(ctx context.Context, env *model.Environment) error {
 	if !k.sandboxes.reaches(env.Route()) {
 		return errNothingToDo
 	}
+	if err := k.refuseIfDrained(ctx, *env); err != nil {
+		return err
+	}
 	now := store.Now()
 	plan := env.Next(now)
+	if (env.Status() == contract.EnvironmentWaking && env.Instance.Lifetime == 0) || env.Instance.Adrift {
+		return beginWake(ctx, k.worker, env, now)
+	}
 	if plan.Work == model.WorkCreate {
 		return markSent(k.sandboxes, env, now)
 	}
@@ -60,6 +66,18 @@ func (k environments) begin(ctx context.Context, env *model.Environment) error {
 		return jsio.Later(min(time.Since(env.History.Current().At)/4, time.Until(env.Instance.SettlesAt), maxPause))
 	}
 	return nil
+}
+
+// refuseIfDrained leaves a job that any host can do to the others, if this one is to get no new sandboxes.
+func (k environments) refuseIfDrained(ctx context.Context, env model.Environment) error {
+	if k.sandboxes.route.Host == "" || env.Route().Host != "" {
+		return nil
+	}
+	drained, err := k.db.Hosts.Drained(ctx, k.sandboxes.route)
+	if drained {
+		return jsio.Later(100 * time.Millisecond)
+	}
+	return err
 }
 
 // passOn queues the job for the environment's own host, if that is why this worker cannot do it.
@@ -96,22 +114,55 @@ func (k environments) work(ctx context.Context, held *leased[model.Environment])
 	ctx = redact.With(ctx, env.KnownSecrets()...)
 
 	job := &environmentJob{k.worker, held}
-	for work := held.before.Next(store.Now()).Work; work != model.NoWork; work = held.record.Next(store.Now()).Work {
-		if !held.holds(held.record) {
-			return jsio.ErrLater // The last step released the lease, as after a create with an open outcome.
-		}
+	work := held.before.Next(store.Now()).Work
+	for work != model.NoWork && held.holds(held.record) {
 		if err := job.do(ctx, work); err != nil {
 			return err
 		}
+		work = job.next(held.record)
+	}
+	if held.holds(held.record) {
+		if err := job.update(ctx, func(*model.Environment) error { return nil }); err != nil {
+			return err
+		}
+		work = job.next(held.record)
+	}
+	if work != model.NoWork {
+		return jsio.ErrLater // The last step released the lease, as after a create with an open outcome.
 	}
 	zerolog.Ctx(ctx).Info().Msg("environment " + string(held.record.Status()))
-	return nil
+	// This queues the wake that follows an order, and the turns that have waited for a wake.
+	if held.record.Status().Gone() {
+		return nil
+	}
+	return k.steps.Environments.Drive(ctx, store.EnvironmentRow{Value: held.record, Revision: held.revision})
 }
 
 // environmentJob is a worker's work on one environment.
 type environmentJob struct {
 	*worker
 	*leased[model.Environment]
+}
+
+// next returns the work that this job goes on with. The first step of a create or a wake is left to a new job,
+// whose begin records it. That job may also be another host's.
+func (j *environmentJob) next(env model.Environment) model.Work {
+	unbegun := env.Status() == contract.EnvironmentWaking && env.Instance.Lifetime == 0 && env.Instance.Failure == nil
+	if unbegun {
+		return model.NoWork
+	}
+	return env.Next(store.Now()).Work
+}
+
+// update changes the record. The same write releases the lease if that leaves this job nothing to do.
+func (j *environmentJob) update(ctx context.Context, change func(*model.Environment) error) error {
+	return j.leased.update(ctx, func(env *model.Environment) error {
+		err := change(env)
+		if err == nil && j.next(*env) == model.NoWork {
+			env.Lease.Release()
+		}
+		return err
+	})
 }
 
 func (j *environmentJob) do(ctx context.Context, work model.Work) error {
@@ -127,6 +178,14 @@ func (j *environmentJob) do(ctx context.Context, work model.Work) error {
 		return j.probeOutage(ctx)
 	case model.WorkExtend:
 		return j.extend(ctx)
+	case model.WorkSave:
+		return j.save(ctx)
+	case model.WorkStop:
+		return stopping{j}.run(ctx)
+	case model.WorkQuiet:
+		return stopping{j}.quiet(ctx)
+	case model.WorkWake:
+		return waking{j}.run(ctx)
 	case model.WorkDestroy:
 		j.steps.Environments.AwaitNoTurns(ctx, j.record.ID, turnDrainTimeout)
 		if err := j.removeSandbox(ctx); err != nil {
@@ -146,6 +205,18 @@ func (j *environmentJob) updateUnlessGone(ctx context.Context, change func(*mode
 		}
 		return change(env)
 	})
+}
+
+// unlessGone does a long piece of work, which a destroy cuts short. That is no error, and the job's record then shows the destroy.
+func (j *environmentJob) unlessGone(ctx context.Context, work func(context.Context) error) error {
+	err := j.while(ctx, func(env model.Environment) bool { return !env.Status().Gone() && j.holds(env) }, work)
+	if !errors.Is(err, errUnwanted) {
+		return err
+	}
+	if !j.holds(j.record) {
+		return nil // The work's own last write has released the lease.
+	}
+	return j.update(ctx, func(*model.Environment) error { return kv.ErrUnchanged })
 }
 
 // removeSandbox returns nil once the instance is confirmed to have no sandbox.
@@ -194,7 +265,7 @@ func (j *environmentJob) findSandbox(ctx context.Context) (string, error) {
 // extend has the provider hold the sandbox for as long as its environment is to live.
 func (j *environmentJob) extend(ctx context.Context) error {
 	instance := j.record.Instance
-	until := instance.WantedUntil(j.record.ExpiresAt)
+	until := instance.WantedUntil(model.ScheduleOf(j.record).Horizon())
 	var err error = contract.Errorf(contract.Unsupported, "the provider no longer extends")
 	if extender, ok := j.sandboxes.provider.(providers.Extender); ok {
 		err = j.sandboxes.call(ctx, "extend", providerTimeout, func(ctx context.Context) error {
@@ -204,9 +275,9 @@ func (j *environmentJob) extend(ctx context.Context) error {
 	refused := refusalIn(err) != nil
 	switch {
 	case errors.Is(err, providers.ErrNotFound):
-		return j.reportAbsent(ctx)
+		return j.reportLoss(ctx)
 	case refused:
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("the provider will not extend the sandbox, so the environment expires early")
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("the provider will not extend the sandbox, so the environment stops or expires early")
 		until = instance.HeldUntil
 	case err != nil:
 		return providerError("extend the sandbox", err)
@@ -217,12 +288,24 @@ func (j *environmentJob) extend(ctx context.Context) error {
 	})
 }
 
-// reportAbsent tells the environment that the provider no longer has its sandbox.
-func (j *environmentJob) reportAbsent(ctx context.Context) error {
-	env := j.record
-	env, err := j.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.SandboxID, providers.Absent)
-	if err == nil {
-		j.record = env
+// reportLoss tells the environment what has become of its sandbox, after a call has returned providers.ErrNotFound.
+func (j *environmentJob) reportLoss(ctx context.Context) error {
+	instance := j.record.Instance.Binding()
+	state, err := j.sandboxes.fate(ctx, instance.SandboxID)
+	if err != nil {
+		return err
 	}
-	return err
+	if state == providers.Running {
+		return errStillRuns
+	}
+	err = j.update(ctx, func(env *model.Environment) error {
+		if env.Status() == contract.EnvironmentStopping {
+			return model.LoseSandbox(env, state, store.Now())
+		}
+		return env.ObserveSandbox(instance, state, store.Now())
+	})
+	if err != nil {
+		return err
+	}
+	return j.steps.Environments.Drive(ctx, store.EnvironmentRow{Value: j.record, Revision: j.revision})
 }

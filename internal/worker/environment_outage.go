@@ -26,7 +26,7 @@ func (j *environmentJob) probeOutage(ctx context.Context) error {
 			return current.MarkReachable(env.Outage.Unstopped, store.Now())
 		})
 	case errors.Is(problem, providers.ErrNotFound):
-		return j.reportAbsent(ctx)
+		return j.reportLoss(ctx)
 	case isThrottled(problem) || env.Captures.Active(time.Now()):
 		return j.keepHeld(ctx, jsio.ErrLater)
 	case env.Failures.Spans(min(unreachableAfter, j.config.GiveUpAfter)):
@@ -55,7 +55,7 @@ func (j *environmentJob) pingAndStopTurns(ctx context.Context) error {
 
 // keepHeld keeps the provider from deleting the sandbox during its outage. It returns the failure with which the job ends.
 func (j *environmentJob) keepHeld(ctx context.Context, failure error) error {
-	if env := j.record; !env.Ready() || !env.Instance.NeedsExtension(env.ExpiresAt) {
+	if env := j.record; !env.Ready() || !env.Instance.NeedsExtension(model.ScheduleOf(env).Horizon()) {
 		return failure
 	}
 	return errors.Join(failure, j.extend(ctx))

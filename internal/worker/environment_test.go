@@ -147,7 +147,7 @@ func TestSweepDeletesOrphansAndReportsStoppedSandboxes(t *testing.T) {
 		_, err := f.provider.Create(ctx, orphan)
 		testkit.Must(t, err)
 	}
-	testkit.Must(t, sweeper{f.worker}.sweep(ctx))
+	testkit.Must(t, (&sweeper{worker: f.worker}).sweep(ctx))
 	testkit.Equal(t, "sandboxes", f.provider.Sandboxes(), []string{kept.Instance.SandboxID, stopped.Instance.SandboxID})
 	testkit.Equal(t, "reasons", []contract.Reason{f.env(kept.ID).Reason, f.env(stopped.ID).Reason}, []contract.Reason{"", "sandbox_lost"})
 }

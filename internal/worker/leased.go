@@ -13,7 +13,8 @@ import (
 // leased is a record whose lease this worker has taken.
 type leased[T any] struct {
 	// record is as the job last wrote or read it.
-	record T
+	record   T
+	revision uint64
 	// before is the record as it was just before the lease was taken.
 	before T
 	lease  kv.Lease
@@ -28,21 +29,20 @@ func (l *leased[T]) holds(record T) bool { return l.state(&record).Lease == l.le
 
 // write changes the stored record, and returns it. The same compare-and-swap checks the lease,
 // so a job that has lost the lease changes nothing.
-func (l *leased[T]) write(ctx context.Context, change func(*T) error) (T, error) {
-	row, err := l.records.Update(ctx, l.id.Tenant, l.id.ID, func(record *T) error {
+func (l *leased[T]) write(ctx context.Context, change func(*T) error) (kv.Row[T], error) {
+	return l.records.Update(ctx, l.id.Tenant, l.id.ID, func(record *T) error {
 		if !l.holds(*record) {
 			return kv.ErrLeaseLost
 		}
 		return change(record)
 	})
-	return row.Value, err
 }
 
 // update writes a change, and keeps the result as the job's record.
 func (l *leased[T]) update(ctx context.Context, change func(*T) error) error {
-	record, err := l.write(ctx, change)
+	row, err := l.write(ctx, change)
 	if err == nil {
-		l.record = record
+		l.record, l.revision = row.Value, row.Revision
 	}
 	return err
 }

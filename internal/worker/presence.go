@@ -35,11 +35,16 @@ type presence struct {
 	dir string
 	// renewed says that the last renewal succeeded.
 	renewed atomic.Bool
+	// renewedAt is the time of the last renewal that succeeded, by the wall clock, which also counts a suspension.
+	renewedAt time.Time
+	// returned fires when the worker joins, and when it is present again after its presence may have run out.
+	returned chan struct{}
 }
 
 func newPresence(w *worker) *presence {
 	return &presence{
 		id: w.id, db: w.db, descriptor: w.sandboxes.descriptor, route: w.sandboxes.route, lease: w.config.Lease, dir: w.config.Dir,
+		returned: make(chan struct{}, 1),
 	}
 }
 
@@ -95,6 +100,16 @@ func (p *presence) renew(ctx context.Context) error {
 			return err
 		}
 	}
+	now := store.Now()
+	if now.Sub(p.renewedAt) >= p.lease {
+		if p.route.Host != "" {
+			if err := p.db.Hosts.Return(ctx, p.route); err != nil {
+				return err
+			}
+		}
+		wait.Signal(p.returned)
+	}
+	p.renewedAt = now
 	return p.removeDeadNeighbours(ctx)
 }
 

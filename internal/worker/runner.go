@@ -103,7 +103,8 @@ func (r *runner[T]) run(ctx context.Context, id store.RecordID) error {
 		return err
 	}
 	return r.kind.work(ctx, &leased[T]{
-		record: row.Value, before: before, lease: r.kind.state(&row.Value).Lease, id: id, records: r.records, state: r.kind.state,
+		record: row.Value, revision: row.Revision, before: before, lease: r.kind.state(&row.Value).Lease,
+		id: id, records: r.records, state: r.kind.state,
 	})
 }
 

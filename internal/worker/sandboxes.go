@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/acp"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -45,14 +46,14 @@ func newSandboxes(db *store.Store, provider providers.Provider, descriptor provi
 		installation: db.Installation(), keyring: db.Keyring,
 	}
 	if bound, ok := provider.(providers.HostBound); ok {
-		s.route.Host = bound.Host()
+		s.route.Host, s.descriptor.HostBound = bound.Host(), true
 	}
 	return s
 }
 
 // reaches reports whether this worker can do work on a route.
 func (s *sandboxes) reaches(route model.Route) bool {
-	return route.Host == "" || route.Host == s.route.Host
+	return route.Provider == s.route.Provider && (route.Host == "" || route.Host == s.route.Host)
 }
 
 // call makes a call to the provider, and repeats it while the provider throttles. The timeout is for each try.
@@ -70,9 +71,9 @@ func (s *sandboxes) call(ctx context.Context, name string, timeout time.Duration
 	}
 }
 
-// token is the idempotency token of an instance. It does not depend on the worker or its lease, so a successor sends the same one.
+// token is the idempotency token of a sandbox. It does not depend on the worker or its lease, so a successor sends the same one.
 func (s *sandboxes) token(env model.Environment) string {
-	return s.keyring.Digest("provider token", env.ID, strconv.Itoa(env.Instance.Generation))
+	return s.keyring.Digest("provider token", env.ID, strconv.Itoa(env.Instance.CreatedIn()))
 }
 
 // lookup returns the sandbox that was made for an environment's instance, or providers.ErrNotFound if none shows.
@@ -111,6 +112,41 @@ func (s *sandboxes) state(ctx context.Context, sandboxID string) (providers.Stat
 	return state, err
 }
 
+var errStillRuns = errors.New("a call found no sandbox, but the provider says that it runs")
+
+// fate says what has become of a sandbox for which a call has returned providers.ErrNotFound.
+func (s *sandboxes) fate(ctx context.Context, sandboxID string) (providers.State, error) {
+	if !s.descriptor.Capabilities.Stops() {
+		return providers.Absent, nil
+	}
+	state, err := s.state(ctx, sandboxID)
+	return state, providerError("ask for the sandbox's state", err)
+}
+
+// stop returns nil once a sandbox runs nothing.
+func (s *sandboxes) stop(ctx context.Context, instance providers.Instance) error {
+	const timeout = 5 * time.Minute // A provider may first write the sandbox's memory to a disk.
+	return s.call(ctx, "stop", timeout, func(ctx context.Context) error { return s.provider.(providers.Stopper).Stop(ctx, instance) })
+}
+
+func (s *sandboxes) endProcesses(ctx context.Context, instance providers.Instance) error {
+	return s.call(ctx, "end_processes", providerTimeout, func(ctx context.Context) error {
+		return s.provider.(providers.Volume).EndProcesses(ctx, instance)
+	})
+}
+
+// scrub removes the credentials of any turn whose own clean-up has failed. No turn may be running.
+func (s *sandboxes) scrub(ctx context.Context, instance providers.Instance) error {
+	if !s.descriptor.Input {
+		return nil // No agent of the mesh's runs here.
+	}
+	command := providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout), Generation: instance.Generation}
+	return s.call(ctx, "scrub", 2*providerTimeout, func(ctx context.Context) error {
+		_, err := s.provider.(providers.Executor).Exec(ctx, instance.SandboxID, command)
+		return err
+	})
+}
+
 // destroy returns nil once a sandbox is confirmed absent.
 func (s *sandboxes) destroy(ctx context.Context, sandboxID string) error {
 	err := s.call(ctx, "destroy", providerTimeout, func(ctx context.Context) error { return s.provider.Destroy(ctx, sandboxID) })
@@ -132,7 +168,7 @@ func (s *sandboxes) discardExtras(ctx context.Context, env model.Environment) er
 	if !env.Instance.MayHaveExtras {
 		return nil
 	}
-	made, err := s.list(ctx, s.token(env))
+	made, err := s.list(ctx, providers.Filter{Token: s.token(env)})
 	for _, sandbox := range made {
 		if sandbox.ID != env.Instance.SandboxID {
 			err = errors.Join(err, s.discard(ctx, sandbox, "an extra sandbox"))
@@ -141,8 +177,9 @@ func (s *sandboxes) discardExtras(ctx context.Context, env model.Environment) er
 	return err
 }
 
-// list returns this installation's sandboxes, or those of one token. It returns none if the provider cannot list.
-func (s *sandboxes) list(ctx context.Context, token string) (listed []providers.Sandbox, _ error) {
+// list returns this installation's sandboxes that match a filter. It returns none if the provider cannot list.
+func (s *sandboxes) list(ctx context.Context, filter providers.Filter) (listed []providers.Sandbox, _ error) {
+	filter.Installation = s.installation
 	lister, lists := s.provider.(providers.Lister)
 	if !lists {
 		return nil, nil
@@ -151,7 +188,7 @@ func (s *sandboxes) list(ctx context.Context, token string) (listed []providers.
 	defer cancel()
 	err := s.call(ctx, "list", listTimeout, func(ctx context.Context) error {
 		listed = nil
-		for sandbox, err := range lister.List(ctx, providers.Filter{Installation: s.installation, Token: token}) {
+		for sandbox, err := range lister.List(ctx, filter) {
 			if err != nil {
 				return err
 			}

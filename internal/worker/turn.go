@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -48,14 +49,41 @@ func (k turns) begin(ctx context.Context, turn *model.Turn) error {
 	if store.IgnoreMissing(err) != nil {
 		return err
 	}
-	if store.IsMissing(err) || !k.sandboxes.reaches(env.Value.Route()) {
-		return errNothingToDo // Driving the turn cancels it, or queues it for the right host.
+	if store.IsMissing(err) || env.Value.Status().Asleep() || !k.sandboxes.reaches(env.Value.Route()) {
+		return errNothingToDo // Driving the turn cancels it, wakes its environment, or queues it for the right host.
 	}
 	// The turn passed the gate when it was admitted. If its environment has ended since, starting it is how it gets cancelled.
 	if !env.Value.Ready() && !env.Value.Status().Gone() {
 		return jsio.Later(time.Second)
 	}
-	return turn.Start(env.Value.Instance.Binding(), store.Now())
+	if err := k.requireFitInstance(ctx, env.Value); err != nil {
+		return err
+	}
+	return turn.Start(env.Value, store.Now())
+}
+
+// requireFitInstance keeps a turn out of an instance that has died or is near its end, because a turn never moves to another.
+// It has the environment stop instead, and the turn then wakes it.
+func (k turns) requireFitInstance(ctx context.Context, env model.Environment) error {
+	if env.Keeping == nil || env.Status() != contract.EnvironmentRunning {
+		return nil
+	}
+	if stopped, err := k.noticeLoss(ctx, env); stopped || err != nil {
+		return cmp.Or(err, errNothingToDo)
+	}
+	renewal := model.ScheduleOf(env).Renewal(store.Now())
+	if renewal == model.RenewalNeedless {
+		return nil
+	}
+	stopping, err := k.steps.Environments.Retire(ctx, env)
+	switch {
+	case stopping || err != nil:
+		return cmp.Or(err, errNothingToDo)
+	case renewal == model.RenewalNeeded:
+		return jsio.Later(time.Second)
+	default:
+		return nil
+	}
 }
 
 func (k turns) work(ctx context.Context, held *leased[model.Turn]) error {

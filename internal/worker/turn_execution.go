@@ -32,7 +32,8 @@ func newExecution(w *worker, turn model.Turn) *execution {
 		announceStop: sync.OnceFunc(func() { close(stopping) }),
 		turn: agents.Turn{
 			Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Stopping: stopping,
-			StartedAt: turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
+			Generation: turn.Generation,
+			StartedAt:  turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
 			Asker: asker{interactions: w.db.Interactions, ref: turn.Ref, timeout: w.config.InteractionTimeout},
 		},
 	}
@@ -61,7 +62,7 @@ func (e *execution) release(ctx context.Context) {
 	if e.backend == nil {
 		return
 	}
-	if err := e.call(ctx, "release", e.backend.Release); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
+	if err := e.sendRelease(ctx); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
 	}
 }
@@ -74,7 +75,15 @@ func (e *execution) stopAndRelease(ctx context.Context) error {
 	if err := ignoreRefusal(e.cancel(ctx)); err != nil {
 		return err
 	}
-	return ignoreRefusal(e.call(ctx, "release", e.backend.Release))
+	return ignoreRefusal(e.sendRelease(ctx))
+}
+
+// sendRelease names no generation, because what the turn has left may outlast its instance.
+func (e *execution) sendRelease(ctx context.Context) error {
+	return e.call(ctx, "release", func(ctx context.Context, turn agents.Turn) error {
+		turn.Generation = 0
+		return e.backend.Release(ctx, turn)
+	})
 }
 
 // sandboxAnswers reports whether the turn's sandbox answers a probe within a short time.

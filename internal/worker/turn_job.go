@@ -89,13 +89,18 @@ func (j *turnJob) run(ctx context.Context) error {
 	if err := j.output.resume(ctx, j.db.Log); err != nil {
 		return err
 	}
-	row, err := j.db.Environments.Get(ctx, j.record.Tenant, j.record.Ref.EnvironmentID)
-	if store.IsMissing(err) || (err == nil && !j.record.IsTo(row.Value.Instance)) {
+	// A stop looks for running turns once it has marked the record, and this one was starting before it read that.
+	// So a stop that is not yet committed is about to be called off.
+	row, err := j.db.Environments.Await(ctx, j.record.Tenant, j.record.Ref.EnvironmentID, func(env model.Environment) bool {
+		return env.Status() != contract.EnvironmentStopping || env.Order.Committed
+	})
+	if store.IsMissing(err) || (err == nil && (!j.record.IsTo(row.Value.Instance) || row.Value.Status().Asleep())) {
 		return j.finish(ctx, model.Interrupted()) // Its instance has ended, and a turn never moves to another.
 	}
 	if err != nil {
 		return err
 	}
+
 	// Both records keep the secret values that they began with, so every worker masks the same ones.
 	env := row.Value
 	ctx = redact.With(ctx, append(env.KnownSecrets(), j.record.KnownSecrets()...)...)
@@ -106,7 +111,10 @@ func (j *turnJob) run(ctx context.Context) error {
 	if err != nil {
 		return j.afterFailure(ctx, redact.Error(ctx, err))
 	}
-	return j.finish(ctx, result)
+	if env.Keeping == nil {
+		return j.finish(ctx, result)
+	}
+	return turnSnapshots{j}.saveAndFinish(ctx, result)
 }
 
 // finish is where a turn ends: it writes the terminal event, which decides the outcome.
@@ -153,13 +161,24 @@ func (j *turnJob) logLimitOutcome(ctx context.Context) (contract.Result, error) 
 	return contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonLogLimit, Error: message}, nil
 }
 
-// lostSandboxOutcome is for a turn whose sandbox no longer exists. If its environment was ending anyway, that is the reason.
+// lostSandboxOutcome is for a turn whose sandbox no longer runs. If its environment was ending anyway, that is the reason.
 func (j *turnJob) lostSandboxOutcome(ctx context.Context) (contract.Result, error) {
-	env, err := j.steps.Environments.ReportSandbox(ctx, j.record.Tenant, j.record.Ref.EnvironmentID, j.record.SandboxID, providers.Absent)
-	if err == nil && env.Status().Gone() {
-		return model.StopFor(env.Reason).Result(), nil
+	turn := j.record
+	state, err := j.sandboxes.fate(ctx, turn.SandboxID)
+	if err != nil {
+		return contract.Result{}, err
 	}
-	return model.Interrupted(), store.IgnoreMissing(err)
+	env, err := j.steps.Environments.ReportSandbox(ctx, turn.Tenant, turn.Ref.EnvironmentID, turn.Binding, state)
+	switch {
+	case err != nil:
+		return model.Interrupted(), store.IgnoreMissing(err)
+	case env.Status().Gone():
+		return model.StopFor(env.Reason).Result(), nil
+	case env.Ready() && turn.IsTo(env.Instance):
+		return contract.Result{}, errStillRuns
+	default:
+		return model.Interrupted(), nil
+	}
 }
 
 // stoppedOutcome is for a turn whose process was killed or is unknown to its sandbox. If nobody asked for that, it was interrupted.
@@ -222,6 +241,8 @@ func (j *turnJob) start(ctx context.Context, env model.Environment) (refusal *co
 		send = j.execution.cancel
 	} else if err := stopLeftoverTurns(ctx, j.worker, env); err != nil {
 		return nil, err // This turn must not run beside the one that came before it in its session.
+	} else if refusal, err := (turnSnapshots{j}).prepare(ctx, env); refusal != nil || err != nil {
+		return refusal, err
 	}
 	if err := send(ctx); err != nil {
 		return refusalIn(err), ignoreRefusal(err)

@@ -56,7 +56,7 @@ func Run(ctx context.Context, db *store.Store, provider providers.Provider, conf
 	if err := jsio.AwaitSubscriptions(ctx, db.JetStream.Conn()); err != nil {
 		return err
 	}
-	stopSweeping := sweeper{w}.start(ctx)
+	stopSweeping := (&sweeper{worker: w}).start(ctx, presence.returned)
 	defer stopSweeping()
 
 	var tasks sync.WaitGroup

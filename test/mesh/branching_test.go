@@ -93,7 +93,7 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 	forked := once(events.ForkCreate, contract.ForkRequest{
 		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: "k",
 	})
-	testkit.Equal(t, "captures and sandboxes", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Sandboxes(t)}, []int{1, 2})
+	testkit.Equal(t, "captures and sandboxes", []int{m.Provider.Calls(meshtest.BeforeScan), m.Sandboxes(t)}, []int{1, 2})
 	byKey, err := meshtest.Send[contract.EnvironmentReply](t, m.User, events.EnvGet, `{"idempotencyKey":"k"}`, nil)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the environment of the fork's key", byKey.Environment.ID, forked.Environment.EnvironmentID)
@@ -104,14 +104,14 @@ func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	id := m.NewEnvironment(t)
 	source, _ := m.Ran(t, id, "echo before > f")
-	release := m.Provider.Hold(meshtest.BeforeArchive)
+	release := m.Provider.Hold(meshtest.BeforeScan)
 	request := contract.CheckpointRequest{Source: source, IdempotencyKey: "k", Wait: new(contract.Millis(0))}
 	open, err := m.Checkpoint(ctx, request)
 	testkit.Must(t, err)
 	if open.Status != contract.BranchUnknown || open.Message == "" || !*open.Retryable {
 		t.Fatalf("%+v", open)
 	}
-	testkit.Eventually(t, "the capture begins", func() bool { return m.Provider.Calls(meshtest.BeforeArchive) == 1 })
+	testkit.Eventually(t, "the capture begins", func() bool { return m.Provider.Calls(meshtest.BeforeScan) == 1 })
 	later := m.Start(t, id, prompt("echo after > f"))
 	m.Ran(t, m.NewEnvironment(t), "true") // The worker has had the time to start the other turn.
 	testkit.Equal(t, "the file during the capture", m.Shell(t, id, "cat f"), "before\n")
@@ -126,7 +126,7 @@ func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
 	source, _ := m.Ran(t, m.NewEnvironment(t), "head -c 6000000 /dev/urandom > f")
-	m.Provider.On(meshtest.WhileArchiving, func(context.Context) error {
+	m.Provider.On(meshtest.WhileReading, func(context.Context) error {
 		return contract.Errorf(contract.ProviderFailed, "the disk failed")
 	})
 	request := contract.CheckpointRequest{Source: source, IdempotencyKey: "k"}
@@ -134,7 +134,7 @@ func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
 	testkit.Refused(t, err, contract.ProviderFailed)
 	testkit.Equal(t, "stored bytes", m.ObjectBytes(t), 0)
 
-	m.Provider.On(meshtest.WhileArchiving, nil)
+	m.Provider.On(meshtest.WhileReading, nil)
 	taken, err := m.Checkpoint(ctx, request)
 	testkit.Must(t, err)
 	if stored := m.ObjectBytes(t); taken.Status != contract.BranchCreated || stored < 6_000_000 {
@@ -258,6 +258,6 @@ func TestBranchRefusalsHaveNoEffect(t *testing.T) {
 	}
 	testkit.Equal(t, "another tenant's deletion", other.Discard(t, checkpoint).Status, contract.CleanupAlreadyAbsent)
 	want := []int{1, 1}
-	testkit.Equal(t, "captures and creates", []int{m.Provider.Calls(meshtest.BeforeArchive), m.Provider.Calls(meshtest.BeforeCreate)}, want)
+	testkit.Equal(t, "captures and creates", []int{m.Provider.Calls(meshtest.BeforeScan), m.Provider.Calls(meshtest.BeforeCreate)}, want)
 	m.NewFork(t, checkpoint, "")
 }

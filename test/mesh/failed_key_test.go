@@ -80,10 +80,10 @@ func TestFailureFreesItsKey(t *testing.T) {
 	t.Run("of a checkpoint", func(t *testing.T) {
 		ctx := testkit.Context(t)
 		source, _ := m.Ran(t, m.NewEnvironment(t), "true")
-		m.Provider.On(meshtest.BeforeArchive, func(context.Context) error { return contract.Errorf(contract.TooLarge, "too large") })
+		m.Provider.On(meshtest.BeforeScan, func(context.Context) error { return contract.Errorf(contract.TooLarge, "too large") })
 		_, err := m.Checkpoint(ctx, contract.CheckpointRequest{Source: source, IdempotencyKey: "k"})
 		testkit.Refused(t, err, contract.TooLarge)
-		m.Provider.On(meshtest.BeforeArchive, nil)
+		m.Provider.On(meshtest.BeforeScan, nil)
 		later, _ := m.Ran(t, source.EnvironmentID, "true")
 		reply, err := m.Checkpoint(ctx, contract.CheckpointRequest{Source: later, IdempotencyKey: "k"})
 		testkit.Must(t, err)

@@ -14,7 +14,7 @@ import (
 
 func TestOneKeyOneCheckpointOneFork(t *testing.T) {
 	t.Parallel()
-	for _, point := range []meshtest.Point{meshtest.BeforeArchive, meshtest.WhileArchiving, meshtest.BeforeRestore, meshtest.AfterRestore} {
+	for _, point := range []meshtest.Point{meshtest.BeforeScan, meshtest.WhileReading, meshtest.BeforeRestore, meshtest.AfterRestore} {
 		t.Run(string(point), func(t *testing.T) {
 			t.Parallel()
 			d, dir := startDev(t, "--no-worker"), sandboxtest.Dir(t)

@@ -103,7 +103,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 
 	machine := machineCommands{ui: ui, dataDir: data}
 	root.AddCommand(machine.devCommand(), machine.agentGroup(), machine.doctorCommand())
-	root.AddCommand(deployCommands{ui}.initCommand(), deployCommands{ui}.keyGroup(), tenantCommands{ui}.group())
+	root.AddCommand(deployCommands{ui}.initCommand(), deployCommands{ui}.keyGroup(), tenantCommands{ui}.group(), hostCommands{ui}.group())
 	return root
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -123,6 +124,10 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	stopReporting := reportFullDisk(ctx, server, db.JetStream.Conn())
 	defer stopReporting()
 
+	if err := reserve.Spend(func() error { return replaceHost(ctx, db, config.Dir, saved, provider) }); err != nil {
+		return err
+	}
+
 	started.Store = db
 	name, token := provider.Describe().Name, Tenant+":"+saved.Token
 	started.Info = Info{
@@ -159,6 +164,21 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		ready(started)
 	})
 	return errors.Join(announceErr, err)
+}
+
+// replaceHost gives up the host that this directory used to be, if its id has been deleted. That host cannot come back,
+// so its environments need not wait for --host-timeout before they wake from their snapshots.
+func replaceHost(ctx context.Context, db *store.Store, dir string, saved savedState, provider *local.Provider) error {
+	if saved.Host == provider.Host() {
+		return nil
+	}
+	if saved.Host != "" {
+		if err := db.Hosts.GiveUp(ctx, model.Route{Provider: provider.Describe().Name, Host: saved.Host}); err != nil {
+			return err
+		}
+	}
+	saved.Host = provider.Host()
+	return writeJSON(dir, savedStateFile, saved)
 }
 
 func (c Config) roles(listener net.Listener, provider providers.Provider) []program.Role {

@@ -56,6 +56,8 @@ type savedState struct {
 	Token          string `json:"token"`
 	NATSPort       int    `json:"natsPort"`
 	HTTPPort       int    `json:"httpPort"`
+	// Host is the id that this machine's sandboxes had at the last start.
+	Host string `json:"host,omitzero"`
 }
 
 func loadSavedState(dir string) (saved savedState, err error) {

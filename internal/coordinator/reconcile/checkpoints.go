@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -50,10 +51,10 @@ func (r *Reconciler) retainCheckpoint(ctx context.Context, c model.Checkpoint) (
 		}
 		return never, r.steps.Checkpoints.Forget(ctx, c)
 	}
-	if now.Before(c.ExpiresAt) {
+	if c.ExpiresAt.IsZero() || now.Before(c.ExpiresAt) {
 		return c.ExpiresAt, nil
 	}
 	// A live fork keeps the checkpoint, and the end of that fork does not change this record. So it is tried again.
 	_, _, err := r.steps.Checkpoints.BeginDeleting(ctx, c.Tenant, c.Ref.CheckpointID)
-	return now.Add(min(model.Recheck, r.config.CheckpointRetention)), err
+	return now.Add(min(model.Recheck, cmp.Or(r.config.CheckpointRetention, model.Recheck))), err
 }

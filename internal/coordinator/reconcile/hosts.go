@@ -34,7 +34,7 @@ func (r *Reconciler) reconcileHosts(ctx context.Context) error {
 	return err
 }
 
-// abandonHost ends the environments that are at rest on a lost host. Records that wait for a worker notice the loss at their recheck.
+// abandonHost stops or ends the environments that are at rest on a lost host. Records that wait for a worker notice the loss at their recheck.
 func (r *Reconciler) abandonHost(ctx context.Context, host model.Route) error {
 	for env, err := range r.db.Live.On(ctx, host) {
 		if err != nil {
@@ -44,7 +44,7 @@ func (r *Reconciler) abandonHost(ctx context.Context, host model.Route) error {
 		if present, err := r.db.Hosts.Present(ctx, host); present || err != nil {
 			return err
 		}
-		if err := r.abandonEnvironment(ctx, host, env); store.IgnoreMissing(err) != nil {
+		if err := r.loseHost(ctx, host, env); store.IgnoreMissing(err) != nil {
 			return err
 		}
 		if err := r.db.Live.Remove(ctx, host, env); err != nil {
@@ -67,7 +67,11 @@ type hostWatch struct {
 }
 
 // absence is a period in which every look found a host without a worker. The zero value means that there is none.
-type absence struct{ since, lastLook time.Time }
+type absence struct {
+	since, lastLook time.Time
+	// givenUp says that the operator has no more hope for the host.
+	givenUp bool
+}
 
 func (a absence) length() time.Duration { return a.lastLook.Sub(a.since) }
 
@@ -99,7 +103,7 @@ func (w *hostWatch) lost(ctx context.Context, route model.Route) (bool, error) {
 		// The host may have come back since the last look.
 		present, err := w.hosts.Present(ctx, route)
 		if err != nil || !present {
-			return err == nil && seen.length() >= w.timeout, err
+			return err == nil && (seen.givenUp || seen.length() >= w.timeout), err
 		}
 	}
 	// The host is new, or is back and may have been dropped from the list by another process.
@@ -124,13 +128,14 @@ func (w *hostWatch) forget(ctx context.Context, host model.Route) error {
 }
 
 // look checks every watched host once, and returns how long each has been absent.
-// A host that cannot be checked counts as present.
+// A host that cannot be checked counts as present, and one that has been given up as absent for the whole timeout.
 func (w *hostWatch) look(ctx context.Context) (map[model.Route]time.Duration, error) {
 	hosts, err := w.hosts.Watched(ctx)
-	absent := map[model.Route]time.Time{}
+	absent, givenUp := map[model.Route]time.Time{}, map[model.Route]bool{}
 	for _, host := range hosts {
 		if present, err := w.hosts.Present(ctx, host); !present && err == nil {
 			absent[host] = w.now()
+			givenUp[host], _ = w.hosts.GivenUp(ctx, host)
 		}
 	}
 
@@ -142,7 +147,11 @@ func (w *hostWatch) look(ctx context.Context) (map[model.Route]time.Duration, er
 		if at, isAbsent := absent[host]; isAbsent {
 			seen = w.watched[host].continued(at, w.timeout/2)
 		}
+		seen.givenUp = givenUp[host]
 		current[host], lengths[host] = seen, seen.length()
+		if seen.givenUp {
+			lengths[host] = max(seen.length(), w.timeout)
+		}
 	}
 	w.watched = current
 	return lengths, err

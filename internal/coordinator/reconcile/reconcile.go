@@ -2,7 +2,7 @@
 //
 // It sees the latest revision of every record at least once. Each time it repeats the steps that should follow from
 // the record, in case the process that wrote it died. It also does whatever only the passing of time calls for:
-// expiry and retention. A change that it makes brings the record back to it, so each pass takes at most one such step.
+// expiry, idleness and retention. A change that it makes brings the record back to it, so each pass takes at most one such step.
 package reconcile
 
 import (
@@ -24,11 +24,13 @@ const slots = 16
 type Config struct {
 	// KeyRetention is how long a key stays bound after its environment has ended.
 	KeyRetention time.Duration
-	// LogRetention is how long a turn's log is kept after the turn has ended.
+	// LogRetention is how long a turn's log is kept after its environment has ended.
 	LogRetention time.Duration
-	// CheckpointRetention is how long a checkpoint is kept, unless it has a live fork.
+	// CheckpointRetention, if set, is how long a checkpoint is kept, unless it has a live fork.
 	CheckpointRetention time.Duration
-	// HostTimeout is how long a host may have no worker before its environments are given up.
+	// MaxLifetime bounds a lifetime with all its extensions, a turn, and the time for which a sandbox runs between turns.
+	MaxLifetime time.Duration
+	// HostTimeout is how long a host may have no worker before it is given up.
 	HostTimeout time.Duration
 }
 
@@ -49,7 +51,7 @@ func New(db *store.Store, steps workflow.Steps, config Config) *Reconciler {
 
 // Run reconciles the records of a feed, and the hosts, until ctx ends.
 func (r *Reconciler) Run(ctx context.Context, feed *store.Feed) {
-	stop := wait.Every(ctx, min(r.config.HostTimeout/8, 10*time.Second), func(ctx context.Context) {
+	stop := wait.Every(ctx, min(r.config.HostTimeout/8, 5*time.Second), func(ctx context.Context) {
 		if err := r.reconcileHosts(ctx); err != nil && ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not check the hosts")
 		}

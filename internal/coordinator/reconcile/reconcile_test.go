@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	config = Config{KeyRetention: day, LogRetention: 7 * day, CheckpointRetention: 7 * day, HostTimeout: 2 * time.Minute}
+	config = Config{KeyRetention: day, LogRetention: 7 * day, MaxLifetime: day, HostTimeout: 2 * time.Minute}
 	host   = model.Route{Provider: "p", Host: "h"}
 )
 
@@ -103,24 +103,26 @@ func TestEnvironmentExpiresAfterItsTurnsAndIsForgottenAfterRetention(t *testing.
 	testkit.Refused(t, err, contract.NotFound)
 }
 
-func TestTurnIDStaysClaimedAfterItsLogUntilItsEnvironmentHasEnded(t *testing.T) {
+func TestTurnAndItsLogLastWithTheirEnvironment(t *testing.T) {
 	f, ctx := newFixture(t), testkit.Context(t)
 	env := f.running(host)
 	runID := storetest.Queued(t, f.db, env, "s").Value.Ref.RunID
-	row, _, err := f.steps.Turns.Stop(ctx, tenant, runID, model.Stop{Reason: contract.ReasonRequested})
+	_, _, err := f.steps.Turns.Stop(ctx, tenant, runID, model.Stop{Reason: contract.ReasonRequested})
 	testkit.Must(t, err)
+	f.clock = f.clock.Add(100 * day)
+	testkit.Equal(t, "the timer while the environment lives", f.passTurn(runID), never)
 
+	endedAt := f.clock
+	storetest.Change(t, f.db, env.ID, func(env *model.Environment) error { return env.Abandon(contract.ReasonRequested, "", endedAt) })
+	f.clock = f.passEnvironment(env.ID)
+	f.passEnvironment(env.ID) // The environment is forgotten long before its logs are.
 	f.clock = f.passTurn(runID)
-	testkit.Equal(t, "the end of the log", f.clock, row.Value.EndedAt().Add(config.LogRetention))
-	f.passTurn(runID)
-	for range 3 {
-		f.clock = f.passTurn(runID)
-		_, err = f.steps.Turns.Read(ctx, tenant, runID, "")
-		testkit.Refused(t, err, contract.CursorExpired)
-	}
+	testkit.Equal(t, "the end of the log", f.clock, endedAt.Add(config.LogRetention))
 
-	_, err = f.steps.Environments.Destroy(ctx, tenant, env.ID)
-	testkit.Must(t, err)
+	f.passTurn(runID)
+	f.clock = f.passTurn(runID)
+	_, err = f.steps.Turns.Read(ctx, tenant, runID, "")
+	testkit.Refused(t, err, contract.CursorExpired)
 	f.passTurn(runID)
 	_, err = f.steps.Turns.Read(ctx, tenant, runID, "")
 	testkit.Refused(t, err, contract.NotFound)
@@ -165,7 +167,10 @@ func TestWorkThatWaitsForALostHostEndsAtItsRecheck(t *testing.T) {
 	f := newFixture(t)
 	sent := func(env *model.Environment) error { return env.MarkSent(host.Host, f.clock) }
 	creating := storetest.Pending(t, f.db, host.Provider, sent).Value
-	runID := storetest.Queued(t, f.db, f.running(host), "s").Value.Ref.RunID
+	env := f.running(host)
+	runID := storetest.Queued(t, f.db, env, "s").Value.Ref.RunID
+	_, err := f.db.Turns.Update(testkit.Context(t), tenant, runID, func(turn *model.Turn) error { return turn.Start(env, f.clock) })
+	testkit.Must(t, err)
 	recheck := f.clock.Add(config.HostTimeout / 4)
 	testkit.Equal(t, "rechecks", []time.Time{f.passEnvironment(creating.ID), f.passTurn(runID)}, []time.Time{recheck, recheck})
 

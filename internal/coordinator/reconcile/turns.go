@@ -2,12 +2,15 @@ package reconcile
 
 import (
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
+	"github.com/agentmesh/agentmesh/kv"
 )
 
 // Turn implements [store.Reconciler].
@@ -34,7 +37,7 @@ func (r *Reconciler) turn(ctx context.Context, row store.TurnRow) (time.Time, er
 	return r.retainTurn(ctx, turn)
 }
 
-// watchOpenTurn ends a turn whose host is lost.
+// watchOpenTurn ends a turn whose host is lost, or that has run for the maximum lifetime.
 func (r *Reconciler) watchOpenTurn(ctx context.Context, turn model.Turn) (time.Time, error) {
 	// If the environment is missing, the turn is cancelled when it comes first in its session.
 	route, err := r.steps.Turns.Route(ctx, turn)
@@ -42,18 +45,58 @@ func (r *Reconciler) watchOpenTurn(ctx context.Context, turn model.Turn) (time.T
 		return never, err
 	}
 	lost, err := r.hosts.lost(ctx, route)
-	if err != nil || !lost {
-		return r.recheckAt(route), err
-	}
-	if err := r.steps.Turns.Abandon(ctx, turn, model.Stop{Reason: contract.ReasonHostLost}.Result()); err != nil {
+	if err != nil {
 		return never, err
 	}
-	return never, r.db.Jobs.Drop(ctx, route, turn.Tenant, turn.Ref.RunID)
+	recheck := r.recheckAt(route)
+	if lost {
+		return recheck, r.loseTurn(ctx, route, turn)
+	}
+	if turn.StartedAt().IsZero() || turn.Stop != nil {
+		return recheck, nil
+	}
+	if limit := turn.StartedAt().Add(r.config.MaxLifetime); r.now().Before(limit) {
+		return slices.MinFunc([]time.Time{limit, recheck}, time.Time.Compare), nil
+	}
+	note := fmt.Sprintf("the turn has run for the maximum lifetime of %v", r.config.MaxLifetime)
+	_, _, err = r.steps.Turns.Stop(ctx, turn.Tenant, turn.Ref.RunID, model.Stop{Reason: contract.ReasonTimeout, Note: note})
+	return never, err
 }
 
-// retainTurn removes the log of a turn that has ended, and later its record, each when its retention is over.
+// loseTurn ends a turn that has started on a lost host. One that is queued goes wherever its environment does, or ends with it.
+func (r *Reconciler) loseTurn(ctx context.Context, host model.Route, turn model.Turn) error {
+	if turn.Status() != contract.TurnQueued && turn.Route() == host {
+		if err := r.steps.Turns.Abandon(ctx, turn, model.Stop{Reason: contract.ReasonHostLost}.Result()); err != nil {
+			return err
+		}
+	}
+	return r.db.Jobs.Drop(ctx, host, turn.Tenant, turn.Ref.RunID)
+}
+
+// beginRetention records the time from which the retention of a turn's log counts, if the turn has ended.
+func (r *Reconciler) beginRetention(ctx context.Context, tenant, runID string, environmentEndedAt time.Time) error {
+	_, err := r.db.Turns.Update(ctx, tenant, runID, func(turn *model.Turn) error {
+		if !turn.Status().Ended() || !turn.RetainFrom.IsZero() {
+			return kv.ErrUnchanged
+		}
+		turn.RetainFrom = slices.MaxFunc([]time.Time{turn.EndedAt(), environmentEndedAt}, time.Time.Compare)
+		return nil
+	})
+	return err
+}
+
+// retainTurn keeps a turn that has ended for as long as its environment, without a timer. After that it removes its log,
+// and later its record, each when its retention is over.
 func (r *Reconciler) retainTurn(ctx context.Context, turn model.Turn) (time.Time, error) {
-	now, logEnds := r.now(), turn.EndedAt().Add(r.config.LogRetention)
+	if turn.RetainFrom.IsZero() {
+		env, err := r.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+		if store.IgnoreMissing(err) != nil || (err == nil && !env.Value.Status().Ended()) {
+			return never, err
+		}
+		return never, r.beginRetention(ctx, turn.Tenant, turn.Ref.RunID, env.Value.History.Current().At)
+	}
+
+	now, logEnds := r.now(), turn.RetainFrom.Add(r.config.LogRetention)
 	if !turn.LogExpired && now.Before(logEnds) {
 		return logEnds, nil
 	}
@@ -71,14 +114,6 @@ func (r *Reconciler) retainTurn(ctx context.Context, turn model.Turn) (time.Time
 	// The record outlasts the log, so that an old cursor is known to have expired.
 	if recordEnds := logEnds.Add(r.config.KeyRetention); now.Before(recordEnds) {
 		return recordEnds, nil
-	}
-	// It also outlasts the environment, so that the turn id cannot run again.
-	env, err := r.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
-	if store.IgnoreMissing(err) != nil {
-		return never, err
-	}
-	if err == nil && !env.Value.Status().Gone() {
-		return now.Add(max(r.config.KeyRetention, time.Second)), nil
 	}
 	return never, r.steps.Turns.Forget(ctx, turn)
 }

@@ -25,6 +25,8 @@ const (
 	Inspect = "env.inspect"
 	// Measure asks for the sandbox's use of resources.
 	Measure = "env.measure"
+	// Snapshot takes a snapshot of the files as they are now.
+	Snapshot = "env.snapshot"
 	// Upload and Download take a [Transfer]. They may last for as long as both sides are there.
 	Upload   = "file.upload"
 	Download = "file.download"
@@ -35,6 +37,19 @@ const grace = 15 * time.Second
 
 // ErrNoReply means that a call may or may not have been carried out.
 var ErrNoReply = contract.Errorf(contract.Unavailable, "the worker did not answer; send the request again")
+
+// Asleep is the answer to a call whose environment has stopped since it passed the gate. The call is safe to send again.
+func Asleep(environmentID string) *contract.Error {
+	return contract.Errorf(contract.Unavailable, asleepMessage).WithEnvironment(environmentID)
+}
+
+const asleepMessage = "the environment stopped just as the request reached it; send the request again, which wakes it"
+
+// IsAsleep reports whether an error is one from Asleep, also after it has been sent as a reply.
+func IsAsleep(err error) bool {
+	refusal, ok := errors.AsType[*contract.Error](err)
+	return ok && refusal.Message == asleepMessage
+}
 
 // Call is one request to a worker.
 type Call struct {

@@ -24,7 +24,7 @@ func (s Checkpoints) Drive(ctx context.Context, row store.CheckpointRow) error {
 		}
 	}
 	if !c.NeedsWorker() {
-		return s.db.StoredBytes.Keep(ctx, c.Tenant, id, c.Content.Object.Bytes)
+		return s.db.StoredBytes.Keep(ctx, c.Tenant, id, c.Content.Size())
 	}
 	return s.db.Jobs.Enqueue(ctx, store.NewJob(c.Route(), store.CheckpointJob, c.Tenant, id), c.Lease, row.Revision)
 }
@@ -33,6 +33,10 @@ func (s Checkpoints) Drive(ctx context.Context, row store.CheckpointRow) error {
 func (s Checkpoints) BeginCapture(ctx context.Context, c model.Checkpoint) error {
 	_, err := s.db.Environments.Update(ctx, c.Tenant, c.Ref.SourceEnvironmentID(), func(env *model.Environment) error {
 		now := store.Now()
+		if !c.IsTo(env.Instance) {
+			return contract.Errorf(contract.FailedPrecondition, "environment %s has stopped meanwhile; send the request again", env.ID).
+				WithEnvironment(env.ID).WithRetry()
+		}
 		if err := env.Use(now); err != nil && !errors.Is(err, kv.ErrUnchanged) {
 			return err
 		}
@@ -152,6 +156,9 @@ func (s Checkpoints) BeginDeleting(ctx context.Context, tenant, id string) (_ st
 func (s Checkpoints) Unlist(ctx context.Context, c model.Checkpoint) error {
 	// A worker has removed the content already. This removes what another may have written after losing its lease.
 	if err := s.db.Archives.Delete(ctx, c.Owner()); err != nil {
+		return err
+	}
+	if err := s.db.Snapshots.Of(c.Tenant, c.Owner()).Delete(ctx); err != nil {
 		return err
 	}
 	return s.db.Index.Remove(ctx, store.CheckpointEntry(c))

@@ -17,9 +17,11 @@ import (
 
 // Environments has the steps that follow from the changes of an environment.
 type Environments struct {
-	db    *store.Store
-	turns Turns
+	db     *store.Store
+	limits *Limits
 }
+
+func (s Environments) turns() Turns { return Turns(s) }
 
 // Enqueue queues a job if the environment has work for a worker, and no worker holds it.
 func (s Environments) Enqueue(ctx context.Context, row store.EnvironmentRow) error {
@@ -30,14 +32,36 @@ func (s Environments) Enqueue(ctx context.Context, row store.EnvironmentRow) err
 	return s.db.Jobs.Enqueue(ctx, store.NewJob(env.Route(), store.EnvironmentJob, env.Tenant, env.ID), env.Lease, row.Revision)
 }
 
-// Drive takes the steps that follow from an environment's status: it stops the turns of one that is ending, and queues its work.
+// Drive takes the steps that follow from an environment's status. It queues its work, stops the turns of one that is ending,
+// and moves on the queued turns of one that has stopped or woken.
 func (s Environments) Drive(ctx context.Context, row store.EnvironmentRow) error {
-	if row.Value.Status().Gone() {
-		if err := s.stopTurns(ctx, row.Value); err != nil {
+	env := row.Value
+	if env.Status().Gone() {
+		if err := s.stopTurns(ctx, env); err != nil {
 			return err
 		}
 	}
-	return s.Enqueue(ctx, row)
+	if err := s.Enqueue(ctx, row); err != nil {
+		return err
+	}
+	return s.ResumeTurns(ctx, env)
+}
+
+// ResumeTurns queues the jobs of the turns that have waited for an environment to wake, or has it wake for them.
+func (s Environments) ResumeTurns(ctx context.Context, env model.Environment) error {
+	hasSlept := len(env.History) > 1 && env.History[len(env.History)-2].Status.Asleep()
+	if env.Status() != contract.EnvironmentStopped && (env.Status() != contract.EnvironmentRunning || !hasSlept) {
+		return nil
+	}
+	for head, err := range s.turns().Heads(ctx, env) {
+		if err == nil && head.Value.Status() == contract.TurnQueued {
+			err = s.turns().enqueue(ctx, head)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s Environments) stopTurns(ctx context.Context, env model.Environment) error {
@@ -47,7 +71,7 @@ func (s Environments) stopTurns(ctx context.Context, env model.Environment) erro
 		}
 		// The last turn is stopped first, so that ending one turn does not start the next.
 		for _, runID := range slices.Backward(session.Value.Queue) {
-			if _, _, err := s.turns.Stop(ctx, env.Tenant, runID, model.StopFor(env.Reason)); store.IgnoreMissing(err) != nil {
+			if _, _, err := s.turns().Stop(ctx, env.Tenant, runID, model.StopFor(env.Reason)); store.IgnoreMissing(err) != nil {
 				return err
 			}
 		}
@@ -55,11 +79,17 @@ func (s Environments) stopTurns(ctx context.Context, env model.Environment) erro
 	return nil
 }
 
-// Change applies a transition to an environment, and then drives it.
+// Change applies a transition to an environment, and then drives it. If the transition wakes it, the tenant must have room.
 func (s Environments) Change(
 	ctx context.Context, tenant, id string, transition func(*model.Environment) error,
 ) (store.EnvironmentRow, error) {
-	row, err := s.db.Environments.Update(ctx, tenant, id, transition)
+	row, err := s.db.Environments.Update(ctx, tenant, id, func(env *model.Environment) error {
+		wasStopped := env.Status() == contract.EnvironmentStopped
+		if err := transition(env); err != nil || !wasStopped || env.Status() != contract.EnvironmentWaking {
+			return err
+		}
+		return s.limits.admitWake(ctx, *env, env.Instance.Generation)
+	})
 	if err != nil {
 		return row, err
 	}
@@ -73,12 +103,31 @@ func (s Environments) Destroy(ctx context.Context, tenant, id string) (store.Env
 	})
 }
 
-// ReportSandbox tells an environment what its provider says about a sandbox, and returns the environment as it then is.
-// [model.Environment.ObserveSandbox] decides what that means.
-func (s Environments) ReportSandbox(ctx context.Context, tenant, id, sandboxID string, state providers.State) (model.Environment, error) {
-	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error {
-		return env.ObserveSandbox(sandboxID, state, store.Now())
+// Retire stops an environment whose instance is old or on a host that is being drained, unless a turn is running in it.
+// It reports whether that instance is now on its way out.
+func (s Environments) Retire(ctx context.Context, env model.Environment) (bool, error) {
+	if running, err := s.turns().Running(ctx, env); len(running) > 0 || err != nil {
+		return false, err
+	}
+	var retired bool
+	_, err := s.Change(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+		retired = current.Instance.Generation != env.Instance.Generation || current.Status() != contract.EnvironmentRunning
+		if retired {
+			return kv.ErrUnchanged
+		}
+		err := model.StopOf(current).Retire(store.Now())
+		retired = err == nil
+		return err
 	})
+	return retired, err
+}
+
+// ReportSandbox tells an environment what its provider says about an instance, and returns the environment as it then is.
+// [model.Environment.ObserveSandbox] decides what that means.
+func (s Environments) ReportSandbox(
+	ctx context.Context, tenant, id string, instance model.Binding, state providers.State,
+) (model.Environment, error) {
+	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error { return env.ObserveSandbox(instance, state, store.Now()) })
 	return row.Value, err
 }
 
@@ -92,6 +141,12 @@ func (s Environments) SuspectOutage(ctx context.Context, tenant, id string) erro
 // The environment is unreachable until a worker has stopped the turn there.
 func (s Environments) LeaveUnstopped(ctx context.Context, turn model.Turn) error {
 	_, err := s.Change(ctx, turn.Tenant, turn.Ref.EnvironmentID, func(env *model.Environment) error {
+		if !turn.IsTo(env.Instance) {
+			return kv.ErrUnchanged
+		}
+		if env.Keeping != nil {
+			env.Saved.Owe()
+		}
 		return env.MarkUnreachable(store.Now(), turn.Ref.RunID)
 	})
 	return store.IgnoreMissing(err)
@@ -126,6 +181,11 @@ func (s Environments) Forget(ctx context.Context, env model.Environment) error {
 	}
 	if env.Instance.Host != "" {
 		if err := s.db.Live.Remove(ctx, env.Route(), store.RecordID{Tenant: env.Tenant, ID: env.ID}); err != nil {
+			return err
+		}
+	}
+	if env.Keeping != nil {
+		if err := s.db.Operations.Forget(ctx, env.ID); err != nil {
 			return err
 		}
 	}

@@ -20,8 +20,7 @@ const auditSize = 32
 //
 // Admitting takes a hold, so it must be the last check before a record is written: a refused request must claim nothing.
 type Limits struct {
-	db    *store.Store
-	turns Turns
+	db *store.Store
 	// holding lets only one goroutine of this process change a tenant's holds at a time, which saves lost races.
 	holding wait.Locks[string]
 }
@@ -36,12 +35,51 @@ func (l *Limits) AdmitInstance(ctx context.Context, env model.Environment) error
 	return l.hold(ctx, env.Tenant, env.ID, env.Instance.Generation)
 }
 
-// ChargeEnvironment counts a new environment's input as stored for a while.
+// ChargeEnvironment counts a new environment's input as stored for a while, unless KeepEnvironment will count it.
 func (l *Limits) ChargeEnvironment(ctx context.Context, env model.Environment, keptFor time.Duration) error {
-	if l.db.Tenants.Get(env.Tenant).Limits.StoredBytes == 0 {
+	if env.Keeping != nil || l.db.Tenants.Get(env.Tenant).Limits.StoredBytes == 0 {
 		return nil
 	}
 	return l.db.StoredBytes.Charge(ctx, env.Tenant, sizeOf(env.Input), keptFor)
+}
+
+// admitWake holds room for an instance of a stopped environment. The limit on stored bytes keeps nobody from their files.
+func (l *Limits) admitWake(ctx context.Context, env model.Environment, generation int) error {
+	return l.hold(ctx, env.Tenant, env.ID, generation)
+}
+
+// KeepEnvironment counts what an environment that outlives its sandbox stores: its input, its logs and its snapshots.
+func (l *Limits) KeepEnvironment(ctx context.Context, env model.Environment, snapshotBytes int64) error {
+	if l.db.Tenants.Get(env.Tenant).Limits.StoredBytes == 0 {
+		return nil
+	}
+	return l.db.StoredBytes.Keep(ctx, env.Tenant, env.ID, sizeOf(env.Input)+env.LogBytes+snapshotBytes)
+}
+
+// ReleaseEnvironment undoes KeepEnvironment for one that has ended. Its logs count on for as long as they are kept.
+// A crash in between leaves them uncharged, and they are never charged twice.
+func (l *Limits) ReleaseEnvironment(ctx context.Context, env model.Environment, logRetention time.Duration) error {
+	if err := l.db.StoredBytes.Keep(ctx, env.Tenant, env.ID, 0); err != nil || env.LogBytes == 0 {
+		return err
+	}
+	var logBytes int64
+	_, err := l.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+		logBytes, current.LogBytes = current.LogBytes, 0
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	return l.db.StoredBytes.Charge(ctx, env.Tenant, logBytes, logRetention)
+}
+
+// SnapshotBudget returns how many bytes a snapshot may add, or 0 if the tenant has no limit.
+func (l *Limits) SnapshotBudget(ctx context.Context, tenant string) (int64, error) {
+	room, err := l.db.StoredBytes.Room(ctx, tenant, 0)
+	if contract.CodeOf(err) == contract.ResourceExhausted {
+		return 1, nil // A snapshot that finds nothing changed still succeeds.
+	}
+	return room, err
 }
 
 // AdmitTurn checks that there is room for a new turn, holds that room, and gives the turn its budget for the log.
@@ -86,7 +124,7 @@ func (l *Limits) Release(ctx context.Context, tenant, id string, generation int)
 func (l *Limits) limitFor(tenant, id string) (limit int, advice string) {
 	limits := l.db.Tenants.Get(tenant).Limits
 	if model.KindOf(id) == model.KindEnvironment {
-		return limits.Environments, "live environments; destroy one"
+		return limits.Environments, "environments that are awake; stop or destroy one"
 	}
 	return limits.Turns, "open turns; let one end"
 }
@@ -143,10 +181,14 @@ func (l *Limits) environmentHoldUnneeded(ctx context.Context, key string, hold m
 	if store.IgnoreMissing(err) != nil {
 		return false, err
 	}
-	if store.IsMissing(err) || row.Value.Instance.Generation < hold.Generation {
+	switch {
+	case err == nil && row.Value.Awake():
+		return false, nil
+	case store.IsMissing(err) || row.Value.Instance.Generation < hold.Generation:
 		return hold.Leaked(time.Now()), nil
+	default:
+		return true, nil
 	}
-	return !row.Value.CountsAsLive(), nil
 }
 
 func (l *Limits) turnHoldUnneeded(ctx context.Context, key string, hold model.Hold) (bool, error) {
@@ -157,6 +199,6 @@ func (l *Limits) turnHoldUnneeded(ctx context.Context, key string, hold model.Ho
 	if err != nil {
 		return false, err
 	}
-	row, _, err = l.turns.Settle(ctx, row)
+	row, _, err = Turns{l.db, l}.Settle(ctx, row)
 	return err == nil && row.Value.Status().Ended(), err
 }

@@ -2,11 +2,13 @@ package workflow
 
 import (
 	"context"
+	"errors"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/kv"
@@ -14,7 +16,10 @@ import (
 )
 
 // Turns has the steps that follow from the changes of a turn.
-type Turns struct{ db *store.Store }
+type Turns struct {
+	db     *store.Store
+	limits *Limits
+}
 
 // LogOf names a turn's log.
 func LogOf(turn model.Turn) streaming.Run {
@@ -41,7 +46,7 @@ func (s Turns) Read(ctx context.Context, tenant, runID, lastEventID string) (*st
 // One that is queued will go to whichever instance its environment has.
 func (s Turns) Route(ctx context.Context, turn model.Turn) (model.Route, error) {
 	if turn.Status() != contract.TurnQueued {
-		return model.Route{Provider: turn.Ref.Provider, Host: turn.Host}, nil
+		return turn.Route(), nil
 	}
 	env, err := s.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
 	return env.Value.Route(), err
@@ -110,18 +115,45 @@ func (s Turns) advanceSession(ctx context.Context, turn model.Turn) error {
 	}
 }
 
+// enqueue queues the job of the turn that is first in its session. A queued turn gets it only once its environment is awake.
 func (s Turns) enqueue(ctx context.Context, row store.TurnRow) error {
 	turn := row.Value
-	route, err := s.Route(ctx, turn)
-	if store.IsMissing(err) {
+	if turn.Status() != contract.TurnQueued {
+		return s.db.Jobs.Enqueue(ctx, store.NewJob(turn.Route(), store.TurnJob, turn.Tenant, turn.Ref.RunID), turn.Lease, row.Revision)
+	}
+	env, err := s.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+	switch {
+	case store.IsMissing(err):
 		// The turn was admitted just as its environment ended, and has waited until that was forgotten.
-		_, _, err := s.Stop(ctx, turn.Tenant, turn.Ref.RunID, model.Stop{Reason: contract.ReasonDestroyed})
+		return s.stopQueued(ctx, turn, model.Stop{Reason: contract.ReasonDestroyed})
+	case err != nil:
 		return err
+	case env.Value.Status().Gone():
+		return s.stopQueued(ctx, turn, model.StopFor(env.Value.Reason))
+	case env.Value.Status().Asleep():
+		return s.wakeFor(ctx, turn, env.Value)
 	}
-	if err != nil {
-		return err
+	// A job from before a stop has been dropped. The environment's revision keeps this one from being taken for a repeat of it.
+	job := store.NewJob(env.Value.Route(), store.TurnJob, turn.Tenant, turn.Ref.RunID)
+	return s.db.Jobs.Enqueue(ctx, job, turn.Lease, max(row.Revision, env.Revision))
+}
+
+func (s Turns) stopQueued(ctx context.Context, turn model.Turn, stop model.Stop) error {
+	_, _, err := s.Stop(ctx, turn.Tenant, turn.Ref.RunID, stop)
+	return err
+}
+
+// wakeFor wakes the environment of a queued turn. If that cannot be done, the turn fails without having run.
+func (s Turns) wakeFor(ctx context.Context, turn model.Turn, env model.Environment) error {
+	failure := model.WakeOf(&env).Failure(turn.AdmittedIn)
+	if failure == nil {
+		_, err := Gate{s.db, s.limits}.Request(ctx, env)
+		if contract.CodeOf(err) != contract.ResourceExhausted || errors.Is(err, jsio.ErrFull) {
+			return err
+		}
+		failure = contract.Public(err)
 	}
-	return s.db.Jobs.Enqueue(ctx, store.NewJob(route, store.TurnJob, turn.Tenant, turn.Ref.RunID), turn.Lease, row.Revision)
+	return s.stopQueued(ctx, turn, model.Stop{Reason: contract.ReasonStartFailed, Note: "the environment did not wake: " + failure.Message})
 }
 
 // Settle returns a turn's outcome, or nil if it has none yet. The terminal event of the log decides the outcome.
@@ -171,7 +203,19 @@ func (s Turns) chargeLog(ctx context.Context, turn model.Turn) error {
 	if err != nil {
 		return err
 	}
-	return s.db.StoredBytes.Charge(ctx, turn.Tenant, size+sizeOf(turn.Input), turn.ChargeFor.Duration())
+	size += sizeOf(turn.Input)
+	var lasts bool
+	_, err = s.db.Environments.Update(ctx, turn.Tenant, turn.Ref.EnvironmentID, func(env *model.Environment) error {
+		if lasts = env.Keeping != nil && !env.Status().Ended(); !lasts {
+			return kv.ErrUnchanged
+		}
+		env.LogBytes += size
+		return nil
+	})
+	if lasts || store.IgnoreMissing(err) != nil {
+		return err
+	}
+	return s.db.StoredBytes.Charge(ctx, turn.Tenant, size, turn.ChargeFor.Duration())
 }
 
 // Announce publishes the status events that the turn still owes.

@@ -26,13 +26,13 @@ type Steps struct {
 
 // New returns the steps that work on a store.
 func New(db *store.Store) Steps {
-	turns := Turns{db: db}
+	limits := &Limits{db: db}
 	return Steps{
-		Environments: Environments{db: db, turns: turns},
-		Turns:        turns,
-		Checkpoints:  Checkpoints{db: db},
-		Limits:       &Limits{db: db, turns: turns},
-		Gate:         Gate{environments: db.Environments, space: db.Space},
+		Environments: Environments{db, limits},
+		Turns:        Turns{db, limits},
+		Checkpoints:  Checkpoints{db},
+		Limits:       limits,
+		Gate:         Gate{db, limits},
 	}
 }
 

@@ -16,20 +16,21 @@ type Point string
 
 // The points at which a test can step in.
 const (
-	BeforeCreate  Point = "before-create"
-	AfterCreate   Point = "after-create"
-	BeforeLookup  Point = "before-lookup"
-	BeforeProbe   Point = "before-probe"
-	AfterExec     Point = "after-exec"
-	BeforeStart   Point = "before-start"
-	AfterStart    Point = "after-start"
-	BeforeAttach  Point = "before-attach"
-	BeforeArchive Point = "before-archive"
-	// WhileArchiving comes once part of a checkpoint has been read.
-	WhileArchiving Point = "while-archiving"
-	BeforeRestore  Point = "before-restore"
-	AfterRestore   Point = "after-restore"
-	AfterSpawn     Point = "after-spawn"
+	BeforeCreate Point = "before-create"
+	AfterCreate  Point = "after-create"
+	BeforeLookup Point = "before-lookup"
+	BeforeProbe  Point = "before-probe"
+	AfterExec    Point = "after-exec"
+	BeforeStart  Point = "before-start"
+	AfterStart   Point = "after-start"
+	BeforeAttach Point = "before-attach"
+	BeforeWake   Point = "before-wake"
+	BeforeScan   Point = "before-scan"
+	// WhileReading comes once a snapshot has read a file, or the beginning of a large one.
+	WhileReading  Point = "while-reading"
+	BeforeRestore Point = "before-restore"
+	AfterRestore  Point = "after-restore"
+	AfterSpawn    Point = "after-spawn"
 	// AtExit comes just before the terminal event is written, and BeforeRelease just after.
 	AtExit        Point = "at-exit"
 	BeforeRelease Point = "before-release"
@@ -173,20 +174,23 @@ func (p *Provider) ReleaseProcess(ctx context.Context, id, name string) error {
 	return p.Provider.ReleaseProcess(ctx, id, name)
 }
 
-// Archive implements [providers.Archiver].
-func (p *Provider) Archive(ctx context.Context, id string) (io.ReadCloser, error) {
-	if err := p.reach(ctx, BeforeArchive); err != nil {
-		return nil, err
+// ScanFiles implements [providers.Volume].
+func (p *Provider) ScanFiles(ctx context.Context, instance providers.Instance) iter.Seq2[providers.File, error] {
+	if err := p.reach(ctx, BeforeScan); err != nil {
+		return func(yield func(providers.File, error) bool) { yield(providers.File{}, err) }
 	}
-	files, err := p.Provider.Archive(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	const part = 4 << 20
-	return struct {
-		io.Reader
-		io.Closer
-	}{io.MultiReader(io.LimitReader(files, part), hookReader(func() error { return p.reach(ctx, WhileArchiving) }), files), files}, nil
+	return p.Provider.ScanFiles(ctx, instance)
+}
+
+// ReadFiles implements [providers.Volume].
+func (p *Provider) ReadFiles(
+	ctx context.Context, instance providers.Instance, paths []string, atOnce bool, each func(providers.File, io.Reader) error,
+) error {
+	const part = 8 << 20
+	hook := hookReader(func() error { return p.reach(ctx, WhileReading) })
+	return p.Provider.ReadFiles(ctx, instance, paths, atOnce, func(file providers.File, content io.Reader) error {
+		return each(file, io.MultiReader(io.LimitReader(content, part), hook, content))
+	})
 }
 
 // hookReader calls its function when it is read. It gives that function's error, or else no data.
@@ -199,15 +203,23 @@ func (hook hookReader) Read([]byte) (int, error) {
 	return 0, io.EOF
 }
 
-// Restore implements [providers.Archiver].
-func (p *Provider) Restore(ctx context.Context, id string, archive io.Reader) (err error) {
+// ChangeFiles implements [providers.Volume].
+func (p *Provider) ChangeFiles(ctx context.Context, instance providers.Instance, changes iter.Seq2[providers.FileChange, error]) (err error) {
 	if err = p.reach(ctx, BeforeRestore); err == nil {
-		err = p.Provider.Restore(ctx, id, archive)
+		err = p.Provider.ChangeFiles(ctx, instance, changes)
 	}
 	if err == nil {
 		err = p.reach(ctx, AfterRestore)
 	}
 	return err
+}
+
+// Wake implements [providers.Stopper].
+func (p *Provider) Wake(ctx context.Context, id string, spec providers.Spec) error {
+	if err := p.reach(ctx, BeforeWake); err != nil {
+		return err
+	}
+	return p.Provider.Wake(ctx, id, spec)
 }
 
 // Spawn implements [providers.ExactRunner].

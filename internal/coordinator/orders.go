@@ -1,0 +1,197 @@
+package coordinator
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// orderHandlers stop, wake and move environments.
+type orderHandlers struct {
+	records      store.Records[model.Environment]
+	hosts        store.Hosts
+	steps        workflow.Steps
+	providers    providerDirectory
+	environments environmentHandlers
+	// wait is how long a request waits for its outcome.
+	wait time.Duration
+}
+
+func (h orderHandlers) addRoutes(r routes) {
+	r[events.EnvStop] = decoded(h.stop)
+	r[events.EnvWake] = decoded(h.wake)
+	r[events.EnvMove] = decoded(h.move)
+}
+
+// kept returns a live environment that outlives its sandbox.
+func (h orderHandlers) kept(ctx context.Context, cmd command, id string) (model.Environment, error) {
+	row, err := h.records.Get(ctx, cmd.Tenant, id)
+	if err != nil {
+		return model.Environment{}, err
+	}
+	return row.Value, cmp.Or(row.Value.RequireLive(), model.RequireKeeping(row.Value, cmd.Op))
+}
+
+func (h orderHandlers) wake(ctx context.Context, cmd command, request contract.EnvironmentRequest) (contract.EnvironmentReply, error) {
+	env, err := h.kept(ctx, cmd, request.EnvironmentID)
+	if err != nil {
+		return contract.EnvironmentReply{}, err
+	}
+	env, err = h.steps.Gate.UseWithin(ctx, h.environments.refresh(ctx, env), h.wait)
+	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+func (h orderHandlers) stop(ctx context.Context, cmd command, request contract.EnvironmentRequest) (contract.EnvironmentReply, error) {
+	env, err := h.kept(ctx, cmd, request.EnvironmentID)
+	if err != nil {
+		return contract.EnvironmentReply{}, err
+	}
+	env, err = h.place(ctx, env, placing{
+		wanted: func(env model.Environment) (bool, error) { return env.Status() != contract.EnvironmentStopped, nil },
+		begin: func(env *model.Environment) error {
+			return model.StopOf(env).Begin(model.Order{Reason: contract.ReasonRequested}, store.Now())
+		},
+	})
+	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+func (h orderHandlers) move(ctx context.Context, cmd command, request contract.MoveRequest) (contract.EnvironmentReply, error) {
+	env, err := h.kept(ctx, cmd, request.EnvironmentID)
+	if err != nil {
+		return contract.EnvironmentReply{}, err
+	}
+	target := model.Route{Provider: cmp.Or(request.Provider, env.Provider), Host: request.MachineID}
+	if err := h.checkTarget(ctx, env, target); err != nil {
+		return contract.EnvironmentReply{}, err
+	}
+	env, err = h.place(ctx, env, placing{
+		wanted: func(env model.Environment) (bool, error) {
+			return env.Provider != target.Provider || (target.Host != "" && env.Instance.Host != target.Host), nil
+		},
+		begin: func(env *model.Environment) error {
+			return model.StopOf(env).Begin(model.Order{Reason: contract.ReasonMoving, Discard: true, Wake: true, Target: target}, store.Now())
+		},
+	})
+	return contract.EnvironmentReply{Environment: env.View()}, err
+}
+
+// checkTarget refuses a move before anything stops, unless the target can run the environment as it was asked for.
+func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, target model.Route) error {
+	from, err := h.providers.describe(ctx, env.Provider)
+	if err != nil {
+		return err
+	}
+	to, err := h.providers.describe(ctx, target.Provider)
+	if err != nil {
+		return err
+	}
+	for _, provider := range []providers.Descriptor{from, to} {
+		if !provider.Capabilities.HasSnapshots() {
+			return contract.Errorf(contract.Unsupported, "provider %s has no snapshots, which a move needs; see provider.list", provider.Name)
+		}
+	}
+	if env.Input.Workspace.Image != "" && from.Images != to.Images {
+		return contract.Errorf(contract.Unsupported, "provider %s does not have the images of provider %s", to.Name, from.Name).
+			WithField("input.workspace.image")
+	}
+	if err := catalog.CheckCreate(to, env.InputForWake()); err != nil {
+		return err
+	}
+	return checkMachine(ctx, h.hosts, target, "machineId")
+}
+
+// placing is what differs between a stop, a move and a restore.
+type placing struct {
+	// wanted reports whether the environment still needs the order. It is asked only while no other is being carried out.
+	wanted func(model.Environment) (bool, error)
+	begin  func(*model.Environment) error
+}
+
+// errUnsteady says that an order cannot be placed until the environment has stopped or woken.
+var errUnsteady = errors.New("the environment is stopping or waking")
+
+// place places an order once the environment is steady, and waits for the outcome. A repeat of a request that is still
+// being carried out thus waits for that, and then finds nothing left to do.
+func (h orderHandlers) place(ctx context.Context, env model.Environment, p placing) (_ model.Environment, err error) {
+	deadline := time.Now().Add(h.wait)
+	for {
+		if env, err = h.await(ctx, env, deadline, func(env model.Environment) bool { return !env.Status().Asleep() || isSteady(env) }); err != nil {
+			return env, err
+		}
+		if wanted, err := p.wanted(env); !wanted || err != nil {
+			return env, cmp.Or(err, env.RequireLive())
+		}
+		if open, err := h.steps.Turns.AnyOpen(ctx, env); open || err != nil {
+			return env, cmp.Or(err, error(model.ErrTurnOpen.WithEnvironment(env.ID)))
+		}
+		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" {
+			// Only a sandbox that runs is sure to have its files at hand.
+			if env, err = h.steps.Gate.UseWithin(ctx, env, time.Until(deadline)); err != nil {
+				return env, err
+			}
+			continue
+		}
+
+		placed, err := h.begin(ctx, env, p)
+		if errors.Is(err, errUnsteady) {
+			env = placed
+			continue
+		}
+		if err != nil {
+			return env, err
+		}
+		return h.awaitOutcome(ctx, placed, deadline)
+	}
+}
+
+// begin writes the order, provided that the environment is still as the caller has seen it.
+func (h orderHandlers) begin(ctx context.Context, seen model.Environment, p placing) (current model.Environment, _ error) {
+	row, err := h.steps.Environments.Change(ctx, seen.Tenant, seen.ID, func(env *model.Environment) error {
+		if current = *env; env.History.Current().Number != seen.History.Current().Number {
+			return errUnsteady
+		}
+		return p.begin(env)
+	})
+	if err != nil {
+		return current, err
+	}
+	return row.Value, nil
+}
+
+func (h orderHandlers) awaitOutcome(ctx context.Context, placed model.Environment, deadline time.Time) (model.Environment, error) {
+	env, err := h.await(ctx, placed, deadline, func(env model.Environment) bool {
+		return env.Order.Number != placed.Order.Number || !env.Order.Open()
+	})
+	switch {
+	case err != nil:
+		return env, err
+	case env.Order.Number != placed.Order.Number:
+		return env, contract.Errorf(contract.Unavailable, "another request has overtaken this one; send it again")
+	case env.Order.Error != nil:
+		return env, env.Order.Error.WithEnvironment(env.ID)
+	default:
+		return env, nil
+	}
+}
+
+// await returns the environment as soon as done accepts it, or an error at the deadline.
+func (h orderHandlers) await(
+	ctx context.Context, env model.Environment, deadline time.Time, done func(model.Environment) bool,
+) (model.Environment, error) {
+	env, err := h.records.AwaitFor(ctx, env, max(time.Until(deadline), 0), done)
+	if err != nil || done(env) {
+		return env, err
+	}
+	return env, contract.Errorf(contract.DeadlineExceeded,
+		"environment %s is still %s after %v, and that goes on; see provider.list for workers, and send the request again",
+		env.ID, env.Status(), h.wait).WithEnvironment(env.ID)
+}

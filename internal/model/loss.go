@@ -1,0 +1,117 @@
+package model
+
+import (
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// These are the transitions by which an environment learns that its sandbox or its host has gone without being asked to.
+
+// ObserveSandbox takes in what a provider says about an instance. It is the only way in which a sandbox is declared lost.
+// A report about an earlier instance, or about one that a worker is stopping or waking, changes nothing.
+func (e *Environment) ObserveSandbox(instance Binding, state providers.State, now time.Time) error {
+	if !instance.IsTo(e.Instance) || e.Instance.SandboxID != instance.SandboxID || instance.SandboxID == "" {
+		return kv.ErrUnchanged
+	}
+	if e.Status() == contract.EnvironmentStopped {
+		return observeAtRest(e, state, now)
+	}
+	if state == providers.Running || !e.Ready() {
+		return kv.ErrUnchanged
+	}
+	if e.Captures.Active(now) { // Some providers pause a sandbox to take its snapshot.
+		return contract.Errorf(contract.Unavailable, "the sandbox is being checkpointed; send the request again")
+	}
+	return LoseSandbox(e, state, now)
+}
+
+// observeAtRest is for a stopped environment. A report about it also shows that its host is back.
+func observeAtRest(e *Environment, state providers.State, now time.Time) error {
+	instance := &e.Instance
+	switch {
+	case state == providers.Absent && e.Saved.SnapshotID == "":
+		return e.BeginEnding(contract.ReasonSandboxLost, now)
+	case state == providers.Absent:
+		leaveSandbox(e, state)
+	case state == providers.Running && !instance.Restless:
+		instance.Restless, instance.Unclean, instance.HostLost = true, true, false
+		e.Saved.Owe()
+	case instance.HostLost:
+		instance.HostLost = false
+	default:
+		return kv.ErrUnchanged
+	}
+	return nil
+}
+
+// LoseSandbox stops an environment whose sandbox has stopped or vanished while the environment was ready or stopping.
+// One that can get its files back from nowhere ends.
+func LoseSandbox(e *Environment, state providers.State, now time.Time) error {
+	inPlace := state == providers.Stopped && e.Instance.Can.Stop
+	if e.Keeping == nil || (!inPlace && e.Saved.SnapshotID == "") {
+		return e.BeginEnding(contract.ReasonSandboxLost, now)
+	}
+	reason := contract.ReasonSandboxLost
+	if inPlace && e.Instance.Host == "" {
+		reason = contract.ReasonProviderStopped
+	}
+	return stopUnasked(e, reason, state, now)
+}
+
+// LoseHost is for an environment whose host has had no worker for too long. One that has a snapshot can go on elsewhere.
+// It keeps its claim on the sandbox until it does, so that it wakes on its own files if the host is back by then.
+func LoseHost(e *Environment, now time.Time) error {
+	status := e.Status()
+	if e.Keeping == nil || e.Saved.SnapshotID == "" || status.Gone() {
+		return e.Abandon(contract.ReasonHostLost, "its host has not come back", now)
+	}
+	if e.Instance.HostLost && status == contract.EnvironmentStopped {
+		return kv.ErrUnchanged
+	}
+	e.Lease = kv.Lease{Epoch: e.Lease.Epoch + 1} // This fences a worker that is still at it.
+	e.Instance.HostLost = true
+	switch {
+	case status == contract.EnvironmentStopped:
+		return nil
+	case status != contract.EnvironmentWaking:
+		return stopUnasked(e, contract.ReasonHostLost, providers.Stopped, now)
+	case e.Instance.Origin != 0:
+		e.Instance.Adrift = true
+		return nil
+	}
+	e.Instance = Instance{Generation: e.Instance.Generation + 1} // The new sandbox had nothing of its own yet.
+	return nil
+}
+
+// stopUnasked makes a ready or stopping environment stopped. It keeps a sandbox that can be woken.
+func stopUnasked(e *Environment, reason contract.Reason, state providers.State, now time.Time) error {
+	stopping := e.Status() == contract.EnvironmentStopping
+	e.Outage, e.Failures = Outage{}, FailureStreak{}
+	if stopping && (e.Order.FilesSaved || RestoreOf(e).Midway()) {
+		e.Order.Discard = true // Snapshots have all that the order needs, so it goes on without the sandbox.
+		return StopOf(e).Finish(now)
+	}
+	e.Saved.Owe()
+	e.Instance.Restless, e.Instance.Unclean = true, true
+	if state != providers.Stopped || !e.Instance.Can.Stop {
+		leaveSandbox(e, state)
+	}
+	if e.Order.Open() && (e.Order.Target != Route{} || e.Order.Reason == contract.ReasonRestoring) {
+		finishOrder(e, contract.Errorf(contract.ProviderFailed, "the sandbox stopped meanwhile (%s); send the request again", reason).
+			WithRetry(), now)
+	}
+	finishOrder(e, nil, now)
+	return e.History.advanceFor(reason, contract.EnvironmentStopped, nil, now)
+}
+
+// leaveSandbox gives up the environment's claim on its sandbox, which a sweep deletes if it ever finds it.
+func leaveSandbox(e *Environment, state providers.State) {
+	if e.Saved.Owed() && state != providers.Absent && e.Instance.Can.Stop {
+		e.Saved.leaveBehind(e.Instance.SandboxID)
+	}
+	e.Saved.Lost = true
+	e.Instance = Instance{Generation: e.Instance.Generation}
+}

@@ -1,0 +1,67 @@
+package model
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+)
+
+// Restore is a request to put an environment's files back to a snapshot. It is carried out as an [Order].
+type Restore struct {
+	// OperationID and RequestDigest tell a retry from another restore.
+	OperationID   string `json:"operationId"`
+	RequestDigest string `json:"requestDigest"`
+	SnapshotID    string `json:"snapshotId"`
+	// Undo is the snapshot of the files that are replaced. It is written before any of them is.
+	Undo string `json:"undo,omitzero"`
+	// Before is what [Saved.WakeFrom] goes back to if the restore fails.
+	Before string `json:"before,omitzero"`
+	// Touched is written before the first file is changed, and Applied once the sandbox has all the snapshot's files.
+	Touched bool            `json:"touched,omitzero"`
+	Applied bool            `json:"applied,omitzero"`
+	Done    bool            `json:"done,omitzero"`
+	Error   *contract.Error `json:"error,omitzero"`
+}
+
+// Restoring has the transitions of a restore.
+type Restoring struct{ env *Environment }
+
+// RestoreOf returns those transitions of an environment.
+func RestoreOf(env *Environment) Restoring { return Restoring{env} }
+
+// Begin places the order, as [Stopping.Begin] does. An environment without a sandbox simply wakes from the snapshot.
+func (r Restoring) Begin(restore Restore, now time.Time) error {
+	e := r.env
+	e.Restore = restore
+	if e.Status() == contract.EnvironmentStopped && e.Instance.SandboxID == "" {
+		r.MarkUndo(cmp.Or(e.Saved.WakeFrom, e.Saved.SnapshotID))
+	}
+	return StopOf(e).Begin(Order{Reason: contract.ReasonRestoring, Wake: true}, now)
+}
+
+// MarkUndo records the snapshot of the present files. A new sandbox would now start from the restored ones.
+func (r Restoring) MarkUndo(snapshotID string) {
+	e := r.env
+	e.Restore.Undo, e.Restore.Before = snapshotID, e.Saved.WakeFrom
+	e.Saved.WakeFrom = e.Restore.SnapshotID
+	e.Saved.Owe()
+}
+
+// MarkApplied records that the sandbox has the snapshot's files.
+func (r Restoring) MarkApplied() {
+	r.env.Restore.Applied = true
+	r.env.Saved.Owe()
+}
+
+// Midway reports whether the sandbox may have some files of the snapshot, and some of before.
+func (r Restoring) Midway() bool {
+	e := r.env
+	return e.Restore.Touched && !e.Restore.Applied && !e.Restore.Done
+}
+
+func (r Restoring) revert() {
+	if e := r.env; e.Restore.Undo != "" {
+		e.Saved.WakeFrom, e.Restore.Undo = e.Restore.Before, ""
+	}
+}

@@ -1,0 +1,137 @@
+//go:build integration
+
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/client"
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+)
+
+func snapshotsOf(t *testing.T, m *meshtest.Mesh, id string) (all []contract.Snapshot) {
+	t.Helper()
+	for snapshot, err := range m.Snapshots(testkit.Context(t), contract.ListSnapshotsRequest{EnvironmentID: id, Limit: 2}) {
+		testkit.Must(t, err)
+		all = append(all, snapshot)
+	}
+	return all
+}
+
+func changed(t *testing.T, m *meshtest.Mesh, request contract.DiffRequest) (files []string) {
+	t.Helper()
+	reply, err := m.Diff(testkit.Context(t), request)
+	testkit.Must(t, err)
+	for _, file := range reply.Files {
+		files = append(files, string(file.Change)+" "+file.Path)
+	}
+	return files
+}
+
+func TestDiffUndoAndTemplates(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+
+	t.Run("an undo takes back one turn, once, and can itself be undone", func(t *testing.T) {
+		t.Parallel()
+		ctx, id := testkit.Context(t), m.NewEnvironment(t)
+		m.Ran(t, id, "echo one >a; echo one >~/memory")
+		m.Shell(t, id, "echo by hand >b; sleep 600 >/dev/null 2>&1 &")
+		ref, _ := m.Ran(t, id, "echo two >a; rm b; echo two >c; echo two >~/memory")
+		testkit.Equal(t, "the turn's changes", changed(t, m, contract.DiffRequest{EnvironmentID: id, RunID: ref.RunID}),
+			[]string{"modified a", "deleted b", "added c"})
+
+		const show = "cat * ~/memory"
+		request := contract.RestoreRequest{EnvironmentID: id, BeforeRunID: ref.RunID, OperationID: "undo"}
+		undone, err := m.Restore(ctx, request)
+		testkit.Must(t, err)
+		testkit.Equal(t, "after the undo", m.Shell(t, id, show), "one\nby hand\none\n")
+		testkit.Equal(t, "changes since", changed(t, m, contract.DiffRequest{EnvironmentID: id, From: undone.UndoSnapshotID}),
+			[]string{"modified a", "added b", "deleted c"})
+
+		stop(t, m, id)
+		_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: undone.UndoSnapshotID})
+		testkit.Must(t, err)
+		retried, err := m.Restore(ctx, request)
+		testkit.Must(t, err)
+		testkit.Equal(t, "a late retry's undo", retried.UndoSnapshotID, undone.UndoSnapshotID)
+		testkit.Equal(t, "after undoing the undo, and that retry", m.Shell(t, id, show), "two\ntwo\ntwo\n")
+		request.BeforeRunID, request.SnapshotID = "", undone.UndoSnapshotID
+		_, err = m.Restore(ctx, request)
+		testkit.Refused(t, err, contract.IdempotencyConflict)
+
+		open := m.Start(t, id, prompt("echo begun; "+meshtest.Gate("never")))
+		m.ReadUntil(t, open, "begun")
+		body := fmt.Sprintf(`{"environmentId":%q,"beforeRunId":%q}`, id, ref.RunID)
+		_, err = meshtest.Send[contract.RestoreReply](t, m.User, events.EnvRestore, body, nil)
+		testkit.Refused(t, err, contract.FailedPrecondition)
+	})
+
+	t.Run("a snapshot is its environment's alone", func(t *testing.T) {
+		t.Parallel()
+		ctx, id, other := testkit.Context(t), m.NewEnvironment(t), m.As(t, natstest.OtherTenant)
+		ref, _ := m.Ran(t, id, "echo private >file")
+		_, result := m.Finish(t, ref.RunID)
+		for user, theirs := range map[*client.Client]string{m.Client: m.NewEnvironment(t), other.Client: other.NewEnvironment(t)} {
+			_, restore := user.Restore(ctx, contract.RestoreRequest{EnvironmentID: theirs, SnapshotID: result.SnapshotID})
+			_, undo := user.Restore(ctx, contract.RestoreRequest{EnvironmentID: theirs, BeforeRunID: ref.RunID})
+			_, diff := user.Diff(ctx, contract.DiffRequest{EnvironmentID: theirs, From: result.SnapshotID})
+			_, checkpoint := user.Checkpoint(ctx, contract.CheckpointRequest{EnvironmentID: theirs, SnapshotID: result.SnapshotID})
+			for _, err := range []error{restore, undo, diff, checkpoint} {
+				testkit.Refused(t, err, contract.NotFound)
+			}
+		}
+	})
+
+	t.Run("a template outlives its source, and gives neither its sessions nor its credentials", func(t *testing.T) {
+		t.Parallel()
+		ctx, source := testkit.Context(t), m.NewEnvironment(t)
+		ref, _ := m.Ran(t, source, "echo app >app; mkdir -p ~/.local/bin ~/.claude; cd; touch .local/bin/tool .claude/session .netrc")
+		_, earlier := m.Finish(t, ref.RunID)
+		m.Ran(t, source, "echo later >app")
+		stop(t, m, source)
+		taken, err := m.Checkpoint(ctx, contract.CheckpointRequest{EnvironmentID: source, SnapshotID: earlier.SnapshotID})
+		testkit.Must(t, err)
+		m.AwaitStatus(t, source, contract.EnvironmentStopped)
+		_, err = m.Destroy(ctx, source)
+		testkit.Must(t, err)
+
+		workspace := contract.Workspace{Checkpoint: taken.Checkpoint, ProviderOptions: []byte(`{"setup":"echo set up >>app"}`)}
+		id := createWith(t, m, contract.CreateRequest{Input: contract.CreateInput{Workspace: workspace}})
+		const show = "cat app; cd; ls -d .local/bin/tool .claude .netrc 2>/dev/null; true"
+		testkit.Equal(t, "the fork's files", m.Shell(t, m.NewFork(t, *taken.Checkpoint, ""), show), "app\n.claude\n.local/bin/tool\n.netrc\n")
+		testkit.Equal(t, "the template's files", m.Shell(t, id, show), "app\nset up\n.local/bin/tool\n")
+		_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: earlier.SnapshotID})
+		testkit.Refused(t, err, contract.NotFound)
+	})
+}
+
+func TestResultWaitsForItsSnapshotButNotForEver(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+	ctx, id := testkit.Context(t), m.NewEnvironment(t)
+	runID := m.Start(t, id, prompt("echo begun; "+meshtest.Gate("go")+"; echo work >file"))
+	m.ReadUntil(t, runID, "begun")
+	m.Provider.On(meshtest.BeforeScan, func(context.Context) error { return errors.New("the store is away") })
+	m.Shell(t, id, "touch go")
+	log, result := m.Finish(t, runID)
+	testkit.Equal(t, "the result", []any{result.Status, result.SnapshotID}, []any{contract.TurnCompleted, ""})
+	testkit.Equal(t, "warnings", warnings(log), []string{contract.WarningSnapshotDelayed})
+
+	// Nothing is replaced that no snapshot has.
+	_, err := m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, BeforeRunID: runID})
+	testkit.Refused(t, err, contract.ProviderFailed)
+	testkit.Equal(t, "the file", m.Shell(t, id, "cat file"), "work\n")
+
+	before := len(snapshotsOf(t, m, id))
+	m.Provider.On(meshtest.BeforeScan, nil)
+	testkit.Eventually(t, "the mesh has taken the snapshot by itself", func() bool { return len(snapshotsOf(t, m, id)) > before })
+	testkit.Equal(t, "the turn's changes", changed(t, m, contract.DiffRequest{EnvironmentID: id, RunID: runID}), []string{"added file", "added go"})
+}
