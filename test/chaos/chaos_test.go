@@ -1,13 +1,14 @@
 //go:build e2e && linux
 
 // Package chaos runs a whole deployment as real processes on loopback, under load and faults, and then
-// checks the three promises against evidence from outside the mesh. "make chaos" runs it.
+// checks the four promises against evidence from outside the mesh. "make chaos" runs it.
 package chaos
 
 import (
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"strings"
 	"sync"
 	"testing"
@@ -19,8 +20,9 @@ var (
 	duration = flag.Duration("duration", 15*time.Minute, "longest time for which load and faults go on")
 	maxKeys  = flag.Int("keys", 100_000, "most keys")
 	clients  = flag.Int("clients", 48, "keys in progress at once")
+	lives    = flag.Int("lives", 10, "environments in progress at once that are stopped, restored and lost")
 	interval = flag.Duration("interval", time.Second, "mean time between faults")
-	without  = flag.String("without", "", `"fence" or "claim": build the mesh without that, which must fail the check`)
+	without  = flag.String("without", "", `"fence", "claim" or "snapshot": build the mesh without that, which must fail the check`)
 )
 
 // settleTime bounds how long the mesh may take, once the faults have stopped, to finish all work.
@@ -44,7 +46,7 @@ func TestE2EShortChaos(t *testing.T) {
 }
 
 func TestCheckerFailsAMeshWithoutItsGuards(t *testing.T) {
-	for guard, symptom := range map[string]string{"claim": "sandboxes", "fence": "log"} {
+	for guard, symptom := range map[string]string{"claim": "sandboxes", "fence": "log", "snapshot": "lacks the saved files"} {
 		t.Run(guard, func(t *testing.T) {
 			violations := run(t, settings{duration: time.Minute, interval: time.Second, without: guard})
 			if !strings.Contains(strings.Join(violations, "\n"), symptom) {
@@ -69,14 +71,18 @@ func run(t *testing.T, s settings) []string {
 	defer giveUp()
 
 	began := time.Now()
-	var faults map[string]int
+	var faults, ofMachines, ofSandboxes map[string]int
 	var running sync.WaitGroup
 	running.Go(func() { faults = injectFaults(active, c, s.interval) })
+	running.Go(func() { ofMachines = loseMachines(active, c) })
+	running.Go(func() { ofSandboxes = loseSandboxes(active, c, s.interval) })
 	load.run(active, finishing)
 	stop()
 	running.Wait()
 
 	found := check(finishing, load)
+	maps.Copy(faults, ofMachines)
+	maps.Copy(faults, ofSandboxes)
 	total := 0
 	for _, count := range faults {
 		total += count

@@ -30,6 +30,8 @@ type findings struct {
 	mu         sync.Mutex
 	violations []string
 	counts     map[string]int
+	// steps counts what the lives have done.
+	steps map[string]int
 	// ended holds each turn's run id, events and status, and destroyedAt when each key's destroy was first reported complete.
 	ended       map[string]ending
 	destroyedAt map[string]time.Time
@@ -44,6 +46,7 @@ type ending struct {
 
 func (f *findings) open(t *testing.T, c *cluster) {
 	f.counts, f.ended, f.destroyedAt = map[string]int{}, map[string]ending{}, map[string]time.Time{}
+	f.steps = map[string]int{}
 	f.local = watchLocal(t, c.hosts)
 }
 
@@ -51,7 +54,9 @@ func (f *findings) violate(format string, args ...any) {
 	f.violations = append(f.violations, fmt.Sprintf(format, args...))
 }
 
-func (f *findings) summary() string { return strings.TrimPrefix(fmt.Sprint(f.counts), "map") }
+func (f *findings) summary() string {
+	return strings.TrimPrefix(fmt.Sprint(f.counts), "map") + "\n" + strings.TrimPrefix(fmt.Sprint(f.steps), "map")
+}
 
 // keyState is the specification of a key: the first create binds it for good, and a destroy ends it.
 type keyState struct {
@@ -174,6 +179,9 @@ func check(ctx context.Context, l *load) *findings {
 		for _, host := range l.hosts {
 			names = append(names, sandboxtest.Sandboxes(l.t, host)...)
 		}
+		for _, m := range l.machines {
+			names = append(names, sandboxtest.Sandboxes(l.t, m.dir)...)
+		}
 		return names
 	}
 	// The sweeps have until ctx ends to delete what is left.
@@ -191,6 +199,9 @@ func check(ctx context.Context, l *load) *findings {
 	f.local.check(f)
 	f.checkWitness(l.witness)
 	f.checkStored(l)
+	if f.steps["turn with a snapshot"] == 0 {
+		f.violate("no turn has had a snapshot, so the fourth promise was not put to the test")
+	}
 	f.counts["resumes"] = int(l.resumes.Load())
 	return f
 }
@@ -199,7 +210,9 @@ func check(ctx context.Context, l *load) *findings {
 func (f *findings) checkSandboxes(name string, service standin.Service) {
 	byKey := map[string][]*standin.Sandbox{}
 	for _, sandbox := range service.Made() {
-		byKey[sandbox.Labels["key"]] = append(byKey[sandbox.Labels["key"]], sandbox)
+		if key := sandbox.Labels["key"]; !strings.HasPrefix(key, lastingPrefix) { // A life may need many.
+			byKey[key] = append(byKey[key], sandbox)
+		}
 	}
 	guarantee := service.Open().Describe().CreateGuarantee
 	for key, made := range byKey {
@@ -231,7 +244,7 @@ func (f *findings) checkWitness(w *witness) {
 		}
 	}
 	for key, boxes := range w.boxes {
-		if len(boxes) > 1 {
+		if len(boxes) > 1 && key != "" {
 			f.violate("%s has run commands in %d sandboxes", key, len(boxes))
 		}
 	}
@@ -239,16 +252,13 @@ func (f *findings) checkWitness(w *witness) {
 
 // checkStored reads every message of every log with an ordinary consumer. A reader would pass over an event that is stored twice.
 func (f *findings) checkStored(l *load) {
-	store, disconnect, err := l.deployment.Connection().Open(l.t.Context(), "checker")
-	testkit.Must(l.t, err)
-	defer disconnect()
 	type tally struct {
 		events, terminal int
 		disordered       bool
 	}
 	stored := map[string]tally{}
 	for shard := range logShards {
-		for subject, message := range everyMessage(l.t, store.JetStream, fmt.Sprint("AGENTMESH_LOG_", shard)) {
+		for subject, message := range everyMessage(l.t, l.store.JetStream, fmt.Sprint("AGENTMESH_LOG_", shard)) {
 			runID := subject[strings.LastIndexByte(subject, '.')+1:]
 			count := stored[runID]
 			for _, event := range meshtest.EventsIn(l.t, message) {

@@ -29,6 +29,8 @@ const (
 	tenant    = "chaos"
 	lease     = 3 * time.Second
 	logShards = 4
+	// hostTimeout is longer than the faults of a single process, so that mostly the faults of machines lose hosts.
+	hostTimeout = 8 * time.Second
 )
 
 // process is a program that can be killed and started again.
@@ -70,8 +72,9 @@ type cluster struct {
 	nodes, coordinators, workers, bridges []*process
 	services                              map[string]standin.Service
 	witness                               *witness
-	// hosts are the workers' data directories. Two workers share the first.
+	// hosts are the data directories of the provider "host". Two workers share the first.
 	hosts      []string
+	machines   []machine
 	bridgeURLs []string
 	account    deploy.Account
 	token      string
@@ -95,19 +98,28 @@ func startCluster(t *testing.T, without string) *cluster {
 		entries = append(entries, c.services[name].Settings)
 	}
 	config := filepath.Join(t.TempDir(), "providers.json")
-	testkit.Must(t, os.WriteFile(config, []byte(`{"providers":[{"type":"local"},`+strings.Join(entries, ",")+"]}"), 0o600))
+	testkit.Must(t, os.WriteFile(config, []byte(`{"providers":[{"type":"host"},`+strings.Join(entries, ",")+"]}"), 0o600))
 	c.hosts = []string{sandboxtest.Dir(t), sandboxtest.Dir(t)}
 
 	c.startNodes()
 	for i := range 2 {
 		port := fmt.Sprint(testkit.ReservePort(t))
-		c.coordinators = append(c.coordinators, c.startRole("coordinator", i, "--create-wait", "20s"))
+		c.coordinators = append(c.coordinators, c.startRole("coordinator", i, "--create-wait", "20s", "--host-timeout", hostTimeout.String()))
 		c.bridges = append(c.bridges, c.startRole("bridge", i, "--http-port", port, "--create-wait", "20s", "--heartbeat", "2s"))
 		c.bridgeURLs = append(c.bridgeURLs, "http://127.0.0.1:"+port)
 	}
+	startWorker := func(flags ...string) *process {
+		flags = append(flags, "--lease", lease.String(), "--sweep-interval", "5s", "--egress-allow-private", c.witness.addr)
+		worker := c.startRole("adapter-worker", len(c.workers), flags...)
+		c.workers = append(c.workers, worker)
+		return worker
+	}
 	for i := range 3 {
-		c.workers = append(c.workers, c.startRole("adapter-worker", i, "--config", config, "--data", c.hosts[i/2],
-			"--lease", lease.String(), "--sweep-interval", "5s", "--egress-allow-private", c.witness.addr))
+		startWorker("--config", config, "--data", c.hosts[i/2])
+	}
+	for range 2 {
+		dir := sandboxtest.Dir(t)
+		c.machines = append(c.machines, machine{dir, startWorker("--provider", "local", "--data", dir)})
 	}
 	for _, p := range slices.Concat(c.coordinators, c.workers, c.bridges) {
 		testkit.Eventually(t, p.name+" is ready", func() bool { return p.said("is ready") })
@@ -186,6 +198,8 @@ func (c *cluster) startRole(program string, i int, flags ...string) *process {
 var guards = map[string]struct{ file, line, replacement string }{
 	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
 		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
+	"snapshot": {"internal/worker/turn_snapshots.go", "taken, problem := t.takeAfter(ctx, env)",
+		"taken, problem := contract.Snapshot{ID: t.record.Before}, error(nil)\ndefer t.takeAfter(ctx, env)"},
 	"claim": {"kv/table.go", "row.Revision, err = t.bucket.Swap(",
 		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\n" +
 			"row.Revision, err = t.bucket.Swap("},

@@ -15,6 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsio"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/standin"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -60,6 +61,8 @@ type load struct {
 	clients []*client.Client
 	resumes atomic.Int64
 	found   findings
+	// store is the checker's own way to what the mesh has stored.
+	store *store.Store
 }
 
 func newLoad(t *testing.T, c *cluster) *load {
@@ -79,6 +82,10 @@ func newLoad(t *testing.T, c *cluster) *load {
 	}
 	// E2B may ignore a key, which is the harder case.
 	c.services["e2b"].Set(func(traps *standin.Traps) { traps.IgnoreKeys = true })
+	var disconnect func()
+	l.store, disconnect, err = c.deployment.Connection().Open(t.Context(), "checker")
+	testkit.Must(t, err)
+	t.Cleanup(disconnect)
 	l.found.open(t, c)
 	return l
 }
@@ -91,6 +98,14 @@ func (l *load) run(active, finishing context.Context) {
 		running.Go(func() {
 			for n := next.Add(1); active.Err() == nil && n <= uint64(*maxKeys); n = next.Add(1) {
 				l.found.checkStory(finishing, l.play(finishing, n))
+			}
+		})
+	}
+	var nextLife atomic.Uint64
+	for i := range *lives {
+		running.Go(func() {
+			for active.Err() == nil {
+				l.live(active, finishing, nextLife.Add(1), i == 0)
 			}
 		})
 	}
@@ -124,7 +139,7 @@ func (s *story) fail(format string, args ...any) {
 	s.note(func() { s.failures = append(s.failures, fmt.Sprintf(format, args...)) })
 }
 
-var providerMix = []string{"local", "local", "e2b", "e2b", "daytona", "tangle", "tangle", "cli-bridge", "cli-bridge", "cli-bridge"}
+var providerMix = []string{"host", "host", "e2b", "e2b", "daytona", "tangle", "tangle", "cli-bridge", "cli-bridge", "cli-bridge"}
 
 // play takes one key from racing creates to its destroy. What it does follows from the seed and the key's number.
 func (l *load) play(ctx context.Context, n uint64) *story {

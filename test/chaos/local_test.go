@@ -16,7 +16,8 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// localWatch counts the local sandboxes from the hosts' directories. It can miss one that lives for less than its period.
+// localWatch counts the sandboxes of the provider "host" from the hosts' directories.
+// It can miss one that lives for less than its period.
 type localWatch struct {
 	mu sync.Mutex
 	// environments holds the id of each directory's.
@@ -52,7 +53,7 @@ func (w *localWatch) check(f *findings) {
 	for _, id := range w.environments {
 		byKey[id[:keyLength]]++
 		if byKey[id[:keyLength]] == 2 {
-			f.violate("the key of %s has had several sandboxes on local", id)
+			f.violate("the key of %s has had several sandboxes on host", id)
 		}
 	}
 	f.counts["sandboxes"] += len(w.environments)

@@ -37,6 +37,7 @@ func newWitness(t *testing.T) *witness {
 }
 
 // report is the start of a turn's script. A sandbox is known by a random link that its first command leaves in it.
+// The key is "" for an environment that may have several.
 func (w *witness) report(key, turn string) string {
 	return fmt.Sprintf(`read -r id < /proc/sys/kernel/random/uuid; ln -sn $id box 2>/dev/null; `+
 		`curl -sS --noproxy '' "http://%s/?key=%s&turn=%s&box=$(readlink box)" || exit; `, w.addr, key, turn)
