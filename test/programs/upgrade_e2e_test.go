@@ -5,6 +5,7 @@ package programs
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -46,6 +47,8 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	succeeds(old("a stored value", "secret", "put", "STORED"))
 	create := []string{"env", "create", "--key", "k", "--secret", "STORED", "--env", "OLD-NAME=dropped"}
 	id := succeeds(old("", create...))
+	expiry := func(shown string) string { return regexp.MustCompile(`"expiresAt": ?"[^"]+"`).FindString(shown) }
+	expiresAt := expiry(succeeds(old("", "env", "get", "k", "--json")))
 	first := []string{"run", "k", "--turn-id", "first", "mkdir d; echo kept > d/file; echo one; sleep 600 >/dev/null 2>&1 & echo $! > pid"}
 	succeeds(old("", first...))
 	succeeds(old("", "checkpoint", "create", "k", "--key", "c"))
@@ -69,6 +72,8 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	testkit.Must(t, err)
 	testkit.Equal(t, "the token", d.info.Token, before.Token)
 	testkit.Equal(t, "the key's environment", d.expect(t, 0, create...).stdout.String(), id)
+	testkit.Contains(t, "the old expiry", expiresAt, "expiresAt")
+	testkit.Equal(t, "the expiry", expiry(d.printed(t, "env", "get", "k", "--json")), expiresAt)
 	testkit.Equal(t, "the ended turn", d.expect(t, 0, first...).stdout.String(), "one\n")
 	d.expect(t, 0, "env", "write", "k", "go", os.DevNull)
 	testkit.Equal(t, "the open turn", d.expect(t, 0, open...).stdout.String(), "before\nafter\n")
@@ -79,10 +84,14 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	folder := t.TempDir()
 	d.expect(t, 0, "cp", "k:d", folder)
 	d.expect(t, 0, "cp", folder+"/.", "k:copy")
+	// The first checkpoint is an archive. This one is a snapshot, of a sandbox whose supervisor knows nothing of those.
 	d.expect(t, 0, "checkpoint", "create", "k", "--key", "later")
+	d.expect(t, 0, "env", "exec", "k", "kill -0 $(cat pid)")
 	for checkpoint, file := range map[string]string{"c": "d/file", "later": "copy/file"} {
 		d.expect(t, 0, "fork", "create", checkpoint, "--key", "of-"+checkpoint)
-		testkit.Equal(t, "the fork of "+checkpoint, d.expect(t, 0, "env", "read", "of-"+checkpoint, file).stdout.String(), "kept\n")
+		d.expect(t, 0, "env", "stop", "of-"+checkpoint) // A fork is a new environment, whatever it comes from.
+		forked := d.expect(t, 0, "run", "of-"+checkpoint, "cat "+file+`; echo "$STORED"`)
+		testkit.Equal(t, "the fork of "+checkpoint, forked.stdout.String(), "kept\na stored value\n")
 	}
 	// The first release's client goes on working too.
 	testkit.Equal(t, "the old client's turn", succeeds(old("", "run", "k", "echo old client")), "old client\n")
