@@ -104,6 +104,26 @@ func TestRouteKeepsItsKeyInTheProxy(t *testing.T) {
 	testkit.Equal(t, "the proxy is root", bytes.Contains(status, []byte("\nUid:\t0\t")), false)
 }
 
+func TestWakeHasANewProxyWithItsOwnPolicy(t *testing.T) {
+	t.Parallel()
+	model, ctx := sandboxtest.NewServer(t), testkit.Context(t)
+	b := networked(t, contract.EgressOpen, model.Address)
+	route := b.openRoute(t, "m", model.URL)
+	testkit.Equal(t, "before the stop", b.exec(t, "fetch "+model.URL).Stdout, "200 hello")
+	testkit.Must(t, b.Stop(ctx, providers.Instance{SandboxID: b.id}))
+	alive, err := flock.Held(filepath.Join(sandboxtest.Sandboxes(t, b.dir)[0], "proxy.alive"))
+	testkit.Must(t, err)
+	testkit.Equal(t, "the proxy runs after a stop", alive, false)
+	_, err = b.OpenRoute(ctx, b.id, "late", modelRoute(model.URL))
+	testkit.Equal(t, "a route of a stopped sandbox", err, providers.ErrNotFound)
+
+	next := spec()
+	next.Generation, next.Input.Egress = 1, &contract.Egress{Mode: contract.EgressStrict}
+	testkit.Must(t, b.Wake(ctx, b.id, next))
+	testkit.Equal(t, "under the new policy", b.exec(t, "fetch "+model.URL).Stdout[:3], "403")
+	testkit.Equal(t, "the old instance's route", b.exec(t, "fetch "+route).Stdout[:3], "404")
+}
+
 func TestRouteVerifiesTLS(t *testing.T) {
 	t.Parallel()
 	model := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Proto) }))
