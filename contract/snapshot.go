@@ -12,6 +12,8 @@ type Snapshot struct {
 	Cause     SnapshotCause `json:"cause"`
 	// RunID is the turn at whose start or end the snapshot was taken.
 	RunID string `json:"runId,omitzero"`
+	// RestoredFrom names the snapshot that a restore put in place.
+	RestoredFrom string `json:"restoredFrom,omitzero"`
 	// AddedBytes is what storing it took, beyond what earlier snapshots had stored.
 	AddedBytes int64 `json:"addedBytes"`
 }

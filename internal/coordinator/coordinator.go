@@ -58,6 +58,9 @@ func prepare(ctx context.Context, db *store.Store, config Config) (*store.Feed, 
 	if err := db.Upgrade(ctx); err != nil {
 		return nil, err
 	}
+	if err := db.Snapshots.Join(ctx); err != nil {
+		return nil, err
+	}
 	if err := db.Events.Retain(ctx, config.EventRetention); err != nil {
 		return nil, err
 	}

@@ -123,7 +123,7 @@ func (h environmentHandlers) extend(ctx context.Context, cmd command, request co
 		if !env.Ready() && !env.Status().Asleep() {
 			return env.RequireRunning()
 		}
-		now, deadline := store.Now(), env.ExpiryLimit()
+		now, deadline := store.Now(), model.ScheduleOf(*env).ExpiryLimit()
 		if env.ExpiresAt.IsZero() {
 			deadline = now.Add(env.Keeping.MaxLifetime.Duration())
 		}

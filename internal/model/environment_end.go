@@ -37,7 +37,7 @@ func (e *Environment) Expire(hasOpenTurns bool, now time.Time) error {
 	if !e.Next(now).Expired {
 		return kv.ErrUnchanged
 	}
-	if hasOpenTurns && now.Before(e.ExpiryLimit()) {
+	if hasOpenTurns && now.Before(ScheduleOf(*e).ExpiryLimit()) {
 		grace := min(max(e.TTL.Duration(), time.Second), maxTurnGrace)
 		e.ExtendTo(now.Add(grace))
 		return nil

@@ -21,7 +21,7 @@ func (e *Environment) BeginInstance(lifetime Lifetime, now time.Time) error {
 	if e.Keeping != nil {
 		e.Keeping.MaxLifetime, e.Keeping.ExpiryLimit = contract.ToMillis(lifetime.Max), now.Add(lifetime.Max)
 	}
-	e.ExpiresAt = earlier(now.Add(lifetime.Startup+e.LoadTime()+cmp.Or(lifetime.TTL, neverReadyTTL)), e.ExpiryLimit())
+	e.ExpiresAt = earlier(now.Add(lifetime.Startup+e.LoadTime()+cmp.Or(lifetime.TTL, neverReadyTTL)), ScheduleOf(*e).ExpiryLimit())
 	if e.Fork != nil {
 		e.Instance.Host = e.Fork.Ref.Placement.MachineID
 		e.Fork.Ref.ConfidentialAttestation = nil
@@ -66,7 +66,7 @@ func (e *Environment) MarkRunning(now time.Time) error {
 	e.settleSecrets(e.Keeping != nil)
 	e.ExpiresAt = time.Time{}
 	if e.TTL > 0 {
-		e.ExpiresAt = earlier(now.Add(e.TTL.Duration()), e.ExpiryLimit())
+		e.ExpiresAt = earlier(now.Add(e.TTL.Duration()), ScheduleOf(*e).ExpiryLimit())
 	}
 	e.UsedAt = now
 	if e.Keeping != nil {

@@ -60,15 +60,15 @@ func TestOpenTurnPutsExpiryOffUntilTheDeadline(t *testing.T) {
 
 func TestOnlyTheReadySandboxCanBeLost(t *testing.T) {
 	env := environment(t, sent, adopted)
-	unchanged(t, "a sandbox that is starting", env.ObserveSandbox(Binding{SandboxID: "sandbox"}, providers.Absent, t0))
+	unchanged(t, "a sandbox that is starting", LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, providers.Absent, t0))
 
 	env = environment(t, running)
-	unchanged(t, "a sandbox that runs", env.ObserveSandbox(Binding{SandboxID: "sandbox"}, providers.Running, t0))
-	unchanged(t, "another sandbox", env.ObserveSandbox(Binding{SandboxID: "extra"}, providers.Absent, t0))
+	unchanged(t, "a sandbox that runs", LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, providers.Running, t0))
+	unchanged(t, "another sandbox", LossOf(&env).Observe(Binding{SandboxID: "extra"}, providers.Absent, t0))
 
 	for _, state := range []providers.State{providers.Stopped, providers.Absent} {
 		env := environment(t, running, unreachable)
-		testkit.Must(t, env.ObserveSandbox(Binding{SandboxID: "sandbox"}, state, t0))
+		testkit.Must(t, LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, state, t0))
 		testkit.Equal(t, "the reason when "+string(state), env.View().Reason, contract.ReasonSandboxLost)
 	}
 }
@@ -77,11 +77,11 @@ func TestSandboxThatIsPausedForACheckpointIsNotLost(t *testing.T) {
 	env, checkpoint := environment(t, running), Checkpoint{Ref: contract.Checkpoint{CheckpointID: "c"}}
 	checkpoint.BeginAttempt(env, time.Hour, t0)
 	env.Captures.Begin(checkpoint, t0)
-	testkit.Refused(t, env.ObserveSandbox(Binding{SandboxID: "sandbox"}, providers.Stopped, t0), contract.Unavailable)
+	testkit.Refused(t, LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, providers.Stopped, t0), contract.Unavailable)
 
 	testkit.Must(t, env.Captures.End(checkpoint, t0))
-	testkit.Refused(t, env.ObserveSandbox(Binding{SandboxID: "sandbox"}, providers.Stopped, t0.Add(resumeTime/2)), contract.Unavailable)
-	testkit.Must(t, env.ObserveSandbox(Binding{SandboxID: "sandbox"}, providers.Stopped, t0.Add(resumeTime)))
+	testkit.Refused(t, LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, providers.Stopped, t0.Add(resumeTime/2)), contract.Unavailable)
+	testkit.Must(t, LossOf(&env).Observe(Binding{SandboxID: "sandbox"}, providers.Stopped, t0.Add(resumeTime)))
 }
 
 func TestOutageLastsUntilEveryLeftoverTurnIsStopped(t *testing.T) {

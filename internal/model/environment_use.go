@@ -50,21 +50,13 @@ func StayBusy(e *Environment, began, now time.Time) error {
 	return nil
 }
 
-// ExpiryLimit returns the time to which the expiry can be put off.
-func (e Environment) ExpiryLimit() time.Time {
-	if e.Keeping != nil {
-		return e.Keeping.ExpiryLimit
-	}
-	return e.Instance.Deadline
-}
-
 // ExtendTo moves the expiry later, but not past its limit. An environment without an expiry is kept awake instead.
 func (e *Environment) ExtendTo(expiry time.Time) {
 	if e.ExpiresAt.IsZero() {
 		e.Keeping.AwakeUntil = later(e.Keeping.AwakeUntil, expiry)
 		return
 	}
-	if expiry = earlier(expiry, e.ExpiryLimit()); expiry.After(e.ExpiresAt) {
+	if expiry = earlier(expiry, ScheduleOf(*e).ExpiryLimit()); expiry.After(e.ExpiresAt) {
 		e.ExpiresAt = expiry
 	}
 }
@@ -75,7 +67,7 @@ func (e *Environment) MarkHeld(until time.Time, final bool) {
 	e.Instance.HeldUntil = until
 	if final {
 		e.Instance.Deadline = until.Add(-e.Instance.Margin.Duration())
-		e.ExpiresAt = earlier(e.ExpiresAt, e.ExpiryLimit())
+		e.ExpiresAt = earlier(e.ExpiresAt, ScheduleOf(*e).ExpiryLimit())
 	}
 }
 

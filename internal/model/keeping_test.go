@@ -41,7 +41,9 @@ func kept(t *testing.T, can Abilities, changes ...change) Environment {
 	return env
 }
 
-func stopping(e *Environment) error { return StopOf(e).Begin(Order{Reason: contract.ReasonRequested}, t0) }
+func stopping(e *Environment) error {
+	return StopOf(e).Begin(Order{Reason: contract.ReasonRequested}, t0)
+}
 
 func stopped(e *Environment) error {
 	err := stopping(e)
@@ -49,9 +51,11 @@ func stopped(e *Environment) error {
 	return errors.Join(err, StopOf(e).Finish(t0))
 }
 
-func died(e *Environment) error { return e.ObserveSandbox(e.Instance.Binding(), providers.Stopped, t0) }
+func died(e *Environment) error {
+	return LossOf(e).Observe(e.Instance.Binding(), providers.Stopped, t0)
+}
 
-func hostLost(e *Environment) error { return LoseHost(e, t0) }
+func hostLost(e *Environment) error { return LossOf(e).Host(t0) }
 
 func usedAfter(d time.Duration) change { return func(e *Environment) error { return e.Use(t0.Add(d)) } }
 
@@ -108,7 +112,7 @@ func TestTurnGetsAtLeastAQuarterOfAProvidersStretch(t *testing.T) {
 
 func TestEnvironmentWithoutASnapshotNeverWakesEmpty(t *testing.T) {
 	unsaved := set(func(e *Environment) { e.Saved = Saved{} })
-	vanished := func(e *Environment) error { return e.ObserveSandbox(e.Instance.Binding(), providers.Absent, t0) }
+	vanished := func(e *Environment) error { return LossOf(e).Observe(e.Instance.Binding(), providers.Absent, t0) }
 	for name, changes := range map[string][]change{
 		"running": {unsaved, vanished}, "stopped": {stopped, unsaved, vanished}, "on a lost host": {unsaved, hostLost},
 	} {
@@ -235,12 +239,12 @@ func (w *world) step(e *Environment) error {
 	case 2, 3:
 		return w.order(e)
 	case 4:
-		return e.ObserveSandbox(e.Instance.Binding(), providers.Stopped, w.now)
+		return LossOf(e).Observe(e.Instance.Binding(), providers.Stopped, w.now)
 	case 5:
 		if e.Route().Host == "" || !w.can.ReadAtRest {
 			return kv.ErrUnchanged
 		}
-		return LoseHost(e, w.now)
+		return LossOf(e).Host(w.now)
 	default:
 		return w.work(e)
 	}

@@ -8,16 +8,21 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// These are the transitions by which an environment learns that its sandbox or its host has gone without being asked to.
+// Loss has the transitions by which an environment learns that its sandbox or its host has gone without being asked to.
+type Loss struct{ env *Environment }
 
-// ObserveSandbox takes in what a provider says about an instance. It is the only way in which a sandbox is declared lost.
+// LossOf returns those transitions of an environment.
+func LossOf(env *Environment) Loss { return Loss{env} }
+
+// Observe takes in what a provider says about an instance. It is the only way in which a sandbox is declared lost.
 // A report about an earlier instance, or about one that a worker is stopping or waking, changes nothing.
-func (e *Environment) ObserveSandbox(instance Binding, state providers.State, now time.Time) error {
+func (l Loss) Observe(instance Binding, state providers.State, now time.Time) error {
+	e := l.env
 	if !instance.IsTo(e.Instance) || e.Instance.SandboxID != instance.SandboxID || instance.SandboxID == "" {
 		return kv.ErrUnchanged
 	}
 	if e.Status() == contract.EnvironmentStopped {
-		return observeAtRest(e, state, now)
+		return l.observeAtRest(state, now)
 	}
 	if state == providers.Running || !e.Ready() {
 		return kv.ErrUnchanged
@@ -25,11 +30,12 @@ func (e *Environment) ObserveSandbox(instance Binding, state providers.State, no
 	if e.Captures.Active(now) { // Some providers pause a sandbox to take its snapshot.
 		return contract.Errorf(contract.Unavailable, "the sandbox is being checkpointed; send the request again")
 	}
-	return LoseSandbox(e, state, now)
+	return l.Sandbox(state, now)
 }
 
 // observeAtRest is for a stopped environment. A report about it also shows that its host is back.
-func observeAtRest(e *Environment, state providers.State, now time.Time) error {
+func (l Loss) observeAtRest(state providers.State, now time.Time) error {
+	e := l.env
 	instance := &e.Instance
 	switch {
 	case state == providers.Absent && e.Saved.SnapshotID == "":
@@ -47,9 +53,10 @@ func observeAtRest(e *Environment, state providers.State, now time.Time) error {
 	return nil
 }
 
-// LoseSandbox stops an environment whose sandbox has stopped or vanished while the environment was ready or stopping.
+// Sandbox stops an environment whose sandbox has stopped or vanished while the environment was ready or stopping.
 // One that can get its files back from nowhere ends.
-func LoseSandbox(e *Environment, state providers.State, now time.Time) error {
+func (l Loss) Sandbox(state providers.State, now time.Time) error {
+	e := l.env
 	inPlace := state == providers.Stopped && e.Instance.Can.Stop
 	if e.Keeping == nil || (!inPlace && e.Saved.SnapshotID == "") {
 		return e.BeginEnding(contract.ReasonSandboxLost, now)
@@ -58,12 +65,13 @@ func LoseSandbox(e *Environment, state providers.State, now time.Time) error {
 	if inPlace && e.Instance.Host == "" {
 		reason = contract.ReasonProviderStopped
 	}
-	return stopUnasked(e, reason, state, now)
+	return l.stopUnasked(reason, state, now)
 }
 
-// LoseHost is for an environment whose host has had no worker for too long. One that has a snapshot can go on elsewhere.
+// Host is for an environment whose host has had no worker for too long. One that has a snapshot can go on elsewhere.
 // It keeps its claim on the sandbox until it does, so that it wakes on its own files if the host is back by then.
-func LoseHost(e *Environment, now time.Time) error {
+func (l Loss) Host(now time.Time) error {
+	e := l.env
 	status := e.Status()
 	if e.Keeping == nil || e.Saved.SnapshotID == "" || status.Gone() {
 		return e.Abandon(contract.ReasonHostLost, "its host has not come back", now)
@@ -77,7 +85,7 @@ func LoseHost(e *Environment, now time.Time) error {
 	case status == contract.EnvironmentStopped:
 		return nil
 	case status != contract.EnvironmentWaking:
-		return stopUnasked(e, contract.ReasonHostLost, providers.Stopped, now)
+		return l.stopUnasked(contract.ReasonHostLost, providers.Stopped, now)
 	case e.Instance.Origin != 0:
 		e.Instance.Adrift = true
 		return nil
@@ -87,7 +95,8 @@ func LoseHost(e *Environment, now time.Time) error {
 }
 
 // stopUnasked makes a ready or stopping environment stopped. It keeps a sandbox that can be woken.
-func stopUnasked(e *Environment, reason contract.Reason, state providers.State, now time.Time) error {
+func (l Loss) stopUnasked(reason contract.Reason, state providers.State, now time.Time) error {
+	e := l.env
 	stopping := e.Status() == contract.EnvironmentStopping
 	e.Outage, e.Failures = Outage{}, FailureStreak{}
 	if stopping && (e.Order.FilesSaved || RestoreOf(e).Midway()) {

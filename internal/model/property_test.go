@@ -76,7 +76,7 @@ func randomEnvironmentStep(random *rand.Rand, now time.Time) func(*Environment) 
 	rare := []func(*Environment) error{
 		func(e *Environment) error { return e.BeginEnding(contract.ReasonRequested, now) },
 		func(e *Environment) error { return e.Abandon(contract.ReasonHostLost, "its host is away", now) },
-		func(e *Environment) error { return e.ObserveSandbox(e.Instance.Binding(), providers.Absent, now) },
+		func(e *Environment) error { return LossOf(e).Observe(e.Instance.Binding(), providers.Absent, now) },
 	}
 	common := []func(*Environment) error{
 		func(e *Environment) error { return workerStep(e, now, sometimes) },
@@ -157,7 +157,9 @@ func TestTurnStartsAtMostOnceAndEndsOnce(t *testing.T) {
 		for step := range 10 {
 			outcomes := []contract.TurnStatus{contract.TurnCompleted, contract.TurnFailed, contract.TurnCancelled}
 			steps := []func(*Turn) error{
-				func(t *Turn) error { return t.Start(Environment{Instance: Instance{Generation: step + 1, SandboxID: "sandbox"}}, t0) },
+				func(t *Turn) error {
+					return t.Start(Environment{Instance: Instance{Generation: step + 1, SandboxID: "sandbox"}}, t0)
+				},
 				func(t *Turn) error { return t.MarkRunning(t0) },
 				func(t *Turn) error { return t.RequestStop(Stop{Note: fmt.Sprint(step)}) },
 				func(t *Turn) error { return t.End(contract.Result{Status: outcomes[random.IntN(3)], Text: "text"}, t0) },

@@ -15,6 +15,14 @@ func ScheduleOf(env Environment) Schedule { return Schedule{env} }
 // busyUntil returns how long calls and checkpoints in flight need the sandbox.
 func (s Schedule) busyUntil() time.Time { return later(s.env.BusyUntil, s.env.Captures.Until()) }
 
+// ExpiryLimit returns the time to which the expiry can be put off.
+func (s Schedule) ExpiryLimit() time.Time {
+	if s.env.Keeping != nil {
+		return s.env.Keeping.ExpiryLimit
+	}
+	return s.env.Instance.Deadline
+}
+
 // ExpiresAt returns when the environment is to be destroyed. Work in flight puts that off, up to the limit of its expiry.
 func (s Schedule) ExpiresAt() time.Time {
 	e := s.env
@@ -22,9 +30,9 @@ func (s Schedule) ExpiresAt() time.Time {
 	case e.ExpiresAt.IsZero() || e.Status().Gone():
 		return time.Time{}
 	case e.Order.Open() && e.Order.Wake, e.Status() == contract.EnvironmentWaking:
-		return e.ExpiryLimit() // Somebody waits for this, and its end changes the record.
+		return s.ExpiryLimit() // Somebody waits for this, and its end changes the record.
 	default:
-		return later(e.ExpiresAt, earlier(s.busyUntil(), e.ExpiryLimit()))
+		return later(e.ExpiresAt, earlier(s.busyUntil(), s.ExpiryLimit()))
 	}
 }
 

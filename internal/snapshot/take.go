@@ -15,6 +15,8 @@ import (
 type Taking struct {
 	Cause contract.SnapshotCause
 	RunID string
+	// RestoredFrom goes with the cause restore.
+	RestoredFrom string
 	// Exclude lists paths that are left out, with all below them.
 	Exclude []string
 	// Confirm, if set, is called after all files have been read and before the commit, also if nothing has changed.
@@ -176,7 +178,7 @@ func (k *take) commit(ctx context.Context, seen *record, attemptID string, next 
 	}
 	fresh := kept{State: next.State, About: contract.Snapshot{
 		ID: "snap_" + randomText(24), CreatedAt: time.Now().UTC().Truncate(time.Millisecond),
-		Cause: k.Cause, RunID: k.RunID, AddedBytes: next.Unreported,
+		Cause: k.Cause, RunID: k.RunID, RestoredFrom: k.RestoredFrom, AddedBytes: next.Unreported,
 	}}
 	err := k.timeline.change(ctx, func(r *record) (err error) {
 		if err := k.admit(r, seen); err != nil {

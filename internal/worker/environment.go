@@ -300,9 +300,9 @@ func (j *environmentJob) reportLoss(ctx context.Context) error {
 	}
 	err = j.update(ctx, func(env *model.Environment) error {
 		if env.Status() == contract.EnvironmentStopping {
-			return model.LoseSandbox(env, state, store.Now())
+			return model.LossOf(env).Sandbox(state, store.Now())
 		}
-		return env.ObserveSandbox(instance, state, store.Now())
+		return model.LossOf(env).Observe(instance, state, store.Now())
 	})
 	if err != nil {
 		return err

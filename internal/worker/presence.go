@@ -81,6 +81,9 @@ func (p *presence) announce(ctx context.Context) error {
 	if err := p.db.Upgrade(ctx); err != nil {
 		return err
 	}
+	if err := p.db.Snapshots.Join(ctx); err != nil {
+		return err
+	}
 	if err := p.db.Providers.Announce(ctx, p.descriptor); err != nil {
 		return err
 	}

@@ -42,7 +42,7 @@ func (s snapshots) take(ctx context.Context, env model.Environment, taking snaps
 		}
 	}
 	if taking.Cause == contract.CauseRestore {
-		_ = env.Saved.WakeFrom //RF
+		taking.RestoredFrom = env.Saved.WakeFrom
 	}
 	began, secretFiles := store.Now(), env.Saved.SecretFiles
 	taking.Confirm = func(ctx context.Context) error {
@@ -156,6 +156,9 @@ func (j *environmentJob) save(ctx context.Context) error {
 		_, err := snapshots{j.worker}.take(ctx, env, snapshot.Taking{Cause: cause})
 		return err
 	})
+	if ctx.Err() != nil {
+		return ctx.Err()
+	}
 	if errors.Is(problem, providers.ErrNotFound) {
 		if problem = j.reportLoss(ctx); problem == nil && j.next(j.record) != model.WorkSave {
 			return nil

@@ -235,14 +235,21 @@ func (j *turnJob) start(ctx context.Context, env model.Environment) (refusal *co
 	if err != nil {
 		return nil, err
 	}
+	if stop == nil {
+		// This turn must not run beside the one that came before it in its session.
+		if err := stopLeftoverTurns(ctx, j.worker, env); err != nil {
+			return nil, err
+		}
+		refusal, err = turnSnapshots{j}.prepare(ctx, env)
+		if refusal != nil || (err != nil && !errors.Is(err, errUnwanted)) {
+			return refusal, err
+		}
+	}
+
 	send := j.execution.start
-	if stop != nil {
+	if stop != nil || err != nil {
 		j.execution.announceStop()
 		send = j.execution.cancel
-	} else if err := stopLeftoverTurns(ctx, j.worker, env); err != nil {
-		return nil, err // This turn must not run beside the one that came before it in its session.
-	} else if refusal, err := (turnSnapshots{j}).prepare(ctx, env); refusal != nil || err != nil {
-		return refusal, err
 	}
 	if err := send(ctx); err != nil {
 		return refusalIn(err), ignoreRefusal(err)

@@ -23,6 +23,7 @@ type turnSnapshots struct{ *turnJob }
 
 // prepare does what must come before the start is first sent. It keeps the turn's credentials out of snapshots,
 // records the files in which the turn begins, and says if they are not those that the last turn left.
+// It returns errUnwanted if the turn is cancelled meanwhile.
 func (t turnSnapshots) prepare(ctx context.Context, env model.Environment) (refusal *contract.Error, _ error) {
 	if env.Keeping == nil || t.record.Prepared {
 		return nil, nil
@@ -50,7 +51,7 @@ func (t turnSnapshots) prepare(ctx context.Context, env model.Environment) (refu
 	}
 
 	before, problem := t.takeBefore(ctx, env)
-	if errors.Is(problem, providers.ErrNotFound) || ctx.Err() != nil {
+	if errors.Is(problem, providers.ErrNotFound) || errors.Is(problem, errUnwanted) || ctx.Err() != nil {
 		return nil, cmp.Or(ctx.Err(), problem)
 	}
 	if problem != nil {

@@ -70,7 +70,7 @@ func TestAgentTurns(t *testing.T) {
 			"reasoning hm", "text a", "text b", "warning agent_output", "tool bash pending",
 			"warning permission_denied", "tool bash error", "text [rejected]", "text c", "failed",
 		})
-		testkit.Equal(t, "result", result, contract.Result{
+		testkit.Equal(t, "result", saved(t, result), contract.Result{
 			Status: contract.TurnFailed, Reason: contract.ReasonPermissionDenied,
 			Error: `the agent stopped after the tool "bash" was denied; set interactions.permission, or allow the tool in the profile`,
 			Text:  "ab[rejected]c", Usage: &contract.Usage{InputTokens: 100, OutputTokens: 7, TotalTokens: 107},
@@ -100,7 +100,7 @@ func TestAgentTurns(t *testing.T) {
 
 	t.Run("a session outlives a crash, and says if it was lost", func(t *testing.T) {
 		_, result := m.Finish(t, m.Start(t, id, contract.TurnInput{Prompt: "crash out of luck", SessionID: "crashed"}))
-		testkit.Equal(t, "result", result, contract.Result{
+		testkit.Equal(t, "result", saved(t, result), contract.Result{
 			Status: contract.TurnFailed, Reason: contract.ReasonAgentFailed,
 			Error: "the agent exited with status 3: out of luck", ExitCode: new(3),
 		})

@@ -74,7 +74,7 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 	t.Parallel()
 	m := meshtest.Start(t)
 	m.StartCoordinator(t)
-	source, _ := m.Ran(t, m.NewEnvironment(t), "true")
+	source, _ := m.Ran(t, m.NewThrowaway(t), "true")
 	once := func(op string, request any) contract.BranchReply {
 		replies, errs := race(20, func(int) (contract.BranchReply, error) {
 			return meshtest.Send[contract.BranchReply](t, m.User, op, string(jsonx.MustMarshal(request)), nil)
@@ -92,6 +92,7 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 	taken := once(events.CheckpointCreate, contract.CheckpointRequest{Source: source, IdempotencyKey: "k"})
 	forked := once(events.ForkCreate, contract.ForkRequest{
 		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: "k",
+		Snapshots: new(false),
 	})
 	testkit.Equal(t, "captures and sandboxes", []int{m.Provider.Calls(meshtest.BeforeScan), m.Sandboxes(t)}, []int{1, 2})
 	byKey, err := meshtest.Send[contract.EnvironmentReply](t, m.User, events.EnvGet, `{"idempotencyKey":"k"}`, nil)
@@ -102,7 +103,7 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
-	id := m.NewEnvironment(t)
+	id := m.NewThrowaway(t)
 	source, _ := m.Ran(t, id, "echo before > f")
 	release := m.Provider.Hold(meshtest.BeforeScan)
 	request := contract.CheckpointRequest{Source: source, IdempotencyKey: "k", Wait: new(contract.Millis(0))}
@@ -113,7 +114,7 @@ func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
 	}
 	testkit.Eventually(t, "the capture begins", func() bool { return m.Provider.Calls(meshtest.BeforeScan) == 1 })
 	later := m.Start(t, id, prompt("echo after > f"))
-	m.Ran(t, m.NewEnvironment(t), "true") // The worker has had the time to start the other turn.
+	m.Ran(t, m.NewThrowaway(t), "true") // The worker has had the time to start the other turn.
 	testkit.Equal(t, "the file during the capture", m.Shell(t, id, "cat f"), "before\n")
 	release()
 	m.Finish(t, later)
@@ -125,23 +126,25 @@ func TestCheckpointIsUnknownUntilTakenAndHoldsBackTurns(t *testing.T) {
 func TestFailedCheckpointLeavesNothingAndMayBeTriedAgain(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
-	source, _ := m.Ran(t, m.NewEnvironment(t), "head -c 6000000 /dev/urandom > f")
+	source, _ := m.Ran(t, m.NewThrowaway(t), "head -c 12000000 /dev/urandom > f")
 	m.Provider.On(meshtest.WhileReading, func(context.Context) error {
 		return contract.Errorf(contract.ProviderFailed, "the disk failed")
 	})
 	request := contract.CheckpointRequest{Source: source, IdempotencyKey: "k"}
 	_, err := m.Checkpoint(ctx, request)
 	testkit.Refused(t, err, contract.ProviderFailed)
-	testkit.Equal(t, "stored bytes", m.ObjectBytes(t), 0)
+	testkit.Equal(t, "stored bytes", m.SnapshotBytes(t), 0)
 
 	m.Provider.On(meshtest.WhileReading, nil)
 	taken, err := m.Checkpoint(ctx, request)
 	testkit.Must(t, err)
-	if stored := m.ObjectBytes(t); taken.Status != contract.BranchCreated || stored < 6_000_000 {
+	if stored := m.SnapshotBytes(t); taken.Status != contract.BranchCreated || stored < 12_000_000 {
 		t.Fatalf("%s, with %d bytes stored", taken.Status, stored)
 	}
+	_, err = m.Destroy(ctx, source.EnvironmentID)
+	testkit.Must(t, err)
 	testkit.Equal(t, "the deletion", m.Discard(t, *taken.Checkpoint).Status, contract.CleanupDeleted)
-	testkit.Equal(t, "stored bytes", m.ObjectBytes(t), 0)
+	testkit.Eventually(t, "nothing is stored", func() bool { return m.SnapshotBytes(t) == 0 })
 	_, err = m.Fork(ctx, contract.ForkRequest{Checkpoint: *taken.Checkpoint})
 	testkit.Refused(t, err, contract.Gone)
 }
@@ -196,7 +199,7 @@ func TestCheckpointExpiresOnceItHasNoFork(t *testing.T) {
 func TestBranchRefusalsHaveNoEffect(t *testing.T) {
 	t.Parallel()
 	m, ctx := meshtest.Start(t), testkit.Context(t)
-	id := m.NewEnvironment(t)
+	id := m.NewThrowaway(t)
 	checkpoint := m.CheckpointAfter(t, id, "true")
 	running, err := m.StartTurn(ctx, id, prompt(meshtest.Gate("go")))
 	testkit.Must(t, err)

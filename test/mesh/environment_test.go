@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -17,7 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
-	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/storetest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
@@ -71,7 +70,7 @@ func TestLifetime(t *testing.T) {
 		_, err := m.Store(t).Environments.Update(ctx, m.Tenant, id, func(env *model.Environment) error {
 			env.TTL, env.ExpiresAt = 100, time.Now()
 			if deadlineToo {
-				env.Instance.Deadline = time.Now()
+				env.Keeping.ExpiryLimit = time.Now()
 			}
 			return nil
 		})
@@ -89,7 +88,7 @@ func TestLifetime(t *testing.T) {
 	})
 
 	t.Run("extend never shortens, and stops at the maximum", func(t *testing.T) {
-		id := m.NewEnvironment(t)
+		id := m.NewEnvironmentFor(t, contract.CreateRequest{TTL: contract.ToMillis(time.Hour)})
 		long, err := m.Extend(ctx, id, 5*time.Hour)
 		testkit.Must(t, err)
 		short, err := m.Extend(ctx, id, time.Second)
@@ -128,8 +127,10 @@ func TestLifetime(t *testing.T) {
 func TestRetention(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
-	m.CoordinatorConfig.LogRetention, m.CoordinatorConfig.KeyRetention = 100*time.Millisecond, 100*time.Millisecond
-	m.StartAll(t)
+	m.CoordinatorConfig.LogRetention = 100 * time.Millisecond
+	stop := m.StartCoordinator(t)
+	m.StartWorker(t, m.Provider)
+	m.HTTPURL, _ = m.StartBridge(t)
 	ctx := testkit.Context(t)
 	first, err := m.SendCreate(t, keyed(t, ""))
 	testkit.Must(t, err)
@@ -137,6 +138,7 @@ func TestRetention(t *testing.T) {
 	run := m.Start(t, id, turn)
 	cursor := m.ReadUntil(t, run, "up").Cursor()
 	m.Shell(t, id, "touch go")
+	m.Finish(t, run)
 
 	js := m.Cluster.JetStream(t)
 	stored := func(name, subjects string) int {
@@ -146,6 +148,11 @@ func TestRetention(t *testing.T) {
 		testkit.Must(t, err)
 		return len(info.State.Subjects)
 	}
+	testkit.Equal(t, "the run of a replay", m.Start(t, id, turn), run)
+	testkit.Equal(t, "runs", m.Shell(t, id, "cat runs"), "ran\n")
+
+	_, err = m.Destroy(ctx, id)
+	testkit.Must(t, err)
 	testkit.Eventually(t, "the log is purged", func() bool { return stored("AGENTMESH_LOG_0", ">")+stored("AGENTMESH_LOG_1", ">") == 0 })
 	for name, read := range m.Readers() {
 		t.Run(name, func(t *testing.T) {
@@ -153,16 +160,19 @@ func TestRetention(t *testing.T) {
 			testkit.Refused(t, read(ctx, run, "", nil), contract.CursorExpired)
 		})
 	}
-	testkit.Equal(t, "the run of a replay after its log is gone", m.Start(t, id, turn), run)
-	testkit.Equal(t, "runs", m.Shell(t, id, "cat runs"), "ran\n")
-
-	_, err = m.Destroy(ctx, id)
+	stop()
+	m.CoordinatorConfig.KeyRetention = time.Millisecond
+	m.StartCoordinator(t)
+	// A write brings a record back to the reconciler, which would otherwise wait for the timer that the longer retention has set.
+	storetest.Change(t, m.Store(t), id, func(*model.Environment) error { return nil })
+	_, err = m.Store(t).Turns.Update(ctx, m.Tenant, run, func(*model.Turn) error { return nil })
 	testkit.Must(t, err)
 	testkit.Eventually(t, "the records are gone", func() bool {
 		_, envErr := m.Environment(ctx, id)
 		_, turnErr := m.Turn(ctx, run)
 		return contract.CodeOf(envErr) == contract.NotFound && contract.CodeOf(turnErr) == contract.NotFound
 	})
+	testkit.Equal(t, "the bytes of snapshots", m.SnapshotBytes(t), 0)
 	testkit.Eventually(t, "no job is left", func() bool { return stored("AGENTMESH_JOBS", ">") == 0 })
 
 	second, err := m.SendCreate(t, keyed(t, `,"name":"other input"`))
@@ -220,24 +230,4 @@ func TestExecAndFiles(t *testing.T) {
 		testkit.Must(t, err)
 		testkit.Equal(t, "text", text.Content, "\ufeffé\r\n")
 	})
-}
-
-func TestLostSandboxInterruptsItsTurn(t *testing.T) {
-	t.Parallel()
-	m := meshtest.Start(t)
-	reply, err := m.SendCreate(t, keyed(t, ""))
-	testkit.Must(t, err)
-	id := reply.Environment.ID
-	running := m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "echo up; exec sleep 30"})
-	queued := m.Start(t, id, contract.TurnInput{SessionID: "s", Prompt: "true"})
-	m.ReadUntil(t, running, "up")
-	sandboxtest.Signal(t, sandboxtest.Sandboxes(t, m.Dir)[0], syscall.SIGKILL)
-
-	_, result := m.Finish(t, running)
-	testkit.Equal(t, "the running turn", fmt.Sprint(result.Status, " ", result.Reason, " ", result.Text), "failed interrupted up\n")
-	_, result = m.Finish(t, queued)
-	testkit.Equal(t, "the queued turn", result, contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonSandboxLost})
-	testkit.Equal(t, "reason", m.AwaitStatus(t, id, contract.EnvironmentDestroyed).Reason, contract.ReasonSandboxLost)
-	_, err = m.SendCreate(t, keyed(t, ""))
-	testkit.Refused(t, err, contract.Gone)
 }

@@ -76,7 +76,7 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 		testkit.Must(t, err)
 	}
 	testkit.Equal(t, "sandboxes on the second", len(sandboxtest.Sandboxes(t, second.dir)), 0)
-	stop(t, m, staying)
+	mustStop(t, m, staying)
 	testkit.Must(t, db.Hosts.Drain(ctx, first.route()))
 	testkit.Eventually(t, "the first is empty", func() bool {
 		tenancy, err := workflow.New(db).Environments.Vacate(ctx, first.route())

@@ -24,14 +24,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
-func createWith(t *testing.T, m *meshtest.Mesh, request contract.CreateRequest) string {
-	t.Helper()
-	reply, err := m.Create(testkit.Context(t), request)
-	testkit.Must(t, err)
-	return reply.Environment.ID
-}
-
-func stop(t *testing.T, m *meshtest.Mesh, id string) contract.Environment {
+func mustStop(t *testing.T, m *meshtest.Mesh, id string) contract.Environment {
 	t.Helper()
 	env, err := m.Stop(testkit.Context(t), id)
 	testkit.Must(t, err)
@@ -84,7 +77,7 @@ func TestStoppingAndWaking(t *testing.T) {
 		t.Parallel()
 		ctx, id := testkit.Context(t), m.NewEnvironment(t)
 		ref, _ := m.Ran(t, id, "echo kept >file")
-		testkit.Equal(t, "a second stop", stop(t, m, id).Reason, stop(t, m, id).Reason)
+		testkit.Equal(t, "a second stop", mustStop(t, m, id).Reason, mustStop(t, m, id).Reason)
 
 		m.Finish(t, ref.RunID)
 		changes, err := m.Diff(ctx, contract.DiffRequest{EnvironmentID: id, RunID: ref.RunID})
@@ -138,10 +131,10 @@ func TestStoppingAndWaking(t *testing.T) {
 
 	t.Run("without snapshots a deleted sandbox ends its environment", func(t *testing.T) {
 		t.Parallel()
-		id := createWith(t, m, contract.CreateRequest{Snapshots: new(false)})
+		id := m.NewThrowaway(t)
 		_, result := m.Finish(t, m.Start(t, id, prompt("echo work >file")))
 		testkit.Equal(t, "the turn's snapshot", result.SnapshotID, "")
-		stop(t, m, id)
+		mustStop(t, m, id)
 		testkit.Equal(t, "the file after a stop", m.Shell(t, id, "cat file"), "work\n")
 
 		testkit.Must(t, supervisor.Sandbox(sandboxOf(t, db, m.Dir, id)).Remove(testkit.Context(t)))
@@ -158,11 +151,11 @@ func TestStoppingAndWaking(t *testing.T) {
 		}
 		put("ROTATED", "the first value")
 		put("REVOKED", "a revoked value")
-		id := createWith(t, m, contract.CreateRequest{Input: contract.CreateInput{Secrets: contract.Secrets{Names: []string{"ROTATED", "REVOKED"}}}})
+		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: contract.Secrets{Names: []string{"ROTATED", "REVOKED"}}}})
 		m.Shell(t, id, "echo $ROTATED >file")
 		put("ROTATED", "the second value")
 		testkit.Must(t, m.DeleteSecret(ctx, "REVOKED"))
-		stop(t, m, id)
+		mustStop(t, m, id)
 		testkit.Equal(t, "the variables", m.Shell(t, id, `echo "$ROTATED, ${REVOKED-unset}"`), "the second value, unset\n")
 		_, text := m.Ran(t, id, "cat file; echo $ROTATED")
 		testkit.Equal(t, "a value is shown", strings.Contains(text, "value"), false)
@@ -174,11 +167,11 @@ func TestFailedWakeKeepsTheFilesAndTheLimitCountsOnlyWhatIsAwake(t *testing.T) {
 	m := limited(t, model.Limits{Environments: 1})
 	ctx, first := testkit.Context(t), m.NewEnvironment(t)
 	m.Shell(t, first, "echo kept >file")
-	stop(t, m, first)
+	mustStop(t, m, first)
 	second := m.NewEnvironment(t)
 	_, err := meshtest.Send[contract.EnvironmentReply](t, m.User, events.EnvWake, `{"environmentId":"`+first+`"}`, nil)
 	requireExhausted(t, err)
-	stop(t, m, second)
+	mustStop(t, m, second)
 
 	m.Provider.On(meshtest.BeforeWake, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "no wake today") })
 	_, err = m.Wake(ctx, first)

@@ -125,8 +125,10 @@ func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
 		return err != nil
 	})
 	requireExhausted(t, err)
+	_, err = m.Destroy(testkit.Context(t), env)
+	testkit.Must(t, err)
 	testkit.Eventually(t, "there is room again", func() bool {
-		_, err = m.SendTurn(t, env, large)
+		_, err = m.SendCreate(t, `{"input":{"metadata":{"large":"`+strings.Repeat("x", 100_000)+`"}}}`)
 		return err == nil
 	})
 }

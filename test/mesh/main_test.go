@@ -39,3 +39,13 @@ func decode[T any](t *testing.T, text []byte) (value T) {
 }
 
 func prompt(text string) contract.TurnInput { return contract.TurnInput{Prompt: text} }
+
+// saved requires that a result names a snapshot, and returns it without that random id.
+func saved(t *testing.T, result contract.Result) contract.Result {
+	t.Helper()
+	if result.SnapshotID == "" {
+		t.Errorf("the result has no snapshot: %+v", result)
+	}
+	result.SnapshotID = ""
+	return result
+}

@@ -67,13 +67,13 @@ func TestWorkerIsReadyOnlyOnceCallsReachIt(t *testing.T) {
 	testkit.Equal(t, "the first exec", m.Shell(t, env, "echo reached"), "reached\n")
 }
 
-func TestLostHostHasItsWorkEndedAndItsSandboxesSweptOnReturn(t *testing.T) {
+func TestLostHostEndsWorkThatHasNoSnapshotAndIsSweptOnReturn(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.CoordinatorConfig.HostTimeout, m.WorkerConfig.Lease, m.WorkerConfig.SweepInterval = 4*time.Second, 3*time.Second, 200*time.Millisecond
 	m.StartCoordinator(t)
 	stop := m.StartWorker(t, m.Provider)
-	env := m.NewEnvironment(t)
+	env := m.NewThrowaway(t)
 	running := m.Start(t, env, contract.TurnInput{SessionID: "s", Prompt: "echo begun; sleep 600"})
 	queued := m.Start(t, env, contract.TurnInput{SessionID: "s", Prompt: "true"})
 	m.ReadUntil(t, running, "begun")

@@ -38,7 +38,8 @@ func TestOnePass(t *testing.T) {
 	testkit.Equal(t, "the replay's run", m.Start(t, id, turn), run)
 	m.Shell(t, id, "touch go")
 	log, result := m.Finish(t, run)
-	testkit.Equal(t, "result", result, contract.Result{Status: contract.TurnCompleted, Success: true, Text: "one\ntwo\n", ExitCode: new(0)})
+	testkit.Equal(t, "result", saved(t, result),
+		contract.Result{Status: contract.TurnCompleted, Success: true, Text: "one\ntwo\n", ExitCode: new(0)})
 	testkit.Equal(t, "runs", m.Shell(t, id, "cat runs"), "ran\n")
 
 	// A reader resumes on any transport, with no gap and no repeat.

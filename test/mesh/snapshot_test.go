@@ -56,7 +56,7 @@ func TestDiffUndoAndTemplates(t *testing.T) {
 		testkit.Equal(t, "changes since", changed(t, m, contract.DiffRequest{EnvironmentID: id, From: undone.UndoSnapshotID}),
 			[]string{"modified a", "added b", "deleted c"})
 
-		stop(t, m, id)
+		mustStop(t, m, id)
 		_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: undone.UndoSnapshotID})
 		testkit.Must(t, err)
 		retried, err := m.Restore(ctx, request)
@@ -96,7 +96,7 @@ func TestDiffUndoAndTemplates(t *testing.T) {
 		ref, _ := m.Ran(t, source, "echo app >app; mkdir -p ~/.local/bin ~/.claude; cd; touch .local/bin/tool .claude/session .netrc")
 		_, earlier := m.Finish(t, ref.RunID)
 		m.Ran(t, source, "echo later >app")
-		stop(t, m, source)
+		mustStop(t, m, source)
 		taken, err := m.Checkpoint(ctx, contract.CheckpointRequest{EnvironmentID: source, SnapshotID: earlier.SnapshotID})
 		testkit.Must(t, err)
 		m.AwaitStatus(t, source, contract.EnvironmentStopped)
@@ -104,7 +104,7 @@ func TestDiffUndoAndTemplates(t *testing.T) {
 		testkit.Must(t, err)
 
 		workspace := contract.Workspace{Checkpoint: taken.Checkpoint, ProviderOptions: []byte(`{"setup":"echo set up >>app"}`)}
-		id := createWith(t, m, contract.CreateRequest{Input: contract.CreateInput{Workspace: workspace}})
+		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Workspace: workspace}})
 		const show = "cat app; cd; ls -d .local/bin/tool .claude .netrc 2>/dev/null; true"
 		testkit.Equal(t, "the fork's files", m.Shell(t, m.NewFork(t, *taken.Checkpoint, ""), show), "app\n.claude\n.local/bin/tool\n.netrc\n")
 		testkit.Equal(t, "the template's files", m.Shell(t, id, show), "app\nset up\n.local/bin/tool\n")

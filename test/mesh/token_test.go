@@ -35,7 +35,10 @@ func withScopedToken(t *testing.T, m *meshtest.Mesh, request contract.CreateToke
 // allows reports whether a command gets past a token's scope, which must be the same over HTTP and a socket.
 func allows(t *testing.T, user meshtest.User, op, data string) bool {
 	t.Helper()
-	status, _ := user.HTTP(t, http.MethodPost, "/v1/"+op, data)
+	status, body := user.HTTP(t, http.MethodPost, "/v1/"+op, data)
+	if strings.Contains(body, "no such snapshot") {
+		status = http.StatusOK // The request has reached its handler.
+	}
 	frame := firstFrame(t, user, fmt.Sprintf(`{"type":"command","id":1,"op":%q,"data":%s}`, op, data))
 	deniedOnSocket := frame.Error != nil && frame.Error.Code == contract.PermissionDenied
 	testkit.Equal(t, op+" is refused alike", deniedOnSocket, status == http.StatusForbidden)
@@ -92,6 +95,12 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 		{"turn.start", `{"environmentId":"OTHER","turn":{"prompt":"true"}}`, ""},
 		{"turn.start", `{"environmentId":"ENV","turn":{"prompt":"true","providerOptions":{"backend":{"type":"shell"}}}}`, ""},
 		{"turn.start", `{"environmentId":"ENV","turn":{"controlRef":{"runId":"FOREIGN","provider":"local","environmentId":"OTHER"}}}`, ""},
+		{"env.files", `{"environmentId":"ENV"}`, "env+control"},
+		{"env.files", `{"environmentId":"OTHER"}`, ""},
+		{"env.diff", `{"environmentId":"ENV","from":"snap_none"}`, "env+control"},
+		{"env.diff", `{"environmentId":"OTHER","runId":"FOREIGN"}`, ""},
+		{"env.restore", `{"environmentId":"ENV","snapshotId":"snap_none"}`, "env+control"},
+		{"env.restore", `{"environmentId":"OTHER","beforeRunId":"FOREIGN"}`, ""},
 		{"turn.cancel", `{"runId":"RUN"}`, "run+control env+control"},
 		{"turn.cancel", `{"runId":"SIBLING"}`, "env+control"},
 		{"turn.cancel", `{"runId":"RUN","run":{"runId":"FOREIGN"}}`, ""},

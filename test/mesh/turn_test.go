@@ -141,11 +141,11 @@ func testOutcomes(t *testing.T, m *meshtest.Mesh, id string) {
 	} {
 		run := m.Start(t, id, c.turn)
 		_, result := m.Finish(t, run)
-		testkit.Equal(t, "result", result, c.want)
+		testkit.Equal(t, "result", saved(t, result), c.want)
 		// No wait: whoever has read the terminal event must find the turn ended.
 		turn, err := m.Turn(t.Context(), run)
 		testkit.Must(t, err)
-		testkit.Equal(t, "result of turn.get", turn.Result, &c.want)
+		testkit.Equal(t, "result of turn.get", turn.Result, &result)
 		if turn.Status != c.want.Status || turn.EndedAt.IsZero() || turn.Prompt != c.turn.Prompt || turn.PendingInteractions == nil {
 			t.Errorf("turn.get gave %+v", turn)
 		}
@@ -207,7 +207,7 @@ func testCancelThroughAnotherBridge(t *testing.T, m *meshtest.Mesh, id string) {
 	}
 	seen.Read(t, m.Readers()["SSE"], run, nil)
 	want := contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested, Error: "Stop", Text: "one\ntwo\n"}
-	testkit.Equal(t, "result", seen.Result(t), want)
+	testkit.Equal(t, "result", saved(t, seen.Result(t)), want)
 	m.Shell(t, id, `! kill -0 $(cat pid)`)
 	for name, read := range m.Readers() {
 		var replay meshtest.Transcript

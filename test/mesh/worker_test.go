@@ -5,6 +5,7 @@ package mesh
 import (
 	"context"
 	"errors"
+	"fmt"
 	"syscall"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/storetest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -77,7 +79,7 @@ func TestRefusedExecClaimsNothing(t *testing.T) {
 	testkit.Must(t, err)
 }
 
-func TestSandboxThatDiedIdleIsNotReplayed(t *testing.T) {
+func TestSandboxThatDiedIdleIsWokenByAReplay(t *testing.T) {
 	t.Parallel()
 	m := meshtest.New(t, natstest.Start(t, 1))
 	m.StartCoordinator(t)
@@ -94,9 +96,10 @@ func TestSandboxThatDiedIdleIsNotReplayed(t *testing.T) {
 	})
 
 	m.StartWorker(t, m.Provider)
-	_, err = m.SendCreate(t, keyed(t, ""))
-	m.AwaitStatus(t, testkit.Refused(t, err, contract.Gone).Details.EnvironmentID, contract.EnvironmentDestroyed)
-	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 0)
+	replay, err := m.SendCreate(t, keyed(t, ""))
+	testkit.Must(t, err)
+	env := storetest.Environment(t, m.Store(t), replay.Environment.ID).Value
+	testkit.Equal(t, "status, generation and sandboxes", fmt.Sprint(env.Status(), " ", env.Instance.Generation, m.Sandboxes(t)), "running 2 1")
 }
 
 func TestSuccessorReleasesTheSpoolOfAnEndedTurn(t *testing.T) {

@@ -44,6 +44,7 @@ func (c machineCommands) devCommand() *cobra.Command {
 	drain := new(time.Duration)
 	program.DrainFlag(flags, drain, 3*time.Second)
 	var observer program.Observer
+	program.BlobFlags(flags, &config.Blobs)
 	observer.Flags(flags)
 
 	command.RunE = func(command *cobra.Command, _ []string) error {

@@ -20,6 +20,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
 	"github.com/agentmesh/agentmesh/internal/worker"
@@ -50,6 +51,7 @@ type Config struct {
 	Worker      worker.Config
 	Sandboxes   local.Config
 	Bridge      bridge.Config
+	Blobs       blob.Config
 }
 
 // Started describes a mesh that is ready.
@@ -114,7 +116,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 
 	connection := program.Connection{
 		URL:   server.URL(natsconf.MeshUser, saved.MeshPassword),
-		Store: store.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards},
+		Store: store.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards, Blobs: config.Blobs},
 	}
 	db, disconnect, err := connection.Open(ctx, "dev")
 	if err != nil {

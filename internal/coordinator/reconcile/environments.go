@@ -182,7 +182,7 @@ func (r *Reconciler) loseHost(ctx context.Context, host model.Route, id store.Re
 			return kv.ErrUnchanged
 		}
 		lost = env.Awake()
-		return model.LoseHost(env, r.now())
+		return model.LossOf(env).Host(r.now())
 	})
 	if err != nil || !lost {
 		return err

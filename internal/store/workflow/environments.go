@@ -123,11 +123,11 @@ func (s Environments) Retire(ctx context.Context, env model.Environment) (bool, 
 }
 
 // ReportSandbox tells an environment what its provider says about an instance, and returns the environment as it then is.
-// [model.Environment.ObserveSandbox] decides what that means.
+// [model.Loss.Observe] decides what that means.
 func (s Environments) ReportSandbox(
 	ctx context.Context, tenant, id string, instance model.Binding, state providers.State,
 ) (model.Environment, error) {
-	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error { return env.ObserveSandbox(instance, state, store.Now()) })
+	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error { return model.LossOf(env).Observe(instance, state, store.Now()) })
 	return row.Value, err
 }
 

@@ -74,3 +74,11 @@ func ObjectBytes(t testing.TB, js jetstream.JetStream) (total int) {
 
 // ObjectBytes adds up the content in the mesh's object stores.
 func (m *Mesh) ObjectBytes(t testing.TB) int { return ObjectBytes(t, m.Cluster.JetStream(t)) }
+
+// SnapshotBytes returns the size of all snapshots in the mesh's own store.
+func (m *Mesh) SnapshotBytes(t testing.TB) int {
+	t.Helper()
+	stream, err := m.Cluster.JetStream(t).Stream(testkit.Context(t), "AGENTMESH_BLOBS")
+	testkit.Must(t, err)
+	return int(stream.CachedInfo().State.Bytes)
+}

@@ -94,7 +94,19 @@ func (u User) HTTP(t testing.TB, method, path, body string, headers ...string) (
 // NewEnvironment returns the id of a new, running environment.
 func (u User) NewEnvironment(t testing.TB) string {
 	t.Helper()
-	reply, err := u.Create(testkit.Context(t), contract.CreateRequest{})
+	return u.NewEnvironmentFor(t, contract.CreateRequest{})
+}
+
+// NewThrowaway returns the id of a new environment that gets no snapshot unless one is asked for.
+func (u User) NewThrowaway(t testing.TB) string {
+	t.Helper()
+	return u.NewEnvironmentFor(t, contract.CreateRequest{Snapshots: new(false)})
+}
+
+// NewEnvironmentFor returns the id of the environment that a create makes.
+func (u User) NewEnvironmentFor(t testing.TB, request contract.CreateRequest) string {
+	t.Helper()
+	reply, err := u.Create(testkit.Context(t), request)
 	testkit.Must(t, err)
 	return reply.Environment.ID
 }

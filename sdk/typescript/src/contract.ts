@@ -1726,6 +1726,8 @@ export interface Snapshot {
   cause: SnapshotCause;
   /** runId is the turn at whose start or end the snapshot was taken. */
   runId?: string;
+  /** restoredFrom names the snapshot that a restore put in place. */
+  restoredFrom?: string;
   /** addedBytes is what storing it took, beyond what earlier snapshots had stored. */
   addedBytes: number;
 }
