@@ -70,7 +70,7 @@ type Spec struct {
 	Installation  string
 	Tenant        string
 	EnvironmentID string
-	// Generation counts the environment's instances. It rises with each wake, also if the sandbox stays the same.
+	// Generation names the environment's instance. It rises by one or more with each wake, also if the sandbox stays the same.
 	Generation int
 	// Input has its profile inline and its secrets as values, also where the caller
 	// gave names. It still has the members that the mesh carries out itself.

@@ -123,13 +123,9 @@ func (h environmentHandlers) extend(ctx context.Context, cmd command, request co
 		if !env.Ready() && !env.Status().Asleep() {
 			return env.RequireRunning()
 		}
-		now, deadline := store.Now(), model.ScheduleOf(*env).ExpiryLimit()
-		if env.ExpiresAt.IsZero() {
-			deadline = now.Add(env.Keeping.MaxLifetime.Duration())
-		}
-		if left := deadline.Sub(now); request.TTL.Duration() > left {
-			return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d: the environment's maximum lifetime ends at %s",
-				max(0, left.Milliseconds()), deadline.Format(time.RFC3339)).WithField("ttlMs").WithEnvironment(env.ID)
+		now := store.Now()
+		if err := checkExtension(*env, request.TTL, now); err != nil {
+			return err
 		}
 		env.ExtendTo(now.Add(request.TTL.Duration()))
 		return nil
@@ -148,6 +144,20 @@ func (h environmentHandlers) extend(ctx context.Context, cmd command, request co
 		return work == model.NoWork || work == model.WorkSave
 	})
 	return contract.EnvironmentReply{Environment: env.View()}, nil
+}
+
+// checkExtension refuses an extension past the maximum lifetime.
+func checkExtension(env model.Environment, ttl contract.Millis, now time.Time) error {
+	limit := model.ScheduleOf(env).ExpiryLimit()
+	longest, why := limit.Sub(now), "the environment's maximum lifetime ends at "+limit.Format(time.RFC3339)
+	if env.ExpiresAt.IsZero() {
+		longest, why = env.Keeping.MaxLifetime.Duration(), "the environment never expires, and is kept awake for at most that long at a time"
+	}
+	if ttl.Duration() <= longest {
+		return nil
+	}
+	return contract.Errorf(contract.InvalidArgument, "ttlMs must be at most %d: %s", max(0, longest.Milliseconds()), why).
+		WithField("ttlMs").WithEnvironment(env.ID)
 }
 
 func (h environmentHandlers) destroy(ctx context.Context, cmd command, request contract.DestroyRequest) (contract.EnvironmentReply, error) {

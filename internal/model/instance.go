@@ -11,7 +11,7 @@ import (
 // Instance is one stretch in which an environment has a sandbox that runs. Each create and each wake begins a new one.
 // A stopped environment keeps its last instance for as long as that has a sandbox in which it can wake.
 type Instance struct {
-	// Generation counts the instances of a record from 1.
+	// Generation rises with each instance of a record, from 1.
 	Generation int `json:"number"`
 	// Origin, if set, is the earlier generation for which the sandbox was created.
 	Origin int `json:"origin,omitzero"`

@@ -28,7 +28,7 @@ var (
 // kept returns a running environment that has no expiry, stops after an idle hour, and has its first snapshot.
 func kept(t *testing.T, can Abilities, changes ...change) Environment {
 	t.Helper()
-	env := Environment{Tenant: "dev", ID: NewEnvironmentID("dev", "key"), Provider: "p"}
+	env := Environment{Tenant: "dev", ID: NewEnvironmentID("dev", "key"), Provider: "p", CreatedAt: t0}
 	env.Keeping = &Keeping{Idle: contract.ToMillis(hour), Snapshots: true}
 	env.Input.Secrets.Values = map[string]string{"KEY": secret}
 	testkit.Must(t, env.BeginInstance(Lifetime{Max: 24 * hour, Can: can}, t0))
@@ -257,6 +257,7 @@ func (w *world) violation(before Environment) string {
 	_, leftBehind := after.Saved.Leftover(last)
 	saved := files == mixed || slices.Contains([]string{after.Saved.SnapshotID, after.Saved.WakeFrom}, strconv.Itoa(files))
 	restored := after.Restore.Done && !before.Restore.Done && after.Restore.Error == nil
+	began := after.Status() == contract.EnvironmentWaking && before.Status() != contract.EnvironmentWaking
 	switch {
 	case after.Status().Gone():
 		return "it has ended, although it has a snapshot and nobody destroyed it"
@@ -268,8 +269,8 @@ func (w *world) violation(before Environment) string {
 		return "a restore has succeeded, and the files are not the snapshot's"
 	case restored && after.Restore.Undo == "":
 		return "a restore has succeeded that cannot be undone"
-	case after.Ready() && before.Status() == contract.EnvironmentWaking && after.Instance.Generation == 1:
-		return "it woke in the generation in which it had run before"
+	case began && after.Instance.Generation == before.Instance.Generation:
+		return "it wakes in the generation that it had before"
 	case after.Instance.Generation < before.Instance.Generation:
 		return "the generation fell"
 	case after.InputForWake().Secrets.Values["KEY"] != secret || after.Input.Secrets.Values != nil:

@@ -19,16 +19,23 @@ func WakeOf(env *Environment) Waking { return Waking{env} }
 // If that sandbox's host is away, the wake may leave it, provided that this loses nothing or the host has been given up.
 func (w Waking) Begin(hostAway bool, now time.Time) error {
 	e, last := w.env, w.env.Instance
-	e.Instance = Instance{Generation: last.Generation + 1}
+	generation := w.nextGeneration(now)
+	e.Instance = Instance{Generation: generation}
 	if last.SandboxID != "" {
 		e.Instance = Instance{
-			Generation: last.Generation + 1, Origin: last.CreatedIn(), Host: last.Host, SandboxID: last.SandboxID, Sent: true,
+			Generation: generation, Origin: last.CreatedIn(), Host: last.Host, SandboxID: last.SandboxID, Sent: true,
 			Inspectable: last.Inspectable, Can: last.Can, Unclean: last.Unclean, HostLost: last.HostLost && hostAway,
 			Adrift: hostAway && e.Saved.SnapshotID != "" && (last.HostLost || !e.Saved.Owed()),
 		}
 	}
 	e.Failures = FailureStreak{}
 	return e.History.advance(contract.EnvironmentWaking, nil, now)
+}
+
+// nextGeneration is at least the environment's age in seconds. A record that has been restored from a backup thus
+// overtakes a sandbox that was woken after that backup, and would refuse a lower generation.
+func (w Waking) nextGeneration(now time.Time) int {
+	return max(w.env.Instance.Generation+1, int(now.Sub(w.env.CreatedAt)/time.Second))
 }
 
 // Again begins another instance, because the one that was being woken died before anybody could use it.

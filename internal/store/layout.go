@@ -3,7 +3,11 @@ package store
 import (
 	"context"
 	"errors"
+	"time"
 
+	"github.com/nats-io/nats.go"
+
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/kv"
 )
@@ -18,9 +22,9 @@ type layout struct {
 
 const (
 	layoutKey = "layout"
-	// The first release has version 1. In this one a log's offset can be sealed, an environment that has been ready can be
-	// unknown, and a queued turn names no sandbox. An earlier worker would misread these, and could delete a sandbox in use.
-	layoutVersion = 3
+	// The first release has version 1. In this one an environment can be stopped or have no expiry, a log's offset can be sealed,
+	// and a queued turn names no sandbox. An earlier role would misread these, and would delete sandboxes that are in use.
+	layoutVersion = 4
 )
 
 func openLayout(ctx context.Context, registry *kv.Bucket, config Config) (layout, error) {
@@ -33,8 +37,8 @@ func openLayout(ctx context.Context, registry *kv.Bucket, config Config) (layout
 }
 
 // Upgrade keeps programs of earlier releases from opening the store. Every role calls it before it writes any record.
-// It returns contract.Unavailable for as long as a worker of an earlier release is alive. It cannot see earlier
-// coordinators and bridges that are still running, because they have no presence. The operator must stop those.
+// It returns contract.Unavailable for as long as a worker or a coordinator of an earlier release is alive.
+// It cannot see an earlier bridge, which changes no environment. The operator must stop those.
 func (s *Store) Upgrade(ctx context.Context) error {
 	if err := s.Workers.requireLayout(ctx, layoutVersion); err != nil {
 		return err
@@ -51,10 +55,26 @@ func (s *Store) Upgrade(ctx context.Context) error {
 		if stored.Version >= layoutVersion {
 			return nil
 		}
+		if err := s.requireNoCoordinator(ctx); err != nil {
+			return err
+		}
 		stored.Version = layoutVersion
 		_, err = s.registry.Swap(ctx, layoutKey, jsonx.MustMarshal(stored), entry.Revision, 0)
 		if !errors.Is(err, kv.ErrConflict) {
 			return err
 		}
 	}
+}
+
+// requireNoCoordinator asks for the service that every coordinator offers. One of this release offers it only after the upgrade,
+// so any that listens before is of an earlier one, even if it is too busy to answer.
+func (s *Store) requireNoCoordinator(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	_, err := s.JetStream.Conn().RequestWithContext(ctx, "$SRV.PING.agentmesh", nil)
+	if errors.Is(err, nats.ErrNoResponders) {
+		return nil
+	}
+	return contract.Errorf(contract.Unavailable,
+		"a coordinator of an earlier release is running, which cannot serve beside this one; stop every role of that release")
 }

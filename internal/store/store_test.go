@@ -9,6 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/micro"
+
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -149,6 +151,11 @@ func TestUpgradeWaitsForWorkersOfAnEarlierRelease(t *testing.T) {
 	testkit.Contains(t, "the refusal", testkit.Refused(t, db.Upgrade(ctx), contract.Unavailable).Message, "worker old")
 	testkit.Equal(t, "the layout meanwhile", layout(), firstLayout)
 	testkit.Must(t, db.Workers.Remove(ctx, "old"))
-	testkit.Must(t, db.Upgrade(ctx))
-	testkit.Equal(t, "the layout", layout(), `{"version":3,"replicas":1,"logShards":1}`)
+
+	coordinator, err := micro.AddService(db.JetStream.Conn(), micro.Config{Name: "agentmesh", Version: "1.0.0"})
+	testkit.Must(t, err)
+	testkit.Contains(t, "the refusal", testkit.Refused(t, db.Upgrade(ctx), contract.Unavailable).Message, "a coordinator")
+	testkit.Must(t, coordinator.Stop())
+	testkit.Eventually(t, "it is upgraded", func() bool { return db.Upgrade(ctx) == nil })
+	testkit.Equal(t, "the layout", layout(), `{"version":4,"replicas":1,"logShards":1}`)
 }

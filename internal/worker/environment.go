@@ -295,9 +295,6 @@ func (j *environmentJob) reportLoss(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if state == providers.Running {
-		return errStillRuns
-	}
 	err = j.update(ctx, func(env *model.Environment) error {
 		if env.Status() == contract.EnvironmentStopping {
 			return model.LossOf(env).Sandbox(state, store.Now())

@@ -112,14 +112,16 @@ func (s *sandboxes) state(ctx context.Context, sandboxID string) (providers.Stat
 	return state, err
 }
 
-var errStillRuns = errors.New("a call found no sandbox, but the provider says that it runs")
-
-// fate says what has become of a sandbox for which a call has returned providers.ErrNotFound.
+// fate says what has become of a sandbox for which a call has returned providers.ErrNotFound. If the sandbox runs all the same,
+// it does so for another instance, and counts as stopped for this one.
 func (s *sandboxes) fate(ctx context.Context, sandboxID string) (providers.State, error) {
 	if !s.descriptor.Capabilities.Stops() {
 		return providers.Absent, nil
 	}
 	state, err := s.state(ctx, sandboxID)
+	if state == providers.Running {
+		state = providers.Stopped
+	}
 	return state, providerError("ask for the sandbox's state", err)
 }
 

@@ -169,16 +169,10 @@ func (j *turnJob) lostSandboxOutcome(ctx context.Context) (contract.Result, erro
 		return contract.Result{}, err
 	}
 	env, err := j.steps.Environments.ReportSandbox(ctx, turn.Tenant, turn.Ref.EnvironmentID, turn.Binding, state)
-	switch {
-	case err != nil:
-		return model.Interrupted(), store.IgnoreMissing(err)
-	case env.Status().Gone():
+	if err == nil && env.Status().Gone() {
 		return model.StopFor(env.Reason).Result(), nil
-	case env.Ready() && turn.IsTo(env.Instance):
-		return contract.Result{}, errStillRuns
-	default:
-		return model.Interrupted(), nil
 	}
+	return model.Interrupted(), store.IgnoreMissing(err)
 }
 
 // stoppedOutcome is for a turn whose process was killed or is unknown to its sandbox. If nobody asked for that, it was interrupted.

@@ -91,7 +91,6 @@ func TestStoppingAndWaking(t *testing.T) {
 		contents, errs := race(50, func(int) ([]byte, error) { return m.ReadFile(ctx, id, "file") })
 		testkit.Must(t, errors.Join(errs...))
 		testkit.Equal(t, "the file", string(contents[49]), "kept\n")
-		testkit.Equal(t, "the generation", storetest.Environment(t, db, id).Value.Instance.Generation, 2)
 		_, err = m.Destroy(ctx, id)
 		testkit.Must(t, err)
 		testkit.Equal(t, "statuses", strings.Join(m.Statuses(t, id, "destroyed"), " "),
@@ -140,6 +139,24 @@ func TestStoppingAndWaking(t *testing.T) {
 		testkit.Must(t, supervisor.Sandbox(sandboxOf(t, db, m.Dir, id)).Remove(testkit.Context(t)))
 		_, err := m.ReadFile(testkit.Context(t), id, "file")
 		testkit.Refused(t, err, contract.Gone)
+	})
+
+	t.Run("a record from a backup takes up a sandbox that has woken since", func(t *testing.T) {
+		t.Parallel()
+		id := m.NewThrowaway(t)
+		backup := storetest.Environment(t, db, id).Value
+		for range 3 {
+			mustStop(t, m, id)
+			m.Shell(t, id, "echo since >file")
+		}
+		storetest.Change(t, db, id, func(env *model.Environment) error {
+			*env = backup
+			env.CreatedAt = env.CreatedAt.Add(-time.Hour) // Restoring a backup takes a while.
+			return nil
+		})
+		_, result := m.Finish(t, m.Start(t, id, prompt("true")))
+		testkit.Equal(t, "the turn that finds that out", result.Reason, contract.ReasonInterrupted)
+		testkit.Equal(t, "the file", m.Shell(t, id, "cat file"), "since\n")
 	})
 
 	t.Run("a wake reads stored secrets again", func(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
-	"github.com/agentmesh/agentmesh/internal/testutil/storetest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -98,8 +97,8 @@ func TestSandboxThatDiedIdleIsWokenByAReplay(t *testing.T) {
 	m.StartWorker(t, m.Provider)
 	replay, err := m.SendCreate(t, keyed(t, ""))
 	testkit.Must(t, err)
-	env := storetest.Environment(t, m.Store(t), replay.Environment.ID).Value
-	testkit.Equal(t, "status, generation and sandboxes", fmt.Sprint(env.Status(), " ", env.Instance.Generation, m.Sandboxes(t)), "running 2 1")
+	testkit.Equal(t, "status, wakes and sandboxes",
+		fmt.Sprint(replay.Environment.Status, " ", m.Provider.Calls(meshtest.BeforeWake), m.Sandboxes(t)), "running 1 1")
 }
 
 func TestSuccessorReleasesTheSpoolOfAnEndedTurn(t *testing.T) {
