@@ -7,13 +7,11 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// A provider that claims branching is an [Archiver] or a [Snapshotter]. The mesh adds keys, look-ups and clean-up.
+// A provider that claims branching is a [Volume] or a [Snapshotter]. The mesh adds keys, look-ups and clean-up.
 
-// Archiver is a provider whose checkpoints the mesh keeps in its object store, so that a fork can start on any host.
-type Archiver interface {
-	// Archive returns a sandbox's files as a stream. An error in reading it is classed like any other.
-	Archive(ctx context.Context, sandboxID string) (io.ReadCloser, error)
-	// Restore puts them into a new sandbox, and nowhere else. Once it has succeeded, another call has no effect.
+// Restorer is a provider whose checkpoints of stored format 1 are archives in the mesh's object store. No new ones are made.
+type Restorer interface {
+	// Restore puts an archive's files into a new sandbox, and nowhere else. Once it has succeeded, another call has no effect.
 	Restore(ctx context.Context, sandboxID string, archive io.Reader) error
 }
 

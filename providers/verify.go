@@ -37,8 +37,8 @@ func Verify(p Provider) error {
 	require(!d.Gateway || is[Gateway](p), "Gateway needs its interface")
 	require(c.Workspace.Upload == c.Workspace.Download && (!c.Workspace.Upload || is[Transferrer](p)),
 		"workspace.upload and download are claimed together, and need Transferrer")
-	require(c.Branching.Checkpoint == c.Branching.Fork && (!c.Branching.Fork || c.HasSnapshots() || is[Archiver](p) || is[Snapshotter](p)),
-		"branching.checkpoint and fork are claimed together, and need lifecycle.snapshots, Archiver or Snapshotter")
+	require(c.Branching.Checkpoint == c.Branching.Fork && (!c.Branching.Fork || c.HasSnapshots() || is[Snapshotter](p)),
+		"branching.checkpoint and fork are claimed together, and need lifecycle.snapshots or Snapshotter")
 	require(c.Confidential == c.Branching.Confidential && (!c.Confidential || is[Attester](p)),
 		"confidential and branching.confidential are claimed together, and need Attester")
 	require(!c.Stops() || is[Stopper](p), "lifecycle.stop needs Stopper")

@@ -1,23 +1,18 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io"
 	"time"
 
-	"github.com/klauspost/compress/zstd"
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
-	"github.com/agentmesh/agentmesh/internal/sandbox/archive"
 	"github.com/agentmesh/agentmesh/internal/snapshot"
 	"github.com/agentmesh/agentmesh/internal/store"
-	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -91,14 +86,7 @@ func (j *checkpointJob) capture(ctx context.Context) error {
 	if err != nil && !errors.Is(err, errUnwanted) {
 		return j.fail(ctx, err)
 	}
-	if err := j.update(ctx, func(c *model.Checkpoint) error { return c.MarkReady(content, store.Now()) }); err != nil {
-		return err
-	}
-	if object := j.record.Content.Object; object.Owner != "" {
-		// This removes the chunks that earlier workers wrote. If it fails, they are removed with the checkpoint.
-		_ = j.db.Archives.Keep(ctx, object)
-	}
-	return nil
+	return j.update(ctx, func(c *model.Checkpoint) error { return c.MarkReady(content, store.Now()) })
 }
 
 // fail records a failure that another try would only repeat. It returns any other error, so that the job is tried again.
@@ -161,21 +149,20 @@ func (j *checkpointJob) takeSandbox(ctx context.Context) (content model.Content,
 	if err := j.sandboxes.scrub(ctx, j.record.AtProvider()); err != nil {
 		return content, err
 	}
-	hasSnapshots := j.sandboxes.descriptor.Capabilities.HasSnapshots()
-	if hasSnapshots {
+	if j.sandboxes.descriptor.Capabilities.HasSnapshots() {
 		if content, err = j.takeFiles(ctx); err != nil {
 			return content, err
 		}
 	}
+	snapshotter, ok := j.sandboxes.provider.(providers.Snapshotter)
+	if !ok {
+		return content, nil
+	}
 	err = j.sandboxes.call(ctx, "checkpoint", contract.MaxTransferTime, func(ctx context.Context) (err error) {
-		if snapshotter, ok := j.sandboxes.provider.(providers.Snapshotter); ok {
-			// Cancelling the call would not stop the provider, and its snapshot could then appear after it was deleted.
-			ctx, cancel := wait.Outlive(ctx, providerTimeout)
-			defer cancel()
-			content.ProviderSnapshot, err = snapshotter.Snapshot(ctx, j.record.SandboxID, j.snapshotName())
-		} else if !hasSnapshots {
-			content.Object, err = j.archive(ctx)
-		}
+		// Cancelling the call would not stop the provider, and its snapshot could then appear after it was deleted.
+		ctx, cancel := wait.Outlive(ctx, providerTimeout)
+		defer cancel()
+		content.ProviderSnapshot, err = snapshotter.Snapshot(ctx, j.record.SandboxID, j.snapshotName())
 		return err
 	})
 	return content, err
@@ -215,34 +202,6 @@ func (j *checkpointJob) name(ctx context.Context, snapshotID string) (model.Cont
 
 func (j *checkpointJob) snapshotName() string {
 	return "agentmesh-" + j.db.Keyring.Digest("snapshot", j.record.Owner())
-}
-
-// archive stores the sandbox's files, compressed.
-func (j *checkpointJob) archive(ctx context.Context) (model.Object, error) {
-	files, err := j.sandboxes.provider.(providers.Archiver).Archive(ctx, j.record.SandboxID)
-	if err != nil {
-		return model.Object{}, err
-	}
-	compressed := archive.Pipe(func(w io.Writer) error {
-		encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithEncoderConcurrency(1))
-		if err != nil {
-			return err
-		}
-		if _, err := io.Copy(encoder, files); err != nil {
-			return err
-		}
-		return encoder.Close()
-	})
-	defer compressed.Close()
-	defer files.Close() // This runs first, because closing the pipe waits until it has stopped reading the files.
-	limit := min(contract.MaxTransferBytes, cmp.Or(j.record.Budget, contract.MaxTransferBytes))
-	object, err := j.db.Archives.Put(ctx, j.record.Owner(), compressed, limit)
-	if errors.Is(err, objects.ErrTooLarge) {
-		return object, contract.Errorf(contract.TooLarge,
-			"compressed, the workspace and the home are larger than the %d bytes that there is room for; delete what forks do not need",
-			limit)
-	}
-	return object, err
 }
 
 // remove deletes whatever the attempt has made, and records that.

@@ -66,7 +66,7 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 			return err
 		}
 		defer content.Close()
-		return c.sandboxes.provider.(providers.Archiver).Restore(ctx, sandboxID, content)
+		return c.sandboxes.provider.(providers.Restorer).Restore(ctx, sandboxID, content)
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// files is the part of a [Provider] that reads, writes, transfers and archives a sandbox's files.
+// files is the part of a [Provider] that reads, writes and transfers a sandbox's files.
 type files struct{ sandboxes layout }
 
 // ReadFile implements [providers.FileSystem].
@@ -30,13 +30,8 @@ func (f files) DownloadFile(ctx context.Context, id, path string) (contract.File
 	return f.sandboxes.client(id).DownloadFile(ctx, path)
 }
 
-// Archive implements [providers.Archiver], with the workspace and the home. They are packed and
-// unpacked inside the sandbox, so neither step can reach anything that the sandbox's commands cannot.
-func (f files) Archive(ctx context.Context, id string) (io.ReadCloser, error) {
-	return f.sandboxes.client(id).Archive(ctx)
-}
-
-// Restore implements [providers.Archiver].
+// Restore implements [providers.Restorer]. The archive is unpacked inside the sandbox,
+// so it can reach nothing that the sandbox's commands cannot.
 func (f files) Restore(ctx context.Context, id string, archive io.Reader) error {
 	return f.sandboxes.client(id).Restore(ctx, archive)
 }

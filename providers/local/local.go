@@ -99,7 +99,7 @@ var _ interface {
 	providers.ProcessInput
 	providers.Gateway
 	providers.Transferrer
-	providers.Archiver
+	providers.Restorer
 	providers.ImageLoader
 	providers.ExactRunner
 	providers.Terminals

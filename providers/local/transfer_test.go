@@ -26,16 +26,6 @@ func mustPrint(t *testing.T, b box, script string) string {
 	return reply.Stdout
 }
 
-func checkpointOf(t *testing.T, b box) []byte {
-	t.Helper()
-	content, err := b.Archive(testkit.Context(t), b.id)
-	testkit.Must(t, err)
-	defer content.Close()
-	whole, err := io.ReadAll(content)
-	testkit.Must(t, err)
-	return whole
-}
-
 func TestUnpackWhoseWorkerDiesKeepsTheOldFile(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
@@ -56,27 +46,6 @@ func TestUnpackWhoseWorkerDiesKeepsTheOldFile(t *testing.T) {
 	})
 }
 
-func TestCheckpointKeepsWhatItsOwnerCannotRead(t *testing.T) {
-	t.Parallel()
-	onBoth(t, func(t *testing.T, source box) {
-		mustPrint(t, source, `mkdir -p d/inner listed sticky; echo kept > d/inner/f
-			ln d/inner/f hard; ln -s f d/inner/link; echo too > listed/g
-			dd if=/dev/null of=sparse bs=1048576 seek=20 2>/dev/null; echo end >> sparse
-			chmod 000 d/inner/f d/inner d; chmod 400 listed; chmod 1777 sticky`)
-		const modes = "ls -ld d hard listed sticky | cut -c-10"
-		const want = "d---------\n----------\ndr--------\ndrwxrwxrwt\n"
-		content := checkpointOf(t, source)
-		testkit.Equal(t, "the source's modes", mustPrint(t, source, modes), want)
-
-		fork := create(t, source.Provider, source.dir, spec())
-		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, bytes.NewReader(content)))
-		testkit.Equal(t, "the fork's modes", mustPrint(t, fork, modes), want)
-		const read = "chmod 700 d listed; ls -ld d/inner | cut -c-10; chmod 700 d/inner hard; cat d/inner/link listed/g; tail -c 4 sparse"
-		testkit.Equal(t, "the fork's files", mustPrint(t, fork, read), "d---------\nkept\ntoo\nend\n")
-		mustPrint(t, fork, `kb=$(du -k sparse | cut -f1); [ $kb -lt 1024 ] || { echo "the holes take $kb KB" >&2; exit 1; }`)
-	})
-}
-
 func TestWriteReplacesAFileWhole(t *testing.T) {
 	t.Parallel()
 	onBoth(t, func(t *testing.T, b box) {
@@ -90,16 +59,23 @@ func TestWriteReplacesAFileWhole(t *testing.T) {
 	})
 }
 
-func TestForkKeepsALinkedConfigurationAndLinksBetweenFolders(t *testing.T) {
+func TestForkOfTheFirstReleasesCheckpointKeepsALinkedConfigurationAndModes(t *testing.T) {
 	t.Parallel()
-	onBoth(t, func(t *testing.T, source box) {
-		// Only on host are the workspace and the home on one mount, which a hard link needs.
-		mustPrint(t, source, `mkdir -p ~/dot/git; rm -r ~/.config/git; ln -s ../dot/git ~/.config/git
-			echo work > x; echo home > ~/x; ln x ~/y 2>/dev/null || cp x ~/y`)
-		fork := create(t, source.Provider, source.dir, spec())
-		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, bytes.NewReader(checkpointOf(t, source))))
-		got := mustPrint(t, fork, "readlink ~/.config/git; ls ~/dot/git; cat x ~/x ~/y")
-		testkit.Equal(t, "the fork", got, "../dot/git\nwork\nhome\nwork\n")
+	onBoth(t, func(t *testing.T, fork box) {
+		var content bytes.Buffer
+		out := tar.NewWriter(&content)
+		for _, header := range []tar.Header{
+			{Name: "workspace/d/", Typeflag: tar.TypeDir}, {Name: "workspace/d/f"},
+			{Name: "workspace/sticky/", Typeflag: tar.TypeDir, Mode: 0o1777},
+			{Name: "home/.config/git", Typeflag: tar.TypeSymlink, Linkname: "../dot/git"},
+			{Name: "home/dot/git/", Typeflag: tar.TypeDir, Mode: 0o755},
+		} {
+			testkit.Must(t, out.WriteHeader(&header))
+		}
+		testkit.Must(t, out.Close())
+		testkit.Must(t, fork.Restore(testkit.Context(t), fork.id, &content))
+		got := mustPrint(t, fork, "readlink ~/.config/git; ls ~/dot/git; ls -ld d sticky | cut -c-10; chmod 700 d; ls -l d/f | cut -c-10")
+		testkit.Equal(t, "the fork", got, "../dot/git\nd---------\ndrwxrwxrwt\n----------\n")
 	})
 }
 

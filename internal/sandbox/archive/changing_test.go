@@ -31,6 +31,13 @@ func (m *changingWriter) Write(data []byte) (int, error) {
 	return m.archive.Write(data)
 }
 
+func pack(t *testing.T, out io.Writer, dir string) error {
+	folder, err := os.OpenRoot(dir)
+	testkit.Must(t, err)
+	defer folder.Close()
+	return archive.Pack(out, folder)
+}
+
 // survey returns the size of each file, and fails unless it holds only the letter x.
 func survey(t *testing.T, folder *os.Root) map[string]int {
 	sizes := map[string]int{}
@@ -46,17 +53,15 @@ func survey(t *testing.T, folder *os.Root) map[string]int {
 	return sizes
 }
 
-func TestInsistentPackerTakesFilesThatChange(t *testing.T) {
+func TestPackTakesFilesThatChange(t *testing.T) {
 	const size = 1 << 20
 	fill := func(name string, n int) error { return os.WriteFile(name, bytes.Repeat([]byte("x"), n), 0o600) }
 	for name, c := range map[string]struct {
 		change func(a, b string) error
 		want   map[string]int
 	}{
-		"shrinks a little": {func(a, _ string) error { return os.Truncate(a, size-1) }, map[string]int{"a": size - 1, "b": 1}},
-		"is emptied":       {func(a, _ string) error { return os.Truncate(a, 0) }, map[string]int{"a": 0, "b": 1}},
-		"grows":            {func(a, _ string) error { return fill(a, 2*size) }, map[string]int{"a": size, "b": 1}},
-		"vanishes":         {func(_, b string) error { return os.Remove(b) }, map[string]int{"a": size}},
+		"grows":    {func(a, _ string) error { return fill(a, 2*size) }, map[string]int{"a": size, "b": 1}},
+		"vanishes": {func(_, b string) error { return os.Remove(b) }, map[string]int{"a": size}},
 		"becomes a pipe": {func(_, b string) error {
 			testkit.Must(t, os.Remove(b))
 			return syscall.Mkfifo(b, 0o600)
@@ -68,10 +73,7 @@ func TestInsistentPackerTakesFilesThatChange(t *testing.T) {
 			testkit.Must(t, fill(a, size))
 			testkit.Must(t, fill(b, 1))
 			out := &changingWriter{change: func() { testkit.Must(t, c.change(a, b)) }}
-			packer := archive.NewPacker(out)
-			packer.Insist = true
-			testkit.Must(t, packer.AddPath(dir, ""))
-			testkit.Must(t, packer.Close())
+			testkit.Must(t, pack(t, out, dir))
 			folder, err := unpack(t, out.archive.Bytes(), archive.Options{})
 			testkit.Must(t, err)
 			testkit.Equal(t, "files", survey(t, folder), c.want)
@@ -79,12 +81,12 @@ func TestInsistentPackerTakesFilesThatChange(t *testing.T) {
 	}
 }
 
-func TestPlainPackerRefusesAFileThatShrinks(t *testing.T) {
+func TestPackRefusesAFileThatShrinks(t *testing.T) {
 	dir := t.TempDir()
 	file := filepath.Join(dir, "a")
 	testkit.Must(t, os.WriteFile(file, make([]byte, 1<<20), 0o600))
 	out := &changingWriter{change: func() { testkit.Must(t, os.Truncate(file, 0)) }}
-	testkit.Refused(t, archive.NewPacker(out).AddPath(dir, ""), contract.FailedPrecondition)
+	testkit.Refused(t, pack(t, out, dir), contract.FailedPrecondition)
 }
 
 func TestArchiveCutAnywhereLeavesWholeFiles(t *testing.T) {

@@ -20,36 +20,27 @@ const maxReadAttempts = 4
 // errReplaced says that a name has come to stand for another kind of entry since it was examined.
 var errReplaced = errors.New("the entry was replaced")
 
-// Packer writes folders to an archive, which Close completes. It leaves out what vanishes meanwhile, and
-// sockets, pipes and devices, which hold no data. A file that grows is packed at the size that it had first.
-type Packer struct {
-	// Insist packs what is otherwise refused: an entry whose mode denies its owner access, and a file that shrinks.
-	Insist bool
-	// SkipShared leaves out each folder that is a read-only mount, as the host's folders are in a sandbox.
-	SkipShared bool
-
+// packer writes a folder to an archive.
+type packer struct {
 	out *tar.Writer
 	// links has the first name of each file that has several.
-	links map[fileID]string
-	// buffer holds one small file.
+	links  map[fileID]string
 	buffer []byte
 }
 
-// NewPacker returns a packer that writes to w.
-func NewPacker(w io.Writer) *Packer {
-	return &Packer{out: tar.NewWriter(w), links: map[fileID]string{}}
-}
-
-// Close ends the archive.
-func (p *Packer) Close() error { return p.out.Close() }
-
-// Pack writes a whole archive of what is in a folder.
+// Pack writes a whole archive of what is in a folder. It leaves out what vanishes meanwhile, and sockets, pipes and devices,
+// which hold no data. A file that grows is packed at the size that it had first, and one that shrinks is refused.
 func Pack(w io.Writer, folder *os.Root) error {
-	p := NewPacker(w)
-	if err := p.Add(folder, ""); err != nil {
+	p := &packer{out: tar.NewWriter(w), links: map[fileID]string{}, buffer: make([]byte, 256<<10)}
+	dir, err := folder.Open(".")
+	if err != nil {
+		return refuse("", err)
+	}
+	defer dir.Close()
+	if err := p.addEntries(folder, dir, ""); err != nil {
 		return err
 	}
-	return p.Close()
+	return p.out.Close()
 }
 
 // Top writes the start of an archive: the entry ".", which has the mode and time of the folder itself.
@@ -62,29 +53,9 @@ func Top(w io.Writer, mode fs.FileMode, modified time.Time) error {
 	return out.Flush()
 }
 
-// Add writes what is in a folder under a prefix.
-func (p *Packer) Add(folder *os.Root, prefix string) error {
-	dir, err := p.openDir(func() (*os.Root, error) { return folder.OpenRoot(".") }, folder, ".")
-	if err != nil {
-		return refuse(prefix, err)
-	}
-	defer dir.close()
-	return p.addEntries(dir, prefix)
-}
-
-// AddPath is Add for a folder that is not open, and that its own mode may keep from being opened.
-func (p *Packer) AddPath(name, prefix string) error {
-	clear(p.links) // The folders may be unpacked on different mounts, which no hard link can cross.
-	dir, err := p.openDir(func() (*os.Root, error) { return os.OpenRoot(name) }, hostPaths{}, name)
-	if err != nil {
-		return refuse(prefix, err)
-	}
-	defer dir.close()
-	return p.addEntries(dir, prefix)
-}
-
-func (p *Packer) addEntries(dir *sourceDir, prefix string) error {
-	names, err := dir.file.Readdirnames(-1)
+// addEntries takes one folder twice: as a root, and open for listing.
+func (p *packer) addEntries(dir *os.Root, listing *os.File, prefix string) error {
+	names, err := listing.Readdirnames(-1)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return refuse(prefix, err)
 	}
@@ -106,8 +77,8 @@ func (p *Packer) addEntries(dir *sourceDir, prefix string) error {
 	return nil
 }
 
-func (p *Packer) addEntry(dir *sourceDir, name, as string) error {
-	info, err := dir.lstat(name)
+func (p *packer) addEntry(dir *os.Root, name, as string) error {
+	info, err := dir.Lstat(name)
 	if err != nil {
 		return err
 	}
@@ -123,38 +94,32 @@ func (p *Packer) addEntry(dir *sourceDir, name, as string) error {
 		return errReplaced // The folder or link has become another kind of entry.
 	}
 	if OfFileSystem(err) {
-		if now, statErr := dir.lstat(name); statErr != nil || now.Mode() != info.Mode() || !os.SameFile(info, now) {
+		if now, statErr := dir.Lstat(name); statErr != nil || now.Mode() != info.Mode() || !os.SameFile(info, now) {
 			return errReplaced
 		}
 	}
 	return err
 }
 
-func (p *Packer) addDir(parent *sourceDir, name string, header *tar.Header) error {
-	var dir *sourceDir
-	err := parent.search(func() (err error) {
-		// The dot keeps a named pipe from being opened.
-		dir, err = p.openDirLocked(func() (*os.Root, error) { return parent.root.OpenRoot(name + "/.") }, parent.root, name)
-		return err
-	})
-	if dir != nil {
-		defer dir.close()
-	}
-	if err != nil || (p.SkipShared && isReadOnlyMount(dir.file)) {
+func (p *packer) addDir(parent *os.Root, name string, header *tar.Header) error {
+	dir, err := parent.OpenRoot(name + "/.") // The dot keeps a named pipe from being opened.
+	if err != nil {
 		return err
 	}
+	defer dir.Close()
+	listing, err := dir.Open(".")
+	if err != nil {
+		return err
+	}
+	defer listing.Close()
 	if err := p.out.WriteHeader(header); err != nil {
 		return err
 	}
-	return p.addEntries(dir, header.Name)
+	return p.addEntries(dir, listing, header.Name)
 }
 
-func (p *Packer) addSymlink(dir *sourceDir, name string, header *tar.Header) error {
-	err := dir.search(func() (err error) {
-		header.Linkname, err = dir.root.Readlink(name)
-		return err
-	})
-	if err != nil {
+func (p *packer) addSymlink(dir *os.Root, name string, header *tar.Header) (err error) {
+	if header.Linkname, err = dir.Readlink(name); err != nil {
 		return err
 	}
 	return p.out.WriteHeader(header)

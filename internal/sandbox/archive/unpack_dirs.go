@@ -91,7 +91,7 @@ func (u *unpacker) deepestFirst() []location {
 	return slices.SortedFunc(maps.Keys(u.dirs), func(a, b location) int { return cmp.Compare(length(b), length(a)) })
 }
 
-// finishDirs gives the folders their modeMu and times, which filling them would have undone, and syncs them.
+// finishDirs gives the folders their modes and times, which filling them would have undone, and syncs them.
 func (u *unpacker) finishDirs() error {
 	var syncs errgroup.Group
 	syncs.SetLimit(concurrentSyncs)

@@ -13,7 +13,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
 )
 
-// checkpoints serves [providers.Archiver].
+// checkpoints serves [providers.Restorer]. An archive is a tar whose entries are under "workspace/" and "home/".
 type checkpoints struct {
 	workspace, home string
 	homeFiles       map[string]string
@@ -23,21 +23,6 @@ type checkpoints struct {
 	// restored makes every restore after the first successful one do nothing,
 	// so that a worker which resumes late cannot overwrite what the fork has done since.
 	restored bool
-}
-
-// archive writes a checkpoint: a tar archive whose entries are under "workspace/" and "home/".
-func (c *checkpoints) archive(w http.ResponseWriter, _ *http.Request) error {
-	return stream(w, func(w io.Writer) error {
-		packer := archive.NewPacker(w)
-		packer.Insist, packer.SkipShared = true, true
-		if err := packer.AddPath(c.workspace, confine.WorkspaceDir); err != nil {
-			return err
-		}
-		if err := packer.AddPath(c.home, confine.HomeDir); err != nil {
-			return err
-		}
-		return packer.Close()
-	})
 }
 
 // restoreIdleTimeout is how long a restore waits for its next byte. A frozen worker would otherwise block the next one's restore.

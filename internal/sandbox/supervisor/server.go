@@ -47,7 +47,6 @@ func (s *server) routes() http.Handler {
 	terminals := &terminals{shells: shells}
 	terminals.routes(mux)
 	runs.routes(mux)
-	mux.handle("GET "+pathArchive, checkpoints.archive)
 	mux.handle("PUT "+pathArchive, draining(checkpoints.restore))
 	mux.handle("POST "+pathPause, pauses.serve)
 	mux.handle("POST "+pathExec, shells.exec)

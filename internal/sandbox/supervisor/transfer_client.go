@@ -29,16 +29,7 @@ func (c Client) DownloadFile(ctx context.Context, path string) (info contract.Fi
 	return info, streamed{c.socket.sandbox, response}, nil
 }
 
-// Archive is [providers.Archiver] for one sandbox.
-func (c Client) Archive(ctx context.Context) (io.ReadCloser, error) {
-	response, err := c.socket.send(ctx, http.MethodGet, pathArchive, nil) //nolint:bodyclose // The caller closes it.
-	if err != nil {
-		return nil, err
-	}
-	return streamed{c.socket.sandbox, response}, nil
-}
-
-// Restore is [providers.Archiver] for one sandbox.
+// Restore is [providers.Restorer] for one sandbox.
 func (c Client) Restore(ctx context.Context, archive io.Reader) error {
 	return c.push(ctx, pathArchive, archive)
 }
