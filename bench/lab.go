@@ -143,12 +143,15 @@ func cpuOf(pid int) time.Duration {
 	return time.Duration(spent.Nano())
 }
 
-var residentLine = regexp.MustCompile(`VmRSS:\s*(\d+)`)
-
 // resident returns a process's resident bytes, or 0 once it has ended.
-func (p *process) resident() float64 {
+func (p *process) resident() float64 { return p.memory("VmRSS") }
+
+// peakResident returns the most that resident has been.
+func (p *process) peakResident() float64 { return p.memory("VmHWM") }
+
+func (p *process) memory(field string) float64 {
 	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.cmd.Process.Pid))
-	match := residentLine.FindSubmatch(status)
+	match := regexp.MustCompile(field + `:\s*(\d+)`).FindSubmatch(status)
 	if match == nil {
 		return 0
 	}

@@ -17,12 +17,8 @@ func benchLocal(l *lab) error {
 		perRound         = 20
 	)
 	err := l.inTurn(func(l *lab) error {
-		m, err := l.startMesh(syncAlways)
+		m, err := l.startLocalMesh(syncAlways)
 		if err != nil {
-			return err
-		}
-		worker := m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(l.dir, "host"))
-		if _, err := m.startRole("adapter-worker", worker); err != nil {
 			return err
 		}
 		var made []string

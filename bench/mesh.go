@@ -16,7 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 )
 
-const token = "the-token-of-the-benchmarks"
+const token, deploymentKey = "the-token-of-the-benchmarks", "the deployment key of the benchmarks"
 
 // mesh is agentmesh's own programs, each in a process, and a tenant's client.
 type mesh struct {
@@ -53,7 +53,7 @@ func (m *mesh) program(name string, args ...string) *exec.Cmd {
 func (m *mesh) startRole(name string, cmd *exec.Cmd) (*process, error) {
 	admin := freeAddress()
 	cmd.Args = append(cmd.Args,
-		"--nats-url", m.server.url(natsconf.MeshUser), "--key", strings.Repeat("k", 32), "--admin-addr", admin)
+		"--nats-url", m.server.url(natsconf.MeshUser), "--key", deploymentKey, "--admin-addr", admin)
 	ready := func() bool { return fetch(m.ctx, http.MethodGet, "http://"+admin+"/readyz", nil, io.Discard) == nil }
 	p, err := m.start(name, cmd, ready)
 	if err == nil {
