@@ -147,6 +147,9 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	} else {
 		started.ServiceEnv[program.Variable("default-provider")] = cmp.Or(config.DefaultProvider, name)
 	}
+	if config.Blobs.URL != "" {
+		started.ServiceEnv[program.Variable("blob-url")] = config.Blobs.URL
+	}
 	config.Coordinator.Tenants, config.Coordinator.DefaultProvider = []string{Tenant}, cmp.Or(config.DefaultProvider, name)
 	config.Coordinator.Providers = []providers.Descriptor{provider.Describe()}
 	config.Bridge.Tokens, config.Bridge.CreateWait = []string{token}, config.Coordinator.CreateWait
