@@ -31,7 +31,7 @@ func (k *take) store(ctx context.Context, a attempt, found scan, runs []run) (ba
 	if err != nil {
 		return base{}, err
 	}
-	w := k.timeline.newWriter(ctx, a.ID)
+	w := newWriter(ctx, k.timeline, a.ID)
 	defer w.close()
 	w.budget = k.Budget
 	b := &build{writer: w, main: w.newLane(), files: k.files, older: older, looks: older.byLook(), entries: found.entries}

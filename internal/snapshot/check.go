@@ -20,7 +20,7 @@ func (t Timeline) Check(ctx context.Context) error {
 		return err
 	}
 	r.Attempts = nil
-	c := t.newChecker(seat)
+	c := newChecker(t.vault(), seat)
 	for _, at := range r.roots() {
 		err := c.check(ctx, at)
 		if err == nil {
@@ -30,7 +30,7 @@ func (t Timeline) Check(ctx context.Context) error {
 		if now, readErr := t.read(ctx); readErr != nil || slices.Contains(now.roots(), at) {
 			return err
 		}
-		c = t.newChecker(seat)
+		c = newChecker(t.vault(), seat)
 	}
 	return nil
 }
@@ -42,8 +42,7 @@ type checker struct {
 	seen  map[[2]ref]bool
 }
 
-func (t Timeline) newChecker(seat *seat) checker {
-	v := t.vault()
+func newChecker(v vault, seat *seat) checker {
 	v.cache = nil
 	return checker{vault: v, seat: seat, seen: map[[2]ref]bool{}}
 }

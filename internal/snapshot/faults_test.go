@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -272,4 +273,37 @@ func TestAnythingBetweenTwoWrites(t *testing.T) {
 		testkit.Equal(t, fmt.Sprint("blobs after round ", round), w.blobs.names(), nil)
 	}
 	w.mustBeEmptyAfterDeleting()
+}
+
+func TestAnOlderScanNeverBecomesTheLatest(t *testing.T) {
+	t.Parallel()
+	w, box := newWorld(t), newSandbox(t)
+	other := w.process().Of(tenant, "env")
+	w.take(other, box)
+	box.write("workspace/older", "1")
+	var newer contract.Snapshot
+	slow := w.watched(func(write func() error) error {
+		if newer.ID == "" {
+			box.write("workspace/newer", "2")
+			newer = w.take(other, box)
+		}
+		return write()
+	})
+	got := w.take(slow.Of(tenant, "env"), box)
+	testkit.Equal(t, "the snapshot", got, newer)
+}
+
+func TestARecoveryKeepsTheChunksThatItBuildsOn(t *testing.T) {
+	t.Parallel()
+	w, old := newWorld(t), newSandbox(t)
+	source, timeline := w.process().Of(tenant, "source"), w.process().Of(tenant, "env")
+	old.write("workspace/file", "only the base has this")
+	testkit.Must(t, errors.Join(timeline.Share(w.ctx, source, w.take(source, old).ID, false), source.Delete(w.ctx)))
+	old.write("workspace/unsaved", "")
+	_, err := timeline.Take(w.ctx, old.files(), Taking{Cause: contract.CauseRecovered, Confirm: func(ctx context.Context) error {
+		w.take(timeline, newSandbox(t))
+		_, err := timeline.Collect(ctx)
+		return err
+	}})
+	testkit.Must(t, errors.Join(err, timeline.Check(w.ctx)))
 }

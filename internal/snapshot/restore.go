@@ -208,7 +208,7 @@ func (r restore) remember(ctx context.Context, target *manifest, at ref, restore
 
 // restamp stores a manifest that has the leaves of another, and the stamps that their entries have now.
 func (r restore) restamp(ctx context.Context, attemptID string, m *manifest) (_ base, err error) {
-	w := r.timeline.newWriter(ctx, attemptID)
+	w := newWriter(ctx, r.timeline, attemptID)
 	defer w.close()
 	l, leaves := w.newLane(), slices.Clone(m.leaves)
 	var scratch []byte

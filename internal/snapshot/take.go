@@ -93,7 +93,7 @@ func (k *take) run(ctx context.Context) (kept, error) {
 		return result, err
 	}
 	k.reading = result.State.Root
-	return result, k.timeline.newChecker(k.seat).check(ctx, result.State.Root)
+	return result, newChecker(k.timeline.vault(), k.seat).check(ctx, result.State.Root)
 }
 
 func (k *take) snapshot(ctx context.Context) (kept, error) {

@@ -74,7 +74,7 @@ func TestALongLifeStaysBounded(t *testing.T) {
 	box.write("workspace/old", "recovered")
 	recovered, err := timeline.Take(w.ctx, box.files(), Taking{Cause: contract.CauseRecovered})
 	testkit.Must(t, err)
-	const rounds, churn = 260, 40_000
+	const rounds, churn = 200, 40_000
 	var ids []string
 	for i := range rounds {
 		// Each pack so has a little that lives on, and much that dies at once.

@@ -43,7 +43,7 @@ type writer struct {
 }
 
 // newWriter returns a writer that must be closed.
-func (t Timeline) newWriter(ctx context.Context, attemptID string) *writer {
+func newWriter(ctx context.Context, t Timeline, attemptID string) *writer {
 	w := &writer{
 		vault: t.vault(), origin: t.name, attempt: attemptID,
 		spare: make(chan []byte, parallelUploads), known: map[sum]ref{}, sizes: usage{},
