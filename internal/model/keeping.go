@@ -1,6 +1,7 @@
 package model
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -41,14 +42,14 @@ const SaveInterval = 5 * time.Minute
 
 // These bound the lists of [Saved], the first in entries and the second in bytes.
 const (
-	maxLeftBehind  = 32
-	maxSecretFiles = 4 << 10
+	maxLeftBehind = 32
+	maxKeptOut    = 4 << 10
 )
 
 // Leftover is an earlier sandbox that may have unsaved files. Those are saved before it is deleted.
 type Leftover struct {
-	SandboxID   string   `json:"sandboxId"`
-	SecretFiles []string `json:"secretFiles,omitzero"`
+	SandboxID string   `json:"sandboxId"`
+	KeptOut   []string `json:"keptOut,omitzero"`
 }
 
 // Saved is what the record knows of the environment's snapshots. The snapshots themselves are listed in its timeline.
@@ -65,8 +66,10 @@ type Saved struct {
 	// Failures paces the snapshots that the mesh goes on trying. It is apart from the job's, so that it delays no wake.
 	Failures FailureStreak `json:"failures,omitzero"`
 
-	// SecretFiles are the paths at which this instance's turns have been given credentials. No snapshot has them.
-	SecretFiles []string `json:"secretFiles,omitzero"`
+	// AuthFiles holds, by run id, the paths at which turns may have credentials. No snapshot has them.
+	// AuthTurns counts those turns, so that a snapshot also notices one that has come and gone meanwhile.
+	AuthFiles map[string][]string `json:"authFiles,omitzero"`
+	AuthTurns int                 `json:"authTurns,omitzero"`
 
 	// WakeFrom, if set, is the snapshot that a restore has put in place. A new sandbox starts from it instead of the latest.
 	WakeFrom string `json:"wakeFrom,omitzero"`
@@ -107,18 +110,33 @@ func (s Saved) retryAt() time.Time {
 	return s.Failures.Last.Add(min(max(age/4, time.Second), time.Minute))
 }
 
-// KeepOut adds paths to those that no snapshot has. It returns [kv.ErrUnchanged] if all of them are there already.
-func (s *Saved) KeepOut(paths []string) error {
-	all := distinct(slices.Concat(s.SecretFiles, paths))
-	if len(all) == len(s.SecretFiles) {
+// KeepOut keeps the paths of a turn's credentials out of snapshots.
+func (s *Saved) KeepOut(runID string, paths []string) error {
+	if len(strings.Join(distinct(slices.Concat(s.KeptOut(), paths)), "")) > maxKeptOut {
+		return contract.Errorf(contract.ResourceExhausted,
+			"the paths of the authFiles of the environment's open turns are longer than %d bytes together; use fewer", maxKeptOut)
+	}
+	if s.AuthFiles == nil {
+		s.AuthFiles = map[string][]string{}
+	}
+	s.AuthFiles[runID] = paths
+	s.AuthTurns++
+	return nil
+}
+
+// LetIn undoes KeepOut, once the turn's credentials are deleted. The user may have files of their own at those paths.
+func (s *Saved) LetIn(runID string) error {
+	if s.AuthFiles[runID] == nil {
 		return kv.ErrUnchanged
 	}
-	if len(strings.Join(all, "")) > maxSecretFiles {
-		return contract.Errorf(contract.ResourceExhausted,
-			"the environment's turns have used too many different paths for authFiles; use the same ones again, or stop it first")
-	}
-	s.SecretFiles = all
+	delete(s.AuthFiles, runID)
+	s.Owe()
 	return nil
+}
+
+// KeptOut returns the paths that no snapshot may have.
+func (s Saved) KeptOut() []string {
+	return distinct(slices.Concat(slices.Collect(maps.Values(s.AuthFiles))...))
 }
 
 // Leftover returns what is known of a sandbox that was left behind with unsaved files, and reports whether it was.
@@ -136,6 +154,6 @@ func (s *Saved) Recovered(sandboxID string) {
 }
 
 func (s *Saved) leaveBehind(sandboxID string) {
-	s.LeftBehind = append(s.LeftBehind, Leftover{sandboxID, s.SecretFiles})
+	s.LeftBehind = append(s.LeftBehind, Leftover{sandboxID, s.KeptOut()})
 	s.LeftBehind = s.LeftBehind[max(0, len(s.LeftBehind)-maxLeftBehind):]
 }

@@ -67,11 +67,11 @@ func (w Waking) MarkFilled(snapshotID string) {
 // Succeed records that the sandbox has passed its probe. The wake counts as use.
 func (w Waking) Succeed(now time.Time) error {
 	e := w.env
-	if e.Instance.Origin == 0 {
-		e.Saved.Owe() // The next scan then knows the new sandbox's files, and need not read them.
+	if e.Instance.Origin == 0 || len(e.Saved.AuthFiles) > 0 {
+		e.Saved.Owe() // Later scans then know the new sandbox's files, and need not read them.
 	}
 	e.Instance.Unclean, e.Instance.HostLost = false, false
-	e.Saved.Lost, e.Saved.SecretFiles = false, nil
+	e.Saved.Lost, e.Saved.AuthFiles = false, nil
 	e.UsedAt, e.Failures = now, FailureStreak{}
 	finishOrder(e, nil, now)
 	return e.History.advance(contract.EnvironmentRunning, nil, now)

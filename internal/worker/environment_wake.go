@@ -137,10 +137,14 @@ func (w waking) send(ctx context.Context) error {
 func (w waking) ready(ctx context.Context) error {
 	instance := w.record.Instance
 	// A refusal is an answer too: the user may have made the workspace read-only, and must be able to undo that.
-	if err := ignoreRefusal(w.sandboxes.probe(ctx, instance.SandboxID, startProbeTimeout)); err != nil || !instance.Unclean {
+	if err := ignoreRefusal(w.sandboxes.probe(ctx, instance.SandboxID, startProbeTimeout)); err != nil {
 		return err
 	}
-	if instance.Can.Snapshot && !instance.Can.ReadAtRest { // Such a provider may have paused the processes instead of ending them.
+	if !instance.Unclean && len(w.record.Saved.AuthFiles) == 0 {
+		return nil
+	}
+	// A provider whose files cannot be read at rest may have paused the processes instead of ending them.
+	if instance.Unclean && instance.Can.Snapshot && !instance.Can.ReadAtRest {
 		if err := ignoreRefusal(w.sandboxes.endProcesses(ctx, instance.Binding().AtProvider())); err != nil {
 			return err
 		}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"iter"
 	"path"
-	"slices"
 
 	"github.com/rs/zerolog"
 
@@ -23,12 +22,12 @@ import (
 // snapshots takes the snapshots of environments, and tells their records.
 type snapshots struct{ *worker }
 
-// errMoreSecrets says that a turn was given credentials in a new place while a snapshot was being taken.
+// errMoreSecrets says that a turn was given credentials while a snapshot was being taken.
 var errMoreSecrets = errors.New("the snapshot may hold a turn's credentials")
 
 // excluded returns the paths that no snapshot has: the turns' own files, and the credentials that they were given.
-func excluded(secretFiles []string) (paths []string) {
-	for _, inHome := range append([]string{agents.TurnsFolder}, secretFiles...) {
+func excluded(authFiles []string) (paths []string) {
+	for _, inHome := range append([]string{agents.TurnsFolder}, authFiles...) {
 		paths = append(paths, path.Join(providers.HomeFolder, inHome))
 	}
 	return paths
@@ -44,7 +43,7 @@ func (s snapshots) take(ctx context.Context, env model.Environment, taking snaps
 	if taking.Cause == contract.CauseRestore {
 		taking.RestoredFrom = env.Saved.WakeFrom
 	}
-	began, secretFiles := store.Now(), env.Saved.SecretFiles
+	began, known := store.Now(), env.Saved
 	taking.Confirm = func(ctx context.Context) error {
 		row, err := s.db.Environments.Get(ctx, env.Tenant, env.ID)
 		switch current := row.Value; {
@@ -52,15 +51,15 @@ func (s snapshots) take(ctx context.Context, env model.Environment, taking snaps
 			return err
 		case err != nil || current.Status().Gone() || current.Instance.Binding() != env.Instance.Binding():
 			return snapshot.ErrFenced
-		case !slices.Equal(current.Saved.SecretFiles, secretFiles):
-			secretFiles = current.Saved.SecretFiles
+		case current.Saved.AuthTurns != known.AuthTurns:
+			known = current.Saved
 			return errMoreSecrets
 		default:
 			return nil
 		}
 	}
 	for err = errMoreSecrets; errors.Is(err, errMoreSecrets); {
-		taking.Exclude = excluded(secretFiles)
+		taking.Exclude = excluded(known.KeptOut())
 		taken, err = s.takeOf(ctx, env, env.Instance.Binding().AtProvider(), taking)
 	}
 	if err != nil {

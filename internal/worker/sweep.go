@@ -171,7 +171,7 @@ func (s *sweeper) recoverFiles(ctx context.Context, env model.Environment, sandb
 	if !s.sandboxes.descriptor.FilesAtRest {
 		return nil
 	}
-	taking := snapshot.Taking{Cause: contract.CauseRecovered, Exclude: excluded(left.SecretFiles), Verify: true}
+	taking := snapshot.Taking{Cause: contract.CauseRecovered, Exclude: excluded(left.KeptOut), Verify: true}
 	recovered, err := snapshots{s.worker}.takeOf(ctx, env, instance, taking)
 	if err != nil {
 		return providerError("save the files of a sandbox that was left behind", err)

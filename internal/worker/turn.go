@@ -9,6 +9,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -95,18 +96,25 @@ func (k turns) work(ctx context.Context, held *leased[model.Turn]) error {
 	if err != nil {
 		return err
 	}
-	if !job.leftUnstopped {
-		newExecution(k.worker, row.Value).release(ctx)
+	if !job.leftUnstopped && newExecution(k.worker, row.Value).release(ctx) && len(agents.AuthFilePaths(held.record.Input)) > 0 {
+		k.letIn(ctx, row.Value)
 	}
 	// The log has its terminal event. This copies the outcome to the record, and queues the session's next turn.
 	_, err = k.steps.Turns.Drive(ctx, row)
 	return err
 }
 
+// letIn lets snapshots have the paths at which a turn's credentials were. If this fails, the next wake does it.
+func (k turns) letIn(ctx context.Context, turn model.Turn) {
+	_, _ = k.db.Environments.Update(ctx, turn.Tenant, turn.Ref.EnvironmentID, func(env *model.Environment) error {
+		return env.Saved.LetIn(turn.Ref.RunID)
+	})
+}
+
 // passOn finishes what a predecessor may have left undone, if it died just after it ended the turn's log.
 func (k turns) passOn(ctx context.Context, row store.TurnRow) error {
-	if turn := row.Value; turn.Status().Ended() && !turn.StartedAt().IsZero() {
-		newExecution(k.worker, turn).release(ctx)
+	if turn := row.Value; turn.Status().Ended() && !turn.StartedAt().IsZero() && newExecution(k.worker, turn).release(ctx) {
+		k.letIn(ctx, turn)
 	}
 	_, err := k.steps.Turns.Drive(ctx, row)
 	return err

@@ -57,14 +57,16 @@ func (e *execution) tryCancel(ctx context.Context) bool {
 	return err == nil || errors.Is(err, providers.ErrNotFound)
 }
 
-// release frees the output that the sandbox keeps for a turn whose log has ended. A failure is only logged.
-func (e *execution) release(ctx context.Context) {
+// release frees what the sandbox keeps for a turn whose log has ended, and reports whether it has. A failure is only logged.
+func (e *execution) release(ctx context.Context) bool {
 	if e.backend == nil {
-		return
+		return false
 	}
-	if err := e.sendRelease(ctx); err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
+	err := e.sendRelease(ctx)
+	if err != nil && !errors.Is(err, providers.ErrNotFound) && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's spool stays until its sandbox ends")
 	}
+	return err == nil
 }
 
 // stopAndRelease returns nil once the sandbox has answered both calls. A refusal counts, because it would only be repeated.

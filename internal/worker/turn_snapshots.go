@@ -28,40 +28,45 @@ func (t turnSnapshots) prepare(ctx context.Context, env model.Environment) (refu
 	if env.Keeping == nil || t.record.Prepared {
 		return nil, nil
 	}
-	if paths := agents.AuthFilePaths(t.record.Input); len(paths) > 0 || env.Saved.Unannounced {
-		if env.Saved.Unannounced {
-			if err := t.output.emit(ctx, t.output.at.Backend, restoredWarning(env)); err != nil {
-				return nil, err
-			}
+	var before contract.Snapshot
+	if takesSnapshots(env) {
+		var problem error
+		before, problem = t.takeBefore(ctx, env)
+		if errors.Is(problem, providers.ErrNotFound) || errors.Is(problem, errUnwanted) || ctx.Err() != nil {
+			return nil, cmp.Or(ctx.Err(), problem)
 		}
-		row, err := t.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
-			current.Saved.Unannounced = false
-			if err := current.Saved.KeepOut(paths); !errors.Is(err, kv.ErrUnchanged) {
-				refusal = refusalIn(err)
-			}
-			return nil
-		})
-		if err != nil || refusal != nil {
-			return refusal, err
+		if problem != nil {
+			zerolog.Ctx(ctx).Warn().Err(problem).Msg("the turn begins without a snapshot, and cannot be undone")
 		}
-		env.Saved = row.Value.Saved
 	}
-	if !takesSnapshots(env) {
-		return nil, nil
-	}
-
-	before, problem := t.takeBefore(ctx, env)
-	if errors.Is(problem, providers.ErrNotFound) || errors.Is(problem, errUnwanted) || ctx.Err() != nil {
-		return nil, cmp.Or(ctx.Err(), problem)
-	}
-	if problem != nil {
-		zerolog.Ctx(ctx).Warn().Err(problem).Msg("the turn begins without a snapshot, and cannot be undone")
+	if refusal, err := t.tellEnvironment(ctx, env); refusal != nil || err != nil || !takesSnapshots(env) {
+		return refusal, err
 	}
 	_, err := t.write(ctx, func(turn *model.Turn) error {
 		turn.Prepared, turn.Before = true, before.ID
 		return nil
 	})
 	return nil, err
+}
+
+// tellEnvironment records where the turn's credentials will be, and that the turn has announced a restore.
+func (t turnSnapshots) tellEnvironment(ctx context.Context, env model.Environment) (refusal *contract.Error, _ error) {
+	paths := agents.AuthFilePaths(t.record.Input)
+	if env.Saved.Unannounced {
+		if err := t.output.emit(ctx, t.output.at.Backend, restoredWarning(env)); err != nil {
+			return nil, err
+		}
+	} else if len(paths) == 0 {
+		return nil, nil
+	}
+	_, err := t.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+		current.Saved.Unannounced = false
+		if len(paths) > 0 {
+			refusal = refusalIn(current.Saved.KeepOut(t.record.Ref.RunID, paths))
+		}
+		return nil
+	})
+	return refusal, err
 }
 
 // takeBefore gives up when the turn is cancelled, which must not wait for a slow store.

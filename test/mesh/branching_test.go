@@ -90,11 +90,11 @@ func TestRacingBranchRequestsHaveOneEffect(t *testing.T) {
 		return replies[0]
 	}
 	taken := once(events.CheckpointCreate, contract.CheckpointRequest{Source: source, IdempotencyKey: "k"})
+	testkit.Equal(t, "captures", m.Provider.Calls(meshtest.BeforeScan), 1)
 	forked := once(events.ForkCreate, contract.ForkRequest{
 		Checkpoint: *taken.Checkpoint, Placement: contract.Placement{Kind: contract.PlacementProvider}, IdempotencyKey: "k",
-		Snapshots: new(false),
 	})
-	testkit.Equal(t, "captures and sandboxes", []int{m.Provider.Calls(meshtest.BeforeScan), m.Sandboxes(t)}, []int{1, 2})
+	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 2)
 	byKey, err := meshtest.Send[contract.EnvironmentReply](t, m.User, events.EnvGet, `{"idempotencyKey":"k"}`, nil)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the environment of the fork's key", byKey.Environment.ID, forked.Environment.EnvironmentID)

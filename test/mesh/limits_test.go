@@ -128,7 +128,7 @@ func TestLimitOnStoredBytesIsFreedByRetention(t *testing.T) {
 	_, err = m.Destroy(testkit.Context(t), env)
 	testkit.Must(t, err)
 	testkit.Eventually(t, "there is room again", func() bool {
-		_, err = m.SendCreate(t, `{"input":{"metadata":{"large":"`+strings.Repeat("x", 100_000)+`"}}}`)
+		_, err = m.SendCreate(t, `{"input":{"env":{"LARGE":"`+strings.Repeat("x", 16_000)+`"}}}`)
 		return err == nil
 	})
 }

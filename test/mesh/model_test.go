@@ -98,6 +98,21 @@ func TestPerTurnBackend(t *testing.T) {
 		testkit.Equal(t, "files", m.Shell(t, id, "cat ~/mine ~/first leak 2>/dev/null; true"), "mine\n")
 	})
 
+	t.Run("auth files are in no snapshot, and the user's own files at their paths are", func(t *testing.T) {
+		const files = `"authFiles":[{"path":"token","content":"a credential"}]`
+		started, err := m.SendTurn(t, id, withModel("holding", "say holding\nsh "+meshtest.Gate("~/go"), files))
+		testkit.Must(t, err)
+		m.ReadUntil(t, started.ControlRef.RunID, "holding")
+		beside := finishRaw(t, m, id, `{"prompt":"sh cat ~/token"}`)
+		m.Shell(t, id, "touch ~/go")
+		m.Finish(t, started.ControlRef.RunID)
+
+		_, err = m.Restore(t.Context(), contract.RestoreRequest{EnvironmentID: id, SnapshotID: beside.SnapshotID})
+		testkit.Must(t, err)
+		testkit.Equal(t, "the credential while its turn ran", beside.Text, "a credential\n")
+		testkit.Equal(t, "the files of a snapshot from then", m.Shell(t, id, "cat ~/mine ~/token 2>/dev/null; true"), "mine\n")
+	})
+
 	t.Run("MCP servers get their secrets, which the log does not show", func(t *testing.T) {
 		const profile = `{"mcp":{"off":{"enabled":false},
 			"db":{"command":"db-server","cwd":"sub","env":{"DB_TOKEN":{"kind":"secret-ref","key":"DB"}}},

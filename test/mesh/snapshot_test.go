@@ -135,3 +135,41 @@ func TestResultWaitsForItsSnapshotButNotForEver(t *testing.T) {
 	testkit.Eventually(t, "the mesh has taken the snapshot by itself", func() bool { return len(snapshotsOf(t, m, id)) > before })
 	testkit.Equal(t, "the turn's changes", changed(t, m, contract.DiffRequest{EnvironmentID: id, RunID: runID}), []string{"added file", "added go"})
 }
+
+func TestRestoreAndMoveThroughFaults(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+	ctx, id := testkit.Context(t), m.NewEnvironment(t)
+	_, first := m.Finish(t, m.Start(t, id, prompt("echo one >file; head -c 100000 /dev/urandom >kept")))
+	ref, _ := m.Ran(t, id, "echo two >file")
+	once := func(point meshtest.Point, err error) {
+		m.Provider.On(point, func(context.Context) error {
+			m.Provider.On(point, nil)
+			return err
+		})
+	}
+
+	// The worker does not learn that the files have changed. Its next try must keep the first one's undo.
+	once(meshtest.AfterRestore, errors.New("the reply was lost"))
+	undone, err := m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, BeforeRunID: ref.RunID})
+	testkit.Must(t, err)
+	testkit.Equal(t, "after the undo", m.Shell(t, id, "cat file"), "one\n")
+	_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: undone.UndoSnapshotID})
+	testkit.Must(t, err)
+
+	blobs, err := m.Cluster.JetStream(t).Stream(ctx, "AGENTMESH_BLOBS")
+	testkit.Must(t, err)
+	testkit.Must(t, blobs.Purge(ctx))
+	_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: first.SnapshotID})
+	testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.FailedPrecondition).Message, "missing or damaged")
+	testkit.Equal(t, "after a restore whose data is missing", m.Shell(t, id, "cat file"), "two\n")
+
+	// A move deletes the sandbox, so it must first store again what the store has lost.
+	sum := m.Shell(t, id, "cksum kept")
+	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: addMachine(t, m).Host()})
+	testkit.Must(t, err)
+	once(meshtest.BeforeCreate, contract.Errorf(contract.ProviderFailed, "no sandbox today"))
+	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: m.Provider.Host()})
+	testkit.Refused(t, err, contract.ProviderFailed)
+	testkit.Equal(t, "after a move, and one that failed", m.Shell(t, id, "cksum kept"), sum)
+}
