@@ -30,8 +30,8 @@ func (e execs) exec(ctx context.Context, env model.Environment, request contract
 		Identity: store.KeyIdentity(e.db.Keyring, request.Identity()),
 		Worker:   e.id, Deadline: time.Now().Add(request.TimeLimit() + execGrace),
 	}
-	if e.sandboxes.route.Host != "" && env.Keeping != nil {
-		// Asking costs next to nothing here, and only a command that was never sent can be sent again after a wake.
+	if env.Keeping != nil {
+		// The sandbox may have stopped by itself, and only a command that was never sent can be sent after a wake.
 		if stopped, err := e.noticeLoss(ctx, env); stopped || err != nil {
 			return contract.ExecReply{}, cmp.Or(err, error(workercall.Asleep(env.ID)))
 		}
