@@ -12,11 +12,19 @@ import (
 // contextLines is how many unchanged lines are shown on each side of a change.
 const contextLines = 3
 
-// hunks returns the body of a unified diff. The library's own formatter takes quadratic time on a large file with many changes.
-func hunks(beforeText, afterText string) string {
+// hunks returns the body of a unified diff, or errTooMuch if the changed lines alone take more than room bytes.
+// The library's own formatter takes quadratic time on a large file with many changes.
+func hunks(beforeText, afterText string, room int) (string, error) {
 	before, after := slices.Collect(strings.Lines(beforeText)), slices.Collect(strings.Lines(afterText))
+	edits := lineEdits(before, after)
+	for _, edit := range edits {
+		room -= bytesIn(before[edit.Start:edit.End]) + bytesIn(after[edit.ReplStart:edit.ReplEnd])
+	}
+	if room < 0 {
+		return "", errTooMuch
+	}
 	var out strings.Builder
-	for edits := lineEdits(before, after); len(edits) > 0; {
+	for len(edits) > 0 {
 		n := 1
 		for n < len(edits) && edits[n].Start-edits[n-1].End <= 2*contextLines {
 			n++
@@ -24,7 +32,14 @@ func hunks(beforeText, afterText string) string {
 		writeHunk(&out, before, after, edits[:n])
 		edits = edits[n:]
 	}
-	return out.String()
+	return out.String(), nil
+}
+
+func bytesIn(lines []string) (total int) {
+	for _, line := range lines {
+		total += len(line)
+	}
+	return total
 }
 
 func writeHunk(out *strings.Builder, before, after []string, edits []lcs.Diff) {

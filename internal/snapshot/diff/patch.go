@@ -40,11 +40,16 @@ func (c change) patch(ctx context.Context, room int) (string, error) {
 	if max(strings.Count(before, "\n"), strings.Count(after, "\n")) > maxFileLines {
 		return "", errTooMuch
 	}
-	if both && c.before.isLink() != c.after.isLink() { // Git has no patch that turns one into the other.
-		deletion, addition := change{path: c.path, before: c.before}, change{path: c.path, after: c.after}
-		return deletion.format(before, "") + addition.format("", after), nil
+	if !both || c.before.isLink() == c.after.isLink() {
+		return c.format(before, after, room)
 	}
-	return c.format(before, after), nil
+	// Git has no patch that turns a file into a link, or back.
+	deletion, err := change{path: c.path, before: c.before}.format(before, "", room)
+	if err != nil {
+		return "", err
+	}
+	addition, err := change{path: c.path, after: c.after}.format("", after, room)
+	return deletion + addition, err
 }
 
 // whyNoPatch tells a binary file, which never has a patch, from a text whose patch is left out.
@@ -85,11 +90,12 @@ func withoutLastCharacter(text string) string {
 	return text[:end]
 }
 
-func (c change) format(before, after string) string {
+func (c change) format(before, after string, room int) (string, error) {
 	if before == after { // An empty file that comes or goes has no hunk.
-		return c.header()
+		return c.header(), nil
 	}
-	return c.header() + "--- " + c.before.label("a/"+c.path) + "\n+++ " + c.after.label("b/"+c.path) + "\n" + hunks(before, after)
+	body, err := hunks(before, after, room)
+	return c.header() + "--- " + c.before.label("a/"+c.path) + "\n+++ " + c.after.label("b/"+c.path) + "\n" + body, err
 }
 
 func (c change) header() string {
