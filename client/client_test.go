@@ -88,6 +88,10 @@ func TestWhatIsNotRetried(t *testing.T) {
 	testkit.Refused(t, err, contract.InvalidArgument)
 	testkit.Equal(t, "creates", len(requests()), 1)
 
+	c, _ = scripted(t, 0, refusal(contract.FailedPrecondition), "{}")
+	_, err = c.Restore(t.Context(), contract.RestoreRequest{})
+	testkit.Refused(t, err, contract.FailedPrecondition)
+
 	c, _ = scripted(t, time.Millisecond, dropReply)
 	_, err = c.Providers(testkit.Context(t))
 	testkit.Refused(t, err, contract.Unavailable)

@@ -68,8 +68,9 @@ func transition[Reply any](ctx context.Context, c *caller, op, id string, reques
 	retry := newRetrier(c)
 	for {
 		reply, err := callOnce[Reply](ctx, c, op, request)
-		if err == nil {
-			return reply, nil
+		// An open turn is not waited for. A restore that did so would wipe out work which the caller has not seen.
+		if err == nil || contract.CodeOf(err) == contract.FailedPrecondition {
+			return reply, err
 		}
 		if errors.Is(err, natsio.ErrNoReply) || contract.CodeOf(err) == contract.DeadlineExceeded {
 			env, followed := awaitSettled(ctx, c, id, deadline)
