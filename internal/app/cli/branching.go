@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -30,8 +29,8 @@ func (f *keyFlags) define(flags *pflag.FlagSet) {
 
 // parse checks the flags, and returns the metadata.
 func (f *keyFlags) parse(flags *pflag.FlagSet) (json.RawMessage, error) {
-	if flags.Changed("key") && f.key == "" {
-		return nil, contract.CheckID("--key", f.key) // An unset shell variable must not switch idempotency off.
+	if err := refuseEmpty(flags, "key"); err != nil {
+		return nil, err
 	}
 	return addMetadata(nil, f.metadata)
 }
@@ -40,7 +39,7 @@ func (f *keyFlags) parse(flags *pflag.FlagSet) (json.RawMessage, error) {
 type branchCommands struct{ *connector }
 
 func (c branchCommands) checkpointGroup() *cobra.Command {
-	return group("checkpoint", "Capture environments, to fork them later",
+	return group("checkpoint", "Capture environments, to fork them or use them as templates",
 		c.createCheckpointCommand(),
 		c.lookupCommand((*client.Client).LookupCheckpoint),
 		c.listing("List the checkpoints, oldest first", c.listCheckpoints),
@@ -49,28 +48,34 @@ func (c branchCommands) checkpointGroup() *cobra.Command {
 
 func (c branchCommands) createCheckpointCommand() *cobra.Command {
 	var f keyFlags
-	var name, runID string
+	var request contract.CheckpointRequest
+	var runID string
 	create := &cobra.Command{
 		Use:     "create ENV",
 		Short:   "Capture an environment's workspace and its agent's memory, and print the checkpoint's id",
 		Example: "  agentmesh checkpoint create fix --key before-refactor",
 		Args:    cobra.ExactArgs(1),
 	}
-	f.define(create.Flags())
-	create.Flags().StringVar(&name, "name", "", "a name to list it by")
-	create.Flags().StringVar(&runID, "run", "", "the ended turn to name as its source, instead of the last")
-	create.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
-		metadata, err := f.parse(create.Flags())
-		if err != nil {
+	flags := create.Flags()
+	f.define(flags)
+	flags.StringVar(&request.Name, "name", "", "a name to list it by")
+	flags.StringVar(&request.SnapshotID, "snapshot", "", "capture this snapshot, instead of the files as they are now")
+	flags.StringVar(&runID, "run", "", "capture the snapshot at the end of this turn")
+	create.MarkFlagsMutuallyExclusive("snapshot", "run")
+	create.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) (err error) {
+		if err := refuseEmpty(flags, "snapshot", "run"); err != nil {
 			return err
 		}
-		source, err := findSource(ctx, mesh, env.ID, runID, f.key)
-		if err != nil {
+		if request.Metadata, err = f.parse(flags); err != nil {
+			return err
+		}
+		request.EnvironmentID, request.IdempotencyKey = env.ID, f.key
+		if err := chooseSource(ctx, mesh, &request, runID); err != nil {
 			return err
 		}
 		c.ui.progress.show("taking the checkpoint")
 		return c.createBranch("checkpoint", f.key, func(key string) (contract.BranchReply, error) {
-			request := contract.CheckpointRequest{Source: source, Name: name, Metadata: metadata, IdempotencyKey: key}
+			request.IdempotencyKey = key
 			return mesh.Checkpoint(ctx, request)
 		})
 	})
@@ -95,32 +100,24 @@ func (c branchCommands) deleteCheckpointCommand() *cobra.Command {
 	}
 }
 
-// findSource returns the turn that a checkpoint follows: the one with runID, or else the last. If the key already has a
-// checkpoint, it returns that one's source, so that repeating the command after later turns is not a conflict.
-func findSource(ctx context.Context, mesh *client.Client, environmentID, runID, key string) (source contract.ControlRef, _ error) {
-	if runID == "" && key != "" {
-		earlier, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: key})
+// chooseSource completes a request with the snapshot of a turn, if runID names one. If the key already has a checkpoint
+// whose source is a turn of the environment, the request names that source instead, so that repeating it is no conflict.
+func chooseSource(ctx context.Context, mesh *client.Client, request *contract.CheckpointRequest, runID string) (err error) {
+	if request.IdempotencyKey != "" && request.SnapshotID == "" {
+		earlier, err := mesh.LookupCheckpoint(ctx, contract.LookupRequest{IdempotencyKey: request.IdempotencyKey})
 		if err != nil {
-			return source, err
+			return err
 		}
-		if earlier.Checkpoint != nil && earlier.Checkpoint.SourceEnvironmentID() == environmentID {
-			return earlier.Checkpoint.Source, nil
-		}
-	}
-	for turn, err := range mesh.Turns(ctx, contract.ListTurnsRequest{EnvironmentID: environmentID}) {
-		if err != nil {
-			return source, err
-		}
-		if runID == "" || runID == turn.ControlRef.RunID {
-			source = turn.ControlRef
+		if ref := earlier.Checkpoint; ref != nil && ref.Source.EnvironmentID == request.EnvironmentID &&
+			(runID == "" || runID == ref.Source.RunID) {
+			request.Source, request.EnvironmentID = ref.Source, ""
+			return nil
 		}
 	}
-	if source.RunID == "" {
-		const message = "a checkpoint follows a turn, and %s has no such turn; " +
-			"see agentmesh turns, or run one: agentmesh run %[1]s true"
-		return source, fmt.Errorf(message, environmentID)
+	if runID != "" {
+		request.SnapshotID, err = snapshotAfter(ctx, mesh, request.EnvironmentID, runID)
 	}
-	return source, nil
+	return err
 }
 
 // findCheckpoint takes an id, or the key that created the checkpoint.
@@ -168,7 +165,7 @@ func (c branchCommands) forkGroup() *cobra.Command {
 func (c branchCommands) createForkCommand() *cobra.Command {
 	var f keyFlags
 	var name, machine, confidential string
-	var ttl time.Duration
+	var life lifeFlags
 	create := &cobra.Command{
 		Use:     "create CHECKPOINT",
 		Short:   "Create an environment from a checkpoint's id or key, and print its id",
@@ -180,9 +177,12 @@ func (c branchCommands) createForkCommand() *cobra.Command {
 	flags.StringVar(&name, "name", "", "a name to list it by")
 	flags.StringVar(&machine, "machine", "", `the host to run on, from "agentmesh providers --json"`)
 	flags.StringVar(&confidential, "confidential", "", "file with a request for confidential execution, as JSON")
-	flags.DurationVar(&ttl, "ttl", 0, "lifetime, instead of the mesh's default")
+	life.define(flags)
 	create.RunE = c.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
-		request := contract.ForkRequest{Name: name, TTL: contract.ToMillis(ttl), Placement: contract.Placement{MachineID: machine}}
+		request := contract.ForkRequest{
+			Name: name, Placement: contract.Placement{MachineID: machine},
+			TTL: life.ttl.millis(), Idle: life.idle.millis(), Snapshots: life.snapshots(),
+		}
 		if request.Metadata, err = f.parse(flags); err != nil {
 			return err
 		}
@@ -266,7 +266,7 @@ func (c branchCommands) printBranch(reply contract.BranchReply, err error) error
 	case err != nil:
 		return err
 	case reply.Checkpoint != nil:
-		c.ui.note("%s: after %s", reply.Status, reply.Checkpoint.Source.RunID)
+		c.ui.note("%s: of %s", reply.Status, reply.Checkpoint.SourceEnvironmentID())
 		return c.ui.print(reply, reply.Checkpoint.CheckpointID+"\n")
 	case reply.Environment != nil:
 		c.ui.note("%s: from %s", reply.Status, reply.Environment.SourceCheckpointID)

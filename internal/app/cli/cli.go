@@ -40,6 +40,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	argumentsValid := false
 	root.PersistentPreRunE = func(command *cobra.Command, _ []string) error {
 		err := applyVariables(command)
+		if err == nil { // Cobra checks these only later, when a failure would no longer count as bad usage.
+			err = errors.Join(command.ValidateRequiredFlags(), command.ValidateFlagGroups())
+		}
 		argumentsValid = err == nil
 		return err
 	}
@@ -67,7 +70,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		}
 		fmt.Fprintf(stderr, "%s\n", jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
 	default:
-		fmt.Fprintf(stderr, "agentmesh: %v\n", err)
+		fmt.Fprintf(stderr, "agentmesh: %s\n", explain(err))
 	}
 	return exitFailure
 }
@@ -95,6 +98,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	root.AddCommand(envCommands{mesh}.group(), createCommands{mesh}.digestCommand())
 	root.AddCommand(providersCommand(mesh), copyCommands{mesh}.command())
 	root.AddCommand(turnCommands{mesh}.all()...)
+	root.AddCommand(snapshotCommands{mesh}.all()...)
 	root.AddCommand(terminalCommands{mesh}.attachCommand(), terminalCommands{mesh}.group())
 	root.AddCommand(branchCommands{mesh}.checkpointGroup(), branchCommands{mesh}.forkGroup())
 	root.AddCommand(exactCommands{mesh}.group(), imageCommands{mesh}.group())
@@ -122,6 +126,16 @@ func applyVariables(command *cobra.Command) error {
 func noArguments(_ *cobra.Command, args []string) error {
 	if len(args) > 0 {
 		return errors.New("it takes flags only; quote a flag's value if that has spaces")
+	}
+	return nil
+}
+
+// refuseEmpty refuses the named flags if they are given with an empty value, which is what an unset shell variable gives.
+func refuseEmpty(flags *pflag.FlagSet, names ...string) error {
+	for _, name := range names {
+		if flag := flags.Lookup(name); flag.Changed && flag.Value.String() == "" {
+			return contract.CheckID("--"+name, "")
+		}
 	}
 	return nil
 }

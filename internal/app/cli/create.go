@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -15,9 +14,9 @@ import (
 
 type createFlags struct {
 	key, name, provider, backend, input string
-	image, heldOut, baseline            string
+	image, template, heldOut, baseline  string
 	env, metadata, secrets              []string
-	ttl                                 time.Duration
+	life                                lifeFlags
 	noWait                              bool
 	agent                               agentFlags
 }
@@ -44,20 +43,28 @@ func (c createCommands) createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.env, "env", nil, "environment variable as NAME=VALUE; repeatable")
 	flags.StringArrayVar(&f.secrets, "secret", nil, "stored secret to set as an environment variable; repeatable")
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
-	flags.DurationVar(&f.ttl, "ttl", 0, "lifetime, instead of the mesh's default")
+	flags.StringVar(&f.template, "template", "", "checkpoint, by id or key, whose workspace and installed tools it starts with")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
 	flags.StringVar(&f.heldOut, "held-out", "",
 		"held-out set that no profile or model in this environment may have been trained on")
 	flags.StringVar(&f.baseline, "baseline", "", "the evaluation's other profile, by name or as a .json file; it is checked too")
+	f.life.define(flags)
 	f.agent.define(flags)
 
 	command.RunE = c.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {
-		if flags.Changed("key") && f.key == "" {
-			return contract.CheckID("--key", f.key) // An unset shell variable must not switch idempotency off.
+		if err := refuseEmpty(flags, "key", "template"); err != nil {
+			return err
 		}
 		input, err := f.createInput(c.ui)
 		if err != nil {
 			return err
+		}
+		if f.template != "" {
+			checkpoint, err := findCheckpoint(ctx, mesh, f.template)
+			if err != nil {
+				return err
+			}
+			input.Workspace.Checkpoint = &checkpoint
 		}
 		evaluation, err := readEvaluation(c.ui, flags, f.heldOut, f.baseline)
 		if err != nil {
@@ -68,16 +75,14 @@ func (c createCommands) createCommand() *cobra.Command {
 		reply, err := mesh.Create(ctx, contract.CreateRequest{
 			Input:      input,
 			Provider:   f.provider,
-			TTL:        contract.ToMillis(f.ttl),
+			TTL:        f.life.ttl.millis(),
+			Idle:       f.life.idle.millis(),
+			Snapshots:  f.life.snapshots(),
 			Wait:       new(false),
 			Evaluation: evaluation,
 		})
-		if err == nil && !f.noWait && reply.Environment.Status.Starting() {
-			c.ui.ifInterrupted("The environment is still being created.\n"+
-				"  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s",
-				reply.Environment.ID)
-			c.ui.progress.show(waitingFor(ctx, mesh, reply.Environment.Provider, reply.Environment.ID))
-			reply.Environment, err = mesh.AwaitRunning(ctx, reply.Environment.ID)
+		if err == nil && !f.noWait {
+			reply.Environment, err = c.awaitRunning(ctx, mesh, reply.Environment)
 		}
 		if err != nil {
 			return err
@@ -87,9 +92,29 @@ func (c createCommands) createCommand() *cobra.Command {
 	return command
 }
 
+// awaitRunning waits for an environment that a create has admitted, or is waking.
+func (c createCommands) awaitRunning(ctx context.Context, mesh *client.Client, env contract.Environment) (contract.Environment, error) {
+	switch {
+	case env.Status.Starting():
+		c.ui.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s", env.ID)
+		c.ui.progress.show(waitingFor(ctx, mesh, env.Provider, env.ID))
+	case env.Status.Asleep():
+		c.ui.progress.show("waking " + env.ID)
+	default:
+		return env, nil
+	}
+	return mesh.AwaitRunning(ctx, env.ID)
+}
+
 func printCreated(ui *stdio, reply contract.CreateReply) error {
 	env := reply.Environment
-	ui.note("%s: %s on %s until %s", reply.Creation, env.Status, env.Provider, timestamp(env.ExpiresAt))
+	var life string
+	if !env.ExpiresAt.IsZero() {
+		life = " until " + timestamp(env.ExpiresAt)
+	} else if env.Idle > 0 {
+		life = "; it stops after " + describeMillis(env.Idle) + " without use, and keeps its files"
+	}
+	ui.note("%s: %s on %s%s", reply.Creation, env.Status, env.Provider, life)
 	return ui.print(reply, env.ID+"\n")
 }
 

@@ -12,11 +12,11 @@ import (
 
 // agentFlags are the flags of a create that say what an agent works on, and with what.
 type agentFlags struct {
-	repo, ref, cwd, gitSecret      string
-	profile, model, url, keySecret string
-	egress, billingOwner           string
-	domains                        []string
-	noSubmodules, noLFS            bool
+	repo, ref, cwd, gitSecret, setup string
+	profile, model, url, keySecret   string
+	egress, billingOwner             string
+	domains                          []string
+	noSubmodules, noLFS              bool
 }
 
 func (f *agentFlags) define(flags *pflag.FlagSet) {
@@ -26,6 +26,7 @@ func (f *agentFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.gitSecret, "git-secret", "", "stored secret that holds the token of a private repository")
 	flags.BoolVar(&f.noSubmodules, "no-submodules", false, "clone the repository without its submodules")
 	flags.BoolVar(&f.noLFS, "no-lfs", false, "clone the repository without its Git LFS files")
+	flags.StringVar(&f.setup, "setup", "", "shell command to run in the workspace before the environment is ready")
 	flags.StringVar(&f.profile, "profile", "", "name of a stored profile")
 	flags.StringVar(&f.model, "model", "", "the agent's model, as PROVIDER/ID")
 	flags.StringVar(&f.url, "model-url", "", "the model's endpoint, instead of its provider's")
@@ -54,6 +55,7 @@ func (f agentFlags) apply(input *contract.CreateInput) {
 		input.Egress.AllowDomains = append(input.Egress.AllowDomains, f.domains...)
 	}
 	w.ProviderOptions = setMember(w.ProviderOptions, f.gitSecret, "gitSecret")
+	w.ProviderOptions = setMember(w.ProviderOptions, f.setup, "setup")
 	for member, off := range map[string]bool{"gitSubmodules": f.noSubmodules, "gitLfs": f.noLFS} {
 		if off {
 			w.ProviderOptions = setValue(w.ProviderOptions, jsonx.Value{Kind: jsonx.Bool, Text: "false"}, member)

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,11 @@ import (
 type envCommands struct{ *connector }
 
 func (c envCommands) group() *cobra.Command {
-	workspace := workspaceCommands(c)
-	return group("env", "Create, inspect and destroy environments",
-		createCommands(c).createCommand(), c.listCommand(), c.getCommand(), c.extendCommand(), c.removeCommand(),
-		workspace.execCommand(), workspace.readCommand(), workspace.writeCommand(),
+	workspace, lifecycle := workspaceCommands(c), lifecycleCommands(c)
+	return group("env", "Create, inspect, stop and destroy environments",
+		createCommands(c).createCommand(), c.listCommand(), c.getCommand(), c.extendCommand(), c.removeCommand(), c.pruneCommand(),
+		lifecycle.stopCommand(), lifecycle.wakeCommand(), lifecycle.moveCommand(),
+		workspace.execCommand(), workspace.readCommand(), workspace.writeCommand(), workspace.filesCommand(),
 		c.observeCommand(), c.placementCommand())
 }
 
@@ -46,36 +48,53 @@ func (c envCommands) listCommand() *cobra.Command {
 
 func printEnvironments(ui *stdio, environments iter.Seq2[contract.Environment, error], includeEnded bool) error {
 	var list contract.ListEnvironmentsReply
-	rows := [][]string{{"ID", "STATUS", "PROVIDER", "EXPIRES", "NAME"}}
 	for env, err := range environments {
 		if err != nil {
 			return err
 		}
 		if includeEnded || !env.Status.Ended() {
 			list.Environments = append(list.Environments, env)
-			rows = append(rows, []string{env.ID, string(env.Status), env.Provider, expiry(env), cell(env.Name)})
 		}
 	}
-	return ui.print(list, table(rows...))
+	return ui.print(list, environmentTable(list.Environments))
+}
+
+func environmentTable(environments []contract.Environment) string {
+	rows := [][]string{{"ID", "STATUS", "PROVIDER", "LAST USED", "EXPIRES", "KEY", "NAME"}}
+	for _, env := range environments {
+		rows = append(rows, []string{
+			env.ID, string(env.Status), env.Provider, timestamp(env.LastUsedAt), expiry(env),
+			cmp.Or(cell(env.IdempotencyKey), "-"), cell(env.Name),
+		})
+	}
+	return table(rows...)
 }
 
 func expiry(env contract.Environment) string {
-	if env.Status.Gone() {
+	if env.Status.Gone() || env.Status == contract.EnvironmentFailed {
 		return "-"
+	}
+	if env.ExpiresAt.IsZero() {
+		return "never"
 	}
 	return timestamp(env.ExpiresAt)
 }
 
 func (c envCommands) printEnvironment(env contract.Environment) error {
-	var failure string
+	var failure, idle string
 	if env.Error != nil {
-		failure = env.Error.Error()
+		failure = explain(env.Error)
+	}
+	if env.Idle > 0 {
+		idle = describeMillis(env.Idle) + " without use"
 	}
 	var rows [][]string
 	for _, row := range [][]string{
-		{"id", env.ID}, {"status", string(env.Status)}, {"reason", string(env.Reason)}, {"error", failure},
+		{"id", env.ID}, {"key", cell(env.IdempotencyKey)},
+		{"status", string(env.Status)}, {"reason", string(env.Reason)}, {"error", failure},
 		{"provider", env.Provider}, {"backend", env.Backend}, {"name", cell(env.Name)}, {"metadata", cell(string(env.Metadata))},
-		{"created", timestamp(env.CreatedAt)}, {"expires", expiry(env)},
+		{"created", timestamp(env.CreatedAt)}, {"last used", timestamp(env.LastUsedAt)}, {"stops after", idle}, {"expires", expiry(env)},
+		{"snapshot", env.SnapshotID}, {"restored from", env.RestoredFrom},
 	} {
 		if row[1] != "" {
 			rows = append(rows, row)
@@ -98,16 +117,17 @@ func (c envCommands) getCommand() *cobra.Command {
 func (c envCommands) extendCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "extend ENV DURATION",
-		Short:   "Keep an environment for at least this long from now",
+		Short:   "Keep an environment for at least this long from now; one that never expires is kept awake",
 		Example: "  agentmesh env extend demo 2h",
 		Args:    cobra.ExactArgs(2),
 		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
-			ttl, err := time.ParseDuration(args[0])
-			if err != nil {
-				return fmt.Errorf("%q is not a duration such as 90s, 30m or 2h", args[0])
+			var ttl duration
+			if ttl.Set(args[0]) != nil {
+				return fmt.Errorf("%q is not a duration such as 90s, 30m, 2h or 30d", args[0])
 			}
 			c.ui.mayTakeEffect("env get " + env.ID)
-			if env, err = mesh.Extend(ctx, env.ID, ttl); err != nil {
+			env, err := mesh.Extend(ctx, env.ID, time.Duration(ttl))
+			if err != nil {
 				return err
 			}
 			return c.printEnvironment(env)
@@ -121,20 +141,12 @@ func (c envCommands) removeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c.ui.progress.show("destroying " + env.ID)
-		c.ui.mayTakeEffect("env get " + env.ID)
-		if env, err = mesh.Destroy(ctx, env.ID); err != nil {
-			return err
-		}
-		if !env.Status.Ended() {
-			c.ui.note("no worker has confirmed it yet; one will finish the job without you")
-		}
-		return c.ui.print(contract.EnvironmentReply{Environment: env}, fmt.Sprintf("%s %s\n", env.ID, env.Status))
+		return c.destroy(ctx, mesh, env.ID)
 	}
 	return &cobra.Command{
 		Use:     "rm ENV...",
 		Aliases: []string{"destroy"},
-		Short:   "Destroy environments, and cancel their turns",
+		Short:   "Destroy environments with their files and snapshots, and cancel their turns",
 		Args:    cobra.MinimumNArgs(1),
 		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) (err error) {
 			for _, arg := range args {
@@ -146,6 +158,19 @@ func (c envCommands) removeCommand() *cobra.Command {
 			return err
 		}),
 	}
+}
+
+func (c envCommands) destroy(ctx context.Context, mesh *client.Client, id string) error {
+	c.ui.progress.show("destroying " + id)
+	c.ui.mayTakeEffect("env get " + id)
+	env, err := mesh.Destroy(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !env.Status.Ended() {
+		c.ui.note("no worker has confirmed it yet; one will finish the job without you")
+	}
+	return c.ui.print(contract.EnvironmentReply{Environment: env}, fmt.Sprintf("%s %s\n", env.ID, env.Status))
 }
 
 func providersCommand(c *connector) *cobra.Command {

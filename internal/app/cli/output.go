@@ -58,16 +58,28 @@ func table(rows ...[]string) string {
 // cell makes untrusted text fit on one line, and escapes its control characters.
 func cell(text string) string {
 	const width = 60
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		text = strconv.Quote(text)
-	}
+	text = escaped(text)
 	if runes := []rune(text); len(runes) > width {
 		return string(runes[:width-1]) + "…"
 	}
 	return text
 }
 
-func timestamp(t time.Time) string { return t.Local().Format(time.DateTime) }
+// escaped returns untrusted text as it is, or in quotes if it has control characters.
+func escaped(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// timestamp returns a dash for a time that is absent.
+func timestamp(t time.Time) string {
+	if t.IsZero() {
+		return "-"
+	}
+	return t.Local().Format(time.DateTime)
+}
 
 // printable replaces the control characters in untrusted text, apart from line endings and tabs.
 func printable(text string) string {

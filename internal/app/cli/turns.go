@@ -57,8 +57,8 @@ line an event, and requests wait for "agentmesh respond".`,
 	command.MarkFlagsMutuallyExclusive("yes", "detach")
 
 	command.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
-		if flags.Changed("turn-id") && turn.TurnID == "" {
-			return contract.CheckID("--turn-id", turn.TurnID) // An unset shell variable must not switch idempotency off.
+		if err := refuseEmpty(flags, "turn-id"); err != nil {
+			return err
 		}
 		turn.Prompt, turn.Timeout = script(args), contract.ToMillis(timeout)
 		if backend != "" {
@@ -154,7 +154,7 @@ func (c turnCommands) turnsCommand() *cobra.Command {
 				}
 				list.Turns = append(list.Turns, turn)
 				rows = append(rows, []string{
-					turn.ControlRef.RunID, string(turn.Status), timestamp(turn.CreatedAt), cell(turn.Prompt),
+					turn.ControlRef.RunID, string(turn.Status), timestamp(turn.CreatedAt), cell(promptOf(turn)),
 				})
 			}
 			return c.ui.print(list, table(rows...))

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
 	"fmt"
@@ -30,7 +31,9 @@ func (c workspaceCommands) execCommand() *cobra.Command {
 			if request.Env, err = addPairs(nil, "env", variables); err != nil {
 				return err
 			}
-			if c.ui.progress.onTerminal() { // Without a terminal, this line would be taken for the command's own output.
+			c.ui.showWaking(env)
+			// Without a terminal, this line would be taken for the command's own output.
+			if c.ui.progress.onTerminal() && !env.Status.Asleep() {
 				c.ui.progress.show("running")
 			}
 			c.ui.ifInterrupted("If the command has started, it goes on until it ends or its %v are up.\n"+
@@ -70,6 +73,7 @@ func (c workspaceCommands) readCommand() *cobra.Command {
 		Short: "Print a file from the workspace",
 		Args:  cobra.ExactArgs(2),
 		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			c.ui.showWaking(env)
 			content, err := mesh.ReadFile(ctx, env.ID, args[0])
 			if err != nil {
 				return err
@@ -92,10 +96,41 @@ func (c workspaceCommands) writeCommand() *cobra.Command {
 				return err
 			}
 			c.ui.mayTakeEffect("env read " + env.ID + " " + shellword.Quote(args[0]))
+			c.ui.showWaking(env)
 			if err := mesh.WriteFile(ctx, env.ID, args[0], content); err != nil {
 				return err
 			}
 			return c.ui.print(contract.Empty{}, "")
+		}),
+	}
+}
+
+func (c workspaceCommands) filesCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "files ENV [FOLDER]",
+		Short: "List a folder of the workspace",
+		Args:  cobra.RangeArgs(1, 2),
+		RunE: c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, args []string) error {
+			c.ui.showWaking(env)
+			reply, err := mesh.Files(ctx, env.ID, cmp.Or(args...))
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"TYPE", "SIZE", "MODIFIED", "NAME"}}
+			for _, entry := range reply.Entries {
+				bytes := "-"
+				if entry.Type == contract.TypeFile {
+					bytes = size(entry.Size)
+				}
+				rows = append(rows, []string{string(entry.Type), bytes, timestamp(entry.ModifiedAt), escaped(entry.Name)})
+			}
+			if err := c.ui.print(reply, table(rows...)); err != nil {
+				return err
+			}
+			if reply.Truncated {
+				c.ui.note("agentmesh: the list was cut; for all of it, use: agentmesh run %s ls", env.ID)
+			}
+			return nil
 		}),
 	}
 }
