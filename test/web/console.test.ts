@@ -51,6 +51,12 @@ test("an environment is made, used and destroyed with the keyboard alone", async
   await page.getByRole("link", { name: "nightly-tests" }).press("Enter");
   await page.getByRole("cell", { name: "failed", exact: true }).waitFor();
   await screenshot(page, "environment");
+  await page.getByRole("button", { name: "Stop" }).press("Enter");
+  await page.getByRole("status").getByText("stopped").waitFor();
+  assert.deepEqual([await page.getByLabel("Command").isVisible(), await page.getByText("never").isVisible()], [true, true]);
+  await screenshot(page, "environment-stopped");
+  await page.getByRole("button", { name: "Wake" }).press("Enter");
+  await page.getByRole("status").getByText("running").waitFor();
   await page.getByRole("button", { name: "Destroy" }).press("Enter");
   await page.getByRole("dialog").getByRole("button", { name: "Destroy" }).press("Enter");
   await page.getByRole("status").getByText("destroyed").waitFor();

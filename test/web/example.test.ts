@@ -3,7 +3,7 @@ import { test } from "node:test";
 import { markup, newPage, screenshot, textAt } from "./browser.ts";
 import { all, dev, eventually, gate, mesh, open, root, serve, startBridge, textIn } from "./harness.ts";
 
-test("the React example survives a reload and a lost bridge, approves, stops, and shows markup as text", async (t) => {
+test("the React example survives a reload, a lost bridge and a stopped environment, approves, stops, and shows markup as text", async (t) => {
   const [first, second, page] = [await startBridge(t), await startBridge(t), await newPage(t)];
   const settings = { AGENTMESH_URL: `${first.url},${second.url}`, AGENTMESH_TOKEN: dev.token, INPUT: '{"backend":"scripted"}', PORT: "0" };
   await page.goto((await serve(t, "node", [`${root}/examples/chat/server.ts`], settings)).url);
@@ -25,6 +25,7 @@ test("the React example survives a reload and a lost bridge, approves, stops, an
   await first.kill();
   await open(environmentId, "b");
   await shows("300");
+  await eventually("the turn has ended", () => mesh.stop(environmentId).catch(() => undefined));
   await send("ask bash");
   await page.getByRole("button", { name: "Allow" }).waitFor();
   await page.reload();
@@ -41,6 +42,7 @@ test("the React example survives a reload and a lost bridge, approves, stops, an
   const logs = await Promise.all(turns.map(({ controlRef }) => all(mesh.events(controlRef.runId))));
   assert.equal(await answers(), textIn(logs.flat()));
   const whole = await page.locator("article").allTextContents();
+  await mesh.stop(environmentId); // As for a user who returns after days.
   await page.reload();
   await page.getByText("Stopped").waitFor();
   assert.deepEqual(await page.locator("article").allTextContents(), whole);

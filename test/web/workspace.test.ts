@@ -2,8 +2,8 @@ import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
 import { openAsBlob } from "node:fs";
 import { test } from "node:test";
-import { agentProvider } from "@agentmesh/client";
-import { all, mesh, newEnvironment } from "./harness.ts";
+import { agentProvider, Mesh } from "@agentmesh/client";
+import { all, dev, mesh, newEnvironment } from "./harness.ts";
 
 const provider = await agentProvider(mesh, "local");
 const bytesOf = async (body: ReadableStream<Uint8Array>) => Buffer.from(await new Response(body).arrayBuffer());
@@ -27,7 +27,6 @@ test("files and folders stream both ways", async () => {
 test("an environment is checkpointed and forked, plainly and durably", async () => {
   const source = await provider.create({});
   assert.ok(source.checkpoint && source.fork && source.workspaceBranching);
-  await assert.rejects(source.checkpoint(), { code: "failed_precondition" });
   await all(source.stream({ prompt: "echo kept > f" }));
   const plain = await source.checkpoint({ metadata: { step: 1 } });
   const fork = await source.fork(plain, { name: "branch" });
@@ -41,6 +40,27 @@ test("an environment is checkpointed and forked, plainly and durably", async () 
   assert.deepEqual(replies.map(({ status }) => status), ["created", "replayed", "conflict"]);
   const blocked = await durable.deleteCheckpoint({ kind: "checkpoint", targetId: plain.id, provider: "local" });
   assert.deepEqual(blocked.blockingTargetIds, [fork.id, replies[0]?.environment?.environmentId].sort());
+});
+
+test("a page's token shows and undoes a turn, and only what needs the sandbox wakes it", async () => {
+  const environmentId = await newEnvironment();
+  const { runId } = await mesh.start(environmentId, { prompt: "echo new > f" });
+  const { snapshotId } = await mesh.result(runId);
+  assert.equal((await all(mesh.snapshots({ environmentId, limit: 1 }))).at(-1)?.id, snapshotId);
+  assert.equal((await mesh.stop(environmentId)).status, "stopped");
+
+  const page = new Mesh({ url: dev.httpUrl, token: (await mesh.call("token.create", { environmentId, access: "control" })).token });
+  assert.deepEqual((await page.diff({ environmentId, runId })).files.map(({ path, change }) => [path, change]), [["f", "added"]]);
+  assert.equal(await (await provider.get(environmentId))?.status(), "stopped");
+  await assert.rejects(page.diff({ environmentId: await newEnvironment(), runId }), { code: "permission_denied" });
+  const { undoSnapshotId } = await page.restore({ environmentId, beforeRunId: runId });
+  assert.deepEqual((await page.files(environmentId)).entries, []);
+  await page.restore({ environmentId, snapshotId: undoSnapshotId });
+
+  await mesh.stop(environmentId);
+  await mesh.upload(environmentId, "g", "");
+  await mesh.stop(environmentId);
+  assert.equal(String(await bytesOf((await mesh.download(environmentId, "f")).body)), "new\n");
 });
 
 test("an exact process runs on an imported image", async () => {

@@ -1,10 +1,10 @@
 import type {
   AgentEnvironment, AgentEnvironmentStatus, AgentEnvironmentSummary, AgentProvider, WorkspaceBranching,
 } from "./agent-interface.ts";
-import type { Capabilities, ControlRef, Creation, Environment } from "./contract.ts";
+import type { Capabilities, Creation, Environment } from "./contract.ts";
 import { nullIf, refusal } from "./errors.ts";
 import { exactProcessOf } from "./exact.ts";
-import type { CallOptions, Mesh } from "./mesh.ts";
+import type { Mesh } from "./mesh.ts";
 import { answering, sessionOf, streamTurn } from "./session.ts";
 import { AttachedTerminal } from "./terminal.ts";
 
@@ -99,8 +99,7 @@ function branchingOf(
   return {
     ...(checkpoint && {
       async checkpoint({ signal, ...labels } = {}) {
-        const source = await latestTurn(mesh, environmentId, { signal });
-        const ref = requireRef((await mesh.checkpoint({ ...labels, source }, { signal })).checkpoint);
+        const ref = requireRef((await mesh.checkpoint({ ...labels, environmentId }, { signal })).checkpoint);
         return { id: ref.checkpointId, provider: ref.provider, ...(ref.metadata && { metadata: ref.metadata }) };
       },
     }),
@@ -120,13 +119,6 @@ function branchingOf(
 function requireRef<Ref>(ref: Ref | undefined): Ref {
   if (!ref) throw refusal("internal", "the mesh's reply has no ref");
   return ref;
-}
-
-async function latestTurn(mesh: Mesh, environmentId: string, options: CallOptions): Promise<ControlRef> {
-  let latest: ControlRef | undefined;
-  for await (const turn of mesh.turns({ environmentId, limit: 1000 }, options)) latest = turn.controlRef;
-  if (!latest) throw refusal("failed_precondition", "a checkpoint follows a turn, and this environment has had none; run one first");
-  return latest;
 }
 
 function durableBranching(mesh: Mesh): WorkspaceBranching {

@@ -51,7 +51,8 @@ export async function environmentsPage(page: Page): Promise<void> {
   });
   search.oninput = scope.onchange = changed;
   const note = (environment: Environment) => {
-    all.set(environment.id, environment);
+    const idempotencyKey = environment.idempotencyKey ?? all.get(environment.id)?.idempotencyKey; // An event has no key.
+    all.set(environment.id, { ...environment, ...(idempotencyKey && { idempotencyKey }) });
     changed();
   };
   const load = async () => {

@@ -980,7 +980,8 @@ async function environmentsPage(page) {
   });
   search.oninput = scope.onchange = changed;
   const note = (environment) => {
-    all.set(environment.id, environment);
+    const idempotencyKey = environment.idempotencyKey ?? all.get(environment.id)?.idempotencyKey;
+    all.set(environment.id, { ...environment, ...idempotencyKey && { idempotencyKey } });
     changed();
   };
   const load = async () => {
