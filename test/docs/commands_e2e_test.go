@@ -18,6 +18,7 @@ import (
 var (
 	environmentID = regexp.MustCompile(`env_\w+`)
 	consoleLink   = regexp.MustCompile(`http://\S+#token=\S+`)
+	takeBack      = regexp.MustCompile(`agentmesh snapshot restore .*`)
 	testLine      = regexp.MustCompile(`(?m)^test \d+ passed$`)
 )
 
@@ -31,6 +32,10 @@ func TestE2EPagesWorkAsWritten(t *testing.T) {
 	t.Run("tutorial", func(t *testing.T) {
 		t.Parallel()
 		followTutorial(t, newReader(t, origin, "docs/tutorial.md"))
+	})
+	t.Run("work that lasts", func(t *testing.T) {
+		t.Parallel()
+		followLasting(t, newReader(t, origin, "docs/guides/lasting.md"))
 	})
 }
 
@@ -88,7 +93,11 @@ func followTutorial(t *testing.T, r *reader) {
 	browser.finish(0)
 	r.run("bin/agentmesh env read")
 
-	// Step 7. The install finds its package already downloaded, and the variables point the agent at the scripted model.
+	// Step 7.
+	r.run("bin/agentmesh diff")
+	r.run("bin/agentmesh undo")
+
+	// Step 8. The install finds its package already downloaded, and the variables point the agent at the scripted model.
 	agents := os.Getenv("AGENTMESH_TEST_AGENTS")
 	if agents == "" {
 		t.Fatal("AGENTMESH_TEST_AGENTS is not set; run: make test-e2e")
@@ -101,7 +110,37 @@ func followTutorial(t *testing.T, r *reader) {
 	testkit.Equal(t, "hello.txt has the greeting", strings.HasSuffix(output, "Good morning"), true)
 	testkit.Equal(t, "the key that the model got", model.Requests()[0].Header.Get("X-Api-Key"), "key-of-the-scripted-model")
 
-	// Step 8.
+	// Step 9.
 	r.run("bin/agentmesh env rm")
+	mesh.stop(syscall.SIGINT)
+}
+
+// followLasting also tries what the guide says between its blocks.
+func followLasting(t *testing.T, r *reader) {
+	r.env = append(r.env, "PATH="+filepath.Join(r.origin, "bin")+":"+os.Getenv("PATH"))
+	mesh := r.open("agentmesh dev").await("…agentmesh is ready…")
+	output := func(script string) string { return strings.TrimSpace(r.open(script).finish(0)) }
+
+	r.run("agentmesh env create")
+	r.run("agentmesh run")
+	testkit.Equal(t, "a patched clone", output("echo one >notes.txt; agentmesh diff notes | git apply; cat notes.txt"), "one\ntwo")
+	r.run("agentmesh run")
+	output(takeBack.FindString(r.run("agentmesh undo")))
+	testkit.Equal(t, "the file after an undo is taken back", output("agentmesh env read notes notes.txt"), "one\ntwo")
+	output("agentmesh run notes true; agentmesh undo notes")
+	testkit.Equal(t, "the file after a further undo", output("agentmesh env read notes notes.txt"), "one")
+
+	r.run("agentmesh env create")
+	r.open("agentmesh env create --setup 'echo no luck; exit 3'").await("…status 3…no luck…").finish(1)
+
+	// Of two environments that prune has listed, one is used before the answer comes.
+	output("for key in used unused; do agentmesh env create --key $key --setup 'sleep 600 &'; agentmesh env stop $key; done")
+	r.open("agentmesh env prune --unused 0s </dev/null").await("…nothing was changed…").finish(1)
+	prune := r.open("mkfifo answer; agentmesh env prune --unused 0s <>answer").await("…Destroy these (2)…")
+	output("agentmesh env exec used true; agentmesh env stop used; echo y >answer")
+	prune.finish(0)
+	testkit.Equal(t, "what prune has left", output("agentmesh env ls | grep -ow 'used\\|unused'"), "used")
+
+	r.run("agentmesh env prune")
 	mesh.stop(syscall.SIGINT)
 }

@@ -1,5 +1,5 @@
 // Package docs tests the manual: that its links resolve, and that the commands
-// in the README and in the tutorial do what those pages say.
+// in the README, the tutorial and the guide to work that lasts do what those pages say.
 package docs
 
 import (

@@ -27,7 +27,8 @@ type terminal struct {
 }
 
 // progressLine matches what the CLI prints only when it has to wait. The pages do not show such lines.
-var progressLine = regexp.MustCompile(`(?m)^(creating the|waiting for|retrying:|installing|destroying) .*\n`)
+var progressLine = regexp.MustCompile(
+	`(?m)^(creating the|waiting for|retrying:|installing|destroying|stopping|waking|restoring|comparing|taking the|looking for) .*\n`)
 
 // output returns what the script has printed so far, without lines of progress.
 func (term *terminal) output() string {
