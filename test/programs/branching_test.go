@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -22,15 +23,22 @@ func TestOneKeyOneCheckpointOneFork(t *testing.T) {
 				d.startWorker(t, faultyWorker, dir, "--at", string(point)),
 				d.startWorker(t, faultyWorker, dir, "--at", string(point)),
 			}
-			const megabytes = 6
-			source := d.NewEnvironment(t)
+			const megabytes = 9 // A worker gets to WhileReading after 8 MiB.
+			// Without automatic snapshots, the first to reach a point is the checkpoint's.
+			created, err := d.SendCreate(t, `{"input":{},"snapshots":false}`)
+			testkit.Must(t, err)
+			source := created.Environment.ID
 			checkpoint := d.CheckpointAfter(t, source, fmt.Sprintf("head -c %d000000 /dev/urandom > f", megabytes))
 			fork := d.NewFork(t, checkpoint, "")
 			testkit.Equal(t, "the victim's exit code", victim(t, dir, workers...).wait(t), -1)
 			testkit.Equal(t, "the fork's file", d.Shell(t, fork, "cksum f"), d.Shell(t, source, "cksum f"))
 			testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, dir)), 2)
-			js := d.jetStream(t)
-			testkit.Eventually(t, "one archive is stored", func() bool { return meshtest.ObjectBytes(t, js)/1e6 == megabytes })
+			blobs, err := d.jetStream(t).Stream(testkit.Context(t), blob.StreamName)
+			testkit.Must(t, err)
+			testkit.Eventually(t, "the file is stored once", func() bool {
+				info, err := blobs.Info(testkit.Context(t))
+				return err == nil && info.State.Bytes/1e6 == megabytes
+			})
 		})
 	}
 }

@@ -74,8 +74,10 @@ func TestOneTurnOneRunOneLog(t *testing.T) {
 			for name, read := range d.Readers() {
 				var late meshtest.Transcript
 				late.Read(t, read, run, nil)
-				want := contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0)}
-				testkit.Equal(t, name, late.Result(t), want)
+				got := late.Result(t)
+				testkit.Contains(t, "the snapshot's id", got.SnapshotID, "snap_")
+				want := contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0), SnapshotID: got.SnapshotID}
+				testkit.Equal(t, name, got, want)
 				testkit.Must(t, read(testkit.Context(t), run, late.Cursor(), nil))
 			}
 			_, result := d.Finish(t, next)
