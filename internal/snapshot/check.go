@@ -63,7 +63,7 @@ func (c checker) check(ctx context.Context, at ref) error {
 	used := usage{}
 	err = m.load(ctx, func(i int) bool {
 		m.leaves[i].addUsage(used)
-		nodes := [2]ref{m.leaves[i].entries, m.leaves[i].stamps}
+		nodes := m.leaves[i].nodes()
 		isNew := !c.seen[nodes]
 		c.seen[nodes] = true
 		return isNew

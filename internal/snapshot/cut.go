@@ -39,7 +39,8 @@ type cutter struct {
 func newCutter(l *lane) *cutter {
 	return &cutter{
 		lane: l, fileHash: l.vault.newHash("file"), window: make([]byte, 3*maxChunkBytes),
-		boundaries: chunker.NewBase(polynomial, chunker.WithBaseBoundaries(minChunkBytes, maxChunkBytes), chunker.WithBaseAverageBits(chunkBits)),
+		boundaries: chunker.NewBase(polynomial,
+			chunker.WithBaseBoundaries(minChunkBytes, maxChunkBytes), chunker.WithBaseAverageBits(chunkBits)),
 	}
 }
 
@@ -62,7 +63,7 @@ func (c *cutter) fill(file io.Reader) error {
 	for c.end < len(c.window) {
 		n, err := file.Read(c.window[c.end:])
 		c.end += n
-		if err == io.EOF { //nolint:errorlint // A reader's true end is never wrapped, but a broken connection's EOF is.
+		if err == io.EOF { // A reader's true end is never wrapped, but a broken connection's EOF is.
 			c.atEnd = true
 			return nil
 		}

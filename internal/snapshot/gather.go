@@ -97,17 +97,7 @@ func (b *build) read(ctx context.Context, c changes) error {
 // readFiles reads ordinary files, in parallel if there is much to read. It returns those that it did not get,
 // and which of them have turned out to be databases.
 func (b *build) readFiles(ctx context.Context, main *cutter, c changes) (gone map[key]bool, databases []key, _ error) {
-	batches := make(chan []*entry, len(c.files)/filesPerRead+int(min(c.bytes/bytesPerRead, int64(len(c.files))))+1)
-	for files := c.files; len(files) > 0; {
-		count, size := 0, int64(0)
-		for ; count < min(len(files), filesPerRead) && size < bytesPerRead; count++ {
-			size += files[count].size
-		}
-		batches <- files[:count]
-		files = files[count:]
-	}
-	close(batches)
-
+	batches := queueBatches(c.files)
 	var mu sync.Mutex
 	group, ctx := errgroup.WithContext(ctx)
 	for i := range min(len(batches), maxLanes, runtime.GOMAXPROCS(0)) {
@@ -137,6 +127,24 @@ func (b *build) readFiles(ctx context.Context, main *cutter, c changes) (gone ma
 		}
 	}
 	return gone, databases, err
+}
+
+// queueBatches returns a closed channel that has the files of each call.
+func queueBatches(files []*entry) <-chan []*entry {
+	var batches [][]*entry
+	for len(files) > 0 {
+		count, size := 0, int64(0)
+		for ; count < min(len(files), filesPerRead) && size < bytesPerRead; count++ {
+			size += files[count].size
+		}
+		batches, files = append(batches, files[:count]), files[count:]
+	}
+	queue := make(chan []*entry, len(batches))
+	for _, batch := range batches {
+		queue <- batch
+	}
+	close(queue)
+	return queue
 }
 
 func (b *build) readBatch(ctx context.Context, c *cutter, files []*entry) (databases []key, _ error) {

@@ -50,6 +50,8 @@ type leaf struct {
 	contents usage
 }
 
+func (l *leaf) nodes() [2]ref { return [2]ref{l.entries, l.stamps} }
+
 func (l *leaf) addUsage(to usage) {
 	to.add(l.entries)
 	to.add(l.stamps)

@@ -1,8 +1,8 @@
 package snapshot
 
 import (
+	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -62,7 +62,7 @@ func (p *planner) planRemovals(wanted []*entry, keepHome bool) {
 	home, removed := keyOf(providers.HomeFolder).below(), map[key]bool{}
 	for i := range p.present {
 		now := &p.present[i]
-		at, isWanted := slices.BinarySearchFunc(wanted, now.key, func(e *entry, k key) int { return strings.Compare(string(e.key), string(k)) })
+		at, isWanted := slices.BinarySearchFunc(wanted, now.key, func(e *entry, k key) int { return cmp.Compare(e.key, k) })
 		if now.key.isTop() || (isWanted && wanted[at].mode.Type() == now.mode.Type()) {
 			continue
 		}

@@ -91,7 +91,7 @@ func (r restore) recognize(ctx context.Context, scanned []entry, target *manifes
 		}
 		// Most leaves are those of the target, and need not be in memory twice.
 		for i, each := range known.leaves {
-			if j := target.leafOf(each.first); j >= 0 && target.leaves[j].entries == each.entries && target.leaves[j].stamps == each.stamps {
+			if j := target.leafOf(each.first); j >= 0 && target.leaves[j].nodes() == each.nodes() {
 				known.loaded[i] = target.loaded[j]
 			}
 		}

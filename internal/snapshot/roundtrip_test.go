@@ -67,8 +67,9 @@ func TestRandomHistoriesComeBackAsTheyWere(t *testing.T) {
 			history, now := map[string]map[string]string{}, box.describe()
 			var ids []string
 			for round := range 12 {
+				paths := slices.Sorted(maps.Keys(now))
 				for range 25 {
-					box.mutate(random, slices.DeleteFunc(slices.Sorted(maps.Keys(now)), func(p string) bool { return strings.Contains(p, "/n1") }))
+					box.mutate(random, paths)
 				}
 				timeline := w.process().Of(tenant, "env")
 				id := w.take(timeline, box).ID

@@ -19,6 +19,8 @@ const (
 	MaxEntries = 1_000_000
 	// An entry counts once more for each bytesPerEntry of its path and its target.
 	bytesPerEntry = 256
+	// MaxBytes bounds the sizes of a snapshot's files. Holes count, because they too take time to read and to send.
+	MaxBytes = 1 << 40
 
 	// fineTick outlasts a tick of the clock by which a kernel stamps files, which is at most 10 ms.
 	// coarseTick does the same for a file system that keeps whole seconds.
@@ -40,7 +42,8 @@ type scan struct {
 func scanFiles(ctx context.Context, files Files, exclude []string, seat *seat) (scan, error) {
 	var entries []entry
 	var linked []key
-	weight, tick, stamps := 0, coarseTick, newStamper(files)
+	var total tally
+	tick, stamps := coarseTick, newStamper(files)
 	for file, err := range files.Volume.ScanFiles(ctx, files.Instance) {
 		if err != nil {
 			return scan{}, err
@@ -51,12 +54,10 @@ func scanFiles(ctx context.Context, files Files, exclude []string, seat *seat) (
 		if !isKeptType(file.Mode) || isExcluded(file.Path, exclude) {
 			continue
 		}
-		weight += 1 + (len(file.Path)+len(file.Target))/bytesPerEntry
-		if weight > MaxEntries {
-			return scan{}, contract.Errorf(contract.TooLarge,
-				"the workspace and the home have more than %d files and folders; delete some, or move them to /tmp", MaxEntries)
+		if err := total.add(file); err != nil {
+			return scan{}, err
 		}
-		if err := seat.needEntries(ctx, weight); err != nil {
+		if err := seat.needEntries(ctx, total.entries); err != nil {
 			return scan{}, err
 		}
 		if file.ChangeTime.Nanosecond() != 0 || file.ChangeTime.IsZero() {
@@ -74,6 +75,25 @@ func scanFiles(ctx context.Context, files Files, exclude []string, seat *seat) (
 	entries = tidy(entries)
 	joinLinks(entries, linked)
 	return scan{entries: entries, settled: settled}, nil
+}
+
+// tally counts a scan against the limits.
+type tally struct {
+	entries int
+	bytes   int64
+}
+
+func (t *tally) add(file providers.File) error {
+	const remedy = "delete some, or move them to /tmp"
+	t.entries += 1 + (len(file.Path)+len(file.Target))/bytesPerEntry
+	if t.entries > MaxEntries {
+		return contract.Errorf(contract.TooLarge, "the workspace and the home have more than %d files and folders; %s", MaxEntries, remedy)
+	}
+	if file.Size > MaxBytes-t.bytes {
+		return contract.Errorf(contract.TooLarge, "the files in the workspace and the home, with their holes, exceed 1 TiB; %s", remedy)
+	}
+	t.bytes += file.Size
+	return nil
 }
 
 func isKeptType(mode fs.FileMode) bool {

@@ -229,7 +229,11 @@ func (k *take) addRecovered(r *record, fresh kept) (kept, error) {
 	}
 	r.Dropped++ // Either the new manifest or the old one is now unused.
 	if k.afresh {
+		damaged := r.Snapshots[same].State
 		r.replace(&r.Snapshots[same], fresh.State)
+		if r.Base.State == damaged {
+			r.rebase(base{State: fresh.State})
+		}
 	}
 	return r.Snapshots[same], nil
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"iter"
+	"math"
 	"os"
 	"strings"
 	"syscall"
@@ -196,11 +197,15 @@ func TestScansThatAreRefused(t *testing.T) {
 		_, err := timeline.Take(w.ctx, Files{Volume: listing{files: files}}, Taking{})
 		return err
 	}
-	for _, path := range []string{"", "/etc/passwd", "tmp/x", "workspace/../x", "workspace//x", "workspace/x/", "home/a\x00b", "workspaces"} {
+	for _, path := range []string{"", "/home", "tmp/x", "workspace/../x", "workspace//x", "workspace/x/", "home/a\x00b", "workspaces"} {
 		err := take(func(yield func(providers.File, error) bool) { yield(providers.File{Path: path}, nil) })
 		testkit.Refused(t, err, contract.ProviderFailed)
 	}
 	mustBe(t, take(func(yield func(providers.File, error) bool) { yield(providers.File{}, io.ErrNoProgress) }), io.ErrNoProgress)
+
+	testkit.Refused(t, take(func(yield func(providers.File, error) bool) {
+		_ = yield(providers.File{Path: "home/a", Size: 1}, nil) && yield(providers.File{Path: "home/b", Size: math.MaxInt64}, nil)
+	}), contract.TooLarge)
 
 	endless := providers.File{Path: "workspace/link", Mode: os.ModeSymlink, Target: strings.Repeat("x", 99*bytesPerEntry)}
 	yielded := 0
@@ -265,7 +270,11 @@ func TestDamageIsDetectedAndRepaired(t *testing.T) {
 			mustBe(t, w.process().Of(tenant, "env").Restore(w.ctx, other.files(), snapshot.ID, nil), ErrDamaged)
 			testkit.Equal(t, "files after a failed restore", other.describe(), before)
 
-			repaired, err := timeline.Take(w.ctx, box.files(), Taking{Verify: true})
+			taking := Taking{Verify: true}
+			if strings.Contains(name, "pack") {
+				taking.Cause = contract.CauseRecovered
+			}
+			repaired, err := timeline.Take(w.ctx, box.files(), taking)
 			testkit.Must(t, errors.Join(err, timeline.Check(w.ctx)))
 			testkit.Equal(t, "the snapshot", repaired, snapshot)
 			testkit.Equal(t, "files", w.restored(w.process().Of(tenant, "env"), snapshot.ID).describe(), box.describe())

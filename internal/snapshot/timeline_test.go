@@ -155,7 +155,8 @@ func TestTemplatesAndForks(t *testing.T) {
 	testkit.Equal(t, "snapshots", w.ids(made), nil)
 	_, getErr := made.Get(w.ctx, template.ID)
 	_, treeErr := made.Tree(w.ctx, template.ID)
-	for _, err := range []error{getErr, treeErr, made.Pin(w.ctx, template.ID, "c"), store.Of(tenant, "x").Share(w.ctx, made, template.ID, true)} {
+	shareErr := store.Of(tenant, "another").Share(w.ctx, made, template.ID, true)
+	for _, err := range []error{getErr, treeErr, shareErr, made.Pin(w.ctx, template.ID, "checkpoint")} {
 		testkit.Refused(t, err, contract.NotFound)
 	}
 

@@ -12,5 +12,6 @@ func BlobFlags(flags *pflag.FlagSet, into *blob.Config) {
 		"keep snapshots in an S3-compatible store, as in s3://bucket/prefix?region=eu-west-1&endpoint=https://host, "+
 			"with AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; the same for all coordinators and workers (default: in JetStream)")
 	flags.Int64Var(&into.MaxBytes, "blob-max-bytes", 0,
-		"the most that snapshots may take in JetStream; the same for all workers (default: 10 GiB, or half of NATS's store if that is less)")
+		"the most that snapshots may take in JetStream; the same for all workers "+
+			"(default: 10 GiB, or half of NATS's store if that is less)")
 }

@@ -116,7 +116,8 @@ func TestParseS3(t *testing.T) {
 		testkit.Must(t, err)
 		testkit.Equal(t, text, config.String()+" "+config.Region, want)
 	}
-	config, err := blob.ParseS3("s3://bucket", variables(map[string]string{"AWS_ENDPOINT_URL": "https://example.test\r", "AWS_REGION": "r"}))
+	defaults := map[string]string{"AWS_ENDPOINT_URL": "https://example.test\r", "AWS_REGION": "r"}
+	config, err := blob.ParseS3("s3://bucket", variables(defaults))
 	testkit.Must(t, err)
 	testkit.Equal(t, "from variables", config.String()+" "+config.Region, "s3://bucket?endpoint=https://example.test r")
 

@@ -142,7 +142,8 @@ func (s *S3) call(ctx context.Context, request s3Request) error {
 		}
 		if attempt == s3Attempts || time.Since(began) > s3RetryFor || backoff.Wait(ctx) != nil {
 			// The cause is only quoted, so that a broken connection's EOF is not taken for the end of a file.
-			return fmt.Errorf("%w (%s)", contract.Errorf(contract.Unavailable, "the blob store is unreachable; send the request again"), err.Error())
+			const message = "the blob store is unreachable; send the request again"
+			return fmt.Errorf("%w (%s)", contract.Errorf(contract.Unavailable, message), err.Error())
 		}
 	}
 }
