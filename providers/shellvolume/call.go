@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unicode/utf8"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
@@ -125,6 +126,9 @@ func (s sandbox) send(ctx context.Context, payload []byte) (map[string]string, e
 func (s sandbox) run(ctx context.Context, env map[string]string, steps ...string) (r reply, _ error) {
 	env["AGENTMESH_VOLUME"] = library
 	script := shellcall.Script(s.load(), slices.Concat([]string{shellcall.Fence(s.instance)}, steps)...)
+	if !utf8.ValidString(script) { // It has a file's name, whose bytes a vendor's JSON would not keep.
+		script = `eval "$(echo ` + base64.StdEncoding.EncodeToString([]byte(script)) + ` | base64 -d)"`
+	}
 	command := providers.Command{Script: script, Env: env, Timeout: contract.ToMillis(commandTimeout)}
 	ran, err := s.volume.executor.Exec(ctx, s.instance.SandboxID, command)
 	if err != nil {

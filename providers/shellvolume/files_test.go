@@ -27,7 +27,7 @@ const awkwardTree = `mkdir -p .vendor .local/state .config workspace; echo daemo
 	done
 	mkdir -p locked/inner cache/module sticky; echo secret >locked/inner/file; echo a >cache/module/a; : >empty; mkfifo pipe
 	ln locked/inner/file second-name; ln ../.config/x from-home; ln -s /nowhere dangling; ln -s ../.config out
-	truncate -s 40M sparse; echo end >>sparse
+	truncate -s 33M sparse; echo end >>sparse; mv sparse "$(printf '\377\376')"
 	touch -d @-1.25 empty; touch -h -d @1500000000.000000001 dangling
 	chmod 1777 sticky; chmod 555 cache/module cache; chmod 000 locked/inner/file locked/inner locked`
 
@@ -74,6 +74,7 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 	changes, contents := copyAll(from, files)
 	testkit.Equal(t, "a locked file", contents["workspace/locked/inner/file"], "secret\n")
 	testkit.Equal(t, "a large file", contents["workspace/large"], noise(700<<10))
+	testkit.Equal(t, "a file that is read in parts", len(contents["workspace/\xff\xfe/sparse"]), 33<<20+len("end\n"))
 	testkit.Equal(t, "a name with a newline", contents["workspace/new\nline/new\nline"], "new\nline")
 	testkit.Equal(t, "reads that must be skipped",
 		from.read(false, "workspace/out/x", "workspace/gone", "home/.vendor/log"), map[string]string{})
@@ -84,7 +85,7 @@ func TestFilesComeBackAsTheyWere(t *testing.T) {
 		map[string]string{"workspace/locked/inner/file": "secret\n"})
 	testkit.Equal(t, "modes on the disk", to.sh("stat -c %a workspace/locked workspace/second-name workspace/cache"), "0\n0\n555\n")
 	var status syscall.Stat_t
-	testkit.Must(t, syscall.Stat(filepath.Join(to.home, "workspace/sparse"), &status))
+	testkit.Must(t, syscall.Stat(filepath.Join(to.home, "workspace/\xff\xfe/sparse"), &status))
 	testkit.Equal(t, "the holes are holes", status.Blocks < 1024, true)
 	testkit.Equal(t, "what stays staged", to.sh("find .local/state/agentmesh -size +4k; find . -name hacked 2>/dev/null || true"), "")
 

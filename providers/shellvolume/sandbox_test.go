@@ -74,7 +74,7 @@ func withTransfers(config *shellvolume.Config) {
 
 func (b *box) Exec(ctx context.Context, sandboxID string, command providers.Command) (contract.ExecReply, error) {
 	b.commands.Add(1)
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command.Script)
+	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", strings.ToValidUTF8(command.Script, "?")) // Vendors take commands as JSON.
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = b.home, []string{"HOME=" + b.home, "PATH=" + b.path}, &syscall.SysProcAttr{Setpgid: true}
 	for name, value := range shellvolume.Mark(sandboxID, command).Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
