@@ -186,6 +186,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true}
 	if p.hasSnapshots() {
 		d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Snapshots: true}
+		d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	}
 	return d
 }

@@ -132,7 +132,7 @@ func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err e
 		Labels:     rest.Labels(spec),
 		TTLMinutes: rest.Whole(spec.Lifetime, time.Minute),
 	}
-	request.Env, err = spool.Variables(spec.Input)
+	request.Env, err = spool.Variables(spec)
 	if err != nil {
 		return request, err
 	}

@@ -127,7 +127,7 @@ func pathOf(sandboxID string) string { return "/sandboxes/" + url.PathEscape(san
 
 // Create implements [providers.Provider].
 func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, error) {
-	variables, err := spool.Variables(spec.Input)
+	variables, err := spool.Variables(spec)
 	if err != nil {
 		return "", err
 	}

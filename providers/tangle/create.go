@@ -115,8 +115,11 @@ func (p *Provider) requestFor(spec providers.Spec) (request createRequest, err e
 		IdleSeconds:  rest.Whole(cmp.Or(p.config.IdleTimeout.Duration(), spec.Lifetime), time.Second),
 		Backend:      contract.BackendOptions{Type: in.Backend, Profile: in.Profile.Inline},
 	}
-	if spec.Lasting && p.stops() { // Only the idle timeout ends it then, by a stop.
+	switch {
+	case spec.Lasting && p.stops(): // Only the idle timeout ends it then, by a stop.
 		request.MaxSeconds, request.KeptSeconds = rest.Whole(forGood, time.Second), rest.Whole(forGood, time.Second)
+	case spec.Lasting: // The mesh would not resume it after a stop, and so would lose what it had not yet saved.
+		request.IdleSeconds = request.MaxSeconds
 	}
 	if in.Resources.GPU != "" {
 		request.Resources.Accelerator = accelerator{in.Resources.GPU, 1}

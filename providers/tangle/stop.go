@@ -13,6 +13,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
+	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 // forGood is the lifetime of a lasting sandbox. Tangle's defaults are not published, and nor is a value that means never.
@@ -27,14 +28,27 @@ func (s sandbox) cutShort() bool {
 	return err == nil && time.Until(expires) < forGood/10
 }
 
+// lifecycle is the part of the provider by which work outlives a sandbox: a [providers.Stopper] and a [providers.Volume].
+type lifecycle struct {
+	*shellvolume.Volume
+	provider *Provider
+}
+
+func newLifecycle(p *Provider) lifecycle {
+	// Tangle's file API takes only text, and only paths in the workspace. That is also the home, which holds the runtime's own state.
+	return lifecycle{provider: p, Volume: shellvolume.New(p, shellvolume.Config{
+		Hidden: []string{".sidecar"}, Upload: p.WriteFile, UploadDir: shellcall.StateDir + "/uploads", UploadsText: true,
+	})}
+}
+
 // Stop implements [providers.Stopper].
-func (p *Provider) Stop(ctx context.Context, instance providers.Instance) error {
-	found, err := p.get(ctx, instance.SandboxID)
+func (l lifecycle) Stop(ctx context.Context, instance providers.Instance) error {
+	found, err := l.provider.get(ctx, instance.SandboxID)
 	if err != nil || found.down() {
 		return err
 	}
 	err = shellcall.CheckBeforeStop(ctx, func(ctx context.Context) error {
-		return p.call(ctx, instance.SandboxID, shellcall.Fence(instance))
+		return l.call(ctx, instance.SandboxID, shellcall.Fence(instance))
 	})
 	if err != nil {
 		return err
@@ -42,52 +56,52 @@ func (p *Provider) Stop(ctx context.Context, instance providers.Instance) error 
 	if found.cutShort() {
 		return contract.Errorf(contract.Unsupported, "Tangle would delete this sandbox while it is stopped")
 	}
-	return p.stop(ctx, instance.SandboxID)
+	return l.stop(ctx, instance.SandboxID)
 }
 
-func (p *Provider) stop(ctx context.Context, sandboxID string) error {
+func (l lifecycle) stop(ctx context.Context, sandboxID string) error {
 	asked := false
 	return rest.Await(ctx, "being stopped", func() (bool, error) {
-		found, err := p.get(ctx, sandboxID)
+		found, err := l.provider.get(ctx, sandboxID)
 		if err != nil || found.down() || asked {
 			return found.down(), err
 		}
-		asked, err = p.ask(ctx, sandboxID, "/stop")
+		asked, err = l.ask(ctx, sandboxID, "/stop")
 		return false, err
 	})
 }
 
 // ask asks for a change of a sandbox. It is not accepted while another is under way.
-func (p *Provider) ask(ctx context.Context, sandboxID, change string) (accepted bool, _ error) {
-	err := p.do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + change}, nil)
+func (l lifecycle) ask(ctx context.Context, sandboxID, change string) (accepted bool, _ error) {
+	err := l.provider.do(ctx, rest.Request{Method: http.MethodPost, Path: pathOf(sandboxID) + change}, nil)
 	if status := rest.StatusOf(err); status == http.StatusConflict || status == http.StatusNotFound {
 		return false, nil // The next look-up tells whether the sandbox has gone.
 	}
-	return err == nil, rest.OrRefused(err, p.config.Name, nil)
+	return err == nil, rest.OrRefused(err, l.provider.config.Name, nil)
 }
 
 // Wake implements [providers.Stopper]. The sandbox keeps the variables and secrets of its create, since Tangle cannot change them.
 // Every turn carries its backend, so a session gets its credential again with its next prompt.
-func (p *Provider) Wake(ctx context.Context, sandboxID string, spec providers.Spec) error {
-	if err := p.resume(ctx, sandboxID); err != nil {
+func (l lifecycle) Wake(ctx context.Context, sandboxID string, spec providers.Spec) error {
+	if err := l.resume(ctx, sandboxID); err != nil {
 		return err
 	}
 	instance := providers.Instance{SandboxID: sandboxID, Generation: spec.Generation}
-	return shellcall.WhileWaking(p.call(ctx, sandboxID, shellcall.Begin(instance)))
+	return shellcall.WhileWaking(l.call(ctx, sandboxID, shellcall.Begin(instance)))
 }
 
 // resume returns once a sandbox runs, and has its files.
-func (p *Provider) resume(ctx context.Context, sandboxID string) error {
+func (l lifecycle) resume(ctx context.Context, sandboxID string) error {
 	asked := false
 	return rest.Await(ctx, "being resumed", func() (bool, error) {
-		found, err := p.get(ctx, sandboxID)
+		found, err := l.provider.get(ctx, sandboxID)
 		switch {
 		case err != nil || found.ready():
 			return found.ready(), err
 		case found.Status == "failed":
 			return false, providers.ErrNotFound // Nothing says that such a sandbox can be resumed.
 		case found.Status == "stopped" && !asked:
-			asked, err = p.ask(ctx, sandboxID, "/resume")
+			asked, err = l.ask(ctx, sandboxID, "/resume")
 		}
 		return false, err
 	})
@@ -95,13 +109,13 @@ func (p *Provider) resume(ctx context.Context, sandboxID string) error {
 
 // EndProcesses implements [providers.Volume]. The processes of Tangle's agents cannot be told from its own,
 // so it stops and resumes the sandbox. It first ends the mesh's commands, in case a stop only pauses them.
-func (p *Provider) EndProcesses(ctx context.Context, instance providers.Instance) error {
-	if err := p.Volume.EndProcesses(ctx, instance); err != nil {
+func (l lifecycle) EndProcesses(ctx context.Context, instance providers.Instance) error {
+	if err := l.Volume.EndProcesses(ctx, instance); err != nil {
 		return err
 	}
-	err := p.stop(ctx, instance.SandboxID)
+	err := l.stop(ctx, instance.SandboxID)
 	if err == nil {
-		err = p.resume(ctx, instance.SandboxID)
+		err = l.resume(ctx, instance.SandboxID)
 	}
 	if _, throttled := errors.AsType[*providers.Throttled](err); throttled || contract.CodeOf(err) != "" {
 		return fmt.Errorf("restart the sandbox: %s", err.Error()) // Either class would say that the call had no effect.
@@ -110,9 +124,9 @@ func (p *Provider) EndProcesses(ctx context.Context, instance providers.Instance
 }
 
 // call runs a step of package shellcall's.
-func (p *Provider) call(ctx context.Context, sandboxID, step string) error {
+func (l lifecycle) call(ctx context.Context, sandboxID, step string) error {
 	command := providers.Command{Script: shellcall.Script(shellcall.Library(), step), Timeout: contract.ToMillis(time.Minute)}
-	ran, err := p.Exec(ctx, sandboxID, command)
+	ran, err := l.provider.Exec(ctx, sandboxID, command)
 	if err != nil {
 		return err
 	}

@@ -20,8 +20,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
-	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
-	"github.com/agentmesh/agentmesh/providers/shellvolume"
 )
 
 // Name is the provider's type, and its name by default.
@@ -54,7 +52,7 @@ type Config struct {
 
 // Provider is one Tangle account.
 type Provider struct {
-	*shellvolume.Volume
+	lifecycle
 	config Config
 	api    rest.Client
 }
@@ -75,10 +73,7 @@ func New(_ context.Context, config Config) (*Provider, error) {
 		config.Backends = []string{"opencode", "claude-code", "codex"}
 	}
 	p := &Provider{config: config, api: api}
-	// Tangle's file API takes only text, and only paths in the workspace. That is also the home, which holds the runtime's own state.
-	p.Volume = shellvolume.New(p, shellvolume.Config{
-		Hidden: []string{".sidecar"}, Upload: p.WriteFile, UploadDir: shellcall.StateDir + "/uploads", UploadsText: true,
-	})
+	p.lifecycle = newLifecycle(p)
 	return p, nil
 }
 
@@ -109,6 +104,7 @@ func (p *Provider) Describe() providers.Descriptor {
 		},
 	}
 	d.Capabilities.Usage = true
+	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Stop: p.stops(), Snapshots: true}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
 	d.Capabilities.Create = &contract.CreateCapabilities{

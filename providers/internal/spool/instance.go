@@ -8,6 +8,9 @@ import (
 	"github.com/agentmesh/agentmesh/providers/internal/shellcall"
 )
 
+// secretNames is the variable that lists the secrets of a create, so that a wake can take away one that has been deleted since.
+const secretNames = "AGENTMESH_SECRETS"
+
 // BeginInstance is the last part of a wake. From then on the sandbox refuses calls that are meant for
 // an earlier generation, and new commands get the secrets' present values.
 func (s Spool) BeginInstance(ctx context.Context, sandboxID string, spec providers.Spec) error {
@@ -15,12 +18,9 @@ func (s Spool) BeginInstance(ctx context.Context, sandboxID string, spec provide
 	if err := checkNames(secrets); err != nil {
 		return err
 	}
-	steps := []string{shellcall.Begin(providers.Instance{SandboxID: sandboxID, Generation: spec.Generation})}
-	script := exports(secrets)
-	if script != "" {
-		steps = append(steps, shellcall.Step("keep_secrets", shellcall.FileName(sandboxID), len(script)))
-	}
-	_, err := s.call(ctx, sandboxID, []byte(script), steps...)
+	begin := shellcall.Begin(providers.Instance{SandboxID: sandboxID, Generation: spec.Generation})
+	script := `[ -z "$` + secretNames + `" ] || unset $` + secretNames + "; " + exports(secrets)
+	_, err := s.call(ctx, sandboxID, []byte(script), begin, shellcall.Step("keep_secrets", shellcall.FileName(sandboxID), len(script)))
 	return shellcall.WhileWaking(err)
 }
 

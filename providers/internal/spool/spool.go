@@ -15,6 +15,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -85,8 +86,11 @@ func (s Spool) Probe(ctx context.Context, sandboxID string) error {
 var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
 // Variables returns the variables and secrets of a new sandbox. It refuses a name that a shell would drop.
-func Variables(input contract.CreateInput) (map[string]string, error) {
-	variables := input.Variables()
+func Variables(spec providers.Spec) (map[string]string, error) {
+	variables := spec.Input.Variables()
+	if secrets := spec.Input.Secrets.Values; spec.Lasting && len(secrets) > 0 {
+		variables[secretNames] = strings.Join(slices.Sorted(maps.Keys(secrets)), " ")
+	}
 	return variables, checkNames(variables)
 }
 

@@ -62,8 +62,13 @@ write_file() {
 	store "$_unfinished" 0 "$2" && mv -fT "$_unfinished" "$_path"
 }
 
-# keep_secrets SANDBOX SIZE stores the payload, with which every later command begins. The vendor's variables are fixed at the create.
+# keep_secrets SANDBOX SIZE stores the payload, with which every later command begins, if it changes any variable.
+# The vendor's own variables are fixed at the create.
 keep_secrets() {
+	if [ "$(export -p)" = "$(eval "$(payload)" && export -p)" ]; then
+		rm -f "$_spool/secrets-$1"
+		return
+	fi
 	_unfinished=$(mktemp "$_spool/.XXXXXXXXXX") && store "$_unfinished" 0 "$2" && mv -fT "$_unfinished" "$_spool/secrets-$1"
 }
 
