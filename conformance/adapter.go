@@ -46,13 +46,13 @@ func (s adapterChecks) settled(ctx context.Context, step func() error) error {
 }
 
 // sandbox returns a sandbox that is ready, and that ends with the check.
-func (s adapterChecks) sandbox(ctx context.Context) (spec providers.Spec, id string, err error) {
+func (s adapterChecks) sandbox(ctx context.Context, lasting bool) (spec providers.Spec, id string, err error) {
 	if s.Adapter == nil {
 		return spec, "", skip("the suite cannot call this deployment's adapter")
 	}
 	spec = providers.Spec{
 		Token: randomToken(), Installation: randomToken(), Tenant: "conformance", EnvironmentID: "env_" + randomToken()[:32],
-		Input: s.Input, Deadline: time.Now().Add(lifetime), Lifetime: lifetime,
+		Input: s.Input, Deadline: time.Now().Add(lifetime), Lifetime: lifetime, Generation: 1, Lasting: lasting,
 	}
 	spec.Input.Backend = cmp.Or(spec.Input.Backend, s.claims.Backends[0])
 	if id, err = s.Adapter.Create(ctx, spec); err != nil {
@@ -67,7 +67,7 @@ func (s adapterChecks) removeSandbox(id string) {
 }
 
 func (s adapterChecks) adapterToken(ctx context.Context) error {
-	spec, id, err := s.sandbox(ctx)
+	spec, id, err := s.sandbox(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -111,7 +111,7 @@ func (s adapterChecks) adapterList(ctx context.Context) error {
 	if _, lists := s.Adapter.(providers.Lister); !lists && s.Adapter != nil {
 		return skip("the provider has no list")
 	}
-	spec, id, err := s.sandbox(ctx)
+	spec, id, err := s.sandbox(ctx, false)
 	if err != nil {
 		return err
 	}
@@ -137,30 +137,31 @@ func (s adapterChecks) adapterList(ctx context.Context) error {
 	return expect(len(foreign)+len(other) == 0, "another installation or token lists %+v", append(foreign, other...))
 }
 
-func (s adapterChecks) adapterDestroy(ctx context.Context) error {
-	_, id, err := s.sandbox(ctx)
+func (s adapterChecks) expectState(ctx context.Context, id string, allowed ...providers.State) error {
+	inspector, inspects := s.Adapter.(providers.Inspector)
+	if !inspects {
+		return nil
+	}
+	state, err := inspector.State(ctx, id)
 	if err != nil {
 		return err
 	}
-	expectState := func(allowed ...providers.State) error {
-		inspector, inspects := s.Adapter.(providers.Inspector)
-		if !inspects {
-			return nil
-		}
-		state, err := inspector.State(ctx, id)
-		if err != nil {
-			return err
-		}
-		return expect(slices.Contains(allowed, state), "State says %q, not one of %q", state, allowed)
+	return expect(slices.Contains(allowed, state), "State says %q, not one of %q", state, allowed)
+}
+
+func (s adapterChecks) adapterDestroy(ctx context.Context) error {
+	_, id, err := s.sandbox(ctx, false)
+	if err != nil {
+		return err
 	}
-	if err := expectState(providers.Running); err != nil {
+	if err := s.expectState(ctx, id, providers.Running); err != nil {
 		return err
 	}
 	if err := s.Adapter.Destroy(ctx, id); err != nil {
 		return err
 	}
 	// Some vendors go on showing a deleted sandbox as stopped.
-	if err := expectState(providers.Absent, providers.Stopped); err != nil {
+	if err := s.expectState(ctx, id, providers.Absent, providers.Stopped); err != nil {
 		return err
 	}
 	if executor, executes := s.Adapter.(providers.Executor); executes {
@@ -203,7 +204,7 @@ func (s adapterChecks) adapterProcesses(ctx context.Context) error {
 	if s.Adapter != nil && !s.Adapter.Describe().Processes {
 		return skip("the provider runs no processes")
 	}
-	_, id, err := s.sandbox(ctx)
+	_, id, err := s.sandbox(ctx, false)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -69,6 +70,8 @@ func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (co
 		in.Profile = contract.ProfileRef{}
 	case b.fault == "ignores the repository":
 		in.Workspace = contract.Workspace{}
+	case b.fault == "ignores the template":
+		in.Workspace.Checkpoint = nil
 	case b.fault == "ignores the policy":
 		in.Egress = nil
 	}
@@ -185,6 +188,51 @@ func (b *broken) Respond(ctx context.Context, request contract.RespondRequest) (
 	return reply, err
 }
 
+func (b *broken) Stop(ctx context.Context, id string) (contract.Environment, error) {
+	if b.fault == "loses the home at a stop" {
+		if _, err := b.Client.Exec(ctx, contract.ExecRequest{EnvironmentID: id, Command: "rm ~/.cache/conformance"}); err != nil {
+			return contract.Environment{}, err
+		}
+	}
+	return b.Client.Stop(ctx, id)
+}
+
+func (b *broken) Wake(ctx context.Context, id string) (contract.Environment, error) {
+	if b.fault == "does not wake" {
+		return b.Environment(ctx, id)
+	}
+	return b.Client.Wake(ctx, id)
+}
+
+func (b *broken) Snapshots(ctx context.Context, filter contract.ListSnapshotsRequest) iter.Seq2[contract.Snapshot, error] {
+	if b.fault == "keeps no snapshots" {
+		return func(func(contract.Snapshot, error) bool) {}
+	}
+	return b.Client.Snapshots(ctx, filter)
+}
+
+func (b *broken) Diff(ctx context.Context, request contract.DiffRequest) (contract.DiffReply, error) {
+	reply, err := b.Client.Diff(ctx, request)
+	if b.fault == "overlooks deletions" {
+		reply.Files = slices.DeleteFunc(reply.Files, func(file contract.FileDiff) bool { return file.Change == contract.Deleted })
+	}
+	return reply, err
+}
+
+func (b *broken) Restore(ctx context.Context, request contract.RestoreRequest) (contract.RestoreReply, error) {
+	if b.fault == "restores nothing" {
+		return contract.RestoreReply{}, nil
+	}
+	return b.Client.Restore(ctx, request)
+}
+
+func (b *broken) Files(ctx context.Context, id, path string) (contract.FilesReply, error) {
+	if b.fault == "lists only the workspace" {
+		path = ""
+	}
+	return b.Client.Files(ctx, id, path)
+}
+
 // brokenAdapter is the local provider with a fault in each method that it replaces.
 type brokenAdapter struct {
 	*local.Provider
@@ -204,6 +252,12 @@ func (b *brokenAdapter) List(context.Context, providers.Filter) iter.Seq2[provid
 }
 
 func (*brokenAdapter) Destroy(context.Context, string) error { return nil }
+
+func (*brokenAdapter) Stop(context.Context, providers.Instance) error { return nil }
+
+func (*brokenAdapter) ReadFiles(context.Context, providers.Instance, []string, bool, func(providers.File, io.Reader) error) error {
+	return nil
+}
 
 func (b *brokenAdapter) WriteInput(ctx context.Context, id, name, _ string, data []byte) error {
 	return b.Provider.WriteInput(ctx, id, name, rand.Text(), data)
@@ -258,6 +312,15 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"egress":                     {"ignores the policy", "was accepted"},
 		"transfers":                  {"drops the mode", "the mode 644"},
 		"branching":                  {"ignores the fork's name", "another fork under the key"},
+		"stop":                       {"loses the home at a stop", `without "[workmemory]"`},
+		"wake":                       {"does not wake", "is stopped, not running"},
+		"snapshots":                  {"keeps no snapshots", "is listed as"},
+		"diff":                       {"overlooks deletions", "the turn's diff has"},
+		"restore":                    {"restores nothing", "a process still runs"},
+		"list-files":                 {"lists only the workspace", "a folder is listed as"},
+		"templates":                  {"ignores the template", `without "[ab]"`},
+		"adapter-stop":               {"does not stop", "stopped sandbox"},
+		"adapter-volume":             {"skips files", "content came back as"},
 		"exact-process":              {"ignores maxBytes", "past maxBytes was accepted"},
 		"terminal":                   {"does not replay", "after a reattach"},
 		"observation":                {"reports zero for what it does not know", "the use of resources is unknown"},
@@ -270,7 +333,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"adapter-token":              {"ignores the token", "one token gave both"},
 		"adapter-list":               {"lists everybody's sandboxes", "another installation"},
 		"adapter-processes":          {"repeats input", "repeated key"},
-		"adapter-destroy":            {"does not wait for its delete", "destroyed sandbox"},
+		"adapter-destroy":            {"does not wait for its delete", `State says "running"`},
 	}
 	for _, name := range conformance.Names() {
 		c, covered := faults[name]

@@ -122,7 +122,7 @@ type check struct {
 // checks returns every check, in the order in which they run.
 func (s *suite) checks() []check {
 	creates, turns, claims := createChecks{s}, turnChecks{s}, claimChecks{s}
-	interactions, adapter := interactionChecks{s}, adapterChecks{s}
+	interactions, adapter, lasting := interactionChecks{s}, adapterChecks{s}, lastingChecks{s}
 	return []check{
 		{"capabilities", creates.capabilities},
 		{"create", creates.keyedCreate},
@@ -147,6 +147,13 @@ func (s *suite) checks() []check {
 		{"egress", claims.egress},
 		{"transfers", claims.transfers},
 		{"branching", branchChecks{s}.branching},
+		{"stop", lasting.with(lasting.stop)},
+		{"wake", lasting.with(lasting.wake)},
+		{"snapshots", lasting.with(lasting.snapshots)},
+		{"diff", lasting.with(lasting.diff)},
+		{"restore", lasting.with(lasting.restore)},
+		{"list-files", lasting.with(lasting.listFiles)},
+		{"templates", lasting.with(lasting.templates)},
 		{"exact-process", exactChecks{s}.exactProcess},
 		{"terminal", claims.terminal},
 		{"observation", claims.observation},
@@ -159,6 +166,8 @@ func (s *suite) checks() []check {
 		{"adapter-token", adapter.adapterToken},
 		{"adapter-list", adapter.adapterList},
 		{"adapter-processes", adapter.adapterProcesses},
+		{"adapter-stop", adapter.adapterStop},
+		{"adapter-volume", adapter.adapterVolume},
 		{"adapter-destroy", adapter.adapterDestroy},
 	}
 }

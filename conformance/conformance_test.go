@@ -3,6 +3,7 @@
 package conformance_test
 
 import (
+	"slices"
 	"testing"
 
 	"go.uber.org/goleak"
@@ -18,6 +19,13 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var asking = conformance.Asking{Prompt: "ask bash", Backend: "scripted", Command: agenttest.Name + " resume"}
+
+// allButSnapshots is for a provider that shares its volume with one that gets every check. Those checks are the slowest.
+func allButSnapshots() conformance.Options {
+	return conformance.Options{Only: slices.DeleteFunc(conformance.Names(), func(name string) bool {
+		return slices.Contains([]string{"wake", "snapshots", "diff", "restore", "list-files", "templates", "adapter-volume"}, name)
+	})}
+}
 
 func TestLocal(t *testing.T) {
 	t.Parallel()
@@ -36,6 +44,6 @@ func TestLocal(t *testing.T) {
 func TestHost(t *testing.T) {
 	t.Parallel()
 	config := local.Config{Dir: sandboxtest.Dir(t), Unconfined: true}
-	conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, conformance.Options{})
+	conformance.Run(t, func() providers.Provider { return sandboxtest.Configured(t, config) }, allButSnapshots())
 	testkit.Equal(t, "sandboxes", sandboxtest.Sandboxes(t, config.Dir), []string{})
 }

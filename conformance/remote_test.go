@@ -27,7 +27,7 @@ func TestE2B(t *testing.T) {
 
 func TestDaytona(t *testing.T) {
 	t.Parallel()
-	conforms(t, daytona.Start(t), conformance.Options{})
+	conforms(t, daytona.Start(t), allButSnapshots())
 }
 
 func TestTangle(t *testing.T) {
