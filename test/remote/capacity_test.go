@@ -68,6 +68,6 @@ func TestE2BExtensionOutlastsASnapshot(t *testing.T) {
 	w.Set(func(traps *standin.Traps) { traps.BusyExtensions = 1 })
 	env, err := w.Extend(testkit.Context(t), id, 40*time.Minute)
 	testkit.Must(t, err)
-	testkit.Eventually(t, "the provider holds the sandbox", func() bool { return w.Made()[0].EndsAt().After(env.ExpiresAt) })
+	testkit.Eventually(t, "the provider holds the sandbox", func() bool { return w.Made()[0].StopsAt().After(env.ExpiresAt) })
 	testkit.Equal(t, "refusals left", w.Traps().BusyExtensions, 0)
 }

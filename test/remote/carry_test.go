@@ -43,7 +43,7 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 				{`"egress":{"mode":"blocked"}`, `{"allow_internet_access":false}`},
 				{
 					`"egress":{"mode":"open"},"env":{"A":"1"},"secrets":{"B":"2"},"workspace":{"environment":"agents"}`,
-					`{"allow_internet_access":true,"envVars":{"A":"1","B":"2"},"templateID":"agents"}`,
+					`{"allow_internet_access":true,"autoPause":true,"envVars":{"A":"1","AGENTMESH_SECRETS":"B","B":"2"},"templateID":"agents"}`,
 				},
 			},
 			map[string]string{
@@ -54,7 +54,7 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 		},
 		daytona.Name: {
 			[]carried{
-				{strict, `{"domainAllowList":"a.example,*.b.example","autoStopInterval":0}`},
+				{strict, `{"domainAllowList":"a.example,*.b.example","autoDeleteInterval":-1}`},
 				{`"egress":{"mode":"blocked"}`, `{"networkBlockAll":true}`},
 				{
 					`"workspace":{"image":"debian:13"},` + resources,

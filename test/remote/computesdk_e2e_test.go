@@ -103,3 +103,10 @@ func TestE2EComputeSDKFilesAreExact(t *testing.T) {
 		}
 	}
 }
+
+func TestE2EComputeSDKKeepsWorkInSnapshots(t *testing.T) {
+	t.Parallel()
+	w := start(t, computesdkstandin.Start(t))
+	checkLoss(t, w, checkStopByDelete(t, w))
+	checkTransport(t, w.Service, w.Open().(providers.Volume), providers.Instance{SandboxID: w.Live()[0].ID})
+}

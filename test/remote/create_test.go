@@ -161,9 +161,14 @@ func TestVendorsRefusalReachesTheCaller(t *testing.T) {
 func TestRateLimitIsObeyed(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, standin.Settle), func(m *meshtest.Mesh) { m.WorkerConfig.SweepInterval = time.Hour })
-		w.NewEnvironment(t)
+		create := func() string { // A first snapshot would be under way when the limit is reached.
+			created, err := w.SendCreate(t, `{"snapshots":false,"input":{}}`)
+			testkit.Must(t, err)
+			return created.Environment.ID
+		}
+		create()
 		w.Set(func(traps *standin.Traps) { traps.Throttle, traps.RetryAfter = 2, time.Second })
-		id := w.NewEnvironment(t)
+		id := create()
 		w.Set(func(traps *standin.Traps) { traps.Throttle++ })
 		_, err := w.Destroy(testkit.Context(t), id)
 		testkit.Must(t, err)

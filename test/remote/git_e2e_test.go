@@ -3,12 +3,16 @@
 package remote
 
 import (
+	"bytes"
 	"testing"
 
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/standin"
 	"github.com/agentmesh/agentmesh/internal/testutil/standin/vendors"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers/computesdk"
+	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
 func TestE2EFirstCommitHasAnIdentityThatTheUserCanOverride(t *testing.T) {
@@ -24,4 +28,24 @@ func TestE2EFirstCommitHasAnIdentityThatTheUserCanOverride(t *testing.T) {
 		testkit.Must(t, w.Open().Probe(testkit.Context(t), w.Made()[0].ID))
 		testkit.Equal(t, "after another probe", w.Shell(t, id, commit), "me me@example.com\n")
 	})
+}
+
+// Tangle clones a repository itself. A fork has its checkpoint's files instead, and so has an environment whose sandbox was lost.
+func TestE2ETangleClonesOnlyOnce(t *testing.T) {
+	t.Parallel()
+	w := start(t, vendors.Start(t, tangle.Name, standin.Settle))
+	created, err := w.SendCreate(t, `{"input":{"workspace":{"repoUrl":"`+sandboxtest.NewRepository(t, "").URL+`"}}}`)
+	testkit.Must(t, err)
+	source := created.Environment.ID
+	fork := w.NewFork(t, w.CheckpointAfter(t, source, "git rm -q app/version.txt"), "")
+	w.Made()[0].Remove()
+	w.AwaitStatus(t, source, contract.EnvironmentStopped)
+	for _, id := range []string{fork, source} {
+		testkit.Equal(t, "git's status", w.Shell(t, id, "git status --short --untracked-files=no"), "D  app/version.txt\n")
+	}
+	var cloned []bool
+	for _, sandbox := range w.Made() {
+		cloned = append(cloned, bytes.Contains(sandbox.Request, []byte(`"git":`)))
+	}
+	testkit.Equal(t, "creates with a repository", cloned, []bool{true, false, false})
 }

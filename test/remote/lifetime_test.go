@@ -22,16 +22,18 @@ import (
 	"github.com/agentmesh/agentmesh/providers/tangle"
 )
 
+// plantOrphan adds a sandbox like the first, but for an environment that does not exist, and with one more label changed.
+func (w *vendorMesh) plantOrphan(label, value string) *standin.Sandbox {
+	labels := maps.Clone(w.Made()[0].Labels)
+	labels[providers.LabelEnvironment], labels[label] = "env_"+strings.Repeat("0", 32), value
+	return w.Add(labels, nil, nil)
+}
+
 // The account also holds other people's sandboxes, another installation's, and a create in flight.
 func TestSweepRemovesOnlyOurOrphans(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, longSettle), sweepOften)
 		recorded := w.NewEnvironment(t)
-		plant := func(label, value string) *standin.Sandbox {
-			labels := maps.Clone(w.Made()[0].Labels)
-			labels[providers.LabelEnvironment], labels[label] = "env_"+strings.Repeat("0", 32), value
-			return w.Add(labels, nil, nil)
-		}
 		held, release := context.WithCancel(t.Context())
 		defer release()
 		w.Set(func(traps *standin.Traps) {
@@ -44,10 +46,10 @@ func TestSweepRemovesOnlyOurOrphans(t *testing.T) {
 		inFlight := w.submit(t, "in flight")
 		w.awaitCounts(t, 2, 2)
 		w.Add(nil, nil, nil)
-		plant(providers.LabelInstallation, "another")
+		w.plantOrphan(providers.LabelInstallation, "another")
 
 		for range 2 { // The second orphan's removal shows that a whole sweep has passed.
-			orphan := plant(providers.LabelToken, "unrecorded")
+			orphan := w.plantOrphan(providers.LabelToken, "unrecorded")
 			testkit.Eventually(t, "the orphan is removed", func() bool { return !orphan.Exists() })
 		}
 		testkit.Equal(t, "sandboxes", w.counts(), [2]int{6, 4})
@@ -57,18 +59,21 @@ func TestSweepRemovesOnlyOurOrphans(t *testing.T) {
 	})
 }
 
-func TestDeadSandboxIsNoticed(t *testing.T) {
+func TestTurnIsInterruptedWhenItsSandboxGoesDown(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
-		w := start(t, vendors.Start(t, name, standin.Settle), sweepOften)
-		busy, stopped := w.NewEnvironment(t), w.NewEnvironment(t)
-		run := w.Start(t, busy, contract.TurnInput{Prompt: "echo begun; sleep 600"})
-		w.ReadUntil(t, run, "begun")
-		w.Made()[0].Remove()
-		w.Made()[1].Stop()
-		_, result := w.Finish(t, run)
-		testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Reason), "failed interrupted")
-		w.awaitCounts(t, 2, 0)
-		testkit.Equal(t, "reason", w.AwaitStatus(t, stopped, contract.EnvironmentDestroyed).Reason, contract.ReasonSandboxLost)
+		w := start(t, vendors.Start(t, name, standin.Settle))
+		id := w.NewEnvironment(t)
+		for _, goDown := range []func(){w.Made()[0].Stop, w.Made()[0].Remove} {
+			run := w.Start(t, id, contract.TurnInput{Prompt: "echo $$ >> turns; echo begun; sleep 600"})
+			w.ReadUntil(t, run, "begun")
+			goDown()
+			_, result := w.Finish(t, run)
+			testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Reason), "failed interrupted")
+			// The turn that was stopped left its file, and no process. The one whose sandbox was lost left nothing.
+			got := w.Shell(t, id, `wc -l < turns; grep -s '^State:.[^Z]' /proc/$(cat turns)/status || true`)
+			testkit.Equal(t, "turns that are remembered, and those that run", got, "1\n")
+		}
+		testkit.Equal(t, "sandboxes", w.counts(), [2]int{2, 1})
 	})
 }
 
@@ -76,8 +81,9 @@ func TestGetAsksTheProvider(t *testing.T) {
 	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, standin.Settle))
 		id := w.NewEnvironment(t)
+		w.turn(t, id, "true") // It now has a snapshot.
 		w.Made()[0].Remove()
-		testkit.Equal(t, "gone", w.status(t, id).Gone(), true)
+		testkit.Equal(t, "status", w.status(t, id), contract.EnvironmentStopped)
 	})
 }
 
@@ -88,17 +94,19 @@ func TestSilentTurnOutlastsAnIdleLimit(t *testing.T) {
 	id := w.NewEnvironment(t)
 	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "sleep 10; echo done"}))
 	testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Text), "completed done\n")
-	w.awaitCounts(t, 1, 0) // With no turn, nothing keeps it.
+	// With no turn, nothing keeps it running.
+	testkit.Equal(t, "reason", w.AwaitStatus(t, id, contract.EnvironmentStopped).Reason, contract.ReasonProviderStopped)
 }
 
-// The vendor's limit on a sandbox's life falls in the middle of a turn.
-func TestHardLifetimeEndsATurnAsExpired(t *testing.T) {
+// The vendor's limit on a sandbox's life falls in the middle of a turn. The mesh must end it in time to save its files.
+func TestHardLifetimeEndsATurnAndKeepsItsFiles(t *testing.T) {
 	t.Parallel()
-	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.MaxLifetime = contract.ToMillis(5 * time.Second) }))
+	w := start(t, tanglestandin.Start(t, func(c *tangle.Config) { c.MaxLifetime = contract.ToMillis(16 * time.Second) }))
 	id := w.NewEnvironment(t)
-	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "sleep 600"}))
-	testkit.Equal(t, "reason", result.Reason, contract.ReasonExpired)
-	w.AwaitStatus(t, id, contract.EnvironmentExpired)
+	_, result := w.Finish(t, w.Start(t, id, contract.TurnInput{Prompt: "echo kept > f; sleep 600"}))
+	testkit.Equal(t, "reason", result.Reason, contract.ReasonTimeout)
+	w.awaitCounts(t, 1, 0)
+	testkit.Equal(t, "the file in the next sandbox", w.Shell(t, id, "cat f"), "kept\n")
 }
 
 // Nobody destroys the environment, so its sandbox must not run up a bill for good.
@@ -107,7 +115,7 @@ func TestAbandonedSandboxExpires(t *testing.T) {
 		w := start(t, vendors.Start(t, name, standin.Settle))
 		reply, err := w.SendCreate(t, `{"ttlMs":1000,"input":{}}`)
 		testkit.Must(t, err)
-		testkit.Equal(t, "the provider too has a limit", w.Made()[0].EndsAt().IsZero(), false)
+		testkit.Equal(t, "the provider too has a limit", w.Made()[0].StopsAt().IsZero() && len(w.Live()) > 0 && !w.Made()[0].Stopped(), false)
 		w.AwaitStatus(t, reply.Environment.ID, contract.EnvironmentExpired)
 		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
 	})
@@ -117,10 +125,10 @@ func TestExtensionReachesTheProvider(t *testing.T) {
 	vendors.Each(t, []string{e2b.Name, daytona.Name}, func(t *testing.T, name string) {
 		w := start(t, vendors.Start(t, name, standin.Settle), func(m *meshtest.Mesh) { m.CoordinatorConfig.DefaultTTL = time.Minute })
 		id := w.NewEnvironment(t)
-		before := w.Made()[0].EndsAt()
+		before := w.Made()[0].StopsAt()
 		env, err := w.Extend(testkit.Context(t), id, 40*time.Minute)
 		testkit.Must(t, err)
 		testkit.Equal(t, "it needed extending", before.Before(env.ExpiresAt), true)
-		testkit.Eventually(t, "the provider holds the sandbox", func() bool { return w.Made()[0].EndsAt().After(env.ExpiresAt) })
+		testkit.Eventually(t, "the provider holds the sandbox", func() bool { return w.Made()[0].StopsAt().After(env.ExpiresAt) })
 	})
 }

@@ -151,9 +151,10 @@ func TestVendorStopsAndWakes(t *testing.T) {
 		}
 		sandbox.Neglect(365 * 24 * time.Hour)
 		b.requireState("after a year without a mesh", providers.Stopped)
-		b.spec.Generation = 4
+		b.spec.Generation, b.spec.Input = 4, contract.CreateInput{}
 		testkit.Must(t, b.Wake(b.ctx, b.id, b.spec))
 		testkit.Equal(t, "after the vendor's own stop", b.shell("cat f"), "kept\n")
+		testkit.Equal(t, "a deleted secret is still there", b.shell("printf %s $KEY") != "", name == tangle.Name)
 
 		testkit.Must(t, b.Stop(b.ctx, b.instance()))
 		testkit.Must(t, b.Destroy(b.ctx, b.id))
