@@ -68,13 +68,17 @@ func (l *load) live(active, ctx context.Context, n uint64, long bool) {
 	if u.create(ctx); u.over {
 		return
 	}
-	u.turn(ctx)
+	completed := u.turn(ctx)
 	for ; rounds > 0 && active.Err() == nil && !u.over; rounds-- {
 		if random.IntN(100) < detours {
 			detour := []func(context.Context){u.stop, u.stop, u.stopAndWake, u.restore, u.restore, u.move, u.fork}[random.IntN(7)]
 			detour(ctx)
 		}
-		u.turn(ctx)
+		completed = u.turn(ctx)
+	}
+	// A fault may cost a turn or a wake, but never the environment. If none succeeds in time, the turn is refused or its log does not end.
+	for !completed && !u.over {
+		completed = u.turn(ctx)
 	}
 	u.checkChunks(ctx)
 	l.destroy(ctx, u.story, u.id)
@@ -116,7 +120,7 @@ func (u *life) create(ctx context.Context) {
 		return mesh.Create(ctx, request)
 	})
 	u.id = reply.Environment.ID
-	u.over = !u.did("create", err, contract.ProviderFailed) // Its host or its sandbox may be lost before it is ready.
+	u.over = !u.did("create", err, contract.ProviderFailed, contract.OutcomeUnknown) // Its host or its sandbox may be lost before it is ready.
 }
 
 // turnScript lists the files of earlier turns that are whole, and then writes its own: data in the workspace, and their checksum in the home.
@@ -124,9 +128,10 @@ func (u *life) create(ctx context.Context) {
 const turnScript = `md5sum -c ~/*.sum 2>/dev/null; head -c 9000 /dev/urandom > churn; head -c 9000 /dev/urandom > %[1]s && ` +
 	`md5sum %[1]s > ~/new && mv ~/new ~/%[1]s.sum`
 
-func (u *life) turn(ctx context.Context) {
+// turn reports whether it has completed, and so has shown the files.
+func (u *life) turn(ctx context.Context) (completed bool) {
 	if u.over {
-		return
+		return false
 	}
 	t := &turn{id: fmt.Sprint(u.story.key, "-", len(u.story.turns)), runIDs: map[string]bool{}}
 	u.story.turns = append(u.story.turns, t)
@@ -136,7 +141,7 @@ func (u *life) turn(ctx context.Context) {
 	})
 	if err != nil {
 		u.did("turn", err)
-		return
+		return false
 	}
 	t.runIDs[reply.ControlRef.RunID] = true
 	log := u.read(ctx, u.story, reply.ControlRef.RunID)
@@ -145,7 +150,7 @@ func (u *life) turn(ctx context.Context) {
 	u.files.may = append(slices.Clip(u.files.may), t.id)
 	if result.Status != contract.TurnCompleted {
 		u.steps = append(u.steps, fmt.Sprint("turn ended as ", result.Reason))
-		return
+		return false
 	}
 
 	var found []string
@@ -162,7 +167,7 @@ func (u *life) turn(ctx context.Context) {
 	}
 	if result.SnapshotID == "" {
 		u.steps = append(u.steps, "turn without a snapshot")
-		return
+		return true
 	}
 	u.steps = append(u.steps, "turn with a snapshot")
 	if slices.ContainsFunc(log.Outline(), func(line string) bool { return strings.Contains(line, contract.WarningWorkspaceRestored) }) {
@@ -171,6 +176,7 @@ func (u *life) turn(ctx context.Context) {
 	found = append(found, t.id)
 	u.files = expectation{must: found, may: found}
 	u.saved = append(u.saved, savedState{result.SnapshotID, u.files})
+	return true
 }
 
 // change sends a request that is answered with the environment.
@@ -231,7 +237,7 @@ func (u *life) fork(ctx context.Context) {
 	reply, err = u.branch(ctx, func(ctx context.Context, mesh *client.Client) (contract.BranchReply, error) {
 		return mesh.Fork(ctx, contract.ForkRequest{Checkpoint: checkpoint, IdempotencyKey: key, Metadata: u.metadata()})
 	})
-	if !u.did("fork", err, contract.ProviderFailed, contract.Gone) { // Like any create, it may lose its host or its sandbox.
+	if !u.did("fork", err, contract.ProviderFailed, contract.OutcomeUnknown, contract.Gone) { // It is a create too.
 		return
 	}
 	original := u.timeline()
@@ -294,7 +300,7 @@ func poll(ctx context.Context, check func(context.Context) error) error {
 	}
 }
 
-// checkLife adds what a life has found, and checks its turns' logs. A turn may end with the loss of its sandbox or its host.
+// checkLife adds what a life has found, and checks its turns' logs. A loss may end a turn, or the wake before it.
 func (f *findings) checkLife(u *life) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -308,7 +314,7 @@ func (f *findings) checkLife(u *life) {
 		for runID := range t.runIDs {
 			log := t.transcripts[0]
 			result, problem := inspect(log)
-			lost := []contract.Reason{contract.ReasonInterrupted, contract.ReasonHostLost, contract.ReasonSandboxLost}
+			lost := []contract.Reason{contract.ReasonInterrupted, contract.ReasonHostLost, contract.ReasonSandboxLost, contract.ReasonStartFailed}
 			if problem != "" {
 				f.violate("turn %s: its log %s", t.id, problem)
 			} else if result.Status != contract.TurnCompleted && !slices.Contains(lost, result.Reason) {

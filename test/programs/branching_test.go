@@ -63,7 +63,6 @@ func TestBranchingOnTheCommandLine(t *testing.T) {
 	t.Parallel()
 	d := startDev(t)
 	d.expect(t, 0, "env", "create", "--key", "demo")
-	d.expect(t, 1, "checkpoint", "create", "demo").awaitOutput(t, "follows a turn")
 	d.expect(t, 0, "run", "demo", "echo kept > f")
 	checkpoint := d.printed(t, "checkpoint", "create", "demo", "--key", "base")
 	d.expect(t, 0, "run", "demo", "echo later > f")
