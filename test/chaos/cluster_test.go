@@ -73,7 +73,9 @@ type cluster struct {
 	services                              map[string]standin.Service
 	witness                               *witness
 	// hosts are the data directories of the provider "host". Two workers share the first.
-	hosts      []string
+	hosts []string
+	// loneWorker is the only worker of the second.
+	loneWorker *process
 	machines   []machine
 	bridgeURLs []string
 	account    deploy.Account
@@ -114,9 +116,10 @@ func startCluster(t *testing.T, without string) *cluster {
 		c.workers = append(c.workers, worker)
 		return worker
 	}
-	for i := range 3 {
-		startWorker("--config", config, "--data", c.hosts[i/2])
+	for range 2 {
+		startWorker("--config", config, "--data", c.hosts[0])
 	}
+	c.loneWorker = startWorker("--config", config, "--data", c.hosts[1])
 	for range 2 {
 		dir := sandboxtest.Dir(t)
 		c.machines = append(c.machines, machine{dir, startWorker("--provider", "local", "--data", dir)})

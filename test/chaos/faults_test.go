@@ -100,6 +100,9 @@ func injectFaults(ctx context.Context, c *cluster, interval time.Duration) map[s
 		}
 		length, p, rest := between(f.least, f.longest), roles[pick%len(roles)], recovery
 		busy := &p.faulty
+		if p == c.loneWorker {
+			rest = lease + recovery // A run of faults must not add up to the loss of its host.
+		}
 		if f.onNodes {
 			p, busy, rest = c.nodes[pick%len(c.nodes)], &anyNode, nodeRecovery
 		}

@@ -90,8 +90,8 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	for checkpoint, file := range map[string]string{"c": "d/file", "later": "copy/file"} {
 		d.expect(t, 0, "fork", "create", checkpoint, "--key", "of-"+checkpoint)
 		d.expect(t, 0, "env", "stop", "of-"+checkpoint) // A fork is a new environment, whatever it comes from.
-		forked := d.expect(t, 0, "run", "of-"+checkpoint, "cat "+file+`; echo "$STORED"`)
-		testkit.Equal(t, "the fork of "+checkpoint, forked.stdout.String(), "kept\na stored value\n")
+		forked := d.expect(t, 0, "run", "of-"+checkpoint, "cat "+file+`; test "$STORED" = 'a stored value'`)
+		testkit.Equal(t, "the fork of "+checkpoint, forked.stdout.String(), "kept\n")
 	}
 	// The first release's client goes on working too.
 	testkit.Equal(t, "the old client's turn", succeeds(old("", "run", "k", "echo old client")), "old client\n")
