@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -78,8 +79,15 @@ func (h orderHandlers) move(ctx context.Context, cmd command, request contract.M
 			return env.Provider != target.Provider || (target.Host != "" && env.Instance.Host != target.Host), nil
 		},
 		begin: func(env *model.Environment) error {
-			return model.StopOf(env).Begin(model.Order{Reason: contract.ReasonMoving, Discard: true, Wake: true, Target: target}, store.Now())
+			if loss := model.LossOf(env); loss.Stranded() {
+				if err := loss.Leave(store.Now()); err != nil {
+					return err
+				}
+			}
+			order := model.Order{Reason: contract.ReasonMoving, Discard: true, Wake: true, Target: target}
+			return model.StopOf(env).Begin(order, store.Now())
 		},
+		takesStranded: true,
 	})
 	return contract.EnvironmentReply{Environment: env.View()}, err
 }
@@ -106,6 +114,14 @@ func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, t
 	if err := catalog.CheckCreate(to, env.InputForWake()); err != nil {
 		return err
 	}
+	all, err := h.providers.list(ctx)
+	if err != nil {
+		return err
+	}
+	if !slices.ContainsFunc(all, func(p contract.Provider) bool { return p.Name == to.Name && p.Workers > 0 }) {
+		return contract.Errorf(contract.FailedPrecondition, "provider %s has no worker; start one, and send the request again", to.Name).
+			WithField("provider")
+	}
 	return checkMachine(ctx, h.hosts, target, "machineId")
 }
 
@@ -114,6 +130,8 @@ type placing struct {
 	// wanted reports whether the environment still needs the order. It is asked only while no other is being carried out.
 	wanted func(model.Environment) (bool, error)
 	begin  func(*model.Environment) error
+	// takesStranded says that begin can do without a sandbox that will not wake.
+	takesStranded bool
 }
 
 // errUnsteady says that an order cannot be placed until the environment has stopped or woken.
@@ -122,9 +140,11 @@ var errUnsteady = errors.New("the environment is stopping or waking")
 // place places an order once the environment is steady, and waits for the outcome. A repeat of a request that is still
 // being carried out thus waits for that, and then finds nothing left to do.
 func (h orderHandlers) place(ctx context.Context, env model.Environment, p placing) (_ model.Environment, err error) {
-	deadline := time.Now().Add(h.wait)
+	deadline, triedWaking := time.Now().Add(h.wait), false
+	steady := func(env model.Environment) bool { return !env.Status().Asleep() || isSteady(env) }
+	stranded := func() bool { return p.takesStranded && triedWaking && model.LossOf(&env).Stranded() }
 	for {
-		if env, err = h.await(ctx, env, deadline, func(env model.Environment) bool { return !env.Status().Asleep() || isSteady(env) }); err != nil {
+		if env, err = h.await(ctx, env, deadline, steady); err != nil {
 			return env, err
 		}
 		if wanted, err := p.wanted(env); !wanted || err != nil {
@@ -133,9 +153,12 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		if open, err := h.steps.Turns.AnyOpen(ctx, env); open || err != nil {
 			return env, cmp.Or(err, error(model.ErrTurnOpen.WithEnvironment(env.ID)))
 		}
-		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" {
+		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" && !stranded() {
 			// Only a sandbox that runs is sure to have its files at hand.
-			if env, err = h.steps.Gate.UseWithin(ctx, env, time.Until(deadline)); err != nil {
+			generation := env.Instance.Generation
+			env, err = h.steps.Gate.UseWithin(ctx, env, time.Until(deadline))
+			triedWaking = env.Instance.Generation > generation
+			if err != nil && !stranded() {
 				return env, err
 			}
 			continue

@@ -94,6 +94,26 @@ func (l Loss) Host(now time.Time) error {
 	return nil
 }
 
+// Stranded reports whether the environment's sandbox does not answer or would not wake, and a snapshot could take its place.
+func (l Loss) Stranded() bool {
+	e := l.env
+	wakeFailed := e.Status() == contract.EnvironmentStopped && e.History.Current().Error != nil
+	return e.Saved.SnapshotID != "" && e.Instance.SandboxID != "" && (wakeFailed || e.Unreachable())
+}
+
+// Leave gives up the sandbox of an environment that is stranded. It may have unsaved files, so it is left behind and not deleted.
+func (l Loss) Leave(now time.Time) error {
+	e := l.env
+	if e.Unreachable() {
+		if err := l.stopUnasked(contract.ReasonSandboxLost, providers.Stopped, now); err != nil || e.Instance.SandboxID == "" {
+			return err
+		}
+	}
+	e.Saved.Owe()
+	leaveSandbox(e, providers.Stopped)
+	return nil
+}
+
 // stopUnasked makes a ready or stopping environment stopped. It keeps a sandbox that can be woken.
 func (l Loss) stopUnasked(reason contract.Reason, state providers.State, now time.Time) error {
 	e := l.env

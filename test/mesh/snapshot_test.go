@@ -166,10 +166,21 @@ func TestRestoreAndMoveThroughFaults(t *testing.T) {
 
 	// A move deletes the sandbox, so it must first store again what the store has lost.
 	sum := m.Shell(t, id, "cksum kept")
-	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: addMachine(t, m).Host()})
+	other := addMachine(t, m).Host()
+	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other})
 	testkit.Must(t, err)
 	once(meshtest.BeforeCreate, contract.Errorf(contract.ProviderFailed, "no sandbox today"))
 	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: m.Provider.Host()})
 	testkit.Refused(t, err, contract.ProviderFailed)
 	testkit.Equal(t, "after a move, and one that failed", m.Shell(t, id, "cksum kept"), sum)
+
+	// A sandbox that will not wake does not keep its environment from leaving.
+	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: m.Provider.Host()})
+	testkit.Must(t, err)
+	last := mustStop(t, m, id).SnapshotID
+	once(meshtest.BeforeWake, contract.Errorf(contract.ProviderFailed, "no wake today"))
+	moved, err := m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other})
+	testkit.Must(t, err)
+	testkit.Equal(t, "restored from", moved.RestoredFrom, last)
+	testkit.Equal(t, "after a move from a broken sandbox", m.Shell(t, id, "cksum kept"), sum)
 }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -200,4 +201,21 @@ func TestHostThatHasJustComeBackKeepsItsNewWorkAndStaysWatched(t *testing.T) {
 		testkit.Equal(t, "hosts that are watched "+when, watched, []model.Route{host})
 		testkit.Must(t, f.hosts.forget(ctx, host))
 	}
+}
+
+func TestMoveThatNoWorkerTakesUpIsCalledOff(t *testing.T) {
+	f := newFixture(t)
+	id := f.running(model.Route{Provider: "p"}).ID
+	storetest.Change(t, f.db, id, func(env *model.Environment) error {
+		env.Keeping = &model.Keeping{Idle: contract.ToMillis(time.Hour), ExpiryLimit: f.clock.Add(day)}
+		order := model.Order{Reason: contract.ReasonMoving, Discard: true, Wake: true, Target: model.Route{Provider: "q"}}
+		return errors.Join(model.StopOf(env).Begin(order, f.clock), model.StopOf(env).Finish(f.clock))
+	})
+	f.clock = f.passEnvironment(id)
+	testkit.Equal(t, "the provider meanwhile", f.env(id).Provider, "q")
+	f.clock = f.clock.Add(config.HostTimeout)
+	f.passEnvironment(id)
+	env := f.env(id)
+	testkit.Equal(t, "status, provider and outcome", fmt.Sprint(env.Status(), " ", env.Provider, " ", env.Order.Error.Code), "stopped p provider_failed")
+	testkit.Equal(t, "jobs", storetest.Jobs(t, f.db, model.Route{Provider: "q"}, store.EnvironmentJob), nil)
 }
