@@ -43,7 +43,8 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 				{`"egress":{"mode":"blocked"}`, `{"allow_internet_access":false}`},
 				{
 					`"egress":{"mode":"open"},"env":{"A":"1"},"secrets":{"B":"2"},"workspace":{"environment":"agents"}`,
-					`{"allow_internet_access":true,"autoPause":true,"envVars":{"A":"1","AGENTMESH_SECRETS":"B","B":"2"},"templateID":"agents"}`,
+					`{"allow_internet_access":true,"autoPause":true,` +
+						`"envVars":{"A":"1","AGENTMESH_SECRETS":"B","B":"2"},"templateID":"agents"}`,
 				},
 			},
 			map[string]string{

@@ -115,7 +115,6 @@ func TestAbandonedSandboxExpires(t *testing.T) {
 		w := start(t, vendors.Start(t, name, standin.Settle))
 		reply, err := w.SendCreate(t, `{"ttlMs":1000,"input":{}}`)
 		testkit.Must(t, err)
-		testkit.Equal(t, "the provider too has a limit", w.Made()[0].StopsAt().IsZero() && len(w.Live()) > 0 && !w.Made()[0].Stopped(), false)
 		w.AwaitStatus(t, reply.Environment.ID, contract.EnvironmentExpired)
 		testkit.Equal(t, "sandboxes", w.counts(), [2]int{1, 0})
 	})

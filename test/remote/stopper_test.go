@@ -163,6 +163,18 @@ func TestVendorStopsAndWakes(t *testing.T) {
 	})
 }
 
+func TestSandboxThatIsNotLastingEndsWithoutAMesh(t *testing.T) {
+	vendors.Each(t, vendors.Hosted, func(t *testing.T, name string) {
+		service := vendors.Start(t, name, standin.Settle)
+		_, err := service.Open().Create(testkit.Context(t), providers.Spec{Token: "a", Lifetime: 10 * time.Minute})
+		testkit.Must(t, err)
+		service.Made()[0].Neglect(9 * time.Minute)
+		testkit.Equal(t, "it is down within its lifetime", service.Made()[0].Down(), false)
+		service.Made()[0].Neglect(11 * time.Minute)
+		testkit.Equal(t, "sandboxes after it", len(service.Live()), 0)
+	})
+}
+
 func TestSandboxThatAStopWouldLoseIsNotStopped(t *testing.T) {
 	capped := func(service standin.Service) standin.Service {
 		service.Set(func(traps *standin.Traps) { traps.LifetimeCap = 24 * time.Hour })
