@@ -188,11 +188,10 @@ type EnvironmentReply struct {
 type ListEnvironmentsRequest struct {
 	Name string `json:"name,omitzero"`
 	// Metadata is an object, each of whose members must equal the environment's.
-	Metadata json.RawMessage `json:"metadata,omitzero"`
-	//nolint:lll // A tag cannot be wrapped.
-	Status EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopping|stopped|waking|failed|unknown|destroying|destroyed|expired"`
-	Limit  int               `json:"limit,omitzero" is:"min=1"`
-	Cursor string            `json:"cursor,omitzero"`
+	Metadata json.RawMessage   `json:"metadata,omitzero"`
+	Status   EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopping|stopped|waking|failed|unknown|destroying|destroyed|expired"`
+	Limit    int               `json:"limit,omitzero" is:"min=1"`
+	Cursor   string            `json:"cursor,omitzero"`
 }
 
 // Matches reports whether env passes the request's filters.

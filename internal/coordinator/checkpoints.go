@@ -57,11 +57,12 @@ func (h checkpointHandlers) claim(
 	ctx context.Context, cmd command, request contract.CheckpointRequest,
 ) (_ model.Checkpoint, creation contract.Creation, _ error) {
 	id := model.NewCheckpointID(cmd.Tenant, request.IdempotencyKey)
-	fresh := model.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, Of: request.SnapshotID, TraceParent: cmd.TraceParent, Ref: contract.Checkpoint{
+	fresh := model.Checkpoint{Tenant: cmd.Tenant, Name: request.Name, Of: request.SnapshotID, TraceParent: cmd.TraceParent}
+	fresh.Ref = contract.Checkpoint{
 		CheckpointID: id, Provider: request.Source.Provider, Source: request.Source, EnvironmentID: request.EnvironmentID,
 		Metadata: request.Metadata, IdempotencyKey: request.IdempotencyKey, RequestDigest: request.RequestDigest,
 		CreatedAt: contract.Timestamp(store.Now()),
-	}}
+	}
 	var replaced *model.Checkpoint // The failed checkpoint that the key is taken from, if any.
 	reads := 0
 	row, err := h.records.Claim(ctx, id, func(record *model.Checkpoint, exists bool) error {
@@ -117,7 +118,7 @@ func (h checkpointHandlers) beginAttempt(ctx context.Context, record *model.Chec
 	if record.Of == "" {
 		env, err = h.steps.Gate.Use(ctx, env)
 	} else {
-		_, err = findSnapshot(ctx, h.snapshots, env, record.Of, "snapshotId")
+		err = requireSnapshot(ctx, h.snapshots, env, record.Of, "snapshotId")
 	}
 	if err != nil {
 		return err
@@ -130,7 +131,7 @@ func (h checkpointHandlers) beginAttempt(ctx context.Context, record *model.Chec
 
 	record.BeginAttempt(env, h.retention, store.Now())
 	record.SourceHostBound = provider.HostBound
-	return h.steps.Limits.AdmitCheckpoint(ctx, record)
+	return h.steps.Limits.AdmitCheckpoint(ctx, *record)
 }
 
 // requireEnded refuses a ref unless it is that of a turn which has ended.
@@ -167,8 +168,10 @@ func (h checkpointHandlers) source(ctx context.Context, tenant, id string) (env 
 	case env.Fork != nil && env.Fork.Confidential != nil:
 		return env, provider, contract.Errorf(contract.Unsupported, "a checkpoint would take a confidential fork's files out of its TEE").
 			WithEnvironment(env.ID)
+	case env.Exact != nil:
+		return env, provider, env.RequireOrdinary("checkpoints")
 	default:
-		return env, provider, cmp.Or(env.RequireOrdinary("checkpoints"), env.RequireLive())
+		return env, provider, env.RequireLive()
 	}
 }
 

@@ -66,7 +66,8 @@ func Flags(flags *pflag.FlagSet) *Config {
 	c := DefaultConfig()
 	duration := func(into *time.Duration, name, usage string) { flags.DurationVar(into, name, *into, usage) }
 	duration(&c.CreateWait, "create-wait", "how long env.create waits for a ready environment")
-	duration(&c.DefaultTTL, "default-ttl", "lifetime of an environment whose create names none; without it, that lasts until it is destroyed")
+	duration(&c.DefaultTTL, "default-ttl",
+		"lifetime of an environment whose create names none; by default it lasts until it is destroyed")
 	duration(&c.DefaultIdle, "default-idle", "how long an environment may go unused before it stops, unless its create says")
 	duration(&c.MaxLifetime, "max-lifetime", "limit on a lifetime, on a turn, and on how long a sandbox runs without a stop")
 	duration(&c.KeyRetention, "key-retention", "how long a key stays bound after its environment ends")

@@ -151,7 +151,8 @@ func checkExtension(env model.Environment, ttl contract.Millis, now time.Time) e
 	limit := model.ScheduleOf(env).ExpiryLimit()
 	longest, why := limit.Sub(now), "the environment's maximum lifetime ends at "+limit.Format(time.RFC3339)
 	if env.ExpiresAt.IsZero() {
-		longest, why = env.Keeping.MaxLifetime.Duration(), "the environment never expires, and is kept awake for at most that long at a time"
+		longest = env.Keeping.MaxLifetime.Duration()
+		why = "the environment never expires, and is kept awake for at most that long at a time"
 	}
 	if ttl.Duration() <= longest {
 		return nil

@@ -166,7 +166,8 @@ func (h forkHandlers) await(ctx context.Context, env model.Environment, timeout 
 	decided := func(env model.Environment) bool {
 		return hasStarted(env) && env.Status() != contract.EnvironmentUnknown
 	}
-	env, err := h.environments.records.AwaitFor(ctx, env, timeout, func(env model.Environment) bool { return decided(env) && isSteady(env) })
+	settled := func(env model.Environment) bool { return decided(env) && isSteady(env) }
+	env, err := h.environments.records.AwaitFor(ctx, env, timeout, settled)
 	b := branch{digest: env.Fork.Ref.RequestDigest, open: !decided(env), fork: &env.Fork.Ref}
 	if gone := env.RequireLive(); gone != nil {
 		b.absent = contract.Public(gone)

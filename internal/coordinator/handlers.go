@@ -25,7 +25,9 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	billing := billingOwners(config.BillingOwners)
 	cleanups := cleanups{operations: db.Operations, keptFor: max(config.CheckpointRetention, config.LogRetention) + config.KeyRetention}
 
-	environments := environmentHandlers{records: db.Environments, index: db.Index, steps: steps.Environments, gate: steps.Gate, workers: workers}
+	environments := environmentHandlers{
+		records: db.Environments, index: db.Index, steps: steps.Environments, gate: steps.Gate, workers: workers,
+	}
 	keys := environmentKeys{
 		records: db.Environments, index: db.Index, steps: steps, environments: environments,
 		providers: directory, secrets: secrets, images: images,

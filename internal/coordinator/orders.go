@@ -39,7 +39,10 @@ func (h orderHandlers) kept(ctx context.Context, cmd command, id string) (model.
 	if err != nil {
 		return model.Environment{}, err
 	}
-	return row.Value, cmp.Or(row.Value.RequireLive(), model.RequireKeeping(row.Value, cmd.Op))
+	if err := row.Value.RequireLive(); err != nil {
+		return row.Value, err
+	}
+	return row.Value, model.RequireKeeping(row.Value, cmd.Op)
 }
 
 func (h orderHandlers) wake(ctx context.Context, cmd command, request contract.EnvironmentRequest) (contract.EnvironmentReply, error) {
@@ -104,7 +107,8 @@ func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, t
 	}
 	for _, provider := range []providers.Descriptor{from, to} {
 		if !provider.Capabilities.HasSnapshots() {
-			return contract.Errorf(contract.Unsupported, "provider %s has no snapshots, which a move needs; see provider.list", provider.Name)
+			return contract.Errorf(contract.Unsupported,
+				"provider %s has no snapshots, which a move needs; see provider.list", provider.Name)
 		}
 	}
 	if env.Input.Workspace.Image != "" && from.Images != to.Images {
@@ -147,11 +151,14 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		if env, err = h.await(ctx, env, deadline, steady); err != nil {
 			return env, err
 		}
-		if wanted, err := p.wanted(env); !wanted || err != nil {
-			return env, cmp.Or(err, env.RequireLive())
+		if err := env.RequireLive(); err != nil {
+			return env, err
 		}
-		if open, err := h.steps.Turns.AnyOpen(ctx, env); open || err != nil {
-			return env, cmp.Or(err, error(model.ErrTurnOpen.WithEnvironment(env.ID)))
+		if wanted, err := p.wanted(env); !wanted || err != nil {
+			return env, err
+		}
+		if err := h.requireNoTurns(ctx, env); err != nil {
+			return env, err
 		}
 		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" && !stranded() {
 			// Only a sandbox that runs is sure to have its files at hand.
@@ -174,6 +181,14 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		}
 		return h.awaitOutcome(ctx, placed, deadline)
 	}
+}
+
+func (h orderHandlers) requireNoTurns(ctx context.Context, env model.Environment) error {
+	open, err := h.steps.Turns.AnyOpen(ctx, env)
+	if open {
+		return model.ErrTurnOpen.WithEnvironment(env.ID)
+	}
+	return err
 }
 
 // begin writes the order, provided that the environment is still as the caller has seen it.

@@ -55,14 +55,14 @@ func (h snapshotHandlers) withSnapshots(ctx context.Context, cmd command, id str
 	return env, err
 }
 
-// findSnapshot returns one of an environment's own snapshots, which a request names in the given field.
-func findSnapshot(ctx context.Context, snapshots *snapshot.Store, env model.Environment, id, field string) (contract.Snapshot, error) {
-	found, err := snapshots.Of(env.Tenant, env.ID).Get(ctx, id)
+// requireSnapshot refuses an id, which a request has in the given field, unless it is one of the environment's own snapshots.
+func requireSnapshot(ctx context.Context, snapshots *snapshot.Store, env model.Environment, id, field string) error {
+	_, err := snapshots.Of(env.Tenant, env.ID).Get(ctx, id)
 	if store.IsMissing(err) {
-		return found, contract.Errorf(contract.NotFound,
+		return contract.Errorf(contract.NotFound,
 			"the environment has no such snapshot, or keeps it no longer; snapshot.list shows those that it has").WithField(field)
 	}
-	return found, err
+	return err
 }
 
 // The cursor of list names the last snapshot of a page, and has its time in case it is pruned.
@@ -110,7 +110,8 @@ func (h snapshotHandlers) begunTurn(ctx context.Context, env model.Environment, 
 		return model.Turn{}, err
 	}
 	if row.Value.Ref.EnvironmentID != env.ID {
-		return model.Turn{}, contract.Errorf(contract.NotFound, "the environment has no such run; turn.list shows its turns").WithField(field)
+		return model.Turn{}, contract.Errorf(contract.NotFound,
+			"the environment has no such run; turn.list shows its turns").WithField(field)
 	}
 	if row, _, err = h.orders.steps.Turns.Settle(ctx, row); err != nil {
 		return model.Turn{}, err
@@ -178,7 +179,7 @@ func (h snapshotHandlers) spanOf(ctx context.Context, env model.Environment, run
 }
 
 func (h snapshotHandlers) tree(ctx context.Context, env model.Environment, id, field string) (*snapshot.Tree, error) {
-	if _, err := findSnapshot(ctx, h.snapshots, env, id, field); err != nil {
+	if err := requireSnapshot(ctx, h.snapshots, env, id, field); err != nil {
 		return nil, err
 	}
 	tree, err := h.snapshots.Of(env.Tenant, env.ID).Tree(ctx, id)
@@ -244,15 +245,16 @@ func (h snapshotHandlers) restore(ctx context.Context, cmd command, request cont
 	})
 	// A restore that has changed the files has succeeded, also if the wake after it has not.
 	undo, err := h.earlierOutcome(ctx, env, restore)
-	if undo == "" {
-		return contract.RestoreReply{}, cmp.Or(failure, err)
+	if undo == "" && failure != nil {
+		return contract.RestoreReply{}, failure
 	}
-	return contract.RestoreReply{Environment: env.View(), UndoSnapshotID: undo}, nil
+	return contract.RestoreReply{Environment: env.View(), UndoSnapshotID: undo}, err
 }
 
 // earlierOutcome returns the undo snapshot of a restore that has succeeded under the same operation id, or "".
 func (h snapshotHandlers) earlierOutcome(ctx context.Context, env model.Environment, restore model.Restore) (undo string, err error) {
-	earlier, found := model.Operation{RequestDigest: env.Restore.RequestDigest, Undo: env.Restore.Undo}, env.Restore.Done && env.Restore.Error == nil
+	earlier := model.Operation{RequestDigest: env.Restore.RequestDigest, Undo: env.Restore.Undo}
+	found := env.Restore.Done && env.Restore.Error == nil
 	if env.Restore.OperationID != restore.OperationID {
 		earlier, found, err = h.operations.Restore(ctx, env.ID, restore.OperationID)
 	}
@@ -275,6 +277,5 @@ func (h snapshotHandlers) targetOf(ctx context.Context, env model.Environment, r
 		}
 		id, field = turn.Before, "beforeRunId"
 	}
-	_, err := findSnapshot(ctx, h.snapshots, env, id, field)
-	return id, err
+	return id, requireSnapshot(ctx, h.snapshots, env, id, field)
 }

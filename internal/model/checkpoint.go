@@ -31,8 +31,6 @@ type Checkpoint struct {
 	// Of, if set, is the source's snapshot that the checkpoint names. The source's sandbox is not needed then.
 	Of      string `json:"of,omitzero"`
 	Attempt int    `json:"attempt"`
-	// Budget, if set, is the number of bytes that the tenant's limit leaves.
-	Budget int64 `json:"budget,omitzero"`
 	// Quiet says that the source had no open turn after it was given this attempt's capture.
 	Quiet bool `json:"quiet,omitzero"`
 	// Failure says that the attempt has failed. While the status is still pending, its clean-up remains.
@@ -49,7 +47,7 @@ type Content struct {
 	Timeline   string `json:"timeline,omitzero"`
 	SnapshotID string `json:"snapshotId,omitzero"`
 	Bytes      int64  `json:"bytes,omitzero"`
-	// Object is an archive, from a provider that has no snapshots or from the first release.
+	// Object is an archive that the first release has stored.
 	Object Object `json:"object,omitzero"`
 	// ProviderSnapshot is the provider's own copy of the whole sandbox. If there is one, forks start from it.
 	ProviderSnapshot string `json:"snapshot,omitzero"`

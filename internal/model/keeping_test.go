@@ -105,8 +105,8 @@ func TestCallInFlightPutsOffAnExpiry(t *testing.T) {
 func TestTurnGetsAtLeastAQuarterOfAProvidersStretch(t *testing.T) {
 	env := kept(t, likeAVendor)
 	env.Instance.StartClock(Lifetime{Max: 24 * hour, ProviderMax: 61 * time.Minute, Can: likeAVendor}, t0)
-	for after, want := range map[time.Duration]Renewal{29: RenewalNeedless, 30: RenewalWanted, 44: RenewalWanted, 45: RenewalNeeded} {
-		testkit.Equal(t, fmt.Sprint("after ", int(after), " minutes"), ScheduleOf(env).Renewal(t0.Add(after*time.Minute)), want)
+	for after, want := range map[int]Renewal{29: RenewalNeedless, 30: RenewalWanted, 44: RenewalWanted, 45: RenewalNeeded} {
+		testkit.Equal(t, fmt.Sprint(after, " minutes in"), ScheduleOf(env).Renewal(t0.Add(time.Duration(after)*time.Minute)), want)
 	}
 }
 
@@ -292,7 +292,8 @@ func TestWorkOutlivesTheSandboxThroughAnySteps(t *testing.T) {
 			w.now = w.now.Add(time.Duration(w.random.IntN(300)) * time.Second)
 			w.env, _ = apply(t, before, w.step)
 			if broken := w.violation(before); broken != "" {
-				t.Fatalf("seed %d, step %d: %s\nbefore %s\nafter  %s", seed, step, broken, jsonx.MustMarshal(before), jsonx.MustMarshal(w.env))
+				t.Fatalf("seed %d, step %d: %s\nbefore %s\nafter  %s", seed, step, broken,
+					jsonx.MustMarshal(before), jsonx.MustMarshal(w.env))
 			}
 		}
 

@@ -185,17 +185,19 @@ func (w *worker) explainLoss(ctx context.Context, env model.Environment, state p
 	return cmp.Or(refusalIn(after.RequireLive()), unclear)
 }
 
-// noticeLoss asks whether a sandbox has stopped by itself, tells its environment if so, and reports whether it has.
-// A provider that does not answer is left to the call that follows.
-func (w *worker) noticeLoss(ctx context.Context, env model.Environment) (bool, error) {
+// noticeLoss asks whether a sandbox has stopped by itself. If so, it tells the environment, and returns ifStopped.
+func (w *worker) noticeLoss(ctx context.Context, env model.Environment, ifStopped error) error {
 	asking, cancel := context.WithTimeout(ctx, answerTimeout)
 	defer cancel()
-	state, err := w.sandboxes.state(asking, env.Instance.SandboxID)
-	if err != nil || state == providers.Running || env.Captures.Active(time.Now()) {
-		return false, nil //nolint:nilerr // See above.
+	state, problem := w.sandboxes.state(asking, env.Instance.SandboxID)
+	unknown := problem != nil || env.Captures.Active(time.Now()) // This is left to the call that follows.
+	if unknown || state == providers.Running {
+		return nil
 	}
-	_, err = w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.Binding(), state)
-	return true, err
+	if _, err := w.steps.Environments.ReportSandbox(ctx, env.Tenant, env.ID, env.Instance.Binding(), state); err != nil {
+		return err
+	}
+	return ifStopped
 }
 
 // outlasted reports whether what a call has just done to the files counts. It may not if they were being replaced,

@@ -32,8 +32,8 @@ func (e execs) exec(ctx context.Context, env model.Environment, request contract
 	}
 	if env.Keeping != nil {
 		// The sandbox may have stopped by itself, and only a command that was never sent can be sent after a wake.
-		if stopped, err := e.noticeLoss(ctx, env); stopped || err != nil {
-			return contract.ExecReply{}, cmp.Or(err, error(workercall.Asleep(env.ID)))
+		if err := e.noticeLoss(ctx, env, workercall.Asleep(env.ID)); err != nil {
+			return contract.ExecReply{}, err
 		}
 	}
 	if request.OperationID == "" {

@@ -177,7 +177,9 @@ func terminalMethods(w *worker, terminals providers.Terminals) map[string]method
 		return reply, err
 	}
 	// Waiting for a terminal's output is not use, but getting some is.
-	watch := func(ctx context.Context, env model.Environment, request contract.TerminalEventsRequest) (contract.TerminalEventsReply, error) {
+	watch := func(
+		ctx context.Context, env model.Environment, request contract.TerminalEventsRequest,
+	) (contract.TerminalEventsReply, error) {
 		reply, err := inSandbox(w, "terminal", terminals.TerminalEvents)(ctx, env, request)
 		if len(reply.Frames) > 0 {
 			w.stayBusy(ctx, env)()

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 
@@ -204,7 +203,10 @@ func (s stopping) apply(ctx context.Context, target string) error {
 	if err := s.putBack(ctx, s.record.Restore.Undo, nil, mark(true)); err != nil {
 		return err
 	}
-	return cmp.Or(s.update(ctx, mark(false)), problem)
+	if err := s.update(ctx, mark(false)); err != nil {
+		return err
+	}
+	return problem
 }
 
 // quiet stops the sandbox of an environment that is stopped already, as when its supervisor has died or its host is back.

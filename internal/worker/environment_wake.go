@@ -88,8 +88,10 @@ func (w waking) run(ctx context.Context) error {
 
 	resumed := w.before.Instance.Lifetime != 0
 	switch {
-	case ctx.Err() != nil || errors.Is(problem, kv.ErrLeaseLost):
-		return cmp.Or(ctx.Err(), problem)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(problem, kv.ErrLeaseLost):
+		return problem
 	case problem == nil:
 		return w.succeed(ctx)
 	case errors.Is(problem, providers.ErrNotFound) && !woken:

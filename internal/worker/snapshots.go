@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"iter"
@@ -151,7 +150,8 @@ func (j *environmentJob) save(ctx context.Context) error {
 	}
 	ctx, cancel := untilStopping(ctx, j.worker)
 	defer cancel()
-	problem := j.while(ctx, func(current model.Environment) bool { return j.next(current) == model.WorkSave }, func(ctx context.Context) error {
+	wanted := func(current model.Environment) bool { return j.next(current) == model.WorkSave }
+	problem := j.while(ctx, wanted, func(ctx context.Context) error {
 		_, err := snapshots{j.worker}.take(ctx, env, snapshot.Taking{Cause: cause})
 		return err
 	})
@@ -159,10 +159,9 @@ func (j *environmentJob) save(ctx context.Context) error {
 		return ctx.Err()
 	}
 	if errors.Is(problem, providers.ErrNotFound) {
-		if problem = j.reportLoss(ctx); problem == nil && j.next(j.record) != model.WorkSave {
+		if j.reportLoss(ctx) == nil && j.next(j.record) != model.WorkSave {
 			return nil
 		}
-		problem = cmp.Or(problem, providers.ErrNotFound)
 	}
 	if problem != nil && !errors.Is(problem, errUnwanted) {
 		if err := (snapshots{j.worker}).delay(ctx, env, problem); err != nil {
@@ -174,7 +173,9 @@ func (j *environmentJob) save(ctx context.Context) error {
 
 // putBack makes the instance's files those of a snapshot. It writes the record just before the first file changes.
 // That also checks the lease, so a worker that was frozen meanwhile cannot overwrite what has been done since.
-func (j *environmentJob) putBack(ctx context.Context, id string, keep func(string) bool, beforeChange func(*model.Environment) error) error {
+func (j *environmentJob) putBack(
+	ctx context.Context, id string, keep func(string) bool, beforeChange func(*model.Environment) error,
+) error {
 	env := j.record
 	volume := guardedVolume{j.sandboxes.provider.(providers.Volume), func() error {
 		return providerError("record the restore", j.update(ctx, beforeChange))

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -128,7 +127,9 @@ func (s *sweeper) compareListed(ctx context.Context, listed []providers.Sandbox,
 		default:
 			err = s.compare(ctx, row.Value, sandbox, listedAt)
 		}
-		firstProblem = cmp.Or(firstProblem, err)
+		if firstProblem == nil {
+			firstProblem = err
+		}
 	}
 	return firstProblem
 }
@@ -176,7 +177,8 @@ func (s *sweeper) recoverFiles(ctx context.Context, env model.Environment, sandb
 	if err != nil {
 		return providerError("save the files of a sandbox that was left behind", err)
 	}
-	zerolog.Ctx(ctx).Warn().Str("environment", env.ID).Str("snapshot", recovered.ID).Msg("saved the files of a sandbox that was left behind")
+	zerolog.Ctx(ctx).Warn().Str("environment", env.ID).Str("snapshot", recovered.ID).
+		Msg("saved the files of a sandbox that was left behind")
 	_, err = s.db.Environments.Update(ctx, env.Tenant, env.ID, func(env *model.Environment) error {
 		env.Saved.Recovered(sandbox.ID)
 		return nil

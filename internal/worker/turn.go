@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -69,8 +68,8 @@ func (k turns) requireFitInstance(ctx context.Context, env model.Environment) er
 	if env.Keeping == nil || env.Status() != contract.EnvironmentRunning {
 		return nil
 	}
-	if stopped, err := k.noticeLoss(ctx, env); stopped || err != nil {
-		return cmp.Or(err, errNothingToDo)
+	if err := k.noticeLoss(ctx, env, errNothingToDo); err != nil {
+		return err
 	}
 	renewal := model.ScheduleOf(env).Renewal(store.Now())
 	if renewal == model.RenewalNeedless {
@@ -78,8 +77,10 @@ func (k turns) requireFitInstance(ctx context.Context, env model.Environment) er
 	}
 	stopping, err := k.steps.Environments.Retire(ctx, env)
 	switch {
-	case stopping || err != nil:
-		return cmp.Or(err, errNothingToDo)
+	case err != nil:
+		return err
+	case stopping:
+		return errNothingToDo
 	case renewal == model.RenewalNeeded:
 		return jsio.Later(time.Second)
 	default:

@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -32,8 +31,11 @@ func (t turnSnapshots) prepare(ctx context.Context, env model.Environment) (refu
 	if takesSnapshots(env) {
 		var problem error
 		before, problem = t.takeBefore(ctx, env)
-		if errors.Is(problem, providers.ErrNotFound) || errors.Is(problem, errUnwanted) || ctx.Err() != nil {
-			return nil, cmp.Or(ctx.Err(), problem)
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+		if errors.Is(problem, providers.ErrNotFound) || errors.Is(problem, errUnwanted) {
+			return nil, problem
 		}
 		if problem != nil {
 			zerolog.Ctx(ctx).Warn().Err(problem).Msg("the turn begins without a snapshot, and cannot be undone")

@@ -61,11 +61,13 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 
 	// It comes back.
 	first.leave = m.StartWorker(t, first.Provider)
-	testkit.Eventually(t, "the old sandbox is deleted", func() bool { return !slices.Contains(sandboxtest.Sandboxes(t, first.dir), leftBehind) })
+	testkit.Eventually(t, "the old sandbox is deleted", func() bool {
+		return !slices.Contains(sandboxtest.Sandboxes(t, first.dir), leftBehind)
+	})
 	all := snapshotsOf(t, m, moving)
 	recovered := all[slices.IndexFunc(all, func(s contract.Snapshot) bool { return s.Cause == contract.CauseRecovered })]
-	testkit.Equal(t, "what was recovered", changed(t, m, contract.DiffRequest{EnvironmentID: moving, From: saved.SnapshotID, To: recovered.ID}),
-		[]string{"added unsaved"})
+	testkit.Equal(t, "what was recovered",
+		changed(t, m, contract.DiffRequest{EnvironmentID: moving, From: saved.SnapshotID, To: recovered.ID}), []string{"added unsaved"})
 	testkit.Equal(t, "the latest snapshot", m.AwaitStatus(t, moving, contract.EnvironmentRunning).SnapshotID, result.SnapshotID)
 	testkit.Equal(t, "the files of the one that stayed", m.Shell(t, staying, "cat unsaved"), "unsaved\n")
 

@@ -168,7 +168,8 @@ func TestStoppingAndWaking(t *testing.T) {
 		}
 		put("ROTATED", "the first value")
 		put("REVOKED", "a revoked value")
-		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: contract.Secrets{Names: []string{"ROTATED", "REVOKED"}}}})
+		secrets := contract.Secrets{Names: []string{"ROTATED", "REVOKED"}}
+		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: secrets}})
 		m.Shell(t, id, "echo $ROTATED >file")
 		put("ROTATED", "the second value")
 		testkit.Must(t, m.DeleteSecret(ctx, "REVOKED"))
@@ -194,7 +195,8 @@ func TestFailedWakeKeepsTheFilesAndTheLimitCountsOnlyWhatIsAwake(t *testing.T) {
 	_, err = m.Wake(ctx, first)
 	testkit.Contains(t, "the wake's error", testkit.Refused(t, err, contract.ProviderFailed).Message, "no wake today")
 	_, result := m.Finish(t, m.Start(t, first, prompt("echo ran >>file")))
-	testkit.Equal(t, "a turn that waited for a wake", []any{result.Status, result.Reason}, []any{contract.TurnFailed, contract.ReasonStartFailed})
+	testkit.Equal(t, "a turn that waited for a wake",
+		[]any{result.Status, result.Reason}, []any{contract.TurnFailed, contract.ReasonStartFailed})
 
 	m.Provider.On(meshtest.BeforeWake, nil)
 	testkit.Equal(t, "the file", m.Shell(t, first, "cat file"), "kept\n")

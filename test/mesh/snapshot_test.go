@@ -106,7 +106,8 @@ func TestDiffUndoAndTemplates(t *testing.T) {
 		workspace := contract.Workspace{Checkpoint: taken.Checkpoint, ProviderOptions: []byte(`{"setup":"echo set up >>app"}`)}
 		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Workspace: workspace}})
 		const show = "cat app; cd; ls -d .local/bin/tool .claude .netrc 2>/dev/null; true"
-		testkit.Equal(t, "the fork's files", m.Shell(t, m.NewFork(t, *taken.Checkpoint, ""), show), "app\n.claude\n.local/bin/tool\n.netrc\n")
+		testkit.Equal(t, "the fork's files",
+			m.Shell(t, m.NewFork(t, *taken.Checkpoint, ""), show), "app\n.claude\n.local/bin/tool\n.netrc\n")
 		testkit.Equal(t, "the template's files", m.Shell(t, id, show), "app\nset up\n.local/bin/tool\n")
 		_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: earlier.SnapshotID})
 		testkit.Refused(t, err, contract.NotFound)
@@ -133,7 +134,8 @@ func TestResultWaitsForItsSnapshotButNotForEver(t *testing.T) {
 	before := len(snapshotsOf(t, m, id))
 	m.Provider.On(meshtest.BeforeScan, nil)
 	testkit.Eventually(t, "the mesh has taken the snapshot by itself", func() bool { return len(snapshotsOf(t, m, id)) > before })
-	testkit.Equal(t, "the turn's changes", changed(t, m, contract.DiffRequest{EnvironmentID: id, RunID: runID}), []string{"added file", "added go"})
+	testkit.Equal(t, "the turn's changes", changed(t, m, contract.DiffRequest{EnvironmentID: id, RunID: runID}),
+		[]string{"added file", "added go"})
 }
 
 func TestRestoreAndMoveThroughFaults(t *testing.T) {

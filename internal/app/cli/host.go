@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -113,8 +112,12 @@ func (c hostCommands) drain(ctx context.Context, o operator, host hostState) err
 	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
 	// One empty pass could miss a create that a worker had taken up just before the host was marked.
 	for emptyPasses := 0; ; {
-		if present, err := o.Hosts.Present(ctx, host.route()); !present {
-			return cmp.Or(err, fmt.Errorf("host %s has no worker to save its files; start one, or run: agentmesh host give-up %[1]s", host.ID))
+		present, err := o.Hosts.Present(ctx, host.route())
+		if err != nil {
+			return err
+		}
+		if !present {
+			return fmt.Errorf("host %s has no worker to save its files; start one, or run: agentmesh host give-up %[1]s", host.ID)
 		}
 		tenancy, err := environments.Vacate(ctx, host.route())
 		switch {

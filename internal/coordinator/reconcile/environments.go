@@ -142,9 +142,9 @@ func (r *Reconciler) retire(ctx context.Context, env model.Environment) (time.Ti
 	if r.now().Before(env.Instance.Deadline) {
 		return again, nil
 	}
+	stop := model.Stop{Reason: contract.ReasonTimeout, Note: "the sandbox has run for as long as it may at a stretch; its files are kept"}
 	running, err := r.steps.Turns.Running(ctx, env)
 	for _, turn := range running {
-		stop := model.Stop{Reason: contract.ReasonTimeout, Note: "the sandbox has run for as long as it may at a stretch; its files are kept"}
 		if _, _, err := r.steps.Turns.Stop(ctx, turn.Tenant, turn.Ref.RunID, stop); err != nil {
 			return never, err
 		}

@@ -34,7 +34,8 @@ func (r *Reconciler) reconcileHosts(ctx context.Context) error {
 	return err
 }
 
-// abandonHost stops or ends the environments that are at rest on a lost host. Records that wait for a worker notice the loss at their recheck.
+// abandonHost stops or ends the environments that are at rest on a lost host.
+// Records that wait for a worker notice the loss at their recheck.
 func (r *Reconciler) abandonHost(ctx context.Context, host model.Route) error {
 	for env, err := range r.db.Live.On(ctx, host) {
 		if err != nil {

@@ -216,6 +216,7 @@ func TestMoveThatNoWorkerTakesUpIsCalledOff(t *testing.T) {
 	f.clock = f.clock.Add(config.HostTimeout)
 	f.passEnvironment(id)
 	env := f.env(id)
-	testkit.Equal(t, "status, provider and outcome", fmt.Sprint(env.Status(), " ", env.Provider, " ", env.Order.Error.Code), "stopped p provider_failed")
+	testkit.Equal(t, "status, provider and outcome",
+		fmt.Sprint(env.Status(), " ", env.Provider, " ", env.Order.Error.Code), "stopped p provider_failed")
 	testkit.Equal(t, "jobs", storetest.Jobs(t, f.db, model.Route{Provider: "q"}, store.EnvironmentJob), nil)
 }

@@ -204,27 +204,6 @@ func (s *Store) purge(ctx context.Context, subject string) error {
 	}
 }
 
-// Keep removes the other versions of an object's owner, such as what a writer left when it died.
-func (s *Store) Keep(ctx context.Context, ref model.Object) error {
-	stream, err := s.js.Stream(ctx, "OBJ_"+s.config.Bucket)
-	if err != nil {
-		return err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.chunks(ref.Owner, "*")))
-	if err != nil {
-		return err
-	}
-	for subject := range info.State.Subjects {
-		if subject == s.chunks(ref.Owner, ref.Version) {
-			continue
-		}
-		if err := s.purge(ctx, subject); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // Delete removes all that was written for an owner, complete or not.
 func (s *Store) Delete(ctx context.Context, owner string) error {
 	err := s.purge(ctx, s.meta(owner))

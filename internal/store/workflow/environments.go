@@ -127,7 +127,9 @@ func (s Environments) Retire(ctx context.Context, env model.Environment) (bool, 
 func (s Environments) ReportSandbox(
 	ctx context.Context, tenant, id string, instance model.Binding, state providers.State,
 ) (model.Environment, error) {
-	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error { return model.LossOf(env).Observe(instance, state, store.Now()) })
+	row, err := s.Change(ctx, tenant, id, func(env *model.Environment) error {
+		return model.LossOf(env).Observe(instance, state, store.Now())
+	})
 	return row.Value, err
 }
 

@@ -93,9 +93,9 @@ func (l *Limits) AdmitTurn(ctx context.Context, turn *model.Turn, logRetention t
 	return l.hold(ctx, turn.Tenant, turn.Ref.RunID, 0)
 }
 
-// AdmitCheckpoint checks that there is room for a checkpoint's new attempt, and gives it its budget.
-func (l *Limits) AdmitCheckpoint(ctx context.Context, c *model.Checkpoint) (err error) {
-	c.Budget, err = l.room(ctx, c.Tenant, c.Input)
+// AdmitCheckpoint checks that there is room for a checkpoint's new attempt.
+func (l *Limits) AdmitCheckpoint(ctx context.Context, c model.Checkpoint) error {
+	_, err := l.room(ctx, c.Tenant, c.Input)
 	return err
 }
 

@@ -147,7 +147,7 @@ func (s Turns) stopQueued(ctx context.Context, turn model.Turn, stop model.Stop)
 func (s Turns) wakeFor(ctx context.Context, turn model.Turn, env model.Environment) error {
 	failure := model.WakeOf(&env).Failure(turn.AdmittedIn)
 	if failure == nil {
-		_, err := Gate{s.db, s.limits}.Request(ctx, env)
+		_, err := Gate(s).Request(ctx, env)
 		if contract.CodeOf(err) != contract.ResourceExhausted || errors.Is(err, jsio.ErrFull) {
 			return err
 		}

@@ -204,7 +204,9 @@ func (hook hookReader) Read([]byte) (int, error) {
 }
 
 // ChangeFiles implements [providers.Volume].
-func (p *Provider) ChangeFiles(ctx context.Context, instance providers.Instance, changes iter.Seq2[providers.FileChange, error]) (err error) {
+func (p *Provider) ChangeFiles(
+	ctx context.Context, instance providers.Instance, changes iter.Seq2[providers.FileChange, error],
+) (err error) {
 	if err = p.reach(ctx, BeforeRestore); err == nil {
 		err = p.Provider.ChangeFiles(ctx, instance, changes)
 	}
