@@ -18,7 +18,7 @@ func BenchmarkStore(b *testing.B) {
 	w.ctx, w.js = context.Background(), natstest.Start(b, 1).JetStream(b)
 	space, err := jsio.WatchSpace(w.js.Conn())
 	testkit.Must(b, err)
-	blobs, err := blob.OpenJetStream(w.ctx, w.js, space, 1, 0)
+	blobs, err := blob.Open(w.ctx, blob.Config{}, w.js, space, 1)
 	testkit.Must(b, err)
 	store, count := w.open(w.js, blobs), 0
 	testkit.Must(b, sampletree.Write(box.path("workspace"), sampletree.Files, sampletree.Bytes))

@@ -114,6 +114,7 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 		return err
 	}
 
+	config.Blobs.DiskHasRoom = reserve.HasRoomToSpare
 	connection := program.Connection{
 		URL:   server.URL(natsconf.MeshUser, saved.MeshPassword),
 		Store: store.Config{Key: config.Key, Replicas: 1, LogShards: program.DefaultLogShards, Blobs: config.Blobs},

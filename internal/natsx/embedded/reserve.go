@@ -59,6 +59,13 @@ func (r Reserve) Borrow() (done func()) {
 	return resume
 }
 
+// HasRoomToSpare reports whether the disk is well clear of being nearly full. Writes that can wait, such as those of snapshots,
+// stop when it is not, and so never make the store refuse other work.
+func (r Reserve) HasRoomToSpare() bool {
+	disk, err := r.disk()
+	return err != nil || disk.free >= 2*disk.reserve+max(0, disk.reserve-r.size())
+}
+
 // release gives up a slice, and reports whether there was anything to give up.
 func (r Reserve) release() bool {
 	size := r.size()

@@ -44,6 +44,8 @@ type Config struct {
 	URL string
 	// MaxBytes, if set, replaces the default bound of the blobs in JetStream.
 	MaxBytes int64
+	// DiskHasRoom is set by a process that can see the disk of its NATS server. It is asked before each message is stored there.
+	DiskHasRoom func() bool
 }
 
 // Check returns an error that names the flag at fault.
@@ -66,7 +68,7 @@ func (c Config) Check() error {
 // Open returns the store that a checked Config chooses. It makes no request to an S3-compatible one.
 func Open(ctx context.Context, config Config, js jetstream.JetStream, space *jsio.Space, replicas int) (Store, error) {
 	if config.URL == "" {
-		return OpenJetStream(ctx, js, space, replicas, config.MaxBytes)
+		return openJetStream(ctx, config, js, space, replicas)
 	}
 	s3, err := ParseS3(config.URL, os.Getenv)
 	return NewS3(s3), err

@@ -36,10 +36,12 @@ type JetStream struct {
 	space  *jsio.Space
 	bound  *bound
 	pages  *jsio.Share
+	// diskHasRoom may be nil.
+	diskHasRoom func() bool
 }
 
-// OpenJetStream opens the stream, creating it if need be. Put refuses to grow it beyond maxBytes, where 0 means the default.
-func OpenJetStream(ctx context.Context, js jetstream.JetStream, space *jsio.Space, replicas int, maxBytes int64) (*JetStream, error) {
+// openJetStream opens the stream, creating it if need be.
+func openJetStream(ctx context.Context, config Config, js jetstream.JetStream, space *jsio.Space, replicas int) (Store, error) {
 	stream, err := jsio.Ensure(ctx, js, jetstream.StreamConfig{
 		Name: StreamName, Description: "The packs of snapshots, sealed", Subjects: []string{subjectPrefix + ">"},
 		Replicas: replicas, Discard: jetstream.DiscardNew, AllowDirect: true,
@@ -48,7 +50,7 @@ func OpenJetStream(ctx context.Context, js jetstream.JetStream, space *jsio.Spac
 		return nil, err
 	}
 	b := &bound{
-		limit: cmp.Or(maxBytes, DefaultMaxBytes), allowed: cmp.Or(maxBytes, alwaysFits), lock: semaphore.NewWeighted(1),
+		limit: cmp.Or(config.MaxBytes, DefaultMaxBytes), allowed: cmp.Or(config.MaxBytes, alwaysFits), lock: semaphore.NewWeighted(1),
 		measure: func(ctx context.Context) (int64, error) {
 			info, err := stream.Info(ctx)
 			if err != nil {
@@ -60,7 +62,7 @@ func OpenJetStream(ctx context.Context, js jetstream.JetStream, space *jsio.Spac
 			return jsio.HasCapacity(ctx, js, replicas, bytes)
 		},
 	}
-	return &JetStream{stream: stream, space: space, bound: b, pages: jsio.NewShare(pagesInFlight)}, nil
+	return &JetStream{stream: stream, space: space, bound: b, pages: jsio.NewShare(pagesInFlight), diskHasRoom: config.DiskHasRoom}, nil
 }
 
 // Location implements [Store].
@@ -90,6 +92,9 @@ func (s *JetStream) Put(ctx context.Context, name string, data []byte) error {
 func (s *JetStream) putPage(ctx context.Context, subject string, page []byte) error {
 	if err := s.space.Check(); err != nil {
 		return err
+	}
+	if s.diskHasRoom != nil && !s.diskHasRoom() {
+		return fmt.Errorf("%w: the disk of the mesh's store is nearly full; free some of it", ErrFull)
 	}
 	_, err := s.stream.Append(s.pages.Limit(ctx), &nats.Msg{Subject: subject, Data: page}, 0)
 	if errors.Is(err, jsio.ErrConflict) {
