@@ -21,13 +21,15 @@ import (
 func TestASmallChangeCostsLittle(t *testing.T) {
 	t.Parallel()
 	w, box := newWorld(t), newSandbox(t)
-	for i := range 2500 {
+	for i := range filesPerRead + 100 { // This is enough to be read in parallel.
 		box.write(fmt.Sprint("workspace/crowded/file", i), fmt.Sprint(i))
 	}
 	huge := noise(1, 6<<20)
 	box.write("workspace/huge", huge)
 	first := w.take(w.process().Of(tenant, "env"), box)
 	testkit.Equal(t, "added bytes", first.AddedBytes, w.blobs.size())
+	testkit.Must(t, w.process().Of(tenant, "env").Check(w.ctx))
+	before := box.describe()
 
 	// Each step has a new process, as when another worker gets the job.
 	step := func(what string, wantRead, maxAdded int64, change func()) {
@@ -57,6 +59,7 @@ func TestASmallChangeCostsLittle(t *testing.T) {
 
 	testkit.Must(t, quiet.Of(tenant, "env").Restore(w.ctx, box.files(), first.ID, nil))
 	testkit.Equal(t, "files sent by a restore", box.filesWritten.Load(), 3)
+	testkit.Equal(t, "files", box.describe(), before)
 }
 
 func TestHolesAndUnreadableFiles(t *testing.T) {
