@@ -127,7 +127,11 @@ func followLasting(t *testing.T, r *reader) {
 	r.run("agentmesh run")
 	output(takeBack.FindString(r.run("agentmesh undo")))
 	testkit.Equal(t, "the file after an undo is taken back", output("agentmesh env read notes notes.txt"), "one\ntwo")
-	output("agentmesh run notes true; agentmesh undo notes")
+	// One turn is cancelled while it runs, and another in the queue behind it. Neither has changed a file.
+	output(`running=$(agentmesh run -d --session s notes 'echo begun; sleep 600')
+		{ agentmesh tail $running || true; } | { read -r; agentmesh cancel $(agentmesh run -d --session s notes true)
+			agentmesh cancel $running; cat; }
+		agentmesh undo notes`)
 	testkit.Equal(t, "the file after a further undo", output("agentmesh env read notes notes.txt"), "one")
 
 	r.run("agentmesh env create")

@@ -96,7 +96,8 @@ func (c createCommands) createCommand() *cobra.Command {
 func (c createCommands) awaitRunning(ctx context.Context, mesh *client.Client, env contract.Environment) (contract.Environment, error) {
 	switch {
 	case env.Status.Starting():
-		c.ui.ifInterrupted("The environment is still being created.\n  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s", env.ID)
+		c.ui.ifInterrupted("The environment is still being created.\n"+
+			"  Check: agentmesh env get %s\n  Stop:  agentmesh env rm %[1]s", env.ID)
 		c.ui.progress.show(waitingFor(ctx, mesh, env.Provider, env.ID))
 	case env.Status.Asleep():
 		c.ui.progress.show("waking " + env.ID)

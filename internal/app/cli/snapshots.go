@@ -76,7 +76,8 @@ func snapshotAfter(ctx context.Context, mesh *client.Client, environmentID, runI
 	case turn.ControlRef.EnvironmentID != environmentID:
 		return "", contract.Errorf(contract.NotFound, "%s has no such turn; see: agentmesh turns %[1]s", environmentID)
 	case turn.Result == nil:
-		return "", contract.Errorf(contract.FailedPrecondition, "the turn has not ended; wait for it with: agentmesh tail %s", runID)
+		return "", contract.Errorf(contract.FailedPrecondition,
+			"the turn has not ended; wait for it with: agentmesh tail %s", runID)
 	case turn.Result.SnapshotID == "":
 		return "", contract.Errorf(contract.FailedPrecondition, "the turn has no snapshot; leave out --run to take the files as they are now")
 	default:

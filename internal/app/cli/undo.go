@@ -59,12 +59,31 @@ func turnToUndo(ctx context.Context, mesh *client.Client, environmentID, runID s
 	if err != nil {
 		return contract.Turn{}, err
 	}
-	turn, found := lastInEffect(turns, snapshots)
-	if !found {
-		return turn, contract.Errorf(contract.FailedPrecondition,
-			"the snapshots of %s show no turn that is left to undo; see: agentmesh snapshot ls %[1]s", environmentID)
+	for {
+		turn, found := lastInEffect(turns, snapshots)
+		if !found {
+			return turn, contract.Errorf(contract.FailedPrecondition,
+				"the snapshots of %s show no turn that is left to undo; see: agentmesh snapshot ls %[1]s", environmentID)
+		}
+		if ran, err := mayHaveRun(ctx, mesh, turn); ran || err != nil {
+			return turn, err
+		}
+		turns = slices.DeleteFunc(turns, func(other contract.Turn) bool { return other.ControlRef == turn.ControlRef })
 	}
-	return turn, nil
+}
+
+// mayHaveRun reports false for an ended turn that failed to start, or was cancelled in its queue.
+func mayHaveRun(ctx context.Context, mesh *client.Client, turn contract.Turn) (bool, error) {
+	if turn.Result.SnapshotID != "" {
+		return true, nil
+	}
+	if turn.Result.Reason == contract.ReasonStartFailed {
+		return false, nil
+	}
+	for first, err := range mesh.Events(ctx, turn.ControlRef.RunID, "") {
+		return first.Type != contract.EventResult, err
+	}
+	return false, nil
 }
 
 // lastInEffect returns the last of some ended turns whose changes the files still have.

@@ -43,7 +43,10 @@ func TestPatchesAreInGitsFormat(t *testing.T) {
 	t.Parallel()
 	reply := between(t,
 		files{"a": "file\n", "a.txt": "1\n2\n3\n4\n5\n6", "image": "\x00", "latin": "caf\xe9", "run": "x\n", "same": "x"},
-		files{"a/é b": "", "a.txt": "1\n2\n3\n4\n5\nsix\r\n", "image": "\x00\x00", "run": executable + "x\n", "same": "x", "\xff": link + "a"},
+		files{
+			"a/é b": "", "a.txt": "1\n2\n3\n4\n5\nsix\r\n", "image": "\x00\x00",
+			"run": executable + "x\n", "same": "x", "\xff": link + "a",
+		},
 	)
 	testkit.Equal(t, "files", summary(reply), []string{
 		"deleted a", "modified a.txt", "added a/é b", "modified image (binary)", "deleted latin (binary)", "modified run", `added "\377"`,
@@ -122,12 +125,16 @@ func TestWhatPassesABoundIsLeftOut(t *testing.T) {
 		before, after files
 		want          []string
 	}{
-		"nothing in common": {files{"a": unrelated("old")}, files{"a": unrelated("new"), "z": "1"}, []string{"modified a (left out)", "added z"}},
+		"nothing in common": {
+			files{"a": unrelated("old")}, files{"a": unrelated("new"), "z": "1"}, []string{"modified a (left out)", "added z"},
+		},
 		"large files": {
 			nil, files{"text": strings.Repeat("€", 3<<20), "zeros": strings.Repeat("\x00", 9<<20)},
 			[]string{"added text (left out)", "added zeros (binary)"},
 		},
-		"many lines": {files{"a": strings.Repeat("\n", 300_000)}, files{"a": strings.Repeat("\n", 300_001)}, []string{"modified a (left out)"}},
+		"many lines": {
+			files{"a": strings.Repeat("\n", 300_000)}, files{"a": strings.Repeat("\n", 300_001)}, []string{"modified a (left out)"},
+		},
 		"many rules": {nil, files{"a/.gitignore": strings.Repeat("x\n", 60_000), "z": "1"}, []string{"added z"}},
 		"costly rules": {
 			files{".gitignore": longRule}, files{".gitignore": longRule, deep[4000:]: "1", "z": "1"}, []string{"added z"},

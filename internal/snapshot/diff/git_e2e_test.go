@@ -92,7 +92,8 @@ func (f files) put(path, content string) {
 func (g generator) lines(most int) string {
 	var text strings.Builder
 	for range g.IntN(most + 1) {
-		text.WriteString(g.oneOf("", "x", "x", " ", "-- a", "++ b", "@@ -1 +1 @@", `\ No newline`, "é\r", "\ufeff", fmt.Sprint(g.IntN(300))))
+		number := fmt.Sprint(g.IntN(300))
+		text.WriteString(g.oneOf("", "x", "x", " ", "-- a", "++ b", "@@ -1 +1 @@", `\ No newline`, "é\r", "\ufeff", number))
 		text.WriteString(g.oneOf("\n", "\n", "\n", "\r\n"))
 	}
 	return text.String()
