@@ -202,7 +202,7 @@ var guards = map[string]struct{ file, line, replacement string }{
 	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
 		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
 	"snapshot": {"internal/worker/turn_snapshots.go", "taken, problem := t.takeAfter(ctx, env)",
-		"taken, problem := contract.Snapshot{ID: t.record.Before}, error(nil)\ndefer t.takeAfter(ctx, env)"},
+		"taken, problem := contract.Snapshot{ID: env.Saved.SnapshotID}, error(nil)\ndefer t.takeAfter(ctx, env)"},
 	"claim": {"kv/table.go", "row.Revision, err = t.bucket.Swap(",
 		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\n" +
 			"row.Revision, err = t.bucket.Swap("},
