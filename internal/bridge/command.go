@@ -117,6 +117,9 @@ func (b *bridge) forward(
 	if invalid := b.checkGrant(grant); invalid != nil && op.MaxWait > 0 {
 		return nil, invalid
 	}
+	if err == nil && op.Name == events.EnvGet && !grant.Whole() {
+		return withoutKey(reply)
+	}
 	return reply, err
 }
 

@@ -87,6 +87,15 @@ func (b *bridge) authorizeRun(ctx context.Context, grant token.Grant, runID stri
 	return err
 }
 
+// withoutKey takes the key out of the reply to an env.get. It is often a user's id, and a scoped token may be passed on to others.
+func withoutKey(reply []byte) ([]byte, error) {
+	data, err := jsonx.Parse(reply)
+	if err != nil {
+		return nil, err
+	}
+	return data.With("environment", data.Get("environment").Without("idempotencyKey")).JSON(), nil
+}
+
 // readTurn opens a log that the grant may read.
 func (b *bridge) readTurn(ctx context.Context, grant token.Grant, runID, lastEventID string) (*streaming.Reader, error) {
 	if err := b.authorizeRun(ctx, grant, runID); err != nil {

@@ -6,12 +6,14 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/model"
@@ -63,6 +65,13 @@ func TestStoppingAndWaking(t *testing.T) {
 		testkit.Equal(t, "the expiry", created.Environment.ExpiresAt, time.Time{})
 		m.Shell(t, id, "echo work >file; echo memory >~/file; sleep 1") // A call in flight outlasts the idle time.
 		testkit.Equal(t, "reason", m.AwaitStatus(t, id, contract.EnvironmentStopped).Reason, contract.ReasonIdle)
+
+		reader := withScopedToken(t, m, contract.CreateTokenRequest{EnvironmentID: id})
+		for user, key := range map[*client.Client]string{m.Client: "returning", reader.OverHTTP(t): ""} {
+			env, err := user.Environment(t.Context(), id)
+			testkit.Must(t, err)
+			testkit.Equal(t, "the key and the status that a reader gets", fmt.Sprint(env.IdempotencyKey, " ", env.Status), key+" stopped")
+		}
 
 		again, err := m.SendCreate(t, body)
 		testkit.Must(t, err)
