@@ -72,6 +72,9 @@ func (e *Environment) MarkRunning(now time.Time) error {
 	if e.Keeping != nil {
 		e.Saved.Owe()
 	}
+	if e.Keeping != nil && e.Fork != nil {
+		e.Saved.SnapshotID = e.Fork.Content.SnapshotID // A fork can wake from its checkpoint before it has a snapshot of its own.
+	}
 	return e.History.advance(contract.EnvironmentRunning, nil, now)
 }
 

@@ -118,6 +118,11 @@ func TestEnvironmentWithoutASnapshotNeverWakesEmpty(t *testing.T) {
 	} {
 		testkit.Equal(t, name+" has ended", kept(t, likeLocal, changes...).Status().Gone(), true)
 	}
+
+	fork := environment(t, set(func(e *Environment) {
+		e.Keeping, e.Fork = &Keeping{}, &Fork{Content: Content{SnapshotID: "the checkpoint's"}}
+	}), running, vanished)
+	testkit.Equal(t, "a fork that has none of its own", fork.Status(), contract.EnvironmentStopped)
 	testkit.Equal(t, "with its files in place", kept(t, likeLocal, unsaved, died).Status(), contract.EnvironmentStopped)
 }
 

@@ -54,11 +54,16 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 			return err
 		}
 	}
+	if fork.Content.SnapshotID != "" {
+		if err := c.shareCheckpoint(ctx, fork.Content, true); err != nil {
+			return err
+		}
+	}
 	switch {
 	case fork.Content.ProviderSnapshot != "":
 		return nil // The provider made the sandbox from its own snapshot.
 	case fork.Content.SnapshotID != "":
-		return c.fillFromCheckpoint(ctx, fork.Content, nil)
+		return c.putBack(ctx, fork.Content.SnapshotID, nil, onlyCheckLease)
 	}
 	return c.sandboxes.call(ctx, "restore", contract.MaxTransferTime, func(ctx context.Context) error {
 		content, err := archive.Decompress(storedReader{c.db.Archives.Open(ctx, fork.Content.Object), "checkpoint"})
@@ -70,27 +75,29 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 	})
 }
 
-// fillFromCheckpoint gives a new sandbox the files of a checkpoint, or those that keep accepts.
-// The environment shares the checkpoint's data, so its own first snapshot stores next to nothing.
-func (c *creation) fillFromCheckpoint(ctx context.Context, content model.Content, keep func(path string) bool) error {
-	snapshots := c.db.Snapshots
-	source, whole := snapshots.Of(c.record.Tenant, content.Timeline), keep == nil
-	err := snapshots.Of(c.record.Tenant, c.record.ID).Share(ctx, source, content.SnapshotID, whole)
+// shareCheckpoint gives the environment's timeline the data of a checkpoint, so that its own first snapshot stores next to nothing.
+// A fork lists the checkpoint's snapshot as its own. An environment from a template must not, because that has the source's sessions.
+func (c *creation) shareCheckpoint(ctx context.Context, content model.Content, listed bool) error {
+	snapshots, tenant := c.db.Snapshots, c.record.Tenant
+	err := snapshots.Of(tenant, c.record.ID).Share(ctx, snapshots.Of(tenant, content.Timeline), content.SnapshotID, listed)
 	if store.IsMissing(err) {
 		return contract.Errorf(contract.FailedPrecondition, "the checkpoint has been deleted")
 	}
-	if err != nil {
-		return providerError("share the checkpoint", err)
-	}
-	return c.putBack(ctx, content.SnapshotID, keep, func(*model.Environment) error { return kv.ErrUnchanged })
+	return providerError("share the checkpoint", err)
 }
+
+func onlyCheckLease(*model.Environment) error { return kv.ErrUnchanged }
 
 // fillFromTemplate does its work once. A successor must not undo what the setup command has changed since.
 func (c *creation) fillFromTemplate(ctx context.Context) error {
 	if c.record.Instance.Filled {
 		return nil
 	}
-	if err := c.fillFromCheckpoint(ctx, c.record.Template.Content, agents.KeptInTemplate); err != nil {
+	content := c.record.Template.Content
+	if err := c.shareCheckpoint(ctx, content, false); err != nil {
+		return err
+	}
+	if err := c.putBack(ctx, content.SnapshotID, agents.KeptInTemplate, onlyCheckLease); err != nil {
 		return err
 	}
 	return providerError("record the restore", c.update(ctx, func(env *model.Environment) error {
@@ -107,7 +114,7 @@ func (c *creation) fillFromSnapshot(ctx context.Context) error {
 		return providerError("find the latest snapshot", err)
 	}
 	id := cmp.Or(env.Saved.WakeFrom, latest.ID)
-	if err := c.putBack(ctx, id, nil, func(*model.Environment) error { return kv.ErrUnchanged }); err != nil {
+	if err := c.putBack(ctx, id, nil, onlyCheckLease); err != nil {
 		return err
 	}
 	return providerError("record the restore", c.update(ctx, func(env *model.Environment) error {
