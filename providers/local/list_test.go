@@ -42,5 +42,6 @@ func TestListGivesIDsAndDeletesOnlyDebris(t *testing.T) {
 		listed = append(listed, sandbox.ID)
 	}
 	testkit.Equal(t, "listed", listed, []string{"kept"})
-	testkit.Equal(t, "left", sandboxtest.Sandboxes(t, dir), []string{path("being-made"), path("kept"), path("label-cut"), path("trial-running")})
+	left := []string{path("being-made"), path("kept"), path("label-cut"), path("trial-running")}
+	testkit.Equal(t, "left", sandboxtest.Sandboxes(t, dir), left)
 }

@@ -74,9 +74,10 @@ func (b box) shownIn(t *testing.T) string {
 	return strings.Join(shown, " ")
 }
 
-func (b box) put(t *testing.T, generation int, path, content string) error {
+// put writes a file on behalf of the first generation.
+func (b box) put(t *testing.T, path, content string) error {
 	file := providers.File{Path: path, Mode: 0o600, Size: int64(len(content)), ModTime: time.Now()}
-	return b.ChangeFiles(testkit.Context(t), b.instance(generation), func(yield func(providers.FileChange, error) bool) {
+	return b.ChangeFiles(testkit.Context(t), b.instance(1), func(yield func(providers.FileChange, error) bool) {
 		yield(providers.FileChange{File: file, Content: strings.NewReader(content)}, nil)
 	})
 }
@@ -112,7 +113,7 @@ func TestStopAndWake(t *testing.T) {
 		create(t, b.Provider, b.dir, lasting(1))
 		testkit.Must(t, b.Wake(ctx, b.id, lasting(1)))
 		testkit.Equal(t, "a probe after repeats of the stopped generation", b.Probe(ctx, b.id), providers.ErrNotFound)
-		testkit.Must(t, b.put(t, 1, "workspace/restored", "at rest\n"))
+		testkit.Must(t, b.put(t, "workspace/restored", "at rest\n"))
 
 		var wakers sync.WaitGroup
 		for range 6 {
@@ -126,15 +127,14 @@ func TestStopAndWake(t *testing.T) {
 		}
 		wakers.Wait()
 		b.output(t, "once", "")
-		testkit.Equal(t, "what the second instance finds",
-			b.exec(t, `echo $GENERATION; echo more >> restored; cat file ~/file restored runs; ls -A ~ "${TMPDIR:-/tmp}" | grep -c '^[.f]'`).Stdout,
-			"2\nwork\nmemory\nat rest\nmore\nran\n1\n")
+		const look = `echo $GENERATION; echo more >> restored; cat file ~/file restored runs; ls -A ~; ls -A "${TMPDIR:-/tmp}"`
+		testkit.Equal(t, "what the second instance finds", b.exec(t, look).Stdout, "2\nwork\nmemory\nat rest\nmore\nran\nfile\n")
 
 		daemonRuns = b.startDaemon(t)
 		late := providers.Command{Script: "touch late", Generation: 1}
 		_, execErr := b.Exec(ctx, b.id, late)
 		for call, err := range map[string]error{
-			"exec": execErr, "start": b.StartProcess(ctx, b.id, "late", late), "change": b.put(t, 1, "workspace/late", ""),
+			"exec": execErr, "start": b.StartProcess(ctx, b.id, "late", late), "change": b.put(t, "workspace/late", ""),
 			"stop": b.Stop(ctx, b.instance(1)), "end": b.EndProcesses(ctx, b.instance(1)),
 		} {
 			testkit.Equal(t, "a late "+call, err, providers.ErrNotFound)
@@ -231,7 +231,8 @@ func TestStoppedSandboxKeepsItsImage(t *testing.T) {
 		testkit.Equal(t, "images while the sandbox is stopped", imagesAfterAnIdleDay(), 1)
 	}
 	b.wake(t, onImage(2))
-	testkit.Equal(t, "the system after a wake", b.exec(t, `read -r x < /etc/tool; : >> /etc/tool && echo $x; `+users).Stdout, "installed\n"+before)
+	after := b.exec(t, `read -r x < /etc/tool; : >> /etc/tool && echo $x; `+users).Stdout
+	testkit.Equal(t, "the system after a wake", after, "installed\n"+before)
 	testkit.Must(t, b.Destroy(ctx, b.id))
 	testkit.Equal(t, "images after the destroy", imagesAfterAnIdleDay(), 0)
 }
@@ -266,8 +267,8 @@ func TestFullDiskRefusesChangesButLetsASandboxWake(t *testing.T) {
 	dir, ctx := sandboxtest.SmallDisk(t, 4), testkit.Context(t)
 	b := create(t, sandboxtest.Provider(t, dir), dir, lasting(1))
 	b.exec(t, `echo old > file`)
-	testkit.Refused(t, b.put(t, 1, "workspace/file", strings.Repeat("x", 5<<20)), contract.ResourceExhausted)
-	testkit.Must(t, b.put(t, 1, "workspace/fits", strings.Repeat("x", 2<<20)))
+	testkit.Refused(t, b.put(t, "workspace/file", strings.Repeat("x", 5<<20)), contract.ResourceExhausted)
+	testkit.Must(t, b.put(t, "workspace/fits", strings.Repeat("x", 2<<20)))
 	b.exec(t, `cat /dev/zero > filler`)
 	testkit.Must(t, b.Stop(ctx, b.instance(1)))
 	filler, err := os.Create(filepath.Join(dir, "filler")) // It takes what the stop has freed.

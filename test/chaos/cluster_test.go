@@ -106,7 +106,8 @@ func startCluster(t *testing.T, without string) *cluster {
 	c.startNodes()
 	for i := range 2 {
 		port := fmt.Sprint(testkit.ReservePort(t))
-		c.coordinators = append(c.coordinators, c.startRole("coordinator", i, "--create-wait", "20s", "--host-timeout", hostTimeout.String()))
+		coordinator := c.startRole("coordinator", i, "--create-wait", "20s", "--host-timeout", hostTimeout.String())
+		c.coordinators = append(c.coordinators, coordinator)
 		c.bridges = append(c.bridges, c.startRole("bridge", i, "--http-port", port, "--create-wait", "20s", "--heartbeat", "2s"))
 		c.bridgeURLs = append(c.bridgeURLs, "http://127.0.0.1:"+port)
 	}

@@ -120,11 +120,12 @@ func (u *life) create(ctx context.Context) {
 		return mesh.Create(ctx, request)
 	})
 	u.id = reply.Environment.ID
-	u.over = !u.did("create", err, contract.ProviderFailed, contract.OutcomeUnknown) // Its host or its sandbox may be lost before it is ready.
+	// Its host or its sandbox may be lost before it is ready.
+	u.over = !u.did("create", err, contract.ProviderFailed, contract.OutcomeUnknown)
 }
 
-// turnScript lists the files of earlier turns that are whole, and then writes its own: data in the workspace, and their checksum in the home.
-// What it writes to churn is replaced by the next turn, and so is left for collection.
+// turnScript lists the files of earlier turns that are whole, and then writes its own: data in the workspace,
+// and their checksum in the home. What it writes to churn is replaced by the next turn, and so is left for collection.
 const turnScript = `md5sum -c ~/*.sum 2>/dev/null; head -c 9000 /dev/urandom > churn; head -c 9000 /dev/urandom > %[1]s && ` +
 	`md5sum %[1]s > ~/new && mv ~/new ~/%[1]s.sum`
 
@@ -302,6 +303,7 @@ func poll(ctx context.Context, check func(context.Context) error) error {
 
 // checkLife adds what a life has found, and checks its turns' logs. A loss may end a turn, or the wake before it.
 func (f *findings) checkLife(u *life) {
+	lost := []contract.Reason{contract.ReasonInterrupted, contract.ReasonHostLost, contract.ReasonSandboxLost, contract.ReasonStartFailed}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, failure := range u.story.failures {
@@ -314,7 +316,6 @@ func (f *findings) checkLife(u *life) {
 		for runID := range t.runIDs {
 			log := t.transcripts[0]
 			result, problem := inspect(log)
-			lost := []contract.Reason{contract.ReasonInterrupted, contract.ReasonHostLost, contract.ReasonSandboxLost, contract.ReasonStartFailed}
 			if problem != "" {
 				f.violate("turn %s: its log %s", t.id, problem)
 			} else if result.Status != contract.TurnCompleted && !slices.Contains(lost, result.Reason) {

@@ -76,7 +76,8 @@ func TestOneTurnOneRunOneLog(t *testing.T) {
 				late.Read(t, read, run, nil)
 				got := late.Result(t)
 				testkit.Contains(t, "the snapshot's id", got.SnapshotID, "snap_")
-				want := contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0), SnapshotID: got.SnapshotID}
+				want := contract.Result{Status: contract.TurnCompleted, Success: true, Text: "out\n", ExitCode: new(0)}
+				want.SnapshotID = got.SnapshotID
 				testkit.Equal(t, name, got, want)
 				testkit.Must(t, read(testkit.Context(t), run, late.Cursor(), nil))
 			}

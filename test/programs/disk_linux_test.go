@@ -148,6 +148,7 @@ func TestDiskFilledByACheckpoint(t *testing.T) {
 	m := startOnSmallDisk(t)
 	m.Shell(t, m.env, "head -c 60000000 /dev/urandom > big")
 	m.expect(t, 1, "checkpoint", "create", "kept", "--key", "c").awaitOutput(t, "no room for snapshots")
+	testkit.Equal(t, "the store's disk has been full", strings.Contains(m.stderr.String(), "the disk is full"), false)
 	m.servesAgain(t) // With nothing deleted by hand: the part that was stored has gone.
 	m.Shell(t, m.env, "rm big")
 	m.expect(t, 0, "checkpoint", "create", "kept", "--key", "c")

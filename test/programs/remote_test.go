@@ -168,7 +168,8 @@ func TestOneWorkerServesSeveralProviders(t *testing.T) {
 	d, first, second := startDev(t, "--no-worker"), vendors.Start(t, "daytona", standin.Settle), vendors.Start(t, "e2b", standin.Settle)
 	worker := d.startRemoteWorker(t, t.TempDir(), configFile(t, first.Settings, second.Settings), "--sweep-interval", "200ms")
 	d.expect(t, 0, "env", "create", "--provider", "daytona")
-	if report := d.expect(t, 0, "conformance", "--provider", "e2b").stdout.String(); !regexp.MustCompile(`\b[2-9]\d passed, 0 failed`).MatchString(report) {
+	report := d.expect(t, 0, "conformance", "--provider", "e2b").stdout.String()
+	if !regexp.MustCompile(`\b[2-9]\d passed, 0 failed`).MatchString(report) {
 		t.Errorf("the report: %s", report)
 	}
 	testkit.Equal(t, "sandboxes", [2]int{len(first.Live()), len(second.Live())}, [2]int{1, 0})

@@ -79,7 +79,8 @@ func TestE2EUserReturnsToOpencodeWhateverHasHappened(t *testing.T) {
 	testkit.Equal(t, "the notes", notes(), "first stopped killed deleted")
 	testkit.Equal(t, "it says what it woke from", d.AwaitStatus(t, id, contract.EnvironmentRunning).RestoredFrom != "", true)
 
-	takeBack := regexp.MustCompile(`agentmesh (snapshot restore \S+ \S+)`).FindStringSubmatch(d.expect(t, 0, "undo", "chat").stderr.String())
+	undone := d.expect(t, 0, "undo", "chat").stderr.String()
+	takeBack := regexp.MustCompile(`agentmesh (snapshot restore \S+ \S+)`).FindStringSubmatch(undone)
 	if takeBack == nil {
 		t.Fatal("the undo does not say how to take it back")
 	}

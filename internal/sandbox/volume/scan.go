@@ -42,7 +42,7 @@ func (v Volume) Scan(ctx context.Context) iter.Seq2[providers.File, error] {
 		}()
 		defer func() {
 			stop()
-			for range found { //nolint:revive // The scanners use the root until they have closed the channel.
+			for range found { // The scanners use the root until they have closed the channel.
 			}
 		}()
 		for batch := range found {

@@ -244,7 +244,7 @@ func (r *sourceReader) Read(into []byte) (int, error) {
 		return 0, r.err
 	}
 	n, err := r.Reader.Read(into)
-	if err != io.EOF { //nolint:errorlint // Only the bare value marks a proper end.
+	if err != io.EOF { // Only the bare value marks a proper end.
 		r.err = err
 	}
 	return n, err
