@@ -197,9 +197,10 @@ func (u *life) stopAndWake(ctx context.Context) {
 
 func (u *life) move(ctx context.Context) {
 	target := lastingMix[u.random.IntN(len(lastingMix))]
-	u.did("move", u.change(ctx, func(mesh *client.Client, ctx context.Context, id string) (contract.Environment, error) {
+	err := u.change(ctx, func(mesh *client.Client, ctx context.Context, id string) (contract.Environment, error) {
 		return mesh.Move(ctx, contract.MoveRequest{EnvironmentID: id, Provider: target})
-	}))
+	})
+	u.did("move", err, contract.Unsupported) // The target may lack the environment's backend.
 }
 
 // restore goes back to one of the latest snapshots that were promised, which may be that of an earlier restore's undo.
