@@ -235,6 +235,8 @@ type MoveRequest struct {
 	Provider string `json:"provider,omitzero" is:"id"`
 	// MachineID is a host of that provider, as provider.list shows it.
 	MachineID string `json:"machineId,omitzero" is:"id"`
+	// FromSnapshot lets the move go on from the latest snapshot if the sandbox is out of reach, and may have files that this lacks.
+	FromSnapshot bool `json:"fromSnapshot,omitzero"`
 }
 
 // Check requires a target.

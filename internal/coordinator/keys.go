@@ -80,7 +80,7 @@ func (k environmentKeys) claim(ctx context.Context, cmd command, request keyRequ
 		}
 	}
 	if outcome.replaced != nil {
-		if err := k.index.Remove(ctx, store.EnvironmentEntry(*outcome.replaced)); err != nil {
+		if err := k.steps.Environments.Unlist(ctx, *outcome.replaced); err != nil {
 			return env, "", err
 		}
 	}

@@ -1,19 +1,15 @@
 package coordinator
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
-	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 // orderHandlers stop, wake and move environments.
@@ -68,74 +64,11 @@ func (h orderHandlers) stop(ctx context.Context, cmd command, request contract.E
 	return contract.EnvironmentReply{Environment: env.View()}, err
 }
 
-func (h orderHandlers) move(ctx context.Context, cmd command, request contract.MoveRequest) (contract.EnvironmentReply, error) {
-	env, err := h.kept(ctx, cmd, request.EnvironmentID)
-	if err != nil {
-		return contract.EnvironmentReply{}, err
-	}
-	target := model.Route{Provider: cmp.Or(request.Provider, env.Provider), Host: request.MachineID}
-	if err := h.checkTarget(ctx, env, target); err != nil {
-		return contract.EnvironmentReply{}, err
-	}
-	env, err = h.place(ctx, env, placing{
-		wanted: func(env model.Environment) (bool, error) {
-			return env.Provider != target.Provider || (target.Host != "" && env.Instance.Host != target.Host), nil
-		},
-		begin: func(env *model.Environment) error {
-			if loss := model.LossOf(env); loss.Stranded() {
-				if err := loss.Leave(store.Now()); err != nil {
-					return err
-				}
-			}
-			order := model.Order{Reason: contract.ReasonMoving, Discard: true, Wake: true, Target: target}
-			return model.StopOf(env).Begin(order, store.Now())
-		},
-		takesStranded: true,
-	})
-	return contract.EnvironmentReply{Environment: env.View()}, err
-}
-
-// checkTarget refuses a move before anything stops, unless the target can run the environment as it was asked for.
-func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, target model.Route) error {
-	from, err := h.providers.describe(ctx, env.Provider)
-	if err != nil {
-		return err
-	}
-	to, err := h.providers.describe(ctx, target.Provider)
-	if err != nil {
-		return err
-	}
-	for _, provider := range []providers.Descriptor{from, to} {
-		if !provider.Capabilities.HasSnapshots() {
-			return contract.Errorf(contract.Unsupported,
-				"provider %s has no snapshots, which a move needs; see provider.list", provider.Name)
-		}
-	}
-	if env.Input.Workspace.Image != "" && from.Images != to.Images {
-		return contract.Errorf(contract.Unsupported, "provider %s does not have the images of provider %s", to.Name, from.Name).
-			WithField("input.workspace.image")
-	}
-	if err := catalog.CheckCreate(to, env.InputForWake()); err != nil {
-		return err
-	}
-	all, err := h.providers.list(ctx)
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(all, func(p contract.Provider) bool { return p.Name == to.Name && p.Workers > 0 }) {
-		return contract.Errorf(contract.FailedPrecondition, "provider %s has no worker; start one, and send the request again", to.Name).
-			WithField("provider")
-	}
-	return checkMachine(ctx, h.hosts, target, "machineId")
-}
-
 // placing is what differs between a stop, a move and a restore.
 type placing struct {
 	// wanted reports whether the environment still needs the order. It is asked only while no other is being carried out.
 	wanted func(model.Environment) (bool, error)
 	begin  func(*model.Environment) error
-	// takesStranded says that begin can do without a sandbox that will not wake.
-	takesStranded bool
 }
 
 // errUnsteady says that an order cannot be placed until the environment has stopped or woken.
@@ -144,9 +77,8 @@ var errUnsteady = errors.New("the environment is stopping or waking")
 // place places an order once the environment is steady, and waits for the outcome. A repeat of a request that is still
 // being carried out thus waits for that, and then finds nothing left to do.
 func (h orderHandlers) place(ctx context.Context, env model.Environment, p placing) (_ model.Environment, err error) {
-	deadline, triedWaking := time.Now().Add(h.wait), false
+	deadline := time.Now().Add(h.wait)
 	steady := func(env model.Environment) bool { return !env.Status().Asleep() || isSteady(env) }
-	stranded := func() bool { return p.takesStranded && triedWaking && model.LossOf(&env).Stranded() }
 	for {
 		if env, err = h.await(ctx, env, deadline, steady); err != nil {
 			return env, err
@@ -160,18 +92,15 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		if err := h.requireNoTurns(ctx, env); err != nil {
 			return env, err
 		}
-		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" && !stranded() {
+		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" {
 			// Only a sandbox that runs is sure to have its files at hand.
-			generation := env.Instance.Generation
-			env, err = h.steps.Gate.UseWithin(ctx, env, time.Until(deadline))
-			triedWaking = env.Instance.Generation > generation
-			if err != nil && !stranded() {
+			if env, err = h.steps.Gate.UseWithin(ctx, env, time.Until(deadline)); err != nil {
 				return env, err
 			}
 			continue
 		}
 
-		placed, err := h.begin(ctx, env, p)
+		placed, err := h.begin(ctx, env, p.begin)
 		if errors.Is(err, errUnsteady) {
 			env = placed
 			continue
@@ -191,13 +120,15 @@ func (h orderHandlers) requireNoTurns(ctx context.Context, env model.Environment
 	return err
 }
 
-// begin writes the order, provided that the environment is still as the caller has seen it.
-func (h orderHandlers) begin(ctx context.Context, seen model.Environment, p placing) (current model.Environment, _ error) {
+// begin applies a transition, provided that the environment is still as the caller has seen it.
+func (h orderHandlers) begin(
+	ctx context.Context, seen model.Environment, transition func(*model.Environment) error,
+) (current model.Environment, _ error) {
 	row, err := h.steps.Environments.Change(ctx, seen.Tenant, seen.ID, func(env *model.Environment) error {
 		if current = *env; env.History.Current().Number != seen.History.Current().Number {
 			return errUnsteady
 		}
-		return p.begin(env)
+		return transition(env)
 	})
 	if err != nil {
 		return current, err

@@ -71,8 +71,10 @@ type Saved struct {
 	AuthFiles map[string][]string `json:"authFiles,omitzero"`
 	AuthTurns int                 `json:"authTurns,omitzero"`
 
-	// WakeFrom, if set, is the snapshot that a restore has put in place. A new sandbox starts from it instead of the latest.
-	WakeFrom string `json:"wakeFrom,omitzero"`
+	// WakeFrom, if set, is the snapshot that a restore has put in place. A new sandbox starts from it instead of the latest,
+	// until a snapshot has been taken that covers the count WakeFromUntil.
+	WakeFrom      string `json:"wakeFrom,omitzero"`
+	WakeFromUntil int    `json:"wakeFromUntil,omitzero"`
 	// Lost says that the sandbox was lost, so that the next one may lack work that no snapshot had.
 	Lost bool `json:"lost,omitzero"`
 	// RestoredFrom is the snapshot that the last such sandbox started from. Unannounced holds until a turn has said so.
@@ -93,7 +95,7 @@ func (s *Saved) Record(snapshot contract.Snapshot, before Saved, began time.Time
 		s.SnapshotID, s.SnapshotAt = snapshot.ID, snapshot.CreatedAt
 	}
 	s.CheckedAt, s.Covered, s.Failures = later(s.CheckedAt, began), max(s.Covered, before.Asked), FailureStreak{}
-	if !s.Owed() {
+	if before.Asked >= s.WakeFromUntil {
 		s.WakeFrom = ""
 	}
 }

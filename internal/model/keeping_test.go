@@ -110,6 +110,21 @@ func TestTurnGetsAtLeastAQuarterOfAProvidersStretch(t *testing.T) {
 	}
 }
 
+func TestRestoredSnapshotGivesWayToAnyLaterOne(t *testing.T) {
+	env := kept(t, likeLocal)
+	env.Restore.SnapshotID = "old"
+	RestoreOf(&env).MarkUndo("0")
+	early := env.Saved
+	RestoreOf(&env).MarkApplied()
+	env.Saved.Record(contract.Snapshot{ID: "1"}, early, t0)
+	testkit.Equal(t, "after a snapshot that began before the files were in place", env.Saved.WakeFrom, "old")
+
+	late := env.Saved
+	env.Saved.Owe()
+	env.Saved.Record(contract.Snapshot{ID: "2"}, late, t0)
+	testkit.Equal(t, "after one that began afterwards, although another is due", env.Saved.WakeFrom, "")
+}
+
 func TestEnvironmentWithoutASnapshotNeverWakesEmpty(t *testing.T) {
 	unsaved := set(func(e *Environment) { e.Saved = Saved{} })
 	vanished := func(e *Environment) error { return LossOf(e).Observe(e.Instance.Binding(), providers.Absent, t0) }
@@ -205,8 +220,9 @@ const mixed = -1
 func (w *world) wake(e *Environment) error {
 	switch {
 	case e.Instance.Adrift && w.misbehaves():
-		return WakeOf(e).Relocate(providers.Stopped, w.now)
+		return WakeOf(e).Relocate(true, w.now)
 	case w.misbehaves():
+		e.Instance.Lifetime = 1
 		return WakeOf(e).Fail(errProvider, w.now)
 	default:
 		e.Instance.Adrift = false

@@ -41,7 +41,7 @@ func (l Loss) observeAtRest(state providers.State, now time.Time) error {
 	case state == providers.Absent && e.Saved.SnapshotID == "":
 		return e.BeginEnding(contract.ReasonSandboxLost, now)
 	case state == providers.Absent:
-		leaveSandbox(e, state)
+		leaveSandbox(e, false)
 	case state == providers.Running && !instance.Restless:
 		instance.Restless, instance.Unclean, instance.HostLost = true, true, false
 		e.Saved.Owe()
@@ -94,23 +94,17 @@ func (l Loss) Host(now time.Time) error {
 	return nil
 }
 
-// Stranded reports whether the environment's sandbox does not answer or would not wake, and a snapshot could take its place.
-func (l Loss) Stranded() bool {
-	e := l.env
-	wakeFailed := e.Status() == contract.EnvironmentStopped && e.History.Current().Error != nil
-	return e.Saved.SnapshotID != "" && e.Instance.SandboxID != "" && (wakeFailed || e.Unreachable())
-}
-
-// Leave gives up the sandbox of an environment that is stranded. It may have unsaved files, so it is left behind and not deleted.
+// Leave gives up the sandbox of a ready or stopped environment, because it is out of reach. The next wake is from a snapshot.
 func (l Loss) Leave(now time.Time) error {
 	e := l.env
-	if e.Unreachable() {
-		if err := l.stopUnasked(contract.ReasonSandboxLost, providers.Stopped, now); err != nil || e.Instance.SandboxID == "" {
+	if e.Ready() {
+		if err := l.stopUnasked(contract.ReasonSandboxLost, providers.Stopped, now); err != nil {
 			return err
 		}
 	}
-	e.Saved.Owe()
-	leaveSandbox(e, providers.Stopped)
+	if e.Instance.SandboxID != "" {
+		leaveSandbox(e, true)
+	}
 	return nil
 }
 
@@ -126,7 +120,7 @@ func (l Loss) stopUnasked(reason contract.Reason, state providers.State, now tim
 	e.Saved.Owe()
 	e.Instance.Restless, e.Instance.Unclean = true, true
 	if state != providers.Stopped || !e.Instance.Can.Stop {
-		leaveSandbox(e, state)
+		leaveSandbox(e, false)
 	}
 	if e.Order.Open() && (e.Order.Target != Route{} || e.Order.Reason == contract.ReasonRestoring) {
 		finishOrder(e, contract.Errorf(contract.ProviderFailed, "the sandbox stopped meanwhile (%s); send the request again", reason).
@@ -136,9 +130,10 @@ func (l Loss) stopUnasked(reason contract.Reason, state providers.State, now tim
 	return e.History.advanceFor(reason, contract.EnvironmentStopped, nil, now)
 }
 
-// leaveSandbox gives up the environment's claim on its sandbox, which a sweep deletes if it ever finds it.
-func leaveSandbox(e *Environment, state providers.State) {
-	if e.Saved.Owed() && state != providers.Absent && e.Instance.Can.Stop {
+// leaveSandbox gives up the environment's claim on its sandbox. If that may still exist, a sweep saves its files before it deletes it.
+// That holds also if a snapshot has them already, because nobody has read that snapshot back.
+func leaveSandbox(e *Environment, mayExist bool) {
+	if mayExist && e.Instance.Can.Stop {
 		e.Saved.leaveBehind(e.Instance.SandboxID)
 	}
 	e.Saved.Lost = true

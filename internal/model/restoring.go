@@ -44,14 +44,15 @@ func (r Restoring) Begin(restore Restore, now time.Time) error {
 func (r Restoring) MarkUndo(snapshotID string) {
 	e := r.env
 	e.Restore.Undo, e.Restore.Before = snapshotID, e.Saved.WakeFrom
-	e.Saved.WakeFrom = e.Restore.SnapshotID
 	e.Saved.Owe()
+	e.Saved.WakeFrom, e.Saved.WakeFromUntil = e.Restore.SnapshotID, e.Saved.Asked
 }
 
 // MarkApplied records that the sandbox has the snapshot's files.
 func (r Restoring) MarkApplied() {
 	r.env.Restore.Applied = true
 	r.env.Saved.Owe()
+	r.env.Saved.WakeFromUntil = r.env.Saved.Asked
 }
 
 // Midway reports whether the sandbox may have some files of the snapshot, and some of before.

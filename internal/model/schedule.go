@@ -38,7 +38,11 @@ func (s Schedule) ExpiresAt() time.Time {
 
 func (s Schedule) idleAt() time.Time {
 	keeping := s.env.Keeping
-	return later(s.env.UsedAt.Add(keeping.useInterval()+keeping.Idle.Duration()), keeping.AwakeUntil)
+	idle := keeping.Idle.Duration()
+	if keeping.Snapshots && s.env.Saved.Failures.Count > 0 && !s.env.Instance.Can.ReadAtRest {
+		idle *= 2 // Once the sandbox has stopped, the mesh cannot go on trying to save its files.
+	}
+	return later(s.env.UsedAt.Add(keeping.useInterval()+idle), keeping.AwakeUntil)
 }
 
 // RetiresAt returns the time from which the instance stops as soon as no turn is running in it.
@@ -47,7 +51,9 @@ func (s Schedule) RetiresAt() time.Time {
 	if instance.Retiring {
 		return instance.StartedAt
 	}
-	return earlier(instance.StartedAt.Add(s.env.Keeping.MaxLifetime.Duration()), instance.Deadline)
+	// A call that begins just before that has this long until the deadline.
+	lead := min(contract.MaxExecTimeout, instance.Deadline.Sub(instance.StartedAt)/8)
+	return earlier(instance.StartedAt.Add(s.env.Keeping.MaxLifetime.Duration()), instance.Deadline.Add(-lead))
 }
 
 // retryStopAt is a little after the last order, if that has failed. The next would otherwise end the processes again at once.

@@ -120,7 +120,7 @@ func (s Stopping) Fail(why *contract.Error, now time.Time) error {
 	e.Order.Error, e.Order.Discard, e.Order.Target = why, false, Route{}
 	e.Order.Wake = e.Order.Wake || !e.Instance.Can.Stop
 	e.Instance.Restless = !e.Order.Wake
-	if e.Order.Reason == contract.ReasonRestoring {
+	if e.Order.Reason == contract.ReasonRestoring && !e.Restore.Applied {
 		RestoreOf(e).revert()
 	}
 	return s.Finish(now)

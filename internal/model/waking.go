@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Waking has the transitions by which an environment wakes: waking, and then running or stopped again.
@@ -38,6 +37,11 @@ func (w Waking) nextGeneration(now time.Time) int {
 	return max(w.env.Instance.Generation+1, int(now.Sub(w.env.CreatedAt)/time.Second))
 }
 
+// Unbegun reports whether the environment is waking, and no worker has taken that up yet.
+func (w Waking) Unbegun() bool {
+	return w.env.Status() == contract.EnvironmentWaking && w.env.Instance.Lifetime == 0
+}
+
 // Again begins another instance, because the one that was being woken died before anybody could use it.
 func (w Waking) Again() {
 	instance := &w.env.Instance
@@ -47,12 +51,12 @@ func (w Waking) Again() {
 
 // Relocate gives up the sandbox in which the environment was to wake. It gets a new one, with the files of a snapshot.
 // Without a snapshot the environment ends, because it never wakes empty.
-func (w Waking) Relocate(state providers.State, now time.Time) error {
+func (w Waking) Relocate(mayExist bool, now time.Time) error {
 	e := w.env
 	if e.Saved.SnapshotID == "" {
 		return e.BeginEnding(contract.ReasonSandboxLost, now)
 	}
-	leaveSandbox(e, state)
+	leaveSandbox(e, mayExist)
 	return nil
 }
 
@@ -80,10 +84,13 @@ func (w Waking) Succeed(now time.Time) error {
 // Fail makes the environment stopped again, with all its files. A move that fails so stays with the provider that it came from.
 func (w Waking) Fail(why *contract.Error, now time.Time) error {
 	e := w.env
+	if e.Instance.SandboxID == "" {
+		e.Instance = Instance{Generation: e.Instance.Generation} // This forgets the host that a move had chosen.
+	}
 	if e.Order.Open() {
 		e.Provider = e.Order.Source
 	}
-	e.Instance.Restless = e.Instance.SandboxID != "" && e.Instance.Can.Stop
+	e.Instance.Restless = e.Instance.Can.Stop && !w.Unbegun()
 	e.Instance.Adrift, e.Failures = false, FailureStreak{}
 	finishOrder(e, why, now)
 	return e.History.advanceFor(w.lastReason(), contract.EnvironmentStopped, why, now)

@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"errors"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -15,6 +17,8 @@ import (
 type Hosts struct {
 	bucket *kv.Bucket
 	table  kv.Table[string]
+	// drained holds the number of sandboxes that are left on each host that is being drained.
+	drained kv.Table[int]
 }
 
 const (
@@ -25,7 +29,7 @@ const (
 )
 
 func newHosts(registry *kv.Bucket, keyring *kv.Keyring) Hosts {
-	return Hosts{registry, kv.NewTable[string](registry, keyring)}
+	return Hosts{registry, kv.NewTable[string](registry, keyring), kv.NewTable[int](registry, keyring)}
 }
 
 // Renew says that a host has a worker, for ttl more.
@@ -53,7 +57,28 @@ func (h Hosts) Watched(ctx context.Context) ([]model.Route, error) { return h.li
 
 // Drain keeps new sandboxes off a host, until Resume is called.
 func (h Hosts) Drain(ctx context.Context, host model.Route) error {
-	return h.table.Put(ctx, drainedPrefix+host.Tokens(), host.Host)
+	return h.drained.Put(ctx, drainedPrefix+host.Tokens(), math.MaxInt32)
+}
+
+// CountDrained records how many sandboxes a worker has found on its host, if that is being drained.
+func (h Hosts) CountDrained(ctx context.Context, host model.Route, sandboxes int) error {
+	_, err := h.drained.Upsert(ctx, drainedPrefix+host.Tokens(), func(left *int, exists bool) error {
+		if !exists || *left == sandboxes {
+			return kv.ErrUnchanged
+		}
+		*left = sandboxes
+		return nil
+	})
+	return err
+}
+
+// LeftOn returns the last such count. It is very large until there is one, and 0 for a host that is not being drained.
+func (h Hosts) LeftOn(ctx context.Context, host model.Route) (int, error) {
+	row, err := h.drained.Get(ctx, drainedPrefix+host.Tokens())
+	if errors.Is(err, kv.ErrNotFound) {
+		return 0, nil
+	}
+	return row.Value, err
 }
 
 // Resume undoes Drain.

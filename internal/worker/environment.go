@@ -49,7 +49,7 @@ func (k environments) begin(ctx context.Context, env *model.Environment) error {
 	}
 	now := store.Now()
 	plan := env.Next(now)
-	if (env.Status() == contract.EnvironmentWaking && env.Instance.Lifetime == 0) || env.Instance.Adrift {
+	if model.WakeOf(env).Unbegun() || env.Instance.Adrift {
 		return beginWake(ctx, k.worker, env, now)
 	}
 	if plan.Work == model.WorkCreate {
@@ -147,8 +147,7 @@ type environmentJob struct {
 // next returns the work that this job goes on with. The first step of a create or a wake is left to a new job,
 // whose begin records it. That job may also be another host's.
 func (j *environmentJob) next(env model.Environment) model.Work {
-	unbegun := env.Status() == contract.EnvironmentWaking && env.Instance.Lifetime == 0 && env.Instance.Failure == nil
-	if unbegun {
+	if model.WakeOf(&env).Unbegun() {
 		return model.NoWork
 	}
 	return env.Next(store.Now()).Work

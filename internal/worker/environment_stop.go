@@ -158,11 +158,12 @@ func (s stopping) lastSnapshot(ctx context.Context, taking snapshot.Taking) (con
 	return snapshots{s.worker}.take(ctx, s.record, taking)
 }
 
-// restore saves the present files, and then makes them those of the snapshot.
+// restore saves the present files and reads them back, because that may be their only copy.
+// It then makes them those of the snapshot.
 func (s stopping) restore(ctx context.Context) error {
 	target := s.record.Restore.SnapshotID
 	if s.record.Restore.Undo == "" {
-		undo, err := s.lastSnapshot(ctx, snapshot.Taking{Cause: contract.CauseBeforeRestore, Keep: target})
+		undo, err := s.lastSnapshot(ctx, snapshot.Taking{Cause: contract.CauseBeforeRestore, Keep: target, Verify: true})
 		if err != nil {
 			return err
 		}

@@ -21,7 +21,7 @@ import (
 // A wake that has left its host, or has no sandbox, goes on as a create.
 func beginWake(ctx context.Context, w *worker, env *model.Environment, now time.Time) error {
 	if env.Instance.Adrift && env.Instance.Host != w.sandboxes.route.Host {
-		if err := model.WakeOf(env).Relocate(providers.Stopped, now); err != nil {
+		if err := model.WakeOf(env).Relocate(true, now); err != nil {
 			return err
 		}
 	}
@@ -73,7 +73,8 @@ type waking struct{ *environmentJob }
 // run leaves the environment running, stopped with an error, on its way to a new sandbox, or being destroyed.
 func (w waking) run(ctx context.Context) error {
 	if w.record.Instance.Origin == 0 {
-		return newCreation(w.environmentJob, model.WorkCreate).run(ctx) // It has just left its host.
+		// The write that took the lease has given up a sandbox on another host, so this job is the first of a create.
+		return newCreation(w.environmentJob, model.WorkCreate).run(ctx)
 	}
 	starting, cancel := context.WithTimeout(ctx, w.config.ReadyTimeout+w.record.LoadTime())
 	defer cancel()
@@ -86,7 +87,7 @@ func (w waking) run(ctx context.Context) error {
 		return retry(ctx, w.ready)
 	})
 
-	resumed := w.before.Instance.Lifetime != 0
+	resumed := !model.WakeOf(&w.before).Unbegun()
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -169,7 +170,9 @@ func (w waking) relocate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.updateUnlessGone(ctx, func(env *model.Environment) error { return model.WakeOf(env).Relocate(state, store.Now()) })
+	return w.updateUnlessGone(ctx, func(env *model.Environment) error {
+		return model.WakeOf(env).Relocate(state != providers.Absent, store.Now())
+	})
 }
 
 func (w waking) fail(ctx context.Context, problem error) error {

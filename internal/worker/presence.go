@@ -37,14 +37,14 @@ type presence struct {
 	renewed atomic.Bool
 	// renewedAt is the time of the last renewal that succeeded, by the wall clock, which also counts a suspension.
 	renewedAt time.Time
-	// returned fires when the worker joins, and when it is present again after its presence may have run out.
-	returned chan struct{}
+	// sweepDue fires when the worker joins, when it is back after its presence may have run out, and while its host is being drained.
+	sweepDue chan struct{}
 }
 
 func newPresence(w *worker) *presence {
 	return &presence{
 		id: w.id, db: w.db, descriptor: w.sandboxes.descriptor, route: w.sandboxes.route, lease: w.config.Lease, dir: w.config.Dir,
-		returned: make(chan struct{}, 1),
+		sweepDue: make(chan struct{}, 1),
 	}
 }
 
@@ -98,22 +98,32 @@ func (p *presence) renew(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	now := store.Now()
+	back := now.Sub(p.renewedAt) >= p.lease
 	if p.route.Host != "" {
-		if err := p.db.Hosts.Renew(ctx, p.route, p.lease); err != nil {
+		if err := p.renewHost(ctx, back); err != nil {
 			return err
 		}
 	}
-	now := store.Now()
-	if now.Sub(p.renewedAt) >= p.lease {
-		if p.route.Host != "" {
-			if err := p.db.Hosts.Return(ctx, p.route); err != nil {
-				return err
-			}
-		}
-		wait.Signal(p.returned)
+	if back {
+		wait.Signal(p.sweepDue)
 	}
 	p.renewedAt = now
 	return p.removeDeadNeighbours(ctx)
+}
+
+func (p *presence) renewHost(ctx context.Context, back bool) error {
+	if err := p.db.Hosts.Renew(ctx, p.route, p.lease); err != nil {
+		return err
+	}
+	if back {
+		return p.db.Hosts.Return(ctx, p.route)
+	}
+	left, err := p.db.Hosts.LeftOn(ctx, p.route)
+	if left > 0 {
+		wait.Signal(p.sweepDue)
+	}
+	return err
 }
 
 // lock holds a file in the shared directory. The system releases the lock if this process dies.

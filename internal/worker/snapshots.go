@@ -34,7 +34,7 @@ func excluded(authFiles []string) (paths []string) {
 
 // take makes a durable snapshot of the instance that env shows. By the time it returns, the record names that snapshot or a later one.
 func (s snapshots) take(ctx context.Context, env model.Environment, taking snapshot.Taking) (taken contract.Snapshot, err error) {
-	if !taking.Verify { // A tenant's limit never keeps the last snapshot of a sandbox from being taken.
+	if !taking.Verify { // A tenant's limit never stands in the way of a stop, a move or a restore.
 		if taking.Budget, err = s.steps.Limits.SnapshotBudget(ctx, env.Tenant); err != nil {
 			return taken, err
 		}

@@ -26,9 +26,9 @@ type sweeper struct {
 // fullSweepInterval is the time between two full sweeps of a worker that stays present.
 const fullSweepInterval = 24 * time.Hour
 
-// start sweeps from time to time, until stop is called. It makes a full sweep whenever returned fires,
-// because environments may have ended or gone elsewhere while the worker was away.
-func (s *sweeper) start(ctx context.Context, returned <-chan struct{}) (stop func()) {
+// start sweeps from time to time, until stop is called. It makes a full sweep whenever sweepDue fires,
+// because environments may have ended or gone elsewhere while the worker was away, or because its host is being drained.
+func (s *sweeper) start(ctx context.Context, sweepDue <-chan struct{}) (stop func()) {
 	stopMonitoring := func() {}
 	if monitor, ok := s.sandboxes.provider.(providers.Monitor); ok {
 		// The first check comes before any job is served, because a reboot has ended every sandbox.
@@ -40,7 +40,7 @@ func (s *sweeper) start(ctx context.Context, returned <-chan struct{}) (stop fun
 			select {
 			case <-ctx.Done():
 				return
-			case <-returned:
+			case <-sweepDue:
 				s.fullSweepAt = time.Time{}
 			case <-time.After(s.config.SweepInterval):
 			}
@@ -103,6 +103,9 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		return err
 	}
 	err = s.compareListed(ctx, listed, listedAt)
+	if full && s.sandboxes.route.Host != "" {
+		err = errors.Join(err, s.db.Hosts.CountDrained(ctx, s.sandboxes.route, len(listed)))
+	}
 	if err != nil {
 		s.fullSweepAt = time.Time{} // What has failed may be a stopped sandbox, which only a full sweep finds again.
 	} else if full {
@@ -141,7 +144,8 @@ func (s *sweeper) compare(ctx context.Context, env model.Environment, sandbox pr
 	leftover, unsaved := env.Saved.Leftover(sandbox.ID)
 	switch {
 	case env.Provider != s.sandboxes.descriptor.Name && (current || env.FirstProvider == ""):
-		return nil // Another configured provider uses the same account.
+		// Another configured provider uses the same account. Only an environment that has moved can have left a sandbox here.
+		return nil
 	case env.Status().Ended() && !changedAt.Before(listedAt):
 		return nil // It was destroyed after the list was made. If it is still there, the next sweep finds it.
 	case unsaved && !env.Status().Gone():

@@ -45,7 +45,7 @@ func (k turns) begin(ctx context.Context, turn *model.Turn) error {
 	if turn.Stop != nil || session.Head() != turn.Ref.RunID {
 		return errNothingToDo // It gets another job when it comes first.
 	}
-	env, err := k.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+	env, err := k.checkedEnvironment(ctx, *turn)
 	if store.IgnoreMissing(err) != nil {
 		return err
 	}
@@ -56,20 +56,30 @@ func (k turns) begin(ctx context.Context, turn *model.Turn) error {
 	if !env.Value.Ready() && !env.Value.Status().Gone() {
 		return jsio.Later(time.Second)
 	}
-	if err := k.requireFitInstance(ctx, env.Value); err != nil {
+	if err := k.renewIfOld(ctx, env.Value); err != nil {
 		return err
 	}
 	return turn.Start(env.Value, store.Now())
 }
 
-// requireFitInstance keeps a turn out of an instance that has died or is near its end, because a turn never moves to another.
-// It has the environment stop instead, and the turn then wakes it.
-func (k turns) requireFitInstance(ctx context.Context, env model.Environment) error {
-	if env.Keeping == nil || env.Status() != contract.EnvironmentRunning {
-		return nil
+// checkedEnvironment returns a turn's environment, after it has been told if its sandbox has stopped by itself.
+// A turn never moves to another instance, so it must not start in one that is dead.
+func (k turns) checkedEnvironment(ctx context.Context, turn model.Turn) (store.EnvironmentRow, error) {
+	row, err := k.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+	env := row.Value
+	if err != nil || env.Keeping == nil || env.Status() != contract.EnvironmentRunning || !k.sandboxes.reaches(env.Route()) {
+		return row, err
 	}
 	if err := k.noticeLoss(ctx, env, errNothingToDo); err != nil {
-		return err
+		return row, err
+	}
+	return k.db.Environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID) // The provider may have taken a while to answer.
+}
+
+// renewIfOld keeps a turn out of an instance that is near its end. It has the environment stop instead, and the turn then wakes it.
+func (k turns) renewIfOld(ctx context.Context, env model.Environment) error {
+	if env.Status() != contract.EnvironmentRunning {
+		return nil
 	}
 	renewal := model.ScheduleOf(env).Renewal(store.Now())
 	if renewal == model.RenewalNeedless {

@@ -56,7 +56,7 @@ func Run(ctx context.Context, db *store.Store, provider providers.Provider, conf
 	if err := jsio.AwaitSubscriptions(ctx, db.JetStream.Conn()); err != nil {
 		return err
 	}
-	stopSweeping := (&sweeper{worker: w}).start(ctx, presence.returned)
+	stopSweeping := (&sweeper{worker: w}).start(ctx, presence.sweepDue)
 	defer stopSweeping()
 
 	var tasks sync.WaitGroup

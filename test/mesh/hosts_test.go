@@ -83,8 +83,8 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 	testkit.Eventually(t, "the first is empty", func() bool {
 		tenancy, err := workflow.New(db).Environments.Vacate(ctx, first.route())
 		testkit.Must(t, err)
-		return tenancy.Leaving == 0
+		return tenancy.Vacated
 	})
-	testkit.Equal(t, "the files after all that", m.Shell(t, moving, "cat *")+m.Shell(t, staying, "cat *"), "later\nsaved\nunsaved\n")
 	testkit.Equal(t, "sandboxes on the first", len(sandboxtest.Sandboxes(t, first.dir)), 0)
+	testkit.Equal(t, "the files after all that", m.Shell(t, moving, "cat *")+m.Shell(t, staying, "cat *"), "later\nsaved\nunsaved\n")
 }

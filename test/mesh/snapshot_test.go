@@ -111,6 +111,16 @@ func TestDiffUndoAndTemplates(t *testing.T) {
 		testkit.Equal(t, "the template's files", m.Shell(t, id, show), "app\nset up\n.local/bin/tool\n")
 		_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: earlier.SnapshotID})
 		testkit.Refused(t, err, contract.NotFound)
+
+		// A create that fails gives up its share of the template when its key goes to another.
+		workspace.ProviderOptions = []byte(`{"setup":"false"}`)
+		_, err = m.Create(ctx, contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: "k", Workspace: workspace}})
+		failed := m.Store(t).Snapshots.Of(m.Tenant, testkit.Refused(t, err, contract.ProviderFailed).Details.EnvironmentID)
+		before, beforeErr := failed.Collect(ctx)
+		m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: "k"}})
+		after, afterErr := failed.Collect(ctx)
+		testkit.Must(t, errors.Join(beforeErr, afterErr))
+		testkit.Equal(t, "it keeps data, before and after", []bool{before > 0, after > 0}, []bool{true, false})
 	})
 }
 
@@ -165,8 +175,13 @@ func TestRestoreAndMoveThroughFaults(t *testing.T) {
 	_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: first.SnapshotID})
 	testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.FailedPrecondition).Message, "missing or damaged")
 	testkit.Equal(t, "after a restore whose data is missing", m.Shell(t, id, "cat file"), "two\n")
+	repaired := m.AwaitStatus(t, id, contract.EnvironmentRunning).SnapshotID
+	m.Shell(t, id, "mv kept /tmp/")
+	_, err = m.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: repaired})
+	testkit.Must(t, err) // That restore has stored again what it was about to replace.
 
 	// A move deletes the sandbox, so it must first store again what the store has lost.
+	testkit.Must(t, blobs.Purge(ctx))
 	sum := m.Shell(t, id, "cksum kept")
 	other := addMachine(t, m).Host()
 	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other})
@@ -179,9 +194,13 @@ func TestRestoreAndMoveThroughFaults(t *testing.T) {
 	// A sandbox that will not wake does not keep its environment from leaving.
 	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: m.Provider.Host()})
 	testkit.Must(t, err)
+	m.Ran(t, id, "true")
+	m.Provider.On(meshtest.BeforeScan, func(context.Context) error { return errors.New("the disk does not answer") })
+	m.Provider.On(meshtest.BeforeWake, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "no wake today") })
 	last := mustStop(t, m, id).SnapshotID
-	once(meshtest.BeforeWake, contract.Errorf(contract.ProviderFailed, "no wake today"))
-	moved, err := m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other})
+	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other})
+	testkit.Equal(t, "what a move with unsaved files needs", testkit.Refused(t, err, contract.FailedPrecondition).Field, "fromSnapshot")
+	moved, err := m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other, FromSnapshot: true})
 	testkit.Must(t, err)
 	testkit.Equal(t, "restored from", moved.RestoredFrom, last)
 	testkit.Equal(t, "after a move from a broken sandbox", m.Shell(t, id, "cksum kept"), sum)

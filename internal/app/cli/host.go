@@ -110,8 +110,7 @@ func (c hostCommands) drain(ctx context.Context, o operator, host hostState) err
 	}
 	environments := workflow.New(o.Store).Environments
 	backoff := wait.Backoff{Min: 100 * time.Millisecond, Max: 5 * time.Second}
-	// One empty pass could miss a create that a worker had taken up just before the host was marked.
-	for emptyPasses := 0; ; {
+	for {
 		present, err := o.Hosts.Present(ctx, host.route())
 		if err != nil {
 			return err
@@ -127,10 +126,10 @@ func (c hostCommands) drain(ctx context.Context, o operator, host hostState) err
 			c.ui.progress.show(fmt.Sprintf("%d environments are still on the host: %s", tenancy.Leaving, tenancy.Problem.Message))
 		case tenancy.Leaving > 0:
 			c.ui.progress.show(fmt.Sprintf("%d environments are still on the host", tenancy.Leaving))
-		case emptyPasses > 0:
+		case tenancy.Vacated:
 			return c.reportDrained(host, tenancy.Staying)
 		default:
-			emptyPasses++
+			c.ui.progress.show("the host's worker is checking that nothing is left; its log says what it cannot save")
 		}
 		if err := backoff.Wait(ctx); err != nil {
 			return err

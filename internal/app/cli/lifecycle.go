@@ -66,6 +66,8 @@ func (c lifecycleCommands) moveCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&request.Provider, "provider", "", "the provider to go to, instead of its present one")
 	command.Flags().StringVar(&request.MachineID, "machine", "", `the host to go to, from "agentmesh providers --json"`)
+	command.Flags().BoolVar(&request.FromSnapshot, "from-snapshot", false,
+		"if the sandbox is out of reach, go on from the latest snapshot, without the files that it lacks")
 	command.MarkFlagsOneRequired("provider", "machine")
 	return command
 }

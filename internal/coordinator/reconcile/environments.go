@@ -50,8 +50,8 @@ func (r *Reconciler) environment(ctx context.Context, row store.EnvironmentRow) 
 		return r.retainEnvironment(ctx, env)
 	}
 	r.collect(ctx, env)
-	if r.moveIsUnanswered(env) {
-		return never, r.callOffMove(ctx, env)
+	if r.wakeIsUnanswered(env) {
+		return never, r.steps.Environments.CallOffWake(ctx, env)
 	}
 	if plan.Stop != "" {
 		return r.stop(ctx, env, plan.Stop)
@@ -113,24 +113,10 @@ func (r *Reconciler) stop(ctx context.Context, env model.Environment, reason con
 	return never, err
 }
 
-// moveIsUnanswered reports whether no worker of another provider has taken up a move, for as long as a host may be away.
-func (r *Reconciler) moveIsUnanswered(env model.Environment) bool {
-	waiting := env.Status() == contract.EnvironmentWaking && !env.Instance.Sent && env.Order.Open() && env.Provider != env.Order.Source
-	return waiting && r.now().Sub(env.History.Current().At) >= r.config.HostTimeout
-}
-
-func (r *Reconciler) callOffMove(ctx context.Context, env model.Environment) error {
-	_, err := r.db.Environments.Update(ctx, env.Tenant, env.ID, func(env *model.Environment) error {
-		if !r.moveIsUnanswered(*env) {
-			return kv.ErrUnchanged
-		}
-		env.Instance.Failure = contract.Errorf(contract.ProviderFailed, "no worker of provider %s took the environment in", env.Provider)
-		return env.MarkFailed(r.now())
-	})
-	if err != nil {
-		return err
-	}
-	return r.db.Jobs.Drop(ctx, env.Route(), env.Tenant, env.ID)
+// wakeIsUnanswered reports whether no worker has taken up a wake, well after a host that it waited for would have been given up.
+func (r *Reconciler) wakeIsUnanswered(env model.Environment) bool {
+	const grace = 5 * time.Minute
+	return model.WakeOf(&env).Unbegun() && r.now().Sub(env.History.Current().At) >= r.config.HostTimeout+grace
 }
 
 // retire waits for the turns that are running, and ends those that are still running at the instance's deadline.

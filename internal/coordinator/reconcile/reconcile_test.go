@@ -213,7 +213,7 @@ func TestMoveThatNoWorkerTakesUpIsCalledOff(t *testing.T) {
 	})
 	f.clock = f.passEnvironment(id)
 	testkit.Equal(t, "the provider meanwhile", f.env(id).Provider, "q")
-	f.clock = f.clock.Add(config.HostTimeout)
+	f.clock = f.clock.Add(time.Hour)
 	f.passEnvironment(id)
 	env := f.env(id)
 	testkit.Equal(t, "status, provider and outcome",

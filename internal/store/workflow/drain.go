@@ -16,12 +16,15 @@ type Tenancy struct {
 	Leaving int
 	// Staying cannot leave, because they end with their sandbox.
 	Staying []store.RecordID
+	// Vacated says that none is leaving, and that the host's worker has found no sandbox besides those that stay.
+	// So it has also saved the files of the sandboxes that environments had left behind there.
+	Vacated bool
 	// Problem, if set, is why one of those that are leaving has failed to so far.
 	Problem *contract.Error
 }
 
 // Vacate has every environment on a host save its files and give up its sandbox. Each wakes elsewhere at its next use.
-// It does not wait for that, and is called again until none is left.
+// It does not wait for that, and is called again until the host is vacated.
 func (s Environments) Vacate(ctx context.Context, host model.Route) (tenancy Tenancy, _ error) {
 	// A record that is written during the scan comes again at its end.
 	seen := map[string]bool{}
@@ -52,5 +55,7 @@ func (s Environments) Vacate(ctx context.Context, host model.Route) (tenancy Ten
 			return tenancy, err
 		}
 	}
-	return tenancy, nil
+	left, err := s.db.Hosts.LeftOn(ctx, host)
+	tenancy.Vacated = err == nil && tenancy.Leaving == 0 && left <= len(tenancy.Staying)
+	return tenancy, err
 }

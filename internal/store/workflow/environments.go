@@ -122,6 +122,23 @@ func (s Environments) Retire(ctx context.Context, env model.Environment) (bool, 
 	return retired, err
 }
 
+// CallOffWake makes an environment stopped again, unless a worker has taken up its wake by now.
+func (s Environments) CallOffWake(ctx context.Context, env model.Environment) error {
+	var calledOff bool
+	_, err := s.Change(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+		wake := model.WakeOf(current)
+		if calledOff = wake.Unbegun() && current.Instance.Generation == env.Instance.Generation; !calledOff {
+			return kv.ErrUnchanged
+		}
+		return wake.Fail(contract.Errorf(contract.ProviderFailed,
+			"no worker of provider %s has taken up the wake; see provider.list for workers", env.Provider).WithRetry(), store.Now())
+	})
+	if err != nil || !calledOff {
+		return err
+	}
+	return s.db.Jobs.Drop(ctx, env.Route(), env.Tenant, env.ID)
+}
+
 // ReportSandbox tells an environment what its provider says about an instance, and returns the environment as it then is.
 // [model.Loss.Observe] decides what that means.
 func (s Environments) ReportSandbox(
@@ -174,6 +191,19 @@ func (s Environments) Announce(ctx context.Context, env model.Environment) error
 			return events.New(events.TypeEnvironmentStatus, jsonx.MustMarshal(contract.EnvironmentReply{Environment: env.ViewAt(t)}))
 		},
 	})
+}
+
+// Unlist removes what is stored for a failed environment whose record has been given to another. The reconciler never sees it again.
+func (s Environments) Unlist(ctx context.Context, failed model.Environment) error {
+	if failed.Template != nil || failed.Fork != nil {
+		if err := s.db.Snapshots.Of(failed.Tenant, failed.ID).Delete(ctx); err != nil {
+			return err
+		}
+	}
+	if err := s.db.StoredBytes.Keep(ctx, failed.Tenant, failed.ID, 0); err != nil {
+		return err
+	}
+	return s.db.Index.Remove(ctx, store.EnvironmentEntry(failed))
 }
 
 // Forget deletes the record of an environment that has ended, which frees its key.

@@ -1260,6 +1260,8 @@ export interface MoveRequest {
   provider?: string;
   /** machineId is a host of that provider, as provider.list shows it. */
   machineId?: string;
+  /** fromSnapshot lets the move go on from the latest snapshot if the sandbox is out of reach, and may have files that this lacks. */
+  fromSnapshot?: boolean;
 }
 
 /** NativeContinuationCapabilities says that a session can continue at a checked boundary. */
