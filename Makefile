@@ -11,13 +11,14 @@ RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin
 PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
 
-# These run without the race detector. It cannot see into built programs, it makes the tests of large inputs
-# five times as slow, and it watches the providers' code in test/mesh and test/remote already.
-WITHOUT_RACE := ./test/programs ./conformance ./test/bulk
-# Nothing in these runs concurrently.
-WITHOUT_RACE += ./contract ./events ./internal/model/... ./internal/bridge/apidoc/generate ./test/docs ./test/structure
-# The slowest packages come first, so that none is left to run alone at the end.
-WITH_RACE     = ./test/mesh ./test/remote $(filter-out $(shell go list -tags integration $(WITHOUT_RACE)),$(shell go list -tags integration ./...))
+# These run without the race detector. It cannot see into built programs or shell scripts, and it makes the tests of large inputs
+# five times as slow. The worker's code that they run is watched in test/mesh.
+WITHOUT_RACE := ./test/programs ./test/remote ./conformance ./test/bulk
+# These have only quick tests, and run nothing concurrently but shell scripts.
+NOT_REPEATED := ./contract ./events ./internal/model/... ./internal/bridge/apidoc/generate ./internal/snapshot/diff
+NOT_REPEATED += ./providers/internal/spool ./providers/shellvolume ./test/docs ./test/structure
+# The slowest package comes first, so that it is not left to run alone at the end.
+WITH_RACE     = ./test/mesh $(filter-out $(shell go list -tags integration $(WITHOUT_RACE) $(NOT_REPEATED)),$(shell go list -tags integration ./...))
 
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
