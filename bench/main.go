@@ -32,7 +32,7 @@ var roles = map[string]func(args []string) error{
 	"nats": serveNATS, "worker": serveWorker, "floor": serveFloor, "centrifuge": serveCentrifuge, "viewers": serveViewers,
 }
 
-const runTimeout = time.Hour
+const runTimeout = 2 * time.Hour
 
 func main() {
 	run := measureAll
