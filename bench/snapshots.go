@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
@@ -28,7 +27,8 @@ const (
 	smallSnapshot, smallBackup, gitScan = "After one change: agentmesh", "After one change: restic backup", "After one change: git status"
 	wakeElsewhere, resticRestore        = "Wake on another host: agentmesh", "Wake on another host: restic restore"
 	wakeInPlace, plainCreate            = "Wake on the same host", "Create"
-	firstBytes, smallBytes, secondBytes = "Stored by a first snapshot", "Stored beyond one change, at most", "Stored by a second environment"
+	firstBytes, secondBytes             = "Stored by a first snapshot", "Stored by a second environment"
+	smallBytes                          = "Stored beyond one change, at most"
 	memoryForFirst, memoryForWake       = "Peak memory of the worker, first snapshots", "Peak memory of the worker, wakes on another host"
 )
 
@@ -100,7 +100,8 @@ func (m *localMesh) restartWorker() (err error) {
 		_ = m.worker.cmd.Process.Signal(syscall.SIGTERM) // If it has ended, the next line returns at once.
 		<-m.worker.ended
 	}
-	m.worker, err = m.startRole("adapter-worker", m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(m.dir, "host")))
+	worker := m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(m.dir, "host"))
+	m.worker, err = m.startRole("adapter-worker", worker)
 	return err
 }
 
@@ -261,9 +262,12 @@ func (p *project) measureChange() error {
 	turn := func() (afterScript time.Duration, _ error) {
 		stored, err := p.storedBy(func() error {
 			printed, err := p.turn(p.id, fmt.Sprintf("printf %q >> %s && date +%%s%%N", change, nextFileToChange()))
-			ended, parseErr := strconv.ParseInt(printed, 10, 64)
+			if err != nil {
+				return err
+			}
+			ended, err := strconv.ParseInt(printed, 10, 64)
 			afterScript = time.Since(time.Unix(0, ended))
-			return cmp.Or(err, parseErr)
+			return err
 		})
 		most = max(most, stored-float64(len(change)))
 		return afterScript, err
