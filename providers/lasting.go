@@ -101,3 +101,9 @@ type Volume interface {
 	// A [Stopper] with [Descriptor.FilesAtRest] may stop the sandbox to do so.
 	EndProcesses(ctx context.Context, instance Instance) error
 }
+
+// HomeNamer is a [Volume] in which a file below the home need not have a path below [HomeFolder], because the two folders overlap.
+type HomeNamer interface {
+	// NameInHome returns the path that a [File] has, given where it is relative to the home.
+	NameInHome(ctx context.Context, instance Instance, inHome string) (string, error)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"time"
 
@@ -16,7 +17,9 @@ type build struct {
 	// main is the lane of everything that is not stored in parallel. A small change so takes one pack.
 	main  *lane
 	files Files
-	older *manifest
+	// readBytes adds up the sizes that the files had when they were opened.
+	readBytes atomic.Int64
+	older     *manifest
 	// looks has the index of each leaf of the older manifest that may be used as it is.
 	looks   map[sum]int
 	entries []entry

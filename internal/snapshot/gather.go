@@ -223,12 +223,15 @@ func (b *build) readDatabases(ctx context.Context, c *cutter, databases []key, e
 func (b *build) readPaths(ctx context.Context, paths []string, atOnce bool, each func(providers.File, io.Reader) error) error {
 	var failure error
 	err := b.files.Volume.ReadFiles(ctx, b.files.Instance, paths, atOnce, func(file providers.File, data io.Reader) error {
+		if b.readBytes.Add(min(file.Size, MaxBytes+1)) > MaxBytes && failure == nil {
+			failure = errTooManyBytes // Files can grow after the scan has counted them.
+		}
 		if file.Mode.IsRegular() && failure == nil {
 			failure = each(file, io.LimitReader(data, file.Size))
 		}
 		return failure
 	})
-	if failure != nil && (err == nil || b.ctx.Err() != nil || errors.Is(failure, ErrFull)) {
+	if failure != nil && (err == nil || b.ctx.Err() != nil || errors.Is(failure, ErrFull) || errors.Is(failure, errTooManyBytes)) {
 		return failure
 	}
 	return err

@@ -38,6 +38,11 @@ type scan struct {
 	settled time.Time
 }
 
+const remedy = "delete some, or move them to /tmp"
+
+var errTooManyBytes = contract.Errorf(contract.TooLarge,
+	"the files in the workspace and the home, with their holes, exceed 1 TiB; %s", remedy)
+
 // scanFiles lists a sandbox's files, less some paths and all that is below them.
 func scanFiles(ctx context.Context, files Files, exclude []string, seat *seat) (scan, error) {
 	var entries []entry
@@ -84,13 +89,12 @@ type tally struct {
 }
 
 func (t *tally) add(file providers.File) error {
-	const remedy = "delete some, or move them to /tmp"
 	t.entries += 1 + (len(file.Path)+len(file.Target))/bytesPerEntry
 	if t.entries > MaxEntries {
 		return contract.Errorf(contract.TooLarge, "the workspace and the home have more than %d files and folders; %s", MaxEntries, remedy)
 	}
 	if file.Size > MaxBytes-t.bytes {
-		return contract.Errorf(contract.TooLarge, "the files in the workspace and the home, with their holes, exceed 1 TiB; %s", remedy)
+		return errTooManyBytes
 	}
 	t.bytes += file.Size
 	return nil

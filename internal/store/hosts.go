@@ -96,6 +96,9 @@ func (h Hosts) GiveUp(ctx context.Context, host model.Route) error {
 	if err := h.table.Put(ctx, givenUpPrefix+host.Tokens(), host.Host); err != nil {
 		return err
 	}
+	if err := h.bucket.Delete(ctx, presentPrefix+host.Tokens()); err != nil { // Its last worker may have died only just now.
+		return err
+	}
 	return h.Watch(ctx, host)
 }
 

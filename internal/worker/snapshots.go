@@ -25,11 +25,18 @@ type snapshots struct{ *worker }
 var errMoreSecrets = errors.New("the snapshot may hold a turn's credentials")
 
 // excluded returns the paths that no snapshot has: the turns' own files, and the credentials that they were given.
-func excluded(authFiles []string) (paths []string) {
-	for _, inHome := range append([]string{agents.TurnsFolder}, authFiles...) {
-		paths = append(paths, path.Join(providers.HomeFolder, inHome))
+func (s snapshots) excluded(ctx context.Context, instance providers.Instance, authFiles []string) (_ []string, err error) {
+	paths := []string{path.Join(providers.HomeFolder, agents.TurnsFolder)}
+	for _, inHome := range authFiles {
+		name := path.Join(providers.HomeFolder, inHome)
+		if namer, ok := s.sandboxes.provider.(providers.HomeNamer); ok {
+			if name, err = namer.NameInHome(ctx, instance, inHome); err != nil {
+				return nil, err
+			}
+		}
+		paths = append(paths, name)
 	}
-	return paths
+	return paths, nil
 }
 
 // take makes a durable snapshot of the instance that env shows. By the time it returns, the record names that snapshot or a later one.
@@ -58,8 +65,7 @@ func (s snapshots) take(ctx context.Context, env model.Environment, taking snaps
 		}
 	}
 	for err = errMoreSecrets; errors.Is(err, errMoreSecrets); {
-		taking.Exclude = excluded(known.KeptOut())
-		taken, err = s.takeOf(ctx, env, env.Instance.Binding().AtProvider(), taking)
+		taken, err = s.takeOf(ctx, env, env.Instance.Binding().AtProvider(), known.KeptOut(), taking)
 	}
 	if err != nil {
 		return taken, err
@@ -78,10 +84,13 @@ func (s snapshots) take(ctx context.Context, env model.Environment, taking snaps
 
 // takeOf adds a snapshot of any sandbox to an environment's timeline.
 func (s snapshots) takeOf(
-	ctx context.Context, env model.Environment, instance providers.Instance, taking snapshot.Taking,
+	ctx context.Context, env model.Environment, instance providers.Instance, authFiles []string, taking snapshot.Taking,
 ) (taken contract.Snapshot, _ error) {
 	files := snapshot.Files{Volume: s.sandboxes.provider.(providers.Volume), Instance: instance}
 	err := s.sandboxes.call(ctx, "snapshot", contract.MaxTransferTime, func(ctx context.Context) (err error) {
+		if taking.Exclude, err = s.excluded(ctx, instance, authFiles); err != nil {
+			return err
+		}
 		taken, err = s.db.Snapshots.Of(env.Tenant, env.ID).Take(ctx, files, taking)
 		return err
 	})

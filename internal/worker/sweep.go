@@ -176,8 +176,8 @@ func (s *sweeper) recoverFiles(ctx context.Context, env model.Environment, sandb
 	if !s.sandboxes.descriptor.FilesAtRest {
 		return nil
 	}
-	taking := snapshot.Taking{Cause: contract.CauseRecovered, Exclude: excluded(left.KeptOut), Verify: true}
-	recovered, err := snapshots{s.worker}.takeOf(ctx, env, instance, taking)
+	taking := snapshot.Taking{Cause: contract.CauseRecovered, Verify: true}
+	recovered, err := snapshots{s.worker}.takeOf(ctx, env, instance, left.KeptOut, taking)
 	if err != nil {
 		return providerError("save the files of a sandbox that was left behind", err)
 	}

@@ -85,6 +85,9 @@ func (p *planner) add(ctx context.Context, change providers.FileChange) error {
 	if err != nil {
 		return err
 	}
+	if err := checkLength(to.path); err != nil {
+		return err
+	}
 	leadsToReserved := len(p.spared(to.path)) > 0 || to.path == to.root
 	if wanted, err := p.admit(change, to, leadsToReserved); !wanted {
 		return err

@@ -114,11 +114,15 @@ open() {
 	alter chmod u+rwx "./$2"
 }
 
-# remove FOLDER NAME
+# remove FOLDER NAME leaves a mount, and a folder with files of another user that no snapshot has.
 remove() {
 	reach "$1" || return 0
-	rm -rf --one-file-system "./$2" 2>/dev/null && return
-	find "./$2" -xdev -type d $_mine ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null
+	if is_folder "./$2"; then
+		[ "$(stat -c %d "./$2")" = "$(stat -c %d .)" ] || return 0
+		if $_lenient; then _unsaved="( ! -type d -o $_locked )"; else _unsaved=$_locked; fi
+		_found=$(find "./$2" -xdev ! $_mine $_unsaved -print -quit -o -type d $_mine ! -perm -700 -exec chmod u+rwx {} ';' 2>/dev/null)
+		[ -z "$_found" ] || { deny; return 1; }
+	fi
 	alter rm -rf --one-file-system "./$2"
 }
 

@@ -4,6 +4,7 @@ package shellvolume_test
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"math/rand/v2"
@@ -190,6 +191,13 @@ func TestTemplatesFilesFailNothing(t *testing.T) {
 		folder("home/toolchain/lib"), file("home/toolchain/lib/x", ""), file("home/mine", "mine")))
 	testkit.Equal(t, "the files", b.sh("cat toolchain/bin mine"), "root'smine")
 	testkit.Refused(t, b.change(file("workspace/built/output", "other")), contract.FailedPrecondition)
+
+	// No snapshot has these two, so they must outlast the removal of the user's own folders around them.
+	b.sh("mkdir tool workspace/data")
+	testkit.Must(t, os.WriteFile(filepath.Join(b.home, "tool/bin"), nil, 0o644))
+	testkit.Must(t, os.WriteFile(filepath.Join(b.home, "workspace/data/key"), nil, 0o600))
+	testkit.Refused(t, b.change(removal("home/tool"), removal("workspace/data")), contract.FailedPrecondition)
+	testkit.Equal(t, "what is left", b.sh("echo tool/* workspace/data/*"), "tool/bin workspace/data/key\n")
 }
 
 func TestMissingProgramIsNamed(t *testing.T) {
@@ -199,4 +207,24 @@ func TestMissingProgramIsNamed(t *testing.T) {
 	b.path = filepath.Join(b.home, "bin")
 	_, err := b.ListFiles(b.ctx, b.instance, "")
 	testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.ProviderFailed).Message, "lacks gzip")
+}
+
+func TestWhatCannotBeReadWholeIsNeverPassedOver(t *testing.T) {
+	t.Parallel()
+	b := newBox(t)
+	b.sh("mkdir -p workspace; truncate -s 34M workspace/big")
+	err := b.ReadFiles(b.ctx, b.instance, []string{"workspace/big"}, false, func(_ providers.File, content io.Reader) error {
+		b.sh("truncate -s 34M workspace/new; mv workspace/new workspace/big")
+		_, err := io.Copy(io.Discard, content)
+		return err
+	})
+	testkit.Contains(t, "reading a file that is replaced meanwhile", fmt.Sprint(err), "replaced")
+
+	deep := strings.Repeat("/"+strings.Repeat("d", 200), 20)
+	testkit.Refused(t, b.change(folder("workspace"+deep)), contract.TooLarge)
+	b.sh("cd workspace; mkdir -p ." + deep)
+	for _, problem := range b.ScanFiles(b.ctx, b.instance) {
+		err = problem
+	}
+	testkit.Refused(t, err, contract.TooLarge)
 }

@@ -93,6 +93,16 @@ func (l *layout) nameOf(file string) string {
 	return providers.WorkspaceFolder + inWorkspace
 }
 
+// checkLength refuses a path that the sandbox's programs cannot take whole. Linux allows 4,096 bytes.
+func checkLength(file string) error {
+	const maxPathBytes = 4000
+	if len(file) <= maxPathBytes {
+		return nil
+	}
+	return contract.Errorf(contract.TooLarge,
+		"the path %.128q… is longer than the %d bytes that this provider's snapshots allow; shorten or delete it", file, maxPathBytes)
+}
+
 // firstOf returns the first element of what [below] has returned.
 func firstOf(rest string) string {
 	first, _, _ := strings.Cut(strings.TrimPrefix(rest, "/"), "/")

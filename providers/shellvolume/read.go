@@ -234,7 +234,7 @@ func (r reading) readInParts(ctx context.Context, s source) error {
 	return r.each(s.file, parts)
 }
 
-// parts reads a large file, one command for each part. It ends early if the file has shrunk, or was replaced.
+// parts reads a large file, one command for each part. It ends early if the file has shrunk, and fails if it was replaced.
 type parts struct {
 	ctx       context.Context
 	box       sandbox

@@ -96,7 +96,7 @@ deliver() {
 	{ _said=$({ { "$@" && echo whole >&2; } | gzip -1 | { head -c "$_inline" | base64 -w 0 >&4 && cat >"$_rest"; }; } 2>&1); } 4>&1
 	echo
 	[ "$_said" = whole ] || _said=$(printf '%s\n' "$_said" |
-		grep -v -E '(No such file or directory|Not a directory|Too many levels of symbolic links|File name too long|Stale file handle)$')
+		grep -v -E '(No such file or directory|Not a directory|Too many levels of symbolic links|Stale file handle)$')
 	if [ "$_said" = whole ] && [ -s "$_rest" ]; then
 		echo "@rest $(stat -c %s "$_rest")"
 		return
@@ -147,10 +147,11 @@ pack() {
 			--warning=no-file-changed --warning=no-file-removed --warning=no-file-ignored --no-unquote --null -T - || [ $? = 1 ]
 }
 
-# part FILE INODE OFFSET COUNT prints part of a file, or nothing if another has taken its name. A staged copy has the inode 0.
+# part FILE INODE OFFSET COUNT prints part of a file, or nothing if it has gone. It fails if another has taken its name. A staged copy has the inode 0.
 part() {
 	unlock >/dev/null || return
-	[ -f "$1" ] && { [ "$2" = 0 ] || [ "$(stat -c %i "$1")" = "$2" ]; } || return 0
+	[ -f "$1" ] || return 0
+	[ "$2" = 0 ] || [ "$(stat -c %i "$1")" = "$2" ] || { echo "a large file was replaced while it was read" >&2; return 1; }
 	dd if="$1" bs=64K skip="$3" count="$4" iflag=skip_bytes,count_bytes,nofollow,nonblock status=none || [ ! -e "$1" ]
 }
 

@@ -60,6 +60,9 @@ func (s sandbox) scan(ctx context.Context, yield func(providers.File) bool) erro
 		if err != nil {
 			return err
 		}
+		if err := checkLength(found.Path); err != nil {
+			return err
+		}
 		file := found.named(s.nameOf(found.Path))
 		if within(providers.HomeFolder, file.Path) && !file.Mode.IsDir() && s.uid != "0" && found.owner != s.uid {
 			continue
@@ -75,6 +78,15 @@ func (s sandbox) scan(ctx context.Context, yield func(providers.File) bool) erro
 		return errors.New("the workspace or the home cannot be read")
 	}
 	return nil
+}
+
+// NameInHome implements [providers.HomeNamer].
+func (v *Volume) NameInHome(ctx context.Context, instance providers.Instance, inHome string) (string, error) {
+	box, err := v.open(ctx, instance)
+	if err != nil {
+		return "", err
+	}
+	return box.nameOf(path.Join(box.home, inHome)), nil
 }
 
 // maxListed bounds the memory that the list of one folder takes.

@@ -50,7 +50,7 @@ func (m layoutMount) attach(hide []string) error {
 	if _, err := os.Stat(m.Source); err != nil && m.Optional && m.TreeFD == 0 {
 		return nil
 	}
-	if (Within(m.Target, Workspace) || Within(m.Target, Home)) && !makeWayTo(m.Target) {
+	if (Within(m.Target, Workspace) || Within(m.Target, Home) || Within(m.Target, Temp)) && !makeWayTo(m.Target) {
 		return nil // The sandbox's own files are worth more than what is shared with it.
 	}
 	if err := m.attachWhole(); err != nil {

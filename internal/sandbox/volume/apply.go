@@ -238,5 +238,5 @@ func unlockAndList(at *cursor, path string, buffer []byte) ([]string, error) {
 	if err := dir.unlock(); err != nil {
 		return nil, err
 	}
-	return dir.names(buffer)
+	return dir.names(buffer, maxScanned)
 }

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -62,8 +63,8 @@ func (f folder) openFile(name string) (fd int, stat unix.Stat_t, _ error) {
 	return fd, stat, nil
 }
 
-// names returns the names of the folder's entries, in order.
-func (f folder) names(buffer []byte) (names []string, _ error) {
+// names returns the names of the folder's entries, in order. It refuses a folder that has more than limit.
+func (f folder) names(buffer []byte, limit int) (names []string, _ error) {
 	if _, err := unix.Seek(f.fd, 0, unix.SEEK_SET); err != nil {
 		return nil, err
 	}
@@ -81,8 +82,17 @@ func (f folder) names(buffer []byte) (names []string, _ error) {
 			return slices.Compact(names), nil // A name that is removed and made again can be listed twice.
 		}
 		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+		if len(names) > limit {
+			return nil, contract.Errorf(contract.TooLarge, "a folder has more than %d entries; spread or delete some, with env.exec", limit)
+		}
 	}
 }
+
+// These bound the memory that a sandbox can make the worker spend on one folder. No snapshot holds more than the second.
+const (
+	maxListed  = 250_000
+	maxScanned = 1_000_000
+)
 
 // namesBuffer is the size of a buffer for [folder.names].
 const namesBuffer = 32 << 10

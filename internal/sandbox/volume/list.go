@@ -25,7 +25,7 @@ func (v Volume) List(given string) ([]providers.File, error) {
 	if err != nil {
 		return nil, refusePath(err)
 	}
-	names, err := dir.names(make([]byte, namesBuffer))
+	names, err := dir.names(make([]byte, namesBuffer), maxListed)
 	if err != nil {
 		return nil, refusePath(err)
 	}

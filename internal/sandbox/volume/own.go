@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"math"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -46,7 +47,7 @@ func ownEntries(ctx context.Context, root folder, top string, owner int) error {
 		if err != nil {
 			return err
 		}
-		names, err := dir.names(buffer)
+		names, err := dir.names(buffer, math.MaxInt) // No folder may keep a sandbox from waking.
 		if err != nil {
 			return err
 		}

@@ -111,7 +111,7 @@ func (s *scanner) examine(next step) ([]providers.File, error) {
 	}
 	dir, err := s.at.enter(next.path)
 	if err == nil && next.names == nil {
-		next.names, err = dir.names(s.buffer)
+		next.names, err = dir.names(s.buffer, maxScanned)
 	}
 	if isGone(err) {
 		return nil, nil
