@@ -60,9 +60,11 @@ var lastingMix = []string{"local", "local", "local", "local", "local", "e2b", "d
 func (l *load) live(active, ctx context.Context, n uint64, long bool) {
 	random := rand.New(rand.NewPCG(*seed, 1<<32+n))
 	u := &life{load: l, random: random, story: &story{key: fmt.Sprint(lastingPrefix, n), provider: "local"}}
-	rounds, detours := 150, 10
+	rounds, detourPercent := 150, 10
+	detours := []func(context.Context){u.stop, u.stop, u.stopAndWake, u.restore, u.restore, u.move}
 	if !long {
-		u.story.provider, rounds, detours = lastingMix[random.IntN(len(lastingMix))], 2+random.IntN(6), 80
+		u.story.provider, rounds, detourPercent = lastingMix[random.IntN(len(lastingMix))], 2+random.IntN(6), 80
+		detours = append(detours, u.fork) // A fork starts its snapshots afresh, so a long life has none.
 	}
 	defer l.found.checkLife(u)
 	if u.create(ctx); u.over {
@@ -70,9 +72,8 @@ func (l *load) live(active, ctx context.Context, n uint64, long bool) {
 	}
 	completed := u.turn(ctx)
 	for ; rounds > 0 && active.Err() == nil && !u.over; rounds-- {
-		if random.IntN(100) < detours {
-			detour := []func(context.Context){u.stop, u.stop, u.stopAndWake, u.restore, u.restore, u.move, u.fork}[random.IntN(7)]
-			detour(ctx)
+		if random.IntN(100) < detourPercent {
+			detours[random.IntN(len(detours))](ctx)
 		}
 		completed = u.turn(ctx)
 	}
