@@ -91,7 +91,7 @@ func (t *template) options(sandbox supervisor.Sandbox, spec providers.Spec, imag
 		Exact:      spec.Exact,
 		Generation: spec.Generation,
 		Deadline:   spec.Deadline,
-		Label:      jsonx.MustMarshal(spec.Labels()),
+		Label:      jsonx.MarshalStably(spec.Labels()),
 		Egress:     egress.Policy{Mode: contract.EgressOpen, AllowPrivate: t.allowPrivate},
 		Notes:      map[string][]byte{},
 	}
