@@ -79,7 +79,8 @@ func snapshotAfter(ctx context.Context, mesh *client.Client, environmentID, runI
 		return "", contract.Errorf(contract.FailedPrecondition,
 			"the turn has not ended; wait for it with: agentmesh tail %s", runID)
 	case turn.Result.SnapshotID == "":
-		return "", contract.Errorf(contract.FailedPrecondition, "the turn has no snapshot; leave out --run to take the files as they are now")
+		return "", contract.Errorf(contract.FailedPrecondition,
+			"the turn has no snapshot; leave out --run to take the files as they are now")
 	default:
 		return turn.Result.SnapshotID, nil
 	}
