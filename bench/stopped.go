@@ -96,5 +96,20 @@ func (m *localMesh) copyStopped(id string) error {
 			return err
 		}
 	}
-	return nil
+
+	// A stop has one later cost: the next sweep takes the environment off its host's list. That is not idle time.
+	for deadline := time.Now().Add(20 * time.Minute); time.Now().Before(deadline); {
+		listed := false
+		for _, err = range db.Live.On(m.ctx, original.Value.Route()) {
+			listed = true
+			break
+		}
+		if !listed || err != nil {
+			return err
+		}
+		if err := m.sleep(time.Second); err != nil {
+			return err
+		}
+	}
+	return errors.New("the sweep has not taken the stopped environments off their host's list")
 }
