@@ -11,14 +11,16 @@ RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin
 PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
 GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
 
-# These run without the race detector. It cannot see into built programs or shell scripts, and it makes the tests of large inputs
-# five times as slow. The worker's code that they run is watched in test/mesh.
-WITHOUT_RACE := ./test/programs ./test/remote ./conformance ./test/bulk
+# These run without the race detector. It cannot see into built programs or shell scripts, and it makes tests about three times as slow.
+WITHOUT_RACE := ./test/mesh ./test/programs ./test/remote ./conformance ./test/bulk
+# Of the two slowest packages it watches only these tests, which between them go through each role's concurrent code, on one node.
+PARTLY_RACED := ./test/mesh ./internal/snapshot
+RACED_TESTS  := Create$$|Turns$$|AgentTurns|Interactions|WebSocket|Submit|AnyCursor|TerminalResizes|FilesAndFolders|RacingBranch|TurnGoesOn
+RACED_TESTS  := $(RACED_TESTS)|TurnOutlasts|StoppingAndWaking|WorkOutlivesItsHost|DiffUndo|RestoreAndMove|Races|RoomIsBounded|TemplatesAndForks
 # These have only quick tests, and run nothing concurrently but shell scripts.
 NOT_REPEATED := ./contract ./events ./internal/model/... ./internal/bridge/apidoc/generate ./internal/snapshot/diff
 NOT_REPEATED += ./providers/internal/spool ./providers/shellvolume ./test/docs ./test/structure
-# The slowest package comes first, so that it is not left to run alone at the end.
-WITH_RACE     = ./test/mesh $(filter-out $(shell go list -tags integration $(WITHOUT_RACE) $(NOT_REPEATED)),$(shell go list -tags integration ./...))
+WITH_RACE     = $(filter-out $(shell go list -tags integration $(WITHOUT_RACE) $(PARTLY_RACED) $(NOT_REPEATED)),$(shell go list -tags integration ./...))
 
 VERSION   ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
@@ -38,6 +40,7 @@ test: ## Run the quick tests, which need only Go
 
 test-integration: ## Run them again with the race detector, and the slow tests that need only Go
 	$(GO_TEST) -tags integration $(RACE) $(WITH_RACE)
+	$(GO_TEST) -tags integration $(RACE) -run '^Test($(RACED_TESTS))' -skip '^Test(Create|Turns)$$/R3' $(PARTLY_RACED)
 	$(GO_TEST) -tags integration $(WITHOUT_RACE)
 
 e2e-tools: build $(NATS_CLI) $(SEAWEEDFS) $(NODE_MODULES) ## Install the nats CLI, SeaweedFS and the agents into .tools/

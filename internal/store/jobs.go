@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -32,6 +31,8 @@ type Job struct {
 	Route model.Route
 	Kind  JobKind
 	RecordID
+	// Round tells apart jobs that are queued for the same revision of a record, but on different occasions.
+	Round uint64
 }
 
 // NewJob returns the job of a record.
@@ -85,7 +86,7 @@ func (s Jobs) Enqueue(ctx context.Context, job Job, lease kv.Lease, revision uin
 		return err
 	}
 	msg := nats.NewMsg(job.subject())
-	msg.Header.Set(jetstream.MsgIDHeader, job.subject()+"@"+strconv.FormatUint(revision, 10))
+	msg.Header.Set(jetstream.MsgIDHeader, fmt.Sprint(revision, ".", job.Round))
 	return s.stream.Publish(ctx, msg)
 }
 

@@ -133,9 +133,10 @@ func (s Turns) enqueue(ctx context.Context, row store.TurnRow) error {
 	case env.Value.Status().Asleep():
 		return s.wakeFor(ctx, turn, env.Value)
 	}
-	// A job from before a stop has been dropped. The environment's revision keeps this one from being taken for a repeat of it.
+	// A job from before a stop has been dropped. The environment's count of transitions keeps this one from passing for a repeat.
 	job := store.NewJob(env.Value.Route(), store.TurnJob, turn.Tenant, turn.Ref.RunID)
-	return s.db.Jobs.Enqueue(ctx, job, turn.Lease, max(row.Revision, env.Revision))
+	job.Round = env.Value.History.Current().Number
+	return s.db.Jobs.Enqueue(ctx, job, turn.Lease, row.Revision)
 }
 
 func (s Turns) stopQueued(ctx context.Context, turn model.Turn, stop model.Stop) error {
