@@ -20,10 +20,11 @@ import (
 
 func (p *process) find(t *testing.T, pattern string) string {
 	t.Helper()
-	match := regexp.MustCompile(pattern).FindStringSubmatch(p.stderr.String())
-	if match == nil {
-		t.Fatalf("%v did not say %s", p.cmd.Args, pattern)
-	}
+	var match []string
+	testkit.Eventually(t, fmt.Sprintf("%v says %s", p.cmd.Args, pattern), func() bool {
+		match = regexp.MustCompile(pattern).FindStringSubmatch(p.stderr.String())
+		return match != nil
+	})
 	return match[1]
 }
 
