@@ -172,7 +172,12 @@ func (j *turnJob) lostSandboxOutcome(ctx context.Context) (contract.Result, erro
 	if err == nil && env.Status().Gone() {
 		return model.StopFor(env.Reason).Result(), nil
 	}
-	return model.Interrupted(), store.IgnoreMissing(err)
+	if store.IgnoreMissing(err) != nil {
+		return contract.Result{}, err
+	}
+	// The record learns of the loss before the log ends, so that no answer is accepted for an agent that is gone.
+	_, err = j.write(ctx, func(turn *model.Turn) error { return turn.RequestStop(model.Stop{Reason: contract.ReasonSandboxLost}) })
+	return model.Interrupted(), err
 }
 
 // stoppedOutcome is for a turn whose process was killed or is unknown to its sandbox. If nobody asked for that, it was interrupted.
