@@ -91,9 +91,8 @@ func (k *Keeper) checkDisk() {
 		k.log.Error().Str("dir", k.config.StoreDir).
 			Msg("the disk is full, so new work is refused; destroy an environment, or delete files")
 	}
-	if roomy {
-		return
-	}
+	// Streams get their headroom while there is still room, since a disk can fill between two checks. A failed write costs
+	// more than a restart: nats-server 2.15 deadlocks if the write is that of a purge, which every rollup makes.
 	if err := k.reserve.Spend(func() error { return secureHeadroom(k.config.StoreDir) }); err != nil {
 		k.log.Debug().Err(err).Msg("could not set disk space aside for every stream")
 	}
