@@ -25,10 +25,11 @@ const (
 // the store space from a [Reserve]. It also restarts the server after a failed write, because a stream refuses all
 // further writes until then.
 type Keeper struct {
-	config  natsconf.Config
-	log     zerolog.Logger
-	reserve Reserve
-	full    atomic.Bool
+	config   natsconf.Config
+	log      zerolog.Logger
+	reserve  Reserve
+	headroom headroom
+	full     atomic.Bool
 	// server is nil between a restart's attempts. Only one goroutine at a time may use it.
 	server *Server
 	addr   net.Addr
@@ -40,7 +41,7 @@ type Keeper struct {
 // StartKeeper starts a server that Keep then looks after.
 func StartKeeper(config natsconf.Config, reserve Reserve, log zerolog.Logger) (*Keeper, error) {
 	config.MaxStoreBytes = noStoreLimit
-	k := &Keeper{config: config, log: log, reserve: reserve}
+	k := &Keeper{config: config, log: log, reserve: reserve, headroom: headroom{}}
 	k.checkDisk()
 	if err := k.start(); err != nil {
 		return nil, err
@@ -93,7 +94,7 @@ func (k *Keeper) checkDisk() {
 	}
 	// Streams get their headroom while there is still room, since a disk can fill between two checks. A failed write costs
 	// more than a restart: nats-server 2.15 deadlocks if the write is that of a purge, which every rollup makes.
-	if err := k.reserve.Spend(func() error { return secureHeadroom(k.config.StoreDir) }); err != nil {
+	if err := k.reserve.Spend(func() error { return k.headroom.secure(k.config.StoreDir) }); err != nil {
 		k.log.Debug().Err(err).Msg("could not set disk space aside for every stream")
 	}
 }
@@ -128,6 +129,7 @@ func (k *Keeper) start() (err error) {
 	if k.server, err = Start(k.config, k.log); err != nil {
 		return err
 	}
-	k.checkDisk() // Recovery truncates a partial write, which also frees that file's headroom.
+	clear(k.headroom) // Recovery truncates a partial write, which also frees that file's headroom.
+	k.checkDisk()
 	return nil
 }

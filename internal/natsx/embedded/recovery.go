@@ -31,7 +31,7 @@ func removeIncompleteStreams(storeDir string) error {
 
 // hasMessages reports whether a stream's directory holds any message. If that cannot be read, it reports true.
 func hasMessages(streamDir string) bool {
-	entries, err := os.ReadDir(filepath.Join(streamDir, "msgs"))
+	entries, err := os.ReadDir(filepath.Join(streamDir, blocksDir))
 	if err != nil {
 		return !errors.Is(err, os.ErrNotExist)
 	}
