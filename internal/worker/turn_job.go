@@ -95,7 +95,11 @@ func (j *turnJob) run(ctx context.Context) error {
 		return env.Status() != contract.EnvironmentStopping || env.Order.Committed
 	})
 	if store.IsMissing(err) || (err == nil && (!j.record.IsTo(row.Value.Instance) || row.Value.Status().Asleep())) {
-		return j.finish(ctx, model.Interrupted()) // Its instance has ended, and a turn never moves to another.
+		// Its instance has ended, and a turn never moves to another.
+		if err := j.refuseAnswers(ctx); err != nil {
+			return err
+		}
+		return j.finish(ctx, model.Interrupted())
 	}
 	if err != nil {
 		return err
@@ -108,6 +112,9 @@ func (j *turnJob) run(ctx context.Context) error {
 	j.output.masker = redact.New(redact.Known(ctx)...)
 
 	result, err := j.outcome(ctx, env)
+	if err == nil && result.Reason == contract.ReasonInterrupted {
+		err = j.refuseAnswers(ctx)
+	}
 	if err != nil {
 		return j.afterFailure(ctx, redact.Error(ctx, err))
 	}
@@ -115,6 +122,13 @@ func (j *turnJob) run(ctx context.Context) error {
 		return j.finish(ctx, result)
 	}
 	return turnSnapshots{j}.saveAndFinish(ctx, result)
+}
+
+// refuseAnswers tells the record that the turn is interrupted before the log does, so that no answer is accepted for an agent
+// that is gone.
+func (j *turnJob) refuseAnswers(ctx context.Context) error {
+	_, err := j.write(ctx, func(turn *model.Turn) error { return turn.RequestStop(model.Stop{Reason: contract.ReasonSandboxLost}) })
+	return err
 }
 
 // finish is where a turn ends: it writes the terminal event, which decides the outcome.
@@ -172,12 +186,7 @@ func (j *turnJob) lostSandboxOutcome(ctx context.Context) (contract.Result, erro
 	if err == nil && env.Status().Gone() {
 		return model.StopFor(env.Reason).Result(), nil
 	}
-	if store.IgnoreMissing(err) != nil {
-		return contract.Result{}, err
-	}
-	// The record learns of the loss before the log ends, so that no answer is accepted for an agent that is gone.
-	_, err = j.write(ctx, func(turn *model.Turn) error { return turn.RequestStop(model.Stop{Reason: contract.ReasonSandboxLost}) })
-	return model.Interrupted(), err
+	return model.Interrupted(), store.IgnoreMissing(err)
 }
 
 // stoppedOutcome is for a turn whose process was killed or is unknown to its sandbox. If nobody asked for that, it was interrupted.
@@ -234,19 +243,21 @@ func (j *turnJob) start(ctx context.Context, env model.Environment) (refusal *co
 	if err != nil {
 		return nil, err
 	}
-	if stop == nil {
+	wanted := stop == nil
+	if wanted {
 		// This turn must not run beside the one that came before it in its session.
 		if err := stopLeftoverTurns(ctx, j.worker, env); err != nil {
 			return nil, err
 		}
-		refusal, err = turnSnapshots{j}.prepare(ctx, env)
-		if refusal != nil || (err != nil && !errors.Is(err, errUnwanted)) {
+		refusal, err := turnSnapshots{j}.prepare(ctx, env)
+		wanted = !errors.Is(err, errUnwanted)
+		if wanted && (refusal != nil || err != nil) {
 			return refusal, err
 		}
 	}
 
 	send := j.execution.start
-	if stop != nil || err != nil {
+	if !wanted {
 		j.execution.announceStop()
 		send = j.execution.cancel
 	}

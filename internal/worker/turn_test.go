@@ -14,6 +14,12 @@ func (f fixture) queued(env model.Environment) string {
 	return storetest.Queued(f.t, f.db, env, "session").Value.Ref.RunID
 }
 
+// requireAnswersRefused checks that a turn's record had the loss while the turn was open, since an ended one takes no stop.
+func (f fixture) requireAnswersRefused(runID string) {
+	f.t.Helper()
+	testkit.Equal(f.t, "the turn's stop", f.turn(runID).Stop, &model.Stop{Reason: contract.ReasonSandboxLost})
+}
+
 func TestTurnsOfASessionStartInOrderAndAreBoundWhenTheyDo(t *testing.T) {
 	f := newFixture(t, exactlyOne())
 	env := f.running()
@@ -54,6 +60,7 @@ func TestRefusedStartSaysWhetherTheTurnMayHaveRun(t *testing.T) {
 	comesBack(t, f.turnJob(runID))
 	testkit.Must(t, f.turnJob(runID))
 	testkit.Equal(t, "the reason after a lost reply", f.turn(runID).Result.Reason, contract.ReasonInterrupted)
+	f.requireAnswersRefused(runID)
 }
 
 func TestTurnInALostSandboxIsInterruptedAndEndsItsEnvironment(t *testing.T) {
@@ -102,4 +109,5 @@ func TestTurnWaitsForAReadyInstanceAndNeverMovesToAnother(t *testing.T) {
 	})
 	testkit.Must(t, f.turnJob(runID))
 	testkit.Equal(t, "reason and starts", fmt.Sprint(f.turn(runID).Result.Reason, " ", f.provider.Calls("StartTurn")), "interrupted 1")
+	f.requireAnswersRefused(runID)
 }
