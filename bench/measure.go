@@ -59,7 +59,7 @@ func (l *lab) measure(name, unit string, round func() (value float64, operations
 	if _, _, err := round(); err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
-	finishProfiles := l.profile(name)
+	finishProfiles := l.profile(name, 2*roundTime)
 	defer finishProfiles()
 	m, before, total := measurement{Name: name, Unit: unit}, l.cpu(), 0
 	for range rounds {
@@ -141,7 +141,7 @@ func closedLoop(lanes int, operation func(lane int) error) (int, error) {
 
 // profile starts to take the processes' CPU profiles, if --profiles asks for them. The returned function waits for
 // them.
-func (l *lab) profile(name string) (finish func()) {
+func (l *lab) profile(name string, length time.Duration) (finish func()) {
 	var takers sync.WaitGroup
 	for _, p := range l.processes {
 		if l.profiles == "" || p.admin == "" {
@@ -149,7 +149,8 @@ func (l *lab) profile(name string) (finish func()) {
 		}
 		takers.Go(func() {
 			var profile bytes.Buffer
-			err := fetch(l.ctx, http.MethodGet, "http://"+p.admin+"/debug/pprof/profile?seconds=4", nil, &profile)
+			url := fmt.Sprintf("http://%s/debug/pprof/profile?seconds=%.0f", p.admin, length.Seconds())
+			err := fetch(l.ctx, http.MethodGet, url, nil, &profile)
 			if err == nil && os.MkdirAll(l.profiles, 0o755) == nil {
 				isSeparator := func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 				file := strings.Join(strings.FieldsFunc(name+" "+p.name, isSeparator), "-")

@@ -51,17 +51,25 @@ func (m *localMesh) measureIdle(name string) error {
 	if err := errors.Join(m.settle(), m.sleep(70*time.Second)); err != nil {
 		return err
 	}
-	spent := func() (total time.Duration) {
+	spent := func() (byNATS, byRoles float64) {
 		for _, p := range m.processes {
-			total += cpuOf(p.cmd.Process.Pid)
+			rate := millis(cpuOf(p.cmd.Process.Pid)) / idleWindow.Seconds()
+			if p.name == "nats" {
+				byNATS += rate
+			} else {
+				byRoles += rate
+			}
 		}
-		return total
+		return byNATS, byRoles
 	}
-	finishProfiles := m.profile(name)
-	finishProfiles()
-	before := spent()
+	natsBefore, rolesBefore := spent()
+	finishProfiles := m.profile(name, idleWindow)
+	defer finishProfiles()
 	err := m.sleep(idleWindow)
-	m.note(name, "ms/s", millis(spent()-before)/idleWindow.Seconds())
+	natsAfter, rolesAfter := spent()
+	m.note(name+": NATS", "ms/s", natsAfter-natsBefore)
+	m.note(name+": the roles", "ms/s", rolesAfter-rolesBefore)
+	m.note(name, "ms/s", natsAfter-natsBefore+rolesAfter-rolesBefore)
 	return err
 }
 
