@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -59,7 +60,13 @@ func TestCheckerFailsAMeshWithoutItsGuards(t *testing.T) {
 
 // run returns what the checker has found.
 func run(t *testing.T, s settings) []string {
-	c := startCluster(t, s.without)
+	edits := []edit{pruneEarly}
+	if guard, known := guards[s.without]; known {
+		edits = append(edits, guard)
+	} else if s.without != "" {
+		t.Fatalf("-without must be one of %q", slices.Sorted(maps.Keys(guards)))
+	}
+	c := startCluster(t, edits)
 	load := newLoad(t, c)
 	active, stop := context.WithTimeout(t.Context(), s.duration)
 	defer stop()

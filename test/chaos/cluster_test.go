@@ -82,8 +82,8 @@ type cluster struct {
 	token      string
 }
 
-func startCluster(t *testing.T, without string) *cluster {
-	c := &cluster{t: t, bin: build(t, without), services: map[string]standin.Service{}, witness: newWitness(t)}
+func startCluster(t *testing.T, edits []edit) *cluster {
+	c := &cluster{t: t, bin: build(t, edits), services: map[string]standin.Service{}, witness: newWitness(t)}
 	var err error
 	c.logs, err = os.MkdirTemp("", "agentmesh-chaos")
 	testkit.Must(t, err)
@@ -196,38 +196,4 @@ func (c *cluster) startRole(program string, i int, flags ...string) *process {
 		fmt.Sprint("AGENTMESH_LOG_SHARDS=", logShards), "AGENTMESH_DRAIN_TIMEOUT=2s",
 	}
 	return c.startProcess(fmt.Sprint(program, "-", i), links, env, append([]string{program}, flags...)...)
-}
-
-// guards are the lines that "-without" replaces, through the compiler's overlay, so that the programs have no such switch.
-var guards = map[string]struct{ file, line, replacement string }{
-	"fence": {"streaming/writer.go", "sequence, err := w.log.stream.Append(ctx, m.encode(w.log, w.config.TraceParent), after)",
-		"sequence, err := after, w.log.stream.Publish(ctx, m.encode(w.log, w.config.TraceParent))"},
-	"snapshot": {"internal/worker/turn_snapshots.go", "taken, problem := t.takeAfter(ctx, env)",
-		"taken, problem := contract.Snapshot{ID: env.Saved.SnapshotID}, error(nil)\ndefer t.takeAfter(ctx, env)"},
-	"claim": {"kv/table.go", "row.Revision, err = t.bucket.Swap(",
-		"if row.Revision == 0 && sealed != nil && key[:4] == \"env.\" { return row, t.bucket.Put(ctx, key, sealed, t.ttl) }\n" +
-			"row.Revision, err = t.bucket.Swap("},
-}
-
-func build(t *testing.T, without string) string {
-	dir, replaced := t.TempDir(), map[string]string{}
-	if without != "" {
-		guard, known := guards[without]
-		source, err := os.ReadFile(filepath.Join(standin.Root(), guard.file))
-		if !known || err != nil || strings.Count(string(source), guard.line) != 1 {
-			t.Fatalf("cannot build without %q: %v", without, err)
-		}
-		mutant := filepath.Join(dir, "mutant.go")
-		replaced[filepath.Join(standin.Root(), guard.file)] = mutant
-		testkit.Must(t, os.WriteFile(mutant, []byte(strings.Replace(string(source), guard.line, guard.replacement, 1)), 0o600))
-	}
-	overlay := filepath.Join(dir, "overlay.json")
-	testkit.Must(t, os.WriteFile(overlay, jsonx.MustMarshal(map[string]map[string]string{"Replace": replaced}), 0o600))
-	cmd := exec.Command("go", "build", "-trimpath", "-ldflags=-s", "-overlay", overlay, "-o", dir,
-		"./cmd/...", "github.com/nats-io/nats-server/v2")
-	cmd.Dir, cmd.Env = standin.Root(), append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("build the programs: %v\n%s", err, output)
-	}
-	return dir
 }

@@ -56,7 +56,7 @@ type life struct {
 
 var lastingMix = []string{"local", "local", "local", "local", "local", "e2b", "daytona", "tangle"}
 
-// live plays one life. A long one takes so many turns that its first snapshots are pruned and collected.
+// live plays one life. A long one takes many turns, and so has its snapshots pruned and collected again and again.
 func (l *load) live(active, ctx context.Context, n uint64, long bool) {
 	random := rand.New(rand.NewPCG(*seed, 1<<32+n))
 	u := &life{load: l, random: random, story: &story{key: fmt.Sprint(lastingPrefix, n), provider: "local"}}
@@ -76,6 +76,9 @@ func (l *load) live(active, ctx context.Context, n uint64, long bool) {
 			detours[random.IntN(len(detours))](ctx)
 		}
 		completed = u.turn(ctx)
+		if rounds%keptSnapshots == 0 { // What a collection has damaged must be found before it is pruned itself.
+			u.checkChunks(ctx)
+		}
 	}
 	// A fault may cost a turn or a wake, but never the environment. If none succeeds in time, the turn is refused or its log does not end.
 	for !completed && !u.over {
@@ -201,7 +204,11 @@ func (u *life) move(ctx context.Context) {
 	err := u.change(ctx, func(mesh *client.Client, ctx context.Context, id string) (contract.Environment, error) {
 		return mesh.Move(ctx, contract.MoveRequest{EnvironmentID: id, Provider: target})
 	})
-	u.did("move", err, contract.Unsupported) // The target may lack the environment's backend.
+	excused := []contract.Code{contract.Unsupported} // The target may lack the environment's backend.
+	if field := contract.Public(err).Field; field == "provider" || field == "fromSnapshot" {
+		excused = append(excused, contract.FailedPrecondition) // A fault has taken the worker of either end away.
+	}
+	u.did("move", err, excused...)
 }
 
 // restore goes back to one of the latest snapshots that were promised, which may be that of an earlier restore's undo.
@@ -215,6 +222,9 @@ func (u *life) restore(ctx context.Context) {
 	reply, err := untilDefinite(ctx, u.load, func(ctx context.Context, mesh *client.Client) (contract.RestoreReply, error) {
 		return mesh.Restore(ctx, request)
 	})
+	if u.wasPruned(ctx, err) {
+		return
+	}
 	if !u.did("restore", err) {
 		u.files = u.files.either(target.files)
 		return
@@ -232,7 +242,7 @@ func (u *life) fork(ctx context.Context) {
 	reply, err := u.branch(ctx, func(ctx context.Context, mesh *client.Client) (contract.BranchReply, error) {
 		return mesh.Checkpoint(ctx, contract.CheckpointRequest{EnvironmentID: u.id, SnapshotID: from.id, IdempotencyKey: key})
 	})
-	if !u.did("checkpoint", err) {
+	if u.wasPruned(ctx, err) || !u.did("checkpoint", err) {
 		return
 	}
 	checkpoint := *reply.Checkpoint
@@ -276,6 +286,19 @@ func (u *life) branch(
 }
 
 func (u *life) timeline() snapshot.Timeline { return u.store.Snapshots.Of(tenant, u.id) }
+
+// wasPruned reports whether a request was refused for a snapshot that enough later ones may have pushed out.
+func (u *life) wasPruned(ctx context.Context, refusal error) bool {
+	if contract.CodeOf(refusal) != contract.NotFound {
+		return false
+	}
+	var kept []contract.Snapshot
+	err := poll(ctx, func(ctx context.Context) (err error) {
+		kept, err = u.timeline().List(ctx)
+		return err
+	})
+	return err == nil && len(kept) >= keptSnapshots && u.did("request for a pruned snapshot", nil)
+}
 
 // checkChunks reads back every snapshot that the environment keeps, straight from the store.
 func (u *life) checkChunks(ctx context.Context) {

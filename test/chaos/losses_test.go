@@ -97,10 +97,12 @@ func loseMachines(ctx context.Context, c *cluster) map[string]int {
 func loseSandboxes(ctx context.Context, c *cluster, interval time.Duration) map[string]int {
 	random, counts := rand.New(rand.NewPCG(*seed, 1<<34)), map[string]int{}
 	for wait.Sleep(ctx, time.Duration(random.Int64N(int64(4*interval)))) == nil {
-		kind, pick := random.IntN(4), random.Int()
+		// The fewer sandboxes there are, the more often a fault misses. Otherwise a lone one would never live through a wake.
+		const crowd = 4
+		kind, pick, needs := random.IntN(4), random.Int(), 1+random.IntN(crowd)
 		if kind < 2 {
 			all := sandboxtest.Sandboxes(c.t, c.machines[kind].dir)
-			if len(all) > 0 && killSupervisor(all[pick%len(all)]) {
+			if len(all) >= needs && killSupervisor(all[pick%len(all)]) {
 				counts["supervisor-SIGKILL"]++
 			}
 			continue
@@ -111,7 +113,7 @@ func loseSandboxes(ctx context.Context, c *cluster, interval time.Duration) map[
 		}
 		all = slices.DeleteFunc(all, func(s *standin.Sandbox) bool { return !strings.HasPrefix(s.Labels["key"], lastingPrefix) })
 		switch {
-		case len(all) == 0:
+		case len(all) < needs:
 		case kind == 2:
 			all[pick%len(all)].Stop()
 			counts["vendor-stopped"]++
