@@ -200,6 +200,9 @@ func (u *life) stopAndWake(ctx context.Context) {
 }
 
 func (u *life) move(ctx context.Context) {
+	if u.story.provider == "tangle" {
+		return // Its backend is an agent, which would need a model anywhere else.
+	}
 	target := lastingMix[u.random.IntN(len(lastingMix))]
 	err := u.change(ctx, func(mesh *client.Client, ctx context.Context, id string) (contract.Environment, error) {
 		return mesh.Move(ctx, contract.MoveRequest{EnvironmentID: id, Provider: target})
