@@ -17,11 +17,15 @@ type turns struct{ caller *caller }
 // StartTurn returns once the turn is admitted; it then runs whether or not
 // anybody reads it. Without a TurnID it makes one up, so that its own retries are safe.
 func (c *turns) StartTurn(ctx context.Context, environmentID string, turn contract.TurnInput) (contract.StartTurnReply, error) {
-	unnamed := turn.TurnID == "" && turn.ControlRef == nil
+	return c.Start(ctx, contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn})
+}
+
+// Start is StartTurn with the members that stand beside the turn, such as Interrupt.
+func (c *turns) Start(ctx context.Context, request contract.StartTurnRequest) (contract.StartTurnReply, error) {
+	unnamed := request.Turn.TurnID == "" && request.Turn.ControlRef == nil
 	if unnamed {
-		turn.TurnID = rand.Text()
+		request.Turn.TurnID = rand.Text()
 	}
-	request := contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn}
 	reply, err := call[contract.StartTurnReply](ctx, c.caller, events.TurnStart, request)
 	if err == nil && unnamed {
 		reply.Creation = contract.Created // Whichever attempt got through, it was this call's.

@@ -129,6 +129,8 @@ const (
 	ReasonSandboxLost Reason = "sandbox_lost"
 	// ReasonDestroyed means that the turn's environment was destroyed.
 	ReasonDestroyed Reason = "environment_destroyed"
+	// ReasonSuperseded means that a later turn of the session has interrupted this one.
+	ReasonSuperseded Reason = "superseded"
 	// ReasonExit means that the turn's command exited with a status other than 0.
 	ReasonExit Reason = "exit"
 	// ReasonAgentFailed means that the agent reported an error, or ended in mid-turn.

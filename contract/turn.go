@@ -14,6 +14,18 @@ import (
 type StartTurnRequest struct {
 	EnvironmentID string    `json:"environmentId" is:"required,id"`
 	Turn          TurnInput `json:"turn" is:"required"`
+	// Interrupt cancels the session's open turns, so that this one runs next. It is not part of the turn's identity.
+	Interrupt bool `json:"interrupt,omitzero"`
+	// InteractionTimeout is how long each of the agent's requests waits for its answer. It is not part of the turn's identity.
+	InteractionTimeout Millis `json:"interactionTimeoutMs,omitzero" is:"min=1"`
+}
+
+// Check refuses an interrupt that has no session to interrupt.
+func (r StartTurnRequest) Check() error {
+	if r.Interrupt && r.Turn.SessionID == "" && r.Turn.ControlRef == nil {
+		return violate("interrupt", "needs turn.sessionId, which names the session to interrupt")
+	}
+	return nil
 }
 
 // StartTurnReply answers turn.start, once the turn is admitted.

@@ -60,7 +60,8 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		},
 		&startHandler{
 			records: db.Turns, environments: db.Environments, sessions: db.Sessions, index: db.Index, secrets: db.Secrets,
-			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations, logRetention: config.LogRetention,
+			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations,
+			logRetention: config.LogRetention, maxLifetime: config.MaxLifetime,
 		},
 		cancelHandler{
 			records: db.Turns, environments: db.Environments, operations: db.Operations, steps: steps.Turns,

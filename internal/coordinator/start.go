@@ -29,6 +29,7 @@ type startHandler struct {
 	providers    providerDirectory
 	evaluations  evaluationHandlers
 	logRetention time.Duration
+	maxLifetime  time.Duration
 
 	// admitting lets this process admit one turn to a session at a time. Checking for room and joining the session
 	// are two steps, so turns that race can overfill it, but only by one for each coordinator.
@@ -89,7 +90,10 @@ func (h *startHandler) claim(
 	ref, identity := h.identify(request, env.Provider, runID)
 	row, err := h.records.Claim(ctx, runID, func(turn *model.Turn, exists bool) error {
 		if !exists {
-			*turn = model.Turn{Tenant: cmd.Tenant, Ref: ref, Identity: identity, Input: request.Turn, TraceParent: cmd.TraceParent}
+			*turn = model.Turn{
+				Tenant: cmd.Tenant, Ref: ref, Identity: identity, Input: request.Turn, TraceParent: cmd.TraceParent,
+				Interrupts: request.Interrupt, InteractionTimeout: request.InteractionTimeout,
+			}
 			return h.admit(ctx, env, turn)
 		}
 		ref, identity := ref, identity
@@ -113,6 +117,11 @@ func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *m
 		return contract.Errorf(contract.CursorInvalid,
 			"lastEventId resumes a turn, and this one does not exist; leave it out to start one").
 			WithField("turn.lastEventId")
+	}
+	if turn.InteractionTimeout.Duration() > h.maxLifetime {
+		return contract.Errorf(contract.InvalidArgument,
+			"interactionTimeoutMs must be at most %d, since no turn lasts longer than --max-lifetime", contract.ToMillis(h.maxLifetime)).
+			WithField("interactionTimeoutMs")
 	}
 	if err := env.RequireOrdinary("turns"); err != nil {
 		return err
@@ -162,8 +171,8 @@ func (h *startHandler) resolveBackend(ctx context.Context, env model.Environment
 }
 
 func (h *startHandler) checkSessionRoom(ctx context.Context, turn model.Turn) error {
-	if turn.Input.SessionID == "" {
-		return nil // It gets a session of its own.
+	if turn.Input.SessionID == "" || turn.Interrupts {
+		return nil // It gets a session of its own, or makes room.
 	}
 	session, err := h.sessions.Get(ctx, turn.Ref)
 	if len(session.Queue) >= model.MaxOpenTurns {

@@ -25,6 +25,9 @@ func (s Session) Head() string {
 	return s.Queue[0]
 }
 
+// Before returns the turns that would run before the given one, which is none if that is not in the queue.
+func (s Session) Before(runID string) []string { return s.Queue[:max(0, slices.Index(s.Queue, runID))] }
+
 // Sync adds a turn that is queued, or removes one that has ended. It returns [kv.ErrDelete] when the last turn leaves.
 func (s *Session) Sync(runID string, status contract.TurnStatus) error {
 	at := slices.Index(s.Queue, runID)

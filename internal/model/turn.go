@@ -29,6 +29,10 @@ type Turn struct {
 	BillingOwner string `json:"billingOwner,omitzero"`
 	// MayAsk says that the agent may open interactions.
 	MayAsk bool `json:"mayAsk,omitzero"`
+	// InteractionTimeout, if set, replaces the worker's own.
+	InteractionTimeout contract.Millis `json:"interactionTimeoutMs,omitzero"`
+	// Interrupts says that the turns before this one in its session are to be stopped.
+	Interrupts bool `json:"interrupts,omitzero"`
 	// LogBudget, if set, is the number of bytes that the tenant's limit leaves for the log.
 	LogBudget int64 `json:"logBudget,omitzero"`
 	// ChargeFor is how long the log counts against that limit.

@@ -1,6 +1,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -15,6 +16,10 @@ type asker struct {
 	ref          contract.ControlRef
 	// timeout is how long a new request waits for its answer.
 	timeout time.Duration
+}
+
+func newAsker(w *worker, turn model.Turn) asker {
+	return asker{interactions: w.db.Interactions, ref: turn.Ref, timeout: cmp.Or(turn.InteractionTimeout.Duration(), w.config.InteractionTimeout)}
 }
 
 // Ask implements [agents.Asker].

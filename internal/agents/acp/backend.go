@@ -22,13 +22,6 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// Honours lists what the backend carries out for any agent.
-var Honours = providers.Members{
-	"profile.mcp", "profile.model.default", "profile.model.provider", "interactions.permission", "parts.file", "parts.image",
-	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode",
-	"model.authMode", "model.authFiles",
-}
-
 // Sandboxes is what the backend needs of a provider.
 type Sandboxes interface {
 	providers.Executor

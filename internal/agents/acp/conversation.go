@@ -53,10 +53,7 @@ func newConversation(b Backend, turn agents.Turn, plan Plan, at position, emit a
 		input: b.Sandboxes, sandboxID: turn.SandboxID, process: turn.Ref.RunID, replaying: c.log.replaying,
 		refused: func(reason string) { c.fail("the agent takes no more input: %s", reason) },
 	}
-	c.permissions = &permissions{
-		asker: turn.Asker, mayAsk: plan.mayAsk, log: c.log, agent: c.agent, updates: c.updates, memory: &c.memory,
-		open: map[int]*ask{}, ended: make(chan askEnd),
-	}
+	c.permissions = newPermissions(c)
 	return c
 }
 
@@ -146,7 +143,7 @@ func (c *conversation) receiveMessage(ctx context.Context, line []byte) error {
 		c.log.warnOfOutput("the agent printed a line that is not JSON-RPC, which was left out")
 	case m.Method == sdk.ClientMethodSessionUpdate:
 		c.receiveUpdate(m.Params)
-	case m.Method == sdk.ClientMethodSessionRequestPermission && m.ID != nil:
+	case asksTheUser(m):
 		return c.permissions.receive(ctx, m, c.stopping)
 	case m.Method == "" && string(m.ID) == requestID(c.agent.awaited):
 		return c.receiveReply(ctx, m)

@@ -3,14 +3,13 @@ package acp
 import (
 	"context"
 	"encoding/json"
-	"path"
+	"errors"
 	"strings"
 
 	sdk "github.com/coder/acp-go-sdk"
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 )
 
@@ -26,7 +25,7 @@ func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
 	}
 	return c.agent.call(ctx, sdk.AgentMethodInitialize, sdk.InitializeRequest{
 		ProtocolVersion:    sdk.ProtocolVersionNumber,
-		ClientCapabilities: sdk.ClientCapabilities{Session: &sdk.ClientSessionCapabilities{Notices: &sdk.NoticeCapabilities{}}},
+		ClientCapabilities: clientCapabilities(),
 	})
 }
 
@@ -140,16 +139,21 @@ func (c *conversation) setMode(ctx context.Context) error {
 }
 
 func (c *conversation) prompt(ctx context.Context) error {
-	workspace := strings.TrimSuffix(c.cwd, path.Join("/", agents.WorkingDir(c.turn.Environment)))
-	blocks, err := promptOf(c.turn.Input, workspace, c.capabilities.PromptCapabilities)
-	if err != nil {
-		c.fail("%s", contract.Public(err).Message)
-		return nil
-	}
 	if c.stopping {
 		// This worker must not send the prompt. An earlier one may have, so cancel as if it had been sent.
 		c.agent.awaited = sdk.AgentMethodSessionPrompt
 		return c.interrupt(ctx)
+	}
+	if c.log.replaying() {
+		return c.agent.call(ctx, sdk.AgentMethodSessionPrompt, nil)
+	}
+	blocks, err := c.promptBlocks(ctx)
+	if refusal, ok := errors.AsType[*contract.Error](err); ok && refusal.Code != contract.Unavailable {
+		c.fail("%s", refusal.Message)
+		return nil
+	}
+	if err != nil {
+		return err
 	}
 	request := sdk.PromptRequest{SessionId: sdk.SessionId(c.memory.Session), Prompt: blocks}
 	return c.agent.call(ctx, sdk.AgentMethodSessionPrompt, request)

@@ -40,6 +40,23 @@ type permissions struct {
 	ended   chan askEnd
 }
 
+func newPermissions(c *conversation) *permissions {
+	return &permissions{
+		asker: c.turn.Asker, mayAsk: c.plan.settings.Interactions.Permission, log: c.log, agent: c.agent, updates: c.updates,
+		memory: &c.memory, open: map[int]*ask{}, ended: make(chan askEnd),
+	}
+}
+
+// clientCapabilities are the same for every turn, so that a warm agent can serve any.
+func clientCapabilities() sdk.ClientCapabilities {
+	return sdk.ClientCapabilities{Session: &sdk.ClientSessionCapabilities{Notices: &sdk.NoticeCapabilities{}}}
+}
+
+// asksTheUser reports whether a message from the agent is a request that a person may have to answer.
+func asksTheUser(m message) bool {
+	return m.ID != nil && m.Method == sdk.ClientMethodSessionRequestPermission
+}
+
 // ask is a request for permission that the agent waits on.
 type ask struct {
 	rpcID   json.RawMessage
@@ -116,6 +133,9 @@ func (p *permissions) receive(ctx context.Context, m message, stopping bool) err
 	}
 	return p.ask(ctx, a, tool, stopping)
 }
+
+// denied returns the outcome of a turn that has ended with a denial.
+func (p *permissions) denied() *contract.Result { return p.log.at.Denial.result(p.mayAsk) }
 
 // granted reports whether the request's tool is allowed for the whole session.
 func (p *permissions) granted(a *ask) bool {

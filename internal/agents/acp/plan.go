@@ -15,7 +15,15 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/providers"
 )
+
+// Honours lists what the backend carries out for any agent.
+var Honours = providers.Members{
+	"profile.mcp", "profile.model.default", "profile.model.provider", "interactions.permission", "parts.file", "parts.image",
+	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode",
+	"model.authMode", "model.authFiles",
+}
 
 // Plan holds all the settings of one turn's agent. Making it does no I/O, so the
 // coordinator makes one too, in order to refuse a turn that cannot run before it is claimed.
@@ -25,8 +33,6 @@ type Plan struct {
 	key       modelKey
 	authFiles []contract.AuthFile
 	servers   []sdk.McpServer
-	// mayAsk says that somebody will answer the agent's requests for permission.
-	mayAsk bool
 }
 
 const (
@@ -71,7 +77,7 @@ func ModelHost(agent preset.Agent, env contract.CreateInput, turn contract.TurnI
 // CheckEnvironment refuses the settings of a create that no turn could honour.
 func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
 	profile, model := choose(agent, env, contract.TurnInput{})
-	_, _, err := configure(agent, profile, model, func(member string) string {
+	_, _, err := configure(agent, profile, model, contract.BackendInteractions{}, func(member string) string {
 		if strings.HasPrefix(member, "profile.") {
 			return "input." + member
 		}
@@ -83,13 +89,14 @@ func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
 // NewPlan plans a turn. If the turn cannot run, the error names the member at fault.
 func NewPlan(agent preset.Agent, env contract.CreateInput, turn contract.TurnInput, secrets map[string]string) (Plan, error) {
 	profile, model := choose(agent, env, turn)
-	options := turn.Options()
-	plan := Plan{authFiles: model.AuthFiles, mayAsk: options.Interactions.Permission}
+	plan := Plan{authFiles: model.AuthFiles}
 	if err := checkModel(agent, model); err != nil {
 		return plan, err
 	}
 	var err error
-	plan.settings, plan.launch, err = configure(agent, profile, model, func(member string) string { return turnOptions + member })
+	plan.settings, plan.launch, err = configure(agent, profile, model, *turn.Options().Interactions, func(member string) string {
+		return turnOptions + member
+	})
 	if err != nil {
 		return plan, err
 	}
@@ -123,9 +130,10 @@ func checkModel(agent preset.Agent, model contract.BackendModel) error {
 
 // configure asks the preset for its launch. If that refuses a member, fieldOf gives the member's path in the request.
 func configure(
-	agent preset.Agent, profile contract.Profile, model contract.BackendModel, fieldOf func(member string) string,
+	agent preset.Agent, profile contract.Profile, model contract.BackendModel, asks contract.BackendInteractions,
+	fieldOf func(member string) string,
 ) (preset.Settings, preset.Launch, error) {
-	settings := preset.Settings{Profile: profile, Model: preset.Model{
+	settings := preset.Settings{Profile: profile, Interactions: asks, Model: preset.Model{
 		Provider:          model.Provider,
 		Name:              model.Model,
 		URL:               strings.TrimRight(model.BaseURL, "/"),

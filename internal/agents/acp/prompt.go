@@ -2,6 +2,7 @@ package acp
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"net/url"
@@ -12,7 +13,15 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
 )
+
+// promptBlocks returns the content of the turn's prompt. Several workers may call it, and must get the same content.
+// A refusal fails the turn, and any other error has it tried again.
+func (c *conversation) promptBlocks(context.Context) ([]sdk.ContentBlock, error) {
+	workspace := strings.TrimSuffix(c.cwd, path.Join("/", agents.WorkingDir(c.turn.Environment)))
+	return promptOf(c.turn.Input, workspace, c.capabilities.PromptCapabilities)
+}
 
 // promptOf returns a turn's input as ACP content. Paths are relative to the workspace.
 func promptOf(turn contract.TurnInput, workspace string, can sdk.PromptCapabilities) ([]sdk.ContentBlock, error) {

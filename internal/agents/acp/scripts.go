@@ -2,6 +2,7 @@ package acp
 
 import (
 	"cmp"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -72,6 +73,9 @@ func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
 	}
 	for _, name := range slices.Sorted(maps.Keys(launch.Env)) {
 		line("export %s=%s", name, shellword.Quote(launch.Env[name]))
+	}
+	for _, name := range launch.Passwords {
+		line("export %s=%s", name, rand.Text())
 	}
 	for _, name := range slices.Sorted(maps.Keys(launch.Files)) {
 		file := launch.Files[name]

@@ -2,7 +2,6 @@ package preset
 
 import (
 	"cmp"
-	"crypto/rand"
 	"regexp"
 	"slices"
 	"strconv"
@@ -148,6 +147,8 @@ func configureOpencode(s Settings) (Launch, error) {
 	config.Provider = map[string]opencodeProvider{id: provider}
 
 	launch := Launch{Env: opencodeEnv(s), KeyVariable: modelKey, Prepare: opencodePrepare}
+	// opencode always serves its whole API on a loopback port, and calls it itself with this password.
+	launch.Passwords = []string{"OPENCODE_SERVER_PASSWORD"}
 	if text := s.addedPrompt(); text != "" {
 		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
 	}
@@ -161,8 +162,6 @@ func configureOpencode(s Settings) (Launch, error) {
 func opencodeEnv(s Settings) map[string]string {
 	env := map[string]string{
 		"OPENCODE_PURE": "1",
-		// opencode always serves its whole API on a loopback port, and calls it itself with this password.
-		"OPENCODE_SERVER_PASSWORD": rand.Text(),
 		// Ignoring the workspace's configuration would also ignore its instructions.
 		"OPENCODE_CONFIG_CONTENT": `{"instructions":["{env:PWD}/AGENTS.md"]}`,
 	}

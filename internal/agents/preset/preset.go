@@ -30,7 +30,7 @@ type Agent struct {
 	// find values that the agent cannot honour: see [Refuse].
 	Configure func(Settings) (Launch, error)
 	// SessionUsage is for an agent that does not report a whole turn's usage.
-	// It is a shell script that runs once the agent has ended, with the ACP
+	// It is a shell script that runs after each turn, with the ACP
 	// session's id in $1, and prints the session's total so far as a [contract.Usage].
 	SessionUsage string
 	// Relocate is for an agent that ties its sessions to paths. It is a shell script that runs before the agent if the home or
@@ -58,6 +58,8 @@ type Package struct {
 type Settings struct {
 	Profile contract.Profile
 	Model   Model
+	// Interactions says which kinds of request somebody will answer.
+	Interactions contract.BackendInteractions
 }
 
 // Model is the model of one turn. Any of its members may be empty.
@@ -83,15 +85,18 @@ const (
 	OpenRouter = "openrouter"
 )
 
-// Launch is how an agent is started for one turn.
+// Launch is how an agent is started. The same settings must give the same Launch, because a warm agent serves
+// only a turn whose Launch equals its own in all but the Mode.
 type Launch struct {
 	// Args follow the agent's command.
 	Args []string
 	// Env is added to the sandbox's variables. A value may have up to 100 KiB: put long text in Files.
 	Env map[string]string
+	// Passwords are variables that get a random value in each process.
+	Passwords []string
 	// KeyVariable receives the model's key, or a placeholder, whenever the model has a URL.
 	KeyVariable string
-	// Files holds text by the variable that receives its path. They are removed after the turn.
+	// Files holds text by the variable that receives its path. They are removed when the agent ends.
 	Files map[string]File
 	// Prepare is a shell script that runs first, with all those variables set.
 	Prepare string
@@ -100,11 +105,11 @@ type Launch struct {
 	AuthMeta   json.RawMessage
 	// SessionMeta is the _meta of the request that opens the session.
 	SessionMeta json.RawMessage
-	// Mode, if set, is sent in session/set_mode before the prompt.
+	// Mode, if set, is sent in session/set_mode before each prompt.
 	Mode string
 }
 
-// File is a file that exists during one turn.
+// File is a file that exists while an agent runs.
 type File struct {
 	// Name is a plain file name, unique within the launch.
 	Name    string

@@ -3,6 +3,7 @@ package workflow
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -93,7 +94,28 @@ func (s Turns) Drive(ctx context.Context, row store.TurnRow) (_ store.TurnRow, e
 			return row, err
 		}
 	}
+	if turn := row.Value; turn.Interrupts && turn.Status() == contract.TurnQueued {
+		if err := s.supersede(ctx, turn); err != nil {
+			return row, err
+		}
+	}
 	return row, s.advanceSession(ctx, row.Value)
+}
+
+// supersede has a turn join its session, and stops all that came before it. The one that may be running is stopped last,
+// so that no queued one starts in its place.
+func (s Turns) supersede(ctx context.Context, turn model.Turn) error {
+	session, err := s.db.Sessions.Sync(ctx, turn.Ref, turn.Ref.RunID, turn.Status())
+	if err != nil {
+		return err
+	}
+	stop := model.Stop{Reason: contract.ReasonSuperseded, Note: "run " + turn.Ref.RunID + " interrupted this one"}
+	for _, runID := range slices.Backward(session.Before(turn.Ref.RunID)) {
+		if _, _, err := s.Stop(ctx, turn.Tenant, runID, stop); store.IgnoreMissing(err) != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s Turns) advanceSession(ctx context.Context, turn model.Turn) error {

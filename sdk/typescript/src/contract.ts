@@ -1578,7 +1578,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment stopped or ended, or why a turn ended. */
-export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
+export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
 
 /** ResizeRequest is the data of terminal.resize. */
 export interface ResizeRequest {
@@ -1763,6 +1763,10 @@ export interface StartTurnReply {
 export interface StartTurnRequest {
   environmentId: string;
   turn: TurnInput;
+  /** interrupt cancels the session's open turns, so that this one runs next. It is not part of the turn's identity. */
+  interrupt?: boolean;
+  /** interactionTimeoutMs is how long each of the agent's requests waits for its answer. It is not part of the turn's identity. */
+  interactionTimeoutMs?: number;
 }
 
 /** StoredCheckpoint answers checkpoint.get. */
