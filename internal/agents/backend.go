@@ -29,6 +29,8 @@ type Turn struct {
 	FirstWorker bool
 	// Asker reaches whoever answers the agent.
 	Asker Asker
+	// Attachments has the uploaded files that the input's parts refer to.
+	Attachments Attachments
 	// Stopping is closed when the turn must stop. See [Graceful].
 	Stopping <-chan struct{}
 }
