@@ -21,6 +21,14 @@ export interface StreamOptions extends CallOptions {
   lastEventId?: string | undefined;
 }
 
+/** What stands beside a turn in turn.start. Neither member is part of the turn's identity. */
+export type StartOptions = CallOptions & {
+  /** Cancels the open turns of `turn.sessionId`, so that this one runs next. */
+  interrupt?: boolean | undefined;
+  /** How long each of the agent's requests waits for its answer. */
+  interactionTimeoutMs?: number | undefined;
+};
+
 export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 
 type PagedOperation = "env.list" | "turn.list" | "exact.list" | "checkpoint.list" | "snapshot.list";
@@ -68,12 +76,19 @@ export class Mesh {
   }
 
   /** Returns once the turn is admitted. The same `turnId` gives the same run. */
-  async start(environmentId: string, turn: api.TurnInput, options?: CallOptions): Promise<api.ControlRef> {
-    return (await this.call("turn.start", { environmentId, turn }, options)).controlRef;
+  async start(environmentId: string, turn: api.TurnInput, options: StartOptions = {}): Promise<api.ControlRef> {
+    const { interrupt, interactionTimeoutMs, signal } = options;
+    const request = {
+      environmentId,
+      turn,
+      ...(interrupt && { interrupt }),
+      ...(interactionTimeoutMs !== undefined && { interactionTimeoutMs }),
+    };
+    return (await this.call("turn.start", request, { signal })).controlRef;
   }
 
   /** Starts a turn and yields its events. Leaving the loop, or aborting, does not cancel it. */
-  async *stream(environmentId: string, turn: api.TurnInput, options?: CallOptions): AsyncGenerator<TurnEvent, void> {
+  async *stream(environmentId: string, turn: api.TurnInput, options?: StartOptions): AsyncGenerator<TurnEvent, void> {
     const { runId } = await this.start(environmentId, turn, options);
     yield* this.events(runId, { ...options, lastEventId: turn.lastEventId });
   }

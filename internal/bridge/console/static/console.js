@@ -529,8 +529,15 @@ var Mesh = class {
     return this.call("env.create", request, options2);
   }
   /** Returns once the turn is admitted. The same `turnId` gives the same run. */
-  async start(environmentId, turn, options2) {
-    return (await this.call("turn.start", { environmentId, turn }, options2)).controlRef;
+  async start(environmentId, turn, options2 = {}) {
+    const { interrupt, interactionTimeoutMs, signal } = options2;
+    const request = {
+      environmentId,
+      turn,
+      ...interrupt && { interrupt },
+      ...interactionTimeoutMs !== void 0 && { interactionTimeoutMs }
+    };
+    return (await this.call("turn.start", request, { signal })).controlRef;
   }
   /** Starts a turn and yields its events. Leaving the loop, or aborting, does not cancel it. */
   async *stream(environmentId, turn, options2) {
