@@ -14,6 +14,8 @@ const (
 	EventInteractionResolved = "interaction.resolved"
 	// EventInteractionCancel says that a request can no longer be answered.
 	EventInteractionCancel = "interaction.cancel"
+	// EventPlanUpdated gives the agent's whole list of things to do, and replaces the earlier one.
+	EventPlanUpdated = "plan.updated"
 	// EventSessionUpdated gives the title that the agent chose for its session.
 	EventSessionUpdated = "session.updated"
 	// EventRaw wraps something of a backend's own, which has no canonical form.
@@ -80,6 +82,28 @@ const (
 	InteractionWithdrawn = "withdrawn"
 )
 
+// PlanEntry is one item of an agent's list of things to do.
+type PlanEntry struct {
+	Content string `json:"content"`
+	// Priority is high, medium or low.
+	Priority string     `json:"priority"`
+	Status   PlanStatus `json:"status"`
+}
+
+// PlanStatus says how far the agent has got with a [PlanEntry].
+type PlanStatus string
+
+// The values of PlanStatus.
+const (
+	PlanPending    PlanStatus = "pending"
+	PlanInProgress PlanStatus = "in_progress"
+	PlanCompleted  PlanStatus = "completed"
+)
+
+type planData struct {
+	Entries []PlanEntry `json:"entries"`
+}
+
 type toolData struct {
 	Part ToolPart `json:"part"`
 }
@@ -109,6 +133,11 @@ func InteractionEndEvent(end InteractionEnd) Event {
 	return Event{Type: EventInteractionCancel, Data: jsonx.MustMarshal(end)}
 }
 
+// PlanEvent gives the agent's list of things to do.
+func PlanEvent(entries []PlanEntry) Event {
+	return Event{Type: EventPlanUpdated, Data: jsonx.MustMarshal(planData{entries})}
+}
+
 // SessionUpdatedEvent gives a session's title.
 func SessionUpdatedEvent(sessionID, title string) Event {
 	return Event{Type: EventSessionUpdated, Data: jsonx.MustMarshal(map[string]string{"sessionId": sessionID, "title": title})}
@@ -129,6 +158,12 @@ func (e Event) Reasoning() string { return e.partDelta(PartReasoning) }
 func (e Event) Tool() (ToolPart, bool) {
 	data, ok := dataOf[toolData](e, EventPartUpdated)
 	return data.Part, ok && data.Part.Type == PartTool
+}
+
+// Plan returns the agent's list of things to do, if the event replaces it.
+func (e Event) Plan() ([]PlanEntry, bool) {
+	data, ok := dataOf[planData](e, EventPlanUpdated)
+	return data.Entries, ok
 }
 
 // Interaction returns the request that the event opens, if it does.

@@ -45,6 +45,8 @@ const (
 	WarningEgressDenied = "egress_denied"
 	// WarningPermissionDenied is for a tool that was denied without asking anybody.
 	WarningPermissionDenied = "permission_denied"
+	// WarningInteractionDeclined is for a question or a plan that was declined without asking anybody.
+	WarningInteractionDeclined = "interaction_declined"
 	// WarningSessionReset says that the agent began without its session's earlier turns.
 	WarningSessionReset = "session_reset"
 	// WarningAgentOutput is for something that the agent sent and that was left out of the log.

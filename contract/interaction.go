@@ -6,8 +6,23 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// InteractionPermission is the kind of interaction that asks whether a tool may run.
-const InteractionPermission = "permission"
+// The kinds of interaction. An agent raises only those that its turn has enabled.
+const (
+	// InteractionPermission asks whether a tool may run.
+	InteractionPermission = "permission"
+	// InteractionQuestion asks for the values of its fields.
+	InteractionQuestion = "question"
+	// InteractionPlan asks for the review of the Markdown in its body. The outcome accepted approves the plan.
+	InteractionPlan = "plan"
+)
+
+// The names of a plan's fields, both of which are optional. A plan has only those that its agent can use.
+const (
+	// PlanModeField is a select field with the agent's ways to go on. Its default is the one that allows the least.
+	PlanModeField = "mode"
+	// PlanFeedbackField is a text for the agent.
+	PlanFeedbackField = "feedback"
+)
 
 // The name of a permission's one field, and the grants that answer it.
 const (

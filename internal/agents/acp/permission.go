@@ -47,6 +47,16 @@ func newPermissions(c *conversation) *permissions {
 	}
 }
 
+// InteractionCapabilities says what the backend can ask on behalf of any agent.
+func InteractionCapabilities() *contract.InteractionCapabilities {
+	return &contract.InteractionCapabilities{
+		Kinds:              []string{contract.InteractionPermission},
+		AnswerFieldTypes:   []string{"select"},
+		ResponseScopes:     []string{"interaction", "session"},
+		ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
+	}
+}
+
 // clientCapabilities are the same for every turn, so that a warm agent can serve any.
 func clientCapabilities() sdk.ClientCapabilities {
 	return sdk.ClientCapabilities{Session: &sdk.ClientSessionCapabilities{Notices: &sdk.NoticeCapabilities{}}}

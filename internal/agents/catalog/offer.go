@@ -41,12 +41,7 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 		}
 		d.Honours = slices.Concat(d.Honours, providers.Members{"providerOptions"})
 		d.Capabilities.Usage = true
-		d.Capabilities.Interactions = &contract.InteractionCapabilities{
-			Kinds:              []string{contract.InteractionPermission},
-			AnswerFieldTypes:   []string{"select"},
-			ResponseScopes:     []string{"interaction", "session"},
-			ConcurrentRequests: true, Replay: true, ResponseIdempotency: true,
-		}
+		d.Capabilities.Interactions = acp.InteractionCapabilities()
 	}
 	if d.Capabilities.HasSnapshots() {
 		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.checkpoint"})
