@@ -20,7 +20,7 @@ import (
 
 // ErrNoBridge refuses a transfer by a client that only knows NATS.
 var ErrNoBridge = contract.Errorf(contract.FailedPrecondition,
-	"files and images travel over HTTP; give the client a bridge's URL and a token")
+	"files, attachments and images travel over HTTP; give the client a bridge's URL and a token")
 
 // Opener returns an upload's content from its first byte. It is called for each attempt, and its result is closed after that.
 type Opener func() (io.ReadCloser, error)

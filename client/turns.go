@@ -11,17 +11,23 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// turns holds Client's methods for turns and their events.
+// turns holds Client's methods for turns, their attachments and their events.
 type turns struct{ caller *caller }
 
 // StartTurn returns once the turn is admitted; it then runs whether or not
 // anybody reads it. Without a TurnID it makes one up, so that its own retries are safe.
+// If the files in its parts are too large for a message, it uploads them as attachments.
 func (c *turns) StartTurn(ctx context.Context, environmentID string, turn contract.TurnInput) (contract.StartTurnReply, error) {
 	return c.Start(ctx, contract.StartTurnRequest{EnvironmentID: environmentID, Turn: turn})
 }
 
 // Start is StartTurn with the members that stand beside the turn, such as Interrupt.
 func (c *turns) Start(ctx context.Context, request contract.StartTurnRequest) (contract.StartTurnReply, error) {
+	parts, err := c.fitParts(ctx, request.EnvironmentID, request.Turn)
+	if err != nil {
+		return contract.StartTurnReply{}, err
+	}
+	request.Turn.Parts = parts
 	unnamed := request.Turn.TurnID == "" && request.Turn.ControlRef == nil
 	if unnamed {
 		request.Turn.TurnID = rand.Text()

@@ -144,23 +144,27 @@ func (b *bridge) newServer() *http.Server {
 type handlerFunc func(http.ResponseWriter, *http.Request) error
 
 func (b *bridge) routes() http.Handler {
-	mux := http.NewServeMux()
+	mux, attachments := http.NewServeMux(), newAttachments(b)
 	for pattern, handle := range map[string]handlerFunc{
-		"POST /v1/{op}":                                             b.serveCommand,
-		"GET /v1/turns/{runId}/events":                              b.serveEvents,
-		"GET /v1/turns/{runId}/ui":                                  b.serveUIStream,
-		"POST /v1/environments/{environmentId}/chat":                b.serveChat,
-		"GET /v1/environments/{environmentId}/chat/{chatId}/stream": b.resumeChat,
-		"PUT /v1/environments/{environmentId}/files":                b.transferring(b.upload),
-		"GET /v1/environments/{environmentId}/files":                b.transferring(b.download),
-		"PUT /v1/images":                                            b.transferring(b.importImage),
-		"GET /v1/ws":                                                b.serveSocket,
-		"GET /v1/openapi.json":                                      serveDocument(apidoc.OpenAPI),
-		"GET /v1/asyncapi.json":                                     serveDocument(apidoc.AsyncAPI),
-		"GET /healthz":                                              serveDocument(`{"status":"ok"}`),
-		"GET /readyz":                                               b.serveReady,
-		"OPTIONS /v1/":                                              servePreflight,
-		"/":                                                         serveConsole,
+		"POST /v1/{op}":                                                b.serveCommand,
+		"GET /v1/turns/{runId}/events":                                 b.serveEvents,
+		"GET /v1/turns/{runId}/ui":                                     b.serveUIStream,
+		"POST /v1/environments/{environmentId}/chat":                   b.serveChat,
+		"GET /v1/environments/{environmentId}/chat/{chatId}/stream":    b.resumeChat,
+		"PUT /v1/environments/{environmentId}/files":                   b.transferring(b.upload),
+		"GET /v1/environments/{environmentId}/files":                   b.transferring(b.download),
+		"PUT /v1/environments/{environmentId}/attachments":             attachments.upload,
+		"GET /v1/environments/{environmentId}/attachments":             attachments.list,
+		"GET /v1/environments/{environmentId}/attachments/{sha256}":    attachments.download,
+		"DELETE /v1/environments/{environmentId}/attachments/{sha256}": attachments.delete,
+		"PUT /v1/images":        b.transferring(b.importImage),
+		"GET /v1/ws":            b.serveSocket,
+		"GET /v1/openapi.json":  serveDocument(apidoc.OpenAPI),
+		"GET /v1/asyncapi.json": serveDocument(apidoc.AsyncAPI),
+		"GET /healthz":          serveDocument(`{"status":"ok"}`),
+		"GET /readyz":           b.serveReady,
+		"OPTIONS /v1/":          servePreflight,
+		"/":                     serveConsole,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			b.serving.RLock()

@@ -71,7 +71,7 @@ func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
 }
 
 func servePreflight(w http.ResponseWriter, _ *http.Request) error {
-	w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT")
+	w.Header().Set("Access-Control-Allow-Methods", "GET, POST, PUT, DELETE")
 	w.Header().Set("Access-Control-Allow-Headers", "Authorization, Content-Type, Idempotency-Key, Last-Event-ID, *")
 	w.Header().Set("Access-Control-Max-Age", "7200")
 	w.WriteHeader(http.StatusNoContent)

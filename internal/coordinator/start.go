@@ -132,6 +132,9 @@ func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *m
 	if err := h.resolveBackend(ctx, env, turn); err != nil {
 		return err
 	}
+	if err := h.steps.Attachments.AdmitTurn(ctx, env, turn.Input); err != nil {
+		return err
+	}
 	if err := h.checkSessionRoom(ctx, *turn); err != nil {
 		return err
 	}

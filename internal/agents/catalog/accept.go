@@ -95,6 +95,11 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 	if err := backend.CheckTurn(turn); err != nil {
 		return admission, err
 	}
+	// Only the mesh's own agents can reach the store, and they need the provider to stream the file into the sandbox.
+	i := slices.IndexFunc(turn.Parts, contract.Part.IsAttachment)
+	if i >= 0 && (backend.Driver != driverACP || !d.Capabilities.Workspace.Upload) {
+		return admission, backend.Refuse("turn.", fmt.Sprintf("parts[%d]", i))
+	}
 	if backend.Driver == "" { // The provider's own agent has no more to check.
 		return admission, nil
 	}

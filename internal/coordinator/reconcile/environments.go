@@ -152,13 +152,16 @@ func (r *Reconciler) expire(ctx context.Context, env model.Environment) error {
 	return err
 }
 
-// retainEnvironment removes the snapshots of an environment that has ended, and begins the retention of its logs.
+// retainEnvironment removes the snapshots and attachments of an environment that has ended, and begins the retention of its logs.
 // It keeps the key bound for a while, and then frees it.
 func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environment) (time.Time, error) {
 	if env.Keeping != nil || env.Fork != nil || env.Saved.SnapshotID != "" {
 		if err := r.db.Snapshots.Of(env.Tenant, env.ID).Delete(ctx); err != nil {
 			return never, err
 		}
+	}
+	if err := r.db.Attachments().Clear(ctx, env); err != nil {
+		return never, err
 	}
 	if env.Keeping != nil {
 		if err := r.steps.Limits.ReleaseEnvironment(ctx, env, r.config.LogRetention); err != nil {

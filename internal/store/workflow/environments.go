@@ -200,6 +200,9 @@ func (s Environments) Unlist(ctx context.Context, failed model.Environment) erro
 			return err
 		}
 	}
+	if err := s.db.Attachments().Forget(ctx, failed); err != nil {
+		return err
+	}
 	if err := s.db.StoredBytes.Keep(ctx, failed.Tenant, failed.ID, 0); err != nil {
 		return err
 	}
@@ -220,6 +223,9 @@ func (s Environments) Forget(ctx context.Context, env model.Environment) error {
 		if err := s.db.Operations.Forget(ctx, env.ID); err != nil {
 			return err
 		}
+	}
+	if err := s.db.Attachments().Forget(ctx, env); err != nil {
+		return err
 	}
 	_, err := s.db.Environments.Update(ctx, env.Tenant, env.ID, func(*model.Environment) error { return kv.ErrDelete })
 	return err

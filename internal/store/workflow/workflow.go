@@ -20,6 +20,7 @@ type Steps struct {
 	Environments Environments
 	Turns        Turns
 	Checkpoints  Checkpoints
+	Attachments  Attachments
 	Limits       *Limits
 	Gate         Gate
 }
@@ -31,6 +32,7 @@ func New(db *store.Store) Steps {
 		Environments: Environments{db, limits},
 		Turns:        Turns{db, limits},
 		Checkpoints:  Checkpoints{db},
+		Attachments:  Attachments{db, db.Attachments()},
 		Limits:       limits,
 		Gate:         Gate{db, limits},
 	}

@@ -23,6 +23,8 @@ export interface Attempt {
   content?: Content | undefined;
   /** Sent as JSON, by POST. */
   body?: object;
+  /** For a request with neither. It defaults to GET. */
+  method?: "DELETE" | undefined;
   lastEventId?: string | undefined;
   signal: AbortSignal;
 }
@@ -97,7 +99,7 @@ export class Bridges {
   }
 }
 
-function requestInit(token: string, { body, content, lastEventId, signal }: Attempt): RequestInit & { duplex?: "half" } {
+function requestInit(token: string, { body, content, method, lastEventId, signal }: Attempt): RequestInit & { duplex?: "half" } {
   const headers = {
     authorization: `Bearer ${token}`,
     ...(body && { "content-type": "application/json" }),
@@ -105,7 +107,7 @@ function requestInit(token: string, { body, content, lastEventId, signal }: Atte
   };
   if (content !== undefined) return { method: "PUT", body: content as BodyInit, duplex: "half", headers, signal };
   if (body) return { method: "POST", body: JSON.stringify(body), headers, signal };
-  return { method: "GET", body: null, headers, signal };
+  return { method: method ?? "GET", body: null, headers, signal };
 }
 
 function baseOf(url: string): string {

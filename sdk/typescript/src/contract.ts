@@ -208,6 +208,16 @@ export interface AttachRequest {
   cwd?: string;
 }
 
+/** Attachment is a file that an environment keeps for its turns. */
+export interface Attachment {
+  /** url is what a part gives to name it. */
+  url: string;
+  /** filename is the name that its first upload gave. */
+  filename?: string;
+  bytes: number;
+  uploadedAt: string;
+}
+
 /** Attestation is a provider's signed claim about one fork. */
 export interface Attestation {
   provider: string;
@@ -1063,6 +1073,11 @@ export interface LifecycleCapabilities {
   stop: boolean;
   /** snapshots says that the mesh can save the files, and put them back. It stands for diff, restore, files, move and templates too. */
   snapshots: boolean;
+}
+
+/** ListAttachmentsReply has an environment's attachments, oldest first. */
+export interface ListAttachmentsReply {
+  attachments: Attachment[];
 }
 
 /** ListCheckpointsReply is a page of the checkpoints that are not deleted, oldest first. Only a missing NextCursor ends the list. */

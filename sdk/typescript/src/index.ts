@@ -1,4 +1,5 @@
 export type * from "./agent-interface.ts";
+export { maxAttachmentBytes, type AttachOptions } from "./attachments.ts";
 export type { Content, MeshOptions } from "./bridges.ts";
 export { MeshChatTransport, type ChatTurnOptions } from "./chat.ts";
 export type * from "./contract.ts";

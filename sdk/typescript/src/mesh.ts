@@ -1,3 +1,4 @@
+import { attach, attachmentPath, attachmentsPath, fitted, harmlessType, type AttachOptions } from "./attachments.ts";
 import { branch } from "./branching.ts";
 import { Bridges, Watchdog, type Content, type MeshOptions } from "./bridges.ts";
 import type * as api from "./contract.ts";
@@ -75,12 +76,15 @@ export class Mesh {
     return this.call("env.create", request, options);
   }
 
-  /** Returns once the turn is admitted. The same `turnId` gives the same run. */
+  /**
+   * Returns once the turn is admitted. The same `turnId` gives the same run. If the files in its parts are too large for
+   * a message, they are uploaded as attachments.
+   */
   async start(environmentId: string, turn: api.TurnInput, options: StartOptions = {}): Promise<api.ControlRef> {
     const { interrupt, interactionTimeoutMs, signal } = options;
     const request = {
       environmentId,
-      turn,
+      turn: await fitted(this.bridges, environmentId, turn, { signal }),
       ...(interrupt && { interrupt }),
       ...(interactionTimeoutMs !== undefined && { interactionTimeoutMs }),
     };
@@ -204,6 +208,28 @@ export class Mesh {
   /** Streams a file, or a folder as a tar archive. */
   async download(environmentId: string, path: string, options?: CallOptions): Promise<Download> {
     return downloadOf(await transfer(this.bridges, filesPath(environmentId, { path }), undefined, options));
+  }
+
+  /** Uploads a file of up to 20 MiB, and returns the part to put in a turn. The same file gives the same part. */
+  attachFile(environmentId: string, file: Blob, options: AttachOptions = {}): Promise<api.Part> {
+    return attach(this.bridges, environmentId, file, options);
+  }
+
+  /** Fetches the file that a part names. The blob has the part's media type only if that cannot hold a script. */
+  async attachment(environmentId: string, part: Pick<api.Part, "url" | "mediaType">, options?: CallOptions): Promise<Blob> {
+    const response = await transfer(this.bridges, attachmentPath(environmentId, part.url), undefined, options);
+    return new Blob([await response.blob()], { type: harmlessType(part.mediaType) });
+  }
+
+  /** Returns the attachments that an environment keeps, oldest first. */
+  async attachments(environmentId: string, options?: CallOptions): Promise<api.Attachment[]> {
+    const response = await transfer(this.bridges, attachmentsPath(environmentId), undefined, options);
+    return ((await response.json()) as api.ListAttachmentsReply).attachments;
+  }
+
+  /** Frees an attachment's room. A copy that a turn has put in the sandbox stays there. */
+  async deleteAttachment(environmentId: string, { url }: Pick<api.Part, "url">, options?: CallOptions): Promise<void> {
+    await (await transfer(this.bridges, attachmentPath(environmentId, url), undefined, { ...options, method: "DELETE" })).text();
   }
 
   /** Stores a root file system's tarball, plain or compressed with gzip or zstd. */

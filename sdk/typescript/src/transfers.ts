@@ -1,4 +1,4 @@
-import type { Bridges, Content } from "./bridges.ts";
+import type { Attempt, Bridges, Content } from "./bridges.ts";
 import type { CallOptions } from "./mesh.ts";
 import { Retry } from "./retry.ts";
 
@@ -34,13 +34,13 @@ export async function transfer(
   bridges: Bridges,
   path: string,
   content: Content | undefined,
-  options: CallOptions | undefined,
+  options: (CallOptions & Pick<Attempt, "method">) | undefined,
 ): Promise<Response> {
   const signal = AbortSignal.any([AbortSignal.timeout(transferTimeoutMs), ...(options?.signal ? [options.signal] : [])]);
   const retry = new Retry(signal, content instanceof ReadableStream ? 0 : bridges.retryForMs);
   for (;;) {
     try {
-      return (await bridges.send(path, { content, signal })).response;
+      return (await bridges.send(path, { content, method: options?.method, signal })).response;
     } catch (error) {
       await retry.after(error);
     }

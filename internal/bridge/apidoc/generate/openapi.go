@@ -110,7 +110,36 @@ func transfers() map[string]map[string]httpOperation {
 	answer := func(description string, content map[string]media) map[string]body {
 		return map[string]body{"200": {Description: description, Content: content}, "default": failure}
 	}
+	attachment := []parameter{
+		file[0],
+		{Name: "sha256", In: "path", Description: `What follows "attachment:" in its url.`, Required: true, Schema: text()},
+	}
 	return map[string]map[string]httpOperation{
+		"/v1/environments/{environmentId}/attachments": {
+			"put": {
+				ID: "attachment.upload", Summary: "Store a file of up to 20 MiB for the environment's turns", Body: bytes,
+				Parameters: []parameter{
+					file[0],
+					inQuery("filename", "The name that the agent is told.", "string"),
+					inQuery("mediaType", "By default it is guessed from the content.", "string"),
+				},
+				Responses: answer("The part to put in a turn.", inJSON(ref("Part"))),
+			},
+			"get": {
+				ID: "attachment.list", Summary: "List the environment's attachments", Parameters: file[:1],
+				Responses: answer("All of them, oldest first.", inJSON(ref("ListAttachmentsReply"))),
+			},
+		},
+		"/v1/environments/{environmentId}/attachments/{sha256}": {
+			"get": {
+				ID: "attachment.download", Summary: "Download an attachment", Parameters: attachment,
+				Responses: answer("Its content.", bytes.Content),
+			},
+			"delete": {
+				ID: "attachment.delete", Summary: "Delete an attachment", Parameters: attachment,
+				Responses: answer("The environment does not have it any more.", inJSON(ref("Empty"))),
+			},
+		},
 		"/v1/environments/{environmentId}/files": {
 			"put": {
 				ID: "file.upload", Summary: "Upload a file, or a folder as a tar archive", Body: bytes,

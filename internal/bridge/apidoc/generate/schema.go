@@ -108,6 +108,7 @@ func Load(root string) (*API, error) {
 		api.of(op.Request, jsonx.Constraints{})
 		api.of(op.Reply, jsonx.Constraints{})
 	}
+	api.of(reflect.TypeFor[contract.ListAttachmentsReply](), jsonx.Constraints{}) // Only a route of the bridge has it.
 	for _, t := range inEvents {
 		api.of(t, jsonx.Constraints{})
 	}
