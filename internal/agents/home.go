@@ -21,11 +21,14 @@ func AuthFilePaths(turn contract.TurnInput) []string {
 }
 
 // KeptInTemplate reports whether an environment that starts from a template gets the entry at a path such as "home/.cargo/bin/rg".
-// It gets all of the workspace, and the tools in the home, but no agent's sessions and no file of credentials.
+// It gets the workspace, and the tools in the home, but no agent's sessions, no attachments and no file of credentials.
 //
 // Programs keep those in the home's hidden entries, under names that cannot all be known. So of the hidden entries, only the
 // known places of tools are kept.
 func KeptInTemplate(name string) bool {
+	if strings.Contains(name+"/", "/"+AttachmentsFolder+"/") {
+		return false // They belong to the sessions.
+	}
 	inHome, isBelowHome := strings.CutPrefix(name, providers.HomeFolder+"/")
 	if !isBelowHome || leadsToTools[inHome] {
 		return true
