@@ -55,6 +55,7 @@ type Client struct {
 	environments
 	lasting
 	turns
+	sessions
 	files
 	images
 	checkpoints
@@ -117,6 +118,7 @@ func newClient(c *caller, disconnect func()) *Client {
 		environments: environments{c},
 		lasting:      lasting{c},
 		turns:        turns{c},
+		sessions:     sessions{c},
 		files:        files{c},
 		images:       images{c},
 		checkpoints:  checkpoints{c},

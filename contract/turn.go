@@ -207,6 +207,15 @@ type Turn struct {
 type TurnStatusChange struct {
 	ControlRef ControlRef `json:"controlRef"`
 	Status     TurnStatus `json:"status"`
+	TurnID     string     `json:"turnId,omitzero"`
+	// Result comes with the last status. Its text is cut at 8 KiB, and turn.get has more.
+	Result *Result `json:"result,omitzero"`
+}
+
+// InteractionRequested is the data of the lifecycle event that announces an agent's request.
+type InteractionRequested struct {
+	ControlRef ControlRef         `json:"controlRef"`
+	Request    InteractionRequest `json:"request"`
 }
 
 // GetTurnRequest is the data of turn.get.
@@ -216,10 +225,20 @@ type GetTurnRequest struct {
 
 // ListTurnsRequest is the data of turn.list.
 type ListTurnsRequest struct {
-	EnvironmentID string `json:"environmentId" is:"required,id"`
-	SessionID     string `json:"sessionId,omitzero" is:"id"`
-	Limit         int    `json:"limit,omitzero" is:"min=1"`
-	Cursor        string `json:"cursor,omitzero"`
+	// Without EnvironmentID, the list has the turns of all the tenant's environments.
+	EnvironmentID string     `json:"environmentId,omitzero" is:"id"`
+	SessionID     string     `json:"sessionId,omitzero" is:"id"`
+	Status        TurnStatus `json:"status,omitzero" is:"oneof=queued|starting|running|completed|failed|cancelled"`
+	Limit         int        `json:"limit,omitzero" is:"min=1"`
+	Cursor        string     `json:"cursor,omitzero"`
+}
+
+// Check refuses a session without its environment.
+func (r ListTurnsRequest) Check() error {
+	if r.SessionID != "" && r.EnvironmentID == "" {
+		return violate("environmentId", "is required with sessionId, since each environment has sessions of its own")
+	}
+	return nil
 }
 
 // ListTurnsReply is a page of turns, oldest first. Only a missing NextCursor ends the list.

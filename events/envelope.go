@@ -12,10 +12,11 @@ import (
 
 // The CloudEvent types that are not named after an operation.
 const (
-	TypeError             = "agentmesh.error.v1"
-	TypeEnvironmentStatus = "agentmesh.env.status.v1"
-	TypeTurnStatus        = "agentmesh.turn.status.v1"
-	TypeTurnEvents        = "agentmesh.turn.log.v1"
+	TypeError                = "agentmesh.error.v1"
+	TypeEnvironmentStatus    = "agentmesh.env.status.v1"
+	TypeTurnStatus           = "agentmesh.turn.status.v1"
+	TypeInteractionRequested = "agentmesh.interaction.requested.v1"
+	TypeTurnEvents           = "agentmesh.turn.log.v1"
 )
 
 // StructuredContentType is the media type of an encoded [Envelope].

@@ -27,7 +27,7 @@ func CommandSubject(tenant, op string) string { return "mesh." + tenant + ".cmd.
 func SubmitSubject(tenant, op string) string { return "mesh." + tenant + ".submit." + op }
 
 // LifecycleSubject is where lifecycle events appear live. The topic is
-// "env.<id>", "turn.<runId>", "reply" or a wildcard.
+// "env.<id>", "turn.<runId>", "interaction.<runId>", "reply" or a wildcard.
 func LifecycleSubject(tenant, topic string) string { return "mesh." + tenant + ".event." + topic }
 
 // TurnSubject is where a turn's log appears live.

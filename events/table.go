@@ -27,6 +27,7 @@ const (
 	TurnEvents   = "turn.events"
 	TurnFollow   = "turn.follow"
 	TurnCancel   = "turn.cancel"
+	SessionList  = "session.list"
 	SecretPut    = "secret.put"
 	SecretList   = "secret.list"
 	SecretDelete = "secret.delete"
@@ -166,7 +167,11 @@ var operations = []Operation{
 		Scope: Scope{Access: contract.AccessRead, RunFields: []string{"runId"}},
 	}),
 	typed[contract.ListTurnsRequest, contract.ListTurnsReply](Operation{
-		Name: TurnList, Summary: "List an environment's turns",
+		Name: TurnList, Summary: "List the turns of an environment, or of the tenant",
+		Scope: Scope{Access: contract.AccessRead},
+	}),
+	typed[contract.ListSessionsRequest, contract.ListSessionsReply](Operation{
+		Name: SessionList, Summary: "List an environment's sessions",
 		Scope: Scope{Access: contract.AccessRead},
 	}),
 	typed[contract.TurnEventsRequest, contract.EventPage](Operation{

@@ -25,6 +25,7 @@ const (
 	headerLast   = "Agentmesh-Last"
 	headerBytes  = "Agentmesh-Bytes"
 	headerOffset = "Agentmesh-Offset"
+	headerTitle  = "Agentmesh-Title-Event"
 	headerDone   = "Agentmesh-Done"
 
 	formatVersion = "1"
@@ -45,6 +46,10 @@ type message struct {
 	// offset is the position in the provider's output from which the next writer continues.
 	offset string
 	done   bool
+	// titleAt is the number of the log's last session.updated event so far, or 0.
+	titleAt uint64
+	// titleUntracked says that titleAt is not known, because the first release began the log.
+	titleUntracked bool
 	// seenAt is when a feed got it.
 	seenAt time.Time
 }
@@ -57,11 +62,14 @@ func (m *message) holds(n uint64) bool { return m.before() < n && n <= m.last }
 
 // successor returns an empty message that continues from m.
 func (m *message) successor(epoch uint64) *message {
-	return &message{epoch: epoch, last: m.last, total: m.total, offset: m.offset}
+	return &message{epoch: epoch, last: m.last, total: m.total, offset: m.offset, titleAt: m.titleAt, titleUntracked: m.titleUntracked}
 }
 
 func (m *message) add(run Run, event contract.Event) {
 	m.last++
+	if event.Type == contract.EventSessionUpdated {
+		m.titleAt, m.titleUntracked = m.last, false
+	}
 	encoded := encodeEvent(contract.EventID(run.tag(), m.last), event)
 	m.events = append(m.events, encoded)
 	m.size += int64(len(encoded))
@@ -145,6 +153,9 @@ func (m *message) encode(log turnLog, traceParent string) *nats.Msg {
 	if m.offset != "" {
 		msg.Header.Set(headerOffset, strconv.QuoteToASCII(m.offset))
 	}
+	if !m.titleUntracked {
+		msg.Header.Set(headerTitle, strconv.FormatUint(m.titleAt, 10))
+	}
 	if m.done {
 		msg.Header.Set(headerDone, "true")
 	}
@@ -158,6 +169,8 @@ func decodeMessage(stored jsio.Message) (*message, error) {
 	}
 	m := &message{sequence: stored.Sequence, size: int64(len(stored.Data)), done: stored.Header.Get(headerDone) != ""}
 	m.previous, _ = strconv.ParseUint(stored.Header.Get(jetstream.ExpectedLastSubjSeqHeader), 10, 64)
+	titleAt, titleErr := strconv.ParseUint(stored.Header.Get(headerTitle), 10, 64)
+	m.titleAt, m.titleUntracked = titleAt, titleErr != nil
 	var epochErr, lastErr, totalErr, offsetErr, eventsErr error
 	m.events, eventsErr = splitEvents(stored.Data)
 	m.epoch, epochErr = strconv.ParseUint(stored.Header.Get(headerEpoch), 10, 64)

@@ -35,7 +35,8 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		maxLifetime: config.MaxLifetime, keyRetention: config.KeyRetention,
 	}
 	turns := turnHandlers{
-		records: db.Turns, environments: db.Environments, interactions: db.Interactions, index: db.Index, steps: steps.Turns,
+		records: db.Turns, environments: db.Environments, interactions: db.Interactions, sessions: db.Sessions, index: db.Index,
+		steps: steps.Turns,
 	}
 
 	sandboxes := sandboxHandlers{environments: db.Environments, gate: steps.Gate, workers: workers}
@@ -67,6 +68,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 			records: db.Turns, environments: db.Environments, operations: db.Operations, steps: steps.Turns,
 			keptFor: config.MaxLifetime + config.LogRetention,
 		},
+		sessionHandler{turns: db.Turns, environments: db.Environments, index: db.Index, log: db.Log},
 		interactionHandler{turns: db.Turns, interactions: db.Interactions},
 		sandboxes, orders,
 		snapshotHandlers{

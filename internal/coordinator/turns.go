@@ -1,9 +1,13 @@
 package coordinator
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -17,11 +21,15 @@ import (
 // so this is what keeps a long log from overrunning a slow client.
 const followBudget = 4 << 20
 
+// parallelReads bounds the reads that one list of open turns has in flight.
+const parallelReads = 16
+
 // turnHandlers read turns, their logs and their usage. startHandler admits turns, and cancelHandler stops them.
 type turnHandlers struct {
 	records      store.Records[model.Turn]
 	environments store.Records[model.Environment]
 	interactions store.Interactions
+	sessions     store.Sessions
 	index        store.Index
 	steps        workflow.Turns
 }
@@ -73,22 +81,69 @@ func (h turnHandlers) list(ctx context.Context, cmd command, request contract.Li
 	reply.Turns, reply.NextCursor, err = listing[contract.Turn]{
 		entries: func(after uint64) iter.Seq2[store.Entry, error] {
 			firstPage = after == 0
-			return h.index.Turns(ctx, cmd.Tenant, request.EnvironmentID, after)
+			return h.candidates(ctx, cmd.Tenant, request, after)
 		},
 		load: func(id string) (contract.Turn, bool, error) {
 			row, err := h.records.Get(ctx, cmd.Tenant, id)
 			if err != nil || (request.SessionID != "" && request.SessionID != row.Value.Ref.SessionID) {
 				return contract.Turn{}, false, err
 			}
-			view, err := h.view(ctx, row)
-			return view, true, err
+			if status := row.Value.Status(); status.Ended() && cmp.Or(request.Status, status) != status {
+				return contract.Turn{}, false, nil
+			}
+			view, err := h.view(ctx, row) // A turn that is open by its record may turn out to have ended.
+			return view, cmp.Or(request.Status, view.Status) == view.Status, err
 		},
 	}.page(request.Cursor, request.Limit)
-	if err == nil && firstPage && len(reply.Turns) == 0 {
-		// Turns outlive their environment's record, so the environment has to exist only if there are none.
-		_, err = h.environments.Get(ctx, cmd.Tenant, request.EnvironmentID)
+	if err != nil || !firstPage || len(reply.Turns) > 0 || request.EnvironmentID == "" {
+		return reply, err
 	}
+	// Turns outlive their environment's record, so the environment has to exist only if there are none.
+	for _, err := range h.index.Turns(ctx, cmd.Tenant, request.EnvironmentID, 0) {
+		return reply, err
+	}
+	_, err = h.environments.Get(ctx, cmd.Tenant, request.EnvironmentID)
 	return reply, err
+}
+
+// candidates yields the turns after a position that may match a request.
+func (h turnHandlers) candidates(
+	ctx context.Context, tenant string, request contract.ListTurnsRequest, after uint64,
+) iter.Seq2[store.Entry, error] {
+	switch {
+	case request.Status != "" && !request.Status.Ended():
+		open, err := h.openTurns(ctx, tenant, request.EnvironmentID)
+		return entriesAfter(open, after, err)
+	case request.EnvironmentID == "":
+		return h.index.AllTurns(ctx, tenant, after)
+	default:
+		return h.index.Turns(ctx, tenant, request.EnvironmentID, after)
+	}
+}
+
+// openTurns returns the entries of the open turns, in order. It finds them in their sessions, so turns that have ended cost nothing.
+func (h turnHandlers) openTurns(ctx context.Context, tenant, environmentID string) ([]store.Entry, error) {
+	runIDs, err := h.sessions.OpenTurns(ctx, tenant, environmentID)
+	if err != nil {
+		return nil, err
+	}
+	entries := make([]store.Entry, len(runIDs))
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.SetLimit(parallelReads)
+	for i, runID := range runIDs {
+		reads.Go(func() error {
+			row, err := h.records.Get(ctx, tenant, runID)
+			if err != nil {
+				return store.IgnoreMissing(err)
+			}
+			entries[i].ID = runID
+			entries[i].Position, err = h.index.Position(ctx, store.TurnEntry(row.Value))
+			return err
+		})
+	}
+	err = reads.Wait()
+	slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Position, b.Position) })
+	return entries, err
 }
 
 func (h turnHandlers) listUsage(
@@ -142,6 +197,21 @@ func (h turnHandlers) followLog(ctx context.Context, cmd command, request contra
 		}
 		if err := cmd.send(data); err != nil {
 			return contract.EventPage{}, err
+		}
+	}
+}
+
+// entriesAfter yields err if there is one, and otherwise those of some ordered entries that come after a position.
+func entriesAfter(entries []store.Entry, after uint64, err error) iter.Seq2[store.Entry, error] {
+	return func(yield func(store.Entry, error) bool) {
+		if err != nil {
+			yield(store.Entry{}, err)
+			return
+		}
+		for _, entry := range entries {
+			if entry.Position > after && !yield(entry, nil) {
+				return
+			}
 		}
 	}
 }

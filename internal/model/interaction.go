@@ -11,6 +11,7 @@ import (
 // An answer, the timeout and the agent's withdrawal race to end it, and the first wins.
 type Interaction struct {
 	Request  contract.InteractionRequest `json:"request"`
+	AskedAt  time.Time                   `json:"askedAt,omitzero"`
 	Deadline time.Time                   `json:"deadline"`
 	End      *contract.InteractionEnd    `json:"end,omitzero"`
 	// OperationID and CommandDigest are those of the accepted answer.

@@ -13,6 +13,8 @@ const MaxOpenTurns = 64
 // Session puts the turns of one conversation in order, which a work queue cannot do.
 // The record exists only while the session has open turns.
 type Session struct {
+	// Tenant is empty in a record of the first release.
+	Tenant string `json:"tenant,omitzero"`
 	// Queue holds run ids in order of admission. Only the first may run.
 	Queue []string `json:"queue"`
 }

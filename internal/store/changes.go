@@ -21,6 +21,7 @@ type Reconciler interface {
 	Environment(context.Context, EnvironmentRow) (next time.Time, err error)
 	Turn(context.Context, TurnRow) (next time.Time, err error)
 	Checkpoint(context.Context, CheckpointRow) (next time.Time, err error)
+	Interaction(context.Context, kv.Row[model.Interaction]) (next time.Time, err error)
 }
 
 // Changes is the source of records that were written or have fallen due.
@@ -38,7 +39,7 @@ type Feed struct {
 // Open returns a feed. If a process dies with a record in hand, another gets that record after ackWait.
 func (c Changes) Open(ctx context.Context, ackWait time.Duration) (*Feed, error) {
 	const name = "reconciler"
-	written, err := c.store.records.Changes(ctx, name, ackWait, "env.*", "run.*", "ckp.*")
+	written, err := c.store.records.Changes(ctx, name, ackWait, "env.*", "run.*", "ckp.*", interactionKind+".*.*")
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +82,8 @@ func (f *Feed) deliver(ctx context.Context, r Reconciler, key string, written ui
 		return reconcileRecord(ctx, f.timers, f.store.Environments.table, key, written, r.Environment)
 	case model.KindCheckpoint:
 		return reconcileRecord(ctx, f.timers, f.store.Checkpoints.table, key, written, r.Checkpoint)
+	case interactionKind:
+		return reconcileRecord(ctx, f.timers, f.store.Interactions.table, key, written, r.Interaction)
 	case tarballTimer:
 		tenant, owner, _ := strings.Cut(rest, ".")
 		return f.store.Images.settleTarball(ctx, tenant, owner)

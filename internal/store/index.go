@@ -1,23 +1,44 @@
 package store
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"iter"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/kv"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Index lists ids in order of creation. An entry is written once and never changed, so its revision serves as a cursor.
 type Index struct{ bucket *kv.Bucket }
 
-// indexValue is the value of every entry. It is only a format version.
+// indexValue is the value of an entry that has no note. It is only a format version.
 var indexValue = []byte("1")
 
-// IndexKey is the key of an entry, or a filter for entries. Its last token is the id.
-type IndexKey string
+// IndexKey is the key of an entry, or a filter for entries.
+type IndexKey struct {
+	// The last token of the key is the id.
+	key string
+	// value is what [Index.Add] stores under the key.
+	value []byte
+}
+
+// TurnNote is the value of a turn's entry. With it, turns are grouped into sessions without a read of their records.
+type TurnNote struct {
+	// Session is a hash, because the index is not sealed.
+	Session string `json:"session"`
+	// Shell says that the turn ran a command, and no agent.
+	Shell bool `json:"shell,omitzero"`
+}
+
+// NoteOf returns the note of a turn's entry.
+func NoteOf(turn model.Turn) TurnNote {
+	return TurnNote{Session: kv.Hash(turn.Ref.EnvironmentID, turn.Ref.SessionID), Shell: turn.Backend == providers.ShellBackend}
+}
 
 // Entry is an id and its position in a list.
 type Entry struct {
@@ -30,7 +51,9 @@ func EnvironmentEntry(env model.Environment) IndexKey { return indexKey(env.Tena
 
 // TurnEntry returns the key under which a turn is listed.
 func TurnEntry(turn model.Turn) IndexKey {
-	return indexKey(turn.Tenant, "run", turn.Ref.EnvironmentID, turn.Ref.RunID)
+	entry := indexKey(turn.Tenant, "run", turn.Ref.EnvironmentID, turn.Ref.RunID)
+	entry.value = jsonx.MustMarshal(NoteOf(turn))
+	return entry
 }
 
 // UsageEntry returns the key under which a turn with usage or a billing owner is listed.
@@ -43,16 +66,16 @@ func CheckpointEntry(c model.Checkpoint) IndexKey {
 	return indexKey(c.Tenant, "ckp", c.Ref.SourceEnvironmentID(), c.Ref.CheckpointID)
 }
 
-func indexKey(tokens ...string) IndexKey { return IndexKey(strings.Join(tokens, ".")) }
+func indexKey(tokens ...string) IndexKey { return IndexKey{strings.Join(tokens, "."), indexValue} }
 
 // Add makes an entry appear in lists. It is safe to repeat, and does not bring back an entry that was just removed.
-func (x Index) Add(ctx context.Context, key IndexKey) error {
-	return x.bucket.Insert(ctx, string(key), indexValue)
+func (x Index) Add(ctx context.Context, entry IndexKey) error {
+	return x.bucket.Insert(ctx, entry.key, entry.value)
 }
 
 // Remove takes an entry out of lists.
-func (x Index) Remove(ctx context.Context, key IndexKey) error {
-	return x.bucket.Delete(ctx, string(key))
+func (x Index) Remove(ctx context.Context, entry IndexKey) error {
+	return x.bucket.Delete(ctx, entry.key)
 }
 
 // Environments yields a tenant's environments after a position.
@@ -66,6 +89,44 @@ func (x Index) Turns(ctx context.Context, tenant, environmentID string, after ui
 		return noEntries
 	}
 	return x.list(ctx, indexKey(tenant, "run", environmentID, "*"), after)
+}
+
+// AllTurns yields the turns of all a tenant's environments after a position.
+func (x Index) AllTurns(ctx context.Context, tenant string, after uint64) iter.Seq2[Entry, error] {
+	return x.list(ctx, indexKey(tenant, "run", "*", "*"), after)
+}
+
+// NotedTurn is a turn's entry with its note. The note is empty in an entry of the first release.
+type NotedTurn struct {
+	Entry
+	TurnNote
+}
+
+// NotedTurns returns all turns of an environment, with their notes.
+func (x Index) NotedTurns(ctx context.Context, tenant, environmentID string) (turns []NotedTurn, _ error) {
+	if !model.KindEnvironment.Valid(environmentID) {
+		return nil, nil
+	}
+	for entry, err := range x.bucket.Scan(ctx, indexKey(tenant, "run", environmentID, "*").key, 0) {
+		turn := NotedTurn{Entry: Entry{ID: lastToken(entry.Key), Position: entry.Revision}}
+		if err == nil && !bytes.Equal(entry.Value, indexValue) {
+			err = jsonx.Unmarshal(entry.Value, &turn.TurnNote)
+		}
+		if err != nil {
+			return nil, err
+		}
+		turns = append(turns, turn)
+	}
+	return turns, nil
+}
+
+// Position returns where an entry stands in its lists, or 0 if it has not been added.
+func (x Index) Position(ctx context.Context, entry IndexKey) (uint64, error) {
+	stored, err := x.bucket.Get(ctx, entry.key)
+	if stored.Value == nil {
+		return 0, err
+	}
+	return stored.Revision, err
 }
 
 // Usage yields the turns that have usage or a billing owner, after a position. An empty owner or environment matches all.
@@ -90,7 +151,7 @@ func (x Index) Checkpoints(ctx context.Context, tenant, environmentID string, af
 
 func (x Index) list(ctx context.Context, filter IndexKey, after uint64) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		for entry, err := range x.bucket.Browse(ctx, string(filter), after) {
+		for entry, err := range x.bucket.Browse(ctx, filter.key, after) {
 			if !yield(Entry{ID: lastToken(entry.Key), Position: entry.Revision}, err) {
 				return
 			}

@@ -3,12 +3,14 @@ package store
 import (
 	"context"
 	"errors"
+	"iter"
 	"maps"
 	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -19,14 +21,23 @@ type Interactions struct {
 	table  kv.Table[model.Interaction]
 }
 
+// interactionKind is the first token of an interaction's key.
+const interactionKind = "ask"
+
 func interactionKey(ref contract.ControlRef, id string) string {
-	return "ask." + ref.RunID + "." + kv.Hash(id)
+	return interactionKind + "." + ref.RunID + "." + kv.Hash(id)
 }
 
-func interactionsOf(ref contract.ControlRef) string { return "ask." + ref.RunID + ".*" }
+func interactionsOf(ref contract.ControlRef) string { return interactionKind + "." + ref.RunID + ".*" }
 
 // Open stores an interaction unless one with its id is stored, and returns the stored one.
+// It masks the secrets that ctx knows, because the request is still shown and announced when the turn's secrets are erased.
 func (s Interactions) Open(ctx context.Context, ref contract.ControlRef, fresh model.Interaction) (model.Interaction, error) {
+	request, err := redact.New(redact.Known(ctx)...).Request(fresh.Request)
+	if err != nil {
+		return model.Interaction{}, err
+	}
+	fresh.Request, fresh.AskedAt = request, Now()
 	row, err := s.table.Upsert(ctx, interactionKey(ref, fresh.Request.ID), func(stored *model.Interaction, exists bool) error {
 		if exists {
 			return kv.ErrUnchanged
@@ -56,7 +67,7 @@ func (s Interactions) Await(ctx context.Context, ref contract.ControlRef, id str
 // Pending returns the requests that can still be answered, oldest first.
 func (s Interactions) Pending(ctx context.Context, ref contract.ControlRef) ([]contract.InteractionRequest, error) {
 	open := map[string]model.Interaction{}
-	for seen, err := range s.table.Scan(ctx, interactionsOf(ref)) {
+	for seen, err := range s.All(ctx, ref) {
 		if err != nil {
 			return nil, err
 		}
@@ -79,6 +90,11 @@ func (s Interactions) Pending(ctx context.Context, ref contract.ControlRef) ([]c
 		requests = append(requests, interaction.Request)
 	}
 	return requests, nil
+}
+
+// All yields the interactions of a turn. One may be slightly stale.
+func (s Interactions) All(ctx context.Context, ref contract.ControlRef) iter.Seq2[kv.Row[model.Interaction], error] {
+	return s.table.Scan(ctx, interactionsOf(ref))
 }
 
 // DeleteAll removes the interactions of a turn.

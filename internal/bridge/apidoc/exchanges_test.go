@@ -35,7 +35,8 @@ const exchanges = `provider.list {}
 	env.wake {ENV}
 	env.move {ENV,"provider":"local"}
 	turn.start {ENV,"turn":{"parts":[{"type":"text","text":"true"}]}}
-	turn.list {ENV}
+	turn.list {"status":"completed"}
+	session.list {ENV}
 	turn.events {RUN}
 	turn.cancel {RUN}
 	interaction.respond {RUN,"response":{"id":"a","outcome":"declined"}}

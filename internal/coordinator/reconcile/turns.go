@@ -37,6 +37,16 @@ func (r *Reconciler) turn(ctx context.Context, row store.TurnRow) (time.Time, er
 	return r.retainTurn(ctx, turn)
 }
 
+// Interaction implements [store.Reconciler]. Only the reconciler announces requests, so the worker that stored one may die at once.
+func (r *Reconciler) Interaction(ctx context.Context, row kv.Row[model.Interaction]) (time.Time, error) {
+	runID := row.Value.Request.Binding.RunID
+	turn, err := r.db.Turns.AtKey(ctx, model.RecordKey(runID))
+	if err != nil || turn.Value.Ref.RunID != runID {
+		return never, store.IgnoreMissing(err)
+	}
+	return never, r.steps.Turns.AnnounceRequest(ctx, turn.Value, row.Value)
+}
+
 // watchOpenTurn ends a turn whose host is lost, or that has run for the maximum lifetime.
 func (r *Reconciler) watchOpenTurn(ctx context.Context, turn model.Turn) (time.Time, error) {
 	// If the environment is missing, the turn is cancelled when it comes first in its session.

@@ -94,14 +94,23 @@ var structuralMembers = map[string]bool{
 }
 
 func (m *Masker) event(event contract.Event) contract.Event {
-	data, err := jsonx.Parse(event.Data)
-	if err != nil { // It is nested too deeply to parse, and can still be masked as text.
-		data = jsonx.NewObject().With("value", jsonx.NewString(string(event.Data)))
-	}
-	if masked, changed := m.value(data, "", structuralMembers); changed {
-		event.Data = masked.JSON()
-	}
+	event.Data = m.encoded(event.Data, "", structuralMembers)
 	return event
+}
+
+// encoded is [Masker.value] for a value that is encoded, or absent.
+func (m *Masker) encoded(text []byte, prefix string, keep map[string]bool) []byte {
+	if len(text) == 0 {
+		return text
+	}
+	data, err := jsonx.Parse(text)
+	if err != nil { // It is nested too deeply to parse, and can still be masked as text.
+		data = jsonx.NewObject().With("value", jsonx.NewString(string(text)))
+	}
+	if masked, changed := m.value(data, prefix, keep); changed {
+		return masked.JSON()
+	}
+	return text
 }
 
 // JSON masks the strings, numbers and member names of a value.

@@ -1,8 +1,8 @@
 // Package lifecycle stores the events that say what became of environments,
-// turns and commands, and reads them back after a cursor.
+// turns and commands, and what agents have asked, and reads them back after a cursor.
 //
-// An event's id is "<topic>.<serial>". The topic is the id of an environment
-// or a run, or "cmd_" and the hash of a command's id; each has its own subject.
+// An event's id is "<topic>.<serial>". The topic is the id of an environment or a run, or "cmd_"
+// and the hash of a command's id, or "ask_" and the hash of a request's. Each has its own subject.
 // So an id seen on any transport, the live subjects too, leads back to its
 // place in the stream and serves as a cursor.
 package lifecycle
@@ -72,22 +72,36 @@ func (l *Log) Keeps(at time.Time) bool {
 	return time.Since(at) <= cmp.Or(time.Duration(l.retention.Load()), DefaultRetention)
 }
 
-// subjectOf ends in the tokens that the live subject keeps.
-func subjectOf(tenant, topic string) string {
-	live := "reply"
-	if strings.HasPrefix(topic, "env_") {
-		live = "env." + topic
-	} else if strings.HasPrefix(topic, "run_") {
-		live = "turn." + topic
-	}
-	return subjectPrefix + tenant + "." + topic + "." + live
+// address is where the events of one topic are stored.
+type address struct {
+	tenant, topic string
+	// live is the end of the subject, which the live subject keeps.
+	live string
 }
 
-func commandTopic(commandID string) string { return "cmd_" + kv.Hash(commandID) }
+func (a address) subject() string { return subjectPrefix + a.tenant + "." + a.topic + "." + a.live }
 
-func message(tenant, topic string, serial uint64, event events.Envelope) *nats.Msg {
-	event.ID = topic + "." + strconv.FormatUint(serial, 10)
-	msg := nats.NewMsg(subjectOf(tenant, topic))
+// addressOf returns the address of a topic. A request's topic does not say which turn asked, so its address has a wildcard.
+func addressOf(tenant, topic string) address {
+	switch kind, _, _ := strings.Cut(topic, "_"); kind {
+	case "env":
+		return address{tenant, topic, "env." + topic}
+	case "run":
+		return address{tenant, topic, "turn." + topic}
+	case "ask":
+		return address{tenant, topic, "interaction.*"}
+	default:
+		return address{tenant, topic, "reply"}
+	}
+}
+
+func commandAddress(tenant, commandID string) address {
+	return addressOf(tenant, "cmd_"+kv.Hash(commandID))
+}
+
+func (a address) message(serial uint64, event events.Envelope) *nats.Msg {
+	event.ID = a.topic + "." + strconv.FormatUint(serial, 10)
+	msg := nats.NewMsg(a.subject())
 	msg.Data = event.Encode()
 	msg.Header.Set("Content-Type", events.StructuredContentType)
 	msg.Header.Set(idHeader, event.ID)
@@ -97,27 +111,35 @@ func message(tenant, topic string, serial uint64, event events.Envelope) *nats.M
 // PublishReply stores the reply to a command that nobody waited for. A second
 // reply to the command received at the same instant, as after a redelivery, is dropped.
 func (l *Log) PublishReply(ctx context.Context, tenant string, received time.Time, reply events.Envelope) error {
-	msg := message(tenant, commandTopic(reply.CommandID), uint64(received.UnixNano()), reply)
+	msg := commandAddress(tenant, reply.CommandID).message(uint64(received.UnixNano()), reply)
 	msg.Header.Set(jetstream.MsgIDHeader, tenant+"."+msg.Header.Get(idHeader))
 	return l.stream.Publish(ctx, msg)
 }
 
-// Topic appends the status events of one environment or turn, each once and in
+// Topic appends the events of one environment, turn or request, each once and in
 // order, however many processes try to at the same time.
 type Topic struct {
-	log              *Log
-	tenant, id       string
+	log     *Log
+	address address
+	// about is the id of the environment or the run, which is the events' CloudEvent subject.
+	about            string
 	serial, sequence uint64
 }
 
 // Topic reads how far the events of an environment or a turn have got.
 func (l *Log) Topic(ctx context.Context, tenant, id string) (*Topic, error) {
-	topic := &Topic{log: l, tenant: tenant, id: id}
+	topic := &Topic{log: l, address: addressOf(tenant, id), about: id}
+	return topic, topic.refresh(ctx)
+}
+
+// RequestTopic reads whether an agent's request has its one event.
+func (l *Log) RequestTopic(ctx context.Context, tenant, runID, requestID string) (*Topic, error) {
+	topic := &Topic{log: l, address: address{tenant, "ask_" + kv.Hash(runID, requestID), "interaction." + runID}, about: runID}
 	return topic, topic.refresh(ctx)
 }
 
 func (t *Topic) refresh(ctx context.Context) error {
-	last, err := t.log.stream.Last(ctx, subjectOf(t.tenant, t.id))
+	last, err := t.log.stream.Last(ctx, t.address.subject())
 	if errors.Is(err, jsio.ErrNoMessage) {
 		t.sequence = 0
 		return nil
@@ -126,7 +148,7 @@ func (t *Topic) refresh(ctx context.Context) error {
 		return err
 	}
 	t.sequence = last.Sequence
-	if t.serial, err = strconv.ParseUint(strings.TrimPrefix(last.Header.Get(idHeader), t.id+"."), 10, 64); err != nil {
+	if t.serial, err = strconv.ParseUint(strings.TrimPrefix(last.Header.Get(idHeader), t.address.topic+"."), 10, 64); err != nil {
 		return fmt.Errorf("lifecycle event %d has a malformed id: %w", last.Sequence, err)
 	}
 	return nil
@@ -137,9 +159,9 @@ func (t *Topic) Published() uint64 { return t.serial }
 
 // Publish stores an event, unless one with its serial number or a later is stored.
 func (t *Topic) Publish(ctx context.Context, serial uint64, event events.Envelope) error {
-	event.Subject = t.id
+	event.Subject = t.about
 	for t.serial < serial {
-		sequence, err := t.log.stream.Append(ctx, message(t.tenant, t.id, serial, event), t.sequence)
+		sequence, err := t.log.stream.Append(ctx, t.address.message(serial, event), t.sequence)
 		if err == nil {
 			t.serial, t.sequence = serial, sequence
 		} else if errors.Is(err, jsio.ErrConflict) {

@@ -15,7 +15,7 @@ import (
 // poll bounds how late a waiting reader learns of an event whose live copy was lost.
 const poll = time.Second
 
-var idPattern = regexp.MustCompile(`^((?:env|run|cmd)_[a-z2-7]{24,32})\.[0-9]{1,20}$`)
+var idPattern = regexp.MustCompile(`^((?:env|run|cmd|ask)_[a-z2-7]{24,32})\.[0-9]{1,20}$`)
 
 // Reader delivers a tenant's lifecycle events in order, each once. It is not safe for concurrent use.
 type Reader struct {
@@ -30,7 +30,7 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 	lastEventID := request.LastEventID
 	r := &Reader{log: l, tenant: tenant, filter: subjectPrefix + tenant + ".>", lastEventID: lastEventID, from: 1}
 	if request.CommandID != "" {
-		r.filter = subjectOf(tenant, commandTopic(request.CommandID))
+		r.filter = commandAddress(tenant, request.CommandID).subject()
 	}
 	if lastEventID == "" {
 		if request.MaxAge > 0 {
@@ -44,7 +44,7 @@ func (l *Log) NewReader(ctx context.Context, tenant string, request contract.Lis
 			"lastEventId is not the id of a lifecycle event; pass an id as it was received, or none").
 			WithField("lastEventId")
 	}
-	for stored, err := range l.stream.Scan(ctx, subjectOf(tenant, match[1]), 1) {
+	for stored, err := range l.stream.Scan(ctx, addressOf(tenant, match[1]).subject(), 1) {
 		if err != nil {
 			return nil, err
 		}

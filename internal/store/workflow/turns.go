@@ -6,12 +6,10 @@ import (
 	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
-	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/streaming"
 )
@@ -105,7 +103,7 @@ func (s Turns) Drive(ctx context.Context, row store.TurnRow) (_ store.TurnRow, e
 // supersede has a turn join its session, and stops all that came before it. The one that may be running is stopped last,
 // so that no queued one starts in its place.
 func (s Turns) supersede(ctx context.Context, turn model.Turn) error {
-	session, err := s.db.Sessions.Sync(ctx, turn.Ref, turn.Ref.RunID, turn.Status())
+	session, err := s.db.Sessions.Sync(ctx, turn.Tenant, turn.Ref, turn.Ref.RunID, turn.Status())
 	if err != nil {
 		return err
 	}
@@ -121,7 +119,7 @@ func (s Turns) supersede(ctx context.Context, turn model.Turn) error {
 func (s Turns) advanceSession(ctx context.Context, turn model.Turn) error {
 	runID, status := turn.Ref.RunID, turn.Status()
 	for {
-		session, err := s.db.Sessions.Sync(ctx, turn.Ref, runID, status)
+		session, err := s.db.Sessions.Sync(ctx, turn.Tenant, turn.Ref, runID, status)
 		if err != nil || session.Head() == "" {
 			return err
 		}
@@ -239,16 +237,6 @@ func (s Turns) chargeLog(ctx context.Context, turn model.Turn) error {
 		return err
 	}
 	return s.db.StoredBytes.Charge(ctx, turn.Tenant, size, turn.ChargeFor.Duration())
-}
-
-// Announce publishes the status events that the turn still owes.
-func (s Turns) Announce(ctx context.Context, turn model.Turn) error {
-	return announce(ctx, s.db, announcement[contract.TurnStatus]{
-		tenant: turn.Tenant, id: turn.Ref.RunID, traceParent: turn.TraceParent, entry: store.TurnEntry(turn), history: turn.History,
-		describe: func(t model.Transition[contract.TurnStatus]) events.Envelope {
-			return events.New(events.TypeTurnStatus, jsonx.MustMarshal(contract.TurnStatusChange{ControlRef: turn.Ref, Status: t.Status}))
-		},
-	})
 }
 
 // Forget deletes the record of a turn that has ended, and its interactions.

@@ -39,8 +39,10 @@ export interface Operations {
   "turn.start": { request: StartTurnRequest; reply: StartTurnReply };
   /** Get a turn's status and result */
   "turn.get": { request: GetTurnRequest; reply: Turn };
-  /** List an environment's turns */
+  /** List the turns of an environment, or of the tenant */
   "turn.list": { request: ListTurnsRequest; reply: ListTurnsReply };
+  /** List an environment's sessions */
+  "session.list": { request: ListSessionsRequest; reply: ListSessionsReply };
   /** Read a page of a turn's log after a cursor */
   "turn.events": { request: TurnEventsRequest; reply: EventPage };
   /** Cancel a turn */
@@ -1171,6 +1173,19 @@ export interface ListSecretsReply {
   secrets: Secret[];
 }
 
+/** ListSessionsReply is a page of sessions, in the order of their first turns. Only a missing NextCursor ends the list. */
+export interface ListSessionsReply {
+  sessions: Session[];
+  nextCursor?: string;
+}
+
+/** ListSessionsRequest is the data of session.list. */
+export interface ListSessionsRequest {
+  environmentId: string;
+  limit?: number;
+  cursor?: string;
+}
+
 /** ListSnapshotsReply is a page of snapshots, oldest first. Only a missing NextCursor ends the list. */
 export interface ListSnapshotsReply {
   snapshots: Snapshot[];
@@ -1197,8 +1212,10 @@ export interface ListTurnsReply {
 
 /** ListTurnsRequest is the data of turn.list. */
 export interface ListTurnsRequest {
-  environmentId: string;
+  /** Without EnvironmentID, the list has the turns of all the tenant's environments. */
+  environmentId?: string;
   sessionId?: string;
+  status?: TurnStatus;
   limit?: number;
   cursor?: string;
 }
@@ -1729,6 +1746,17 @@ export interface SecretReply {
 /** Secrets is either a list of names or an object of names and values. */
 export type Secrets = string[] | Record<string, string>;
 
+/** Session is a conversation: the turns of one environment that have the same session id. */
+export interface Session {
+  id: string;
+  /** title is the last that the agent has given it. */
+  title?: string;
+  /** turns counts its turns, whether they are open or have ended. */
+  turns: number;
+  /** lastUsedAt is when its latest turn last changed its status. */
+  lastUsedAt: string;
+}
+
 /** SessionCapabilities describes what can be done with a session. */
 export interface SessionCapabilities {
   continue: boolean;
@@ -2044,6 +2072,9 @@ export type TurnStatus = "queued" | "starting" | "running" | "completed" | "fail
 export interface TurnStatusChange {
   controlRef: ControlRef;
   status: TurnStatus;
+  turnId?: string;
+  /** result comes with the last status. Its text is cut at 8 KiB, and turn.get has more. */
+  result?: Result;
 }
 
 /** TurnUsage is what one turn spent, and who pays for it. */
