@@ -2,6 +2,7 @@ package contract
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
@@ -12,15 +13,16 @@ const (
 	InteractionPermission = "permission"
 	// InteractionQuestion asks for the values of its fields.
 	InteractionQuestion = "question"
-	// InteractionPlan asks for the review of the Markdown in its body. The outcome accepted approves the plan.
+	// InteractionPlan asks for the review of the Markdown in its body. An accepted answer without feedback approves the plan.
 	InteractionPlan = "plan"
 )
 
-// The names of a plan's fields, both of which are optional. A plan has only those that its agent can use.
+// The names of a plan's fields. A plan has only those that its agent can use.
 const (
-	// PlanModeField is a select field with the agent's ways to go on. Its default is the one that allows the least.
+	// PlanModeField is a select field with the agent's ways to go on. Its default is the way that allows nothing new.
+	// If the agent offers no such way, the field is required.
 	PlanModeField = "mode"
-	// PlanFeedbackField is a text for the agent.
+	// PlanFeedbackField is a text that sends the plan back to the agent, without approving it.
 	PlanFeedbackField = "feedback"
 )
 
@@ -128,6 +130,17 @@ func (r InteractionResponse) Grant() string {
 		return grants[0].Text
 	}
 	return GrantDeny
+}
+
+// Feedback returns the changes that an answer to a plan asks for, or "".
+func (r InteractionResponse) Feedback() string {
+	data, _ := jsonx.Parse(r.Data)
+	return strings.TrimSpace(data.Get(PlanFeedbackField).Text)
+}
+
+// ApprovesPlan reports whether a valid answer to a plan lets the agent carry it out.
+func (r InteractionResponse) ApprovesPlan() bool {
+	return r.Outcome == OutcomeAccepted && r.Feedback() == ""
 }
 
 // RespondRequest is the data of interaction.respond: either RunID and Response,

@@ -14,7 +14,17 @@ type denial struct {
 	// NeedsTool says that the denial was automatic, and that no tool has completed since. Text alone
 	// then does not count as recovery, since it most likely says that the agent cannot go on.
 	NeedsTool bool `json:"n,omitzero"`
+	// Plan is set if what was denied is a plan.
+	Plan planDenial `json:"p,omitzero"`
 }
+
+// planDenial says why a plan was not approved.
+type planDenial string
+
+const (
+	planRejected planDenial = "rejected"
+	planExpired  planDenial = "expired"
+)
 
 // after returns what is left of the denial once the agent has caused these events.
 func (d denial) after(events []contract.Event) denial {
@@ -34,6 +44,15 @@ func (d denial) after(events []contract.Event) denial {
 
 // result returns the outcome of a turn that ended with this denial.
 func (d denial) result(mayAsk bool) *contract.Result {
+	switch d.Plan {
+	case planRejected: // Claude Code and Codex stop there on purpose, to hear in the next turn what should change.
+		return &contract.Result{Status: contract.TurnCompleted}
+	case planExpired:
+		return &contract.Result{
+			Status: contract.TurnFailed, Reason: contract.ReasonPermissionDenied,
+			Error: "the agent stopped after nobody had answered its plan in time; answer sooner, or raise interactionTimeoutMs",
+		}
+	}
 	remedy := "set interactions.permission"
 	if mayAsk {
 		remedy = "grant its request"

@@ -20,7 +20,8 @@ import (
 
 // Honours lists what the backend carries out for any agent.
 var Honours = providers.Members{
-	"profile.mcp", "profile.model.default", "profile.model.provider", "interactions.permission", "parts.file", "parts.image",
+	"profile.mcp", "profile.model.default", "profile.model.provider", "parts.file", "parts.image",
+	"interactions.permission", "interactions.question", "interactions.plan",
 	"model.provider", "model.model", "model.baseUrl", "model.apiKey", "model.apiKeyEnv", "model.mode",
 	"model.authMode", "model.authFiles",
 }

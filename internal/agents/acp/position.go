@@ -13,7 +13,7 @@ type position struct {
 	Items int `json:"i"`
 	// Events counts the stored events of the item after those.
 	Events int `json:"e,omitzero"`
-	// Pending holds the item numbers of the requests for permission whose end is not yet stored.
+	// Pending holds the item numbers of the requests whose end is not yet stored.
 	Pending []int `json:"p,omitzero"`
 	// Grants are the keys of the tools that were allowed for the whole session during this turn.
 	Grants []string `json:"g,omitzero"`

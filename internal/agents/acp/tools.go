@@ -23,7 +23,9 @@ type toolCall struct {
 	status            contract.ToolStatus
 	input             json.RawMessage
 	// preview is the text of its content so far.
-	preview  string
+	preview string
+	// plan is what a call of the kind switch_mode offers for approval.
+	plan     string
 	terminal terminal
 	exitCode *int
 	// shown is the hash of its last event.
@@ -69,6 +71,9 @@ func (t *translator) tool(patch sdk.ToolCallUpdate) *toolCall {
 	if content, given := patch.Content.Value(); given {
 		call.preview = clip(t.contentText(content), maxTextBytes)
 	}
+	if call.kind == string(sdk.ToolKindSwitchMode) {
+		call.plan = cmp.Or(t.planIn(patch), call.plan)
+	}
 	return call
 }
 
@@ -96,7 +101,8 @@ func (t *translator) updateTool(patch sdk.ToolCallUpdate) []contract.Event {
 	if call.kind == string(sdk.ToolKindExecute) {
 		t.endCommand(call, report, patch, meta)
 	}
-	return t.show(call)
+	todos := t.todosOf(call) // This reads the input, which show drops.
+	return append(t.show(call), todos...)
 }
 
 // awaitPermission returns the call that a request is about, as the request describes it.
@@ -134,7 +140,7 @@ func (t *translator) show(call *toolCall) []contract.Event {
 	})
 	if call.status.Ended() {
 		// Drop the call's content, so that the worker's memory does not grow with a long turn's output.
-		call.input, call.preview, call.terminal = json.RawMessage("{}"), "", terminal{}
+		call.input, call.preview, call.plan, call.terminal = json.RawMessage("{}"), "", "", terminal{}
 	}
 	hash := sha256.Sum256(event.Data)
 	if hash == call.shown {

@@ -59,7 +59,9 @@ func (t *translator) translate(encoded json.RawMessage) []contract.Event {
 		}
 	case update.Notice != nil:
 		return append(t.raw(encoded), t.warningOf(*update.Notice)...)
-	case update.Plan != nil || update.UsageUpdate != nil:
+	case update.Plan != nil:
+		return append(t.raw(encoded), t.planEvent(update.Plan.Entries))
+	case update.UsageUpdate != nil:
 		return t.raw(encoded)
 	}
 	return nil

@@ -40,6 +40,12 @@ type Agent struct {
 	// CommandEnd is for an agent that says only in the text of a tool call how its command ended.
 	// It gets that text, and whether the agent counts the call as failed.
 	CommandEnd func(report string, failed bool) CommandEnd
+	// TodoTool is for an agent that sends its list of things to do only as a tool call. It is that tool's name.
+	// The call's input must be {"todos": [...]}, with the members of an entry of an ACP plan in each.
+	TodoTool string
+	// PlanFile is for an agent that asks for a plan's approval as for any other tool's, and does not send the plan.
+	// It gets the title of a request for permission, and returns the path of the plan's file, or "" for any other request.
+	PlanFile func(title string) string
 }
 
 // Package is a pinned npm package.

@@ -7,6 +7,13 @@
 //	sh SCRIPT              run a command, and say its output line by line
 //	ask TOOL               call a tool that needs permission, and say the outcome
 //	ask2 TOOL              the same, twice at once
+//	question TEXT          ask that, with the form [QuestionForm], and say the action and the content, as in [accept {"name":"Ada"}]
+//	elicit JSON            the same, with these members of elicitation/create
+//	hasty TEXT             ask as above, and take the question back once the file ~/hasty exists
+//	plan TEXT              offer that plan, with \n for a new line, and the modes auto and manual. Say the choice, as in [manual],
+//	                       and any feedback, as in [rejected: use Go]
+//	plan1 TEXT             offer it with one way to go on and no feedback, and cancel the turn in silence unless it is approved
+//	todo A, B              send a list of things to do. An entry that begins with + is completed, and with > in progress
 //	history                say how many prompts the session has had before
 //	servers, blocks        say the MCP servers, or the prompt's other blocks, as JSON
 //	write                  ask the client to write a file, and say the error
@@ -118,7 +125,7 @@ func (a *agent) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Prom
 	if errors.Is(err, errEndTurn) {
 		return response, nil
 	}
-	if ctx.Err() != nil {
+	if ctx.Err() != nil || errors.Is(err, errCancelTurn) {
 		response.StopReason, err = sdk.StopReasonCancelled, nil
 	}
 	return response, err
@@ -138,6 +145,8 @@ func (a *agent) obey(ctx context.Context, verb, argument string, earlier int, bl
 		other := make(chan error)
 		go func() { other <- a.ask(ctx, argument) }()
 		return errors.Join(a.ask(ctx, argument), <-other)
+	case "question", "elicit", "hasty", "plan", "plan1", "todo":
+		return a.consult(ctx, verb, argument)
 	case "history":
 		return a.say(ctx, strconv.Itoa(earlier))
 	case "servers":

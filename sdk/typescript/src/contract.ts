@@ -171,12 +171,22 @@ export interface AnswerField {
   required?: boolean;
   multiline?: boolean;
   placeholder?: string;
+  minLength?: number;
   maxLength?: number;
+  /** pattern is a regular expression in RE2's syntax that must match somewhere in a text. */
+  pattern?: string;
+  /** format is email, uri, date or date-time. */
+  format?: string;
   min?: number;
   max?: number;
+  integer?: boolean;
   options?: AnswerOption[];
   multi?: boolean;
+  /** minItems and MaxItems bound the number of choices, if any is made. */
+  minItems?: number;
+  maxItems?: number;
   allowCustom?: boolean;
+  /** default is an answer for a form to begin with. */
   default?: unknown;
 }
 
