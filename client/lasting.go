@@ -40,7 +40,8 @@ func (c *lasting) Move(ctx context.Context, request contract.MoveRequest) (contr
 }
 
 // Restore puts back the files and the agent's memory, and ends every process. It is refused while a turn is open.
-// Without an OperationID it makes one up, so that its own retries are safe.
+// With ProtectOtherWork it is also refused if it would undo another session's turn or a user's edit, and the error's
+// Details.Reason says which. Without an OperationID it makes one up, so that its own retries are safe.
 func (c *lasting) Restore(ctx context.Context, request contract.RestoreRequest) (contract.RestoreReply, error) {
 	request.OperationID = cmp.Or(request.OperationID, rand.Text())
 	return transition[contract.RestoreReply](ctx, c.caller, events.EnvRestore, request.EnvironmentID, request)

@@ -23,6 +23,7 @@ type keeper interface {
 	Diff(context.Context, contract.DiffRequest) (contract.DiffReply, error)
 	Restore(context.Context, contract.RestoreRequest) (contract.RestoreReply, error)
 	Files(ctx context.Context, id, path string) (contract.FilesReply, error)
+	Exec(context.Context, contract.ExecRequest) (contract.ExecReply, error)
 }
 
 // with returns a check that gets the client, and the id of the shared environment.
@@ -185,7 +186,46 @@ func (s lastingChecks) restore(ctx context.Context, mesh keeper, id string) erro
 	if _, err := mesh.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, SnapshotID: restored.UndoSnapshotID}); err != nil {
 		return fmt.Errorf("undo the restore: %w", err)
 	}
-	_, _, err = s.do(ctx, id, "redone", show, "[cde]")
+	if _, _, err = s.do(ctx, id, "redone", show, "[cde]"); err != nil {
+		return err
+	}
+	return s.protect(ctx, mesh, id)
+}
+
+// protect requires a restore with protectOtherWork to undo its own session's turn, and to be refused for any other work.
+// Each of these turns has a session of its own.
+func (s lastingChecks) protect(ctx context.Context, mesh keeper, id string) error {
+	undo := func(runID string) error {
+		_, err := mesh.Restore(ctx, contract.RestoreRequest{EnvironmentID: id, BeforeRunID: runID, ProtectOtherWork: true})
+		return err
+	}
+	refusedFor := func(reason contract.Reason, err error) error {
+		return expect(contract.CodeOf(err) == contract.FailedPrecondition && contract.Public(err).Details.Reason == reason,
+			"a restore that protects other work gave %v, and no refusal with the reason %s", err, reason)
+	}
+	mine, _, err := s.do(ctx, id, "mine", "printf a >protected; echo written", "written")
+	if err != nil {
+		return err
+	}
+	theirs, _, err := s.do(ctx, id, "theirs", "printf b >>protected; echo written", "written")
+	if err != nil {
+		return err
+	}
+	if err := refusedFor(contract.ReasonOtherSession, undo(mine)); err != nil {
+		return err
+	}
+	if err := undo(theirs); err != nil {
+		return fmt.Errorf("undo the last turn, protecting other work: %w", err)
+	}
+	if s.claims.Capabilities.Workspace.Exec {
+		if _, err := mesh.Exec(ctx, contract.ExecRequest{EnvironmentID: id, Command: "printf c >edited"}); err != nil {
+			return err
+		}
+		if err := refusedFor(contract.ReasonUserEdit, undo(mine)); err != nil {
+			return err
+		}
+	}
+	_, _, err = s.do(ctx, id, "protected", `echo "[$(cat protected)]"`, "[a]")
 	return err
 }
 

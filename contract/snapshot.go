@@ -111,6 +111,8 @@ type RestoreRequest struct {
 	SnapshotID    string `json:"snapshotId,omitzero" is:"id"`
 	// BeforeRunID names the state in which a turn began.
 	BeforeRunID string `json:"beforeRunId,omitzero" is:"id"`
+	// ProtectOtherWork refuses the restore if it would undo a turn of another session than BeforeRunID's, or a user's edit.
+	ProtectOtherWork bool `json:"protectOtherWork,omitzero"`
 	// OperationID makes a retry return the first result instead of restoring again. It is scoped to the environment.
 	OperationID string `json:"operationId,omitzero" is:"id"`
 }
@@ -120,8 +122,21 @@ func (r RestoreRequest) Check() error {
 	if (r.SnapshotID == "") == (r.BeforeRunID == "") {
 		return violate("snapshotId", "or beforeRunId is required, but not both")
 	}
+	if r.ProtectOtherWork && r.BeforeRunID == "" {
+		return violate("protectOtherWork", "goes with beforeRunId, which names the session whose turns may be undone")
+	}
 	return nil
 }
+
+// The reasons in the refusal of a restore.
+const (
+	// ReasonTurnOpen means that the environment has a turn that has not ended. It also refuses a stop or a move.
+	ReasonTurnOpen Reason = "turn_open"
+	// ReasonOtherSession means that the restore would undo a turn of another session.
+	ReasonOtherSession Reason = "other_session"
+	// ReasonUserEdit means that the restore would undo a change that no turn made, or that this cannot be ruled out.
+	ReasonUserEdit Reason = "user_edit"
+)
 
 // RestoreReply answers env.restore.
 type RestoreReply struct {

@@ -115,7 +115,8 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 func (h orderHandlers) requireNoTurns(ctx context.Context, env model.Environment) error {
 	open, err := h.steps.Turns.AnyOpen(ctx, env)
 	if open {
-		return model.ErrTurnOpen.WithEnvironment(env.ID)
+		refusal := *model.ErrTurnOpen // A copy, because all requests share the original.
+		return refusal.WithEnvironment(env.ID)
 	}
 	return err
 }

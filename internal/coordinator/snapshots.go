@@ -3,7 +3,6 @@ package coordinator
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"slices"
 	"strconv"
@@ -20,7 +19,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/snapshot/diff"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
-	"github.com/agentmesh/agentmesh/kv"
 )
 
 // maxDiffs bounds the diffs that one coordinator works out at once, because each holds files in memory.
@@ -159,23 +157,13 @@ func (h snapshotHandlers) diff(ctx context.Context, cmd command, request contrac
 }
 
 // spanOf returns the snapshots between which a turn ran. The second is "" while the turn is open.
-// For a turn that ended without one, it is the first snapshot that was taken afterwards.
 func (h snapshotHandlers) spanOf(ctx context.Context, env model.Environment, runID string) (from, to string, _ error) {
 	turn, err := h.begunTurn(ctx, env, runID, "runId")
-	if err != nil || turn.Result == nil {
-		return turn.Before, "", err
-	}
-	if turn.Result.SnapshotID != "" {
-		return turn.Before, turn.Result.SnapshotID, nil
+	if err != nil {
+		return "", "", err
 	}
 	all, err := h.snapshots.Of(env.Tenant, env.ID).List(ctx)
-	for _, later := range all {
-		if later.Cause != contract.CauseRecovered && later.ID != turn.Before && later.CreatedAt.After(turn.StartedAt()) &&
-			(later.RunID == runID || !later.CreatedAt.Before(turn.EndedAt()) || later.Cause == contract.CauseStop) {
-			return turn.Before, later.ID, nil
-		}
-	}
-	return turn.Before, "", err
+	return turn.Before, model.SnapshotAfter(turn, all), err
 }
 
 func (h snapshotHandlers) tree(ctx context.Context, env model.Environment, id, field string) (*snapshot.Tree, error) {
@@ -211,71 +199,4 @@ func (h snapshotHandlers) present(ctx context.Context, env model.Environment) (s
 	var taken contract.Snapshot
 	err = jsonx.Unmarshal(reply, &taken)
 	return taken.ID, err
-}
-
-// restore keeps the latest restore in the environment's record, and files the one before it away as it places a new one.
-// So an operation id is in one of the two places from the moment that it has any effect.
-func (h snapshotHandlers) restore(ctx context.Context, cmd command, request contract.RestoreRequest) (contract.RestoreReply, error) {
-	operationID, err := cmd.key(request.OperationID)
-	if err != nil {
-		return contract.RestoreReply{}, err
-	}
-	env, err := h.withSnapshots(ctx, cmd, request.EnvironmentID)
-	if err != nil {
-		return contract.RestoreReply{}, err
-	}
-	restore := model.Restore{OperationID: cmp.Or(operationID, rand.Text()), RequestDigest: kv.Hash(request.SnapshotID, request.BeforeRunID)}
-
-	env, failure := h.orders.place(ctx, env, placing{
-		wanted: func(env model.Environment) (bool, error) {
-			if undo, err := h.earlierOutcome(ctx, env, restore); undo != "" || err != nil {
-				return false, err
-			}
-			restore.SnapshotID, err = h.targetOf(ctx, env, request)
-			return true, err
-		},
-		begin: func(env *model.Environment) error {
-			if env.Restore.Done && env.Restore.Error == nil {
-				if err := h.operations.KeepRestore(ctx, *env); err != nil {
-					return err
-				}
-			}
-			return model.RestoreOf(env).Begin(restore, store.Now())
-		},
-	})
-	// A restore that has changed the files has succeeded, also if the wake after it has not.
-	undo, err := h.earlierOutcome(ctx, env, restore)
-	if undo == "" && failure != nil {
-		return contract.RestoreReply{}, failure
-	}
-	return contract.RestoreReply{Environment: env.View(), UndoSnapshotID: undo}, err
-}
-
-// earlierOutcome returns the undo snapshot of a restore that has succeeded under the same operation id, or "".
-func (h snapshotHandlers) earlierOutcome(ctx context.Context, env model.Environment, restore model.Restore) (undo string, err error) {
-	earlier := model.Operation{RequestDigest: env.Restore.RequestDigest, Undo: env.Restore.Undo}
-	found := env.Restore.Done && env.Restore.Error == nil
-	if env.Restore.OperationID != restore.OperationID {
-		earlier, found, err = h.operations.Restore(ctx, env.ID, restore.OperationID)
-	}
-	switch {
-	case !found:
-		return "", err
-	case earlier.RequestDigest != restore.RequestDigest:
-		return "", contract.Conflict("operationId", []string{"snapshotId", "beforeRunId"}).WithField("operationId").WithEnvironment(env.ID)
-	default:
-		return earlier.Undo, nil
-	}
-}
-
-func (h snapshotHandlers) targetOf(ctx context.Context, env model.Environment, request contract.RestoreRequest) (string, error) {
-	id, field := request.SnapshotID, "snapshotId"
-	if request.BeforeRunID != "" {
-		turn, err := h.begunTurn(ctx, env, request.BeforeRunID, "beforeRunId")
-		if err != nil {
-			return "", err
-		}
-		id, field = turn.Before, "beforeRunId"
-	}
-	return id, requireSnapshot(ctx, h.snapshots, env, id, field)
 }

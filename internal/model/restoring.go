@@ -13,6 +13,11 @@ type Restore struct {
 	OperationID   string `json:"operationId"`
 	RequestDigest string `json:"requestDigest"`
 	SnapshotID    string `json:"snapshotId"`
+	// From is when the restore was placed, and To is the moment that it goes back to.
+	From Moment `json:"from,omitzero"`
+	To   Moment `json:"to,omitzero"`
+	// OnlySession, if set, has the restore refused if it would undo anything but turns of that session.
+	OnlySession string `json:"onlySession,omitzero"`
 	// Undo is the snapshot of the files that are replaced. It is written before any of them is.
 	Undo string `json:"undo,omitzero"`
 	// Before is what [Saved.WakeFrom] goes back to if the restore fails.
@@ -34,6 +39,7 @@ func RestoreOf(env *Environment) Restoring { return Restoring{env} }
 func (r Restoring) Begin(restore Restore, now time.Time) error {
 	e := r.env
 	e.Restore = restore
+	e.Restore.From = Moment{e.Instance.Generation, now}
 	if e.Status() == contract.EnvironmentStopped && e.Instance.SandboxID == "" {
 		r.MarkUndo(cmp.Or(e.Saved.WakeFrom, e.Saved.SnapshotID))
 	}
@@ -61,8 +67,32 @@ func (r Restoring) Midway() bool {
 	return e.Restore.Touched && !e.Restore.Applied && !e.Restore.Done
 }
 
+// Rewind returns what the latest restore has done, and reports whether it has put the files back.
+func (r Restoring) Rewind() (_ Rewind, happened bool) {
+	restore := r.env.Restore
+	return Rewind{restore.From, restore.To, restore.Undo}, restore.Applied || (restore.Done && restore.Error == nil)
+}
+
 func (r Restoring) revert() {
 	if e := r.env; e.Restore.Undo != "" {
 		e.Saved.WakeFrom, e.Restore.Undo = e.Restore.Before, ""
 	}
+}
+
+// SnapshotAfter returns the snapshot that has all that a turn wrote, or "" if there is none yet.
+// For a turn that ended without one, that is the first of the environment's snapshots that was taken afterwards.
+func SnapshotAfter(turn Turn, all []contract.Snapshot) string {
+	if turn.Result == nil {
+		return ""
+	}
+	if turn.Result.SnapshotID != "" {
+		return turn.Result.SnapshotID
+	}
+	for _, later := range all {
+		if later.Cause != contract.CauseRecovered && later.ID != turn.Before && later.CreatedAt.After(turn.StartedAt()) &&
+			(later.RunID == turn.Ref.RunID || !later.CreatedAt.Before(turn.EndedAt()) || later.Cause == contract.CauseStop) {
+			return later.ID
+		}
+	}
+	return ""
 }

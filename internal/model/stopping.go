@@ -68,7 +68,8 @@ func RequireKeeping(e Environment, op string) error {
 
 // ErrTurnOpen refuses a stop, a move or a restore.
 var ErrTurnOpen = contract.Errorf(contract.FailedPrecondition,
-	"the environment has a turn that has not ended; wait for its result or cancel it, and send the request again").WithRetry()
+	"the environment has a turn that has not ended; wait for its result or cancel it, and send the request again").
+	WithReason(contract.ReasonTurnOpen).WithRetry()
 
 // Stopping has the transitions by which an environment stops: stopping, and then stopped.
 type Stopping struct{ env *Environment }

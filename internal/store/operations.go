@@ -32,8 +32,11 @@ func (id OperationID) LastingWith(env model.Environment) OperationID {
 	return id
 }
 
+// lastingPrefix begins the keys that last as long as an environment.
+func lastingPrefix(environmentID string) string { return "op." + environmentID + "." }
+
 func lastingKey(environmentID, name string) string {
-	return "op." + environmentID + "." + kv.Hash(name)
+	return lastingPrefix(environmentID) + kv.Hash(name)
 }
 
 // ExecID names the claim of an exec. Its operation id counts within one environment.
@@ -135,9 +138,9 @@ func (s Operations) Restore(ctx context.Context, environmentID, operationID stri
 	return row.Value, err == nil, err
 }
 
-// Forget deletes the claims that have lasted with an environment.
+// Forget deletes the claims that have lasted with an environment, and its [Lineages].
 func (s Operations) Forget(ctx context.Context, environmentID string) error {
-	for entry, err := range s.bucket.Scan(ctx, "op."+environmentID+".*", 0) {
+	for entry, err := range s.bucket.Scan(ctx, lastingPrefix(environmentID)+">", 0) {
 		if err == nil {
 			err = s.bucket.Delete(ctx, entry.Key)
 		}

@@ -6,11 +6,15 @@ import (
 	"errors"
 	"maps"
 
+	"github.com/rs/zerolog"
+
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -62,16 +66,40 @@ func (m method) asPassive() method {
 }
 
 // changingFiles is for a call that is safe to repeat. It has the call repeated if a move or a restore may have undone it.
-func (m method) changingFiles(w *worker) method {
+// The members lead to the path in its request.
+func (m method) changingFiles(w *worker, members ...string) method {
 	handle := m.handle
 	m.handle = func(ctx context.Context, env model.Environment, request []byte) ([]byte, error) {
 		reply, err := handle(ctx, env, request)
-		if err == nil && !w.outlasted(ctx, env) {
+		if err != nil {
+			return nil, err
+		}
+		path, _ := jsonx.Parse(request) // The handler has parsed it too.
+		for _, member := range members {
+			path = path.Get(member)
+		}
+		// The write is recorded first. So a restore either finds that record, or was placed in time to have the call repeated.
+		if err := recordWrite(ctx, w.db, env, path.Text); err != nil {
+			return nil, err
+		}
+		if !w.outlasted(ctx, env) {
 			return nil, workercall.Asleep(env.ID)
 		}
-		return reply, err
+		return reply, nil
 	}
 	return m
+}
+
+// recordWrite lets a restore protect a write. A full store does not fail the write, since that can be a way to make room.
+func recordWrite(ctx context.Context, db *store.Store, env model.Environment, path string) error {
+	if env.Keeping == nil || !takesSnapshots(env) {
+		return nil
+	}
+	if err := db.Lineages().AddWrite(ctx, env, cmp.Or(path, ".")); err != nil && !errors.Is(err, jsio.ErrFull) {
+		zerolog.Ctx(ctx).Warn().Err(err).Str("environment", env.ID).Msg("a write could not be recorded")
+		return contract.Errorf(contract.Unavailable, "the file is written, but the mesh could not record that; send the request again")
+	}
+	return nil
 }
 
 // inSandbox returns a handler that makes one call to the provider, and explains its error. The name is the call's in metrics.
@@ -100,10 +128,10 @@ func offeredMethods(w *worker) map[string]method {
 	}
 	if claims.Workspace.Read {
 		methods[events.EnvRead] = newMethod(ordinaryOnly, inSandbox(w, "read", files.read))
-		methods[events.EnvWrite] = newMethod(ordinaryOnly, inSandbox(w, "write", files.write)).changingFiles(w)
+		methods[events.EnvWrite] = newMethod(ordinaryOnly, inSandbox(w, "write", files.write)).changingFiles(w, "path")
 	}
 	if claims.Workspace.Upload {
-		methods[workercall.Upload] = files.transferMethod(files.upload).changingFiles(w)
+		methods[workercall.Upload] = files.transferMethod(files.upload).changingFiles(w, "upload", "path")
 		methods[workercall.Download] = files.transferMethod(files.download)
 	}
 	if claims.HasSnapshots() {

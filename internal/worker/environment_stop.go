@@ -37,7 +37,8 @@ func (s stopping) run(ctx context.Context) error {
 	}
 }
 
-// commit calls the order off if a turn has started. Any turn that starts later sees that the environment is stopping.
+// commit calls the order off if a turn has started, or if it is a restore that would undo work which it protects.
+// Any turn that starts later sees that the environment is stopping.
 func (s stopping) commit(ctx context.Context) error {
 	if err := s.steps.Checkpoints.AwaitCaptures(ctx, s.record, func() bool { return false }); err != nil {
 		return err
@@ -46,13 +47,35 @@ func (s stopping) commit(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	refusal := model.ErrTurnOpen
+	if len(running) == 0 {
+		refusal = s.guardEarly(ctx)
+	}
 	return s.updateUnlessGone(ctx, func(env *model.Environment) error {
-		if len(running) > 0 {
-			return model.StopOf(env).Abort(model.ErrTurnOpen, store.Now())
+		if refusal != nil {
+			return model.StopOf(env).Abort(refusal, store.Now())
 		}
 		model.StopOf(env).Commit()
 		return nil
 	})
+}
+
+// guardEarly finds what has happened since the coordinator looked, while a refusal still costs no process.
+// If it cannot tell, it leaves the answer to the guard that follows the undo snapshot.
+func (s stopping) guardEarly(ctx context.Context) *contract.Error {
+	if s.record.Order.Reason != contract.ReasonRestoring {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, s.config.SnapshotWait)
+	defer cancel()
+	refusal := refusalIn(s.steps.Restores().Guard(ctx, s.record, s.record.Restore, func() (string, error) {
+		present, err := snapshots{s.worker}.take(ctx, s.record, snapshot.Taking{Cause: contract.CauseUse, Keep: s.record.Restore.SnapshotID})
+		return present.ID, err
+	}))
+	if refusal == nil || refusal.Code != contract.FailedPrecondition {
+		return nil
+	}
+	return refusal
 }
 
 func (s stopping) carryOut(ctx context.Context) error {
@@ -165,6 +188,10 @@ func (s stopping) restore(ctx context.Context) error {
 	if s.record.Restore.Undo == "" {
 		undo, err := s.lastSnapshot(ctx, snapshot.Taking{Cause: contract.CauseBeforeRestore, Keep: target, Verify: true})
 		if err != nil {
+			return err
+		}
+		// Nothing can change the files any longer, so this answer is final.
+		if err := s.steps.Restores().Guard(ctx, s.record, s.record.Restore, func() (string, error) { return undo.ID, nil }); err != nil {
 			return err
 		}
 		err = s.update(ctx, func(env *model.Environment) error {

@@ -13,6 +13,7 @@ import (
 
 func (c snapshotCommands) undoCommand() *cobra.Command {
 	var runID string
+	var protect bool
 	command := &cobra.Command{
 		Use:   "undo ENV",
 		Short: "Put the files and the agent's memory back to before the last turn",
@@ -22,6 +23,7 @@ Each further undo goes back one more turn. What an undo replaces is kept, and th
 		Args: cobra.ExactArgs(1),
 	}
 	command.Flags().StringVar(&runID, "run", "", "go back to before this turn, instead of the last")
+	command.Flags().BoolVar(&protect, "protect", false, "refuse if that would also undo another session's turn, or an edit that no turn made")
 	command.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 		if err := refuseEmpty(command.Flags(), "run"); err != nil {
 			return err
@@ -30,7 +32,7 @@ Each further undo goes back one more turn. What an undo replaces is kept, and th
 		if err != nil {
 			return err
 		}
-		request := contract.RestoreRequest{EnvironmentID: env.ID, BeforeRunID: turn.ControlRef.RunID}
+		request := contract.RestoreRequest{EnvironmentID: env.ID, BeforeRunID: turn.ControlRef.RunID, ProtectOtherWork: protect}
 		return c.restore(ctx, mesh, request, fmt.Sprintf("went back to before %s: %s", request.BeforeRunID, cell(promptOf(turn))))
 	})
 	return command

@@ -30,8 +30,8 @@ const (
 	listRoom = contract.MaxPayloadBytes / 2
 )
 
-// errTooMuch says that a file or a folder passes one of the bounds.
-var errTooMuch = errors.New("too much to compare")
+// ErrTooMuch says that a file or a folder passes one of the bounds.
+var ErrTooMuch = errors.New("too much to compare")
 
 // Between returns what has changed in the workspace, less .git and what the .gitignore files name.
 // A file that both snapshots have is left out only if both ignore it. Like git, it sees no empty folder,
@@ -56,6 +56,24 @@ func Between(ctx context.Context, from, to Tree) (contract.DiffReply, error) {
 	return reply, nil
 }
 
+// FirstChange returns the first path that [Between] would list, or "" if there is none.
+// It returns ErrTooMuch if it has found none, but has had to leave something out.
+func FirstChange(ctx context.Context, from, to Tree) (string, error) {
+	search := newSearch(from, to)
+	search.firstOnly = true
+	outOfTime, err := within(ctx, search.run)
+	switch {
+	case err != nil:
+		return "", err
+	case len(search.changes) > 0:
+		return search.changes[0].path, nil
+	case outOfTime || search.truncated:
+		return "", ErrTooMuch
+	default:
+		return "", nil
+	}
+}
+
 // within runs a step for at most stepTime. Running out of that time is no error.
 func within(ctx context.Context, step func(context.Context) error) (outOfTime bool, _ error) {
 	limited, cancel := context.WithTimeout(ctx, stepTime)
@@ -78,7 +96,7 @@ func addPatches(ctx context.Context, reply *contract.DiffReply, changes []change
 		switch {
 		case errors.Is(err, errBinary):
 			reply.Files[i].Binary = true
-		case errors.Is(err, errTooMuch):
+		case errors.Is(err, ErrTooMuch):
 			reply.Truncated = true
 		case err != nil:
 			return err

@@ -12,7 +12,7 @@ import (
 // contextLines is how many unchanged lines are shown on each side of a change.
 const contextLines = 3
 
-// hunks returns the body of a unified diff, or errTooMuch if the changed lines alone take more than room bytes.
+// hunks returns the body of a unified diff, or ErrTooMuch if the changed lines alone take more than room bytes.
 // The library's own formatter takes quadratic time on a large file with many changes.
 func hunks(beforeText, afterText string, room int) (string, error) {
 	before, after := slices.Collect(strings.Lines(beforeText)), slices.Collect(strings.Lines(afterText))
@@ -21,7 +21,7 @@ func hunks(beforeText, afterText string, room int) (string, error) {
 		room -= bytesIn(before[edit.Start:edit.End]) + bytesIn(after[edit.ReplStart:edit.ReplEnd])
 	}
 	if room < 0 {
-		return "", errTooMuch
+		return "", ErrTooMuch
 	}
 	var out strings.Builder
 	for len(edits) > 0 {

@@ -33,7 +33,7 @@ func newSide(tree Tree) *side {
 // addRules takes in the .gitignore of a folder.
 func (s *side) addRules(ctx context.Context, folder string, file snapshot.Entry) error {
 	if s.ruleBytes+file.Size > maxRuleBytes {
-		return errTooMuch
+		return ErrTooMuch
 	}
 	text, err := io.ReadAll(s.tree.Open(ctx, file))
 	if err != nil {
@@ -41,7 +41,7 @@ func (s *side) addRules(ctx context.Context, folder string, file snapshot.Entry)
 	}
 	parts := int64(bytes.Count(text, []byte("\n")) + bytes.Count(text, []byte("/")) + strings.Count(folder, "/") + 1)
 	if s.ruleParts+parts > maxRuleParts {
-		return errTooMuch
+		return ErrTooMuch
 	}
 	s.ruleBytes, s.ruleParts = s.ruleBytes+file.Size, s.ruleParts+parts
 	s.rules.AddPatterns(text, strings.TrimSuffix(folder, "/"))
@@ -52,7 +52,7 @@ func (s *side) addRules(ctx context.Context, folder string, file snapshot.Entry)
 func (s *side) ignores(path string) (bool, error) {
 	// At worst, each byte of the rules meets each byte of the path, once for the path and once for each folder above it.
 	if s.ruleBytes*int64(len(path))*int64(strings.Count(path, "/")+1) > maxMatchSteps {
-		return false, errTooMuch
+		return false, ErrTooMuch
 	}
 	return s.rules.Match(path), nil
 }

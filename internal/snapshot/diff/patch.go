@@ -20,7 +20,7 @@ const (
 // errBinary says that a file holds NUL, or is not UTF-8, so that its patch could not travel in JSON.
 var errBinary = errors.New("the file is binary")
 
-// patch returns the change in git's format. It may give up on a patch of more than room bytes, with errTooMuch.
+// patch returns the change in git's format. It may give up on a patch of more than room bytes, with ErrTooMuch.
 func (c change) patch(ctx context.Context, room int) (string, error) {
 	both := c.before.exists() && c.after.exists()
 	if both && !c.before.isLink() && !c.after.isLink() && c.before.Sum == c.after.Sum {
@@ -38,7 +38,7 @@ func (c change) patch(ctx context.Context, room int) (string, error) {
 		return "", err
 	}
 	if max(strings.Count(before, "\n"), strings.Count(after, "\n")) > maxFileLines {
-		return "", errTooMuch
+		return "", ErrTooMuch
 	}
 	if !both || c.before.isLink() == c.after.isLink() {
 		return c.format(before, after, room)
@@ -59,7 +59,7 @@ func (c change) whyNoPatch(ctx context.Context) error {
 			return err
 		}
 	}
-	return errTooMuch
+	return ErrTooMuch
 }
 
 // text returns up to limit bytes of a file, or the target of a link.

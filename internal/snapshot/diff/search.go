@@ -64,6 +64,8 @@ type search struct {
 	changes   []change
 	listBytes int
 	truncated bool
+	// firstOnly ends the search at the first change.
+	firstOnly bool
 }
 
 // errListFull ends a search.
@@ -79,7 +81,7 @@ func (s *search) run(ctx context.Context) error {
 		return nil
 	}
 	err := s.compareFolders(ctx, "", s.root)
-	if errors.Is(err, errListFull) || errors.Is(err, errTooMuch) {
+	if errors.Is(err, errListFull) || errors.Is(err, ErrTooMuch) {
 		s.truncated = true
 		return nil
 	}
@@ -97,7 +99,7 @@ func (s *search) compareFolders(ctx context.Context, path string, folders pair) 
 			return err
 		}
 		err := s.compare(ctx, path+name, entries[name])
-		if errors.Is(err, errTooMuch) {
+		if errors.Is(err, ErrTooMuch) {
 			s.truncated = true
 		} else if err != nil {
 			return err
@@ -108,7 +110,7 @@ func (s *search) compareFolders(ctx context.Context, path string, folders pair) 
 
 func (s *search) compare(ctx context.Context, path string, p pair) error {
 	if len(path) > maxPathBytes {
-		return errTooMuch
+		return ErrTooMuch
 	}
 	if err := p.before.applyRules(path); err != nil {
 		return err
@@ -128,6 +130,9 @@ func (s *search) compare(ctx context.Context, path string, p pair) error {
 		return errListFull
 	}
 	s.changes, s.listBytes = append(s.changes, found), s.listBytes+size
+	if s.firstOnly {
+		return errListFull
+	}
 	return nil
 }
 

@@ -1620,7 +1620,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment stopped or ended, or why a turn ended. */
-export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired";
+export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired" | "turn_open" | "other_session" | "user_edit";
 
 /** ResizeRequest is the data of terminal.resize. */
 export interface ResizeRequest {
@@ -1714,6 +1714,8 @@ export interface RestoreRequest {
   snapshotId?: string;
   /** beforeRunId names the state in which a turn began. */
   beforeRunId?: string;
+  /** protectOtherWork refuses the restore if it would undo a turn of another session than BeforeRunID's, or a user's edit. */
+  protectOtherWork?: boolean;
   /** operationId makes a retry return the first result instead of restoring again. It is scoped to the environment. */
   operationId?: string;
 }
