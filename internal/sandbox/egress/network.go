@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -15,6 +14,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 )
 
 const (
@@ -143,18 +144,18 @@ func (n *network) allowsThroughProxy(ctx context.Context, host, port string) (bo
 	if err != nil {
 		return false, errors.New("its port is out of range")
 	}
-	own, err := ownAddresses()
+	own, err := publicnet.OwnAddresses()
 	if err != nil {
-		return false, fmt.Errorf("list the host's own addresses: %w", err)
+		return false, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
 	addresses, _ := n.lookup(ctx, "ip", host) // In many companies only the proxy can resolve a public name.
 	if len(addresses) == 0 {
-		return mayBePublic(host), nil
+		return publicnet.MayBePublic(host), nil
 	}
 	refused := func(addr netip.Addr) bool {
-		return !n.policy.allowsAddress(netip.AddrPortFrom(addr, uint16(number)), own)
+		return !n.policy.AllowPrivate.Allows(netip.AddrPortFrom(addr, uint16(number)), own)
 	}
 	return !slices.ContainsFunc(addresses, refused), nil
 }

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 )
 
 // HostName stands for the host's loopback, since 127.0.0.1 in a sandbox is its own.
@@ -22,7 +23,7 @@ type Policy struct {
 	Mode         contract.EgressMode `json:"mode"`
 	AllowDomains []string            `json:"allowDomains,omitzero"`
 	// AllowPrivate is set by the worker's operator, and applies in the modes open and strict.
-	AllowPrivate []Exception `json:"allowPrivate,omitzero"`
+	AllowPrivate publicnet.Rules `json:"allowPrivate,omitzero"`
 }
 
 // denial is a refusal by the policy. Its text goes to the sandbox and into the turn's log.

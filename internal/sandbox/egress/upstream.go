@@ -13,7 +13,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -174,15 +173,4 @@ func (c *tunnelledConn) Read(into []byte) (int, error) { return c.reader.Read(in
 
 func (c *tunnelledConn) CloseWrite() error {
 	return c.Conn.(interface{ CloseWrite() error }).CloseWrite()
-}
-
-// privateSuffixes are the top-level names that are reserved for, or customary in, private networks.
-var privateSuffixes = []string{"localhost", "localdomain", "local", "internal", "intranet", "corp", "home", "lan", "arpa", "svc"}
-
-// mayBePublic judges a name that this machine cannot resolve. A last label that begins with a digit is
-// another spelling of an address, such as 127.1 or 0x7f.1, which the worker's proxy might accept.
-func mayBePublic(name string) bool {
-	dot := strings.LastIndexByte(name, '.')
-	last := name[dot+1:]
-	return dot >= 0 && last != "" && last[0] >= 'a' && last[0] <= 'z' && !slices.Contains(privateSuffixes, last)
 }

@@ -1,12 +1,15 @@
-package egress
+// Package publicnet keeps connections that are made for a tenant away from private addresses and from the host's own.
+// The egress proxy and webhooks share these rules.
+package publicnet
 
 import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
-// Exception lets sandboxes reach addresses that are not public.
+// Exception allows addresses that are not public.
 type Exception struct {
 	Prefix netip.Prefix `json:"prefix"`
 	// Port is 0 for every port.
@@ -61,10 +64,13 @@ var (
 	}
 )
 
-// allowsAddress reports whether a resolved address is public or has an exception. own lists the host's addresses.
-func (p Policy) allowsAddress(target netip.AddrPort, own []netip.Addr) bool {
+// Rules allow every public address, and those others that they list.
+type Rules []Exception
+
+// Allows reports whether a resolved address is public or has an exception. own lists the host's addresses.
+func (r Rules) Allows(target netip.AddrPort, own []netip.Addr) bool {
 	addr := target.Addr().Unmap().WithZone("")
-	return isPublic(addr, own) || slices.ContainsFunc(p.AllowPrivate, func(e Exception) bool {
+	return isPublic(addr, own) || slices.ContainsFunc(r, func(e Exception) bool {
 		return e.Prefix.Contains(addr) && (e.Port == 0 || e.Port == target.Port())
 	})
 }
@@ -82,4 +88,15 @@ func isPublic(addr netip.Addr, own []netip.Addr) bool {
 		return false
 	}
 	return !slices.ContainsFunc(specialRanges, func(prefix netip.Prefix) bool { return prefix.Contains(addr) })
+}
+
+// privateSuffixes are the top-level names that are reserved for, or customary in, private networks.
+var privateSuffixes = []string{"localhost", "localdomain", "local", "internal", "intranet", "corp", "home", "lan", "arpa", "svc"}
+
+// MayBePublic judges a name that this machine cannot resolve. A last label that begins with a digit is
+// another spelling of an address, such as 127.1 or 0x7f.1, which a proxy or another resolver might accept.
+func MayBePublic(name string) bool {
+	dot := strings.LastIndexByte(name, '.')
+	last := name[dot+1:]
+	return dot >= 0 && last != "" && last[0] >= 'a' && last[0] <= 'z' && !slices.Contains(privateSuffixes, last)
 }
