@@ -62,6 +62,7 @@ type Client struct {
 	processes
 	terminals
 	secrets
+	webhooks
 	profiles
 	heldOutSets
 	tokens
@@ -125,6 +126,7 @@ func newClient(c *caller, disconnect func()) *Client {
 		processes:    processes{c},
 		terminals:    terminals{c},
 		secrets:      secrets{c},
+		webhooks:     webhooks{c},
 		profiles:     profiles{c},
 		heldOutSets:  heldOutSets{c},
 		tokens:       tokens{c},

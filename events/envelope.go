@@ -28,6 +28,17 @@ func CommandType(op string) string { return "agentmesh." + op + ".v1" }
 // ReplyType returns the CloudEvent type of an operation's reply.
 func ReplyType(op string) string { return "agentmesh." + op + ".reply.v1" }
 
+// LifecycleTypes returns the types that a lifecycle event can have.
+func LifecycleTypes() []string {
+	types := []string{TypeEnvironmentStatus, TypeTurnStatus, TypeInteractionRequested, TypeError}
+	for _, op := range operations {
+		if op.Durable {
+			types = append(types, ReplyType(op.Name))
+		}
+	}
+	return types
+}
+
 // Envelope is a CloudEvent 1.0 in the structured JSON format, with the
 // extensions that the mesh uses.
 type Envelope struct {

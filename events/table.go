@@ -42,6 +42,12 @@ const (
 	TokenCreate        = "token.create"
 	QueueList          = "queue.list"
 
+	WebhookPut        = "webhook.put"
+	WebhookList       = "webhook.list"
+	WebhookDelete     = "webhook.delete"
+	WebhookDeliveries = "webhook.deliveries"
+	WebhookRedeliver  = "webhook.redeliver"
+
 	HeldOutPut    = "heldout.put"
 	HeldOutGet    = "heldout.get"
 	HeldOutList   = "heldout.list"
@@ -233,6 +239,22 @@ var operations = []Operation{
 	}),
 	typed[contract.DeleteSecretRequest, contract.Empty](Operation{
 		Name: SecretDelete, Summary: "Delete a secret",
+	}),
+	typed[contract.PutWebhookRequest, contract.PutWebhookReply](Operation{
+		Name: WebhookPut, Summary: "Have lifecycle events sent to a URL",
+	}),
+	typed[contract.Empty, contract.ListWebhooksReply](Operation{
+		Name: WebhookList, Summary: "List the webhooks, without their secrets",
+	}),
+	typed[contract.DeleteWebhookRequest, contract.Empty](Operation{
+		Name: WebhookDelete, Summary: "Delete a webhook and its deliveries",
+		Rate: RateStopping,
+	}),
+	typed[contract.ListDeliveriesRequest, contract.ListDeliveriesReply](Operation{
+		Name: WebhookDeliveries, Summary: "List what has been sent to a webhook, and what is yet to be",
+	}),
+	typed[contract.RedeliverRequest, contract.Delivery](Operation{
+		Name: WebhookRedeliver, Summary: "Send a delivery again, now",
 	}),
 	typed[contract.CreateTokenRequest, contract.CreateTokenReply](Operation{
 		Name: TokenCreate, Summary: "Make a short-lived token for one turn or one environment",

@@ -199,6 +199,11 @@ func (b *Bucket) Insert(ctx context.Context, key string, value []byte) error {
 // Delete removes a key unconditionally.
 func (b *Bucket) Delete(ctx context.Context, key string) error { return b.Put(ctx, key, nil, 0) }
 
+// Purge removes every key that matches a wildcard, and leaves no markers.
+func (b *Bucket) Purge(ctx context.Context, filter string) error {
+	return b.stream.Purge(ctx, b.prefix+filter)
+}
+
 func (b *Bucket) message(key string, value []byte, ttl time.Duration) *nats.Msg {
 	msg := nats.NewMsg(b.prefix + key)
 	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject) // See keepLatestOnly.

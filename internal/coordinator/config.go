@@ -13,6 +13,8 @@ import (
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/coordinator/reconcile"
 	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
+	"github.com/agentmesh/agentmesh/internal/util/publicnet"
+	"github.com/agentmesh/agentmesh/internal/webhook"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -37,6 +39,8 @@ type Config struct {
 	AttestationVerifier string
 	// EventRetention is how long lifecycle events are kept.
 	EventRetention time.Duration
+	// WebhookAllowPrivate lists the addresses that receivers of webhooks may have, besides public ones.
+	WebhookAllowPrivate publicnet.Rules
 	// DrainTimeout is how long a coordinator that is stopping waits for its execs.
 	DrainTimeout time.Duration
 	// The other retentions, the maximum lifetime and the host timeout are the reconciler's.
@@ -80,7 +84,13 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments go on elsewhere")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil,
 		"whom tenants may bill besides themselves, as tenant:owner, comma-separated")
+	flags.Var(&c.WebhookAllowPrivate, "webhook-allow-private",
+		"private `addresses` that receivers of webhooks may have, such as 127.0.0.1:3000 or 10.0.0.0/8, comma-separated")
 	return &c
+}
+
+func (c Config) webhooks() webhook.Config {
+	return webhook.Config{AllowPrivate: c.WebhookAllowPrivate, EventRetention: c.EventRetention}
 }
 
 func (c Config) check() error {

@@ -4,7 +4,7 @@
 // (dispatch.go) applies the policy in the operation's row of the table, and calls the operation's handler.
 // Handlers are small types by resource, each in the file of that name. handlers.go gives each what it uses.
 //
-// Every coordinator also runs the reconciler, which is package reconcile.
+// Every coordinator also runs the reconciler, which is package reconcile, and sends the events of some webhooks.
 package coordinator
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
+	"github.com/agentmesh/agentmesh/internal/webhook"
 )
 
 // ackWait is how soon another coordinator takes over a submitted command or a changed record from one that has died.
@@ -27,8 +28,13 @@ func Run(ctx context.Context, db *store.Store, config Config, ready func()) erro
 		return err
 	}
 	var feed *store.Feed
+	var assignments *store.Assignments
+	webhooks := webhook.New(db, config.webhooks())
 	err := jsio.Await(ctx, func() (err error) {
-		feed, err = prepare(ctx, db, config)
+		if feed, err = prepare(ctx, db, config); err != nil {
+			return err
+		}
+		assignments, err = webhooks.Assignments(ctx)
 		return err
 	})
 	if err != nil {
@@ -43,6 +49,7 @@ func Run(ctx context.Context, db *store.Store, config Config, ready func()) erro
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	tasks.Go(func() { reconciler.Run(ctx, feed) })
+	tasks.Go(func() { webhooks.Run(ctx, assignments) })
 
 	submitted := &intake{db: db, commands: commands, tasks: &tasks, served: map[string]bool{}}
 	if err := jsio.Await(ctx, func() error { return submitted.serveNewTenants(ctx) }); err != nil {

@@ -6,6 +6,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
+	"github.com/agentmesh/agentmesh/internal/webhook"
 )
 
 // resource is a group of handlers.
@@ -77,6 +78,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		},
 		observationHandlers{environments: environments, turns: turns, providers: directory, workers: workers},
 		overviewHandlers{providers: directory, jobs: db.Jobs, events: db.Events},
+		webhookHandlers{webhook.New(db, config.webhooks())},
 		tokenHandler{environments: db.Environments, turns: db.Turns, tenants: db.Tenants, keyring: db.Keyring},
 		newAttestationHandler(db.Environments, config.AttestationVerifier),
 	}

@@ -18,7 +18,9 @@ const MaxNamed = 256
 // Named holds one kind of record that tenants store under names of their own, such as secrets.
 type Named[T any] struct {
 	// kind is what messages call such a record.
-	kind   string
+	kind string
+	// limit is how many a tenant may store.
+	limit  int
 	space  *jsio.Space
 	bucket *kv.Bucket
 	table  kv.Table[T]
@@ -26,7 +28,7 @@ type Named[T any] struct {
 }
 
 func newNamed[T any](s *Store, kind string, nameOf func(T) string) Named[T] {
-	return Named[T]{kind: kind, space: s.Space, bucket: s.records, table: table[T](s), nameOf: nameOf}
+	return Named[T]{kind: kind, limit: MaxNamed, space: s.Space, bucket: s.records, table: table[T](s), nameOf: nameOf}
 }
 
 func (n Named[T]) prefix(tenant string) string {
@@ -67,8 +69,8 @@ func (n Named[T]) requireRoom(ctx context.Context, tenant string) error {
 		}
 		keys[entry.Key] = true
 	}
-	if len(keys) >= MaxNamed {
-		return contract.Errorf(contract.FailedPrecondition, "the tenant has the limit of %d %ss; delete one first", MaxNamed, n.kind)
+	if len(keys) >= n.limit {
+		return contract.Errorf(contract.FailedPrecondition, "the tenant has the limit of %d %ss; delete one first", n.limit, n.kind)
 	}
 	return nil
 }

@@ -65,6 +65,7 @@ type Store struct {
 	Profiles    Named[contract.StoredProfile]
 	HeldOut     HeldOut
 	Images      Images
+	Webhooks    Webhooks
 
 	Providers *Providers
 	Workers   Workers
@@ -184,6 +185,7 @@ func (s *Store) bindRecords() {
 		timers:      s.Changes.timers,
 		storedBytes: s.StoredBytes,
 	}
+	s.Webhooks = newWebhooks(s)
 	s.Archives = s.objectStore("agentmesh_checkpoints", "Checkpoints, sealed", 0)
 	s.Transfers = s.objectStore("agentmesh_transfers", "Files between a bridge and a worker, sealed", 2*contract.MaxTransferTime)
 	s.Changes.store = s

@@ -104,7 +104,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	root.AddCommand(branchCommands{mesh}.checkpointGroup(), branchCommands{mesh}.forkGroup())
 	root.AddCommand(exactCommands{mesh}.group(), imageCommands{mesh}.group())
 	root.AddCommand(secretCommands{mesh}.group(), profileCommands{mesh}.group(), heldOutCommands{mesh}.group())
-	root.AddCommand(tokenCommand(mesh), usageCommand(mesh), conformanceCommand(mesh))
+	root.AddCommand(webhookCommands{mesh}.group(), tokenCommand(mesh), usageCommand(mesh), conformanceCommand(mesh))
 
 	machine := machineCommands{ui: ui, dataDir: data}
 	root.AddCommand(machine.devCommand(), machine.agentGroup(), machine.doctorCommand())

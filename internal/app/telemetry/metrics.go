@@ -36,9 +36,13 @@ var (
 	Abandoned     = counter("abandoned", "Environments and turns that the mesh has given up.", "reason")
 	ProviderCalls = counter("provider_calls", "Calls to a provider: ok, not_found, refused, throttled or unclear.",
 		"provider", "call", "outcome")
-	ProviderTime   = timer("provider_call", "Time of a call to a provider.", "provider", "call")
-	SweptSandboxes = counter("swept_sandboxes", "Orphaned and extra sandboxes that were deleted.", "provider")
-	Viewers        = gauge("viewers", "A bridge's open streams and sockets.", "transport")
+	ProviderTime    = timer("provider_call", "Time of a call to a provider.", "provider", "call")
+	SweptSandboxes  = counter("swept_sandboxes", "Orphaned and extra sandboxes that were deleted.", "provider")
+	WebhookAttempts = counter("webhook_attempts", "Requests to receivers of webhooks: delivered or failed.", "tenant", "outcome")
+	WebhookTime     = timer("webhook_attempt", "Time of a request to a receiver.", "outcome")
+	WebhooksGivenUp = counter("webhook_given_up", "Deliveries that were given up: too_old or backlog_full.", "tenant", "reason")
+	WebhookBacklog  = gauge("webhook_backlog", "Deliveries that wait for an attempt, at the webhooks that this coordinator sends to.", "tenant")
+	Viewers         = gauge("viewers", "A bridge's open streams and sockets.", "transport")
 )
 
 // Since returns the seconds that have passed.

@@ -34,6 +34,7 @@ const exchanges = `provider.list {}
 	env.stop {ENV}
 	env.wake {ENV}
 	env.move {ENV,"provider":"local"}
+	webhook.put {"name":"w","url":RECEIVER,"types":["agentmesh.turn.status.v1"]}
 	turn.start {ENV,"turn":{"parts":[{"type":"text","text":"true"}]}}
 	turn.list {"status":"completed"}
 	session.list {ENV}

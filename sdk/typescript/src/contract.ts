@@ -77,6 +77,16 @@ export interface Operations {
   "secret.list": { request: Empty; reply: ListSecretsReply };
   /** Delete a secret */
   "secret.delete": { request: DeleteSecretRequest; reply: Empty };
+  /** Have lifecycle events sent to a URL */
+  "webhook.put": { request: PutWebhookRequest; reply: PutWebhookReply };
+  /** List the webhooks, without their secrets */
+  "webhook.list": { request: Empty; reply: ListWebhooksReply };
+  /** Delete a webhook and its deliveries */
+  "webhook.delete": { request: DeleteWebhookRequest; reply: Empty };
+  /** List what has been sent to a webhook, and what is yet to be */
+  "webhook.deliveries": { request: ListDeliveriesRequest; reply: ListDeliveriesReply };
+  /** Send a delivery again, now */
+  "webhook.redeliver": { request: RedeliverRequest; reply: Delivery };
   /** Make a short-lived token for one turn or one environment */
   "token.create": { request: CreateTokenRequest; reply: CreateTokenReply };
   /** Count the jobs that wait for a worker, and those in progress */
@@ -618,6 +628,31 @@ export interface DeleteSecretRequest {
   name: string;
 }
 
+/** DeleteWebhookRequest is the data of webhook.delete. A name that is not stored is no error. */
+export interface DeleteWebhookRequest {
+  name: string;
+}
+
+/** Delivery is one event on its way to one webhook. It answers webhook.redeliver. */
+export interface Delivery {
+  /** id is the header webhook-id of every attempt. */
+  id: string;
+  eventId: string;
+  type: string;
+  status: DeliveryStatus;
+  attempts: number;
+  createdAt: string;
+  lastAttemptAt?: string;
+  nextAttemptAt?: string;
+  /** responseStatus is the HTTP status of the last attempt, if it got one. */
+  responseStatus?: number;
+  /** error says why the last attempt failed. */
+  error?: string;
+}
+
+/** DeliveryStatus is a stage in a delivery's life. */
+export type DeliveryStatus = "pending" | "delivered" | "failed";
+
 /** DestroyRequest is the data of env.destroy. */
 export interface DestroyRequest {
   environmentId: string;
@@ -1105,6 +1140,20 @@ export interface ListCheckpointsRequest {
   cursor?: string;
 }
 
+/** ListDeliveriesReply is a page of deliveries, in the order of their last changes. Only a missing NextCursor ends the list. */
+export interface ListDeliveriesReply {
+  deliveries: Delivery[];
+  nextCursor?: string;
+}
+
+/** ListDeliveriesRequest is the data of webhook.deliveries. */
+export interface ListDeliveriesRequest {
+  name: string;
+  status?: DeliveryStatus;
+  limit?: number;
+  cursor?: string;
+}
+
 /** ListEnvironmentsReply is a page of environments, oldest first. Only a missing NextCursor ends the list: a page may be short, or empty, before that. */
 export interface ListEnvironmentsReply {
   environments: Environment[];
@@ -1242,6 +1291,11 @@ export interface ListUsageRequest {
   environmentId?: string;
   limit?: number;
   cursor?: string;
+}
+
+/** ListWebhooksReply answers webhook.list, with all of a tenant's webhooks by name. */
+export interface ListWebhooksReply {
+  webhooks: Webhook[];
 }
 
 /** Event is one entry of a turn's log. */
@@ -1596,6 +1650,24 @@ export interface PutSecretRequest {
   value: string;
 }
 
+/** PutWebhookReply answers webhook.put. */
+export interface PutWebhookReply {
+  name: string;
+  /** secret is what a receiver checks signatures with. */
+  secret: string;
+}
+
+/** PutWebhookRequest is the data of webhook.put, which stores or replaces a webhook. It is safe to repeat. */
+export interface PutWebhookRequest {
+  name: string;
+  /** url is where each event is sent by POST. Its address must be public, unless the mesh's operator allows it. */
+  url: string;
+  /** types are the types of the lifecycle events to send. Without them, all are sent. */
+  types?: string[];
+  /** secret is "whsec_" and 24 to 64 bytes in base64. Without it a new webhook gets a random one, and an existing one keeps its own. */
+  secret?: string;
+}
+
 /** Queue counts a tenant's jobs of one kind for one provider. */
 export interface Queue {
   provider: string;
@@ -1621,6 +1693,13 @@ export interface ReadRequest {
 
 /** Reason says why an environment stopped or ended, or why a turn ended. */
 export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired" | "turn_open" | "other_session" | "user_edit";
+
+/** RedeliverRequest is the data of webhook.redeliver. */
+export interface RedeliverRequest {
+  name: string;
+  /** id is the delivery's. */
+  id: string;
+}
 
 /** ResizeRequest is the data of terminal.resize. */
 export interface ResizeRequest {
@@ -2156,6 +2235,14 @@ export interface VerifyRequest {
 export interface Warning {
   code: string;
   message: string;
+}
+
+/** Webhook is a URL to which a tenant's lifecycle events are sent. */
+export interface Webhook {
+  name: string;
+  url: string;
+  types?: string[];
+  updatedAt: string;
 }
 
 /** WorkingDir is the directory in which an agent starts. */
