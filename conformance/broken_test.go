@@ -48,6 +48,16 @@ func (b *broken) Providers(ctx context.Context) ([]contract.Provider, error) {
 	return list, err
 }
 
+func (b *broken) Sessions(context.Context, contract.ListSessionsRequest) iter.Seq2[contract.Session, error] {
+	return func(func(contract.Session, error) bool) {}
+}
+
+func (b *broken) PutWebhook(ctx context.Context, request contract.PutWebhookRequest) (contract.PutWebhookReply, error) {
+	reply, err := b.Client.PutWebhook(ctx, request)
+	reply.Secret = "whsec_YW5vdGhlcg=="
+	return reply, err
+}
+
 func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (contract.CreateReply, error) {
 	in := &request.Input
 	first, known := b.replies.Load(in.IdempotencyKey)
@@ -287,6 +297,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 	sandboxtest.Confined(t, local.Config{Dir: m.Dir})
 	sandboxtest.InstallSelf(t, m.Dir, agenttest.Name)
 	m.WorkerConfig.Agents, m.WorkerConfig.InteractionTimeout = []string{asking.Backend + "=" + asking.Command}, 3*time.Second
+	testkit.Must(t, m.CoordinatorConfig.WebhookAllowPrivate.Set("127.0.0.1"))
 	m.StartAll(t)
 	faults := map[string]struct{ fault, reason string }{
 		"capabilities":               {"claims half of branching", "branching"},
@@ -304,6 +315,8 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"turn-idempotency":           {"ignores the turn id", "one turnId gave"},
 		"turn-outlives-worker":       {"repeats output", "across a restart"},
 		"cancel":                     {"ignores the operation id", "[accepted replayed replayed]"},
+		"lists":                      {"lists no sessions", "a session of two turns"},
+		"webhook":                    {"returns another secret", "not a signed event"},
 		"exec":                       {"merges the streams", "a command gave"},
 		"files":                      {"mends line endings", "came back as"},
 		"variables":                  {"drops variables", "without"},

@@ -139,6 +139,8 @@ func (s *suite) checks() []check {
 		{"turn-idempotency", turns.turnIdempotency},
 		{"turn-outlives-worker", turns.turnOutlivesWorker},
 		{"cancel", turns.cancel},
+		{"lists", turns.lists},
+		{"webhook", webhookChecks{s}.webhook},
 		{"exec", claims.exec},
 		{"files", claims.files},
 		{"variables", claims.variables},

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"net"
 	"net/http"
+	"net/netip"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -16,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
 	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers"
@@ -163,7 +165,9 @@ func (r *roles) restartWith(ctx context.Context, config worker.Config) error {
 	r.stop()
 	config.Agents = r.agents
 	if err := r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
-		return coordinator.Run(ctx, db, coordinator.DefaultConfig(), ready)
+		config := coordinator.DefaultConfig()
+		config.WebhookAllowPrivate = publicnet.Rules{{Prefix: netip.MustParsePrefix("127.0.0.1/32")}} // The suite's receiver is there.
+		return coordinator.Run(ctx, db, config, ready)
 	}); err != nil {
 		return err
 	}

@@ -29,9 +29,21 @@ func TestWhatScopedTokensMayDoToAnEnvironment(t *testing.T) {
 		return slices.Sorted(slices.Values(names))
 	}
 	own := token.Scope{EnvironmentID: "env"}
-	testkit.Equal(t, "read", allowed(own, contract.AccessRead), []string{events.EnvGet, events.TurnList})
+	testkit.Equal(t, "read", allowed(own, contract.AccessRead), []string{events.EnvGet, events.SessionList, events.TurnList})
 	testkit.Equal(t, "control", allowed(own, contract.AccessControl),
-		[]string{events.EnvDiff, events.EnvFiles, events.EnvGet, events.EnvRestore, events.TurnList, events.TurnStart})
+		[]string{events.EnvDiff, events.EnvFiles, events.EnvGet, events.EnvRestore, events.SessionList, events.TurnList, events.TurnStart})
 	testkit.Equal(t, "control of another environment", allowed(token.Scope{EnvironmentID: "other"}, contract.AccessControl), nil)
 	testkit.Equal(t, "control of one of its turns", allowed(token.Scope{RunID: "run"}, contract.AccessControl), nil)
+}
+
+func TestAScopedTokenCannotListTheTenantsTurns(t *testing.T) {
+	t.Parallel()
+	op, err := events.Lookup(events.TurnList)
+	testkit.Must(t, err)
+	for _, scope := range []token.Scope{{EnvironmentID: "env"}, {RunID: "run"}} {
+		for _, request := range []string{`{}`, `{"status":"running"}`, `{"environmentId":null}`, `{"environmentId":""}`} {
+			err := new(bridge).authorize(t.Context(), token.Grant{Scope: scope, Access: contract.AccessControl}, op, []byte(request))
+			testkit.Refused(t, err, contract.PermissionDenied)
+		}
+	}
 }

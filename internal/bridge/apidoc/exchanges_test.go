@@ -5,6 +5,7 @@ package apidoc_test
 import (
 	"encoding/json"
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
@@ -34,7 +36,7 @@ const exchanges = `provider.list {}
 	env.stop {ENV}
 	env.wake {ENV}
 	env.move {ENV,"provider":"local"}
-	webhook.put {"name":"w","url":RECEIVER,"types":["agentmesh.turn.status.v1"]}
+	webhook.put {"name":"w","url":RECEIVER}
 	turn.start {ENV,"turn":{"parts":[{"type":"text","text":"true"}]}}
 	turn.list {"status":"completed"}
 	session.list {ENV}
@@ -50,6 +52,10 @@ const exchanges = `provider.list {}
 	profile.list {}
 	profile.validate {"profile":{"tools":{"bash":false}}}
 	profile.delete {"name":"p"}
+	webhook.list {}
+	webhook.deliveries {"name":"w"}
+	webhook.redeliver {"name":"w","id":DELIVERY}
+	webhook.delete {"name":"w"}
 	secret.put {"name":"S","value":"v"}
 	secret.list {}
 	secret.delete {"name":"S"}
@@ -92,7 +98,13 @@ const exchanges = `provider.list {}
 
 func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 	t.Parallel()
-	m := meshtest.Start(t)
+	receiver := httptest.NewServer(http.NotFoundHandler())
+	t.Cleanup(receiver.Close)
+	m := meshtest.New(t, natstest.Start(t, 1))
+	testkit.Must(t, m.CoordinatorConfig.WebhookAllowPrivate.Set(receiver.Listener.Addr().String()))
+	m.StartAll(t)
+	_, err := m.PutWebhook(t.Context(), contract.PutWebhookRequest{Name: "w", URL: receiver.URL})
+	testkit.Must(t, err)
 	_, text := m.HTTP(t, http.MethodGet, "/v1/openapi.json", "")
 	api, err := openapi3.NewLoader().LoadFromData([]byte(text))
 	testkit.Must(t, err)
@@ -101,7 +113,15 @@ func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 	source, _ := m.Ran(t, branched, "true")
 	run := m.Start(t, env, contract.TurnInput{Prompt: "echo out | tee made; echo err >&2; exit 1"})
 	m.Finish(t, run)
+	var deliveryID string
+	testkit.Eventually(t, "there is a delivery", func() bool {
+		for delivery := range m.Deliveries(t.Context(), contract.ListDeliveriesRequest{Name: "w"}) {
+			deliveryID = delivery.ID
+		}
+		return deliveryID != ""
+	})
 	names := strings.NewReplacer("ENV", `"environmentId":"`+env+`"`, "RUN", `"runId":"`+run+`"`,
+		"RECEIVER", `"`+receiver.URL+`"`, "DELIVERY", `"`+deliveryID+`"`,
 		"SOURCE", string(jsonx.MustMarshal(source)), "EXACTINPUT", string(jsonx.MustMarshal(exact)), "IMAGE", `"`+exact.Image+`"`,
 		"EXACT", `"environmentId":<exact.create environment id>`, "TERMINAL", `"terminalSessionId":<terminal.attach ref terminalSessionId>`)
 
