@@ -1499,6 +1499,17 @@ export interface PlacementObservation {
   verified: ObservedPlacement;
 }
 
+/** PlanEntry is one item of an agent's list of things to do. */
+export interface PlanEntry {
+  content: string;
+  /** priority is high, medium or low. */
+  priority: string;
+  status: PlanStatus;
+}
+
+/** PlanStatus says how far the agent has got with a [PlanEntry]. */
+export type PlanStatus = "pending" | "in_progress" | "completed";
+
 /** Process is the status of a process. It answers process.spawn and process.get. */
 export interface Process {
   pid: number;

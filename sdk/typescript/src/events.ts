@@ -1,6 +1,6 @@
 import type {
-  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, Result, ToolPart, TurnStatusChange,
-  Usage, Warning,
+  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, PlanEntry, Result, ToolPart,
+  TurnStatusChange, Usage, Warning,
 } from "./contract.ts";
 
 type Entry<Type, Data> = { id: string; type: Type; data: Data; usage?: Usage };
@@ -15,6 +15,7 @@ export type TurnEvent =
   | Entry<"warning", Warning>
   | Entry<"interaction", { request: InteractionRequest; partId?: string }>
   | Entry<"interaction.resolved" | "interaction.cancel", InteractionEnd>
+  | Entry<"plan.updated", { entries: PlanEntry[] }>
   | Entry<"session.updated", { sessionId: string; title?: string }>
   | Entry<"raw", { backend: string; event: unknown }>
   | Entry<"result", Result>;

@@ -6,7 +6,8 @@ export type * from "./contract.ts";
 export { MeshError } from "./errors.ts";
 export { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
 export {
-  Mesh, type CallOptions, type Grant, type Operation, type ReplyOf, type RequestOf, type StartOptions, type StreamOptions,
+  Mesh, type Answer, type CallOptions, type Grant, type Operation, type ReplyOf, type RequestOf, type StartOptions,
+  type StreamOptions,
 } from "./mesh.ts";
 export type { ChatChunk, ChatData, ChatMessage, ChatMetadata, ChatPart } from "./message.ts";
 export { agentProvider } from "./provider.ts";

@@ -32,7 +32,10 @@ export type StartOptions = CallOptions & {
 
 export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 
-type PagedOperation = "env.list" | "turn.list" | "exact.list" | "checkpoint.list" | "snapshot.list";
+/** The values of a request's fields, by their names. A select field takes an array, even for one choice. */
+export type Answer = Record<string, string | number | boolean | string[]>;
+
+type PagedOperation = "env.list" | "turn.list" | "session.list" | "exact.list" | "checkpoint.list" | "snapshot.list";
 
 /** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
 export class Mesh {
@@ -133,12 +136,28 @@ export class Mesh {
   }
 
   /** Answers a request for permission. It throws unless the agent gets this answer. */
-  async grant(runId: string, requestId: string, grant: Grant, options?: CallOptions): Promise<void> {
-    const response = { id: requestId, outcome: "accepted" as const, data: { grant: [grant] } };
+  grant(runId: string, requestId: string, grant: Grant, options?: CallOptions): Promise<void> {
+    return this.answer(runId, requestId, { grant: [grant] }, options);
+  }
+
+  /**
+   * Answers a question, or approves a plan. A plan's `feedback` sends it back instead. It throws unless the agent gets this
+   * answer. The code is `invalid_argument` if the answer does not fit the request, which then stays open.
+   */
+  answer(runId: string, requestId: string, data: Answer = {}, options?: CallOptions): Promise<void> {
+    return this.#respond(runId, { id: requestId, outcome: "accepted", data }, options);
+  }
+
+  /** Declines a question, a plan or a request for permission. It throws unless the agent is told so. */
+  decline(runId: string, requestId: string, options?: CallOptions): Promise<void> {
+    return this.#respond(runId, { id: requestId, outcome: "declined" }, options);
+  }
+
+  async #respond(runId: string, response: api.InteractionResponse, options: CallOptions | undefined): Promise<void> {
     const { status, message } = await this.call("interaction.respond", { runId, response }, options);
-    if (status !== "accepted" && status !== "already_resolved_same") {
-      throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
-    }
+    if (status === "accepted" || status === "already_resolved_same") return;
+    const code = status === "invalid_response" ? "invalid_argument" : "failed_precondition";
+    throw refusal(code, `the answer was not taken: ${message ?? status}`);
   }
 
   /** Returns once the sandbox is confirmed absent. */
@@ -251,9 +270,14 @@ export class Mesh {
     for await (const page of this.pages("env.list", filter, options)) yield* page.environments;
   }
 
-  /** Yields the turns of all pages, oldest first. */
-  async *turns(filter: api.ListTurnsRequest, options?: CallOptions): AsyncGenerator<api.Turn, void> {
+  /** Yields the turns of all pages, oldest first. Without an environment, it yields the whole tenant's. */
+  async *turns(filter: api.ListTurnsRequest = {}, options?: CallOptions): AsyncGenerator<api.Turn, void> {
     for await (const page of this.pages("turn.list", filter, options)) yield* page.turns;
+  }
+
+  /** Yields an environment's sessions, in the order of their first turns. */
+  async *sessions(filter: api.ListSessionsRequest, options?: CallOptions): AsyncGenerator<api.Session, void> {
+    for await (const page of this.pages("session.list", filter, options)) yield* page.sessions;
   }
 
   /** Yields the snapshots that an environment keeps, oldest first. */

@@ -13,6 +13,7 @@ function normalized(event: TurnEvent): AgentEvent["normalized"] {
   switch (event.type) {
     case "stderr":
     case "interaction.resolved":
+    case "plan.updated":
       return undefined;
     case "interaction":
       return { type: event.type, request: event.data.request };
@@ -34,9 +35,10 @@ async function* eventsOf(mesh: Mesh, runId: string, options: StreamOptions): Asy
  * Starts a turn. The request itself is never aborted, because a turn whose run id is not known could not be
  * cancelled.
  */
-function start(mesh: Mesh, environmentId: string, { signal, ...turn }: AgentTurnInput): Promise<ControlRef> {
+function start(mesh: Mesh, environmentId: string, input: AgentTurnInput): Promise<ControlRef> {
+  const { signal, interrupt, interactionTimeoutMs, ...turn } = input;
   signal?.throwIfAborted();
-  return mesh.start(environmentId, turn);
+  return mesh.start(environmentId, turn, { interrupt, interactionTimeoutMs });
 }
 
 async function cancelIfAborted(mesh: Mesh, runId: string, { signal, detach }: AgentTurnInput): Promise<void> {

@@ -640,12 +640,25 @@ var Mesh = class {
     return this.call("turn.cancel", { runId }, options2);
   }
   /** Answers a request for permission. It throws unless the agent gets this answer. */
-  async grant(runId, requestId, grant, options2) {
-    const response = { id: requestId, outcome: "accepted", data: { grant: [grant] } };
+  grant(runId, requestId, grant, options2) {
+    return this.answer(runId, requestId, { grant: [grant] }, options2);
+  }
+  /**
+   * Answers a question, or approves a plan. A plan's `feedback` sends it back instead. It throws unless the agent gets this
+   * answer. The code is `invalid_argument` if the answer does not fit the request, which then stays open.
+   */
+  answer(runId, requestId, data = {}, options2) {
+    return this.#respond(runId, { id: requestId, outcome: "accepted", data }, options2);
+  }
+  /** Declines a question, a plan or a request for permission. It throws unless the agent is told so. */
+  decline(runId, requestId, options2) {
+    return this.#respond(runId, { id: requestId, outcome: "declined" }, options2);
+  }
+  async #respond(runId, response, options2) {
     const { status, message } = await this.call("interaction.respond", { runId, response }, options2);
-    if (status !== "accepted" && status !== "already_resolved_same") {
-      throw refusal("failed_precondition", `the answer was not taken: ${message ?? status}`);
-    }
+    if (status === "accepted" || status === "already_resolved_same") return;
+    const code = status === "invalid_response" ? "invalid_argument" : "failed_precondition";
+    throw refusal(code, `the answer was not taken: ${message ?? status}`);
   }
   /** Returns once the sandbox is confirmed absent. */
   async destroy(environmentId, options2) {
@@ -735,9 +748,13 @@ var Mesh = class {
   async *environments(filter = {}, options2) {
     for await (const page of this.pages("env.list", filter, options2)) yield* page.environments;
   }
-  /** Yields the turns of all pages, oldest first. */
-  async *turns(filter, options2) {
+  /** Yields the turns of all pages, oldest first. Without an environment, it yields the whole tenant's. */
+  async *turns(filter = {}, options2) {
     for await (const page of this.pages("turn.list", filter, options2)) yield* page.turns;
+  }
+  /** Yields an environment's sessions, in the order of their first turns. */
+  async *sessions(filter, options2) {
+    for await (const page of this.pages("session.list", filter, options2)) yield* page.sessions;
   }
   /** Yields the snapshots that an environment keeps, oldest first. */
   async *snapshots(filter, options2) {
