@@ -25,7 +25,15 @@ func unlessNoBridge(err error) error {
 	return err
 }
 
+// transfers checks all that travels only over HTTP.
 func (s claimChecks) transfers(ctx context.Context) error {
+	if err := s.streamedFiles(ctx); err != nil {
+		return err
+	}
+	return s.attachments(ctx)
+}
+
+func (s claimChecks) streamedFiles(ctx context.Context) error {
 	mesh, err := extended[transferrer](s.Mesh)
 	if err != nil {
 		return err

@@ -26,4 +26,7 @@ func TestTemplatesTakeToolsAndLeaveSessionsAndCredentials(t *testing.T) {
 	for name := range strings.FieldsSeq(left) {
 		testkit.Equal(t, name, agents.KeptInTemplate("home/"+name), false)
 	}
+	for _, name := range []string{"workspace/.agentmesh/attachments", "workspace/app/.agentmesh/attachments/0123/shot.png"} {
+		testkit.Equal(t, name, agents.KeptInTemplate(name), false)
+	}
 }

@@ -60,7 +60,7 @@ func (f *attachedFile) path() string {
 	if modelExtensions[strings.ToLower(path.Ext(name))] != f.extension {
 		name += cmp.Or(f.extension, ".bin")
 	}
-	return path.Join(agents.AttachmentsFolder, contract.Prefix(digest, 12), name)
+	return path.Join(agents.AttachmentsFolder, digest[:12], name)
 }
 
 // harmlessName returns a name that is one plain word to a shell and to an agent, and that is neither hidden nor an option.
