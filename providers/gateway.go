@@ -17,4 +17,8 @@ type Route struct {
 	URL string `json:"url"`
 	// Header replaces those headers in every request. Its values are secret.
 	Header map[string]string `json:"header,omitzero"`
+	// Alias, if set, is a second name that leads to the route while it is open, and to nothing afterwards. Unlike a name, it can be
+	// given to another route later. A gateway that honours it returns a URL that ends in "/" and the alias, which lets a warm agent
+	// keep one URL for all its turns. With any other gateway, each turn starts its agent anew.
+	Alias string `json:"-"`
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
 )
 
 // Turn is a turn and the sandbox that it runs in.
@@ -31,6 +32,8 @@ type Turn struct {
 	Asker Asker
 	// Attachments has the uploaded files that the input's parts refer to.
 	Attachments Attachments
+	// Warm reaches the record of the sandbox's warm agents.
+	Warm Warm
 	// Stopping is closed when the turn must stop. See [Graceful].
 	Stopping <-chan struct{}
 }
@@ -58,7 +61,7 @@ type Backend interface {
 	// Stream emits the turn's events after an offset, or from the start for "",
 	// and returns its outcome. The caller fills in the result's text, and the reason if it cancelled the turn.
 	Stream(ctx context.Context, turn Turn, offset string, emit Emit) (contract.Result, error)
-	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref and SandboxID,
+	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref, SandboxID and Warm,
 	// and so also cleans up in a sandbox that has been woken since.
 	Release(ctx context.Context, turn Turn) error
 }
@@ -79,6 +82,17 @@ type Asker interface {
 	Await(ctx context.Context, id string) (contract.InteractionEnd, error)
 	// Withdraw ends a request that is still open.
 	Withdraw(ctx context.Context, id string) (contract.InteractionEnd, error)
+}
+
+// Warm is the record of one sandbox's agents that outlive their turns. A change function may run several times.
+type Warm interface {
+	// Keeper returns the terms on which an agent would be kept from now on, and false if this worker keeps none.
+	Keeper() (model.Keeper, bool)
+	Get(ctx context.Context) (model.Agents, error)
+	// Change changes the record by compare-and-swap, and returns it as it then is.
+	Change(ctx context.Context, change func(*model.Agents) error) (model.Agents, error)
+	// Claim is Change for what only the turn's present worker may do. It fails if another worker has taken the turn over.
+	Claim(ctx context.Context, change func(*model.Agents) error) (model.Agents, error)
 }
 
 // WorkingDir returns where an environment's turns start, relative to its workspace.

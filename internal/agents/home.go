@@ -8,7 +8,7 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// TurnsFolder holds the files of the turns that are running, relative to the home. They may be credentials, so no snapshot has them.
+// TurnsFolder holds the files of the agents that are running, relative to the home. They may be credentials, so no snapshot has them.
 const TurnsFolder = ".agentmesh/turns"
 
 // AuthFilePaths returns where a turn's auth files are while it runs, relative to the home. No snapshot may have them.

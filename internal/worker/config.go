@@ -12,7 +12,7 @@ type Config struct {
 	// Dir, if set, is a directory in which the workers on one machine prove to each other that they are alive.
 	// The jobs of one that has died then move on without waiting for its lease to run out.
 	Dir string
-	// Slots is how many turns run at once.
+	// Slots is how many turns run at once, apart from those that wait for an answer.
 	Slots int
 	// Concurrency is how many sandboxes are created or destroyed at once. The rest stay queued.
 	Concurrency int
@@ -26,6 +26,9 @@ type Config struct {
 	MaxLogBytes int64
 	// InteractionTimeout is how long an agent waits for an answer before it is told no.
 	InteractionTimeout time.Duration
+	// KeepWarm is how long a session's agent waits for another turn, and MaxWarm how many wait at once. With either 0, none does.
+	KeepWarm time.Duration
+	MaxWarm  int
 	// SnapshotWait is how long a turn or a stop waits for its snapshot.
 	SnapshotWait time.Duration
 	// GiveUpAfter is how long a job may keep failing.
@@ -41,6 +44,7 @@ func DefaultConfig() Config {
 	return Config{
 		Slots: 128, Concurrency: 64, Lease: 15 * time.Second, ReadyTimeout: 2 * time.Minute, SweepInterval: time.Minute,
 		MaxLogBytes: 1 << 30, InteractionTimeout: 10 * time.Minute, GiveUpAfter: 15 * time.Minute, SnapshotWait: time.Minute,
+		KeepWarm: 10 * time.Minute, MaxWarm: 8,
 	}
 }
 
@@ -56,7 +60,9 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.SnapshotWait, "snapshot-wait", "how long a turn's result waits for its snapshot")
 	duration(&c.GiveUpAfter, "give-up-after", "how long a job may keep failing before it is given up")
 	flags.Int64Var(&c.MaxLogBytes, "max-log-bytes", c.MaxLogBytes, "size of a turn's log at which the turn fails")
-	duration(&c.InteractionTimeout, "interaction-timeout", "how long an agent waits for an answer before it is told no")
+	duration(&c.InteractionTimeout, "interaction-timeout", "how long an agent waits for an answer, unless its turn says")
+	duration(&c.KeepWarm, "keep-warm", "how long a session's agent keeps running after a turn; 0 starts it anew for each")
+	flags.IntVar(&c.MaxWarm, "max-warm", c.MaxWarm, "agents that the worker keeps running between turns")
 	flags.StringArrayVar(&c.Agents, "agent", nil,
 		"a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")
 	return &c
@@ -66,6 +72,9 @@ func (c Config) check() error {
 	shortest := min(c.ReadyTimeout, c.InteractionTimeout, c.SweepInterval, c.GiveUpAfter, c.SnapshotWait)
 	if min(c.Slots, c.Concurrency) < 1 || c.Lease < time.Second || shortest <= 0 || c.MaxLogBytes <= 0 {
 		return errors.New("a worker needs at least one slot, a lease of at least 1s, and positive timeouts and a positive log limit")
+	}
+	if c.MaxWarm < 0 || (c.KeepWarm != 0 && c.KeepWarm < time.Second) {
+		return errors.New("--max-warm must not be negative, and --keep-warm must be 0 or at least 1s")
 	}
 	return nil
 }

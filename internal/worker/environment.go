@@ -167,7 +167,12 @@ func (j *environmentJob) update(ctx context.Context, change func(*model.Environm
 func (j *environmentJob) do(ctx context.Context, work model.Work) error {
 	switch work {
 	case model.WorkCreate, model.WorkResumeCreate:
-		return newCreation(j, work).run(ctx)
+		isNew := j.record.Status() != contract.EnvironmentWaking
+		if err := newCreation(j, work).run(ctx); err != nil || !isNew {
+			return err
+		}
+		j.warm.wantSpare(j.record)
+		return nil
 	case model.WorkCleanUp:
 		if err := j.removeSandbox(ctx); err != nil {
 			return err

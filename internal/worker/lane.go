@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -31,6 +32,8 @@ type lane struct {
 	runner jobHandler
 	queue  *jsio.Queue
 	load   *laneLoad
+	// waiting counts the jobs that have lent their slots.
+	waiting atomic.Int64
 }
 
 func newLanes(w *worker) []*lane {
@@ -47,6 +50,7 @@ func newLanes(w *worker) []*lane {
 		add(store.CheckpointJob, newCheckpointRunner(w), checkpointSlots, anyHost, own)
 	}
 	add(store.TurnJob, newTurnRunner(w), w.config.Slots, own)
+	w.turnLane = lanes[len(lanes)-1]
 	return lanes
 }
 
@@ -85,5 +89,25 @@ func (l *lane) track(tenant string, inReserve bool) (done func()) {
 	return func() {
 		l.load.add(tenant, inReserve, -1)
 		active.Dec()
+	}
+}
+
+// waitingPerSlot bounds the jobs that wait without a slot, each of which still costs some memory. Any more keep their slots.
+const waitingPerSlot = 64
+
+// lend frees the slot of a job that is waiting for a person, until reclaim is called.
+func (l *lane) lend(tenant string) (reclaim func()) {
+	if l.waiting.Add(1) > int64(waitingPerSlot*l.load.slots) {
+		return func() { l.waiting.Add(-1) }
+	}
+	waiting := telemetry.TurnsWaiting.WithLabelValues(l.route.Provider)
+	waiting.Inc()
+	l.load.add(tenant, false, -1)
+	reclaimSlot := l.queue.Lend()
+	return func() {
+		reclaimSlot()
+		l.load.add(tenant, false, 1)
+		waiting.Dec()
+		l.waiting.Add(-1)
 	}
 }

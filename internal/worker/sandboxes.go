@@ -38,6 +38,8 @@ type sandboxes struct {
 	keyring      *kv.Keyring
 	// Creates are throttled apart from other calls, so that a limit on sandboxes does not hold back the destroys that would lift it.
 	creates, calls throttle
+	// endAgents ends an instance's warm agents in good order, before they would be killed, paused or copied.
+	endAgents func(context.Context, providers.Instance)
 }
 
 func newSandboxes(db *store.Store, provider providers.Provider, descriptor providers.Descriptor) *sandboxes {
@@ -128,20 +130,23 @@ func (s *sandboxes) fate(ctx context.Context, sandboxID string) (providers.State
 // stop returns nil once a sandbox runs nothing.
 func (s *sandboxes) stop(ctx context.Context, instance providers.Instance) error {
 	const timeout = 5 * time.Minute // A provider may first write the sandbox's memory to a disk.
+	s.endAgents(ctx, instance)
 	return s.call(ctx, "stop", timeout, func(ctx context.Context) error { return s.provider.(providers.Stopper).Stop(ctx, instance) })
 }
 
 func (s *sandboxes) endProcesses(ctx context.Context, instance providers.Instance) error {
+	s.endAgents(ctx, instance)
 	return s.call(ctx, "end_processes", providerTimeout, func(ctx context.Context) error {
 		return s.provider.(providers.Volume).EndProcesses(ctx, instance)
 	})
 }
 
-// scrub removes the credentials of any turn whose own clean-up has failed. No turn may be running.
+// scrub ends the warm agents, and removes the credentials of any turn whose own clean-up has failed. No turn may be running.
 func (s *sandboxes) scrub(ctx context.Context, instance providers.Instance) error {
 	if !s.descriptor.Input {
 		return nil // No agent of the mesh's runs here.
 	}
+	s.endAgents(ctx, instance)
 	command := providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout), Generation: instance.Generation}
 	return s.call(ctx, "scrub", 2*providerTimeout, func(ctx context.Context) error {
 		_, err := s.provider.(providers.Executor).Exec(ctx, instance.SandboxID, command)

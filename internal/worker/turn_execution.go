@@ -34,7 +34,7 @@ func newExecution(w *worker, turn model.Turn) *execution {
 			Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Stopping: stopping,
 			Generation: turn.Generation,
 			StartedAt:  turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
-			Asker: newAsker(w, turn), Attachments: turnAttachments{w.db.Attachments(), turn.Ref.EnvironmentID},
+			Asker: newAsker(w, turn), Warm: turnWarm{w, turn}, Attachments: turnAttachments{w.db.Attachments(), turn.Ref.EnvironmentID},
 		},
 	}
 }

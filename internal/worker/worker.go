@@ -1,12 +1,13 @@
 // Package worker is the role that does jobs through a provider. Everything that providers have in common is written
 // here once: idempotency tokens, retries, readiness, leases and clean-up.
 //
-// A worker has four duties:
+// A worker has five duties:
 //
 //   - Jobs. A lane (lane.go) takes a job from a queue, and the runner (runner.go) takes the record's lease, works, retries
 //     and gives up. What the work is depends on the record: environment.go, turn.go and checkpoint.go.
 //   - Calls. Execs, files, processes and terminals are requests that a coordinator or a bridge passes on (calls.go).
 //   - Sweeping. It compares the provider's sandboxes with the records (sweep.go).
+//   - Warm agents. It ends those that have waited too long for a turn, or are too many (warm.go).
 //   - Presence. It shows that it is alive, which is what keeps its leases (presence.go).
 package worker
 
@@ -63,6 +64,7 @@ func Run(ctx context.Context, db *store.Store, provider providers.Provider, conf
 	for _, lane := range lanes {
 		tasks.Go(func() { lane.serve(ctx) })
 	}
+	tasks.Go(func() { w.warm.serve(ctx) })
 	ready()
 	tasks.Wait()
 	return nil
@@ -76,6 +78,9 @@ type worker struct {
 	steps     workflow.Steps
 	sandboxes *sandboxes
 	backends  catalog.Backends
+	warm      *warmAgents
+	// turnLane has the slots in which turns run.
+	turnLane *lane
 	// serving ends when the worker is told to stop. The contexts of jobs and calls last longer, so that they can drain.
 	serving context.Context
 }
@@ -91,9 +96,12 @@ func newWorker(db *store.Store, provider providers.Provider, config Config) (*wo
 	if err != nil {
 		return nil, err
 	}
-	return &worker{
+	w := &worker{
 		id: strings.ToLower(rand.Text()[:16]), config: config, db: db, steps: workflow.New(db),
 		sandboxes: newSandboxes(db, provider, catalog.Offer(provider.Describe(), codingAgents)),
 		backends:  catalog.Open(provider, codingAgents),
-	}, nil
+	}
+	w.warm = newWarmAgents(w)
+	w.sandboxes.endAgents = w.warm.endIn
+	return w, nil
 }

@@ -27,12 +27,12 @@ func TestAgentOutcomes(t *testing.T) {
 
 	// withTakeover replaces the worker after it has read the agent's reply, and before it has ended the log.
 	withTakeover := func(cause func()) {
-		exits := m.Provider.Calls(meshtest.AtExit)
-		m.Provider.On(meshtest.AtExit, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+		answers := m.Provider.Calls(meshtest.AfterAnswer)
+		m.Provider.On(meshtest.AfterAnswer, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
 		cause()
-		testkit.Eventually(t, "the agent has exited", func() bool { return m.Provider.Calls(meshtest.AtExit) > exits })
+		testkit.Eventually(t, "the agent has answered", func() bool { return m.Provider.Calls(meshtest.AfterAnswer) > answers })
 		stop()
-		m.Provider.On(meshtest.AtExit, nil)
+		m.Provider.On(meshtest.AfterAnswer, nil)
 		stop = m.StartWorker(t, m.Provider)
 	}
 	directly := func(cause func()) { cause() }

@@ -94,6 +94,7 @@ func TestAgentTurns(t *testing.T) {
 				ProviderOptions: contract.TurnOptions{Backend: &contract.BackendOptions{Type: backend}},
 			}
 			testkit.Equal(t, backend, outline(t, m, m.Start(t, id, turn)), []string{"text 0", "completed"})
+			turn.Model = "another" // This restarts the agent.
 			testkit.Equal(t, backend, outline(t, m, m.Start(t, id, turn)), second)
 		}
 	})
@@ -107,6 +108,7 @@ func TestAgentTurns(t *testing.T) {
 		next := contract.TurnInput{Prompt: "history", SessionID: "crashed"}
 		testkit.Equal(t, "the next turn", outline(t, m, m.Start(t, id, next)), []string{"text 1", "completed"})
 		m.Shell(t, id, "rm ~/history-*")
+		next.Model = "another"
 		testkit.Equal(t, "without history", outline(t, m, m.Start(t, id, next)), []string{"warning session_reset", "text 0", "completed"})
 	})
 
@@ -178,9 +180,9 @@ func TestAgentTurnOutlivesItsWorkers(t *testing.T) {
 	second := m.AwaitRequest(t, run, 2)
 	restart(func() { m.Grant(t, second, contract.GrantDeny) })
 	m.ReadUntil(t, run, "two")
-	release = m.Provider.Hold(meshtest.AtExit)
+	release = m.Provider.Hold(meshtest.AfterAnswer)
 	m.Shell(t, id, "touch go")
-	testkit.Eventually(t, "the agent has exited", func() bool { return m.Provider.Calls(meshtest.AtExit) > 0 })
+	testkit.Eventually(t, "the agent has answered", func() bool { return m.Provider.Calls(meshtest.AfterAnswer) > 0 })
 	restart(release)
 
 	m.Finish(t, run)

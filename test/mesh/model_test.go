@@ -83,7 +83,7 @@ func TestPerTurnBackend(t *testing.T) {
 			}
 			_, result := m.Finish(t, run)
 			contains(t, result.Text, "100_\\n $HOME\n-rw-------\n-rw-r-----\n")
-			testkit.Equal(t, "what is left", m.Shell(t, id, "cd; find .tool b .agentmesh/turns -type f 2>/dev/null; true"), "")
+			testkit.Equal(t, "what is left", m.Shell(t, id, "cd; find .tool b .agentmesh/turns/"+run+" -type f 2>/dev/null; true"), "")
 		}
 	})
 

@@ -45,6 +45,10 @@ type presetSession struct {
 	model           *modeltest.Server
 	// basePath follows the model's address in its baseUrl.
 	basePath string
+	// flags are dev's.
+	flags []string
+	// interrupts is set in the turns that are started.
+	interrupts bool
 }
 
 const presetKey = "the-real-key"
@@ -62,7 +66,7 @@ func startPreset(t *testing.T, name, basePath string, others ...*modeltest.Serve
 	for _, model := range append(others, s.model) {
 		flags = append(flags, "--egress-allow-private", strings.TrimPrefix(model.URL, "http://"))
 	}
-	s.devMesh = startDev(t, flags...)
+	s.devMesh, s.flags = startDev(t, flags...), flags
 	created, err := s.SendCreate(t, fmt.Sprintf(`{"input":{"idempotencyKey":"k","backend":%q,"egress":{"mode":"strict"}}}`, name))
 	testkit.Must(t, err)
 	s.environment = created.Environment.ID
@@ -87,9 +91,11 @@ func (s *presetSession) run(t *testing.T, prompt, model, profile string, steps .
 func (s *presetSession) start(t *testing.T, prompt, model, profile string, mayAsk bool) string {
 	t.Helper()
 	url := strings.Replace(s.model.URL, "127.0.0.1", local.HostLoopback, 1) + s.basePath
-	started, err := s.SendTurn(t, s.environment, fmt.Sprintf(`{"prompt":%q,"sessionId":%q,"interactions":{"permission":%v},
+	request := contract.StartTurnRequest{EnvironmentID: s.environment, Interrupt: s.interrupts}
+	testkit.Must(t, contract.Decode(fmt.Appendf(nil, `{"prompt":%q,"sessionId":%q,"interactions":{"permission":%v},
 		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`,
-		prompt, s.id, mayAsk, url, presetKey, model, profile))
+		prompt, s.id, mayAsk, url, presetKey, model, profile), &request.Turn))
+	started, err := s.Client.Start(testkit.Context(t), request)
 	testkit.Must(t, err)
 	return started.ControlRef.RunID
 }
@@ -211,7 +217,7 @@ func (s *presetSession) writeMCPServer(t *testing.T) {
 
 func encodeProfile(p contract.Profile) string { return string(jsonx.MustMarshal(p)) }
 
-// Each turn is a new process. Between them, the turns show each member that a preset honours.
+// Each turn has other settings, and so a new process. Between them, the turns show each member that a preset honours.
 func TestE2EPresets(t *testing.T) {
 	t.Parallel()
 	shown := []string{

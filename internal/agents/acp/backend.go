@@ -1,24 +1,25 @@
 // Package acp is the backend that runs a coding agent over the Agent Client
 // Protocol, on any provider whose processes take input and outlive the worker.
 //
-// Each turn has an agent process of its own, which resumes the session that the
-// last one left in the sandbox. So every setting can change between turns, a
-// credential is gone with its turn, and an idle sandbox holds no agent.
+// A session keeps its agent's process between turns, as warm.go and probe.go describe. A turn that needs other settings starts a new process,
+// which resumes the session that the last one left in the sandbox. The route to the model is always the turn's own.
 //
 // The worker keeps no connection to the agent. A worker that takes a turn over reads the
-// agent's output from the start, and so rebuilds the state of the conversation. Every
+// turn's output from the start, and so rebuilds the state of the conversation. Every
 // message to the agent has a key, by which the provider drops any that is sent twice.
 package acp
 
 import (
 	"context"
 	"errors"
-	"fmt"
+	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -29,7 +30,7 @@ type Sandboxes interface {
 	providers.ProcessInput
 }
 
-// Backend is an [agents.Backend] for one agent. A turn's process and its route to the model are named by its run id.
+// Backend is an [agents.Backend] for one agent. A turn's route to the model, and any process that it starts, are named by its run id.
 type Backend struct {
 	Agent     preset.Agent
 	Sandboxes Sandboxes
@@ -53,36 +54,87 @@ func (Backend) Grace() time.Duration { return 1500 * time.Millisecond }
 
 // Start implements [agents.Backend].
 func (b Backend) Start(ctx context.Context, turn agents.Turn) error {
-	plan, err := b.connect(ctx, turn)
+	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
 	if err != nil {
 		return err
 	}
-	return b.Sandboxes.StartProcess(ctx, turn.SandboxID, turn.Ref.RunID, providers.Command{
-		Script: b.launchScript(turn, plan), Input: true, Cwd: agents.WorkingDir(turn.Environment), Timeout: turn.Input.Timeout,
-		Generation: turn.Generation,
+	process, err := b.take(ctx, turn, plan)
+	if err != nil {
+		return err
+	}
+	if process.Found == "" { // A spare may not have been started yet.
+		if err := b.launch(ctx, turn, plan, process.Name); err != nil {
+			return err
+		}
+	}
+	return b.startWatchdog(ctx, turn, process.Name)
+}
+
+// launch starts a process for a turn, unless its name was ever started or killed.
+func (b Backend) launch(ctx context.Context, turn agents.Turn, plan Plan, process string) error {
+	plan, err := b.connect(ctx, turn, plan, process)
+	if err != nil {
+		return err
+	}
+	return b.startProcess(ctx, turn, plan, process)
+}
+
+func (b Backend) startProcess(ctx context.Context, turn agents.Turn, plan Plan, process string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.Sandboxes.StartProcess(ctx, turn.SandboxID, process, providers.Command{
+		Script: b.launchScript(turn, plan, process), Input: true, Cwd: agents.WorkingDir(turn.Environment), Generation: turn.Generation,
 	})
 }
 
-// connect plans a turn, and opens its route to the model.
-func (b Backend) connect(ctx context.Context, turn agents.Turn) (Plan, error) {
-	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
-	if err != nil || b.Gateway == nil || plan.settings.Model.URL == "" {
-		return plan, err
+// connect opens the turn's route to the model, under an alias that stays the same for as long as the process runs.
+// It returns the plan with that route in place of the model's own URL.
+func (b Backend) connect(ctx context.Context, turn agents.Turn, plan Plan, process string) (_ Plan, err error) {
+	if b.Gateway == nil || plan.settings.Model.URL == "" {
+		return plan, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, plan.route())
+	route := plan.route()
+	route.Alias = "agent-" + process
+	plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, route)
 	if err != nil {
 		return plan, err
 	}
-	plan.key.routed = true
+	plan.key.routed, plan.key.aliased = true, strings.HasSuffix(plan.settings.Model.URL, "/"+route.Alias)
 	plan.launch, err = b.Agent.Configure(plan.settings)
 	return plan, err
 }
 
+func (b Backend) closeRoute(ctx context.Context, turn agents.Turn) error {
+	if b.Gateway == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.Gateway.CloseRoute(ctx, turn.SandboxID, turn.Ref.RunID)
+}
+
 // Cancel implements [agents.Backend].
 func (b Backend) Cancel(ctx context.Context, turn agents.Turn) error {
-	return b.Sandboxes.KillProcess(ctx, turn.SandboxID, turn.Ref.RunID)
+	runID := turn.Ref.RunID
+	listed, err := retire(ctx, turn)
+	if err != nil || listed.PassedOn(runID) {
+		return err
+	}
+	if err := b.kill(ctx, turn, runID); err != nil {
+		return err
+	}
+	if process := listed.Of(runID); process.Inherited() {
+		return b.kill(ctx, turn, process.Name)
+	}
+	return nil
+}
+
+func (b Backend) kill(ctx context.Context, turn agents.Turn, process string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.Sandboxes.KillProcess(ctx, turn.SandboxID, process)
 }
 
 // Stream implements [agents.Backend].
@@ -91,46 +143,94 @@ func (b Backend) Stream(ctx context.Context, turn agents.Turn, offset string, em
 	if err != nil {
 		return contract.Result{}, err
 	}
-	plan, err := b.connect(ctx, turn)
-	if refusal, ok := errors.AsType[*contract.Error](err); ok {
-		// The turn was cancelled before its start, or was started by another release.
-		result := contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonInterrupted, Error: refusal.Message}
+	result, err := b.converse(ctx, turn, at, emit)
+	if refusal, ok := errors.AsType[setupRefusal](err); ok {
+		// The turn was cancelled before its start, or was started by another release, or its second process did not start.
+		result := contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonInterrupted, Error: refusal.cause.Message}
 		return result, b.Cancel(ctx, turn)
 	}
+	return result, err
+}
+
+// setupRefusal is a refusal that has come before the conversation could begin.
+type setupRefusal struct{ cause *contract.Error }
+
+func (r setupRefusal) Error() string { return r.cause.Error() }
+
+func inSetup(err error) error {
+	if refusal, ok := errors.AsType[*contract.Error](err); ok && refusal.Code != contract.Unavailable {
+		return setupRefusal{refusal}
+	}
+	return err
+}
+
+// converse follows a turn in the process that it has taken, or in a new one if that is unfit.
+func (b Backend) converse(ctx context.Context, turn agents.Turn, at position, emit agents.Emit) (contract.Result, error) {
+	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
+	if err != nil {
+		return contract.Result{}, inSetup(err)
+	}
+	follow := func(process model.Agent) (contract.Result, error) {
+		found, err := parseHandover(process.Found)
+		if err != nil {
+			return contract.Result{}, err
+		}
+		connected, err := b.connect(ctx, turn, plan, process.Name)
+		if err != nil {
+			return contract.Result{}, inSetup(err)
+		}
+		return newConversation(b, turn, connected, process, found, at, emit).follow(ctx)
+	}
+
+	listed, err := turn.Warm.Get(ctx)
 	if err != nil {
 		return contract.Result{}, err
 	}
-	return newConversation(b, turn, plan, at, emit).follow(ctx)
+	if listed.PassedOn(turn.Ref.RunID) {
+		return contract.Result{}, kv.ErrLeaseLost // A successor has ended the turn.
+	}
+	process := listed.Of(turn.Ref.RunID)
+	if result, err := follow(process); !errors.Is(err, errUnfit) {
+		return result, err
+	}
+	if process, err = b.replace(ctx, turn, plan, process); err != nil {
+		return contract.Result{}, inSetup(err)
+	}
+	return follow(process)
 }
 
-// Release implements [agents.Backend].
+// Release implements [agents.Backend]. It leaves alone a process that is kept.
 func (b Backend) Release(ctx context.Context, turn agents.Turn) error {
-	return errors.Join(b.Sandboxes.ReleaseProcess(ctx, turn.SandboxID, turn.Ref.RunID), b.cleanUp(ctx, turn, ""))
+	return errors.Join(b.closeRoute(ctx, turn), b.releaseWatchdog(ctx, turn), b.releaseProcesses(ctx, turn))
 }
 
-// cleanUp runs a last script, and then takes the turn's credentials away.
-func (b Backend) cleanUp(ctx context.Context, turn agents.Turn, script string) error {
-	_, err := b.exec(ctx, turn, script+cleanUpScript(turn))
-	if err != nil || b.Gateway == nil {
+func (b Backend) releaseProcesses(ctx context.Context, turn agents.Turn) error {
+	runID := turn.Ref.RunID
+	listed, err := turn.Warm.Change(ctx, func(listed *model.Agents) error {
+		if listed.Of(runID).Idle() {
+			return kv.ErrUnchanged
+		}
+		return listed.Retire(runID)
+	})
+	if err != nil || listed.PassedOn(runID) {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return b.Gateway.CloseRoute(ctx, turn.SandboxID, turn.Ref.RunID)
+	process := listed.Of(runID)
+	if process.Inherited() {
+		// The turn's own name is used up too, in case an earlier worker has started it, or is about to.
+		if err := b.Sandboxes.ReleaseProcess(ctx, turn.SandboxID, runID); err != nil {
+			return err
+		}
+	}
+	if process.Idle() {
+		return nil
+	}
+	if err := remove(ctx, b.Sandboxes, turn.SandboxID, process.Name); err != nil {
+		return err
+	}
+	return forget(ctx, turn, process.Name)
 }
 
-// exec runs one of the backend's own scripts. Neither its exit status nor a refusal is returned as an error, which
-// would be retried: an agent can make the script fail permanently, as by filling the disk, and the turn must still end.
 func (b Backend) exec(ctx context.Context, turn agents.Turn, script string) (contract.ExecReply, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	command := providers.Command{Script: script, Timeout: contract.ToMillis(callTimeout / 2), Generation: turn.Generation}
-	reply, err := b.Sandboxes.Exec(ctx, turn.SandboxID, command)
-	if refusal, ok := errors.AsType[*contract.Error](err); ok {
-		return contract.ExecReply{ExitCode: 1, Stderr: refusal.Message}, nil
-	}
-	if err != nil {
-		return reply, fmt.Errorf("run a script beside the agent: %w", err)
-	}
-	return reply, nil
+	return execute(ctx, b.Sandboxes, providers.Instance{SandboxID: turn.SandboxID, Generation: turn.Generation}, script)
 }

@@ -1,103 +1,23 @@
 package acp
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"time"
 
-	sdk "github.com/coder/acp-go-sdk"
-
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/install"
-	"github.com/agentmesh/agentmesh/internal/model/redact"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
-	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/kv"
 )
 
-// exitTimeout is how long an agent may take to save its session and exit.
-const exitTimeout = 3 * time.Second
-
-// fail ends the turn as failed, unless it already has a result.
-func (c *conversation) fail(format string, args ...any) {
-	reason := contract.ReasonStartFailed
-	if c.agent.prompted() {
-		reason = contract.ReasonAgentFailed
-	}
-	if c.result == nil {
-		c.result = &contract.Result{Status: contract.TurnFailed, Reason: reason, Error: fmt.Sprintf(format, args...)}
-	}
-}
-
-// concludeByReply sets the turn's result from the agent's reply to the prompt.
-func (c *conversation) concludeByReply(result json.RawMessage) {
-	var response sdk.PromptResponse
-	if json.Unmarshal(result, &response) != nil {
-		c.fail("the agent's reply to the prompt is malformed")
-		return
-	}
-	switch reason := response.StopReason; {
-	case reason != sdk.StopReasonEndTurn && reason != sdk.StopReasonCancelled:
-		c.log.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", reason)
-		c.fail("the agent stopped before it had finished, with the reason %.64q", reason)
-	case c.log.at.Denial != denial{}: // Codex then cancels its turn, and other agents end theirs as usual.
-		c.result = c.permissions.denied()
-	case reason == sdk.StopReasonCancelled:
-		c.fail("the agent cancelled the turn by itself")
-	default:
-		c.result = &contract.Result{Status: contract.TurnCompleted}
-	}
-	if response.Usage != nil {
-		c.result.Usage = new(usageOf(*response.Usage))
-	}
-}
-
-// usageOf returns a reply's usage with cached tokens counted apart, however the agent counts them.
-func usageOf(reported sdk.Usage) contract.Usage {
-	usage := contract.Usage{
-		InputTokens:              reported.InputTokens,
-		OutputTokens:             reported.OutputTokens,
-		TotalTokens:              reported.TotalTokens,
-		ReasoningTokens:          valueOrZero(reported.ThoughtTokens),
-		CacheReadInputTokens:     valueOrZero(reported.CachedReadTokens),
-		CacheCreationInputTokens: valueOrZero(reported.CachedWriteTokens),
-	}
-	// If the total leaves no room for the cached tokens, the agent has counted them as input too.
-	rest := usage.TotalTokens - usage.InputTokens - usage.OutputTokens
-	if usage.TotalTokens > 0 && rest < usage.CacheReadInputTokens {
-		usage.InputTokens -= usage.CacheReadInputTokens
-	}
-	return usage.Since(contract.Usage{})
-}
-
-func valueOrZero[T any](pointer *T) (value T) {
-	if pointer == nil {
-		return value
-	}
-	return *pointer
-}
-
-// concludeByExit sets the turn's result for an agent that ended before it answered the prompt.
-func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
-	switch {
-	case exit.OutputLost:
-		c.fail("the agent was stopped because the sandbox could not keep its output; check its host's disk")
-		c.result.Reason = contract.ReasonInterrupted
-	case exit.TimedOut:
-		c.fail("the agent was killed after the turn's timeoutMs of %d", c.turn.Input.Timeout)
-		c.result.Reason = contract.ReasonTimeout
-	case exit.Killed:
-		c.result = &contract.Result{Status: contract.TurnCancelled}
-	default:
-		c.fail("the agent exited with status %d: %s", exit.Code, cmp.Or(stderr.Text(c.turn.KnownSecrets...), "it gave no reason"))
-		c.result.ExitCode = &exit.Code
-	}
-}
+// ending is the last part of a conversation, after the turn has its result.
+type ending struct{ *conversation }
 
 // finish closes all that the turn left open. Its credentials are gone before its terminal event is written.
-func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
+func (c ending) finish(ctx context.Context) (contract.Result, error) {
 	// Agents answer a cancel in many ways: as cancelled, with an error, or as if the turn were complete.
 	reason := c.result.Reason
 	byAgent := reason == "" || reason == contract.ReasonAgentFailed || reason == contract.ReasonPermissionDenied
@@ -108,32 +28,69 @@ func (c *conversation) finish(ctx context.Context) (contract.Result, error) {
 		return contract.Result{}, err
 	}
 	c.log.beginItem()
-	c.log.add(c.updates.abandonTools()...)
+	abandoned := c.updates.abandonTools()
+	c.log.add(abandoned...)
 	if err := c.log.endItem(); err != nil {
 		return contract.Result{}, err
 	}
-	if err := c.endProcess(ctx); err != nil {
+	if err := c.backend.releaseWatchdog(ctx, c.turn); err != nil {
 		return contract.Result{}, err
 	}
-	var remember string
-	if c.memory.Session != "" {
-		if err := c.measureUsage(ctx); err != nil {
-			return contract.Result{}, err
-		}
-		c.memory.Grants = slices.Concat(c.memory.Grants, c.log.at.Grants)
-		remember = c.backend.rememberScript(c.turn, c.memory)
+	c.memory.Grants = slices.Concat(c.memory.Grants, c.log.at.Grants)
+	leave := c.leaveEnded
+	if c.canBeKept(len(abandoned) > 0) {
+		leave = c.leaveWarm
 	}
-	return *c.result, c.backend.cleanUp(ctx, c.turn, remember)
+	if err := leave(ctx); err != nil {
+		return contract.Result{}, err
+	}
+	return *c.result, nil
+}
+
+func (c ending) leaveWarm(ctx context.Context) error {
+	if err := c.cleanUp(ctx, ""); err != nil {
+		return err
+	}
+	return c.keep(ctx)
+}
+
+func (c ending) leaveEnded(ctx context.Context) error {
+	listed, err := retire(ctx, c.turn)
+	if err != nil {
+		return err
+	}
+	if c.process.Settings != "" && !listed.IsEnding(c.process) {
+		return kv.ErrLeaseLost // A successor has ended the turn, and the process may be another's by now.
+	}
+	if err := c.endProcess(ctx); err != nil {
+		return err
+	}
+	return c.cleanUp(ctx, cleanUp(processDir(c.process.Name)))
+}
+
+// cleanUp takes the turn's route away, saves the session's memory, and then runs a last script.
+func (c ending) cleanUp(ctx context.Context, script string) error {
+	if err := c.backend.closeRoute(ctx, c.turn); err != nil {
+		return err
+	}
+	if c.fit && c.memory.Session != "" {
+		if err := c.measureUsage(ctx); err != nil {
+			return err
+		}
+		script = c.rememberScript() + "true >" + savedMark(c.process.Name, c.turn) + "\n" + script
+	}
+	_, err := c.backend.exec(ctx, c.turn, script)
+	return err
 }
 
 // endProcess lets the agent exit by itself, and otherwise kills it.
-func (c *conversation) endProcess(ctx context.Context) error {
+func (c ending) endProcess(ctx context.Context) error {
 	if c.exited {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	if err := c.backend.Sandboxes.CloseInput(ctx, c.turn.SandboxID, c.turn.Ref.RunID); err != nil {
+	if err := c.backend.Sandboxes.CloseInput(ctx, c.turn.SandboxID, c.process.Name); err != nil {
 		return err
 	}
 	timeout := time.After(exitTimeout)
@@ -150,7 +107,7 @@ func (c *conversation) endProcess(ctx context.Context) error {
 }
 
 // measureUsage asks an agent that keeps a total for its session what this turn added.
-func (c *conversation) measureUsage(ctx context.Context) error {
+func (c ending) measureUsage(ctx context.Context) error {
 	if c.backend.Agent.SessionUsage == "" {
 		return nil
 	}
@@ -163,5 +120,34 @@ func (c *conversation) measureUsage(ctx context.Context) error {
 		c.result.Usage = new(total.Since(c.memory.Usage))
 		c.memory.Usage = *total
 	}
+	return err
+}
+
+// canBeKept reports whether the process has finished with this turn so cleanly that it can serve another.
+// A call that it has left open might still send updates, which would then be taken for the next turn's.
+func (c ending) canBeKept(leftToolsOpen bool) bool {
+	_, keeps := c.turn.Warm.Keeper()
+	return keeps && c.process.Settings != "" && !c.process.Ending && c.plan.key.outlastsRoute() &&
+		c.answered && !leftToolsOpen && !c.overdue() &&
+		c.bytes < maxKeptOutput && len(c.handover()) < maxHandoverBytes
+}
+
+func (c ending) handover() string {
+	return string(encode(handover{
+		Turns: c.found.Turns + 1, Bytes: c.bytes, Offset: c.offset,
+		Cwd: c.cwd, Memory: c.memory, Prompts: c.capabilities.PromptCapabilities,
+	}))
+}
+
+// keep offers the process to the session's next turn.
+func (c ending) keep(ctx context.Context) error {
+	if !c.turn.FirstWorker {
+		// An earlier worker may be frozen just before it sends its cancel. Using the key up keeps that from stopping the next turn.
+		if err := c.agent.write(ctx, cancelKey, nil); err != nil {
+			return err
+		}
+	}
+	keeper, _ := c.turn.Warm.Keeper()
+	_, err := c.turn.Warm.Change(ctx, func(listed *model.Agents) error { return listed.Keep(c.turn.Ref.RunID, c.handover(), keeper) })
 	return err
 }

@@ -13,6 +13,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 )
 
+// headerLines is how many lines the launch script prints before the agent's.
+const headerLines = 2
+
 // receiveHeader takes one of the launch script's two lines. After the second it begins the handshake.
 func (c *conversation) receiveHeader(ctx context.Context, line []byte) error {
 	c.headers++
@@ -39,6 +42,11 @@ func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 	failed := reply.Error != nil
 	continuing := c.agent.awaited == sdk.AgentMethodSessionResume || c.agent.awaited == sdk.AgentMethodSessionLoad
 	switch {
+	case c.agent.awaited == probeMethod:
+		c.fit = true
+		c.unready.Reset(handshakeTimeout)
+		c.log.add(c.held...)
+		return c.sessionOpen(ctx)
 	case failed && continuing && reply.Error.Code != sdk.NewAuthRequired(nil).Code:
 		c.forgetSession("it could not continue them: " + c.describe(reply.Error))
 		return c.openSession(ctx)
@@ -52,7 +60,7 @@ func (c *conversation) receiveReply(ctx context.Context, reply message) error {
 	case c.agent.awaited == sdk.AgentMethodSessionNew:
 		return c.sessionMade(ctx, reply.Result)
 	case continuing:
-		return c.setMode(ctx)
+		return c.sessionOpen(ctx)
 	case c.agent.awaited == sdk.AgentMethodSessionSetMode:
 		return c.prompt(ctx)
 	default:
@@ -110,10 +118,18 @@ func (c *conversation) sessionMade(ctx context.Context, result json.RawMessage) 
 		c.fail("the agent made a session with no usable id")
 		return nil
 	}
-	c.memory.Session = response.SessionID
+	c.memory.Session, c.unsaved = response.SessionID, true
+	return c.sessionOpen(ctx)
+}
+
+// sessionOpen takes the last steps before the prompt.
+func (c *conversation) sessionOpen(ctx context.Context) error {
+	if !c.fit {
+		return c.probe(ctx)
+	}
 	// Save the id at once, so that the session outlives an agent that dies in its first turn.
-	if !c.log.replaying() {
-		reply, err := c.backend.exec(ctx, c.turn, c.backend.rememberScript(c.turn, c.memory))
+	if c.unsaved && !c.log.replaying() {
+		reply, err := c.backend.exec(ctx, c.turn, c.rememberScript())
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,12 @@ type modelKey struct {
 	variable string
 	// routed says that a gateway adds the value, which the agent therefore never sees.
 	routed bool
+	// aliased says that the gateway serves the route under the process's alias, and so can serve a later turn's at the same URL.
+	aliased bool
 }
+
+// outlastsRoute reports whether a process could still reach its model in a later turn.
+func (k modelKey) outlastsRoute() bool { return !k.routed || k.aliased }
 
 // chooseModel merges levels of settings into a turn's model. Each level overrides those before it.
 func chooseModel(levels ...contract.BackendModel) (model contract.BackendModel) {

@@ -24,6 +24,10 @@ type item struct {
 	// stderr comes with the exit.
 	stderr redact.Tail
 	err    error
+
+	// offset follows the piece of output in which a line ends, and bytes counts the output up to there.
+	offset string
+	bytes  int64
 }
 
 // itemsOf splits a process's output into items. The last is an exit or an error.
@@ -31,7 +35,9 @@ func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
 	return func(yield func(item) bool) {
 		var stderr redact.Tail
 		var next item
+		var total int64
 		for output, err := range outputs {
+			total += int64(len(output.Data))
 			switch {
 			case err != nil || output.Exit != nil:
 				yield(item{exit: output.Exit, stderr: stderr, err: err})
@@ -50,7 +56,7 @@ func itemsOf(outputs iter.Seq2[providers.Output, error]) iter.Seq[item] {
 					if piece[len(piece)-1] != '\n' {
 						continue
 					}
-					next.line = bytes.TrimRight(next.line, "\r\n")
+					next.line, next.offset, next.bytes = bytes.TrimRight(next.line, "\r\n"), output.Offset, total
 					if !yield(next) {
 						return
 					}

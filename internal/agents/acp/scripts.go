@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"path"
@@ -30,8 +29,8 @@ type memory struct {
 
 const memoryVersion = 1
 
-// turnDir returns the shell word for the directory of a turn's own files. A run id needs no quoting.
-func turnDir(turn agents.Turn) string { return `"$HOME"/` + agents.TurnsFolder + "/" + turn.Ref.RunID }
+// processDir returns the shell word for the directory of a process's own files. Its name needs no quoting.
+func processDir(process string) string { return `"$HOME"/` + agents.TurnsFolder + "/" + process }
 
 // memoryFile returns the shell word for the file that holds a session's memory.
 func (b Backend) memoryFile(turn agents.Turn) string {
@@ -61,13 +60,14 @@ func (b Backend) Provide() string {
 
 // launchScript prepares the turn and runs the agent. Its first two lines of
 // output are the working directory and the session's memory, which may be empty.
-func (b Backend) launchScript(turn agents.Turn, plan Plan) string {
+func (b Backend) launchScript(turn agents.Turn, plan Plan, process string) string {
 	var script strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&script, format+"\n", args...) }
-	dir, launch := turnDir(turn), plan.launch
+	dir, launch := processDir(process), plan.launch
 	line("set -e")
-	script.WriteString(b.Provide())
 	line(`mkdir -p %s "$HOME"/.agentmesh/sessions`, dir)
+	line(`trap 'rm -f %s/%s' EXIT; echo $$ >%[1]s/%[2]s`, dir, pidFile)
+	script.WriteString(b.Provide())
 	if launch.KeyVariable != "" && plan.settings.Model.URL != "" {
 		line("export %s=%s", launch.KeyVariable, plan.key.word())
 	}
@@ -124,7 +124,7 @@ func (k modelKey) word() string {
 	}
 }
 
-// authList is the file, in a turn's directory, that lists what must be removed from the home.
+// authList is the file, in a process's directory, that lists what must be removed from the home.
 const authList = ".auth-files"
 
 // authFileScript returns a script that writes an auth file, and lists it for removal after the turn.
@@ -149,23 +149,25 @@ func authFileScript(file contract.AuthFile, dir string) string {
 	return script.String()
 }
 
-// rememberScript returns a script that saves a session's memory. It writes through the turn's directory, and so
-// has no effect once the turn is cleaned up. A worker that resumes late thus cannot overwrite a later turn's memory.
-func (b Backend) rememberScript(turn agents.Turn, m memory) string {
+// rememberScript returns a script that saves the session's memory. It has no effect once the turn has marked that as saved,
+// or its process's directory is gone. A worker that resumes late thus cannot overwrite a later turn's memory.
+func (c *conversation) rememberScript() string {
+	m := c.memory
 	m.Version = memoryVersion
-	encoded, _ := json.Marshal(m)
-	return fmt.Sprintf("{ %s >%s/.memory.$$ && mv -f %[2]s/.memory.$$ %s; }\n",
-		shellword.Print(string(encoded)+"\n"), turnDir(turn), b.memoryFile(turn))
+	return fmt.Sprintf("[ -e %s ] || { %s >%s/.memory.$$ && mv -f %[3]s/.memory.$$ %s; }\n",
+		savedMark(c.process.Name, c.turn), shellword.Print(string(encode(m))+"\n"), processDir(c.process.Name), c.backend.memoryFile(c.turn))
 }
 
-func cleanUpScript(turn agents.Turn) string { return cleanUp(turnDir(turn)) }
+func savedMark(process string, turn agents.Turn) string {
+	return processDir(process) + "/.saved-" + turn.Ref.RunID
+}
 
 // ScrubScript removes the credentials of any turn whose own clean-up failed. No turn may be running.
 func ScrubScript() string {
 	return `for turn in "$HOME"/` + agents.TurnsFolder + `/*; do ` + cleanUp(`"$turn"`) + `; done`
 }
 
-// cleanUp returns a script that removes a turn's auth files and its directory.
+// cleanUp returns a script that removes a process's auth files and its directory.
 func cleanUp(dir string) string {
 	const script = `if [ -f %s/%s ]; then while IFS= read -r file; do rm -rf "$HOME/$file"; done <%[1]s/%[2]s; fi; rm -rf %[1]s`
 	return fmt.Sprintf(script, dir, authList)

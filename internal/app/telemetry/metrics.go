@@ -32,6 +32,8 @@ var (
 	QueueWaiting = gauge("queue_waiting",
 		"Messages that a queue has yet to deliver. Every process that serves it reports the same.", "queue")
 	JobsActive    = gauge("jobs_active", "Jobs that a worker has in progress.", "provider", "kind")
+	TurnsWaiting  = gauge("turns_waiting", "Turns that wait for an answer, and hold no slot meanwhile.", "provider")
+	WarmAgents    = gauge("warm_agents", "Agents that a worker keeps running between turns.", "provider")
 	JobFailures   = counter("job_failures", "Jobs that have failed and will be tried again.", "provider", "kind")
 	Abandoned     = counter("abandoned", "Environments and turns that the mesh has given up.", "reason")
 	ProviderCalls = counter("provider_calls", "Calls to a provider: ok, not_found, refused, throttled or unclear.",

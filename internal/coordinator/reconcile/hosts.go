@@ -27,6 +27,9 @@ func (r *Reconciler) reconcileHosts(ctx context.Context) error {
 		if absence < forgetAfter*r.config.HostTimeout {
 			continue
 		}
+		if err := r.db.AgentsOn(host).Drop(ctx); err != nil {
+			return err
+		}
 		if err := r.hosts.forget(ctx, host); err != nil {
 			return err
 		}

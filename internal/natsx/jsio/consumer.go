@@ -35,6 +35,7 @@ type Queue struct {
 	stream   Stream
 	name     string
 	ackWait  time.Duration
+	taken    slotCount
 	// Healthy, if set, must be true for the queue to keep holding its messages.
 	Healthy func() bool
 	// Drain is how long handlers may go on once the queue is told to stop.
@@ -45,7 +46,7 @@ type Queue struct {
 // silent for config.AckWait goes to another, however often that happens.
 func (s Stream) Queue(ctx context.Context, config jetstream.ConsumerConfig) (*Queue, error) {
 	config.AckPolicy, config.MaxDeliver, config.MaxAckPending = jetstream.AckExplicitPolicy, -1, -1
-	queue := &Queue{stream: s, name: config.Durable, ackWait: config.AckWait}
+	queue := &Queue{stream: s, name: config.Durable, ackWait: config.AckWait, taken: newSlotCount()}
 	err := Setup(ctx, onKnownStream(func(ctx context.Context) (err error) {
 		queue.consumer, err = s.js.CreateOrUpdateConsumer(ctx, s.name, config)
 		return err
@@ -66,34 +67,32 @@ func (q *Queue) Serve(ctx context.Context, slots int, handle Handler) {
 	defer handlers.Wait()
 	stopReporting := wait.Every(ctx, reportPeriod, q.report)
 	defer stopReporting()
-	taken := make(chan struct{}, slots)
 	backoff := wait.Backoff{Min: 50 * time.Millisecond, Max: time.Second}
 	for ctx.Err() == nil {
-		select {
-		case taken <- struct{}{}:
-		case <-ctx.Done():
+		reserved := q.taken.reserve(ctx, slots, maxPull)
+		if reserved == 0 {
 			return
-		}
-		// Only this loop takes slots, so those that are free now stay so.
-		reserved := 1
-		for ; reserved < maxPull && len(taken) < slots; reserved++ {
-			taken <- struct{}{}
 		}
 		err := q.pull(ctx, reserved, func(msg jetstream.Msg) {
 			reserved--
 			backoff.Reset()
 			handlers.Go(func() {
-				defer func() { <-taken }()
+				defer q.taken.add(-1)
 				q.process(work, msg, handle)
 			})
 		})
-		for range reserved {
-			<-taken
-		}
+		q.taken.add(-reserved)
 		if err != nil && backoff.Wait(ctx) == nil {
 			zerolog.Ctx(ctx).Debug().Err(err).Str("consumer", q.name).Msg("pull failed")
 		}
 	}
+}
+
+// Lend frees the slot of a handler that is only waiting. The handler gets it back at once when it calls reclaim, even if all
+// slots are taken by then. The queue then takes no message until it is within its slots again.
+func (q *Queue) Lend() (reclaim func()) {
+	q.taken.add(-1)
+	return func() { q.taken.add(1) }
 }
 
 // maxPull bounds what one process can take of a backlog before the others have had a turn.

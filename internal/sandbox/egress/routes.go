@@ -1,9 +1,12 @@
 package egress
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/url"
 	"regexp"
 	"strings"
@@ -33,6 +36,8 @@ type Routes struct {
 	mu     sync.Mutex
 	open   map[string]*route
 	closed map[string]bool
+	// aliases holds the name of the open route that each alias leads to.
+	aliases map[string]string
 	// journal has the closed names, one on each line, so that they stay closed for the next proxy.
 	journal io.Writer
 	// unwritten has the lines that the journal could not take yet.
@@ -54,7 +59,7 @@ func LoadRoutes(journal io.ReadWriter) (*Routes, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the closed routes: %w", err)
 	}
-	routes := &Routes{open: map[string]*route{}, closed: map[string]bool{}, journal: journal}
+	routes := &Routes{open: map[string]*route{}, closed: map[string]bool{}, aliases: map[string]string{}, journal: journal}
 	for name := range strings.FieldsSeq(string(names)) {
 		routes.closed[name] = true
 	}
@@ -72,7 +77,7 @@ func CheckRouteName(name string) error {
 
 // Open opens a route, unless its name was ever closed. Opening it again changes only later requests.
 func (r *Routes) Open(name string, given providers.Route) error {
-	if err := CheckRouteName(name); err != nil {
+	if err := errors.Join(CheckRouteName(name), CheckRouteName(cmp.Or(given.Alias, name))); err != nil {
 		return err
 	}
 	target, err := url.Parse(given.URL)
@@ -100,6 +105,9 @@ func (r *Routes) Open(name string, given providers.Route) error {
 		opened.ctx, opened.end = context.WithCancel(context.Background())
 	}
 	r.open[name] = opened
+	if given.Alias != "" {
+		r.aliases[given.Alias] = name
+	}
 	return nil
 }
 
@@ -114,6 +122,7 @@ func (r *Routes) Close(name string) error {
 	if open := r.open[name]; open != nil {
 		open.end()
 		delete(r.open, name)
+		maps.DeleteFunc(r.aliases, func(_, target string) bool { return target == name })
 	}
 	r.closed[name] = true
 	r.unwritten += "\n" + name // The line break comes first, to end any earlier write that was cut short.
@@ -128,5 +137,5 @@ func (r *Routes) Close(name string) error {
 func (r *Routes) find(name string) *route {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.open[name]
+	return r.open[cmp.Or(r.aliases[name], name)]
 }

@@ -2,11 +2,13 @@ package supervisor
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
+	"net/url"
 	"os"
 	"os/exec"
 	"syscall"
@@ -40,16 +42,19 @@ type Proxy struct {
 }
 
 // OpenRoute is [providers.Gateway] for one sandbox.
-func (p Proxy) OpenRoute(ctx context.Context, name string, route providers.Route) (url string, _ error) {
-	if err := p.callRoute(ctx, http.MethodPut, name, jsonx.MustMarshal(route)); err != nil {
+func (p Proxy) OpenRoute(ctx context.Context, name string, route providers.Route) (string, error) {
+	// The reply repeats the alias. It is empty from a proxy that an earlier release has left running, which knows only names.
+	alias, err := p.callRoute(ctx, http.MethodPut, name, "?alias="+url.QueryEscape(route.Alias), jsonx.MustMarshal(route))
+	if err != nil {
 		return "", err
 	}
-	return "http://" + ProxyAddress + egress.RoutePrefix + name, nil
+	return "http://" + ProxyAddress + egress.RoutePrefix + cmp.Or(string(alias), name), nil
 }
 
 // CloseRoute is [providers.Gateway] for one sandbox.
 func (p Proxy) CloseRoute(ctx context.Context, name string) error {
-	return p.callRoute(ctx, http.MethodDelete, name, nil)
+	_, err := p.callRoute(ctx, http.MethodDelete, name, "", nil)
+	return err
 }
 
 // Watch replaces a dead proxy, now and until stop is called. A failure is
@@ -83,15 +88,15 @@ func (p Proxy) wanted() bool {
 func (p Proxy) socket() socket { return socket{p.Sandbox, proxySocketFile} }
 
 // callRoute repeats its call while the proxy is dying, or being started by another worker.
-func (p Proxy) callRoute(ctx context.Context, method, name string, body []byte) error {
+func (p Proxy) callRoute(ctx context.Context, method, name, query string, body []byte) ([]byte, error) {
 	if err := egress.CheckRouteName(name); err != nil {
-		return err
+		return nil, err
 	}
 	if !p.wanted() {
 		if err := p.Sandbox.Client().Ping(ctx); err != nil {
-			return err
+			return nil, err
 		}
-		return contract.Errorf(contract.Unsupported,
+		return nil, contract.Errorf(contract.Unsupported,
 			"this sandbox has no egress proxy, and so no routes; create one on the provider local")
 	}
 	ctx, cancel := context.WithTimeout(ctx, proxyTimeout)
@@ -100,18 +105,18 @@ func (p Proxy) callRoute(ctx context.Context, method, name string, body []byte) 
 	for {
 		err := p.start(ctx)
 		if atomicfile.IsDiskFull(err) {
-			return errDiskFull()
+			return nil, errDiskFull()
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		_, err = p.socket().call(ctx, method, pathRoutes+name, body)
+		reply, err := p.socket().call(ctx, method, pathRoutes+name+query, body)
 		_, refused := errors.AsType[*contract.Error](err)
 		if err == nil || refused || errors.Is(err, providers.ErrNotFound) {
-			return err
+			return reply, err
 		}
 		if backoff.Wait(ctx) != nil {
-			return err
+			return nil, err
 		}
 	}
 }

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"os"
@@ -69,12 +70,17 @@ func serveProxy() error {
 func proxyControl(routes *egress.Routes) http.Handler {
 	mux := controlMux{http.NewServeMux()}
 	mux.handle("GET "+pathPing, ping)
-	mux.handle("PUT "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
+	mux.handle("PUT "+pathRoutes+"{name}", func(w http.ResponseWriter, r *http.Request) error {
 		var route providers.Route
 		if err := readJSON(r.Body, &route); err != nil {
 			return err
 		}
-		return routes.Open(r.PathValue("name"), route)
+		route.Alias = r.URL.Query().Get("alias")
+		if err := routes.Open(r.PathValue("name"), route); err != nil {
+			return err
+		}
+		_, err := io.WriteString(w, route.Alias) //nolint:gosec // It is a plain name, and goes back to the worker that sent it.
+		return err
 	})
 	mux.handle("DELETE "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
 		return routes.Close(r.PathValue("name"))

@@ -117,6 +117,9 @@ func (rs *runs) writeInput(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
+	if run := rs.get(r.PathValue("name")); run != nil && run.spool != nil {
+		run.spool.repeatWarnings() // The input may begin another turn of a warm agent, which has seen none of them.
+	}
 	return rs.withInput(r.PathValue("name"), func(in *input) error { return in.write(r.URL.Query().Get("key"), data) })
 }
 

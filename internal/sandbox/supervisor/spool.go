@@ -133,6 +133,9 @@ func (s *spool) awaitSpace() error {
 // warn adds a warning that is new, unless the process has ended. It never waits for a reader.
 func (s *spool) warn(warning []byte) { s.update(func() { s.addWarning(warning) }) }
 
+// repeatWarnings makes every warning count as new again.
+func (s *spool) repeatWarnings() { s.update(func() { s.warnings = nil }) }
+
 // addWarning is warn for a caller that holds the lock.
 func (s *spool) addWarning(warning []byte) {
 	if s.exit == nil && len(s.warnings) < maxWarnings && !slices.Contains(s.warnings, string(warning)) {

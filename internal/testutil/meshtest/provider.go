@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"iter"
+	"regexp"
 	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -31,6 +32,8 @@ const (
 	BeforeRestore Point = "before-restore"
 	AfterRestore  Point = "after-restore"
 	AfterSpawn    Point = "after-spawn"
+	// AfterAnswer comes when a worker has read an agent's reply to its prompt, and has saved the session's memory.
+	AfterAnswer Point = "after-answer"
 	// AtExit comes just before the terminal event is written, and BeforeRelease just after.
 	AtExit        Point = "at-exit"
 	BeforeRelease Point = "before-release"
@@ -128,11 +131,16 @@ func (p *Provider) Probe(ctx context.Context, id string) error {
 	return p.Provider.Probe(ctx, id)
 }
 
+var marksSaved = regexp.MustCompile(`(?m)^true >.*/\.saved-`)
+
 // Exec implements [providers.Executor].
 func (p *Provider) Exec(ctx context.Context, id string, command providers.Command) (contract.ExecReply, error) {
 	reply, err := p.Provider.Exec(ctx, id, command)
 	if err == nil {
 		err = p.reach(ctx, AfterExec)
+	}
+	if err == nil && marksSaved.MatchString(command.Script) {
+		err = p.reach(ctx, AfterAnswer)
 	}
 	return reply, err
 }

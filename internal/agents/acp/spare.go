@@ -1,0 +1,73 @@
+package acp
+
+import (
+	"context"
+	"errors"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/model"
+)
+
+// A spare is an agent that is started with its environment, before any turn has asked for it. It is taken through the same
+// handshake as a turn's own process, under the same keys. So the turn that takes it simply reads its output from the start,
+// and goes on from wherever the handshake has got to.
+
+// Spare is a process that is ready to be started for an environment's first turn.
+type Spare struct {
+	backend Backend
+	turn    agents.Turn
+	plan    Plan
+}
+
+// PlanSpare returns the agent that a turn without options of its own would start. It reports false if there is none, or if that one
+// could not be kept. In place of a run id, the turn's ref has the name for the process.
+func (b Backend) PlanSpare(turn agents.Turn) (Spare, bool) {
+	turn.Input = contract.TurnInput{Prompt: "spare"}
+	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
+	if err != nil && b.Gateway != nil && plan.settings.Model.Name != "" {
+		// The turns may bring their own key. Behind a gateway, that makes no difference to the process.
+		turn.Input.ProviderOptions.Backend = &contract.BackendOptions{Model: contract.BackendModel{APIKey: placeholderKey}}
+		plan, err = NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
+	}
+	return Spare{b, turn, plan}, err == nil && b.digest(plan) != ""
+}
+
+// Entry returns the spare as its sandbox's record lists it.
+func (s Spare) Entry(keeper model.Keeper) model.Agent {
+	return model.Agent{Name: s.turn.Ref.RunID, Generation: s.turn.Generation, Settings: s.backend.digest(s.plan), Keeper: keeper}
+}
+
+// Start starts a spare that is listed, and returns when its session is open. If it fails, the first turn does what is left.
+func (s Spare) Start(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	// The route is closed before it is opened, which gives its URL and lets nothing through.
+	if err := s.backend.closeRoute(ctx, s.turn); err != nil {
+		return err
+	}
+	name := s.turn.Ref.RunID
+	plan, err := s.backend.connect(ctx, s.turn, s.plan, name)
+	if err != nil {
+		return err
+	}
+	if !plan.key.outlastsRoute() {
+		return s.backend.kill(ctx, s.turn, name) // It could never reach its model.
+	}
+	if err := s.backend.startProcess(ctx, s.turn, plan, name); err != nil {
+		return err
+	}
+	c := newConversation(s.backend, s.turn, plan, model.Agent{Name: name}, handover{}, position{}, nil)
+	for next := range itemsOf(s.backend.Sandboxes.ProcessOutput(ctx, s.turn.SandboxID, name, "")) {
+		if err := c.handle(ctx, next); err != nil {
+			return err
+		}
+		if c.result != nil {
+			return errors.New(c.result.Error)
+		}
+		if c.agent.awaited == probeMethod {
+			break
+		}
+	}
+	return nil
+}
