@@ -43,6 +43,7 @@ func TestE2EPresetsStayWarm(t *testing.T) {
 			say("Remember quince.", "First answer.", 1)
 			process := s.agentProcess(t)
 			say("Remember medlar.", "Second answer.", 2)
+			testkit.Equal(t, "the process of a follow-up", s.agentProcess(t), process)
 
 			s.model.Script(facts.shell("echo $$ >begun; exec sleep 600"))
 			long := s.start(t, "Take your time.", model, "{}", true)
@@ -56,6 +57,9 @@ func TestE2EPresetsStayWarm(t *testing.T) {
 			_, result := s.Finish(t, long)
 			testkit.Equal(t, "the interrupted turn", fmt.Sprint(result.Status, " ", result.Reason), "cancelled superseded")
 			s.Shell(t, s.environment, "while kill -0 $(cat begun); do sleep 0.05; done")
+			if agent.Name == "codex" { // It leaves the command running, which only its exit stops.
+				process = s.agentProcess(t)
+			}
 			testkit.Equal(t, "the process after an interrupt", s.agentProcess(t), process)
 
 			// A turn fails the test if the model gets more requests than it has steps.

@@ -11,9 +11,10 @@ import (
 )
 
 // Marshal encodes v without HTML escaping. Bytes that are not UTF-8 become
-// U+FFFD, so that an odd file name in an error cannot make a reply fail.
+// U+FFFD, so that an odd file name in an error cannot make a reply fail. A map's members
+// are sorted, so that equal values give equal bytes.
 func Marshal(v any) ([]byte, error) {
-	return json.Marshal(v, jsontext.AllowInvalidUTF8(true))
+	return json.Marshal(v, jsontext.AllowInvalidUTF8(true), json.Deterministic(true))
 }
 
 // MustMarshal is Marshal for types that always encode.

@@ -1,0 +1,39 @@
+package acp
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+func TestWhatRestartsAWarmAgent(t *testing.T) {
+	const profile = `"profile":{"permissions":{"*":"allow"},"mcp":{"a":{"command":"a"},"b":{"command":"b"},"c":{"command":"c"}}}`
+	for _, agent := range preset.All() {
+		digest := func(gateway providers.Gateway, options string) string {
+			var turn contract.TurnInput
+			testkit.Must(t, contract.Decode([]byte(`{"prompt":"p","providerOptions":{"backend":{`+options+`}}}`), &turn))
+			plan, err := NewPlan(agent, contract.CreateInput{}, turn, nil)
+			testkit.Must(t, err)
+			return Backend{Agent: agent, Gateway: gateway}.digest(plan)
+		}
+		model := func(members string) string { return `"model":{"baseUrl":"http://model.test",` + members + `}` }
+		gateway := struct{ providers.Gateway }{}
+		first := digest(gateway, profile+","+model(`"model":"m","apiKey":"a"`))
+		testkit.Equal(t, agent.Name+" can be kept", first != "", true)
+		for i := range 20 { // Maps are walked in a random order.
+			testkit.Equal(t, agent.Name+" with a new key", digest(gateway, profile+","+model(fmt.Sprintf(`"model":"m","apiKey":"%d"`, i))), first)
+		}
+		for _, changed := range []string{
+			profile + "," + model(`"model":"other","apiKey":"a"`), model(`"model":"m","apiKey":"a"`),
+			profile + `,"model":{"baseUrl":"http://other.test","model":"m","apiKey":"a"}`,
+		} {
+			testkit.Equal(t, agent.Name+" is the same with "+changed, digest(gateway, changed) == first, false)
+		}
+		testkit.Equal(t, agent.Name+" with a real key", digest(nil, model(`"model":"m","apiKey":"a"`)), "")
+		testkit.Equal(t, agent.Name+" can be kept without any key", digest(nil, model(`"model":"m"`)) != "", true)
+	}
+}
