@@ -188,7 +188,8 @@ func TestAFullBacklogGivesUpItsOldestBeforeAnEventIsLost(t *testing.T) {
 	f.await(hook, oldest, contract.DeliveryPending)
 	// A delivery that is in flight takes no room, so it may take several events to displace it.
 	testkit.Eventually(t, "the oldest is given up", func() bool {
-		f.publishOne()
+		newest := f.publishOne()
+		testkit.Eventually(t, "the newest has its delivery", func() bool { return f.stored(hook)[newest].ID != "" })
 		return f.stored(hook)[oldest].Status == contract.DeliveryFailed
 	})
 	r.status.Store(http.StatusOK)
