@@ -93,7 +93,7 @@ func (t *translator) nextPartID() string {
 
 // delta returns the events for a chunk of text. It begins a new part if the type or the agent's message has changed.
 func (t *translator) delta(partType string, message *sdk.MessageId, content sdk.ContentBlock, raw json.RawMessage) []contract.Event {
-	if content.Text == nil {
+	if content.Text == nil || (t.agent.ModeNotice != nil && t.agent.ModeNotice.MatchString(content.Text.Text)) {
 		return t.raw(raw)
 	}
 	if message == nil {

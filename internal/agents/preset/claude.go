@@ -38,6 +38,7 @@ type claudeOptions struct {
 	SystemPrompt      claudePrompt `json:"systemPrompt"`
 	Effort            string       `json:"effort,omitzero"`
 	Tools             []string     `json:"tools,omitzero"`
+	DisallowedTools   []string     `json:"disallowedTools,omitzero"`
 	PromptSuggestions bool         `json:"promptSuggestions"`
 	Settings          struct {
 		Permissions claudeRules `json:"permissions"`
@@ -85,6 +86,9 @@ func configureClaude(s Settings) (Launch, error) {
 	options.SystemPrompt = claudePrompt{Type: "preset", Preset: "claude_code", Append: s.addedPrompt()}
 	if s.Profile.Prompt.SystemPrompt != nil {
 		options.SystemPrompt = claudePrompt{Type: "custom", Prompt: s.wholePrompt()}
+	}
+	if !s.Interactions.Question { // The adapter offers this tool to any client that can show a form.
+		options.DisallowedTools = []string{"AskUserQuestion"}
 	}
 	rules, err := claudePermissions(policy, sortedKeys(s.Profile.MCP))
 	if err != nil {

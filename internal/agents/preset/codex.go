@@ -32,6 +32,14 @@ type codexConfig struct {
 	Providers        map[string]codexProvider `json:"model_providers,omitzero"`
 	Effort           string                   `json:"model_reasoning_effort,omitzero"`
 	InstructionsFile string                   `json:"model_instructions_file,omitzero"`
+	Features         map[string]bool          `json:"features,omitzero"`
+	// QuietFeatures spares each turn a warning that one of the features is under development.
+	QuietFeatures bool                 `json:"suppress_unstable_features_warning,omitzero"`
+	Tools         map[string]codexTool `json:"tools,omitzero"`
+}
+
+type codexTool struct {
+	Enabled bool `json:"enabled"`
 }
 
 type codexProvider struct {
@@ -78,6 +86,12 @@ func configureCodex(s Settings) (Launch, error) {
 		Mode:        mode,
 	}
 	config := codexConfig{Model: s.Model.Name, Effort: effort}
+	if s.Interactions.Question { // Otherwise Codex asks only in its plan mode.
+		config.Features, config.QuietFeatures = map[string]bool{"default_mode_request_user_input": true}, true
+	}
+	if s.Interactions.Plan { // With this tool Codex keeps a list of things to do.
+		config.Tools = map[string]codexTool{"update_plan": {Enabled: true}}
+	}
 	if s.Model.URL != "" {
 		config.Provider = "agentmesh"
 		config.Providers = map[string]codexProvider{

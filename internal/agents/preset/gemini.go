@@ -2,6 +2,7 @@ package preset
 
 import (
 	"fmt"
+	"regexp"
 	"strings"
 )
 
@@ -21,6 +22,8 @@ func gemini() Agent {
 		Configure:  configureGemini,
 		CommandEnd: geminiCommandEnd,
 		Relocate:   geminiRelocate,
+		PlanFile:   geminiPlanFile,
+		ModeNotice: geminiModeNotice,
 	}
 }
 
@@ -84,10 +87,32 @@ func configureGemini(s Settings) (Launch, error) {
 	} else if text := s.addedPrompt(); text != "" {
 		launch.Env["AGENTMESH_INSTRUCTIONS"] = "../" + launch.keep("instructions.md", text) // It is relative to ~/.gemini.
 	}
-	if rules := geminiRules(policy); rules != "" {
+	rules := geminiRules(policy)
+	if s.Interactions.Plan {
+		rules += geminiPlanRules
+		launch.Mode = "default" // A turn whose plan was not approved leaves the agent in its plan mode.
+	}
+	if rules != "" {
 		launch.Args = append(launch.Args, "--admin-policy", "~/"+launch.keep("policy.toml", rules))
 	}
 	return launch, nil
+}
+
+// geminiPlanRules make every plan wait for its review, also if the profile allows all tools.
+const geminiPlanRules = `[[rule]]
+toolName = "exit_plan_mode"
+decision = "ask_user"
+priority = 3
+modes = ["plan"]
+`
+
+var geminiModeNotice = regexp.MustCompile(`^\[MODE_UPDATE\] \w+$`)
+
+func geminiPlanFile(title string) string {
+	if path, offersPlan := strings.CutPrefix(title, "Requesting plan approval for: "); offersPlan && strings.HasSuffix(path, ".md") {
+		return path
+	}
+	return ""
 }
 
 // geminiRules returns a policy file, in which the rule with the highest priority wins.

@@ -32,6 +32,7 @@ func opencode() Agent {
 		Configure:    configureOpencode,
 		SessionUsage: opencodeUsage,
 		Relocate:     opencodeRelocate,
+		TodoTool:     "todowrite",
 	}
 }
 
@@ -149,6 +150,7 @@ func configureOpencode(s Settings) (Launch, error) {
 	launch := Launch{Env: opencodeEnv(s), KeyVariable: modelKey, Prepare: opencodePrepare}
 	// opencode always serves its whole API on a loopback port, and calls it itself with this password.
 	launch.Passwords = []string{"OPENCODE_SERVER_PASSWORD"}
+	launch.addOpencodeTools(opencodeKinds(s), config.Agent)
 	if text := s.addedPrompt(); text != "" {
 		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
 	}

@@ -5,6 +5,7 @@ package preset
 
 import (
 	"encoding/json"
+	"regexp"
 	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -46,6 +47,8 @@ type Agent struct {
 	// PlanFile is for an agent that asks for a plan's approval as for any other tool's, and does not send the plan.
 	// It gets the title of a request for permission, and returns the path of the plan's file, or "" for any other request.
 	PlanFile func(title string) string
+	// ModeNotice is for an agent that announces a change of its mode as if its model had said that. It matches such a chunk of text.
+	ModeNotice *regexp.Regexp
 }
 
 // Package is a pinned npm package.
