@@ -5,46 +5,27 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"github.com/agentmesh/agentmesh/client"
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
-// grantWords are the ways in which a user can name a grant.
-var grantWords = map[string]string{
-	"y":                     contract.GrantAllowOnce,
-	"yes":                   contract.GrantAllowOnce,
-	"allow":                 contract.GrantAllowOnce,
-	contract.GrantAllowOnce: contract.GrantAllowOnce,
-
-	"s":                        contract.GrantAllowSession,
-	"session":                  contract.GrantAllowSession,
-	contract.GrantAllowSession: contract.GrantAllowSession,
-
-	"":                 contract.GrantDeny,
-	"n":                contract.GrantDeny,
-	"no":               contract.GrantDeny,
-	contract.GrantDeny: contract.GrantDeny,
-}
-
-// approver deals with one turn's requests for permission, one at a time.
+// approver deals with one turn's requests, one at a time.
 type approver struct {
 	ui    *stdio
 	mesh  *client.Client
 	runID string
-	// allowAll allows each request without asking, and prompts asks the user. With neither, a request is only shown.
+	// allowAll allows each tool and approves each plan without asking, and prompts asks the user about the other requests.
+	// With neither, a request is only shown.
 	allowAll, prompts bool
 
-	// queue holds the open requests. The first has been shown.
-	queue []contract.InteractionRequest
-	lines chan string
+	// queue holds the open requests. The first has been shown, and interview has its answer so far.
+	queue     []contract.InteractionRequest
+	interview *interview
+	lines     chan string
 }
 
 // notice handles an event of the turn, if it opens or ends a request.
@@ -69,17 +50,20 @@ func (p *approver) notice(ctx context.Context, event contract.Event) error {
 	if indexOfRequest(turn.PendingInteractions, request.ID) < 0 {
 		return nil // The log is being read late, and the request has already been settled.
 	}
+	approval := contract.InteractionResponse{ID: request.ID, Outcome: contract.OutcomeAccepted}
 	switch {
-	case p.allowAll:
-		_, err = p.send(ctx, request, contract.GrantAllowOnce)
+	case p.allowAll && request.Kind == contract.InteractionPermission:
+		_, err = p.send(ctx, request, contract.NewGrant(request.ID, contract.GrantAllowOnce))
+	case p.allowAll && request.Kind == contract.InteractionPlan && request.CheckResponse(approval) == nil:
+		p.ui.note("%s\n  approved by --yes", describeRequest(request))
+		_, err = p.send(ctx, request, approval)
 	case p.prompts:
 		p.queue = append(p.queue, request)
 		if len(p.queue) == 1 {
 			p.prompt()
 		}
 	default:
-		p.ui.note("%s\n  Answer: agentmesh respond %s %s allow|session|deny",
-			describeRequest(request), p.runID, shellword.Quote(request.ID))
+		p.ui.note("%s", describeWithUsage(p.runID, request))
 	}
 	return err
 }
@@ -88,9 +72,14 @@ func indexOfRequest(requests []contract.InteractionRequest, id string) int {
 	return slices.IndexFunc(requests, func(r contract.InteractionRequest) bool { return r.ID == id })
 }
 
+// prompt shows the first open request, and asks for the beginning of its answer.
 func (p *approver) prompt() {
-	fmt.Fprintf(p.ui.stderr, "%s\n  [y]es, yes for this [s]ession, or [N]o: ", describeRequest(p.queue[0]))
+	p.interview = newInterview(p.queue[0])
+	fmt.Fprintf(p.ui.stderr, "%s\n%s", describeRequest(p.queue[0]), p.interview.prompt())
 }
+
+// prompting reports whether a prompt waits for a line.
+func (p *approver) prompting() bool { return len(p.queue) > 0 }
 
 func (p *approver) next() {
 	p.queue = p.queue[1:]
@@ -101,7 +90,7 @@ func (p *approver) next() {
 
 // answers returns the user's lines while a prompt waits for one, and otherwise nil.
 func (p *approver) answers() <-chan string {
-	if len(p.queue) == 0 {
+	if !p.prompting() {
 		return nil
 	}
 	if p.lines == nil {
@@ -117,20 +106,25 @@ func (p *approver) answers() <-chan string {
 	return p.lines
 }
 
-// answer responds to the first open request with a line from answers. If more is false, standard input has ended, and
-// the request is denied.
+// answer takes a line from answers for the first open request, and responds once the answer is whole. If more is
+// false, standard input has ended, and the request is declined.
 func (p *approver) answer(ctx context.Context, line string, more bool) error {
-	grant, understood := grantWords[strings.ToLower(strings.TrimSpace(strings.TrimPrefix(line, "\ufeff")))]
-	if !more {
+	response := new(refusalOf(p.queue[0]))
+	if more {
+		if p.ui.keyboard() == nil {
+			p.ui.note("%s", cell(line))
+		}
+		var again string
+		if response, again = p.interview.hear(strings.TrimSpace(strings.TrimPrefix(line, "\ufeff"))); response == nil {
+			fmt.Fprint(p.ui.stderr, again)
+			return nil
+		}
+	} else if p.queue[0].Kind == contract.InteractionQuestion {
+		p.ui.note("declined (standard input has ended)")
+	} else {
 		p.ui.note("no (standard input has ended; --yes allows everything)")
-	} else if p.ui.keyboard() == nil {
-		p.ui.note("%s", cell(line))
 	}
-	if !understood {
-		fmt.Fprint(p.ui.stderr, "  y, s or n: ")
-		return nil
-	}
-	reply, err := p.send(ctx, p.queue[0], grant)
+	reply, err := p.send(ctx, p.queue[0], *response)
 	if err != nil {
 		return err
 	}
@@ -142,15 +136,17 @@ func (p *approver) answer(ctx context.Context, line string, more bool) error {
 	return nil
 }
 
-func (p *approver) send(ctx context.Context, request contract.InteractionRequest, grant string) (contract.RespondReply, error) {
-	reply, err := p.mesh.Respond(ctx, contract.NewRespondRequest(rand.Text(), request, contract.NewGrant(request.ID, grant)))
+func (p *approver) send(
+	ctx context.Context, request contract.InteractionRequest, response contract.InteractionResponse,
+) (contract.RespondReply, error) {
+	reply, err := p.mesh.Respond(ctx, contract.NewRespondRequest(rand.Text(), request, response))
 	if err == nil && !reply.Taken() {
-		p.ui.note("agentmesh: the answer was not taken: %s", cmp.Or(reply.Message, string(reply.Status)))
+		p.ui.note("agentmesh: the answer was not taken: %s", printable(cmp.Or(reply.Message, string(reply.Status))))
 	}
 	return reply, err
 }
 
-// describeRequest shows what a user would be allowing.
+// describeRequest shows what a user would be allowing or answering.
 func describeRequest(request contract.InteractionRequest) string {
 	lines := []string{request.Title}
 	if request.Body != "" {
@@ -163,49 +159,4 @@ func describeRequest(request contract.InteractionRequest) string {
 		lines = append(lines, gist(subject.Input))
 	}
 	return strings.ReplaceAll(printable(strings.Join(lines, "\n")), "\n", "\n  │ ")
-}
-
-func (c turnCommands) respondCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "respond RUN [REQUEST allow|session|deny]",
-		Short: "Answer an agent's request for permission, or list those that wait",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) == 1 || (len(args) == 3 && args[2] != "" && grantWords[args[2]] != "") {
-				return nil
-			}
-			return errors.New("it takes a run alone, or a run, a request and one of allow, session and deny")
-		},
-		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			if len(args) == 1 {
-				return c.listRequests(ctx, mesh, args[0])
-			}
-			c.ui.mayTakeEffect("respond " + shellword.Quote(args[0]))
-			grant := contract.NewGrant(args[1], grantWords[args[2]])
-			reply, err := mesh.Respond(ctx, contract.RespondRequest{RunID: args[0], Response: grant})
-			if err != nil {
-				return err
-			}
-			text := strings.TrimSuffix(string(reply.Status)+": "+reply.Message, ": ") + "\n"
-			if !reply.Taken() {
-				return c.ui.printAndExit(reply, text, exitFailure)
-			}
-			return c.ui.print(reply, text)
-		}),
-	}
-}
-
-func (c turnCommands) listRequests(ctx context.Context, mesh *client.Client, runID string) error {
-	turn, err := mesh.Turn(ctx, runID)
-	if err != nil {
-		return err
-	}
-	if len(turn.PendingInteractions) == 0 {
-		c.ui.note("no request waits; the turn is %s", turn.Status)
-	}
-	for _, request := range turn.PendingInteractions {
-		if err := c.ui.print(request, cell(request.ID)+"  "+describeRequest(request)+"\n"); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -39,7 +40,7 @@ func (c turnCommands) printTurn(ctx context.Context, asks *approver, cursor stri
 		}
 		return err
 	}
-	printer := transcript{ui: c.ui, announced: map[string]bool{}}
+	printer := transcript{ui: c.ui, announced: map[string]bool{}, prompting: asks.prompting}
 	for {
 		select {
 		case line, more := <-asks.answers():
@@ -87,6 +88,10 @@ type transcript struct {
 	midLine bool
 	// announced holds the tool calls whose start was printed.
 	announced map[string]bool
+	// prompting reports whether a prompt waits for a line.
+	prompting func() bool
+	// plan is the agent's list of things to do, as it was last printed.
+	plan []contract.PlanEntry
 }
 
 func (t *transcript) printEvent(event contract.Event) error {
@@ -100,6 +105,9 @@ func (t *transcript) printEvent(event contract.Event) error {
 	fmt.Fprint(t.ui.stderr, event.Stderr())
 	if tool, ok := event.Tool(); ok {
 		t.printTool(tool)
+	}
+	if plan, ok := event.Plan(); ok {
+		t.printPlan(plan)
 	}
 	if warning, ok := event.Warning(); ok {
 		t.aside("warning: " + printable(warning.Message))
@@ -118,10 +126,25 @@ func (t *transcript) printTool(tool contract.ToolPart) {
 	switch state := tool.State; {
 	case state.Status == contract.ToolError:
 		t.aside("✗ " + cell(tool.Tool) + ": " + cell(state.Error))
+	case state.Status == contract.ToolRunning && t.prompting():
+		// This is most likely the call that asks. It is announced at its end, so as not to break into the prompt.
 	case state.Status != contract.ToolPending && !t.announced[tool.ID]:
 		t.announced[tool.ID] = true
 		t.aside("• " + cell(tool.Tool) + " " + cell(gist(state.Input)))
 	}
+}
+
+var planMarks = map[contract.PlanStatus]string{contract.PlanCompleted: "x", contract.PlanInProgress: ">"}
+
+func (t *transcript) printPlan(plan []contract.PlanEntry) {
+	if len(plan) > 0 && !slices.Equal(plan, t.plan) {
+		text := "Plan:"
+		for _, entry := range plan {
+			text += fmt.Sprintf("\n  [%s] %s", cmp.Or(planMarks[entry.Status], " "), oneLine(entry.Content))
+		}
+		t.aside(text)
+	}
+	t.plan = plan
 }
 
 // aside prints a line on standard error, after ending any unfinished line of the turn's text. An empty line only ends
