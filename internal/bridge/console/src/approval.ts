@@ -1,36 +1,44 @@
-import type { Grant, InteractionRequest } from "@agentmesh/client";
 import { button, explain, fill, h, problem } from "./dom.ts";
+import type { Value } from "./fields.ts";
 
-/** Sends an answer, and stops repeating it once the signal is aborted. */
-export type Answer = (requestId: string, grant: Grant, signal: AbortSignal) => Promise<void>;
+export type Data = Record<string, Value>;
+
+/** Sends an answer, which declines if it has no data. It stops repeating the answer once the signal is aborted. */
+export type Send = (requestId: string, data: Data | undefined, signal: AbortSignal) => Promise<void>;
+
+/** One way to answer a request. */
+export interface Choice {
+  label: string;
+  look: string;
+  /** Returns the answer's data, or throws what the user must change first. A choice without it declines. */
+  data?: () => Data;
+  /** Whether Enter in a field of the form makes this choice. */
+  onEnter?: boolean;
+}
 
 /** How long presses are ignored after the buttons appear or move. It is longer than a double click. */
 const holdMs = 600;
 
-function lookOf(grant: string, position: number): string {
-  if (grant === "deny") return "danger";
-  return position === 0 ? "primary" : "";
-}
-
-/** The buttons that answer one request for permission. */
+/** The buttons that answer one request. */
 export class Choices {
   readonly element: HTMLElement;
   readonly report = problem();
   readonly #requestId: string;
-  readonly #answer: Answer;
-  readonly #buttons = new Map<Grant, HTMLButtonElement>();
-  #sending: { grant: Grant; controller: AbortController } | undefined;
+  readonly #send: Send;
+  readonly #buttons = new Map<Choice, HTMLButtonElement>();
+  #sending: { choice: Choice; controller: AbortController } | undefined;
   #hold: ReturnType<typeof setTimeout> | undefined;
 
-  constructor({ id, answerSpec }: InteractionRequest, answer: Answer) {
-    this.#requestId = id;
-    this.#answer = answer;
-    for (const [i, { value, label }] of (answerSpec.fields[0]?.options ?? []).entries()) {
-      const choice = button(label, lookOf(value, i), (self, click) => {
+  constructor(requestId: string, choices: Choice[], send: Send) {
+    this.#requestId = requestId;
+    this.#send = send;
+    for (const choice of choices) {
+      const control = button(choice.label, choice.look, (self, click) => {
         // The second click of a double click was aimed at whatever was here before, however late it comes.
-        if (!self.ariaDisabled && click.detail <= 1) void this.#choose(value as Grant);
+        if (!self.ariaDisabled && click.detail <= 1) void this.#choose(choice);
       });
-      this.#buttons.set(value as Grant, choice);
+      if (choice.onEnter) control.type = "submit";
+      this.#buttons.set(choice, control);
     }
     this.element = h("div", "row", ...this.#buttons.values());
     this.hold();
@@ -50,14 +58,14 @@ export class Choices {
   }
 
   /** Sends an answer in place of any earlier one that is still being repeated. */
-  async #choose(grant: Grant): Promise<void> {
+  async #choose(choice: Choice): Promise<void> {
     this.#sending?.controller.abort();
     const controller = new AbortController();
-    this.#sending = { grant, controller };
+    this.#sending = { choice, controller };
     this.#render();
     fill(this.report);
     try {
-      await this.#answer(this.#requestId, grant, controller.signal);
+      await this.#send(this.#requestId, choice.data?.(), controller.signal);
     } catch (error) {
       if (controller.signal.aborted) return;
       fill(this.report, explain(error));
@@ -68,9 +76,9 @@ export class Choices {
   }
 
   #render(): void {
-    for (const [grant, choice] of this.#buttons) {
-      const disabled = this.#hold !== undefined || grant === this.#sending?.grant;
-      choice.ariaDisabled = disabled ? "true" : null;
+    for (const [choice, control] of this.#buttons) {
+      const disabled = this.#hold !== undefined || choice === this.#sending?.choice;
+      control.ariaDisabled = disabled ? "true" : null;
     }
   }
 }

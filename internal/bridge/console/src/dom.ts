@@ -52,6 +52,8 @@ export function facts(entries: Record<string, Child>): HTMLElement {
   return h("dl", "facts", ...given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
 
+export const json = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
+
 export const explain = (error: unknown) => (error instanceof Error ? error.message : String(error));
 
 export const denied = (error: unknown) => error instanceof MeshError && error.code === "permission_denied";

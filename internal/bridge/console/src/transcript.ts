@@ -1,6 +1,7 @@
 import type { InteractionEnd, InteractionRequest, ToolPart, TurnEvent } from "@agentmesh/client";
-import { Choices, type Answer } from "./approval.ts";
-import { badge, fill, h } from "./dom.ts";
+import type { Choices, Send } from "./approval.ts";
+import { badge, fill, h, json } from "./dom.ts";
+import { endedRequest, openRequest } from "./requests.ts";
 
 /** A log can hold 1 GiB, so the page keeps only its end. */
 const maxCharacters = 2_000_000;
@@ -9,16 +10,12 @@ const blockCost = 500;
 /** Long text is kept in pieces of whole lines, so that the browser has to lay out only the last piece again. */
 const pieceLength = 8192;
 
-const grantLabels: Record<string, string> = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" };
-
-const json = (value: unknown) => (typeof value === "string" ? value : JSON.stringify(value, null, 2));
-
 /** A turn's log, as a person reads it. */
 export class Transcript {
   readonly element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
-  readonly #answer: Answer;
+  readonly #send: Send;
   readonly #tools = new Map<string, HTMLElement>();
-  readonly #approvals = new Map<string, { block: HTMLElement; title: string; choices: Choices }>();
+  readonly #approvals = new Map<string, { block: HTMLElement; request: InteractionRequest; choices: Choices }>();
   /** The block that deltas extend. */
   #flow: { key: string; body: HTMLElement } | undefined;
   /** What may be dropped, oldest first. */
@@ -26,8 +23,8 @@ export class Transcript {
   #size = 0;
   #spoke = false;
 
-  constructor(answer: Answer) {
-    this.#answer = answer;
+  constructor(send: Send) {
+    this.#send = send;
   }
 
   add(event: TurnEvent): void {
@@ -124,35 +121,24 @@ export class Transcript {
   }
 
   #ask(request: InteractionRequest): void {
-    const { id, title, body, subject } = request;
-    const choices = new Choices(request, this.#answer);
-    const block = h(
-      "div",
-      { class: "stack approval open", role: "group", "aria-label": title },
-      h("b", {}, title),
-      subject?.input && h("pre", {}, json(subject.input)),
-      body && h("pre", {}, body),
-      choices.element,
-      choices.report,
-    );
-    this.#approvals.set(id, { block: this.#append(block), title, choices });
+    const { content, choices } = openRequest(request, this.#send);
+    const block = h("div", { class: "stack approval open", role: "group", "aria-label": request.title }, ...content);
+    this.#approvals.set(request.id, { block: this.#append(block), request, choices });
     this.#holdChoices();
   }
 
-  #settle({ id, response, reason }: InteractionEnd): void {
-    const approval = this.#approvals.get(id);
+  #settle(end: InteractionEnd): void {
+    const approval = this.#approvals.get(end.id);
     if (!approval) return;
-    const { block, title } = approval;
-    const [grant] = (response?.data?.grant ?? []) as string[];
-    const verdict = grantLabels[grant ?? ""] ?? response?.outcome ?? reason ?? "";
+    const { block, request } = approval;
     if (block.contains(document.activeElement)) { // The buttons are about to go.
       block.tabIndex = -1;
       block.focus();
     }
-    this.#approvals.delete(id);
-    block.className = "row approval";
-    fill(block, h("span", "muted", title), h("span", `badge ${grant?.startsWith("allow") ? "good" : "muted"}`, verdict));
-    this.#keep(block, blockCost);
+    this.#approvals.delete(end.id);
+    block.className = "stack approval";
+    fill(block, ...endedRequest(request, end));
+    this.#keep(block, blockCost + block.textContent.length);
     this.#holdChoices();
   }
 

@@ -5,6 +5,7 @@ import {
 } from "./dom.ts";
 import { takesWork } from "./environments.ts";
 import { sendUntil } from "./notice.ts";
+import { CurrentPlan } from "./plan.ts";
 import { Transcript } from "./transcript.ts";
 
 export function promptOf({ prompt = "", parts }: Turn): string {
@@ -22,12 +23,15 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
   const outcome = h("div", "row outcome muted");
   const cancel = () => sendUntil(page.signal, "Stop", (options) => mesh.cancel(runId, options));
   const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
-  const transcript = new Transcript((requestId, grant, replaced) => {
+  const transcript = new Transcript((requestId, data, replaced) => {
     const signal = AbortSignal.any([page.signal, replaced]);
-    return sendUntil(signal, "The earlier answer", (options) => mesh.grant(runId, requestId, grant, options));
+    return sendUntil(signal, "The earlier answer", (options) =>
+      data ? mesh.answer(runId, requestId, data, options) : mesh.decline(runId, requestId, options),
+    );
   });
+  const plan = new CurrentPlan();
   const look = `card stack ${environment?.backend === "shell" ? "shell" : ""}`;
-  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
+  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, plan.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
   fill(outcome, turn.status === "queued" ? "Waiting for its sandbox, or for the turn before it in its session…" : "Working…");
@@ -38,10 +42,14 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
     report,
     card,
   );
+  // An agent can be sent the next message while it works.
+  const next = environment && takesWork(environment) && composer(page, environment, sessionId);
+  if (next && environment.backend !== "shell") card.after(next);
 
   const keepAtEnd = followScroll(page.signal);
   for await (const event of mesh.events(runId, page)) {
     transcript.add(event);
+    if (event.type === "plan.updated") plan.show(event.data.entries);
     if (event.type === "status" && !turn.endedAt) {
       fill(status, badge("running"));
       fill(outcome, "Working…");
@@ -53,7 +61,7 @@ export async function turnPage(page: Page, runId: string): Promise<void> {
     }
     keepAtEnd();
   }
-  if (environment && takesWork(environment)) card.after(composer(page, environment, sessionId));
+  if (next && !next.isConnected) card.after(next);
 }
 
 function unlessOutOfReach(error: unknown): undefined {

@@ -864,6 +864,7 @@ function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => Boolean(value));
   return h("dl", "facts", ...given.map(([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value))));
 }
+var json = (value) => typeof value === "string" ? value : JSON.stringify(value, null, 2);
 var explain = (error) => error instanceof Error ? error.message : String(error);
 var denied = (error) => error instanceof MeshError && error.code === "permission_denied";
 function unlessDenied(error) {
@@ -942,20 +943,27 @@ function composer(page, environment, sessionId = "console") {
     "aria-label": label,
     placeholder: shell ? "Run a command" : "Ask the agent"
   });
+  const interrupt = h("input", { type: "checkbox" });
   const key = newKey2();
   const start = async () => {
     const { providers } = await page.mesh.call("provider.list", {}, page).catch(unlessDenied) ?? {};
-    const asks = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
+    const offered = providers?.find(({ name }) => name === environment.provider)?.capabilities.interactions;
+    const kinds = offered?.kinds.filter((kind) => ["permission", "question", "plan"].includes(kind));
     const turn = {
       prompt: prompt.value,
       turnId: key,
-      ...!shell && { sessionId, ...asks && { interactions: { permission: true } } }
+      ...!shell && { sessionId, ...kinds && { interactions: Object.fromEntries(kinds.map((kind) => [kind, true])) } }
     };
-    const { runId } = await sendUntil(page.signal, "Run", (options2) => page.mesh.start(environment.id, turn, options2));
+    const { runId } = await sendUntil(
+      page.signal,
+      "Run",
+      (options2) => page.mesh.start(environment.id, turn, { ...options2, interrupt: interrupt.checked })
+    );
     location.hash = turnPath(runId);
   };
   const hint = h("span", "muted grow", "Enter sends; Shift+Enter starts a new line.");
-  const footer = h("div", "row", hint, h("button", "primary", "Run"));
+  const choice = !shell && h("label", "option", interrupt, h("span", {}, "Interrupt the session's open turn"));
+  const footer = h("div", "row", hint, choice, h("button", "primary", "Run"));
   const self = form(start, prompt, footer);
   prompt.onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
@@ -1187,28 +1195,42 @@ async function play(page, attached, screen, type) {
   return last;
 }
 
+// internal/bridge/console/src/plan.ts
+var states = {
+  completed: { label: "done", tone: "good" },
+  in_progress: { label: "doing", tone: "busy" }
+};
+var CurrentPlan = class {
+  element = h("section", { class: "plan", "aria-label": "Plan", hidden: "" });
+  show(entries) {
+    const items = entries.map(({ content, status }) => {
+      const { label, tone } = states[status] ?? { label: "to do", tone: "muted" };
+      return h("li", {}, h("span", `badge ${tone}`, label), h("span", {}, content));
+    });
+    fill(this.element, h("h2", {}, "Plan"), h("ol", {}, ...items));
+    this.element.hidden = entries.length === 0;
+  }
+};
+
 // internal/bridge/console/src/approval.ts
 var holdMs = 600;
-function lookOf(grant, position) {
-  if (grant === "deny") return "danger";
-  return position === 0 ? "primary" : "";
-}
 var Choices = class {
   element;
   report = problem();
   #requestId;
-  #answer;
+  #send;
   #buttons = /* @__PURE__ */ new Map();
   #sending;
   #hold;
-  constructor({ id, answerSpec }, answer) {
-    this.#requestId = id;
-    this.#answer = answer;
-    for (const [i, { value, label }] of (answerSpec.fields[0]?.options ?? []).entries()) {
-      const choice = button(label, lookOf(value, i), (self, click) => {
-        if (!self.ariaDisabled && click.detail <= 1) void this.#choose(value);
+  constructor(requestId, choices, send) {
+    this.#requestId = requestId;
+    this.#send = send;
+    for (const choice of choices) {
+      const control = button(choice.label, choice.look, (self, click) => {
+        if (!self.ariaDisabled && click.detail <= 1) void this.#choose(choice);
       });
-      this.#buttons.set(value, choice);
+      if (choice.onEnter) control.type = "submit";
+      this.#buttons.set(choice, control);
     }
     this.element = h("div", "row", ...this.#buttons.values());
     this.hold();
@@ -1226,14 +1248,14 @@ var Choices = class {
     this.#render();
   }
   /** Sends an answer in place of any earlier one that is still being repeated. */
-  async #choose(grant) {
+  async #choose(choice) {
     this.#sending?.controller.abort();
     const controller = new AbortController();
-    this.#sending = { grant, controller };
+    this.#sending = { choice, controller };
     this.#render();
     fill(this.report);
     try {
-      await this.#answer(this.#requestId, grant, controller.signal);
+      await this.#send(this.#requestId, choice.data?.(), controller.signal);
     } catch (error) {
       if (controller.signal.aborted) return;
       fill(this.report, explain(error));
@@ -1243,22 +1265,157 @@ var Choices = class {
     this.#render();
   }
   #render() {
-    for (const [grant, choice] of this.#buttons) {
-      const disabled = this.#hold !== void 0 || grant === this.#sending?.grant;
-      choice.ariaDisabled = disabled ? "true" : null;
+    for (const [choice, control] of this.#buttons) {
+      const disabled = this.#hold !== void 0 || choice === this.#sending?.choice;
+      control.ariaDisabled = disabled ? "true" : null;
     }
   }
 };
+
+// internal/bridge/console/src/fields.ts
+function controlFor(field) {
+  switch (field.type) {
+    case "select":
+      return selectControl(field);
+    case "boolean":
+      return booleanControl(field);
+    case "number":
+      return numberControl(field);
+    default:
+      return textControl(field);
+  }
+}
+function caption({ label, required }, ...hints) {
+  const said = [required && "required", ...hints].filter(Boolean).join(", ");
+  return h("span", "caption", label, said && h("span", "muted", ` (${said})`));
+}
+var bounds = (min, max, unit = "") => [min !== void 0 && `at least ${min}${unit}`, max !== void 0 && `at most ${max}${unit}`].filter(Boolean).join(", ");
+function textControl(field) {
+  const input = field.multiline ? h("textarea", { rows: "3" }) : h("input", { autocomplete: "off" });
+  input.required = field.required ?? false;
+  input.placeholder = field.placeholder ?? "";
+  input.value = typeof field.default === "string" ? field.default : "";
+  const label = caption(field, field.format, bounds(field.minLength, field.maxLength, " characters"));
+  return { element: h("label", {}, label, input), read: () => input.value.trim() === "" ? void 0 : input.value };
+}
+function numberControl(field) {
+  const input = h("input", { type: "number", step: field.integer ? "1" : "any" });
+  input.required = field.required ?? false;
+  input.value = typeof field.default === "number" ? String(field.default) : "";
+  const label = caption(field, field.integer && "a whole number", bounds(field.min, field.max));
+  return { element: h("label", {}, label, input), read: () => input.value === "" ? void 0 : input.valueAsNumber };
+}
+function booleanControl(field) {
+  const options2 = [{ value: "true", label: "Yes" }, { value: "false", label: "No" }];
+  const { element, read } = selectControl({ ...field, options: options2, default: field.default === void 0 ? void 0 : [String(field.default)] });
+  return { element, read: () => read()?.includes("true") };
+}
+function selectControl(field) {
+  const name = newKey2();
+  const chosen = Array.isArray(field.default) ? field.default : [];
+  const row = ({ label, description }, checked) => {
+    const input = h("input", { type: field.multi ? "checkbox" : "radio", name });
+    input.checked = checked;
+    input.required = Boolean(field.required && !field.multi && !field.allowCustom);
+    return { input, element: h("label", "option", input, h("span", {}, label, description && h("span", "muted", ` ${description}`))) };
+  };
+  const rows = (field.options ?? []).map((option) => ({ value: option.value, ...row(option, chosen.includes(option.value)) }));
+  const none = !field.multi && !field.required && chosen.length === 0 && row({ label: "No answer" }, true).element;
+  const custom = field.allowCustom && h("input", { "aria-label": "Your own answer", placeholder: "Your own answer" });
+  const legend = h("legend", {}, caption(field, bounds(field.minItems, field.maxItems)));
+  return {
+    element: h("fieldset", {}, legend, ...rows.map(({ element }) => element), none, custom),
+    read() {
+      const values = rows.filter(({ input }) => input.checked).map(({ value }) => value);
+      const own = custom ? custom.value.trim() : "";
+      if (own) return field.multi ? [...values, own] : [own];
+      return values.length > 0 ? values : void 0;
+    }
+  };
+}
+
+// internal/bridge/console/src/requests.ts
+var modeField = "mode";
+var feedbackField = "feedback";
+var grantLabels = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" };
+var quoted = (text, look = "") => h("pre", { class: look, tabindex: "0" }, text);
+function openRequest(request, send) {
+  const { id, kind, title, body, subject } = request;
+  const heading = [h("b", {}, title), subject?.input && quoted(json(subject.input)), body && quoted(body, kind === "plan" ? "long" : "")];
+  if (kind === "permission") {
+    const choices2 = new Choices(id, grantChoices(request), send);
+    return { content: [...heading, choices2.element, choices2.report], choices: choices2 };
+  }
+  const controls = request.answerSpec.fields.map((field) => ({ name: field.name, ...controlFor(field) }));
+  const form2 = h("form", { class: "stack", novalidate: "" }, ...controls.map(({ element }) => element));
+  form2.onsubmit = (event) => event.preventDefault();
+  const filledIn = () => {
+    if (!form2.reportValidity()) throw new Error("A field is missing, or does not fit.");
+    return Object.fromEntries(controls.map(({ name, read }) => [name, read()]).filter(([, value]) => value !== void 0));
+  };
+  const choices = new Choices(id, kind === "plan" ? planChoices(request, filledIn) : questionChoices(filledIn), send);
+  form2.append(choices.element, choices.report);
+  return { content: [...heading, form2], choices };
+}
+function grantChoices({ answerSpec }) {
+  return (answerSpec.fields[0]?.options ?? []).map(({ value, label }, position) => {
+    const look = position === 0 ? "primary" : "";
+    return { label, look: value === "deny" ? "danger" : look, data: () => ({ grant: [value] }) };
+  });
+}
+var questionChoices = (filledIn) => [
+  { label: "Answer", look: "primary", data: filledIn, onEnter: true },
+  { label: "Decline", look: "danger" }
+];
+function planChoices({ answerSpec }, filledIn) {
+  const checked = (wantsFeedback, otherwise) => () => {
+    const data = filledIn();
+    if (feedbackField in data !== wantsFeedback) throw new Error(otherwise);
+    return data;
+  };
+  const approve = { label: "Approve", look: "primary", data: checked(false, "You have written changes. Ask for them, or clear them.") };
+  const revise = { label: "Ask for changes", look: "", data: checked(true, "Write the changes that you want first.") };
+  const takesFeedback = answerSpec.fields.some(({ name }) => name === feedbackField);
+  return [approve, ...takesFeedback ? [revise] : [], { label: "Reject", look: "danger" }];
+}
+function endedRequest(request, end) {
+  const { verdict, good } = verdictOf(request, end);
+  const heading = h("div", "row", h("span", "muted", request.title), h("span", `badge ${good ? "good" : "muted"}`, verdict));
+  if (request.kind === "permission") return [heading];
+  const data = end.response?.data ?? {};
+  const counts = ({ name }) => Object.hasOwn(data, name) && (good || name !== modeField);
+  const answers = request.answerSpec.fields.filter(counts).map((field) => {
+    return h("div", {}, h("dt", {}, field.label), h("dd", {}, describe(field, data[field.name])));
+  });
+  return [
+    heading,
+    request.body && h("details", {}, h("summary", "muted", request.kind === "plan" ? "The plan" : "The question"), quoted(request.body)),
+    answers.length > 0 && h("dl", "facts", ...answers)
+  ];
+}
+function verdictOf({ kind }, { response, reason = "" }) {
+  if (response?.outcome !== "accepted") return { verdict: response?.outcome ?? reason, good: false };
+  if (kind === "permission") {
+    const [grant = ""] = response.data?.grant ?? [];
+    return { verdict: grantLabels[grant] ?? grant, good: grant.startsWith("allow") };
+  }
+  if (kind !== "plan") return { verdict: "answered", good: true };
+  const sentBack = String(response.data?.[feedbackField] ?? "").trim() !== "";
+  return { verdict: sentBack ? "sent back" : "approved", good: !sentBack };
+}
+function describe({ options: options2 = [] }, value) {
+  if (typeof value === "boolean") return value ? "Yes" : "No";
+  if (!Array.isArray(value)) return String(value);
+  return value.map((chosen) => options2.find((option) => option.value === chosen)?.label ?? String(chosen)).join(", ");
+}
 
 // internal/bridge/console/src/transcript.ts
 var maxCharacters = 2e6;
 var blockCost = 500;
 var pieceLength = 8192;
-var grantLabels = { allow_once: "allowed once", allow_session: "allowed for the session", deny: "denied" };
-var json = (value) => typeof value === "string" ? value : JSON.stringify(value, null, 2);
 var Transcript = class {
   element = h("div", { class: "stack transcript", role: "log", "aria-label": "Transcript" });
-  #answer;
+  #send;
   #tools = /* @__PURE__ */ new Map();
   #approvals = /* @__PURE__ */ new Map();
   /** The block that deltas extend. */
@@ -1267,8 +1424,8 @@ var Transcript = class {
   #kept = /* @__PURE__ */ new Map();
   #size = 0;
   #spoke = false;
-  constructor(answer) {
-    this.#answer = answer;
+  constructor(send) {
+    this.#send = send;
   }
   add(event) {
     switch (event.type) {
@@ -1358,34 +1515,23 @@ var Transcript = class {
     this.#keep(block, blockCost + block.textContent.length);
   }
   #ask(request) {
-    const { id, title, body, subject } = request;
-    const choices = new Choices(request, this.#answer);
-    const block = h(
-      "div",
-      { class: "stack approval open", role: "group", "aria-label": title },
-      h("b", {}, title),
-      subject?.input && h("pre", {}, json(subject.input)),
-      body && h("pre", {}, body),
-      choices.element,
-      choices.report
-    );
-    this.#approvals.set(id, { block: this.#append(block), title, choices });
+    const { content, choices } = openRequest(request, this.#send);
+    const block = h("div", { class: "stack approval open", role: "group", "aria-label": request.title }, ...content);
+    this.#approvals.set(request.id, { block: this.#append(block), request, choices });
     this.#holdChoices();
   }
-  #settle({ id, response, reason }) {
-    const approval = this.#approvals.get(id);
+  #settle(end) {
+    const approval = this.#approvals.get(end.id);
     if (!approval) return;
-    const { block, title } = approval;
-    const [grant] = response?.data?.grant ?? [];
-    const verdict = grantLabels[grant ?? ""] ?? response?.outcome ?? reason ?? "";
+    const { block, request } = approval;
     if (block.contains(document.activeElement)) {
       block.tabIndex = -1;
       block.focus();
     }
-    this.#approvals.delete(id);
-    block.className = "row approval";
-    fill(block, h("span", "muted", title), h("span", `badge ${grant?.startsWith("allow") ? "good" : "muted"}`, verdict));
-    this.#keep(block, blockCost);
+    this.#approvals.delete(end.id);
+    block.className = "stack approval";
+    fill(block, ...endedRequest(request, end));
+    this.#keep(block, blockCost + block.textContent.length);
     this.#holdChoices();
   }
   /** A request that comes or goes moves the buttons of the others. */
@@ -1408,12 +1554,17 @@ async function turnPage(page, runId) {
   const outcome = h("div", "row outcome muted");
   const cancel = () => sendUntil(page.signal, "Stop", (options2) => mesh.cancel(runId, options2));
   const stop = button("Stop", "danger", (self) => attempt(self, report, cancel));
-  const transcript = new Transcript((requestId, grant, replaced) => {
+  const transcript = new Transcript((requestId, data, replaced) => {
     const signal = AbortSignal.any([page.signal, replaced]);
-    return sendUntil(signal, "The earlier answer", (options2) => mesh.grant(runId, requestId, grant, options2));
+    return sendUntil(
+      signal,
+      "The earlier answer",
+      (options2) => data ? mesh.answer(runId, requestId, data, options2) : mesh.decline(runId, requestId, options2)
+    );
   });
+  const plan = new CurrentPlan();
   const look = `card stack ${environment?.backend === "shell" ? "shell" : ""}`;
-  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, outcome);
+  const card = h("div", look, h("div", "prompt", promptOf(turn)), transcript.element, plan.element, outcome);
   const parent = environment && h("a", { href: environmentPath(environmentId) }, environment.name || shortId(environmentId));
   stop.hidden = Boolean(turn.endedAt);
   fill(outcome, turn.status === "queued" ? "Waiting for its sandbox, or for the turn before it in its session\u2026" : "Working\u2026");
@@ -1424,9 +1575,12 @@ async function turnPage(page, runId) {
     report,
     card
   );
+  const next = environment && takesWork(environment) && composer(page, environment, sessionId);
+  if (next && environment.backend !== "shell") card.after(next);
   const keepAtEnd = followScroll(page.signal);
   for await (const event of mesh.events(runId, page)) {
     transcript.add(event);
+    if (event.type === "plan.updated") plan.show(event.data.entries);
     if (event.type === "status" && !turn.endedAt) {
       fill(status, badge("running"));
       fill(outcome, "Working\u2026");
@@ -1438,7 +1592,7 @@ async function turnPage(page, runId) {
     }
     keepAtEnd();
   }
-  if (environment && takesWork(environment)) card.after(composer(page, environment, sessionId));
+  if (next && !next.isConnected) card.after(next);
 }
 function unlessOutOfReach(error) {
   return error instanceof MeshError && error.code === "not_found" ? void 0 : unlessDenied(error);
