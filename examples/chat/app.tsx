@@ -1,11 +1,10 @@
 // The chat's page. It gets a scoped token from server.ts, and then talks directly to the mesh.
-import { Mesh, MeshChatTransport, type ChatData, type ChatMetadata } from "@agentmesh/client";
+import { Mesh, MeshChatTransport, MeshError } from "@agentmesh/client";
 import { useChat } from "@ai-sdk/react";
-import type { UIMessage } from "ai";
-import { useState, type MouseEvent } from "react";
+import { convertFileListToFileUIParts } from "ai";
+import { useRef, useState, type SubmitEvent } from "react";
 import { createRoot } from "react-dom/client";
-
-type Message = UIMessage<ChatMetadata, ChatData>;
+import { Part, type Message } from "./parts.tsx";
 
 async function session(): Promise<{ url: string[]; environmentId: string; token: string }> {
   const response = await fetch("/session", { method: "POST" });
@@ -19,61 +18,78 @@ const { url, environmentId } = await session().catch((error: unknown) => {
   throw error;
 });
 const id = location.hash.slice(1) || "main";
-const transport = new MeshChatTransport(new Mesh({ url, token: session }), environmentId);
+const transport = new MeshChatTransport(new Mesh({ url, token: session }), environmentId, {
+  interrupt: true,
+  canAnswer: ["permission", "question", "plan"],
+  interactionTimeoutMs: 30 * 60_000,
+});
 const history = await transport.history(id);
 
 function Chat() {
-  const { messages, sendMessage, status, error } = useChat<Message>({ id, transport, messages: history, resume: true });
-  const busy = status === "submitted" || status === "streaming";
+  const [draft, setDraft] = useState("");
+  const [editing, setEditing] = useState<Message>();
+  const [refusal, setRefusal] = useState("");
+  const lastSent = useRef("");
+  const chat = useChat<Message>({ id, transport, messages: history, resume: true, onError: (error) => void recover(error) });
+  const busy = chat.status === "submitted" || chat.status === "streaming";
+
+  // useChat changes its messages before the mesh has agreed. After a refusal, show the chat as it really is.
+  async function recover(error: Error) {
+    if (!(error instanceof MeshError)) return;
+    setRefusal(error.message);
+    setDraft((typed) => typed || lastSent.current);
+    if (error.retryable) return;
+    await chat.stop();
+    chat.setMessages(await transport.history(id));
+    await chat.resumeStream();
+  }
+
+  async function send(event: SubmitEvent<HTMLFormElement>) {
+    event.preventDefault();
+    const form = event.currentTarget;
+    const kept = editing?.parts.filter((part) => part.type === "file") ?? [];
+    const added = await convertFileListToFileUIParts(form.querySelector<HTMLInputElement>("[type=file]")?.files ?? undefined);
+    form.reset();
+    lastSent.current = draft;
+    edit(undefined);
+    await chat.sendMessage({ parts: [{ type: "text", text: draft }, ...kept, ...added], ...(editing && { messageId: editing.id }) });
+  }
+
+  function edit(message: Message | undefined) {
+    setEditing(message);
+    setDraft(message?.parts.map((part) => (part.type === "text" ? part.text : "")).join("") ?? "");
+    setRefusal("");
+  }
+
+  function regenerate(message: Message) {
+    setRefusal("");
+    lastSent.current = "";
+    void chat.regenerate({ messageId: message.id });
+  }
+
   return (
     <>
-      {messages.map((message) => (
+      {chat.messages.map((message) => (
         <article key={message.id} className={message.role}>
-          {message.parts.map((part, i) => <Part key={i} part={part} />)}
-          {message.metadata?.status === "cancelled" && <i>Stopped</i>}
+          {message.parts.map((part, i) => <Part key={i} part={part} transport={transport} />)}
+          <footer>
+            {message.metadata?.status === "cancelled" && <i>{message.metadata.reason === "superseded" ? "Interrupted" : "Stopped"}</i>}
+            {message.metadata?.status === "failed" && <i role="alert">{message.metadata.error}</i>}
+            {message.role === "user"
+              ? <button onClick={() => edit(message)}>Edit</button>
+              : <button onClick={() => regenerate(message)}>Regenerate</button>}
+          </footer>
         </article>
       ))}
-      {error && <p role="alert">{error.message}</p>}
-      <form action={(form) => void sendMessage({ text: String(form.get("text")) })}>
-        <input name="text" aria-label="Message" required autoFocus />
-        <button disabled={busy}>Send</button>
+      {refusal && <p role="alert">{refusal}</p>}
+      <form className="composer" onSubmit={(event) => void send(event)}>
+        {editing && <i>This replaces the message, and takes back all that the agent has done since.</i>}
+        <textarea aria-label="Message" required autoFocus value={draft} onChange={(event) => setDraft(event.target.value)} />
+        <input type="file" aria-label="Attach" multiple />
+        <button>{busy && !editing ? "Interrupt and send" : "Send"}</button>
+        {editing && <button type="button" onClick={() => edit(undefined)}>Cancel</button>}
         {busy && <button type="button" onClick={() => void transport.stop(id)}>Stop</button>}
       </form>
-    </>
-  );
-}
-
-function Part({ part }: { part: Message["parts"][number] }) {
-  switch (part.type) {
-    case "text":
-      return <p className="text">{part.text}</p>;
-    case "reasoning":
-      return <p><i>{part.text}</i></p>;
-    case "data-stderr":
-      return <pre>{part.data}</pre>;
-    case "dynamic-tool":
-      return (
-        <p>
-          <code>{part.toolName} {JSON.stringify(part.input)}</code> {part.state}{" "}
-          {part.state === "approval-requested" && <Approval approvalId={part.approval.id} />}
-        </p>
-      );
-    default:
-      return null;
-  }
-}
-
-function Approval({ approvalId }: { approvalId: string }) {
-  const [failure, setFailure] = useState("");
-  const answer = (allowed: boolean) => (click: MouseEvent) => {
-    // Ignore the second click of a double click. It could land on the next request, which appears in the same place.
-    if (click.detail <= 1) transport.approve(approvalId, allowed).catch((error: unknown) => setFailure(String(error)));
-  };
-  return (
-    <>
-      <button onClick={answer(true)}>Allow</button>
-      <button onClick={answer(false)}>Deny</button>
-      {failure && <span role="alert">{failure}</span>}
     </>
   );
 }

@@ -19,12 +19,27 @@ const { outputFiles } = await build({
 
 const page = `<!doctype html><html lang="en"><meta charset="utf-8"><title>Chat</title>
 <style>
-  body { font: 16px system-ui; max-width: 44rem; margin: 2rem auto }
-  p { white-space: pre-wrap }
-  .user { font-weight: 600 }
-  input { width: 70% }
+  body { font: 16px system-ui; margin: 0 }
+  main { height: 100dvh; overflow: auto; display: flex; flex-direction: column-reverse } /* This keeps the end in view. */
+  #app { width: min(44rem, 94%); margin: 1rem auto auto }
+  p { white-space: pre-wrap; overflow-wrap: anywhere; margin: .4rem 0 }
+  article { padding: .4rem .8rem; margin: .5rem 0; border-radius: .5rem }
+  .user { background: #eef1f6; margin-left: 20% }
+  article a { display: block }
+  article img { max-width: 100%; max-height: 12rem }
+  footer { display: flex; gap: .5rem; color: #666; font-size: 13px }
+  footer button { border: 0; padding: 0; background: none; color: inherit; font: inherit; text-decoration: underline; cursor: pointer }
+  [role=alert] { color: #b3261e }
+  .todo .completed { text-decoration: line-through }
+  .todo .in_progress { font-weight: 600 }
+  .request { display: grid; gap: .5rem; border: 1px solid #ccc; border-radius: .5rem; padding: .8rem; margin: .4rem 0 }
+  fieldset { border: 0; padding: 0; margin: 0 }
+  label { margin-right: 1rem }
+  .composer { display: flex; flex-wrap: wrap; gap: .5rem; position: sticky; bottom: 0; padding: .5rem 0; background: white }
+  .composer textarea { width: 100%; font: inherit }
+  .composer input { flex: 1 }
 </style>
-<div id="app"></div><script type="module" src="/app.js"></script>`;
+<main><div id="app"></div></main><script type="module" src="/app.js"></script>`;
 
 // A real application would sign the user in here, and take the key from their id.
 async function session() {

@@ -1,158 +1,126 @@
 package bridge
 
 import (
+	"bytes"
 	"context"
-	"encoding/json"
 	"net/http"
 	"slices"
-	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
+	"github.com/agentmesh/agentmesh/internal/bridge/uistream"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/token"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
-// maxChatBytes is above the limit of a command, since the AI SDK sends the whole chat each time.
-const maxChatBytes = 8 << 20
-
-// chatRequest is what the AI SDK's default transport posts. A chat is a session, which has its own history, so only the
-// last message counts.
-type chatRequest struct {
-	ID       string        `json:"id"`
-	Trigger  string        `json:"trigger"`
-	Messages []chatMessage `json:"messages"`
-	// Turn holds further members of the turn.
-	Turn json.RawMessage `json:"turn"`
-}
-
-type chatMessage struct {
-	ID    string `json:"id"`
-	Role  string `json:"role"`
-	Parts []struct {
-		Type      string `json:"type"`
-		Text      string `json:"text"`
-		URL       string `json:"url"`
-		Filename  string `json:"filename"`
-		MediaType string `json:"mediaType"`
-	} `json:"parts"`
+// chatSend is one POST to a chat.
+type chatSend struct {
+	bridge   *bridge
+	grant    token.Grant
+	env      model.Environment
+	provider providers.Descriptor
+	request  chatRequest
+	turn     contract.TurnInput
 }
 
 // serveChat starts a turn for a chat's last message, and streams the answer. Sending the message again starts no second
-// turn.
+// turn, unless it is edited or regenerated.
 func (b *bridge) serveChat(w http.ResponseWriter, r *http.Request) error {
-	grant, err := b.authenticate(r.Context(), bearer(r))
+	send, err := readChat(b, w, r)
 	if err != nil {
 		return err
+	}
+	if err := send.attachFiles(r.Context()); err != nil {
+		return err
+	}
+	start := send.start
+	if send.request.mayRedo() {
+		start = send.redo
+	}
+	runID, err := start(r.Context())
+	if err != nil {
+		return err
+	}
+	return b.streamUI(w, r, send.grant, uistream.Metadata{RunID: runID})
+}
+
+// readChat reads a request whose token may start turns in its environment.
+func readChat(b *bridge, w http.ResponseWriter, r *http.Request) (_ *chatSend, err error) {
+	ctx, environmentID, send := r.Context(), r.PathValue("environmentId"), &chatSend{bridge: b}
+	if send.grant, err = b.authenticate(ctx, bearer(r)); err != nil {
+		return nil, err
+	}
+	if err := send.authorize(ctx, jsonx.NewObject().With("environmentId", valueOf(environmentID)).JSON()); err != nil {
+		return nil, err
 	}
 	body, err := readBody(w, r, maxChatBytes)
-	if err != nil {
-		return err
+	if contract.CodeOf(err) == contract.TooLarge {
+		return nil, contract.Errorf(contract.TooLarge, "the chat is larger than the limit of %d MiB; use MeshChatTransport, "+
+			"or send only the last message and upload its files as attachments", maxChatBytes>>20).WithField("messages")
 	}
-	turn, err := parseChat(body)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	environmentID := r.PathValue("environmentId")
-	if !given(turn.Get("interactions")) {
-		mayAsk, err := b.mayAsk(r.Context(), grant, environmentID)
+	if send.request, send.turn, err = parseChat(body); err != nil {
+		return nil, err
+	}
+	row, err := b.db.Environments.Get(ctx, send.grant.Tenant, environmentID)
+	if err != nil {
+		return nil, err
+	}
+	send.env = row.Value
+	send.provider, _, err = b.db.Providers.Get(ctx, send.env.Provider)
+	return send, err
+}
+
+// authorize refuses the data of a turn.start that the token does not allow.
+func (c *chatSend) authorize(ctx context.Context, data []byte) error {
+	op, _ := events.Lookup(events.TurnStart)
+	return c.bridge.authorize(ctx, c.grant, op, data)
+}
+
+// attachFiles makes attachments of the files that the message carries, if they do not fit in a turn.start.
+func (c *chatSend) attachFiles(ctx context.Context) error {
+	if c.turn.PartsFit() {
+		return nil
+	}
+	for i, part := range c.turn.Parts {
+		content, mediaType, carried := part.Data()
+		if !carried {
+			continue
+		}
+		url, err := c.bridge.steps.Attachments.Upload(ctx, c.env.Tenant, c.env.ID, part.Filename, bytes.NewReader(content), int64(len(content)))
 		if err != nil {
 			return err
 		}
-		if mayAsk && !given(turn.Get("providerOptions")) {
-			turn = turn.With("interactions", valueOf(map[string]bool{contract.InteractionPermission: true}))
-		}
+		c.turn.Parts[i].URL, c.turn.Parts[i].MediaType = url, mediaType
 	}
-	data := jsonx.NewObject().With("environmentId", valueOf(environmentID)).With("turn", turn).JSON()
-	if len(data) > contract.MaxMessageBytes {
-		return contract.Refusal(jsonx.Oversize("messages", contract.MaxMessageBytes))
-	}
-	started, err := ask[contract.StartTurnReply](r.Context(), b, grant, events.TurnStart, data)
+	return nil
+}
+
+func (c *chatSend) startData() ([]byte, error) {
+	backend, _ := c.provider.Backend(c.env.Input.Backend, "") // Without one, turn.start refuses the turn.
+	return c.request.startData(c.env.ID, c.turn, backend.Honours)
+}
+
+func (c *chatSend) start(ctx context.Context) (runID string, _ error) {
+	data, err := c.startData()
 	if err != nil {
-		return err
+		return "", err
 	}
-	return b.streamUI(w, r, grant, started.ControlRef.RunID)
+	started, err := ask[contract.StartTurnReply](ctx, c.bridge, c.grant, events.TurnStart, data)
+	return started.ControlRef.RunID, err
 }
 
-func valueOf[T any](v T) jsonx.Value {
-	value, _ := jsonx.Parse(jsonx.MustMarshal(v))
-	return value
-}
-
-func parseChat(body []byte) (turn jsonx.Value, _ error) {
-	var request chatRequest
-	if jsonx.Unmarshal(jsonx.TrimSpace(body), &request) != nil || request.ID == "" || len(request.Messages) == 0 {
-		return turn, contract.Errorf(contract.InvalidArgument,
-			"the body must be JSON with a chat's id and its messages, as the AI SDK sends it")
-	}
-	message := request.Messages[len(request.Messages)-1]
-	switch {
-	case request.Trigger == "regenerate-message":
-		const advice = "an agent's work cannot be taken back and done again; send a new message"
-		return turn, contract.Errorf(contract.Unsupported, advice).WithField("trigger")
-	case message.Role != "user" || message.ID == "" || len(message.Parts) == 0:
-		const advice = "the last message must be a user's, with an id and parts; answer an approval with interaction.respond"
-		return turn, contract.Errorf(contract.InvalidArgument, advice).WithField("messages")
-	}
-	input := contract.TurnInput{SessionID: request.ID, TurnID: request.ID + "/" + message.ID}
-	for _, part := range message.Parts {
-		switch part.Type {
-		case "text":
-			input.Parts = append(input.Parts, contract.Part{Type: "text", Text: part.Text})
-		case "file":
-			file := contract.Part{Type: "file", URL: part.URL, Filename: part.Filename, MediaType: part.MediaType}
-			if strings.HasPrefix(part.MediaType, "image/") {
-				file.Type = "image"
-			}
-			input.Parts = append(input.Parts, file)
-		default:
-			return turn, contract.Errorf(contract.Unsupported, "a message can have only text and file parts").WithField("messages")
-		}
-	}
-	return withOptions(valueOf(input), request.Turn)
-}
-
-// withOptions adds the members of a chat request's "turn" to the turn that follows from the chat.
-func withOptions(turn jsonx.Value, text json.RawMessage) (jsonx.Value, error) {
-	if len(text) == 0 {
-		return turn, nil
-	}
-	options, err := jsonx.Parse(text)
-	if err != nil || (given(options) && options.Kind != jsonx.Object) {
-		return turn, contract.Errorf(contract.InvalidArgument, "turn must be an object").WithField("turn")
-	}
-	for _, member := range options.Members {
-		if turn.Get(member.Name).Present() || member.Name == "prompt" {
-			return turn, contract.Errorf(contract.InvalidArgument, "turn.%s follows from the chat; leave it out", member.Name).
-				WithField("turn." + member.Name)
-		}
-		turn = turn.With(member.Name, member.Value)
-	}
-	return turn, nil
-}
-
-// mayAsk reports whether an environment's agent can ask for permission. For an environment that does not exist it
-// reports false, and leaves the refusal to turn.start.
-func (b *bridge) mayAsk(ctx context.Context, grant token.Grant, environmentID string) (bool, error) {
-	env, err := b.db.Environments.Get(ctx, grant.Tenant, environmentID)
-	if contract.CodeOf(err) == contract.NotFound {
-		return false, nil
-	}
-	if err != nil {
-		return false, err
-	}
-	provider, _, err := b.db.Providers.Get(ctx, env.Value.Provider)
-	backend, _ := provider.Backend(env.Value.Input.Backend, "")
-	return slices.Contains(backend.Honours, "interactions."+contract.InteractionPermission), err
-}
-
-// resumeChat replays a chat's open turn, or else its last: that may have ended while the page was loading.
+// resumeChat replays a chat's open turn, or else its last that is not undone: that may have ended while the page was loading.
 func (b *bridge) resumeChat(w http.ResponseWriter, r *http.Request) error {
 	grant, err := b.streamGrant(r)
 	if err != nil {
 		return err
 	}
-	var runID string
+	var ended []string
 	request := contract.ListTurnsRequest{EnvironmentID: r.PathValue("environmentId"), SessionID: r.PathValue("chatId")}
 	for {
 		page, err := ask[contract.ListTurnsReply](r.Context(), b, grant, events.TurnList, jsonx.MustMarshal(request))
@@ -160,19 +128,25 @@ func (b *bridge) resumeChat(w http.ResponseWriter, r *http.Request) error {
 			return err
 		}
 		for _, turn := range page.Turns {
-			runID = turn.ControlRef.RunID
 			if !turn.Status.Ended() {
-				return b.streamUI(w, r, grant, runID)
+				return b.streamUI(w, r, grant, uistream.Metadata{RunID: turn.ControlRef.RunID})
 			}
+			ended = append(ended, turn.ControlRef.RunID)
 		}
 		if page.NextCursor == "" {
 			break
 		}
 		request.Cursor = page.NextCursor
 	}
-	if runID == "" {
-		writeStatus(w, http.StatusNoContent)
-		return nil
+	for _, runID := range slices.Backward(ended) {
+		undone, err := isUndone(r.Context(), b.db, grant.Tenant, runID)
+		if err != nil {
+			return err
+		}
+		if !undone {
+			return b.streamUI(w, r, grant, uistream.Metadata{RunID: runID})
+		}
 	}
-	return b.streamUI(w, r, grant, runID)
+	writeStatus(w, http.StatusNoContent)
+	return nil
 }

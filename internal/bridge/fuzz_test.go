@@ -17,9 +17,12 @@ func FuzzFramesAndChats(f *testing.F) {
 		if frame.id != nil && !json.Valid(frame.id) {
 			t.Errorf("the id %q cannot be sent back", frame.id)
 		}
-		turn, chatErr := parseChat(data)
-		if chatErr == nil && !strings.HasPrefix(turn.Get("turnId").Text, turn.Get("sessionId").Text+"/") {
-			t.Errorf("the turn %s is not of its chat", turn.JSON())
+		request, turn, chatErr := parseChat(data)
+		if chatErr == nil && !strings.HasPrefix(turn.TurnID, turn.SessionID+"/") {
+			t.Errorf("the turn %+v is not of its chat", turn)
+		}
+		if chatErr == nil {
+			_, chatErr = request.startData("e", turn, []string{"interactions.permission"})
 		}
 		for _, err := range []error{frameErr, chatErr} {
 			if err != nil && contract.CodeOf(err) == "" {

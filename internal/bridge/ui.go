@@ -18,13 +18,20 @@ func (b *bridge) serveUIStream(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return b.streamUI(w, r, grant, r.PathValue("runId"))
+	about := uistream.Metadata{RunID: r.PathValue("runId")}
+	if err := b.authorizeRun(r.Context(), grant, about.RunID); err != nil {
+		return err
+	}
+	if about.Undone, err = isUndone(r.Context(), b.db, grant.Tenant, about.RunID); err != nil {
+		return err
+	}
+	return b.streamUI(w, r, grant, about)
 }
 
 // streamUI sends a turn as a UI message stream. The last chunk of each event carries that event's id.
 // After a cursor the log is still read from its start, since the chunks depend on what came before.
-func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Grant, runID string) error {
-	ctx, cursor := r.Context(), cursorOf(r)
+func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Grant, about uistream.Metadata) error {
+	ctx, cursor, runID := r.Context(), cursorOf(r), about.RunID
 	skipping := cursor != "" && cursor != startCursor
 	if skipping {
 		resumed, err := b.readTurn(ctx, grant, runID, cursor)
@@ -44,7 +51,7 @@ func (b *bridge) streamUI(w http.ResponseWriter, r *http.Request, grant token.Gr
 	}
 	defer reader.Close()
 
-	translator, start := uistream.New(runID)
+	translator, start := uistream.New(about)
 	opening := bytes.NewBufferString(heartbeatComment)
 	if cursor == "" {
 		writeChunks(opening, startCursor, []uistream.Chunk{start})

@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { createHash, randomBytes } from "node:crypto";
 import { test } from "node:test";
-import { Mesh, MeshChatTransport } from "@agentmesh/client";
+import { Mesh, MeshChatTransport, type ChatData, type ChatMetadata } from "@agentmesh/client";
 import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport, type ChatTransport, type UIMessage } from "ai";
 import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
@@ -81,8 +82,6 @@ test("the SDK's own transport runs a message once, and reports a failure", async
   await again.sendMessage();
   assert.deepEqual(plain(again.messages), plain(chat.messages));
   assert.deepEqual(plain(await new MeshChatTransport(mesh, environmentId).history(chat.id)), plain(chat.messages));
-  await again.regenerate();
-  assert.match(again.error?.message ?? "", /send a new message/);
   assert.equal((await all(mesh.turns({ environmentId }))).length, 1);
 });
 
@@ -106,4 +105,193 @@ test("leaving does not cancel, and stop does, even at once and with a tool waiti
   await transport.stop("c");
   await sent;
   assert.deepEqual((await all(mesh.turns({ environmentId }))).map(({ status }) => status), ["cancelled", "cancelled"]);
+});
+
+type Message = UIMessage<ChatMetadata, ChatData>;
+
+/** The text of each message. */
+const texts = (messages: UIMessage[]) => messages.map(({ parts }) => parts.map((part) => (part.type === "text" ? part.text.trim() : "")).join(""));
+const reloaded = (environmentId: string) => new MeshChatTransport(mesh, environmentId).history("c");
+const shell = async (environmentId: string, command: string) => (await mesh.call("env.exec", { environmentId, command })).stdout;
+const statuses = async (environmentId: string) => (await all(mesh.turns({ environmentId }))).map(({ status }) => status);
+
+/** A client as a page has it. */
+async function scoped(environmentId: string, through = fetch): Promise<Mesh> {
+  const { token } = await mesh.call("token.create", { environmentId, access: "control" });
+  return new Mesh({ url: dev.httpUrl, token, fetch: through });
+}
+
+const transports: Record<string, (environmentId: string) => Promise<ChatTransport<UIMessage>>> = {
+  "the mesh's transport": async (environmentId) => new MeshChatTransport(await scoped(environmentId), environmentId),
+  "the SDK's own transport": (environmentId) => Promise.resolve(stock(environmentId)),
+};
+
+for (const [name, transportFor] of Object.entries(transports)) {
+  test(`with ${name}, an edit or a regenerate takes back files and memory, unless that would undo other work`, async () => {
+    const environmentId = await newEnvironment({ backend: "scripted" });
+    const transport = await transportFor(environmentId);
+    const chat = new Chat<UIMessage>({ id: "c", transport });
+    const append = (word: string) => `history\nsh echo ${word} >>log; echo " $(cat log | xargs)"`;
+    const answers = async () => {
+      assert.equal(chat.error, undefined);
+      assert.deepEqual(plain(await reloaded(environmentId)), plain(chat.messages));
+      return texts(chat.messages.filter(({ role }) => role === "assistant")).map((text) => text.replace(/^\D*(\d)\S*/, "$1"));
+    };
+    await chat.sendMessage({ text: append("a") });
+    await chat.sendMessage({ text: append("b") });
+    const before = await answers();
+    assert.deepEqual(before, ["0 a", "1 a b"]);
+    for (let runs = 3; runs <= 4; runs++) {
+      await chat.regenerate();
+      assert.deepEqual([await answers(), (await statuses(environmentId)).length], [before, runs]);
+    }
+    await chat.sendMessage({ text: append("c"), messageId: chat.messages[2]?.id ?? "" });
+    assert.deepEqual(await answers(), ["0 a", "1 a c"]);
+    await chat.sendMessage({ text: append("d"), messageId: chat.messages[0]?.id ?? "" });
+    assert.deepEqual(await answers(), ["0 d"]);
+
+    const kept = plain(chat.messages);
+    const refused = async (cause: RegExp, body: object = {}) => {
+      await chat.regenerate({ body });
+      assert.match(chat.error?.message ?? "", cause);
+      assert.deepEqual([plain(await reloaded(environmentId)), await shell(environmentId, "cat log")], [kept, "d\n"]);
+    };
+    await refused(/timeoutMs/, { turn: { timeoutMs: -1 } });
+    await shell(environmentId, "echo mine >notes");
+    await refused(/notes.* outside any turn/);
+    await shell(environmentId, "rm notes");
+    const { runId } = await mesh.start(environmentId, { sessionId: "other", prompt: "say hello" });
+    await mesh.result(runId);
+    await refused(new RegExp(`${runId} of another session`));
+
+    // A restore from elsewhere shows in the chat, and so does taking that back.
+    const { undoSnapshotId } = await mesh.restore({ environmentId, beforeRunId: kept[1]?.id ?? "" });
+    const empty = new Chat<UIMessage>({ id: "c", transport, messages: await reloaded(environmentId) });
+    await empty.resumeStream();
+    assert.deepEqual([empty.status, empty.messages], ["ready", []]);
+    await mesh.restore({ environmentId, snapshotId: undoSnapshotId });
+    assert.deepEqual(plain(await reloaded(environmentId)), kept);
+  });
+
+  test(`with ${name}, a message interrupts, and a large file reaches the agent`, async () => {
+    const environmentId = await newEnvironment({ backend: "scripted" });
+    const chat = new Chat<UIMessage>({ id: "c", transport: await transportFor(environmentId) });
+    const first = chat.sendMessage({ text: "sh echo begun; sleep 600" });
+    await eventually("it has begun", () => texts(chat.messages).includes("begun"));
+    const content = randomBytes(1 << 20);
+    const files = [{ type: "file" as const, filename: "big.bin", mediaType: "application/x-big", url: `data:application/x-big;base64,${content.toString("base64")}` }];
+    await chat.sendMessage({ parts: [{ type: "text", text: "sh sha256sum <$(find . -name big.bin)" }, ...files] }, { body: { interrupt: true } });
+    await first;
+    assert.deepEqual([chat.status, (chat.messages[1]?.metadata as ChatMetadata).reason], ["ready", "superseded"]);
+    assert.match(texts(chat.messages)[3] ?? "", new RegExp(createHash("sha256").update(content).digest("hex")));
+
+    const page = new MeshChatTransport(await scoped(environmentId), environmentId);
+    const file = (await page.history("c"))[2]?.parts[1];
+    assert.ok(file?.type === "file" && file.filename === "big.bin" && file.url.startsWith("attachment:"));
+    assert.ok(content.equals(await (await fetch(await page.fileUrl(file))).bytes()));
+  });
+}
+
+test("a redo whose reply is lost, or that is cut short after its restore, makes one restore and one turn", async () => {
+  const environmentId = await newEnvironment();
+  let lose = false;
+  const losing: typeof fetch = async (...request) => {
+    const response = await fetch(...request);
+    if (!lose || !response.url.endsWith("/chat")) return response;
+    lose = false;
+    await response.text();
+    throw new TypeError("network error");
+  };
+  const chat = new Chat<UIMessage>({ id: "c", transport: new MeshChatTransport(await scoped(environmentId, losing), environmentId) });
+  const counts = async () => {
+    const snapshots = await all(mesh.snapshots({ environmentId }));
+    return [texts(chat.messages).at(-1), (await statuses(environmentId)).length, snapshots.filter(({ cause }) => cause === "restore").length];
+  };
+  await chat.sendMessage({ text: "echo ran >>log; cat log" });
+  lose = true;
+  await chat.regenerate();
+  assert.deepEqual([lose, await counts()], [false, ["ran", 2, 1]]);
+
+  // This is all that a bridge has done if it dies between its two steps.
+  await mesh.restore({ environmentId, beforeRunId: chat.lastMessage?.id ?? "", protectOtherWork: true });
+  await chat.regenerate();
+  assert.deepEqual(await counts(), ["ran", 3, 2]);
+
+  // The SDK's own transport has no key, and two tabs regenerate the same answer.
+  const tabs = [0, 1].map(() => new Chat<UIMessage>({ id: "c", transport: stock(environmentId), messages: plain(chat.messages) }));
+  await Promise.all(tabs.map((tab) => tab.regenerate({ messageId: chat.lastMessage?.id ?? "" })));
+  assert.deepEqual([tabs[0]?.error, plain(tabs[0]?.messages), await counts()], [undefined, plain(tabs[1]?.messages), ["ran", 4, 3]]);
+});
+
+test("an edit stops the open turns, but not if it is refused", async () => {
+  const environmentId = await newEnvironment();
+  const transport = new MeshChatTransport(mesh, environmentId);
+  const chat = new Chat<UIMessage>({ id: "c", transport });
+  const begin = async () => {
+    void chat.sendMessage({ text: "touch half; while :; do echo more; sleep 0.02; done" });
+    await eventually("it has begun", () => chat.lastMessage?.role === "assistant" && texts(chat.messages).at(-1)?.startsWith("more"));
+    return chat.messages.at(-2)?.id ?? "";
+  };
+  const messageId = await begin();
+  void chat.sendMessage({ text: "touch queued" });
+  await eventually("the second is queued", () => chat.messages.length === 4);
+  await chat.sendMessage({ text: "echo edited; ls", messageId });
+  assert.deepEqual([chat.status, texts(chat.messages)], ["ready", ["echo edited; ls", "edited"]]);
+  assert.deepEqual(plain(await reloaded(environmentId)), plain(chat.messages));
+
+  const second = await begin();
+  await mesh.call("env.write", { environmentId, path: "mine", content: "" });
+  await chat.sendMessage({ text: "true", messageId: second });
+  assert.match(chat.error?.message ?? "", /write or upload to "mine"/);
+  assert.deepEqual(await statuses(environmentId), ["cancelled", "cancelled", "completed", "running"]);
+
+  // A message that is still queued is replaced without a restore, and the turn before it goes on.
+  chat.messages = await transport.history("c");
+  void chat.sendMessage({ text: "echo typo" });
+  await eventually("it is queued", () => chat.messages.length === 6);
+  const fixed = chat.sendMessage({ text: "echo fixed", messageId: chat.messages[4]?.id ?? "" });
+  await eventually("it is replaced", async () => (await statuses(environmentId)).length === 6);
+  assert.deepEqual((await statuses(environmentId)).slice(3), ["running", "cancelled", "queued"]);
+  await mesh.cancel(chat.messages[3]?.id ?? "");
+  await fixed;
+  assert.deepEqual(texts(await reloaded(environmentId)).slice(4), ["echo fixed", "fixed"]);
+});
+
+test("an environment without snapshots refuses a regenerate, and a file past a limit is refused by name", async () => {
+  const { environment } = await mesh.create({ input: {}, snapshots: false });
+  const chat = new Chat<UIMessage>({ id: "c", transport: new MeshChatTransport(mesh, environment.id) });
+  await chat.sendMessage({ text: "true" });
+  await chat.regenerate();
+  assert.match(chat.error?.message ?? "", /no snapshots/);
+  const sized = (bytes: number) => ({ files: [{ type: "file" as const, mediaType: "text/plain", url: `data:text/plain,${"x".repeat(bytes)}` }] });
+  await chat.sendMessage(sized((20 << 20) + 1));
+  assert.match(chat.error?.message ?? "", /limit of 20 MiB/);
+  const own = new Chat<UIMessage>({ id: "c", transport: stock(environment.id) });
+  await own.sendMessage(sized(8 << 20));
+  assert.match(own.error?.message ?? "", /limit of 8 MiB; use MeshChatTransport/);
+  assert.deepEqual(await statuses(environment.id), ["completed"]);
+});
+
+test("questions and plans are parts that their answers replace, and are asked only of a page that can answer", async () => {
+  const environmentId = await newEnvironment({ backend: "scripted" });
+  const transport = new MeshChatTransport(await scoped(environmentId), environmentId, { canAnswer: ["question", "plan"] });
+  const chat = new Chat<Message>({ id: "c", transport });
+  const forms = () => chat.lastMessage?.parts.flatMap((part) => (part.type === "data-interaction" ? [part.data] : [])) ?? [];
+  const waiting = (n: number) => eventually("it waits", () => (forms()[n]?.state === "open" ? forms()[n]?.id : undefined));
+  const sent = chat.sendMessage({ text: "todo >ask, build\nquestion Who?\ntodo +ask, >build\nplan Do it\nquestion Again?" });
+  await assert.rejects(transport.answer(await waiting(0), { name: "Ada", count: "2" }), { code: "invalid_argument", message: /count/ });
+  await transport.answer(await waiting(0), { name: "Ada", count: 2, sure: true, colour: ["red"] });
+  await transport.answer(await waiting(1), { mode: ["manual"] });
+  await transport.decline(await waiting(2));
+  await sent;
+  assert.match(texts(chat.messages)[1] ?? "", /accept {"colour":"red","count":2,"name":"Ada","sure":true}.*\[manual\].*\[decline/s);
+  assert.deepEqual(forms().map(({ state, response }) => `${state} ${response?.outcome}`), ["answered accepted", "answered accepted", "answered declined"]);
+  const lists = chat.lastMessage?.parts.flatMap((part) => (part.type === "data-plan" ? [part.data.entries.map(({ status }) => status)] : []));
+  assert.deepEqual(lists, [["completed", "in_progress"]]);
+
+  await chat.sendMessage({ text: "question Late?" }, { body: { interactionTimeoutMs: 50 } });
+  assert.deepEqual(forms().map(({ state }) => state), ["expired"]);
+  await chat.sendMessage({ text: "question Unseen?" }, { body: { canAnswer: ["permission"] } });
+  assert.deepEqual([chat.status, forms()], ["ready", []]);
+  assert.deepEqual(plain(await reloaded(environmentId)), plain(chat.messages));
 });

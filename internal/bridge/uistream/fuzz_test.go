@@ -13,17 +13,18 @@ func FuzzChunksFollowTheirOpenings(f *testing.F) {
 	f.Add([]byte(`[{"type":"message.part.updated","data":{"part":{"id":"1","type":"text"},"delta":"a"}},
 		{"type":"message.part.updated","data":{"part":{"id":"2","type":"tool","state":{"status":"running"}}}},
 		{"type":"interaction","data":{"request":{"id":"a","kind":"permission"},"partId":"2"}},
+		{"type":"interaction","data":{"request":{"id":"b","kind":"question"}}},{"type":"plan.updated","data":{"entries":[]}},
 		{"type":"interaction.cancel","data":{"id":"a"}},{"type":"result","data":{"status":"failed"}}]`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var log []contract.Event
 		if jsonx.Unmarshal(data, &log) != nil {
 			return
 		}
-		translator, _ := New("run")
+		translator, _ := New(Metadata{RunID: "run"})
 		known := map[string]bool{"": true}
 		for _, event := range log {
 			for _, chunk := range translator.Translate(event) {
-				if strings.HasSuffix(chunk.Type, "-start") || chunk.Type == "tool-input-available" {
+				if strings.HasSuffix(chunk.Type, "-start") || chunk.Type == "tool-input-available" || strings.HasPrefix(chunk.Type, "data-") {
 					known[chunk.ID+chunk.ToolCallID] = true
 				}
 				if !known[chunk.ID+chunk.ToolCallID] {

@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -20,7 +21,7 @@ type Chunk struct {
 	Delta     string    `json:"delta,omitzero"`
 	MessageID string    `json:"messageId,omitzero"`
 	Metadata  *Metadata `json:"messageMetadata,omitzero"`
-	// Data is that of a data-stderr or a data-warning.
+	// Data is that of a data part. A later chunk with the same type and id replaces it.
 	Data         json.RawMessage `json:"data,omitzero"`
 	ErrorText    string          `json:"errorText,omitzero"`
 	FinishReason string          `json:"finishReason,omitzero"`
@@ -41,9 +42,12 @@ type Chunk struct {
 	Descriptor *contract.InteractionRequest `json:"approvalDescriptor,omitzero"`
 }
 
-// Metadata is that of the message. All but RunID come at its end.
+// Metadata is that of the message. RunID and Undone come at its start, and the rest at its end.
 type Metadata struct {
-	RunID    string              `json:"runId"`
+	RunID string `json:"runId"`
+	// Undone says that a restore has taken the turn back, so that it is no longer part of its chat.
+	Undone bool `json:"undone,omitzero"`
+
 	Status   contract.TurnStatus `json:"status,omitzero"`
 	Reason   contract.Reason     `json:"reason,omitzero"`
 	Error    string              `json:"error,omitzero"`
@@ -60,18 +64,24 @@ type Translator struct {
 	// sentText says that some text has been sent. If none has by the end, the result's text is.
 	sentText bool
 	tools    tools
+	forms    forms
 }
 
 // New returns a translator, and the chunk that comes before all events.
-func New(runID string) (*Translator, Chunk) {
-	start := Chunk{Type: "start", MessageID: runID, Metadata: &Metadata{RunID: runID}}
-	return &Translator{runID: runID, tools: newTools(runID)}, start
+func New(about Metadata) (*Translator, Chunk) {
+	start := Chunk{Type: "start", MessageID: about.RunID, Metadata: &about}
+	return &Translator{runID: about.RunID, tools: newTools(about.RunID), forms: forms{runID: about.RunID}}, start
 }
 
 // Translate returns an event's chunks, which may be none.
 func (t *Translator) Translate(event contract.Event) []Chunk {
 	var chunks []Chunk
 	switch event.Type {
+	case contract.EventStatus:
+		// This says nothing new, but useChat counts as ready from the end of the answer before this one until it gets a chunk.
+		return []Chunk{{Type: "message-metadata", Metadata: &Metadata{RunID: t.runID}}}
+	case contract.EventPlanUpdated:
+		chunks = []Chunk{{Type: "data-plan", ID: "plan", Data: event.Data}}
 	case contract.EventPartUpdated:
 		var data struct {
 			Part  json.RawMessage `json:"part"`
@@ -92,10 +102,10 @@ func (t *Translator) Translate(event contract.Event) []Chunk {
 	case contract.EventWarning:
 		chunks = []Chunk{{Type: "data-warning", Data: event.Data}}
 	case contract.EventInteraction:
-		chunks = t.tools.ask(event)
+		chunks = append(t.tools.ask(event), t.forms.ask(event)...)
 	case contract.EventInteractionResolved, contract.EventInteractionCancel:
 		end, _ := event.InteractionEnd()
-		chunks = t.tools.answer(end)
+		chunks = append(t.tools.answer(end), t.forms.end(end)...)
 	case contract.EventResult:
 		result, _ := event.Result()
 		return t.finish(result)
@@ -139,9 +149,11 @@ func (t *Translator) finish(result contract.Result) (chunks []Chunk) {
 	if !t.sentText {
 		chunks = t.extend(contract.MessagePart{Type: contract.PartText}, result.Text)
 	}
-	chunks = append(append(chunks, t.close()...), t.tools.abandon()...)
+	chunks = slices.Concat(chunks, t.close(), t.tools.abandon(), t.forms.abandon())
 	// The metadata comes first, since a client stops at an error.
-	metadata := &Metadata{t.runID, result.Status, result.Reason, result.Error, result.ExitCode, result.Usage}
+	metadata := &Metadata{
+		RunID: t.runID, Status: result.Status, Reason: result.Reason, Error: result.Error, ExitCode: result.ExitCode, Usage: result.Usage,
+	}
 	chunks = append(chunks, Chunk{Type: "message-metadata", Metadata: metadata})
 	switch result.Status {
 	case contract.TurnCompleted:

@@ -1,70 +1,142 @@
-import { chunksOf, openingFor, type Opening } from "./chunks.ts";
-import type { Turn, TurnInput } from "./contract.ts";
-import { nullIf, refusal } from "./errors.ts";
+import { fitted } from "./attachments.ts";
+import { isOpen, loadHistory } from "./chat-history.ts";
+import { Listener } from "./chat-listener.ts";
+import { openingFor } from "./chunks.ts";
+import type { InteractionResponse, Part, Turn, TurnInput } from "./contract.ts";
+import { refusal } from "./errors.ts";
 import type { CallOptions, Grant, Mesh } from "./mesh.ts";
-import { messageOf, type ChatChunk, type ChatMessage, type ChatPart } from "./message.ts";
+import type { ChatChunk, ChatMessage } from "./message.ts";
+import { newKey } from "./retry.ts";
 
-/** The members of a turn that do not follow from a chat. */
-export type ChatTurnOptions = Omit<TurnInput, "prompt" | "parts" | "turnId" | "sessionId" | "controlRef" | "lastEventId">;
+type TurnMembers = Omit<TurnInput, "prompt" | "parts" | "turnId" | "sessionId" | "controlRef" | "lastEventId">;
+
+interface SendOptions {
+  /** A message stops the answer in progress, instead of waiting behind it. */
+  interrupt?: boolean;
+  /** How long each of the agent's requests waits for its answer. */
+  interactionTimeoutMs?: number;
+  /** The kinds of request that the page shows. The default is only `permission`. */
+  canAnswer?: ("permission" | "question" | "plan")[];
+}
+
+/** How a chat's messages are sent, and the members of their turns that do not follow from the chat. */
+export type ChatTurnOptions = SendOptions & TurnMembers;
+
+/** As much of the AI SDK's message as is sent. */
+interface Sent {
+  id: string;
+  role: string;
+  parts: Part[];
+}
 
 interface Send {
   chatId: string;
   trigger: string;
+  messageId?: string | undefined;
   messages: readonly object[];
   abortSignal: AbortSignal | undefined;
-  /** Its member `turn` adds to the transport's own options. */
+  /** It can replace the transport's `SendOptions`, and its member `turn` adds to the others. */
   body?: object;
 }
-
-/** How many turns `history` loads at once. This leaves two of a browser's six connections to a host free. */
-const historyConnections = 4;
 
 /** A transport for the AI SDK's `useChat`. A chat is a session of one environment, and each message is a turn. */
 export class MeshChatTransport {
   readonly resumeStreamIsReplay = true;
   readonly #mesh: Mesh;
   readonly #environmentId: string;
-  readonly #turn: ChatTurnOptions;
-  /** The runs whose whole message the page has from `history`. */
+  readonly #options: ChatTurnOptions;
+  /** The runs that `history` has dealt with, so that the page has their whole message or needs none. */
   readonly #loaded = new Set<string>();
+  readonly #listeners = new Set<Listener>();
   /** Settles once the last message that was sent is a turn, or has been refused. */
   #sending: Promise<unknown> = Promise.resolve();
-  /** For each approval whose answer is being sent, the controller that aborts that answer. */
+  /** For each request whose answer is being sent, the controller that aborts that answer. */
   readonly #answering = new Map<string, AbortController>();
+  readonly #fileUrls = new Map<string, Promise<string>>();
 
-  constructor(mesh: Mesh, environmentId: string, turn: ChatTurnOptions = {}) {
+  constructor(mesh: Mesh, environmentId: string, options: ChatTurnOptions = {}) {
     this.#mesh = mesh;
     this.#environmentId = environmentId;
-    this.#turn = turn;
+    this.#options = options;
   }
 
-  sendMessages({ chatId, trigger, messages, abortSignal, body }: Send): Promise<ReadableStream<ChatChunk>> {
-    const turn = { ...this.#turn, ...(body as { turn?: ChatTurnOptions } | undefined)?.turn };
-    const path = `/v1/environments/${encodeURIComponent(this.#environmentId)}/chat`;
-    const stream = this.#open({ path, body: { id: chatId, trigger, messages: messages.slice(-1), turn } }, abortSignal);
-    this.#sending = stream.catch(() => undefined);
+  async sendMessages(send: Send): Promise<ReadableStream<ChatChunk>> {
+    const ids = (send.messages as Sent[]).map(({ id }) => id);
+    const redoes = send.trigger === "regenerate-message" || send.messageId === ids.at(-1);
+    // useChat has dropped the answers after this message, and would put back any of them that got another chunk.
+    const stale = [...this.#listeners].filter((listener) => redoes && listener.isStale(send.chatId, ids.slice(0, -1)));
+    const listener = new Listener(this.#listeners, send.chatId, ids.at(-1));
+    const stream = this.#post(send, listener, this.#sending);
+    this.#sending = Promise.allSettled([this.#sending, stream]).then(() => undefined);
+    await Promise.all(stale.map((old) => old.dropUntil(stream)));
     return stream;
   }
 
-  /** Replays the chat's open turn, or else its last, which may have ended while the page was loading. */
+  async #post({ chatId, trigger, messageId, messages, abortSignal, body }: Send, listener: Listener, earlier: Promise<unknown>) {
+    const { interrupt, interactionTimeoutMs, canAnswer, ...turn } = this.#options;
+    const own = (body ?? {}) as SendOptions & { turn?: TurnMembers };
+    const { id, role, parts } = (messages.at(-1) ?? {}) as Partial<Sent>;
+    return listener.open(this.#mesh.bridges, abortSignal, async (signal) => {
+      const message = await fitted(this.#mesh.bridges, this.#environmentId, { parts: role === "user" ? (parts ?? []) : [] }, { signal });
+      await earlier; // A message must not overtake one whose files are still on their way.
+      return {
+        path: `/v1/environments/${encodeURIComponent(this.#environmentId)}/chat`,
+        body: {
+          id: chatId,
+          trigger,
+          messageId,
+          // The chat routes take an image as a file, as the AI SDK sends it.
+          messages: [{ id, role, parts: message.parts?.map((part) => (part.type === "image" ? { ...part, type: "file" } : part)) }],
+          operationId: newKey(),
+          turn: { ...turn, ...own.turn },
+          interrupt: own.interrupt ?? interrupt,
+          interactionTimeoutMs: own.interactionTimeoutMs ?? interactionTimeoutMs,
+          canAnswer: own.canAnswer ?? canAnswer,
+        },
+      };
+    });
+  }
+
+  /** Replays the chat's open turn, or else its last that is not undone, which may have ended while the page was loading. */
   async reconnectToStream(
     { chatId, abortSignal }: { chatId: string; abortSignal?: AbortSignal },
   ): Promise<ReadableStream<ChatChunk> | null> {
     const turns = await this.#turns(chatId, abortSignal);
-    const runId = (turns.find(isOpen) ?? turns.at(-1))?.controlRef.runId;
-    return runId && !this.#loaded.has(runId) ? this.#open(openingFor(runId), abortSignal) : null;
+    const open = turns.find(isOpen);
+    for (const { controlRef } of open ? [open] : turns.reverse()) {
+      if (this.#loaded.has(controlRef.runId)) return null;
+      const listener = new Listener(this.#listeners, chatId);
+      const stream = await listener.open(this.#mesh.bridges, abortSignal, () => openingFor(controlRef.runId));
+      if (!listener.about?.undone) return stream;
+      await stream.cancel();
+    }
+    return null;
   }
 
-  /** Returns the chat so far, for `useChat`'s `messages`. An answer in progress is empty, for `resume` to fill. */
+  /**
+   * Returns the chat as it stands, for `useChat`'s `messages`, without what has been edited away or undone.
+   * An answer in progress is empty, for `resume` to fill.
+   */
   async history(chatId: string, { signal }: CallOptions = {}): Promise<ChatMessage[]> {
     const turns = await this.#turns(chatId, signal);
-    const messages: ChatMessage[] = [];
-    while (turns.length > 0) {
-      const batch = turns.splice(0, historyConnections);
-      const pairs = batch.map(async (turn) => [questionOf(chatId, turn), await this.#answerOf(turn, signal)]);
-      messages.push(...(await Promise.all(pairs)).flat());
-    }
+    const messages = await loadHistory(this.#mesh.bridges, turns, signal);
+    for (const turn of turns) if (!isOpen(turn)) this.#loaded.add(turn.controlRef.runId);
     return messages;
+  }
+
+  /**
+   * Returns a URL at which the page can show a file part. A large file of `history` is an attachment, which this fetches
+   * once and keeps for as long as the page. Any other part's URL is returned as it is.
+   */
+  fileUrl(part: { url: string; mediaType?: string }): Promise<string> {
+    if (!part.url.startsWith("attachment:")) return Promise.resolve(part.url);
+    const key = `${part.url} ${part.mediaType}`;
+    const known = this.#fileUrls.get(key);
+    if (known) return known;
+    const url = this.#mesh.attachment(this.#environmentId, part).then((blob) => URL.createObjectURL(blob));
+    url.catch(() => this.#fileUrls.delete(key));
+    this.#fileUrls.set(key, url);
+    return url;
   }
 
   /** Cancels the chat's open turns. `useChat`'s own `stop` only stops listening, as closing the page does. */
@@ -78,17 +150,36 @@ export class MeshChatTransport {
    * Answers a tool part in the state `approval-requested`. The open stream then shows the answer, in every tab.
    * An earlier answer to it that is still being sent is given up, and fails as `outcome_unknown`.
    */
-  async approve(approvalId: string, answer: boolean | Grant = true): Promise<void> {
-    const slash = approvalId.indexOf("/");
-    const grant = grantOf(answer);
+  approve(approvalId: string, answer: boolean | Grant = true): Promise<void> {
+    return this.answer(approvalId, { grant: [grantOf(answer)] });
+  }
+
+  /**
+   * Answers a `data-interaction` part as `approve` does a tool, with a value for each field by its name. A choice is an
+   * array. Values that do not fit are refused as `invalid_argument`, and the request stays open.
+   */
+  answer(id: string, values: Record<string, string | number | boolean | string[]> = {}): Promise<void> {
+    return this.#respond(id, { outcome: "accepted", data: values });
+  }
+
+  /** Leaves a question unanswered, or rejects a plan. */
+  decline(id: string): Promise<void> {
+    return this.#respond(id, { outcome: "declined" });
+  }
+
+  async #respond(id: string, answer: Omit<InteractionResponse, "id">): Promise<void> {
+    const slash = id.indexOf("/");
     const replaced = refusal("outcome_unknown", "a later answer has replaced this one, which may have reached the mesh already");
-    this.#answering.get(approvalId)?.abort(replaced);
+    this.#answering.get(id)?.abort(replaced);
     const controller = new AbortController();
-    this.#answering.set(approvalId, controller);
+    this.#answering.set(id, controller);
     try {
-      await this.#mesh.grant(approvalId.slice(0, slash), approvalId.slice(slash + 1), grant, controller);
+      const request = { runId: id.slice(0, slash), response: { id: id.slice(slash + 1), ...answer } };
+      const { status, message } = await this.#mesh.call("interaction.respond", request, controller);
+      if (status === "accepted" || status === "already_resolved_same") return;
+      throw refusal(status === "invalid_response" ? "invalid_argument" : "failed_precondition", `the answer was not taken: ${message ?? status}`);
     } finally {
-      if (!controller.signal.aborted) this.#answering.delete(approvalId);
+      if (!controller.signal.aborted) this.#answering.delete(id);
     }
   }
 
@@ -97,47 +188,9 @@ export class MeshChatTransport {
     for await (const turn of this.#mesh.turns({ environmentId: this.#environmentId, sessionId }, { signal })) turns.push(turn);
     return turns;
   }
-
-  async #answerOf(turn: Turn, signal: AbortSignal | undefined): Promise<ChatMessage> {
-    const { runId } = turn.controlRef;
-    if (isOpen(turn)) return { id: runId, role: "assistant", metadata: { runId }, parts: [] };
-    const message = await messageOf(runId, chunksOf(this.#mesh.bridges, openingFor(runId), signal)).catch(nullIf("cursor_expired"));
-    this.#loaded.add(runId);
-    return message ?? { id: runId, role: "assistant", metadata: { runId, status: turn.status }, parts: [] };
-  }
-
-  /** Waits for the first chunk, so that a refusal is thrown from here. */
-  async #open(opening: Opening, caller: AbortSignal | undefined): Promise<ReadableStream<ChatChunk>> {
-    const cancelled = new AbortController();
-    const chunks = chunksOf(this.#mesh.bridges, opening, AbortSignal.any(caller ? [caller, cancelled.signal] : [cancelled.signal]));
-    const first = await chunks.next();
-    const pass = (controller: ReadableStreamDefaultController<ChatChunk>, next: IteratorResult<ChatChunk, void>) =>
-      next.done ? controller.close() : controller.enqueue(next.value);
-    return new ReadableStream({
-      start: (controller) => pass(controller, first),
-      pull: async (controller) => pass(controller, await chunks.next()),
-      cancel: async () => {
-        cancelled.abort();
-        await chunks.return();
-      },
-    });
-  }
 }
-
-const isOpen = ({ status }: Turn) => status === "queued" || status === "starting" || status === "running";
 
 function grantOf(answer: boolean | Grant): Grant {
   if (typeof answer === "string") return answer;
   return answer ? "allow_once" : "deny";
-}
-
-function questionOf(chatId: string, turn: Turn): ChatMessage {
-  const { turnId, controlRef, prompt = "", parts = [{ type: "text", text: prompt }] } = turn;
-  return {
-    id: turnId?.startsWith(`${chatId}/`) ? turnId.slice(chatId.length + 1) : `${controlRef.runId}/prompt`,
-    role: "user",
-    parts: parts.map(({ type, text = "", mediaType = "application/octet-stream", url = "", filename }): ChatPart => {
-      return type === "text" ? { type, text } : { type: "file", mediaType, url, ...(filename && { filename }) };
-    }),
-  };
 }

@@ -1,10 +1,12 @@
-import type { InteractionRequest, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
+import type { InteractionRequest, InteractionResponse, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
 
 // These types are the part of the AI SDK's that the mesh uses, so that this package need not depend on it.
 
-/** All but `runId` come at the end of a message. */
+/** `runId` and `undone` come at the start of a message, and the rest at its end. */
 export interface ChatMetadata {
   runId: string;
+  /** A restore has taken the turn back. The transport gives `useChat` no such message. */
+  undone?: boolean;
   status?: TurnStatus;
   reason?: Reason;
   error?: string;
@@ -13,9 +15,26 @@ export interface ChatMetadata {
 }
 
 /** The data parts of a message, by name. */
-export type ChatData = { stderr: string; warning: Warning };
+export type ChatData = { stderr: string; warning: Warning; interaction: Interaction; plan: { entries: PlanEntry[] } };
 
-type DataPart = { type: "data-stderr"; data: string } | { type: "data-warning"; data: Warning };
+/** An item of the agent's list of things to do. */
+interface PlanEntry {
+  content: string;
+  priority: string;
+  status: "pending" | "in_progress" | "completed";
+}
+
+/** A question or a plan of the agent's, and what has become of it. */
+interface Interaction {
+  /** What the transport's `answer` and `decline` take. */
+  id: string;
+  request: InteractionRequest;
+  state: "open" | "answered" | "expired" | "withdrawn";
+  response?: InteractionResponse;
+}
+
+/** A part with an id is replaced, in its place, by a later one with that type and id. */
+type DataPart = { [Name in keyof ChatData]: { type: `data-${Name}`; id?: string; data: ChatData[Name] } }[keyof ChatData];
 
 export type ChatChunk =
   | DataPart
@@ -74,7 +93,7 @@ export interface ChatMessage {
   parts: ChatPart[];
 }
 
-/** Builds the message of a turn that has ended, as the AI SDK would from the same chunks. */
+/** Builds the message of a turn that has ended, as the AI SDK would from the same chunks. One that is undone stays empty. */
 export async function messageOf(runId: string, chunks: AsyncIterable<ChatChunk>): Promise<ChatMessage> {
   const message: ChatMessage = { id: runId, role: "assistant", parts: [] };
   // Every call has its outcome by the end of the stream.
@@ -84,6 +103,9 @@ export async function messageOf(runId: string, chunks: AsyncIterable<ChatChunk>)
   let open: ChatPart & { text: string } = { type: "text", text: "" };
   for await (const chunk of chunks) {
     switch (chunk.type) {
+      case "start":
+        if (chunk.messageMetadata.undone) return { ...message, metadata: chunk.messageMetadata };
+        break;
       case "text-start":
         open = { type: "text", text: "", state: "done" };
         message.parts.push(open);
@@ -128,6 +150,12 @@ export async function messageOf(runId: string, chunks: AsyncIterable<ChatChunk>)
       case "data-warning":
         message.parts.push(chunk);
         break;
+      case "data-interaction":
+      case "data-plan": {
+        const earlier = message.parts.findIndex((part) => part.type === chunk.type && part.id === chunk.id);
+        message.parts[earlier < 0 ? message.parts.length : earlier] = chunk;
+        break;
+      }
       case "message-metadata":
         message.metadata = chunk.messageMetadata;
     }

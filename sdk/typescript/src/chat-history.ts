@@ -1,0 +1,49 @@
+import type { Bridges } from "./bridges.ts";
+import { chunksOf, openingFor } from "./chunks.ts";
+import type { Turn } from "./contract.ts";
+import { nullIf } from "./errors.ts";
+import { messageOf, type ChatMessage, type ChatPart } from "./message.ts";
+
+/** How many turns are loaded at once. This leaves two of a browser's six connections to a host free. */
+const historyConnections = 4;
+
+export const isOpen = ({ status }: Turn) => status === "queued" || status === "starting" || status === "running";
+
+/**
+ * Returns the messages of a session's turns. It leaves out what restores have undone, and what a later turn for the same
+ * message has replaced: a turn that never ran needs no restore. The bridge finds a message's turn by the same rules.
+ */
+export async function loadHistory(bridges: Bridges, turns: Turn[], signal: AbortSignal | undefined): Promise<ChatMessage[]> {
+  const messages: ChatMessage[] = [];
+  for (let next = 0; next < turns.length; next += historyConnections) {
+    const batch = turns.slice(next, next + historyConnections);
+    const pairs = batch.map(async (turn) => [questionOf(turn), await answerOf(bridges, turn, signal)] as const);
+    for (const [question, answer] of await Promise.all(pairs)) {
+      if (answer.metadata?.undone) continue;
+      const replaced = messages.findIndex(({ id }) => id === question.id);
+      if (replaced >= 0) messages.length = replaced;
+      messages.push(question, answer);
+    }
+  }
+  return messages;
+}
+
+async function answerOf(bridges: Bridges, turn: Turn, signal: AbortSignal | undefined): Promise<ChatMessage> {
+  const { runId } = turn.controlRef;
+  if (isOpen(turn)) return { id: runId, role: "assistant", metadata: { runId }, parts: [] };
+  const message = await messageOf(runId, chunksOf(bridges, openingFor(runId), signal)).catch(nullIf("cursor_expired"));
+  return message ?? { id: runId, role: "assistant", metadata: { runId, status: turn.status }, parts: [] };
+}
+
+function questionOf(turn: Turn): ChatMessage {
+  const { turnId, controlRef, prompt = "", parts = [{ type: "text", text: prompt }] } = turn;
+  const prefix = `${controlRef.sessionId}/`;
+  return {
+    // The turn of an edit or a regenerate has a hash after its message's id.
+    id: turnId?.startsWith(prefix) ? turnId.slice(prefix.length).replace(/#[a-z2-7]{24}$/, "") : `${controlRef.runId}/prompt`,
+    role: "user",
+    parts: parts.map(({ type, text = "", mediaType = "application/octet-stream", url = "", filename }): ChatPart => {
+      return type === "text" ? { type, text } : { type: "file", mediaType, url, ...(filename && { filename }) };
+    }),
+  };
+}
