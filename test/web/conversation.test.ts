@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
 import { agentProvider } from "@agentmesh/client";
-import { all, eventually, mesh, newEnvironment } from "./harness.ts";
+import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
 
 const interactions = { question: true, plan: true };
 const pending = (runId: string, kind: string) =>
@@ -39,4 +39,12 @@ test("a turn interrupts its session, also through the Agent Interface", async ()
   const third = await environment.dispatch?.({ ...slow, interrupt: true });
   assert.equal((await environment.session?.("s").prompt({ prompt: "echo now", interrupt: true }))?.text, "now\n");
   for (const ref of [first, second, third?.controlRef]) assert.equal((await mesh.result(ref?.runId ?? "")).reason, "superseded");
+});
+
+test("a webhook at a private address is refused, and leaves nothing to list or to send", async () => {
+  await assert.rejects(mesh.putWebhook({ name: "own", url: dev.httpUrl }), { field: "url" });
+  assert.deepEqual(await mesh.webhooks(), []);
+  await assert.rejects(all(mesh.deliveries({ name: "own" })), { code: "not_found" });
+  await assert.rejects(mesh.redeliver("own", "msg_1"), { code: "not_found" });
+  await mesh.deleteWebhook("own");
 });

@@ -35,7 +35,8 @@ export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 /** The values of a request's fields, by their names. A select field takes an array, even for one choice. */
 export type Answer = Record<string, string | number | boolean | string[]>;
 
-type PagedOperation = "env.list" | "turn.list" | "session.list" | "exact.list" | "checkpoint.list" | "snapshot.list";
+type PagedOperation =
+  "env.list" | "turn.list" | "session.list" | "exact.list" | "checkpoint.list" | "snapshot.list" | "webhook.deliveries";
 
 /** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
 export class Mesh {
@@ -263,6 +264,31 @@ export class Mesh {
     const { ref, reason } = await untilKnown(this, () => this.call("terminal.attach", connected, options), options);
     if (!ref) throw refusal("gone", reason ?? "the terminal has ended");
     return new AttachedTerminal(this, request.environmentId, ref);
+  }
+
+  /** Has lifecycle events sent to a URL. The reply has the secret with which the receiver checks their signatures. */
+  putWebhook(request: api.PutWebhookRequest, options?: CallOptions): Promise<api.PutWebhookReply> {
+    return this.call("webhook.put", request, options);
+  }
+
+  /** Returns the tenant's webhooks, without their secrets. */
+  async webhooks(options?: CallOptions): Promise<api.Webhook[]> {
+    return (await this.call("webhook.list", {}, options)).webhooks;
+  }
+
+  /** Deletes a webhook and its deliveries. */
+  async deleteWebhook(name: string, options?: CallOptions): Promise<void> {
+    await this.call("webhook.delete", { name }, options);
+  }
+
+  /** Yields what has been sent to a webhook, and what is yet to be. */
+  async *deliveries(filter: api.ListDeliveriesRequest, options?: CallOptions): AsyncGenerator<api.Delivery, void> {
+    for await (const page of this.pages("webhook.deliveries", filter, options)) yield* page.deliveries;
+  }
+
+  /** Has one of a webhook's deliveries sent again, now. */
+  redeliver(name: string, id: string, options?: CallOptions): Promise<api.Delivery> {
+    return this.call("webhook.redeliver", { name, id }, options);
   }
 
   /** Yields the environments of all pages, oldest first. */

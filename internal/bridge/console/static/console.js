@@ -744,6 +744,26 @@ var Mesh = class {
     if (!ref) throw refusal("gone", reason ?? "the terminal has ended");
     return new AttachedTerminal(this, request.environmentId, ref);
   }
+  /** Has lifecycle events sent to a URL. The reply has the secret with which the receiver checks their signatures. */
+  putWebhook(request, options2) {
+    return this.call("webhook.put", request, options2);
+  }
+  /** Returns the tenant's webhooks, without their secrets. */
+  async webhooks(options2) {
+    return (await this.call("webhook.list", {}, options2)).webhooks;
+  }
+  /** Deletes a webhook and its deliveries. */
+  async deleteWebhook(name, options2) {
+    await this.call("webhook.delete", { name }, options2);
+  }
+  /** Yields what has been sent to a webhook, and what is yet to be. */
+  async *deliveries(filter, options2) {
+    for await (const page of this.pages("webhook.deliveries", filter, options2)) yield* page.deliveries;
+  }
+  /** Has one of a webhook's deliveries sent again, now. */
+  redeliver(name, id, options2) {
+    return this.call("webhook.redeliver", { name, id }, options2);
+  }
   /** Yields the environments of all pages, oldest first. */
   async *environments(filter = {}, options2) {
     for await (const page of this.pages("env.list", filter, options2)) yield* page.environments;
