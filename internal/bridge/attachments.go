@@ -130,7 +130,8 @@ func (a *attachments) upload(w http.ResponseWriter, r *http.Request) error {
 
 	part := contract.Part{Type: "file", Filename: values.Get("filename"), MediaType: values.Get("mediaType")}
 	body := &sniffer{Reader: timedBody{ctx, steadyBody{w, r}}}
-	if part.URL, err = a.steps.Attachments.Upload(ctx, scope.Tenant, scope.EnvironmentID, part.Filename, body, r.ContentLength); err != nil {
+	part.URL, err = a.steps.Attachments.Upload(ctx, scope.Tenant, scope.EnvironmentID, part.Filename, body, r.ContentLength)
+	if err != nil {
 		return err
 	}
 	if part.MediaType == "" {

@@ -70,7 +70,8 @@ func TestAttachments(t *testing.T) {
 	t.Run("the agent gets the files, and no diff shows them", func(t *testing.T) {
 		m.Shell(t, id, "git init -q")
 		small := contract.Part{Type: "file", Filename: "small.bin", URL: "data:;base64,AP8="}
-		run := m.Start(t, id, withFiles("sh cat .agentmesh/*/*/largest.bin .agentmesh/*/*/small.bin | sha256sum; git status -s", largest, small))
+		const script = "sh cat .agentmesh/*/*/largest.bin .agentmesh/*/*/small.bin | sha256sum; git status -s"
+		run := m.Start(t, id, withFiles(script, largest, small))
 		_, result := m.Finish(t, run)
 		testkit.Equal(t, "text", result.Text, fmt.Sprintf("%x  -\n", sha256.Sum256(append(content, 0, 255))))
 		diff, err := m.Diff(ctx, contract.DiffRequest{EnvironmentID: id, RunID: run})
@@ -84,12 +85,13 @@ func TestAttachments(t *testing.T) {
 	})
 
 	t.Run("the client uploads a data URL that is too large", func(t *testing.T) {
-		turn := withFiles("blocks", contract.Part{Type: "image", URL: "data:image/png;base64," + base64.StdEncoding.EncodeToString(meshtest.PNG(t, 340))})
+		encoded := base64.StdEncoding.EncodeToString(meshtest.PNG(t, 340))
+		turn := withFiles("blocks", contract.Part{Type: "image", URL: "data:image/png;base64," + encoded})
 		turn.TurnID = "pasted"
 		run := m.Start(t, id, turn)
 		testkit.Equal(t, "a replay", m.Start(t, id, turn), run)
 		log, _ := m.Finish(t, run)
-		contains(t, log.Text(), strings.TrimPrefix(turn.Parts[1].URL, "data:image/png;base64,"))
+		contains(t, log.Text(), encoded)
 	})
 
 	t.Run("a turn is refused at once", func(t *testing.T) {
@@ -151,7 +153,7 @@ func TestAttachments(t *testing.T) {
 			{"control", as(contract.CreateTokenRequest{EnvironmentID: id, Access: contract.AccessControl}), "200 200 200 404 200"},
 			{"read", as(contract.CreateTokenRequest{EnvironmentID: id}), "403 200 200 404 403"},
 			{"a turn's", as(contract.CreateTokenRequest{RunID: run, Access: contract.AccessControl}), "403 403 200 403 403"},
-			{"another environment's", as(contract.CreateTokenRequest{EnvironmentID: other, Access: contract.AccessControl}), "403 403 403 403 403"},
+			{"another's", as(contract.CreateTokenRequest{EnvironmentID: other, Access: contract.AccessControl}), "403 403 403 403 403"},
 			{"another tenant's", m.As(t, natstest.OtherTenant), "404 404 404 404 404"},
 			{"none", meshtest.User{HTTPURL: m.HTTPURL}, "401 401 401 401 401"},
 		} {
@@ -160,8 +162,8 @@ func TestAttachments(t *testing.T) {
 				return code
 			}
 			absent := attachmentsPath(id) + "/" + strings.Repeat("0", 64)
-			got := fmt.Sprint(status("PUT", attachmentsPath(id)), status("GET", attachmentsPath(id)), status("GET", attachmentPath(id, note)),
-				status("GET", absent), status("DELETE", absent))
+			got := fmt.Sprint(status("PUT", attachmentsPath(id)), status("GET", attachmentsPath(id)),
+				status("GET", attachmentPath(id, note)), status("GET", absent), status("DELETE", absent))
 			testkit.Equal(t, c.who, got, c.want)
 		}
 	})

@@ -105,7 +105,8 @@ func TestFileIsNamedAndShownByItsContent(t *testing.T) {
 	} {
 		conversation, sandbox := conversationWith("own", uploaded(c.name, c.content))
 		kinds, saved := kindsOf(t, conversation), path.Join(agents.AttachmentsFolder, "0123456789ab", c.saved)
-		testkit.Equal(t, "the files", sandbox.files, map[string]string{saved: c.content, agents.AttachmentsFolder + "/.gitignore": ignoreRules})
+		want := map[string]string{saved: c.content, agents.AttachmentsFolder + "/.gitignore": ignoreRules}
+		testkit.Equal(t, "the files", sandbox.files, want)
 		testkit.Contains(t, "the note", kinds[0], "/w/"+saved+" (", c.remark)
 		testkit.Equal(t, c.saved+" is shown", slices.Contains(kinds, "image/png"), strings.Contains(c.remark, "shown"))
 		testkit.Equal(t, "a second worker's prompt", kindsOf(t, conversation), kinds)

@@ -116,7 +116,8 @@ func (s Attachments) AdmitTurn(ctx context.Context, env model.Environment, turn 
 		}
 		count, total = count+1, total+stored[at].Bytes
 		if count > contract.MaxTurnAttachments || total > contract.MaxTurnAttachmentBytes {
-			return contract.Errorf(contract.TooLarge, "turn.parts is past the limit of %d attachments or %d MiB of them; send several turns",
+			return contract.Errorf(contract.TooLarge,
+				"turn.parts is past the limit of %d attachments or %d MiB of them; send several turns",
 				contract.MaxTurnAttachments, contract.MaxTurnAttachmentBytes>>20).WithField("turn.parts")
 		}
 	}
