@@ -24,7 +24,7 @@ type suite struct {
 var suites = []suite{
 	{"create", benchCreates}, {"local", benchLocal}, {"events", benchEvents}, {"tail", benchTail},
 	{"viewers", benchViewers}, {"workers", benchWorkers}, {"growth", benchGrowth}, {"idle", benchIdle},
-	{"snapshots", benchSnapshots}, {"stopped", benchStopped},
+	{"snapshots", benchSnapshots}, {"stopped", benchStopped}, {"conversation", benchConversation},
 }
 
 // roles are the programs that this one starts itself as.

@@ -83,14 +83,15 @@ func nextFileToChange() string {
 type localMesh struct {
 	*mesh
 	worker *process
+	flags  []string
 }
 
-func (l *lab) startLocalMesh(sync durability) (*localMesh, error) {
+func (l *lab) startLocalMesh(sync durability, workerFlags ...string) (*localMesh, error) {
 	m, err := l.startMesh(sync)
 	if err != nil {
 		return nil, err
 	}
-	lm := &localMesh{mesh: m}
+	lm := &localMesh{mesh: m, flags: workerFlags}
 	return lm, lm.restartWorker()
 }
 
@@ -101,6 +102,7 @@ func (m *localMesh) restartWorker() (err error) {
 		<-m.worker.ended
 	}
 	worker := m.program("adapter-worker", "--provider", local.Name, "--data", filepath.Join(m.dir, "host"))
+	worker.Args = append(worker.Args, m.flags...)
 	m.worker, err = m.startRole("adapter-worker", worker)
 	return err
 }
