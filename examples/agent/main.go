@@ -47,7 +47,7 @@ func (a *agent) NewSession(context.Context, acp.NewSessionRequest) (acp.NewSessi
 	return acp.NewSessionResponse{SessionId: acp.SessionId(rand.Text())}, nil
 }
 
-// ResumeSession is called for each later turn. An agent with a model would load the conversation from its home here.
+// ResumeSession is called when a new process continues a session. An agent with a model would load the conversation from its home here.
 func (a *agent) ResumeSession(context.Context, acp.ResumeSessionRequest) (acp.ResumeSessionResponse, error) {
 	return acp.ResumeSessionResponse{}, nil
 }

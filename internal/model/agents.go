@@ -81,9 +81,12 @@ func (a *Agents) PassedOn(runID string) bool {
 	return a.find(func(agent Agent) bool { return agent.Name == runID && agent.Run != runID }) != nil
 }
 
-// HasSpareFor reports whether a spare could stand in for the process that a turn would start.
-func (a *Agents) HasSpareFor(own Agent) bool {
-	return a.find(func(agent Agent) bool { return agent.Run == "" && agent.fits(own) }) != nil
+// SpareFor returns the spare, if that has the settings of the process that a turn would start.
+func (a *Agents) SpareFor(own Agent) (_ Agent, has bool) {
+	if spare := a.find(func(agent Agent) bool { return agent.Run == "" && agent.fits(own) }); spare != nil {
+		return *spare, true
+	}
+	return Agent{}, false
 }
 
 // AddSpare lists a process that no turn has asked for yet, unless a turn has come first.
@@ -96,8 +99,8 @@ func (a *Agents) AddSpare(spare Agent) error {
 }
 
 // Take gives a turn its process, once. own is the process that the turn would start. In its place the turn gets its session's idle
-// one if that fits, or else the spare if the session is new. The session's other processes and the spare are marked as ending.
-func (a *Agents) Take(own Agent, newSession bool) error {
+// one if that fits, or else the spare if that suits it. The session's other processes and the spare are marked as ending.
+func (a *Agents) Take(own Agent, spareSuits bool) error {
 	if a.ofRun(own.Run) != nil {
 		return kv.ErrUnchanged
 	}
@@ -109,7 +112,7 @@ func (a *Agents) Take(own Agent, newSession bool) error {
 			continue
 		}
 		changed = true
-		if taken || !agent.fits(own) || (isSpare && !newSession) {
+		if taken || !agent.fits(own) || (isSpare && !spareSuits) {
 			agent.Ending = true
 			continue
 		}

@@ -78,5 +78,6 @@ func (a *warmAgents) listSpare(ctx context.Context, env model.Environment) (_ ac
 		record.Tenant, record.EnvironmentID, record.SandboxID = env.Tenant, env.ID, turn.SandboxID
 		return record.AddSpare(entry)
 	})
-	return spare, err == nil && record.HasSpareFor(entry), err
+	_, listed = record.SpareFor(entry)
+	return spare, listed && err == nil, err
 }

@@ -200,6 +200,12 @@ func TestAnEnvironmentStartsItsAgent(t *testing.T) {
 		testkit.Equal(t, "it runs", s.runs(t, spare), false)
 	})
 
+	t.Run("it is not used once the workspace has changed", func(t *testing.T) {
+		s, spare := withSpare(t)
+		m.Shell(t, s.id, "until [ AGENTS.md -nt ~/.agentmesh/turns/spare-*/.pid ]; do echo 'Use tabs.' >AGENTS.md; done")
+		testkit.Equal(t, "it is used", s.pid(t) == spare, false)
+	})
+
 	t.Run("one that has died costs the turn nothing", func(t *testing.T) {
 		s, spare := withSpare(t)
 		m.Shell(t, s.id, "kill -9 "+spare)

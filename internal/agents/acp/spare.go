@@ -3,6 +3,9 @@ package acp
 import (
 	"context"
 	"errors"
+	"fmt"
+
+	sdk "github.com/coder/acp-go-sdk"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
@@ -38,7 +41,7 @@ func (s Spare) Entry(keeper model.Keeper) model.Agent {
 	return model.Agent{Name: s.turn.Ref.RunID, Generation: s.turn.Generation, Settings: s.backend.digest(s.plan), Keeper: keeper}
 }
 
-// Start starts a spare that is listed, and returns when its session is open. If it fails, the first turn does what is left.
+// Start starts a spare that is listed, and takes it as far as it can go without a turn. If it fails, the first turn does what is left.
 func (s Spare) Start(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
 	defer cancel()
@@ -59,6 +62,9 @@ func (s Spare) Start(ctx context.Context) error {
 	}
 	c := newConversation(s.backend, s.turn, plan, model.Agent{Name: name}, handover{}, position{}, nil)
 	for next := range itemsOf(s.backend.Sandboxes.ProcessOutput(ctx, s.turn.SandboxID, name, "")) {
+		if c.agent.awaited == sdk.AgentMethodInitialize && len(plan.servers) > 0 {
+			break // A session would connect to the MCP servers, which the user may still have to install or start.
+		}
 		if err := c.handle(ctx, next); err != nil {
 			return err
 		}
@@ -70,4 +76,12 @@ func (s Spare) Start(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// spareSuitsScript returns a script that succeeds if a spare is as good for a turn as a new process would be. It is not if the
+// turn's session has a history, or if the workspace has changed: agents read its instructions and settings when they start.
+func (b Backend) spareSuitsScript(turn agents.Turn, spare model.Agent) string {
+	const script = `[ ! -e %s ] || exit
+[ ! -e %s/%s ] || [ -z "$(find . -name .git -prune -o -cnewer %[2]s/%[3]s -print 2>&1 | head -n 1)" ]`
+	return fmt.Sprintf(script, b.memoryFile(turn), processDir(spare.Name), pidFile)
 }

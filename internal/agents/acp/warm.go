@@ -62,11 +62,11 @@ func (b Backend) take(ctx context.Context, turn agents.Turn, plan Plan) (model.A
 		own.Settings, own.Keeper = b.digest(plan), keeper
 	}
 	listed, err := turn.Warm.Claim(ctx, func(listed *model.Agents) error {
-		if !listed.HasSpareFor(own) {
+		spare, has := listed.SpareFor(own)
+		if !has {
 			return listed.Take(own, false)
 		}
-		// A spare has begun a session without history, so it must not serve one that has some.
-		reply, err := b.exec(ctx, turn, "[ ! -e "+b.memoryFile(turn)+" ]")
+		reply, err := b.exec(ctx, turn, b.spareSuitsScript(turn, spare))
 		if err != nil {
 			return err
 		}
