@@ -1,8 +1,8 @@
 package conformance
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"iter"
@@ -54,11 +54,17 @@ func (s webhookChecks) webhook(ctx context.Context) error {
 	if contract.CodeOf(err) == contract.InvalidArgument {
 		return skip("the mesh refuses a receiver on 127.0.0.1, as it should unless --webhook-allow-private lists that")
 	}
-	repeat, repeatErr := mesh.PutWebhook(ctx, request)
-	list, listErr := mesh.Webhooks(ctx)
+	if err != nil {
+		return err
+	}
+	repeat, err := mesh.PutWebhook(ctx, request)
+	if err != nil {
+		return err
+	}
+	list, err := mesh.Webhooks(ctx)
 	listed := slices.ContainsFunc(list, func(hook contract.Webhook) bool { return hook.Name == s.run && hook.URL == request.URL })
-	if err := cmp.Or(err, repeatErr, listErr, expect(repeat == put, "a repeat of the put changed the secret"),
-		expect(listed, "the webhook is not listed")); err != nil {
+	err = errors.Join(err, expect(repeat == put, "a repeat of the put changed the secret"), expect(listed, "the webhook is not listed"))
+	if err != nil {
 		return err
 	}
 	return s.delivery(ctx, mesh, r, put.Secret)
@@ -83,7 +89,10 @@ func (s webhookChecks) delivery(ctx context.Context, mesh webhookClient, r *rece
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: time.Second}
 	for found := false; !found; {
 		_, found, err = find(mesh.Deliveries(ctx, delivered), func(delivery contract.Delivery) bool { return delivery.ID == id })
-		if err := cmp.Or(err, backoff.Wait(ctx)); err != nil {
+		if err == nil && !found {
+			err = backoff.Wait(ctx)
+		}
+		if err != nil {
 			return fmt.Errorf("wait until the delivery is listed as delivered: %w", err)
 		}
 	}
@@ -91,7 +100,10 @@ func (s webhookChecks) delivery(ctx context.Context, mesh webhookClient, r *rece
 		return err
 	}
 	again, err := r.awaitEnd(ctx, ref, secret)
-	return cmp.Or(err, expect(again == id, "the event came as %q, and then as %q", id, again))
+	if err != nil {
+		return err
+	}
+	return expect(again == id, "the event came as %q, and then as %q", id, again)
 }
 
 // receiver is a server on loopback that passes on the requests that it gets.
@@ -146,7 +158,7 @@ func (r *receiver) awaitEnd(ctx context.Context, ref contract.ControlRef, secret
 		var event struct {
 			Data contract.TurnStatusChange `json:"data"`
 		}
-		if err := cmp.Or(verifier.Verify(request.body, request.header), jsonx.Unmarshal(request.body, &event)); err != nil {
+		if err := errors.Join(verifier.Verify(request.body, request.header), jsonx.Unmarshal(request.body, &event)); err != nil {
 			return "", fmt.Errorf("a request is not a signed event: %w", err)
 		}
 		if change := event.Data; change.ControlRef == ref && change.Status == contract.TurnCompleted {

@@ -43,7 +43,8 @@ func TestSessionsHaveTheirTurnsAndTheirLastTitles(t *testing.T) {
 	f := newFixture(t)
 	env := f.running()
 	title := func(text string) contract.Event { return contract.SessionUpdatedEvent("a", text) }
-	testkit.Equal(t, "before any turn", len(must[contract.ListSessionsReply](f, events.SessionList, `{"environmentId":%q}`, env.ID).Sessions), 0)
+	none := must[contract.ListSessionsReply](f, events.SessionList, `{"environmentId":%q}`, env.ID)
+	testkit.Equal(t, "before any turn", len(none.Sessions), 0)
 
 	// The first release put no note in a turn's entry.
 	old := storetest.Queued(t, f.db, env, "a")
@@ -57,8 +58,9 @@ func TestSessionsHaveTheirTurnsAndTheirLastTitles(t *testing.T) {
 	f.listed(f.running(), "a")
 
 	first := must[contract.ListSessionsReply](f, events.SessionList, `{"environmentId":%q,"limit":2}`, env.ID)
-	testkit.Equal(t, "the first", first.Sessions[0], contract.Session{ID: "a", Title: "third", Turns: 4, LastUsedAt: lastOfA.Value.History[0].At})
-	testkit.Equal(t, "the second", fmt.Sprintf("%s %q %d", first.Sessions[1].ID, first.Sessions[1].Title, first.Sessions[1].Turns), `b "" 1`)
+	a, b := first.Sessions[0], first.Sessions[1]
+	testkit.Equal(t, "the first", a, contract.Session{ID: "a", Title: "third", Turns: 4, LastUsedAt: lastOfA.Value.History[0].At})
+	testkit.Equal(t, "the second", fmt.Sprintf("%s %q %d", b.ID, b.Title, b.Turns), `b "" 1`)
 	f.listed(env, "b")
 	rest := must[contract.ListSessionsReply](f, events.SessionList, `{"environmentId":%q,"cursor":%q}`, env.ID, first.NextCursor)
 	testkit.Equal(t, "the next page", rest,

@@ -37,6 +37,17 @@ func newSecret() string {
 	return secretPrefix + base64.StdEncoding.EncodeToString(key)
 }
 
+// checkPut refuses what the rules of the request's type cannot.
+func checkPut(ctx context.Context, request contract.PutWebhookRequest, rules publicnet.Rules) error {
+	if err := checkTypes(request.Types); err != nil {
+		return err
+	}
+	if err := checkSecret(request.Secret); err != nil {
+		return err
+	}
+	return checkURL(ctx, request.URL, rules)
+}
+
 // checkSecret takes only the one spelling of a key that every receiver's library can read.
 func checkSecret(secret string) error {
 	key, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(secret, secretPrefix))

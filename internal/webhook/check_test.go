@@ -16,14 +16,14 @@ func TestURLsThatAreNotHTTPOrArePrivateAreRefusedByName(t *testing.T) {
 	t.Parallel()
 	for advice, urls := range map[string][]string{
 		"must be an HTTP URL": {
-			"example.com/hooks", "ftp://example.com", "file:///etc/passwd", "https://", "http:example.com", "https://:80", " https://11.0.0.8",
-			"https://11.0.0.8/a b", "https://11.0.0.8/\n", "http://[::1", "https://11.0.0.8:x",
+			"example.com/hooks", "ftp://example.com", "file:///etc/passwd", "https://", "http:example.com", "https://:80",
+			" https://11.0.0.8", "https://11.0.0.8/a b", "https://11.0.0.8/\n", "http://[::1", "https://11.0.0.8:x",
 		},
 		"must not hold a user": {"https://user:password@11.0.0.8/"},
 		"must have a port":     {"https://11.0.0.8:0/", "https://11.0.0.8:65536/"},
 		"--webhook-allow-private": {
-			"http://127.0.0.1:3000", "http://10.0.0.1", "http://[::1]", "http://[::ffff:192.168.0.1]", "http://[fe80::1%25eth0]", "http://0.0.0.0",
-			"http://localhost", "HTTP://LocalHost./", "http://a.localhost", "http://db.internal", "http://intranet",
+			"http://127.0.0.1:3000", "http://10.0.0.1", "http://[::1]", "http://[::ffff:192.168.0.1]", "http://[fe80::1%25eth0]",
+			"http://0.0.0.0", "http://localhost", "HTTP://LocalHost./", "http://a.localhost", "http://db.internal", "http://intranet",
 			"http://127.1", "http://2130706433", "http://0x7f.1",
 		},
 	} {
@@ -44,7 +44,8 @@ func TestSecretsAndTypesAreChecked(t *testing.T) {
 		testkit.Must(t, checkSecret(secret))
 	}
 	for _, secret := range []string{
-		encoded(32), secretPrefix, secretPrefix + encoded(23), secretPrefix + encoded(65), newSecret() + "\n", strings.TrimSuffix(newSecret(), "="),
+		encoded(32), secretPrefix, secretPrefix + encoded(23), secretPrefix + encoded(65),
+		newSecret() + "\n", strings.TrimSuffix(newSecret(), "="),
 	} {
 		testkit.Equal(t, "the field", testkit.Refused(t, checkSecret(secret), contract.InvalidArgument).Field, "secret")
 	}

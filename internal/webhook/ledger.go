@@ -56,8 +56,10 @@ type shelved struct {
 
 func newLedger() ledger {
 	return ledger{
-		shelves: map[contract.DeliveryStatus]*shelf{contract.DeliveryPending: {}, contract.DeliveryDelivered: {}, contract.DeliveryFailed: {}},
-		byID:    map[string]shelved{},
+		shelves: map[contract.DeliveryStatus]*shelf{
+			contract.DeliveryPending: {}, contract.DeliveryDelivered: {}, contract.DeliveryFailed: {},
+		},
+		byID: map[string]shelved{},
 	}
 }
 

@@ -60,10 +60,7 @@ func (s *Service) Run(ctx context.Context, assignments *store.Assignments) {
 // Put stores or replaces a webhook. A new one gets every event that is stored after Put has returned.
 // One that is replaced keeps its deliveries, and its secret unless the request has another.
 func (s *Service) Put(ctx context.Context, tenant string, request contract.PutWebhookRequest) (model.Webhook, error) {
-	if err := cmp.Or(checkTypes(request.Types), checkSecret(request.Secret)); err != nil {
-		return model.Webhook{}, err
-	}
-	if err := checkURL(ctx, request.URL, s.config.AllowPrivate); err != nil {
+	if err := checkPut(ctx, request, s.config.AllowPrivate); err != nil {
 		return model.Webhook{}, err
 	}
 	if err := s.db.Space.Check(); err != nil {
@@ -132,7 +129,8 @@ func (s *Service) Redeliver(ctx context.Context, tenant, name, id string) (contr
 		return nil
 	})
 	if errors.Is(err, kv.ErrNotFound) {
-		err = contract.Errorf(contract.NotFound, "the webhook has no such delivery; webhook.deliveries shows those that are kept").WithField("id")
+		err = contract.Errorf(contract.NotFound, "the webhook has no such delivery; webhook.deliveries shows those that are kept").
+			WithField("id")
 	}
 	if err != nil {
 		return contract.Delivery{}, err

@@ -137,7 +137,7 @@ func TestReplacingAWebhookKeepsItsSecretAndHurriesItsDeliveries(t *testing.T) {
 	testkit.Must(t, err)
 	f.await(hook, f.publishOne(), contract.DeliveryDelivered)
 	last := right.requests()[1]
-	testkit.Equal(t, "both secrets sign", rotated.Secret != hook.Secret && last.signedBy(hook.Secret) && last.signedBy(rotated.Secret), true)
+	testkit.Equal(t, "both sign", rotated.Secret != hook.Secret && last.signedBy(hook.Secret) && last.signedBy(rotated.Secret), true)
 }
 
 func TestDeletingAWebhookLeavesNothingForTheNextOfItsName(t *testing.T) {

@@ -27,7 +27,9 @@ func (c sessionCommands) group() *cobra.Command {
 					return err
 				}
 				list.Sessions = append(list.Sessions, session)
-				rows = append(rows, []string{escaped(session.ID), strconv.Itoa(session.Turns), timestamp(session.LastUsedAt), cell(session.Title)})
+				rows = append(rows, []string{
+					escaped(session.ID), strconv.Itoa(session.Turns), timestamp(session.LastUsedAt), cell(session.Title),
+				})
 			}
 			return c.ui.print(list, table(rows...))
 		}),

@@ -19,7 +19,8 @@ func turnListCommand(c *connector) *cobra.Command {
 		Example: "  agentmesh turns demo --session default\n  agentmesh turns --status running",
 		Args:    cobra.MaximumNArgs(1),
 	}
-	command.Flags().StringVar((*string)(&filter.Status), "status", "", "only those that are queued, starting, running, completed, failed or cancelled")
+	command.Flags().StringVar((*string)(&filter.Status), "status", "",
+		"only those that are queued, starting, running, completed, failed or cancelled")
 	command.Flags().StringVar(&filter.SessionID, "session", "", "only those of one of the environment's sessions")
 
 	ofTenant := c.withClient(func(ctx context.Context, mesh *client.Client, _ []string) error {

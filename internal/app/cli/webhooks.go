@@ -69,7 +69,8 @@ func (c webhookCommands) listCommand() *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "URL", "UPDATED", "TYPES"}}
 			for _, hook := range webhooks {
-				rows = append(rows, []string{cell(hook.Name), cell(hook.URL), timestamp(hook.UpdatedAt), cmp.Or(strings.Join(hook.Types, ","), "all")})
+				types := cmp.Or(strings.Join(hook.Types, ","), "all")
+				rows = append(rows, []string{escaped(hook.Name), escaped(hook.URL), timestamp(hook.UpdatedAt), types})
 			}
 			return c.ui.print(contract.ListWebhooksReply{Webhooks: webhooks}, table(rows...))
 		}),
@@ -106,7 +107,8 @@ func (c webhookCommands) deliveriesCommand() *cobra.Command {
 			rows := [][]string{{"ID", "TYPE", "STATUS", "ATTEMPTS", "CREATED", "NEXT ATTEMPT", "ERROR"}}
 			for _, d := range deliveries {
 				rows = append(rows, []string{
-					d.ID, d.Type, string(d.Status), strconv.Itoa(d.Attempts), timestamp(d.CreatedAt), timestamp(d.NextAttemptAt), escaped(d.Error),
+					d.ID, d.Type, string(d.Status), strconv.Itoa(d.Attempts),
+					timestamp(d.CreatedAt), timestamp(d.NextAttemptAt), escaped(d.Error),
 				})
 			}
 			return c.ui.print(contract.ListDeliveriesReply{Deliveries: deliveries}, table(rows...))

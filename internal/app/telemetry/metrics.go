@@ -43,8 +43,9 @@ var (
 	WebhookAttempts = counter("webhook_attempts", "Requests to receivers of webhooks: delivered or failed.", "tenant", "outcome")
 	WebhookTime     = timer("webhook_attempt", "Time of a request to a receiver.", "outcome")
 	WebhooksGivenUp = counter("webhook_given_up", "Deliveries that were given up: too_old or backlog_full.", "tenant", "reason")
-	WebhookBacklog  = gauge("webhook_backlog", "Deliveries that wait for an attempt, at the webhooks that this coordinator sends to.", "tenant")
-	Viewers         = gauge("viewers", "A bridge's open streams and sockets.", "transport")
+	WebhookBacklog  = gauge("webhook_backlog",
+		"Deliveries that wait for an attempt, at the webhooks that this coordinator sends to.", "tenant")
+	Viewers = gauge("viewers", "A bridge's open streams and sockets.", "transport")
 )
 
 // Since returns the seconds that have passed.

@@ -90,8 +90,8 @@ func TestRequestsAreAnnouncedOnceAndBeforeTheResult(t *testing.T) {
 		})
 	}
 	testkit.Must(t, racers.Wait())
-	text := strings.Repeat("x", 9000)
-	_, err := f.db.Log.Abort(ctx, workflow.LogOf(turn), contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonExit, Text: text})
+	result := contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonExit, Text: strings.Repeat("x", 9000)}
+	_, err := f.db.Log.Abort(ctx, workflow.LogOf(turn), result)
 	testkit.Must(t, err)
 	f.passTurn(turn.Ref.RunID)
 	_, err = f.Interaction(ctx, second)
