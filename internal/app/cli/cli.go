@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -98,8 +97,8 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 
 	root.AddCommand(envCommands{mesh}.group(), createCommands{mesh}.digestCommand())
 	root.AddCommand(providersCommand(mesh), copyCommands{mesh}.command())
-	root.AddCommand(slices.DeleteFunc(turnCommands{mesh}.all(), func(c *cobra.Command) bool { return c.Name() == "turns" })...)
-	root.AddCommand(turnListCommand(mesh), sessionCommands{mesh}.group())
+	root.AddCommand(turnCommands{mesh}.all()...)
+	root.AddCommand(sessionCommands{mesh}.group())
 	root.AddCommand(snapshotCommands{mesh}.all()...)
 	root.AddCommand(terminalCommands{mesh}.attachCommand(), terminalCommands{mesh}.group())
 	root.AddCommand(branchCommands{mesh}.checkpointGroup(), branchCommands{mesh}.forkGroup())
