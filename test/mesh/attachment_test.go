@@ -56,7 +56,8 @@ func TestAttachments(t *testing.T) {
 	m.StartWorker(t, m.Provider)
 	id, other := agentEnvironment(t, m, ""), agentEnvironment(t, m, "")
 	content := meshtest.Noise(contract.MaxAttachmentBytes)
-	largest, note := m.Attached(t, id, "largest.bin", content), m.Attached(t, id, "note.html", []byte("<script>1</script>"))
+	largest := meshtest.Attach(t, m.User, id, "largest.bin", content)
+	note := meshtest.Attach(t, m.User, id, "note.html", []byte("<script>1</script>"))
 
 	t.Run("a retry gives the same part, and stores nothing", func(t *testing.T) {
 		before := m.ObjectBytes(t)
@@ -133,7 +134,7 @@ func TestAttachments(t *testing.T) {
 		status, _ := m.HTTP(t, http.MethodGet, attachmentPath(id, note), "")
 		testkit.Equal(t, "another environment", status, http.StatusOK)
 		stalled[0].Close()
-		m.Attached(t, other, "", []byte("there is room again"))
+		meshtest.Attach(t, m.User, other, "", []byte("there is room again"))
 	})
 
 	t.Run("tokens", func(t *testing.T) {
@@ -171,7 +172,7 @@ func TestAttachments(t *testing.T) {
 	t.Run("nothing wakes the environment, and all goes with it", func(t *testing.T) {
 		_, err := m.Stop(ctx, id)
 		testkit.Must(t, err)
-		got, err := m.Attachment(ctx, id, m.Attached(t, id, "", []byte("asleep")).URL)
+		got, err := m.Attachment(ctx, id, meshtest.Attach(t, m.User, id, "", []byte("asleep")).URL)
 		testkit.Must(t, err)
 		env, err := m.Environment(ctx, id)
 		testkit.Must(t, err)
@@ -194,7 +195,7 @@ func TestAttachmentsCountAsStoredBytes(t *testing.T) {
 		_, err := m.AttachFile(ctx, id, "", "", bytes.NewReader(content))
 		return err
 	}
-	part := m.Attached(t, first, "", content)
+	part := meshtest.Attach(t, m.User, first, "", content)
 	requireExhausted(t, attach(second))
 	testkit.Must(t, m.DeleteAttachment(ctx, first, part.URL))
 	testkit.Equal(t, "stored bytes", m.ObjectBytes(t), 0)

@@ -24,8 +24,8 @@ func TestE2EAttachmentsReachGeminisModel(t *testing.T) {
 	s.Shell(t, s.environment, "git init -q")
 	parts := []contract.Part{
 		{Type: "file", Filename: "note.txt", Content: "persimmon"},
-		s.Attached(t, s.environment, "shot.png", image),
-		s.Attached(t, s.environment, "report.pdf", pdf),
+		meshtest.Attach(t, s.User, s.environment, "shot.png", image),
+		meshtest.Attach(t, s.User, s.environment, "report.pdf", pdf),
 	}
 	saved := fmt.Sprintf(".agentmesh/attachments/%.6x/report.pdf", sha256.Sum256(pdf))
 	s.model.Script(modeltest.Use("read_file", fmt.Sprintf(`{"file_path":%q}`, saved)), modeltest.Say("seen"))

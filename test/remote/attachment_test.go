@@ -34,7 +34,7 @@ func TestAttachmentsReachAnAgentThroughTheSpool(t *testing.T) {
 		user, image := w.withBridge(t), meshtest.PNG(t, 760)
 		id := user.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Backend: "scripted"}, Snapshots: new(false)})
 		log, result := user.Finish(t, user.Start(t, id, contract.TurnInput{Parts: []contract.Part{
-			{Type: "text", Text: "sh sha256sum .agentmesh/attachments/*/*\nblocks"}, user.Attached(t, id, "it's.png", image),
+			{Type: "text", Text: "sh sha256sum .agentmesh/attachments/*/*\nblocks"}, meshtest.Attach(t, user, id, "it's.png", image),
 		}}))
 		testkit.Equal(t, "the error", result.Error, "")
 		testkit.Contains(t, "the text", log.Text(), fmt.Sprintf("%x", sha256.Sum256(image)), "/it_s.png", `"mimeType":"image/jpeg"`)

@@ -12,8 +12,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
-// Attached uploads an attachment, and returns its part.
-func (u User) Attached(t testing.TB, environmentID, filename string, content []byte) contract.Part {
+// Attach uploads an attachment, and returns its part.
+func Attach(t testing.TB, u User, environmentID, filename string, content []byte) contract.Part {
 	t.Helper()
 	part, err := u.AttachFile(testkit.Context(t), environmentID, filename, "", bytes.NewReader(content))
 	testkit.Must(t, err)
