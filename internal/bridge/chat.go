@@ -91,7 +91,8 @@ func (c *chatSend) attachFiles(ctx context.Context) error {
 		if !carried {
 			continue
 		}
-		url, err := c.bridge.steps.Attachments.Upload(ctx, c.env.Tenant, c.env.ID, part.Filename, bytes.NewReader(content), int64(len(content)))
+		file := bytes.NewReader(content)
+		url, err := c.bridge.steps.Attachments.Upload(ctx, c.env.Tenant, c.env.ID, part.Filename, file, file.Size())
 		if err != nil {
 			return err
 		}

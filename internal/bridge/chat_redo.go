@@ -86,8 +86,8 @@ func planRedo(request chatRequest, turn contract.TurnInput, chat chatTurns) (tur
 	}
 	if len(replaced) > 0 {
 		current := replaced[0].Input
-		// The AI SDK sends the last message again just as it sends an edit.
-		resent := !request.regenerates() && len(replaced) == 1 && slices.Equal(current.Parts, turn.Parts) &&
+		// The AI SDK sends a message again just as it sends an edit, so only a change makes it one.
+		resent := !request.regenerates() && slices.Equal(current.Parts, turn.Parts) &&
 			redoSuffix.ReplaceAllString(current.TurnID, "") == turn.TurnID
 		// Without a key, the answer that a regenerate names is all that tells its repeat from the next one.
 		repeated := request.regenerates() && key == "" && current.TurnID == idFor(request.MessageID)

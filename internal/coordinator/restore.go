@@ -75,7 +75,9 @@ func (h snapshotHandlers) earlierOutcome(ctx context.Context, env model.Environm
 }
 
 // aim fills in where a restore goes back to, and whose turns it may undo.
-func (h snapshotHandlers) aim(ctx context.Context, env model.Environment, request contract.RestoreRequest, restore *model.Restore) (err error) {
+func (h snapshotHandlers) aim(
+	ctx context.Context, env model.Environment, request contract.RestoreRequest, restore *model.Restore,
+) (err error) {
 	if request.BeforeRunID == "" {
 		restore.SnapshotID = request.SnapshotID
 		restore.To, err = h.momentOf(ctx, env, request.SnapshotID)

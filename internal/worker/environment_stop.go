@@ -69,7 +69,8 @@ func (s stopping) guardEarly(ctx context.Context) *contract.Error {
 	ctx, cancel := context.WithTimeout(ctx, s.config.SnapshotWait)
 	defer cancel()
 	refusal := refusalIn(s.steps.Restores().Guard(ctx, s.record, s.record.Restore, func() (string, error) {
-		present, err := snapshots{s.worker}.take(ctx, s.record, snapshot.Taking{Cause: contract.CauseUse, Keep: s.record.Restore.SnapshotID})
+		taking := snapshot.Taking{Cause: contract.CauseUse, Keep: s.record.Restore.SnapshotID}
+		present, err := snapshots{s.worker}.take(ctx, s.record, taking)
 		return present.ID, err
 	}))
 	if refusal == nil || refusal.Code != contract.FailedPrecondition {

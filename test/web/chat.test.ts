@@ -223,6 +223,23 @@ test("a redo whose reply is lost, or that is cut short after its restore, makes 
   assert.deepEqual([tabs[0]?.error, plain(tabs[0]?.messages), await counts()], [undefined, plain(tabs[1]?.messages), ["ran", 4, 3]]);
 });
 
+test("a stale page's repeat undoes nothing, but saving an earlier message unchanged goes back to it", async () => {
+  const environmentId = await newEnvironment();
+  const chat = new Chat<UIMessage>({ id: "c", transport: new MeshChatTransport(mesh, environmentId) });
+  await chat.sendMessage({ text: "echo one" });
+  await chat.sendMessage({ text: "echo two" });
+  const stale = (length: number) => {
+    return new Chat<UIMessage>({ id: "c", transport: new MeshChatTransport(mesh, environmentId), messages: plain(chat.messages.slice(0, length)) });
+  };
+  const [repeating, late] = [stale(1), stale(4)];
+  await repeating.sendMessage();
+  assert.deepEqual([texts(repeating.messages), texts(await reloaded(environmentId)).length], [["echo one", "one"], 4]);
+  await chat.sendMessage({ text: "echo one", messageId: chat.messages[0]?.id ?? "" });
+  assert.deepEqual(texts(await reloaded(environmentId)), ["echo one", "one"]);
+  await late.regenerate();
+  assert.match(late.error?.message ?? "", /has gone on without it/);
+});
+
 test("an edit stops the open turns, but not if it is refused", async () => {
   const environmentId = await newEnvironment();
   const transport = new MeshChatTransport(mesh, environmentId);

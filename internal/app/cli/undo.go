@@ -23,7 +23,7 @@ Each further undo goes back one more turn. What an undo replaces is kept, and th
 		Args: cobra.ExactArgs(1),
 	}
 	command.Flags().StringVar(&runID, "run", "", "go back to before this turn, instead of the last")
-	command.Flags().BoolVar(&protect, "protect", false, "refuse if that would also undo another session's turn, or an edit that no turn made")
+	command.Flags().BoolVar(&protect, "protect", false, "refuse to undo another session's turn, or an edit that no turn made")
 	command.RunE = c.withEnvironment(func(ctx context.Context, mesh *client.Client, env contract.Environment, _ []string) error {
 		if err := refuseEmpty(command.Flags(), "run"); err != nil {
 			return err

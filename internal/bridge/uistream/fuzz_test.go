@@ -24,7 +24,7 @@ func FuzzChunksFollowTheirOpenings(f *testing.F) {
 		known := map[string]bool{"": true}
 		for _, event := range log {
 			for _, chunk := range translator.Translate(event) {
-				if strings.HasSuffix(chunk.Type, "-start") || chunk.Type == "tool-input-available" || strings.HasPrefix(chunk.Type, "data-") {
+				if strings.HasSuffix(chunk.Type, "-start") || chunk.Type == "tool-input-available" || chunk.Data != nil {
 					known[chunk.ID+chunk.ToolCallID] = true
 				}
 				if !known[chunk.ID+chunk.ToolCallID] {

@@ -57,8 +57,10 @@ type guard struct {
 	snapshots []contract.Snapshot
 }
 
+const guardAdvice = "; no file was changed, so go on from here, or restore without protecting other work"
+
 func (g guard) refuse(reason contract.Reason, format string, args ...any) *contract.Error {
-	return contract.Errorf(contract.FailedPrecondition, "going back would also undo "+format+"; no file was changed", args...).
+	return contract.Errorf(contract.FailedPrecondition, "going back would also undo "+format+guardAdvice, args...).
 		WithReason(reason).WithEnvironment(g.env.ID)
 }
 
@@ -142,7 +144,7 @@ func (g guard) checkGap(ctx context.Context, from, to string) error {
 	case store.IsMissing(err) || errors.Is(err, diff.ErrTooMuch):
 		return contract.Errorf(contract.FailedPrecondition,
 			"it cannot be told whether going back would undo a user's edit, because a snapshot since then is missing "+
-				"or too large to compare; no file was changed").WithReason(contract.ReasonUserEdit).WithEnvironment(g.env.ID)
+				"or too large to compare"+guardAdvice).WithReason(contract.ReasonUserEdit).WithEnvironment(g.env.ID)
 	case err != nil || path == "":
 		return err
 	default:

@@ -2,9 +2,9 @@ import { fitted } from "./attachments.ts";
 import { isOpen, loadHistory } from "./chat-history.ts";
 import { Listener } from "./chat-listener.ts";
 import { openingFor } from "./chunks.ts";
-import type { InteractionResponse, Part, Turn, TurnInput } from "./contract.ts";
+import type { Part, Turn, TurnInput } from "./contract.ts";
 import { refusal } from "./errors.ts";
-import type { CallOptions, Grant, Mesh } from "./mesh.ts";
+import type { Answer, CallOptions, Grant, Mesh } from "./mesh.ts";
 import type { ChatChunk, ChatMessage } from "./message.ts";
 import { newKey } from "./retry.ts";
 
@@ -48,6 +48,8 @@ export class MeshChatTransport {
   /** The runs that `history` has dealt with, so that the page has their whole message or needs none. */
   readonly #loaded = new Set<string>();
   readonly #listeners = new Set<Listener>();
+  /** For each chat, the messages after which the page has had a later turn. */
+  readonly #followed = new Map<string, string[]>();
   /** Settles once the last message that was sent is a turn, or has been refused. */
   #sending: Promise<unknown> = Promise.resolve();
   /** For each request whose answer is being sent, the controller that aborts that answer. */
@@ -66,7 +68,10 @@ export class MeshChatTransport {
     // useChat has dropped the answers after this message, and would put back any of them that got another chunk.
     const stale = [...this.#listeners].filter((listener) => redoes && listener.isStale(send.chatId, ids.slice(0, -1)));
     const listener = new Listener(this.#listeners, send.chatId, ids.at(-1));
-    const stream = this.#post(send, listener, this.#sending);
+    // A bridge takes an unchanged message for a repeat. Only the page knows that it has dropped later ones for it.
+    const goesBack = redoes && this.#followed.get(send.chatId)?.some((id) => id === ids.at(-1));
+    const stream = this.#post(goesBack ? { ...send, trigger: "regenerate-message" } : send, listener, this.#sending);
+    stream.then(() => this.#followed.set(send.chatId, ids.slice(0, -1)), () => undefined);
     this.#sending = Promise.allSettled([this.#sending, stream]).then(() => undefined);
     await Promise.all(stale.map((old) => old.dropUntil(stream)));
     return stream;
@@ -121,6 +126,7 @@ export class MeshChatTransport {
     const turns = await this.#turns(chatId, signal);
     const messages = await loadHistory(this.#mesh.bridges, turns, signal);
     for (const turn of turns) if (!isOpen(turn)) this.#loaded.add(turn.controlRef.runId);
+    this.#followed.set(chatId, messages.slice(0, -2).map(({ id }) => id));
     return messages;
   }
 
@@ -158,26 +164,23 @@ export class MeshChatTransport {
    * Answers a `data-interaction` part as `approve` does a tool, with a value for each field by its name. A choice is an
    * array. Values that do not fit are refused as `invalid_argument`, and the request stays open.
    */
-  answer(id: string, values: Record<string, string | number | boolean | string[]> = {}): Promise<void> {
-    return this.#respond(id, { outcome: "accepted", data: values });
+  answer(id: string, values: Answer = {}): Promise<void> {
+    return this.#respond(id, (runId, requestId, options) => this.#mesh.answer(runId, requestId, values, options));
   }
 
   /** Leaves a question unanswered, or rejects a plan. */
   decline(id: string): Promise<void> {
-    return this.#respond(id, { outcome: "declined" });
+    return this.#respond(id, (runId, requestId, options) => this.#mesh.decline(runId, requestId, options));
   }
 
-  async #respond(id: string, answer: Omit<InteractionResponse, "id">): Promise<void> {
+  async #respond(id: string, send: (runId: string, requestId: string, options: CallOptions) => Promise<void>): Promise<void> {
     const slash = id.indexOf("/");
     const replaced = refusal("outcome_unknown", "a later answer has replaced this one, which may have reached the mesh already");
     this.#answering.get(id)?.abort(replaced);
     const controller = new AbortController();
     this.#answering.set(id, controller);
     try {
-      const request = { runId: id.slice(0, slash), response: { id: id.slice(slash + 1), ...answer } };
-      const { status, message } = await this.#mesh.call("interaction.respond", request, controller);
-      if (status === "accepted" || status === "already_resolved_same") return;
-      throw refusal(status === "invalid_response" ? "invalid_argument" : "failed_precondition", `the answer was not taken: ${message ?? status}`);
+      await send(id.slice(0, slash), id.slice(slash + 1), controller);
     } finally {
       if (!controller.signal.aborted) this.#answering.delete(id);
     }

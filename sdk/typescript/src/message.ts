@@ -1,4 +1,4 @@
-import type { InteractionRequest, InteractionResponse, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
+import type { InteractionRequest, InteractionResponse, PlanEntry, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
 
 // These types are the part of the AI SDK's that the mesh uses, so that this package need not depend on it.
 
@@ -16,13 +16,6 @@ export interface ChatMetadata {
 
 /** The data parts of a message, by name. */
 export type ChatData = { stderr: string; warning: Warning; interaction: Interaction; plan: { entries: PlanEntry[] } };
-
-/** An item of the agent's list of things to do. */
-interface PlanEntry {
-  content: string;
-  priority: string;
-  status: "pending" | "in_progress" | "completed";
-}
 
 /** A question or a plan of the agent's, and what has become of it. */
 interface Interaction {
