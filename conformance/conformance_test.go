@@ -18,7 +18,9 @@ import (
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-var asking = conformance.Asking{Prompt: "ask bash", Backend: "scripted", Command: agenttest.Name + " resume"}
+var asking = conformance.Asking{
+	Prompt: "ask bash", Question: "question Who?", Plan: "plan Do it", Backend: "scripted", Command: agenttest.Name + " resume",
+}
 
 // allButSnapshots is for a provider that shares its volume with one that gets every check. Those checks are the slowest.
 func allButSnapshots() conformance.Options {

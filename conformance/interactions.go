@@ -11,17 +11,19 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// Asking says how to make an agent ask for permission.
+// Asking says how to make an agent ask.
 type Asking struct {
 	// Prompt must lead to a request for permission.
 	Prompt string
+	// Question and Plan, if set, must lead to a question and to a plan.
+	Question, Plan string
 	// Backend defaults to that of Options.Input.
 	Backend string
 	// Command, for [Run], starts that backend in a sandbox, as an agent that speaks ACP.
 	Command string
 }
 
-// interactionChecks are the checks of an agent's requests for permission.
+// interactionChecks are the checks of an agent's requests.
 type interactionChecks struct{ *suite }
 
 // responder is the part of a client that the checks of interactions need.
@@ -29,17 +31,22 @@ type responder interface {
 	Respond(context.Context, contract.RespondRequest) (contract.RespondReply, error)
 }
 
-// question is an open request for permission.
+// question is an open request.
 type question struct {
 	contract.InteractionRequest
 	mesh responder
 }
 
-// ask returns the first request of a turn, in an environment that ends with the check.
-func (s interactionChecks) ask(ctx context.Context) (q question, err error) {
+// ask returns a request for permission.
+func (s interactionChecks) ask(ctx context.Context) (question, error) {
 	if s.Asking.Prompt == "" {
-		return q, skip("no prompt that makes an agent ask for permission was given")
+		return question{}, skip("no prompt that makes an agent ask for permission was given")
 	}
+	return s.raise(ctx, contract.InteractionPermission, s.Asking.Prompt)
+}
+
+// raise returns the first request of a turn that enables one kind, in an environment that ends with the check.
+func (s interactionChecks) raise(ctx context.Context, kind, prompt string) (q question, err error) {
 	if q.mesh, err = extended[responder](s.Mesh); err != nil {
 		return q, err
 	}
@@ -49,8 +56,8 @@ func (s interactionChecks) ask(ctx context.Context) (q question, err error) {
 	if err != nil {
 		return q, err
 	}
-	turn.Prompt, turn.SessionID = s.Asking.Prompt, "asking"
-	turn.Interactions = map[string]bool{contract.InteractionPermission: true}
+	turn.Prompt, turn.SessionID = prompt, "asking-"+kind
+	turn.Interactions = map[string]bool{kind: true}
 	started, err := s.Mesh.StartTurn(ctx, created.Environment.ID, turn)
 	if err != nil {
 		return q, err
@@ -63,7 +70,7 @@ func (s interactionChecks) ask(ctx context.Context) (q question, err error) {
 	if err != nil {
 		return q, err
 	}
-	return q, expect(asked, "the turn ended without asking for permission")
+	return q, expect(asked && q.Kind == kind, "the turn did not make a request of the kind %s", kind)
 }
 
 // alteration spoils an answer before it is sent.
@@ -122,7 +129,10 @@ func (s interactionChecks) interactionResponse(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return errors.Join(
+		s.formIsAnswered(ctx, contract.InteractionQuestion, s.Asking.Question),
+		s.formIsAnswered(ctx, contract.InteractionPlan, s.Asking.Plan),
+	)
 }
 
 func (s interactionChecks) interactionCancelled(ctx context.Context) error {

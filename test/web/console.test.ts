@@ -92,6 +92,55 @@ test("a transcript equals its log through a reload, a lost bridge, an approval a
   assert.deepEqual(await page.locator(".transcript .badge").allTextContents(), ["completed", "allowed once", "error", "denied"]);
 });
 
+test("questions and plans are answered in place, and markup in them stays text", async (t) => {
+  const [page, environmentId] = [await newPage(t), await newEnvironment({ backend: "scripted" })];
+  await page.goto(signedIn(`/environments/${environmentId}`));
+  const hostile = { mode: "form", message: markup, requestedSchema: { properties: { [markup]: { type: "string", enum: [markup] } } } };
+  const steps = [`todo +Read the code, >Write the fix, ${markup}`, "question Who are you?", `elicit ${JSON.stringify(hostile)}`];
+  await page.getByLabel("Prompt").fill([...steps, `plan # First\\n${markup}`, "plan # Second", "stubborn"].join("\n"));
+  await page.keyboard.press("Enter");
+  const request = page.locator(".approval.open");
+  const press = (name: string) => request.getByRole("button", { name, exact: true }).click();
+
+  await request.getByLabel("Name").fill("A");
+  await press("Answer");
+  await request.getByRole("alert").getByText("at least 2 characters").waitFor();
+  await request.getByRole("radio", { name: "Red" }).check();
+  await request.getByLabel("Count").fill("3");
+  await request.getByLabel("tests").check();
+  await request.getByRole("group", { name: "Sure?" }).getByLabel("No", { exact: true }).check();
+  await screenshot(page, "question");
+  await request.getByLabel("Name").fill("Ada");
+  await page.keyboard.press("Enter");
+  await request.getByRole("radio", { name: markup }).check();
+  await press("Decline");
+
+  await request.getByLabel("Changes").fill("Shorter");
+  await press("Approve");
+  await request.getByRole("alert").getByText("You have written changes").waitFor();
+  assert.equal(await page.locator("main img, main script").count(), 0);
+  await screenshot(page, "plan");
+  await press("Ask for changes");
+  await request.getByText("# Second").waitFor();
+  await press("Approve");
+  await page.locator(".text").getByText("waiting").waitFor();
+  const answers = `[accept {"colour":"red","count":3,"extras":["tests"],"name":"Ada","sure":false}][decline][rejected: Shorter][manual]`;
+  assert.equal(await textAt(page, ".text"), `${answers}waiting`);
+  assert.deepEqual(await page.locator(".approval .badge").allTextContents(), ["answered", "declined", "sent back", "approved"]);
+  const plan = await page.getByRole("region", { name: "Plan" }).getByRole("listitem").allTextContents();
+  assert.deepEqual(plan, ["doneRead the code", "doingWrite the fix", `to do${markup}`]);
+  assert.equal(await page.locator("main img, main script").count(), 0);
+
+  const runId = page.url().split("/").at(-1) ?? "";
+  await page.getByLabel("Interrupt").check();
+  await page.getByLabel("Prompt").fill("say instead");
+  await screenshot(page, "answered");
+  await page.keyboard.press("Enter");
+  await page.locator(".text").getByText("instead").waitFor();
+  assert.equal((await mesh.result(runId)).reason, "superseded");
+  await mesh.call("env.destroy", { environmentId });
+});
+
 test("markup in output, tools, names and metadata stays text", async (t) => {
   const page = await newPage(t);
   const environmentId = await newEnvironment({ backend: "scripted", name: markup, metadata: { [markup]: markup } });

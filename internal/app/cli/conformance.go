@@ -36,6 +36,8 @@ The checks are: ` + strings.Join(conformance.Names(), ", ") + ".",
 	flags.StringVar(&target.Image, "image", "",
 		"an imported image with sh and ls, for exact processes (default: one made of this machine's programs)")
 	flags.StringVar(&target.Asking.Prompt, "asking", "", "a prompt that makes the agent ask for permission, to check interactions")
+	flags.StringVar(&target.Asking.Question, "asking-question", "", "with --asking, a prompt that makes the agent ask a question")
+	flags.StringVar(&target.Asking.Plan, "asking-plan", "", "with --asking, a prompt that makes the agent offer a plan")
 	flags.StringVar(&target.Asking.Backend, "asking-backend", "", "the agent for --asking, instead of --backend")
 	flags.StringSliceVar(&target.Only, "only", nil, "checks to run, comma-separated")
 	flags.DurationVar(&target.Timeout, "timeout", 5*time.Minute, "limit on each check")

@@ -107,7 +107,7 @@ func parseField(field contract.AnswerField, text string) (jsonx.Value, error) {
 		}
 		value = jsonx.Value{Kind: jsonx.Bool, Text: word}
 	case field.Type == contract.FieldNumber:
-		if number, err := jsonx.Parse([]byte(text)); err == nil {
+		if number, err := jsonx.Parse([]byte(text)); err == nil && number.Kind == jsonx.Number {
 			value = number
 		}
 	}

@@ -1,0 +1,38 @@
+// TestE2ERealAgentIsAnswered runs this against opencode, whose scripted model asks a question and then offers a plan twice.
+import assert from "node:assert/strict";
+import { test } from "node:test";
+import { newPage, screenshot, textAt } from "./browser.ts";
+import { dev } from "./harness.ts";
+
+test("a real agent's question and plan are answered in the console, each after a reload", async (t) => {
+  const page = await newPage(t);
+  page.setDefaultTimeout(90_000);
+  await page.goto(`${dev.httpUrl}/#/environments/${process.env.ENVIRONMENT}?token=${dev.token}`);
+  await page.getByLabel("Prompt").fill("Add a cache to the service");
+  await page.keyboard.press("Enter");
+  const request = page.locator(".approval.open");
+  const reloadAt = async (text: string) => {
+    await request.getByText(text).waitFor();
+    await page.reload();
+    await request.getByText(text).waitFor();
+  };
+
+  await reloadAt("Where should the cache live?");
+  await request.getByLabel("In memory").check();
+  await request.getByLabel("Another answer").fill("for now");
+  await screenshot(page, "real-question");
+  await request.getByRole("button", { name: "Answer" }).click();
+
+  await reloadAt("First draft");
+  await request.getByLabel("Changes").fill("Measure it too");
+  await screenshot(page, "real-plan");
+  await request.getByRole("button", { name: "Ask for changes" }).click();
+  await reloadAt("Second draft");
+  await request.getByRole("button", { name: "Approve" }).click();
+
+  await page.getByRole("status").getByText("completed").waitFor();
+  assert.equal(await textAt(page, ".text"), "The cache is in.");
+  assert.deepEqual(await page.locator(".approval .badge").allTextContents(), ["answered", "sent back", "approved"]);
+  await page.getByRole("region", { name: "Plan" }).getByText("Write the cache").waitFor();
+  await screenshot(page, "real-done");
+});
