@@ -22,7 +22,7 @@ func TestQuestionsAndPlans(t *testing.T) {
 	answered := func(t *testing.T, script string, outcome contract.Outcome, data string) contract.Result {
 		t.Helper()
 		run := m.Start(t, id, meshtest.Consulting(script))
-		testkit.Equal(t, "status", m.Answer(t, m.AwaitRequest(t, run, 1), outcome, data).Status, contract.RespondAccepted)
+		testkit.Equal(t, "status", meshtest.Answer(t, m.User, m.AwaitRequest(t, run, 1), outcome, data).Status, contract.RespondAccepted)
 		_, result := m.Finish(t, run)
 		return result
 	}
@@ -37,12 +37,12 @@ func TestQuestionsAndPlans(t *testing.T) {
 			`{"name":"Ada","count":1.5}`: "whole number",
 			`{"name":"Ada","extras":["docs","tests","types"]}`: "at most 2 choices",
 		} {
-			reply := m.Answer(t, request, contract.OutcomeAccepted, data)
+			reply := meshtest.Answer(t, m.User, request, contract.OutcomeAccepted, data)
 			testkit.Equal(t, data, reply.Status, contract.RespondInvalid)
 			contains(t, reply.Message, rule)
 		}
 		testkit.Equal(t, "pending", pending(t, m, run), []contract.InteractionRequest{request})
-		m.Answer(t, request, contract.OutcomeAccepted, `{"name":"Ada","count":2.0,"colour":["red"],"extras":["docs"],"sure":false}`)
+		meshtest.Answer(t, m.User, request, contract.OutcomeAccepted, `{"name":"Ada","count":2.0,"colour":["red"],"extras":["docs"],"sure":false}`)
 		_, result := m.Finish(t, run)
 		testkit.Equal(t, "text", result.Text, `[accept {"colour":"red","count":2,"extras":["docs"],"name":"Ada","sure":false}]`)
 	})
@@ -94,10 +94,10 @@ func TestQuestionsAndPlans(t *testing.T) {
 		question := m.AwaitRequest(t, run, 1)
 		testkit.Equal(t, "the stored question", pending(t, m, run), []contract.InteractionRequest{question.WithDigest()})
 		testkit.Equal(t, "title", question.Title, "[secret]?")
-		m.Answer(t, question, contract.OutcomeAccepted, `{"_1":["_2"]}`)
+		meshtest.Answer(t, m.User, question, contract.OutcomeAccepted, `{"_1":["_2"]}`)
 		plan := m.AwaitRequest(t, run, 2)
 		testkit.Equal(t, "the stored plan", pending(t, m, run)[0].Body, "Use [secret]")
-		m.Answer(t, plan, contract.OutcomeAccepted, "")
+		meshtest.Answer(t, m.User, plan, contract.OutcomeAccepted, "")
 		_, result := m.Finish(t, run)
 		testkit.Equal(t, "what the agent got", result.Text, `[accept {"[secret]":"[secret]"}][manual]`)
 	})
@@ -110,7 +110,7 @@ func TestQuestionsAndPlans(t *testing.T) {
 			testkit.Must(t, err)
 			events := outline(t, m, run)
 			testkit.Equal(t, script, []any{slices.Contains(events, "withdrawn"), events[len(events)-1]}, []any{true, "cancelled"})
-			testkit.Equal(t, "status", m.Answer(t, request, contract.OutcomeDeclined, "").Status, contract.RespondCancelled)
+			testkit.Equal(t, "status", meshtest.Answer(t, m.User, request, contract.OutcomeDeclined, "").Status, contract.RespondCancelled)
 		}
 		run := m.Start(t, id, meshtest.Consulting("hasty Why?\nsh "+meshtest.Gate("go")+"\nsay on"))
 		m.AwaitRequest(t, run, 1)
@@ -151,11 +151,11 @@ func TestQuestionsAndPlansOutliveTheirWorkers(t *testing.T) {
 	run := m.Start(t, agentEnvironment(t, m, ""), meshtest.Consulting("question Who?\nplan First\nplan Second"))
 	question := m.AwaitRequest(t, run, 1)
 	restart(func() {})
-	m.Answer(t, question, contract.OutcomeAccepted, `{"name":"Ada","colour":["red"]}`)
+	meshtest.Answer(t, m.User, question, contract.OutcomeAccepted, `{"name":"Ada","colour":["red"]}`)
 	first := m.AwaitRequest(t, run, 2)
-	restart(func() { m.Answer(t, first, contract.OutcomeAccepted, `{"feedback":"shorter"}`) })
+	restart(func() { meshtest.Answer(t, m.User, first, contract.OutcomeAccepted, `{"feedback":"shorter"}`) })
 	second := m.AwaitRequest(t, run, 3)
-	restart(func() { m.Answer(t, second, contract.OutcomeAccepted, `{"mode":["auto"]}`) })
+	restart(func() { meshtest.Answer(t, m.User, second, contract.OutcomeAccepted, `{"mode":["auto"]}`) })
 	log, result := m.Finish(t, run)
 	testkit.Equal(t, "text", result.Text, `[accept {"colour":"red","name":"Ada"}][rejected: shorter][auto]`)
 	testkit.Equal(t, "requests", log.Requests(), []contract.InteractionRequest{question, first, second})

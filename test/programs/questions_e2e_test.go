@@ -95,7 +95,7 @@ func TestE2ERealAgentIsAnswered(t *testing.T) {
 		question := m.AwaitRequest(t, run, 1)
 		answer := m.printed(t, "run", "demo", "--session", "console", "--interrupt", "--interactions", "question,plan", "Never mind")
 		testkit.Equal(t, "the next turn", answer, "Very well.")
-		testkit.Equal(t, "a late answer", m.Answer(t, question, contract.OutcomeDeclined, "").Status, contract.RespondCancelled)
+		testkit.Equal(t, "a late answer", meshtest.Answer(t, m.User, question, contract.OutcomeDeclined, "").Status, contract.RespondCancelled)
 	})
 
 	t.Run("a turn that enables neither kind has neither tool", func(t *testing.T) {
@@ -125,7 +125,7 @@ func (m consultingMesh) consult(t *testing.T, id, prompt string, answers []strin
 			if answers[0] == "" {
 				outcome = contract.OutcomeDeclined
 			}
-			testkit.Equal(t, string(event.Data), m.Answer(t, request, outcome, answers[0]).Status, contract.RespondAccepted)
+			testkit.Equal(t, string(event.Data), meshtest.Answer(t, m.User, request, outcome, answers[0]).Status, contract.RespondAccepted)
 			answers = answers[1:]
 		}
 	}

@@ -14,8 +14,8 @@ func Consulting(prompt string) contract.TurnInput {
 	return turn
 }
 
-// Answer answers a request of any kind. The data is a JSON object, or "".
-func (u User) Answer(t testing.TB, request contract.InteractionRequest, outcome contract.Outcome, data string) contract.RespondReply {
+// Answer has a user answer a request of any kind. The data is a JSON object, or "".
+func Answer(t testing.TB, u User, request contract.InteractionRequest, outcome contract.Outcome, data string) contract.RespondReply {
 	t.Helper()
 	response := contract.InteractionResponse{ID: request.ID, Outcome: outcome}
 	if data != "" {
