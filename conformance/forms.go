@@ -50,7 +50,9 @@ func (s interactionChecks) formIsAnswered(ctx context.Context, kind, prompt stri
 }
 
 func (q question) send(ctx context.Context, operationID string, response contract.InteractionResponse, want contract.RespondStatus) error {
-	return q.answer(ctx, operationID, "", want, func(_ *contract.InteractionBinding, sent *contract.InteractionResponse) { *sent = response })
+	return q.answer(ctx, operationID, "", want, func(_ *contract.InteractionBinding, sent *contract.InteractionResponse) {
+		*sent = response
+	})
 }
 
 // fittingAnswer fills in a request's required fields. It declines if that fails, as it may for a field with a pattern.

@@ -39,5 +39,6 @@ func TestUncheckedFormsAreCaught(t *testing.T) {
 		Provider: m.Provider.Describe().Name, Mesh: lenient{m.Client},
 	}, func(conformance.Outcome) {})
 	testkit.Must(t, err)
-	testkit.Contains(t, "the reason", report.Outcomes[0].Reason, `"an object in a question" is accepted`, `"an object in a plan" is accepted`)
+	testkit.Contains(t, "the reason", report.Outcomes[0].Reason,
+		`"an object in a question" is accepted`, `"an object in a plan" is accepted`)
 }

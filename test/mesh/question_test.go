@@ -42,7 +42,8 @@ func TestQuestionsAndPlans(t *testing.T) {
 			contains(t, reply.Message, rule)
 		}
 		testkit.Equal(t, "pending", pending(t, m, run), []contract.InteractionRequest{request})
-		meshtest.Answer(t, m.User, request, contract.OutcomeAccepted, `{"name":"Ada","count":2.0,"colour":["red"],"extras":["docs"],"sure":false}`)
+		meshtest.Answer(t, m.User, request, contract.OutcomeAccepted,
+			`{"name":"Ada","count":2.0,"colour":["red"],"extras":["docs"],"sure":false}`)
 		_, result := m.Finish(t, run)
 		testkit.Equal(t, "text", result.Text, `[accept {"colour":"red","count":2,"extras":["docs"],"name":"Ada","sure":false}]`)
 	})

@@ -95,7 +95,8 @@ func TestE2ERealAgentIsAnswered(t *testing.T) {
 		question := m.AwaitRequest(t, run, 1)
 		answer := m.printed(t, "run", "demo", "--session", "console", "--interrupt", "--interactions", "question,plan", "Never mind")
 		testkit.Equal(t, "the next turn", answer, "Very well.")
-		testkit.Equal(t, "a late answer", meshtest.Answer(t, m.User, question, contract.OutcomeDeclined, "").Status, contract.RespondCancelled)
+		late := meshtest.Answer(t, m.User, question, contract.OutcomeDeclined, "")
+		testkit.Equal(t, "a late answer", late.Status, contract.RespondCancelled)
 	})
 
 	t.Run("a turn that enables neither kind has neither tool", func(t *testing.T) {

@@ -25,7 +25,8 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		p := d.cli(t, "2\n2.5\n3\ndocs, 2\n\nAda\ny\n"+"c\n\nshorter\n"+"y\n1\n", "run", "demo", kinds, script)
 		testkit.Equal(t, "exit status", p.wait(t), 0)
 		testkit.Equal(t, "output", p.stdout.String(),
-			`[accept {"colour":"green","count":3,"extras":["docs","tests"],"name":"Ada","sure":true}][rejected: shorter][auto][decline][rejected]`)
+			`[accept {"colour":"green","count":3,"extras":["docs","tests"],"name":"Ada","sure":true}]`+
+				`[rejected: shorter][auto][decline][rejected]`)
 		testkit.Contains(t, "the prompts", p.stderr.String(), "[x] read", "must be a whole number", "is required")
 		testkit.Equal(t, "an escape reached the terminal", strings.Contains(p.stderr.String(), "\x1b"), false)
 	})
@@ -42,7 +43,7 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		testkit.Equal(t, "timeout", question.Timeout, 3_600_000)
 		testkit.Contains(t, "the list", d.printed(t, "respond", run), question.ID+"  Who?", "name= Name", "NAME=VALUE")
 		testkit.Contains(t, "the running turns", d.printed(t, "turns", "--status", "running"), run)
-		for _, answer := range []string{"count=2", "nmae=Ada", "allow", "name=Ada count=many"} {
+		for _, answer := range []string{"count=2", "nickname=Ada", "allow", "name=Ada count=many"} {
 			d.expect(t, 1, append([]string{"respond", run, question.ID}, strings.Fields(answer)...)...)
 		}
 		d.expect(t, 0, "respond", run, question.ID, "name=A=a", "extras=docs,types")
@@ -51,7 +52,8 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		d.expect(t, 1, "respond", run, plan.ID, "feedback=")
 		d.expect(t, 0, "respond", run, plan.ID, "feedback=more tests")
 		d.expect(t, 0, "respond", run, d.AwaitRequest(t, run, 3).ID, "approve", "mode=auto")
-		testkit.Equal(t, "output", d.printed(t, "tail", run), `[accept {"extras":["docs","types"],"name":"A=a"}][rejected: more tests][auto]`)
+		testkit.Equal(t, "output", d.printed(t, "tail", run),
+			`[accept {"extras":["docs","types"],"name":"A=a"}][rejected: more tests][auto]`)
 		d.expect(t, 1, "respond", run, "ask-0", "decline")
 	})
 

@@ -101,7 +101,8 @@ func TestAWayThatAllowsMoreMustBeChosen(t *testing.T) {
 
 func TestTodoToolUpdatesThePlan(t *testing.T) {
 	plans := func(status, todos string) (plans [][]contract.PlanEntry) {
-		update := `{"sessionUpdate":"tool_call","toolCallId":"1","title":"todowrite","status":"` + status + `","rawInput":{"todos":[` + todos + `]}}`
+		update := `{"sessionUpdate":"tool_call","toolCallId":"1","title":"todowrite",` +
+			`"status":"` + status + `","rawInput":{"todos":[` + todos + `]}}`
 		for _, event := range maskingTranslator().translate(json.RawMessage(update)) {
 			if plan, ok := event.Plan(); ok {
 				plans = append(plans, plan)

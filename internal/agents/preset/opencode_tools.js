@@ -114,7 +114,9 @@ export const plan = enabled.includes("plan") && {
   async execute({ plan }, context) {
     if (!isText(plan)) throw new Error("plan must be the text of the plan");
     const { outcome, _meta } = await request(context, "session/request_permission", {
-      toolCall: { toolCallId: context.callID, name: "agentmesh_plan", title: "Approve this plan?", kind: "switch_mode", rawInput: { plan } },
+      toolCall: {
+        toolCallId: context.callID, name: "agentmesh_plan", title: "Approve this plan?", kind: "switch_mode", rawInput: { plan },
+      },
       options: [
         { optionId: "approve", name: "Approve", kind: "allow_once" },
         { optionId: "reject", name: "Reject", kind: "reject_once" },

@@ -110,7 +110,8 @@ func (p *approver) answers() <-chan string {
 // false, standard input has ended, and the request is declined.
 func (p *approver) answer(ctx context.Context, line string, more bool) error {
 	response := new(refusalOf(p.queue[0]))
-	if more {
+	switch {
+	case more:
 		if p.ui.keyboard() == nil {
 			p.ui.note("%s", cell(line))
 		}
@@ -119,9 +120,9 @@ func (p *approver) answer(ctx context.Context, line string, more bool) error {
 			fmt.Fprint(p.ui.stderr, again)
 			return nil
 		}
-	} else if p.queue[0].Kind == contract.InteractionQuestion {
+	case p.queue[0].Kind == contract.InteractionQuestion:
 		p.ui.note("declined (standard input has ended)")
-	} else {
+	default:
 		p.ui.note("no (standard input has ended; --yes allows everything)")
 	}
 	reply, err := p.send(ctx, p.queue[0], *response)

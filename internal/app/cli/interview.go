@@ -93,7 +93,7 @@ func (i *interview) hearVerdict(word string) (_ *contract.InteractionResponse, p
 		i.fields = i.fieldsNamed(contract.PlanModeField)
 	case (word == "c" || word == "changes") && len(feedback) > 0:
 		feedback[0].Required = true // A blank line would approve the plan.
-		i.fields = append(feedback, requiredFields(i.request)...)
+		i.fields = slices.Concat(feedback, requiredFields(i.request))
 	default:
 		return nil, i.prompt()
 	}

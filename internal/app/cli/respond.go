@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -125,8 +124,11 @@ func findRequest(ctx context.Context, mesh *client.Client, runID, id string) (co
 			return request, nil
 		}
 	}
-	missing := contract.Errorf(contract.NotFound, "the turn has no open request with that id; see: agentmesh respond %s", runID)
-	return contract.InteractionRequest{}, cmp.Or[error](ctx.Err(), missing)
+	if err := ctx.Err(); err != nil {
+		return contract.InteractionRequest{}, err
+	}
+	return contract.InteractionRequest{}, contract.Errorf(contract.NotFound,
+		"the turn has no open request with that id; see: agentmesh respond %s", runID)
 }
 
 // fillIn accepts a request with the values of words such as NAME=VALUE.

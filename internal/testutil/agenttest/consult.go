@@ -143,7 +143,9 @@ func (a *agent) requestApproval(ctx context.Context, plan, meta string, ways ...
 
 func todoEntries(list string) (entries []sdk.PlanEntry) {
 	for text := range strings.SplitSeq(list, ", ") {
-		entry := sdk.PlanEntry{Content: strings.TrimLeft(text, "+>"), Priority: sdk.PlanEntryPriorityMedium, Status: sdk.PlanEntryStatusPending}
+		entry := sdk.PlanEntry{
+			Content: strings.TrimLeft(text, "+>"), Priority: sdk.PlanEntryPriorityMedium, Status: sdk.PlanEntryStatusPending,
+		}
 		if strings.HasPrefix(text, "+") {
 			entry.Status = sdk.PlanEntryStatusCompleted
 		} else if strings.HasPrefix(text, ">") {
