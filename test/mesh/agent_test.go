@@ -140,7 +140,7 @@ func TestAgentTurns(t *testing.T) {
 	t.Run("parts", func(t *testing.T) {
 		result := finishRaw(t, m, id, `{"parts":[{"type":"text","text":"blocks"},{"type":"file","path":"a b.go"},
 			{"type":"file","filename":"n.txt","content":"note"},{"type":"image","url":"data:image/png;base64,AAAA"}]}`)
-		contains(t, result.Text, `/a%20b.go"`, `"text":"note"`, `"mimeType":"image/png"`)
+		contains(t, result.Text, `/a%20b.go"`, `"text":"note"`, "/attachment (3 bytes)")
 		_, err := m.SendTurn(t, id, `{"parts":[{"type":"image","url":"https://example.com/a.png"}]}`)
 		testkit.Equal(t, "field", testkit.Refused(t, err, contract.Unsupported).Field, "turn.parts[0]")
 	})

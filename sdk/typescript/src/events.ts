@@ -1,6 +1,6 @@
 import type {
-  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, MessagePart, PlanEntry, Result, ToolPart,
-  TurnStatusChange, Usage, Warning,
+  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, InteractionRequested, MessagePart, PlanEntry,
+  Result, ToolPart, TurnStatusChange, Usage, Warning,
 } from "./contract.ts";
 
 type Entry<Type, Data> = { id: string; type: Type; data: Data; usage?: Usage };
@@ -22,10 +22,11 @@ export type TurnEvent =
 
 type Announcement<Type, Data> = Omit<CloudEvent, "type" | "data"> & { type: Type; data: Data; time: string };
 
-/** A change of status. There can be other types, which a client must ignore. */
+/** A change of status, or an agent's request. There can be other types, which a client must ignore. */
 export type LifecycleEvent =
   | Announcement<"agentmesh.env.status.v1", EnvironmentReply>
-  | Announcement<"agentmesh.turn.status.v1", TurnStatusChange>;
+  | Announcement<"agentmesh.turn.status.v1", TurnStatusChange>
+  | Announcement<"agentmesh.interaction.requested.v1", InteractionRequested>;
 
 /** Returns what an event adds to its turn's text. */
 export function textOf(event: TurnEvent): string {

@@ -122,6 +122,8 @@ func (a *API) AsyncAPI() []byte {
 		payloads{"env.status": cloudEvent("env.status", ref("EnvironmentReply"))})
 	publish("event.turn", "A turn's status", events.LifecycleSubject(tenant, "turn.{runId}"),
 		payloads{"turn.status": cloudEvent("turn.status", ref("TurnStatusChange"))})
+	publish("event.interaction", "An agent's request", events.LifecycleSubject(tenant, "interaction.{runId}"),
+		payloads{"interaction.requested": cloudEvent("interaction.requested", ref("InteractionRequested"))})
 	publish("event.reply", "The reply to a command that nobody waited for", events.LifecycleSubject(tenant, "reply"), unattended)
 	publish("turn.log", "A turn's log, live and at best effort", events.TurnSubject(tenant, "{runId}"),
 		payloads{"turn.log": cloudEvent("turn.log", object(property{"events", log}))})

@@ -83,7 +83,13 @@ func streams() map[string]map[string]httpOperation {
 	send.Body = &body{Required: true, Content: inJSON(object(
 		property{"id", text()},
 		property{"messages", &schema{Type: "array", Items: object()}},
+		property{"trigger?", text()},
+		property{"messageId?", text()},
+		property{"operationId?", text()},
 		property{"turn?", ref("TurnInput")},
+		property{"interrupt?", &schema{Type: "boolean"}},
+		property{"interactionTimeoutMs?", &schema{Type: "integer"}},
+		property{"canAnswer?", &schema{Type: "array", Items: text()}},
 	))}
 	log := stream("turn.stream", "Stream a turn's log", "Each event's id is a cursor, and its data a LogEvent.", "runId")
 	message := stream("turn.ui", "Stream a turn as one message", chunks, "runId")
