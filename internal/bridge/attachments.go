@@ -31,7 +31,6 @@ const (
 // attachments serves the routes of an environment's attachments.
 type attachments struct {
 	*bridge
-	files store.Attachments
 
 	mu sync.Mutex
 	// moving counts the uploads and downloads in progress. A key without an environment counts all of its tenant's.
@@ -39,7 +38,7 @@ type attachments struct {
 }
 
 func newAttachments(b *bridge) *attachments {
-	return &attachments{bridge: b, files: b.db.Attachments(), moving: map[token.Scope]int{}}
+	return &attachments{bridge: b, moving: map[token.Scope]int{}}
 }
 
 // allow returns the scope of a request for an environment's attachments, if its token has the access.
@@ -181,7 +180,7 @@ func (a *attachments) download(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	defer end()
-	content, size, err := a.files.Open(ctx, env.ID, attachmentURL(r))
+	content, size, err := a.db.Attachments().Open(ctx, env.ID, attachmentURL(r))
 	if err != nil {
 		return err
 	}
@@ -201,7 +200,7 @@ func (a *attachments) list(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	all, err := a.files.List(r.Context(), env.ID)
+	all, err := a.db.Attachments().List(r.Context(), env.ID)
 	if err != nil {
 		return err
 	}
@@ -214,7 +213,7 @@ func (a *attachments) delete(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := a.files.Delete(r.Context(), env, attachmentURL(r)); err != nil {
+	if err := a.db.Attachments().Delete(r.Context(), env, attachmentURL(r)); err != nil {
 		return err
 	}
 	writeJSON(w, http.StatusOK, jsonx.MustMarshal(contract.Empty{}))

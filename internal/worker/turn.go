@@ -13,7 +13,6 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
-	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // turns is the kind of job that starts a turn or takes it over, and follows it to its end.
@@ -115,7 +114,7 @@ func (k turns) work(ctx context.Context, held *leased[model.Turn]) error {
 	// The log has its terminal event. This copies the outcome to the record, and queues the session's next turn.
 	_, err = k.steps.Turns.Drive(ctx, row)
 	if _, isAgent := job.execution.backend.(acp.Backend); isAgent {
-		wait.Signal(k.warm.changed)
+		k.warm.afterTurn(held.record)
 	}
 	return err
 }

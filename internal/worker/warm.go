@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -32,6 +33,8 @@ type warmAgents struct {
 	changed chan struct{}
 	// created holds the new environments that are to get a spare.
 	created chan model.Environment
+	// asks holds, by tenant, the [contract.BackendInteractions] of its latest turn with an agent.
+	asks sync.Map
 }
 
 func newWarmAgents(w *worker) *warmAgents {
@@ -60,6 +63,12 @@ func (a *warmAgents) serve(ctx context.Context) {
 		}
 		_ = wait.For(ctx, a.changed, period) // The loop ends with ctx.
 	}
+}
+
+// afterTurn is called when a turn with an agent has ended, and may have left that warm.
+func (a *warmAgents) afterTurn(turn model.Turn) {
+	a.asks.Store(turn.Tenant, *turn.Input.Options().Interactions)
+	wait.Signal(a.changed)
 }
 
 // warmAgent is an agent together with the record that lists it.

@@ -64,7 +64,10 @@ func (a *warmAgents) listSpare(ctx context.Context, env model.Environment) (_ ac
 		}
 		turn.Secrets[name] = secret.Value
 	}
-	spare, possible := backend.PlanSpare(turn)
+	// Some agents must be started differently if they may ask questions. A tenant's next turn is most likely to be like its last.
+	latest, _ := a.asks.Load(env.Tenant)
+	asks, _ := latest.(contract.BackendInteractions)
+	spare, possible := backend.PlanSpare(turn, asks)
 	if !possible {
 		return spare, false, nil
 	}

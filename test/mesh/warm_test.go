@@ -122,7 +122,8 @@ func TestWarmAgents(t *testing.T) {
 		const late = `{"jsonrpc":"2.0","method":"session/update","params":{"sessionId":"%s","update":` +
 			`{"sessionUpdate":"notice","severity":"warning","title":"late"}}}\nnot JSON\n`
 		m.Shell(t, id, "printf '"+late+"' any >/proc/"+pid+"/fd/1")
-		testkit.Equal(t, "events", outline(t, m, m.Start(t, id, s.turn("say next"))), []string{"text " + pid + "\n", "text next", "completed"})
+		next := m.Start(t, id, s.turn("say next"))
+		testkit.Equal(t, "events", outline(t, m, next), []string{"text " + pid + "\n", "text next", "completed"})
 	})
 
 	run("an agent that has died while idle is replaced", func(t *testing.T, s warmSession) {

@@ -68,10 +68,10 @@ func TestE2EPresetsStayWarm(t *testing.T) {
 				s.devMesh.run(t, s.flags...)
 			}
 			restart()
-			gate := make(chan struct{})
+			gate, command := make(chan struct{}), facts.shell("echo ran >>runs")
 			asked := len(s.model.Requests())
 			end := s.begin(t, "Go on.", model, `{}`,
-				modeltest.Step{Text: []string{"Before "}, Gate: gate, Later: []string{"and after. "}, Call: facts.shell("echo ran >>runs").Call},
+				modeltest.Step{Text: []string{"Before "}, Gate: gate, Later: []string{"and after. "}, Call: command.Call},
 				modeltest.Say("Last answer."))
 			testkit.Eventually(t, "the model is called", func() bool {
 				return slices.ContainsFunc(s.model.Requests()[asked:], func(r modeltest.Request) bool { return !isAside(r) })

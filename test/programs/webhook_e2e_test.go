@@ -38,7 +38,9 @@ func TestE2EWebhookReceiverAnswersATurnThroughCrashes(t *testing.T) {
 	awaitRefusals := func(count, responseStatus int) {
 		testkit.Eventually(t, "the requests' deliveries have failed", func() bool {
 			failed := map[string]bool{}
-			for delivery := range d.Deliveries(t.Context(), contract.ListDeliveriesRequest{Name: "bot", Status: contract.DeliveryPending}) {
+			pending := contract.ListDeliveriesRequest{Name: "bot", Status: contract.DeliveryPending}
+			for delivery, err := range d.Deliveries(t.Context(), pending) {
+				testkit.Must(t, err)
 				if delivery.Type == events.TypeInteractionRequested && delivery.Error != "" && delivery.ResponseStatus == responseStatus {
 					failed[delivery.ID] = true
 				}

@@ -1,8 +1,8 @@
 // Package acp is the backend that runs a coding agent over the Agent Client
 // Protocol, on any provider whose processes take input and outlive the worker.
 //
-// A session keeps its agent's process between turns, as warm.go and probe.go describe. A turn that needs other settings starts a new process,
-// which resumes the session that the last one left in the sandbox. The route to the model is always the turn's own.
+// A session keeps its agent's process between turns, as warm.go and probe.go describe. A turn that needs other settings starts
+// a new process, which resumes the session that the last one left in the sandbox.
 //
 // The worker keeps no connection to the agent. A worker that takes a turn over reads the
 // turn's output from the start, and so rebuilds the state of the conversation. Every
@@ -30,7 +30,8 @@ type Sandboxes interface {
 	providers.ProcessInput
 }
 
-// Backend is an [agents.Backend] for one agent. A turn's route to the model, and any process that it starts, are named by its run id.
+// Backend is an [agents.Backend] for one agent. A turn's route to the model, and any process that it starts,
+// are named by its run id.
 type Backend struct {
 	Agent     preset.Agent
 	Sandboxes Sandboxes

@@ -30,10 +30,10 @@ type conversation struct {
 	// found is what the process's last turn has left.
 	found handover
 
-	log         *recorder
-	agent       *sender
-	updates     *translator
-	permissions *permissions
+	log      *recorder
+	agent    *sender
+	updates  *translator
+	requests *requests
 
 	// items come from the goroutine that reads the agent's output.
 	items chan item
@@ -82,7 +82,7 @@ func newConversation(
 		input: b.Sandboxes, sandboxID: turn.SandboxID, process: process.Name, round: found.Turns, replaying: c.log.replaying,
 		refused: func(reason string) { c.fail("the agent takes no more input: %s", reason) },
 	}
-	c.permissions = newPermissions(c)
+	c.requests = newRequests(c)
 	return c
 }
 
@@ -91,7 +91,7 @@ func (c *conversation) follow(ctx context.Context) (contract.Result, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var reading sync.WaitGroup
 	defer reading.Wait()
-	defer c.permissions.waiters.Wait()
+	defer c.requests.waiters.Wait()
 	defer cancel()
 	reading.Go(func() { c.readItems(ctx) })
 
@@ -116,8 +116,8 @@ func (c *conversation) untilResult(ctx context.Context) (err error) {
 		select {
 		case next := <-c.items:
 			err = c.handle(ctx, next)
-		case end := <-c.permissions.ended:
-			err = c.permissions.settle(ctx, end)
+		case end := <-c.requests.ended:
+			err = c.requests.settle(ctx, end)
 		case <-stopping:
 			stopping = nil // The channel is closed, and would be selected again.
 			c.stopping = true
@@ -206,7 +206,7 @@ func (c *conversation) receiveMessage(ctx context.Context, line []byte) error {
 	case m.Method == sdk.ClientMethodSessionUpdate:
 		c.receiveUpdate(m.Params)
 	case asksTheUser(m) && c.fit:
-		return c.permissions.receive(ctx, m, c.stopping)
+		return c.requests.receive(ctx, m, c.stopping)
 	case m.Method == "" && string(m.ID) == c.agent.requestID(c.agent.awaited):
 		return c.receiveReply(ctx, m)
 	case m.Method != "" && m.ID != nil && !c.log.replaying():
@@ -251,5 +251,5 @@ func (c *conversation) interrupt(ctx context.Context) error {
 	if err := c.agent.send(ctx, cancelKey, request); err != nil {
 		return err
 	}
-	return c.permissions.withdrawAll(ctx)
+	return c.requests.withdrawAll(ctx)
 }

@@ -24,7 +24,7 @@ func (c ending) finish(ctx context.Context) (contract.Result, error) {
 	if byAgent && c.turn.IsStopping() {
 		c.result = &contract.Result{Status: contract.TurnCancelled, Usage: c.result.Usage}
 	}
-	if err := c.permissions.withdrawAll(ctx); err != nil {
+	if err := c.requests.withdrawAll(ctx); err != nil {
 		return contract.Result{}, err
 	}
 	c.log.beginItem()

@@ -1,6 +1,7 @@
 package acp
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -147,6 +148,9 @@ func usableSessionID(id string) bool {
 
 func (c *conversation) setMode(ctx context.Context) error {
 	mode := c.plan.launch.Mode
+	if c.found.Turns > 0 {
+		mode = cmp.Or(mode, c.backend.Agent.FirstMode)
+	}
 	if mode == "" {
 		return c.prompt(ctx)
 	}

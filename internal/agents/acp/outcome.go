@@ -36,7 +36,7 @@ func (c *conversation) concludeByReply(result json.RawMessage) {
 		c.log.warn(contract.WarningStoppedEarly, "the agent stopped with the reason %.64q", reason)
 		c.fail("the agent stopped before it had finished, with the reason %.64q", reason)
 	case c.log.at.Denial != denial{}: // Codex then cancels its turn, and other agents end theirs as usual.
-		c.result = c.permissions.denied()
+		c.result = c.requests.denied()
 	case reason == sdk.StopReasonCancelled:
 		c.fail("the agent cancelled the turn by itself")
 	default:

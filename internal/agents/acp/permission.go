@@ -16,7 +16,7 @@ const maxGrants = 128
 
 // toolPermission is a request for permission to use a tool.
 type toolPermission struct {
-	*permissions
+	*requests
 	options []sdk.PermissionOption
 	tool    string
 	// offersPlan says that the request would be a plan, in a turn that had enabled that kind.
@@ -26,9 +26,9 @@ type toolPermission struct {
 }
 
 // permission returns the ask for a request to use a tool.
-func (p *permissions) permission(options []sdk.PermissionOption, tool *toolCall) *ask {
+func (q *requests) permission(options []sdk.PermissionOption, tool *toolCall) *ask {
 	t := toolPermission{
-		permissions: p, options: options, tool: tool.name, offersPlan: p.offersPlan(tool),
+		requests: q, options: options, tool: tool.name, offersPlan: q.offersPlan(tool),
 		grantKey: fmt.Sprintf("%.8x", sha256.Sum256([]byte(tool.kind+"\x00"+tool.name))),
 	}
 	return &ask{request: t.request(tool), partID: tool.partID, reply: t.reply, answerAtOnce: t.answerAtOnce}

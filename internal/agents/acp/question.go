@@ -15,20 +15,20 @@ import (
 
 // question returns the ask for an elicitation, or nil if it is malformed.
 // It does not use the SDK's types, because their map loses the order of a form's fields.
-func (p *permissions) question(params json.RawMessage) *ask {
+func (q *requests) question(params json.RawMessage) *ask {
 	elicitation, err := jsonx.Parse(params)
 	if err != nil || elicitation.Get("message").Kind != jsonx.String {
 		return nil
 	}
-	request, form, unfit := p.updates.questionOf(elicitation)
+	request, form, unfit := q.updates.questionOf(elicitation)
 	a := &ask{request: request, reply: form.reply}
-	if call := p.updates.tools[sdk.ToolCallId(elicitation.Get("toolCallId").Text)]; call != nil {
+	if call := q.updates.tools[sdk.ToolCallId(elicitation.Get("toolCallId").Text)]; call != nil {
 		a.partID = call.partID
 	}
 	a.answerAtOnce = func(crowded bool) *contract.InteractionEnd {
 		var why string
 		switch {
-		case !p.enabled.Question:
+		case !q.enabled.Question:
 			why = "the turn does not let the agent ask one; set interactions.question"
 		case unfit != nil:
 			why = unfit.Error()
@@ -37,7 +37,7 @@ func (p *permissions) question(params json.RawMessage) *ask {
 		default:
 			return nil
 		}
-		p.log.warn(contract.WarningInteractionDeclined, "the agent's question was declined, since %s", why)
+		q.log.warn(contract.WarningInteractionDeclined, "the agent's question was declined, since %s", why)
 		return declined()
 	}
 	return a

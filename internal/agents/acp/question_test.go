@@ -88,8 +88,8 @@ func FuzzQuestionsAreBoundedAndMasked(f *testing.F) {
 
 func TestAWayThatAllowsMoreMustBeChosen(t *testing.T) {
 	review := planReview{
-		permissions: &permissions{updates: maskingTranslator(), log: &recorder{}},
-		options:     []sdk.PermissionOption{{OptionId: "all", Kind: sdk.PermissionOptionKindAllowAlways}},
+		requests: &requests{updates: maskingTranslator(), log: &recorder{}},
+		options:  []sdk.PermissionOption{{OptionId: "all", Kind: sdk.PermissionOptionKindAllowAlways}},
 	}
 	review.findWays()
 	request := contract.InteractionRequest{AnswerSpec: contract.AnswerSpec{Fields: review.fields(nil)}}

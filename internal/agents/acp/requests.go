@@ -47,9 +47,9 @@ func asksTheUser(m message) bool {
 	return m.Method == sdk.ClientMethodSessionRequestPermission || m.Method == sdk.ClientMethodElicitationCreate
 }
 
-// permissions passes an agent's requests of every kind to whoever answers them, and their answers back.
+// requests passes an agent's requests of every kind to whoever answers them, and their answers back.
 // A request is known by the number of the item that made it, which is the same for every worker.
-type permissions struct {
+type requests struct {
 	asker agents.Asker
 	// enabled holds the kinds that somebody will answer. A request of any other kind is refused at once.
 	enabled contract.BackendInteractions
@@ -67,8 +67,8 @@ type permissions struct {
 	ended   chan askEnd
 }
 
-func newPermissions(c *conversation) *permissions {
-	return &permissions{
+func newRequests(c *conversation) *requests {
+	return &requests{
 		asker: c.turn.Asker, enabled: c.plan.settings.Interactions, log: c.log, agent: c.agent, updates: c.updates, memory: &c.memory,
 		exec: func(ctx context.Context, script string) (contract.ExecReply, error) {
 			return c.backend.exec(ctx, c.turn, script)
@@ -106,82 +106,82 @@ func declined() *contract.InteractionEnd {
 }
 
 // receive handles a message for which [asksTheUser] holds. stopping says that the turn has been told to stop.
-func (p *permissions) receive(ctx context.Context, m message, stopping bool) error {
+func (q *requests) receive(ctx context.Context, m message, stopping bool) error {
 	if m.Method == methodCancelRequest {
-		return p.takeBack(ctx, m.Params)
+		return q.takeBack(ctx, m.Params)
 	}
-	n := p.log.read
-	a, err := p.read(ctx, m)
+	n := q.log.read
+	a, err := q.read(ctx, m)
 	if err != nil {
 		return err
 	}
 	if a == nil {
-		p.log.warnOfOutput("the agent's %s is malformed, and was refused", m.Method)
-		if p.log.replaying() {
+		q.log.warnOfOutput("the agent's %s is malformed, and was refused", m.Method)
+		if q.log.replaying() {
 			return nil
 		}
-		return p.agent.answer(ctx, n, message{ID: m.ID, Error: sdk.NewInvalidParams(nil)})
+		return q.agent.answer(ctx, n, message{ID: m.ID, Error: sdk.NewInvalidParams(nil)})
 	}
 	a.rpcID, a.request.ID = m.ID, askID(n)
-	if p.log.replaying() {
-		if !slices.Contains(p.log.at.Pending, n) {
+	if q.log.replaying() {
+		if !slices.Contains(q.log.at.Pending, n) {
 			return nil // An earlier worker has answered it.
 		}
-		return p.ask(ctx, a, stopping)
+		return q.ask(ctx, a, stopping)
 	}
 	if stopping {
-		return p.answer(ctx, n, a, contract.InteractionEnd{Reason: contract.InteractionWithdrawn})
+		return q.answer(ctx, n, a, contract.InteractionEnd{Reason: contract.InteractionWithdrawn})
 	}
-	if end := a.answerAtOnce(len(p.open) == maxOpenAsks); end != nil {
-		return p.answer(ctx, n, a, *end)
+	if end := a.answerAtOnce(len(q.open) == maxOpenAsks); end != nil {
+		return q.answer(ctx, n, a, *end)
 	}
-	return p.ask(ctx, a, stopping)
+	return q.ask(ctx, a, stopping)
 }
 
 // read returns the ask that a request stands for, or nil if it is malformed.
-func (p *permissions) read(ctx context.Context, m message) (*ask, error) {
+func (q *requests) read(ctx context.Context, m message) (*ask, error) {
 	if m.Method == sdk.ClientMethodElicitationCreate {
-		return p.question(m.Params), nil
+		return q.question(m.Params), nil
 	}
 	var request sdk.RequestPermissionRequest
 	if !decodes(m.Params, &request) {
 		return nil, nil
 	}
-	tool, events := p.updates.awaitPermission(request.ToolCall)
-	p.log.add(events...)
-	if p.enabled.Plan {
-		if review, err := p.review(ctx, request, tool); review != nil || err != nil {
+	tool, events := q.updates.awaitPermission(request.ToolCall)
+	q.log.add(events...)
+	if q.enabled.Plan {
+		if review, err := q.review(ctx, request, tool); review != nil || err != nil {
 			return review, err
 		}
 	}
-	return p.permission(request.Options, tool), nil
+	return q.permission(request.Options, tool), nil
 }
 
 // denied returns the outcome of a turn that has ended with a denial.
-func (p *permissions) denied() *contract.Result { return p.log.at.Denial.result(p.enabled.Permission) }
+func (q *requests) denied() *contract.Result { return q.log.at.Denial.result(q.enabled.Permission) }
 
 // ask opens an interaction for a request, or takes over the one that an earlier worker opened.
-func (p *permissions) ask(ctx context.Context, a *ask, stopping bool) error {
-	n := p.log.read
-	request, end, err := p.asker.Ask(ctx, a.request)
+func (q *requests) ask(ctx context.Context, a *ask, stopping bool) error {
+	n := q.log.read
+	request, end, err := q.asker.Ask(ctx, a.request)
 	if err != nil {
 		return err
 	}
-	p.open[n] = a
+	q.open[n] = a
 	switch {
-	case !p.log.replaying():
-		p.log.at.Pending = append(p.log.at.Pending, n)
-		p.log.add(contract.InteractionEvent(request, a.partID))
+	case !q.log.replaying():
+		q.log.at.Pending = append(q.log.at.Pending, n)
+		q.log.add(contract.InteractionEvent(request, a.partID))
 	case end != nil:
 		// Settle it at once, so that its end precedes in the log what the agent did next.
-		return p.settle(ctx, askEnd{n: n, end: *end})
+		return q.settle(ctx, askEnd{n: n, end: *end})
 	case stopping:
-		return p.withdrawAll(ctx)
+		return q.withdrawAll(ctx)
 	}
-	p.waiters.Go(func() {
-		end, err := p.asker.Await(ctx, request.ID)
+	q.waiters.Go(func() {
+		end, err := q.asker.Await(ctx, request.ID)
 		select {
-		case p.ended <- askEnd{n, end, err}:
+		case q.ended <- askEnd{n, end, err}:
 		case <-ctx.Done():
 		}
 	})
@@ -189,50 +189,50 @@ func (p *permissions) ask(ctx context.Context, a *ask, stopping bool) error {
 }
 
 // settle tells the agent, and then the log, how a request ended.
-func (p *permissions) settle(ctx context.Context, ended askEnd) error {
-	a := p.open[ended.n]
+func (q *requests) settle(ctx context.Context, ended askEnd) error {
+	a := q.open[ended.n]
 	if a == nil || ended.err != nil {
 		return ended.err
 	}
-	if err := p.answer(ctx, ended.n, a, ended.end); err != nil {
+	if err := q.answer(ctx, ended.n, a, ended.end); err != nil {
 		return err
 	}
-	delete(p.open, ended.n)
-	p.log.at.Pending = slices.DeleteFunc(p.log.at.Pending, func(n int) bool { return n == ended.n })
-	return p.log.store(contract.InteractionEndEvent(ended.end))
+	delete(q.open, ended.n)
+	q.log.at.Pending = slices.DeleteFunc(q.log.at.Pending, func(n int) bool { return n == ended.n })
+	return q.log.store(contract.InteractionEndEvent(ended.end))
 }
 
-func (p *permissions) answer(ctx context.Context, n int, a *ask, end contract.InteractionEnd) error {
-	return p.agent.answer(ctx, n, message{ID: a.rpcID, Result: encode(a.reply(end))})
+func (q *requests) answer(ctx context.Context, n int, a *ask, end contract.InteractionEnd) error {
+	return q.agent.answer(ctx, n, message{ID: a.rpcID, Result: encode(a.reply(end))})
 }
 
 // takeBack ends a request for whose answer the agent no longer waits.
-func (p *permissions) takeBack(ctx context.Context, params json.RawMessage) error {
+func (q *requests) takeBack(ctx context.Context, params json.RawMessage) error {
 	var notification struct {
 		RequestID json.RawMessage `json:"requestId"`
 	}
 	if !decodes(params, &notification) {
 		return nil
 	}
-	for n, a := range p.open {
+	for n, a := range q.open {
 		if string(a.rpcID) == string(notification.RequestID) {
-			return p.withdraw(ctx, n)
+			return q.withdraw(ctx, n)
 		}
 	}
 	return nil
 }
 
 // withdrawAll ends every open request, oldest first.
-func (p *permissions) withdrawAll(ctx context.Context) error {
-	for _, n := range slices.Sorted(maps.Keys(p.open)) {
-		if err := p.withdraw(ctx, n); err != nil {
+func (q *requests) withdrawAll(ctx context.Context) error {
+	for _, n := range slices.Sorted(maps.Keys(q.open)) {
+		if err := q.withdraw(ctx, n); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (p *permissions) withdraw(ctx context.Context, n int) error {
-	end, err := p.asker.Withdraw(ctx, askID(n))
-	return p.settle(ctx, askEnd{n, end, err})
+func (q *requests) withdraw(ctx context.Context, n int) error {
+	end, err := q.asker.Withdraw(ctx, askID(n))
+	return q.settle(ctx, askEnd{n, end, err})
 }

@@ -24,7 +24,7 @@ const (
 
 // planReview is a request for the approval of a plan.
 type planReview struct {
-	*permissions
+	*requests
 	options []sdk.PermissionOption
 	// ways are the options that approve the plan, and modes holds each as it is shown.
 	ways  []sdk.PermissionOption
@@ -32,40 +32,40 @@ type planReview struct {
 }
 
 // offersPlan reports whether a request for permission to make a call may be one for the approval of a plan.
-func (p *permissions) offersPlan(tool *toolCall) bool {
-	return tool.kind == string(sdk.ToolKindSwitchMode) || p.planFile(tool) != ""
+func (q *requests) offersPlan(tool *toolCall) bool {
+	return tool.kind == string(sdk.ToolKindSwitchMode) || q.planFile(tool) != ""
 }
 
-func (p *permissions) planFile(tool *toolCall) string {
-	if p.updates.agent.PlanFile == nil || tool.kind != string(sdk.ToolKindOther) {
+func (q *requests) planFile(tool *toolCall) string {
+	if q.updates.agent.PlanFile == nil || tool.kind != string(sdk.ToolKindOther) {
 		return ""
 	}
-	return p.updates.agent.PlanFile(tool.title)
+	return q.updates.agent.PlanFile(tool.title)
 }
 
 // review returns the ask for a request that offers a plan, and nil for any other request for permission.
-func (p *permissions) review(ctx context.Context, request sdk.RequestPermissionRequest, tool *toolCall) (*ask, error) {
-	r := planReview{permissions: p, options: request.Options}
+func (q *requests) review(ctx context.Context, request sdk.RequestPermissionRequest, tool *toolCall) (*ask, error) {
+	r := planReview{requests: q, options: request.Options}
 	r.findWays()
-	if !p.offersPlan(tool) || len(r.ways) == 0 {
+	if !q.offersPlan(tool) || len(r.ways) == 0 {
 		return nil, nil
 	}
 	// A request may leave out what the call's earlier updates have said.
-	plan, title := cmp.Or(p.updates.planIn(request.ToolCall), p.updates.tools[request.ToolCall.ToolCallId].plan), tool.title
-	if path := p.planFile(tool); path != "" {
+	plan, title := cmp.Or(q.updates.planIn(request.ToolCall), q.updates.tools[request.ToolCall.ToolCallId].plan), tool.title
+	if path := q.planFile(tool); path != "" {
 		var err error
-		if plan, err = p.readPlan(ctx, path); err != nil {
+		if plan, err = q.readPlan(ctx, path); err != nil {
 			return nil, err
 		}
 		title = ""
 	}
-	if plan == "" && p.enabled.Permission {
+	if plan == "" && q.enabled.Permission {
 		return nil, nil // The agent only wants to change its mode, as when it begins to plan.
 	}
 	if len(plan) > maxTextBytes { // Nobody should have to approve what they cannot read.
-		ref := p.updates.ref
+		ref := q.updates.ref
 		part := contract.MessagePart{ID: tool.partID + "-plan", SessionID: ref.SessionID, MessageID: ref.RunID, Type: contract.PartText}
-		p.log.add(contract.DeltaEvents(part, plan+"\n")...)
+		q.log.add(contract.DeltaEvents(part, plan+"\n")...)
 	}
 	shown := contract.InteractionRequest{
 		Kind: contract.InteractionPlan, Title: cmp.Or(title, "Approve this plan?"), Body: clip(plan, maxTextBytes),
@@ -83,14 +83,14 @@ func (t *translator) planIn(patch sdk.ToolCallUpdate) string {
 }
 
 // readPlan returns the masked text of a plan's file.
-func (p *permissions) readPlan(ctx context.Context, path string) (string, error) {
+func (q *requests) readPlan(ctx context.Context, path string) (string, error) {
 	unread := "The plan is in " + path
-	if p.log.replaying() { // The stored request has the text, and the file may have changed since.
+	if q.log.replaying() { // The stored request has the text, and the file may have changed since.
 		return unread, nil
 	}
 	// It reads more than is shown, so that a secret is masked before the text is cut.
-	reply, err := p.exec(ctx, fmt.Sprintf("head -c %d <%s", maxPlanBytes+maxTextBytes, shellword.Quote(path)))
-	return cmp.Or(p.updates.clip(reply.Stdout, maxPlanBytes), unread), err
+	reply, err := q.exec(ctx, fmt.Sprintf("head -c %d <%s", maxPlanBytes+maxTextBytes, shellword.Quote(path)))
+	return cmp.Or(q.updates.clip(reply.Stdout, maxPlanBytes), unread), err
 }
 
 // findWays picks out the options that approve the plan.

@@ -23,14 +23,16 @@ type Spare struct {
 	plan    Plan
 }
 
-// PlanSpare returns the agent that a turn without options of its own would start. It reports false if there is none, or if that one
-// could not be kept. In place of a run id, the turn's ref has the name for the process.
-func (b Backend) PlanSpare(turn agents.Turn) (Spare, bool) {
-	turn.Input = contract.TurnInput{Prompt: "spare"}
+// PlanSpare returns the agent that a turn would start, if it had no options but its interactions.
+// It reports false if there is none, or if that one could not be kept.
+// In place of a run id, the turn's ref has the name for the process.
+func (b Backend) PlanSpare(turn agents.Turn, asks contract.BackendInteractions) (Spare, bool) {
+	options := &contract.BackendOptions{Interactions: &asks}
+	turn.Input = contract.TurnInput{Prompt: "spare", ProviderOptions: contract.TurnOptions{Backend: options}}
 	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
 	if err != nil && b.Gateway != nil && plan.settings.Model.Name != "" {
 		// The turns may bring their own key. Behind a gateway, that makes no difference to the process.
-		turn.Input.ProviderOptions.Backend = &contract.BackendOptions{Model: contract.BackendModel{APIKey: placeholderKey}}
+		options.Model.APIKey = placeholderKey
 		plan, err = NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
 	}
 	return Spare{b, turn, plan}, err == nil && b.digest(plan) != ""

@@ -25,7 +25,8 @@ func TestWhatRestartsAWarmAgent(t *testing.T) {
 		first := digest(gateway, profile+","+model(`"model":"m","apiKey":"a"`))
 		testkit.Equal(t, agent.Name+" can be kept", first != "", true)
 		for i := range 20 { // Maps are walked in a random order.
-			testkit.Equal(t, agent.Name+" with a new key", digest(gateway, profile+","+model(fmt.Sprintf(`"model":"m","apiKey":"%d"`, i))), first)
+			options := profile + "," + model(fmt.Sprintf(`"model":"m","apiKey":"%d"`, i))
+			testkit.Equal(t, agent.Name+" with a new key", digest(gateway, options), first)
 		}
 		for _, changed := range []string{
 			profile + "," + model(`"model":"other","apiKey":"a"`), model(`"model":"m","apiKey":"a"`),

@@ -112,6 +112,8 @@ func claudeEnv(s Settings) map[string]string {
 	env := map[string]string{"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1", "DISABLE_TELEMETRY": "1", "DISABLE_AUTOUPDATER": "1"}
 	// This closes the socket on which other sessions of Claude Code on the machine could send the agent messages.
 	env["CLAUDE_CODE_HARBOR_KITE"] = "0"
+	// This has it save a turn before it reports the end, and not a moment later, when the turn's snapshot may have been taken.
+	env["CLAUDE_CODE_EAGER_FLUSH"] = "1"
 	setIfGiven(env, "ANTHROPIC_BASE_URL", s.Model.URL)
 	setIfGiven(env, "ANTHROPIC_MODEL", s.Model.Name)
 	setIfGiven(env, "ANTHROPIC_DEFAULT_HAIKU_MODEL", s.Profile.Model.Small)

@@ -23,6 +23,7 @@ func gemini() Agent {
 		CommandEnd: geminiCommandEnd,
 		Relocate:   geminiRelocate,
 		PlanFile:   geminiPlanFile,
+		FirstMode:  "default", // A turn whose plan was not approved leaves the agent in its plan mode.
 		ModeNotice: geminiModeNotice,
 	}
 }
@@ -90,7 +91,7 @@ func configureGemini(s Settings) (Launch, error) {
 	rules := geminiRules(policy)
 	if s.Interactions.Plan {
 		rules += geminiPlanRules
-		launch.Mode = "default" // A turn whose plan was not approved leaves the agent in its plan mode.
+		launch.Mode = "default" // A session that is resumed may be in its plan mode too.
 	}
 	if rules != "" {
 		launch.Args = append(launch.Args, "--admin-policy", "~/"+launch.keep("policy.toml", rules))

@@ -90,6 +90,8 @@ type opencodeProvider struct {
 
 type opencodeModel struct {
 	ID string `json:"id"`
+	// Modalities is given for a model that opencode cannot know, which it would otherwise show no image and no PDF.
+	Modalities map[string][]string `json:"modalities,omitzero"`
 }
 
 type opencodeAgent struct {
@@ -124,7 +126,11 @@ func configureOpencode(s Settings) (Launch, error) {
 	// A resumed session keeps its last model for as long as the configuration offers it. So only this turn's
 	// main model is offered under its own name, and the small model and those of subagents get an alias.
 	offer := func(alias, model string) string {
-		provider.Models[alias] = opencodeModel{ID: model}
+		offered := opencodeModel{ID: model}
+		if id == opencodeCompatible {
+			offered.Modalities = map[string][]string{"input": {"text", "image", "pdf"}, "output": {"text"}}
+		}
+		provider.Models[alias] = offered
 		return id + "/" + alias
 	}
 	offerSecondary := func(model string) string {

@@ -47,6 +47,8 @@ type Agent struct {
 	// PlanFile is for an agent that asks for a plan's approval as for any other tool's, and does not send the plan.
 	// It gets the title of a request for permission, and returns the path of the plan's file, or "" for any other request.
 	PlanFile func(title string) string
+	// FirstMode is the mode in which a process starts. A warm one is put back in it for a turn whose Launch has no Mode.
+	FirstMode string
 	// ModeNotice is for an agent that announces a change of its mode as if its model had said that. It matches such a chunk of text.
 	ModeNotice *regexp.Regexp
 }

@@ -1069,6 +1069,12 @@ export interface InteractionRequest {
   requestDigest?: string;
 }
 
+/** InteractionRequested is the data of the lifecycle event that announces an agent's request. */
+export interface InteractionRequested {
+  controlRef: ControlRef;
+  request: InteractionRequest;
+}
+
 /** InteractionResponse answers a request. */
 export interface InteractionResponse {
   id: string;

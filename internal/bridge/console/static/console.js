@@ -1854,7 +1854,8 @@ function activityCells(event) {
     const { id, name, status: status2, provider } = event.data.environment;
     return [time(event.time), h("a", { href: environmentPath(id) }, `Environment ${name || shortId(id)}`), badge(status2), provider];
   }
-  const { controlRef, status } = event.data;
+  const { controlRef } = event.data;
+  const status = event.type === "agentmesh.turn.status.v1" ? event.data.status : "waiting";
   const link = h("a", { href: turnPath(controlRef.runId) }, `Turn ${shortId(controlRef.runId)}`);
   return [time(event.time), link, badge(status), controlRef.provider];
 }
