@@ -15,8 +15,8 @@ import (
 // The TypeScript client reads these ids in the same way.
 var redoSuffix = regexp.MustCompile(`#[a-z2-7]{24}$`)
 
-func redoTurnID(chatID, messageID, key string) string {
-	return chatID + "/" + messageID + "#" + kv.Hash(key)
+func redoTurnID(chatID, messageID, replacedRunID string) string {
+	return chatID + "/" + messageID + "#" + kv.Hash(replacedRunID)
 }
 
 // messageIDOf returns the id of the message that a turn answers. A turn that no chat started gets one from its run id.
@@ -34,26 +34,24 @@ type chatTurns struct {
 	lineage model.Lineage
 }
 
-// from returns a message's turn and those after it, in the conversation as it now stands. That leaves out what restores
-// have undone, and what a later turn for the same message has replaced: a turn that never ran needs no restore.
-func (c chatTurns) from(messageID string) []model.Turn {
-	var branch []model.Turn
-	places := map[string]int{}
+// branch returns the conversation as it now stands. That leaves out what restores have undone. It also leaves out all that
+// came between two turns for the same message, since a turn that never ran is replaced without a restore.
+func (c chatTurns) branch() (turns []model.Turn) {
+	var sent []string
 	for _, turn := range c.all {
-		if c.lineage.Undone(turn) {
-			continue
+		if at := slices.Index(sent, messageIDOf(turn)); at >= 0 && !c.lineage.Undone(turn) {
+			sent, turns = sent[:at], turns[:at]
 		}
-		if at, redone := places[messageIDOf(turn)]; redone {
-			for _, replaced := range branch[at:] {
-				delete(places, messageIDOf(replaced))
-			}
-			branch = branch[:at]
-		}
-		places[messageIDOf(turn)] = len(branch)
-		branch = append(branch, turn)
+		sent, turns = append(sent, messageIDOf(turn)), append(turns, turn)
 	}
-	if at, found := places[messageID]; found {
-		return branch[at:]
+	return slices.DeleteFunc(turns, c.lineage.Undone)
+}
+
+// from returns the conversation from the first turn that answers one of some messages.
+func (c chatTurns) from(messageIDs []string) []model.Turn {
+	turns := c.branch()
+	if at := slices.IndexFunc(turns, func(t model.Turn) bool { return slices.Contains(messageIDs, messageIDOf(t)) }); at >= 0 {
+		return turns[at:]
 	}
 	return nil
 }

@@ -1,8 +1,8 @@
 package bridge
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"time"
@@ -49,13 +49,11 @@ func (c *chatSend) redo(ctx context.Context) (runID string, _ error) {
 
 // readTurns reads the lineage last, so that it has the restore that came before any of the turns.
 func (c *chatSend) readTurns(ctx context.Context) (chat chatTurns, _ error) {
-	for turn, err := range c.bridge.steps.Turns.All(ctx, c.env) {
+	for turn, err := range c.bridge.steps.Turns.All(ctx, c.env, c.request.ID) {
 		if err != nil {
 			return chat, err
 		}
-		if turn.Ref.SessionID == c.request.ID {
-			chat.all = append(chat.all, turn)
-		}
+		chat.all = append(chat.all, turn)
 	}
 	row, err := c.bridge.db.Environments.Get(ctx, c.env.Tenant, c.env.ID)
 	if err != nil {
@@ -65,40 +63,8 @@ func (c *chatSend) readTurns(ctx context.Context) (chat chatTurns, _ error) {
 	return chat, err
 }
 
-// planRedo returns the id of the turn to start, and the turns to take back first. For a repeat, that turn exists.
-func planRedo(request chatRequest, turn contract.TurnInput, chat chatTurns) (turnID string, replaced []model.Turn, _ error) {
-	messageID := request.message().ID
-	idFor := func(key string) string { return redoTurnID(request.ID, messageID, key) }
-	key, last := request.OperationID, chat.lastOf(messageID)
-	switch {
-	case key != "" && slices.ContainsFunc(chat.all, func(t model.Turn) bool { return t.Input.TurnID == idFor(key) }):
-		return idFor(key), nil, nil
-	case last < 0 && key != "" && request.regenerates():
-		return idFor(key), nil, nil // The message never arrived, and the user tries again.
-	case last < 0:
-		return turn.TurnID, nil, nil
-	}
-
-	replaced = chat.from(messageID)
-	if len(replaced) == 0 && slices.ContainsFunc(chat.all[last+1:], func(t model.Turn) bool { return !chat.lineage.Undone(t) }) {
-		return "", nil, contract.Errorf(contract.FailedPrecondition,
-			"the message has been undone, and the chat has gone on without it; load the chat again").WithField("messages")
-	}
-	if len(replaced) > 0 {
-		current := replaced[0].Input
-		// The AI SDK sends a message again just as it sends an edit, so only a change makes it one.
-		resent := !request.regenerates() && slices.Equal(current.Parts, turn.Parts) &&
-			redoSuffix.ReplaceAllString(current.TurnID, "") == turn.TurnID
-		// Without a key, the answer that a regenerate names is all that tells its repeat from the next one.
-		repeated := request.regenerates() && key == "" && current.TurnID == idFor(request.MessageID)
-		if resent || repeated {
-			return current.TurnID, nil, nil
-		}
-	}
-	return idFor(cmp.Or(key, chat.all[last].Ref.RunID)), replaced, nil
-}
-
 // check refuses a turn that turn.start would refuse for its content, before anything is undone to make room for it.
+// Only the coordinator knows the limits of the mesh and of the tenant.
 func (c *chatSend) check(ctx context.Context) error {
 	data, err := c.startData()
 	if err != nil {
@@ -131,13 +97,20 @@ func (c *chatSend) undo(ctx context.Context, turns []model.Turn, operationID str
 		return nil
 	}
 	err := c.restore(ctx, turns, operationID)
-	if (err != nil && contract.Public(err).Details.Reason != contract.ReasonTurnOpen) || !slices.ContainsFunc(turns, isOpen) {
+	if err != nil && contract.Public(err).Details.Reason != contract.ReasonTurnOpen {
+		return err
+	}
+	if !slices.ContainsFunc(turns, isOpen) {
 		return err
 	}
 	if err := c.stop(ctx, turns); err != nil {
 		return err
 	}
-	return c.restore(ctx, turns, operationID)
+	err = c.restore(ctx, turns, operationID)
+	if refusal, refused := errors.AsType[*contract.Error](err); refused {
+		refusal.Message = "the answer in progress has been stopped, but " + refusal.Message
+	}
+	return err
 }
 
 func isOpen(turn model.Turn) bool { return !turn.Status().Ended() }

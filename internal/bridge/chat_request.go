@@ -27,8 +27,10 @@ type chatRequest struct {
 	InteractionTimeout json.RawMessage `json:"interactionTimeoutMs"`
 	// CanAnswer has the kinds of interaction that the page can show.
 	CanAnswer []string `json:"canAnswer"`
-	// OperationID tells the retry of an edit or a regenerate from another one.
-	OperationID string `json:"operationId"`
+	// ReplacesRunID is the message's latest turn. Requests that name the same one are tries of one edit or regenerate.
+	ReplacesRunID string `json:"replacesRunId"`
+	// Drops, unless it is nil, has the ids of the later messages that the page has dropped. No others may be undone.
+	Drops []string `json:"drops"`
 }
 
 type chatMessage struct {

@@ -40,6 +40,11 @@ func NoteOf(turn model.Turn) TurnNote {
 	return TurnNote{Session: kv.Hash(turn.Ref.EnvironmentID, turn.Ref.SessionID), Shell: turn.Backend == providers.ShellBackend}
 }
 
+// MayBeOf reports whether the note is of a session's turn, or is empty and so does not say.
+func (n TurnNote) MayBeOf(environmentID, sessionID string) bool {
+	return n.Session == "" || n.Session == kv.Hash(environmentID, sessionID)
+}
+
 // Entry is an id and its position in a list.
 type Entry struct {
 	ID       string

@@ -240,6 +240,28 @@ test("a stale page's repeat undoes nothing, but saving an earlier message unchan
   assert.match(late.error?.message ?? "", /has gone on without it/);
 });
 
+test("an edit undoes just the messages that its page has dropped, and tabs that race make one turn", async () => {
+  const environmentId = await newEnvironment();
+  const open = async () => {
+    const transport = new MeshChatTransport(mesh, environmentId);
+    return new Chat<UIMessage>({ id: "c", transport, messages: await transport.history("c") });
+  };
+  const chat = await open();
+  await chat.sendMessage({ text: "echo refused >>log" }, { body: { turn: { timeoutMs: -1 } } });
+  await chat.sendMessage({ text: "echo later >>log" });
+  await chat.sendMessage({ text: "echo edited >>log", messageId: chat.messages[0]?.id ?? "" });
+  assert.deepEqual([chat.error, await shell(environmentId, "cat log")], [undefined, "edited\n"]);
+
+  const tabs = [await open(), await open()];
+  await Promise.all(tabs.map((tab) => tab.regenerate()));
+  assert.deepEqual([plain(tabs[0]?.messages), await shell(environmentId, "cat log")], [plain(tabs[1]?.messages), "edited\n"]);
+
+  await tabs[0]?.sendMessage({ text: "echo unseen >>log" });
+  await chat.regenerate();
+  assert.match(chat.error?.message ?? "", /later messages than this page has seen/);
+  assert.equal(await shell(environmentId, "cat log"), "edited\nunseen\n");
+});
+
 test("an edit stops the open turns, but not if it is refused", async () => {
   const environmentId = await newEnvironment();
   const transport = new MeshChatTransport(mesh, environmentId);

@@ -66,7 +66,7 @@ func (g guard) refuse(reason contract.Reason, format string, args ...any) *contr
 
 // checkTurns returns the session's own turns that the restore undoes, in their order.
 func (g guard) checkTurns(ctx context.Context) (own []model.Turn, _ error) {
-	for turn, err := range g.turns.All(ctx, g.env) {
+	for turn, err := range g.turns.All(ctx, g.env, "") {
 		switch {
 		case err != nil:
 			return nil, err

@@ -10,22 +10,21 @@ const historyConnections = 4;
 export const isOpen = ({ status }: Turn) => status === "queued" || status === "starting" || status === "running";
 
 /**
- * Returns the messages of a session's turns. It leaves out what restores have undone, and what a later turn for the same
- * message has replaced: a turn that never ran needs no restore. The bridge finds a message's turn by the same rules.
+ * Returns the messages of a session's turns. It leaves out what restores have undone. It also leaves out all that came between
+ * two turns for the same message, since a turn that never ran is replaced without a restore. The bridge follows the same rules.
  */
 export async function loadHistory(bridges: Bridges, turns: Turn[], signal: AbortSignal | undefined): Promise<ChatMessage[]> {
-  const messages: ChatMessage[] = [];
+  const pairs: [question: ChatMessage, answer: ChatMessage][] = [];
   for (let next = 0; next < turns.length; next += historyConnections) {
     const batch = turns.slice(next, next + historyConnections);
-    const pairs = batch.map(async (turn) => [questionOf(turn), await answerOf(bridges, turn, signal)] as const);
-    for (const [question, answer] of await Promise.all(pairs)) {
-      if (answer.metadata?.undone) continue;
-      const replaced = messages.findIndex(({ id }) => id === question.id);
-      if (replaced >= 0) messages.length = replaced;
-      messages.push(question, answer);
+    const loading = batch.map(async (turn) => [questionOf(turn), await answerOf(bridges, turn, signal)] as const);
+    for (const [question, answer] of await Promise.all(loading)) {
+      const replaced = pairs.findIndex(([{ id }]) => id === question.id);
+      if (replaced >= 0 && !answer.metadata?.undone) pairs.length = replaced;
+      pairs.push([question, answer]);
     }
   }
-  return messages;
+  return pairs.filter(([, answer]) => !answer.metadata?.undone).flat();
 }
 
 async function answerOf(bridges: Bridges, turn: Turn, signal: AbortSignal | undefined): Promise<ChatMessage> {
@@ -35,12 +34,17 @@ async function answerOf(bridges: Bridges, turn: Turn, signal: AbortSignal | unde
   return message ?? { id: runId, role: "assistant", metadata: { runId, status: turn.status }, parts: [] };
 }
 
-function questionOf(turn: Turn): ChatMessage {
-  const { turnId, controlRef, prompt = "", parts = [{ type: "text", text: prompt }] } = turn;
+/** Returns the id of the message that a turn answers. A turn that no chat started gets one from its run id. */
+export function messageIdOf({ turnId, controlRef }: Turn): string {
   const prefix = `${controlRef.sessionId}/`;
+  // The turn of an edit or a regenerate has a hash after its message's id.
+  return turnId?.startsWith(prefix) ? turnId.slice(prefix.length).replace(/#[a-z2-7]{24}$/, "") : `${controlRef.runId}/prompt`;
+}
+
+function questionOf(turn: Turn): ChatMessage {
+  const { prompt = "", parts = [{ type: "text", text: prompt }] } = turn;
   return {
-    // The turn of an edit or a regenerate has a hash after its message's id.
-    id: turnId?.startsWith(prefix) ? turnId.slice(prefix.length).replace(/#[a-z2-7]{24}$/, "") : `${controlRef.runId}/prompt`,
+    id: messageIdOf(turn),
     role: "user",
     parts: parts.map(({ type, text = "", mediaType = "application/octet-stream", url = "", filename }): ChatPart => {
       return type === "text" ? { type, text } : { type: "file", mediaType, url, ...(filename && { filename }) };

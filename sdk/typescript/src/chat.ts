@@ -1,12 +1,11 @@
 import { fitted } from "./attachments.ts";
-import { isOpen, loadHistory } from "./chat-history.ts";
+import { isOpen, loadHistory, messageIdOf } from "./chat-history.ts";
 import { Listener } from "./chat-listener.ts";
 import { openingFor } from "./chunks.ts";
 import type { Part, Turn, TurnInput } from "./contract.ts";
 import { refusal } from "./errors.ts";
 import type { Answer, CallOptions, Grant, Mesh } from "./mesh.ts";
 import type { ChatChunk, ChatMessage } from "./message.ts";
-import { newKey } from "./retry.ts";
 
 type TurnMembers = Omit<TurnInput, "prompt" | "parts" | "turnId" | "sessionId" | "controlRef" | "lastEventId">;
 
@@ -48,8 +47,8 @@ export class MeshChatTransport {
   /** The runs that `history` has dealt with, so that the page has their whole message or needs none. */
   readonly #loaded = new Set<string>();
   readonly #listeners = new Set<Listener>();
-  /** For each chat, the messages after which the page has had a later turn. */
-  readonly #followed = new Map<string, string[]>();
+  /** For each chat, the ids of the user's messages that the page has had, without those that have been edited away. */
+  readonly #shown = new Map<string, string[]>();
   /** Settles once the last message that was sent is a turn, or has been refused. */
   #sending: Promise<unknown> = Promise.resolve();
   /** For each request whose answer is being sent, the controller that aborts that answer. */
@@ -64,20 +63,24 @@ export class MeshChatTransport {
 
   async sendMessages(send: Send): Promise<ReadableStream<ChatChunk>> {
     const ids = (send.messages as Sent[]).map(({ id }) => id);
-    const redoes = send.trigger === "regenerate-message" || send.messageId === ids.at(-1);
+    const redoes = isRedo(send);
     // useChat has dropped the answers after this message, and would put back any of them that got another chunk.
     const stale = [...this.#listeners].filter((listener) => redoes && listener.isStale(send.chatId, ids.slice(0, -1)));
     const listener = new Listener(this.#listeners, send.chatId, ids.at(-1));
-    // A bridge takes an unchanged message for a repeat. Only the page knows that it has dropped later ones for it.
-    const goesBack = redoes && this.#followed.get(send.chatId)?.some((id) => id === ids.at(-1));
-    const stream = this.#post(goesBack ? { ...send, trigger: "regenerate-message" } : send, listener, this.#sending);
-    stream.then(() => this.#followed.set(send.chatId, ids.slice(0, -1)), () => undefined);
+    const shown = this.#shown.get(send.chatId) ?? [];
+    const at = shown.indexOf(ids.at(-1) ?? "");
+    const stream = this.#post(send, redoes && at >= 0 ? shown.slice(at + 1) : undefined, listener, this.#sending);
+    const remember = () => this.#shown.set(send.chatId, userIds(send.messages as Sent[]));
+    // The later messages of an edit that is refused are still in effect.
+    if (redoes) stream.then(remember, () => undefined);
+    else remember();
     this.#sending = Promise.allSettled([this.#sending, stream]).then(() => undefined);
     await Promise.all(stale.map((old) => old.dropUntil(stream)));
     return stream;
   }
 
-  async #post({ chatId, trigger, messageId, messages, abortSignal, body }: Send, listener: Listener, earlier: Promise<unknown>) {
+  async #post(send: Send, drops: string[] | undefined, listener: Listener, earlier: Promise<unknown>) {
+    const { chatId, trigger, messageId, messages, abortSignal, body } = send;
     const { interrupt, interactionTimeoutMs, canAnswer, ...turn } = this.#options;
     const own = (body ?? {}) as SendOptions & { turn?: TurnMembers };
     const { id, role, parts } = (messages.at(-1) ?? {}) as Partial<Sent>;
@@ -88,11 +91,9 @@ export class MeshChatTransport {
         path: `/v1/environments/${encodeURIComponent(this.#environmentId)}/chat`,
         body: {
           id: chatId,
-          trigger,
-          messageId,
+          ...(isRedo(send) ? { ...(await this.#redoOf(send, signal)), drops } : { trigger, messageId }),
           // The chat routes take an image as a file, as the AI SDK sends it.
           messages: [{ id, role, parts: message.parts?.map((part) => (part.type === "image" ? { ...part, type: "file" } : part)) }],
-          operationId: newKey(),
           turn: { ...turn, ...own.turn },
           interrupt: own.interrupt ?? interrupt,
           interactionTimeoutMs: own.interactionTimeoutMs ?? interactionTimeoutMs,
@@ -100,6 +101,14 @@ export class MeshChatTransport {
         },
       };
     });
+  }
+
+  /** Names the turn that an edit or a regenerate replaces. That makes a retry, or another tab's request, a repeat of this one. */
+  async #redoOf({ chatId, trigger, messageId, messages }: Send, signal: AbortSignal) {
+    const { id } = messages.at(-1) as Sent;
+    const latest = (await this.#turns(chatId, signal)).reverse().find((turn) => messageIdOf(turn) === id);
+    // A message that never arrived has no answer to regenerate.
+    return latest ? { trigger, messageId, replacesRunId: latest.controlRef.runId } : { trigger: "submit-message", messageId: id };
   }
 
   /** Replays the chat's open turn, or else its last that is not undone, which may have ended while the page was loading. */
@@ -126,7 +135,7 @@ export class MeshChatTransport {
     const turns = await this.#turns(chatId, signal);
     const messages = await loadHistory(this.#mesh.bridges, turns, signal);
     for (const turn of turns) if (!isOpen(turn)) this.#loaded.add(turn.controlRef.runId);
-    this.#followed.set(chatId, messages.slice(0, -2).map(({ id }) => id));
+    this.#shown.set(chatId, userIds(messages));
     return messages;
   }
 
@@ -192,6 +201,14 @@ export class MeshChatTransport {
     return turns;
   }
 }
+
+/** Reports whether a request may be for a message that has had its turn. */
+function isRedo({ trigger, messageId, messages }: Send): boolean {
+  const last = messages.at(-1) as Sent | undefined;
+  return last !== undefined && (trigger === "regenerate-message" || messageId === last.id);
+}
+
+const userIds = (messages: readonly { id: string; role: string }[]) => messages.filter(({ role }) => role === "user").map(({ id }) => id);
 
 function grantOf(answer: boolean | Grant): Grant {
   if (typeof answer === "string") return answer;
