@@ -12,6 +12,9 @@ import (
 	"github.com/agentmesh/agentmesh/streaming"
 )
 
+// titleTurns is how many turns at either end of a session are searched for its title, at the cost of one read each.
+const titleTurns = 8
+
 // sessionHandler answers session.list. Nothing is stored about a session without open turns, because that would cost
 // every turn a write. The list is derived from the index of the environment's turns instead.
 type sessionHandler struct {
@@ -33,8 +36,11 @@ func (h sessionHandler) list(
 		// Turns outlive their environment's record, so the environment has to exist only if there are none.
 		_, err = h.environments.Get(ctx, cmd.Tenant, request.EnvironmentID)
 	}
+	if err != nil {
+		return reply, err
+	}
 	reply.Sessions, reply.NextCursor, err = listing[contract.Session]{
-		entries: func(after uint64) iter.Seq2[store.Entry, error] { return entriesAfter(sessions, after, err) },
+		entries: func(after uint64) iter.Seq2[store.Entry, error] { return entriesAfter(sessions, after, nil) },
 		load: func(id string) (contract.Session, bool, error) {
 			session, err := h.describe(ctx, cmd.Tenant, turnsOf[id])
 			return session, true, err
@@ -78,6 +84,9 @@ func (h sessionHandler) describe(ctx context.Context, tenant string, turns []sto
 		return contract.Session{}, err
 	}
 	session := contract.Session{ID: latest.Value.Ref.SessionID, Turns: len(turns), LastUsedAt: latest.Value.History.Current().At}
+	if len(turns) > 2*titleTurns {
+		turns = slices.Concat(turns[:titleTurns], turns[len(turns)-titleTurns:])
+	}
 	for _, turn := range slices.Backward(turns) {
 		if turn.Shell {
 			continue

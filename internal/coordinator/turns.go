@@ -99,11 +99,18 @@ func (h turnHandlers) list(ctx context.Context, cmd command, request contract.Li
 		return reply, err
 	}
 	// Turns outlive their environment's record, so the environment has to exist only if there are none.
-	for _, err := range h.index.Turns(ctx, cmd.Tenant, request.EnvironmentID, 0) {
+	if has, err := h.hasTurns(ctx, cmd.Tenant, request.EnvironmentID); has || err != nil {
 		return reply, err
 	}
 	_, err = h.environments.Get(ctx, cmd.Tenant, request.EnvironmentID)
 	return reply, err
+}
+
+func (h turnHandlers) hasTurns(ctx context.Context, tenant, environmentID string) (bool, error) {
+	for _, err := range h.index.Turns(ctx, tenant, environmentID, 0) {
+		return err == nil, err
+	}
+	return false, nil
 }
 
 // candidates yields the turns after a position that may match a request.

@@ -61,7 +61,10 @@ func (s sender) send(ctx context.Context, delivery model.Delivery) (model.Attemp
 		return attempt, ctx.Err()
 	}
 	defer response.Body.Close()
-	_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes) // A connection is used again only if its last response was read.
+	// A connection is used again only if its last response was read. The body of a 101 is the bare connection, which has no timeout.
+	if response.StatusCode != http.StatusSwitchingProtocols {
+		_, _ = io.CopyN(io.Discard, response.Body, maxResponseBytes)
+	}
 
 	attempt.Status = response.StatusCode
 	switch attempt.Status / 100 {

@@ -67,6 +67,12 @@ func TestAMisbehavingReceiverCostsBoundedTime(t *testing.T) {
 		"has a huge header": {serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Large", strings.Repeat("x", 4*maxResponseBytes))
 		}), never, "too large a header"},
+		"switches protocols": {serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			conn, _, _ := w.(http.Hijacker).Hijack()
+			defer conn.Close()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			_, _ = io.Copy(io.Discard, conn)
+		}), never, "status 101"},
 		"is down":                  {fmt.Sprint("http://127.0.0.1:", testkit.ReservePort(t)), never, "refused the connection"},
 		"has an unknown authority": {unknownAuthority.URL, never, "certificate"},
 	} {

@@ -22,7 +22,9 @@ const (
 	MaxSide = 2000
 	// maxDecodedBytes bounds the memory that decoding one image takes.
 	maxDecodedBytes = 256 << 20
-	jpegQuality     = 85
+	// maxWidth keeps the rows that are copied while decoding and shrinking small beside that.
+	maxWidth    = 1<<16 - 1
+	jpegQuality = 85
 )
 
 var (
@@ -51,7 +53,7 @@ func Fit(ctx context.Context, data []byte, maxBytes int) (Picture, error) {
 		return Picture{}, ErrDamaged
 	}
 	facts := factsOf(data, format)
-	if int64(config.Width) > maxDecodedBytes/facts.bytesPerPixel/int64(config.Height) {
+	if config.Width > maxWidth || int64(config.Width) > maxDecodedBytes/facts.bytesPerPixel/int64(config.Height) {
 		return Picture{}, ErrTooLarge
 	}
 	decoded, _, err := image.Decode(interruptible{ctx, bytes.NewReader(data)})

@@ -135,6 +135,7 @@ func TestUnusableImageIsRefused(t *testing.T) {
 		"a cut JPEG":  {t.Context(), photo[:len(photo)-20], ErrDamaged},
 		"a cut WebP":  {t.Context(), onePixelWebP[:len(onePixelWebP)-2], ErrDamaged},
 		"a bomb":      {t.Context(), bomb, ErrTooLarge},
+		"a long row":  {t.Context(), encoded(t, "png", image.NewRGBA(image.Rect(0, 0, maxWidth+1, 1))), ErrTooLarge},
 		"out of time": {ended, whole, ErrTooLarge},
 	} {
 		if _, err := Fit(c.ctx, c.file, 1<<20); !errors.Is(err, c.want) {
