@@ -61,8 +61,8 @@ type Backend interface {
 	// Stream emits the turn's events after an offset, or from the start for "",
 	// and returns its outcome. The caller fills in the result's text, and the reason if it cancelled the turn.
 	Stream(ctx context.Context, turn Turn, offset string, emit Emit) (contract.Result, error)
-	// Release frees what the sandbox keeps for a turn whose log has ended. It gets only the turn's Ref, SandboxID and Warm,
-	// and so also cleans up in a sandbox that has been woken since.
+	// Release frees what the sandbox keeps for a turn whose log has ended. The turn names no generation,
+	// so this also cleans up in a sandbox that has been woken since.
 	Release(ctx context.Context, turn Turn) error
 }
 

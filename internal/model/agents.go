@@ -21,7 +21,12 @@ type Agents struct {
 	Processes     []Agent `json:"processes"`
 }
 
-// Agent is one process of an agent.
+// Agent is one process of an agent. It is in one of these states:
+//
+//	spare    no Run: it was started with its environment, and waits for any session
+//	busy     Run, and no Left: that turn has it
+//	warm     Run and Left: it waits for its session's next turn
+//	ending   Ending: no further turn may take it. It has no Run if it was a spare, or if its turn has replaced it.
 type Agent struct {
 	// Name is the process's name in its sandbox. It is the run id of the turn that started it, unless it began as a spare.
 	Name       string `json:"name"`

@@ -76,10 +76,10 @@ func (l *lane) serveTenant(ctx, work context.Context, reserve *sync.WaitGroup, t
 		if !l.load.reserveOpenTo(tenant) {
 			return
 		}
-		done := l.track(tenant, true)
+		held := l.takeSlot(tenant, true)
 		reserve.Go(func() {
-			defer done()
-			if l.runner.handle(work, job.RecordID) == nil {
+			defer held.free()
+			if l.runner.handle(held.into(work), job.RecordID) == nil {
 				_ = l.db.Jobs.Remove(work, job, waiting[i].Position) // If this fails, the job goes when the queue delivers it.
 			}
 		})

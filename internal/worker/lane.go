@@ -8,7 +8,6 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -50,7 +49,6 @@ func newLanes(w *worker) []*lane {
 		add(store.CheckpointJob, newCheckpointRunner(w), checkpointSlots, anyHost, own)
 	}
 	add(store.TurnJob, newTurnRunner(w), w.config.Slots, own)
-	w.turnLane = lanes[len(lanes)-1]
 	return lanes
 }
 
@@ -75,39 +73,8 @@ func (l *lane) serve(ctx context.Context) {
 	defer stop()
 	l.queue.Serve(ctx, l.load.slots, func(ctx context.Context, msg jetstream.Msg) error {
 		id := store.JobIn(msg)
-		done := l.track(id.Tenant, false)
-		defer done()
-		return l.runner.handle(ctx, id)
+		held := l.takeSlot(id.Tenant, false)
+		defer held.free()
+		return l.runner.handle(held.into(ctx), id)
 	})
-}
-
-// track counts a job as in progress until done is called.
-func (l *lane) track(tenant string, inReserve bool) (done func()) {
-	active := telemetry.JobsActive.WithLabelValues(l.route.Provider, string(l.kind))
-	active.Inc()
-	l.load.add(tenant, inReserve, 1)
-	return func() {
-		l.load.add(tenant, inReserve, -1)
-		active.Dec()
-	}
-}
-
-// waitingPerSlot bounds the jobs that wait without a slot, each of which still costs some memory. Any more keep their slots.
-const waitingPerSlot = 64
-
-// lend frees the slot of a job that is waiting for a person, until reclaim is called.
-func (l *lane) lend(tenant string) (reclaim func()) {
-	if l.waiting.Add(1) > int64(waitingPerSlot*l.load.slots) {
-		return func() { l.waiting.Add(-1) }
-	}
-	waiting := telemetry.TurnsWaiting.WithLabelValues(l.route.Provider)
-	waiting.Inc()
-	l.load.add(tenant, false, -1)
-	reclaimSlot := l.queue.Lend()
-	return func() {
-		reclaimSlot()
-		l.load.add(tenant, false, 1)
-		waiting.Dec()
-		l.waiting.Add(-1)
-	}
 }

@@ -39,7 +39,7 @@ type sandboxes struct {
 	// Creates are throttled apart from other calls, so that a limit on sandboxes does not hold back the destroys that would lift it.
 	creates, calls throttle
 	// endAgents ends an instance's warm agents in good order, before they would be killed, paused or copied.
-	endAgents func(context.Context, providers.Instance)
+	endAgents func(context.Context, providers.Instance) error
 }
 
 func newSandboxes(db *store.Store, provider providers.Provider, descriptor providers.Descriptor) *sandboxes {
@@ -127,15 +127,22 @@ func (s *sandboxes) fate(ctx context.Context, sandboxID string) (providers.State
 	return state, providerError("ask for the sandbox's state", err)
 }
 
+// tryEndAgents is for a step that kills or pauses the agents anyway. One that stays is idle, and holds no credential.
+func (s *sandboxes) tryEndAgents(ctx context.Context, instance providers.Instance) {
+	if err := s.endAgents(ctx, instance); err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not end the sandbox's warm agents")
+	}
+}
+
 // stop returns nil once a sandbox runs nothing.
 func (s *sandboxes) stop(ctx context.Context, instance providers.Instance) error {
 	const timeout = 5 * time.Minute // A provider may first write the sandbox's memory to a disk.
-	s.endAgents(ctx, instance)
+	s.tryEndAgents(ctx, instance)
 	return s.call(ctx, "stop", timeout, func(ctx context.Context) error { return s.provider.(providers.Stopper).Stop(ctx, instance) })
 }
 
 func (s *sandboxes) endProcesses(ctx context.Context, instance providers.Instance) error {
-	s.endAgents(ctx, instance)
+	s.tryEndAgents(ctx, instance)
 	return s.call(ctx, "end_processes", providerTimeout, func(ctx context.Context) error {
 		return s.provider.(providers.Volume).EndProcesses(ctx, instance)
 	})
@@ -146,12 +153,15 @@ func (s *sandboxes) scrub(ctx context.Context, instance providers.Instance) erro
 	if !s.descriptor.Input {
 		return nil // No agent of the mesh's runs here.
 	}
-	s.endAgents(ctx, instance)
+	if err := s.endAgents(ctx, instance); err != nil {
+		return err
+	}
 	command := providers.Command{Script: acp.ScrubScript(), Timeout: contract.ToMillis(providerTimeout), Generation: instance.Generation}
-	return s.call(ctx, "scrub", 2*providerTimeout, func(ctx context.Context) error {
+	err := s.call(ctx, "scrub", 2*providerTimeout, func(ctx context.Context) error {
 		_, err := s.provider.(providers.Executor).Exec(ctx, instance.SandboxID, command)
 		return err
 	})
+	return errors.Join(err, s.endAgents(ctx, instance)) // A spare that has started meanwhile may have lost its files.
 }
 
 // destroy returns nil once a sandbox is confirmed absent.

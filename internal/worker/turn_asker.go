@@ -3,7 +3,6 @@ package worker
 import (
 	"cmp"
 	"context"
-	"sync"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -17,38 +16,11 @@ type asker struct {
 	ref          contract.ControlRef
 	// timeout is how long a new request waits for its answer.
 	timeout time.Duration
-	slot    *turnSlot
-}
-
-// turnSlot lends a turn's slot for as long as any of its requests waits.
-type turnSlot struct {
-	lend func() (reclaim func())
-
-	mu      sync.Mutex
-	waiting int
-	reclaim func()
-}
-
-func (s *turnSlot) beginWait() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiting++; s.waiting == 1 {
-		s.reclaim = s.lend()
-	}
-}
-
-func (s *turnSlot) endWait() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.waiting--; s.waiting == 0 {
-		s.reclaim()
-	}
 }
 
 func newAsker(w *worker, turn model.Turn) asker {
 	return asker{
 		interactions: w.db.Interactions, ref: turn.Ref, timeout: cmp.Or(turn.InteractionTimeout.Duration(), w.config.InteractionTimeout),
-		slot: &turnSlot{lend: func() func() { return w.turnLane.lend(turn.Tenant) }},
 	}
 }
 
@@ -64,8 +36,8 @@ func (a asker) Ask(
 
 // Await implements [agents.Asker].
 func (a asker) Await(ctx context.Context, id string) (contract.InteractionEnd, error) {
-	a.slot.beginWait()
-	defer a.slot.endWait()
+	done := lendSlot(ctx)
+	defer done()
 	stored, err := a.interactions.Await(ctx, a.ref, id)
 	if err != nil {
 		return contract.InteractionEnd{}, err

@@ -123,11 +123,10 @@ func (a *warmAgents) instanceHasEnded(ctx context.Context, agent warmAgent) bool
 	return env.Status().Gone() || env.Status() == contract.EnvironmentStopped || env.Instance.Generation != agent.Generation
 }
 
-// endIn ends the agents of an instance that is about to stop, or to be captured. A failure is only logged,
-// since an agent that stays is idle and holds no credential.
-func (a *warmAgents) endIn(ctx context.Context, instance providers.Instance) {
+// endIn ends the agents of an instance that is about to stop, or to be captured.
+func (a *warmAgents) endIn(ctx context.Context, instance providers.Instance) error {
 	if !a.sandboxes.descriptor.Input {
-		return
+		return nil
 	}
 	listed, err := a.records.Get(ctx, instance.SandboxID)
 	var ending []warmAgent
@@ -136,9 +135,7 @@ func (a *warmAgents) endIn(ctx context.Context, instance providers.Instance) {
 			ending = append(ending, warmAgent{agent, listed})
 		}
 	}
-	if err := errors.Join(err, a.endAll(ctx, ending)); err != nil && ctx.Err() == nil {
-		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not end the sandbox's warm agents")
-	}
+	return errors.Join(err, a.endAll(ctx, ending))
 }
 
 func (a *warmAgents) endAll(ctx context.Context, ending []warmAgent) error {

@@ -79,8 +79,6 @@ type worker struct {
 	sandboxes *sandboxes
 	backends  catalog.Backends
 	warm      *warmAgents
-	// turnLane has the slots in which turns run.
-	turnLane *lane
 	// serving ends when the worker is told to stop. The contexts of jobs and calls last longer, so that they can drain.
 	serving context.Context
 }

@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
+	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
@@ -48,6 +50,44 @@ func TestInterrupt(t *testing.T) {
 	request.Turn = contract.TurnInput{Prompt: "say x"}
 	_, err = m.Client.Start(testkit.Context(t), request)
 	testkit.Equal(t, "without a session", testkit.Refused(t, err, contract.InvalidArgument).Field, "interrupt")
+}
+
+// A coordinator reads an interrupting turn, and acts on it only after a later one has interrupted that.
+func TestALateInterruptStopsNoLaterTurn(t *testing.T) {
+	t.Parallel()
+	m := agentMesh(t)
+	stop := m.StartWorker(t, m.Provider)
+	request := contract.StartTurnRequest{EnvironmentID: agentEnvironment(t, m, ""), Turn: prompt("say x"), Interrupt: true}
+	request.Turn.SessionID = "s"
+	stop()
+	db, ctx := m.Store(t), testkit.Context(t)
+	first, err := m.Client.Start(ctx, request)
+	testkit.Must(t, err)
+	stale, err := db.Turns.Get(ctx, m.Tenant, first.ControlRef.RunID)
+	testkit.Must(t, err)
+	second, err := m.Client.Start(ctx, request)
+	testkit.Must(t, err)
+	_, err = workflow.New(db).Turns.Drive(ctx, stale)
+	testkit.Must(t, err)
+	m.StartWorker(t, m.Provider)
+	testkit.Equal(t, "the later turn", outline(t, m, second.ControlRef.RunID), []string{"text x", "completed"})
+}
+
+func TestAWaitingTurnLendsItsSlotInTheReserve(t *testing.T) {
+	t.Parallel()
+	m := agentMesh(t)
+	m.WorkerConfig.Slots = 4
+	m.StartWorker(t, m.Provider)
+	busy := m.NewEnvironment(t)
+	for range 12 {
+		m.Start(t, busy, prompt("echo >>begun; sleep 600"))
+	}
+	testkit.Eventually(t, "the burst has the slots", func() bool { return m.Shell(t, busy, "cat begun | wc -l") == "4\n" })
+	other := m.As(t, natstest.OtherTenant)
+	id := other.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Backend: "resume"}})
+	other.AwaitRequest(t, other.Start(t, id, meshtest.Asking("ask bash")), 1)
+	_, result := other.Finish(t, other.Start(t, id, prompt("say here")))
+	testkit.Equal(t, "the next turn, and those of the burst", []string{result.Text, m.Shell(t, busy, "wc -l <begun")}, []string{"here", "4\n"})
 }
 
 func TestAnswersCanWait(t *testing.T) {

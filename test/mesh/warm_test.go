@@ -108,7 +108,9 @@ func TestWarmAgents(t *testing.T) {
 	run("an agent that was given a credential is not kept", func(t *testing.T, s warmSession) {
 		putSecret(t, m.User, "MCP_TOKEN", "a-token-for-a-server")
 		server := contract.MCPServer{Command: "true", Args: []contract.ConfigValue{{Kind: contract.SecretRef, Key: "MCP_TOKEN"}}}
+		s.id = agentEnvironment(t, m, `,"secrets":{"OWN_KEY":"a-key-of-the-sandbox"}`)
 		for _, options := range []contract.BackendOptions{
+			{Model: contract.BackendModel{BaseURL: "http://127.0.0.1:9", APIKeyEnv: "OWN_KEY"}},
 			{Model: contract.BackendModel{AuthFiles: []contract.AuthFile{{Path: "token", Content: "a credential"}}}},
 			{Profile: &contract.Profile{MCP: map[string]contract.MCPServer{"db": server}}},
 		} {
@@ -310,4 +312,31 @@ func TestWarmAgentThatHangsIsReplaced(t *testing.T) {
 	_, history := s.finish(t, s.turn("history"))
 	testkit.Equal(t, "history", history, "1")
 	testkit.Equal(t, "the frozen process runs", s.runs(t, frozen), false)
+}
+
+// Output comes so late that an idle agent seems to hang. The turn that has not begun gets another, and the one at work keeps its own.
+func TestSlowOutputEndsNoAgentThatIsAtWork(t *testing.T) {
+	t.Parallel()
+	m := agentMesh(t)
+	stop := m.StartWorker(t, m.Provider)
+	id := agentEnvironment(t, m, "")
+	busy, idle := warmSession{m, id, "busy"}, warmSession{m, id, "idle"}
+	busyPID, idlePID := busy.pid(t), idle.pid(t)
+	running := m.Start(t, id, busy.turn("sh echo begun; "+meshtest.Gate("go")))
+	m.ReadUntil(t, running, "begun")
+	stop()
+
+	attaches := m.Provider.Calls(meshtest.BeforeAttach)
+	release := m.Provider.Hold(meshtest.BeforeAttach)
+	m.StartWorker(t, m.Provider)
+	testkit.Eventually(t, "the successor attaches", func() bool { return m.Provider.Calls(meshtest.BeforeAttach) > attaches })
+	next := m.Start(t, id, idle.turn("sh echo ran >>runs"))
+	idle.awaitEnd(t, idlePID)
+	release()
+	m.Shell(t, id, "touch go")
+	for _, run := range []string{running, next} {
+		_, result := m.Finish(t, run)
+		testkit.Equal(t, "status", result.Status, contract.TurnCompleted)
+	}
+	testkit.Equal(t, "runs, and the busy session's process", []string{m.Shell(t, id, "cat runs"), busy.pid(t)}, []string{"ran\n", busyPID})
 }

@@ -46,6 +46,9 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		for _, answer := range []string{"count=2", "nickname=Ada", "allow", "name=Ada count=many"} {
 			d.expect(t, 1, append([]string{"respond", run, question.ID}, strings.Fields(answer)...)...)
 		}
+		for _, word := range []string{"yes", "accept"} {
+			testkit.Contains(t, "the refusal", d.expect(t, 1, "respond", run, question.ID, word).stderr.String(), "takes NAME=VALUE")
+		}
 		d.expect(t, 0, "respond", run, question.ID, "name=A=a", "extras=docs,types")
 		plan := d.AwaitRequest(t, run, 2)
 		d.expect(t, 0, "respond", run, question.ID, "name=A=a", "extras=docs,types")

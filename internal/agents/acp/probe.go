@@ -15,7 +15,8 @@ import (
 const (
 	// probeMethod is an extension that no agent has. Its error is as good a reply as any.
 	probeMethod = "_agentmesh/probe"
-	// probeTimeout is how long an agent that should be idle may take to reply.
+	// probeTimeout is how long an agent that should be idle may take to reply. A successor waits as long as for a handshake,
+	// because the agent may be at work on the prompt.
 	probeTimeout = 5 * time.Second
 )
 
@@ -24,7 +25,12 @@ var errUnfit = errors.New("the warm agent is gone")
 
 // probe asks an inherited process for the reply that must come before the prompt.
 func (c *conversation) probe(ctx context.Context) error {
-	c.unready.Reset(probeTimeout)
+	switch {
+	case c.turn.FirstWorker:
+		c.unready.Reset(probeTimeout)
+	case c.log.at.Items > 0:
+		c.unready.Stop() // The log shows that the agent has replied, however slowly its output now comes.
+	}
 	c.agent.awaited = probeMethod
 	if c.process.Run == "" {
 		return nil // A spare's reply would say nothing about the time when a turn takes it.
@@ -41,11 +47,15 @@ func (c *conversation) holdBack() {
 	}
 }
 
-// killSilent ends an inherited process that does not reply. Its output then shows whether the reply came after all.
+// killSilent ends an inherited process that does not reply. The first worker knows that it has not sent the prompt.
+// A successor must read on, to see whether the reply came after all.
 func (c *conversation) killSilent(ctx context.Context) error {
 	listed, err := c.turn.Warm.Claim(ctx, func(listed *model.Agents) error { return listed.Evict(c.process) })
 	if err != nil || !listed.IsEnding(c.process) {
 		return err
 	}
-	return c.backend.kill(ctx, c.turn, c.process.Name)
+	if err := c.backend.kill(ctx, c.turn, c.process.Name); err != nil || !c.turn.FirstWorker {
+		return err
+	}
+	return errUnfit
 }

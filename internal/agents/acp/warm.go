@@ -46,12 +46,13 @@ func parseHandover(note string) (h handover, _ error) {
 // because it is given a credential which would then outlast that.
 func (b Backend) digest(plan Plan) string {
 	routed := b.Gateway != nil && plan.settings.Model.URL != ""
-	if (plan.key.value != "" && !routed) || len(plan.authFiles) > 0 || len(SecretRefs(plan.settings.Profile)) > 0 {
+	holdsKey := plan.key.variable != "" || (plan.key.value != "" && !routed)
+	if holdsKey || len(plan.authFiles) > 0 || len(SecretRefs(plan.settings.Profile)) > 0 {
 		return ""
 	}
 	launch := plan.launch
 	launch.Mode = ""
-	settings := []any{b.Agent.Name, b.Agent.Command, plan.settings.Profile, plan.settings.Model, plan.key.variable, launch}
+	settings := []any{b.Agent.Name, b.Agent.Command, plan.settings.Profile, plan.settings.Model, launch}
 	return fmt.Sprintf("%x", sha256.Sum256(encode(settings)))
 }
 

@@ -97,6 +97,9 @@ func responseFor(ctx context.Context, mesh *client.Client, runID, id string, wor
 		return contract.NewGrant(id, grant), nil
 	case request.Kind == contract.InteractionPermission && len(assignments(words)) == 0:
 		return contract.NewGrant(id, contract.GrantAllowOnce), nil
+	case request.Kind == contract.InteractionQuestion && len(request.AnswerSpec.Fields) > 0 && !strings.Contains(words[len(words)-1], "="):
+		return contract.InteractionResponse{}, contract.Errorf(contract.InvalidArgument,
+			"a question takes NAME=VALUE for its fields, or decline; see: agentmesh respond %s", runID)
 	case grant == contract.GrantAllowOnce:
 		return fillIn(request, nil)
 	default:

@@ -107,6 +107,11 @@ func (s Turns) supersede(ctx context.Context, turn model.Turn) error {
 	if err != nil {
 		return err
 	}
+	// A turn that has ended since it was read has just joined again, behind turns that came after it.
+	row, err := s.db.Turns.Get(ctx, turn.Tenant, turn.Ref.RunID)
+	if err != nil || row.Value.Status() != contract.TurnQueued {
+		return store.IgnoreMissing(err)
+	}
 	stop := model.Stop{Reason: contract.ReasonSuperseded, Note: "run " + turn.Ref.RunID + " interrupted this one"}
 	for _, runID := range slices.Backward(session.Before(turn.Ref.RunID)) {
 		if _, _, err := s.Stop(ctx, turn.Tenant, runID, stop); store.IgnoreMissing(err) != nil {
