@@ -87,7 +87,8 @@ func TestAWaitingTurnLendsItsSlotInTheReserve(t *testing.T) {
 	id := other.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Backend: "resume"}})
 	other.AwaitRequest(t, other.Start(t, id, meshtest.Asking("ask bash")), 1)
 	_, result := other.Finish(t, other.Start(t, id, prompt("say here")))
-	testkit.Equal(t, "the next turn, and those of the burst", []string{result.Text, m.Shell(t, busy, "wc -l <begun")}, []string{"here", "4\n"})
+	testkit.Equal(t, "the next turn", result.Text, "here")
+	testkit.Equal(t, "running turns of the burst", m.Shell(t, busy, "wc -l <begun"), "4\n")
 }
 
 func TestAnswersCanWait(t *testing.T) {

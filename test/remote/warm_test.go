@@ -23,7 +23,8 @@ func TestWarmAgentsOnVendors(t *testing.T) {
 		dir := t.TempDir()
 		sandboxtest.InstallSelf(t, dir, agenttest.Name)
 		w := start(t, vendors.Start(t, name, standin.Settle), func(m *meshtest.Mesh) {
-			m.WorkerConfig.Agents = []string{"scripted=PATH=" + local.AgentsDir(local.Config{Dir: dir}) + "/bin:$PATH " + agenttest.Name + " resume"}
+			programs := local.AgentsDir(local.Config{Dir: dir}) + "/bin"
+			m.WorkerConfig.Agents = []string{"scripted=PATH=" + programs + ":$PATH " + agenttest.Name + " resume"}
 		})
 		id := w.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Backend: "scripted"}})
 		var turns int
@@ -46,9 +47,10 @@ func TestWarmAgentsOnVendors(t *testing.T) {
 		w.StartWorker(t, w.Open())
 		testkit.Equal(t, "the process under another worker", pidOf(contract.BackendModel{}), first)
 
-		_, err := w.Mesh.Stop(testkit.Context(t), id)
+		_, err := w.Stop(testkit.Context(t), id)
 		testkit.Must(t, err)
 		testkit.Equal(t, "it runs after a wake", runs(first), false)
-		testkit.Equal(t, "an agent with a key runs", runs(pidOf(contract.BackendModel{BaseURL: "http://model.test", APIKey: "real-key"})), false)
+		withKey := pidOf(contract.BackendModel{BaseURL: "http://model.test", APIKey: "real-key"})
+		testkit.Equal(t, "an agent with a key runs", runs(withKey), false)
 	})
 }

@@ -154,8 +154,9 @@ func authFileScript(file contract.AuthFile, dir string) string {
 func (c *conversation) rememberScript() string {
 	m := c.memory
 	m.Version = memoryVersion
+	content := shellword.Print(string(encode(m)) + "\n")
 	return fmt.Sprintf("[ -e %s ] || { %s >%s/.memory.$$ && mv -f %[3]s/.memory.$$ %s; }\n",
-		savedMark(c.process.Name, c.turn), shellword.Print(string(encode(m))+"\n"), processDir(c.process.Name), c.backend.memoryFile(c.turn))
+		savedMark(c.process.Name, c.turn), content, processDir(c.process.Name), c.backend.memoryFile(c.turn))
 }
 
 func savedMark(process string, turn agents.Turn) string {

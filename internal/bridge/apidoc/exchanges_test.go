@@ -115,7 +115,8 @@ func TestRealExchangesFitTheServedOpenAPI(t *testing.T) {
 	m.Finish(t, run)
 	var deliveryID string
 	testkit.Eventually(t, "there is a delivery", func() bool {
-		for delivery := range m.Deliveries(t.Context(), contract.ListDeliveriesRequest{Name: "w"}) {
+		for delivery, err := range m.Deliveries(t.Context(), contract.ListDeliveriesRequest{Name: "w"}) {
+			testkit.Must(t, err)
 			deliveryID = delivery.ID
 		}
 		return deliveryID != ""
