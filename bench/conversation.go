@@ -31,7 +31,8 @@ func benchConversation(l *lab) error {
 	if err != nil {
 		return err
 	}
-	if err := require(filepath.Join(agents, "bin", "opencode"), "run: agentmesh agent install --agents-dir "+agents+" opencode"); err != nil {
+	remedy := "run: agentmesh agent install --agents-dir " + agents + " opencode"
+	if err := require(filepath.Join(agents, "bin", "opencode"), remedy); err != nil {
 		l.judge("Time that the mesh adds to a follow-up", math.NaN(), atMost, 50, " ms")
 		return err
 	}
@@ -102,11 +103,11 @@ func measureFirstTurns(l *lab, chat *meshChat, startDirect func() (*directAgent,
 			return millis(first), 0, err
 		})
 	}
-	const typingTime = 5 * time.Second
+	whileTyping := func() error { return l.sleep(5 * time.Second) }
 	if err := inNewEnvironment("First turn to first token, sent at once: agentmesh", func() error { return nil }); err != nil {
 		return err
 	}
-	if err := inNewEnvironment("First turn to first token, sent after 5 s: agentmesh", func() error { return l.sleep(typingTime) }); err != nil {
+	if err := inNewEnvironment("First turn to first token, sent after 5 s: agentmesh", whileTyping); err != nil {
 		return err
 	}
 	if err := inNewEnvironment("First turn after a stop, to first token: agentmesh", chat.askAndStop); err != nil {

@@ -63,7 +63,8 @@ func (l *lab) startDirectAgent(programs, modelURL string) (*directAgent, error) 
 
 func (l *lab) opencodeCommand(programs, home, modelURL string) (*exec.Cmd, error) {
 	agent := preset.Named("opencode")
-	launch, err := agent.Configure(preset.Settings{Model: preset.Model{Provider: preset.OpenAI, Name: "m", URL: modelURL, OwnEndpoint: true}})
+	model := preset.Model{Provider: preset.OpenAI, Name: "m", URL: modelURL, OwnEndpoint: true}
+	launch, err := agent.Configure(preset.Settings{Model: model})
 	if err != nil {
 		return nil, err
 	}
@@ -98,8 +99,9 @@ func (a *directAgent) SessionUpdate(_ context.Context, notification sdk.SessionN
 func (a *directAgent) ask(ctx context.Context) (time.Duration, error) {
 	ctx, cancel := context.WithTimeout(ctx, waitTimeout)
 	defer cancel()
+	request := sdk.PromptRequest{SessionId: a.session, Prompt: []sdk.ContentBlock{sdk.TextBlock("Go on.")}}
 	began := time.Now()
-	if _, err := a.conn.Prompt(ctx, sdk.PromptRequest{SessionId: a.session, Prompt: []sdk.ContentBlock{sdk.TextBlock("Go on.")}}); err != nil {
+	if _, err := a.conn.Prompt(ctx, request); err != nil {
 		return 0, err
 	}
 	select {
