@@ -326,6 +326,26 @@ func TestKillEndsTheWholeTreeAndNothingElse(t *testing.T) {
 	})
 }
 
+// An orphan is known by its environment. Linux does not show that in the middle of an exec, nor to a thread with other Landlock rules.
+func TestKillFindsEveryOrphan(t *testing.T) {
+	t.Parallel()
+	if runtime.GOOS != "linux" {
+		t.Skip("only Linux can find processes that have left their group")
+	}
+	// A large environment takes longer both to read and to pass on.
+	const script = `export padding="$(seq 20000)" again='[ $1 -lt 20000 ] && exec sh -c "$again" sh $(($1 + 1)); exec sleep 600'
+(setsid sh -c 'echo $$ >orphan; exec sh -c "$again" sh 0' >/dev/null 2>&1 &); sleep 600`
+	onBoth(t, func(t *testing.T, b box) {
+		for i := range 15 {
+			ctx, name := testkit.Context(t), fmt.Sprint("p", i)
+			testkit.Must(t, b.StartProcess(ctx, b.id, name, providers.Command{Script: script}))
+			b.awaitFile(t, "orphan")
+			testkit.Must(t, b.KillProcess(ctx, b.id, name))
+			testkit.Equal(t, "the orphan lives", b.exec(t, "grep -s 'State:.[RSD]' /proc/$(cat orphan)/status; rm orphan").Stdout, "")
+		}
+	})
+}
+
 func BenchmarkCreateToReady(b *testing.B) {
 	provider := sandboxtest.Provider(b, sandboxtest.Dir(b))
 	for b.Loop() {

@@ -14,11 +14,18 @@ import (
 // killTree kills a session leader and all that it started. A process that left
 // the session is found by its parent or, once orphaned, by its marker.
 func killTree(leader int, mark marker) {
-	killMatching(func(p processInfo) bool { return p.session == leader || mark.isOn(p) })
+	killMatching(func(p processInfo) (matches, known bool) {
+		if p.session == leader {
+			return true, true
+		}
+		return mark.isOn(p.pid)
+	})
 	_ = syscall.Kill(-leader, syscall.SIGKILL)
 }
 
-func killMarked(mark marker) { killMatching(mark.isOn) }
+func killMarked(mark marker) {
+	killMatching(func(p processInfo) (matches, known bool) { return mark.isOn(p.pid) })
+}
 
 // passOn makes this process's next child inherit a marker's lock limit, if it has one.
 func passOn(mark marker) error {
@@ -28,14 +35,23 @@ func passOn(mark marker) error {
 	return unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark.lockLimit, Max: unix.RLIM_INFINITY})
 }
 
-// isOn reports whether a process carries the marker.
-func (mark marker) isOn(p processInfo) bool {
+// isOn reports whether a process carries the marker. That is not known of one that is in the middle of an exec,
+// because its environment then reads as empty, or ends early.
+func (mark marker) isOn(pid int) (marked, known bool) {
 	if mark.lockLimit != 0 {
-		var limit unix.Rlimit
-		return unix.Prlimit(p.pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == mark.lockLimit
+		return hasLockLimit(pid, mark.lockLimit), true
 	}
-	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/environ")
-	return bytes.Contains(environment, []byte(mark.variable+"\x00"))
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/environ")
+	if bytes.Contains(environment, []byte(mark.variable+"\x00")) {
+		return true, true
+	}
+	after, _, exists := inspect(pid)
+	return false, !exists || after.state == "Z" || (after.loaded && after.environmentBytes == len(environment))
+}
+
+func hasLockLimit(pid int, lockLimit uint64) bool {
+	var limit unix.Rlimit
+	return unix.Prlimit(pid, unix.RLIMIT_LOCKS, nil, &limit) == nil && limit.Cur == lockLimit
 }
 
 // killStrays kills every process of the machine that has inherited a [killer.strayMarker], and reports whether any still ran.
@@ -43,16 +59,15 @@ func killStrays(lockLimit uint64) (found bool) {
 	if lockLimit == 0 {
 		return false
 	}
-	mark := marker{lockLimit: lockLimit}
 	for _, pid := range processIDs() {
-		if !mark.isOn(processInfo{pid: pid}) {
+		if !hasLockLimit(pid, lockLimit) {
 			continue
 		}
 		stray, err := os.FindProcess(pid) // This holds on to the process, so the second look rules out a pid that was used again.
 		if err != nil {
 			continue
 		}
-		if info, _, ok := inspect(pid); ok && mark.isOn(info) && stray.Kill() == nil {
+		if info, _, ok := inspect(pid); ok && hasLockLimit(pid, lockLimit) && stray.Kill() == nil {
 			found = found || info.state != "Z" || info.threads > 1
 		}
 		_ = stray.Release()
@@ -60,27 +75,30 @@ func killStrays(lockLimit uint64) (found bool) {
 	return found
 }
 
-func killDescendants() { killMatching(func(processInfo) bool { return true }) }
+func killDescendants() { killMatching(func(processInfo) (matches, known bool) { return true, true }) }
 
 // killMatching kills the descendants of this process that match, with all their own descendants.
-// It repeats until none is alive, since they may be forking meanwhile.
-func killMatching(matches func(processInfo) bool) {
+// It repeats until none is alive and none is in doubt, since they may be forking or starting programs meanwhile.
+func killMatching(match func(processInfo) (matches, known bool)) {
 	const rounds, pause = 200, 5 * time.Millisecond
 	for range rounds {
 		children := processesByParent()
-		killed := false
+		again := false
 		var visit func(parent int, parentSelected bool)
 		visit = func(parent int, parentSelected bool) {
 			for _, p := range children[parent] {
-				selected := parentSelected || matches(p)
-				if selected && p.state != "Z" && syscall.Kill(p.pid, syscall.SIGKILL) == nil {
-					killed = true
+				selected, known := true, true
+				if !parentSelected {
+					selected, known = match(p)
+				}
+				if !known || (selected && p.state != "Z" && syscall.Kill(p.pid, syscall.SIGKILL) == nil) {
+					again = true
 				}
 				visit(p.pid, selected)
 			}
 		}
 		visit(os.Getpid(), false)
-		if !killed {
+		if !again {
 			return
 		}
 		time.Sleep(pause)
@@ -94,6 +112,9 @@ type processInfo struct {
 	state string
 	// cpu includes that of the children which it has waited for.
 	cpu time.Duration
+	// loaded is false until an exec has laid out the program's memory, which includes its environment.
+	loaded           bool
+	environmentBytes int
 }
 
 func processesByParent() map[int][]processInfo {
@@ -120,15 +141,19 @@ func processIDs() (pids []int) {
 func inspect(pid int) (info processInfo, parent int, ok bool) {
 	// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
 	// state, parent, group and session, fields 11 to 14 are CPU times, and field 17 counts the threads.
+	// Field 23 is the address of the code, and fields 47 and 48 are those at which the environment begins and ends.
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
-	if len(fields) < 18 {
+	if len(fields) < 49 {
 		return info, 0, false
 	}
-	info = processInfo{pid: pid, state: fields[0]}
+	info = processInfo{pid: pid, state: fields[0], loaded: fields[23] != "0"}
 	parent, _ = strconv.Atoi(fields[1])
 	info.session, _ = strconv.Atoi(fields[3])
 	info.threads, _ = strconv.Atoi(fields[17])
+	environmentStart, _ := strconv.Atoi(fields[47])
+	environmentEnd, _ := strconv.Atoi(fields[48])
+	info.environmentBytes = environmentEnd - environmentStart
 	for _, field := range fields[11:15] {
 		ticks, _ := strconv.Atoi(field)
 		info.cpu += time.Duration(ticks) * clockTick

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -14,10 +15,12 @@ import (
 type reaper struct {
 	mu      sync.Mutex
 	waiting map[int]chan<- syscall.WaitStatus
+	// steps are run by one thread, for as long as the supervisor lives.
+	steps chan func()
 }
 
 func newReaper() *reaper {
-	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}}
+	r := &reaper{waiting: map[int]chan<- syscall.WaitStatus{}, steps: make(chan func())}
 	exited := make(chan os.Signal, 1)
 	signal.Notify(exited, syscall.SIGCHLD)
 	go func() {
@@ -25,7 +28,24 @@ func newReaper() *reaper {
 			r.reap()
 		}
 	}()
+	go func() {
+		runtime.LockOSThread()
+		for step := range r.steps {
+			step()
+		}
+	}()
 	return r
+}
+
+// onParentThread runs a step that starts a child, or reads the markers of descendants. Before its version 8, Landlock confines
+// each thread separately, and a thread can then read the environment of only those processes that descend from itself.
+func (r *reaper) onParentThread(step func()) {
+	done := make(chan struct{})
+	r.steps <- func() {
+		defer close(done)
+		step()
+	}
+	<-done
 }
 
 // program is what to start.
@@ -68,7 +88,7 @@ func (r *reaper) start(p program, mark marker, files ...*os.File) (pid int, exit
 	if err := passOn(mark); err != nil {
 		return 0, nil, err
 	}
-	pid, err = syscall.ForkExec(p.path, p.args, attr)
+	r.onParentThread(func() { pid, err = syscall.ForkExec(p.path, p.args, attr) })
 	if err != nil {
 		return 0, nil, err
 	}
@@ -101,7 +121,7 @@ func (r *reaper) kill(pid int, mark marker) bool {
 	if r.waiting[pid] == nil {
 		return false
 	}
-	killTree(pid, mark)
+	r.onParentThread(func() { killTree(pid, mark) })
 	return true
 }
 
@@ -109,7 +129,7 @@ func (r *reaper) kill(pid int, mark marker) bool {
 func (r *reaper) killOrphans(mark marker) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	killMarked(mark)
+	r.onParentThread(func() { killMarked(mark) })
 }
 
 // killAll ends every descendant, just before the supervisor exits. It never releases the lock, so that
