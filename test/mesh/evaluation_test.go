@@ -61,6 +61,7 @@ func trained(t *testing.T, rounds ...[]json.RawMessage) *contract.Profile {
 func TestEvaluationAdmitsOnlyWhatHasNotSeenItsHeldOutSet(t *testing.T) {
 	t.Parallel()
 	m, ctx := agentMesh(t), testkit.Context(t)
+	m.WorkerConfig.MaxWarm = 0 // No agent starts with its environment, so every start is a turn's.
 	m.StartWorker(t, m.Provider)
 	type rows = []json.RawMessage
 	held, dev := scenario("secret-task", "the final question"), scenario("dev", "a practice question")
