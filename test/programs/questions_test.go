@@ -68,5 +68,6 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		testkit.Contains(t, "what the agent got", d.printed(t, "run", "demo", "--interrupt", "--attach", notes, "blocks"), "notes.txt")
 		_, result := d.Finish(t, run)
 		testkit.Equal(t, "reason", result.Reason, contract.ReasonSuperseded)
+		testkit.Contains(t, "the cause", d.expect(t, 130, "tail", run).stderr.String(), "interrupted this one)")
 	})
 }

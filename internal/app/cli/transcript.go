@@ -182,7 +182,7 @@ func (c turnCommands) exitWith(result contract.Result) error {
 	case result.Status == contract.TurnCompleted:
 		return nil
 	case result.Status == contract.TurnCancelled:
-		c.ui.note("agentmesh: the turn was cancelled (%s)", cell(cmp.Or(result.Error, string(result.Reason))))
+		c.ui.note("agentmesh: the turn was cancelled (%s)", escaped(cmp.Or(result.Error, string(result.Reason))))
 		return exitStatus(exitInterrupted)
 	case result.Reason == contract.ReasonExit && result.ExitCode != nil:
 		return exitStatus(*result.ExitCode)
