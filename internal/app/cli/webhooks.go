@@ -42,7 +42,7 @@ A webhook that is replaced keeps its deliveries, and its secret unless --secret-
 			if err != nil {
 				return err
 			}
-			if request.Secret = secretValue(string(content)); request.Secret == "" {
+			if request.Secret = strings.TrimSpace(secretValue(string(content))); request.Secret == "" {
 				return contract.Errorf(contract.InvalidArgument, "--secret-file holds no secret").WithField("--secret-file")
 			}
 		}
