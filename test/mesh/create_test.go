@@ -61,7 +61,7 @@ func testEqualCreates(t *testing.T, m *meshtest.Mesh) {
 	testkit.Must(t, errors.Join(errs...))
 	created := 0
 	for _, reply := range replies {
-		testkit.Equal(t, "environment", reply.Environment, replies[0].Environment)
+		meshtest.SameEnvironment(t, reply.Environment, replies[0].Environment)
 		if reply.Creation == contract.Created {
 			created++
 		}
@@ -99,7 +99,7 @@ func testEqualRetries(t *testing.T, m *meshtest.Mesh) {
 	} {
 		reply, err := m.SendCreate(t, retry)
 		testkit.Must(t, err)
-		testkit.Equal(t, "environment", reply.Environment, first.Environment)
+		meshtest.SameEnvironment(t, reply.Environment, first.Environment)
 		testkit.Equal(t, "creation", reply.Creation, contract.Replayed)
 		if reply.RequestDigest == "" || reply.RequestDigest == first.RequestDigest {
 			t.Errorf("the digest %q is not that of this call's own input", reply.RequestDigest)

@@ -114,6 +114,5 @@ func TestDevKeepsItsDirectory(t *testing.T) {
 	d.run(t)
 	again, err := d.Create(testkit.Context(t), contract.CreateRequest{Input: contract.CreateInput{IdempotencyKey: "k"}})
 	testkit.Must(t, err)
-	first.Environment.SnapshotID = again.Environment.SnapshotID // The first snapshot comes after the create's reply.
-	testkit.Equal(t, "environment after a restart", again.Environment, first.Environment)
+	meshtest.SameEnvironment(t, again.Environment, first.Environment)
 }

@@ -168,3 +168,11 @@ func (u User) Statuses(t testing.TB, id, last string) (statuses []string) {
 		}
 	}
 }
+
+// SameEnvironment checks that two replies describe an environment alike. It leaves out the latest snapshot,
+// because the first one is taken at some time after the create's reply.
+func SameEnvironment(t testing.TB, got, want contract.Environment) {
+	t.Helper()
+	got.SnapshotID = want.SnapshotID
+	testkit.Equal(t, "environment", got, want)
+}
