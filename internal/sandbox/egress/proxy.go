@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,9 @@ const idleTimeout = 30 * time.Minute
 // discardLog drops net/http's log messages, which may quote what a model's server sent.
 var discardLog = log.New(io.Discard, "", 0)
 
+// connKey is the key of the sandbox's connection in a request's context.
+type connKey struct{}
+
 // Proxy serves CONNECT, plain HTTP and routes for one sandbox.
 type Proxy struct {
 	policy  Policy
@@ -36,6 +40,9 @@ func NewProxy(policy Policy, upstream Upstream, routes *Routes, warn func(contra
 func (p *Proxy) Serve(listener *net.TCPListener) error {
 	server := &http.Server{
 		Handler: http.HandlerFunc(p.serve), ErrorLog: discardLog, ReadHeaderTimeout: time.Minute, MaxHeaderBytes: 128 << 10,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			return context.WithValue(ctx, connKey{}, conn)
+		},
 	}
 	// In full duplex a reply may end before its request's body is read, which
 	// spoils the connection for the next. A new one on loopback costs little.
@@ -80,7 +87,16 @@ func (p *Proxy) forward(w http.ResponseWriter, r *http.Request, through *httputi
 	// Without full duplex, the reply's first byte closes the request's body, which may still be being sent.
 	_ = http.NewResponseController(w).EnableFullDuplex() // It cannot fail on HTTP/1.
 	through.Transport, through.FlushInterval, through.ErrorLog = p.network, -1, discardLog
+	// A reply that breaks off ends ServeHTTP with a panic. The server would then wait for the rest of the
+	// request's body before it hung up, and a client that was waiting for the reply would never learn of the break.
+	broken := true
+	defer func() {
+		if broken {
+			r.Context().Value(connKey{}).(net.Conn).Close()
+		}
+	}()
 	through.ServeHTTP(w, r)
+	broken = false
 }
 
 // fail answers a request that could not be forwarded. A refusal by the policy also becomes a warning.

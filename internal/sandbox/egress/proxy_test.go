@@ -235,6 +235,21 @@ func TestRouteStreamsBothWaysUntilItIsClosed(t *testing.T) {
 	testkit.Equal(t, "a closed route, opened again", status, http.StatusNotFound)
 }
 
+func TestBrokenReplyEndsAlthoughItsRequestIsUnfinished(t *testing.T) {
+	r := newRig(t, open, func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n")
+	})
+	for _, target := range []string{"/routes/m", "http://" + r.server} {
+		conn := r.dial(t)
+		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: proxy\r\nContent-Length: 2\r\n\r\na", target)
+		reply, err := io.ReadAll(conn)
+		testkit.Must(t, err)
+		testkit.Contains(t, "the reply", string(reply), "200 OK")
+	}
+}
+
 func TestBadRoutesAreRefusedWithoutTheirValues(t *testing.T) {
 	routes, err := egress.LoadRoutes(new(bytes.Buffer))
 	testkit.Must(t, err)
