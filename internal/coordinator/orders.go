@@ -86,10 +86,14 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		if err := env.RequireLive(); err != nil {
 			return env, err
 		}
-		if wanted, err := p.wanted(env); !wanted || err != nil {
-			return env, err
+		wanted, err := h.admit(ctx, env, p)
+		if err != nil && time.Now().Before(deadline) {
+			if current, changed := h.changedSince(ctx, env); changed {
+				env = current // The cause of the refusal may be the work of another order, even of this request's twin.
+				continue
+			}
 		}
-		if err := h.requireNoTurns(ctx, env); err != nil {
+		if !wanted || err != nil {
 			return env, err
 		}
 		if env.Status() == contract.EnvironmentStopped && env.Instance.SandboxID != "" {
@@ -110,6 +114,20 @@ func (h orderHandlers) place(ctx context.Context, env model.Environment, p placi
 		}
 		return h.awaitOutcome(ctx, placed, deadline)
 	}
+}
+
+// admit reports whether an order is wanted, and refuses one that cannot be placed now.
+func (h orderHandlers) admit(ctx context.Context, env model.Environment, p placing) (wanted bool, _ error) {
+	if wanted, err := p.wanted(env); !wanted || err != nil {
+		return false, err
+	}
+	return true, h.requireNoTurns(ctx, env)
+}
+
+// changedSince returns the environment if its status has changed since the caller saw it.
+func (h orderHandlers) changedSince(ctx context.Context, seen model.Environment) (_ model.Environment, changed bool) {
+	row, err := h.records.Get(ctx, seen.Tenant, seen.ID)
+	return row.Value, err == nil && row.Value.History.Current().Number != seen.History.Current().Number
 }
 
 func (h orderHandlers) requireNoTurns(ctx context.Context, env model.Environment) error {

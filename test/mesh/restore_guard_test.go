@@ -4,11 +4,14 @@ package mesh
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
@@ -206,6 +209,25 @@ func TestAProtectingRestoreLosesNoRace(t *testing.T) {
 		racing.Wait()
 		if result.Status == contract.TurnCompleted {
 			testkit.Equal(t, "their file", g.Shell(t, g.id, "cat theirs"), runID+"\n")
+		}
+	}
+}
+
+// A repeat that looks at the files while the first request replaces them must not take that for a user's edit.
+func TestRacingRepeatsOfAProtectingRestoreAllSucceed(t *testing.T) {
+	t.Parallel()
+	g := newGuarded(t, meshtest.Start(t))
+	for round := range 3 {
+		request := contract.RestoreRequest{
+			EnvironmentID: g.id, BeforeRunID: g.say("chat", "echo one >app"), ProtectOtherWork: true, OperationID: fmt.Sprint("undo-", round),
+		}
+		replies, errs := race(24, func(i int) (contract.RestoreReply, error) {
+			time.Sleep(time.Duration(i*i) * 200 * time.Microsecond) // Some must arrive just as the first is placed, however quick that is.
+			return g.Restore(testkit.Context(t), request)
+		})
+		testkit.Must(t, errors.Join(errs...))
+		for _, reply := range replies {
+			testkit.Equal(t, "the undo snapshot", reply.UndoSnapshotID, replies[0].UndoSnapshotID)
 		}
 	}
 }
