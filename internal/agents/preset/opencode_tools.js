@@ -6,6 +6,8 @@
 //
 // opencode names a tool after this file and its export. It skips an export that is not a tool.
 
+import { setTimeout } from "node:timers/promises";
+
 const enabled = (process.env.AGENTMESH_INTERACTIONS ?? "").split(",");
 const feedbackMeta = "agentmesh/feedback";
 
@@ -41,6 +43,12 @@ function request(context, method, params) {
     send({ id, method, params: { sessionId: context.sessionID, ...params } });
   });
 }
+
+/**
+ * Holds back a tool's result after its request was cancelled. opencode takes a moment to act on the cancel of the turn
+ * that comes with that, and would meanwhile send the result to its model. A user can also cancel just a question, hence the limit.
+ */
+const awaitAbort = (context) => setTimeout(2000, undefined, { signal: context.abort });
 
 const isText = (value) => typeof value === "string" && value.trim() !== "";
 
@@ -97,6 +105,7 @@ export const question = enabled.includes("question") && {
       message: questions.length > 1 ? `The agent has ${questions.length} questions` : questions[0].question,
       requestedSchema: formOf(questions),
     });
+    if (action === "cancel") await awaitAbort(context);
     if (action !== "accept") return "The user did not answer. Use your own judgement, and say what you have assumed.";
     const answers = questions.map(({ question }, index) => {
       const given = [content[`answer${index + 1}`], content[`answer${index + 1}_other`]].flat().filter(isText);
@@ -123,6 +132,7 @@ export const plan = enabled.includes("plan") && {
       ],
       _meta: { [feedbackMeta]: true },
     });
+    if (outcome.outcome === "cancelled") await awaitAbort(context);
     if (outcome.optionId === "approve") return "The user approved the plan. Carry it out now.";
     const feedback = _meta?.[feedbackMeta];
     if (feedback) return `The user did not approve the plan. Revise it, and offer it again. They ask for these changes:\n\n${feedback}`;
