@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -147,6 +148,17 @@ func asked(log meshtest.Transcript) (requests []string) {
 	return requests
 }
 
+// writePlan writes a plan to the file that Claude Code has named to its model, since that is where it reads the plan from.
+func writePlan(text string) modeltest.Step {
+	step := modeltest.Use("Write", "")
+	step.When = func(request modeltest.Request) bool {
+		path := regexp.MustCompile(`[\w/.-]+/plans/[\w-]+\.md`).Find(request.Body)
+		step.Call.Arguments = fmt.Sprintf(`{"file_path":%q,"content":%q}`, path, text)
+		return true
+	}
+	return step
+}
+
 func TestE2EPresetsAskAndPlan(t *testing.T) {
 	t.Parallel()
 	use, done := modeltest.Use, modeltest.Say("Done.")
@@ -160,13 +172,13 @@ func TestE2EPresetsAskAndPlan(t *testing.T) {
 		ask := strings.Replace(fmt.Sprintf(question, `"multiSelect":false,`), `"id":"language",`, "", 1)
 		log := m.consult(t, id, "Work", []string{`{"question_0":["C"]}`, `{}`, `{"mode":["exit-plan-bypass"]}`},
 			use("AskUserQuestion", ask), use("TaskCreate", `{"subject":"Port it","description":"All of it"}`),
-			use("EnterPlanMode", `{}`), use("ExitPlanMode", `{"plan":"# A"}`), touch("a"),
-			use("EnterPlanMode", `{}`), use("ExitPlanMode", `{"plan":"# B"}`), touch("b"), done)
+			use("EnterPlanMode", `{}`), writePlan("# A"), use("ExitPlanMode", `{}`), touch("a"),
+			use("EnterPlanMode", `{}`), writePlan("# B"), use("ExitPlanMode", `{}`), touch("b"), done)
 		testkit.Equal(t, "only a mode that was chosen allows more", asked(log), []string{"question", "plan # A", "permission", "plan # B"})
 		testkit.Equal(t, "things to do", log.Plans()[0][0].Content, "Port it")
 		testkit.Contains(t, "what the model was told", m.lastRequest().Conversation(), `"Which language?"="C"`)
 
-		log = m.consult(t, id, "Go on", []string{""}, touch("c"), use("EnterPlanMode", `{}`), use("ExitPlanMode", `{"plan":"# C"}`))
+		log = m.consult(t, id, "Go on", []string{""}, touch("c"), use("EnterPlanMode", `{}`), writePlan("# C"), use("ExitPlanMode", `{}`))
 		testkit.Equal(t, "that mode has ended with its turn", asked(log), []string{"permission", "plan # C"})
 	})
 
