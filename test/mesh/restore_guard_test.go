@@ -219,7 +219,8 @@ func TestRacingRepeatsOfAProtectingRestoreAllSucceed(t *testing.T) {
 	g := newGuarded(t, meshtest.Start(t))
 	for round := range 3 {
 		request := contract.RestoreRequest{
-			EnvironmentID: g.id, BeforeRunID: g.say("chat", "echo one >app"), ProtectOtherWork: true, OperationID: fmt.Sprint("undo-", round),
+			EnvironmentID: g.id, BeforeRunID: g.say("chat", "echo one >app"), ProtectOtherWork: true,
+			OperationID: fmt.Sprint("undo-", round),
 		}
 		replies, errs := race(24, func(i int) (contract.RestoreReply, error) {
 			time.Sleep(time.Duration(i*i) * 200 * time.Microsecond) // Some must arrive just as the first is placed, however quick that is.
