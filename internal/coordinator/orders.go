@@ -127,7 +127,12 @@ func (h orderHandlers) admit(ctx context.Context, env model.Environment, p placi
 // changedSince returns the environment if its status has changed since the caller saw it.
 func (h orderHandlers) changedSince(ctx context.Context, seen model.Environment) (_ model.Environment, changed bool) {
 	row, err := h.records.Get(ctx, seen.Tenant, seen.ID)
-	return row.Value, err == nil && row.Value.History.Current().Number != seen.History.Current().Number
+	return row.Value, err == nil && statusChanged(seen, row.Value)
+}
+
+// statusChanged reports whether an environment has changed its status between two readings, even if only to come back to it.
+func statusChanged(seen, current model.Environment) bool {
+	return current.History.Current().Number != seen.History.Current().Number
 }
 
 func (h orderHandlers) requireNoTurns(ctx context.Context, env model.Environment) error {
@@ -144,7 +149,7 @@ func (h orderHandlers) begin(
 	ctx context.Context, seen model.Environment, transition func(*model.Environment) error,
 ) (current model.Environment, _ error) {
 	row, err := h.steps.Environments.Change(ctx, seen.Tenant, seen.ID, func(env *model.Environment) error {
-		if current = *env; env.History.Current().Number != seen.History.Current().Number {
+		if current = *env; statusChanged(seen, current) {
 			return errUnsteady
 		}
 		return transition(env)
