@@ -21,6 +21,7 @@ type Capabilities struct {
 	InteractiveTerminal *TerminalCapabilities           `json:"interactiveTerminal,omitzero"`
 	InteractiveAgent    *InteractiveAgentCapabilities   `json:"interactiveAgent,omitzero"`
 	Lifecycle           *LifecycleCapabilities          `json:"lifecycle,omitzero"`
+	Ports               *PortCapabilities               `json:"ports,omitzero"`
 }
 
 // LifecycleCapabilities says how an environment's work can outlive its sandbox. With neither, the two end together.

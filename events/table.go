@@ -87,6 +87,14 @@ const (
 	TerminalResize = "terminal.resize"
 	TerminalDetach = "terminal.detach"
 	TerminalClose  = "terminal.close"
+
+	ServicePut    = "service.put"
+	ServiceList   = "service.list"
+	ServiceLogs   = "service.logs"
+	ServiceDelete = "service.delete"
+	PortList      = "port.list"
+	PortExpose    = "port.expose"
+	PortClose     = "port.close"
 )
 
 // operations is the table from which every transport, the API documents and the policies of all roles follow.
@@ -378,5 +386,31 @@ var operations = []Operation{
 	typed[contract.TerminalRequest, contract.TerminalReply](Operation{
 		Name: TerminalClose, Summary: "End a terminal",
 		InSandbox: true,
+	}),
+	typed[contract.PutServiceRequest, contract.ServiceReply](Operation{
+		Name: ServicePut, Summary: "Keep a command running, also after a wake or a restore",
+		MaxWait: contract.ServiceWait, Wait: WaitLongest, InSandbox: true, Wakes: true,
+	}),
+	typed[contract.EnvironmentRequest, contract.ListServicesReply](Operation{
+		Name: ServiceList, Summary: "List an environment's services, and how they are doing",
+	}),
+	typed[contract.ServiceRequest, contract.ServiceLogsReply](Operation{
+		Name: ServiceLogs, Summary: "Get the latest output of a service",
+	}),
+	typed[contract.ServiceRequest, contract.Empty](Operation{
+		Name: ServiceDelete, Summary: "End a service, and forget it",
+		MaxWait: WakeWait, Wait: WaitLongest, Rate: RateStopping,
+	}),
+	typed[contract.EnvironmentRequest, contract.ListPortsReply](Operation{
+		Name: PortList, Summary: "List the ports that listen or are exposed",
+		Scope: Scope{Access: contract.AccessControl},
+	}),
+	typed[contract.ExposeRequest, contract.ExposeReply](Operation{
+		Name: PortExpose, Summary: "Give a port a preview URL",
+		Scope: Scope{Access: contract.AccessControl},
+	}),
+	typed[contract.PortRequest, contract.Empty](Operation{
+		Name: PortClose, Summary: "End a port's preview, and all the tokens for it",
+		Rate: RateStopping,
 	}),
 }

@@ -46,6 +46,8 @@ type Descriptor struct {
 	HostBound bool `json:"hostBound,omitzero"`
 	// Images claims [ImageLoader].
 	Images bool `json:"images,omitzero"`
+	// ReservedPorts are those on which the provider's own programs listen in a sandbox. They are never listed, exposed or forwarded.
+	ReservedPorts []int `json:"reservedPorts,omitzero"`
 }
 
 // Backend is a way to run turns.

@@ -27,6 +27,10 @@ const (
 	Measure = "env.measure"
 	// Snapshot takes a snapshot of the files as they are now.
 	Snapshot = "env.snapshot"
+	// PortState asks why a port may not answer. It takes a contract.PortRequest, and returns a [PortReport]. It is not use.
+	PortState = "port.state"
+	// PortRoute asks how a bridge can reach a port. It takes a contract.ExposeRequest, and returns a [Way].
+	PortRoute = "port.route"
 	// Upload and Download take a [Transfer]. They may last for as long as both sides are there.
 	Upload   = "file.upload"
 	Download = "file.download"
