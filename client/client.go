@@ -61,6 +61,8 @@ type Client struct {
 	checkpoints
 	processes
 	terminals
+	services
+	ports
 	secrets
 	webhooks
 	profiles
@@ -125,6 +127,8 @@ func newClient(c *caller, disconnect func()) *Client {
 		checkpoints:  checkpoints{c},
 		processes:    processes{c},
 		terminals:    terminals{c},
+		services:     services{c},
+		ports:        ports{c},
 		secrets:      secrets{c},
 		webhooks:     webhooks{c},
 		profiles:     profiles{c},
