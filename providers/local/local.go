@@ -80,6 +80,7 @@ type Provider struct {
 	terminals
 	spawns
 	gateway
+	ports
 	imageStore
 
 	sandboxes layout
@@ -104,6 +105,8 @@ var _ interface {
 	providers.ExactRunner
 	providers.Terminals
 	providers.Meter
+	providers.PortLister
+	providers.PortDialer
 } = (*Provider)(nil)
 
 // Describe returns the descriptor of the named provider, and reports whether it is one of these two.
@@ -141,6 +144,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 		terminals:  terminals{sandboxes, proxies},
 		spawns:     spawns{sandboxes, proxies},
 		gateway:    gateway{proxies},
+		ports:      ports{sandboxes, proxies},
 		imageStore: template.images,
 		sandboxes:  sandboxes,
 		host:       host,

@@ -70,6 +70,7 @@ const (
 	pathLink      = "/v1/link"
 	pathTransfer  = "/v1/transfer"
 	pathArchive   = "/v1/archive"
+	pathDial      = "/v1/dial"
 
 	// pathRoutes is on the proxy's socket.
 	pathRoutes = "/v1/routes/"

@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/local/claims"
 )
 
 const (
@@ -31,8 +33,8 @@ const (
 	proxyCheckPeriod = 2 * time.Second
 )
 
-// ProxyAddress is where a confined sandbox finds its proxy. The port is above those that Linux picks for outgoing connections.
-const ProxyAddress = "127.0.0.1:61080"
+// ProxyAddress is where a confined sandbox finds its proxy.
+var ProxyAddress = "127.0.0.1:" + strconv.Itoa(claims.ProxyPort)
 
 // Proxy operates a sandbox's egress proxy.
 type Proxy struct {

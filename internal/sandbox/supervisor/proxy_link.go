@@ -2,14 +2,12 @@ package supervisor
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -36,23 +34,11 @@ type linkServer struct {
 }
 
 func (s linkServer) serve(w http.ResponseWriter, _ *http.Request) error {
-	listener, err := s.listener.SyscallConn()
+	conn, err := handOver(w, s.listener)
 	if err != nil {
 		return err
 	}
-	hijacked, _, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		return err
-	}
-	conn := hijacked.(*net.UnixConn)
 	defer conn.Close()
-	var sendErr error
-	controlErr := listener.Control(func(fd uintptr) {
-		_, _, sendErr = conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(fd)), nil)
-	})
-	if err := errors.Join(sendErr, controlErr); err != nil {
-		return err
-	}
 	lines := bufio.NewScanner(conn)
 	for lines.Scan() {
 		if len(lines.Bytes()) <= maxFrameData && jsonx.Unmarshal(lines.Bytes(), new(contract.Warning)) == nil {
@@ -97,20 +83,6 @@ func openLink(file *os.File) (*link, *net.TCPListener, error) {
 		return nil, nil, err
 	}
 	return l, listener.(*net.TCPListener), conn.SetDeadline(time.Time{})
-}
-
-func receiveFile(conn *net.UnixConn) (*os.File, error) {
-	control := make([]byte, syscall.CmsgSpace(4))
-	_, size, _, _, err := conn.ReadMsgUnix(make([]byte, 1), control)
-	if err != nil {
-		return nil, err
-	}
-	if messages, err := syscall.ParseSocketControlMessage(control[:size]); err == nil && len(messages) == 1 {
-		if fds, err := syscall.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
-			return os.NewFile(uintptr(fds[0]), "received"), nil
-		}
-	}
-	return nil, errors.New("the supervisor sent no descriptor")
 }
 
 // readAcks passes on the supervisor's acknowledgements, and returns once the supervisor has ended.

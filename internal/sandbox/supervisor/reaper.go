@@ -37,7 +37,7 @@ func newReaper() *reaper {
 	return r
 }
 
-// onParentThread runs a step that starts a child, or reads the markers of descendants. Before its version 8, Landlock confines
+// onParentThread runs a step that starts a child, or looks into descendants. Before its version 8, Landlock confines
 // each thread separately, and a thread can then read the environment of only those processes that descend from itself.
 func (r *reaper) onParentThread(step func()) {
 	done := make(chan struct{})

@@ -12,7 +12,7 @@ import (
 // Method is a call of the control API whose request and reply are JSON.
 type Method[Request, Reply any] string
 
-// The methods for exact processes, terminals and measurements.
+// The methods for exact processes, terminals, measurements and ports.
 const (
 	Spawn          Method[contract.SpawnRequest, contract.Process]                      = "/v1/spawn"
 	Spawned        Method[contract.EnvironmentRequest, contract.ListProcessesReply]     = "/v1/spawned"
@@ -27,6 +27,7 @@ const (
 	DetachTerminal Method[contract.TerminalRequest, contract.TerminalReply]             = "/v1/terminal/detach"
 	CloseTerminal  Method[contract.TerminalRequest, contract.TerminalReply]             = "/v1/terminal/close"
 	Measure        Method[contract.Empty, providers.Measurement]                        = "/v1/measure"
+	ListeningPorts Method[contract.Empty, []providers.Listener]                         = "/v1/ports"
 )
 
 // Call calls the method in a sandbox.

@@ -47,6 +47,9 @@ func (s *server) routes() http.Handler {
 	terminals := &terminals{shells: shells}
 	terminals.routes(mux)
 	runs.routes(mux)
+	ports := ports{proxy: s.config.Proxy, generation: s.config.Generation, children: s.children}
+	ListeningPorts.serve(mux, ports.list)
+	mux.handle("GET "+pathDial, ports.dial)
 	mux.handle("PUT "+pathArchive, draining(checkpoints.restore))
 	mux.handle("POST "+pathPause, pauses.serve)
 	mux.handle("POST "+pathExec, shells.exec)
@@ -80,6 +83,8 @@ func (m controlMux) handle(pattern string, serve handler) {
 			w.WriteHeader(http.StatusGone)
 		case errors.Is(err, providers.ErrNotFound):
 			w.WriteHeader(http.StatusConflict)
+		case errors.Is(err, providers.ErrNotListening):
+			w.WriteHeader(http.StatusBadGateway)
 		case err != nil:
 			panic(http.ErrAbortHandler) // The client sees a broken reply, which tells it that the outcome is unknown.
 		}

@@ -121,6 +121,8 @@ func errorOf(response *http.Response) error {
 		return providers.ErrNotFound
 	case http.StatusGone:
 		return providers.ErrNoProcess
+	case http.StatusBadGateway:
+		return providers.ErrNotListening
 	}
 	refusal := new(contract.Error)
 	content, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes))

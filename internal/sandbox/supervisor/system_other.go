@@ -4,12 +4,14 @@ package supervisor
 
 import (
 	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/listeners"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -32,6 +34,10 @@ func stopDescendants(map[int]bool) {}
 func continueDescendants(map[int]bool) {}
 
 func killMarked(marker) {}
+
+func listeningSockets() (listeners.Sockets, error) { return nil, errors.ErrUnsupported }
+
+func socketHolders(listeners.Sockets) map[uint64]string { return nil }
 
 func passOn(marker) error { return nil }
 

@@ -16,6 +16,9 @@ const (
 	Host  = "host"
 )
 
+// ProxyPort is where a confined sandbox finds its egress proxy. It is above the ports that Linux picks for outgoing connections.
+const ProxyPort = 61080
+
 // Describe returns the descriptor of the named provider, and reports whether it is one of these two.
 func Describe(name string) (providers.Descriptor, bool) {
 	switch name {
@@ -35,6 +38,11 @@ func common(name string) providers.Descriptor {
 	c.Lifecycle = &contract.LifecycleCapabilities{Stop: true, Snapshots: true}
 	c.InteractiveTerminal = &contract.TerminalCapabilities{Attach: true, Input: true, Resize: true, Reattach: true}
 	c.Observation = &contract.ObservationCapabilities{ResourceUse: runtime.GOOS == "linux"}
+	if runtime.GOOS == "linux" { // Elsewhere nothing tells a sandbox's sockets from the machine's.
+		c.Ports = &contract.PortCapabilities{
+			Services: true, Forward: true, Previews: []contract.PortAccess{contract.PortPrivate, contract.PortPublic},
+		}
+	}
 	// The mesh records the billing owner with each turn's usage, and nobody else bills for these sandboxes.
 	c.Create = &contract.CreateCapabilities{BillingOwner: new(true)}
 	return providers.Descriptor{
@@ -57,6 +65,7 @@ func confined() providers.Descriptor {
 	}
 	d.Gateway = true
 	d.Images = true
+	d.ReservedPorts = []int{ProxyPort}
 	d.Honours = append(d.Honours, "workspace.image")
 	return d
 }
