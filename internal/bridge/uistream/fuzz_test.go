@@ -14,6 +14,7 @@ func FuzzChunksFollowTheirOpenings(f *testing.F) {
 		{"type":"message.part.updated","data":{"part":{"id":"2","type":"tool","state":{"status":"running"}}}},
 		{"type":"interaction","data":{"request":{"id":"a","kind":"permission"},"partId":"2"}},
 		{"type":"interaction","data":{"request":{"id":"b","kind":"question"}}},{"type":"plan.updated","data":{"entries":[]}},
+		{"type":"port.opened","data":{"port":80}},
 		{"type":"interaction.cancel","data":{"id":"a"}},{"type":"result","data":{"status":"failed"}}]`))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		var log []contract.Event

@@ -82,6 +82,11 @@ func (t *Translator) Translate(event contract.Event) []Chunk {
 		return []Chunk{{Type: "message-metadata", Metadata: &Metadata{RunID: t.runID}}}
 	case contract.EventPlanUpdated:
 		chunks = []Chunk{{Type: "data-plan", ID: "plan", Data: event.Data}}
+	case contract.EventPortOpened:
+		// A port opens at any moment, so this leaves the open part open: it would otherwise be cut in the middle of a sentence.
+		if port, ok := event.PortOpened(); ok {
+			return []Chunk{{Type: "data-port", ID: fmt.Sprint("port-", port), Data: event.Data}}
+		}
 	case contract.EventPartUpdated:
 		var data struct {
 			Part  json.RawMessage `json:"part"`

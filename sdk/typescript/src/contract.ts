@@ -151,6 +151,20 @@ export interface Operations {
   "terminal.detach": { request: TerminalRequest; reply: TerminalReply };
   /** End a terminal */
   "terminal.close": { request: TerminalRequest; reply: TerminalReply };
+  /** Keep a command running, also after a wake or a restore */
+  "service.put": { request: PutServiceRequest; reply: ServiceReply };
+  /** List an environment's services, and how they are doing */
+  "service.list": { request: EnvironmentRequest; reply: ListServicesReply };
+  /** Get the latest output of a service */
+  "service.logs": { request: ServiceRequest; reply: ServiceLogsReply };
+  /** End a service, and forget it */
+  "service.delete": { request: ServiceRequest; reply: Empty };
+  /** List the ports that listen or are exposed */
+  "port.list": { request: EnvironmentRequest; reply: ListPortsReply };
+  /** Give a port a preview URL */
+  "port.expose": { request: ExposeRequest; reply: ExposeReply };
+  /** End a port's preview, and all the tokens for it */
+  "port.close": { request: PortRequest; reply: Empty };
 }
 
 /** Access is what a scoped token may do. */
@@ -388,6 +402,7 @@ export interface Capabilities {
   interactiveTerminal?: TerminalCapabilities;
   interactiveAgent?: InteractiveAgentCapabilities;
   lifecycle?: LifecycleCapabilities;
+  ports?: PortCapabilities;
 }
 
 /** Change says what has become of a file. */
@@ -863,6 +878,26 @@ export interface ExecRequest {
   operationId?: string;
 }
 
+/** ExposeReply answers port.expose. */
+export interface ExposeReply {
+  /** url has the same host name for as long as the environment lives. That of a private preview carries a token in its query. */
+  url: string;
+  /** expiresAt is when the URL can no longer be opened. */
+  expiresAt?: string;
+}
+
+/** ExposeRequest is the data of port.expose. It is safe to repeat, and the URLs that it gave before stay valid. */
+export interface ExposeRequest {
+  environmentId: string;
+  port: number;
+  /** access defaults to private. It replaces the access that the port had. */
+  access?: PortAccess;
+  /** ttlMs is how long the URL gives access, up to 30 days. Without it a public preview lasts until it is closed. A private URL can then be opened for 15 minutes, and a browser that has opened it is let in for a day. */
+  ttlMs?: number;
+  /** keepPublic asks for a private URL, but leaves a port that is public as it is. A scoped token always does. */
+  keepPublic?: boolean;
+}
+
 /** ExtendRequest is the data of env.extend. */
 export interface ExtendRequest {
   environmentId: string;
@@ -1213,6 +1248,11 @@ export interface ListImagesReply {
   images: Image[];
 }
 
+/** ListPortsReply answers port.list, in the order of the ports' numbers. */
+export interface ListPortsReply {
+  ports: Port[];
+}
+
 /** ListProcessesReply answers process.list, in the order of spawning. */
 export interface ListProcessesReply {
   processes: Process[];
@@ -1236,6 +1276,11 @@ export interface ListQueuesReply {
 /** ListSecretsReply answers secret.list, with all of a tenant's secrets by name. */
 export interface ListSecretsReply {
   secrets: Secret[];
+}
+
+/** ListServicesReply answers service.list, by name. */
+export interface ListServicesReply {
+  services: Service[];
 }
 
 /** ListSessionsReply is a page of sessions, in the order of their first turns. Only a missing NextCursor ends the list. */
@@ -1516,6 +1561,44 @@ export interface PlanEntry {
 /** PlanStatus says how far the agent has got with a [PlanEntry]. */
 export type PlanStatus = "pending" | "in_progress" | "completed";
 
+/** Port is a TCP port of a sandbox that listens, is exposed, or belongs to a service. */
+export interface Port {
+  port: number;
+  listening: boolean;
+  exposed: boolean;
+  /** program is the name of the process that listens, if that is known. */
+  program?: string;
+  /** access and URL describe the preview of an exposed port. The URL has no token. */
+  access?: PortAccess;
+  url?: string;
+  /** expiresAt is when a public preview closes. */
+  expiresAt?: string;
+}
+
+/** PortAccess says who may open a preview. */
+export type PortAccess = "private" | "public";
+
+/** PortCapabilities says what can be done with the ports of a sandbox. A provider that has it offers port.list and port.opened. */
+export interface PortCapabilities {
+  /** services stands for the operations on services. */
+  services: boolean;
+  /** previews lists the kinds of access with which port.expose is offered. */
+  previews?: PortAccess[];
+  /** forward says that a bridge can carry plain TCP to a port. */
+  forward: boolean;
+}
+
+/** PortOpened is the data of a port.opened event. */
+export interface PortOpened {
+  port: number;
+}
+
+/** PortRequest is the data of port.close. Closing a port that is not exposed is no error. */
+export interface PortRequest {
+  environmentId: string;
+  port: number;
+}
+
 /** Process is the status of a process. It answers process.spawn and process.get. */
 export interface Process {
   pid: number;
@@ -1665,6 +1748,22 @@ export interface PutSecretRequest {
   /** name is also that of the environment variable which holds the value in a sandbox. */
   name: string;
   value: string;
+}
+
+/** PutServiceRequest is the data of service.put, which stores a service and starts it. It is safe to repeat: a service that runs with the same definition is left alone. */
+export interface PutServiceRequest {
+  environmentId: string;
+  /** name is 1 to 63 letters, digits, dots, hyphens and underscores, and begins with a letter or a digit. */
+  name: string;
+  /** command is one shell string. It must stay in the foreground. */
+  command: string;
+  /** cwd is relative to the workspace. It defaults to the environment's. */
+  cwd?: string;
+  env?: Record<string, string>;
+  /** port is where the service listens. The command finds it in the variable PORT, unless Env sets that. */
+  port?: number;
+  /** restart starts the service anew, also if its definition is the same. */
+  restart?: boolean;
 }
 
 /** PutWebhookReply answers webhook.put. */
@@ -1853,6 +1952,39 @@ export interface SecretReply {
 
 /** Secrets is either a list of names or an object of names and values. */
 export type Secrets = string[] | Record<string, string>;
+
+/** Service is a command that the mesh keeps running in an environment. Its variables are never shown, since they may be secret. */
+export interface Service {
+  name: string;
+  command: string;
+  cwd?: string;
+  port?: number;
+  status: ServiceStatus;
+  /** restarts counts how often the command has ended since the last put or wake. */
+  restarts: number;
+  /** exitCode is that of the last run that ended. */
+  exitCode?: number;
+}
+
+/** ServiceLogsReply answers service.logs. */
+export interface ServiceLogsReply {
+  /** output is the end of what the service has printed on both streams since the last put or wake, with secrets masked. */
+  output: string;
+}
+
+/** ServiceReply answers service.put. */
+export interface ServiceReply {
+  service: Service;
+}
+
+/** ServiceRequest is the data of service.logs and service.delete. Deleting a name that is not stored is no error. */
+export interface ServiceRequest {
+  environmentId: string;
+  name: string;
+}
+
+/** ServiceStatus says how a service is doing. */
+export type ServiceStatus = "starting" | "running" | "failing" | "stopped";
 
 /** Session is a conversation: the turns of one environment that have the same session id. */
 export interface Session {

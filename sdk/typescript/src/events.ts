@@ -1,6 +1,6 @@
 import type {
   CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, InteractionRequested, MessagePart, PlanEntry,
-  Result, ToolPart, TurnStatusChange, Usage, Warning,
+  PortOpened, Result, ToolPart, TurnStatusChange, Usage, Warning,
 } from "./contract.ts";
 
 type Entry<Type, Data> = { id: string; type: Type; data: Data; usage?: Usage };
@@ -16,6 +16,7 @@ export type TurnEvent =
   | Entry<"interaction", { request: InteractionRequest; partId?: string }>
   | Entry<"interaction.resolved" | "interaction.cancel", InteractionEnd>
   | Entry<"plan.updated", { entries: PlanEntry[] }>
+  | Entry<"port.opened", PortOpened>
   | Entry<"session.updated", { sessionId: string; title?: string }>
   | Entry<"raw", { backend: string; event: unknown }>
   | Entry<"result", Result>;

@@ -266,6 +266,41 @@ export class Mesh {
     return new AttachedTerminal(this, request.environmentId, ref);
   }
 
+  /** Keeps a command running, also after a wake or a restore. If it has a port, this returns once that accepts connections. */
+  async putService(request: api.PutServiceRequest, options?: CallOptions): Promise<api.Service> {
+    return (await this.call("service.put", request, options)).service;
+  }
+
+  /** Returns an environment's services, by name. It wakes nothing. */
+  async services(environmentId: string, options?: CallOptions): Promise<api.Service[]> {
+    return (await this.call("service.list", { environmentId }, options)).services;
+  }
+
+  /** Returns the end of what a service has printed since its last put or wake. */
+  async serviceLogs(environmentId: string, name: string, options?: CallOptions): Promise<string> {
+    return (await this.call("service.logs", { environmentId, name }, options)).output;
+  }
+
+  /** Ends a service, and forgets it. */
+  async deleteService(environmentId: string, name: string, options?: CallOptions): Promise<void> {
+    await this.call("service.delete", { environmentId, name }, options);
+  }
+
+  /** Returns the ports that listen, are exposed or belong to a service. It wakes nothing. */
+  async ports(environmentId: string, options?: CallOptions): Promise<api.Port[]> {
+    return (await this.call("port.list", { environmentId }, options)).ports;
+  }
+
+  /** Returns the URL of a port's preview, which is private by default. A private URL can be the `src` of a frame. */
+  exposePort(request: api.ExposeRequest, options?: CallOptions): Promise<api.ExposeReply> {
+    return this.call("port.expose", request, options);
+  }
+
+  /** Ends a port's preview, and all the tokens for it. */
+  async closePort(environmentId: string, port: number, options?: CallOptions): Promise<void> {
+    await this.call("port.close", { environmentId, port }, options);
+  }
+
   /** Has lifecycle events sent to a URL. The reply has the secret with which the receiver checks their signatures. */
   putWebhook(request: api.PutWebhookRequest, options?: CallOptions): Promise<api.PutWebhookReply> {
     return this.call("webhook.put", request, options);
@@ -379,12 +414,16 @@ const keyMembers: Partial<Record<Operation, string>> = {
 const awaitingOutcome: Operation[] = ["env.stop", "env.wake", "env.move", "env.restore"];
 
 /** These first wait for an environment that is stopped to wake. */
-const waking: Operation[] = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach"];
+const waking: Operation[] = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach", "service.put"];
+
+/** These may wait a minute for a service to listen or to end. */
+const awaitingService: Operation[] = ["service.put", "service.delete"];
 
 /** Returns a timeout that is longer than a bridge's own, so that it expires only if the bridge or the network is silent. */
 function replyTimeoutMs(op: Operation, request: { waitMs?: number; timeoutMs?: number }): number {
   const { waitMs = op.endsWith(".create") || awaitingOutcome.includes(op) ? Infinity : 0, timeoutMs = 60_000 } = request;
   const longestWaitMs = 600_000;
   const wakeMs = waking.includes(op) ? 60_000 : 0;
-  return wakeMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
+  const serviceMs = awaitingService.includes(op) ? 60_000 : 0;
+  return wakeMs + serviceMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 40_000;
 }

@@ -1,4 +1,4 @@
-import type { InteractionRequest, InteractionResponse, PlanEntry, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
+import type { InteractionRequest, InteractionResponse, PlanEntry, PortOpened, Reason, TurnStatus, Usage, Warning } from "./contract.ts";
 
 // These types are the part of the AI SDK's that the mesh uses, so that this package need not depend on it.
 
@@ -15,7 +15,7 @@ export interface ChatMetadata {
 }
 
 /** The data parts of a message, by name. */
-export type ChatData = { stderr: string; warning: Warning; interaction: Interaction; plan: { entries: PlanEntry[] } };
+export type ChatData = { stderr: string; warning: Warning; interaction: Interaction; plan: { entries: PlanEntry[] }; port: PortOpened };
 
 /** A question or a plan of the agent's, and what has become of it. */
 interface Interaction {
@@ -144,6 +144,7 @@ export async function messageOf(runId: string, chunks: AsyncIterable<ChatChunk>)
         message.parts.push(chunk);
         break;
       case "data-interaction":
+      case "data-port":
       case "data-plan": {
         const earlier = message.parts.findIndex((part) => part.type === chunk.type && part.id === chunk.id);
         message.parts[earlier < 0 ? message.parts.length : earlier] = chunk;

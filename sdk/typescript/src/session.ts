@@ -14,6 +14,7 @@ function normalized(event: TurnEvent): AgentEvent["normalized"] {
     case "stderr":
     case "interaction.resolved":
     case "plan.updated":
+    case "port.opened":
       return undefined;
     case "interaction":
       return { type: event.type, request: event.data.request };

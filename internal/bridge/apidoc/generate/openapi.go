@@ -172,10 +172,25 @@ func transfers() map[string]map[string]httpOperation {
 	}
 }
 
+// forward is the route that carries a TCP connection.
+func forward() httpOperation {
+	const messages = "A WebSocket. Binary messages of up to 64 KiB carry the bytes, and an empty one ends its direction. " +
+		"A close before both directions have ended is an abort."
+	return httpOperation{
+		ID: "port.forward", Summary: "Carry a TCP connection to a port of the sandbox, with the tenant's own token",
+		Parameters: []parameter{
+			{Name: "environmentId", In: "path", Required: true, Schema: text()},
+			{Name: "port", In: "path", Required: true, Schema: &schema{Type: "integer", Minimum: new(1.0), Maximum: new(65535.0)}},
+		},
+		Responses: map[string]body{"101": {Description: messages}, "default": failure},
+	}
+}
+
 // OpenAPI returns the document of the bridge's HTTP routes.
 func (a *API) OpenAPI() []byte {
 	paths := streams()
 	maps.Copy(paths, transfers())
+	paths["/v1/environments/{environmentId}/ports/{port}"] = map[string]httpOperation{"get": forward()}
 	for _, op := range events.Operations() {
 		if op.Streamed {
 			continue

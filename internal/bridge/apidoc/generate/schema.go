@@ -89,7 +89,7 @@ var passedThrough = map[string]reflect.Type{
 var inEvents = []reflect.Type{
 	reflect.TypeFor[contract.ErrorBody](), reflect.TypeFor[contract.MessagePart](), reflect.TypeFor[contract.ToolPart](),
 	reflect.TypeFor[contract.Warning](), reflect.TypeFor[contract.InteractionEnd](), reflect.TypeFor[contract.TurnStatusChange](),
-	reflect.TypeFor[contract.PlanEntry](), reflect.TypeFor[contract.InteractionRequested](),
+	reflect.TypeFor[contract.PlanEntry](), reflect.TypeFor[contract.InteractionRequested](), reflect.TypeFor[contract.PortOpened](),
 }
 
 // renamed gives other names to the types whose own names JavaScript already uses.

@@ -41,6 +41,9 @@ export class Transcript {
       case "warning":
         this.#keep(this.#append(h("p", "busy warning", `Warning: ${event.data.message}`)), blockCost);
         break;
+      case "port.opened":
+        this.#keep(this.#append(h("p", "muted port", `Port ${event.data.port} is listening.`)), blockCost);
+        break;
       case "interaction":
         this.#ask(event.data.request);
         break;

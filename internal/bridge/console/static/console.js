@@ -744,6 +744,34 @@ var Mesh = class {
     if (!ref) throw refusal("gone", reason ?? "the terminal has ended");
     return new AttachedTerminal(this, request.environmentId, ref);
   }
+  /** Keeps a command running, also after a wake or a restore. If it has a port, this returns once that accepts connections. */
+  async putService(request, options2) {
+    return (await this.call("service.put", request, options2)).service;
+  }
+  /** Returns an environment's services, by name. It wakes nothing. */
+  async services(environmentId, options2) {
+    return (await this.call("service.list", { environmentId }, options2)).services;
+  }
+  /** Returns the end of what a service has printed since its last put or wake. */
+  async serviceLogs(environmentId, name, options2) {
+    return (await this.call("service.logs", { environmentId, name }, options2)).output;
+  }
+  /** Ends a service, and forgets it. */
+  async deleteService(environmentId, name, options2) {
+    await this.call("service.delete", { environmentId, name }, options2);
+  }
+  /** Returns the ports that listen, are exposed or belong to a service. It wakes nothing. */
+  async ports(environmentId, options2) {
+    return (await this.call("port.list", { environmentId }, options2)).ports;
+  }
+  /** Returns the URL of a port's preview, which is private by default. A private URL can be the `src` of a frame. */
+  exposePort(request, options2) {
+    return this.call("port.expose", request, options2);
+  }
+  /** Ends a port's preview, and all the tokens for it. */
+  async closePort(environmentId, port, options2) {
+    await this.call("port.close", { environmentId, port }, options2);
+  }
   /** Has lifecycle events sent to a URL. The reply has the secret with which the receiver checks their signatures. */
   putWebhook(request, options2) {
     return this.call("webhook.put", request, options2);
@@ -836,12 +864,14 @@ var keyMembers = {
   "terminal.attach": "connectionId"
 };
 var awaitingOutcome = ["env.stop", "env.wake", "env.move", "env.restore"];
-var waking = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach"];
+var waking = ["env.exec", "env.read", "env.write", "env.files", "env.diff", "terminal.attach", "service.put"];
+var awaitingService = ["service.put", "service.delete"];
 function replyTimeoutMs(op, request) {
   const { waitMs = op.endsWith(".create") || awaitingOutcome.includes(op) ? Infinity : 0, timeoutMs = 6e4 } = request;
   const longestWaitMs = 6e5;
   const wakeMs = waking.includes(op) ? 6e4 : 0;
-  return wakeMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 4e4;
+  const serviceMs = awaitingService.includes(op) ? 6e4 : 0;
+  return wakeMs + serviceMs + Math.min(op === "env.exec" || op === "env.diff" ? timeoutMs : waitMs, longestWaitMs) + 4e4;
 }
 
 // internal/bridge/console/src/dom.ts
@@ -1460,6 +1490,9 @@ var Transcript = class {
         break;
       case "warning":
         this.#keep(this.#append(h("p", "busy warning", `Warning: ${event.data.message}`)), blockCost);
+        break;
+      case "port.opened":
+        this.#keep(this.#append(h("p", "muted port", `Port ${event.data.port} is listening.`)), blockCost);
         break;
       case "interaction":
         this.#ask(event.data.request);
