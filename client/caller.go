@@ -24,7 +24,7 @@ type transport interface {
 // caller sends requests and retries them. All of a Client's resources share one.
 type caller struct {
 	transport transport
-	// bridge carries files and images, also when transport is NATS.
+	// bridge carries files, images and connections to ports, also when transport is NATS.
 	bridge   httpTransport
 	patience time.Duration
 	onRetry  func(error)

@@ -37,7 +37,7 @@ type Config struct {
 	Conn *nats.Conn
 	// Tenant is needed over NATS. It defaults to the user in URL.
 	Tenant string
-	// BridgeURL lets a client that is on NATS move files and images, which only HTTP can.
+	// BridgeURL lets a client that is on NATS move files and images and dial ports, which only HTTP can.
 	BridgeURL string
 	// Token is needed over HTTP.
 	Token string

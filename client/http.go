@@ -32,6 +32,17 @@ type httpTransport struct {
 	token  string
 }
 
+// check refuses the use of a bridge by a client that has no usable URL for one.
+func (t httpTransport) check() error {
+	if t.base == "" {
+		return ErrNoBridge
+	}
+	if address := parseURL(t.base); address == nil || !isHTTP(address) {
+		return contract.Errorf(contract.InvalidArgument, "the bridge's URL must look like http://host:8080")
+	}
+	return nil
+}
+
 func (t httpTransport) call(ctx context.Context, op string, data []byte) (json.RawMessage, error) {
 	response, err := t.send(ctx, http.MethodPost, "/v1/"+op, data)
 	if err != nil {

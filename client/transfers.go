@@ -18,9 +18,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
-// ErrNoBridge refuses a transfer by a client that only knows NATS.
+// ErrNoBridge refuses a transfer or a dial by a client that only knows NATS.
 var ErrNoBridge = contract.Errorf(contract.FailedPrecondition,
-	"files, attachments and images travel over HTTP; give the client a bridge's URL and a token")
+	"files, attachments, images and forwarded ports travel over HTTP; give the client a bridge's URL and a token")
 
 // Opener returns an upload's content from its first byte. It is called for each attempt, and its result is closed after that.
 type Opener func() (io.ReadCloser, error)
@@ -117,11 +117,8 @@ func filesPath(environmentID string, query url.Values) string {
 }
 
 func (c *caller) transferRequest(ctx context.Context, method, path string, body io.Reader) (*http.Request, error) {
-	if c.bridge.base == "" {
-		return nil, ErrNoBridge
-	}
-	if address := parseURL(c.bridge.base); address == nil || !isHTTP(address) {
-		return nil, contract.Errorf(contract.InvalidArgument, "the bridge's URL must look like http://host:8080")
+	if err := c.bridge.check(); err != nil {
+		return nil, err
 	}
 	return http.NewRequestWithContext(ctx, method, c.bridge.base+path, body)
 }

@@ -39,6 +39,13 @@ var commandsByOperation = map[string]string{
 	events.ProfileList:       "profile ls",
 	events.WebhookList:       "webhook ls",
 	events.WebhookDeliveries: "webhook deliveries",
+	events.ServicePut:        "service put",
+	events.ServiceList:       "service ls",
+	events.ServiceLogs:       "service logs",
+	events.ServiceDelete:     "service rm",
+	events.PortList:          "port ls",
+	events.PortExpose:        "port expose",
+	events.PortClose:         "port close",
 	events.TokenCreate:       "token",
 }
 

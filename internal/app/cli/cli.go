@@ -17,7 +17,6 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/app/program"
-	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 // Exit statuses, besides those that a command in a sandbox chose.
@@ -63,15 +62,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case ctx.Err() != nil || errors.Is(err, errInterruptKey):
 		ui.reportInterrupt()
 		return exitInterrupted
-	case ui.json:
-		refusal, ok := errors.AsType[*contract.Error](err)
-		if !ok {
-			refusal = &contract.Error{Code: contract.FailedPrecondition, Message: err.Error()}
-		}
-		fmt.Fprintf(stderr, "%s\n", jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
-	default:
-		fmt.Fprintf(stderr, "agentmesh: %s\n", explain(err))
 	}
+	ui.printError("", err)
 	return exitFailure
 }
 
@@ -101,6 +93,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	root.AddCommand(sessionCommands{mesh}.group())
 	root.AddCommand(snapshotCommands{mesh}.all()...)
 	root.AddCommand(terminalCommands{mesh}.attachCommand(), terminalCommands{mesh}.group())
+	root.AddCommand(serviceCommands{mesh}.group(), portCommands{mesh}.group(), forwardCommand(mesh))
 	root.AddCommand(branchCommands{mesh}.checkpointGroup(), branchCommands{mesh}.forkGroup())
 	root.AddCommand(exactCommands{mesh}.group(), imageCommands{mesh}.group())
 	root.AddCommand(secretCommands{mesh}.group(), profileCommands{mesh}.group(), heldOutCommands{mesh}.group())

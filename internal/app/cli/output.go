@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"time"
 	"unicode"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
@@ -42,6 +44,19 @@ func (ui *stdio) note(format string, args ...any) {
 	if !ui.json {
 		fmt.Fprintf(ui.stderr, format+"\n", args...)
 	}
+}
+
+// printError writes an error to standard error: as JSON under --json, and otherwise as a line in which it follows the preface.
+func (ui *stdio) printError(preface string, err error) {
+	if !ui.json {
+		ui.note("agentmesh: %s%s", preface, explain(err))
+		return
+	}
+	refusal, ok := errors.AsType[*contract.Error](err)
+	if !ok {
+		refusal = &contract.Error{Code: contract.FailedPrecondition, Message: err.Error()}
+	}
+	fmt.Fprintf(ui.stderr, "%s\n", jsonx.MustMarshal(contract.ErrorBody{Error: refusal}))
 }
 
 // table aligns rows of cells.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -41,6 +42,10 @@ func (c turnCommands) printTurn(ctx context.Context, asks *approver, cursor stri
 		return err
 	}
 	printer := transcript{ui: c.ui, announced: map[string]bool{}, prompting: asks.prompting}
+	printer.environment = sync.OnceValue(func() string {
+		turn, _ := asks.mesh.Turn(ctx, asks.runID) // A hint is no reason to fail.
+		return cmp.Or(turn.ControlRef.EnvironmentID, "ENV")
+	})
 	for {
 		select {
 		case line, more := <-asks.answers():
@@ -90,6 +95,8 @@ type transcript struct {
 	announced map[string]bool
 	// prompting reports whether a prompt waits for a line.
 	prompting func() bool
+	// environment returns what stands for the turn's environment in a command.
+	environment func() string
 	// plan is the agent's list of things to do, as it was last printed.
 	plan []contract.PlanEntry
 }
@@ -108,6 +115,9 @@ func (t *transcript) printEvent(event contract.Event) error {
 	}
 	if plan, ok := event.Plan(); ok {
 		t.printPlan(plan)
+	}
+	if port, ok := event.PortOpened(); ok {
+		t.aside(fmt.Sprintf("port %d is listening; for a URL: agentmesh port expose %s %[1]d", port, t.environment()))
 	}
 	if warning, ok := event.Warning(); ok {
 		t.aside("warning: " + printable(warning.Message))
