@@ -187,6 +187,8 @@ func (p *Provider) Describe() providers.Descriptor {
 	if p.hasSnapshots() {
 		d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Snapshots: true}
 		d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
+		// Only such a sandbox has ports of its own, and commands that are marked.
+		d.Capabilities.Ports = &contract.PortCapabilities{Services: true}
 	}
 	return d
 }

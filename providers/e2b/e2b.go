@@ -85,6 +85,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Honours = append(d.Honours, "workspace.environment")
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Lifecycle.Stop = true
+	d.ReservedPorts = []int{envdPort}
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
 	}

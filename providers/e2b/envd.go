@@ -9,26 +9,40 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers/internal/rest"
 )
 
-const envdPort = "49983"
+const envdPort = 49983
 
 // endpoint is the address of one sandbox's daemon, and the token that it requires.
 type endpoint struct{ url, accessToken string }
 
 func (p *Provider) cacheEndpoint(s sandbox) endpoint {
-	api, _ := url.Parse(p.api.Base)
-	address := "https://sandbox.e2b.app"
-	if domain := cmp.Or(s.Domain, strings.TrimPrefix(api.Host, "api.")); domain != "e2b.app" {
-		address = "https://" + envdPort + "-" + s.ID + "." + domain
-	}
-	d := endpoint{cmp.Or(strings.TrimRight(p.config.SandboxURL, "/"), address), s.AccessToken}
+	d := endpoint{p.urlOf(s, envdPort), s.AccessToken}
 	p.endpoints.Put(s.ID, d)
 	return d
+}
+
+// urlOf returns the address of the proxy in front of a sandbox's port. A request to it needs the header of [routeTo].
+func (p *Provider) urlOf(s sandbox, port int) string {
+	if p.config.SandboxURL != "" {
+		return strings.TrimRight(p.config.SandboxURL, "/")
+	}
+	api, _ := url.Parse(p.api.Base)
+	domain := cmp.Or(s.Domain, strings.TrimPrefix(api.Host, "api."))
+	if domain == "e2b.app" && port == envdPort {
+		return "https://sandbox.e2b.app"
+	}
+	return fmt.Sprintf("https://%d-%s.%s", port, s.ID, domain)
+}
+
+// routeTo returns the header by which a proxy that all sandboxes share finds a port.
+func routeTo(sandboxID string, port int) http.Header {
+	return http.Header{"E2b-Sandbox-Id": {sandboxID}, "E2b-Sandbox-Port": {strconv.Itoa(port)}}
 }
 
 // envd is the [spool.Shell] of E2B's daemon. The account's key is never sent there, since the sandbox could read it.
@@ -44,7 +58,8 @@ func (e envd) send(ctx context.Context, sandboxID string, request rest.Request) 
 		}
 		d = e.cacheEndpoint(found)
 	}
-	header := http.Header{"E2b-Sandbox-Id": {sandboxID}, "E2b-Sandbox-Port": {envdPort}, "X-Access-Token": {d.accessToken}}
+	header := routeTo(sandboxID, envdPort)
+	header.Set("X-Access-Token", d.accessToken)
 	response, err := rest.Client{Base: d.url, Header: header, HTTP: e.api.HTTP}.Send(ctx, request)
 	if err != nil {
 		// Another worker may have woken the sandbox at another address, or with another token. The resend looks them up.

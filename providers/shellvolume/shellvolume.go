@@ -1,5 +1,6 @@
 // Package shellvolume gives snapshots to a provider whose sandboxes can run a shell command.
 // Its [Volume] is a [providers.Volume], on which the mesh builds stopping, diff, restore, move, checkpoints and templates.
+// It is also a [providers.PortLister], since it knows which processes are the sandbox's own.
 //
 // A provider opts in by embedding a Volume, passing its commands through [Mark], and claiming lifecycle.snapshots.
 // A restore deletes and replaces files in the sandbox's $HOME, so that must be the sandbox's own, and never the host's.
@@ -41,6 +42,9 @@ type Config struct {
 	// Marker is text that only the sandbox's own processes have in their environment, such as NAME=value. It is expanded
 	// like Workspace, and defaults to what [Mark] adds. Only those processes and their descendants are ever ended or paused.
 	Marker string
+	// RunsAgents says that the vendor runs agents of its own, whose processes lack the marker. A port then also counts
+	// as the sandbox's own if its process has the same $HOME as commands have, and is not one that commands run under.
+	RunsAgents bool
 
 	// Upload writes a file of up to 12 MiB in UploadDir. Without it, files enter in commands, 24 KiB at a time.
 	Upload func(ctx context.Context, sandboxID, path string, content []byte) error

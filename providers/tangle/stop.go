@@ -38,6 +38,7 @@ func newLifecycle(p *Provider) lifecycle {
 	// Tangle's file API takes only text, and only paths in the workspace. That is also the home, which holds the runtime's own state.
 	return lifecycle{provider: p, Volume: shellvolume.New(p, shellvolume.Config{
 		Hidden: []string{".sidecar"}, Upload: p.WriteFile, UploadDir: shellcall.StateDir + "/uploads", UploadsText: true,
+		RunsAgents: true,
 	})}
 }
 

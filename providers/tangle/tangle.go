@@ -106,6 +106,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Capabilities.Usage = true
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Stop: p.stops(), Snapshots: true}
+	d.Capabilities.Ports = &contract.PortCapabilities{Services: true}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		BillingOwner: new(p.config.BillsOthers),

@@ -43,7 +43,7 @@ type Shell interface {
 }
 
 // Spool is a [providers.Executor], [providers.FileSystem], [providers.Transferrer],
-// [providers.ProcessRunner], [providers.ProcessInput] and [providers.Volume].
+// [providers.ProcessRunner], [providers.ProcessInput], [providers.Volume] and [providers.PortLister].
 // The workspace is the directory "workspace" in the sandbox's home.
 type Spool struct {
 	*shellvolume.Volume
@@ -72,6 +72,7 @@ func Describe(name string) providers.Descriptor {
 	capabilities := providers.MeshCapabilities()
 	capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Upload: true, Download: true}
 	capabilities.Lifecycle = &contract.LifecycleCapabilities{Snapshots: true}
+	capabilities.Ports = &contract.PortCapabilities{Services: true}
 	return providers.Descriptor{
 		Name: name, Capabilities: capabilities, Honours: providers.Members{"env", "secrets"}, Processes: true, Input: true,
 	}
