@@ -41,12 +41,14 @@ type PortLinker interface {
 	LinkPort(ctx context.Context, instance Instance, port int) (Link, error)
 }
 
-// Link leads to an HTTP server in a sandbox. Viewers are shown neither member.
+// Link leads to an HTTP server in a sandbox. Viewers are shown none of it.
 type Link struct {
 	// URL has a scheme and a host, and may have a path that comes before that of each request.
 	URL string `json:"url"`
 	// Header is set on every request. Its values may be secret.
 	Header http.Header `json:"header,omitzero"`
+	// Host is the Host with which the server gets each request, if the vendor's proxy replaces that of the URL.
+	Host string `json:"host,omitzero"`
 }
 
 // CheckPort refuses a port that the provider keeps for itself.

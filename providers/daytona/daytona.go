@@ -86,6 +86,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Settle = cmp.Or(p.config.Settle, contract.ToMillis(time.Minute))
 	d.MaxLifetime = p.config.MaxLifetime
 	d.Capabilities.Lifecycle.Stop = p.stops()
+	d.Capabilities.Ports.Previews = []contract.PortAccess{contract.PortPrivate, contract.PortPublic}
 	d.ReservedPorts = []int{toolboxPort, sshPort, terminalPort, recordingsPort}
 	d.InstallAgents = p.config.InstallAgents
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}

@@ -85,6 +85,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Honours = append(d.Honours, "workspace.environment")
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Lifecycle.Stop = true
+	d.Capabilities.Ports.Previews = []contract.PortAccess{contract.PortPrivate, contract.PortPublic}
 	d.ReservedPorts = []int{envdPort}
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		Egress: []contract.EgressMode{contract.EgressOpen, contract.EgressStrict, contract.EgressBlocked},
@@ -112,6 +113,8 @@ type network struct {
 	PublicPorts bool     `json:"allowPublicTraffic"`
 	AllowOut    []string `json:"allowOut,omitzero"`
 	DenyOut     []string `json:"denyOut,omitzero"`
+	// MaskHost replaces the Host of requests to the sandbox's ports. Vite and Django refuse a name that they do not know.
+	MaskHost string `json:"maskRequestHost,omitzero"`
 }
 
 type sandbox struct {
@@ -120,6 +123,9 @@ type sandbox struct {
 	Metadata    map[string]string `json:"metadata"`
 	Domain      string            `json:"domain"`
 	AccessToken string            `json:"envdAccessToken"`
+	// TrafficToken is only in the replies to a create and a connect, and Network only in that to a look-up.
+	TrafficToken string  `json:"trafficAccessToken"`
+	Network      network `json:"network"`
 }
 
 func (s sandbox) paused() bool { return s.State == "paused" }
@@ -135,14 +141,14 @@ func (p *Provider) Create(ctx context.Context, spec providers.Spec) (string, err
 	request := createRequest{
 		TemplateID: cmp.Or(spec.Snapshot, spec.Input.Workspace.Environment, p.config.Template, "base"),
 		Timeout:    rest.Whole(spec.Lifetime, time.Second), Metadata: rest.Labels(spec), EnvVars: variables, AllowInternet: true,
-		AutoPause: spec.Lasting,
+		AutoPause: spec.Lasting, Network: network{MaskHost: "localhost:" + portPlaceholder},
 	}
 	switch egress := spec.Input.Egress; {
 	case egress == nil || egress.Mode == contract.EgressOpen:
 	case len(egress.AllowDomains) == 0:
 		request.AllowInternet = false
 	default:
-		request.Network = network{AllowOut: egress.AllowDomains, DenyOut: []string{"0.0.0.0/0"}}
+		request.Network.AllowOut, request.Network.DenyOut = egress.AllowDomains, []string{"0.0.0.0/0"}
 	}
 	var made sandbox
 	header := http.Header{"Idempotency-Key": {spec.Token}}

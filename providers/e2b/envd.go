@@ -18,11 +18,11 @@ import (
 
 const envdPort = 49983
 
-// endpoint is the address of one sandbox's daemon, and the token that it requires.
-type endpoint struct{ url, accessToken string }
+// endpoint is the address of one sandbox's daemon, and the token that it requires. The token of the other ports may be unknown.
+type endpoint struct{ url, accessToken, trafficToken string }
 
 func (p *Provider) cacheEndpoint(s sandbox) endpoint {
-	d := endpoint{p.urlOf(s, envdPort), s.AccessToken}
+	d := endpoint{p.urlOf(s, envdPort), s.AccessToken, s.TrafficToken}
 	p.endpoints.Put(s.ID, d)
 	return d
 }

@@ -36,8 +36,7 @@ func (p *Provider) Wake(ctx context.Context, sandboxID string, spec providers.Sp
 		return err
 	}
 	var woken sandbox
-	body := timeout{rest.Whole(spec.Lifetime, time.Second)}
-	_, err := p.api.Do(ctx, rest.Request{Method: http.MethodPost, Path: "/v2" + pathOf(sandboxID) + "/connect", JSON: body}, &woken)
+	_, err := p.api.Do(ctx, connectRequest(sandboxID, rest.Whole(spec.Lifetime, time.Second)), &woken)
 	switch status := rest.StatusOf(err); {
 	case err == nil:
 		p.cacheEndpoint(woken)
@@ -48,6 +47,11 @@ func (p *Provider) Wake(ctx context.Context, sandboxID string, spec providers.Sp
 		return err
 	}
 	return p.startError(err, spec)
+}
+
+// connectRequest resumes a sandbox if it is paused, and keeps it running for at least so many seconds.
+func connectRequest(sandboxID string, seconds int64) rest.Request {
+	return rest.Request{Method: http.MethodPost, Path: "/v2" + pathOf(sandboxID) + "/connect", JSON: timeout{seconds}}
 }
 
 // confirmGone returns ErrNotFound if a look-up does not find the sandbox either, and otherwise err.

@@ -55,6 +55,8 @@ type Provider struct {
 	lifecycle
 	config Config
 	api    rest.Client
+	// links has the id of the preview link of each sandbox and port.
+	links rest.Cache[string]
 }
 
 // New checks the config and returns the provider. It does not contact Tangle.
@@ -106,7 +108,7 @@ func (p *Provider) Describe() providers.Descriptor {
 	d.Capabilities.Usage = true
 	d.Capabilities.Branching = contract.BranchingCapabilities{Checkpoint: true, Fork: true}
 	d.Capabilities.Lifecycle = &contract.LifecycleCapabilities{Stop: p.stops(), Snapshots: true}
-	d.Capabilities.Ports = &contract.PortCapabilities{Services: true}
+	d.Capabilities.Ports = &contract.PortCapabilities{Services: true, Previews: []contract.PortAccess{contract.PortPublic}}
 	d.Capabilities.Workspace = contract.WorkspaceCapabilities{Read: true, Write: true, Exec: true, Git: true}
 	d.Capabilities.Create = &contract.CreateCapabilities{
 		BillingOwner: new(p.config.BillsOthers),

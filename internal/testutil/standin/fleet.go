@@ -41,11 +41,13 @@ type Fleet struct {
 	made          []*Sandbox
 	pausedUntil   time.Time
 	earlyRequests int
+	portURLs      map[string]string
 }
 
 // NewFleet returns a fleet whose sandboxes end with the test.
 func NewFleet(t testing.TB) *Fleet {
 	f := &Fleet{t: t, trapsChanged: make(chan struct{}), Snapshots: &Snapshots{t: t, dirs: map[string]string{}}}
+	f.portURLs = map[string]string{}
 	f.Runs = &Runs{t: t, cuts: f.cuts}
 	t.Cleanup(func() {
 		f.removeAll()

@@ -157,12 +157,20 @@ func (s *Sandbox) KillAll() {
 
 // signal sends a signal to the processes that the sandbox has started, and reports whether there were any.
 func (s *Sandbox) signal(signal syscall.Signal) (found bool) {
+	for _, pid := range s.processes() {
+		found = syscall.Kill(pid, signal) == nil || found
+	}
+	return found
+}
+
+// processes returns the ids of the processes that the sandbox has started.
+func (s *Sandbox) processes() (pids []int) {
 	environments, _ := filepath.Glob("/proc/[0-9]*/environ")
 	for _, path := range environments {
 		if variables, _ := os.ReadFile(path); bytes.Contains(variables, []byte(s.marker()+"\x00")) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
-			found = syscall.Kill(pid, signal) == nil || found
+			pids = append(pids, pid)
 		}
 	}
-	return found
+	return pids
 }

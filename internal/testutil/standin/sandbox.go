@@ -46,6 +46,8 @@ type Sandbox struct {
 type Network struct {
 	// PublicPorts says that anyone who knows the sandbox's id can reach one of its ports.
 	PublicPorts bool
+	// Links counts the URLs without a token that have been made for single ports.
+	Links int
 	// Blocked says that a block on all egress has taken effect.
 	Blocked bool
 	// Allowed lists the hosts that a strict policy lets through.

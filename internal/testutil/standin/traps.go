@@ -48,6 +48,8 @@ type Traps struct {
 	InactiveSnapshots int
 	// DelayBlock keeps a blocked sandbox's firewall from taking effect, for as long as it is set.
 	DelayBlock bool
+	// FailLinks makes that many preview links end in an error.
+	FailLinks int
 	// PartialLists makes lists leave out every sandbox, and say that they are not complete.
 	PartialLists bool
 	// PageSize, if set, is the most that a page of a list holds.

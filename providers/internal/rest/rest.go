@@ -37,10 +37,15 @@ type Client struct {
 	HTTP   *http.Client
 }
 
+// IsWebURL reports whether text is an http or https URL with a host, and without credentials.
+func IsWebURL(text string) bool {
+	parsed, err := url.Parse(text)
+	return err == nil && parsed.Host != "" && parsed.User == nil && (parsed.Scheme == "http" || parsed.Scheme == "https")
+}
+
 // New returns a client that follows no redirect, which could carry its key elsewhere.
 func New(base string, header http.Header) (Client, error) {
-	parsed, err := url.Parse(base)
-	if err != nil || parsed.Host == "" || parsed.User != nil || (parsed.Scheme != "http" && parsed.Scheme != "https") {
+	if !IsWebURL(base) {
 		return Client{}, errors.New("the URL must be http or https, without credentials")
 	}
 	const idleConnections = 64

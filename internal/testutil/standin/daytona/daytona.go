@@ -60,6 +60,7 @@ func Start(t testing.TB, changes ...func(*daytona.Config)) standin.Service {
 	mux.HandleFunc("GET /sandbox", s.guard(s.list))
 	mux.HandleFunc("GET /sandbox/{sandboxIdOrName}", s.about(s.get))
 	mux.HandleFunc("DELETE /sandbox/{sandboxIdOrName}", s.about(s.remove))
+	mux.HandleFunc("GET /sandbox/{sandboxIdOrName}/ports/{port}/preview-url", s.about(s.previewURL))
 	s.lifetimeRoutes(mux)
 	s.snapshotRoutes(mux)
 	config := daytona.Config{APIKey: standin.APIKey, APIURL: standin.Serve(t, mux), Settle: standin.Settle}

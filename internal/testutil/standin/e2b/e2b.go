@@ -45,7 +45,7 @@ func Start(t testing.TB, changes ...func(*e2b.Config)) standin.Service {
 	s.snapshotRoutes(mux)
 	config := e2b.Config{
 		APIKey: standin.APIKey, APIURL: standin.Serve(t, mux),
-		SandboxURL: standin.Serve(t, s.envd()), Settle: standin.Settle,
+		SandboxURL: standin.Serve(t, s.proxy()), Settle: standin.Settle,
 	}
 	return standin.NewService(s.Fleet, e2b.Name, e2b.New, config, changes)
 }
@@ -99,6 +99,7 @@ func describe(sandbox *standin.Sandbox, withToken bool) standin.Object {
 	}
 	if withToken {
 		described["envdAccessToken"] = accessToken(sandbox)
+		described["network"] = standin.Object{"allowPublicTraffic": sandbox.Network().PublicPorts, "maskRequestHost": hostMask(sandbox)}
 	}
 	return described
 }
@@ -150,7 +151,7 @@ func (s *server) create(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	s.AfterCreate()
-	standin.Reply(w, http.StatusCreated, describe(sandbox, true))
+	standin.Reply(w, http.StatusCreated, describeConnection(sandbox))
 }
 
 func noCapacity(w http.ResponseWriter) {

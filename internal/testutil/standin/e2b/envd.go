@@ -13,6 +13,8 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
+const envdPort = 49983
+
 func (s *server) envd() http.Handler {
 	mux := http.NewServeMux()
 	mux.HandleFunc("POST /process.Process/Start", s.inside(s.start))
@@ -32,7 +34,7 @@ func (s *server) inside(next func(http.ResponseWriter, *http.Request, *standin.S
 		}
 		sandbox := s.Get(r.Header.Get("E2b-Sandbox-Id"))
 		switch {
-		case sandbox == nil || sandbox.Stopped() || r.Header.Get("E2b-Sandbox-Port") != "49983":
+		case sandbox == nil || sandbox.Stopped():
 			http.Error(w, "bad gateway", http.StatusBadGateway)
 		case r.Header.Get("X-Access-Token") != accessToken(sandbox):
 			fail(w, http.StatusUnauthorized, "invalid access token")

@@ -69,11 +69,11 @@ func (s *server) connect(w http.ResponseWriter, r *http.Request, sandbox *standi
 		noCapacity(w)
 	case sandbox.Resume():
 		s.timeOut(sandbox, seconds)
-		standin.Reply(w, http.StatusCreated, describe(sandbox, true))
+		standin.Reply(w, http.StatusCreated, describeConnection(sandbox))
 	default:
 		if time.Until(cmp.Or(sandbox.StopsAt(), sandbox.EndsAt())) < lifetime(seconds) {
 			s.timeOut(sandbox, seconds)
 		}
-		standin.Reply(w, http.StatusOK, describe(sandbox, true))
+		standin.Reply(w, http.StatusOK, describeConnection(sandbox))
 	}
 }

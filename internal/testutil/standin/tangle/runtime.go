@@ -16,7 +16,7 @@ func (s *server) routeRuntime(mux *http.ServeMux) {
 	for pattern, handler := range map[string]func(http.ResponseWriter, *http.Request, *standin.Sandbox){
 		"GET /capabilities": capabilities, "POST /process/spawn": s.spawn, "POST /files/read": readFile, "POST /files/write": writeFile,
 		"POST /agents/run/stream": s.startRun, "GET /agents/run/{execution}/events": s.replay, "POST /agents/run/cancel": s.cancel,
-		"GET /agents/sessions/{session}": s.session,
+		"GET /agents/sessions/{session}": s.session, "POST /preview-links": s.createLink, "GET /preview-links/{link}": s.getLink,
 	} {
 		mux.HandleFunc(strings.Replace(pattern, " ", " /v1/sandboxes/{id}/runtime", 1), s.guard(s.inside(handler)))
 	}

@@ -40,6 +40,7 @@ type details struct {
 	// runs is by execution id, and latest by session id.
 	runs   map[string]*standin.Run
 	latest map[string]string
+	links  map[string]*link
 }
 
 const looksUntilReady = 2
@@ -87,7 +88,7 @@ func (s *server) with(sandbox *standin.Sandbox, use func(*details)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.details[sandbox] == nil {
-		s.details[sandbox] = &details{runs: map[string]*standin.Run{}, latest: map[string]string{}}
+		s.details[sandbox] = &details{runs: map[string]*standin.Run{}, latest: map[string]string{}, links: map[string]*link{}}
 	}
 	use(s.details[sandbox])
 }
@@ -244,6 +245,7 @@ func (s *server) stopOrResume(w http.ResponseWriter, r *http.Request) {
 			d.looks = 0
 			clear(d.runs)
 			clear(d.latest)
+			clear(d.links)
 			sandbox.Resume()
 			sandbox.EndAfter(time.Until(d.endsAt))
 			sandbox.StopAfter(d.idleFor)

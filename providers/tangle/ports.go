@@ -1,0 +1,80 @@
+package tangle
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/providers"
+	"github.com/agentmesh/agentmesh/providers/internal/rest"
+)
+
+// linkTimeout bounds the wait for a preview link. The next call goes on with the same link.
+const linkTimeout = time.Minute
+
+type previewLink struct {
+	ID     string `json:"previewId"`
+	Status string `json:"status"`
+	URL    string `json:"url"`
+}
+
+func (l previewLink) failed() bool { return l.Status == "error" || l.Status == "disabled" }
+
+// LinkPort implements [providers.PortLinker]. Anyone who knows the link can open it, for as long as the sandbox lasts.
+func (p *Provider) LinkPort(ctx context.Context, instance providers.Instance, port int) (providers.Link, error) {
+	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
+	defer cancel()
+	link, err := p.linkFor(ctx, instance.SandboxID, port)
+	if err == nil && link.Status != "ready" {
+		id := link.ID
+		err = rest.Await(ctx, "getting a preview link", func() (_ bool, err error) {
+			link, err = p.getLink(ctx, instance.SandboxID, id)
+			return link.Status == "ready" || link.failed(), err
+		})
+	}
+	switch {
+	case err != nil:
+		return providers.Link{}, rest.OrRefused(err, p.config.Name, nil)
+	case link.failed():
+		return providers.Link{}, contract.Errorf(contract.ProviderFailed,
+			"the status of Tangle's link to the port is %s; check that the server listens on 0.0.0.0, and try again", link.Status).WithRetry()
+	case !rest.IsWebURL(link.URL):
+		return providers.Link{}, errors.New("the preview link has no URL")
+	}
+	return providers.Link{URL: link.URL}, nil
+}
+
+// linkFor returns the link that this worker last got for a port, or asks for one if that has gone or failed.
+func (p *Provider) linkFor(ctx context.Context, sandboxID string, port int) (previewLink, error) {
+	key := fmt.Sprint(sandboxID, ":", port)
+	if id, known := p.links.Get(key); known {
+		link, err := p.getLink(ctx, sandboxID, id)
+		if rest.StatusOf(err) != http.StatusNotFound && !link.failed() {
+			return link, err
+		}
+	}
+	link, err := p.callLinks(ctx, sandboxID, "", map[string]any{"port": port, "protocol": "tcp"})
+	if err == nil {
+		p.links.Put(key, link.ID)
+	}
+	return link, err
+}
+
+func (p *Provider) getLink(ctx context.Context, sandboxID, id string) (previewLink, error) {
+	return p.callLinks(ctx, sandboxID, "/"+url.PathEscape(id), nil)
+}
+
+func (p *Provider) callLinks(ctx context.Context, sandboxID, path string, body any) (previewLink, error) {
+	var reply struct {
+		Link previewLink `json:"previewLink"`
+	}
+	err := p.callRuntime(ctx, sandboxID, "/preview-links"+path, body, &reply)
+	if err == nil && reply.Link.ID == "" {
+		err = errors.New("the reply names no preview link")
+	}
+	return reply.Link, err
+}
