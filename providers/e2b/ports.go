@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"context"
-	"net/http"
 	"strconv"
 	"strings"
 

@@ -86,6 +86,12 @@ func matrix(offers []providers.Descriptor) string {
 	tick("[Checkpoints and forks](../guides/branching.md)", func(d providers.Descriptor) bool { return d.Capabilities.Branching.Fork })
 	tick("[Terminals](../guides/terminals.md)", func(d providers.Descriptor) bool { return d.Capabilities.InteractiveTerminal != nil })
 	tick("[Exact processes](../guides/exact.md)", func(d providers.Descriptor) bool { return d.Capabilities.ExactProcess != nil })
+	tick("[Lists its ports](#ports)", func(d providers.Descriptor) bool { return d.Capabilities.Ports != nil })
+	tick("Services", func(d providers.Descriptor) bool { return d.Capabilities.HasServices() })
+	row("Previews", func(d providers.Descriptor) string {
+		return strings.Trim(fmt.Sprint(cmp.Or(d.Capabilities.Ports, &contract.PortCapabilities{}).Previews), "[]")
+	})
+	tick("`agentmesh forward`", func(d providers.Descriptor) bool { return d.Capabilities.Forwards() })
 	tick("`workspace.repoUrl`", func(d providers.Descriptor) bool { return d.Capabilities.Workspace.Git })
 	for _, member := range []string{
 		"env", "secrets", "workspace.environment", "workspace.image",
