@@ -72,6 +72,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		sessionHandler{turns: db.Turns, environments: db.Environments, index: db.Index, log: db.Log},
 		interactionHandler{turns: db.Turns, interactions: db.Interactions},
 		sandboxes, orders,
+		serviceHandlers{environments: db.Environments, services: db.Services(), workers: workers},
 		snapshotHandlers{
 			orders: orders, turns: db.Turns, snapshots: db.Snapshots, operations: db.Operations, sandboxes: sandboxes,
 			diffs: semaphore.NewWeighted(maxDiffs),

@@ -47,6 +47,8 @@ type Turn struct {
 	// Prepared is written before the start is first sent, together with the snapshot in which the turn begins, if there is one.
 	Prepared bool   `json:"prepared,omitzero"`
 	Before   string `json:"before,omitzero"`
+	// Listening has the ports that listened before the turn, until it ends. It is nil if they are not known.
+	Listening []int `json:"listening,omitzero"`
 
 	History History[contract.TurnStatus] `json:"history"`
 	// Stop is never cleared once it is set. A queued turn that has one can never start.
@@ -171,7 +173,7 @@ func (t *Turn) End(result contract.Result, now time.Time) error {
 	result.Success = result.Status == contract.TurnCompleted
 	t.Result = &result
 	t.Input.ProviderOptions = contract.TurnOptions{}
-	t.Secrets = nil
+	t.Secrets, t.Listening = nil, nil
 	t.Lease.Release()
 	return t.History.advance(result.Status, nil, now)
 }

@@ -144,6 +144,7 @@ func offeredMethods(w *worker) map[string]method {
 		}
 		methods[workercall.Measure] = newMethod(anyKind, inSandbox(w, "measure", measure)).asPassive()
 	}
+	maps.Copy(methods, serviceCalls{w}.methods())
 	if claims.ExactProcess != nil {
 		maps.Copy(methods, exactMethods(w, provider.(providers.ExactRunner)))
 	}

@@ -61,7 +61,7 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 	}
 	switch {
 	case fork.Content.ProviderSnapshot != "":
-		return nil // The provider made the sandbox from its own snapshot.
+		return c.endInheritedServices(ctx) // The provider made the sandbox from its own snapshot.
 	case fork.Content.SnapshotID != "":
 		return c.putBack(ctx, fork.Content.SnapshotID, nil, onlyCheckLease)
 	}

@@ -120,10 +120,13 @@ func (c *creation) preparation(sandboxID string) func(context.Context) error {
 				return err
 			}
 		}
-		if steps == nil {
-			return nil
+		if steps != nil {
+			if err := steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), c.record.Instance.Binding().AtProvider()); err != nil {
+				return err
+			}
 		}
-		return steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), c.record.Instance.Binding().AtProvider())
+		c.resumeServices(ctx)
+		return nil
 	}
 }
 

@@ -84,7 +84,11 @@ func (w waking) run(ctx context.Context) error {
 			return err
 		}
 		woken = true
-		return retry(ctx, w.ready)
+		if err := retry(ctx, w.ready); err != nil {
+			return err
+		}
+		w.resumeServices(ctx)
+		return nil
 	})
 
 	resumed := !model.WakeOf(&w.before).Unbegun()

@@ -31,6 +31,7 @@ type turnJob struct {
 	*leased[model.Turn]
 	execution *execution
 	output    turnOutput
+	ports     *portWatch
 
 	// progressed says that this job has added to the log, or has been attached to a sandbox that answers.
 	progressed bool
@@ -111,12 +112,16 @@ func (j *turnJob) run(ctx context.Context) error {
 	j.execution.turn.Environment, j.execution.turn.KnownSecrets = env.Input, redact.Known(ctx)
 	j.output.masker = redact.New(redact.Known(ctx)...)
 
+	defer func() { j.ports.finish(ctx) }()
 	result, err := j.outcome(ctx, env)
 	if err == nil && result.Reason == contract.ReasonInterrupted {
 		err = j.refuseAnswers(ctx)
 	}
 	if err != nil {
 		return j.afterFailure(ctx, redact.Error(ctx, err))
+	}
+	if result.Reason != contract.ReasonInterrupted && result.Reason != contract.ReasonStartFailed {
+		j.ports.beginLastLook()
 	}
 	if env.Keeping == nil {
 		return j.finish(ctx, result)
@@ -133,6 +138,7 @@ func (j *turnJob) refuseAnswers(ctx context.Context) error {
 
 // finish is where a turn ends: it writes the terminal event, which decides the outcome.
 func (j *turnJob) finish(ctx context.Context, result contract.Result, last ...contract.Event) error {
+	j.ports.finish(ctx)
 	err := j.output.finish(ctx, result, last...)
 	zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
 	return err
@@ -154,6 +160,7 @@ func (j *turnJob) outcome(ctx context.Context, env model.Environment) (contract.
 			return contract.Result{}, err
 		}
 	}
+	j.ports = watchPorts(ctx, j)
 	result, err := j.attendUnlessSilent(ctx, env)
 	switch {
 	case errors.Is(err, streaming.ErrFull):
@@ -256,15 +263,21 @@ func (j *turnJob) start(ctx context.Context, env model.Environment) (refusal *co
 		}
 	}
 
+	var listening []int
 	send := j.execution.start
-	if !wanted {
+	if wanted {
+		listening = j.ports.awaitBaseline(ctx)
+	} else {
 		j.execution.announceStop()
 		send = j.execution.cancel
 	}
 	if err := send(ctx); err != nil {
 		return refusalIn(err), ignoreRefusal(err)
 	}
-	_, err = j.write(ctx, func(turn *model.Turn) error { return turn.MarkRunning(store.Now()) })
+	_, err = j.write(ctx, func(turn *model.Turn) error {
+		turn.Listening = listening
+		return turn.MarkRunning(store.Now())
+	})
 	return nil, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
@@ -20,8 +21,11 @@ type turnOutput struct {
 	keyring *kv.Keyring
 	run     streaming.Run
 	masker  *redact.Masker
-	text    transcript
-	at      outputPosition
+
+	// mu lets interject be called beside the backend, which is the only one to change the text and the position.
+	mu   sync.Mutex
+	text transcript
+	at   outputPosition
 }
 
 // outputPosition is stored with each message of the log, so that a successor goes on exactly where its events end.
@@ -82,7 +86,16 @@ func (o *turnOutput) emit(ctx context.Context, offset string, events ...contract
 	return o.append(ctx, next, events)
 }
 
+// interject stores an event of the worker's own that holds no secret, and leaves the position as it is.
+func (o *turnOutput) interject(ctx context.Context, event contract.Event) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.writer.Append(ctx, o.encodePosition(o.at), event)
+}
+
 func (o *turnOutput) append(ctx context.Context, next outputPosition, events []contract.Event) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	if err := o.writer.Append(ctx, o.encodePosition(next), events...); err != nil {
 		return err
 	}

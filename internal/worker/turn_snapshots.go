@@ -44,8 +44,9 @@ func (t turnSnapshots) prepare(ctx context.Context, env model.Environment) (refu
 	if refusal, err := t.tellEnvironment(ctx, env); refusal != nil || err != nil || !takesSnapshots(env) {
 		return refusal, err
 	}
+	listening := t.ports.awaitBaseline(ctx)
 	_, err := t.write(ctx, func(turn *model.Turn) error {
-		turn.Prepared, turn.Before = true, before.ID
+		turn.Prepared, turn.Before, turn.Listening = true, before.ID, listening
 		return nil
 	})
 	return nil, err

@@ -26,12 +26,20 @@ func (t *transcript) add(events ...contract.Event) {
 
 // recover gathers the text that earlier workers stored.
 func (t *transcript) recover(ctx context.Context, log *streaming.Log, run streaming.Run) error {
+	return readEvents(ctx, log, run, func(event contract.Event) (more bool) {
+		t.add(event)
+		return !t.full()
+	})
+}
+
+// readEvents passes on the events that a log has so far, for as long as more are wanted.
+func readEvents(ctx context.Context, log *streaming.Log, run streaming.Run, each func(contract.Event) (more bool)) error {
 	reader, err := log.NewReader(ctx, run, "")
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
-	for !t.full() {
+	for {
 		const pageSize = 1000
 		page, err := reader.Next(ctx, pageSize, 0)
 		if err != nil || len(page.Events) == 0 {
@@ -42,10 +50,11 @@ func (t *transcript) recover(ctx context.Context, log *streaming.Log, run stream
 			if err := jsonx.Unmarshal(encoded, &event); err != nil {
 				return err
 			}
-			t.add(event)
+			if !each(event) {
+				return nil
+			}
 		}
 	}
-	return nil
 }
 
 // into puts the gathered text in a result, cut so that the terminal event fits in a page.

@@ -25,7 +25,7 @@ var layers = [][]string{
 	{"internal/natsx", "providers/local/claims"},
 	{"kv", "streaming", "client"},
 	{"internal/model", "internal/snapshot"},
-	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox"},
+	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox", "internal/service"},
 	{"internal/webhook"},
 	{"internal/coordinator", "internal/worker", "internal/bridge", "internal/app/program", "providers/internal"},
 	{"providers/shellvolume"},

@@ -38,6 +38,9 @@ func Catalog(custom []string) ([]Agent, error) {
 	return agents, nil
 }
 
+// ServesItself reports whether a process of that name is a preset's, and listens on a port only in order to call itself.
+func ServesItself(program string) bool { return program == "opencode" }
+
 // modelKey is the variable for the model's key, for agents that can be told which variable to read.
 const modelKey = "AGENTMESH_MODEL_KEY"
 

@@ -152,8 +152,8 @@ func (r *Reconciler) expire(ctx context.Context, env model.Environment) error {
 	return err
 }
 
-// retainEnvironment removes the snapshots and attachments of an environment that has ended, and begins the retention of its logs.
-// It keeps the key bound for a while, and then frees it.
+// retainEnvironment removes the snapshots, attachments and services of an environment that has ended, and begins the retention
+// of its logs. It keeps the key bound for a while, and then frees it.
 func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environment) (time.Time, error) {
 	if env.Keeping != nil || env.Fork != nil || env.Saved.SnapshotID != "" {
 		if err := r.db.Snapshots.Of(env.Tenant, env.ID).Delete(ctx); err != nil {
@@ -161,6 +161,9 @@ func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environmen
 		}
 	}
 	if err := r.db.Attachments().Clear(ctx, env); err != nil {
+		return never, err
+	}
+	if err := r.db.Services().Forget(ctx, env.ID); err != nil {
 		return never, err
 	}
 	if env.Keeping != nil {

@@ -5,6 +5,13 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
+// PortQuery is a worker's request for port.list. Its reply is a [contract.ListPortsReply] that says nothing about previews.
+type PortQuery struct {
+	EnvironmentID string `json:"environmentId"`
+	// Also has ports to report even if nothing listens on them, or only a process that is not the sandbox's own.
+	Also []int `json:"also,omitzero"`
+}
+
 // PortReport answers a [PortState].
 type PortReport struct {
 	Listening bool `json:"listening"`
