@@ -8,6 +8,7 @@ import (
 	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
@@ -126,12 +127,23 @@ func (w *portWatch) look(ctx context.Context) {
 			w.old[i] = listener.Port
 		}
 	default:
-		w.old = slices.DeleteFunc(w.old, func(port int) bool { return !found.has(port) })
-		err = w.announce(ctx, slices.DeleteFunc(found.shown(), func(port int) bool { return slices.Contains(w.old, port) }))
+		err = w.announce(ctx, w.opened(found))
 	}
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Debug().Err(err).Msg("could not look for new ports")
 	}
+}
+
+// opened brings old up to date, and returns the ports that are shown and are not in it.
+func (w *portWatch) opened(found listeners) []int {
+	w.old = slices.DeleteFunc(w.old, func(port int) bool { return !found.has(port) })
+	for _, listener := range found {
+		// An agent's own port must stay unannounced while the agent exits, when the provider can no longer name its program.
+		if preset.ServesItself(listener.Program) && !slices.Contains(w.old, listener.Port) {
+			w.old = append(w.old, listener.Port)
+		}
+	}
+	return slices.DeleteFunc(found.shown(), func(port int) bool { return slices.Contains(w.old, port) })
 }
 
 func (w *portWatch) announce(ctx context.Context, opened []int) error {

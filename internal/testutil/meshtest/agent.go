@@ -50,6 +50,9 @@ func (tr Transcript) Requests() []contract.InteractionRequest {
 // Warnings returns the turn's warnings.
 func (tr Transcript) Warnings() []contract.Warning { return collect(tr, contract.Event.Warning) }
 
+// OpenedPorts returns the ports that were announced, in order.
+func (tr Transcript) OpenedPorts() []int { return collect(tr, contract.Event.PortOpened) }
+
 // Outline returns a line for each event but raw ones, with what matters most about it.
 func (tr Transcript) Outline() []string {
 	return collect(tr, func(event contract.Event) (string, bool) {

@@ -27,6 +27,7 @@ const (
 	BeforeAttach Point = "before-attach"
 	BeforeWake   Point = "before-wake"
 	BeforeScan   Point = "before-scan"
+	BeforePorts  Point = "before-ports"
 	// WhileReading comes once a snapshot has read a file, or the beginning of a large one.
 	WhileReading  Point = "while-reading"
 	BeforeRestore Point = "before-restore"
@@ -129,6 +130,14 @@ func (p *Provider) Probe(ctx context.Context, id string) error {
 		return err
 	}
 	return p.Provider.Probe(ctx, id)
+}
+
+// ListeningPorts implements [providers.PortLister].
+func (p *Provider) ListeningPorts(ctx context.Context, id string) ([]providers.Listener, error) {
+	if err := p.reach(ctx, BeforePorts); err != nil {
+		return nil, err
+	}
+	return p.Provider.ListeningPorts(ctx, id)
 }
 
 var marksSaved = regexp.MustCompile(`(?m)^true >.*/\.saved-`)
