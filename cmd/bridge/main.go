@@ -18,8 +18,9 @@ func main() {
 	program.HeapGrowth = 25 // Most of a bridge's memory belongs to its viewers and lasts, so there is little garbage to collect.
 	program.Main("bridge", "Serves the mesh over HTTP, SSE and WebSocket. Run any number.", func(flags *pflag.FlagSet) program.Role {
 		host := flags.String("http-host", "127.0.0.1", "address to listen on")
-		port := flags.Int("http-port", bridge.DefaultPort, "port to listen on; 0 picks one")
+		port := flags.Int("http-port", program.DefaultHTTPPort, "port to listen on; 0 picks one")
 		config := bridge.Flags(flags)
+		config.PreviewDomain.Flag(flags)
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 		flags.StringSliceVar(&config.Tokens, "tokens", nil,
 			"bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")

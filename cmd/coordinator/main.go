@@ -20,6 +20,7 @@ func main() {
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 		flags.StringSliceVar(&config.Tenants, "tenants", config.Tenants, "tenants besides those of \"agentmesh tenant add\"")
 		flags.StringVar(&config.DefaultProvider, "default-provider", config.DefaultProvider, "provider of a create that names none")
+		config.PreviewDomain.Flag(flags)
 		known := flags.StringSlice("providers", []string{claims.Local},
 			"built-in providers whose work queues up before any worker has announced them")
 
@@ -27,6 +28,7 @@ func main() {
 			if config.Providers, err = describe(*known...); err != nil {
 				return err
 			}
+			config.PreviewDomain = config.PreviewDomain.OnBridge(program.DefaultHTTPPort)
 			return coordinator.Run(ctx, db, *config, ready)
 		}
 	})

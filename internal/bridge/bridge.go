@@ -20,14 +20,12 @@ import (
 	"github.com/agentmesh/agentmesh/internal/bridge/console"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
-
-// DefaultPort is where a bridge listens unless told otherwise.
-const DefaultPort = 8080
 
 const (
 	// ioTimeout is how long a peer may take to send a request or to accept one
@@ -45,6 +43,8 @@ type Config struct {
 	Tokens []string
 	// AllowedOrigins are the pages, besides the bridge's own, that may use it.
 	AllowedOrigins []string
+	// PreviewDomain, if set, is the domain below which the bridge serves previews.
+	PreviewDomain preview.Domain
 	// Heartbeat is the longest silence on a stream. Keep it below the idle limit of any proxy in front.
 	Heartbeat time.Duration
 	// CreateWait is the coordinators' setting of that name.
@@ -59,12 +59,13 @@ func DefaultConfig() Config {
 }
 
 type bridge struct {
-	config  Config
-	db      *store.Store
-	steps   workflow.Steps
-	workers workercall.Caller
-	tokens  tokens
-	origins origins
+	config   Config
+	db       *store.Store
+	steps    workflow.Steps
+	workers  workercall.Caller
+	tokens   tokens
+	origins  origins
+	previews *preview.Server
 	// transfers has a semaphore for each tenant.
 	transfers sync.Map
 	// serving is held for reading by every handler, so that Run can wait for them all. http.Server does not wait for
@@ -82,7 +83,7 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 	if err != nil {
 		return err
 	}
-	origins, err := parseOrigins(config.AllowedOrigins)
+	origins, err := parseOrigins(config.AllowedOrigins, config.PreviewDomain)
 	if err != nil {
 		return err
 	}
@@ -105,6 +106,10 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 		config: config, db: db, steps: workflow.New(db), workers: workercall.Caller{Conn: db.JetStream.Conn()},
 		tokens: tokens, origins: origins, lifetime: ctx,
 	}
+	if b.previews, err = preview.NewServer(db, b.steps.Gate, config.PreviewDomain); err != nil {
+		return err
+	}
+	defer b.previews.Close()
 	server := b.newServer()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -127,8 +132,17 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 }
 
 func (b *bridge) newServer() *http.Server {
+	api := b.routes()
 	return &http.Server{
-		Handler:     b.routes(),
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			b.serving.RLock()
+			defer b.serving.RUnlock()
+			if b.config.PreviewDomain.Claims(r.Host) {
+				b.previews.ServeHTTP(w, r)
+			} else {
+				api.ServeHTTP(w, r)
+			}
+		}),
 		BaseContext: func(net.Listener) context.Context { return b.lifetime },
 		// These two bound every request, also one that is refused unread. A route that may take longer moves its own deadlines.
 		ReadTimeout:    ioTimeout,
@@ -157,6 +171,7 @@ func (b *bridge) routes() http.Handler {
 		"GET /v1/environments/{environmentId}/attachments":             attachments.list,
 		"GET /v1/environments/{environmentId}/attachments/{sha256}":    attachments.download,
 		"DELETE /v1/environments/{environmentId}/attachments/{sha256}": attachments.delete,
+		"GET /v1/environments/{environmentId}/ports/{port}":            b.serveForward,
 		"PUT /v1/images":        b.transferring(b.importImage),
 		"GET /v1/ws":            b.serveSocket,
 		"GET /v1/openapi.json":  serveDocument(apidoc.OpenAPI),
@@ -167,8 +182,6 @@ func (b *bridge) routes() http.Handler {
 		"/":                     serveConsole,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			b.serving.RLock()
-			defer b.serving.RUnlock()
 			w.Header().Set("Cache-Control", "no-store")
 			w.Header().Set("X-Content-Type-Options", "nosniff")
 			err := b.origins.admit(w, r)

@@ -98,6 +98,12 @@ func (b *bridge) forward(
 	if err := b.authorize(ctx, grant, op, command.Data); err != nil {
 		return nil, err
 	}
+	if op.Name == events.PortExpose && !grant.Whole() {
+		var err error
+		if command.Data, err = narrowExpose(grant, command.Data); err != nil {
+			return nil, err
+		}
+	}
 	if op.MaxWait > 0 { // A long poll must not return what happens after the token has expired.
 		var cancel context.CancelFunc
 		ctx, cancel = whileValid(ctx, grant)

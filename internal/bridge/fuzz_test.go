@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/preview"
 )
 
 func FuzzFramesAndChats(f *testing.F) {
@@ -36,9 +37,9 @@ func FuzzSettings(f *testing.F) {
 	f.Add("https://*.example.com:*")
 	f.Add("dev:0123456789abcdef")
 	f.Fuzz(func(t *testing.T, entry string) {
-		if parsed, err := parseOrigins([]string{entry}); err == nil {
-			if _, err := path.Match(parsed[0], ""); err != nil {
-				t.Errorf("%q is no pattern", parsed[0])
+		if parsed, err := parseOrigins([]string{entry}, preview.Domain{}); err == nil {
+			if _, err := path.Match(parsed.patterns[0], ""); err != nil {
+				t.Errorf("%q is no pattern", parsed.patterns[0])
 			}
 		}
 		parsed, _ := parseTokens([]string{entry})

@@ -10,20 +10,26 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/preview"
 )
 
 // origins are the pages, besides the bridge's own, that may use it.
-type origins []string
+type origins struct {
+	patterns []string
+	// previews are refused whatever the patterns say, because a sandbox writes their pages.
+	previews preview.Domain
+}
 
 var originPattern = regexp.MustCompile(`^(\*|[a-z][a-z0-9+.-]*://(\*\.)?([a-z0-9_.-]+|\[[0-9a-f:]+\])(:([0-9]+|\*))?)$`)
 
-func parseOrigins(entries []string) (parsed origins, _ error) {
+func parseOrigins(entries []string, previews preview.Domain) (origins, error) {
+	parsed := origins{previews: previews}
 	for _, entry := range entries {
 		origin := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(entry), "/"))
 		if !originPattern.MatchString(origin) {
 			const message = "the allowed origin %q must look like " +
 				"https://app.example.com, https://*.example.com, http://localhost:* or *"
-			return nil, fmt.Errorf(message, entry)
+			return origins{}, fmt.Errorf(message, entry)
 		}
 		// A browser leaves a default port out.
 		if strings.HasPrefix(origin, "https:") {
@@ -31,7 +37,7 @@ func parseOrigins(entries []string) (parsed origins, _ error) {
 		} else if strings.HasPrefix(origin, "http:") {
 			origin = strings.TrimSuffix(origin, ":80")
 		}
-		parsed = append(parsed, strings.ReplaceAll(origin, "[", `\[`))
+		parsed.patterns = append(parsed.patterns, strings.ReplaceAll(origin, "[", `\[`))
 	}
 	return parsed, nil
 }
@@ -49,7 +55,7 @@ func (o origins) allow(r *http.Request) bool {
 	if page, err := url.Parse(origin); err == nil && strings.EqualFold(page.Host, r.Host) {
 		return true
 	}
-	return slices.ContainsFunc(o, func(pattern string) bool {
+	return slices.ContainsFunc(o.patterns, func(pattern string) bool {
 		matches, _ := path.Match(pattern, origin)
 		return matches || pattern == "*" || pattern == origin+":*"
 	})
@@ -59,6 +65,9 @@ func (o origins) allow(r *http.Request) bool {
 func (o origins) admit(w http.ResponseWriter, r *http.Request) error {
 	header := w.Header()
 	header.Add("Vary", "Origin")
+	if page, err := url.Parse(r.Header.Get("Origin")); err == nil && o.previews.Claims(page.Host) {
+		return denied("a preview's pages may not use the bridge, whatever --allowed-origins says")
+	}
 	if !o.allow(r) {
 		return denied("pages of this origin may not use the bridge; add it to the bridge's --allowed-origins")
 	}

@@ -1,8 +1,10 @@
 package bridge
 
 import (
+	"cmp"
 	"context"
 	"strings"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -85,6 +87,21 @@ func (b *bridge) authorizeRun(ctx context.Context, grant token.Grant, runID stri
 		return errOutOfScope
 	}
 	return err
+}
+
+// narrowExpose limits a scoped token's port.expose to a private URL that ends with the token, and that leaves a public port public.
+func narrowExpose(grant token.Grant, data []byte) ([]byte, error) {
+	var request contract.ExposeRequest
+	if err := contract.Decode(data, &request); err != nil {
+		return nil, err
+	}
+	if request.Access == contract.PortPublic {
+		return nil, denied("a scoped token cannot make a port public; send that from your server, with the tenant's own token").
+			WithField("access")
+	}
+	left := max(1, contract.ToMillis(time.Until(grant.ExpiresAt)))
+	request.TTL, request.KeepPublic = min(cmp.Or(request.TTL, left), left), true
+	return jsonx.Marshal(request)
 }
 
 // withoutKey takes the key out of the reply to an env.get. It is often a user's id, and a scoped token may be passed on to others.

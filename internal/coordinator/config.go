@@ -12,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/coordinator/reconcile"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 	"github.com/agentmesh/agentmesh/internal/webhook"
@@ -41,6 +42,8 @@ type Config struct {
 	EventRetention time.Duration
 	// WebhookAllowPrivate lists the addresses that receivers of webhooks may have, besides public ones.
 	WebhookAllowPrivate publicnet.Rules
+	// PreviewDomain is the bridges' setting of that name.
+	PreviewDomain preview.Domain
 	// DrainTimeout is how long a coordinator that is stopping waits for its execs.
 	DrainTimeout time.Duration
 	// The other retentions, the maximum lifetime and the host timeout are the reconciler's.

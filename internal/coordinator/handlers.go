@@ -4,6 +4,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/webhook"
@@ -73,6 +74,10 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		interactionHandler{turns: db.Turns, interactions: db.Interactions},
 		sandboxes, orders,
 		serviceHandlers{environments: db.Environments, services: db.Services(), workers: workers},
+		portHandlers{
+			environments: db.Environments, ports: db.Ports(), providers: directory, workers: workers,
+			domain: config.PreviewDomain, names: preview.NewNames(db, config.PreviewDomain),
+		},
 		snapshotHandlers{
 			orders: orders, turns: db.Turns, snapshots: db.Snapshots, operations: db.Operations, sandboxes: sandboxes,
 			diffs: semaphore.NewWeighted(maxDiffs),

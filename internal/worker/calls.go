@@ -128,11 +128,7 @@ func (s *callServer) accept(call workercall.Call, env model.Environment) (method
 		return method{}, contract.Errorf(contract.Unavailable,
 			"the request reached its worker too late and was dropped; send it again, and check that the machines' clocks agree")
 	}
-	// The environment may have changed since the call passed the gate.
-	if !s.sandboxes.reaches(env.Route()) || env.Status().Asleep() {
-		return method{}, workercall.Asleep(env.ID)
-	}
-	if err := env.RequireRunning(); err != nil {
+	if err := s.requireReachable(env); err != nil {
 		return method{}, err
 	}
 	m, offered := s.methods[call.Op]
@@ -149,6 +145,14 @@ func (s *callServer) accept(call workercall.Call, env model.Environment) (method
 	default:
 		return m, nil
 	}
+}
+
+// requireReachable refuses an environment that has stopped or moved since a request passed the gate.
+func (w *worker) requireReachable(env model.Environment) error {
+	if !w.sandboxes.reaches(env.Route()) || env.Status().Asleep() {
+		return workercall.Asleep(env.ID)
+	}
+	return env.RequireRunning()
 }
 
 var errCallFailed = contract.Errorf(contract.Unavailable, "the sandbox did not answer; send the request again")

@@ -122,7 +122,10 @@ func inSandbox[Request, Reply any](
 func offeredMethods(w *worker) map[string]method {
 	provider, claims := w.sandboxes.provider, w.sandboxes.descriptor.Capabilities
 	files := files{w}
-	methods := map[string]method{workercall.Inspect: newMethod(anyKind, inspect(w)).asPassive()}
+	methods := map[string]method{
+		workercall.Inspect:   newMethod(anyKind, inspect(w)).asPassive(),
+		workercall.PortRoute: newMethod(ordinaryOnly, portReacher{w}.way).asPassive(),
+	}
 	if claims.Workspace.Exec {
 		methods[events.EnvExec] = newMethod(ordinaryOnly, execs{w}.exec).withOwnDeadline()
 	}

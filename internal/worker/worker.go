@@ -6,6 +6,7 @@
 //   - Jobs. A lane (lane.go) takes a job from a queue, and the runner (runner.go) takes the record's lease, works, retries
 //     and gives up. What the work is depends on the record: environment.go, turn.go and checkpoint.go.
 //   - Calls. Execs, files, processes and terminals are requests that a coordinator or a bridge passes on (calls.go).
+//     So are connections to a sandbox's ports (ports_reach.go).
 //   - Sweeping. It compares the provider's sandboxes with the records (sweep.go).
 //   - Warm agents. It ends those that have waited too long for a turn, or are too many (warm.go).
 //   - Presence. It shows that it is alive, which is what keeps its leases (presence.go).
@@ -54,6 +55,11 @@ func Run(ctx context.Context, db *store.Store, provider providers.Provider, conf
 		return err
 	}
 	defer stopCalls()
+	stopTunnels, err := portReacher{w}.serveTunnels(ctx)
+	if err != nil {
+		return err
+	}
+	defer stopTunnels()
 	if err := jsio.AwaitSubscriptions(ctx, db.JetStream.Conn()); err != nil {
 		return err
 	}

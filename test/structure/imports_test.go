@@ -26,7 +26,7 @@ var layers = [][]string{
 	{"kv", "streaming", "client"},
 	{"internal/model", "internal/snapshot"},
 	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox", "internal/service"},
-	{"internal/webhook"},
+	{"internal/webhook", "internal/preview"},
 	{"internal/coordinator", "internal/worker", "internal/bridge", "internal/app/program", "providers/internal"},
 	{"providers/shellvolume"},
 	{"providers/internal/spool"},

@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 	"github.com/agentmesh/agentmesh/internal/worker"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -31,7 +32,7 @@ func (c machineCommands) devCommand() *cobra.Command {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.IntVar(&config.NATSPort.Number, "nats-port", 4222, "port for NATS; 0 picks one")
-	flags.IntVar(&config.HTTPPort.Number, "http-port", bridge.DefaultPort, "port for HTTP; 0 picks one")
+	flags.IntVar(&config.HTTPPort.Number, "http-port", program.DefaultHTTPPort, "port for HTTP; 0 picks one")
 	flags.BoolVar(&config.NoWorker, "no-worker", false, "leave the work to a separate adapter-worker")
 	flags.StringVar(&config.Key, "key", "", "deployment key; by default one is made and kept in the data directory")
 	flags.StringVar(&config.DefaultProvider, "default-provider", "",
@@ -39,6 +40,8 @@ func (c machineCommands) devCommand() *cobra.Command {
 	file := flags.String("config", "", "a worker's config file, whose remote providers are served too")
 	coordinatorConfig := coordinator.Flags(flags)
 	bridgeConfig := bridge.Flags(flags, "http://localhost:*", "http://127.0.0.1:*")
+	bridgeConfig.PreviewDomain = preview.Localhost()
+	bridgeConfig.PreviewDomain.Flag(flags)
 	workerConfig, sandboxes := worker.Flags(flags), builtin.LocalFlags(flags)
 	level := program.LogLevelFlag(flags)
 	drain := new(time.Duration)

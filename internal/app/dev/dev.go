@@ -154,6 +154,11 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	config.Coordinator.Tenants, config.Coordinator.DefaultProvider = []string{Tenant}, cmp.Or(config.DefaultProvider, name)
 	config.Coordinator.Providers = []providers.Descriptor{provider.Describe()}
 	config.Bridge.Tokens, config.Bridge.CreateWait = []string{token}, config.Coordinator.CreateWait
+	config.Bridge.PreviewDomain = config.Bridge.PreviewDomain.OnBridge(saved.HTTPPort)
+	config.Coordinator.PreviewDomain = config.Bridge.PreviewDomain
+	if previews := config.Bridge.PreviewDomain; previews.Enabled() {
+		started.ServiceEnv[program.Variable("preview-domain")] = previews.String()
+	}
 	config.Worker.Dir = filepath.Join(config.Dir, "workers")
 
 	defer os.Remove(filepath.Join(config.Dir, infoFile))

@@ -6,6 +6,9 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// DefaultHTTPPort is where a bridge listens unless told otherwise.
+const DefaultHTTPPort = 8080
+
 // LogLevelFlag defines --log-level.
 func LogLevelFlag(flags *pflag.FlagSet) *string {
 	return flags.String("log-level", "info", "debug, info, warn or error")

@@ -45,7 +45,8 @@ var (
 	WebhooksGivenUp = counter("webhook_given_up", "Deliveries that were given up: too_old or backlog_full.", "tenant", "reason")
 	WebhookBacklog  = gauge("webhook_backlog",
 		"Deliveries that wait for an attempt, at the webhooks that this coordinator sends to.", "tenant")
-	Viewers = gauge("viewers", "A bridge's open streams and sockets.", "transport")
+	PreviewRequests = counter("preview_requests", "Requests to previews: answered by the sandbox, or else the bridge's notice.", "outcome")
+	Viewers         = gauge("viewers", "A bridge's open streams and sockets.", "transport")
 )
 
 // Since returns the seconds that have passed.

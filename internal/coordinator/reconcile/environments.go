@@ -166,6 +166,9 @@ func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environmen
 	if err := r.db.Services().Forget(ctx, env.ID); err != nil {
 		return never, err
 	}
+	if err := r.db.Ports().Clear(ctx, env); err != nil {
+		return never, err
+	}
 	if env.Keeping != nil {
 		if err := r.steps.Limits.ReleaseEnvironment(ctx, env, r.config.LogRetention); err != nil {
 			return never, err

@@ -15,6 +15,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/testutil/natstest"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
@@ -65,6 +66,7 @@ func NewWithoutProvider(t testing.TB, cluster *natstest.Cluster) *Mesh {
 		WorkerConfig:      worker.DefaultConfig(),
 		BridgeConfig:      bridge.DefaultConfig(),
 	}
+	m.CoordinatorConfig.PreviewDomain, m.BridgeConfig.PreviewDomain = preview.Localhost(), preview.Localhost()
 	m.CoordinatorConfig.Tenants = []string{natstest.Tenant, natstest.OtherTenant}
 	for _, tenant := range m.CoordinatorConfig.Tenants {
 		m.BridgeConfig.Tokens = append(m.BridgeConfig.Tokens, tenant+":"+Token(tenant))
@@ -78,9 +80,11 @@ func Start(t testing.TB) *Mesh { return New(t, natstest.Start(t, 1)).StartAll(t)
 
 // StartAll starts one of each role.
 func (m *Mesh) StartAll(t testing.TB) *Mesh {
+	listener := listen(t)
+	m.CoordinatorConfig.PreviewDomain = m.CoordinatorConfig.PreviewDomain.OnBridge(listener.Addr().(*net.TCPAddr).Port)
 	m.StartCoordinator(t)
 	m.StartWorker(t, m.Provider)
-	m.HTTPURL, _ = m.StartBridge(t)
+	m.HTTPURL, _ = m.startBridgeOn(t, listener)
 	m.Client = m.As(t, m.Tenant).Client // This client has the bridge's URL.
 	return m
 }
@@ -144,8 +148,16 @@ func (m *Mesh) StartWorkerOn(t testing.TB, db *store.Store, provider providers.P
 
 // StartBridge starts a bridge.
 func (m *Mesh) StartBridge(t testing.TB) (url string, stop func()) {
+	return m.startBridgeOn(t, listen(t))
+}
+
+func listen(t testing.TB) net.Listener {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	testkit.Must(t, err)
+	return listener
+}
+
+func (m *Mesh) startBridgeOn(t testing.TB, listener net.Listener) (url string, stop func()) {
 	config := m.BridgeConfig
 	return "http://" + listener.Addr().String(), start(t, m.Store(t), func(ctx context.Context, db *store.Store, ready func()) error {
 		return bridge.Run(ctx, db, listener, config, ready)

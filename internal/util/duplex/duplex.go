@@ -2,6 +2,7 @@
 package duplex
 
 import (
+	"cmp"
 	"io"
 	"sync"
 )
@@ -19,44 +20,68 @@ type Aborter interface {
 	Abort()
 }
 
-// Join copies in both directions until both have ended, and then closes both streams.
-// If a copy fails, it aborts both streams at once, and returns that error.
+// Join copies in both directions until both have ended, and then closes both streams. If a stream breaks,
+// it passes on what that stream had still sent, aborts both, and returns the error.
 func Join(a, b Stream) error {
 	defer a.Close()
 	defer b.Close()
-	var failure error
-	var failing sync.Once
-	pass := func(to, from Stream) {
-		if err := copyToEnd(to, from); err != nil {
-			failing.Do(func() {
-				failure = err
-				abort(a)
-				abort(b)
-			})
+	j := &junction{a: a, b: b}
+	var backwards sync.WaitGroup
+	backwards.Go(func() { j.pass(a, b) })
+	j.pass(b, a)
+	backwards.Wait()
+	return j.failure
+}
+
+type junction struct {
+	a, b Stream
+
+	mu sync.Mutex
+	// ended counts the directions that have nothing more to pass on.
+	ended   int
+	failure error
+	aborted bool
+}
+
+func (j *junction) pass(to, from Stream) {
+	readErr, writeErr := copyToEnd(to, from)
+	j.end(readErr, writeErr)
+	if writeErr != nil {
+		// A server that refuses a request may close before it has read all of it, and its reply is then still on its way.
+		// The sender may not look for that reply until it has sent the rest.
+		if _, err := io.Copy(io.Discard, from); err != nil {
+			j.end(err, nil)
 		}
 	}
-	var backwards sync.WaitGroup
-	backwards.Go(func() { pass(a, b) })
-	pass(b, a)
-	backwards.Wait()
-	return failure
+}
+
+func (j *junction) end(readErr, writeErr error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.ended++
+	j.failure = cmp.Or(j.failure, readErr, writeErr)
+	if j.failure != nil && !j.aborted && (readErr != nil || j.ended == 2) {
+		j.aborted = true
+		Abort(j.a)
+		Abort(j.b)
+	}
 }
 
 // copyToEnd reads little at a time until a read fills its buffer, since most connections are idle or carry short messages.
-func copyToEnd(to, from Stream) error {
+func copyToEnd(to, from Stream) (readErr, writeErr error) {
 	const small, large = 4 << 10, 64 << 10
 	for buffer := make([]byte, small); ; {
 		n, err := from.Read(buffer)
 		if n > 0 {
 			if _, err := to.Write(buffer[:n]); err != nil {
-				return err
+				return nil, err
 			}
 		}
 		if err == io.EOF { //nolint:errorlint // An error that only wraps it is a broken stream.
-			return to.CloseWrite()
+			return nil, to.CloseWrite()
 		}
 		if err != nil {
-			return err
+			return err, nil
 		}
 		if n == len(buffer) && n < large {
 			buffer = make([]byte, large)
@@ -64,7 +89,8 @@ func copyToEnd(to, from Stream) error {
 	}
 }
 
-func abort(stream Stream) {
+// Abort closes a stream in the way that best tells the other side that it has been cut.
+func Abort(stream Stream) {
 	switch s := stream.(type) {
 	case Aborter:
 		s.Abort()
