@@ -35,7 +35,7 @@ func (l *lab) startMesh(sync durability, workerFlags ...string) (m *mesh, err er
 	if m.server, m.js, err = l.startNATS(sync); err != nil {
 		return nil, err
 	}
-	coordinator := m.program("coordinator", "--tenants", tenant, "--default-provider", idleName)
+	coordinator := m.program("coordinator", "--tenants", tenant, "--default-provider", idleName, "--preview-domain", "localhost")
 	if m.coordinator, err = m.startRole("coordinator", coordinator); err != nil {
 		return nil, err
 	}
@@ -70,7 +70,8 @@ func (m *mesh) startWorker(flags ...string) error {
 
 func (m *mesh) startBridge() (_ *process, url string, _ error) {
 	address := freeAddress()
-	p, err := m.startRole("bridge", m.program("bridge", "--http-port", portOf(address), "--tokens", tenant+":"+token))
+	bridge := m.program("bridge", "--http-port", portOf(address), "--tokens", tenant+":"+token, "--preview-domain", "localhost")
+	p, err := m.startRole("bridge", bridge)
 	return p, "http://" + address, err
 }
 

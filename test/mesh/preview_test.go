@@ -90,12 +90,12 @@ func TestPreviewsCarryHTTP(t *testing.T) {
 	origin, inside := sitetest.Origin(link), fmt.Sprint("localhost:", request.Port)
 
 	t.Run("the server sees the request as it was, as if made to itself", func(t *testing.T) {
-		const path = "/a%2Fb//c/../é?import&x=1;y=%zz&t=a+b"
+		const path = "/a%2Fb//c/../%C3%A9?import&x=1;y=%zz&t=a+b"
 		reply := p.viewer.Send(t, "PATCH", sitetest.At(link, path), strings.NewReader("body"),
 			"Origin", origin, "Referer", sitetest.At(link, "/page?q=1"), "Authorization", "Bearer its-own", "X-Forwarded-Host", "elsewhere")
 		seen := reply.Seen(t)
 		testkit.Equal(t, "request", []string{seen.Method, seen.Host, seen.URI, seen.Body},
-			[]string{"PATCH", inside, "/a%2Fb//c/../%C3%A9?import&x=1;y=%zz&t=a+b", sitetest.Digest(strings.NewReader("body"))})
+			[]string{"PATCH", inside, path, sitetest.Digest(strings.NewReader("body"))})
 		for name, want := range map[string]string{
 			"Origin": "http://" + inside, "Referer": "http://" + inside + "/page?q=1", "Authorization": "Bearer its-own",
 			"Agentmesh-Preview-Origin": origin, "X-Forwarded-For": "127.0.0.1", "X-Forwarded-Host": "",
@@ -321,7 +321,7 @@ func TestPreviewAccess(t *testing.T) {
 			t.Skip("only a confined sandbox has a proxy")
 		}
 		_, err = p.ExposePort(ctx, request)
-		testkit.Equal(t, "field", testkit.Refused(t, err, contract.InvalidArgument).Details.Field, "port")
+		testkit.Equal(t, "field", testkit.Refused(t, err, contract.InvalidArgument).Field, "port")
 		_, err = p.DialPort(ctx, request.EnvironmentID, request.Port)
 		testkit.Refused(t, err, contract.InvalidArgument)
 	})
