@@ -123,6 +123,7 @@ func (s *presetSession) begin(t *testing.T, prompt, model, profile string, steps
 		if warnings := slices.DeleteFunc(turn.log.Warnings(), isNotice); len(warnings) > 0 {
 			t.Errorf("the turn has warnings, such as of refused connections: %v", warnings)
 		}
+		testkit.Equal(t, "the agent's own ports that were announced", turn.log.OpenedPorts(), nil)
 		for _, request := range s.model.Requests()[earlier:] {
 			if isAside(request) {
 				turn.asides = append(turn.asides, request)

@@ -77,6 +77,7 @@ func (f *Fleet) Page(all []*Sandbox, cursor, limit string) (page []*Sandbox, nex
 func (f *Fleet) Add(labels, env map[string]string, request []byte) *Sandbox {
 	home, err := os.MkdirTemp("", "standin")
 	testkit.Must(f.t, err)
+	testkit.Must(f.t, os.Mkdir(home+tempSuffix, 0o700))
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	sandbox := &Sandbox{

@@ -146,6 +146,7 @@ func (s *Sandbox) Remove() {
 	s.endCalls()
 	s.KillAll()
 	os.RemoveAll(s.Home)
+	os.RemoveAll(s.Home + tempSuffix)
 }
 
 // KillAll ends the processes that the sandbox has started.

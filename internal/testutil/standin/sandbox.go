@@ -15,6 +15,9 @@ import (
 	"time"
 )
 
+// tempSuffix follows a sandbox's home in the path of its temporary folder.
+const tempSuffix = "-tmp"
+
 // Sandbox is one sandbox of a fleet.
 type Sandbox struct {
 	ID          string
@@ -90,7 +93,7 @@ func (s *Sandbox) Command(env map[string]string, name string, args ...string) *e
 	cmd := exec.Command(name, args...)
 	cmd.Dir, cmd.SysProcAttr = s.Home, &syscall.SysProcAttr{Setpgid: true}
 	path := strings.Join(append(slices.Clone(s.path), "/usr/local/bin:/usr/bin:/bin"), ":")
-	cmd.Env = []string{s.marker(), "HOME=" + s.Home, "PATH=" + path}
+	cmd.Env = []string{s.marker(), "HOME=" + s.Home, "TMPDIR=" + s.Home + tempSuffix, "PATH=" + path}
 	for _, variables := range []map[string]string{s.Env, env} {
 		for name, value := range variables {
 			cmd.Env = append(cmd.Env, name+"="+value)
