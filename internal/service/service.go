@@ -65,8 +65,11 @@ func (s Sandbox) Sync(ctx context.Context, record model.Services) (map[string]St
 
 // label tells a service from its other versions, and from what was started for another instance.
 func (s Sandbox) label(service model.Service) string {
-	return fmt.Sprintf("%s/%s.%d.%d", service.Name, s.EnvironmentID, s.Generation, service.Version)
+	return fmt.Sprintf("%s/%s.%d.%d", nameInSandbox(service), s.EnvironmentID, s.Generation, service.Version)
 }
+
+// nameInSandbox has no dots, because the script uses it in patterns.
+func nameInSandbox(service model.Service) string { return strings.ReplaceAll(service.Name, ".", ",") }
 
 // definition returns the script of one run. The service's variables are set only there, where they cannot disturb its keeper.
 func (s Sandbox) definition(service model.Service) string {
@@ -89,6 +92,21 @@ func (s Sandbox) definition(service model.Service) string {
 	}
 	// The space keeps a command that begins with a hyphen from being taken for an option.
 	return run.String() + "eval " + shellword.Quote(" "+service.Command)
+}
+
+// Listening returns those of the services' ports on which something listens. It is for a sandbox whose provider cannot list ports.
+func (s Sandbox) Listening(ctx context.Context, record model.Services) (listeners []providers.Listener, _ error) {
+	step := "print_listening"
+	for _, service := range record.All {
+		step += " " + strconv.Itoa(service.Port)
+	}
+	output, err := s.call(ctx, providers.Command{Script: step})
+	for _, service := range record.All {
+		if slices.Contains(strings.Fields(output), strconv.Itoa(service.Port)) {
+			listeners = append(listeners, providers.Listener{Port: service.Port})
+		}
+	}
+	return listeners, err
 }
 
 // Output returns the end of what this version of a service has printed in this instance, with the secrets masked.

@@ -54,10 +54,11 @@ sockets_on() {
 }
 
 # add_sessions MARK... adds the sessions of the processes that have one of the marks to _sessions, except this process's own.
+# Marks are matched as patterns, since BusyBox's grep -F stops at the first variable. So a name here has commas for its dots.
 add_sessions() {
 	_patterns=
 	for _mark; do _patterns="$_patterns -e AGENTMESH_SERVICE=$_mark"; done
-	for _file in $(grep -lsF $_patterns /proc/[0-9]*/environ); do
+	for _file in $(LC_ALL=C grep -ls $_patterns /proc/[0-9]*/environ); do
 		# The session follows the last bracket, since the process's name before it may hold anything.
 		_line=
 		while IFS= read -r _rest; do _line=$_rest; done <"${_file%/*}/stat"
@@ -200,7 +201,7 @@ start_unless_current() {
 converge() {
 	_current=/ _stale=
 	each note_if_current
-	for _mark in $(LC_ALL=C grep -ahos "AGENTMESH_SERVICE=$_key/[A-Za-z0-9._-]*/" /proc/[0-9]*/environ); do
+	for _mark in $(LC_ALL=C grep -ahos "AGENTMESH_SERVICE=$_key/[A-Za-z0-9,_-]*/" /proc/[0-9]*/environ); do
 		case $_current in *"/${_mark#*/}"*) continue ;; esac
 		case "$_stale " in *" ${_mark#*=} "*) ;; *) _stale="$_stale ${_mark#*=}" ;; esac
 	done
@@ -234,6 +235,15 @@ sync_services() {
 		converge
 	fi
 	each describe
+	echo @done
+}
+
+# print_listening PORT... prints those of the ports on which something listens.
+print_listening() {
+	for _port; do
+		sockets_on "$_port"
+		[ "$_sockets" = - ] || echo "$_port"
+	done
 	echo @done
 }
 

@@ -54,29 +54,33 @@ func (s State) View(service model.Service, listening bool) contract.Service {
 	return view
 }
 
-// parseStates reads the reply to a sync. Anybody in the sandbox can write a keeper's state, so a line that makes no sense is no error.
+// parseStates reads the reply to a sync. One that came late has no line for a service that it was not allowed to start.
 func parseStates(output string, record model.Services) map[string]State {
 	lines := strings.Split(output, "\n")
 	states := map[string]State{}
 	for _, service := range record.All {
 		states[service.Name] = State{Unstarted: !slices.Contains(lines, "@late")}
-	}
-	for _, line := range lines {
-		var state State
-		var name, phase, code string
-		var hundredths int
-		_, err := fmt.Sscanf(line, "@service %s %s %d %d %s %d %t",
-			&name, &phase, &state.Ends, &state.QuickEnds, &code, &hundredths, &state.PortTaken)
-		if err != nil {
-			states[name] = State{}
-			continue
+		for _, line := range lines {
+			if fields, found := strings.CutPrefix(line, "@service "+nameInSandbox(service)+" "); found {
+				states[service.Name] = parseState(fields)
+			}
 		}
-		if number, err := strconv.Atoi(code); err == nil {
-			state.ExitCode = &number
-		}
-		state.Up, state.Age = phase == "up", time.Duration(hundredths)*10*time.Millisecond
-		states[name] = state
 	}
-	delete(states, "")
 	return states
+}
+
+// parseState returns the zero value for fields that make no sense, since anybody in the sandbox can write a keeper's state.
+func parseState(fields string) State {
+	var state State
+	var phase, code string
+	var hundredths int
+	_, err := fmt.Sscan(fields, &phase, &state.Ends, &state.QuickEnds, &code, &hundredths, &state.PortTaken)
+	if err != nil {
+		return State{}
+	}
+	if number, err := strconv.Atoi(code); err == nil {
+		state.ExitCode = &number
+	}
+	state.Up, state.Age = phase == "up", time.Duration(hundredths)*10*time.Millisecond
+	return state
 }

@@ -52,10 +52,15 @@ func (s sighting) view(of model.Service) contract.Service {
 
 // look makes the sandbox run the record's services, which also mends one whose keeper has been killed, and says how they are doing.
 func (c serviceCalls) look(ctx context.Context, env model.Environment, record model.Services) (seen sighting, err error) {
-	seen.states, err = c.sandboxes.services(env).Sync(ctx, record)
+	sandbox := c.sandboxes.services(env)
+	seen.states, err = sandbox.Sync(ctx, record)
+	if err != nil || !slices.ContainsFunc(record.All, func(s model.Service) bool { return s.Port != 0 }) {
+		return seen, c.explained(ctx, env, err)
+	}
 	// The ports come second, since one may have been that of a version which has just been ended.
-	if err == nil && slices.ContainsFunc(record.All, func(s model.Service) bool { return s.Port != 0 }) {
-		seen.listeners, err = c.sandboxes.listeners(ctx, env.Instance.SandboxID)
+	seen.listeners, err = c.sandboxes.listeners(ctx, env.Instance.SandboxID)
+	if contract.CodeOf(err) == contract.Unsupported { // An earlier release has started the sandbox.
+		seen.listeners, err = sandbox.Listening(ctx, record)
 	}
 	return seen, c.explained(ctx, env, err)
 }

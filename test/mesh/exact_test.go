@@ -115,6 +115,7 @@ func TestExactAndOrdinaryDoNotMix(t *testing.T) {
 	for op, members := range map[string]string{
 		events.EnvExec: `"command":"true"`, events.TurnStart: `"turn":{"prompt":"true"}`,
 		events.EnvExtend: `"ttlMs":1000`, events.TerminalAttach: `"cols":80`,
+		events.ServicePut: `"name":"a","command":"true"`, events.ServiceDelete: `"name":"a"`,
 	} {
 		_, err := meshtest.Send[contract.Empty](t, m.User, op, `{"environmentId":"`+exact+`",`+members+`}`, nil)
 		testkit.Refused(t, err, contract.Unsupported)

@@ -227,8 +227,9 @@ func TestServicesOutliveWorkersAndRacesWithAWake(t *testing.T) {
 	db, id := m.Store(t), m.NewEnvironment(t)
 	putService(t, m, notedServer(t, id))
 	stopWorker()
+	m.Provider.On(meshtest.BeforePorts, func(context.Context) error { return contract.Errorf(contract.Unsupported, "an old supervisor") })
 	m.StartWorker(t, m.Provider)
-	testkit.Equal(t, "under the next worker", serviceStatuses(t, m, id), []string{"web running"})
+	testkit.Equal(t, "under the next worker, which cannot list ports", serviceStatuses(t, m, id), []string{"web running"})
 	awaitRuns(t, m, id, 1)
 
 	mustStop(t, m, id)
