@@ -67,6 +67,9 @@ func (c *ports) CheckForward(ctx context.Context, environmentID string) error {
 	if env.Status.Gone() {
 		return contract.Errorf(contract.Gone, "environment %s is %s; create another under a new key", env.ID, env.Status)
 	}
+	if env.Exact {
+		return contract.Errorf(contract.Unsupported, "environment %s is exact, and has no ports; create an ordinary one", env.ID)
+	}
 	reply, err := call[contract.ListProvidersReply](ctx, &viaBridge, events.ProviderList, contract.Empty{})
 	if contract.CodeOf(err) == contract.PermissionDenied {
 		return contract.Errorf(contract.PermissionDenied, "a scoped token cannot forward a port; use the tenant's own token")
@@ -74,7 +77,8 @@ func (c *ports) CheckForward(ctx context.Context, environmentID string) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(reply.Providers, func(p contract.Provider) bool { return p.Name == env.Provider && !p.Capabilities.Forwards() }) {
+	cannotForward := func(p contract.Provider) bool { return p.Name == env.Provider && !p.Capabilities.Forwards() }
+	if slices.ContainsFunc(reply.Providers, cannotForward) {
 		return contract.Errorf(contract.Unsupported,
 			"provider %s cannot carry plain TCP to a port; for an HTTP server, use port.expose", env.Provider)
 	}

@@ -243,6 +243,31 @@ func (b *broken) Files(ctx context.Context, id, path string) (contract.FilesRepl
 	return b.Client.Files(ctx, id, path)
 }
 
+func (b *broken) PutService(ctx context.Context, request contract.PutServiceRequest) (contract.Service, error) {
+	request.Env = nil
+	return b.Client.PutService(ctx, request)
+}
+
+func (*broken) Ports(context.Context, string) ([]contract.Port, error) { return nil, nil }
+
+func (b *broken) ExposePort(ctx context.Context, request contract.ExposeRequest) (contract.ExposeReply, error) {
+	request.Access = contract.PortPublic
+	return b.Client.ExposePort(ctx, request)
+}
+
+func (b *broken) DialPort(ctx context.Context, id string, port int) (client.PortConn, error) {
+	conn, err := b.Client.DialPort(ctx, id, port)
+	return wholeCloser{conn}, err
+}
+
+// wholeCloser is a connection that has no half-close.
+type wholeCloser struct{ client.PortConn }
+
+func (c wholeCloser) CloseWrite() error {
+	c.Abort()
+	return nil
+}
+
 // brokenAdapter is the local provider with a fault in each method that it replaces.
 type brokenAdapter struct {
 	*local.Provider
@@ -336,6 +361,10 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"adapter-volume":             {"skips files", "content came back as"},
 		"exact-process":              {"ignores maxBytes", "past maxBytes was accepted"},
 		"terminal":                   {"does not replay", "after a reattach"},
+		"services":                   {"drops a service's variables", "printed its variable as"},
+		"ports":                      {"lists no ports", "but the list has"},
+		"previews":                   {"makes every preview public", "without the token gave the status 200"},
+		"forward":                    {"has no half-close", "read after a half-close"},
 		"observation":                {"reports zero for what it does not know", "the use of resources is unknown"},
 		"held-out":                   {"ignores the evaluation", "held-out set was accepted"},
 		"interaction-response":       {"accepts every answer", "not unknown_run"},

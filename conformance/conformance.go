@@ -121,7 +121,7 @@ type check struct {
 
 // checks returns every check, in the order in which they run.
 func (s *suite) checks() []check {
-	creates, turns, claims := createChecks{s}, turnChecks{s}, claimChecks{s}
+	creates, turns, claims, ports := createChecks{s}, turnChecks{s}, claimChecks{s}, portChecks{s}
 	interactions, adapter, lasting := interactionChecks{s}, adapterChecks{s}, lastingChecks{s}
 	return []check{
 		{"capabilities", creates.capabilities},
@@ -158,6 +158,10 @@ func (s *suite) checks() []check {
 		{"templates", lasting.with(lasting.templates)},
 		{"exact-process", exactChecks{s}.exactProcess},
 		{"terminal", claims.terminal},
+		{"services", claims.services},
+		{"ports", ports.with(ports.discovery)},
+		{"previews", ports.with(ports.previews)},
+		{"forward", ports.with(ports.forward)},
 		{"observation", claims.observation},
 		{"held-out", creates.heldOut},
 		{"interaction-response", interactions.interactionResponse},

@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/coordinator"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -76,6 +77,7 @@ func run(t T, open func() providers.Provider, options Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
+	roles.previews = bridgeRole.previews
 	web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	connect := func() (Mesh, func(), error) {
 		mesh, err := client.New(client.Config{
@@ -122,6 +124,8 @@ type roles struct {
 	stops      []func()
 	// installation is known once a role has started.
 	installation string
+	// previews is known once the bridge has started.
+	previews preview.Domain
 }
 
 func (r *roles) stop() {
@@ -141,7 +145,8 @@ func (r *roles) startBridge(ctx context.Context, token string) (url string, _ er
 	}
 	r.stops = append(r.stops, func() { listener.Close() })
 	config := bridge.DefaultConfig()
-	config.Tokens = []string{tenant + ":" + token}
+	r.previews = preview.Localhost().OnBridge(listener.Addr().(*net.TCPAddr).Port)
+	config.Tokens, config.PreviewDomain = []string{tenant + ":" + token}, r.previews
 	return "http://" + listener.Addr().String(), r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
 		return bridge.Run(ctx, db, listener, config, ready)
 	})
@@ -167,6 +172,7 @@ func (r *roles) restartWith(ctx context.Context, config worker.Config) error {
 	if err := r.start(ctx, func(ctx context.Context, db *store.Store, ready func()) error {
 		config := coordinator.DefaultConfig()
 		config.WebhookAllowPrivate = publicnet.Rules{{Prefix: netip.MustParsePrefix("127.0.0.1/32")}} // The suite's receiver is there.
+		config.PreviewDomain = r.previews
 		return coordinator.Run(ctx, db, config, ready)
 	}); err != nil {
 		return err

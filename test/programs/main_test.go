@@ -35,6 +35,10 @@ func TestMain(m *testing.M) {
 		program.Main(faultyWorker, "An adapter-worker that kills or freezes itself at a chosen point.", defineFaultyWorker)
 		return
 	}
+	if filepath.Base(os.Args[0]) == echoServer {
+		fmt.Fprintln(os.Stderr, serveEcho())
+		os.Exit(1)
+	}
 	if err := buildAndRun(m); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)

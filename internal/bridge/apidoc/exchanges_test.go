@@ -73,6 +73,13 @@ const exchanges = `provider.list {}
 	terminal.list {ENV}
 	terminal.detach {ENV,TERMINAL,"connectionId":"c"}
 	terminal.close {ENV,TERMINAL}
+	service.put {ENV,"name":"s","command":"echo up; exec sleep 600","env":{"A":"b"}}
+	service.list {ENV}
+	service.logs {ENV,"name":"s"}
+	service.delete {ENV,"name":"s"}
+	port.expose {ENV,"port":5173,"access":"public","ttlMs":60000}
+	port.list {ENV}
+	port.close {ENV,"port":5173}
 	checkpoint.create {"source":SOURCE,"idempotencyKey":"c"}
 	checkpoint.lookup {"idempotencyKey":"c"}
 	checkpoint.get {"checkpointId":<checkpoint.create checkpoint checkpointId>}
