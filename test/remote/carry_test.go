@@ -37,7 +37,8 @@ func TestCreateIsCarriedOrRefused(t *testing.T) {
 			[]carried{
 				{
 					strict,
-					`{"network":{"allowPublicTraffic":false,"maskRequestHost":"localhost:${PORT}","allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
+					`{"network":{"allowPublicTraffic":false,"maskRequestHost":"localhost:${PORT}",
+						"allowOut":["a.example","*.b.example"],"denyOut":["0.0.0.0/0"]}}`,
 				},
 				{`"egress":{"mode":"strict"}`, `{"allow_internet_access":false}`},
 				{`"egress":{"mode":"blocked"}`, `{"allow_internet_access":false}`},

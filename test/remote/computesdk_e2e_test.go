@@ -110,3 +110,13 @@ func TestE2EComputeSDKKeepsWorkInSnapshots(t *testing.T) {
 	checkLoss(t, w, checkStopByDelete(t, w))
 	checkTransport(t, w.Service, w.Open().(providers.Volume), providers.Instance{SandboxID: w.Live()[0].ID})
 }
+
+func TestE2EComputeSDKHasServicesButNoPreviews(t *testing.T) {
+	t.Parallel()
+	w := start(t, withSite(t, vendors.Start(t, computesdk.Name, 0)))
+	id := w.NewEnvironment(t)
+	port := w.putSite(t, id)
+	requireOwnPorts(t, w, id, port)
+	_, err := w.ExposePort(testkit.Context(t), contract.ExposeRequest{EnvironmentID: id, Port: port, Access: contract.PortPublic})
+	testkit.Refused(t, err, contract.Unsupported)
+}
