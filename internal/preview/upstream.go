@@ -37,6 +37,8 @@ type upstreams struct {
 	tunnelled, linked *http.Transport
 	ways              memo[wayKey, workercall.Way]
 	reports           memo[tunnel.Target, workercall.PortReport]
+	// heard has the linked ports that were found listening, and have not failed since.
+	heard memo[tunnel.Target, struct{}]
 }
 
 type wayKey struct {
@@ -97,14 +99,31 @@ func (u *upstreams) send(request *http.Request, env model.Environment, exposure 
 	if way.Link == nil {
 		return u.throughTunnel(out, key.Target, origin)
 	}
+	if err := u.requireListening(ctx, env, exposure.Port); err != nil {
+		return nil, unsentError{err}
+	}
 	reply, err := u.throughLink(out, *way.Link, exposure.Port, origin)
 	if err != nil || reply.StatusCode == http.StatusBadGateway {
 		u.ways.forget(key)
+		u.heard.forget(key.Target)
 	}
 	if err == nil && reply.StatusCode == http.StatusBadGateway {
 		return nil, doubtedReply{reply}
 	}
 	return reply, err
+}
+
+// requireListening lets a request that cannot be repeated wait for a service that is starting, as after a wake.
+// A vendor's proxy would take the request, and answer in a way that cannot be told from the server's own.
+func (u *upstreams) requireListening(ctx context.Context, env model.Environment, port int) error {
+	_, err := u.heard.get(ctx, targetOf(env, port), keepWay, func() (struct{}, error) {
+		report, err := u.report(ctx, env, port)
+		if err == nil && !report.Listening {
+			err = providers.ErrNotListening
+		}
+		return struct{}{}, err
+	})
+	return err
 }
 
 func (u *upstreams) throughTunnel(out *http.Request, target tunnel.Target, origin string) (*http.Response, error) {
