@@ -106,7 +106,9 @@ func (h serviceHandlers) delete(ctx context.Context, cmd command, request contra
 // One that is under way may not have, and a stop may be called off, so it waits for both.
 func (h serviceHandlers) endDeleted(ctx context.Context, cmd command, id string) error {
 	const maxSends = 3
-	settled := func(env model.Environment) bool { return !env.Status().Asleep() || env.Status() == contract.EnvironmentStopped }
+	settled := func(env model.Environment) bool {
+		return !env.Status().Asleep() || env.Status() == contract.EnvironmentStopped
+	}
 	for range maxSends {
 		row, err := h.environments.Get(ctx, cmd.Tenant, id)
 		if err != nil {

@@ -148,7 +148,8 @@ func TestWhatACommandFinds(t *testing.T) {
 			env | grep -c -e other -e AGENTMESH_[DMPW]; ls -l /proc/$$/fd/ | grep -c agentmesh-services
 			timeout 0.05 cat; echo $?; sh -c 'kill -INT $$; echo ignored'; echo end; sleep 600`,
 	})
-	testkit.Equal(t, "the output", f.awaitOutput("vite", "end\n"), fmt.Sprintf("%s|-%[1]s|%d|0|0\n3\n124\nend\n", hostile, f.record.All[1].Port))
+	want := fmt.Sprintf("%s|-%[1]s|%d|0|0\n3\n124\nend\n", hostile, f.record.All[1].Port)
+	testkit.Equal(t, "the output", f.awaitOutput("vite", "end\n"), want)
 	testkit.Equal(t, "the processes that pkill -f vite would end", f.processes("vite"), nil)
 
 	f.put(contract.PutServiceRequest{Name: "lost", Command: "echo ran", Cwd: "missing"})

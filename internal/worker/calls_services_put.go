@@ -17,7 +17,8 @@ import (
 const (
 	// trialTime is how long a service without a port must have run, so that a put reports a mistyped command.
 	trialTime = 300 * time.Millisecond
-	// takeOverTime is how long a service gets to end another process that has its port. Some servers choose another port instead of failing.
+	// takeOverTime is how long a service gets to end another process that has its port.
+	// Some servers choose another port instead of failing.
 	takeOverTime = 5 * time.Second
 )
 
@@ -79,7 +80,7 @@ func (c serviceCalls) awaitRunning(ctx context.Context, env model.Environment, n
 		}
 		stored, found := record.Named(name)
 		if !found {
-			return contract.Service{}, contract.Errorf(contract.FailedPrecondition, "the service was deleted while it started; put it again")
+			return contract.Service{}, contract.Errorf(contract.FailedPrecondition, "the service was deleted meanwhile; put it again")
 		}
 		seen, err := c.look(ctx, env, record)
 		if err != nil {
@@ -121,7 +122,7 @@ func startFailure(status contract.ServiceStatus, state service.State, overdue bo
 		return service.ErrNoRoom
 	case state.PortTaken && (failing || overdue || state.Age >= takeOverTime):
 		return contract.Errorf(contract.FailedPrecondition,
-			"another process already listens on the service's port; end it or use another port, and put the service again; it stays stored").
+			"another process listens on the service's port; end it or use another port, and put the service again; it stays stored").
 			WithField("port")
 	case failing && state.ExitCode != nil:
 		return contract.Errorf(contract.FailedPrecondition,

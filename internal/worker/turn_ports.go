@@ -17,16 +17,17 @@ const (
 	maxAnnounced = 100
 	// maxBaseline bounds the ports that a turn's record holds. A sandbox that has more gets no announcements.
 	maxBaseline = 1000
+	// patience is how long a turn waits for a look, from when that began. It is long, so that a busy machine loses no announcement.
+	patience = 2 * time.Second
 )
 
 // portWatch announces the ports that begin to listen during a turn. It never fails the turn. A nil portWatch does nothing.
 //
 // Its first look runs beside the snapshot before the turn, and its last beside the one after it.
-// The turn waits for either only until patience has passed since that look began.
 type portWatch struct {
-	job              *turnJob
-	period, patience time.Duration
-	stop             func()
+	job    *turnJob
+	period time.Duration
+	stop   func()
 
 	// baseline has the ports that listened before the turn. It may be read once based is closed, and is nil if the first look failed.
 	baseline []int
@@ -48,14 +49,13 @@ func watchPorts(ctx context.Context, job *turnJob) *portWatch {
 		return nil
 	}
 	w := &portWatch{
-		job: job, period: 5 * time.Second, patience: 2 * time.Second,
+		job: job, period: 5 * time.Second, waitUntil: time.Now().Add(patience),
 		baseline: job.record.Listening, unread: !job.execution.turn.FirstWorker,
 		based: make(chan struct{}), ending: make(chan struct{}), done: make(chan struct{}),
 	}
 	if job.sandboxes.descriptor.HostBound {
-		w.period, w.patience = 500*time.Millisecond, 500*time.Millisecond
+		w.period = 500 * time.Millisecond
 	}
-	w.waitUntil = time.Now().Add(w.patience)
 	w.stop = wait.Go(ctx, w.run)
 	return w
 }
@@ -77,7 +77,7 @@ func (w *portWatch) awaitBaseline(ctx context.Context) []int {
 // beginLastLook is for a turn that has run to its end.
 func (w *portWatch) beginLastLook() {
 	if w != nil {
-		w.waitUntil = time.Now().Add(w.patience)
+		w.waitUntil = time.Now().Add(patience)
 		close(w.ending)
 	}
 }

@@ -25,7 +25,8 @@ import (
 
 // notedServer returns a service that adds a line to the file "runs" whenever it starts.
 func notedServer(t *testing.T, id string) contract.PutServiceRequest {
-	return contract.PutServiceRequest{EnvironmentID: id, Name: "web", Command: "echo run >>runs; listen $PORT", Port: testkit.ReservePort(t)}
+	const command = "echo run >>runs; listen $PORT"
+	return contract.PutServiceRequest{EnvironmentID: id, Name: "web", Command: command, Port: testkit.ReservePort(t)}
 }
 
 func putService(t *testing.T, m *meshtest.Mesh, request contract.PutServiceRequest) contract.Service {
@@ -129,7 +130,8 @@ func TestServices(t *testing.T) {
 
 		m.Shell(t, id, "read -r pid <keeper; kill -KILL $pid; while [ -e /proc/$pid ]; do sleep 0.01; done")
 		testkit.Eventually(t, "it runs again", func() bool {
-			report := askWorker[workercall.PortReport](t, m, id, workercall.PortState, contract.PortRequest{EnvironmentID: id, Port: web.Port})
+			request := contract.PortRequest{EnvironmentID: id, Port: web.Port}
+			report := askWorker[workercall.PortReport](t, m, id, workercall.PortState, request)
 			return report == workercall.PortReport{Listening: true, Service: contract.ServiceRunning}
 		})
 		awaitRuns(t, m, id, 2)
@@ -150,7 +152,7 @@ func TestServices(t *testing.T) {
 		id := m.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: secrets}})
 		dying := contract.PutServiceRequest{EnvironmentID: id, Name: "job", Command: `echo "$TOKEN"; [ -e mended ] || exit 7; sleep 600`}
 		_, err := m.PutService(ctx, dying)
-		testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.FailedPrecondition).Message, "exit code 7", "[secret]\n[secret]")
+		testkit.Contains(t, "the refusal", testkit.Refused(t, err, contract.FailedPrecondition).Message, "code 7", "[secret]\n[secret]")
 		testkit.Equal(t, "the services", serviceStatuses(t, m, id), []string{"job failing"})
 		m.Shell(t, id, "touch mended")
 		testkit.Equal(t, "the restarts since the put", putService(t, m, dying).Restarts, 0)
@@ -180,7 +182,8 @@ func TestServices(t *testing.T) {
 			`"name":"../x"`, `"name":"a b"`, `"name":"-rf"`, `"name":"a","cwd":"missing"`, `"name":"a","cwd":".."`,
 			`"name":"a","env":{"A;touch x":""}`, `"name":"a","port":65536`,
 		} {
-			_, err := meshtest.Send[contract.Empty](t, m.User, events.ServicePut, `{"environmentId":"`+id+`","command":"true",`+members+`}`, nil)
+			body := `{"environmentId":"` + id + `","command":"true",` + members + `}`
+			_, err := meshtest.Send[contract.Empty](t, m.User, events.ServicePut, body, nil)
 			if code := contract.CodeOf(err); code != contract.InvalidArgument && code != contract.NotFound {
 				t.Errorf("%s: %v", members, err)
 			}

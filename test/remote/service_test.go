@@ -34,7 +34,8 @@ func TestServicesOnVendors(t *testing.T) {
 			testkit.Must(t, err)
 		}
 		rotate("the first value")
-		id := w.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: contract.Secrets{Names: []string{"TOKEN"}}}})
+		secrets := contract.Secrets{Names: []string{"TOKEN"}}
+		id := w.NewEnvironmentFor(t, contract.CreateRequest{Input: contract.CreateInput{Secrets: secrets}})
 		_, err := w.PutService(ctx, contract.PutServiceRequest{
 			EnvironmentID: id, Name: "web", Port: port, Command: `echo "$TOKEN" | tee -a runs; ` + listen + " $PORT",
 		})
