@@ -21,8 +21,8 @@ import (
 
 // listen runs a script with the given variables, and gives it a listening socket as descriptor 3.
 // It returns the socket's port once the script has printed something.
-func (b *box) listen(host string, env map[string]string, script string) int {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.ParseIP(host)})
+func (b *box) listen(env map[string]string, script string) int {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	testkit.Must(b.t, err)
 	defer listener.Close()
 	socket, err := listener.File()
@@ -73,11 +73,11 @@ func TestListeningPortsNamesOnlyTheSandboxsOwnPrograms(t *testing.T) {
 	t.Parallel()
 	b, neighbour := newBox(t), newBox(t)
 	want := map[int]string{
-		b.listen("127.0.0.1", b.mark(), named("my server")):                                    "my server",
-		b.listen("127.0.0.1", b.mark(), named(`\033[2J`)):                                      "?[2J",
-		b.listen("127.0.0.1", b.mark(), `env -i sh -c '`+named("child")+`' & exec 3>&-; wait`): "child",
-		b.listen("127.0.0.1", map[string]string{"HOME": b.home}, named("vendor")):              "",
-		neighbour.listen("127.0.0.1", neighbour.mark(), named("stranger")):                     "",
+		b.listen(b.mark(), named("my server")):                                    "my server",
+		b.listen(b.mark(), named(`\033[2J`)):                                      "?[2J",
+		b.listen(b.mark(), `env -i sh -c '`+named("child")+`' & exec 3>&-; wait`): "child",
+		b.listen(map[string]string{"HOME": b.home}, named("vendor")):              "",
+		neighbour.listen(neighbour.mark(), named("stranger")):                     "",
 	}
 	before := b.commands.Load()
 	got := b.programs()
@@ -92,8 +92,8 @@ func TestListeningPortsNamesOnlyTheSandboxsOwnPrograms(t *testing.T) {
 func TestListeningPortsKnowsAnAgentsProgramsByTheirHome(t *testing.T) {
 	t.Parallel()
 	b := newBox(t, func(c *shellvolume.Config) { c.RunsAgents = true })
-	own := b.listen("127.0.0.1", map[string]string{"HOME": b.home}, named("vite"))
-	other := b.listen("127.0.0.1", map[string]string{"HOME": b.home + "2"}, named("stranger"))
+	own := b.listen(map[string]string{"HOME": b.home}, named("vite"))
+	other := b.listen(map[string]string{"HOME": b.home + "2"}, named("stranger"))
 	got := b.programs()
 	testkit.Equal(t, "programs", []string{got[own], got[other]}, []string{"vite", ""})
 }

@@ -41,7 +41,8 @@ func (p *Provider) LinkPort(ctx context.Context, instance providers.Instance, po
 		return providers.Link{}, rest.OrRefused(err, p.config.Name, nil)
 	case link.failed():
 		return providers.Link{}, contract.Errorf(contract.ProviderFailed,
-			"the status of Tangle's link to the port is %s; check that the server listens on 0.0.0.0, and try again", link.Status).WithRetry()
+			"Tangle's link to the port has the status %s; see that the server listens on 0.0.0.0, and try again",
+			link.Status).WithRetry()
 	case !rest.IsWebURL(link.URL):
 		return providers.Link{}, errors.New("the preview link has no URL")
 	}
