@@ -24,21 +24,28 @@ type previewLink struct {
 
 func (l previewLink) failed() bool { return l.Status == "error" || l.Status == "disabled" }
 
+// linker is the part of the provider that is a [providers.PortLinker].
+type linker struct {
+	provider *Provider
+	// ids has the id of the preview link of each sandbox and port.
+	ids rest.Cache[string]
+}
+
 // LinkPort implements [providers.PortLinker]. Anyone who knows the link can open it, for as long as the sandbox lasts.
-func (p *Provider) LinkPort(ctx context.Context, instance providers.Instance, port int) (providers.Link, error) {
+func (l *linker) LinkPort(ctx context.Context, instance providers.Instance, port int) (providers.Link, error) {
 	ctx, cancel := context.WithTimeout(ctx, linkTimeout)
 	defer cancel()
-	link, err := p.linkFor(ctx, instance.SandboxID, port)
+	link, err := l.linkFor(ctx, instance.SandboxID, port)
 	if err == nil && link.Status != "ready" {
 		id := link.ID
 		err = rest.Await(ctx, "getting a preview link", func() (_ bool, err error) {
-			link, err = p.getLink(ctx, instance.SandboxID, id)
+			link, err = l.getLink(ctx, instance.SandboxID, id)
 			return link.Status == "ready" || link.failed(), err
 		})
 	}
 	switch {
 	case err != nil:
-		return providers.Link{}, rest.OrRefused(err, p.config.Name, nil)
+		return providers.Link{}, rest.OrRefused(err, l.provider.config.Name, nil)
 	case link.failed():
 		return providers.Link{}, contract.Errorf(contract.ProviderFailed,
 			"Tangle's link to the port has the status %s; see that the server listens on 0.0.0.0, and try again",
@@ -50,30 +57,30 @@ func (p *Provider) LinkPort(ctx context.Context, instance providers.Instance, po
 }
 
 // linkFor returns the link that this worker last got for a port, or asks for one if that has gone or failed.
-func (p *Provider) linkFor(ctx context.Context, sandboxID string, port int) (previewLink, error) {
+func (l *linker) linkFor(ctx context.Context, sandboxID string, port int) (previewLink, error) {
 	key := fmt.Sprint(sandboxID, ":", port)
-	if id, known := p.links.Get(key); known {
-		link, err := p.getLink(ctx, sandboxID, id)
+	if id, known := l.ids.Get(key); known {
+		link, err := l.getLink(ctx, sandboxID, id)
 		if rest.StatusOf(err) != http.StatusNotFound && !link.failed() {
 			return link, err
 		}
 	}
-	link, err := p.callLinks(ctx, sandboxID, "", map[string]any{"port": port, "protocol": "tcp"})
+	link, err := l.callLinks(ctx, sandboxID, "", map[string]any{"port": port, "protocol": "tcp"})
 	if err == nil {
-		p.links.Put(key, link.ID)
+		l.ids.Put(key, link.ID)
 	}
 	return link, err
 }
 
-func (p *Provider) getLink(ctx context.Context, sandboxID, id string) (previewLink, error) {
-	return p.callLinks(ctx, sandboxID, "/"+url.PathEscape(id), nil)
+func (l *linker) getLink(ctx context.Context, sandboxID, id string) (previewLink, error) {
+	return l.callLinks(ctx, sandboxID, "/"+url.PathEscape(id), nil)
 }
 
-func (p *Provider) callLinks(ctx context.Context, sandboxID, path string, body any) (previewLink, error) {
+func (l *linker) callLinks(ctx context.Context, sandboxID, path string, body any) (previewLink, error) {
 	var reply struct {
 		Link previewLink `json:"previewLink"`
 	}
-	err := p.callRuntime(ctx, sandboxID, "/preview-links"+path, body, &reply)
+	err := l.provider.callRuntime(ctx, sandboxID, "/preview-links"+path, body, &reply)
 	if err == nil && reply.Link.ID == "" {
 		err = errors.New("the reply names no preview link")
 	}

@@ -53,10 +53,9 @@ type Config struct {
 // Provider is one Tangle account.
 type Provider struct {
 	lifecycle
+	*linker
 	config Config
 	api    rest.Client
-	// links has the id of the preview link of each sandbox and port.
-	links rest.Cache[string]
 }
 
 // New checks the config and returns the provider. It does not contact Tangle.
@@ -75,7 +74,7 @@ func New(_ context.Context, config Config) (*Provider, error) {
 		config.Backends = []string{"opencode", "claude-code", "codex"}
 	}
 	p := &Provider{config: config, api: api}
-	p.lifecycle = newLifecycle(p)
+	p.lifecycle, p.linker = newLifecycle(p), &linker{provider: p}
 	return p, nil
 }
 

@@ -33,9 +33,9 @@ func (s *Sandbox) Relay(w http.ResponseWriter, r *http.Request, port int, host s
 	s.mu.Lock()
 	defer context.AfterFunc(s.calls, cancel)()
 	s.mu.Unlock()
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return s.dial(ctx, port) }
+	connect := func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, s, port) }
 	proxy := httputil.ReverseProxy{
-		Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true, DisableCompression: true},
+		Transport: &http.Transport{DialContext: connect, DisableKeepAlives: true, DisableCompression: true},
 		Rewrite: func(request *httputil.ProxyRequest) {
 			request.SetURL(&url.URL{Scheme: "http", Host: host})
 			request.Out.Header.Set("X-Forwarded-Host", r.Host)
@@ -46,18 +46,18 @@ func (s *Sandbox) Relay(w http.ResponseWriter, r *http.Request, port int, host s
 }
 
 // dial connects only to a socket that one of the sandbox's processes holds, since all sandboxes share this machine's network.
-func (s *Sandbox) dial(ctx context.Context, port int) (net.Conn, error) {
+func dial(ctx context.Context, s *Sandbox, port int) (net.Conn, error) {
 	v4, _ := os.ReadFile("/proc/net/tcp")
 	v6, _ := os.ReadFile("/proc/net/tcp6")
 	for inode, address := range listeners.Parse(append(v4, v6...)) {
-		if int(address.Port()) == port && s.holds(inode) {
+		if int(address.Port()) == port && holds(s, inode) {
 			return new(net.Dialer).DialContext(ctx, "tcp", address.String())
 		}
 	}
 	return nil, fmt.Errorf("no process of the sandbox listens on port %d", port)
 }
 
-func (s *Sandbox) holds(inode uint64) bool {
+func holds(s *Sandbox, inode uint64) bool {
 	for _, pid := range s.processes() {
 		descriptors, _ := filepath.Glob("/proc/" + strconv.Itoa(pid) + "/fd/*")
 		for _, descriptor := range descriptors {
