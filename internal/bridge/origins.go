@@ -55,6 +55,9 @@ func (o origins) allow(r *http.Request) bool {
 	if page, err := url.Parse(origin); err == nil && strings.EqualFold(page.Host, r.Host) {
 		return true
 	}
+	if origin == "null" && o.previews.Enabled() {
+		return false // A preview's page can hide its origin in this way, with a sandboxed frame.
+	}
 	return slices.ContainsFunc(o.patterns, func(pattern string) bool {
 		matches, _ := path.Match(pattern, origin)
 		return matches || pattern == "*" || pattern == origin+":*"
