@@ -4,6 +4,7 @@
 #   docker compose -f deploy/compose.yaml run --rm init agentmesh tenant add acme --dir /etc/agentmesh
 #
 # The worker serves a remote provider, since an ordinary container cannot make the namespaces that "local" needs.
+# For previews, set AGENTMESH_PREVIEW_DOMAIN too, and add the proxy of docs/operating/previews.md.
 name: agentmesh
 
 x-base: &base
@@ -38,6 +39,7 @@ services:
   coordinator:
     <<: *role
     command: coordinator --default-provider e2b
+    environment: [AGENTMESH_PREVIEW_DOMAIN]
     deploy: { replicas: 2 }
   adapter-worker:
     <<: *role
@@ -47,6 +49,7 @@ services:
   bridge:
     <<: *role
     command: bridge --http-host 0.0.0.0
+    environment: [AGENTMESH_PREVIEW_DOMAIN]
     ports: ["127.0.0.1:8080:8080"]
 
 volumes: { config: {}, nats-1: {}, nats-2: {}, nats-3: {} }

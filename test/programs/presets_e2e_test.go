@@ -28,13 +28,17 @@ func presetFlags(t *testing.T) []string {
 	if agents == "" {
 		t.Fatal("AGENTMESH_TEST_AGENTS must name a directory that holds every preset; run make test-e2e")
 	}
+	return append(nodeFlags(t), "--agents-dir", agents)
+}
+
+// nodeFlags returns the flags that give a worker's sandboxes this machine's Node.
+func nodeFlags(t *testing.T) []string {
 	node, err := exec.Command("node", "-p", "process.execPath").Output()
 	testkit.Must(t, err)
-	flags := []string{"--agents-dir", agents}
 	if prefix := filepath.Dir(filepath.Dir(string(node))); prefix != "/usr" {
-		flags = append(flags, "--share", prefix)
+		return []string{"--share", prefix}
 	}
-	return flags
+	return nil
 }
 
 // presetSession is a session of a real agent, in a sandbox that can reach only a scripted model.

@@ -3,6 +3,7 @@
 package programs
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,20 +28,47 @@ func TestE2EWeb(t *testing.T) {
 			d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume")
 			sandboxtest.InstallSelf(t, d.dir, agenttest.Name)
 			image := writeFile(t, filepath.Join(t.TempDir(), "image.tar"), meshtest.Tarball(t))
-			node := exec.CommandContext(t.Context(), "node", "--test", "--test-reporter=spec", "--test-timeout=300000", file)
-			node.Env = []string{
-				"PATH=" + binDir + ":" + os.Getenv("PATH") + ":/usr/sbin", "HOME=" + t.TempDir(), "AGENTMESH_DATA=" + d.dir,
-				"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"), "AGENTMESH_TEST_IMAGE=" + image,
-			}
-			output, err := node.CombinedOutput()
-			t.Logf("%s", output)
-			if err != nil {
-				t.Fatal(err)
-			}
-			for _, token := range []string{d.Token, "eyJ"} {
-				testkit.Equal(t, "a token is in the log", strings.Contains(d.stderr.String(), token), false)
-			}
+			d.runNodeTests(t, file, "AGENTMESH_TEST_IMAGE="+image)
 		})
+	}
+}
+
+// They need Node, Chromium, nginx and openssl. Sandboxes get Node and Vite as shared directories, so they need no network.
+func TestE2EPreviews(t *testing.T) {
+	t.Parallel()
+	modules, err := filepath.Abs("../../node_modules")
+	testkit.Must(t, err)
+	modules, err = filepath.EvalSymlinks(modules)
+	testkit.Must(t, err)
+	shared, vite := append(nodeFlags(t), "--share", modules), "AGENTMESH_TEST_VITE="+modules+"/vite/bin/vite.js"
+
+	t.Run("dev", func(t *testing.T) {
+		t.Parallel()
+		d := startDev(t, append([]string{"--log-level", "debug", "--allowed-origins", "*"}, shared...)...)
+		d.runNodeTests(t, "../web/previews/dev.test.ts", vite)
+	})
+	t.Run("production", func(t *testing.T) {
+		t.Parallel()
+		d := startDev(t, "--no-worker", "--preview-domain", fmt.Sprint("preview.test:", testkit.ReservePort(t)))
+		worker := append([]string{"--data", sandboxtest.Dir(t)}, shared...)
+		d.runNodeTests(t, "../web/previews/production.test.ts", vite, "AGENTMESH_TEST_WORKER_FLAGS="+strings.Join(worker, "\n"))
+	})
+}
+
+// runNodeTests runs a file of test/web against the mesh. Each of the variables is NAME=value.
+func (d *devMesh) runNodeTests(t *testing.T, file string, variables ...string) {
+	node := exec.CommandContext(t.Context(), "node", "--test", "--test-reporter=spec", "--test-timeout=300000", file)
+	node.Env = append([]string{
+		"PATH=" + binDir + ":" + os.Getenv("PATH") + ":/usr/sbin", "HOME=" + t.TempDir(), "AGENTMESH_DATA=" + d.dir,
+		"CHROMIUM=" + os.Getenv("CHROMIUM"), "SCREENSHOTS=" + os.Getenv("SCREENSHOTS"),
+	}, variables...)
+	output, err := node.CombinedOutput()
+	t.Logf("%s", output)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, token := range []string{d.Token, "eyJ", "agentmesh_token"} {
+		testkit.Equal(t, "a token is in the log", strings.Contains(d.stderr.String(), token), false)
 	}
 }
 
