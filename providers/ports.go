@@ -57,7 +57,8 @@ func (d Descriptor) CheckPort(port int) error {
 		return nil
 	}
 	return contract.Errorf(contract.InvalidArgument,
-		"provider %s uses port %d of its sandboxes itself, so it cannot be reached from outside; use another", d.Name, port).WithField("port")
+		"provider %s uses port %d of its sandboxes itself, so it cannot be reached from outside; use another", d.Name, port).
+		WithField("port")
 }
 
 // CheckPreview refuses a preview that the provider cannot give.
@@ -67,7 +68,8 @@ func (d Descriptor) CheckPreview(port int, access contract.PortAccess) error {
 		return d.CheckPort(port)
 	case d.Capabilities.Previews(contract.PortPublic):
 		return contract.Errorf(contract.Unsupported,
-			`provider %s cannot keep a port private; expose it with the access "public", or use another provider`, d.Name).WithField("access")
+			`provider %s cannot keep a port private; expose it with the access "public", or use another provider`, d.Name).
+			WithField("access")
 	default:
 		return contract.Errorf(contract.Unsupported, "provider %s has no %s previews; see provider.list for one that has", d.Name, access)
 	}

@@ -52,7 +52,8 @@ func Verify(p Provider) error {
 	require(c.Ports == nil || is[PortLister](p), "ports needs PortLister")
 	require(!c.HasServices() || executes, "ports.services needs Executor")
 	require(!c.Forwards() || is[PortDialer](p), "ports.forward needs PortDialer")
-	require(c.Ports == nil || c.Ports.Previews == nil || c.Forwards() || is[PortLinker](p), "ports.previews needs ports.forward or PortLinker")
+	require(c.Ports == nil || c.Ports.Previews == nil || c.Forwards() || is[PortLinker](p),
+		"ports.previews needs ports.forward or PortLinker")
 	guarantees := []contract.CreateGuarantee{contract.ExactlyOne, contract.OneSurvivor, contract.AtMostOnce}
 	require(slices.Contains(guarantees, d.CreateGuarantee), "it must state its create guarantee")
 

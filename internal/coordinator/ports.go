@@ -35,7 +35,10 @@ func (h portHandlers) addRoutes(r routes) {
 func (h portHandlers) find(ctx context.Context, cmd command, id string) (model.Environment, providers.Descriptor, error) {
 	row, err := h.environments.Get(ctx, cmd.Tenant, id)
 	if err == nil {
-		err = cmp.Or(row.Value.RequireLive(), row.Value.RequireOrdinary(cmd.Op))
+		err = row.Value.RequireLive()
+	}
+	if err == nil {
+		err = row.Value.RequireOrdinary(cmd.Op)
 	}
 	if err != nil {
 		return model.Environment{}, providers.Descriptor{}, err

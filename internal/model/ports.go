@@ -66,7 +66,7 @@ func (p *Ports) Expose(request contract.ExposeRequest, now time.Time) error {
 		return contract.Errorf(contract.ResourceExhausted,
 			"the environment has %d exposed ports; close one with port.close", contract.MaxExposedPorts).WithField("port")
 	}
-	p.Exposed = append(others, wanted)
+	p.Exposed = slices.Concat(others, []Exposure{wanted})
 	return nil
 }
 

@@ -65,7 +65,7 @@ var (
 	}
 	noticeNotListening = notice{
 		code: "not_listening", status: http.StatusBadGateway,
-		title: "Nothing is listening on this port", text: "Start a server on it. One that is put as a service also comes back after a wake.",
+		title: "Nothing is listening on this port", text: "Start a server on it. If it is put as a service, it survives a stop.",
 	}
 	noticeFailing = notice{
 		code: "failing", status: http.StatusBadGateway,

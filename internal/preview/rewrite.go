@@ -57,7 +57,7 @@ func rewriteReply(reply *http.Response, access contract.PortAccess) {
 		header.Add("Set-Cookie", withoutDomain(cookie))
 	}
 	for name := range header {
-		// The first two clear the cookies of the whole domain, and send the browser to another port of it. The last commands an nginx in front.
+		// These can clear the cookies of the whole domain, send the browser to another server, and command an nginx in front.
 		if name == "Clear-Site-Data" || name == "Alt-Svc" || strings.HasPrefix(name, "X-Accel-") {
 			delete(header, name)
 		}

@@ -73,11 +73,6 @@ type unsentError struct{ error }
 
 func (e unsentError) Unwrap() error { return e.error }
 
-// doubtedReply is a reply that a vendor gives for a port that does not answer. The sandbox's server may give the same.
-type doubtedReply struct{ *http.Response }
-
-func (d doubtedReply) Error() string { return "the vendor's proxy answered " + d.Status }
-
 func targetOf(env model.Environment, port int) tunnel.Target {
 	return tunnel.Target{Tenant: env.Tenant, EnvironmentID: env.ID, Generation: env.Instance.Generation, Port: port}
 }
@@ -103,14 +98,20 @@ func (u *upstreams) send(request *http.Request, env model.Environment, exposure 
 		return nil, unsentError{err}
 	}
 	reply, err := u.throughLink(out, *way.Link, exposure.Port, origin)
-	if err != nil || reply.StatusCode == http.StatusBadGateway {
-		u.ways.forget(key)
-		u.heard.forget(key.Target)
+	if err == nil && reply.StatusCode != http.StatusBadGateway {
+		return reply, nil
 	}
-	if err == nil && reply.StatusCode == http.StatusBadGateway {
-		return nil, doubtedReply{reply}
+	u.ways.forget(key)
+	u.heard.forget(key.Target)
+	if err != nil {
+		return nil, err
 	}
-	return reply, err
+	// A vendor answers with 502 for a port that does not listen. If the port does, the reply is the server's own.
+	if err := u.requireListening(ctx, env, exposure.Port); err != nil {
+		reply.Body.Close()
+		return nil, err
+	}
+	return reply, nil
 }
 
 // requireListening lets a request that cannot be repeated wait for a service that is starting, as after a wake.
@@ -172,7 +173,9 @@ func (u *upstreams) report(ctx context.Context, env model.Environment, port int)
 	})
 }
 
-func call[Reply any](ctx context.Context, workers workercall.Caller, env model.Environment, op string, request any) (reply Reply, _ error) {
+func call[Reply any](
+	ctx context.Context, workers workercall.Caller, env model.Environment, op string, request any,
+) (reply Reply, _ error) {
 	data, err := workers.Call(ctx, env, op, 0, jsonx.MustMarshal(request))
 	if err != nil {
 		return reply, err

@@ -38,6 +38,7 @@ func (v *viewer) Read(into []byte) (int, error) {
 	v.mu.Lock()
 	if !v.finished && v.body != http.NoBody {
 		_ = v.controller.SetReadDeadline(time.Now().Add(stallTimeout))
+		v.allowWrite() // The first read may send "100 Continue".
 	}
 	v.mu.Unlock()
 	v.moved.Store(true)

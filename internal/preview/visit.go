@@ -1,7 +1,6 @@
 package preview
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -63,7 +62,7 @@ func (v *visit) patience() time.Duration {
 func (v *visit) RoundTrip(out *http.Request) (*http.Response, error) {
 	ctx, deadline := out.Context(), time.Now().Add(v.patience())
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 200 * time.Millisecond}
-	for first := true; ; first = false {
+	for {
 		if err := v.enter(ctx, deadline); err != nil {
 			return nil, err
 		}
@@ -74,16 +73,6 @@ func (v *visit) RoundTrip(out *http.Request) (*http.Response, error) {
 		_, unsent := errors.AsType[unsentError](err)
 		repeatable := unsent || (isSafe(out.Method) && out.Body == nil)
 		why := v.explain(ctx, err)
-		doubted, fromVendor := errors.AsType[doubtedReply](err)
-		switch {
-		case fromVendor && why == noticeBroken && (!first || !repeatable):
-			return doubted.Response, nil // The port listens, so the reply is the server's own.
-		case fromVendor:
-			doubted.Body.Close()
-		}
-		if fromVendor && why == noticeBroken {
-			continue // The server may have begun to listen just after the vendor looked.
-		}
 		if !why.passing || !repeatable || time.Now().After(deadline) || backoff.Wait(ctx) != nil {
 			return nil, why
 		}
@@ -107,7 +96,7 @@ func (v *visit) enter(ctx context.Context, deadline time.Time) error {
 	}
 	// The least wait is what lets a last try record its use.
 	env, err := v.server.gate.UseWithin(ctx, v.env, max(time.Until(deadline), 100*time.Millisecond))
-	code := contract.CodeOf(err)
+	code, asleep := contract.CodeOf(err), v.env.Status().Asleep()
 	switch {
 	case err == nil:
 		v.env = env
@@ -116,10 +105,10 @@ func (v *visit) enter(ctx context.Context, deadline time.Time) error {
 		return noticeWaking
 	case code == contract.Gone:
 		return noticeClosed
-	case code == contract.FailedPrecondition && !v.env.Status().Asleep():
-		return cmp.Or(noticeOf(v.env), err)
-	case code != "" && code != contract.Unavailable && v.env.Status().Asleep():
+	case asleep && code != "" && code != contract.Unavailable:
 		return noticeCannotWake
+	case !asleep && v.env.Status() != contract.EnvironmentRunning:
+		return noticeOf(v.env)
 	default:
 		return err
 	}
@@ -134,7 +123,7 @@ func noticeOf(env model.Environment) error {
 		return noticeClosed
 	case env.Unreachable():
 		return noticeUnreachable
-	case env.Desired() == model.DesiredStopped && !(env.Order.Open() && env.Order.Wake):
+	case status == contract.EnvironmentStopped, status == contract.EnvironmentStopping && !env.Order.Wake:
 		return noticeStopped
 	default:
 		return noticeWaking

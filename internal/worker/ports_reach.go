@@ -1,7 +1,6 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -33,7 +32,10 @@ func (p portReacher) dial(ctx context.Context, target tunnel.Target) (conn net.C
 	if env.Instance.Generation != target.Generation {
 		return nil, workercall.Asleep(env.ID)
 	}
-	if err := cmp.Or(p.requireReachable(env), p.sandboxes.descriptor.CheckPort(target.Port)); err != nil {
+	if err := p.requireReachable(env); err != nil {
+		return nil, err
+	}
+	if err := p.sandboxes.descriptor.CheckPort(target.Port); err != nil {
 		return nil, err
 	}
 	err = p.sandboxes.call(ctx, "dial", providerTimeout, func(ctx context.Context) (err error) {

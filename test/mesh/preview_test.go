@@ -197,7 +197,8 @@ func TestPreviewAccess(t *testing.T) {
 		request, link := p.site(t, p.NewEnvironment(t))
 		origin := sitetest.Origin(link)
 		_, ofOtherPort, _ := strings.Cut(p.expose(t, contract.ExposeRequest{EnvironmentID: request.EnvironmentID, Port: 1}), "?")
-		_, ofOtherEnvironment, _ := strings.Cut(p.expose(t, contract.ExposeRequest{EnvironmentID: p.NewEnvironment(t), Port: request.Port}), "?")
+		elsewhere := contract.ExposeRequest{EnvironmentID: p.NewEnvironment(t), Port: request.Port}
+		_, ofOtherEnvironment, _ := strings.Cut(p.expose(t, elsewhere), "?")
 		for _, wrong := range []string{
 			origin, link + "0", strings.Replace(link, "token=", "token=1", 1), origin + "?agentmesh_token=" + p.Token,
 			origin + "?" + ofOtherPort, origin + "?" + ofOtherEnvironment,
@@ -223,7 +224,7 @@ func TestPreviewAccess(t *testing.T) {
 		origin, cookie := sitetest.Origin(link), cookieOf(p.viewer.Navigate(t, link))
 		sibling := sitetest.Origin(p.expose(t, contract.ExposeRequest{EnvironmentID: request.EnvironmentID, Port: 1}))
 		for _, foreign := range [][]string{{"Origin", sibling}, {"Origin", "null"}, {"Sec-Fetch-Site", "same-site"}} {
-			headers := append(foreign, "Cookie", cookie)
+			headers := []string{foreign[0], foreign[1], "Cookie", cookie}
 			noticed(t, p.viewer.Send(t, http.MethodPost, origin, nil, headers...), http.StatusForbidden, "foreign_origin")
 			_, status := p.viewer.Socket(t, origin+"/socket", headers...)
 			testkit.Equal(t, "status of a socket", status, http.StatusForbidden)

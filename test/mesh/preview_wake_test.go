@@ -3,7 +3,6 @@
 package mesh
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -130,7 +129,8 @@ func TestPreviewsWake(t *testing.T) {
 		testkit.Must(t, err)
 		defer conn.Close()
 		_, err = io.Copy(conn, sitetest.Noise(5<<20))
-		testkit.Must(t, cmp.Or(err, conn.CloseWrite()))
+		testkit.Must(t, err)
+		testkit.Must(t, conn.CloseWrite())
 		answer, err := io.ReadAll(conn)
 		testkit.Must(t, err)
 		testkit.Equal(t, "answer", string(answer), sitetest.Digest(sitetest.Noise(5<<20)))

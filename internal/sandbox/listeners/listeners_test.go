@@ -21,7 +21,9 @@ func TestParseKeepsWhatListensOnLoopback(t *testing.T) {
 		"5: 0100007F:11435 00000000:0000 0A" + rest + "19 1\n" +
 		"6: 0100007F:1435 00000000:0000 0A"
 	at := netip.MustParseAddrPort
-	want := Sockets{11: at("127.0.0.1:5173"), 12: at("127.0.0.1:3000"), 15: at("[::1]:8080"), 16: at("127.0.0.1:8081"), 17: at("[::1]:8082")}
+	want := Sockets{
+		11: at("127.0.0.1:5173"), 12: at("127.0.0.1:3000"), 15: at("[::1]:8080"), 16: at("127.0.0.1:8081"), 17: at("[::1]:8082"),
+	}
 	if got := Parse([]byte(table)); !maps.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}

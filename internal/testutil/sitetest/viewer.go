@@ -58,7 +58,7 @@ func (v Viewer) Open(t testing.TB, method, url string, body io.Reader, headers .
 	request, err := http.NewRequestWithContext(testkit.Context(t), method, url, body)
 	testkit.Must(t, err)
 	request.Header = headerOf(headers)
-	response, err := v.client.Do(request) //nolint:bodyclose // It is closed when the test ends.
+	response, err := v.client.Do(request)
 	testkit.Must(t, err)
 	t.Cleanup(func() { response.Body.Close() })
 	return Reply{Status: response.StatusCode, Header: response.Header}, response.Body

@@ -2,7 +2,7 @@
 package duplex
 
 import (
-	"cmp"
+	"errors"
 	"io"
 	"sync"
 )
@@ -59,7 +59,9 @@ func (j *junction) end(readErr, writeErr error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.ended++
-	j.failure = cmp.Or(j.failure, readErr, writeErr)
+	if j.failure == nil {
+		j.failure = errors.Join(readErr, writeErr)
+	}
 	if j.failure != nil && !j.aborted && (readErr != nil || j.ended == 2) {
 		j.aborted = true
 		Abort(j.a)
