@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,6 +18,9 @@ const (
 	// pipeWindow bounds the bytes that are written and not yet read. NATS disconnects a client that falls far behind,
 	// and the windows of the streams alone would let that happen when there are many.
 	pipeWindow = 2 << 20
+	// maxData keeps a message well below the 64 KiB that a NATS server reads at once. The server copies a message that
+	// spans two reads into new memory, and collecting that would take half of its time during a download.
+	maxData = 16<<10 - countsBytes
 )
 
 var (
@@ -101,7 +105,7 @@ func (p *pipe) Read(into []byte) (int, error) {
 	return n, nil
 }
 
-// Write takes one frame of the session, which fits in a message.
+// Write takes one frame of the session, by which it may exceed the window.
 func (p *pipe) Write(data []byte) (int, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -111,8 +115,10 @@ func (p *pipe) Write(data []byte) (int, error) {
 	if p.broken != nil {
 		return 0, p.broken
 	}
-	if err := p.send(data); err != nil {
-		return 0, err
+	for piece := range slices.Chunk(data, maxData) {
+		if err := p.send(piece); err != nil {
+			return 0, err
+		}
 	}
 	return len(data), nil
 }

@@ -45,7 +45,7 @@ type verdict struct {
 // subject is where the workers of a route are asked for a session. The request and its reply each hold a pipe's subject.
 func subject(route string) string { return "agentmesh.tunnel." + route }
 
-// secondConnection connects once more with the options of the given connection, to the server that this has now.
+// secondConnection connects once more with the options of the given connection.
 func secondConnection(conn *nats.Conn) (*nats.Conn, error) {
 	options := conn.Opts
 	options.Name += " tunnel"
@@ -58,7 +58,7 @@ func sessionConfig() *yamux.Config {
 	config.KeepAliveInterval = 3 * time.Second
 	config.InitialStreamWindowSize, config.MaxStreamWindowSize = StreamWindow, StreamWindow
 	config.MaxIncomingStreams = maxStreams
-	config.MaxMessageSize = 128 << 10
+	config.MaxMessageSize = 128 << 10 // One read of 64 KiB and its header then make one frame.
 	config.ReadBufSize = 0 // The pipe has its messages in memory already.
 	config.LogOutput = io.Discard
 	return config
