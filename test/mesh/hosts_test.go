@@ -47,6 +47,7 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 	for _, id := range []string{moving, staying} {
 		m.Shell(t, id, "echo unsaved >unsaved")
 	}
+	putService(t, m, contract.PutServiceRequest{EnvironmentID: moving, Name: "idler", Command: "sleep 600"})
 	leftBehind := sandboxOf(t, db, first.dir, moving)
 
 	// The host goes away. One environment is used meanwhile, and the other is not.
@@ -58,6 +59,7 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 	log, result := m.Finish(t, m.Start(t, moving, prompt("cat *; echo later >later")))
 	testkit.Equal(t, "the files elsewhere", result.Text, "saved\n")
 	testkit.Equal(t, "warnings", warnings(log), []string{contract.WarningWorkspaceRestored})
+	testkit.Equal(t, "the service runs elsewhere", m.Shell(t, moving, marked) != "", true)
 
 	// It comes back.
 	first.leave = m.StartWorker(t, first.Provider)
@@ -77,6 +79,7 @@ func TestWorkOutlivesItsHost(t *testing.T) {
 		_, err := m.Move(ctx, contract.MoveRequest{EnvironmentID: moving, MachineID: first.Host()})
 		testkit.Must(t, err)
 	}
+	testkit.Equal(t, "the service runs after a move", m.Shell(t, moving, marked) != "", true)
 	testkit.Equal(t, "sandboxes on the second", len(sandboxtest.Sandboxes(t, second.dir)), 0)
 	mustStop(t, m, staying)
 	testkit.Must(t, db.Hosts.Drain(ctx, first.route()))
