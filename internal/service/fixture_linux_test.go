@@ -17,16 +17,16 @@ import (
 	"github.com/agentmesh/agentmesh/providers"
 )
 
-// fixture is a sandbox that is only a home and a temporary folder on this machine. Its home is also its workspace.
+// fixture is a sandbox that is only a few folders on this machine. Its processes are told from others by its home.
 type fixture struct {
 	Sandbox
-	t                *testing.T
-	home, temp, path string
-	record           model.Services
+	t                           *testing.T
+	workspace, home, temp, path string
+	record                      model.Services
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, home: t.TempDir(), temp: filepath.Join(t.TempDir(), "a 'temp' folder"), path: os.Getenv("PATH")}
+	f := &fixture{t: t, workspace: t.TempDir(), home: t.TempDir(), temp: filepath.Join(t.TempDir(), "a 'temp' folder"), path: os.Getenv("PATH")}
 	f.Sandbox = Sandbox{Exec: f.exec, EnvironmentID: "env_1", Generation: 1}
 	t.Cleanup(func() {
 		testkit.Eventually(t, "the test's processes have ended", func() bool {
@@ -42,7 +42,7 @@ func newFixture(t *testing.T) *fixture {
 
 func (f *fixture) exec(ctx context.Context, command providers.Command) (contract.ExecReply, error) {
 	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", command.Script)
-	cmd.Dir, cmd.SysProcAttr = f.home, &syscall.SysProcAttr{Setsid: true}
+	cmd.Dir, cmd.SysProcAttr = f.workspace, &syscall.SysProcAttr{Setsid: true}
 	cmd.Env = []string{"HOME=" + f.home, "TMPDIR=" + f.temp, "PATH=" + f.path}
 	for name, value := range command.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
@@ -113,7 +113,7 @@ func (f *fixture) awaitOutput(name, text string) (output string) {
 func (f *fixture) awaitPIDs(file string, count int) (pids []int) {
 	f.t.Helper()
 	testkit.Eventually(f.t, file+" has its process ids", func() bool {
-		text, _ := os.ReadFile(filepath.Join(f.home, file))
+		text, _ := os.ReadFile(filepath.Join(f.workspace, file))
 		pids = nil
 		for _, field := range strings.Fields(string(text)) {
 			pid, _ := strconv.Atoi(field)

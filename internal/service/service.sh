@@ -16,16 +16,17 @@ refuse() {
 }
 
 check() {
-	for _tool in base64 cat cksum dd flock grep mkdir mkfifo mv rm setsid sleep tail wc; do
+	for _tool in base64 cat cksum dd flock grep mkdir mkfifo mv rm setsid sleep tail tr wc; do
 		command -v $_tool >/dev/null || refuse lacks $_tool
 	done
 	[ -r /proc/uptime ] && [ -r "/proc/$$/environ" ] || refuse lacks /proc
 }
 
 # locate sets _key, which tells this sandbox from others that share its machine, and _root, which holds the services' folders.
+# It goes by the workspace, where each call starts, because a create's variables can give two sandboxes one HOME.
 locate() {
 	check
-	_key=$(printf %s "$HOME" | cksum)
+	_key=$(pwd -P | cksum)
 	_key=${_key%% *}
 	case $TMPDIR in /*) _root=$TMPDIR ;; *) _root=/tmp ;; esac
 	_root=$_root/.agentmesh-services-$_key
@@ -56,15 +57,18 @@ sockets_on() {
 # add_sessions MARK... adds the sessions of the processes that have one of the marks to _sessions, except this process's own.
 # Marks are matched as patterns, since BusyBox's grep -F stops at the first variable. So a name here has commas for its dots.
 add_sessions() {
-	_patterns=
-	for _mark; do _patterns="$_patterns -e AGENTMESH_SERVICE=$_mark"; done
+	_patterns= _anchored=
+	for _mark; do _patterns="$_patterns -e AGENTMESH_SERVICE=$_mark" _anchored="$_anchored -e ^AGENTMESH_SERVICE=$_mark"; done
 	for _file in $(LC_ALL=C grep -ls $_patterns /proc/[0-9]*/environ); do
 		# The session follows the last bracket, since the process's name before it may hold anything.
 		_line=
 		while IFS= read -r _rest; do _line=$_rest; done <"${_file%/*}/stat"
 		_line=${_line##*) }
 		_line=${_line#* * * }
-		case "$_sessions||0|$$|" in *"|${_line%% *}|"*) ;; *) _sessions="$_sessions|${_line%% *}" ;; esac
+		case "$_sessions||0|$$|" in *"|${_line%% *}|"*) continue ;; esac
+		# A mark inside another variable's value, as in a copy of a service's log, does not count.
+		LC_ALL=C tr '\n\000' ' \n' <"$_file" | LC_ALL=C grep -q $_anchored || continue
+		_sessions="$_sessions|${_line%% *}"
 	done
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // noted is a service that writes its process id to the file "pids".
@@ -25,7 +26,7 @@ const noted = "echo $$ >>pids; exec sleep 600"
 func TestSyncsThatRaceStartAServiceOnce(t *testing.T) {
 	t.Parallel()
 	f, neighbour := newFixture(t), newFixture(t)
-	neighbour.temp = f.temp
+	neighbour.home, neighbour.temp = f.home, f.temp
 	testkit.Must(t, f.record.Put(contract.PutServiceRequest{Name: "a", Command: noted}, time.Now()))
 	var racers sync.WaitGroup
 	for range 5 {
@@ -116,7 +117,7 @@ func TestServiceThatEndsIsStartedAgainWithoutWhatItLeft(t *testing.T) {
 		return state.Status(f.record.All[0], false) == contract.ServiceFailing
 	})
 	testkit.Equal(t, "the exit code", *state.ExitCode, 3)
-	testkit.Must(t, os.WriteFile(filepath.Join(f.home, "mended"), nil, 0o600))
+	testkit.Must(t, os.WriteFile(filepath.Join(f.workspace, "mended"), nil, 0o600))
 	testkit.Contains(t, "the output", f.awaitOutput("a", "mended"), "oops\noops\noops\n")
 	testkit.Equal(t, "something was left", slices.Contains(living(f.awaitPIDs("pids", 6)...), true), false)
 }
@@ -130,7 +131,7 @@ func TestEndingAsksFirstAndThenKills(t *testing.T) {
 	f.awaitOutput("deaf", "ready")
 	f.record = model.Services{Revision: f.record.Revision + 1}
 	f.sync()
-	_, err := os.Stat(filepath.Join(f.home, "saved"))
+	_, err := os.Stat(filepath.Join(f.workspace, "saved"))
 	testkit.Must(t, err)
 	testkit.Equal(t, "the processes that are left", f.processes(""), nil)
 }
@@ -139,7 +140,7 @@ func TestWhatACommandFinds(t *testing.T) {
 	t.Parallel()
 	f := newFixture(t)
 	const hostile = "it's $(touch x) `touch x` \"\\\n; *"
-	testkit.Must(t, os.Mkdir(filepath.Join(f.home, "-"+hostile), 0o700))
+	testkit.Must(t, os.Mkdir(filepath.Join(f.workspace, "-"+hostile), 0o700))
 	f.put(contract.PutServiceRequest{Name: "other", Command: "sleep 600", Env: map[string]string{"PRIVATE": "the other's"}})
 	f.put(contract.PutServiceRequest{
 		Name: "vite", Cwd: "-" + hostile, Port: testkit.ReservePort(t),
@@ -181,6 +182,18 @@ func TestPortOfAnotherProcessIsNotTheServices(t *testing.T) {
 	testkit.Equal(t, "the status", state.Status(f.record.All[0], true), contract.ServiceStarting)
 	other.Close()
 	testkit.Eventually(t, "the port is free", func() bool { return !f.sync()["a"].PortTaken })
+}
+
+func TestACopyOfAServicesVariablesMarksNobody(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	f.run("a", "env | grep ^AGENTMESH_SERVICE=; sleep 600")
+	script := "setsid sh -c 'echo $$ >pids; exec sleep 600' >/dev/null 2>&1 &"
+	_, err := f.Exec(testkit.Context(t), providers.Command{Script: script, Env: map[string]string{"LOG": "\n" + f.awaitOutput("a", "/a/")}})
+	testkit.Must(t, err)
+	bystander := f.awaitPIDs("pids", 1)
+	f.delete("a")
+	testkit.Equal(t, "what is left", f.processes(""), bystander)
 }
 
 func TestMissingProgramIsNamed(t *testing.T) {

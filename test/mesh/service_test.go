@@ -219,7 +219,7 @@ func TestServices(t *testing.T) {
 }
 
 // marked is a command that lists the processes of a sandbox's services.
-const marked = `grep -ls "AGENTMESH_SERVICE=$(printf %s "$HOME" | cksum | cut -d ' ' -f 1)/" /proc/[0-9]*/environ; true`
+const marked = `grep -ls "AGENTMESH_SERVICE=$(pwd -P | cksum | cut -d ' ' -f 1)/" /proc/[0-9]*/environ; true`
 
 func TestServicesOutliveWorkersAndRacesWithAWake(t *testing.T) {
 	t.Parallel()
