@@ -32,8 +32,8 @@ func (b *bridge) serveForward(w http.ResponseWriter, r *http.Request) error {
 	if !strings.EqualFold(r.Header.Get("Upgrade"), "websocket") {
 		return contract.Errorf(contract.InvalidArgument, "this route is a WebSocket; a proxy in front must pass the upgrade on")
 	}
-	stopPinging := func() {}
-	defer func() { stopPinging() }()
+	stopHeartbeats := func() {}
+	defer func() { stopHeartbeats() }()
 	return b.previews.Forward(r.Context(), preview.Forwarding{
 		Tenant: grant.Tenant, EnvironmentID: r.PathValue("environmentId"), Port: int(port),
 		Allowed: func(context.Context) bool { return b.checkGrant(grant) == nil },
@@ -44,10 +44,8 @@ func (b *bridge) serveForward(w http.ResponseWriter, r *http.Request) error {
 			if err != nil {
 				return nil // Accept has written the refusal.
 			}
-			stopPinging = wait.Every(r.Context(), b.config.Heartbeat, func(ctx context.Context) {
-				ctx, cancel := context.WithTimeout(ctx, b.config.Heartbeat)
-				defer cancel()
-				_ = conn.Ping(ctx) // This is for a proxy in front. A client that is busy with its data need not answer.
+			stopHeartbeats = wait.Every(r.Context(), b.config.Heartbeat, func(ctx context.Context) {
+				_ = duplex.Heartbeat(ctx, conn) // If the socket is broken, its stream finds that out.
 			})
 			return duplex.FromWebSocket(conn)
 		},

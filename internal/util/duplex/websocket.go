@@ -14,10 +14,16 @@ import (
 const MaxMessageBytes = 64 << 10
 
 // FromWebSocket returns the stream that a WebSocket carries. Its bytes are in binary messages, and an empty one ends a direction.
-// If the socket closes before that, the stream has been cut.
+// If the socket closes before that, the stream has been cut. An empty text message is a [Heartbeat].
 func FromWebSocket(conn *websocket.Conn) Stream {
 	conn.SetReadLimit(MaxMessageBytes)
 	return &socketStream{conn: conn}
+}
+
+// Heartbeat keeps a proxy from closing a silent socket. A ping would not do: the library closes a socket on which
+// it cannot answer one within five seconds, which is so whenever the other side's reader has stalled.
+func Heartbeat(ctx context.Context, conn *websocket.Conn) error {
+	return conn.Write(ctx, websocket.MessageText, nil)
 }
 
 // socketStream needs no context, because closing the socket ends its reads and writes.
@@ -29,16 +35,13 @@ type socketStream struct {
 
 func (s *socketStream) Read(into []byte) (int, error) {
 	if len(s.unread) == 0 && !s.ended {
-		kind, message, err := s.conn.Read(context.Background())
+		message, err := s.next()
 		if err != nil {
-			return 0, fmt.Errorf("the connection was cut: %v", err) //nolint:errorlint // It must not pass for io.EOF.
-		}
-		if kind != websocket.MessageBinary {
-			return 0, errors.New("only binary messages can be carried")
+			return 0, err
 		}
 		s.unread, s.ended = message, len(message) == 0
 		if s.ended {
-			s.conn.CloseRead(context.Background()) // This goes on answering pings, and notices a close.
+			go s.awaitClose()
 		}
 	}
 	if s.ended {
@@ -47,6 +50,28 @@ func (s *socketStream) Read(into []byte) (int, error) {
 	n := copy(into, s.unread)
 	s.unread = s.unread[n:]
 	return n, nil
+}
+
+// next returns the next message that is no heartbeat.
+func (s *socketStream) next() ([]byte, error) {
+	for {
+		kind, message, err := s.conn.Read(context.Background())
+		switch {
+		case err != nil:
+			return nil, fmt.Errorf("the connection was cut: %v", err) //nolint:errorlint // It must not pass for io.EOF.
+		case kind == websocket.MessageBinary:
+			return message, nil
+		case len(message) > 0:
+			return nil, errors.New("only binary messages can be carried")
+		}
+	}
+}
+
+// awaitClose returns when the socket closes, which only a reader notices. No data may follow the end of a direction.
+func (s *socketStream) awaitClose() {
+	if _, err := s.next(); err == nil {
+		s.Abort()
+	}
 }
 
 func (s *socketStream) Write(data []byte) (written int, _ error) {

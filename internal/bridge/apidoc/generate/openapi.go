@@ -175,7 +175,7 @@ func transfers() map[string]map[string]httpOperation {
 // forward is the route that carries a TCP connection.
 func forward() httpOperation {
 	const messages = "A WebSocket. Binary messages of up to 64 KiB carry the bytes, and an empty one ends its direction. " +
-		"A close before both directions have ended is an abort."
+		"An empty text message is a heartbeat. A close before both directions have ended is an abort."
 	return httpOperation{
 		ID: "port.forward", Summary: "Carry a TCP connection to a port of the sandbox, with the tenant's own token",
 		Parameters: []parameter{
