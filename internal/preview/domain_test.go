@@ -12,7 +12,7 @@ func TestDomainAsOperatorsWriteIt(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                "",
 		"preview.example.com":             "https://preview.example.com",
-		"*.Preview.Example.com.":       "https://preview.example.com",
+		"*.Preview.Example.com.":          "https://preview.example.com",
 		"https://*.example.net:443/":      "https://example.net",
 		".example.net:8443":               "https://example.net:8443",
 		"localhost":                       "http://localhost:9000",

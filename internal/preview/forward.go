@@ -52,7 +52,7 @@ func (s *Server) Forward(ctx context.Context, f Forwarding) error {
 		duplex.Abort(outside)
 		conn.Close()
 	})()
-	defer s.watch(ctx, env, &inside.moved, f.Allowed, end)()
+	defer s.watch(ctx, env, inside.hasMoved, f.Allowed, end)()
 	_ = duplex.Join(inside, outside) // Each side sees for itself how the connection has ended.
 	return nil
 }
@@ -107,6 +107,9 @@ type noting struct {
 	duplex.Stream
 	moved atomic.Bool
 }
+
+// hasMoved reports whether data has passed since it was last called.
+func (n *noting) hasMoved() bool { return n.moved.Swap(false) }
 
 func (n *noting) Read(into []byte) (int, error) {
 	defer n.moved.Store(true)

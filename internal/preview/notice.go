@@ -22,6 +22,8 @@ type notice struct {
 	passing bool
 	// final says that only a new URL helps, so that the page need not look again.
 	final bool
+	// delivered says that the request has reached the server, and may be what that fails on.
+	delivered bool
 }
 
 func (n notice) Error() string { return n.title + ". " + n.text }
@@ -99,7 +101,7 @@ func (n notice) write(w http.ResponseWriter, r *http.Request) {
 	if n.retryAfter > 0 {
 		header.Set("Retry-After", strconv.Itoa(n.retryAfter))
 	}
-	if !isNavigation(r) {
+	if !isNavigation(r) || r.Header.Get(passiveHeader) != "" {
 		header.Set("Content-Type", "text/plain; charset=utf-8")
 		w.WriteHeader(n.status)
 		fmt.Fprintln(w, n.Error())
@@ -111,5 +113,7 @@ func (n notice) write(w http.ResponseWriter, r *http.Request) {
 		fmt.Sprintf("default-src 'none'; connect-src 'self'; script-src 'nonce-%s'; style-src 'nonce-%[1]s'", nonce))
 	w.WriteHeader(n.status)
 	// This fails only if the viewer has left.
-	_ = page.Execute(w, map[string]any{"Code": n.code, "Title": n.title, "Text": n.text, "Final": n.final, "Nonce": nonce})
+	_ = page.Execute(w, map[string]any{
+		"Code": n.code, "Title": n.title, "Text": n.text, "Final": n.final, "Delivered": n.delivered, "Nonce": nonce,
+	})
 }

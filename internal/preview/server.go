@@ -10,10 +10,10 @@ import (
 	"errors"
 	"io"
 	"log"
+	"maps"
 	"net/http"
 	"net/http/httputil"
 	"sync"
-	"sync/atomic"
 
 	"github.com/rs/zerolog"
 
@@ -111,20 +111,23 @@ func (v *visit) pass(w http.ResponseWriter) {
 	defer end()
 	viewer := newViewer(ctx, w, v.request)
 	defer viewer.finish()
-	stopWatching := func() {}
-	defer func() { stopWatching() }()
+	v.viewer, v.end, v.stopWatching = viewer, end, func() {}
+	defer func() { v.stopWatching() }()
 
+	// The proxy clears the headers after an interim reply, and the viewer's new cookie may be among them.
+	ours := w.Header().Clone()
 	proxy := &httputil.ReverseProxy{
 		Rewrite: rewriteRequest, Transport: v, BufferPool: buffers{}, ErrorLog: quiet,
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { refuse(viewer, v.request, err) },
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
+			maps.Copy(w.Header(), ours)
+			refuse(viewer, v.request, err)
+		},
 		ModifyResponse: func(reply *http.Response) error {
 			telemetry.PreviewRequests.WithLabelValues("answered").Inc()
+			maps.Copy(w.Header(), ours)
 			rewriteReply(reply, v.exposure.Access)
-			moved := &viewer.moved
-			if staysOpen(reply) {
-				moved = new(atomic.Bool)
-			}
-			stopWatching = v.server.watch(ctx, v.env, moved, v.stillAllowed, end)
+			v.staysOpen.Store(staysOpen(reply))
+			v.answered.Store(true)
 			return nil
 		},
 	}

@@ -163,7 +163,7 @@ func (u *upstreams) dialForRequest(ctx context.Context, _, _ string) (net.Conn, 
 	if err != nil {
 		return nil, unsentError{err}
 	}
-	return conn, nil
+	return newReplyFirst(conn), nil
 }
 
 // report asks a worker whether a port listens, and how its service is doing.

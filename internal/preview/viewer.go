@@ -3,6 +3,7 @@ package preview
 import (
 	"bufio"
 	"context"
+	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -20,6 +21,8 @@ type viewer struct {
 	http.ResponseWriter
 	controller *http.ResponseController
 	body       io.Reader
+	// bodyEnded says that there is nothing more to read.
+	bodyEnded atomic.Bool
 	// moved is set whenever data passes.
 	moved atomic.Bool
 	// lifetime ends an upgraded connection, which the server no longer looks after.
@@ -31,21 +34,25 @@ type viewer struct {
 }
 
 func newViewer(ctx context.Context, w http.ResponseWriter, r *http.Request) *viewer {
-	return &viewer{ResponseWriter: w, controller: http.NewResponseController(w), body: r.Body, lifetime: ctx}
+	v := &viewer{ResponseWriter: w, controller: http.NewResponseController(w), body: r.Body, lifetime: ctx}
+	v.bodyEnded.Store(r.ContentLength == 0)
+	_ = v.controller.EnableFullDuplex() // A reply may begin while the request is still arriving.
+	return v
 }
 
 func (v *viewer) Read(into []byte) (int, error) {
+	if v.bodyEnded.Load() {
+		return 0, io.EOF // The server now watches for the viewer to leave, and a deadline would count as that.
+	}
 	v.mu.Lock()
-	if !v.finished && v.body != http.NoBody {
+	if !v.finished {
 		_ = v.controller.SetReadDeadline(time.Now().Add(stallTimeout))
 		v.allowWrite() // The first read may send "100 Continue".
 	}
 	v.mu.Unlock()
 	v.moved.Store(true)
 	n, err := v.body.Read(into)
-	if err != nil {
-		v.body = http.NoBody // The server now watches for the viewer to leave, and a deadline would count as that.
-	}
+	v.bodyEnded.Store(errors.Is(err, io.EOF))
 	return n, err
 }
 
@@ -58,6 +65,9 @@ func (v *viewer) WriteHeader(status int) {
 	}
 	if _, given := v.Header()["Content-Type"]; !given {
 		v.Header()["Content-Type"] = nil // The server would otherwise guess one.
+	}
+	if !v.bodyEnded.Load() {
+		v.Header().Set("Connection", "close") // Nobody may read the rest of the request, so no other can follow it.
 	}
 	v.allowWrite()
 	v.ResponseWriter.WriteHeader(status)

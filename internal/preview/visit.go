@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -38,6 +39,17 @@ type visit struct {
 
 	// env is the environment as the last try found it.
 	env model.Environment
+
+	// These are set by pass. end cuts the request off, and stopWatching stops the watch over the last try.
+	viewer            *viewer
+	end, stopWatching func()
+	// answered says that the reply has begun, and staysOpen that it is one which lasts as long as its page.
+	answered, staysOpen atomic.Bool
+}
+
+// inUse reports whether the server has worked for the viewer since it was last called.
+func (v *visit) inUse() bool {
+	return !v.isPassive() && !v.staysOpen.Load() && (v.viewer.moved.Swap(false) || !v.answered.Load())
 }
 
 // isPassive reports whether the request is not use, and wakes nothing. That holds for the WebSockets of the preview's own pages too.
@@ -62,18 +74,22 @@ func (v *visit) patience() time.Duration {
 func (v *visit) RoundTrip(out *http.Request) (*http.Response, error) {
 	ctx, deadline := out.Context(), time.Now().Add(v.patience())
 	backoff := wait.Backoff{Min: 10 * time.Millisecond, Max: 200 * time.Millisecond}
-	for {
+	for delivered := false; ; {
 		if err := v.enter(ctx, deadline); err != nil {
 			return nil, err
 		}
+		v.stopWatching = v.server.watch(ctx, v.env, v.inUse, v.stillAllowed, v.end)
 		reply, err := v.server.upstreams.send(out, v.env, v.exposure, v.origin)
 		if err == nil {
 			return reply, nil
 		}
+		v.stopWatching()
 		_, unsent := errors.AsType[unsentError](err)
+		delivered = delivered || !unsent
 		repeatable := unsent || (isSafe(out.Method) && out.Body == nil)
 		why := v.explain(ctx, err)
 		if !why.passing || !repeatable || time.Now().After(deadline) || backoff.Wait(ctx) != nil {
+			why.delivered = delivered
 			return nil, why
 		}
 	}

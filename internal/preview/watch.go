@@ -2,7 +2,6 @@ package preview
 
 import (
 	"context"
-	"sync/atomic"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -19,9 +18,9 @@ const (
 
 // watch looks after a connection to an environment's instance, until stop is called. It calls end once that instance is over, or
 // the viewer is no longer allowed. A host that has been given up may still run the instance, and must then not be shown.
-// It records use for each period in which moved was set.
+// It asks inUse once in each period, and records use if that says so.
 func (s *Server) watch(
-	ctx context.Context, env model.Environment, moved *atomic.Bool, allowed func(context.Context) bool, end func(),
+	ctx context.Context, env model.Environment, inUse func() bool, allowed func(context.Context) bool, end func(),
 ) (stop func()) {
 	return wait.Every(ctx, recheckPeriod, func(ctx context.Context) {
 		current, err := s.recentEnvironments.get(ctx, env.ID, keepRecent, func() (model.Environment, error) {
@@ -32,7 +31,7 @@ func (s *Server) watch(
 			end()
 			return
 		}
-		if err == nil && moved.Swap(false) && current.Ready() {
+		if err == nil && inUse() && current.Ready() {
 			_, _ = s.gate.Request(ctx, current) // If this fails, the next period tries again.
 		}
 	})

@@ -31,6 +31,7 @@ func newPreviews(t *testing.T) previews {
 	m := meshtest.New(t, natstest.Start(t, 1))
 	sandboxtest.InstallSelf(t, m.Dir, sitetest.Name)
 	m.BridgeConfig.AllowedOrigins = []string{"*"}
+	m.BridgeConfig.Heartbeat = 5 * time.Millisecond // Some then fall among a forwarded connection's data.
 	return previews{Mesh: m}
 }
 
@@ -119,6 +120,18 @@ func TestPreviewsCarryHTTP(t *testing.T) {
 		testkit.Equal(t, "upload", p.viewer.Send(t, http.MethodPut, link, sitetest.Noise(size)).Seen(t).Body, want)
 		_, body := p.viewer.Open(t, http.MethodGet, sitetest.At(link, fmt.Sprint("/bytes?n=", size)), nil)
 		testkit.Equal(t, "download", sitetest.Digest(body), want)
+		_, body = p.viewer.Open(t, http.MethodPut, sitetest.At(link, "/mirror"), sitetest.Noise(size))
+		testkit.Equal(t, "both at once", sitetest.Digest(body), want)
+	})
+
+	t.Run("a refusal arrives although the server has not read the upload", func(t *testing.T) {
+		for range 20 {
+			noticed(t, p.viewer.Send(t, http.MethodPut, sitetest.At(link, "/refuse"), sitetest.Noise(1<<30)), http.StatusRequestEntityTooLarge, "")
+		}
+	})
+
+	t.Run("an interim reply does not cost the viewer the cookie", func(t *testing.T) {
+		testkit.Contains(t, "cookie", cookieOf(p.viewer.Get(t, sitetest.At(link, "/reply?status=103"))), "__Host-agentmesh-preview=")
 	})
 
 	t.Run("events and messages pass at once, while other viewers have stalled", func(t *testing.T) {

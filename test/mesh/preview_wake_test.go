@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
@@ -102,6 +103,19 @@ func TestPreviewsWake(t *testing.T) {
 			now := storetest.Environment(t, db, id).Value
 			return now.UsedAt.After(before.UsedAt) && now.Instance.Generation == before.Instance.Generation
 		})
+	})
+
+	t.Run("an upload is use, and is cut when its port closes", func(t *testing.T) {
+		t.Parallel()
+		id := p.NewEnvironmentFor(t, contract.CreateRequest{Idle: 8000})
+		request, link := p.site(t, id)
+		began, hasEnded := time.Now(), p.viewer.Trickle(t, link)
+		testkit.Eventually(t, "later use is recorded", func() bool {
+			return storetest.Environment(t, db, id).Value.UsedAt.Sub(began) > 3*time.Second
+		})
+		testkit.Equal(t, "it has ended by itself", hasEnded(), false)
+		testkit.Must(t, p.ClosePort(testkit.Context(t), id, request.Port))
+		testkit.Eventually(t, "it is cut", hasEnded)
 	})
 
 	t.Run("the public wakes it only so often", func(t *testing.T) {

@@ -6,6 +6,8 @@
 //	/bytes?n=N            sends N bytes of [Noise]; without N it never ends
 //	/events               sends one server-sent event, and then a comment every 50 ms
 //	/socket               is a WebSocket that echoes, and accepts only the origin of its Host
+//	/mirror               sends the request's body back while that arrives
+//	/refuse               answers with 413, and closes without reading the request
 //	/cut                  closes the connection without a reply
 //	anything else         answers with the request, as a [Seen]
 //
@@ -102,6 +104,14 @@ func route(w http.ResponseWriter, r *http.Request) {
 		}
 	case "/socket":
 		echo(w, r)
+	case "/mirror":
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		_, _ = io.Copy(w, r.Body)
+	case "/refuse":
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprint(conn, "HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\nno")
+			conn.Close()
+		}
 	case "/cut":
 		panic(http.ErrAbortHandler)
 	default:

@@ -7,11 +7,14 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
 // Viewer sends requests for any host to one bridge. It keeps no cookies, and follows no redirects.
@@ -103,6 +106,27 @@ func (v Viewer) Get(t testing.TB, url string, headers ...string) Reply {
 func (v Viewer) Navigate(t testing.TB, url string, headers ...string) Reply {
 	t.Helper()
 	return v.Get(t, url, append(headers, "Accept", "text/html,*/*;q=0.8")...)
+}
+
+// Trickle begins an upload that goes on slowly until it is answered or cut, or the test ends.
+func (v Viewer) Trickle(t testing.TB, url string) (hasEnded func() bool) {
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, url, trickle{})
+	testkit.Must(t, err)
+	var ended atomic.Bool
+	t.Cleanup(wait.Go(t.Context(), func(context.Context) {
+		defer ended.Store(true)
+		if response, err := v.client.Do(request); err == nil {
+			response.Body.Close()
+		}
+	}))
+	return ended.Load
+}
+
+type trickle struct{}
+
+func (trickle) Read(into []byte) (int, error) {
+	time.Sleep(10 * time.Millisecond)
+	return copy(into, "more"), nil
 }
 
 // Socket opens a WebSocket until the test ends. If the status is not 101, there is none.

@@ -34,6 +34,15 @@ test("a notice says what is wrong, and turns into the app by itself", async (t) 
   await screenshot(page, "preview-starting");
   await Promise.all([open(environmentId, "go"), started, shows(frame, "The site")]);
 
+  // The server fails on one page only. A reload would be use, so the notice must look without one.
+  const direct = await page.context().newPage();
+  const kinds: string[] = [];
+  await direct.goto(url.replace("/?", "/cut?"));
+  direct.on("request", (request) => kinds.push(request.resourceType()));
+  while (kinds.length < 3) await direct.waitForEvent("request");
+  assert.deepEqual(kinds.slice(0, 3), ["fetch", "fetch", "fetch"]);
+  await shows(direct, "The server did not answer");
+
   await mesh.closePort(environmentId, port);
   await page.reload();
   await shows(frameOf(page, url), "There is no preview here");

@@ -12,6 +12,7 @@ const server = createServer((request, reply) => {
   if (request.method === "POST") changes.push(`POST ${pathname}`);
   if (pathname === "/") return reply.setHeader("Content-Type", "text/html").end("<!doctype html><h1>The site</h1>");
   if (pathname === "/empty.js") return reply.setHeader("Content-Type", "text/javascript").end();
+  if (pathname === "/cut") return request.destroy();
   if (pathname === "/endless") return reply.write("first");
   if (pathname === "/bloated") reply.setHeader("Padding", "x".repeat(Number(searchParams.get("Bytes"))));
   let bytes = 0;
