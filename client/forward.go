@@ -18,7 +18,7 @@ import (
 )
 
 // PortConn is a TCP connection to a port of a sandbox. One goroutine may read while another writes.
-// Read returns io.EOF only if the server has ended its direction, and another error if the connection was cut.
+// Read returns io.EOF only if the server has ended its direction, perhaps by a reset, and another error if the connection was cut.
 type PortConn interface {
 	io.ReadWriteCloser
 	// CloseWrite ends the sending direction, after which the server's bytes can still be read.

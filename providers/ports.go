@@ -31,7 +31,7 @@ type Listener struct {
 // PortDialer is a provider that claims ports.forward. Its previews go through the worker.
 type PortDialer interface {
 	// DialPort connects to a port on the sandbox's loopback, or returns ErrNotListening. The context bounds only the dial.
-	// The connection should have a method CloseWrite, as a TCP connection does.
+	// The connection should behave as one of TCP does: it has a method CloseWrite, and stays usable after a write has timed out.
 	DialPort(ctx context.Context, instance Instance, port int) (net.Conn, error)
 }
 

@@ -34,7 +34,9 @@ func (b *bridge) serveForward(w http.ResponseWriter, r *http.Request) error {
 	}
 	stopHeartbeats := func() {}
 	defer func() { stopHeartbeats() }()
-	return b.previews.Forward(r.Context(), preview.Forwarding{
+	ctx, end := context.WithCancel(r.Context())
+	defer end()
+	return b.previews.Forward(ctx, preview.Forwarding{
 		Tenant: grant.Tenant, EnvironmentID: r.PathValue("environmentId"), Port: int(port),
 		Allowed: func(context.Context) bool { return b.checkGrant(grant) == nil },
 		Accept: func() duplex.Stream {
@@ -44,8 +46,11 @@ func (b *bridge) serveForward(w http.ResponseWriter, r *http.Request) error {
 			if err != nil {
 				return nil // Accept has written the refusal.
 			}
-			stopHeartbeats = wait.Every(r.Context(), b.config.Heartbeat, func(ctx context.Context) {
-				_ = duplex.Heartbeat(ctx, conn) // If the socket is broken, its stream finds that out.
+			stopHeartbeats = wait.Every(ctx, b.config.Heartbeat, func(ctx context.Context) {
+				// While the sandbox's server takes nothing, only this shows that the client has gone.
+				if duplex.Heartbeat(ctx, conn) != nil {
+					end()
+				}
 			})
 			return duplex.FromWebSocket(conn)
 		},

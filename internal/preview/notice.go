@@ -75,7 +75,11 @@ var (
 	}
 	noticeBroken = notice{
 		code: "no_reply", status: http.StatusBadGateway,
-		title: "The server did not answer", text: "It closed the connection, took too long, or does not speak plain HTTP.",
+		title: "The server did not answer", text: "It closed the connection, or does not speak plain HTTP.",
+	}
+	noticeTooSlow = notice{
+		code: "no_reply", status: http.StatusBadGateway, delivered: true,
+		title: "The server did not answer", text: "It has been silent for five minutes.",
 	}
 	noticeUnreachable = notice{
 		code: "unreachable", status: http.StatusServiceUnavailable, retryAfter: 2,

@@ -107,11 +107,11 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) error {
 
 // pass proxies the request. It returns when the reply is complete, or may no longer go on.
 func (v *visit) pass(w http.ResponseWriter) {
-	ctx, end := context.WithCancel(v.request.Context())
-	defer end()
-	viewer := newViewer(ctx, w, v.request)
+	ctx, end := context.WithCancelCause(v.request.Context())
+	defer end(nil)
+	viewer := newViewer(ctx, func() { end(noticeTooSlow) }, w, v.request)
 	defer viewer.finish()
-	v.viewer, v.end, v.stopWatching = viewer, end, func() {}
+	v.viewer, v.end, v.stopWatching = viewer, func() { end(nil) }, func() {}
 	defer func() { v.stopWatching() }()
 
 	// The proxy clears the headers after an interim reply, and the viewer's new cookie may be among them.
@@ -120,6 +120,9 @@ func (v *visit) pass(w http.ResponseWriter) {
 		Rewrite: rewriteRequest, Transport: v, BufferPool: buffers{}, ErrorLog: quiet,
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {
 			maps.Copy(w.Header(), ours)
+			if errors.Is(context.Cause(ctx), noticeTooSlow) {
+				err = noticeTooSlow
+			}
 			refuse(viewer, v.request, err)
 		},
 		ModifyResponse: func(reply *http.Response) error {
@@ -127,7 +130,7 @@ func (v *visit) pass(w http.ResponseWriter) {
 			maps.Copy(w.Header(), ours)
 			rewriteReply(reply, v.exposure.Access)
 			v.staysOpen.Store(staysOpen(reply))
-			v.answered.Store(true)
+			viewer.answered.Store(true)
 			return nil
 		},
 	}

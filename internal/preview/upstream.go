@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	// replyTimeout is how long a server may take to begin its reply. A dev server may compile first.
-	replyTimeout = 5 * time.Minute
 	// keepWay is how long a vendor's URL and token are used before a worker is asked for them again.
 	keepWay = time.Minute
 	// keepReport bounds how often a crowd of failing requests has the sandbox asked about a port.
@@ -57,7 +55,7 @@ func newUpstreams(db *store.Store) (*upstreams, error) {
 	u.tunnelled = &http.Transport{DialContext: u.dialForRequest, IdleConnTimeout: 4 * time.Second}
 	for _, transport := range []*http.Transport{u.linked, u.tunnelled} {
 		transport.DisableCompression, transport.MaxIdleConnsPerHost = true, 64
-		transport.ResponseHeaderTimeout, transport.MaxResponseHeaderBytes = replyTimeout, 256<<10
+		transport.MaxResponseHeaderBytes = 256 << 10
 	}
 	return u, nil
 }

@@ -12,8 +12,12 @@ import (
 	"time"
 )
 
-// stallTimeout is how long a viewer may take to accept one write, or to send more of its request.
-const stallTimeout = 30 * time.Second
+const (
+	// stallTimeout is how long a viewer may take to accept one write, or to send more of its request.
+	stallTimeout = 30 * time.Second
+	// serverTimeout is how long a server may take to accept more of a request, or to begin its reply. A dev server may compile first.
+	serverTimeout = 5 * time.Minute
+)
 
 // viewer is the connection of a request: both its body and its reply. A server's deadlines are for a whole request,
 // and this gives each read and each write one of its own instead.
@@ -21,23 +25,37 @@ type viewer struct {
 	http.ResponseWriter
 	controller *http.ResponseController
 	body       io.Reader
-	// bodyEnded says that there is nothing more to read.
-	bodyEnded atomic.Bool
+	// bodyEnded says that there is nothing more to read, and answered that the server's reply has begun.
+	bodyEnded, answered atomic.Bool
 	// moved is set whenever data passes.
 	moved atomic.Bool
 	// lifetime ends an upgraded connection, which the server no longer looks after.
 	lifetime context.Context
+	// silence fires when no data has passed for serverTimeout.
+	silence *time.Timer
 
 	mu sync.Mutex
 	// finished says that the connection may be serving another request. A transport can go on reading a body for that long.
 	finished bool
 }
 
-func newViewer(ctx context.Context, w http.ResponseWriter, r *http.Request) *viewer {
+// newViewer calls giveUp if the server keeps the viewer waiting. A transport's own timeout would begin only after the upload.
+func newViewer(ctx context.Context, giveUp func(), w http.ResponseWriter, r *http.Request) *viewer {
 	v := &viewer{ResponseWriter: w, controller: http.NewResponseController(w), body: r.Body, lifetime: ctx}
 	v.bodyEnded.Store(r.ContentLength == 0)
+	v.silence = time.AfterFunc(serverTimeout, func() {
+		if !v.bodyEnded.Load() || !v.answered.Load() {
+			giveUp()
+		}
+	})
 	_ = v.controller.EnableFullDuplex() // A reply may begin while the request is still arriving.
 	return v
+}
+
+// progress notes that data has passed.
+func (v *viewer) progress() {
+	v.moved.Store(true)
+	v.silence.Reset(serverTimeout)
 }
 
 func (v *viewer) Read(into []byte) (int, error) {
@@ -50,9 +68,9 @@ func (v *viewer) Read(into []byte) (int, error) {
 		v.allowWrite() // The first read may send "100 Continue".
 	}
 	v.mu.Unlock()
-	v.moved.Store(true)
 	n, err := v.body.Read(into)
 	v.bodyEnded.Store(errors.Is(err, io.EOF))
+	v.progress()
 	return n, err
 }
 
@@ -74,7 +92,7 @@ func (v *viewer) WriteHeader(status int) {
 }
 
 func (v *viewer) Write(data []byte) (int, error) {
-	v.moved.Store(true)
+	v.progress()
 	v.allowWrite()
 	return v.ResponseWriter.Write(data)
 }
@@ -98,5 +116,6 @@ func (v *viewer) finish() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.finished = true
+	v.silence.Stop()
 	v.allowWrite()
 }

@@ -43,13 +43,13 @@ type visit struct {
 	// These are set by pass. end cuts the request off, and stopWatching stops the watch over the last try.
 	viewer            *viewer
 	end, stopWatching func()
-	// answered says that the reply has begun, and staysOpen that it is one which lasts as long as its page.
-	answered, staysOpen atomic.Bool
+	// staysOpen says that the reply is one which lasts as long as its page.
+	staysOpen atomic.Bool
 }
 
 // inUse reports whether the server has worked for the viewer since it was last called.
 func (v *visit) inUse() bool {
-	return !v.isPassive() && !v.staysOpen.Load() && (v.viewer.moved.Swap(false) || !v.answered.Load())
+	return !v.isPassive() && !v.staysOpen.Load() && (v.viewer.moved.Swap(false) || !v.viewer.answered.Load())
 }
 
 // isPassive reports whether the request is not use, and wakes nothing. That holds for the WebSockets of the preview's own pages too.

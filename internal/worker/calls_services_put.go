@@ -122,7 +122,8 @@ func startFailure(status contract.ServiceStatus, state service.State, overdue bo
 		return service.ErrNoRoom
 	case state.PortTaken && (failing || overdue || state.Age >= takeOverTime):
 		return contract.Errorf(contract.FailedPrecondition,
-			"another process listens on the service's port; end it or use another port, and put the service again; it stays stored").
+			"another process listens on the service's port, perhaps one that its command has sent to the background; "+
+				"end it or use another port, and put the service again; it stays stored").
 			WithField("port")
 	case failing && state.ExitCode != nil:
 		return contract.Errorf(contract.FailedPrecondition,

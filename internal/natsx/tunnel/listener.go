@@ -82,16 +82,6 @@ func serveSession(ctx context.Context, conn *nats.Conn, request *nats.Msg, dial 
 	}
 }
 
-// workerEnd is a stream as the worker has it.
-type workerEnd struct{ Conn }
-
-// Abort implements [duplex.Aborter]. It ends the stream in order first, because a bare reset discards what the bridge has yet to read.
-// That can be a whole reply, from a server that has closed its socket without reading all of the request.
-func (e workerEnd) Abort() {
-	_ = e.CloseWrite() // If this fails, the stream is broken already.
-	e.Close()
-}
-
 func serveStream(ctx context.Context, stream workerEnd, dial DialFunc) {
 	defer stream.Abort()
 	var target Target
@@ -111,7 +101,7 @@ func serveStream(ctx context.Context, stream workerEnd, dial DialFunc) {
 	defer inside.Close()
 	defer context.AfterFunc(ctx, func() { inside.Close() })()
 	if writeGreeting(stream, verdict{}) == nil {
-		_ = duplex.Join(stream, asStream(inside)) // Each side sees for itself how the connection has ended.
+		_ = duplex.Join(stream, sandboxEnd{inside, stream}) // Each side sees for itself how the connection has ended.
 	}
 }
 
@@ -121,15 +111,3 @@ func verdictOn(err error) verdict {
 	}
 	return verdict{Error: contract.Public(err)}
 }
-
-func asStream(conn net.Conn) duplex.Stream {
-	if stream, ok := conn.(duplex.Stream); ok {
-		return stream
-	}
-	return closesWhole{conn}
-}
-
-// closesWhole is a connection that cannot end one direction alone.
-type closesWhole struct{ net.Conn }
-
-func (c closesWhole) CloseWrite() error { return c.Close() }

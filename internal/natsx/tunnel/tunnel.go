@@ -59,7 +59,7 @@ func sessionConfig() *yamux.Config {
 	config.InitialStreamWindowSize, config.MaxStreamWindowSize = StreamWindow, StreamWindow
 	config.MaxIncomingStreams = maxStreams
 	config.MaxMessageSize = 128 << 10 // One read of 64 KiB and its header then make one frame.
-	config.ReadBufSize = 0 // The pipe has its messages in memory already.
+	config.ReadBufSize = 0            // The pipe has its messages in memory already.
 	config.LogOutput = io.Discard
 	return config
 }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"net"
+	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -137,6 +138,47 @@ func TestReplySurvivesAServerThatDoesNotReadTheRequest(t *testing.T) {
 	reply, _ := io.ReadAll(conn)
 	testkit.Equal(t, "the request was cut", err != nil, true)
 	testkit.Equal(t, "reply", string(reply), "too large")
+}
+
+// pausedServer is a connection that notes its close, and the writes that have timed out.
+type pausedServer struct {
+	net.Conn
+	timeouts atomic.Int32
+	closed   atomic.Bool
+}
+
+func (p *pausedServer) Write(data []byte) (int, error) {
+	n, err := p.Conn.Write(data)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		p.timeouts.Add(1)
+	}
+	return n, err
+}
+
+func (p *pausedServer) Close() error {
+	p.closed.Store(true)
+	return p.Conn.Close()
+}
+
+func TestServerThatPausesIsAwaitedOnlyWhileTheBridgeStays(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	near, far := net.Pipe()
+	server := &pausedServer{Conn: near}
+	f.listen(func(context.Context, Target) (net.Conn, error) { return server, nil })
+	conn, err := f.dialer.Dial(testkit.Context(t), route, Target{})
+	testkit.Must(t, err)
+	_, err = io.WriteString(conn, "abcd")
+	testkit.Must(t, err)
+	for i, want := range []string{"a", "b"} {
+		testkit.Eventually(t, "a write has timed out", func() bool { return int(server.timeouts.Load()) > i })
+		got := make([]byte, 1)
+		_, err = far.Read(got)
+		testkit.Must(t, err)
+		testkit.Equal(t, "what the server reads after a pause", string(got), want)
+	}
+	conn.Close()
+	testkit.Eventually(t, "the worker has let go", server.closed.Load)
 }
 
 func TestRefusalsKeepTheirType(t *testing.T) {

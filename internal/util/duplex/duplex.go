@@ -92,7 +92,7 @@ func copyToEnd(to, from Stream) (readErr, writeErr error) {
 }
 
 // Abort closes a stream in the way that best tells the other side that it has been cut.
-func Abort(stream Stream) {
+func Abort(stream io.Closer) {
 	switch s := stream.(type) {
 	case Aborter:
 		s.Abort()
