@@ -167,7 +167,8 @@ func (u *upstreams) dialForRequest(ctx context.Context, _, _ string) (net.Conn, 
 // report asks a worker whether a port listens, and how its service is doing.
 func (u *upstreams) report(ctx context.Context, env model.Environment, port int) (workercall.PortReport, error) {
 	return u.reports.get(ctx, targetOf(env, port), keepReport, func() (workercall.PortReport, error) {
-		return call[workercall.PortReport](ctx, u.workers, env, workercall.PortState, contract.PortRequest{EnvironmentID: env.ID, Port: port})
+		asked := contract.PortRequest{EnvironmentID: env.ID, Port: port}
+		return call[workercall.PortReport](ctx, u.workers, env, workercall.PortState, asked)
 	})
 }
 

@@ -26,7 +26,8 @@ type fixture struct {
 }
 
 func newFixture(t *testing.T) *fixture {
-	f := &fixture{t: t, workspace: t.TempDir(), home: t.TempDir(), temp: filepath.Join(t.TempDir(), "a 'temp' folder"), path: os.Getenv("PATH")}
+	f := &fixture{t: t, workspace: t.TempDir(), home: t.TempDir(), path: os.Getenv("PATH")}
+	f.temp = filepath.Join(t.TempDir(), "a 'temp' folder")
 	f.Sandbox = Sandbox{Exec: f.exec, EnvironmentID: "env_1", Generation: 1}
 	t.Cleanup(func() {
 		testkit.Eventually(t, "the test's processes have ended", func() bool {

@@ -126,7 +126,8 @@ func TestPreviewsCarryHTTP(t *testing.T) {
 
 	t.Run("a refusal arrives although the server has not read the upload", func(t *testing.T) {
 		for range 20 {
-			noticed(t, p.viewer.Send(t, http.MethodPut, sitetest.At(link, "/refuse"), sitetest.Noise(1<<30)), http.StatusRequestEntityTooLarge, "")
+			reply := p.viewer.Send(t, http.MethodPut, sitetest.At(link, "/refuse"), sitetest.Noise(1<<30))
+			noticed(t, reply, http.StatusRequestEntityTooLarge, "")
 		}
 	})
 

@@ -25,12 +25,14 @@ func paceCollector() {
 	runtime.AddCleanup(new(*int), func(struct{}) { paceCollector() }, struct{}{})
 }
 
-// gcPercent returns the percentage that lets a heap grow by growth percent of its live bytes and of 16 MiB more.
+// gcPercent returns the percentage that lets a heap grow by growth percent of its live bytes and of 16 MiB more,
+// and by 16 MiB at least.
 func gcPercent(growth int, live uint64) int {
 	const (
 		allowance = 16 << 20
 		// The runtime treats any smaller heap as one of this size.
 		runtimeMinimum = 4 << 20
 	)
-	return growth + int(uint64(growth)*allowance/max(live, runtimeMinimum))
+	live = max(live, runtimeMinimum)
+	return max(growth+int(uint64(growth)*allowance/live), int(100*allowance/live))
 }

@@ -8,7 +8,7 @@ import (
 )
 
 func TestOnlyASmallHeapMayGrowByMore(t *testing.T) {
-	for liveMiB, want := range map[uint64]int{0: 125, 4: 125, 8: 75, 16: 50, 1024: 25} {
+	for liveMiB, want := range map[uint64]int{0: 400, 4: 400, 16: 100, 64: 31, 1024: 25} {
 		testkit.Equal(t, fmt.Sprint("the percentage at ", liveMiB, " MiB"), gcPercent(25, liveMiB<<20), want)
 	}
 }
