@@ -30,8 +30,10 @@ func TestWhatScopedTokensMayDoToAnEnvironment(t *testing.T) {
 	}
 	own := token.Scope{EnvironmentID: "env"}
 	testkit.Equal(t, "read", allowed(own, contract.AccessRead), []string{events.EnvGet, events.SessionList, events.TurnList})
-	testkit.Equal(t, "control", allowed(own, contract.AccessControl),
-		[]string{events.EnvDiff, events.EnvFiles, events.EnvGet, events.EnvRestore, events.SessionList, events.TurnList, events.TurnStart})
+	testkit.Equal(t, "control", allowed(own, contract.AccessControl), []string{
+		events.EnvDiff, events.EnvFiles, events.EnvGet, events.EnvRestore, events.PortExpose, events.PortList,
+		events.SessionList, events.TurnList, events.TurnStart,
+	})
 	testkit.Equal(t, "control of another environment", allowed(token.Scope{EnvironmentID: "other"}, contract.AccessControl), nil)
 	testkit.Equal(t, "control of one of its turns", allowed(token.Scope{RunID: "run"}, contract.AccessControl), nil)
 }
