@@ -187,7 +187,6 @@ func TestPreviewsCarryHTTP(t *testing.T) {
 func TestPreviewAccess(t *testing.T) {
 	t.Parallel()
 	p := startPreviews(t)
-	ctx := testkit.Context(t)
 
 	t.Run("a browser exchanges the token for a cookie, and neither reaches the sandbox", func(t *testing.T) {
 		t.Parallel()
@@ -250,6 +249,7 @@ func TestPreviewAccess(t *testing.T) {
 
 	t.Run("closing a port ends its connections and its tokens for good", func(t *testing.T) {
 		t.Parallel()
+		ctx := testkit.Context(t)
 		request, link := p.site(t, p.NewEnvironment(t))
 		socket, _ := p.viewer.Socket(t, sitetest.At(link, "/socket"))
 		_, download := p.viewer.Open(t, http.MethodGet, sitetest.At(link, "/events"), nil)
@@ -276,6 +276,7 @@ func TestPreviewAccess(t *testing.T) {
 
 	t.Run("a public port needs no token, and gives away no other", func(t *testing.T) {
 		t.Parallel()
+		ctx := testkit.Context(t)
 		request, _ := p.site(t, p.NewEnvironment(t))
 		link := p.expose(t, public(request))
 		testkit.Equal(t, "URL", link, sitetest.Origin(link)+"/")
@@ -294,6 +295,7 @@ func TestPreviewAccess(t *testing.T) {
 
 	t.Run("a control token exposes its own ports, as private and for as long as it lasts", func(t *testing.T) {
 		t.Parallel()
+		ctx := testkit.Context(t)
 		request, _ := p.site(t, p.NewEnvironment(t))
 		holder := func(id string, access contract.Access) (meshtest.User, time.Time) {
 			made, err := p.CreateToken(ctx, contract.CreateTokenRequest{EnvironmentID: id, Access: access})
@@ -329,6 +331,7 @@ func TestPreviewAccess(t *testing.T) {
 
 	t.Run("the egress proxy's port and another tenant's environment are refused", func(t *testing.T) {
 		t.Parallel()
+		ctx := testkit.Context(t)
 		request := contract.ExposeRequest{EnvironmentID: p.NewEnvironment(t), Port: claims.ProxyPort}
 		_, err := p.As(t, natstest.OtherTenant).ExposePort(ctx, request)
 		testkit.Refused(t, err, contract.NotFound)
