@@ -25,11 +25,7 @@ type fileAttacher interface {
 
 // attachments checks a file that is larger than a message. With [Options.Asking], it also has an agent get the file.
 func (s claimChecks) attachments(ctx context.Context) error {
-	mesh, err := extended[fileAttacher](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[fileAttacher](ctx, s.suite)
 	if err != nil {
 		return err
 	}

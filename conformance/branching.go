@@ -35,11 +35,7 @@ type keyed struct {
 }
 
 func (s branchChecks) branching(ctx context.Context) error {
-	mesh, err := extended[brancher](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[brancher](ctx, s.suite)
 	if err != nil {
 		return err
 	}

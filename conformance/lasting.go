@@ -26,21 +26,6 @@ type keeper interface {
 	Exec(context.Context, contract.ExecRequest) (contract.ExecReply, error)
 }
 
-// with returns a check that gets the client, and the id of the shared environment.
-func (s lastingChecks) with(check func(ctx context.Context, mesh keeper, id string) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		mesh, err := extended[keeper](s.Mesh)
-		if err != nil {
-			return err
-		}
-		env, err := s.shared(ctx)
-		if err != nil {
-			return err
-		}
-		return check(ctx, mesh, env.ID)
-	}
-}
-
 func (s lastingChecks) stops() bool { return s.claims.Capabilities.Stops() || s.saves() }
 
 func (s lastingChecks) saves() bool { return s.claims.Capabilities.HasSnapshots() }

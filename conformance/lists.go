@@ -17,11 +17,7 @@ type lister interface {
 
 // lists finds an open turn among the tenant's, and then its session.
 func (s turnChecks) lists(ctx context.Context) error {
-	mesh, err := extended[lister](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[lister](ctx, s.suite)
 	if err != nil {
 		return err
 	}

@@ -15,11 +15,7 @@ type observer interface {
 }
 
 func (s claimChecks) observation(ctx context.Context) error {
-	mesh, err := extended[observer](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[observer](ctx, s.suite)
 	if err != nil {
 		return err
 	}

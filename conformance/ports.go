@@ -27,21 +27,6 @@ type porter interface {
 // unusedPort is named in the requests that must be refused before anything is reached.
 const unusedPort = 9
 
-// with returns a check that gets the client, and the id of the shared environment.
-func (s portChecks) with(check func(ctx context.Context, mesh porter, id string) error) func(context.Context) error {
-	return func(ctx context.Context) error {
-		mesh, err := extended[porter](s.Mesh)
-		if err != nil {
-			return err
-		}
-		env, err := s.shared(ctx)
-		if err != nil {
-			return err
-		}
-		return check(ctx, mesh, env.ID)
-	}
-}
-
 // discovery requires a port that a turn opens to be listed, and announced in the turn's log.
 func (s portChecks) discovery(ctx context.Context, mesh porter, id string) error {
 	if s.claims.Capabilities.Ports == nil {

@@ -19,11 +19,7 @@ type serviceKeeper interface {
 }
 
 func (s claimChecks) services(ctx context.Context) error {
-	mesh, err := extended[serviceKeeper](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[serviceKeeper](ctx, s.suite)
 	if err != nil {
 		return err
 	}

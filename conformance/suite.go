@@ -57,6 +57,27 @@ func extended[Client any](basic Mesh) (Client, error) {
 	return mesh, nil
 }
 
+// extendedAndShared returns an [extended] client, and the environment that the checks share.
+func extendedAndShared[Client any](ctx context.Context, s *suite) (Client, contract.Environment, error) {
+	mesh, err := extended[Client](s.Mesh)
+	if err != nil {
+		return mesh, contract.Environment{}, err
+	}
+	env, err := s.shared(ctx)
+	return mesh, env, err
+}
+
+// onShared returns a check that gets an [extended] client, and the id of the shared environment.
+func onShared[Client any](s *suite, check func(ctx context.Context, mesh Client, id string) error) func(context.Context) error {
+	return func(ctx context.Context) error {
+		mesh, env, err := extendedAndShared[Client](ctx, s)
+		if err != nil {
+			return err
+		}
+		return check(ctx, mesh, env.ID)
+	}
+}
+
 // lifetime lets an environment expire soon if the suite itself is killed.
 const lifetime = 20 * time.Minute
 

@@ -15,11 +15,7 @@ type attacher interface {
 }
 
 func (s claimChecks) terminal(ctx context.Context) error {
-	mesh, err := extended[attacher](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[attacher](ctx, s.suite)
 	if err != nil {
 		return err
 	}

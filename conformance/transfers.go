@@ -34,11 +34,7 @@ func (s claimChecks) transfers(ctx context.Context) error {
 }
 
 func (s claimChecks) streamedFiles(ctx context.Context) error {
-	mesh, err := extended[transferrer](s.Mesh)
-	if err != nil {
-		return err
-	}
-	env, err := s.shared(ctx)
+	mesh, env, err := extendedAndShared[transferrer](ctx, s.suite)
 	if err != nil {
 		return err
 	}
