@@ -48,7 +48,7 @@ func (c *ports) DialPort(ctx context.Context, environmentID string, port int) (P
 		if err != nil {
 			return nil, fmt.Errorf("the server opened no WebSocket; check that a proxy before the bridge passes upgrades: %w", err)
 		}
-		return portConn{duplex.FromWebSocket(socket), socket}, nil
+		return duplex.FromWebSocket(socket), nil
 	})
 }
 
@@ -91,10 +91,3 @@ type handshake struct{ bridge httpTransport }
 func (h handshake) RoundTrip(request *http.Request) (*http.Response, error) {
 	return h.bridge.do(request.Clone(request.Context()))
 }
-
-type portConn struct {
-	duplex.Stream
-	socket *websocket.Conn
-}
-
-func (c portConn) Abort() { _ = c.socket.CloseNow() }

@@ -127,19 +127,14 @@ func (f *forwarder) serve(ctx context.Context, listener *net.TCPListener) error 
 }
 
 func (f *forwarder) carry(ctx context.Context, local *net.TCPConn) error {
-	// A reset keeps the local program from taking a failure for the end of the server's reply.
-	reset := func() {
-		_ = local.SetLinger(0)
-		local.Close()
-	}
 	remote, err := f.mesh.DialPort(ctx, f.environmentID, f.port)
 	f.ui.progress.stop() // The dial may have shown that it retries.
 	if err != nil {
-		reset()
+		duplex.Abort(local) // A reset keeps the local program from taking a failure for the end of the server's reply.
 		return err
 	}
 	defer context.AfterFunc(ctx, func() {
-		reset()
+		duplex.Abort(local)
 		remote.Abort()
 	})()
 	return duplex.Join(local, remote)

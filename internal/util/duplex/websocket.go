@@ -15,9 +15,9 @@ const MaxMessageBytes = 64 << 10
 
 // FromWebSocket returns the stream that a WebSocket carries. Its bytes are in binary messages, and an empty one ends a direction.
 // If the socket closes before that, the stream has been cut. An empty text message is a [Heartbeat].
-func FromWebSocket(conn *websocket.Conn) Stream {
+func FromWebSocket(conn *websocket.Conn) *SocketStream {
 	conn.SetReadLimit(MaxMessageBytes)
-	return &socketStream{conn: conn}
+	return &SocketStream{conn: conn}
 }
 
 // Heartbeat keeps a proxy from closing a silent socket. A ping would not do: the library closes a socket on which
@@ -26,14 +26,15 @@ func Heartbeat(ctx context.Context, conn *websocket.Conn) error {
 	return conn.Write(ctx, websocket.MessageText, nil)
 }
 
-// socketStream needs no context, because closing the socket ends its reads and writes.
-type socketStream struct {
+// SocketStream is a [Stream] in a WebSocket. It needs no context, because closing the socket ends its reads and writes.
+type SocketStream struct {
 	conn   *websocket.Conn
 	unread []byte
 	ended  bool
 }
 
-func (s *socketStream) Read(into []byte) (int, error) {
+// Read implements [Stream].
+func (s *SocketStream) Read(into []byte) (int, error) {
 	if len(s.unread) == 0 && !s.ended {
 		message, err := s.next()
 		if err != nil {
@@ -53,7 +54,7 @@ func (s *socketStream) Read(into []byte) (int, error) {
 }
 
 // next returns the next message that is no heartbeat.
-func (s *socketStream) next() ([]byte, error) {
+func (s *SocketStream) next() ([]byte, error) {
 	for {
 		kind, message, err := s.conn.Read(context.Background())
 		switch {
@@ -68,13 +69,14 @@ func (s *socketStream) next() ([]byte, error) {
 }
 
 // awaitClose returns when the socket closes, which only a reader notices. No data may follow the end of a direction.
-func (s *socketStream) awaitClose() {
+func (s *SocketStream) awaitClose() {
 	if _, err := s.next(); err == nil {
 		s.Abort()
 	}
 }
 
-func (s *socketStream) Write(data []byte) (written int, _ error) {
+// Write implements [Stream].
+func (s *SocketStream) Write(data []byte) (written int, _ error) {
 	for message := range slices.Chunk(data, MaxMessageBytes) {
 		if err := s.conn.Write(context.Background(), websocket.MessageBinary, message); err != nil {
 			return written, err
@@ -84,11 +86,13 @@ func (s *socketStream) Write(data []byte) (written int, _ error) {
 	return written, nil
 }
 
-func (s *socketStream) CloseWrite() error {
+// CloseWrite implements [Stream].
+func (s *SocketStream) CloseWrite() error {
 	return s.conn.Write(context.Background(), websocket.MessageBinary, nil)
 }
 
-func (s *socketStream) Close() error { return s.conn.Close(websocket.StatusNormalClosure, "") }
+// Close implements [Stream].
+func (s *SocketStream) Close() error { return s.conn.Close(websocket.StatusNormalClosure, "") }
 
 // Abort implements [Aborter]. Unlike Close, it does not wait for the other side.
-func (s *socketStream) Abort() { _ = s.conn.CloseNow() }
+func (s *SocketStream) Abort() { _ = s.conn.CloseNow() }
