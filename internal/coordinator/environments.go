@@ -70,7 +70,7 @@ func hasStarted(env model.Environment) bool { return !env.Status().Starting() }
 
 // isSteady reports whether the environment is not on its way from one status to another.
 func isSteady(env model.Environment) bool {
-	return hasStarted(env) && env.Status() != contract.EnvironmentStopping && env.Status() != contract.EnvironmentWaking
+	return hasStarted(env) && model.Settled(env)
 }
 
 // refresh has a worker ask the provider whether a running environment's sandbox is still there, and returns

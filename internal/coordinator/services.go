@@ -106,19 +106,16 @@ func (h serviceHandlers) delete(ctx context.Context, cmd command, request contra
 // One that is under way may not have, and a stop may be called off, so it waits for both.
 func (h serviceHandlers) endDeleted(ctx context.Context, cmd command, id string) error {
 	const maxSends = 3
-	settled := func(env model.Environment) bool {
-		return !env.Status().Asleep() || env.Status() == contract.EnvironmentStopped
-	}
 	for range maxSends {
 		row, err := h.environments.Get(ctx, cmd.Tenant, id)
 		if err != nil {
 			return err
 		}
-		env, err := h.environments.AwaitFor(ctx, row.Value, events.WakeWait, settled)
+		env, err := h.environments.AwaitFor(ctx, row.Value, events.WakeWait, model.Settled)
 		if err != nil || env.Status() == contract.EnvironmentStopped || env.Status().Gone() {
 			return err
 		}
-		if !settled(env) {
+		if !model.Settled(env) {
 			break
 		}
 		if asked, err := h.askIfAwake(ctx, cmd, env, &contract.Empty{}); asked || err != nil {

@@ -63,6 +63,11 @@ func (e Environment) Route() Route {
 	return Route{Provider: e.Provider, Host: e.Instance.Host}
 }
 
+// Settled reports whether an environment is neither stopping nor waking.
+func Settled(e Environment) bool {
+	return e.Status() != contract.EnvironmentStopping && e.Status() != contract.EnvironmentWaking
+}
+
 // Ready reports whether the environment has a sandbox in use, even if that sandbox does not answer just now.
 func (e Environment) Ready() bool {
 	return e.Status() == contract.EnvironmentRunning || e.Unreachable()

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 	"iter"
 
 	"github.com/agentmesh/agentmesh/internal/model"
@@ -25,11 +24,7 @@ func (s Agents) key(sandboxID string) string { return s.prefix + kv.Hash(sandbox
 
 // Get returns a sandbox's record, which is empty if it has no warm agent.
 func (s Agents) Get(ctx context.Context, sandboxID string) (model.Agents, error) {
-	row, err := s.table.Get(ctx, s.key(sandboxID))
-	if errors.Is(err, kv.ErrNotFound) {
-		return model.Agents{}, nil
-	}
-	return row.Value, err
+	return getOrZero(ctx, s.table, s.key(sandboxID))
 }
 
 // Change changes a sandbox's record as [kv.Table.Upsert] does, and returns it as it then is.

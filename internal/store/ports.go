@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/kv"
@@ -30,11 +29,7 @@ func portsKey(site string) string { return "ports." + site }
 
 // At returns a site's record, which is empty if no port was ever exposed.
 func (s Ports) At(ctx context.Context, site string) (model.Ports, error) {
-	row, err := s.table.Get(ctx, portsKey(site))
-	if errors.Is(err, kv.ErrNotFound) {
-		return model.Ports{}, nil
-	}
-	return row.Value, err
+	return getOrZero(ctx, s.table, portsKey(site))
 }
 
 // Change changes an environment's record as [kv.Table.Upsert] does, and returns it as it then is.
@@ -48,9 +43,5 @@ func (s Ports) Change(ctx context.Context, env model.Environment, change func(*m
 
 // Clear removes the record of an environment that has ended. It is safe to repeat.
 func (s Ports) Clear(ctx context.Context, env model.Environment) error {
-	_, err := s.table.Update(ctx, portsKey(s.Site(env.ID)), func(*model.Ports) error { return kv.ErrDelete })
-	if errors.Is(err, kv.ErrNotFound) {
-		return nil
-	}
-	return err
+	return deleteIfStored(ctx, s.table, portsKey(s.Site(env.ID)))
 }

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"errors"
 
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/kv"
@@ -18,11 +17,7 @@ func servicesKey(environmentID string) string { return "services." + environment
 
 // Get returns an environment's record, which is empty if it has never had a service.
 func (s Services) Get(ctx context.Context, environmentID string) (model.Services, error) {
-	row, err := s.table.Get(ctx, servicesKey(environmentID))
-	if errors.Is(err, kv.ErrNotFound) {
-		return model.Services{}, nil
-	}
-	return row.Value, err
+	return getOrZero(ctx, s.table, servicesKey(environmentID))
 }
 
 // Change changes an environment's record as [kv.Table.Upsert] does, and returns it as it then is.
@@ -33,9 +28,5 @@ func (s Services) Change(ctx context.Context, environmentID string, change func(
 
 // Forget deletes the record of an environment that has ended. It is safe to repeat.
 func (s Services) Forget(ctx context.Context, environmentID string) error {
-	_, err := s.table.Update(ctx, servicesKey(environmentID), func(*model.Services) error { return kv.ErrDelete })
-	if errors.Is(err, kv.ErrNotFound) {
-		return nil
-	}
-	return err
+	return deleteIfStored(ctx, s.table, servicesKey(environmentID))
 }

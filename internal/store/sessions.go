@@ -3,7 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"errors"
 	"iter"
 	"slices"
 
@@ -21,11 +20,7 @@ func sessionKey(ref contract.ControlRef) string {
 
 // Get returns the session of a turn. It is empty if the session has no open turn.
 func (s Sessions) Get(ctx context.Context, ref contract.ControlRef) (model.Session, error) {
-	row, err := s.table.Get(ctx, sessionKey(ref))
-	if errors.Is(err, kv.ErrNotFound) {
-		return model.Session{}, nil
-	}
-	return row.Value, err
+	return getOrZero(ctx, s.table, sessionKey(ref))
 }
 
 // Sync applies [model.Session.Sync] to the session of ref, and returns the session as it then is.

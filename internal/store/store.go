@@ -191,8 +191,6 @@ func (s *Store) bindRecords() {
 	s.Changes.store = s
 }
 
-func table[T any](s *Store) kv.Table[T] { return kv.NewTable[T](s.records, s.Keyring) }
-
 func (s *Store) objectStore(name, description string, ttl time.Duration) *objects.Store {
 	config := jetstream.ObjectStoreConfig{Bucket: name, Description: description, TTL: ttl, Replicas: s.Replicas}
 	return objects.New(s.JetStream, s.Space, s.Keyring, config)

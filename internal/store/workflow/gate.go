@@ -34,9 +34,7 @@ func (g Gate) UseWithin(ctx context.Context, env model.Environment, timeout time
 			return env, err
 		}
 		generation := env.Instance.Generation
-		env, err = g.db.Environments.AwaitFor(ctx, env, time.Until(deadline), func(env model.Environment) bool {
-			return !env.Status().Asleep() || env.Status() == contract.EnvironmentStopped
-		})
+		env, err = g.db.Environments.AwaitFor(ctx, env, time.Until(deadline), model.Settled)
 		if err != nil {
 			return env, err
 		}
