@@ -27,7 +27,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test test-integration e2e-tools test-e2e lint chaos soak bench fuzz dist clean
+.PHONY: build run test test-integration e2e-tools test-e2e lint lint-go lint-web chaos soak bench fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -52,11 +52,15 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote ./internal/snapshot ./internal/snapshot/diff
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
-lint: $(GOLANGCI_LINT) $(NODE_MODULES) ## Check formatting and lint; golangci-lint includes go vet
+lint: lint-web lint-go ## Check formatting and lint; golangci-lint includes go vet
+
+lint-go: $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	GOOS=darwin go vet -tags integration ./...
 	$(GOLANGCI_LINT) run
 	cd bench && $(abspath $(GOLANGCI_LINT)) run
+
+lint-web: $(NODE_MODULES)
 	npm run --silent lint
 
 chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -duration 5m"
