@@ -141,6 +141,12 @@ const (
 	ReasonTimeout Reason = "timeout"
 	// ReasonLogLimit means that the turn's log reached its size limit.
 	ReasonLogLimit Reason = "log_limit"
+	// ReasonBudgetExceeded means that the turn asked for a call of its model after a budget was spent.
+	ReasonBudgetExceeded Reason = "budget_exceeded"
+	// ReasonOutOfMemory means that the turn passed its sandbox's limit on memory or on processes.
+	ReasonOutOfMemory Reason = "out_of_memory"
+	// ReasonDiskFull means that the turn passed its sandbox's limit on disk, or took the host's disk down to its floor.
+	ReasonDiskFull Reason = "disk_full"
 	// ReasonStartFailed means that the turn could not be started and did not run.
 	ReasonStartFailed Reason = "start_failed"
 	// ReasonInterrupted means that the turn was lost and may have run, in part or whole.

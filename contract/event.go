@@ -79,6 +79,10 @@ type Result struct {
 	ExitCode  *int   `json:"exitCode,omitzero"`
 	// SnapshotID names a durable snapshot that has all that the turn wrote.
 	SnapshotID string `json:"snapshotId,omitzero"`
+	// ModelCalls counts the turn's calls of its model, if they went through the gateway.
+	ModelCalls int64 `json:"modelCalls,omitzero"`
+	// UsageIncomplete says that a reply was cut or could not be read, so that the turn spent more than Usage shows.
+	UsageIncomplete bool `json:"usageIncomplete,omitzero"`
 	// Usage is the turn's total. In the terminal event it is a member of the event itself, not of its data.
 	Usage *Usage `json:"usage,omitzero"`
 }

@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"internal/util", "internal/app/telemetry"},
 	{"contract"},
 	{"events", "providers"},
-	{"internal/natsx", "providers/local/claims"},
+	{"internal/natsx", "internal/gateway", "providers/local/claims"},
 	{"kv", "streaming", "client"},
 	{"internal/model", "internal/snapshot"},
 	{"internal/store", "internal/natsx/workercall", "internal/agents", "internal/sandbox", "internal/service"},

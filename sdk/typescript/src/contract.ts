@@ -1808,7 +1808,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment stopped or ended, or why a turn ended. */
-export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired" | "turn_open" | "other_session" | "user_edit";
+export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "budget_exceeded" | "out_of_memory" | "disk_full" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired" | "turn_open" | "other_session" | "user_edit";
 
 /** RedeliverRequest is the data of webhook.redeliver. */
 export interface RedeliverRequest {
@@ -1927,6 +1927,10 @@ export interface Result {
   exitCode?: number;
   /** snapshotId names a durable snapshot that has all that the turn wrote. */
   snapshotId?: string;
+  /** modelCalls counts the turn's calls of its model, if they went through the gateway. */
+  modelCalls?: number;
+  /** usageIncomplete says that a reply was cut or could not be read, so that the turn spent more than Usage shows. */
+  usageIncomplete?: boolean;
   /** usage is the turn's total. In the terminal event it is a member of the event itself, not of its data. */
   usage?: Usage;
 }
