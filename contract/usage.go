@@ -37,6 +37,9 @@ type TurnUsage struct {
 	EndedAt       time.Time  `json:"endedAt"`
 	// Usage is absent if the backend reported none.
 	Usage *Usage `json:"usage,omitzero"`
+	// ModelCalls and UsageIncomplete are those of the turn's [Result].
+	ModelCalls      int64 `json:"modelCalls,omitzero"`
+	UsageIncomplete bool  `json:"usageIncomplete,omitzero"`
 }
 
 // ListUsageRequest is the data of usage.list. Every given filter must match.

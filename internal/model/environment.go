@@ -45,6 +45,8 @@ type Environment struct {
 	Restore Restore `json:"restore,omitzero"`
 	// LogBytes is the size of the turns' logs. It is counted only for a tenant that has a limit on stored bytes.
 	LogBytes int64 `json:"logBytes,omitzero"`
+	// Metered is the number of the last [Stretch] that the ledger of usage has.
+	Metered uint64 `json:"metered,omitzero"`
 
 	Instance Instance `json:"attempt"`
 	Outage   Outage   `json:"outage,omitzero"`

@@ -129,6 +129,7 @@ func (t Turn) Usage() contract.TurnUsage {
 	return contract.TurnUsage{
 		RunID: t.Ref.RunID, EnvironmentID: t.Ref.EnvironmentID, BillingOwner: t.BillingOwner, Backend: t.Backend, Model: t.Model,
 		Status: t.Status(), EndedAt: t.EndedAt(), Usage: t.Result.Usage,
+		ModelCalls: t.Result.ModelCalls, UsageIncomplete: t.Result.UsageIncomplete,
 	}
 }
 
