@@ -37,9 +37,10 @@ type TurnUsage struct {
 	EndedAt       time.Time  `json:"endedAt"`
 	// Usage is absent if the backend reported none.
 	Usage *Usage `json:"usage,omitzero"`
-	// ModelCalls and UsageIncomplete are those of the turn's [Result].
-	ModelCalls      int64 `json:"modelCalls,omitzero"`
-	UsageIncomplete bool  `json:"usageIncomplete,omitzero"`
+	// ModelCalls counts the turn's calls of models, if they went through the gateway.
+	ModelCalls int64 `json:"modelCalls,omitzero"`
+	// UsageIncomplete says that the turn spent more than its usage shows.
+	UsageIncomplete bool `json:"usageIncomplete,omitzero"`
 }
 
 // ListUsageRequest is the data of usage.list. Every given filter must match.

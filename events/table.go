@@ -39,6 +39,7 @@ const (
 	ProfileDelete      = "profile.delete"
 	ProfileValidate    = "profile.validate"
 	UsageList          = "usage.list"
+	UsageSummary       = "usage.summary"
 	TokenCreate        = "token.create"
 	QueueList          = "queue.list"
 
@@ -208,6 +209,9 @@ var operations = []Operation{
 	}),
 	typed[contract.ListUsageRequest, contract.ListUsageReply](Operation{
 		Name: UsageList, Summary: "List what turns have spent, by billing owner and environment",
+	}),
+	typed[contract.UsageSummaryRequest, contract.UsageSummary](Operation{
+		Name: UsageSummary, Summary: "Total tokens, cost, turns and awake seconds by day, model, environment or billing owner",
 	}),
 	typed[contract.PutProfileRequest, contract.StoredProfile](Operation{
 		Name: ProfilePut, Summary: "Store a profile that a create can name",

@@ -84,6 +84,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		},
 		observationHandlers{environments: environments, turns: turns, providers: directory, workers: workers},
 		overviewHandlers{providers: directory, jobs: db.Jobs, events: db.Events},
+		usageHandler{steps.Usage},
 		webhookHandlers{webhook.New(db, config.webhooks())},
 		tokenHandler{environments: db.Environments, turns: db.Turns, tenants: db.Tenants, keyring: db.Keyring},
 		newAttestationHandler(db.Environments, config.AttestationVerifier),

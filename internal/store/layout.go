@@ -66,6 +66,19 @@ func (s *Store) Upgrade(ctx context.Context) error {
 	}
 }
 
+// Once runs a step of an upgrade that can go on while the mesh serves, unless some process has finished it before.
+// Several processes may run it at the same time.
+func (s *Store) Once(ctx context.Context, name string, step func(context.Context) error) error {
+	finished, key := kv.NewTable[bool](s.registry, s.Keyring), "upgraded."+name
+	if done, err := getOrZero(ctx, finished, key); done || err != nil {
+		return err
+	}
+	if err := step(ctx); err != nil {
+		return err
+	}
+	return finished.Put(ctx, key, true)
+}
+
 // requireNoCoordinator asks for the service that every coordinator offers. One of this release offers it only after the upgrade,
 // so any that listens before is of an earlier one, even if it is too busy to answer.
 func (s *Store) requireNoCoordinator(ctx context.Context) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/snapshot"
 	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
+	"github.com/agentmesh/agentmesh/internal/store/ledger"
 	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/store/objects"
 	"github.com/agentmesh/agentmesh/kv"
@@ -54,6 +55,8 @@ type Store struct {
 	Jobs    Jobs
 	Changes Changes
 	Events  *lifecycle.Log
+	Awake   Awake
+	Ledger  *ledger.Ledger
 
 	// Log holds the turns' logs.
 	Log *streaming.Log
@@ -143,6 +146,9 @@ func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {
 	if s.Events, err = lifecycle.Open(ctx, js, s.Replicas); err != nil {
 		return err
 	}
+	if s.Ledger, err = ledger.Open(ctx, js, s.Replicas, s.Space, s.Keyring); err != nil {
+		return err
+	}
 	if s.Jobs, err = openJobs(ctx, js, s.Replicas, s.Workers); err != nil {
 		return err
 	}
@@ -155,7 +161,7 @@ func (s *Store) openStreams(ctx context.Context, logShards int) (err error) {
 	if err != nil {
 		return err
 	}
-	s.Index, s.Live = Index{index}, Live{index}
+	s.Index, s.Live, s.Awake = Index{index}, Live{index}, Awake{index}
 	s.records, err = kv.OpenBucket(ctx, js, kv.BucketConfig{
 		Name: "agentmesh_records", Description: "Claims and their state, sealed", Replicas: s.Replicas, Watchable: true,
 	})

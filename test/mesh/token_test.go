@@ -94,6 +94,8 @@ func TestScopedTokensAllowOnlyTheirScope(t *testing.T) {
 		{"turn.list", `{"status":"running"}`, ""},
 		{"session.list", `{"environmentId":"ENV"}`, envs},
 		{"session.list", `{"environmentId":"OTHER"}`, ""},
+		{"usage.summary", `{}`, ""},
+		{"usage.summary", `{"environmentId":"ENV","groupBy":"environment"}`, ""},
 		{"turn.start", `{"environmentId":"ENV","turn":{"prompt":"true"}}`, "env+control"},
 		{"turn.start", `{"environmentId":"OTHER","turn":{"prompt":"true"}}`, ""},
 		{"turn.start", `{"environmentId":"ENV","turn":{"prompt":"true","providerOptions":{"backend":{"type":"shell"}}}}`, ""},

@@ -44,6 +44,7 @@ const exchanges = `provider.list {}
 	turn.cancel {RUN}
 	interaction.respond {RUN,"response":{"id":"a","outcome":"declined"}}
 	usage.list {}
+	usage.summary {"from":"2020-01-01","groupBy":"environment","limit":1}
 	event.list {}
 	queue.list {}
 	token.create {RUN}

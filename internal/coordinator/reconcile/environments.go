@@ -46,6 +46,9 @@ func (r *Reconciler) environment(ctx context.Context, row store.EnvironmentRow) 
 	if err := r.steps.Environments.Announce(ctx, env); err != nil {
 		return never, err
 	}
+	if err := r.steps.Usage.Meter(ctx, env); err != nil {
+		return never, err
+	}
 	if env.Status().Ended() {
 		return r.retainEnvironment(ctx, env)
 	}

@@ -49,7 +49,7 @@ func New(db *store.Store, steps workflow.Steps, config Config) *Reconciler {
 	return &Reconciler{config: config, db: db, steps: steps, hosts: newHostWatch(db.Hosts, config.HostTimeout), now: store.Now}
 }
 
-// Run reconciles the records of a feed, and the hosts, until ctx ends.
+// Run reconciles the records of a feed and the hosts, and tends the ledger, until ctx ends.
 func (r *Reconciler) Run(ctx context.Context, feed *store.Feed) {
 	stop := wait.Every(ctx, min(r.config.HostTimeout/8, 5*time.Second), func(ctx context.Context) {
 		if err := r.reconcileHosts(ctx); err != nil && ctx.Err() == nil {
@@ -57,6 +57,7 @@ func (r *Reconciler) Run(ctx context.Context, feed *store.Feed) {
 		}
 	})
 	defer stop()
+	defer wait.Go(ctx, r.keepLedger)()
 	feed.Serve(ctx, slots, r)
 }
 

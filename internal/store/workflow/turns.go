@@ -189,8 +189,11 @@ func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *c
 	if err != nil || result == nil || row.Value.Status().Ended() {
 		return row, result, err
 	}
-	// Usage is indexed before the record ends, because no step comes back for it afterwards.
-	if result.Usage != nil || row.Value.BillingOwner != "" {
+	// Usage is counted and indexed before the record ends, because no step comes back for it afterwards.
+	if err := s.db.Ledger.AddTurn(ctx, row.Value, spentBy(row.Value, *result)); err != nil {
+		return row, nil, err
+	}
+	if hasUsageEntry(row.Value, *result) {
 		if err := s.db.Index.Add(ctx, store.UsageEntry(row.Value)); err != nil {
 			return row, nil, err
 		}
@@ -204,6 +207,11 @@ func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *c
 		err = s.chargeLog(ctx, row.Value)
 	}
 	return row, result, err
+}
+
+// hasUsageEntry reports whether usage.list shows a turn.
+func hasUsageEntry(turn model.Turn, result contract.Result) bool {
+	return result.Usage != nil || result.ModelCalls > 0 || turn.BillingOwner != ""
 }
 
 // outcome reads the result in a turn's log. For a turn that was stopped while queued it writes that result first.
@@ -249,7 +257,7 @@ func (s Turns) Forget(ctx context.Context, turn model.Turn) error {
 	if err := s.db.Index.Remove(ctx, store.TurnEntry(turn)); err != nil {
 		return err
 	}
-	if turn.Result.Usage != nil || turn.BillingOwner != "" {
+	if hasUsageEntry(turn, *turn.Result) {
 		if err := s.db.Index.Remove(ctx, store.UsageEntry(turn)); err != nil {
 			return err
 		}

@@ -23,6 +23,7 @@ type Steps struct {
 	Attachments  Attachments
 	Limits       *Limits
 	Gate         Gate
+	Usage        Usage
 }
 
 // New returns the steps that work on a store.
@@ -35,6 +36,7 @@ func New(db *store.Store) Steps {
 		Attachments:  Attachments{db, db.Attachments()},
 		Limits:       limits,
 		Gate:         Gate{db, limits},
+		Usage:        Usage{db, limits},
 	}
 }
 

@@ -51,6 +51,8 @@ export interface Operations {
   "interaction.respond": { request: RespondRequest; reply: RespondReply };
   /** List what turns have spent, by billing owner and environment */
   "usage.list": { request: ListUsageRequest; reply: ListUsageReply };
+  /** Total tokens, cost, turns and awake seconds by day, model, environment or billing owner */
+  "usage.summary": { request: UsageSummaryRequest; reply: UsageSummary };
   /** Store a profile that a create can name */
   "profile.put": { request: PutProfileRequest; reply: StoredProfile };
   /** Get a stored profile */
@@ -2332,6 +2334,10 @@ export interface TurnUsage {
   endedAt: string;
   /** usage is absent if the backend reported none. */
   usage?: Usage;
+  /** modelCalls counts the turn's calls of models, if they went through the gateway. */
+  modelCalls?: number;
+  /** usageIncomplete says that the turn spent more than its usage shows. */
+  usageIncomplete?: boolean;
 }
 
 /** Unmeasured stands for something that no provider reports to the mesh. It has only a state. */
@@ -2348,6 +2354,78 @@ export interface Usage {
   cacheCreationInputTokens?: number;
   reasoningTokens?: number;
   cost?: number;
+}
+
+/** UsageGroup is the part of a summary that belongs to one day, model, environment or billing owner. */
+export interface UsageGroup {
+  /** key is empty for what has no model, or no billing owner. */
+  key: string;
+  /** turns counts the turns that began in the period and have ended, whatever their outcome. */
+  turns: number;
+  /** modelCalls counts the calls that went through the gateway. */
+  modelCalls: number;
+  /** incompleteCalls counts the calls whose tokens and cost are missing here, in whole or in part. */
+  incompleteCalls: number;
+  inputTokens: number;
+  outputTokens: number;
+  totalTokens: number;
+  cacheReadInputTokens: number;
+  cacheCreationInputTokens: number;
+  reasoningTokens: number;
+  /** cost is in US dollars, with up to nine decimals. */
+  cost: number;
+  /** awakeSeconds is how long environments had a ready sandbox, with up to three decimals. */
+  awakeSeconds: number;
+}
+
+/** UsageGrouping says what the groups of a summary are. */
+export type UsageGrouping = "day" | "model" | "environment" | "billingOwner";
+
+/** UsageSummary is the reply to usage.summary. Only a missing NextCursor ends its groups. */
+export interface UsageSummary {
+  /** from is the first instant of the period. */
+  from: string;
+  /** to is the first instant after the period. */
+  to: string;
+  groupBy: UsageGrouping;
+  /** total covers the whole period, and not only this page. */
+  total: UsageTotals;
+  /** groups are in the order of their keys. There is none for a key under which nothing was spent. */
+  groups: UsageGroup[];
+  nextCursor?: string;
+}
+
+/** UsageSummaryRequest is the data of usage.summary. */
+export interface UsageSummaryRequest {
+  /** from is the first day, as a date in UTC, or the first instant, as an RFC 3339 time. The default is the oldest day that is kept. */
+  from?: string;
+  /** to is the last day, which is included, or the instant at which the period ends, which is not. The default is today. */
+  to?: string;
+  /** groupBy is day by default. */
+  groupBy?: UsageGrouping;
+  /** limit is the most groups in a page. The default and the maximum are 1000. */
+  limit?: number;
+  cursor?: string;
+}
+
+/** UsageTotals is what was spent in a period. Every member is present, also if it is 0. */
+export interface UsageTotals {
+  /** turns counts the turns that began in the period and have ended, whatever their outcome. */
+  turns: number;
+  /** modelCalls counts the calls that went through the gateway. */
+  modelCalls: number;
+  /** incompleteCalls counts the calls whose tokens and cost are missing here, in whole or in part. */
+  incompleteCalls: number;
+  inputTokens: number;
+  outputTokens: number;
+  totalTokens: number;
+  cacheReadInputTokens: number;
+  cacheCreationInputTokens: number;
+  reasoningTokens: number;
+  /** cost is in US dollars, with up to nine decimals. */
+  cost: number;
+  /** awakeSeconds is how long environments had a ready sandbox, with up to three decimals. */
+  awakeSeconds: number;
 }
 
 /** ValidateProfileReply answers profile.validate. */

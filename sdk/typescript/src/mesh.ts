@@ -36,7 +36,8 @@ export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
 export type Answer = Record<string, string | number | boolean | string[]>;
 
 type PagedOperation =
-  "env.list" | "turn.list" | "session.list" | "exact.list" | "checkpoint.list" | "snapshot.list" | "webhook.deliveries";
+  | "env.list" | "turn.list" | "session.list" | "exact.list" | "checkpoint.list" | "snapshot.list" | "webhook.deliveries"
+  | "usage.list" | "usage.summary";
 
 /** A client of one tenant's mesh, or of as much of it as its token allows. It holds a connection only while a stream is read. */
 export class Mesh {
@@ -344,6 +345,19 @@ export class Mesh {
   /** Yields the snapshots that an environment keeps, oldest first. */
   async *snapshots(filter: api.ListSnapshotsRequest, options?: CallOptions): AsyncGenerator<api.Snapshot, void> {
     for await (const page of this.pages("snapshot.list", filter, options)) yield* page.snapshots;
+  }
+
+  /** Yields what each turn has spent, in the order in which the turns ended. */
+  async *usage(filter: api.ListUsageRequest = {}, options?: CallOptions): AsyncGenerator<api.TurnUsage, void> {
+    for await (const page of this.pages("usage.list", filter, options)) yield* page.usage;
+  }
+
+  /** Returns what the tenant has spent in a period, with the groups of all pages. */
+  async usageSummary(request: api.UsageSummaryRequest = {}, options?: CallOptions): Promise<api.UsageSummary> {
+    const { nextCursor: cursor, ...summary } = await this.call("usage.summary", request, options);
+    if (!cursor) return summary;
+    for await (const page of this.pages("usage.summary", { ...request, cursor }, options)) summary.groups.push(...page.groups);
+    return summary;
   }
 
   /** Yields every page of a list. */

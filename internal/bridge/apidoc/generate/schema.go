@@ -173,12 +173,22 @@ func (a *API) named(t reflect.Type, describe func(reflect.Type) *schema) *schema
 }
 
 func (a *API) ofStruct(t reflect.Type) *schema {
-	var members []property
-	var variants []*schema
+	members, variants := a.membersOf(t)
+	if variants != nil {
+		return &schema{OneOf: variants}
+	}
+	return object(members...)
+}
+
+func (a *API) membersOf(t reflect.Type) (members []property, variants []*schema) {
 	for field := range t.Fields() {
 		is, path := jsonx.ConstraintsOf(field), baseName(t)+"."+field.Name
 		name, options, _ := strings.Cut(field.Tag.Get("json"), ",")
 		if name == "" && !is.Variant {
+			if field.Anonymous { // JSON has the members of an embedded struct in its place.
+				embedded, _ := a.membersOf(field.Type)
+				members = append(members, embedded...)
+			}
 			continue
 		}
 		s := a.of(cmp.Or(passedThrough[path], field.Type), is)
@@ -197,8 +207,5 @@ func (a *API) ofStruct(t reflect.Type) *schema {
 		}
 		members = append(members, property{name, s})
 	}
-	if variants != nil {
-		return &schema{OneOf: variants}
-	}
-	return object(members...)
+	return members, variants
 }

@@ -808,6 +808,17 @@ var Mesh = class {
   async *snapshots(filter, options2) {
     for await (const page of this.pages("snapshot.list", filter, options2)) yield* page.snapshots;
   }
+  /** Yields what each turn has spent, in the order in which the turns ended. */
+  async *usage(filter = {}, options2) {
+    for await (const page of this.pages("usage.list", filter, options2)) yield* page.usage;
+  }
+  /** Returns what the tenant has spent in a period, with the groups of all pages. */
+  async usageSummary(request = {}, options2) {
+    const { nextCursor: cursor, ...summary2 } = await this.call("usage.summary", request, options2);
+    if (!cursor) return summary2;
+    for await (const page of this.pages("usage.summary", { ...request, cursor }, options2)) summary2.groups.push(...page.groups);
+    return summary2;
+  }
   /** Yields every page of a list. */
   async *pages(op, filter, options2) {
     let { cursor } = filter;
