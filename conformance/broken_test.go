@@ -52,6 +52,14 @@ func (b *broken) Sessions(context.Context, contract.ListSessionsRequest) iter.Se
 	return func(func(contract.Session, error) bool) {}
 }
 
+func (b *broken) UsageSummary(ctx context.Context, request contract.UsageSummaryRequest) (contract.UsageSummary, error) {
+	summary, err := b.Client.UsageSummary(ctx, request)
+	for i := range summary.Groups {
+		summary.Groups[i].Turns *= 2
+	}
+	return summary, err
+}
+
 func (b *broken) PutWebhook(ctx context.Context, request contract.PutWebhookRequest) (contract.PutWebhookReply, error) {
 	reply, err := b.Client.PutWebhook(ctx, request)
 	reply.Secret = "whsec_YW5vdGhlcg=="
@@ -341,6 +349,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"turn-outlives-worker":       {"repeats output", "across a restart"},
 		"cancel":                     {"ignores the operation id", "[accepted replayed replayed]"},
 		"lists":                      {"lists no sessions", "a session of two turns"},
+		"usage":                      {"counts turns twice", "one turn was counted as 2"},
 		"webhook":                    {"returns another secret", "not a signed event"},
 		"exec":                       {"merges the streams", "a command gave"},
 		"files":                      {"mends line endings", "came back as"},

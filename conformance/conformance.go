@@ -140,6 +140,7 @@ func (s *suite) checks() []check {
 		{"turn-outlives-worker", turns.turnOutlivesWorker},
 		{"cancel", turns.cancel},
 		{"lists", turns.lists},
+		{"usage", turns.usage},
 		{"webhook", webhookChecks{s}.webhook},
 		{"exec", claims.exec},
 		{"files", claims.files},

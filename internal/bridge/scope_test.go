@@ -38,6 +38,16 @@ func TestWhatScopedTokensMayDoToAnEnvironment(t *testing.T) {
 	testkit.Equal(t, "control of one of its turns", allowed(token.Scope{RunID: "run"}, contract.AccessControl), nil)
 }
 
+func TestAScopedTokenCannotSeeTheTenantsUsage(t *testing.T) {
+	t.Parallel()
+	grant := token.Grant{Scope: token.Scope{EnvironmentID: "env"}, Access: contract.AccessControl}
+	for _, name := range []string{events.UsageList, events.UsageSummary} {
+		op, err := events.Lookup(name)
+		testkit.Must(t, err)
+		testkit.Refused(t, new(bridge).authorize(t.Context(), grant, op, []byte(`{"environmentId":"env"}`)), contract.PermissionDenied)
+	}
+}
+
 func TestAScopedTokenCannotListTheTenantsTurns(t *testing.T) {
 	t.Parallel()
 	op, err := events.Lookup(events.TurnList)

@@ -48,5 +48,7 @@ func TestCommandLineWithAnAgent(t *testing.T) {
 
 	usage := d.expect(t, 0, "usage", "demo").stdout.String()
 	testkit.Equal(t, "usage", len(regexp.MustCompile(`dev +m +100 +0 +7\n`).FindAllString(usage, -1)), 3)
+	summary := d.expect(t, 0, "usage", "summary", "--group-by", "model").stdout.String()
+	testkit.Equal(t, "the summary "+summary, regexp.MustCompile(`\nm +\d+ +\d+ +300 +0 +21 `).MatchString(summary), true)
 	testkit.Equal(t, "validate", d.cli(t, `{"tools":{"bash":false}}`, "profile", "validate").wait(t), 1)
 }

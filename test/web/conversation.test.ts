@@ -29,6 +29,12 @@ test("questions and plans are answered, and an answer that does not fit changes 
   await mesh.decline(second.runId, (await pending(second.runId, "question")).id);
   assert.equal((await mesh.result(second.runId)).text, "[decline]");
   assert.deepEqual((await all(mesh.sessions({ environmentId, limit: 1 }))).map(({ id }) => id), ["s", "t"]);
+
+  const { total, groups } = await mesh.usageSummary({ groupBy: "model", limit: 1 });
+  assert.equal(groups.reduce((turns, group) => turns + group.turns, 0), total.turns);
+  const spent = (await all(mesh.usage({ limit: 1 }))).reduce((tokens, turn) => tokens + (turn.usage?.inputTokens ?? 0), 0);
+  assert.ok(spent >= 200);
+  assert.equal(total.inputTokens, spent);
 });
 
 test("a turn interrupts its session, also through the Agent Interface", async () => {

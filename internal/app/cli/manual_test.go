@@ -19,7 +19,7 @@ var shellCode = regexp.MustCompile("(?s)```sh.*?```|`[^`\n]+`")
 func unknownWords(page string) (unknown []string) {
 	for _, match := range shownCommand.FindAllStringSubmatch(strings.Join(shellCode.FindAllString(page, -1), "\n"), -1) {
 		command, rest, err := rootCommand(new(stdio)).Find(strings.Fields(match[1]))
-		if err != nil || (command.HasSubCommands() && len(rest) > 0) {
+		if err != nil || (command.HasSubCommands() && command.ValidateArgs(rest) != nil) {
 			unknown = append(unknown, match[1])
 			continue
 		}

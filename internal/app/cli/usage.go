@@ -42,5 +42,6 @@ func usageCommand(c *connector) *cobra.Command {
 		}),
 	}
 	command.Flags().StringVar(&filter.BillingOwner, "billing-owner", "", "only the turns of this owner")
+	command.AddCommand(usageSummaryCommand(c))
 	return command
 }
