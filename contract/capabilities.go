@@ -22,7 +22,25 @@ type Capabilities struct {
 	InteractiveAgent    *InteractiveAgentCapabilities   `json:"interactiveAgent,omitzero"`
 	Lifecycle           *LifecycleCapabilities          `json:"lifecycle,omitzero"`
 	Ports               *PortCapabilities               `json:"ports,omitzero"`
+	Limits              *LimitCapabilities              `json:"limits,omitzero"`
 }
+
+// LimitCapabilities says how a worker holds the sandboxes on its own machine to their resources.
+type LimitCapabilities struct {
+	// Enforcement is that of the provider's worker which started last.
+	Enforcement Enforcement `json:"enforcement" is:"required,oneof=cgroup|sampling"`
+}
+
+// Enforcement is a way to hold a sandbox to its limits on CPU, memory and processes.
+type Enforcement string
+
+// The ways to enforce limits.
+const (
+	// ByCgroup means that the kernel enforces them, through cgroup v2.
+	ByCgroup Enforcement = "cgroup"
+	// BySampling means that the sandbox's supervisor samples its use, which can overshoot between two samples.
+	BySampling Enforcement = "sampling"
+)
 
 // LifecycleCapabilities says how an environment's work can outlive its sandbox. With neither, the two end together.
 type LifecycleCapabilities struct {

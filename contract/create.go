@@ -180,6 +180,17 @@ type Resources struct {
 	ProviderOptions json.RawMessage `json:"providerOptions,omitzero"`
 }
 
+// Amounts returns the resources that are asked for.
+func (r Resources) Amounts() Amounts {
+	ifAsked := func(amount float64) *float64 {
+		if amount == 0 {
+			return nil
+		}
+		return &amount
+	}
+	return Amounts{CPU: ifAsked(r.CPU), MemoryMB: ifAsked(float64(r.MemoryMB)), DiskMB: ifAsked(float64(r.DiskMB)), Accelerator: r.GPU}
+}
+
 // Secrets is either a list of names or an object of names and values.
 type Secrets struct {
 	Names  []string          `is:"variant,id"`

@@ -55,8 +55,11 @@ const (
 	WarningNotKilled = "not_killed"
 	// WarningAgentNotice is a warning or an error that the agent has for its user.
 	WarningAgentNotice = "agent_notice"
-	// WarningDiskFull says that a command is paused until the disk that keeps its output has space.
+	// WarningDiskFull says that a command is paused until the disk that keeps its output has space,
+	// or that another of the sandbox's processes was killed for filling the disk.
 	WarningDiskFull = "disk_full"
+	// WarningOutOfMemory says that another of the sandbox's processes was killed at the limit on memory or on processes.
+	WarningOutOfMemory = "out_of_memory"
 	// WarningSandboxUnreachable says that the turn's sandbox does not answer, so that its output is delayed.
 	WarningSandboxUnreachable = "sandbox_unreachable"
 	// WarningStoppedEarly says that the agent stopped at one of its own limits, or refused.

@@ -89,4 +89,14 @@ type Exit struct {
 	TimedOut bool `json:"timedOut,omitzero"`
 	// OutputLost says that the process was stopped because its output could not be kept.
 	OutputLost bool `json:"outputLost,omitzero"`
+	// Breach, if set, is the limit that the process passed. The process was killed for it, unless it had just ended.
+	Breach Breach `json:"breach,omitzero"`
+}
+
+// Breach is the passing of one of a sandbox's limits.
+type Breach struct {
+	// Reason is contract.ReasonOutOfMemory or contract.ReasonDiskFull.
+	Reason contract.Reason `json:"reason"`
+	// Message names the limit and its value, and says what to do.
+	Message string `json:"message"`
 }

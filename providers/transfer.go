@@ -33,4 +33,7 @@ type Meter interface {
 type Measurement struct {
 	Current contract.Amounts `json:"current"`
 	Peak    contract.Amounts `json:"peak"`
+	// Limits are those that the sandbox is held to now. They are known only if Enforcement is set.
+	Limits      contract.Amounts     `json:"limits,omitzero"`
+	Enforcement contract.Enforcement `json:"enforcement,omitzero"`
 }

@@ -57,7 +57,7 @@ func (h observationHandlers) observe(ctx context.Context, cmd command, request c
 	}
 	o := observeRecord(env)
 	if claimed := provider.Capabilities.Observation; claimed != nil && claimed.ResourceUse {
-		o.ResourceUse = h.resourceUse(ctx, env)
+		h.addMeasurement(ctx, env, &o)
 	}
 	o.ModelUsage, err = h.modelUsage(ctx, cmd, env.ID)
 	return o, err
@@ -93,18 +93,11 @@ func requestedAmounts(spec model.Spec) contract.Amounts {
 	if exact := spec.Exact; exact != nil {
 		asked = contract.Resources{CPU: exact.Resources.CPU, MemoryMB: exact.Resources.MemoryMB, DiskMB: exact.Resources.DiskMB}
 	}
-	ifAsked := func(amount float64) *float64 {
-		if amount == 0 {
-			return nil
-		}
-		return &amount
-	}
-	return contract.Amounts{
-		CPU: ifAsked(asked.CPU), MemoryMB: ifAsked(float64(asked.MemoryMB)), DiskMB: ifAsked(float64(asked.DiskMB)), Accelerator: asked.GPU,
-	}
+	return asked.Amounts()
 }
 
-func (h observationHandlers) resourceUse(ctx context.Context, env model.Environment) contract.ResourceUse {
+// addMeasurement adds what the sandbox itself says. Only it knows its limits, since they have its host's defaults.
+func (h observationHandlers) addMeasurement(ctx context.Context, env model.Environment, o *contract.Observation) {
 	measurement, err := h.measure(ctx, env)
 	observed := func(amounts contract.Amounts) contract.Observed[contract.Amounts] {
 		if err != nil {
@@ -115,7 +108,11 @@ func (h observationHandlers) resourceUse(ctx context.Context, env model.Environm
 		}
 		return known(amounts, contract.Measured, "the sandbox")
 	}
-	return contract.ResourceUse{Current: observed(measurement.Current), Peak: observed(measurement.Peak)}
+	o.ResourceUse = contract.ResourceUse{Current: observed(measurement.Current), Peak: observed(measurement.Peak)}
+	if measurement.Enforcement != "" {
+		source := "the limits that the sandbox enforces, by " + string(measurement.Enforcement)
+		o.Resources.Effective = known(measurement.Limits, contract.Reported, source)
+	}
 }
 
 // measure asks a worker. Looking at a sandbox is not use, so this does not pass the gate.

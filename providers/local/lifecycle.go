@@ -30,16 +30,20 @@ func isExact(sandbox supervisor.Sandbox) bool {
 // Create implements [providers.Provider]. The token names the sandbox's directory, which makes it unique.
 func (l lifecycle) Create(ctx context.Context, spec providers.Spec) (string, error) {
 	sandbox := l.sandboxes.sandbox(spec.Token)
+	if err := l.template.limiter.policy.Check(spec.Input.Resources); err != nil && !sandbox.HasStarted() {
+		return spec.Token, err
+	}
 	err := l.explainStart(sandbox.Start(ctx, l.template.options(sandbox, spec, l.template.imageFor(spec))))
 	if contract.CodeOf(err) == contract.ResourceExhausted && !sandbox.HasStarted() {
-		_ = sandbox.Remove(ctx) // If this fails, the worker's own destroy or the sweep removes it.
+		_ = l.Destroy(ctx, spec.Token) // If this fails, the worker's own destroy or the sweep removes it.
 	}
 	return spec.Token, err
 }
 
 // Stop implements [providers.Stopper]. It ends every process, and empties /tmp.
 func (l lifecycle) Stop(ctx context.Context, instance providers.Instance) error {
-	return l.sandboxes.sandbox(instance.SandboxID).Stop(ctx, instance.Generation)
+	sandbox := l.sandboxes.sandbox(instance.SandboxID)
+	return l.template.limiter.ending(sandbox, func() error { return sandbox.Stop(ctx, instance.Generation) })
 }
 
 // Wake implements [providers.Stopper]. For a generation that is over it does nothing, and returns nil.
@@ -98,5 +102,6 @@ func (l lifecycle) Probe(ctx context.Context, id string) error {
 
 // Destroy implements [providers.Provider].
 func (l lifecycle) Destroy(ctx context.Context, id string) error {
-	return l.sandboxes.sandbox(id).Remove(ctx)
+	sandbox := l.sandboxes.sandbox(id)
+	return l.template.limiter.ending(sandbox, func() error { return sandbox.Remove(ctx) })
 }

@@ -17,6 +17,7 @@ import (
 type inventory struct {
 	sandboxes layout
 	images    imageStore
+	limiter   limiter
 }
 
 // State implements [providers.Inspector]. A sandbox that has died is stopped.
@@ -48,7 +49,7 @@ func (v inventory) Dead(context.Context) iter.Seq2[providers.Sandbox, error] {
 }
 
 // List implements [providers.Lister]. It lets a host that was away find the sandboxes that the mesh gave up meanwhile.
-// It first deletes unused images, and the leftovers that have no label by which a sweep could find them.
+// It first deletes unused images and cgroups, and the leftovers that have no label by which a sweep could find them.
 func (v inventory) List(ctx context.Context, filter providers.Filter) iter.Seq2[providers.Sandbox, error] {
 	return func(yield func(providers.Sandbox, error) bool) {
 		find := v.sandboxes.dir.Awake
@@ -63,6 +64,7 @@ func (v inventory) List(ctx context.Context, filter providers.Filter) iter.Seq2[
 		}
 		v.removeLeftovers(ctx, found)
 		v.images.removeIdle(v.sandboxes.dir)
+		v.limiter.prune()
 		v.labelled(found, func(status supervisor.Status) bool { return !filter.Awake || !status.AtRest() }, filter.Select)(yield)
 	}
 }

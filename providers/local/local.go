@@ -65,6 +65,10 @@ type Config struct {
 	// EgressAllowPrivate lists what sandboxes created from now on may reach
 	// although it is not public: addresses, addresses with a port, and CIDR ranges.
 	EgressAllowPrivate []string
+	// MemoryMB is the memory of a confined sandbox whose create asks for none. Processes bounds its processes and threads.
+	// DiskFloorMB is the free space of Dir's disk below which it may not grow.
+	// For each of the three, 0 means a default that suits the machine, and a negative number means no limit.
+	MemoryMB, Processes, DiskFloorMB int64
 	// Getenv reads the worker's variables: its PATH, its proxies and the certificate authorities that it trusts.
 	// nil means [os.Getenv].
 	Getenv func(name string) string
@@ -137,7 +141,7 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	proxies := proxies{sandboxes, template.upstream}
 	p := &Provider{
 		lifecycle:  lifecycle{sandboxes, template, diskName(dir)},
-		inventory:  inventory{sandboxes, template.images},
+		inventory:  inventory{sandboxes, template.images, template.limiter},
 		files:      files{sandboxes},
 		volumes:    volumes{sandboxes, !config.Unconfined, diskName(dir), template.mountPoints()},
 		processes:  processes{sandboxes, proxies},
@@ -152,12 +156,18 @@ func New(ctx context.Context, config Config) (*Provider, error) {
 	if err := p.checkMachine(ctx); err != nil {
 		return nil, err
 	}
+	if !config.Unconfined {
+		template.limiter.record(ctx, dir)
+	}
 	return p, nil
 }
 
 // Describe implements [providers.Provider].
 func (p *Provider) Describe() providers.Descriptor {
 	descriptor, _ := Describe(p.sandboxes.provider)
+	if p.sandboxes.provider == Name {
+		descriptor.Capabilities.Limits = &contract.LimitCapabilities{Enforcement: p.template.limiter.enforcement().By}
+	}
 	return descriptor
 }
 

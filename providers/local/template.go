@@ -24,6 +24,7 @@ var systemPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/us
 type template struct {
 	programs programs
 	images   imageStore
+	limiter  limiter
 	// confinement is nil for the provider "host".
 	confinement *confine.Config
 	// landlock is nil unless the provider is "host", and the kernel can confine its files.
@@ -53,7 +54,8 @@ func newTemplate(config Config, dataDir string) (*template, error) {
 	if os.Geteuid() == 0 {
 		t.images.owner = t.confinement.SpareID
 	}
-	return t, nil
+	t.limiter, err = newLimiter(config, dataDir)
+	return t, err
 }
 
 func (t *template) configureNetwork(config Config) (err error) {
@@ -88,7 +90,9 @@ func (t *template) imageFor(spec providers.Spec) string {
 func (t *template) options(sandbox supervisor.Sandbox, spec providers.Spec, image string) supervisor.Options {
 	options := supervisor.Options{
 		Landlock:   t.landlock,
-		Exact:      spec.Exact,
+		Exact:      spec.Exact != nil,
+		Limits:     t.limiter.limitsFor(spec),
+		Cgroups:    t.limiter.cgroups,
 		Generation: spec.Generation,
 		Deadline:   spec.Deadline,
 		Label:      jsonx.MarshalStably(spec.Labels()),

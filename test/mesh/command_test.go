@@ -134,7 +134,7 @@ func TestBadInputIsRefusedOnEveryIntake(t *testing.T) {
 			`{"input":{"name":"` + strings.Repeat("x", contract.MaxMessageBytes) + `"}}`, contract.TooLarge, 413, "900 KiB",
 		},
 		"bad envelope": {`{"specversion":"1.0","type":"agentmesh.env.destroy.v1"}`, contract.InvalidArgument, 400, "type"},
-		"unsupported":  {`{"input":{"idempotencyKey":"k","resources":{"cpu":2}}}`, contract.Unsupported, 422, "input.resources.cpu"},
+		"unsupported":  {`{"input":{"idempotencyKey":"k","resources":{"gpu":"a"}}}`, contract.Unsupported, 422, "input.resources.gpu"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, onCmd := m.SendCreate(t, c.body)

@@ -131,7 +131,7 @@ func testConflicts(t *testing.T, m *meshtest.Mesh) {
 func testRefusalClaimsNothing(t *testing.T, m *meshtest.Mesh) {
 	expectSandboxes(t, m, 1)
 	for request, code := range map[string]contract.Code{
-		keyed(t, `,"resources":{"cpu":1}`):            contract.Unsupported,
+		keyed(t, `,"resources":{"gpu":"a"}`):          contract.Unsupported,
 		keyed(t, `,"title":"x"`):                      contract.InvalidArgument,
 		`{"provider":"no.such >",` + keyed(t, "")[1:]: contract.InvalidArgument,
 		`{"ttlMs":999999999999,` + keyed(t, "")[1:]:   contract.InvalidArgument,

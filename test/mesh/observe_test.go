@@ -31,7 +31,6 @@ func TestObservationNeverGuesses(t *testing.T) {
 	want := contract.Placement{Kind: contract.PlacementLocal, MachineID: m.Provider.Host()}
 	testkit.Equal(t, "placement", *fresh.Placement.Verified.Value, want)
 	testkit.Equal(t, "usage before a turn", fresh.ModelUsage, contract.Observed[contract.Usage]{State: contract.StateUnknown})
-	testkit.Equal(t, "the peak", fresh.ResourceUse.Peak, contract.Observed[contract.Amounts]{State: contract.StateUnknown})
 	testkit.Equal(t, "billing", fresh.ComputeBilling.State, contract.StateUnknown)
 
 	m.Shell(t, id, "head -c 5242880 /dev/urandom > f")
@@ -43,6 +42,10 @@ func TestObservationNeverGuesses(t *testing.T) {
 	if runtime.GOOS == "linux" &&
 		(*current.Value.DiskMB < 5 || *current.Value.DiskMB > 6 || current.Provenance.Origin != contract.Measured) {
 		t.Errorf("5 MiB of files were observed as %v", *current.Value.DiskMB)
+	}
+
+	if peak := used.ResourceUse.Peak.Value; peak != nil && (*peak.MemoryMB < *current.Value.MemoryMB || peak.DiskMB != nil) {
+		t.Errorf("the peak is %+v, and only that of memory is measured", *peak)
 	}
 
 	_, err := m.Destroy(ctx, id)

@@ -21,6 +21,9 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 )
 
+// noFloor lets sandboxes fill the disk, since these tests are about what the store does then.
+const noFloor = "--disk-floor=-1"
+
 // smallMesh is a dev mesh on a disk of 100 MB, with an environment that holds a file and a turn's log.
 type smallMesh struct {
 	*devMesh
@@ -30,7 +33,7 @@ type smallMesh struct {
 
 func startOnSmallDisk(t *testing.T) smallMesh {
 	d := &devMesh{dir: sandboxtest.SmallDisk(t, 100)}
-	d.run(t)
+	d.run(t, noFloor)
 	d.User = meshtest.NewUser(t, d.info.Tenant, d.info.NATSURL, d.info.HTTPURL, d.info.Token)
 	m := smallMesh{devMesh: d, env: strings.TrimSpace(d.expect(t, 0, "env", "create", "--key", "kept").stdout.String())}
 	m.source, _ = d.Ran(t, m.env, "echo acknowledged | tee file")
@@ -135,7 +138,7 @@ func TestSandboxThatKeepsFillingTheDiskCanBeDestroyed(t *testing.T) {
 	m.awaitReadiness(t, http.StatusServiceUnavailable)
 
 	m.kill(t)
-	m.run(t)
+	m.run(t, noFloor)
 	m.refuses(t, "env", "create", "--key", "refused")
 	m.expect(t, 0, "env", "rm", "hog")
 	m.servesAgain(t)

@@ -75,6 +75,9 @@ func valueOrZero[T any](pointer *T) (value T) {
 // concludeByExit sets the turn's result for an agent that ended before it answered the prompt.
 func (c *conversation) concludeByExit(exit providers.Exit, stderr redact.Tail) {
 	switch {
+	case exit.Breach.Reason != "":
+		c.fail("%s", exit.Breach.Message)
+		c.result.Reason = exit.Breach.Reason
 	case exit.OutputLost:
 		c.fail("the agent was stopped because the sandbox could not keep its output; check its host's disk")
 		c.result.Reason = contract.ReasonInterrupted

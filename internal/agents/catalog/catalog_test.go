@@ -68,7 +68,7 @@ func TestCreateIsRefusedByName(t *testing.T) {
 		{repo + `"ext::sh -c id"}}`, "input.workspace.repoUrl"},
 		{repo + `"https://token@example.com/a.git"}}`, "invalid_argument input.workspace.repoUrl"},
 		{repo + `"/a","gitRef":"--upload-pack=id"}}`, "invalid_argument input.workspace.gitRef"},
-		{`{"resources":{"memoryMb":512}}`, "input.resources.memoryMb"},
+		{`{"resources":{"gpu":"H100"}}`, "input.resources.gpu"},
 		{`{"providerOptions":{"pool":"blue"}}`, "input.providerOptions.pool"},
 		{`{"providerOptions":{"backend":{"model":{"model":"m"}}}}`, "input.providerOptions.backend.model.model"},
 		{

@@ -112,6 +112,8 @@ func outcome(exit providers.Exit, turn agents.Turn) contract.Result {
 		return contract.Result{Status: contract.TurnFailed, Reason: reason, Error: message, ExitCode: &exit.Code}
 	}
 	switch {
+	case exit.Breach.Reason != "":
+		return failed(exit.Breach.Reason, "%s", exit.Breach.Message)
 	case exit.OutputLost:
 		return failed(contract.ReasonInterrupted,
 			"the command was stopped because the sandbox could not keep its output; check its host's disk")

@@ -15,5 +15,11 @@ func LocalFlags(flags *pflag.FlagSet) *local.Config {
 	flags.StringSliceVar(&c.Share, "share", nil, "more directories that sandboxes see, read-only and at the same path")
 	flags.StringSliceVar(&c.EgressAllowPrivate, "egress-allow-private", nil,
 		"private addresses that local sandboxes may reach: address, address:port or CIDR")
+	flags.Int64Var(&c.MemoryMB, "sandbox-memory", 0,
+		"MB of memory for a local sandbox whose create asks for none, or -1 for no limit (default three quarters of the host's)")
+	flags.Int64Var(&c.Processes, "sandbox-processes", 0,
+		"processes and threads that a local sandbox may have, or -1 for no limit (default 4096, or 128 for each core if that is more)")
+	flags.Int64Var(&c.DiskFloorMB, "disk-floor", 0,
+		"MB of free disk below which local sandboxes may not grow, or -1 for no floor (default 2048, and less on a small or full disk)")
 	return &c
 }

@@ -17,6 +17,7 @@ type createFlags struct {
 	image, template, heldOut, baseline  string
 	env, metadata, secrets              []string
 	life                                lifeFlags
+	resources                           contract.Resources
 	noWait                              bool
 	agent                               agentFlags
 }
@@ -44,6 +45,9 @@ func (c createCommands) createCommand() *cobra.Command {
 	flags.StringArrayVar(&f.secrets, "secret", nil, "stored secret to set as an environment variable; repeatable")
 	flags.StringArrayVar(&f.metadata, "metadata", nil, "metadata member as NAME=VALUE; repeatable")
 	flags.StringVar(&f.template, "template", "", "checkpoint, by id or key, whose workspace and installed tools it starts with")
+	flags.Float64Var(&f.resources.CPU, "cpu", 0, "cores that it may use")
+	flags.Int64Var(&f.resources.MemoryMB, "memory", 0, "memory that it may use, in MB")
+	flags.Int64Var(&f.resources.DiskMB, "disk", 0, "disk space that its files may take, in MB")
 	flags.BoolVar(&f.noWait, "no-wait", false, "return at admission, before it is running")
 	flags.StringVar(&f.heldOut, "held-out", "",
 		"held-out set that no profile or model in this environment may have been trained on")
@@ -147,6 +151,9 @@ func (f createFlags) createInput(ui *stdio) (input contract.CreateInput, err err
 	}
 	f.agent.apply(&input)
 	input.Workspace.Image = cmp.Or(f.image, input.Workspace.Image)
+	input.Resources.CPU = cmp.Or(f.resources.CPU, input.Resources.CPU)
+	input.Resources.MemoryMB = cmp.Or(f.resources.MemoryMB, input.Resources.MemoryMB)
+	input.Resources.DiskMB = cmp.Or(f.resources.DiskMB, input.Resources.DiskMB)
 	input.Metadata, err = addMetadata(input.Metadata, f.metadata)
 	return input, err
 }

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/install"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -65,6 +66,9 @@ func Examine(ctx context.Context, config Config) (checks []Check, err error) {
 		node,
 		checkNPM(),
 	}
+	if unconfined == nil {
+		checks = slices.Insert(checks, 1, checkLimits(config.Sandboxes.Dir, box.dir))
+	}
 	for _, agent := range preset.All() {
 		check := Check{Name: agent.Name, Status: Failed, Fix: config.Install + " " + agent.Name}
 		switch state := install.StateOf(agentsDir, agent); {
@@ -103,6 +107,21 @@ func checkSandbox(noNamespaces, noLandlock error) Check {
 			noLandlock)
 	}
 	return Check{Name: "sandbox", Status: Failed, Detail: fmt.Sprintf("%v; %s", noNamespaces, consequence), Fix: local.Remedy}
+}
+
+// checkLimits goes by the data directory's latest worker if it has had one, since a
+// cgroup is delegated to a worker's unit and not to the shell that runs the doctor.
+func checkLimits(dataDir, trialDir string) Check {
+	whose := "the latest worker"
+	enforcement, known := local.EnforcementIn(dataDir)
+	if !known {
+		whose = "a worker that is started like this command"
+		enforcement, _ = local.EnforcementIn(trialDir)
+	}
+	if enforcement.By == contract.ByCgroup {
+		return Check{Name: "limits", Status: OK, Detail: "enforced by cgroup v2, for " + whose}
+	}
+	return Check{Name: "limits", Status: OK, Detail: fmt.Sprintf("enforced by sampling, for %s: %s", whose, enforcement.NoCgroup)}
 }
 
 func checkProgram(ctx context.Context, box *trial, name, consequence, fix string) Check {

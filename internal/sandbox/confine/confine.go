@@ -13,6 +13,8 @@ const (
 	Temp      = "/tmp"
 	// Settings holds, read-only, the files that the worker wrote for the sandbox's tools.
 	Settings = "/etc/agentmesh"
+	// ImageChanges shows, read-only, what an ordinary sandbox has changed in its image.
+	ImageChanges = "/dev/.image-changes"
 	// Hostname is the sandbox's own name, which resolves to its loopback.
 	Hostname = "sandbox"
 )
@@ -44,6 +46,10 @@ type Config struct {
 	Image string
 	// DiskMB, if set, keeps all the files of a sandbox with an image in that much memory.
 	DiskMB int64
+	// SharedMemoryMB is the size of /dev/shm, unless DiskMB is set. 0 means 256.
+	SharedMemoryMB int64
+	// Cgroup says that the process starts in a cgroup of its own, which the sandbox then sees read-only.
+	Cgroup bool
 	// Links maps paths that the sandbox lacks to names in Settings. They are not made in an image.
 	Links map[string]string
 	// Overlays maps patterns to names in Settings. Each of the host's files that matches is covered by that file.

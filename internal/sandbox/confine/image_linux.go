@@ -50,6 +50,9 @@ func prepareImage(plan layout) error {
 	if hasSettings() {
 		targets = append(targets, Settings)
 	}
+	if plan.Cgroup {
+		targets = append(targets, cgroupDir)
+	}
 	for _, shown := range plan.Mounts {
 		targets = append(targets, shown.Target)
 	}

@@ -20,6 +20,9 @@ type layout struct {
 	DiskMB   int64             `json:"diskMb,omitzero"`
 	Links    map[string]string `json:"links,omitzero"`
 	Overlays map[string]string `json:"overlays,omitzero"`
+
+	SharedMemoryMB int64 `json:"sharedMemoryMb,omitzero"`
+	Cgroup         bool  `json:"cgroup,omitzero"`
 }
 
 type layoutMount struct {

@@ -76,9 +76,8 @@ func buildRoot(plan layout) error {
 		shared := filepath.Join(layersDir, "shm")
 		own = map[string]string{shared: "/dev/shm"}
 		errs = append(errs, os.Mkdir(shared, 0o755))
-	} else {
-		errs = append(errs, mountNew("tmpfs", "/dev/shm", "mode=1777,size=256m"))
 	}
+	errs = append(errs, mountForLimits(plan))
 	for source, target := range own {
 		errs = append(errs, bind(source, target, unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV))
 	}

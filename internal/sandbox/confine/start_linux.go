@@ -44,8 +44,8 @@ func Start(cmd *exec.Cmd, dir string, confinement Config) error {
 	attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: insideID, HostID: gid, Size: 1}}
 	attr.AmbientCaps = []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SETPCAP}
 	plan := layout{
-		Name: cmd.Args[0], Hide: confinement.Hide, DiskMB: confinement.DiskMB,
-		Links: confinement.Links, Overlays: confinement.Overlays,
+		Name: cmd.Args[0], Hide: confinement.Hide, DiskMB: confinement.DiskMB, SharedMemoryMB: confinement.SharedMemoryMB,
+		Cgroup: confinement.Cgroup, Links: confinement.Links, Overlays: confinement.Overlays,
 	}
 	mounts := confinement.Mounts
 	if confinement.Image != "" {

@@ -21,3 +21,5 @@ func (c *capture) write(kind byte, data []byte) error {
 }
 
 func (*capture) stopBlocking() {}
+
+func (*capture) warn([]byte) {}

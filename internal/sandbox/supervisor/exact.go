@@ -16,8 +16,8 @@ import (
 
 // exact serves [providers.ExactRunner]. An exact sandbox runs these processes, and no shell commands.
 type exact struct {
-	children *reaper
-	temp     string
+	guard *guard
+	temp  string
 
 	mu        sync.Mutex
 	processes []*spawned
@@ -102,7 +102,8 @@ func (e *exact) start(s *spawned, request contract.SpawnRequest) error {
 		}
 		s.files[kind] = file
 	}
-	s.process = newProcess(e.children, marker{lockLimit: firstLockLimit + uint64(len(e.processes))})
+	s.process = newProcess(e.guard, marker{lockLimit: firstLockLimit + uint64(len(e.processes))})
+	s.process.resilient = true
 	program := program{
 		path: findExecutable(request),
 		args: append([]string{request.Executable}, request.Args...),
@@ -141,6 +142,8 @@ func (s *spawned) write(kind byte, data []byte) error {
 }
 
 func (*spawned) stopBlocking() {}
+
+func (*spawned) warn([]byte) {}
 
 // record waits for the process to end, and stores how it did.
 func (s *spawned) record() {
@@ -237,7 +240,7 @@ func (e *exact) kill(_ context.Context, request contract.KillRequest) (_ contrac
 	}
 	if s != nil {
 		s.process.kill(&s.process.exit.Killed)
-		e.children.killOrphans(s.process.marker)
+		e.guard.children.killOrphans(s.process.marker)
 	}
 	return contract.Empty{}, err
 }

@@ -20,6 +20,7 @@ type workspace struct {
 	dir string
 	// exact says that the sandbox is exact, so that dir is the root of its file system.
 	exact bool
+	guard *guard
 }
 
 // resolve returns a path relative to the workspace, with its symbolic links followed. That is
@@ -153,7 +154,7 @@ func (ws workspace) writeFile(_ http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return ws.replaceFile(contract.Upload{Path: path}, bytes.NewReader(content))
+	return ws.replaceFile(contract.Upload{Path: path}, ws.guard.limitUpload(r.Context(), bytes.NewReader(content)))
 }
 
 // followDangling is resolve, but also follows a last link whose target does not exist yet.

@@ -107,9 +107,11 @@ func killMatching(match func(processInfo) (matches, known bool)) {
 
 // processInfo is what /proc says of a process.
 type processInfo struct {
-	pid, session, threads int
+	pid, group, session, threads int
 	// state is the letter that ps shows.
 	state string
+	// dying says that it has been killed or has begun to exit, so that its memory is about to be free.
+	dying bool
 	// cpu includes that of the children which it has waited for.
 	cpu time.Duration
 	// loaded is false until an exec has laid out the program's memory, which includes its environment.
@@ -140,8 +142,8 @@ func processIDs() (pids []int) {
 // inspect reports false for a process that has just ended.
 func inspect(pid int) (info processInfo, parent int, ok bool) {
 	// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
-	// state, parent, group and session, fields 11 to 14 are CPU times, and field 17 counts the threads.
-	// Field 23 is the address of the code, and fields 47 and 48 are those at which the environment begins and ends.
+	// state, parent, group and session, field 6 has flags, fields 11 to 14 are CPU times, and field 17 counts the threads.
+	// Field 23 is the address of the code, field 28 has the pending signals, and fields 47 and 48 bound the environment.
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) < 49 {
@@ -149,8 +151,13 @@ func inspect(pid int) (info processInfo, parent int, ok bool) {
 	}
 	info = processInfo{pid: pid, state: fields[0], loaded: fields[23] != "0"}
 	parent, _ = strconv.Atoi(fields[1])
+	info.group, _ = strconv.Atoi(fields[2])
 	info.session, _ = strconv.Atoi(fields[3])
 	info.threads, _ = strconv.Atoi(fields[17])
+	const exitingFlag, signaledFlag, killBit = 0x4, 0x400, 1 << (syscall.SIGKILL - 1)
+	flags, _ := strconv.Atoi(fields[6])
+	pending, _ := strconv.Atoi(fields[28])
+	info.dying = flags&(exitingFlag|signaledFlag) != 0 || pending&killBit != 0
 	environmentStart, _ := strconv.Atoi(fields[47])
 	environmentEnd, _ := strconv.Atoi(fields[48])
 	info.environmentBytes = environmentEnd - environmentStart

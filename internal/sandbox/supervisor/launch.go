@@ -245,7 +245,13 @@ func (l launcher) startCommand(cmd *exec.Cmd) error {
 		cmd.Dir = "/"
 		return cmd.Start()
 	}
-	return confine.Start(cmd, string(l.sandbox), *l.options.Confinement)
+	confinement := *l.options.Confinement
+	confinement.SharedMemoryMB, confinement.Cgroup = l.options.Limits.SharedMemoryMB(), l.options.hasCgroup()
+	start := func() error { return confine.Start(cmd, string(l.sandbox), confinement) }
+	if !confinement.Cgroup {
+		return start()
+	}
+	return l.options.Cgroups.Start(l.sandbox.CgroupName(), l.options.kernelBounds(), cmd, start)
 }
 
 // adopt writes a child's pid to a file, and reaps the child when it ends. The goroutine
@@ -287,11 +293,12 @@ func (l launcher) settings() settings {
 		Env: map[string]string{"HOME": paths.Home, "LANG": "C.UTF-8"}, HomeFiles: options.HomeFiles,
 		Generation: options.Generation, StrayMarker: l.sandbox.killer().strayMarker(),
 	}
-	if options.Exact != nil {
+	if options.Exact {
 		config.Workspace = "/"
 	}
 	if options.Confinement != nil {
 		config.Proxy = ProxyAddress
+		config.Limits, config.Cgroup, config.Image = options.Limits, options.hasCgroup(), options.Confinement.Image != ""
 		config.Env["USER"], config.Env["LOGNAME"] = confine.User, confine.User
 	} else {
 		config.Env["TMPDIR"] = paths.Temp

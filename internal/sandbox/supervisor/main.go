@@ -40,7 +40,10 @@ func supervise() error {
 		ctx, unregister = signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
 		defer unregister()
 	}
-	s := &server{config: config, children: newReaper(), meter: newMeter(config), stop: stop}
+	s, err := newServer(config, stop)
+	if err != nil {
+		return err
+	}
 	if config.Proxy != "" {
 		inside, err := net.Listen("tcp", config.Proxy)
 		if err != nil {
@@ -52,9 +55,7 @@ func supervise() error {
 		defer stop()
 		_ = (&http.Server{Handler: s.routes(), ReadHeaderTimeout: time.Minute}).Serve(listener)
 	}()
-	if config.Exact != nil && os.Getpid() == 1 {
-		go s.meter.enforceLimits(ctx)
-	}
+	go s.guard.run(ctx)
 
 	awaitEnd(ctx, config.Deadline)
 	s.children.killAll()

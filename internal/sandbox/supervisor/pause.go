@@ -15,8 +15,8 @@ const pauseAnswerTimeout = 3 * time.Second
 
 // pauses keeps a sandbox's processes stopped for as long as anybody holds a pause.
 type pauses struct {
-	// active is true while any pause is held. Spools check it, and do not write to the disk meanwhile.
-	active atomic.Bool
+	// requests counts the pauses that workers hold. Spools do not write to the disk meanwhile.
+	requests atomic.Int64
 
 	mu    sync.Mutex
 	holds int
@@ -24,13 +24,14 @@ type pauses struct {
 	stopped map[int]bool
 }
 
+func (p *pauses) diskReserved() bool { return p.requests.Load() > 0 }
+
 func (p *pauses) hold() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.holds++
 	if p.holds == 1 {
 		p.stopped = map[int]bool{}
-		p.active.Store(true)
 	}
 	stopDescendants(p.stopped)
 }
@@ -40,7 +41,6 @@ func (p *pauses) release() {
 	defer p.mu.Unlock()
 	p.holds--
 	if p.holds == 0 {
-		p.active.Store(false)
 		continueDescendants(p.stopped)
 	}
 }
@@ -53,8 +53,10 @@ func (p *pauses) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	ctx, cancel := context.WithTimeout(r.Context(), limit)
 	defer cancel()
+	p.requests.Add(1)
 	p.hold()
 	defer p.release()
+	defer p.requests.Add(-1)
 	if err := http.NewResponseController(w).Flush(); err != nil {
 		return err
 	}

@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -34,13 +36,19 @@ type sink interface {
 	write(kind byte, data []byte) error
 	// stopBlocking says that the process has exited, and that write must no longer block.
 	stopBlocking()
+	// warn passes on a contract.Warning as JSON, if the sink has a place for one. It does not block.
+	warn(warning []byte)
 }
 
 // process is a running program.
 type process struct {
-	children *reaper
-	pid      int
-	marker   marker
+	guard  *guard
+	pid    int
+	marker marker
+	// resilient says that it goes on when one of its descendants is killed for memory, as a terminal's shell does.
+	resilient bool
+	// tell is given each breach in the sandbox while the process runs, and whether the process is being ended for it.
+	tell func(breach providers.Breach, ended bool)
 	// input is nil unless the command asked for it.
 	input *input
 	// done is closed once exit is final and all output is in the sink.
@@ -51,8 +59,8 @@ type process struct {
 	signal string
 }
 
-func newProcess(children *reaper, mark marker) *process {
-	return &process{children: children, marker: mark, done: make(chan struct{})}
+func newProcess(g *guard, mark marker) *process {
+	return &process{guard: g, marker: mark, done: make(chan struct{})}
 }
 
 // launch starts the process, with extra as its descriptor 3 unless that is nil.
@@ -68,13 +76,17 @@ func (p *process) launch(program program, stdin, extra *os.File, output sink, ti
 		return err
 	}
 	defer stderrWriter.Close()
-	pid, exited, err := p.children.start(program, p.marker, stdin, stdoutWriter, stderrWriter, extra)
+	p.tell = func(breach providers.Breach, ended bool) {
+		if !ended {
+			output.warn(jsonx.MustMarshal(contract.Warning{Code: string(breach.Reason), Message: killNotice(breach)}))
+		}
+	}
+	exited, err := p.guard.start(p, program, stdin, stdoutWriter, stderrWriter, extra)
 	if err != nil {
 		stdout.Close()
 		stderr.Close()
 		return err
 	}
-	p.pid = pid
 	go p.watch(exited, stdout, stderr, output, timeout)
 	return nil
 }
@@ -95,6 +107,7 @@ func (p *process) watch(exited <-chan syscall.WaitStatus, stdout, stderr *os.Fil
 		p.input.abandon()
 	}
 	output.stopBlocking()
+	p.guard.finish(p)
 	_ = stdout.SetReadDeadline(time.Now().Add(lingerTime)) // It fails if the pipe has reached its end.
 	_ = stderr.SetReadDeadline(time.Now().Add(lingerTime))
 	copiers.Wait()
@@ -179,9 +192,23 @@ func readNow(pipe *os.File, buffer []byte) (n int) {
 func (p *process) kill(cause *bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.exit == (providers.Exit{}) && p.children.kill(p.pid, p.marker) {
+	if p.exit == (providers.Exit{}) && p.guard.children.kill(p.pid, p.marker) {
 		*cause = true
 	}
+}
+
+// learnOf tells the process of a breach. If it is being ended for that, the breach becomes the cause of its exit, unless it has one.
+func (p *process) learnOf(breach providers.Breach, ended bool) {
+	p.mu.Lock()
+	if ended && p.exit == (providers.Exit{}) {
+		p.exit.Breach = breach
+	}
+	p.mu.Unlock()
+	p.tell(breach, ended)
+}
+
+func killNotice(breach providers.Breach) string {
+	return "a process was killed because " + breach.Message
 }
 
 // wait returns the exit once it is final.

@@ -3,7 +3,7 @@
 //
 // A supervisor outlives workers. It starts each named process at most once,
 // and spools its output so that any worker can read on from any offset. In a
-// confined sandbox it is PID 1.
+// confined sandbox it is PID 1, and holds the sandbox to its limits.
 //
 // A confined sandbox also has a proxy, outside its namespaces, which serves a
 // listener that the supervisor opened inside them. It too outlives workers.
@@ -20,8 +20,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
+	"github.com/agentmesh/agentmesh/internal/sandbox/limits"
 )
 
 // The names under which the executable is started again.
@@ -52,10 +52,23 @@ type settings struct {
 	// StrayMarker is the sandbox's [killer.strayMarker].
 	StrayMarker uint64 `json:"strayMarker"`
 	// Proxy is the address inside the sandbox at which the egress proxy is reached, or "" if there is none.
-	Proxy string                   `json:"proxy"`
-	Exact *contract.ExactResources `json:"exact,omitzero"`
+	Proxy string `json:"proxy"`
+	Exact bool   `json:"exact,omitzero"`
+	// Limits are set only for a confined sandbox. Cgroup says that it has a cgroup, and Image that it has an image.
+	Limits limits.Limits `json:"limits,omitzero"`
+	Cgroup bool          `json:"cgroup,omitzero"`
+	Image  bool          `json:"image,omitzero"`
 	// Landlock, if set, is what the supervisor limits itself and its commands to.
 	Landlock *confine.Access `json:"landlock,omitzero"`
+}
+
+// ownDirs returns the directories that hold all the files which an ordinary sandbox has written.
+func (s settings) ownDirs() []string {
+	dirs := []string{s.Workspace, s.Home, s.Temp}
+	if s.Image {
+		dirs = append(dirs, confine.ImageChanges)
+	}
+	return dirs
 }
 
 // The control API is HTTP on a unix socket. It has a version because a

@@ -66,6 +66,9 @@ type marker struct {
 	lockLimit uint64
 }
 
+// markerPrefix begins the variable of a marker.
+const markerPrefix = "AGENTMESH_PROCESS="
+
 // firstLockLimit marks a sandbox's first spawn. Each later one gets the next number.
 const firstLockLimit = 1 << 30
 

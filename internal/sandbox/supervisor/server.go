@@ -15,30 +15,36 @@ import (
 type server struct {
 	config   settings
 	children *reaper
-	meter    *meter
+	pauses   *pauses
+	guard    *guard
 	stop     func()
 	// proxyListener is nil in a sandbox that has no proxy.
 	proxyListener *net.TCPListener
 }
 
+func newServer(config settings, stop func()) (_ *server, err error) {
+	s := &server{config: config, children: newReaper(), pauses: new(pauses), stop: stop}
+	s.guard, err = newGuard(config, s.children, s.pauses)
+	return s, err
+}
+
 // routes returns the control API. An exact sandbox offers only spawns, transfers and measurements.
 func (s *server) routes() http.Handler {
-	files := workspace{dir: s.config.Workspace, exact: s.config.Exact != nil}
-	shells := shells{workspace: files, env: s.config.Env, temp: s.config.Temp, children: s.children, generation: s.config.Generation}
-	pauses := new(pauses)
-	runs := &runs{shells: shells, spoolDir: s.config.Temp, paused: pauses.active.Load, byName: map[string]*run{}}
+	files := workspace{dir: s.config.Workspace, exact: s.config.Exact, guard: s.guard}
+	shells := shells{workspace: files, env: s.config.Env, temp: s.config.Temp, guard: s.guard, generation: s.config.Generation}
+	runs := &runs{shells: shells, spoolDir: s.config.Temp, paused: s.pauses.diskReserved, byName: map[string]*run{}}
 
 	mux := controlMux{http.NewServeMux()}
 	mux.handle("GET "+pathPing, ping)
 	mux.handle("POST "+pathShutdown, s.shutdown)
 	mux.handle("GET "+pathTransfer, files.download)
 	mux.handle("PUT "+pathTransfer, draining(files.upload))
-	Measure.serve(mux, s.meter.measure)
+	Measure.serve(mux, s.guard.measure)
 	if s.proxyListener != nil {
 		mux.handle("GET "+pathLink, linkServer{listener: s.proxyListener, warn: runs.warnAll}.serve)
 	}
-	if s.config.Exact != nil {
-		spawns := &exact{children: s.children, temp: s.config.Temp, claims: map[string]*spawned{}}
+	if s.config.Exact {
+		spawns := &exact{guard: s.guard, temp: s.config.Temp, claims: map[string]*spawned{}}
 		spawns.routes(mux)
 		return mux
 	}
@@ -51,7 +57,7 @@ func (s *server) routes() http.Handler {
 	ListeningPorts.serve(mux, ports.list)
 	mux.handle("GET "+pathDial, ports.dial)
 	mux.handle("PUT "+pathArchive, draining(checkpoints.restore))
-	mux.handle("POST "+pathPause, pauses.serve)
+	mux.handle("POST "+pathPause, s.pauses.serve)
 	mux.handle("POST "+pathExec, shells.exec)
 	mux.handle("GET "+pathFile, files.readFile)
 	mux.handle("PUT "+pathFile, files.writeFile)

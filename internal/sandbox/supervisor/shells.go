@@ -1,10 +1,12 @@
 package supervisor
 
 import (
+	"cmp"
 	"crypto/rand"
 	"maps"
 	"net/http"
 	"os"
+	"syscall"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
@@ -19,7 +21,7 @@ type shells struct {
 	workspace workspace
 	env       map[string]string
 	temp      string
-	children  *reaper
+	guard     *guard
 	// generation is that of the instance.
 	generation int
 }
@@ -53,6 +55,11 @@ func (s shells) exec(w http.ResponseWriter, r *http.Request) error {
 		TimedOut: exit.TimedOut,
 		Stdout:   contract.Text(output.stdout),
 		Stderr:   contract.Text(output.stderr),
+	}
+	if exit.Breach.Reason != "" {
+		const killed = 128 + int(syscall.SIGKILL)
+		reply.ExitCode = cmp.Or(reply.ExitCode, killed) // It may have ended well, just after it passed the limit.
+		reply.Stderr += "agentmesh: " + exit.Breach.Message + "\n"
 	}
 	_, err = w.Write(jsonx.MustMarshal(reply.Fit()))
 	return err
@@ -97,7 +104,7 @@ func errCannotStart(cause error) error {
 
 // newProcess returns a process that is yet to start, marked by a variable of its own.
 func (s shells) newProcess() *process {
-	return newProcess(s.children, marker{variable: "AGENTMESH_PROCESS=" + rand.Text()})
+	return newProcess(s.guard, marker{variable: markerPrefix + rand.Text()})
 }
 
 // standardInput returns the file that a command reads and, if it takes input, the pipe's writing end.

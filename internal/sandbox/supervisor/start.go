@@ -7,9 +7,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/sandbox/cgroup"
 	"github.com/agentmesh/agentmesh/internal/sandbox/confine"
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
+	"github.com/agentmesh/agentmesh/internal/sandbox/limits"
 	"github.com/agentmesh/agentmesh/internal/util/atomicfile"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -36,8 +37,12 @@ type Options struct {
 	Label []byte
 	// Notes maps names to the content of files that the caller keeps in the sandbox's directory. The sandbox cannot see them.
 	Notes map[string][]byte
-	// Exact makes a sandbox that runs only what is spawned in it, within these limits. It needs an image.
-	Exact *contract.ExactResources
+	// Exact makes a sandbox that runs only what is spawned in it. It needs an image.
+	Exact bool
+	// Limits apply only with Confinement.
+	Limits limits.Limits
+	// Cgroups, if set, is where a sandbox with limits gets its cgroup.
+	Cgroups *cgroup.Tree
 }
 
 // Paths are a sandbox's directories as its commands see them.

@@ -3,16 +3,13 @@
 package supervisor
 
 import (
-	"context"
 	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 
-	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/listeners"
-	"github.com/agentmesh/agentmesh/providers"
 )
 
 func harden() error { return nil }
@@ -40,12 +37,6 @@ func listeningSockets() (listeners.Sockets, error) { return nil, errors.ErrUnsup
 func socketHolders(listeners.Sockets) map[uint64]string { return nil }
 
 func passOn(marker) error { return nil }
-
-func (*meter) enforceLimits(context.Context) {}
-
-func (*meter) measure(context.Context, contract.Empty) (providers.Measurement, error) {
-	return providers.Measurement{}, nil
-}
 
 func anonymousFile(dir string) (*os.File, error) { return unlinkedFile(dir) }
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 const (
@@ -80,17 +81,18 @@ func (s shells) openTerminal(request contract.AttachRequest) (*terminal, error) 
 	if request.Command != "" {
 		shell.args = append(shell.args, "-c", "--", request.Command)
 	}
+	t.process.resilient, t.process.tell = true, t.tell
+	t.add(contract.TerminalFrame{Type: contract.FrameReady, Cols: t.ref.Cols, Rows: t.ref.Rows})
 	var exited <-chan syscall.WaitStatus
 	err = t.setSize()
 	if err == nil {
-		t.process.pid, exited, err = s.children.start(shell, t.process.marker, slave, slave, slave)
+		exited, err = s.guard.start(t.process, shell, slave, slave, slave)
 	}
 	if err != nil {
 		master.Close()
 		return nil, contract.Errorf(contract.ProviderFailed, "the sandbox could not start the shell: %v", err)
 	}
 	t.input = newInput(master)
-	t.add(contract.TerminalFrame{Type: contract.FrameReady, Cols: t.ref.Cols, Rows: t.ref.Rows})
 	go t.watch(exited)
 	return t, nil
 }
@@ -156,6 +158,7 @@ func (t *terminal) watch(exited <-chan syscall.WaitStatus) {
 	var ended atomic.Bool
 	copying.Go(func() { t.copy(&ended) })
 	status := <-exited
+	t.process.guard.finish(t.process)
 	ended.Store(true)
 	_ = t.master.SetReadDeadline(time.Now().Add(lingerTime)) // Something left in the background may keep it open.
 	copying.Wait()
@@ -165,6 +168,13 @@ func (t *terminal) watch(exited <-chan syscall.WaitStatus) {
 	code, signal := decodeStatus(status)
 	t.ref.IsRunning, t.ref.ExitCode, t.ref.ExitSignal = false, &code, signal
 	t.add(contract.TerminalFrame{Type: contract.FrameExit, ExitCode: &code, ExitSignal: signal})
+}
+
+// tell shows a breach on the terminal, since a shell says no more than "Killed".
+func (t *terminal) tell(breach providers.Breach, _ bool) {
+	t.Lock()
+	defer t.Unlock()
+	t.add(contract.TerminalFrame{Type: contract.FrameOutput, Data: "\r\nagentmesh: " + killNotice(breach) + "\r\n"})
 }
 
 // copy turns output into frames that hold whole characters. Once the shell has ended it reads

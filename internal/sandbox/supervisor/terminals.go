@@ -197,7 +197,7 @@ func (ts *terminals) detach(_ context.Context, request contract.TerminalRequest)
 func (ts *terminals) close(ctx context.Context, request contract.TerminalRequest) (contract.TerminalReply, error) {
 	return contract.TerminalReply{Status: contract.TerminalClosed}, ts.with(request.TerminalSessionID, func(t *terminal) error {
 		t.process.kill(&t.process.exit.Killed)
-		ts.shells.children.killOrphans(t.process.marker)
+		ts.shells.guard.children.killOrphans(t.process.marker)
 		t.await(ctx, 2*time.Second, func() bool { return !t.ref.IsRunning })
 		return nil
 	})

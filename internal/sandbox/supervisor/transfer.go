@@ -106,8 +106,9 @@ func (ws workspace) upload(_ http.ResponseWriter, r *http.Request) error {
 	if err := jsonx.Unmarshal([]byte(r.URL.Query().Get("upload")), &upload); err != nil {
 		return err
 	}
+	content := ws.guard.limitUpload(r.Context(), r.Body)
 	if !upload.Unpack {
-		return ws.replaceFile(upload, r.Body)
+		return ws.replaceFile(upload, content)
 	}
 	path, err := ws.resolve("path", upload.Path)
 	if err != nil {
@@ -119,7 +120,7 @@ func (ws workspace) upload(_ http.ResponseWriter, r *http.Request) error {
 	}
 	defer folder.Close()
 	// The workspace itself keeps its mode, whatever the archive's folder had.
-	return archive.Unpack(r.Body, folder, archive.Options{MaxBytes: contract.MaxTransferBytes, Top: path != ".", Disk: sandboxDisk})
+	return archive.Unpack(content, folder, archive.Options{MaxBytes: contract.MaxTransferBytes, Top: path != ".", Disk: sandboxDisk})
 }
 
 // replaceFile gives a file its name only once it is whole and on the disk.

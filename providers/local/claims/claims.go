@@ -66,6 +66,6 @@ func confined() providers.Descriptor {
 	d.Gateway = true
 	d.Images = true
 	d.ReservedPorts = []int{ProxyPort}
-	d.Honours = append(d.Honours, "workspace.image")
+	d.Honours = append(d.Honours, "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb")
 	return d
 }

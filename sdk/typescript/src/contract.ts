@@ -405,6 +405,7 @@ export interface Capabilities {
   interactiveAgent?: InteractiveAgentCapabilities;
   lifecycle?: LifecycleCapabilities;
   ports?: PortCapabilities;
+  limits?: LimitCapabilities;
 }
 
 /** Change says what has become of a file. */
@@ -708,6 +709,9 @@ export type Empty = Record<string, never>;
 
 /** Encoding says how a file's bytes travel as a string. The default is UTF8. */
 export type Encoding = "utf8" | "base64";
+
+/** Enforcement is a way to hold a sandbox to its limits on CPU, memory and processes. */
+export type Enforcement = "cgroup" | "sampling";
 
 /** Environment is a workspace, a home and the sandbox that they are in, as their tenant sees them. */
 export interface Environment {
@@ -1163,6 +1167,12 @@ export interface LifecycleCapabilities {
   stop: boolean;
   /** snapshots says that the mesh can save the files, and put them back. It stands for diff, restore, files, move and templates too. */
   snapshots: boolean;
+}
+
+/** LimitCapabilities says how a worker holds the sandboxes on its own machine to their resources. */
+export interface LimitCapabilities {
+  /** enforcement is that of the provider's worker which started last. */
+  enforcement: Enforcement;
 }
 
 /** ListAttachmentsReply has an environment's attachments, oldest first. */

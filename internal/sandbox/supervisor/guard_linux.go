@@ -1,0 +1,288 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/agentmesh/agentmesh/internal/sandbox/cgroup"
+	"github.com/agentmesh/agentmesh/internal/sandbox/limits"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+const (
+	// longestPeriod is the time between two samples of a sandbox whose processes are idle.
+	longestPeriod = time.Second
+	// restPerSample keeps sampling to a small part of a core, however many processes there are.
+	restPerSample = 30
+)
+
+// guard holds a sandbox to its limits, by sampling what its processes use and ending those that use too much.
+//
+// It does so in a cgroup too. The kernel then catches what is too quick for samples,
+// and the guard still has to find the command to fail, and to watch the disk.
+type guard struct {
+	config   settings
+	children *reaper
+	pauses   *pauses
+	tasks    limits.TaskBound
+	// disk is nil unless the sandbox's files are on the host's disk, and have a limit or a floor.
+	disk *diskGuard
+	// started is signalled for each new command.
+	started    chan struct{}
+	peakMemory atomic.Int64
+
+	mu sync.Mutex
+	// commands has, by pid, those that the guard may still fail. One stays until it has been checked after its exit.
+	commands map[int]*process
+	last     sample
+	oomKills uint64
+}
+
+func newGuard(config settings, children *reaper, pauses *pauses) (_ *guard, err error) {
+	g := &guard{config: config, children: children, pauses: pauses, started: make(chan struct{}, 1), commands: map[int]*process{}}
+	if !config.Exact && (config.Limits.DiskMB > 0 || config.Limits.FloorBytes > 0) {
+		g.disk = newDiskGuard(g)
+	}
+	g.oomKills = g.kernelKills()
+	g.tasks, err = limits.BoundTasks(config.Limits)
+	return g, err
+}
+
+// active is false for a sandbox that has no limits, which is any that lacks namespaces of its own.
+func (g *guard) active() bool { return g.config.Limits != limits.Limits{} }
+
+func (g *guard) kernelBounds() cgroup.Bounds {
+	if !g.config.Cgroup {
+		return cgroup.Bounds{}
+	}
+	return cgroup.InForce()
+}
+
+func (g *guard) kernelKills() uint64 {
+	if !g.config.Cgroup {
+		return 0
+	}
+	return cgroup.OOMKills()
+}
+
+// start starts a command within the limits. The caller must call finish once it has exited.
+func (g *guard) start(p *process, program program, files ...*os.File) (exited <-chan syscall.WaitStatus, err error) {
+	fork := func() (int, error) {
+		p.pid, exited, err = g.children.start(program, p.marker, files...)
+		return p.pid, err
+	}
+	if !g.active() {
+		_, err = fork()
+		return exited, err
+	}
+	g.disk.beforeCommand()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if _, err := g.tasks.Start(fork); err != nil {
+		return nil, err
+	}
+	limits.Expose(p.pid)
+	g.commands[p.pid] = p
+	wait.Signal(g.started)
+	return exited, nil
+}
+
+// finish checks the limits once more for a command that has exited, since it may have passed one after the last sample.
+func (g *guard) finish(p *process) {
+	if !g.active() {
+		return
+	}
+	g.check()
+	g.disk.check()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.commands, p.pid)
+}
+
+// run samples until ctx ends. It takes no sample while the sandbox has no process, and few while they are idle.
+func (g *guard) run(ctx context.Context) {
+	if !g.active() {
+		return
+	}
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	watching.Go(func() { g.disk.run(ctx) })
+	cpu := throttle{cores: g.config.Limits.CPU, pauses: g.pauses}
+	var before sample
+	var period time.Duration
+	for g.awaitSample(ctx, period) {
+		now := g.check()
+		if now.stirredSince(before) {
+			period = max(samplePeriod, restPerSample*time.Since(now.at))
+			g.disk.checkSoon()
+		} else {
+			period = max(samplePeriod, 2*period)
+		}
+		period = min(period, longestPeriod)
+		if cpu.cores > 0 && g.kernelBounds().CPU == 0 {
+			period = cpu.pace(before, now, period)
+		} else {
+			cpu.release()
+		}
+		if isAlone() && !cpu.holding {
+			period = 0
+		}
+		before = now
+	}
+}
+
+// isAlone reports whether the sandbox has no process but the supervisor. A sample cannot tell, since it may miss one that is being forked.
+func isAlone() bool { return errors.Is(syscall.Kill(-1, 0), syscall.ESRCH) }
+
+// awaitSample waits for a period, of which 0 means for ever. A new command cuts the wait short. It reports false once ctx has ended.
+func (g *guard) awaitSample(ctx context.Context, period time.Duration) bool {
+	began := time.Now()
+	var due <-chan time.Time
+	if period > 0 {
+		due = time.After(period)
+	}
+	select {
+	case <-due:
+		return true
+	case <-ctx.Done():
+		return false
+	case <-g.started:
+	}
+	rest := samplePeriod
+	if period > 0 {
+		rest = min(rest, period-time.Since(began))
+	}
+	return wait.Sleep(ctx, rest) == nil
+}
+
+// check takes a sample, and enforces the limits on memory and processes.
+func (g *guard) check() sample {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	before, allowed := g.last, g.config.Limits
+	g.resample()
+	kills := g.kernelKills()
+	if kills > g.oomKills {
+		g.resample() // The kill may have come after the first sample.
+		g.explainKernelKill(before)
+	}
+	g.oomKills = kills
+	if exceeds(g.last.tasks, allowed.Processes) {
+		g.endFamilies(allowed.ProcessesPassed(), g.last.mostTasks())
+	}
+	if exceeds(g.last.memory, allowed.MemoryMB*limits.MB) {
+		g.freeMemory()
+	}
+	return g.last
+}
+
+// resample replaces the last sample. The caller holds the lock, as it does for all the methods below.
+func (g *guard) resample() {
+	now := takeSample(g.config, g.last, g.commands)
+	for pid := range now.members {
+		if _, known := g.last.members[pid]; !known {
+			limits.Expose(pid) // It may have been forked before its parent was exposed.
+		}
+	}
+	g.last = now
+	g.peakMemory.Store(max(g.peakMemory.Load(), now.memory))
+}
+
+// freeMemory kills the largest process, as the kernel would.
+func (g *guard) freeMemory() {
+	victim := g.last.largest(func(member) bool { return true })
+	limits.ReleaseSegments(victim.pid)
+	if victim.pid != 0 {
+		_ = syscall.Kill(victim.pid, syscall.SIGKILL) // It may just have ended.
+		g.failForMemory(victim.family)
+	}
+}
+
+// explainKernelKill finds the command whose process the kernel has killed. The kernel does not say which that was.
+func (g *guard) explainKernelKill(before sample) {
+	victim := before.largest(func(m member) bool {
+		now, alive := g.last.members[m.pid]
+		return !alive || now.dying
+	})
+	limits.ReleaseSegments(victim.pid)
+	const leastShare = 16 // A process that had less than this part of the limit has more likely just ended.
+	if victim.memory*leastShare > g.config.Limits.MemoryMB*limits.MB {
+		g.failForMemory(victim.family)
+		return
+	}
+	g.failForMemory(g.busyCommands(before)...) // It came and went between two samples.
+}
+
+// failForMemory ends the commands that have lost a process, unless they can do without it.
+func (g *guard) failForMemory(families ...family) {
+	var fragile []family
+	for _, kin := range families {
+		if command := g.commandOf(kin); command != nil && !command.resilient {
+			fragile = append(fragile, kin)
+		}
+	}
+	g.endFamilies(g.config.Limits.MemoryPassed(), fragile...)
+}
+
+func (g *guard) commandOf(kin family) *process {
+	for _, command := range g.commands {
+		if command.marker == kin.marker {
+			return command
+		}
+	}
+	return nil
+}
+
+// busyCommands returns the families of the commands that have done anything since an earlier sample, or have exited.
+func (g *guard) busyCommands(earlier sample) (busy []family) {
+	worked := g.last.workSince(earlier)
+	for pid, command := range g.commands {
+		kin := family{marker: command.marker}
+		_, didWork := worked[kin]
+		if _, running := g.last.members[pid]; didWork || !running {
+			busy = append(busy, kin)
+		}
+	}
+	return busy
+}
+
+// endFamilies kills some families and fails their commands. It tells the other commands, which may have relied on what has gone.
+func (g *guard) endFamilies(breach providers.Breach, families ...family) {
+	ended := map[family]bool{}
+	for _, kin := range families {
+		ended[kin] = true
+	}
+	for _, command := range g.commands {
+		command.learnOf(breach, ended[family{marker: command.marker}])
+	}
+	for kin := range ended {
+		killFamily(kin, g.last)
+	}
+	g.children.reap() // Until then they count as processes.
+	g.resample()
+}
+
+// killFamily returns once a family's processes are dead.
+func killFamily(kin family, in sample) {
+	// A signal to a group also reaches the children that are just being forked, which a fork loop would otherwise outrun.
+	for _, m := range in.members {
+		if m.family == kin && m.group > 1 {
+			_ = syscall.Kill(-m.group, syscall.SIGKILL)
+		}
+	}
+	killMatching(func(p processInfo) (matches, known bool) {
+		if m, sampled := in.members[p.pid]; sampled {
+			return m.family == kin, true
+		}
+		if kin.marker == (marker{}) {
+			return p.session == kin.session, true
+		}
+		return kin.marker.isOn(p.pid)
+	})
+}

@@ -1,0 +1,177 @@
+package supervisor
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/agentmesh/agentmesh/internal/sandbox/limits"
+)
+
+const (
+	// clockTick is the unit in which the kernel counts CPU time.
+	clockTick = 10 * time.Millisecond
+	// samplePeriod spans enough ticks for the difference between two samples to be meaningful.
+	samplePeriod = 100 * time.Millisecond
+)
+
+// family is all that one command has started, also once that command has ended.
+// It is known by the command's marker or, for an orphan that has dropped that, by its session.
+type family struct {
+	marker  marker
+	session int
+}
+
+// member is one process in a sample.
+type member struct {
+	processInfo
+	family family
+	// memory includes the files in memory that it holds open.
+	memory  int64
+	written int64
+}
+
+// sample is what the supervisor's descendants use at one moment. It does not change once it is taken.
+type sample struct {
+	at      time.Time
+	members map[int]member
+	// cpu is their total so far, including processes that have ended.
+	cpu    time.Duration
+	memory int64
+	tasks  int64
+	open   limits.OpenFiles
+}
+
+// takeSample reads /proc. A process keeps the family that it had in the earlier sample. commands has those that are running, by pid.
+func takeSample(config settings, earlier sample, commands map[int]*process) sample {
+	s := sample{at: time.Now(), members: map[int]member{}, open: limits.NewOpenFiles()}
+	var reaped syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &reaped) // It fails only on a wrong argument.
+	s.cpu = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
+
+	var resident limits.Memory
+	children := processesByParent()
+	var visit func(p processInfo, kin family)
+	visit = func(p processInfo, kin family) {
+		m := member{processInfo: p, family: kin, written: limits.Written(p.pid)}
+		if !p.dying {
+			own := limits.Resident(p.pid)
+			m.memory, resident = own.With(s.open.Add(p.pid)), resident.Plus(own)
+		}
+		s.members[p.pid] = m
+		s.cpu += p.cpu
+		s.tasks += int64(p.threads)
+		for _, child := range children[p.pid] {
+			visit(child, kin)
+		}
+	}
+	for _, p := range children[os.Getpid()] {
+		if p.state == "Z" && p.threads == 1 { // The reaper is about to collect it.
+			s.cpu += p.cpu
+		} else if known, ok := earlier.members[p.pid]; ok {
+			visit(p, known.family)
+		} else {
+			visit(p, familyOf(p, config.Exact, commands))
+		}
+	}
+	s.memory = s.totalMemory(config, resident)
+	return s
+}
+
+// totalMemory takes the slower and truer measure only if the quick one, which is never less, is past the limit.
+func (s sample) totalMemory(config settings, resident limits.Memory) int64 {
+	if config.Limits == (limits.Limits{}) {
+		return resident.With(0) // Its shared memory may be the host's.
+	}
+	files := limits.SharedFiles(s.open, !config.Exact) // An exact sandbox's /dev/shm is part of its disk.
+	if !exceeds(resident.With(files), config.Limits.MemoryMB*limits.MB) {
+		return resident.With(files)
+	}
+	var proportional limits.Memory
+	for pid, m := range s.members {
+		if !m.dying {
+			proportional = proportional.Plus(limits.Proportional(pid))
+		}
+	}
+	return proportional.With(files)
+}
+
+// exceeds takes a limit of 0 as none.
+func exceeds(use, limit int64) bool { return limit > 0 && use > limit }
+
+// familyOf returns the family of one of the supervisor's own children, which is a command or an orphan.
+func familyOf(p processInfo, exact bool, commands map[int]*process) family {
+	if command := commands[p.session]; command != nil {
+		return family{marker: command.marker}
+	}
+	var limit unix.Rlimit
+	if exact && unix.Prlimit(p.pid, unix.RLIMIT_LOCKS, nil, &limit) == nil {
+		return family{marker: marker{lockLimit: limit.Cur}}
+	}
+	environment, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/environ")
+	for variable := range bytes.SplitSeq(environment, []byte{0}) {
+		if bytes.HasPrefix(variable, []byte(markerPrefix)) {
+			return family{marker: marker{variable: string(variable)}}
+		}
+	}
+	return family{session: p.session}
+}
+
+func (s sample) coresSince(earlier sample) float64 {
+	return max(0, s.cpu-earlier.cpu).Seconds() / s.at.Sub(earlier.at).Seconds()
+}
+
+// largest returns the wanted process that has the most memory, or the zero value.
+func (s sample) largest(wanted func(member) bool) (most member) {
+	for _, m := range s.members {
+		if m.memory > most.memory && wanted(m) {
+			most = m
+		}
+	}
+	return most
+}
+
+// mostTasks returns the family that has the most processes and threads.
+func (s sample) mostTasks() family {
+	tasks := map[family]int64{}
+	for _, m := range s.members {
+		tasks[m.family] += int64(m.threads)
+	}
+	return highest(tasks)
+}
+
+func highest(amounts map[family]int64) (top family) {
+	most := int64(-1)
+	for kin, amount := range amounts {
+		if amount > most {
+			top, most = kin, amount
+		}
+	}
+	return top
+}
+
+// workSince returns the families that have done anything since an earlier sample, with the bytes that each has written.
+func (s sample) workSince(earlier sample) map[family]int64 {
+	written := map[family]int64{}
+	for pid, m := range s.members {
+		if before, known := earlier.members[pid]; !known || m.cpu != before.cpu || m.written != before.written {
+			written[m.family] += m.written - before.written
+		}
+	}
+	return written
+}
+
+// stirredSince reports whether more has happened since an earlier sample than an idle program's timers do.
+func (s sample) stirredSince(earlier sample) bool {
+	const idleCores, idleBytes = 0.02, 4 << 10
+	for pid, m := range s.members {
+		if before, known := earlier.members[pid]; !known || m.written-before.written > idleBytes {
+			return true
+		}
+	}
+	return len(s.members) != len(earlier.members) || s.coresSince(earlier) > idleCores || s.open.OnDisk() != earlier.open.OnDisk()
+}
