@@ -84,6 +84,8 @@ func (b *broken) Create(ctx context.Context, request contract.CreateRequest) (co
 		request.Evaluation = nil
 	case b.fault == "drops variables":
 		in.Env = nil
+	case b.fault == "drops the resources":
+		in.Resources = contract.Resources{}
 	case b.fault == "drops the profile":
 		in.Profile = contract.ProfileRef{}
 	case b.fault == "ignores the repository":
@@ -357,6 +359,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"profile":                    {"drops the profile", "ended as failed"},
 		"git":                        {"ignores the repository", "was accepted"},
 		"egress":                     {"ignores the policy", "was accepted"},
+		"resources":                  {"drops the resources", "ended as completed"},
 		"transfers":                  {"drops the mode", "the mode 644"},
 		"branching":                  {"ignores the fork's name", "another fork under the key"},
 		"stop":                       {"loses the home at a stop", `without "[workmemory]"`},

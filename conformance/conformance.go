@@ -148,6 +148,7 @@ func (s *suite) checks() []check {
 		{"profile", claims.profile},
 		{"git", claims.git},
 		{"egress", claims.egress},
+		{"resources", claims.resources},
 		{"transfers", claims.transfers},
 		{"branching", branchChecks{s}.branching},
 		{"stop", onShared(s, lasting.stop)},
