@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [integration, e2e]
+  build-tags: [integration, e2e, vm]
 
 linters:
   default: standard

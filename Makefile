@@ -27,7 +27,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test test-integration e2e-tools test-e2e lint lint-go lint-web chaos soak bench fuzz dist clean
+.PHONY: build run test test-integration e2e-tools test-e2e test-vm lint lint-go lint-web chaos soak bench fuzz dist clean
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -52,10 +52,13 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 		$(GO_TEST) -tags e2e -run '^TestE2E' ./test/programs ./providers/local ./test/docs ./conformance ./test/remote ./internal/snapshot ./internal/snapshot/diff
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
+test-vm: ## Test systemd's units, the kernel's limits and power cuts in QEMU; pass flags as ARGS="-run PowerCut"
+	go test -tags vm -count 1 -timeout 1h -v ./test/vm $(ARGS)
+
 lint: lint-web lint-go ## Check formatting and lint; golangci-lint includes go vet
 
 lint-go: $(GOLANGCI_LINT)
-	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
+	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e,vm -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
 	GOOS=darwin go vet -tags integration ./...
 	$(GOLANGCI_LINT) run
 	cd bench && $(abspath $(GOLANGCI_LINT)) run
