@@ -53,7 +53,7 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 	$(GO_TEST) -tags e2e -run '^TestE2E' ./test/chaos # Alone, since it does the more work the more CPU it gets.
 
 test-vm: ## Test systemd's units, the kernel's limits and power cuts in QEMU; pass flags as ARGS="-run PowerCut"
-	go test -tags vm -count 1 -timeout 1h -v ./test/vm $(ARGS)
+	CGO_ENABLED=0 go test -trimpath -tags vm -count 1 -timeout 1h -v ./test/vm $(ARGS)
 
 lint: lint-web lint-go ## Check formatting and lint; golangci-lint includes go vet
 

@@ -4,7 +4,6 @@ package vm
 
 import (
 	"bytes"
-	"context"
 	"crypto/ed25519"
 	"encoding/base64"
 	"fmt"
@@ -85,9 +84,11 @@ func (g *guest) boot(t *testing.T) {
 		_ = cmd.Wait() // The console says why it ended.
 	}()
 
-	deadline := time.After(guestTimeout)
+	began, deadline := time.Now(), time.After(guestTimeout)
 	for {
-		if g.ssh, err = g.connect(); err == nil {
+		// QEMU accepts a connection even while the guest has no network, and then says nothing. So the first tries give up soon.
+		// The later ones are patient, since a guest that is busy starting its services is slow to answer.
+		if g.ssh, err = g.connect(2*time.Second + time.Since(began)/2); err == nil {
 			return
 		}
 		select {
@@ -100,6 +101,8 @@ func (g *guest) boot(t *testing.T) {
 	}
 }
 
+const quickerUnderEmulation = "mitigations=off tsc=reliable cryptomgr.notests"
+
 func (g *guest) arguments() []string {
 	network := "user,model=virtio-net-pci,restrict=on,ipv6=off"
 	for port := range g.ports {
@@ -110,7 +113,7 @@ func (g *guest) arguments() []string {
 		"-accel", "tcg", "-cpu", "qemu64", "-m", "2G",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(imageDir, "kernel"), "-initrd", filepath.Join(imageDir, "initrd"),
-		"-append", "root=/dev/vda rw console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable cryptomgr.notests",
+		"-append", "root=/dev/vda rw console=ttyS0 quiet loglevel=5 printk.devkmsg=on panic=-1 " + quickerUnderEmulation,
 		// With cache=unsafe, what the guest syncs reaches the host's page cache. That is enough to outlast QEMU.
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + g.dir + "/disk",
 		"-drive", "if=virtio,format=raw,readonly=on,file=" + release,
@@ -119,13 +122,12 @@ func (g *guest) arguments() []string {
 	}
 }
 
-func (g *guest) connect() (*ssh.Client, error) {
+func (g *guest) connect(patience time.Duration) (*ssh.Client, error) {
 	conn, err := net.DialTimeout("tcp", g.address(sshPort), time.Second)
 	if err != nil {
 		return nil, err
 	}
-	// QEMU accepts a connection even while the guest has no network, and then says nothing.
-	timeout := time.AfterFunc(5*time.Second, func() { conn.Close() })
+	timeout := time.AfterFunc(patience, func() { conn.Close() })
 	defer timeout.Stop()
 	config := &ssh.ClientConfig{User: "root", Auth: []ssh.AuthMethod{ssh.PublicKeys(g.key)}, HostKeyCallback: ssh.InsecureIgnoreHostKey()}
 	client, channels, requests, err := ssh.NewClientConn(conn, "guest", config)
@@ -178,20 +180,23 @@ func (g *guest) cutPower() {
 func (g *guest) shutDown(t *testing.T) {
 	t.Helper()
 	_, err := g.try("systemctl poweroff") // It can end the connection before it answers.
-	ctx, cancel := context.WithTimeout(t.Context(), guestTimeout)
-	defer cancel()
 	select {
 	case <-g.exited:
 		g.cutPower()
-	case <-ctx.Done():
+	case <-time.After(guestTimeout):
 		t.Fatalf("the guest did not shut down: %v", err)
 	}
 }
 
+// console returns the warnings that the kernel and systemd have printed since the last boot.
+func (g *guest) console() string {
+	text, _ := os.ReadFile(g.dir + "/console") // There is none before the first boot.
+	return string(text)
+}
+
 // report logs what the guest has to say about a failure.
 func (g *guest) report(t *testing.T) {
-	console, _ := os.ReadFile(g.dir + "/console")
-	t.Logf("the console:\n%s", console)
+	t.Logf("the console:\n%s", g.console())
 	if g.ssh == nil {
 		return
 	}

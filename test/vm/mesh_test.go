@@ -11,6 +11,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -103,7 +104,7 @@ func (m *mesh) connectAs(t *testing.T, variables string) {
 	trusted.RootCAs.AppendCertsFromPEM([]byte(m.run(t, "cat /etc/agentmesh/ca.pem")))
 	natsURL.Host = m.address(natsPort)
 	// An address that the node announces means nothing outside the guest.
-	options := append(natsio.ReconnectOptions("test"), nats.Secure(trusted), nats.IgnoreDiscoveredServers())
+	options := append(natsio.ReconnectOptions("test"), nats.IgnoreDiscoveredServers(), nats.Secure(trusted), nats.Timeout(20*time.Second))
 	conn, err := nats.Connect(natsURL.String(), options...)
 	testkit.Must(t, err)
 	t.Cleanup(conn.Close)
