@@ -10,31 +10,30 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/wait"
 )
 
-const (
-	ledgerPeriod = time.Hour
-	ledgerRetry  = time.Minute
-	// lateDays is for how many days a day's rollup is kept up to date. A day still gains entries while the turns and the stretches
-	// that began on it go on. If one comes later than this, the next summary renews the rollup.
-	lateDays = 7
-)
-
-// keepLedger tends the ledger at once, and then regularly until ctx ends.
+// keepLedger tends the ledger at once, and then every 15 to 30 minutes until ctx ends. The pauses vary, so that coordinators
+// which start together do not replace each other's rollups. After a failure they are shorter for a while.
 func (r *Reconciler) keepLedger(ctx context.Context) {
-	for pause := time.Duration(0); wait.Sleep(ctx, pause) == nil; {
-		pause = ledgerPeriod
-		if err := r.tendLedger(ctx); err != nil && ctx.Err() == nil {
+	const period = 30 * time.Minute
+	regular, retry := wait.Backoff{Min: period, Max: period}, wait.Backoff{Min: 10 * time.Second, Max: period}
+	for {
+		pause := &regular
+		if err := r.tendLedger(ctx); err == nil {
+			retry.Reset()
+		} else if ctx.Err() == nil {
 			zerolog.Ctx(ctx).Warn().Err(err).Msg("could not bring the totals of usage up to date")
-			pause = ledgerRetry
+			pause = &retry
+		}
+		if pause.Wait(ctx) != nil {
+			return
 		}
 	}
 }
 
-// tendLedger imports the usage from before an upgrade, and rolls up the last days that are over.
+// tendLedger imports the usage from before an upgrade, and renews the rollups.
 func (r *Reconciler) tendLedger(ctx context.Context) error {
 	err := errors.Join(r.db.Once(ctx, "import-usage", r.steps.Usage.Import), r.db.Tenants.Refresh(ctx))
-	today := r.now().Truncate(24 * time.Hour)
 	for _, tenant := range r.db.Tenants.Names() {
-		err = errors.Join(err, r.db.Ledger.RollUp(ctx, tenant, today.AddDate(0, 0, -lateDays), today))
+		err = errors.Join(err, r.db.Ledger.RollUp(ctx, tenant, r.now()))
 	}
 	return err
 }

@@ -47,16 +47,19 @@ func stretchEntries(env model.Environment, stretch model.Stretch) (entries []ent
 	id := env.ID + "." + strconv.FormatUint(stretch.Number, 10)
 	whole := period{stretch.From, stretch.Until}
 	for day := range whole.days() {
+		part := day.within(whole)
 		entries = append(entries, entry{
-			ID: id, At: day.within(whole).from, Environment: env.ID, BillingOwner: env.Input.BillingOwner, Awake: day.within(whole).length(),
+			ID: id, At: part.from, Environment: env.ID, BillingOwner: env.Input.BillingOwner, Awake: part.length(),
 		})
 	}
 	return entries
 }
 
+func (e entry) end() time.Time { return e.At.Add(e.Awake.Duration()) }
+
 // addTo adds as much of the entry as lies in a period to the sums of a grouping.
 func (e entry) addTo(sums sums, by contract.UsageGrouping, p period) {
-	if awake := (period{e.At, e.At.Add(e.Awake.Duration())}).within(p).length(); awake > 0 {
+	if awake := (period{e.At, e.end()}).within(p).length(); awake > 0 {
 		sums.add(e.key(by, ""), amount{AwakeMillis: int64(awake)})
 	}
 	if !p.has(e.At) {

@@ -2,7 +2,8 @@
 //
 // The ledger is one stream of sealed entries, with a subject for each tenant and day. Writers only append, so they never contend.
 // An entry's id and day follow from a record alone. So a writer that repeats itself, however much later, appends to the same subject,
-// and a reader counts each id once. The sums of a day that is over are stored beside its entries, as rollups.
+// and a reader counts each id once. Each day's sums are stored beside its entries from time to time, as a rollup,
+// so that a summary reads only the entries that came after that.
 package ledger
 
 import (
@@ -33,8 +34,8 @@ type Ledger struct {
 	stream  jsio.Stream
 	space   *jsio.Space
 	keyring *kv.Keyring
-	// reading lets each tenant read the entries of one day at a time, because that takes memory for each entry.
-	reading wait.Locks[string]
+	// summing lets a tenant have one summary at a time, because a summary takes memory for each id of a day.
+	summing wait.Locks[string]
 }
 
 // Open opens the ledger's stream, creating it if need be.
@@ -116,24 +117,31 @@ func (l *Ledger) storedDays(ctx context.Context, tenant string) (map[tenantDay]b
 	return days, nil
 }
 
-// lastSequence returns the sequence of the last message that matches a filter, or 0 if there is none.
-func (l *Ledger) lastSequence(ctx context.Context, filter string) (uint64, error) {
-	last, err := l.stream.Last(ctx, filter)
+// lastSequence returns the sequence of a day's last entry, or 0 if there is none.
+func (l *Ledger) lastSequence(ctx context.Context, day tenantDay) (uint64, error) {
+	last, err := l.stream.Last(ctx, day.subject())
 	if errors.Is(err, jsio.ErrNoMessage) {
 		return 0, nil
 	}
 	return last.Sequence, err
 }
 
-// read calls visit once for each id among a day's entries. It reads up to the given sequence, which must be that of one of them.
-func (l *Ledger) read(ctx context.Context, day tenantDay, through uint64, visit func(entry)) error {
-	unlock, err := l.reading.Lock(ctx, day.tenant)
-	if err != nil {
-		return err
+// counted holds the ids of a day's entries that have been counted.
+type counted map[string]bool
+
+// first marks an entry as counted, and reports whether it was not before.
+func (c counted) first(e entry) bool {
+	before := c[e.ID]
+	c[e.ID] = true
+	return !before
+}
+
+// read calls visit with a day's entries after one sequence, and through another.
+func (l *Ledger) read(ctx context.Context, day tenantDay, after, through uint64, visit func(entry)) error {
+	if after >= through {
+		return nil
 	}
-	defer unlock()
-	seen := map[string]bool{}
-	for msg, err := range l.stream.Scan(ctx, day.subject(), 1) {
+	for msg, err := range l.stream.Scan(ctx, day.subject(), after+1) {
 		var e entry
 		if err == nil {
 			err = l.unseal(msg, &e)
@@ -141,10 +149,7 @@ func (l *Ledger) read(ctx context.Context, day tenantDay, through uint64, visit 
 		if err != nil {
 			return err
 		}
-		if !seen[e.ID] {
-			seen[e.ID] = true
-			visit(e)
-		}
+		visit(e)
 		if msg.Sequence >= through {
 			break
 		}

@@ -1,7 +1,6 @@
 package ledger
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"math"
@@ -82,10 +81,10 @@ func (f fixture) store(entries ...entry) {
 	}
 }
 
-func noneAwake(context.Context, func(model.Environment, model.Stretch)) error { return nil }
+func (f fixture) rollUp() { testkit.Must(f.t, f.RollUp(testkit.Context(f.t), tenant, now)) }
 
-func (f fixture) page(request contract.UsageSummaryRequest, awake Awake) contract.UsageSummary {
-	reply, err := f.Summarize(testkit.Context(f.t), tenant, request, now, awake)
+func (f fixture) page(request contract.UsageSummaryRequest) contract.UsageSummary {
+	reply, err := f.Summarize(testkit.Context(f.t), tenant, request, OngoingAt(now))
 	testkit.Must(f.t, err)
 	return reply
 }
@@ -93,7 +92,7 @@ func (f fixture) page(request contract.UsageSummaryRequest, awake Awake) contrac
 // groups returns the groups of all pages, each of which must have the same total.
 func (f fixture) groups(request contract.UsageSummaryRequest) (total contract.UsageTotals, groups []contract.UsageGroup) {
 	for {
-		reply := f.page(request, noneAwake)
+		reply := f.page(request)
 		if request.Cursor != "" {
 			testkit.Equal(f.t, "the total of a later page", reply.Total, total)
 		}
@@ -134,7 +133,7 @@ func expected(facts []fact, from, to time.Time, by contract.UsageGrouping) (grou
 	return groups
 }
 
-// Summaries come between the writes, so repeats and late entries also arrive for days that have been rolled up.
+// Rollups come between the writes, so repeats and late entries also arrive for days that have been rolled up.
 func TestEverythingCountsOnceInItsOwnDayThoughWritesAreRepeated(t *testing.T) {
 	t.Parallel()
 	for seed := range uint64(3) {
@@ -158,6 +157,9 @@ func TestEverythingCountsOnceInItsOwnDayThoughWritesAreRepeated(t *testing.T) {
 				fresh = append(fresh, stretchEntries(env, stretch)...)
 				written = append(written, fresh...)
 				f.store(append(fresh, written[random.IntN(len(written))])...)
+				if random.IntN(8) == 0 {
+					f.rollUp()
+				}
 
 				by, from := groupings[random.IntN(len(groupings))], someHour().Add(-oneDay)
 				to := from.Add(time.Duration(1+random.IntN(6*24)) * time.Hour)
@@ -173,7 +175,7 @@ func TestEverythingCountsOnceInItsOwnDayThoughWritesAreRepeated(t *testing.T) {
 
 func TestADayThatIsRolledUpIsPagedWithoutItsEntries(t *testing.T) {
 	f, ctx := newFixture(t), testkit.Context(t)
-	const count = 3*sheetSize + 1
+	const count = 3*sheetGroups + 1
 	var entries []entry
 	var ids []string
 	for i := range count {
@@ -183,11 +185,11 @@ func TestADayThatIsRolledUpIsPagedWithoutItsEntries(t *testing.T) {
 		}
 	}
 	f.store(entries...)
-	testkit.Must(t, f.RollUp(ctx, tenant, today.Add(-3*oneDay), today))
+	f.rollUp()
 	for whole := range (period{today.Add(-2 * oneDay), today}).days() {
 		testkit.Must(t, f.stream.RemoveAllButLast(ctx, dayOf(tenant, whole.from).subject()))
 	}
-	for _, limit := range []int{0, 100, sheetSize, sheetSize + 1} {
+	for _, limit := range []int{0, 100, sheetGroups, sheetGroups + 1} {
 		total, groups := f.groups(contract.UsageSummaryRequest{GroupBy: contract.ByEnvironment, Limit: limit})
 		testkit.Equal(t, "turns", total.Turns, 2*count)
 		testkit.Equal(t, "groups", len(groups), count)
@@ -197,50 +199,62 @@ func TestADayThatIsRolledUpIsPagedWithoutItsEntries(t *testing.T) {
 	}
 }
 
-func TestARollupThatLacksASheetIsMadeAgain(t *testing.T) {
-	f, ctx, at := newFixture(t), testkit.Context(t), today.Add(-time.Hour)
-	for i := range sheetSize + 1 {
-		f.store(turnEntry(turnAt(at, fmt.Sprint(i), environment(fmt.Sprint(i), ""), ""), nil))
+func TestADayWhoseRollupIsHalfReplacedIsReadFromItsEntries(t *testing.T) {
+	f, ctx, day := newFixture(t), testkit.Context(t), dayOf(tenant, now)
+	var entries []entry
+	for i := range sheetGroups + 1 {
+		entries = append(entries, turnEntry(turnAt(now, fmt.Sprint(i), environment(fmt.Sprint(i), ""), ""), nil))
 	}
+	f.store(entries...)
 	request := contract.UsageSummaryRequest{GroupBy: contract.ByEnvironment}
-	whole := f.page(request, noneAwake)
-	testkit.Must(t, f.stream.Purge(ctx, dayOf(tenant, at).sheetSubject(contract.ByEnvironment, 1)))
-	testkit.Equal(t, "the summary", f.page(request, noneAwake), whole)
+	whole := f.page(request)
+	for series, number := range map[string]int{string(contract.ByEnvironment): 1, idSeries: 0} {
+		f.store(entries[0])
+		f.rollUp()
+		f.store(entries[1])
+		_, err := f.js.PublishMsg(ctx, f.seal(day.sheetSubject(series, number), sheet{Through: 1}))
+		testkit.Must(t, err)
+		testkit.Equal(t, "with another sheet of "+series, f.page(request), whole)
+	}
 }
 
-func TestAFullStoreStillGivesSummaries(t *testing.T) {
-	f, at := newFixture(t), today.Add(-time.Hour)
-	f.store(turnEntry(turnAt(at, "run", environment("a", ""), ""), nil))
+func TestRollupsAreWrittenOnlyIfTheyAreNewAndThereIsRoom(t *testing.T) {
+	f, ctx := newFixture(t), testkit.Context(t)
+	written := func() uint64 {
+		last, err := f.stream.Last(ctx, ">")
+		testkit.Must(t, err)
+		return last.Sequence
+	}
+	f.store(turnEntry(turnAt(now, "first", environment("a", ""), ""), nil))
+	f.rollUp()
+	before := written()
+	f.rollUp()
+	f.store(turnEntry(turnAt(now, "second", environment("a", ""), ""), nil))
 	jsio.ReportFull(f.js.Conn())
 	testkit.Eventually(t, "the report has arrived", func() bool { return f.space.Check() != nil })
-	testkit.Equal(t, "turns", f.page(contract.UsageSummaryRequest{}, noneAwake).Total.Turns, 1)
-	last, err := f.stream.Last(testkit.Context(t), ">")
-	testkit.Must(t, err)
-	testkit.Equal(t, "the last write", last.Subject, dayOf(tenant, at).subject())
+	testkit.Refused(t, f.RollUp(ctx, tenant, now), contract.Unavailable)
+	testkit.Equal(t, "turns", f.page(contract.UsageSummaryRequest{}).Total.Turns, 2)
+	testkit.Equal(t, "writes", written()-before, 1)
 }
 
 func TestAStretchThatEndsDuringASummaryCountsOnce(t *testing.T) {
-	f, env := newFixture(t), environment("a", "")
-	stretch := model.Stretch{Number: 3, From: today.Add(-time.Hour)}
-	var ends bool
-	awake := func(ctx context.Context, found func(model.Environment, model.Stretch)) error {
-		found(env, stretch)
-		if !ends {
-			return nil
-		}
-		stretch.Until = today.Add(time.Minute)
-		testkit.Must(t, f.AddStretch(ctx, env, stretch))
-		return f.RollUp(ctx, tenant, stretch.From, today)
-	}
+	f, ctx, env := newFixture(t), testkit.Context(t), environment("a", "")
+	stretch, ongoing := model.Stretch{Number: 3, From: today.Add(-time.Hour)}, OngoingAt(now)
+	ongoing.Add(env, stretch)
 	seconds := func() (byDay []float64) {
-		for _, g := range f.page(contract.UsageSummaryRequest{}, awake).Groups {
+		reply, err := f.Summarize(ctx, tenant, contract.UsageSummaryRequest{}, ongoing)
+		testkit.Must(t, err)
+		for _, g := range reply.Groups {
 			byDay = append(byDay, g.AwakeSeconds)
 		}
 		return byDay
 	}
 	testkit.Equal(t, "while it lasts", seconds(), []float64{3600, 12 * 3600})
-	ends = true
-	testkit.Equal(t, "as it ends", seconds(), []float64{3600, 60})
+	stretch.Until = today.Add(time.Minute)
+	testkit.Must(t, f.AddStretch(ctx, env, stretch))
+	testkit.Equal(t, "once it is stored", seconds(), []float64{3600, 60})
+	f.rollUp()
+	testkit.Equal(t, "once it is rolled up", seconds(), []float64{3600, 60})
 }
 
 func TestReportsThatMakeNoSenseSpoilNothing(t *testing.T) {
@@ -252,22 +266,22 @@ func TestReportsThatMakeNoSenseSpoilNothing(t *testing.T) {
 		byModel := map[string]model.Spent{"m\xff": {Usage: usage}, "m\xfe": {Calls: 1}}
 		testkit.Must(t, f.AddTurn(ctx, turnAt(now, fmt.Sprint(i), env, "m"), byModel))
 	}
-	testkit.Equal(t, "total", f.page(contract.UsageSummaryRequest{}, noneAwake).Total, contract.UsageTotals{
+	testkit.Equal(t, "total", f.page(contract.UsageSummaryRequest{}).Total, contract.UsageTotals{
 		Turns: 4, ModelCalls: 4, InputTokens: maxCount, OutputTokens: 2, Cost: float64(maxNanodollars) / 1e9,
 	})
 }
 
 func TestTheLongestKeysFitInSheetsAndReplies(t *testing.T) {
 	f, at := newFixture(t), today.Add(-time.Hour)
-	const count = 2 * sheetSize
+	const count = 2 * sheetGroups
 	for i := range count {
 		owner := fmt.Sprintf("%03d", i) + strings.Repeat("\x01", 509)
 		f.store(turnEntry(turnAt(at, fmt.Sprint(i), environment("a", owner), strings.Repeat(owner, 30)), nil))
 	}
-	testkit.Must(t, f.RollUp(testkit.Context(t), tenant, at, today))
+	f.rollUp()
 	for _, by := range []contract.UsageGrouping{contract.ByBillingOwner, contract.ByModel} {
 		request := contract.UsageSummaryRequest{GroupBy: by}
-		testkit.Equal(t, "the reply fits", len(jsonx.MustMarshal(f.page(request, noneAwake))) < contract.MaxMessageBytes, true)
+		testkit.Equal(t, "the reply fits", len(jsonx.MustMarshal(f.page(request))) < contract.MaxMessageBytes, true)
 		_, groups := f.groups(request)
 		testkit.Equal(t, "groups", len(groups), count)
 	}
@@ -281,7 +295,7 @@ func TestOnlyTheTenantsOwnDaysThatAreKeptCount(t *testing.T) {
 	for _, turn := range []model.Turn{turnAt(oldest, "kept", env, ""), turnAt(oldest.Add(-time.Second), "old", env, ""), foreign} {
 		testkit.Must(t, f.AddTurn(ctx, turn, nil))
 	}
-	reply := f.page(contract.UsageSummaryRequest{From: "0001-01-01", To: "9999-12-31"}, noneAwake)
+	reply := f.page(contract.UsageSummaryRequest{From: "0001-01-01", To: "9999-12-31"})
 	testkit.Equal(t, "from", reply.From, oldest)
 	testkit.Equal(t, "groups", reply.Groups, []contract.UsageGroup{{Key: "2026-02-03", UsageTotals: contract.UsageTotals{Turns: 1}}})
 }
@@ -289,9 +303,9 @@ func TestOnlyTheTenantsOwnDaysThatAreKeptCount(t *testing.T) {
 func TestACursorMustBeOneOfTheSameGrouping(t *testing.T) {
 	f := newFixture(t)
 	f.store(stretchEntries(environment("a", ""), model.Stretch{From: now.Add(-oneDay), Until: now})...)
-	for _, cursor := range []string{"?", "17", f.page(contract.UsageSummaryRequest{Limit: 1}, noneAwake).NextCursor} {
+	for _, cursor := range []string{"?", "17", f.page(contract.UsageSummaryRequest{Limit: 1}).NextCursor} {
 		request := contract.UsageSummaryRequest{GroupBy: contract.ByModel, Cursor: cursor}
-		_, err := f.Summarize(testkit.Context(t), tenant, request, now, noneAwake)
+		_, err := f.Summarize(testkit.Context(t), tenant, request, OngoingAt(now))
 		testkit.Refused(t, err, contract.CursorInvalid)
 	}
 }

@@ -10,6 +10,12 @@ import (
 // period is the time from one instant until just before another. It is empty unless to is after from.
 type period struct{ from, to time.Time }
 
+// keptAt returns the days that can have entries. That includes tomorrow, because another machine's clock may have passed midnight.
+func keptAt(now time.Time) period {
+	today := now.Truncate(oneDay)
+	return period{today.Add(-contract.UsageDays * oneDay), today.Add(2 * oneDay)}
+}
+
 func (p period) has(at time.Time) bool { return !at.Before(p.from) && at.Before(p.to) }
 
 func (p period) length() contract.Millis { return contract.ToMillis(max(0, p.to.Sub(p.from))) }

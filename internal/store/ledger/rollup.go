@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"strconv"
 	"time"
@@ -10,124 +11,137 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 )
 
-// groupings are those that each day has a rollup for.
+// groupings are those by which a rollup has its sums.
 var groupings = []contract.UsageGrouping{contract.ByDay, contract.ByModel, contract.ByEnvironment, contract.ByBillingOwner}
 
-// sheetSize is the number of groups in a sheet. That many of the longest keys fit in a message.
-const sheetSize = 250
+// A sheet has up to this many groups, or ids. That many of the longest fit in a message.
+const (
+	sheetGroups = 250
+	sheetIDs    = 10_000
+)
 
-// sheet is one message of a rollup, which holds the sums of one day by one grouping. A rollup is only a cache.
-// It counts while all of its sheets were made from the entries that the day now has.
+// idSeries names the sheets that have ids. The other series are named after their groupings.
+const idSeries = "ids"
+
+// sheet is one message of a day's rollup. A rollup has a series of sheets for each grouping, with its groups in order,
+// and one with the ids of the entries, by which a later repeat is known. It is only a cache, and is replaced sheet by sheet.
 type sheet struct {
-	// Through is the sequence of the last entry that was summed.
-	Through uint64  `json:"through"`
-	Groups  []group `json:"groups"`
-	// The first sheet also has the day's total, and the key with which each sheet begins.
-	Total  amount   `json:"total,omitzero"`
-	Starts []string `json:"starts,omitzero"`
+	// Through is the sequence of the last entry that was summed. Sheets belong together only if they agree on it.
+	Through uint64   `json:"through"`
+	Groups  []group  `json:"groups,omitzero"`
+	IDs     []string `json:"ids,omitzero"`
+
+	// The other members are only in the first sheet of a grouping, which is its head.
+	Total amount `json:"total,omitzero"`
+	// Starts has the first key of each sheet.
+	Starts  []string `json:"starts,omitzero"`
+	IDCount int      `json:"idCount,omitzero"`
+	// Latest is when the last of the entries ends.
+	Latest time.Time `json:"latest,omitzero"`
 }
 
-var errNoRollup = errors.New("the rollup is missing or out of date")
+var errNoRollup = errors.New("the day has no rollup that can be used")
 
-func (d tenantDay) sheetSubject(by contract.UsageGrouping, number int) string {
-	return d.subject() + "." + string(by) + "." + strconv.Itoa(number)
+func (d tenantDay) sheetSubject(series string, number int) string {
+	return d.subject() + "." + series + "." + strconv.Itoa(number)
 }
 
-// RollUp brings the rollups of a tenant's days from one time until another up to date, so that no summary has to.
-func (l *Ledger) RollUp(ctx context.Context, tenant string, from, to time.Time) error {
-	for whole := range (period{from, to}).days() {
-		day := dayOf(tenant, whole.from)
-		through, err := l.lastSequence(ctx, day.subject())
-		if err == nil && through > 0 {
-			_, err = l.readSheet(ctx, day, groupings[len(groupings)-1], 0, through) // This one is stored last.
-		}
-		if errors.Is(err, errNoRollup) {
-			err = l.rollUpDay(ctx, day, whole, through)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// rollUpDay stores the sums of a day's entries, up to a sequence, by every grouping.
-func (l *Ledger) rollUpDay(ctx context.Context, day tenantDay, whole period, through uint64) error {
-	if err := l.space.Check(); err != nil {
-		return err
-	}
-	all := map[contract.UsageGrouping]sums{}
-	for _, by := range groupings {
-		all[by] = sums{}
-	}
-	err := l.read(ctx, day, through, func(e entry) {
-		for _, by := range groupings {
-			e.addTo(all[by], by, whole)
-		}
-	})
+// RollUp renews the rollup of each of a tenant's days that has gained entries, the latest day first.
+func (l *Ledger) RollUp(ctx context.Context, tenant string, now time.Time) error {
+	stored, err := l.storedDays(ctx, tenant)
 	if err != nil {
 		return err
 	}
+	for _, whole := range slices.Backward(slices.Collect(keptAt(now).days())) {
+		if day := dayOf(tenant, whole.from); stored[day] {
+			if err := l.renew(ctx, day, whole); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (l *Ledger) renew(ctx context.Context, day tenantDay, whole period) error {
+	last, err := l.lastSequence(ctx, day)
+	if err != nil || last == 0 {
+		return err
+	}
+	r, err := l.openRollup(ctx, day, groupings[len(groupings)-1], last) // This head is stored last of all.
+	if !errors.Is(err, errNoRollup) && (err != nil || r.head.Through >= last) {
+		return err
+	}
+	if err := l.space.Check(); err != nil {
+		return err
+	}
+	t := tally{day: whole, ids: counted{}, sums: map[contract.UsageGrouping]sums{}}
 	for _, by := range groupings {
-		if err := l.writeRollup(ctx, day, by, all[by], through); err != nil {
+		t.sums[by] = sums{}
+	}
+	if err := l.read(ctx, day, 0, last, t.add); err != nil {
+		return err
+	}
+	if err := l.writeSeries(ctx, day, idSeries, last, t.idSheets()); err != nil {
+		return err
+	}
+	for _, by := range groupings {
+		if err := l.writeSeries(ctx, day, string(by), last, t.groupSheets(by)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// writeRollup stores the first sheet last, so that a reader who finds it also finds the others.
-func (l *Ledger) writeRollup(ctx context.Context, day tenantDay, by contract.UsageGrouping, s sums, through uint64) error {
-	var sheets []sheet
-	for groups := range slices.Chunk(s.sorted(), sheetSize) {
-		sheets = append(sheets, sheet{Through: through, Groups: groups})
+// tally is a rollup while it is being summed. Its sheets are cut from sorted lists,
+// so two processes that sum the same entries write the same sheets.
+type tally struct {
+	day    period
+	ids    counted
+	sums   map[contract.UsageGrouping]sums
+	latest time.Time
+}
+
+func (t *tally) add(e entry) {
+	if !t.ids.first(e) {
+		return
+	}
+	for by, s := range t.sums {
+		e.addTo(s, by, t.day)
+	}
+	if e.end().After(t.latest) {
+		t.latest = e.end()
+	}
+}
+
+func (t *tally) idSheets() (sheets []sheet) {
+	for ids := range slices.Chunk(slices.Sorted(maps.Keys(t.ids)), sheetIDs) {
+		sheets = append(sheets, sheet{IDs: ids})
+	}
+	return sheets
+}
+
+func (t *tally) groupSheets(by contract.UsageGrouping) (sheets []sheet) {
+	for groups := range slices.Chunk(t.sums[by].sorted(), sheetGroups) {
+		sheets = append(sheets, sheet{Groups: groups})
 		sheets[0].Starts = append(sheets[0].Starts, groups[0].Key)
 	}
+	if len(sheets) > 0 {
+		sheets[0].Total, sheets[0].IDCount, sheets[0].Latest = t.sums[by].total(), len(t.ids), t.latest
+	}
+	return sheets
+}
+
+// writeSeries stores the first sheet last, so that a reader who finds it also finds the others.
+func (l *Ledger) writeSeries(ctx context.Context, day tenantDay, series string, through uint64, sheets []sheet) error {
 	for number, content := range slices.Backward(sheets) {
-		if number == 0 {
-			content.Total = s.total()
-		}
-		msg := l.seal(day.sheetSubject(by, number), content)
+		content.Through = through
+		msg := l.seal(day.sheetSubject(series, number), content)
 		msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
 		if err := l.stream.Publish(ctx, msg); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-// addRollup adds a day's rollup to a page, and reads only the sheets that can have its keys. After an error the page is unchanged.
-func (l *Ledger) addRollup(ctx context.Context, p *page, day tenantDay, by contract.UsageGrouping, through uint64) error {
-	head, err := l.readSheet(ctx, day, by, 0, through)
-	if err != nil {
-		return err
-	}
-	with := *p
-	with.total = with.total.plus(head.Total)
-	with.add(head.Groups)
-	start, _ := slices.BinarySearch(head.Starts, p.first)
-	for number := max(1, start-1); number < len(head.Starts) && !with.endsBefore(head.Starts[number]); number++ {
-		next, err := l.readSheet(ctx, day, by, number, through)
-		if err != nil {
-			return err
-		}
-		with.add(next.Groups)
-	}
-	*p = with
-	return nil
-}
-
-func (l *Ledger) readSheet(ctx context.Context, day tenantDay, by contract.UsageGrouping, number int, through uint64) (s sheet, _ error) {
-	// A sheet is stored after the entries that it sums, so a replica that has only an earlier one is passed over.
-	msg, err := l.stream.LastSince(ctx, day.sheetSubject(by, number), through)
-	if err == nil {
-		err = l.unseal(msg, &s)
-	}
-	if errors.Is(err, jsio.ErrNoMessage) || (err == nil && s.Through != through) {
-		return s, errNoRollup
-	}
-	return s, err
 }

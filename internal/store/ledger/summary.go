@@ -6,49 +6,32 @@ import (
 	"encoding/base64"
 	"errors"
 	"strings"
-	"time"
-
-	"github.com/rs/zerolog"
 
 	"github.com/agentmesh/agentmesh/contract"
-	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
 const maxGroups = 1000
 
-// Awake finds a tenant's environments that are awake, and calls found for each with its present stretch, one call at a time.
-// It may add entries first, and the summary then has them.
-type Awake func(ctx context.Context, found func(model.Environment, model.Stretch)) error
-
 // summary is one page of a summary while it is being worked out.
 type summary struct {
 	*Ledger
-	by     contract.UsageGrouping
-	period period
-	now    time.Time
-	page   page
-	// ongoing holds the stretches that were not over, by day and id. None was stored at or before the sequence settled.
-	ongoing map[tenantDay]map[string]entry
-	settled uint64
+	by      contract.UsageGrouping
+	period  period
+	ongoing *Ongoing
+	page    page
 }
 
-// Summarize answers a tenant's request. The present stretches of its environments count until now.
+// Summarize answers a tenant's request. An ongoing stretch counts unless the ledger has it by now. It writes nothing.
 func (l *Ledger) Summarize(
-	ctx context.Context, tenant string, request contract.UsageSummaryRequest, now time.Time, awake Awake,
+	ctx context.Context, tenant string, request contract.UsageSummaryRequest, ongoing *Ongoing,
 ) (_ contract.UsageSummary, err error) {
-	s := summary{Ledger: l, by: cmp.Or(request.GroupBy, contract.ByDay), now: now, ongoing: map[tenantDay]map[string]entry{}}
+	s := summary{Ledger: l, by: cmp.Or(request.GroupBy, contract.ByDay), ongoing: ongoing}
 	s.page.size = min(cmp.Or(request.Limit, maxGroups), maxGroups) + 1 // The last group only shows where the next page begins.
 	if s.page.first, err = parseCursor(request.Cursor, s.by); err != nil {
 		return contract.UsageSummary{}, err
 	}
-	if s.period.from, s.period.to, err = request.Period(now); err != nil {
-		return contract.UsageSummary{}, err
-	}
-	if s.settled, err = l.lastSequence(ctx, subjectPrefix+">"); err != nil {
-		return contract.UsageSummary{}, err
-	}
-	if err := awake(ctx, s.addOngoing); err != nil {
+	if s.period.from, s.period.to, err = request.Period(ongoing.now); err != nil {
 		return contract.UsageSummary{}, err
 	}
 	if err := s.addDays(ctx, tenant); err != nil {
@@ -57,73 +40,79 @@ func (l *Ledger) Summarize(
 	return s.reply(), nil
 }
 
-func (s *summary) addOngoing(env model.Environment, stretch model.Stretch) {
-	stretch.Until = s.now
-	for _, e := range stretchEntries(env, stretch) {
-		day := dayOf(env.Tenant, e.At)
-		if s.ongoing[day] == nil {
-			s.ongoing[day] = map[string]entry{}
-		}
-		s.ongoing[day][e.ID] = e
-	}
-}
-
 func (s *summary) addDays(ctx context.Context, tenant string) error {
+	unlock, err := s.summing.Lock(ctx, tenant)
+	if err != nil {
+		return err
+	}
+	defer unlock()
 	stored, err := s.storedDays(ctx, tenant)
 	if err != nil {
 		return err
 	}
-	// Another machine's clock may have passed midnight, but nothing is later than tomorrow.
-	for whole := range s.period.within(period{s.period.from, s.now.Add(oneDay)}).days() {
-		day := dayOf(tenant, whole.from)
-		if stored[day] {
-			if err := s.addStored(ctx, day, whole); err != nil {
+	for whole := range s.period.within(keptAt(s.ongoing.now)).days() {
+		if day := dayOf(tenant, whole.from); stored[day] || len(s.ongoing.byDay[day]) > 0 {
+			if err := s.addDay(ctx, day, whole); err != nil {
 				return err
 			}
 		}
-		ongoing := sums{}
-		for _, e := range s.ongoing[day] {
-			e.addTo(ongoing, s.by, s.period)
-		}
-		s.page.addSums(ongoing)
 	}
 	return nil
 }
 
-// addStored adds a day's entries, from its rollup if that can stand for them.
-func (s *summary) addStored(ctx context.Context, day tenantDay, whole period) error {
-	through, err := s.lastSequence(ctx, day.subject())
-	if err != nil || through == 0 {
+// addDay adds a day's rollup, the entries that came after it, and what is ongoing.
+func (s *summary) addDay(ctx context.Context, day tenantDay, whole period) error {
+	last, err := s.lastSequence(ctx, day)
+	if err != nil {
 		return err
 	}
-	// A rollup has no ids, so it cannot show that a stretch which was ongoing has been stored since.
-	mayHaveOngoing := through > s.settled && len(s.ongoing[day]) > 0
-	if whole.to.After(s.now) || whole.within(s.period).length() < whole.length() || mayHaveOngoing {
-		return s.addEntries(ctx, day, through)
+	var rolledUp uint64
+	ids := counted{}
+	if s.period.has(whole.from) {
+		rolledUp, err = s.addRollup(ctx, day, whole, last, ids)
+		if errors.Is(err, errNoRollup) {
+			clear(ids)
+		} else if err != nil {
+			return err
+		}
 	}
-	err = s.addRollup(ctx, &s.page, day, s.by, through)
-	if !errors.Is(err, errNoRollup) {
+	rest := sums{}
+	add := func(e entry) {
+		if ids.first(e) {
+			e.addTo(rest, s.by, s.period)
+		}
+	}
+	if err := s.read(ctx, day, rolledUp, last, add); err != nil {
 		return err
 	}
-	if err = s.rollUpDay(ctx, day, whole, through); err == nil {
-		err = s.addRollup(ctx, &s.page, day, s.by, through)
+	for _, e := range s.ongoing.byDay[day] {
+		add(e)
 	}
-	if err == nil || ctx.Err() != nil {
-		return err
-	}
-	// The store may be full, or another process may have replaced the rollup already.
-	zerolog.Ctx(ctx).Debug().Err(err).Str("day", day.date).Msg("could not roll up a day's usage")
-	return s.addEntries(ctx, day, through)
+	s.page.addSums(rest)
+	return nil
 }
 
-func (s *summary) addEntries(ctx context.Context, day tenantDay, through uint64) error {
-	stored := sums{}
-	err := s.read(ctx, day, through, func(e entry) {
-		delete(s.ongoing[day], e.ID)
-		e.addTo(stored, s.by, s.period)
-	})
-	s.page.addSums(stored)
-	return err
+// addRollup adds a day's rollup to the page, and returns the sequence through which that has the day's entries.
+// If there is more to add, it also fills in their ids. After an error the page is unchanged.
+func (s *summary) addRollup(ctx context.Context, day tenantDay, whole period, last uint64, ids counted) (through uint64, _ error) {
+	r, err := s.openRollup(ctx, day, s.by, last)
+	if err != nil {
+		return 0, err
+	}
+	if s.period.to.Before(whole.to) && !s.period.has(r.head.Latest) {
+		return 0, errNoRollup // It cannot be cut at the end of the period.
+	}
+	if r.head.Through < last || len(s.ongoing.byDay[day]) > 0 {
+		if err := r.readIDs(ctx, ids); err != nil {
+			return 0, err
+		}
+	}
+	page, err := r.addTo(ctx, s.page)
+	if err != nil {
+		return 0, err
+	}
+	s.page = page
+	return r.head.Through, nil
 }
 
 // reply returns as many of the page's groups as were asked for and fit in a message.

@@ -2,13 +2,13 @@ package workflow
 
 import (
 	"context"
-	"sync"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/store"
+	"github.com/agentmesh/agentmesh/internal/store/ledger"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -67,13 +67,14 @@ func (s Usage) Meter(ctx context.Context, env model.Environment) error {
 // Summarize answers usage.summary. It first takes the steps that the reconciler may still owe,
 // so that a caller who has seen a turn's result or an environment's stop finds it counted.
 func (s Usage) Summarize(ctx context.Context, tenant string, request contract.UsageSummaryRequest) (contract.UsageSummary, error) {
-	return s.db.Ledger.Summarize(ctx, tenant, request, store.Now(),
-		func(ctx context.Context, found func(model.Environment, model.Stretch)) error {
-			if err := s.settleTurns(ctx, tenant); err != nil {
-				return err
-			}
-			return s.findAwake(ctx, tenant, found)
-		})
+	if err := s.settleTurns(ctx, tenant); err != nil {
+		return contract.UsageSummary{}, err
+	}
+	ongoing := ledger.OngoingAt(store.Now())
+	if err := s.findOngoing(ctx, tenant, ongoing); err != nil {
+		return contract.UsageSummary{}, err
+	}
+	return s.db.Ledger.Summarize(ctx, tenant, request, ongoing)
 }
 
 func (s Usage) settleTurns(ctx context.Context, tenant string) error {
@@ -90,7 +91,7 @@ func (s Usage) settleTurns(ctx context.Context, tenant string) error {
 	})
 }
 
-func (s Usage) findAwake(ctx context.Context, tenant string, found func(model.Environment, model.Stretch)) error {
+func (s Usage) findOngoing(ctx context.Context, tenant string, ongoing *ledger.Ongoing) error {
 	var listed []store.StretchID
 	for id, err := range s.db.Awake.Of(ctx, tenant) {
 		if err != nil {
@@ -98,7 +99,6 @@ func (s Usage) findAwake(ctx context.Context, tenant string, found func(model.En
 		}
 		listed = append(listed, id)
 	}
-	var mu sync.Mutex
 	return inParallel(ctx, listed, func(ctx context.Context, id store.StretchID) error {
 		row, err := s.db.Environments.Get(ctx, tenant, id.EnvironmentID)
 		if store.IgnoreMissing(err) != nil {
@@ -106,9 +106,7 @@ func (s Usage) findAwake(ctx context.Context, tenant string, found func(model.En
 		}
 		over, present := model.UnmeteredStretches(row.Value)
 		if present != nil {
-			mu.Lock()
-			found(row.Value, *present)
-			mu.Unlock()
+			ongoing.Add(row.Value, *present)
 		}
 		switch {
 		case len(over) > 0:
