@@ -149,7 +149,8 @@ func TestEverythingCountsOnceInItsOwnDayThoughWritesAreRepeated(t *testing.T) {
 				fresh := []entry{turnEntry(turnAt(at, fmt.Sprint("run", step), env, own), map[string]model.Spent{
 					other: {Usage: contract.Usage{InputTokens: 7, Cost: float64(cents) / 100}},
 				})}
-				facts = append(facts, fact{at: at, env: env, model: own, turns: 1}, fact{at: at, env: env, model: other, tokens: 7, cents: cents})
+				facts = append(facts, fact{at: at, env: env, model: own, turns: 1})
+				facts = append(facts, fact{at: at, env: env, model: other, tokens: 7, cents: cents})
 				stretch := model.Stretch{Number: step, From: someHour(), Until: someHour()} // Half of these end before they begin.
 				for hour := stretch.From; hour.Before(stretch.Until); hour = hour.Add(time.Hour) {
 					facts = append(facts, fact{at: hour, env: env, wake: 3600})
