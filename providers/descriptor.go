@@ -40,6 +40,10 @@ type Descriptor struct {
 	InstallAgents bool `json:"installAgents,omitzero"`
 	// Gateway claims [Gateway].
 	Gateway bool `json:"gateway,omitzero"`
+	// Metering claims [MeteringGateway].
+	Metering bool `json:"metering,omitzero"`
+	// PublicURL is set by a worker that has one, for a provider without Metering. Its sandboxes use the bridges' gateway there.
+	PublicURL string `json:"publicUrl,omitzero"`
 	// FilesAtRest says that a [Volume] also works on a sandbox that is stopped or has died.
 	FilesAtRest bool `json:"filesAtRest,omitzero"`
 	// HostBound is set by the worker, for a provider that implements [HostBound].
@@ -71,6 +75,9 @@ func MeshCapabilities() contract.Capabilities {
 		},
 	}
 }
+
+// HasMeshGateway reports whether the provider's sandboxes can use the mesh's gateway, which meters and holds git's token.
+func (d Descriptor) HasMeshGateway() bool { return d.Metering || d.PublicURL != "" }
 
 // BackendNames lists the backends by name.
 func (d Descriptor) BackendNames() []string {

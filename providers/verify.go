@@ -35,6 +35,7 @@ func Verify(p Provider) error {
 	require(d.IdleLimit == 0 || is[Idler](p), "IdleLimit needs Idler")
 	require(d.CreateGuarantee != contract.OneSurvivor || (is[Lister](p) && d.Settle > 0), "one_survivor needs Lister and Settle")
 	require(!d.Gateway || is[Gateway](p), "Gateway needs its interface")
+	require(!d.Metering || (d.Gateway && is[MeteringGateway](p)), "Metering needs Gateway and MeteringGateway")
 	require(c.Workspace.Upload == c.Workspace.Download && (!c.Workspace.Upload || is[Transferrer](p)),
 		"workspace.upload and download are claimed together, and need Transferrer")
 	require(c.Branching.Checkpoint == c.Branching.Fork && (!c.Branching.Fork || c.HasSnapshots() || is[Snapshotter](p)),

@@ -102,7 +102,7 @@ var _ interface {
 	providers.FileSystem
 	providers.ProcessRunner
 	providers.ProcessInput
-	providers.Gateway
+	providers.MeteringGateway
 	providers.Transferrer
 	providers.Restorer
 	providers.ImageLoader

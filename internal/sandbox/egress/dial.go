@@ -36,5 +36,5 @@ func (p Policy) dial(ctx context.Context, network, address string) (net.Conn, er
 
 func (p Policy) notPublic(host, port string) error {
 	return &denial{p.Mode, net.JoinHostPort(canonical(host), port),
-		"its address is private or the host's own; the worker's operator can list it in --egress-allow-private"}
+		"its address is private or the host's own; the operator can list it in --egress-allow-private"}
 }

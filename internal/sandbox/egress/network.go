@@ -15,6 +15,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/gateway"
 	"github.com/agentmesh/agentmesh/internal/util/publicnet"
 )
 
@@ -53,11 +55,17 @@ func newNetwork(policy Policy, upstream Upstream) *network {
 	return n
 }
 
+// NewTransport returns a transport for a gateway outside any sandbox. It applies the same rules for addresses as a sandbox's proxy.
+func NewTransport(allowPrivate publicnet.Rules, upstream Upstream) (_ http.RoundTripper, closeIdleConnections func()) {
+	n := newNetwork(Policy{Mode: contract.EgressOpen, AllowPrivate: allowPrivate}, upstream)
+	return n, n.closeIdleConnections
+}
+
 func (n *network) newTransport(dial func(context.Context, string, string) (net.Conn, error)) *http.Transport {
 	return &http.Transport{
 		DialContext: dial, TLSClientConfig: &tls.Config{RootCAs: n.roots()}, ForceAttemptHTTP2: true, DisableCompression: true,
 		TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: idleTimeout,
-		MaxIdleConns: 32, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: maxHeaderBytes,
+		MaxIdleConns: 32, MaxIdleConnsPerHost: 32, IdleConnTimeout: 30 * time.Second, MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 }
 
@@ -102,7 +110,7 @@ func (n *network) sendUnencrypted(r *http.Request, via *url.URL) (*http.Response
 	if r.Method == http.MethodTrace {
 		return nil, errors.New("TRACE is not sent through the worker's own proxy")
 	}
-	secrets := newScrubber(proxyCredentials(via))
+	secrets := gateway.NewScrubber(proxyCredentials(via))
 	response, err := n.proxied().RoundTrip(r)
 	if err != nil {
 		return nil, errors.New(secrets.Replace(err.Error())) // It may quote a malformed reply.
@@ -114,7 +122,7 @@ func (n *network) sendUnencrypted(r *http.Request, via *url.URL) (*http.Response
 	if via.User == nil {
 		return response, nil
 	}
-	if err := secrets.scrubResponse(response); err != nil {
+	if err := secrets.ScrubResponse(response); err != nil {
 		return nil, err
 	}
 	return response, nil

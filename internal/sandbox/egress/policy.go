@@ -1,5 +1,5 @@
 // Package egress is the HTTP proxy that is a sandbox's only way out. It applies
-// the sandbox's policy, and adds keys to the requests that go to models.
+// the sandbox's policy, and serves its routes through package gateway.
 //
 // It knows nothing of processes or namespaces: package supervisor runs it.
 package egress
@@ -7,7 +7,6 @@ package egress
 import (
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -36,17 +35,12 @@ func (d *denial) Error() string {
 	return fmt.Sprintf("the egress policy %s refuses %.253s: %s", d.mode, d.host, d.reason)
 }
 
-// namePattern leaves lengths to validHost. Counted repeats are slow to compile, and would delay the start of every sandbox.
-var namePattern = regexp.MustCompile(`^([\w-]+\.)*[\w-]+\.?$`)
+// Denied implements [gateway.Denial].
+func (*denial) Denied() {}
 
 func isAddress(host string) bool {
 	addr, err := netip.ParseAddr(host)
 	return err == nil && addr.Zone() == ""
-}
-
-// validHost admits only ASCII, so that the name which is checked is the name which is resolved.
-func validHost(host string) bool {
-	return (len(host) <= 254 && namePattern.MatchString(host)) || isAddress(host)
 }
 
 func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,10 @@ const key = "sk-a/secret+key"
 type rig struct {
 	proxy, server string
 	routes        *egress.Routes
-	warnings      chan contract.Warning
+	journal       *egress.Journal
+	// folder is the journal's.
+	folder   string
+	warnings chan contract.Warning
 }
 
 func newRig(t *testing.T, policy egress.Policy, handler http.HandlerFunc) rig {
@@ -47,9 +51,15 @@ func newRig(t *testing.T, policy egress.Policy, handler http.HandlerFunc) rig {
 	r.routes, err = egress.LoadRoutes(new(bytes.Buffer))
 	testkit.Must(t, err)
 
+	r.folder = t.TempDir()
+	folder, err := os.Open(r.folder)
+	testkit.Must(t, err)
+	t.Cleanup(func() { folder.Close() })
+	r.journal = egress.NewJournal(folder)
+
 	var serving sync.WaitGroup
 	serving.Go(func() {
-		_ = egress.NewProxy(policy, egress.Upstream{}, r.routes, func(w contract.Warning) { r.warnings <- w }).Serve(listener)
+		_ = egress.NewProxy(policy, egress.Upstream{}, r.routes, r.journal, func(w contract.Warning) { r.warnings <- w }).Serve(listener)
 	})
 	t.Cleanup(func() { listener.Close(); serving.Wait() })
 	r.open(t, "http://"+r.server+"/v1/?version=1")
@@ -216,7 +226,7 @@ func TestRouteStreamsBothWaysUntilItIsClosed(t *testing.T) {
 		}
 	})
 	conn := r.dial(t)
-	fmt.Fprint(conn, "POST /routes/m/echo HTTP/1.1\r\nHost: proxy\r\nTransfer-Encoding: chunked\r\n\r\n2\r\na\n\r\n")
+	fmt.Fprint(conn, "GET /routes/m/echo HTTP/1.1\r\nHost: proxy\r\nTransfer-Encoding: chunked\r\n\r\n2\r\na\n\r\n")
 	response, err := http.ReadResponse(bufio.NewReader(conn), nil)
 	testkit.Must(t, err)
 	defer response.Body.Close()
@@ -243,7 +253,7 @@ func TestBrokenReplyEndsAlthoughItsRequestIsUnfinished(t *testing.T) {
 	})
 	for _, target := range []string{"/routes/m", "http://" + r.server} {
 		conn := r.dial(t)
-		fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: proxy\r\nContent-Length: 2\r\n\r\na", target)
+		fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: proxy\r\nContent-Length: 2\r\n\r\na", target)
 		reply, err := io.ReadAll(conn)
 		testkit.Must(t, err)
 		testkit.Contains(t, "the reply", string(reply), "200 OK")

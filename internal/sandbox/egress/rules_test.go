@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/gateway"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
 
@@ -29,6 +30,6 @@ func TestDomains(t *testing.T) {
 	for _, host := range []string{
 		"", ".wild.example", "a..example", "\u212a.example", "a b", "fe80::1%eth0", strings.Repeat("a.", 200) + "a",
 	} {
-		testkit.Equal(t, "valid: "+host, validHost(host), false)
+		testkit.Equal(t, "valid: "+host, gateway.ValidHost(host), false)
 	}
 }

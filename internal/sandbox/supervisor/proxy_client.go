@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"net/http"
-	"net/url"
 	"os"
 	"os/exec"
 	"strconv"
@@ -45,18 +44,19 @@ type Proxy struct {
 
 // OpenRoute is [providers.Gateway] for one sandbox.
 func (p Proxy) OpenRoute(ctx context.Context, name string, route providers.Route) (string, error) {
-	// The reply repeats the alias. It is empty from a proxy that an earlier release has left running, which knows only names.
-	alias, err := p.callRoute(ctx, http.MethodPut, name, "?alias="+url.QueryEscape(route.Alias), jsonx.MustMarshal(route))
-	if err != nil {
-		return "", err
+	base := "http://" + ProxyAddress + egress.RoutePrefix
+	err := p.callRoute(ctx, http.MethodPut, pathMeteredRoutes, name, jsonx.MustMarshal(route))
+	if contract.CodeOf(err) != contract.Unsupported || route.Budgeted || route.Git != nil {
+		return base + cmp.Or(route.Alias, name), err
 	}
-	return "http://" + ProxyAddress + egress.RoutePrefix + cmp.Or(string(alias), name), nil
+	// The first release has left this proxy running. It meters nothing, and knows no aliases.
+	plain := providers.Route{URL: route.URL, Header: route.Header}
+	return base + name, p.callRoute(ctx, http.MethodPut, pathRoutes, name, jsonx.MustMarshal(plain))
 }
 
 // CloseRoute is [providers.Gateway] for one sandbox.
 func (p Proxy) CloseRoute(ctx context.Context, name string) error {
-	_, err := p.callRoute(ctx, http.MethodDelete, name, "", nil)
-	return err
+	return p.callRoute(ctx, http.MethodDelete, pathRoutes, name, nil)
 }
 
 // Watch replaces a dead proxy, now and until stop is called. A failure is
@@ -90,15 +90,15 @@ func (p Proxy) wanted() bool {
 func (p Proxy) socket() socket { return socket{p.Sandbox, proxySocketFile} }
 
 // callRoute repeats its call while the proxy is dying, or being started by another worker.
-func (p Proxy) callRoute(ctx context.Context, method, name, query string, body []byte) ([]byte, error) {
+func (p Proxy) callRoute(ctx context.Context, method, path, name string, body []byte) error {
 	if err := egress.CheckRouteName(name); err != nil {
-		return nil, err
+		return err
 	}
 	if !p.wanted() {
 		if err := p.Sandbox.Client().Ping(ctx); err != nil {
-			return nil, err
+			return err
 		}
-		return nil, contract.Errorf(contract.Unsupported,
+		return contract.Errorf(contract.Unsupported,
 			"this sandbox has no egress proxy, and so no routes; create one on the provider local")
 	}
 	ctx, cancel := context.WithTimeout(ctx, proxyTimeout)
@@ -107,18 +107,18 @@ func (p Proxy) callRoute(ctx context.Context, method, name, query string, body [
 	for {
 		err := p.start(ctx)
 		if atomicfile.IsDiskFull(err) {
-			return nil, errDiskFull()
+			return errDiskFull()
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		reply, err := p.socket().call(ctx, method, pathRoutes+name+query, body)
+		_, err = p.socket().call(ctx, method, path+name, body)
 		_, refused := errors.AsType[*contract.Error](err)
 		if err == nil || refused || errors.Is(err, providers.ErrNotFound) {
-			return reply, err
+			return err
 		}
 		if backoff.Wait(ctx) != nil {
-			return nil, err
+			return err
 		}
 	}
 }
@@ -190,6 +190,11 @@ func (p Proxy) spawn(ctx context.Context, lock *os.File) error {
 		return err
 	}
 	defer journal.Close()
+	calls, err := p.openCallsDir(owner)
+	if err != nil {
+		return err
+	}
+	defer calls.Close()
 	log, err := os.OpenFile(dir.path(proxyLogFile), os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
@@ -199,7 +204,7 @@ func (p Proxy) spawn(ctx context.Context, lock *os.File) error {
 	cmd := &exec.Cmd{
 		Path: program, Args: []string{proxyName}, Env: []string{"GOMAXPROCS=2"}, Dir: "/",
 		Stdin: bytes.NewReader(jsonx.MustMarshal(config)), Stderr: log,
-		ExtraFiles:  []*os.File{listener, lock, link, journal},
+		ExtraFiles:  []*os.File{listener, lock, link, journal, calls},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true, Credential: owner},
 	}
 	if err := cmd.Start(); err != nil {

@@ -1,13 +1,14 @@
 package supervisor
 
 import (
+	"context"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"os"
 	"time"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -39,7 +40,7 @@ func serveProxy() error {
 	if config.Stored.Version != policyVersion {
 		return fmt.Errorf("the egress policy has version %d; upgrade this worker", config.Stored.Version)
 	}
-	routes, err := egress.LoadRoutes(os.NewFile(journalFD, "journal"))
+	routes, err := egress.LoadRoutes(os.NewFile(journalFD, "closed routes"))
 	if err != nil {
 		return err
 	}
@@ -52,12 +53,13 @@ func serveProxy() error {
 		return err
 	}
 
+	calls := egress.NewJournal(os.NewFile(callsFD, "calls"))
 	ended := make(chan error, 3)
 	go func() {
-		ended <- egress.NewProxy(config.Stored.Policy, config.Upstream, routes, supervisor.warn).Serve(inside)
+		ended <- egress.NewProxy(config.Stored.Policy, config.Upstream, routes, calls, supervisor.warn).Serve(inside)
 	}()
 	go func() {
-		ended <- (&http.Server{Handler: proxyControl(routes), ReadHeaderTimeout: time.Minute}).Serve(control)
+		ended <- (&http.Server{Handler: proxyControl(routes, calls), ReadHeaderTimeout: time.Minute}).Serve(control)
 	}()
 	go func() {
 		supervisor.readAcks()
@@ -67,23 +69,26 @@ func serveProxy() error {
 }
 
 // proxyControl is the API for workers. Its socket has no path inside the sandbox.
-func proxyControl(routes *egress.Routes) http.Handler {
+func proxyControl(routes *egress.Routes, calls *egress.Journal) http.Handler {
 	mux := controlMux{http.NewServeMux()}
 	mux.handle("GET "+pathPing, ping)
-	mux.handle("PUT "+pathRoutes+"{name}", func(w http.ResponseWriter, r *http.Request) error {
+	mux.handle("PUT "+pathMeteredRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
 		var route providers.Route
 		if err := readJSON(r.Body, &route); err != nil {
 			return err
 		}
-		route.Alias = r.URL.Query().Get("alias")
-		if err := routes.Open(r.PathValue("name"), route); err != nil {
-			return err
-		}
-		_, err := io.WriteString(w, route.Alias) //nolint:gosec // It is a plain name, and goes back to the worker that sent it.
-		return err
+		return routes.Open(r.PathValue("name"), route)
 	})
 	mux.handle("DELETE "+pathRoutes+"{name}", func(_ http.ResponseWriter, r *http.Request) error {
 		return routes.Close(r.PathValue("name"))
+	})
+	awaitCalls.serve(mux, func(ctx context.Context, after journalPlace) (contract.Empty, error) {
+		calls.Await(ctx, after.Route, after.Offset)
+		return contract.Empty{}, nil
+	})
+	answerCall.serve(mux, func(_ context.Context, answer callAnswer) (contract.Empty, error) {
+		calls.Answer(answer.CallID, answer.Refusal)
+		return contract.Empty{}, nil
 	})
 	return mux
 }

@@ -63,7 +63,7 @@ func confined() providers.Descriptor {
 	d.Capabilities.ExactProcess = &contract.ExactProcessCapabilities{
 		Egress: []contract.EgressMode{contract.EgressBlocked, contract.EgressStrict},
 	}
-	d.Gateway = true
+	d.Gateway, d.Metering = true, true
 	d.Images = true
 	d.ReservedPorts = []int{ProxyPort}
 	d.Honours = append(d.Honours, "workspace.image", "resources.cpu", "resources.memoryMb", "resources.diskMb")

@@ -1,4 +1,4 @@
-package egress
+package gateway
 
 import (
 	"cmp"
@@ -18,14 +18,16 @@ const (
 	maxErrorBytes  = 1 << 20
 )
 
-// scrubber removes a route's secrets from text.
-type scrubber struct{ *strings.Replacer }
+// Scrubber removes secrets from what a server sends back.
+type Scrubber struct{ *strings.Replacer }
 
-func newScrubber(header map[string]string) scrubber {
+// NewScrubber returns a scrubber for the values of a request's headers.
+func NewScrubber(header map[string]string) Scrubber {
 	var forms []string
 	for _, value := range header {
 		_, token, _ := strings.Cut(value, " ") // What follows a scheme, such as Bearer.
-		for _, secret := range []string{strings.TrimSpace(value), strings.TrimSpace(token)} {
+		_, password, _ := (&http.Request{Header: http.Header{"Authorization": {value}}}).BasicAuth()
+		for _, secret := range []string{strings.TrimSpace(value), strings.TrimSpace(token), password} {
 			if len(secret) >= minSecretBytes {
 				quoted, _ := json.Marshal(secret) // A string always encodes.
 				inJSON := string(quoted[1 : len(quoted)-1])
@@ -39,12 +41,12 @@ func newScrubber(header map[string]string) scrubber {
 	for _, form := range forms {
 		pairs = append(pairs, form, redacted)
 	}
-	return scrubber{strings.NewReplacer(pairs...)}
+	return Scrubber{strings.NewReplacer(pairs...)}
 }
 
-// scrubResponse cleans the headers of any reply, and the body of a redirect or
+// ScrubResponse cleans the headers of any reply, and the body of a redirect or
 // an error, in which servers often quote the key that they were given.
-func (s scrubber) scrubResponse(response *http.Response) error {
+func (s Scrubber) ScrubResponse(response *http.Response) error {
 	for _, values := range response.Header {
 		for i, value := range values {
 			values[i] = s.Replace(value)
@@ -65,8 +67,13 @@ func (s scrubber) scrubResponse(response *http.Response) error {
 		response.Header.Del("Content-Encoding")
 		response.Header.Set("Content-Type", "text/plain; charset=utf-8")
 	}
+	replaceBody(response, text)
+	return nil
+}
+
+// replaceBody gives a reply another body. The caller has closed the old one.
+func replaceBody(response *http.Response, text string) {
 	response.Body = io.NopCloser(strings.NewReader(text))
 	response.ContentLength, response.Trailer = int64(len(text)), nil
 	response.Header.Set("Content-Length", strconv.Itoa(len(text)))
-	return nil
 }
