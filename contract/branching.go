@@ -134,17 +134,18 @@ type ForkRequest struct {
 	IdempotencyKey string               `json:"idempotencyKey,omitzero" is:"id"`
 	// RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential.
 	RequestDigest string `json:"requestDigest,omitzero" is:"digest"`
-	// TTL, Idle and Snapshots are as for env.create.
+	// TTL, Idle, Snapshots and Budget are as for env.create.
 	TTL       Millis `json:"ttlMs,omitzero" is:"min=1"`
 	Idle      Millis `json:"idleMs,omitzero" is:"min=1"`
 	Snapshots *bool  `json:"snapshots,omitzero"`
+	Budget    Budget `json:"budget,omitzero"`
 	// Wait bounds the wait for the outcome, and defaults to a minute.
 	Wait *Millis `json:"waitMs,omitzero" is:"min=0"`
 }
 
 // Digest returns the digest of the request's checkpoint, name, metadata, placement and confidential.
 func (r ForkRequest) Digest() string {
-	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Idle, r.Snapshots, r.Wait = "", "", 0, 0, nil, nil
+	r.IdempotencyKey, r.RequestDigest, r.TTL, r.Idle, r.Snapshots, r.Budget, r.Wait = "", "", 0, 0, nil, Budget{}, nil
 	return digestOfStruct(r)
 }
 

@@ -290,6 +290,8 @@ type Provider struct {
 	Backends        []string        `json:"backends"`
 	// Reattach says that a turn outlives its worker, and can be killed. Otherwise it ends as interrupted with its worker.
 	Reattach bool `json:"reattach"`
+	// Gateway says that the mesh's agents reach their models through its gateway, so that budgets and gitPush work.
+	Gateway bool `json:"gateway,omitzero"`
 	// Workers counts the live workers that serve the provider.
 	Workers int `json:"workers"`
 	// Machines are the hosts that have a live worker, if the provider's sandboxes are bound to one.

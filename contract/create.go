@@ -22,6 +22,8 @@ type CreateRequest struct {
 	Idle Millis `json:"idleMs,omitzero" is:"min=1"`
 	// Snapshots set to false takes no snapshot at each turn, for work that is thrown away.
 	Snapshots *bool `json:"snapshots,omitzero"`
+	// Budget limits all the environment's turns together. It is not part of the create's identity.
+	Budget Budget `json:"budget,omitzero"`
 	// Wait set to false replies at admission instead of when the environment is ready.
 	Wait *bool `json:"wait,omitzero"`
 	// Evaluation is part of the create's identity, and is inherited by forks.

@@ -37,6 +37,9 @@ type Event struct {
 type Warning struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// HTTPStatus and RetryAfter belong to a model_error.
+	HTTPStatus int    `json:"httpStatus,omitzero"`
+	RetryAfter Millis `json:"retryAfterMs,omitzero"`
 }
 
 // The codes of warnings.

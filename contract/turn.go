@@ -18,6 +18,8 @@ type StartTurnRequest struct {
 	Interrupt bool `json:"interrupt,omitzero"`
 	// InteractionTimeout is how long each of the agent's requests waits for its answer. It is not part of the turn's identity.
 	InteractionTimeout Millis `json:"interactionTimeoutMs,omitzero" is:"min=1"`
+	// Budget limits this turn. The environment's and the tenant's apply as well. It is not part of the turn's identity.
+	Budget Budget `json:"budget,omitzero"`
 }
 
 // Check refuses an interrupt that has no session to interrupt.

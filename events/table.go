@@ -10,6 +10,7 @@ const (
 	EnvGet       = "env.get"
 	EnvList      = "env.list"
 	EnvExtend    = "env.extend"
+	EnvBudget    = "env.budget"
 	EnvDestroy   = "env.destroy"
 	EnvStop      = "env.stop"
 	EnvWake      = "env.wake"
@@ -122,6 +123,9 @@ var operations = []Operation{
 	}),
 	typed[contract.ExtendRequest, contract.EnvironmentReply](Operation{
 		Name: EnvExtend, Summary: "Extend an environment's lifetime",
+	}),
+	typed[contract.BudgetRequest, contract.BudgetReply](Operation{
+		Name: EnvBudget, Summary: "Get or replace an environment's budget, with what has been spent of it",
 	}),
 	typed[contract.DestroyRequest, contract.EnvironmentReply](Operation{
 		Name: EnvDestroy, Summary: "Destroy an environment",

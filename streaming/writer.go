@@ -53,8 +53,6 @@ type Writer struct {
 	space  Space
 	// spentWhileFull is the flusher's count against fullStoreAllowance.
 	spentWhileFull int64
-	// resumed is the tail that the writer found.
-	resumed *message
 	stop    func()
 	// alive ends when the flusher does. Its cause is ErrEnded once the terminal event is stored.
 	alive context.Context
@@ -65,6 +63,8 @@ type Writer struct {
 
 	mu      sync.Mutex
 	pending *message
+	// stored is the offset of the last message that is durable.
+	stored string
 }
 
 // NewWriter takes over a turn's log, with the given first events if the log has
@@ -101,15 +101,19 @@ func (l *Log) NewWriter(ctx context.Context, run Run, config WriterConfig, first
 		if err != nil {
 			return nil, err
 		}
-		w.resumed, w.pending = tail, marker.successor(config.Epoch)
+		w.stored, w.pending = tail.offset, marker.successor(config.Epoch)
 		alive, halt := context.WithCancelCause(context.WithoutCancel(ctx))
 		w.alive, w.stop = alive, wait.Go(ctx, func(ctx context.Context) { halt(w.flush(ctx, sequence)) })
 		return w, nil
 	}
 }
 
-// Offset returns the provider offset that earlier writers had reached, or "".
-func (w *Writer) Offset() string { return w.resumed.offset }
+// Offset returns the provider offset up to which the log is durable, or "". At first it is the one that earlier writers had reached.
+func (w *Writer) Offset() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.stored
+}
 
 // Context ends when the writer has stopped, with the reason as its cause.
 func (w *Writer) Context() context.Context { return w.alive }
@@ -215,6 +219,9 @@ func (w *Writer) flush(ctx context.Context, sequence uint64) error {
 		if next.done {
 			return ErrEnded
 		}
+		w.mu.Lock()
+		w.stored = next.offset
+		w.mu.Unlock()
 		if err := wait.For(ctx, w.urgent, flushInterval-time.Since(started)); err != nil {
 			return err
 		}

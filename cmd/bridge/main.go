@@ -2,6 +2,7 @@
 package main
 
 import (
+	"os"
 	"context"
 	"net"
 	"strconv"
@@ -9,6 +10,7 @@ import (
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
+	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
 	"github.com/agentmesh/agentmesh/internal/store"
@@ -24,9 +26,14 @@ func main() {
 		program.DrainFlag(flags, &config.DrainTimeout, program.DefaultDrainTimeout)
 		flags.StringSliceVar(&config.Tokens, "tokens", nil,
 			"bearer tokens besides those of \"agentmesh tenant\", as tenant:token, comma-separated (prefer the variable)")
+		flags.Var(&config.Gateway.AllowPrivate, "egress-allow-private",
+			"private `addresses` of models and repositories that sandboxes may reach through the gateway, comma-separated")
 		flags.DurationVar(&config.CreateWait, "create-wait", config.CreateWait, "the coordinators' --create-wait")
 
-		return func(ctx context.Context, db *store.Store, ready func()) error {
+		return func(ctx context.Context, db *store.Store, ready func()) (err error) {
+			if config.Gateway.Upstream, err = egress.ReadUpstream(os.Getenv); err != nil {
+				return err
+			}
 			listener, err := net.Listen("tcp", net.JoinHostPort(*host, strconv.Itoa(*port)))
 			if err != nil {
 				return err

@@ -5,10 +5,12 @@ package agents
 import (
 	"context"
 	"path"
+	"strings"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Turn is a turn and the sandbox that it runs in.
@@ -32,6 +34,8 @@ type Turn struct {
 	Asker Asker
 	// Attachments has the uploaded files that the input's parts refer to.
 	Attachments Attachments
+	// Gateway, if there is one, keeps the model's key out of the sandbox.
+	Gateway Gateway
 	// Warm reaches the record of the sandbox's warm agents.
 	Warm Warm
 	// Stopping is closed when the turn must stop. See [Graceful].
@@ -83,6 +87,32 @@ type Asker interface {
 	// Withdraw ends a request that is still open.
 	Withdraw(ctx context.Context, id string) (contract.InteractionEnd, error)
 }
+
+// Gateway has one turn's route to its model.
+type Gateway interface {
+	// Open opens the route, unless it was ever closed, and says how the sandbox reaches it.
+	Open(ctx context.Context, route providers.Route) (Endpoint, error)
+	Close(ctx context.Context) error
+	// Location tells this gateway from any other that the same sandbox may be sent to.
+	Location() string
+}
+
+// Endpoint is a route as a sandbox sees it.
+type Endpoint struct {
+	// URL has no final slash.
+	URL string
+	// Token, if set, must be sent in the place of a credential.
+	Token string
+}
+
+// A process's route has an alias that stays the same for as long as the process runs.
+const aliasPrefix = "agent-"
+
+// AliasOf returns the alias of a process's route.
+func AliasOf(process string) string { return aliasPrefix + process }
+
+// ProcessOf undoes [AliasOf].
+func ProcessOf(alias string) string { return strings.TrimPrefix(alias, aliasPrefix) }
 
 // Warm is the record of one sandbox's agents that outlive their turns. A change function may run several times.
 type Warm interface {

@@ -10,6 +10,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,6 +19,8 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/bridge/apidoc"
 	"github.com/agentmesh/agentmesh/internal/bridge/console"
+	"github.com/agentmesh/agentmesh/internal/bridge/relay"
+	"github.com/agentmesh/agentmesh/internal/gateway"
 	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/internal/natsx/workercall"
 	"github.com/agentmesh/agentmesh/internal/preview"
@@ -45,11 +48,13 @@ type Config struct {
 	AllowedOrigins []string
 	// PreviewDomain, if set, is the domain below which the bridge serves previews.
 	PreviewDomain preview.Domain
+	// Gateway says how the bridge reaches sandboxes' models and repositories.
+	Gateway relay.Config
 	// Heartbeat is the longest silence on a stream. Keep it below the idle limit of any proxy in front.
 	Heartbeat time.Duration
 	// CreateWait is the coordinators' setting of that name.
 	CreateWait time.Duration
-	// DrainTimeout is how long a bridge that is stopping waits for its execs.
+	// DrainTimeout is how long a bridge that is stopping waits for its execs, and for the requests in its gateway.
 	DrainTimeout time.Duration
 }
 
@@ -66,6 +71,7 @@ type bridge struct {
 	tokens   tokens
 	origins  origins
 	previews *preview.Server
+	gateway  *relay.Server
 	// transfers has a semaphore for each tenant.
 	transfers sync.Map
 	// serving is held for reading by every handler, so that Run can wait for them all. http.Server does not wait for
@@ -110,6 +116,8 @@ func Run(ctx context.Context, db *store.Store, listener net.Listener, config Con
 		return err
 	}
 	defer b.previews.Close()
+	b.gateway = relay.NewServer(db, b.steps.Spending, config.Gateway)
+	defer b.gateway.Close()
 	server := b.newServer()
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -137,9 +145,12 @@ func (b *bridge) newServer() *http.Server {
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			b.serving.RLock()
 			defer b.serving.RUnlock()
-			if b.config.PreviewDomain.Claims(r.Host) {
+			switch {
+			case b.config.PreviewDomain.Claims(r.Host):
 				b.previews.ServeHTTP(w, r)
-			} else {
+			case strings.HasPrefix(r.URL.Path, gateway.BridgePath):
+				b.serveGateway(w, r)
+			default:
 				api.ServeHTTP(w, r)
 			}
 		}),
@@ -151,6 +162,19 @@ func (b *bridge) newServer() *http.Server {
 		MaxHeaderBytes: 32 << 10,
 		ErrorLog:       log.New(zerolog.Ctx(b.lifetime), "", 0),
 	}
+}
+
+// serveGateway lets a request go on while the bridge drains, because an agent whose reply is cut pays for it again.
+func (b *bridge) serveGateway(w http.ResponseWriter, r *http.Request) {
+	ctx, cancel := wait.Outlive(r.Context(), b.config.DrainTimeout)
+	defer cancel()
+	unregister := context.AfterFunc(r.Context(), func() {
+		if b.lifetime.Err() == nil { // It is the sandbox that has hung up.
+			cancel()
+		}
+	})
+	defer unregister()
+	gateway.HangUpOnPanic(b.gateway).ServeHTTP(w, r.WithContext(ctx))
 }
 
 // handlerFunc serves a route. It may return an error only if it has written nothing, and the error is then sent as the

@@ -77,7 +77,7 @@ func (c *chatSend) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	_, err = catalog.Admit(c.provider, c.env.Input, request.Turn, func(name string) (string, error) {
+	_, err = catalog.Admit(c.provider, c.env, request.Turn, func(name string) (string, error) {
 		secret, _, err := c.bridge.db.Secrets.Get(ctx, c.env.Tenant, name)
 		return secret.Value, err
 	})

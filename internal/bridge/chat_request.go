@@ -21,10 +21,11 @@ type chatRequest struct {
 	// MessageID is the message that is edited or sent again, or the answer that is regenerated.
 	MessageID string `json:"messageId"`
 
-	// The other members are the mesh's own. Turn holds further members of the turn, and the next two go beside it.
+	// The other members are the mesh's own. Turn holds further members of the turn, and the next three go beside it.
 	Turn               json.RawMessage `json:"turn"`
 	Interrupt          json.RawMessage `json:"interrupt"`
 	InteractionTimeout json.RawMessage `json:"interactionTimeoutMs"`
+	Budget             json.RawMessage `json:"budget"`
 	// CanAnswer has the kinds of interaction that the page can show.
 	CanAnswer []string `json:"canAnswer"`
 	// ReplacesRunID is the message's latest turn. Requests that name the same one are tries of one edit or regenerate.
@@ -106,7 +107,8 @@ func (r chatRequest) startData(environmentID string, input contract.TurnInput, h
 		turn = turn.With("interactions", valueOf(interactions))
 	}
 	start := jsonx.NewObject().With("environmentId", valueOf(environmentID)).With("turn", turn)
-	for name, text := range map[string]json.RawMessage{"interrupt": r.Interrupt, "interactionTimeoutMs": r.InteractionTimeout} {
+	beside := map[string]json.RawMessage{"interrupt": r.Interrupt, "interactionTimeoutMs": r.InteractionTimeout, "budget": r.Budget}
+	for name, text := range beside {
 		if value, _ := jsonx.Parse(text); given(value) {
 			start = start.With(name, value)
 		}

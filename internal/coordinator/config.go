@@ -12,6 +12,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/coordinator/reconcile"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/preview"
 	"github.com/agentmesh/agentmesh/internal/store/lifecycle"
 	"github.com/agentmesh/agentmesh/internal/util/publicnet"
@@ -30,6 +31,8 @@ type Config struct {
 	NoDefault string
 	// BillingOwners says, as "tenant:owner", whom a tenant may bill besides itself. The owner "*" is anybody.
 	BillingOwners []string
+	// Prices give the cost of each call of a model.
+	Prices model.Prices
 	// CreateWait is how long env.create waits for a ready environment.
 	CreateWait time.Duration
 	// DefaultTTL, if set, is an environment's lifetime when its create names none.
@@ -87,6 +90,12 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments go on elsewhere")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil,
 		"whom tenants may bill besides themselves, as tenant:owner, comma-separated")
+	flags.Func("prices", "JSON `file` with what a million tokens of each model cost, for usage and for maxCostUsd", func(path string) (err error) {
+		if path != "" {
+			c.Prices, err = readPrices(path)
+		}
+		return err
+	})
 	flags.Var(&c.WebhookAllowPrivate, "webhook-allow-private",
 		"private `addresses` that receivers of webhooks may have, such as 127.0.0.1:3000 or 10.0.0.0/8, comma-separated")
 	return &c

@@ -71,6 +71,9 @@ func prepare(ctx context.Context, db *store.Store, config Config) (*store.Feed, 
 	if err := db.Events.Retain(ctx, config.EventRetention); err != nil {
 		return nil, err
 	}
+	if err := db.NewPriceLists().Put(ctx, config.Prices); err != nil {
+		return nil, err
+	}
 	for _, tenant := range config.Tenants {
 		if err := db.Tenants.Register(ctx, tenant); err != nil {
 			return nil, err

@@ -41,7 +41,7 @@ func (h createHandler) create(ctx context.Context, cmd command, request contract
 	request.Identity = store.KeyIdentity(h.keyring, request.Identity)
 	id := model.NewEnvironmentID(cmd.Tenant, key)
 	return h.keys.create(ctx, cmd, keyRequest{
-		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots,
+		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots, budget: request.Budget,
 		build:   func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
 		compare: func(env model.Environment) error { return h.compare(ctx, env, request) },
 	}, request.Wait, request.RequestDigest)

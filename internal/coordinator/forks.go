@@ -40,7 +40,7 @@ func (h forkHandlers) create(ctx context.Context, cmd command, request contract.
 	request.IdempotencyKey, request.RequestDigest = cmp.Or(key, rand.Text()), request.Digest()
 	id := model.NewForkID(cmd.Tenant, request.IdempotencyKey)
 	env, creation, err := h.keys.claim(ctx, cmd, keyRequest{
-		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots,
+		id: id, key: key, ttl: request.TTL.Duration(), idle: request.Idle.Duration(), snapshots: request.Snapshots, budget: request.Budget,
 		build: func() (model.Environment, error) { return h.build(ctx, cmd, request, id) },
 		compare: func(env model.Environment) error {
 			return compareDigests(env.Fork.Ref.RequestDigest, request.RequestDigest)

@@ -24,6 +24,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	profiles := profileHandlers{stored: db.Profiles, secrets: secrets, providers: directory}
 	evaluations := evaluationHandlers{sets: db.HeldOut, profiles: profiles}
 	images := imageHandlers{stored: db.Images}
+	budgets := newBudgetHandlers(db, directory, config.Prices)
 	billing := billingOwners(config.BillingOwners)
 	cleanups := cleanups{operations: db.Operations, keptFor: max(config.CheckpointRetention, config.LogRetention) + config.KeyRetention}
 
@@ -32,7 +33,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	}
 	keys := environmentKeys{
 		records: db.Environments, index: db.Index, steps: steps, environments: environments,
-		providers: directory, secrets: secrets, images: images,
+		providers: directory, secrets: secrets, images: images, budgets: budgets,
 		createWait: config.CreateWait, defaultTTL: config.DefaultTTL, defaultIdle: config.DefaultIdle,
 		maxLifetime: config.MaxLifetime, keyRetention: config.KeyRetention,
 	}
@@ -47,7 +48,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	}
 
 	resources := []resource{
-		secrets, profiles, evaluations, images, environments, turns,
+		secrets, profiles, evaluations, images, environments, turns, budgets,
 		createHandler{
 			keys: keys, keyring: db.Keyring, providers: directory, profiles: profiles, evaluations: evaluations,
 			checkpoints: db.Checkpoints, billing: billing, noDefault: config.NoDefault,
@@ -63,7 +64,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 		},
 		&startHandler{
 			records: db.Turns, environments: db.Environments, sessions: db.Sessions, index: db.Index, secrets: db.Secrets,
-			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations,
+			keyring: db.Keyring, steps: steps, providers: directory, evaluations: evaluations, budgets: budgets,
 			logRetention: config.LogRetention, maxLifetime: config.MaxLifetime,
 		},
 		cancelHandler{

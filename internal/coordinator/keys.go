@@ -25,6 +25,7 @@ type environmentKeys struct {
 	providers    providerDirectory
 	secrets      secretHandlers
 	images       imageHandlers
+	budgets      budgetHandlers
 
 	createWait, defaultTTL, defaultIdle, maxLifetime, keyRetention time.Duration
 }
@@ -38,6 +39,7 @@ type keyRequest struct {
 	// ttl and idle are 0, and snapshots is nil, if the request does not say.
 	ttl, idle time.Duration
 	snapshots *bool
+	budget    contract.Budget
 	// build returns the environment for a key that is free, or a refusal.
 	build func() (model.Environment, error)
 	// compare returns a conflict unless the given environment was made by the same request.
@@ -161,6 +163,9 @@ func (k environmentKeys) beginInstance(ctx context.Context, env *model.Environme
 		return err
 	}
 
+	if err := k.budgets.give(ctx, env, request.budget); err != nil {
+		return err
+	}
 	if err := k.secrets.resolve(ctx, env); err != nil {
 		return err
 	}

@@ -60,6 +60,9 @@ func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, t
 	if err := catalog.CheckCreate(to, env.InputForWake()); err != nil {
 		return err
 	}
+	if err := catalog.CheckGateway(to, env.Input, env.Budget); err != nil {
+		return err
+	}
 	served, err := h.served(ctx, model.Route{Provider: to.Name})
 	if err != nil {
 		return err

@@ -28,6 +28,7 @@ type startHandler struct {
 	steps        workflow.Steps
 	providers    providerDirectory
 	evaluations  evaluationHandlers
+	budgets      budgetHandlers
 	logRetention time.Duration
 	maxLifetime  time.Duration
 
@@ -94,7 +95,7 @@ func (h *startHandler) claim(
 				Tenant: cmd.Tenant, Ref: ref, Identity: identity, Input: request.Turn, TraceParent: cmd.TraceParent,
 				Interrupts: request.Interrupt, InteractionTimeout: request.InteractionTimeout,
 			}
-			return h.admit(ctx, env, turn)
+			return h.admit(ctx, env, turn, request.Budget)
 		}
 		ref, identity := ref, identity
 		if turn.Ref.Provider != env.Provider { // The environment has moved since, and the provider is part of a turn's identity.
@@ -112,7 +113,7 @@ func (h *startHandler) claim(
 }
 
 // admit refuses a new turn that cannot run in its environment. Otherwise it completes the record, and makes it queued.
-func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *model.Turn) error {
+func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *model.Turn, budget contract.Budget) error {
 	if turn.Input.LastEventID != "" {
 		return contract.Errorf(contract.CursorInvalid,
 			"lastEventId resumes a turn, and this one does not exist; leave it out to start one").
@@ -129,7 +130,7 @@ func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *m
 	if err := h.evaluations.admitTurn(ctx, env, turn.Input); err != nil {
 		return err
 	}
-	if err := h.resolveBackend(ctx, env, turn); err != nil {
+	if err := h.resolveBackend(ctx, env, turn, budget); err != nil {
 		return err
 	}
 	if err := h.steps.Attachments.AdmitTurn(ctx, env, turn.Input); err != nil {
@@ -152,13 +153,13 @@ func (h *startHandler) admit(ctx context.Context, env model.Environment, turn *m
 	return h.steps.Limits.AdmitTurn(ctx, turn, h.logRetention)
 }
 
-// resolveBackend gives a turn its backend, its model and the stored secrets that it names.
-func (h *startHandler) resolveBackend(ctx context.Context, env model.Environment, turn *model.Turn) error {
+// resolveBackend gives a turn its backend, its model, the stored secrets that it names, and the terms of its calls.
+func (h *startHandler) resolveBackend(ctx context.Context, env model.Environment, turn *model.Turn, budget contract.Budget) error {
 	provider, err := h.providers.describe(ctx, env.Provider)
 	if err != nil {
 		return err
 	}
-	admission, err := catalog.Admit(provider, env.Input, turn.Input, func(name string) (string, error) {
+	admission, err := catalog.Admit(provider, env, turn.Input, func(name string) (string, error) {
 		secret, _, err := h.secrets.Get(ctx, env.Tenant, name)
 		return secret.Value, err
 	})
@@ -170,7 +171,8 @@ func (h *startHandler) resolveBackend(ctx context.Context, env model.Environment
 			"with the secrets that it names the turn is larger than the limit of %d KiB", contract.MaxMessageBytes>>10).WithField("turn")
 	}
 	turn.Backend, turn.Model, turn.Secrets = admission.Backend, admission.Model, admission.Secrets
-	return nil
+	turn.Terms, err = h.budgets.termsFor(env, turn.Ref.RunID, admission, budget)
+	return err
 }
 
 func (h *startHandler) checkSessionRoom(ctx context.Context, turn model.Turn) error {

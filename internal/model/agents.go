@@ -81,6 +81,14 @@ func (a *Agents) Of(runID string) Agent {
 	return Agent{Name: runID, Run: runID}
 }
 
+// RunIn returns the latest turn that has taken a process. One that is not listed has only the turn whose name it bears.
+func (a *Agents) RunIn(process string) string {
+	if listed := a.find(func(agent Agent) bool { return agent.Name == process }); listed != nil {
+		return listed.Run
+	}
+	return process
+}
+
 // PassedOn reports whether the process that a turn started has gone to a later turn.
 func (a *Agents) PassedOn(runID string) bool {
 	return a.find(func(agent Agent) bool { return agent.Name == runID && agent.Run != runID }) != nil

@@ -43,9 +43,13 @@ type Environment struct {
 	// Order is the latest stop, move or restore, and Restore says more about the latest restore.
 	Order   Order   `json:"order,omitzero"`
 	Restore Restore `json:"restore,omitzero"`
+	// Budget limits all the turns that are admitted while it is set.
+	Budget contract.Budget `json:"budget,omitzero"`
+	// GatewayHost is the host of the bridges' gateway when the sandbox was made, which strict egress then allowed.
+	GatewayHost string `json:"gatewayHost,omitzero"`
 	// LogBytes is the size of the turns' logs. It is counted only for a tenant that has a limit on stored bytes.
 	LogBytes int64 `json:"logBytes,omitzero"`
-	// Metered is the number of the last [Stretch] that the ledger of usage has.
+	// Metered is the number of the last [Stretch] that the tally of usage has.
 	Metered uint64 `json:"metered,omitzero"`
 
 	Instance Instance `json:"attempt"`

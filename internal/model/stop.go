@@ -27,7 +27,7 @@ func (s Stop) Result() contract.Result {
 			Status: contract.TurnFailed, Reason: s.Reason,
 			Error: "the sandbox's host has not come back; the turn may have run in part or whole, and is not run again",
 		}
-	case contract.ReasonTimeout:
+	case contract.ReasonTimeout, contract.ReasonBudgetExceeded:
 		return contract.Result{Status: contract.TurnFailed, Reason: s.Reason, Error: s.Note}
 	default:
 		return s.Cancelled()

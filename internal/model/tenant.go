@@ -25,6 +25,8 @@ type Limits struct {
 	// Rate is in requests a second, at each coordinator.
 	Rate        float64 `json:"rate,omitzero"`
 	StoredBytes int64   `json:"storedBytes,omitzero"`
+	// Monthly is for each calendar month, in UTC.
+	Monthly contract.Budget `json:"monthly,omitzero"`
 }
 
 // BearerToken describes a tenant's own token. The token itself is not stored.

@@ -27,6 +27,8 @@ type Turn struct {
 	Backend      string `json:"backend"`
 	Model        string `json:"model,omitzero"`
 	BillingOwner string `json:"billingOwner,omitzero"`
+	// Terms is set if the turn's calls of its model go through the mesh's gateway.
+	Terms *Terms `json:"terms,omitzero"`
 	// MayAsk says that the agent may open interactions.
 	MayAsk bool `json:"mayAsk,omitzero"`
 	// InteractionTimeout, if set, replaces the worker's own.

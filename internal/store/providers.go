@@ -93,7 +93,7 @@ func (p *Providers) List(ctx context.Context, configured []providers.Descriptor)
 		runsTurnsItself := slices.ContainsFunc(d.Backends, func(b providers.Backend) bool { return b.Driver == "" })
 		list = append(list, contract.Provider{
 			Name: name, Capabilities: d.Capabilities, CreateGuarantee: d.CreateGuarantee, Backends: d.BackendNames(),
-			Workers: workerCounts[name], Machines: machines[name], Reattach: d.Processes || runsTurnsItself,
+			Workers: workerCounts[name], Machines: machines[name], Reattach: d.Processes || runsTurnsItself, Gateway: d.HasMeshGateway(),
 		})
 	}
 	return list, nil

@@ -99,6 +99,7 @@ func (s *callServer) execute(ctx context.Context, call workercall.Call) ([]byte,
 	}
 	if !method.passive {
 		defer s.stayBusy(ctx, env)()
+		refreshGitRoute(ctx, s.worker, env)
 	}
 	return method.handle(ctx, env, call.Data)
 }

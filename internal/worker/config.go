@@ -2,9 +2,13 @@ package worker
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
+
+	"github.com/agentmesh/agentmesh/internal/gateway"
+	"github.com/agentmesh/agentmesh/providers"
 )
 
 // Config holds a worker's settings.
@@ -35,6 +39,8 @@ type Config struct {
 	GiveUpAfter time.Duration
 	// DrainTimeout is how long a worker that is stopping goes on with creates, destroys, calls, and turns that cannot be reattached.
 	DrainTimeout time.Duration
+	// PublicURL, if set, is where sandboxes that have no egress proxy of the mesh's reach a bridge.
+	PublicURL string
 	// Agents are the operator's own ACP agents, as NAME=COMMAND. All workers of a provider should have the same.
 	Agents []string
 }
@@ -63,6 +69,8 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.InteractionTimeout, "interaction-timeout", "how long an agent waits for an answer, unless its turn says")
 	duration(&c.KeepWarm, "keep-warm", "how long a session's agent keeps running after a turn; 0 starts it anew for each")
 	flags.IntVar(&c.MaxWarm, "max-warm", c.MaxWarm, "agents that the worker keeps running between turns")
+	flags.StringVar(&c.PublicURL, "public-url", "",
+		"`URL` at which remote sandboxes reach a bridge; their models and pushes then go through its gateway")
 	flags.StringArrayVar(&c.Agents, "agent", nil,
 		"a backend of your own as NAME=COMMAND, where the command speaks ACP in the sandbox; repeatable")
 	return &c
@@ -75,6 +83,9 @@ func (c Config) check() error {
 	}
 	if c.MaxWarm < 0 || (c.KeepWarm != 0 && c.KeepWarm < time.Second) {
 		return errors.New("--max-warm must not be negative, and --keep-warm must be 0 or at least 1s")
+	}
+	if _, err := gateway.NewRoute(providers.Route{URL: c.PublicURL}); c.PublicURL != "" && (err != nil || strings.ContainsAny(c.PublicURL, "?# ")) {
+		return errors.New("--public-url must be a bridge's URL, such as https://mesh.example.com, without a password or a query")
 	}
 	return nil
 }

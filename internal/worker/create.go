@@ -23,7 +23,7 @@ const sendSlack = time.Second
 // markSent records, before the provider is first called, everything that each send of the create must repeat.
 func markSent(s *sandboxes, env *model.Environment, now time.Time) error {
 	planLifetime(s, env, now)
-	env.Instance.SettlesAt = settlesAt(s.descriptor, env.Instance, now)
+	env.Instance.SettlesAt, env.GatewayHost = settlesAt(s.descriptor, env.Instance, now), catalog.GatewayHost(s.descriptor)
 	return env.MarkSent(s.route.Host, now)
 }
 

@@ -101,16 +101,16 @@ func (c *creation) adopt(ctx context.Context, sandboxID string, ready bool) erro
 func (c *creation) preparation(sandboxID string) func(context.Context) error {
 	env := c.record
 	var fill func(context.Context) error
-	steps := c.backends.Preparation(env.Input, env.GitPassword)
+	steps := func(git workspace.GitLogin) workspace.Preparation { return c.backends.Preparation(env.Input, git) }
+	afterRestore := func(workspace.GitLogin) workspace.Preparation { return c.backends.PreparationAfterRestore(env.Input) }
 	switch {
 	case env.Status() == contract.EnvironmentWaking:
-		fill, steps = c.fillFromSnapshot, c.backends.PreparationAfterRestore(env.Input)
+		fill, steps = c.fillFromSnapshot, afterRestore
 	case env.Fork != nil:
-		fill = func(ctx context.Context) error { return c.prepareFork(ctx, sandboxID) }
-		steps = c.backends.PreparationAfterRestore(env.Input)
+		fill, steps = func(ctx context.Context) error { return c.prepareFork(ctx, sandboxID) }, afterRestore
 	case env.Template != nil:
 		fill = c.fillFromTemplate
-	case steps == nil:
+	case steps(workspace.GitLogin{}) == nil:
 		return nil
 	}
 
@@ -120,14 +120,27 @@ func (c *creation) preparation(sandboxID string) func(context.Context) error {
 				return err
 			}
 		}
-		if steps != nil {
+		git, err := c.gitLogin(ctx)
+		if err != nil {
+			return err
+		}
+		if steps := steps(git); steps != nil {
 			if err := steps.Run(ctx, c.sandboxes.provider.(providers.ProcessRunner), c.record.Instance.Binding().AtProvider()); err != nil {
 				return err
 			}
 		}
+		refreshGitRoute(ctx, c.worker, c.record) // This takes the clone's wider access away.
 		c.resumeServices(ctx)
 		return nil
 	}
+}
+
+// gitLogin gets a new sandbox ready to reach its repository.
+func (c *creation) gitLogin(ctx context.Context) (workspace.GitLogin, error) {
+	if route, has := gitRouteOf(c.worker, c.record); has {
+		return route.connect(ctx)
+	}
+	return workspace.GitLogin{Password: c.record.GitPassword}, nil
 }
 
 // extraTime is what a preparation gets beyond the time in which the sandbox itself must be ready.

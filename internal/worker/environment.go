@@ -230,6 +230,9 @@ func (j *environmentJob) removeSandbox(ctx context.Context) error {
 		return err
 	}
 	if sandboxID != "" {
+		if err := drainJournals(ctx, j.worker, j.record.Tenant, sandboxID); err != nil {
+			return err
+		}
 		if err := j.sandboxes.destroy(ctx, sandboxID); err != nil {
 			return err
 		}

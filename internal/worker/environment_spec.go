@@ -24,7 +24,7 @@ func (j *environmentJob) spec() providers.Spec {
 	env := j.record
 	spec := providers.Spec{
 		Token: j.sandboxes.token(env), Installation: j.sandboxes.installation, Tenant: env.Tenant, EnvironmentID: env.ID,
-		Generation: env.Instance.Generation, Input: catalog.ForProvider(j.sandboxes.descriptor, j.input()),
+		Generation: env.Instance.Generation, Input: catalog.ForProvider(j.sandboxes.descriptor, j.input(), env.GatewayHost),
 		Deadline: env.Instance.ProviderDeadline(), Lifetime: env.Instance.Lifetime.Duration(), Lasting: env.Keeping != nil,
 	}
 	if env.Fork != nil && env.Status() != contract.EnvironmentWaking {

@@ -87,6 +87,9 @@ func (w waking) run(ctx context.Context) error {
 		if err := retry(ctx, w.ready); err != nil {
 			return err
 		}
+		if err := retry(ctx, w.reconnectGit); err != nil {
+			return err
+		}
 		w.resumeServices(ctx)
 		return nil
 	})
@@ -157,6 +160,16 @@ func (w waking) ready(ctx context.Context) error {
 		}
 	}
 	return ignoreRefusal(w.sandboxes.scrub(ctx, instance.Binding().AtProvider()))
+}
+
+// reconnectGit returns no refusal, because nothing may keep a user from their files.
+func (w waking) reconnectGit(ctx context.Context) error {
+	route, has := gitRouteOf(w.worker, w.record)
+	if !has {
+		return nil
+	}
+	_, err := route.connect(ctx)
+	return ignoreRefusal(err)
 }
 
 func (w waking) succeed(ctx context.Context) error {

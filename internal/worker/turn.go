@@ -144,6 +144,11 @@ func (k turns) giveUp(ctx context.Context, turn model.Turn, cause error) error {
 			return err
 		}
 	}
+	if journal, has := journalOf(k.worker, turn); has {
+		if err := journal.drain(ctx, nil); err != nil {
+			zerolog.Ctx(ctx).Warn().Err(err).Msg("the turn's usage may lack its last calls")
+		}
+	}
 	return k.steps.Turns.Abandon(ctx, turn, contract.Result{
 		Status: contract.TurnFailed, Reason: contract.ReasonAbandoned,
 		Error: fmt.Sprintf("the turn's job kept failing for %v; it may have run in part or whole, and the worker's log has the cause",

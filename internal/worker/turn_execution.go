@@ -32,8 +32,8 @@ func newExecution(w *worker, turn model.Turn) *execution {
 		announceStop: sync.OnceFunc(func() { close(stopping) }),
 		turn: agents.Turn{
 			Ref: turn.Ref, SandboxID: turn.SandboxID, Input: turn.Input, Secrets: turn.Secrets, Stopping: stopping,
-			Generation: turn.Generation,
-			StartedAt:  turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
+			Generation: turn.Generation, Gateway: routeAtProvider(w, turn.SandboxID, turn.Ref.RunID, turn.Terms),
+			StartedAt: turn.StartedAt(), FirstWorker: turn.Lease.Epoch == 1,
 			Asker: newAsker(w, turn), Warm: turnWarm{w, turn}, Attachments: turnAttachments{w.db.Attachments(), turn.Ref.EnvironmentID},
 		},
 	}
@@ -84,7 +84,11 @@ func (e *execution) stopAndRelease(ctx context.Context) error {
 func (e *execution) sendRelease(ctx context.Context) error {
 	return e.call(ctx, "release", func(ctx context.Context, turn agents.Turn) error {
 		turn.Generation = 0
-		return e.backend.Release(ctx, turn)
+		err := e.backend.Release(ctx, turn)
+		if journals, has := journalsOf(e.sandboxes); has {
+			err = errors.Join(err, journals.DeleteJournal(ctx, turn.SandboxID, turn.Ref.RunID))
+		}
+		return err
 	})
 }
 

@@ -12,10 +12,12 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
+	"github.com/agentmesh/agentmesh/internal/model/token"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -109,6 +111,12 @@ func (j *turnJob) run(ctx context.Context) error {
 	// Both records keep the secret values that they began with, so every worker masks the same ones.
 	env := row.Value
 	ctx = redact.With(ctx, append(env.KnownSecrets(), j.record.KnownSecrets()...)...)
+	if catalog.UsesBridges(j.sandboxes.descriptor, env) {
+		ctx = redact.With(ctx, token.ForSandbox(j.db.Keyring, env))
+	}
+	if j.record.Terms != nil {
+		j.execution.turn.Gateway = routeOf(j.worker, env, j.record.Ref.RunID, j.record.Terms)
+	}
 	j.execution.turn.Environment, j.execution.turn.KnownSecrets = env.Input, redact.Known(ctx)
 	j.output.masker = redact.New(redact.Known(ctx)...)
 
@@ -139,7 +147,11 @@ func (j *turnJob) refuseAnswers(ctx context.Context) error {
 // finish is where a turn ends: it writes the terminal event, which decides the outcome.
 func (j *turnJob) finish(ctx context.Context, result contract.Result, last ...contract.Event) error {
 	j.ports.finish(ctx)
-	err := j.output.finish(ctx, result, last...)
+	result, err := turnCalls{j}.finish(ctx, result)
+	if err != nil {
+		return err
+	}
+	err = j.output.finish(ctx, result, last...)
 	zerolog.Ctx(ctx).Info().Err(err).Msg("turn " + string(result.Status))
 	return err
 }
@@ -231,6 +243,8 @@ func (j *turnJob) attend(ctx context.Context, env model.Environment) (contract.R
 		// The environment's secrets are erased, so any output that a provider still has could not be masked.
 		return contract.Result{Status: contract.TurnCancelled}, j.execution.cancel(ctx)
 	}
+	stopRefreshing := keepGitRouteFresh(ctx, j.worker, env)
+	defer stopRefreshing()
 	if j.record.Status() == contract.TurnStarting {
 		refusal, err := j.start(ctx, env)
 		if err != nil {
@@ -251,6 +265,9 @@ func (j *turnJob) start(ctx context.Context, env model.Environment) (refusal *co
 		return nil, err
 	}
 	wanted := stop == nil
+	if wanted && !(turnCalls{j}).enforceable(env) {
+		return errGatewayChanged, nil
+	}
 	if wanted {
 		// This turn must not run beside the one that came before it in its session.
 		if err := stopLeftoverTurns(ctx, j.worker, env); err != nil {
@@ -299,6 +316,8 @@ func (j *turnJob) follow(ctx context.Context) (contract.Result, error) {
 	defer stopWatching()
 	stopKeepingAlive := j.execution.keepAlive(following)
 	defer stopKeepingAlive()
+	stopMetering := turnCalls{j}.follow(following)
+	defer stopMetering()
 
 	if j.record.Stop != nil {
 		j.execution.announceStop() // The backend must know before it reads an outcome that a predecessor's cancel has caused.

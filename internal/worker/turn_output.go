@@ -9,6 +9,7 @@ import (
 	"sync"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 	"github.com/agentmesh/agentmesh/kv"
@@ -22,7 +23,7 @@ type turnOutput struct {
 	run     streaming.Run
 	masker  *redact.Masker
 
-	// mu lets interject be called beside the backend, which is the only one to change the text and the position.
+	// mu lets the worker add events of its own beside the backend, which is the only one to change the text and the deltas.
 	mu   sync.Mutex
 	text transcript
 	at   outputPosition
@@ -33,43 +34,45 @@ type outputPosition struct {
 	// Backend is the backend's own offset.
 	Backend string        `json:"backend,omitzero"`
 	Deltas  redact.Deltas `json:"deltas,omitzero"`
+	// Tally counts the events that have been copied from the turn's tally.
+	Tally int `json:"tally,omitzero"`
 }
 
 // sealedPrefix marks a sealed position. The position of a turn with secrets is sealed, because it can hold most of
-// a secret, and a message's headers are stored as they are. The position of any other turn is just its backend's offset.
+// a secret, and a message's headers are stored as they are. A position that has nothing else is just its backend's offset.
 const sealedPrefix = "sealed:"
 
 // resume takes up the position and the text that earlier workers stored.
-func (o *turnOutput) resume(ctx context.Context, log *streaming.Log) error {
+func (o *turnOutput) resume(ctx context.Context, log *streaming.Log) (err error) {
 	stored := o.writer.Offset()
 	if stored == "" {
 		return nil
 	}
-	if err := o.decodePosition(stored); err != nil {
+	if o.at, err = o.decodePosition(stored); err != nil {
 		return fmt.Errorf("read the log's position: %w", err)
 	}
 	return o.text.recover(ctx, log, o.run)
 }
 
-func (o *turnOutput) decodePosition(stored string) error {
+func (o *turnOutput) decodePosition(stored string) (at outputPosition, _ error) {
 	encoded, isSealed := strings.CutPrefix(stored, sealedPrefix)
 	if !isSealed {
-		o.at.Backend = stored
-		return nil
+		return outputPosition{Backend: stored}, nil
 	}
 	sealed, err := base64.RawStdEncoding.DecodeString(encoded)
 	if err != nil {
-		return err
+		return at, err
 	}
 	plain, err := o.keyring.Open(o.sealingContext(), sealed)
 	if err != nil {
-		return err
+		return at, err
 	}
-	return jsonx.Unmarshal(plain, &o.at)
+	err = jsonx.Unmarshal(plain, &at)
+	return at, err
 }
 
 func (o *turnOutput) encodePosition(at outputPosition) string {
-	if o.masker == nil && at.Deltas == (redact.Deltas{}) {
+	if o.masker == nil && at == (outputPosition{Backend: at.Backend}) {
 		return at.Backend
 	}
 	return sealedPrefix + base64.RawStdEncoding.EncodeToString(o.keyring.Seal(o.sealingContext(), jsonx.MustMarshal(at)))
@@ -79,11 +82,11 @@ func (o *turnOutput) sealingContext() string { return "position." + o.run.ID }
 
 // emit stores a backend's events, and the offset that follows them.
 func (o *turnOutput) emit(ctx context.Context, offset string, events ...contract.Event) error {
-	next := outputPosition{Backend: offset, Deltas: o.at.Deltas}
-	if o.masker != nil || next.Deltas != (redact.Deltas{}) {
-		events, next.Deltas = o.masker.Events(next.Deltas, events)
+	deltas := o.at.Deltas
+	if o.masker != nil || deltas != (redact.Deltas{}) {
+		events, deltas = o.masker.Events(deltas, events)
 	}
-	return o.append(ctx, next, events)
+	return o.append(ctx, offset, deltas, events)
 }
 
 // interject stores an event of the worker's own that holds no secret, and leaves the position as it is.
@@ -93,9 +96,33 @@ func (o *turnOutput) interject(ctx context.Context, event contract.Event) error 
 	return o.writer.Append(ctx, o.encodePosition(o.at), event)
 }
 
-func (o *turnOutput) append(ctx context.Context, next outputPosition, events []contract.Event) error {
+// copyTally stores those of a tally's events that the log lacks. A log that is full goes without them.
+func (o *turnOutput) copyTally(ctx context.Context, tally model.Tally) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.at.Tally = max(o.at.Tally, tally.Logged)
+	for _, event := range tally.After(o.at.Tally) {
+		next := o.at
+		next.Tally++
+		masked, _ := o.masker.Events(redact.Deltas{}, []contract.Event{event}) // The sandbox has chosen the model's name.
+		if err := o.writer.Append(ctx, o.encodePosition(next), masked...); err != nil && !errors.Is(err, streaming.ErrFull) {
+			return err
+		}
+		o.at.Tally++
+	}
+	return nil
+}
+
+// tallyEventsStored counts the events from the tally that are durable.
+func (o *turnOutput) tallyEventsStored() int {
+	at, _ := o.decodePosition(o.writer.Offset()) // A position that could not be read has ended the job already.
+	return at.Tally
+}
+
+func (o *turnOutput) append(ctx context.Context, offset string, deltas redact.Deltas, events []contract.Event) error {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	next := outputPosition{Backend: offset, Deltas: deltas, Tally: o.at.Tally}
 	if err := o.writer.Append(ctx, o.encodePosition(next), events...); err != nil {
 		return err
 	}
@@ -110,7 +137,7 @@ func (o *turnOutput) finish(ctx context.Context, result contract.Result, last ..
 	events, deltas := o.masker.LastEvents(o.at.Deltas, !endedByItself)
 	events = append(events, last...)
 	if len(events) > 0 {
-		err := o.append(ctx, outputPosition{Backend: o.at.Backend, Deltas: deltas}, events)
+		err := o.append(ctx, o.at.Backend, deltas, events)
 		if err != nil && !errors.Is(err, streaming.ErrFull) {
 			return err
 		}

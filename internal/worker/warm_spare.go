@@ -57,6 +57,7 @@ func (a *warmAgents) listSpare(ctx context.Context, env model.Environment) (_ ac
 		SandboxID: env.Instance.SandboxID, Generation: env.Instance.Generation,
 		Environment: env.Input, Secrets: map[string]string{}, KnownSecrets: redact.Known(ctx),
 	}
+	turn.Gateway = routeOf(a.worker, env, turn.Ref.RunID, nil)
 	for _, name := range acp.SecretNames(backend.Agent, env.Input, contract.TurnInput{}) {
 		secret, _, err := a.db.Secrets.Get(ctx, env.Tenant, name)
 		if err != nil {

@@ -100,9 +100,10 @@ func newWorker(db *store.Store, provider providers.Provider, config Config) (*wo
 	if err != nil {
 		return nil, err
 	}
+	descriptor := catalog.WithPublicURL(provider.Describe(), strings.TrimRight(config.PublicURL, "/"))
 	w := &worker{
 		id: strings.ToLower(rand.Text()[:16]), config: config, db: db, steps: workflow.New(db),
-		sandboxes: newSandboxes(db, provider, catalog.Offer(provider.Describe(), codingAgents)),
+		sandboxes: newSandboxes(db, provider, catalog.Offer(descriptor, codingAgents)),
 		backends:  catalog.Open(provider, codingAgents),
 	}
 	w.warm = newWarmAgents(w)

@@ -35,8 +35,6 @@ type Sandboxes interface {
 type Backend struct {
 	Agent     preset.Agent
 	Sandboxes Sandboxes
-	// Gateway, if there is one, keeps the model's key out of the sandbox.
-	Gateway providers.Gateway
 	// Install says that a sandbox which lacks the agent may install it.
 	Install bool
 	// Remote says that sandboxes do not see the agents of the worker's machine.
@@ -90,30 +88,31 @@ func (b Backend) startProcess(ctx context.Context, turn agents.Turn, plan Plan, 
 
 // connect opens the turn's route to the model, under an alias that stays the same for as long as the process runs.
 // It returns the plan with that route in place of the model's own URL.
-func (b Backend) connect(ctx context.Context, turn agents.Turn, plan Plan, process string) (_ Plan, err error) {
-	if b.Gateway == nil || plan.settings.Model.URL == "" {
+func (b Backend) connect(ctx context.Context, turn agents.Turn, plan Plan, process string) (Plan, error) {
+	if turn.Gateway == nil || plan.settings.Model.URL == "" {
 		return plan, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	route := plan.route()
-	route.Alias = "agent-" + process
-	plan.settings.Model.URL, err = b.Gateway.OpenRoute(ctx, turn.SandboxID, turn.Ref.RunID, route)
+	route.Alias = agents.AliasOf(process)
+	endpoint, err := turn.Gateway.Open(ctx, route)
 	if err != nil {
 		return plan, err
 	}
-	plan.key.routed, plan.key.aliased = true, strings.HasSuffix(plan.settings.Model.URL, "/"+route.Alias)
+	plan.settings.Model.URL, plan.key.standIn = endpoint.URL, endpoint.Token
+	plan.key.routed, plan.key.aliased = true, strings.HasSuffix(endpoint.URL, "/"+route.Alias)
 	plan.launch, err = b.Agent.Configure(plan.settings)
 	return plan, err
 }
 
 func (b Backend) closeRoute(ctx context.Context, turn agents.Turn) error {
-	if b.Gateway == nil {
+	if turn.Gateway == nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return b.Gateway.CloseRoute(ctx, turn.SandboxID, turn.Ref.RunID)
+	return turn.Gateway.Close(ctx)
 }
 
 // Cancel implements [agents.Backend].

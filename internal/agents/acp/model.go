@@ -32,6 +32,8 @@ type modelKey struct {
 	variable string
 	// routed says that a gateway adds the value, which the agent therefore never sees.
 	routed bool
+	// standIn is what that gateway wants in its place, if anything.
+	standIn string
 	// aliased says that the gateway serves the route under the process's alias, and so can serve a later turn's at the same URL.
 	aliased bool
 }
@@ -104,7 +106,7 @@ func keyName(model contract.BackendModel) string {
 
 // route returns the gateway's route to the model. It adds the key if the mesh holds that.
 func (p Plan) route() providers.Route {
-	route := providers.Route{URL: p.settings.Model.URL}
+	route := providers.Route{URL: p.settings.Model.URL, OwnKey: p.key.variable != ""}
 	switch header := vendors[p.settings.Model.Provider].header; {
 	case p.key.value == "":
 	case header != "":

@@ -75,6 +75,12 @@ func ModelHost(agent preset.Agent, env contract.CreateInput, turn contract.TurnI
 	return endpoint.Hostname()
 }
 
+// DefaultModel returns what [Plan.Model] does for a turn that names no model of its own.
+func DefaultModel(agent preset.Agent, env contract.CreateInput) string {
+	plan, _ := NewPlan(agent, env, contract.TurnInput{}, nil) // It has its model even if it lacks a prompt or a key.
+	return plan.Model()
+}
+
 // CheckEnvironment refuses the settings of a create that no turn could honour.
 func CheckEnvironment(agent preset.Agent, env contract.CreateInput) error {
 	profile, model := choose(agent, env, contract.TurnInput{})
@@ -190,3 +196,12 @@ func (p Plan) Model() string {
 	}
 	return model.Provider + "/" + model.Name
 }
+
+// Vendor returns the provider of the model, or "".
+func (p Plan) Vendor() string { return p.settings.Model.Provider }
+
+// HasEndpoint reports whether the mesh tells the agent where its model is, and so can put a gateway in between.
+func (p Plan) HasEndpoint() bool { return p.settings.Model.URL != "" }
+
+// SandboxHasCredential reports whether the agent could reach its model without any gateway, by a key or a login that it is given.
+func (p Plan) SandboxHasCredential() bool { return p.key.variable != "" || len(p.authFiles) > 0 }

@@ -118,7 +118,7 @@ func (k modelKey) word() string {
 	case k.variable != "":
 		return `"$` + k.variable + `"`
 	case k.routed:
-		return placeholderKey
+		return shellword.Quote(cmp.Or(k.standIn, placeholderKey))
 	default:
 		return shellword.Quote(cmp.Or(k.value, placeholderKey))
 	}

@@ -30,17 +30,17 @@ func (b Backend) PlanSpare(turn agents.Turn, asks contract.BackendInteractions) 
 	options := &contract.BackendOptions{Interactions: &asks}
 	turn.Input = contract.TurnInput{Prompt: "spare", ProviderOptions: contract.TurnOptions{Backend: options}}
 	plan, err := NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
-	if err != nil && b.Gateway != nil && plan.settings.Model.Name != "" {
+	if err != nil && turn.Gateway != nil && plan.settings.Model.Name != "" {
 		// The turns may bring their own key. Behind a gateway, that makes no difference to the process.
 		options.Model.APIKey = placeholderKey
 		plan, err = NewPlan(b.Agent, turn.Environment, turn.Input, turn.Secrets)
 	}
-	return Spare{b, turn, plan}, err == nil && b.digest(plan) != ""
+	return Spare{b, turn, plan}, err == nil && b.digest(turn, plan) != ""
 }
 
 // Entry returns the spare as its sandbox's record lists it.
 func (s Spare) Entry(keeper model.Keeper) model.Agent {
-	return model.Agent{Name: s.turn.Ref.RunID, Generation: s.turn.Generation, Settings: s.backend.digest(s.plan), Keeper: keeper}
+	return model.Agent{Name: s.turn.Ref.RunID, Generation: s.turn.Generation, Settings: s.backend.digest(s.turn, s.plan), Keeper: keeper}
 }
 
 // Start starts a spare that is listed, and takes it as far as it can go without a turn. If it fails, the first turn does what is left.

@@ -44,8 +44,8 @@ func parseHandover(note string) (h handover, _ error) {
 
 // digest stands for all that a process is started with. It is empty if the process must end with its turn,
 // because it is given a credential which would then outlast that.
-func (b Backend) digest(plan Plan) string {
-	routed := b.Gateway != nil && plan.settings.Model.URL != ""
+func (b Backend) digest(turn agents.Turn, plan Plan) string {
+	routed := turn.Gateway != nil && plan.settings.Model.URL != ""
 	holdsKey := plan.key.variable != "" || (plan.key.value != "" && !routed)
 	if holdsKey || len(plan.authFiles) > 0 || len(SecretRefs(plan.settings.Profile)) > 0 {
 		return ""
@@ -53,6 +53,9 @@ func (b Backend) digest(plan Plan) string {
 	launch := plan.launch
 	launch.Mode = ""
 	settings := []any{b.Agent.Name, b.Agent.Command, plan.settings.Profile, plan.settings.Model, launch}
+	if routed {
+		settings = append(settings, turn.Gateway.Location())
+	}
 	return fmt.Sprintf("%x", sha256.Sum256(encode(settings)))
 }
 
@@ -60,7 +63,7 @@ func (b Backend) digest(plan Plan) string {
 func (b Backend) take(ctx context.Context, turn agents.Turn, plan Plan) (model.Agent, error) {
 	own := model.Agent{Name: turn.Ref.RunID, Run: turn.Ref.RunID, Session: turn.Ref.SessionID, Generation: turn.Generation}
 	if keeper, keeps := turn.Warm.Keeper(); keeps {
-		own.Settings, own.Keeper = b.digest(plan), keeper
+		own.Settings, own.Keeper = b.digest(turn, plan), keeper
 	}
 	listed, err := turn.Warm.Claim(ctx, func(listed *model.Agents) error {
 		spare, has := listed.SpareFor(own)

@@ -11,6 +11,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/agents/workspace"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/providers"
 )
 
@@ -29,6 +30,9 @@ func CheckCreate(d providers.Descriptor, in contract.CreateInput) error {
 		return err
 	}
 	backend, _ := d.Backend(in.Backend, "")
+	if err := CheckGateway(d, in, contract.Budget{}); err != nil {
+		return err
+	}
 	options, err := workspace.Check(in.Workspace)
 	if backend.Driver == "" { // The provider prepares the sandboxes of its own agents, by its own rules.
 		if options.Setup != "" {
@@ -37,6 +41,9 @@ func CheckCreate(d providers.Descriptor, in contract.CreateInput) error {
 		return nil
 	}
 	if err != nil {
+		return err
+	}
+	if err := options.CheckHidden(in); err != nil {
 		return err
 	}
 	defaults, err := agents.ParseDefaults(in)
@@ -76,18 +83,28 @@ type Admission struct {
 	Backend string
 	// Model is empty if the backend chooses it.
 	Model string
+	// Vendor is the model's provider, if it has one.
+	Vendor string
 	// Secrets holds the stored secrets that the turn needs.
 	Secrets map[string]string
+	// Metered says that the turn's calls of its model go through the mesh's gateway.
+	Metered bool
+
+	// unenforceable says why the turn could not be held to a budget, if it could not.
+	unenforceable string
+	// callsNoModel says that the mesh gives the turn no model, so that the budgets of its environment and its tenant do not concern it.
+	callsNoModel bool
 }
 
 // SecretSource returns the value of one of a tenant's secrets, or "" if it has none by that name.
 type SecretSource func(name string) (string, error)
 
-// Admit refuses a turn that cannot run as it asks in an environment that was made from env.
-func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnInput, secret SecretSource) (Admission, error) {
-	const optionsField = "turn.providerOptions.backend."
+const optionsField = "turn.providerOptions.backend."
+
+// Admit refuses a turn that cannot run as it asks in an environment.
+func Admit(d providers.Descriptor, env model.Environment, turn contract.TurnInput, secret SecretSource) (Admission, error) {
 	options := turn.Options()
-	admission := Admission{Backend: cmp.Or(options.Type, env.Backend), Model: options.Model.Model}
+	admission := Admission{Backend: cmp.Or(options.Type, env.Input.Backend), Model: options.Model.Model}
 	backend, err := d.Backend(admission.Backend, optionsField+"type")
 	if err != nil {
 		return admission, err
@@ -101,6 +118,7 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 		return admission, backend.Refuse("turn.", fmt.Sprintf("parts[%d]", i))
 	}
 	if backend.Driver == "" { // The provider's own agent has no more to check.
+		admission.unenforceable = whyUnmetered(d, backend)
 		return admission, nil
 	}
 	if options.Profile != nil {
@@ -113,36 +131,40 @@ func Admit(d providers.Descriptor, env contract.CreateInput, turn contract.TurnI
 		}
 	}
 	if backend.Driver == driverShell { // A command has no use for the settings of the environment's agent.
+		admission.callsNoModel, admission.unenforceable = true, "the backend shell calls no model"
 		_, err := shell.Script(turn)
 		return admission, err
 	}
 	if options.Profile == nil {
-		if err := backend.Refuse("the environment's ", backend.UnmetInProfile(env.Profile.Inline)...); err != nil {
+		if err := backend.Refuse("the environment's ", backend.UnmetInProfile(env.Input.Profile.Inline)...); err != nil {
 			return admission, contract.Public(err).WithField(optionsField + "type")
 		}
 	}
-	if egress := ForProvider(d, env).Egress; egress != nil && egress.Mode == contract.EgressStrict && !d.Gateway {
-		if host := acp.ModelHost(preset.Named(backend.Name), env, turn); host != "" && !egress.Lists(host) {
-			return admission, contract.Errorf(contract.Unsupported,
-				"provider %s cannot add a model's host to a sandbox's strict egress; "+
-					"name the model, or its host in allowDomains, in the create", d.Name).WithField(optionsField + "model")
-		}
-	}
-	return admitAgent(admission, env, turn, secret)
+	return admitAgent(admission, d, env, turn, secret)
 }
 
-// admitAgent completes a coding agent's admission with its secrets and its model.
-func admitAgent(admission Admission, env contract.CreateInput, turn contract.TurnInput, secret SecretSource) (Admission, error) {
+// admitAgent completes a coding agent's admission with its secrets, its model, and its way to that.
+func admitAgent(
+	admission Admission, d providers.Descriptor, env model.Environment, turn contract.TurnInput, secret SecretSource,
+) (Admission, error) {
 	agent := preset.Named(admission.Backend)
 	admission.Secrets = map[string]string{}
-	for _, name := range acp.SecretNames(agent, env, turn) {
+	for _, name := range acp.SecretNames(agent, env.Input, turn) {
 		value, err := secret(name)
 		if err != nil {
 			return admission, err
 		}
 		admission.Secrets[name] = value
 	}
-	plan, err := acp.NewPlan(agent, env, turn, admission.Secrets)
-	admission.Model = plan.Model()
+	plan, err := acp.NewPlan(agent, env.Input, turn, admission.Secrets)
+	admission.Model, admission.Vendor = plan.Model(), plan.Vendor()
+	admission.meter(d, env, plan)
+
+	egress, host := ForProvider(d, env.Input, env.GatewayHost).Egress, acp.ModelHost(agent, env.Input, turn)
+	if isStrict(egress) && !d.Gateway && !admission.Metered && host != "" && !egress.Lists(host) {
+		return admission, contract.Errorf(contract.Unsupported,
+			"provider %s cannot add a model's host to a sandbox's strict egress; "+
+				"name the model, or its host in allowDomains, in the create", d.Name).WithField(optionsField + "model")
+	}
 	return admission, err
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/preset"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 	"github.com/agentmesh/agentmesh/providers"
 	"github.com/agentmesh/agentmesh/providers/local"
@@ -121,7 +122,7 @@ func TestTurnIsRefusedByName(t *testing.T) {
 	} {
 		turn := contract.TurnInput{Prompt: "p"}
 		testkit.Must(t, contract.Decode([]byte(c.turn), &turn))
-		_, err := Admit(offerOf(local.Name), createInput(t, cmp.Or(c.env, "{}")), turn, func(string) (string, error) { return "", nil })
+		_, err := Admit(offerOf(local.Name), model.Environment{Spec: model.Spec{Input: createInput(t, cmp.Or(c.env, "{}"))}}, turn, func(string) (string, error) { return "", nil })
 		testkit.Equal(t, c.env+c.turn, verdict(err), c.want)
 	}
 }

@@ -3,6 +3,7 @@
 package catalog
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -42,6 +43,10 @@ func Offer(d providers.Descriptor, codingAgents []preset.Agent) providers.Descri
 		d.Honours = slices.Concat(d.Honours, providers.Members{"providerOptions"})
 		d.Capabilities.Usage = true
 		d.Capabilities.Interactions = acp.InteractionCapabilities()
+	}
+	if d.HasMeshGateway() { // The mesh then knows what each turn has spent, and records it under the owner.
+		create := *cmp.Or(d.Capabilities.Create, &contract.CreateCapabilities{})
+		create.BillingOwner, d.Capabilities.Create = new(true), &create
 	}
 	if d.Capabilities.HasSnapshots() {
 		d.Honours = slices.Concat(d.Honours, providers.Members{"workspace.checkpoint"})
@@ -97,22 +102,18 @@ func Open(provider providers.Provider, codingAgents []preset.Agent) Backends {
 	}
 	_, onThisHost := provider.(providers.HostBound)
 	for _, agent := range codingAgents {
-		backend := acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes), Install: d.InstallAgents, Remote: !onThisHost}
-		if d.Gateway {
-			backend.Gateway = provider.(providers.Gateway)
-		}
-		backends[agent.Name] = backend
+		backends[agent.Name] = acp.Backend{Agent: agent, Sandboxes: provider.(acp.Sandboxes), Install: d.InstallAgents, Remote: !onThisHost}
 	}
 	return backends
 }
 
 // Preparation returns what gets a new environment's sandbox ready for its turns. A template's files must be in place by then.
-func (b Backends) Preparation(in contract.CreateInput, gitPassword string) workspace.Preparation {
+func (b Backends) Preparation(in contract.CreateInput, git workspace.GitLogin) workspace.Preparation {
 	switch backend := b[in.Backend].(type) {
 	case acp.Backend:
-		return workspace.ForCreate(backend.Provide(), in, gitPassword)
+		return workspace.ForCreate(backend.Provide(), in, git)
 	case shell.Backend:
-		return workspace.ForCreate("", in, gitPassword)
+		return workspace.ForCreate("", in, git)
 	default:
 		return nil
 	}
@@ -125,17 +126,4 @@ func (b Backends) PreparationAfterRestore(in contract.CreateInput) workspace.Pre
 		return workspace.ForRestore(backend.Provide())
 	}
 	return nil
-}
-
-// ForProvider returns a create's input as its provider gets it. Strict egress
-// allows the model, so a provider with no gateway must allow the model's host.
-func ForProvider(d providers.Descriptor, in contract.CreateInput) contract.CreateInput {
-	backend, _ := d.Backend(in.Backend, "")
-	if in.Egress == nil || in.Egress.Mode != contract.EgressStrict || backend.Driver != driverACP || d.Gateway {
-		return in
-	}
-	if host := acp.ModelHost(preset.Named(in.Backend), in, contract.TurnInput{}); host != "" && !in.Egress.Lists(host) {
-		in.Egress = &contract.Egress{Mode: in.Egress.Mode, AllowDomains: append(slices.Clone(in.Egress.AllowDomains), host)}
-	}
-	return in
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/gateway"
 	"github.com/agentmesh/agentmesh/internal/util/shellword"
 )
 
@@ -12,11 +14,30 @@ import (
 const (
 	usernameVariable = "AGENTMESH_GIT_USERNAME"
 	passwordVariable = "AGENTMESH_GIT_PASSWORD"
+	tokenVariable    = "AGENTMESH_GIT_TOKEN"
 )
+
+// GitLogin is how a clone gets into a private repository: with its password, or through the gateway, which then has that.
+type GitLogin struct {
+	Password   string
+	Gateway    agents.Endpoint
+	CloneToken string
+}
+
+func (l GitLogin) variables(options Options) map[string]string {
+	switch {
+	case l.Gateway.URL != "":
+		return map[string]string{tokenVariable: l.Gateway.Token, passwordVariable: l.CloneToken}
+	case l.Password != "":
+		return map[string]string{usernameVariable: options.username(), passwordVariable: strings.TrimSpace(l.Password)}
+	default:
+		return nil
+	}
+}
 
 // cloneScript returns a script that clones the repository. It runs in a subshell with a
 // temporary global git configuration, so that none of its settings outlast the clone.
-func cloneScript(w contract.Workspace) string {
+func cloneScript(w contract.Workspace, login GitLogin) string {
 	git, _ := Check(w)
 	repository, _ := url.Parse(w.RepoURL)
 	lines := []string{
@@ -30,7 +51,13 @@ func cloneScript(w contract.Workspace) string {
 		`trap 'rm -f "$GIT_CONFIG_GLOBAL"' EXIT`,
 		configure("safe.directory", "*"),
 	}
-	if git.Secret != "" {
+	server := originOf(repository)
+	if login.Gateway.URL != "" {
+		server = login.Gateway.URL
+		header := "git config --global --add " + shellword.Quote("http."+server+"/.extraHeader")
+		lines = append(lines, configure("url."+server+"/.insteadOf", originOf(repository)+"/"),
+			header+` "`+gateway.TokenHeader+`: ${`+tokenVariable+`:-none}"`, header+` "`+gateway.CloneHeader+`: $`+passwordVariable+`"`)
+	} else if git.Secret != "" {
 		// The helper answers for this origin alone, wherever a redirect, a submodule or .lfsconfig leads.
 		helper := `!f() { printf 'username=%s\npassword=%s\n' "$` + usernameVariable + `" "$` + passwordVariable + `"; }; f`
 		lines = append(lines, configure("credential."+originOf(repository)+".helper", helper))
@@ -43,10 +70,13 @@ func cloneScript(w contract.Workspace) string {
 				"{ git fetch --quiet origin "+ref+" && git checkout --quiet --detach FETCH_HEAD; } || exit")
 	}
 	if git.Submodules == nil || *git.Submodules {
-		lines = append(lines, "if [ -f .gitmodules ]; then", fetchSubmodules(repository), "fi")
+		lines = append(lines, "if [ -f .gitmodules ]; then", fetchSubmodules(repository, server), "fi")
 	}
 	if git.LFS == nil || *git.LFS {
 		lines = append(lines, fetchLFS)
+	}
+	if login.Gateway.URL != "" {
+		lines = append(lines, "git config --local include.path '~/"+gatewaySettings+"'")
 	}
 	return strings.Join(append(lines, ")\n"), "\n")
 }
@@ -57,7 +87,8 @@ func configure(name, value string) string {
 
 func originOf(repository *url.URL) string { return repository.Scheme + "://" + repository.Host }
 
-func fetchSubmodules(repository *url.URL) string {
+// fetchSubmodules returns a script for a repository whose origin is reached at the URL server.
+func fetchSubmodules(repository *url.URL, server string) string {
 	var lines []string
 	// SSH cannot pass a sandbox's proxy, but a host serves the same repositories over HTTP. The first rule for a host wins.
 	overHTTP := func(hostname, origin string) {
@@ -66,7 +97,7 @@ func fetchSubmodules(repository *url.URL) string {
 		}
 	}
 	if repository.Scheme == "http" || repository.Scheme == "https" {
-		overHTTP(repository.Hostname(), originOf(repository))
+		overHTTP(repository.Hostname(), server)
 	} else { // The submodules of a repository on the sandbox's disk may lie beside it.
 		lines = append(lines, configure("protocol.file.allow", "always"))
 	}

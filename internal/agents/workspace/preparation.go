@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"strings"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
@@ -24,17 +23,12 @@ type step struct {
 }
 
 // ForCreate returns the preparation of an accepted create. It begins with provideAgent, a script that may be empty.
-func ForCreate(provideAgent string, in contract.CreateInput, gitPassword string) Preparation {
+func ForCreate(provideAgent string, in contract.CreateInput, login GitLogin) Preparation {
 	var steps Preparation
 	options, _ := Check(in.Workspace)
-	if script := provideAgent + fillScript(in); script != "" {
+	if script := provideAgent + fillScript(in, login); script != "" {
 		fill := ownStep("prepare-workspace", script)
-		if gitPassword != "" {
-			fill.command.Env = map[string]string{
-				usernameVariable: cmp.Or(options.Username, "x-access-token"),
-				passwordVariable: strings.TrimSpace(gitPassword),
-			}
-		}
+		fill.command.Env = login.variables(options)
 		steps = append(steps, fill)
 	}
 	if options.Setup != "" {

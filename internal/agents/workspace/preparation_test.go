@@ -61,7 +61,7 @@ func TestSetupRunsOnceAfterTheFilesAndWithoutTheClonesCredentials(t *testing.T) 
 	runner := folderRunner{dir: t.TempDir(), outputs: map[string][]providers.Output{}}
 	ctx := redact.With(t.Context(), "known-secret-value")
 	for range 2 { // The second run stands for a worker that takes over.
-		err := workspace.ForCreate("", in, "git-password").Run(ctx, runner, providers.Instance{})
+		err := workspace.ForCreate("", in, workspace.GitLogin{Password: "git-password"}).Run(ctx, runner, providers.Instance{})
 		testkit.Refused(t, err, contract.ProviderFailed)
 		testkit.Equal(t, "the message", contract.Public(err).Message,
 			"the setup command exited with status 3, so the sandbox was deleted: no luck with "+redact.Mask)

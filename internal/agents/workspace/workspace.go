@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -19,9 +20,11 @@ import (
 type Options struct {
 	// Setup is a shell command that runs in the working directory before the environment is ready.
 	Setup string `json:"setup"`
-	// Secret names the password or token of a private repository. Only the clone gets it.
+	// Secret names the password or token of a private repository. Only the clone gets it, or with Push only the gateway.
 	Secret   string `json:"gitSecret" is:"id"`
 	Username string `json:"gitUsername" is:"id"`
+	// Push lists the branches that the sandbox may push to. Unless it is nil, origin goes through the gateway.
+	Push []string `json:"gitPush" is:"id"`
 	// Submodules and LFS can be set to false, to leave out what the sandbox cannot or need not fetch.
 	Submodules *bool `json:"gitSubmodules"`
 	LFS        *bool `json:"gitLfs"`
@@ -37,7 +40,7 @@ func Check(w contract.Workspace) (Options, error) {
 	if given, _ := jsonx.Parse(w.ProviderOptions); given.Present() {
 		if _, err := jsonx.Decode(given, &options); err != nil {
 			return refuse(contract.Unsupported, "providerOptions",
-				"takes only the strings setup, gitSecret and gitUsername, and the booleans gitSubmodules and gitLfs")
+				"takes only the strings setup, gitSecret and gitUsername, the list gitPush, and the booleans gitSubmodules and gitLfs")
 		}
 	}
 	repository, err := url.Parse(w.RepoURL)
@@ -46,9 +49,12 @@ func Check(w contract.Workspace) (Options, error) {
 	switch {
 	case strings.Contains(options.Setup, "\x00"):
 		return refuse(contract.InvalidArgument, "providerOptions.setup", "must be a shell command, without NUL")
-	case options.Secret+options.Username != "" && (!overHTTP || !usableLogin):
+	case (options.Secret+options.Username != "" || options.Push != nil) && (!overHTTP || !usableLogin):
 		return refuse(contract.InvalidArgument, "providerOptions", "needs gitSecret, and an http or https repoUrl")
-	case w.RepoURL == "" && options != Options{Setup: options.Setup}:
+	case len(options.Push) > maxBranches || slices.ContainsFunc(options.Push, isNoBranch):
+		return refuse(contract.InvalidArgument, "providerOptions.gitPush",
+			`must list at most 64 names of branches, such as "agent/*", without refs/heads/`)
+	case w.RepoURL == "" && (options.Submodules != nil || options.LFS != nil):
 		return refuse(contract.InvalidArgument, "providerOptions", "needs a repoUrl for its options of git")
 	case w.RepoURL == "":
 	case err != nil || (!overHTTP && repository.Scheme != "file" && !strings.HasPrefix(w.RepoURL, "/")):
@@ -64,11 +70,11 @@ func Check(w contract.Workspace) (Options, error) {
 }
 
 // fillScript returns what puts the repository and the profile's files in the workspace, or "" if there are none.
-func fillScript(in contract.CreateInput) string {
+func fillScript(in contract.CreateInput, login GitLogin) string {
 	var script strings.Builder
 	dir := shellword.Quote("./" + agents.WorkingDir(in))
 	if in.Workspace.RepoURL != "" {
-		script.WriteString(cloneScript(in.Workspace))
+		script.WriteString(cloneScript(in.Workspace, login))
 	} else if in.Workspace.Cwd != nil {
 		fmt.Fprintf(&script, "mkdir -p %s\n", dir)
 	}

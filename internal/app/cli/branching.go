@@ -186,6 +186,9 @@ func (c branchCommands) createForkCommand() *cobra.Command {
 		if request.Metadata, err = f.parse(flags); err != nil {
 			return err
 		}
+		if request.Budget, err = life.budget(); err != nil {
+			return err
+		}
 		if flags.Changed("confidential") {
 			document, err := c.ui.readJSON(confidential)
 			if err != nil {

@@ -74,6 +74,10 @@ func (c createCommands) createCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		budget, err := f.life.budget()
+		if err != nil {
+			return err
+		}
 		c.ui.progress.show("creating the environment")
 		c.ui.mayTakeEffect("env ls")
 		reply, err := mesh.Create(ctx, contract.CreateRequest{
@@ -82,6 +86,7 @@ func (c createCommands) createCommand() *cobra.Command {
 			TTL:        f.life.ttl.millis(),
 			Idle:       f.life.idle.millis(),
 			Snapshots:  f.life.snapshots(),
+			Budget:     budget,
 			Wait:       new(false),
 			Evaluation: evaluation,
 		})

@@ -15,7 +15,7 @@ type agentFlags struct {
 	repo, ref, cwd, gitSecret, setup string
 	profile, model, url, keySecret   string
 	egress, billingOwner             string
-	domains                          []string
+	domains, branches                []string
 	noSubmodules, noLFS              bool
 }
 
@@ -24,6 +24,7 @@ func (f *agentFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.ref, "ref", "", "branch, tag or commit to check out")
 	flags.StringVar(&f.cwd, "cwd", "", "directory of the workspace in which turns start")
 	flags.StringVar(&f.gitSecret, "git-secret", "", "stored secret that holds the token of a private repository")
+	flags.StringArrayVar(&f.branches, "git-push", nil, "branch that it may push to without seeing that token, such as 'agent/*'; repeatable")
 	flags.BoolVar(&f.noSubmodules, "no-submodules", false, "clone the repository without its submodules")
 	flags.BoolVar(&f.noLFS, "no-lfs", false, "clone the repository without its Git LFS files")
 	flags.StringVar(&f.setup, "setup", "", "shell command to run in the workspace before the environment is ready")
@@ -56,6 +57,13 @@ func (f agentFlags) apply(input *contract.CreateInput) {
 	}
 	w.ProviderOptions = setMember(w.ProviderOptions, f.gitSecret, "gitSecret")
 	w.ProviderOptions = setMember(w.ProviderOptions, f.setup, "setup")
+	if f.branches != nil {
+		branches := jsonx.Value{Kind: jsonx.Array}
+		for _, branch := range f.branches {
+			branches.Items = append(branches.Items, jsonx.NewString(branch))
+		}
+		w.ProviderOptions = setValue(w.ProviderOptions, branches, "gitPush")
+	}
 	for member, off := range map[string]bool{"gitSubmodules": f.noSubmodules, "gitLfs": f.noLFS} {
 		if off {
 			w.ProviderOptions = setValue(w.ProviderOptions, jsonx.Value{Kind: jsonx.Bool, Text: "false"}, member)

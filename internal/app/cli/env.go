@@ -25,7 +25,7 @@ func (c envCommands) group() *cobra.Command {
 		createCommands(c).createCommand(), c.listCommand(), c.getCommand(), c.extendCommand(), c.removeCommand(), c.pruneCommand(),
 		lifecycle.stopCommand(), lifecycle.wakeCommand(), lifecycle.moveCommand(),
 		workspace.execCommand(), workspace.readCommand(), workspace.writeCommand(), workspace.filesCommand(),
-		c.observeCommand(), c.placementCommand())
+		c.budgetCommand(), c.observeCommand(), c.placementCommand())
 }
 
 func (c envCommands) listCommand() *cobra.Command {

@@ -11,16 +11,18 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 )
 
-// lifeFlags are the flags of a create or a fork that say how long the environment lasts, and what is kept of it.
+// lifeFlags are the flags of a create or a fork that say how long the environment lasts, what is kept of it, and what it may spend.
 type lifeFlags struct {
 	ttl, idle   duration
 	noSnapshots bool
+	budgetFlags
 }
 
 func (f *lifeFlags) define(flags *pflag.FlagSet) {
 	flags.Var(&f.ttl, "ttl", "destroy it, with its files, after this long")
 	flags.Var(&f.idle, "idle", "stop it after this long without use, instead of the mesh's default; any use wakes it")
 	flags.BoolVar(&f.noSnapshots, "no-snapshots", false, "take no snapshot at each turn, for work that is thrown away")
+	f.budgetFlags.define(flags, "max", "in all its turns")
 }
 
 // snapshots returns the request's member of that name.

@@ -26,6 +26,7 @@ type runFlags struct {
 	timeout, interactionTimeout     time.Duration
 	kinds, attachments              []string
 	interrupt, yes, detach          bool
+	limits                          budgetFlags
 }
 
 func (f *runFlags) define(flags *pflag.FlagSet) {
@@ -35,6 +36,7 @@ func (f *runFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.model, "model", "", "the agent's model for this turn, as PROVIDER/ID")
 	flags.StringVar(&f.backend, "backend", "", "backend for this turn, instead of the environment's")
 	flags.DurationVar(&f.timeout, "timeout", 0, "when to kill the turn")
+	f.limits.define(flags, "max", "in this turn")
 	flags.BoolVar(&f.interrupt, "interrupt", false, "cancel the session's open turns, and run next")
 	flags.StringArrayVar(&f.attachments, "attach", nil, "file to give the agent with the prompt; repeatable")
 	flags.StringSliceVar(&f.kinds, "interactions", nil,
@@ -72,6 +74,10 @@ line an event, and requests wait for "agentmesh respond".`,
 		if err := refuseEmpty(command.Flags(), "turn-id"); err != nil {
 			return err
 		}
+		budget, err := f.limits.budget()
+		if err != nil {
+			return err
+		}
 		turn, err := c.turnFor(ctx, mesh, env, f, args)
 		if err != nil {
 			return err
@@ -79,6 +85,7 @@ line an event, and requests wait for "agentmesh respond".`,
 		c.ui.mayTakeEffect("turns " + env.ID)
 		started, err := mesh.Start(ctx, contract.StartTurnRequest{
 			EnvironmentID: env.ID, Turn: turn, Interrupt: f.interrupt, InteractionTimeout: contract.ToMillis(f.interactionTimeout),
+			Budget: budget,
 		})
 		if err != nil {
 			return err

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -95,13 +94,7 @@ It is safe to repeat. The token is printed only when it is made.`,
 }
 
 func (c tenantCommands) printTenants(tenants ...model.Tenant) error {
-	limit := func(n float64) string {
-		if n == 0 {
-			return "-"
-		}
-		return strconv.FormatFloat(n, 'f', -1, 64)
-	}
-	rows := [][]string{{"NAME", "ENVIRONMENTS", "TURNS", "RATE", "STORED BYTES", "TOKENS"}}
+	rows := [][]string{{"NAME", "ENVIRONMENTS", "TURNS", "RATE", "STORED BYTES", "MONTHLY CALLS/TOKENS/USD", "TOKENS"}}
 	for i, tenant := range tenants {
 		var ids []string
 		tenants[i].Tokens = nil
@@ -111,8 +104,9 @@ func (c tenantCommands) printTenants(tenants ...model.Tenant) error {
 		}
 		l := tenant.Limits
 		rows = append(rows, []string{
-			tenant.Name, limit(float64(l.Environments)), limit(float64(l.Turns)), limit(l.Rate),
-			limit(float64(l.StoredBytes)), strings.Join(ids, " "),
+			tenant.Name, limitCell(float64(l.Environments)), limitCell(float64(l.Turns)), limitCell(l.Rate), limitCell(float64(l.StoredBytes)),
+			limitCell(float64(l.Monthly.MaxModelCalls)) + "/" + limitCell(float64(l.Monthly.MaxTokens)) + "/" + limitCell(l.Monthly.MaxCostUSD),
+			strings.Join(ids, " "),
 		})
 	}
 	return c.ui.print(map[string][]model.Tenant{"tenants": tenants}, table(rows...))
@@ -146,16 +140,19 @@ func (c tenantCommands) limitCommand() *cobra.Command {
 	flags.IntVar(&given.Turns, "turns", 0, "turns that are queued or running")
 	flags.Float64Var(&given.Rate, "rate", 0, "requests a second, at each coordinator")
 	flags.Int64Var(&given.StoredBytes, "stored-bytes", 0, "bytes of logs and inputs within their retention")
+	var monthly budgetFlags
+	monthly.define(flags, "monthly", "in each calendar month")
 	command.RunE = asOperator(func(ctx context.Context, o operator, args []string) error {
 		if !limitsInRange(given) {
 			return fmt.Errorf("a limit cannot be negative, and those on environments and turns are at most %d", model.MaxCountLimit)
 		}
-		tenant, err := o.change(ctx, args[0], func(tenant *model.Tenant) error {
+		tenant, err := o.change(ctx, args[0], func(tenant *model.Tenant) (err error) {
 			setIf(flags.Changed("environments"), &tenant.Limits.Environments, given.Environments)
 			setIf(flags.Changed("turns"), &tenant.Limits.Turns, given.Turns)
 			setIf(flags.Changed("rate"), &tenant.Limits.Rate, given.Rate)
 			setIf(flags.Changed("stored-bytes"), &tenant.Limits.StoredBytes, given.StoredBytes)
-			return nil
+			tenant.Limits.Monthly, err = monthly.over(tenant.Limits.Monthly)
+			return err
 		})
 		if err != nil {
 			return err

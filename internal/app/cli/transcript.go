@@ -127,7 +127,11 @@ func (t *transcript) printEvent(event contract.Event) error {
 	}
 	if usage := event.Usage; usage != nil && event.Type == contract.EventResult {
 		input := usage.InputTokens + usage.CacheReadInputTokens + usage.CacheCreationInputTokens
-		t.aside(fmt.Sprintf("tokens: %d in, %d out", input, usage.OutputTokens))
+		spent := fmt.Sprintf("tokens: %d in, %d out", input, usage.OutputTokens)
+		if usage.Cost > 0 {
+			spent += fmt.Sprintf("; $%.4f", usage.Cost)
+		}
+		t.aside(spent)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/natsx/embedded"
 	"github.com/agentmesh/agentmesh/internal/natsx/natsconf"
+	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/snapshot/blob"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/util/flock"
@@ -158,6 +160,12 @@ func Run(ctx context.Context, config Config, ready func(Started)) error {
 	config.Coordinator.PreviewDomain = config.Bridge.PreviewDomain
 	if previews := config.Bridge.PreviewDomain; previews.Enabled() {
 		started.ServiceEnv[program.Variable("preview-domain")] = previews.String()
+	}
+	if err := config.Bridge.Gateway.AllowPrivate.Set(strings.Join(config.Sandboxes.EgressAllowPrivate, ",")); err != nil {
+		return err
+	}
+	if config.Bridge.Gateway.Upstream, err = egress.ReadUpstream(os.Getenv); err != nil {
+		return err
 	}
 	config.Worker.Dir = filepath.Join(config.Dir, "workers")
 

@@ -25,6 +25,7 @@ const exchanges = `provider.list {}
 	env.get {ENV}
 	env.list {"status":"running"}
 	env.extend {ENV,"ttlMs":1}
+	env.budget {ENV,"budget":{}}
 	env.write {ENV,"path":"a","content":""}
 	env.read {ENV,"path":"a"}
 	env.exec {ENV,"command":"true"}

@@ -189,6 +189,9 @@ func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environmen
 	if until := endedAt.Add(r.config.KeyRetention); r.now().Before(until) {
 		return until, nil
 	}
+	if err := r.db.Accounts().Delete(ctx, env.Tenant, env.ID); err != nil {
+		return never, err
+	}
 	return never, r.steps.Environments.Forget(ctx, env)
 }
 

@@ -21,6 +21,8 @@ const auditSize = 32
 // Admitting takes a hold, so it must be the last check before a record is written: a refused request must claim nothing.
 type Limits struct {
 	db *store.Store
+	// spending has the limits on what turns spend on models.
+	spending *Spending
 	// holding lets only one goroutine of this process change a tenant's holds at a time, which saves lost races.
 	holding wait.Locks[string]
 }

@@ -75,7 +75,11 @@ func (s Turns) Abandon(ctx context.Context, turn model.Turn, result contract.Res
 		return err
 	}
 	if row.Value.Status() != contract.TurnQueued {
-		if _, err := s.db.Log.Abort(ctx, LogOf(row.Value), result); err != nil {
+		tally, err := s.limits.spending.Close(ctx, row.Value)
+		if err != nil {
+			return err
+		}
+		if _, err := s.db.Log.Abort(ctx, LogOf(row.Value), tally.Into(result)); err != nil {
 			return err
 		}
 	}
@@ -190,7 +194,7 @@ func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *c
 		return row, result, err
 	}
 	// Usage is counted and indexed before the record ends, because no step comes back for it afterwards.
-	if err := s.db.Ledger.AddTurn(ctx, row.Value, spentBy(row.Value, *result)); err != nil {
+	if err := Usage(s).count(ctx, row.Value, *result); err != nil {
 		return row, nil, err
 	}
 	if hasUsageEntry(row.Value, *result) {
@@ -259,6 +263,11 @@ func (s Turns) Forget(ctx context.Context, turn model.Turn) error {
 	}
 	if hasUsageEntry(turn, *turn.Result) {
 		if err := s.db.Index.Remove(ctx, store.UsageEntry(turn)); err != nil {
+			return err
+		}
+	}
+	if turn.Terms != nil {
+		if err := s.db.Tallies().Delete(ctx, *turn.Terms); err != nil {
 			return err
 		}
 	}

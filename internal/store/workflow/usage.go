@@ -21,6 +21,18 @@ type Usage struct {
 	limits *Limits
 }
 
+// count adds a turn that has its result to the ledger, by model if the gateway has seen its calls.
+func (s Usage) count(ctx context.Context, turn model.Turn, result contract.Result) error {
+	tally, err := s.limits.spending.Close(ctx, turn)
+	if err != nil {
+		return err
+	}
+	if len(tally.Spent) == 0 {
+		return s.db.Ledger.AddTurn(ctx, turn, spentBy(turn, result))
+	}
+	return s.db.Ledger.AddTurn(ctx, turn, tally.Spent)
+}
+
 // spentBy returns what a result says that a turn spent, all under the turn's own model.
 func spentBy(turn model.Turn, result contract.Result) map[string]model.Spent {
 	spent := model.Spent{Calls: result.ModelCalls}

@@ -22,19 +22,21 @@ type Steps struct {
 	Checkpoints  Checkpoints
 	Attachments  Attachments
 	Limits       *Limits
+	Spending     *Spending
 	Gate         Gate
 	Usage        Usage
 }
 
 // New returns the steps that work on a store.
 func New(db *store.Store) Steps {
-	limits := &Limits{db: db}
+	limits := &Limits{db: db, spending: newSpending(db)}
 	return Steps{
 		Environments: Environments{db, limits},
 		Turns:        Turns{db, limits},
 		Checkpoints:  Checkpoints{db},
 		Attachments:  Attachments{db, db.Attachments()},
 		Limits:       limits,
+		Spending:     limits.spending,
 		Gate:         Gate{db, limits},
 		Usage:        Usage{db, limits},
 	}

@@ -14,6 +14,7 @@
 //	                       and any feedback, as in [rejected: use Go]
 //	plan1 TEXT             offer it with one way to go on and no feedback, and cancel the turn in silence unless it is approved
 //	todo A, B              send a list of things to do. An entry that begins with + is completed, and with > in progress
+//	call N                 call the model N times, one after the other, and say each reply's status. Fail at a refusal
 //	history                say how many prompts the session has had before
 //	servers, blocks        say the MCP servers, or the prompt's other blocks, as JSON
 //	write                  ask the client to write a file, and say the error
@@ -147,6 +148,8 @@ func (a *agent) obey(ctx context.Context, verb, argument string, earlier int, bl
 		return errors.Join(a.ask(ctx, argument), <-other)
 	case "question", "elicit", "hasty", "plan", "plan1", "todo":
 		return a.consult(ctx, verb, argument)
+	case "call":
+		return a.callModel(ctx, argument)
 	case "history":
 		return a.say(ctx, strconv.Itoa(earlier))
 	case "servers":

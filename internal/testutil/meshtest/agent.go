@@ -2,6 +2,7 @@ package meshtest
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -50,10 +51,14 @@ func (tr Transcript) Requests() []contract.InteractionRequest {
 // Warnings returns the turn's warnings.
 func (tr Transcript) Warnings() []contract.Warning { return collect(tr, contract.Event.Warning) }
 
+// ModelCalls returns the data of the usage events.
+func (tr Transcript) ModelCalls() []contract.ModelCall { return collect(tr, contract.Event.ModelCall) }
+
 // OpenedPorts returns the ports that were announced, in order.
 func (tr Transcript) OpenedPorts() []int { return collect(tr, contract.Event.PortOpened) }
 
-// Outline returns a line for each event but raw ones, with what matters most about it.
+// Outline returns a line for each event, with what matters most about it. It leaves out raw events, and those of usage,
+// which have no fixed place among the others.
 func (tr Transcript) Outline() []string {
 	return collect(tr, func(event contract.Event) (string, bool) {
 		tool, isTool := event.Tool()
@@ -76,7 +81,7 @@ func (tr Transcript) Outline() []string {
 		case isResult:
 			return string(result.Status), true
 		default:
-			return event.Type, event.Type != contract.EventRaw && event.Type != contract.EventStatus
+			return event.Type, !slices.Contains([]string{contract.EventRaw, contract.EventStatus, contract.EventUsage}, event.Type)
 		}
 	})
 }

@@ -26,6 +26,8 @@ type Step struct {
 	Repeat bool
 	// Status, if set, makes the reply an HTTP error.
 	Status int
+	// RetryAfter is that error's header of the same name.
+	RetryAfter string
 	// Reasoning and Text are sent one delta for each element.
 	Reasoning, Text []string
 	// Gate, if set, holds the stream until it is closed. Later is more text, sent after it.
@@ -157,6 +159,9 @@ func (s *Server) serve(w http.ResponseWriter, r *http.Request) {
 		s.t.Errorf("the scripted model has no step for request %d, to %s: %.1000s", number, request.Model, request.Conversation())
 		refuse(w, http.StatusBadRequest, "the script has ended")
 	case step.Status != 0:
+		if step.RetryAfter != "" {
+			w.Header().Set("Retry-After", step.RetryAfter)
+		}
 		refuse(w, step.Status, "scripted failure")
 	default:
 		w.Header().Set("Content-Type", "text/event-stream")

@@ -8,8 +8,8 @@ interface Abortable {
 
 export type AgentCreateInput = api.CreateInput & Abortable;
 
-/** Aborting a turn that does not have `detach` cancels it. `interrupt` and `interactionTimeoutMs` are the mesh's additions. */
-export type AgentTurnInput = api.TurnInput & Pick<api.StartTurnRequest, "interrupt" | "interactionTimeoutMs"> & Abortable;
+/** Aborting a turn that does not have `detach` cancels it. What stands beside a turn in turn.start is the mesh's addition. */
+export type AgentTurnInput = api.TurnInput & Pick<api.StartTurnRequest, "interrupt" | "interactionTimeoutMs" | "budget"> & Abortable;
 
 export type AgentEnvironmentStatus = "pending" | "provisioning" | "running" | "stopped" | "failed" | "expired" | "unknown";
 export type AgentSessionStatus = AgentEnvironmentStatus | "completed" | "cancelled";

@@ -2,7 +2,7 @@ import { fitted } from "./attachments.ts";
 import { isOpen, loadHistory, messageIdOf } from "./chat-history.ts";
 import { Listener } from "./chat-listener.ts";
 import { openingFor } from "./chunks.ts";
-import type { Part, Turn, TurnInput } from "./contract.ts";
+import type { Budget, Part, Turn, TurnInput } from "./contract.ts";
 import { refusal } from "./errors.ts";
 import type { Answer, CallOptions, Grant, Mesh } from "./mesh.ts";
 import type { ChatChunk, ChatMessage } from "./message.ts";
@@ -14,6 +14,8 @@ interface SendOptions {
   interrupt?: boolean;
   /** How long each of the agent's requests waits for its answer. */
   interactionTimeoutMs?: number;
+  /** Limits what each answer spends on models. */
+  budget?: Budget;
   /** The kinds of request that the page shows. The default is only `permission`. */
   canAnswer?: ("permission" | "question" | "plan")[];
 }
@@ -81,7 +83,7 @@ export class MeshChatTransport {
 
   async #post(send: Send, drops: string[] | undefined, listener: Listener, earlier: Promise<unknown>) {
     const { chatId, trigger, messageId, messages, abortSignal, body } = send;
-    const { interrupt, interactionTimeoutMs, canAnswer, ...turn } = this.#options;
+    const { interrupt, interactionTimeoutMs, budget, canAnswer, ...turn } = this.#options;
     const own = (body ?? {}) as SendOptions & { turn?: TurnMembers };
     const { id, role, parts } = (messages.at(-1) ?? {}) as Partial<Sent>;
     return listener.open(this.#mesh.bridges, abortSignal, async (signal) => {
@@ -97,6 +99,7 @@ export class MeshChatTransport {
           turn: { ...turn, ...own.turn },
           interrupt: own.interrupt ?? interrupt,
           interactionTimeoutMs: own.interactionTimeoutMs ?? interactionTimeoutMs,
+          budget: own.budget ?? budget,
           canAnswer: own.canAnswer ?? canAnswer,
         },
       };

@@ -13,6 +13,8 @@ export interface Operations {
   "env.list": { request: ListEnvironmentsRequest; reply: ListEnvironmentsReply };
   /** Extend an environment's lifetime */
   "env.extend": { request: ExtendRequest; reply: EnvironmentReply };
+  /** Get or replace an environment's budget, with what has been spent of it */
+  "env.budget": { request: BudgetRequest; reply: BudgetReply };
   /** Destroy an environment */
   "env.destroy": { request: DestroyRequest; reply: EnvironmentReply };
   /** Stop an environment, and keep its files */
@@ -358,6 +360,30 @@ export interface BranchingCapabilities {
   cleanup?: boolean;
 }
 
+/** Budget limits what is spent on models. A member that is left out sets no limit. */
+export interface Budget {
+  /** maxModelCalls limits the requests that are sent to a model, whatever it answers. It is exact. */
+  maxModelCalls?: number;
+  /** maxTokens limits totalTokens. The calls that are in flight when it is reached can overshoot it. */
+  maxTokens?: number;
+  /** maxCostUsd limits the cost by the operator's prices. It can be overshot in the same way. */
+  maxCostUsd?: number;
+}
+
+/** BudgetReply answers env.budget. */
+export interface BudgetReply {
+  budget: Budget;
+  /** spent is the charge of the turns that were admitted while the environment had a budget. */
+  spent: Charge;
+}
+
+/** BudgetRequest is the data of env.budget. */
+export interface BudgetRequest {
+  environmentId: string;
+  /** Budget, if given, replaces the environment's for the turns that are admitted from now on. An empty one sets no limit. */
+  budget?: Budget;
+}
+
 /** CancelEffect says what has become of the turn. */
 export type CancelEffect = "cancel_requested" | "cancelled" | "not_live" | "unknown";
 
@@ -410,6 +436,13 @@ export interface Capabilities {
 
 /** Change says what has become of a file. */
 export type Change = "added" | "modified" | "deleted";
+
+/** Charge is what counts against a budget. It includes an estimate for each reply whose usage is not known. */
+export interface Charge {
+  modelCalls: number;
+  tokens: number;
+  costUsd: number;
+}
 
 /** CheckProfileReply answers profile.check. It names no task. */
 export interface CheckProfileReply {
@@ -599,6 +632,8 @@ export interface CreateRequest {
   idleMs?: number;
   /** snapshots set to false takes no snapshot at each turn, for work that is thrown away. */
   snapshots?: boolean;
+  /** budget limits all the environment's turns together. It is not part of the create's identity. */
+  budget?: Budget;
   /** wait set to false replies at admission instead of when the environment is ready. */
   wait?: boolean;
   /** evaluation is part of the create's identity, and is inherited by forks. */
@@ -980,10 +1015,11 @@ export interface ForkRequest {
   idempotencyKey?: string;
   /** RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential. */
   requestDigest?: string;
-  /** TTL, Idle and Snapshots are as for env.create. */
+  /** TTL, Idle, Snapshots and Budget are as for env.create. */
   ttlMs?: number;
   idleMs?: number;
   snapshots?: boolean;
+  budget?: Budget;
   /** waitMs bounds the wait for the outcome, and defaults to a minute. */
   waitMs?: number;
 }
@@ -1412,6 +1448,17 @@ export interface Mode {
   metadata?: Record<string, unknown>;
 }
 
+/** ModelCall is the data of a usage event. */
+export interface ModelCall {
+  model?: string;
+  /** httpStatus is absent if the call was cut before the model answered. */
+  httpStatus?: number;
+  /** usage is that of this call alone. */
+  usage: Usage;
+  /** incomplete says that the reply was cut or could not be read, so that the call spent more than Usage shows. */
+  incomplete?: boolean;
+}
+
 /** MoveRequest is the data of env.move. It needs a provider, a machine or both. */
 export interface MoveRequest {
   environmentId: string;
@@ -1733,6 +1780,8 @@ export interface Provider {
   backends: string[];
   /** reattach says that a turn outlives its worker, and can be killed. Otherwise it ends as interrupted with its worker. */
   reattach: boolean;
+  /** gateway says that the mesh's agents reach their models through its gateway, so that budgets and gitPush work. */
+  gateway?: boolean;
   /** workers counts the live workers that serve the provider. */
   workers: number;
   /** machines are the hosts that have a live worker, if the provider's sandboxes are bound to one. */
@@ -2066,6 +2115,8 @@ export interface StartTurnRequest {
   interrupt?: boolean;
   /** interactionTimeoutMs is how long each of the agent's requests waits for its answer. It is not part of the turn's identity. */
   interactionTimeoutMs?: number;
+  /** budget limits this turn. The environment's and the tenant's apply as well. It is not part of the turn's identity. */
+  budget?: Budget;
 }
 
 /** StoredCheckpoint answers checkpoint.get. */
@@ -2476,6 +2527,9 @@ export interface VerifyRequest {
 export interface Warning {
   code: string;
   message: string;
+  /** httpStatus and RetryAfter belong to a model_error. */
+  httpStatus?: number;
+  retryAfterMs?: number;
 }
 
 /** Webhook is a URL to which a tenant's lifecycle events are sent. */

@@ -1,5 +1,5 @@
 import type {
-  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, InteractionRequested, MessagePart, PlanEntry,
+  CloudEvent, EnvironmentReply, InteractionEnd, InteractionRequest, InteractionRequested, MessagePart, ModelCall, PlanEntry,
   PortOpened, Result, ToolPart, TurnStatusChange, Usage, Warning,
 } from "./contract.ts";
 
@@ -17,6 +17,7 @@ export type TurnEvent =
   | Entry<"interaction.resolved" | "interaction.cancel", InteractionEnd>
   | Entry<"plan.updated", { entries: PlanEntry[] }>
   | Entry<"port.opened", PortOpened>
+  | Entry<"usage", ModelCall>
   | Entry<"session.updated", { sessionId: string; title?: string }>
   | Entry<"raw", { backend: string; event: unknown }>
   | Entry<"result", Result>;

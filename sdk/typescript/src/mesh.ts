@@ -22,12 +22,14 @@ export interface StreamOptions extends CallOptions {
   lastEventId?: string | undefined;
 }
 
-/** What stands beside a turn in turn.start. Neither member is part of the turn's identity. */
+/** What stands beside a turn in turn.start. No member is part of the turn's identity. */
 export type StartOptions = CallOptions & {
   /** Cancels the open turns of `turn.sessionId`, so that this one runs next. */
   interrupt?: boolean | undefined;
   /** How long each of the agent's requests waits for its answer. */
   interactionTimeoutMs?: number | undefined;
+  /** Limits what this turn spends on models. The environment's budget and the tenant's apply as well. */
+  budget?: api.Budget | undefined;
 };
 
 export type Grant = "allow_once" | "allow_session" | "allow_always" | "deny";
@@ -86,12 +88,13 @@ export class Mesh {
    * a message, they are uploaded as attachments.
    */
   async start(environmentId: string, turn: api.TurnInput, options: StartOptions = {}): Promise<api.ControlRef> {
-    const { interrupt, interactionTimeoutMs, signal } = options;
+    const { interrupt, interactionTimeoutMs, budget, signal } = options;
     const request = {
       environmentId,
       turn: await fitted(this.bridges, environmentId, turn, { signal }),
       ...(interrupt && { interrupt }),
       ...(interactionTimeoutMs !== undefined && { interactionTimeoutMs }),
+      ...(budget && { budget }),
     };
     return (await this.call("turn.start", request, { signal })).controlRef;
   }
@@ -184,6 +187,11 @@ export class Mesh {
   /** Returns once the environment runs, with its files, on another provider or host. */
   async move(request: api.MoveRequest, options?: CallOptions): Promise<api.Environment> {
     return (await this.call("env.move", request, options)).environment;
+  }
+
+  /** Returns an environment's budget and what has been spent of it, after replacing the budget if the request has one. */
+  budget(request: api.BudgetRequest, options?: CallOptions): Promise<api.BudgetReply> {
+    return this.call("env.budget", request, options);
   }
 
   /** Returns what a turn changed in the workspace, or what has changed since a snapshot. */

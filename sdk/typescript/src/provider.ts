@@ -61,8 +61,8 @@ function environmentOf(mesh: Mesh, claims: Capabilities, environment: Environmen
     destroy: (options) => mesh.destroy(environmentId, options),
     ...answering(mesh, claims),
     ...(streaming.detach && {
-      async dispatch({ signal, interrupt, interactionTimeoutMs, ...turn }) {
-        const controlRef = await mesh.start(environmentId, turn, { signal, interrupt, interactionTimeoutMs });
+      async dispatch({ signal, interrupt, interactionTimeoutMs, budget, ...turn }) {
+        const controlRef = await mesh.start(environmentId, turn, { signal, interrupt, interactionTimeoutMs, budget });
         return { id: controlRef.sessionId ?? controlRef.runId, provider: controlRef.provider, controlRef };
       },
     }),

@@ -15,7 +15,10 @@ function normalized(event: TurnEvent): AgentEvent["normalized"] {
     case "interaction.resolved":
     case "plan.updated":
     case "port.opened":
+    case "usage":
       return undefined;
+    case "warning":
+      return { type: event.type, code: event.data.code, message: event.data.message };
     case "interaction":
       return { type: event.type, request: event.data.request };
     case "result":
@@ -37,9 +40,9 @@ async function* eventsOf(mesh: Mesh, runId: string, options: StreamOptions): Asy
  * cancelled.
  */
 function start(mesh: Mesh, environmentId: string, input: AgentTurnInput): Promise<ControlRef> {
-  const { signal, interrupt, interactionTimeoutMs, ...turn } = input;
+  const { signal, interrupt, interactionTimeoutMs, budget, ...turn } = input;
   signal?.throwIfAborted();
-  return mesh.start(environmentId, turn, { interrupt, interactionTimeoutMs });
+  return mesh.start(environmentId, turn, { interrupt, interactionTimeoutMs, budget });
 }
 
 async function cancelIfAborted(mesh: Mesh, runId: string, { signal, detach }: AgentTurnInput): Promise<void> {

@@ -90,6 +90,7 @@ var inEvents = []reflect.Type{
 	reflect.TypeFor[contract.ErrorBody](), reflect.TypeFor[contract.MessagePart](), reflect.TypeFor[contract.ToolPart](),
 	reflect.TypeFor[contract.Warning](), reflect.TypeFor[contract.InteractionEnd](), reflect.TypeFor[contract.TurnStatusChange](),
 	reflect.TypeFor[contract.PlanEntry](), reflect.TypeFor[contract.InteractionRequested](), reflect.TypeFor[contract.PortOpened](),
+	reflect.TypeFor[contract.ModelCall](),
 }
 
 // renamed gives other names to the types whose own names JavaScript already uses.

@@ -594,12 +594,13 @@ var Mesh = class {
    * a message, they are uploaded as attachments.
    */
   async start(environmentId, turn, options2 = {}) {
-    const { interrupt, interactionTimeoutMs, signal } = options2;
+    const { interrupt, interactionTimeoutMs, budget, signal } = options2;
     const request = {
       environmentId,
       turn: await fitted(this.bridges, environmentId, turn, { signal }),
       ...interrupt && { interrupt },
-      ...interactionTimeoutMs !== void 0 && { interactionTimeoutMs }
+      ...interactionTimeoutMs !== void 0 && { interactionTimeoutMs },
+      ...budget && { budget }
     };
     return (await this.call("turn.start", request, { signal })).controlRef;
   }
@@ -678,6 +679,10 @@ var Mesh = class {
   /** Returns once the environment runs, with its files, on another provider or host. */
   async move(request, options2) {
     return (await this.call("env.move", request, options2)).environment;
+  }
+  /** Returns an environment's budget and what has been spent of it, after replacing the budget if the request has one. */
+  budget(request, options2) {
+    return this.call("env.budget", request, options2);
   }
   /** Returns what a turn changed in the workspace, or what has changed since a snapshot. */
   diff(request, options2) {

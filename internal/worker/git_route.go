@@ -1,0 +1,85 @@
+package worker
+
+import (
+	"context"
+	"time"
+
+	"github.com/rs/zerolog"
+
+	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/agents"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
+	"github.com/agentmesh/agentmesh/internal/model"
+	"github.com/agentmesh/agentmesh/internal/model/token"
+	"github.com/agentmesh/agentmesh/internal/util/wait"
+	"github.com/agentmesh/agentmesh/providers"
+)
+
+// gitRoute is the route from an environment that has gitPush to its repository.
+type gitRoute struct {
+	*worker
+	env    model.Environment
+	secret string
+}
+
+// gitRouteOf reports false for an environment that has no such route.
+func gitRouteOf(w *worker, env model.Environment) (gitRoute, bool) {
+	options, _ := workspace.Check(env.Input.Workspace)
+	return gitRoute{w, env, options.Secret}, options.Push != nil && w.sandboxes.descriptor.HasMeshGateway()
+}
+
+// open opens the route with the secret's present value.
+func (g gitRoute) open(ctx context.Context, cloneToken string) (endpoint agents.Endpoint, _ error) {
+	secret, _, err := g.db.Secrets.Get(ctx, g.env.Tenant, g.secret)
+	if err != nil {
+		return endpoint, providerError("read git's secret", err)
+	}
+	route, gateway := workspace.GitRoute(g.env.Input.Workspace, secret.Value, cloneToken), routeOf(g.worker, g.env, workspace.GitRouteName, nil)
+	if gateway == nil {
+		return endpoint, errGatewayChanged
+	}
+	route.Alias = workspace.GitRouteName
+	err = g.sandboxes.call(ctx, "open_route", providerTimeout, func(ctx context.Context) (err error) {
+		endpoint, err = gateway.Open(ctx, route)
+		return err
+	})
+	return endpoint, err
+}
+
+// connect opens the route of an instance that is starting, and sends its origin there. It returns what a clone needs.
+func (g gitRoute) connect(ctx context.Context) (login workspace.GitLogin, err error) {
+	login.CloneToken = token.ForClone(g.db.Keyring, g.env)
+	if login.Gateway, err = g.open(ctx, login.CloneToken); err != nil {
+		return login, err
+	}
+	command := providers.Command{
+		Script:  workspace.RouteOriginScript(g.env.Input.Workspace, login.Gateway),
+		Timeout: contract.ToMillis(providerTimeout), Generation: g.env.Instance.Generation,
+	}
+	// The script fails without git or on a full disk. A clone then says so itself, and a wake must not fail for either.
+	return login, g.sandboxes.call(ctx, "route_origin", 2*providerTimeout, func(ctx context.Context) error {
+		_, err := g.sandboxes.provider.(providers.Executor).Exec(ctx, g.env.Instance.SandboxID, command)
+		return err
+	})
+}
+
+// refreshGitRoute gives a sandbox's proxy the present value of git's secret, since such tokens often last only an hour.
+// That also restores the route in a proxy that has been replaced. A bridge reads the secret for each request.
+func refreshGitRoute(ctx context.Context, w *worker, env model.Environment) {
+	route, has := gitRouteOf(w, env)
+	if !has || !w.sandboxes.descriptor.Metering {
+		return
+	}
+	if _, err := route.open(ctx, ""); err != nil && ctx.Err() == nil {
+		zerolog.Ctx(ctx).Warn().Err(err).Msg("could not refresh the route to the repository")
+	}
+}
+
+// keepGitRouteFresh refreshes the route now, and then regularly until stop is called.
+func keepGitRouteFresh(ctx context.Context, w *worker, env model.Environment) (stop func()) {
+	if _, has := gitRouteOf(w, env); !has {
+		return func() {}
+	}
+	refreshGitRoute(ctx, w, env)
+	return wait.Every(ctx, 10*time.Second, func(ctx context.Context) { refreshGitRoute(ctx, w, env) })
+}
