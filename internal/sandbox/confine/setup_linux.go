@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentmesh/agentmesh/internal/sandbox/seccomp"
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
@@ -25,13 +26,13 @@ func init() {
 }
 
 // setUp runs in the new namespaces. It builds the sandbox's view of the
-// world, gives up its capabilities, and becomes the supervisor.
+// world, gives up its capabilities and some system calls, and becomes the supervisor.
 func setUp(argument string) error {
 	var plan layout
 	if err := jsonx.Unmarshal([]byte(argument), &plan); err != nil {
 		return err
 	}
-	runtime.LockOSThread() // Capabilities belong to a thread: the one that drops them must exec.
+	runtime.LockOSThread() // Capabilities and the filter belong to a thread, so the one that sets them must exec.
 	unix.Umask(0o022)
 	arguments := []string{plan.Name}
 	enter := func() error { return enterSystem(plan) }
@@ -51,6 +52,7 @@ func setUp(argument string) error {
 		{"set the host name", func() error { return unix.Sethostname([]byte(Hostname)) }},
 		{"raise the loopback interface", RaiseLoopback},
 		{"drop capabilities", dropCapabilities},
+		{"filter system calls", seccomp.Install},
 	}
 	for _, step := range steps {
 		if err := step.run(); err != nil {
