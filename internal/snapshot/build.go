@@ -25,7 +25,7 @@ type build struct {
 	entries []entry
 }
 
-// store writes the packs of an attempt, and returns once they are durable.
+// store writes the packs of an attempt, and returns once they and the sandbox's own files are durable.
 func (k *take) store(ctx context.Context, a attempt, found scan, runs []run) (base, error) {
 	older, err := k.timeline.vault().manifest(ctx, a.Uses)
 	if err == nil {
@@ -58,6 +58,9 @@ func (k *take) store(ctx context.Context, a attempt, found scan, runs []run) (ba
 			return base{}, err
 		}
 	}
+	// From here on, a write gives its file a new stamp. So the next snapshot syncs whatever this one misses.
+	synced := make(chan error, 1)
+	defer wait.Go(ctx, func(ctx context.Context) { synced <- k.sync(ctx, changes.touched) })()
 	if err := b.read(ctx, changes); err != nil {
 		return base{}, err
 	}
@@ -65,7 +68,11 @@ func (k *take) store(ctx context.Context, a attempt, found scan, runs []run) (ba
 	if err != nil {
 		return base{}, err
 	}
-	return b.main.finish(leaves, len(b.entries), older)
+	next, err := b.main.finish(leaves, len(b.entries), older)
+	if err != nil {
+		return base{}, err
+	}
+	return next, <-synced
 }
 
 // changes is what must be read from the sandbox.
@@ -75,6 +82,8 @@ type changes struct {
 	databases map[key]bool
 	exclude   []string
 	bytes     int64
+	// touched is what must be synced in the sandbox.
+	touched touched
 }
 
 // compare finds the files that may have changed. It reads only the older leaves that the scan does not repeat.
@@ -90,9 +99,13 @@ func (b *build) compare(ctx context.Context, runs []run, exclude []string) (chan
 	if err := b.older.load(ctx, func(i int) bool { return !repeated[i] }); err != nil {
 		return changes{}, err
 	}
-	c := changes{databases: map[key]bool{}, exclude: exclude}
+	c := changes{databases: map[key]bool{}, exclude: exclude, touched: touched{}}
 	for old := range b.older.loadedEntries() {
-		if database, isJournal := databaseOf(old.key); isJournal && find(b.entries, old.key) == nil {
+		if find(b.entries, old.key) != nil {
+			continue
+		}
+		c.touched.addFolderOf(old)
+		if database, isJournal := databaseOf(old.key); isJournal {
 			c.addDatabase(b.entries, database)
 		}
 	}
@@ -108,12 +121,13 @@ func (b *build) compare(ctx context.Context, runs []run, exclude []string) (chan
 }
 
 func (b *build) compareEntry(ctx context.Context, e *entry, c *changes) error {
-	if !e.isFile() {
-		return nil
-	}
 	old, err := b.older.find(ctx, e.key)
 	if err != nil {
 		return err
+	}
+	c.touched.addIfChanged(e, old)
+	if !e.isFile() {
+		return nil
 	}
 	if old != nil && old.stamp == e.stamp {
 		e.content = old.content

@@ -27,6 +27,8 @@ type volumes struct {
 	mountPoints []string
 }
 
+var _ providers.Syncer = (*Provider)(nil)
+
 // opened is the volume of one instance.
 type opened struct {
 	volume.Volume
@@ -109,6 +111,15 @@ func (v volumes) ReadFiles(
 		return files.confirm(files.ReadAtOnce(ctx, paths, each))
 	}
 	return files.confirm(files.Read(ctx, paths, each))
+}
+
+// SyncFiles implements [providers.Syncer].
+func (v volumes) SyncFiles(ctx context.Context, instance providers.Instance, paths []string) error {
+	files, err := v.open(instance)
+	if err != nil {
+		return err
+	}
+	return files.confirm(files.Sync(ctx, paths))
 }
 
 // ChangeFiles implements [providers.Volume]. It returns once the changes are on the disk.

@@ -29,12 +29,15 @@ func (f folder) pathOf(name string) string {
 	return f.path + "/" + name
 }
 
-// open opens an entry for reading. It does not block if that is a named pipe.
+// open opens an entry for reading. It does not block if that is a named pipe. The error for a socket is one that [isGone] knows.
 func (f folder) open(name string, flags int) (fd int, _ error) {
 	err := f.insistOn(name, func() (err error) {
 		fd, err = openAt(f.fd, name, flags|unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_NOCTTY, 0)
 		return err
 	})
+	if errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EOPNOTSUPP) {
+		return -1, errOtherType
+	}
 	return fd, err
 }
 
@@ -46,9 +49,6 @@ func (f folder) openFolder(name string) (folder, error) {
 // openFile opens a regular file. The error for any other entry is one that [isGone] knows.
 func (f folder) openFile(name string) (fd int, stat unix.Stat_t, _ error) {
 	fd, err := f.open(name, 0)
-	if errors.Is(err, unix.ENXIO) || errors.Is(err, unix.EOPNOTSUPP) { // It is a socket.
-		return -1, stat, errOtherType
-	}
 	if err != nil {
 		return -1, stat, err
 	}

@@ -41,21 +41,32 @@ func (v Volume) Read(ctx context.Context, paths []string, each func(providers.Fi
 // leaseTimeout bounds the wait for a process to give up its lease on a file. Linux breaks a lease after 45 s by default.
 const leaseTimeout = time.Minute
 
-func (v Volume) openContent(ctx context.Context, at *cursor, path string) (*content, error) {
+// openEntryAt calls open with the folder and the name of a path, and again for as long as a process has a lease on the entry.
+func openEntryAt(ctx context.Context, at *cursor, path string, open func(parent folder, name string) error) error {
 	if err := errors.Join(checkPath(path), ctx.Err()); err != nil {
-		return nil, err
+		return err
 	}
 	parent, name, err := at.parentOf(path)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	fd, stat, err := parent.openFile(name)
+	err = open(parent, name)
 	for began := time.Now(); errors.Is(err, unix.EWOULDBLOCK) && time.Since(began) < leaseTimeout; {
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return nil, err
+			return err
 		}
-		fd, stat, err = parent.openFile(name)
+		err = open(parent, name)
 	}
+	return err
+}
+
+func (v Volume) openContent(ctx context.Context, at *cursor, path string) (*content, error) {
+	var fd int
+	var stat unix.Stat_t
+	err := openEntryAt(ctx, at, path, func(parent folder, name string) (err error) {
+		fd, stat, err = parent.openFile(name)
+		return err
+	})
 	if err != nil {
 		return nil, err
 	}
