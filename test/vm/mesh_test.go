@@ -81,8 +81,15 @@ func (m *mesh) setFlags(t *testing.T, role string, flags map[string]string) {
 // awaitReady waits until every role says that it is ready.
 func (m *mesh) awaitReady(t *testing.T) {
 	t.Helper()
-	for _, port := range adminPorts {
-		m.run(t, fmt.Sprintf("curl -fs --retry 120 --retry-delay 2 --retry-all-errors http://127.0.0.1:%d/readyz", port))
+	deadline := time.Now().Add(guestTimeout)
+	for role, port := range adminPorts {
+		check := fmt.Sprintf("curl -fsS --max-time 10 http://127.0.0.1:%d/readyz", port)
+		for _, err := m.try(check); err != nil; _, err = m.try(check) {
+			if time.Now().After(deadline) {
+				t.Fatalf("the %s did not get ready: %v", role, err)
+			}
+			time.Sleep(2 * time.Second) // Each check takes CPU from the roles.
+		}
 	}
 }
 
