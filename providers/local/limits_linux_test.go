@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/testutil/sandboxtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
@@ -85,11 +87,26 @@ func TestMemoryIsLimited(t *testing.T) {
 	b.stays(t, "rm /dev/shm/big")
 }
 
+func TestMemoryThatNoProcessMapsIsLimited(t *testing.T) {
+	t.Parallel()
+	b := limited(t, local.Config{}, contract.Resources{MemoryMB: 48})
+	if b.exec(t, "command -v perl").ExitCode != 0 {
+		t.Skip("this machine has no perl")
+	}
+	memfd := fmt.Sprintf(`open F, ">&=", syscall(%d, $name = "hog", 0); print F "x" x 1e6 for 1..100`, unix.SYS_MEMFD_CREATE)
+	const segment = `$id = shmget(0, 1e8, 0600); shmwrite($id, "x" x 1e6, $_ * 1e6, 1e6) for 0..99`
+	for _, hog := range []string{memfd, segment} {
+		b.passes(t, "perl -e '"+hog+"; sleep 60'", contract.ReasonOutOfMemory, "48 MB of memory")
+		b.stays(t, "test $(wc -l </proc/sysvipc/shm) = 1")
+	}
+}
+
 func TestProcessesAreLimited(t *testing.T) {
 	t.Parallel()
 	b := limited(t, local.Config{Processes: 40}, contract.Resources{})
 	const loop = "for i in $(seq 300); do setsid sleep 60 & done"
 	b.passes(t, loop, contract.ReasonOutOfMemory, "40 processes and threads")
+	b.passes(t, "f() { [ $1 = 8 ] || { f $(($1 + 1)) & f $(($1 + 1)) & }; sleep 60; }; f 0", contract.ReasonOutOfMemory, "40 processes")
 	b.outlives(t, loop, contract.WarningOutOfMemory)
 	b.holds(t, map[string]string{
 		"the loops' processes are gone": "! grep -qs '^sleep' /proc/[0-9]*/comm",

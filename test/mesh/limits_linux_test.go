@@ -3,6 +3,7 @@
 package mesh
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -74,6 +75,21 @@ func TestResourcesFollowAnEnvironment(t *testing.T) {
 	_, err = m.Move(ctx, contract.MoveRequest{EnvironmentID: id, MachineID: other.Host()})
 	testkit.Must(t, err)
 	testkit.Equal(t, "after a move", limitsOf(id), asked.Amounts())
+}
+
+func TestSamplingHoldsCPUToItsLimit(t *testing.T) {
+	t.Parallel()
+	m := meshtest.Start(t)
+	input := m.ExactInput(t)
+	input.Resources.CPU = 0.05
+	// Time is the subject here. The shell spins for three seconds, and then prints the CPU time that it has had.
+	const spin = "(sleep 3; : >/over) & until [ -e /over ]; do :; done; times"
+	var user, system float64
+	_, err := fmt.Sscanf(m.RunExact(t, meshtest.Script(m.NewExact(t, input), spin)).Stdout, "0m%fs 0m%fs", &user, &system)
+	testkit.Must(t, err)
+	if user+system > 1 {
+		t.Errorf("a twentieth of a core gave %.2f s of CPU in three seconds", user+system)
+	}
 }
 
 func refuseResources(t *testing.T, m *meshtest.Mesh) {
