@@ -6,9 +6,9 @@
 //	  worker/
 //	  sandbox-…/
 //
-// Sandboxes outlive a restart of the unit. Before version 254, systemd starts the new worker in the unit's own cgroup, which
-// the kernel allows only while no controller is enabled below it. systemd disables them for that, and can do so only
-// in a flat subtree. So each cgroup carries its bounds in an extended attribute, from which the new worker sets them again.
+// Sandboxes outlive a restart of the unit. systemd starts the new worker in the unit's own cgroup, which
+// the kernel allows only while no controller is enabled below it. So the unit disables them when it stops, which takes one
+// write in a flat subtree. Each cgroup carries its bounds in an extended attribute, from which the new worker sets them again.
 package cgroup
 
 // Mountpoint is where a machine has its cgroups, and where a sandbox sees its own.
