@@ -111,7 +111,7 @@ func (g *guest) arguments() []string {
 	authorizedKey := base64.StdEncoding.EncodeToString(ssh.MarshalAuthorizedKey(g.key.PublicKey()))
 	return []string{
 		"-accel", "tcg", "-cpu", "qemu64", "-m", "2G",
-		// The guest's clock counts its instructions. So it runs slowly while the host is busy, and no time-out in the guest passes for that.
+		// The guest's clock counts its instructions, so that a busy host does not make the guest's time-outs pass.
 		"-icount", "shift=1",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(imageDir, "kernel"), "-initrd", filepath.Join(imageDir, "initrd"),
