@@ -25,12 +25,13 @@ var suites = []suite{
 	{"create", benchCreates}, {"local", benchLocal}, {"events", benchEvents}, {"tail", benchTail},
 	{"viewers", benchViewers}, {"workers", benchWorkers}, {"growth", benchGrowth}, {"idle", benchIdle},
 	{"snapshots", benchSnapshots}, {"stopped", benchStopped}, {"conversation", benchConversation}, {"previews", benchPreviews},
+	{"gateway", benchGateway},
 }
 
 // roles are the programs that this one starts itself as.
 var roles = map[string]func(args []string) error{
 	"nats": serveNATS, "worker": serveWorker, "floor": serveFloor, "centrifuge": serveCentrifuge, "viewers": serveViewers,
-	"site": serveSite,
+	"site": serveSite, "caller": callModel,
 }
 
 const runTimeout = 2 * time.Hour

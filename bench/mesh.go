@@ -68,9 +68,12 @@ func (m *mesh) startWorker(flags ...string) error {
 	return err
 }
 
-func (m *mesh) startBridge() (_ *process, url string, _ error) {
+func (m *mesh) startBridge() (_ *process, url string, _ error) { return m.startBridgeWith() }
+
+func (m *mesh) startBridgeWith(flags ...string) (_ *process, url string, _ error) {
 	address := freeAddress()
 	bridge := m.program("bridge", "--http-port", portOf(address), "--tokens", tenant+":"+token, "--preview-domain", "localhost")
+	bridge.Args = append(bridge.Args, flags...)
 	p, err := m.startRole("bridge", bridge)
 	return p, "http://" + address, err
 }

@@ -113,6 +113,13 @@ func (b *broken) Extend(ctx context.Context, id string, ttl time.Duration) (cont
 	return b.Client.Extend(ctx, id, ttl)
 }
 
+func (b *broken) SetBudget(ctx context.Context, id string, budget contract.Budget) (contract.BudgetReply, error) {
+	if b.fault == "forgets the budget" {
+		budget = contract.Budget{}
+	}
+	return b.Client.SetBudget(ctx, id, budget)
+}
+
 func (b *broken) Destroy(ctx context.Context, id string) (contract.Environment, error) {
 	if b.fault == "cannot destroy" {
 		return contract.Environment{}, errors.New("out of order")
@@ -352,6 +359,7 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		"cancel":                     {"ignores the operation id", "[accepted replayed replayed]"},
 		"lists":                      {"lists no sessions", "a session of two turns"},
 		"usage":                      {"counts turns twice", "one turn was counted as 2"},
+		"budget":                     {"forgets the budget", "came back as"},
 		"webhook":                    {"returns another secret", "not a signed event"},
 		"exec":                       {"merges the streams", "a command gave"},
 		"files":                      {"mends line endings", "came back as"},

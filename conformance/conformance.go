@@ -141,6 +141,7 @@ func (s *suite) checks() []check {
 		{"cancel", turns.cancel},
 		{"lists", turns.lists},
 		{"usage", turns.usage},
+		{"budget", turns.budget},
 		{"webhook", webhookChecks{s}.webhook},
 		{"exec", claims.exec},
 		{"files", claims.files},

@@ -61,7 +61,11 @@ func (c *creation) prepareFork(ctx context.Context, sandboxID string) error {
 	}
 	switch {
 	case fork.Content.ProviderSnapshot != "":
-		return c.endInheritedServices(ctx) // The provider made the sandbox from its own snapshot.
+		// The provider made the sandbox from its own snapshot, which has more than the files that the mesh's would.
+		if err := dropInheritedGitRoute(ctx, c.worker, c.record); err != nil {
+			return err
+		}
+		return c.endInheritedServices(ctx)
 	case fork.Content.SnapshotID != "":
 		return c.putBack(ctx, fork.Content.SnapshotID, nil, onlyCheckLease)
 	}

@@ -52,13 +52,23 @@ func (g gitRoute) connect(ctx context.Context) (login workspace.GitLogin, err er
 	if login.Gateway, err = g.open(ctx, login.CloneToken); err != nil {
 		return login, err
 	}
-	command := providers.Command{
-		Script:  workspace.RouteOriginScript(g.env.Input.Workspace, login.Gateway),
-		Timeout: contract.ToMillis(providerTimeout), Generation: g.env.Instance.Generation,
+	return login, changeOrigin(ctx, g.worker, g.env, workspace.RouteOriginScript(g.env.Input.Workspace, login.Gateway))
+}
+
+// dropInheritedGitRoute takes the token of its source's sandbox out of a fork.
+func dropInheritedGitRoute(ctx context.Context, w *worker, env model.Environment) error {
+	if w.sandboxes.descriptor.PublicURL == "" {
+		return nil
 	}
-	// The script fails without git or on a full disk. A clone then says so itself, and a wake must not fail for either.
-	return login, g.sandboxes.call(ctx, "route_origin", 2*providerTimeout, func(ctx context.Context) error {
-		_, err := g.sandboxes.provider.(providers.Executor).Exec(ctx, g.env.Instance.SandboxID, command)
+	return changeOrigin(ctx, w, env, workspace.UnrouteOriginScript)
+}
+
+// changeOrigin ignores its script's status. That fails without git or on a full disk, which a clone then says itself,
+// and for which a wake must not fail.
+func changeOrigin(ctx context.Context, w *worker, env model.Environment, script string) error {
+	command := providers.Command{Script: script, Timeout: contract.ToMillis(providerTimeout), Generation: env.Instance.Generation}
+	return w.sandboxes.call(ctx, "change_origin", 2*providerTimeout, func(ctx context.Context) error {
+		_, err := w.sandboxes.provider.(providers.Executor).Exec(ctx, env.Instance.SandboxID, command)
 		return err
 	})
 }

@@ -5,6 +5,7 @@ package programs
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -49,7 +50,7 @@ func TestE2EPresetOutcomes(t *testing.T) {
 			s := startPreset(t, agent.Name, facts.basePath)
 			model := fmt.Sprintf(`"model":%q`, facts.models[0])
 
-			s.model.Script(facts.shell("touch file; echo said-$((6*7)); exit 7"), facts.shell("touch begun; sleep 600"))
+			s.model.Script(costing(facts.shell("touch file; echo said-$((6*7)); exit 7"), 1), costing(facts.shell("touch begun; sleep 600"), 2))
 			run := s.start(t, "Go.", model, "{}", true)
 			s.Grant(t, s.AwaitRequest(t, run, 1), contract.GrantAllowOnce)
 			s.Grant(t, s.AwaitRequest(t, run, 2), contract.GrantAllowOnce)
@@ -60,6 +61,7 @@ func TestE2EPresetOutcomes(t *testing.T) {
 			testkit.Must(t, err)
 			log, result := s.Finish(t, run)
 			testkit.Equal(t, "a cancelled turn", result.Status, contract.TurnCancelled)
+			checkCost(t, presetTurn{Result: result}, 3)
 			ends := toolEnds(t, log)
 			if len(ends) != 2 {
 				t.Fatalf("want two calls in %q", log.Outline())
@@ -69,9 +71,56 @@ func TestE2EPresetOutcomes(t *testing.T) {
 			testkit.Contains(t, "the error", ends[0].Error, "status 7", "said-42")
 
 			s.id = "second"
-			s.model.Script(facts.shell("touch denied"), modeltest.Say("I am not allowed to."))
+			givingUp := modeltest.Say("I am not allowed to.") // Not every agent asks for this, so no later turn may get it.
+			givingUp.When = func(r modeltest.Request) bool { return strings.Contains(r.Conversation(), "touch denied") }
+			s.model.Script(facts.shell("touch denied"), givingUp)
 			_, result = s.Finish(t, s.start(t, "Go.", model, "{}", false))
 			testkit.Equal(t, "a turn that may not ask", fmt.Sprint(result.Status, " ", result.Reason), "failed permission_denied")
+
+			s.checkBudget(t, facts, model)
+			s.checkCostOfADestroyedTurn(t, facts, model)
 		})
 	}
+}
+
+const allowAll = `{"permissions":{"*":"allow"}}`
+
+// checkBudget has the agent loop, and kills the whole mesh while the model's second reply is under way.
+func (s *presetSession) checkBudget(t *testing.T, facts presetFacts, model string) {
+	t.Helper()
+	looping := func(r modeltest.Request) bool { return strings.Contains(r.Conversation(), "Loop.") }
+	gate, earlier := make(chan struct{}), len(s.model.Requests())
+	for i := range 10 {
+		step := costing(facts.shell(fmt.Sprint("echo ", i)), 1)
+		if step.When = looping; i == 1 {
+			step.Gate = gate
+		}
+		s.model.Script(step)
+	}
+	replies := func() int64 { return int64(len(slices.DeleteFunc(s.model.Requests()[earlier:], isAside))) }
+	s.id, s.budget = "looping", contract.Budget{MaxModelCalls: 5}
+	run := s.start(t, "Loop.", model, allowAll, false)
+	testkit.Eventually(t, "the second reply is under way", func() bool { return replies() == 2 })
+	s.kill(t)
+	close(gate)
+	s.devMesh.run(t, s.flags...)
+
+	log, result := s.Finish(t, run)
+	testkit.Equal(t, "a looping turn", fmt.Sprint(result.Status, " ", result.Reason), "failed budget_exceeded")
+	counts := []int{len(s.model.Requests()) - earlier, int(result.ModelCalls), len(log.ModelCalls())}
+	testkit.Equal(t, "the model's requests, the result's calls, and their events", counts, []int{5, 5, 5})
+	checkCost(t, presetTurn{Result: result}, replies())
+}
+
+func (s *presetSession) checkCostOfADestroyedTurn(t *testing.T, facts presetFacts, model string) {
+	t.Helper()
+	s.id, s.budget = "destroyed", contract.Budget{}
+	s.model.Script(costing(facts.shell("touch doomed; sleep 600"), 7))
+	run := s.start(t, "Go.", model, allowAll, false)
+	s.Shell(t, s.environment, meshtest.Gate("doomed"))
+	_, err := s.Destroy(t.Context(), s.environment)
+	testkit.Must(t, err)
+	_, result := s.Finish(t, run)
+	testkit.Equal(t, "reason", result.Reason, contract.ReasonDestroyed)
+	checkCost(t, presetTurn{Result: result}, 7)
 }

@@ -51,8 +51,9 @@ type presetSession struct {
 	basePath string
 	// flags are dev's.
 	flags []string
-	// interrupts is set in the turns that are started.
+	// interrupts and budget are set in the turns that are started.
 	interrupts bool
+	budget     contract.Budget
 }
 
 const presetKey = "the-real-key"
@@ -95,7 +96,7 @@ func (s *presetSession) run(t *testing.T, prompt, model, profile string, steps .
 func (s *presetSession) start(t *testing.T, prompt, model, profile string, mayAsk bool) string {
 	t.Helper()
 	url := strings.Replace(s.model.URL, "127.0.0.1", local.HostLoopback, 1) + s.basePath
-	request := contract.StartTurnRequest{EnvironmentID: s.environment, Interrupt: s.interrupts}
+	request := contract.StartTurnRequest{EnvironmentID: s.environment, Interrupt: s.interrupts, Budget: s.budget}
 	testkit.Must(t, contract.Decode(fmt.Appendf(nil, `{"prompt":%q,"sessionId":%q,"interactions":{"permission":%v},
 		"providerOptions":{"backend":{"model":{"baseUrl":%q,"apiKey":%q,%s},"profile":%s}}}`,
 		prompt, s.id, mayAsk, url, presetKey, model, profile), &request.Turn))

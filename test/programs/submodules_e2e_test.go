@@ -3,8 +3,10 @@
 package programs
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/cgi"
 	"net/http/httptest"
@@ -33,7 +35,8 @@ func newGitServer(t *testing.T, root, token string) *gitServer {
 	git, err := exec.LookPath("git")
 	testkit.Must(t, err)
 	backend := &cgi.Handler{
-		Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "HOME=" + root},
+		Path: git, Args: []string{"http-backend"},
+		Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1", "HOME=" + root, "REMOTE_USER=whoever-pushes"},
 	}
 	s := &gitServer{}
 	s.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -47,11 +50,13 @@ func newGitServer(t *testing.T, root, token string) *gitServer {
 			http.Error(w, "who are you?", http.StatusUnauthorized)
 		case strings.HasSuffix(r.URL.Path, "/objects/batch"):
 			w.Header().Set("Content-Type", "application/vnd.git-lfs+json")
-			fmt.Fprintf(w, `{"objects":[{"oid":"%x","size":%d,"actions":{"download":{"href":"http://%s/private-object"}}}]}`,
-				sha256.Sum256([]byte(largeFile)), len(largeFile), r.Host)
-		case r.URL.Path == "/private-object":
+			fmt.Fprintf(w, `{"objects":[{"oid":"%x","size":%d,"actions":{"download":{"href":"http://%s%s%[1]x"}}}]}`,
+				sha256.Sum256([]byte(largeFile)), len(largeFile), r.Host, strings.TrimSuffix(r.URL.Path, "batch"))
+		case strings.Contains(r.URL.Path, "/lfs/objects/"):
 			fmt.Fprint(w, largeFile)
 		default:
+			body, _ := io.ReadAll(r.Body) // CGI needs a length, which a large push does not have.
+			r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(body)), int64(len(body)), nil
 			backend.ServeHTTP(w, r)
 		}
 	}))
@@ -81,12 +86,11 @@ git checkout -qb foreign-submodule; submodule foreign private-inner $OTHER/priva
 git checkout -qb foreign-lfs main; git config -f .lfsconfig lfs.url $OTHER/private-lfs; git add .lfsconfig; commit
 git checkout -q main`
 
-// It needs git and git-lfs.
-func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
-	t.Parallel()
-	const token = "planted-git-token"
-	root := t.TempDir()
-	own, other := newGitServer(t, root, token), newGitServer(t, root, token)
+const gitToken = "planted-git-token"
+
+// serveRepositories builds the repositories in root, and serves them at two origins.
+func serveRepositories(t *testing.T, root string) (own, other *gitServer) {
+	own, other = newGitServer(t, root, gitToken), newGitServer(t, root, gitToken)
 	pointer := fmt.Sprintf("version https://git-lfs.github.com/spec/v1\noid sha256:%x\nsize %d\n",
 		sha256.Sum256([]byte(largeFile)), len(largeFile))
 	build := exec.Command("sh", "-ec", repositories)
@@ -97,8 +101,15 @@ func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
 	if output, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, output)
 	}
+	return own, other
+}
+
+// It needs git and git-lfs.
+func TestE2ECloneFetchesSubmodulesAndLFS(t *testing.T) {
+	t.Parallel()
+	own, other := serveRepositories(t, t.TempDir())
 	d := startDev(t, "--egress-allow-private", own.Listener.Addr().String()+","+other.Listener.Addr().String())
-	d.putSecret(t, "GIT", token)
+	d.putSecret(t, "GIT", gitToken)
 	create := func(ref, options string) (string, error) {
 		reply, err := d.SendCreate(t, fmt.Sprintf(
 			`{"input":{"workspace":{"repoUrl":"%s/private-app","gitRef":%q,"providerOptions":{"gitSecret":"GIT"%s}}}}`,

@@ -67,3 +67,6 @@ func RouteOriginScript(w contract.Workspace, through agents.Endpoint) string {
 	}
 	return strings.Join(append(lines, `mv -f "$file.$$" "$file"`), "\n")
 }
+
+// UnrouteOriginScript undoes [RouteOriginScript].
+const UnrouteOriginScript = `rm -f "$HOME"/` + gatewaySettings
