@@ -98,9 +98,12 @@ func (m *mesh) measureCalls(name string, turn contract.StartTurnRequest) error {
 		if err != nil {
 			return 0, 0, err
 		}
-		result, err := m.Result(m.ctx, started.ControlRef.RunID)
-		if err != nil {
-			return 0, 0, err
+		var result contract.Result
+		for event, err := range m.Events(m.ctx, started.ControlRef.RunID, "") {
+			if err != nil {
+				return 0, 0, err
+			}
+			result, _ = event.Result() // The last event has it.
 		}
 		median, err := strconv.ParseFloat(strings.TrimSpace(result.Text), 64)
 		if err != nil || result.ModelCalls != callsPerRound || result.UsageIncomplete {

@@ -5,6 +5,7 @@
 #
 # The worker serves a remote provider, since an ordinary container cannot make the namespaces that "local" needs.
 # For previews, set AGENTMESH_PREVIEW_DOMAIN too, and add the proxy of docs/operating/previews.md.
+# To keep models' keys out of the sandboxes, set AGENTMESH_PUBLIC_URL to where they can reach the bridge.
 name: agentmesh
 
 x-base: &base
@@ -44,7 +45,7 @@ services:
   adapter-worker:
     <<: *role
     command: adapter-worker --provider e2b
-    environment: [E2B_API_KEY]
+    environment: [E2B_API_KEY, AGENTMESH_PUBLIC_URL]
     deploy: { replicas: 2 }
   bridge:
     <<: *role
