@@ -66,7 +66,9 @@ type Call struct {
 	// Model is the one that the request names, if it does.
 	Model string `json:"model,omitzero"`
 	// Unfamiliar says that the request is for an endpoint whose replies may not show what they cost.
-	Unfamiliar bool     `json:"unfamiliar,omitzero"`
+	Unfamiliar bool `json:"unfamiliar,omitzero"`
+	// InputGuess is a guess at the request's tokens.
+	InputGuess int64    `json:"inputGuess,omitzero"`
 	End        *CallEnd `json:"end,omitzero"`
 }
 

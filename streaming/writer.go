@@ -53,7 +53,7 @@ type Writer struct {
 	space  Space
 	// spentWhileFull is the flusher's count against fullStoreAllowance.
 	spentWhileFull int64
-	stop    func()
+	stop           func()
 	// alive ends when the flusher does. Its cause is ErrEnded once the terminal event is stored.
 	alive context.Context
 

@@ -2,17 +2,17 @@
 package main
 
 import (
-	"os"
 	"context"
 	"net"
+	"os"
 	"strconv"
 
 	"github.com/rs/zerolog"
 	"github.com/spf13/pflag"
 
-	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/app/program"
 	"github.com/agentmesh/agentmesh/internal/bridge"
+	"github.com/agentmesh/agentmesh/internal/sandbox/egress"
 	"github.com/agentmesh/agentmesh/internal/store"
 )
 

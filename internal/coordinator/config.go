@@ -90,7 +90,7 @@ func Flags(flags *pflag.FlagSet) *Config {
 	duration(&c.HostTimeout, "host-timeout", "how long a host may have no worker before its environments go on elsewhere")
 	flags.StringSliceVar(&c.BillingOwners, "billing-owners", nil,
 		"whom tenants may bill besides themselves, as tenant:owner, comma-separated")
-	flags.Func("prices", "JSON `file` with what a million tokens of each model cost, for usage and for maxCostUsd", func(path string) (err error) {
+	flags.Func("prices", "JSON `file` with what a million tokens of each model cost", func(path string) (err error) {
 		if path != "" {
 			c.Prices, err = readPrices(path)
 		}

@@ -60,7 +60,7 @@ type Gateway struct {
 	memory *semaphore.Weighted
 }
 
-// New returns a gateway that holds up to memory bytes, which must be more than [MaxRequestBytes]. Further calls wait.
+// New returns a gateway that holds up to memory bytes, which must be more than [MaxRequestBytes]. Further calls are told to try again.
 func New(transport http.RoundTripper, memory int64) *Gateway {
 	return &Gateway{transport: transport, memory: semaphore.NewWeighted(memory)}
 }

@@ -58,7 +58,8 @@ func TestAPushChangesOnlyItsBranches(t *testing.T) {
 	testkit.Contains(t, "with options", push(pushOf(report+" push-options", "refs/heads/agent/fix")), "push options are not passed on")
 	testkit.Contains(t, "in a band", push(pushOf(report+" side-band-64k", "refs/heads/main")), "200 0013\x01000eunpack ok\n")
 	for _, unreadable := range []string{
-		"", "00", "0001", "zzzz", "00ffshort", packet("push-cert\x00 report-status") + "0000", pushOf("\nrefs/heads/main", "refs/heads/agent/a"),
+		"", "00", "0001", "zzzz", "00ffshort", packet("push-cert\x00 report-status") + "0000",
+		pushOf("\nrefs/heads/main", "refs/heads/agent/a"),
 	} {
 		testkit.Contains(t, unreadable, push(unreadable), "403")
 	}
@@ -108,7 +109,8 @@ func TestGitsTokenIsInNoReply(t *testing.T) {
 				request.Host, gitLogin)
 		}
 	})
-	testkit.Contains(t, "moved", r.send(t, http.MethodGet, "/org/app/info/refs", ""), `403 agentmesh: the repository's server redirects to "/org/moved"`)
+	testkit.Contains(t, "moved", r.send(t, http.MethodGet, "/org/app/info/refs", ""),
+		`403 agentmesh: the repository's server redirects to "/org/moved"`)
 	testkit.Contains(t, "refused", r.send(t, http.MethodPost, "/org/app/git-upload-pack", ""), "403", "refused the token")
 	testkit.Equal(t, "quoted", r.send(t, http.MethodGet, "/org/app/HEAD", ""), "404 no such token: [redacted]\n")
 	testkit.Contains(t, "a batch", r.send(t, http.MethodPost, "/org/app.git/info/lfs/objects/batch", "{}"),

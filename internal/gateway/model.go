@@ -50,15 +50,16 @@ func (g *Gateway) serveModel(w http.ResponseWriter, r *http.Request, route *Rout
 		return
 	}
 
-	body, release, err := g.readRequest(r)
+	held := &loan{memory: g.memory}
+	defer held.repay()
+	body, err := readRequest(r, held)
 	if err != nil {
 		refuseCall(w, err)
 		return
 	}
-	defer release()
 	request := parseRequest(x.target.Path, body)
-	c := &call{gateway: g, meter: meter, request: request}
-	c.entry = providers.Call{ID: rand.Text()[:16], Model: request.model, Unfamiliar: request.unfamiliar}
+	c := &call{meter: meter, request: request, reply: reply{loan: held}}
+	c.entry = providers.Call{ID: rand.Text()[:16], Model: request.model, Unfamiliar: request.unfamiliar, InputGuess: request.inputGuess()}
 	defer c.end()
 	if err := meter.Begin(r.Context(), c.entry); err != nil {
 		c.end()
@@ -77,7 +78,7 @@ func (g *Gateway) serveModel(w http.ResponseWriter, r *http.Request, route *Rout
 
 // refuseCall answers in the shape of an error that the clients of all the vendors understand.
 func refuseCall(w http.ResponseWriter, reason error) {
-	status, message := http.StatusServiceUnavailable, "the call could not be recorded, and was not sent; try again"
+	status, message := http.StatusServiceUnavailable, "the gateway cannot take the call just now, and has not sent it; try again"
 	if refusal, refused := errors.AsType[Refusal](reason); refused {
 		status, message = http.StatusPaymentRequired, refusal.Error()
 	} else if errors.Is(reason, errTooLarge) {
@@ -91,7 +92,6 @@ func refuseCall(w http.ResponseWriter, reason error) {
 
 // call is one request to a model, and the body of its reply. Only the handler's goroutine uses it, except for sent.
 type call struct {
-	gateway *Gateway
 	meter   Meter
 	entry   providers.Call
 	request request
@@ -123,7 +123,7 @@ func (c *call) replied(response *http.Response) error {
 		c.end()
 		return nil
 	}
-	c.body, c.unread, c.reply.memory = response.Body, response.ContentLength, c.gateway.memory
+	c.body, c.unread = response.Body, response.ContentLength
 	response.Body = c
 	if c.request.addedUsage {
 		response.Body, response.ContentLength = withoutUsageChunk(c), -1
@@ -169,20 +169,17 @@ func (c *call) end() {
 		end.Unread = c.reply.whole && !c.reply.reported
 	}
 	if end.Cut || end.Unread {
-		end.Estimate = estimate(end.Usage, len(c.request.body), c.reply.outputGuess())
+		end.Estimate = estimate(end.Usage, c.entry.InputGuess, c.reply.outputGuess())
 	}
-	c.reply.release()
 	c.entry.End = end
 	c.meter.End(c.entry)
 }
 
 // estimate guesses the tokens that a reply has not reported, so that a budget also stops calls whose replies never do.
-func estimate(reported contract.Usage, requestBytes int, output int64) contract.Usage {
-	// An image takes far fewer tokens than its bytes suggest, so the guess stops at the size of a usual context.
-	const maxInput = 200_000
+func estimate(reported contract.Usage, input, output int64) contract.Usage {
 	guess := contract.Usage{OutputTokens: max(0, output-reported.OutputTokens)}
 	if reported.TotalTokens == reported.OutputTokens {
-		guess.InputTokens = min(int64(requestBytes)/bytesPerToken, maxInput)
+		guess.InputTokens = input
 	}
 	guess.TotalTokens = guess.InputTokens + guess.OutputTokens
 	return guess

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -137,7 +138,8 @@ func TestAStreamIsPassedOnAtOnceAndIsInTheBooksBeforeItsLastEvent(t *testing.T) 
 	readUntil(t, stream, "message_stop")
 	testkit.Equal(t, "calls that have ended, although the server has not hung up", len(r.ended), 1)
 	call := r.end(t)
-	testkit.Equal(t, "the call", []any{call.Model, *call.End}, []any{"m", providers.CallEnd{Sent: true, Status: 200, Usage: tokens(10, 200, 30, 1, 0)}})
+	testkit.Equal(t, "the call", []any{call.Model, *call.End},
+		[]any{"m", providers.CallEnd{Sent: true, Status: 200, Usage: tokens(10, 200, 30, 1, 0)}})
 }
 
 func TestACutStreamKeepsWhatItHasReported(t *testing.T) {
@@ -195,9 +197,11 @@ func TestACallThatIsNotLetOutNeverReachesTheModel(t *testing.T) {
 	for refusal, want := range map[error]string{Refusal("the budget is spent"): "402", errors.New("no store"): "503"} {
 		r := newRig(t, providers.Route{}, refusal, func(http.ResponseWriter, *http.Request) {})
 		reply := r.send(t, http.MethodPost, "/v1/responses", "{}")
-		testkit.Equal(t, "status, and whether it says why", []any{reply[:3], strings.Contains(reply, refusal.Error())}, []any{want, want == "402"})
+		testkit.Equal(t, "status, and whether it says why", []any{reply[:3], strings.Contains(reply, refusal.Error())},
+			[]any{want, want == "402"})
 		testkit.Equal(t, "the end", *r.end(t).End, providers.CallEnd{})
-		testkit.Contains(t, "a WebSocket", r.send(t, http.MethodGet, "/v1/responses", "", "Upgrade", "WebSocket", "Connection", "Upgrade"), "426")
+		testkit.Contains(t, "a WebSocket",
+			r.send(t, http.MethodGet, "/v1/responses", "", "Upgrade", "WebSocket", "Connection", "Upgrade"), "426")
 		testkit.Equal(t, "requests", r.requests.Load(), 0)
 
 		r.send(t, http.MethodGet, "/v1/models", "")
@@ -214,6 +218,18 @@ func TestARequestPastTheLimitIsRefusedUnread(t *testing.T) {
 	reply := httptest.NewRecorder()
 	New(nil, 2*MaxRequestBytes).Serve(reply, request, route, "", "/messages", nil)
 	testkit.Contains(t, "the reply", fmt.Sprint(reply.Code, reply.Body), "413", "at most 64 MiB")
+}
+
+func TestAStalledRequestHoldsOnlyWhatItHasSent(t *testing.T) {
+	r := modelRig(t, func(http.ResponseWriter, *http.Request) {})
+	for range 4 {
+		conn, err := net.Dial("tcp", strings.TrimPrefix(r.url, "http://"))
+		testkit.Must(t, err)
+		defer conn.Close()
+		fmt.Fprintf(conn, "POST /messages HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\nContent-Length: %d\r\n\r\n", MaxRequestBytes)
+		readUntil(t, bufio.NewReader(conn), "100 Continue")
+	}
+	testkit.Equal(t, "another call", r.send(t, http.MethodPost, "/messages", strings.Repeat(" ", 3*callOverhead)), "200 ")
 }
 
 func TestAChatStreamIsAskedForItsUsageUnknownToTheSandbox(t *testing.T) {
@@ -255,6 +271,7 @@ func TestASandboxsOwnKeyIsPassedOnOnlyIfTheRouteSaysSo(t *testing.T) {
 		r := newRig(t, providers.Route{OwnKey: ownKey}, nil, func(w http.ResponseWriter, request *http.Request) {
 			fmt.Fprint(w, request.Header.Get("X-Api-Key"), request.Header.Get(TokenHeader))
 		})
-		testkit.Equal(t, "what the model got", r.send(t, http.MethodPost, "/messages", "{}", "X-Api-Key", "own", TokenHeader, "token"), want)
+		testkit.Equal(t, "what the model got",
+			r.send(t, http.MethodPost, "/messages", "{}", "X-Api-Key", "own", TokenHeader, "token"), want)
 	}
 }

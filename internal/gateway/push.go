@@ -77,12 +77,13 @@ func readPush(from io.Reader) (p push, _ error) {
 
 // refusals returns the reason for each ref that may not be pushed.
 func (p push) refusals(branches []string) map[string]string {
-	reasons := map[string]string{}
+	reasons, allowed := map[string]string{}, cmp.Or(strings.Join(branches, ", "), "none")
 	for _, ref := range p.refs {
 		branch, isBranch := strings.CutPrefix(ref, "refs/heads/")
+		listed := slices.ContainsFunc(branches, func(pattern string) bool { return matches(pattern, branch) })
 		switch {
-		case !isBranch || !ValidBranch(branch) || !slices.ContainsFunc(branches, func(pattern string) bool { return matches(pattern, branch) }):
-			reasons[ref] = "agentmesh: gitPush lets this environment push only to these branches: " + cmp.Or(strings.Join(branches, ", "), "none")
+		case !isBranch || !ValidBranch(branch) || !listed:
+			reasons[ref] = "agentmesh: gitPush lets this environment push only to these branches: " + allowed
 		case slices.Contains(p.capabilities, "push-options"): // With those, some servers merge a branch into another.
 			reasons[ref] = "agentmesh: push options are not passed on; push without them"
 		}

@@ -4,7 +4,6 @@ import (
 	"bytes"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/sync/semaphore"
 )
 
 // bytesPerToken is about right for English and for code.
@@ -23,8 +22,8 @@ type reply struct {
 	// held is the document so far, or the line so far. It is dropped if the gateway has no memory for it.
 	held    []byte
 	dropped bool
-	// borrowed is how much of the gateway's memory held has taken.
-	memory   *semaphore.Weighted
+	// borrowed is how much held has added to the call's loan.
+	loan     *loan
 	borrowed int64
 
 	bytes, events int64
@@ -64,7 +63,7 @@ func (r *reply) write(piece []byte) {
 func (r *reply) hold(piece []byte) {
 	size := int64(len(r.held) + len(piece))
 	if needed := size - callOverhead - r.borrowed; needed > 0 && !r.dropped {
-		if r.dropped = size > MaxRequestBytes || !r.memory.TryAcquire(needed); !r.dropped {
+		if r.dropped = size > MaxRequestBytes || !r.loan.extend(needed); !r.dropped {
 			r.borrowed += needed
 		}
 	}
@@ -124,13 +123,6 @@ func (r *reply) close() {
 	for _, m := range messages {
 		r.read(m)
 	}
-}
-
-func (r *reply) release() {
-	if r.borrowed > 0 {
-		r.memory.Release(r.borrowed)
-	}
-	r.held, r.borrowed = nil, 0
 }
 
 // outputGuess guesses the tokens of the answer so far. Each event of a stream has at least one, and most of its bytes are framing.

@@ -66,7 +66,9 @@ var replies = map[string]struct {
 	"chat, streamed without a last line": {
 		text: `data:{"choices":[{"finish_reason":"stop"}],` + chatUsage + `}`, usage: tokens(10, 200, 0, 9, 4),
 	},
-	"chat, after blank lines": {text: "\n \n" + `{"choices":[{"message":{"content":"\ud83d"}}],` + chatUsage + `}`, usage: tokens(10, 200, 0, 9, 4)},
+	"chat, after blank lines": {
+		text: "\n \n" + `{"choices":[{"message":{"content":"\ud83d"}}],` + chatUsage + `}`, usage: tokens(10, 200, 0, 9, 4),
+	},
 	"chat, with reasoning only in the total": {
 		text: `{"usage":{"prompt_tokens":10,"completion_tokens":5,"total_tokens":19}}`, usage: tokens(10, 0, 0, 9, 0),
 	},
@@ -100,22 +102,22 @@ func TestUsageIsFoundHoweverAReplyIsCutIntoPieces(t *testing.T) {
 	const memory = 1 << 20
 	for name, want := range replies {
 		for seed := range uint64(20) {
-			random, r := rand.New(rand.NewPCG(seed, 0)), reply{memory: semaphore.NewWeighted(memory)}
+			random, r := rand.New(rand.NewPCG(seed, 0)), reply{loan: &loan{memory: semaphore.NewWeighted(memory)}}
 			for rest := []byte(want.text); len(rest) > 0; {
 				size := 1 + random.IntN(min(len(rest), 1<<(seed%16)+len(want.text)/1000))
 				r.write(rest[:size])
 				rest = rest[size:]
 			}
 			r.close()
-			r.release()
+			r.loan.repay()
 			testkit.Equal(t, name, []any{r.counts.usage(), !r.whole, !r.reported}, []any{want.usage, want.cut, want.unreported})
-			testkit.Equal(t, name+" has given its memory back", r.memory.TryAcquire(memory), true)
+			testkit.Equal(t, name+" has given its memory back", r.loan.memory.TryAcquire(memory), true)
 		}
 	}
 }
 
 func TestALineForWhichThereIsNoMemoryCostsOnlyItself(t *testing.T) {
-	r := reply{memory: semaphore.NewWeighted(0)}
+	r := reply{loan: &loan{memory: semaphore.NewWeighted(0)}}
 	r.write([]byte(events(`{"text":"`+strings.Repeat("x", 2*callOverhead)+`"}`, `{"choices":[],`+chatUsage+`}`)))
 	testkit.Equal(t, "usage", r.counts.usage(), tokens(10, 200, 0, 9, 4))
 }
@@ -125,7 +127,7 @@ func FuzzReply(f *testing.F) {
 		f.Add(seed.text[:min(len(seed.text), 1000)])
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		r := reply{memory: semaphore.NewWeighted(1 << 20)}
+		r := reply{loan: &loan{memory: semaphore.NewWeighted(1 << 20)}}
 		r.write([]byte(text))
 		r.close()
 		if usage := r.counts.usage(); usage != usage.Since(contract.Usage{}) {

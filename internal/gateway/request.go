@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/agentmesh/agentmesh/contract"
 )
@@ -20,7 +21,7 @@ import (
 const (
 	// MaxRequestBytes bounds a request to a model. It is twice what the vendors take for a conversation.
 	MaxRequestBytes = 64 << 20
-	// callOverhead is the memory that a call is taken to need besides its request. It is also what a reply may hold without asking.
+	// callOverhead is the step by which a call takes memory. It is also what a reply may hold without asking.
 	callOverhead = 128 << 10
 	maxModelName = 128
 )
@@ -45,29 +46,45 @@ func isCall(method, path string) bool {
 	return !onlyReads && !endsInOneOf(path, countingEndpoints)
 }
 
-// readRequest returns a request's body, which is needed whole to know its model. It waits until the gateway has room for it.
-func (g *Gateway) readRequest(r *http.Request) (body []byte, release func(), _ error) {
+// loan is the part of the gateway's memory that one call holds.
+type loan struct {
+	memory *semaphore.Weighted
+	bytes  int64
+}
+
+// extend takes more memory, and reports whether there was any. It never waits, so calls that each hold a part cannot block each other.
+func (l *loan) extend(bytes int64) bool {
+	if !l.memory.TryAcquire(bytes) {
+		return false
+	}
+	l.bytes += bytes
+	return true
+}
+
+func (l *loan) repay() {
+	l.memory.Release(l.bytes)
+	l.bytes = 0
+}
+
+// readRequest returns a request's body, which is needed whole to know its model.
+// Memory is taken as the bytes arrive, so a request that stalls holds only what it has sent.
+func readRequest(r *http.Request, held *loan) ([]byte, error) {
 	if r.ContentLength > MaxRequestBytes {
-		return nil, nil, errTooLarge
+		return nil, errTooLarge
 	}
-	room := r.ContentLength
-	if room < 0 {
-		room = MaxRequestBytes
+	body := bytes.NewBuffer(make([]byte, 0, min(max(r.ContentLength, 0), callOverhead)+bytes.MinRead))
+	for held.extend(callOverhead) {
+		_, err := io.CopyN(body, r.Body, callOverhead)
+		switch {
+		case body.Len() > MaxRequestBytes:
+			return nil, errTooLarge
+		case errors.Is(err, io.EOF):
+			return body.Bytes(), nil
+		case err != nil:
+			return nil, err
+		}
 	}
-	if err := g.memory.Acquire(r.Context(), room+callOverhead); err != nil {
-		return nil, nil, err
-	}
-	buffer := bytes.NewBuffer(make([]byte, 0, max(r.ContentLength, 0)+bytes.MinRead))
-	size, err := buffer.ReadFrom(io.LimitReader(r.Body, MaxRequestBytes+1))
-	if size > MaxRequestBytes {
-		err = errTooLarge
-	}
-	if err != nil {
-		g.memory.Release(room + callOverhead)
-		return nil, nil, err
-	}
-	g.memory.Release(room - size)
-	return buffer.Bytes(), func() { g.memory.Release(size + callOverhead) }, nil
+	return nil, errors.New("the gateway has no memory for the request")
 }
 
 // request is what the gateway knows of a call before it is sent.
@@ -79,6 +96,9 @@ type request struct {
 	// addedUsage says that the gateway has asked for the usage of a stream, which the sandbox does not expect.
 	addedUsage bool
 }
+
+// inputGuess stops at the size of a usual context, because an image takes far fewer tokens than its bytes suggest.
+func (r request) inputGuess() int64 { return min(int64(len(r.body))/bytesPerToken, 200_000) }
 
 // lenient takes the halves of surrogate pairs that JavaScript leaves when it cuts a string.
 var lenient = jsontext.AllowInvalidUTF8(true)

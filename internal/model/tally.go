@@ -54,6 +54,8 @@ type Tally struct {
 // Flight is a call that has begun.
 type Flight struct {
 	Model string `json:"model,omitzero"`
+	// Guess is what the call is charged if its end is never told.
+	Guess contract.Charge `json:"guess,omitzero"`
 	// Refusal, if set, is why the call must not go out.
 	Refusal string `json:"refusal,omitzero"`
 }
@@ -98,6 +100,8 @@ func (t *Tally) Record(call providers.Call, prices Prices) {
 func (t *Tally) begin(call providers.Call, prices Prices) {
 	flight := Flight{Model: t.nameOf(call.Model)}
 	if t.Budgeted() {
+		price, _ := prices.Of(flight.Model)
+		flight.Guess = contract.Charge{Tokens: call.InputGuess, CostUSD: price.Cost(contract.Usage{InputTokens: call.InputGuess})}
 		flight.Refusal = t.refusalOf(call, prices)
 	}
 	if t.InFlight == nil {
@@ -176,6 +180,10 @@ func (t *Tally) count(model string, end providers.CallEnd, prices Prices) {
 	if call.Incomplete {
 		spent.Incomplete = 1
 	}
+	t.spend(model, spent)
+}
+
+func (t *Tally) spend(model string, spent Spent) {
 	if _, known := t.Spent[model]; !known && len(t.Spent) >= maxModels {
 		model = t.Model
 	}
@@ -247,10 +255,21 @@ func (t *Tally) Close() error {
 		return kv.ErrUnchanged
 	}
 	for _, callID := range slices.Sorted(maps.Keys(t.InFlight)) {
+		if t.mayGo(callID) {
+			t.Charged = t.Charged.Plus(t.InFlight[callID].Guess)
+		}
 		t.end(callID, providers.CallEnd{Sent: t.mayGo(callID), Cut: true}, nil)
 	}
 	t.Shut, t.Route, t.Closed = true, nil, true
 	return nil
+}
+
+// CloseUnread is Close for a turn whose journal is out of reach. Unless each call had to be reserved, that may have further calls.
+func (t *Tally) CloseUnread() error {
+	if !t.Closed && !t.Budgeted() {
+		t.spend(t.Model, Spent{Incomplete: 1})
+	}
+	return t.Close()
 }
 
 // Into returns a turn's outcome with the totals of its closed tally.
@@ -259,7 +278,7 @@ func (t *Tally) Into(result contract.Result) contract.Result {
 	// An agent takes a refused call in many ways. Only an end that has another cause keeps its reason.
 	byAgent := slices.Contains([]contract.Reason{"", contract.ReasonAgentFailed, contract.ReasonPermissionDenied}, result.Reason)
 	if t.Exceeded != "" && byAgent {
-		result = Stop{Reason: contract.ReasonBudgetExceeded, Note: t.Exceeded}.Result()
+		result.Status, result.Reason, result.Error = contract.TurnFailed, contract.ReasonBudgetExceeded, t.Exceeded
 	}
 	if len(t.Spent) == 0 {
 		return result

@@ -16,8 +16,10 @@ import (
 
 var (
 	prices    = model.Prices{"anthropic/big": {Input: 3, Output: 15, CacheRead: new(0.3)}, "small": {Input: 1, Output: 2}}
-	someUsage = contract.Usage{InputTokens: 1000, CacheReadInputTokens: 10_000, CacheCreationInputTokens: 500, OutputTokens: 100, TotalTokens: 11_600}
-	answered  = providers.CallEnd{Sent: true, Status: 200, Usage: someUsage}
+	someUsage = contract.Usage{
+		InputTokens: 1000, CacheReadInputTokens: 10_000, CacheCreationInputTokens: 500, OutputTokens: 100, TotalTokens: 11_600,
+	}
+	answered = providers.CallEnd{Sent: true, Status: 200, Usage: someUsage}
 )
 
 func tallyWith(budget contract.Budget) *model.Tally {
@@ -59,7 +61,8 @@ func TestATallyTotalsItsCallsByTheOperatorsPrices(t *testing.T) {
 	want := someUsage.Plus(someUsage).Plus(someUsage).Plus(someUsage)
 	want.Cost = 0.0297 // The big model's two calls cost 0.009 each, and the small one's 0.0117.
 	testkit.Equal(t, "result", result, contract.Result{Status: contract.TurnCancelled, Usage: &want, ModelCalls: 5, UsageIncomplete: true})
-	testkit.Equal(t, "events, and the big model's calls", []int64{int64(len(tally.Events)), tally.Spent["anthropic/big"].Calls}, []int64{5, 3})
+	testkit.Equal(t, "events", len(tally.Events), 5)
+	testkit.Equal(t, "the big model's calls", tally.Spent["anthropic/big"].Calls, 3)
 
 	own := contract.Result{Status: contract.TurnCompleted, Usage: &someUsage}
 	testkit.Equal(t, "without any call", tallyWith(contract.Budget{}).Into(own), own)
@@ -83,7 +86,8 @@ func TestEachLimitEndsALoop(t *testing.T) {
 		for range 10 {
 			makeCall(tally, providers.Call{Model: "big"}, c.end)
 		}
-		result := tally.Into(contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonAgentFailed})
+		result := tally.Into(contract.Result{Status: contract.TurnFailed, Reason: contract.ReasonAgentFailed, SnapshotID: "snap"})
+		testkit.Equal(t, "the snapshot", result.SnapshotID, "snap")
 		testkit.Equal(t, name, []any{result.ModelCalls, result.Reason}, []any{c.calls, contract.ReasonBudgetExceeded})
 		testkit.Contains(t, "the error", result.Error, "the turn's budget is spent: "+name)
 		cancelled := tally.Into(contract.Result{Status: contract.TurnCancelled, Reason: contract.ReasonRequested})
@@ -98,6 +102,19 @@ func TestACallThatNoBudgetCouldCountIsRefusedWithoutFailingTheTurn(t *testing.T)
 	testkit.Contains(t, "a batch", makeCall(tally, providers.Call{Model: "big", Unfamiliar: true}, answered), "cannot tell")
 	testkit.Equal(t, "a call with a price", makeCall(tally, providers.Call{Model: "big"}, answered), "")
 	testkit.Equal(t, "calls, warnings and excess", fmt.Sprint(tally.Charged.ModelCalls, len(warningsOf(tally)), tally.Exceeded), "1 3")
+}
+
+func TestWhatATallyCannotKnowIsNotTakenForNothing(t *testing.T) {
+	budgeted := tallyWith(contract.Budget{MaxTokens: 1})
+	budgeted.Record(providers.Call{ID: "its gateway dies", Model: "big", InputGuess: 1000}, prices)
+	testkit.Must(t, budgeted.CloseUnread())
+	testkit.Equal(t, "the charge", budgeted.Charged, contract.Charge{ModelCalls: 1, Tokens: 1000, CostUSD: 0.003})
+
+	unread := tallyWith(contract.Budget{})
+	makeCall(unread, providers.Call{}, answered)
+	testkit.Must(t, unread.CloseUnread())
+	result := unread.Into(contract.Result{})
+	testkit.Equal(t, "a turn whose journal is out of reach", []any{result.ModelCalls, result.UsageIncomplete}, []any{int64(1), true})
 }
 
 func TestATallyWarns(t *testing.T) {
@@ -164,7 +181,7 @@ func TestASharedBudgetIsNeverExceeded(t *testing.T) {
 		for _, tally := range append(tallies, tallies...) {
 			_, _ = tally.Close(), account.Copy(*tally)
 		}
-		testkit.Equal(t, fmt.Sprint("seed ", seed, ": calls before the first refusal"), cmp.Or(exceeded, fmt.Sprint(limit)), fmt.Sprint(limit))
+		testkit.Equal(t, fmt.Sprint("seed ", seed, ": calls before a refusal"), cmp.Or(exceeded, fmt.Sprint(limit)), fmt.Sprint(limit))
 		testkit.Equal(t, "within the limit", len(sent) <= limit, true)
 		testkit.Equal(t, "settled and open", []int{int(account.Settled.ModelCalls), len(account.Open)}, []int{len(sent), 0})
 	}

@@ -84,7 +84,8 @@ func (c Config) check() error {
 	if c.MaxWarm < 0 || (c.KeepWarm != 0 && c.KeepWarm < time.Second) {
 		return errors.New("--max-warm must not be negative, and --keep-warm must be 0 or at least 1s")
 	}
-	if _, err := gateway.NewRoute(providers.Route{URL: c.PublicURL}); c.PublicURL != "" && (err != nil || strings.ContainsAny(c.PublicURL, "?# ")) {
+	_, err := gateway.NewRoute(providers.Route{URL: c.PublicURL})
+	if c.PublicURL != "" && (err != nil || strings.ContainsAny(c.PublicURL, "?# ")) {
 		return errors.New("--public-url must be a bridge's URL, such as https://mesh.example.com, without a password or a query")
 	}
 	return nil

@@ -34,7 +34,8 @@ func (g gitRoute) open(ctx context.Context, cloneToken string) (endpoint agents.
 	if err != nil {
 		return endpoint, providerError("read git's secret", err)
 	}
-	route, gateway := workspace.GitRoute(g.env.Input.Workspace, secret.Value, cloneToken), routeOf(g.worker, g.env, workspace.GitRouteName, nil)
+	route := workspace.GitRoute(g.env.Input.Workspace, secret.Value, cloneToken)
+	gateway := routeOf(g.worker, g.env, workspace.GitRouteName, nil)
 	if gateway == nil {
 		return endpoint, errGatewayChanged
 	}

@@ -6,6 +6,7 @@ import (
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
+	"github.com/agentmesh/agentmesh/internal/agents/workspace"
 	"github.com/agentmesh/agentmesh/internal/gateway"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/token"
@@ -64,7 +65,7 @@ func (r bridgeRoute) Open(ctx context.Context, route providers.Route) (agents.En
 	}
 	url := r.Location() + gateway.BridgePath + r.env.Tenant + "/" + r.env.ID + "/" + route.Alias
 	err := r.change(ctx, func(tally *model.Tally) error { return tally.Open(route, r.env.Instance.Generation) })
-	return agents.Endpoint{URL: url, Token: token.ForSandbox(r.db.Keyring, r.env)}, err
+	return agents.Endpoint{URL: url, Token: token.ForRoute(r.db.Keyring, r.env, route.Alias)}, err
 }
 
 func (r bridgeRoute) Close(ctx context.Context) error { return r.change(ctx, (*model.Tally).ShutRoute) }
@@ -78,6 +79,22 @@ func (r bridgeRoute) change(ctx context.Context, change func(*model.Tally) error
 	}
 	_, err := r.db.Tallies().Change(ctx, *r.terms, change)
 	return providerError("change the turn's route", err)
+}
+
+// routeTokens returns the tokens for the bridges' gateway that a turn's sandbox may hold, so that its log can mask them.
+func routeTokens(ctx context.Context, w *worker, env model.Environment, runID string) (tokens []string, _ error) {
+	if !catalog.UsesBridges(w.sandboxes.descriptor, env) {
+		return nil, nil
+	}
+	listed, err := w.warm.records.Get(ctx, env.Instance.SandboxID)
+	routes := []string{workspace.GitRouteName, agents.AliasOf(runID), agents.AliasOf(spareName(env))}
+	for _, process := range listed.Processes {
+		routes = append(routes, agents.AliasOf(process.Name))
+	}
+	for _, route := range routes {
+		tokens = append(tokens, token.ForRoute(w.db.Keyring, env, route))
+	}
+	return tokens, err
 }
 
 var errGatewayChanged = contract.Errorf(contract.Unsupported,

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -12,12 +13,10 @@ import (
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents"
-	"github.com/agentmesh/agentmesh/internal/agents/catalog"
 	"github.com/agentmesh/agentmesh/internal/agents/shell"
 	"github.com/agentmesh/agentmesh/internal/app/telemetry"
 	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/internal/model/redact"
-	"github.com/agentmesh/agentmesh/internal/model/token"
 	"github.com/agentmesh/agentmesh/internal/store"
 	"github.com/agentmesh/agentmesh/internal/store/workflow"
 	"github.com/agentmesh/agentmesh/internal/util/wait"
@@ -110,10 +109,11 @@ func (j *turnJob) run(ctx context.Context) error {
 
 	// Both records keep the secret values that they began with, so every worker masks the same ones.
 	env := row.Value
-	ctx = redact.With(ctx, append(env.KnownSecrets(), j.record.KnownSecrets()...)...)
-	if catalog.UsesBridges(j.sandboxes.descriptor, env) {
-		ctx = redact.With(ctx, token.ForSandbox(j.db.Keyring, env))
+	tokens, err := routeTokens(ctx, j.worker, env, j.record.Ref.RunID)
+	if err != nil {
+		return err
 	}
+	ctx = redact.With(ctx, slices.Concat(env.KnownSecrets(), j.record.KnownSecrets(), tokens)...)
 	if j.record.Terms != nil {
 		j.execution.turn.Gateway = routeOf(j.worker, env, j.record.Ref.RunID, j.record.Terms)
 	}

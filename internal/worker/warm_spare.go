@@ -2,7 +2,6 @@ package worker
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/rs/zerolog"
 
@@ -43,6 +42,8 @@ func (a *warmAgents) serveSpares(ctx context.Context, starting *wait.Pool) {
 	}
 }
 
+func spareName(env model.Environment) string { return "spare-" + env.ID }
+
 func reportSpare(ctx context.Context, err error) {
 	if err != nil && ctx.Err() == nil {
 		zerolog.Ctx(ctx).Info().Err(redact.Error(ctx, err)).Msg("the agent was not started ahead of its first turn")
@@ -53,7 +54,7 @@ func reportSpare(ctx context.Context, err error) {
 func (a *warmAgents) listSpare(ctx context.Context, env model.Environment) (_ acp.Spare, listed bool, _ error) {
 	backend := a.backends[env.Input.Backend].(acp.Backend)
 	turn := agents.Turn{
-		Ref:       contract.ControlRef{RunID: fmt.Sprint("spare-", env.ID), EnvironmentID: env.ID},
+		Ref:       contract.ControlRef{RunID: spareName(env), EnvironmentID: env.ID},
 		SandboxID: env.Instance.SandboxID, Generation: env.Instance.Generation,
 		Environment: env.Input, Secrets: map[string]string{}, KnownSecrets: redact.Known(ctx),
 	}

@@ -47,7 +47,8 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 	}
 	for op, data := range map[string]string{
 		"env.budget": `{"environmentId":"ENV"}`,
-		"env.get":    `{"environmentId":"ENV"}`, "env.extend": `{"environmentId":"ENV","ttlMs":1}`, "env.destroy": `{"environmentId":"ENV"}`,
+		"env.get":    `{"environmentId":"ENV"}`, "env.extend": `{"environmentId":"ENV","ttlMs":1}`,
+		"env.destroy": `{"environmentId":"ENV"}`,
 		"env.exec":    `{"environmentId":"ENV","command":"touch go"}`,
 		"env.read":    `{"environmentId":"ENV","path":"a"}`,
 		"env.write":   `{"environmentId":"ENV","path":"go","content":""}`,

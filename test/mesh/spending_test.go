@@ -110,6 +110,7 @@ func (s *spender) expect(t *testing.T, run string, reason contract.Reason, whole
 	}
 	testkit.Equal(t, "reason, after "+result.Error, result.Reason, reason)
 	testkit.Equal(t, "calls, and their events", []int64{result.ModelCalls, int64(len(log.ModelCalls()))}, []int64{whole + cut, whole + cut})
+	testkit.Equal(t, "it names a snapshot", result.SnapshotID != "", reason != contract.ReasonDestroyed)
 	testkit.Equal(t, "incomplete", result.UsageIncomplete, cut > 0)
 	if result.ModelCalls > 0 {
 		tokens := whole*tokensPerReply + cut*(tokensPerReply-costly.Usage.Output)
@@ -140,12 +141,14 @@ func TestMetering(t *testing.T) {
 		ctx, none := testkit.Context(t), contract.Budget{}
 		id := s.environment(t, `,"billingOwner":"`+s.Tenant+`"`, "")
 
+		const show = "sh echo $PPID $AGENTMESH_MODEL_KEY"
+
 		// The turn has more events than its tally keeps, and changes its worker twice.
 		first, second := make(chan struct{}), make(chan struct{})
 		for i := range 40 {
 			s.model.Script(gated(map[int]chan struct{}{20: first, 30: second}[i]))
 		}
-		run := s.begin(t, id, "sh echo $PPID $AGENTMESH_MODEL_KEY; echo $AGENTMESH_MODEL_URL $AGENTMESH_MODEL_KEY >route\ncall 40", none)
+		run := s.begin(t, id, show+"; echo $AGENTMESH_MODEL_URL $AGENTMESH_MODEL_KEY >route\ncall 40", none)
 		s.awaitRequests(t, 21)
 		s.stopWorker()
 		close(first)
@@ -160,7 +163,7 @@ func TestMetering(t *testing.T) {
 		}
 
 		s.model.Script(modeltest.Step{Status: 429, RetryAfter: "3600"}, gated(make(chan struct{})))
-		run = s.begin(t, id, "sh echo $PPID $AGENTMESH_MODEL_KEY\ncall 2", none)
+		run = s.begin(t, id, show+"\ncall 2", none)
 		var log meshtest.Transcript
 		log.Read(t, s.Readers()["SSE"], run, func(log meshtest.Transcript) bool { return len(log.Warnings()) > 0 })
 		warning := log.Warnings()[0]
@@ -214,6 +217,8 @@ func (s *spender) requireKeyOutside(t *testing.T, id string) {
 		status, reply := s.HTTP(t, http.MethodPost, path, "{}", "X-Api-Key", given)
 		testkit.Contains(t, "between turns", fmt.Sprint(status, reply), "403", want)
 	}
+	_, reply := s.HTTP(t, http.MethodPost, strings.Replace(path, "/agent-", "/agent-other", 1), "{}", "X-Api-Key", token)
+	testkit.Contains(t, "at another process's route", reply, "needs the token")
 	testkit.Equal(t, "requests", len(s.model.Requests()), sent)
 }
 
@@ -251,7 +256,8 @@ func TestBudgets(t *testing.T) {
 		}
 		testkit.Equal(t, "requests", len(s.model.Requests())-before, 20)
 		s.expect(t, s.begin(t, id, "call 1", none), contract.ReasonBudgetExceeded, 0, 0)
-		testkit.Equal(t, "a command", finishRaw(t, s.Mesh, id, `{"prompt":"echo ran","providerOptions":{"backend":{"type":"shell"}}}`).Text, "ran\n")
+		command := finishRaw(t, s.Mesh, id, `{"prompt":"echo ran","providerOptions":{"backend":{"type":"shell"}}}`)
+		testkit.Equal(t, "a command", command.Text, "ran\n")
 		raised, err := s.SetBudget(ctx, id, contract.Budget{MaxModelCalls: 22})
 		testkit.Must(t, err)
 		testkit.Equal(t, "spent", raised.Spent, contract.Charge{ModelCalls: 20, Tokens: 20 * tokensPerReply, CostUSD: 0.2})
@@ -285,10 +291,11 @@ func (s *spender) refusesWhatItCannotEnforce(t *testing.T) {
 		testkit.Refused(t, err, contract.InvalidArgument)
 	}
 
-	id := s.environment(t, `,"env":{"OWN":"the-sandboxes-own-key"}`, "")
+	id := s.environment(t, `,"env":{"OWN":"the-sandboxes-own-key"},"secrets":["KEY"]`, "")
 	const own = `"providerOptions":{"backend":{"model":{"apiKeyEnv":"OWN"}}}`
 	for members, want := range map[string]string{
-		`"model":"dear"`: "lack the model", own: "would have the model's credential",
+		`"model":"dear","providerOptions":{"backend":{"model":{"apiKey":"the-turns-own-key"}}}`: "lack the model",
+		`"model":"m"`: "would have the model's credential", own: "would have the model's credential",
 		`"providerOptions":{"backend":{"model":{"authFiles":[{"path":"a","content":"b"}]}}}`: "would have the model's credential",
 		`"providerOptions":{"backend":{"type":"shell"}}`:                                     "calls no model",
 	} {

@@ -50,7 +50,8 @@ func TestE2EPresetOutcomes(t *testing.T) {
 			s := startPreset(t, agent.Name, facts.basePath)
 			model := fmt.Sprintf(`"model":%q`, facts.models[0])
 
-			s.model.Script(costing(facts.shell("touch file; echo said-$((6*7)); exit 7"), 1), costing(facts.shell("touch begun; sleep 600"), 2))
+			s.model.Script(costing(facts.shell("touch file; echo said-$((6*7)); exit 7"), 1),
+				costing(facts.shell("touch begun; sleep 600"), 2))
 			run := s.start(t, "Go.", model, "{}", true)
 			s.Grant(t, s.AwaitRequest(t, run, 1), contract.GrantAllowOnce)
 			s.Grant(t, s.AwaitRequest(t, run, 2), contract.GrantAllowOnce)
@@ -116,7 +117,8 @@ func (s *presetSession) checkCostOfADestroyedTurn(t *testing.T, facts presetFact
 	t.Helper()
 	s.id, s.budget = "destroyed", contract.Budget{}
 	s.model.Script(costing(facts.shell("touch doomed; sleep 600"), 7))
-	run := s.start(t, "Go.", model, allowAll, false)
+	run := s.start(t, "Go.", model, "{}", true)
+	s.Grant(t, s.AwaitRequest(t, run, 1), contract.GrantAllowOnce)
 	s.Shell(t, s.environment, meshtest.Gate("doomed"))
 	_, err := s.Destroy(t.Context(), s.environment)
 	testkit.Must(t, err)

@@ -46,6 +46,7 @@ func TestE2EAnAgentPushesWithoutTheToken(t *testing.T) {
 	d.putSecret(t, "GIT", gitToken)
 	git := func(id, command string) string { return d.Shell(t, id, "{ "+command+"; } 2>&1; echo status $?") }
 	filesWith := func(id, pattern string) string { return d.Shell(t, id, "grep -rlsE '"+pattern+"' ~ .; true") }
+	untouched := refs("private-app")
 
 	for provider, elsewhere := range map[string]string{local.Name: e2b.Name, e2b.Name: local.Name} {
 		create := []string{
@@ -55,7 +56,7 @@ func TestE2EAnAgentPushesWithoutTheToken(t *testing.T) {
 		if provider == e2b.Name {
 			create = append(create, "--no-submodules") // The stand-in's commands cannot resolve the other origin's name.
 		}
-		id, before := d.printed(t, create...), refs("private-app")
+		id := d.printed(t, create...)
 		testkit.Equal(t, "a file of Git LFS", d.Shell(t, id, "cat large"), largeFile)
 		if provider == local.Name {
 			testkit.Equal(t, "private submodules", d.Shell(t, id, "cat lib/inner/name ssh/name"), "private-inner\nprivate-inner\n")
@@ -70,14 +71,17 @@ func TestE2EAnAgentPushesWithoutTheToken(t *testing.T) {
 			"[remote rejected] HEAD -> main (agentmesh: gitPush lets this environment push only to these branches: agent/*)")
 		pushed := refs("private-app")
 		testkit.Contains(t, "the refs", pushed, "refs/heads/agent/fix fixed-on-"+provider+"\n", "refs/heads/main commit\n")
-		testkit.Equal(t, "the other refs", pushed[strings.Index(pushed, "refs/heads/foreign"):], before[strings.Index(before, "refs/heads/foreign"):])
+		testkit.Contains(t, "the other refs", pushed, untouched)
 
 		testkit.Equal(t, "what the hook saw", d.Shell(t, id, "grep -m 1 -a 'hook ran' ~/seen"), "hook ran\n")
 		// The brackets keep the search from finding itself. The second pattern is git's login in base64.
 		testkit.Equal(t, "files with a credential", filesWith(id, "pl[a]nted-(git|model)|eC1hY2Nlc3MtdG9rZW46cGxh[b]"), "")
 
 		otherRepository := `git push "$(git remote get-url origin | sed s/private-app/private-lib/)" HEAD:agent/fix`
-		testkit.Contains(t, "another repository", git(id, otherRepository), "remote: agentmesh: this environment can use only", "status 128")
+		testkit.Contains(t, "another repository", git(id, otherRepository),
+			"remote: agentmesh: this environment can use only", "status 128")
+		neighbour := own.URL + "/private-app-docs"
+		testkit.Equal(t, "a neighbour's URL", d.Shell(t, id, "git ls-remote --get-url "+neighbour), neighbour+"\n")
 		testkit.Contains(t, "two refs", git(id, "git push origin HEAD:agent/two HEAD:refs/tags/v1"), "nothing was pushed", "status 1")
 		testkit.Equal(t, "the refs afterwards", []any{refs("private-app"), refs("private-lib")}, []any{pushed, "refs/heads/main commit\n"})
 
@@ -86,7 +90,8 @@ func TestE2EAnAgentPushesWithoutTheToken(t *testing.T) {
 		d.putSecret(t, "GIT", gitToken)
 		for _, change := range [][]string{{"env", "stop", id}, {"undo", id}, {"env", "move", id, "--provider", elsewhere}} {
 			d.expect(t, 0, change...)
-			testkit.Contains(t, "after "+change[1], git(id, "git fetch -q --no-recurse-submodules && git ls-remote origin"), "agent/fix", "status 0")
+			testkit.Contains(t, "after "+change[1],
+				git(id, "git fetch -q --no-recurse-submodules && git ls-remote origin"), "agent/fix", "status 0")
 		}
 		fork := d.printed(t, "fork", "create", d.printed(t, "checkpoint", "create", id))
 		testkit.Equal(t, "a fork's origin", d.Shell(t, fork, "git remote get-url origin"), own.URL+"/private-app\n")

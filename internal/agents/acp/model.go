@@ -30,6 +30,8 @@ type modelKey struct {
 	value string
 	// variable is the sandbox's own variable that holds the key.
 	variable string
+	// exposed says that the sandbox has a variable of the key's name, even if the mesh uses a stored value.
+	exposed bool
 	// routed says that a gateway adds the value, which the agent therefore never sees.
 	routed bool
 	// standIn is what that gateway wants in its place, if anything.
@@ -106,7 +108,7 @@ func keyName(model contract.BackendModel) string {
 
 // route returns the gateway's route to the model. It adds the key if the mesh holds that.
 func (p Plan) route() providers.Route {
-	route := providers.Route{URL: p.settings.Model.URL, OwnKey: p.key.variable != ""}
+	route := providers.Route{URL: p.settings.Model.URL, OwnKey: p.UsesOwnKey()}
 	switch header := vendors[p.settings.Model.Provider].header; {
 	case p.key.value == "":
 	case header != "":

@@ -171,7 +171,8 @@ var variableName = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 // findKey prefers a stored secret, which can stay out of the sandbox, to the sandbox's variable of that name.
 func findKey(model contract.BackendModel, env contract.CreateInput, secrets map[string]string) (modelKey, error) {
 	name := keyName(model)
-	_, inEnv := env.Env[name]
+	_, exposed := env.Env[name]
+	exposed = exposed || slices.Contains(env.Secrets.WithoutValues().Names, name)
 	switch value := strings.TrimSpace(secrets[name]); {
 	case name == "":
 		return modelKey{value: model.APIKey}, nil
@@ -179,9 +180,9 @@ func findKey(model contract.BackendModel, env contract.CreateInput, secrets map[
 		return modelKey{}, contract.Errorf(contract.FailedPrecondition,
 			"the secret %s has several lines, so it is no model key; store it again", contract.QuoteSecretName(name))
 	case value != "":
-		return modelKey{value: value}, nil
-	case variableName.MatchString(name) && (inEnv || slices.Contains(env.Secrets.WithoutValues().Names, name)):
-		return modelKey{variable: name}, nil
+		return modelKey{value: value, exposed: exposed}, nil
+	case variableName.MatchString(name) && exposed:
+		return modelKey{variable: name, exposed: true}, nil
 	}
 	return modelKey{}, contract.Errorf(contract.FailedPrecondition,
 		"there is no key for the model; store it with secret.put under the name %s, or give %smodel.apiKey",
@@ -204,4 +205,7 @@ func (p Plan) Vendor() string { return p.settings.Model.Provider }
 func (p Plan) HasEndpoint() bool { return p.settings.Model.URL != "" }
 
 // SandboxHasCredential reports whether the agent could reach its model without any gateway, by a key or a login that it is given.
-func (p Plan) SandboxHasCredential() bool { return p.key.variable != "" || len(p.authFiles) > 0 }
+func (p Plan) SandboxHasCredential() bool { return p.key.exposed || len(p.authFiles) > 0 }
+
+// UsesOwnKey reports whether only the sandbox has the model's key.
+func (p Plan) UsesOwnKey() bool { return p.key.variable != "" }

@@ -148,7 +148,7 @@ func checkPrice(budget, name string, prices model.Prices) error {
 
 // meter decides whether an agent's calls go through the mesh's gateway, and whether it could avoid that.
 func (a *Admission) meter(d providers.Descriptor, env model.Environment, plan acp.Plan) {
-	const hasCredential = "the agent would have the model's credential itself; give the key as a stored secret or as apiKey"
+	const hasCredential = "the agent would have the model's credential itself; store the key, and leave it out of the create's secrets"
 	switch {
 	case !d.HasMeshGateway():
 		a.unenforceable = noGateway(d)
@@ -156,7 +156,7 @@ func (a *Admission) meter(d providers.Descriptor, env model.Environment, plan ac
 		a.unenforceable = "the sandbox was made with strict egress before the gateway had its address; create another environment"
 	case plan.SandboxHasCredential():
 		// A bridge tells sandboxes apart by what they send in the key's place, so only a sandbox's own proxy can pass a key on.
-		a.Metered, a.unenforceable = d.Metering && plan.HasEndpoint(), hasCredential
+		a.Metered, a.unenforceable = plan.HasEndpoint() && (d.Metering || !plan.UsesOwnKey()), hasCredential
 	case !plan.HasEndpoint():
 		a.unenforceable = "the mesh does not know the model's endpoint; name the model's provider, or give its baseUrl"
 	default:

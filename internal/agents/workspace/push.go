@@ -62,6 +62,10 @@ func RouteOriginScript(w contract.Workspace, through agents.Endpoint) string {
 		fmt.Sprintf(`mkdir -p "$HOME"/%s; file="$HOME"/%s`, path.Dir(gatewaySettings), gatewaySettings),
 		set("url."+through.URL+repository.EscapedPath()+".insteadOf", w.RepoURL),
 	}
+	// That rule matches any URL which begins like the repository's. These longer ones leave its usual neighbours as they are.
+	for _, rest := range []string{"-", "_", ".wiki"} {
+		lines = append(lines, set("url."+w.RepoURL+rest+".insteadOf", w.RepoURL+rest))
+	}
 	if through.Token != "" {
 		lines = append(lines, set("http."+through.URL+"/.extraHeader", gateway.TokenHeader+": "+through.Token))
 	}

@@ -34,7 +34,8 @@ func (f *budgetFlags) anyGiven() bool {
 
 // over returns a budget with the limits that were given in place of its own. There, 0 lifts a limit.
 func (f *budgetFlags) over(budget contract.Budget) (contract.Budget, error) {
-	if cost := f.given.MaxCostUSD; min(f.given.MaxModelCalls, f.given.MaxTokens) < 0 || cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) {
+	cost := f.given.MaxCostUSD
+	if min(f.given.MaxModelCalls, f.given.MaxTokens) < 0 || cost < 0 || math.IsNaN(cost) || math.IsInf(cost, 0) {
 		return budget, contract.Errorf(contract.InvalidArgument, "--%s, --%s and --%s take positive numbers", f.calls, f.tokens, f.cost)
 	}
 	setIf(f.flags.Changed(f.calls), &budget.MaxModelCalls, f.given.MaxModelCalls)

@@ -24,7 +24,8 @@ func (f *agentFlags) define(flags *pflag.FlagSet) {
 	flags.StringVar(&f.ref, "ref", "", "branch, tag or commit to check out")
 	flags.StringVar(&f.cwd, "cwd", "", "directory of the workspace in which turns start")
 	flags.StringVar(&f.gitSecret, "git-secret", "", "stored secret that holds the token of a private repository")
-	flags.StringArrayVar(&f.branches, "git-push", nil, "branch that it may push to without seeing that token, such as 'agent/*'; repeatable")
+	flags.StringArrayVar(&f.branches, "git-push", nil,
+		"branch that it may push to without seeing that token, such as 'agent/*'; repeatable")
 	flags.BoolVar(&f.noSubmodules, "no-submodules", false, "clone the repository without its submodules")
 	flags.BoolVar(&f.noLFS, "no-lfs", false, "clone the repository without its Git LFS files")
 	flags.StringVar(&f.setup, "setup", "", "shell command to run in the workspace before the environment is ready")

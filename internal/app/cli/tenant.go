@@ -102,11 +102,11 @@ func (c tenantCommands) printTenants(tenants ...model.Tenant) error {
 			ids = append(ids, token.ID)
 			tenants[i].Tokens = append(tenants[i].Tokens, model.BearerToken{ID: token.ID, CreatedAt: token.CreatedAt})
 		}
-		l := tenant.Limits
+		l, budget := tenant.Limits, tenant.Limits.Monthly
+		monthly := []string{limitCell(float64(budget.MaxModelCalls)), limitCell(float64(budget.MaxTokens)), limitCell(budget.MaxCostUSD)}
 		rows = append(rows, []string{
-			tenant.Name, limitCell(float64(l.Environments)), limitCell(float64(l.Turns)), limitCell(l.Rate), limitCell(float64(l.StoredBytes)),
-			limitCell(float64(l.Monthly.MaxModelCalls)) + "/" + limitCell(float64(l.Monthly.MaxTokens)) + "/" + limitCell(l.Monthly.MaxCostUSD),
-			strings.Join(ids, " "),
+			tenant.Name, limitCell(float64(l.Environments)), limitCell(float64(l.Turns)), limitCell(l.Rate),
+			limitCell(float64(l.StoredBytes)), strings.Join(monthly, "/"), strings.Join(ids, " "),
 		})
 	}
 	return c.ui.print(map[string][]model.Tenant{"tenants": tenants}, table(rows...))

@@ -29,6 +29,8 @@ type meter struct {
 	found model.Tally
 	// beginning is the write that goes on beside a call without a budget.
 	beginning sync.WaitGroup
+	// unstored is the call's beginning, if that write has failed.
+	unstored *providers.Call
 }
 
 func newMeter(ctx context.Context, spending *workflow.Spending, found model.Tally) *meter {
@@ -40,7 +42,11 @@ func (m *meter) Begin(ctx context.Context, call providers.Call) error {
 		return errTooManyCalls
 	}
 	if !m.found.Budgeted() {
-		m.beginning.Go(func() { _, _ = m.record(call) }) // It logs a failure.
+		m.beginning.Go(func() {
+			if _, err := m.record(call); err != nil {
+				m.unstored = &call
+			}
+		})
 		return nil
 	}
 	tally, err := m.record(call)
@@ -58,6 +64,9 @@ func (m *meter) Begin(ctx context.Context, call providers.Call) error {
 
 func (m *meter) End(call providers.Call) {
 	m.beginning.Wait()
+	if m.unstored != nil { // The reply may have outlasted an outage of the store.
+		_, _ = m.record(*m.unstored) // It logs a failure.
+	}
 	_, _ = m.record(call) // It logs a failure, and the call then counts as one that was cut.
 }
 

@@ -71,9 +71,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	names := append(strings.SplitN(strings.TrimPrefix(r.URL.EscapedPath(), gateway.BridgePath), "/", 4), "", "")
 	tenant, environmentID, route := names[0], names[1], names[2]
 	tokens := gateway.Tokens(r.Header)
-	given := slices.IndexFunc(tokens, func(text string) bool { return token.IsForSandboxOf(s.db.Keyring, environmentID, text) })
+	given := slices.IndexFunc(tokens, func(text string) bool { return token.WasForRoute(s.db.Keyring, environmentID, route, text) })
 	if given < 0 || events.CheckTenant(tenant) != nil {
-		http.Error(w, "agentmesh: the gateway needs the token that the mesh has given this sandbox", http.StatusForbidden)
+		http.Error(w, "agentmesh: the gateway needs the token that the mesh has given for this route", http.StatusForbidden)
 		return
 	}
 	_, _ = connection.SetReadDeadline(deadline), connection.SetWriteDeadline(deadline) // If this fails, so does the request.
@@ -103,13 +103,14 @@ type exchange struct {
 	env        model.Environment
 }
 
-func (x exchange) serve(tenant, environmentID, route, sandboxToken string) error {
+func (x exchange) serve(tenant, environmentID, route, routeToken string) error {
 	row, err := x.db.Environments.Get(x.r.Context(), tenant, environmentID)
 	if err != nil {
 		return err
 	}
 	x.env = row.Value
-	if status := x.env.Status(); sandboxToken != token.ForSandbox(x.db.Keyring, x.env) || status.Gone() || status == contract.EnvironmentStopped {
+	runs := !x.env.Status().Gone() && x.env.Status() != contract.EnvironmentStopped
+	if !runs || routeToken != token.ForRoute(x.db.Keyring, x.env, route) {
 		return errNoRoute
 	}
 	if route == workspace.GitRouteName {

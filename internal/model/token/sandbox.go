@@ -9,23 +9,23 @@ import (
 	"github.com/agentmesh/agentmesh/kv"
 )
 
-// sandboxPrefix lets a scanner for leaked secrets recognize a sandbox's token.
-const sandboxPrefix = "amg_"
+// routePrefix lets a scanner for leaked secrets recognize a route's token.
+const routePrefix = "amg_"
 
-// ForSandbox returns the token by which an environment's present sandbox is known to the bridges' gateway.
-// It opens nothing by itself: a route to a model is there only while its turn runs.
-func ForSandbox(keyring *kv.Keyring, env model.Environment) string {
-	return sandboxToken(keyring, env.ID, strconv.Itoa(env.Instance.CreatedIn()))
+// ForRoute returns the token with which an environment's present instance uses one route of the bridges' gateway.
+// That of an agent's process opens nothing unless the process has a running turn.
+func ForRoute(keyring *kv.Keyring, env model.Environment, route string) string {
+	return routeToken(keyring, env.ID, strconv.Itoa(env.Instance.Generation), route)
 }
 
-func sandboxToken(keyring *kv.Keyring, environmentID, createdIn string) string {
-	return sandboxPrefix + createdIn + "_" + keyring.Digest("sandbox token", environmentID, createdIn)
+func routeToken(keyring *kv.Keyring, environmentID, generation, route string) string {
+	return routePrefix + generation + "_" + keyring.Digest("route token", environmentID, generation, route)
 }
 
-// IsForSandboxOf reports whether a text is the token of any sandbox that an environment has had. It needs no record.
-func IsForSandboxOf(keyring *kv.Keyring, environmentID, text string) bool {
-	createdIn, _, _ := strings.Cut(strings.TrimPrefix(text, sandboxPrefix), "_")
-	return subtle.ConstantTimeCompare([]byte(text), []byte(sandboxToken(keyring, environmentID, createdIn))) == 1
+// WasForRoute reports whether a text is a route's token for any instance of an environment. It needs no record.
+func WasForRoute(keyring *kv.Keyring, environmentID, route, text string) bool {
+	generation, _, _ := strings.Cut(strings.TrimPrefix(text, routePrefix), "_")
+	return subtle.ConstantTimeCompare([]byte(text), []byte(routeToken(keyring, environmentID, generation, route))) == 1
 }
 
 // ForClone returns the token with which a new environment's clone may fetch submodules. It is "" once the environment is ready.
@@ -33,5 +33,5 @@ func ForClone(keyring *kv.Keyring, env model.Environment) string {
 	if env.GitPassword == "" {
 		return ""
 	}
-	return keyring.Digest("clone token", env.ID, strconv.Itoa(env.Instance.CreatedIn()))
+	return keyring.Digest("clone token", env.ID, strconv.Itoa(env.Instance.Generation))
 }

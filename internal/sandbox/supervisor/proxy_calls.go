@@ -63,10 +63,12 @@ func (p Proxy) ReadJournal(ctx context.Context, route string, offset int64, pati
 	}
 	waiting, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if _, err := awaitCalls.Call(waiting, Client{p.socket()}, journalPlace{route, offset}); err != nil {
-		_ = wait.Sleep(waiting, time.Second) // No proxy that could add a call is running just now.
+	_, _ = awaitCalls.Call(waiting, Client{p.socket()}, journalPlace{route, offset}) // Whatever it says, the file decides.
+	calls, next, err = egress.ReadJournal(p.journalOf(route), offset)
+	if next == offset { // No proxy is running, or a full disk has cut its last line short.
+		_ = wait.Sleep(waiting, 250*time.Millisecond)
 	}
-	return egress.ReadJournal(p.journalOf(route), offset)
+	return calls, next, err
 }
 
 // AnswerCall is [providers.MeteringGateway] for one sandbox.

@@ -101,10 +101,22 @@ func (s *Spending) changeAccounts(
 
 // Close makes a turn's totals final, and settles them in its accounts. It returns an empty tally for a turn that has none.
 func (s *Spending) Close(ctx context.Context, turn model.Turn) (model.Tally, error) {
+	return s.closeWith(ctx, turn, (*model.Tally).Close)
+}
+
+// closeAbandoned is Close for a turn that ends without its worker. On a host, only that worker could have read its last calls.
+func (s *Spending) closeAbandoned(ctx context.Context, turn model.Turn) (model.Tally, error) {
+	if turn.Host == "" {
+		return s.Close(ctx, turn)
+	}
+	return s.closeWith(ctx, turn, (*model.Tally).CloseUnread)
+}
+
+func (s *Spending) closeWith(ctx context.Context, turn model.Turn, closing func(*model.Tally) error) (model.Tally, error) {
 	if turn.Terms == nil || turn.StartedAt().IsZero() {
 		return model.Tally{}, nil
 	}
-	tally, err := s.tallies.Change(ctx, *turn.Terms, (*model.Tally).Close)
+	tally, err := s.tallies.Change(ctx, *turn.Terms, closing)
 	if err != nil {
 		return tally, err
 	}

@@ -75,7 +75,7 @@ func (s Turns) Abandon(ctx context.Context, turn model.Turn, result contract.Res
 		return err
 	}
 	if row.Value.Status() != contract.TurnQueued {
-		tally, err := s.limits.spending.Close(ctx, row.Value)
+		tally, err := s.limits.spending.closeAbandoned(ctx, row.Value)
 		if err != nil {
 			return err
 		}
