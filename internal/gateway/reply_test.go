@@ -90,6 +90,7 @@ var replies = map[string]struct {
 	"gemini":              {text: geminiLast, usage: tokens(10, 200, 0, 9, 4)},
 	"gemini, broken off":  {text: events(geminiFirst), usage: tokens(210, 0, 0, 0, 0), cut: true},
 	"a usage of nothing":  {text: `{"usage":{"prompt_tokens":0,"completion_tokens":0}}`},
+	"gemini, for nothing": {text: `{"usageMetadata":{"promptTokenCount":0}}`},
 	"other names":         {text: `{"usage":{"inputTokens":7}}`, unreported: true},
 	"counts as strings":   {text: `{"usage":{"prompt_tokens":"7"}}`, unreported: true},
 	"negative counts":     {text: `{"usage":{"prompt_tokens":-7,"completion_tokens":9}}`, usage: tokens(0, 0, 0, 9, 0)},

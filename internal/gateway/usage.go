@@ -41,20 +41,17 @@ func (m message) finishes() bool {
 	return slices.ContainsFunc(slices.Concat(m.Choices, m.Candidates), func(c choice) bool { return c != choice{} })
 }
 
-// counts returns the usage in the message, or nil.
+// counts returns the usage in the message. It is nil if there is none, or if its counts have other names.
 func (m message) counts() *counts {
-	var found counts
 	usage := cmp.Or(m.Usage, cmp.Or(m.Message, m.Response, &envelope{}).Usage)
 	switch {
-	case usage != nil:
-		found = usage.counts()
-	case m.Metadata != nil:
-		found = m.Metadata.counts()
-	}
-	if found == (counts{}) && (usage == nil || !usage.hasCount()) {
+	case usage != nil && (usage.Input != nil || usage.Prompt != nil || usage.Output > 0):
+		return new(usage.counts())
+	case m.Metadata != nil && m.Metadata.Prompt != nil:
+		return new(m.Metadata.counts())
+	default:
 		return nil
 	}
-	return &found
 }
 
 // vendorUsage is the usage of Anthropic and of OpenAI.
@@ -81,9 +78,6 @@ type details struct {
 	Reasoning  int64 `json:"reasoning_tokens"`
 }
 
-// hasCount tells a usage of 0 from one under other names.
-func (u vendorUsage) hasCount() bool { return u.Input != nil || u.Prompt != nil }
-
 func (u vendorUsage) counts() counts {
 	input, output := *cmp.Or(u.Prompt, u.Input, new(int64)), max(u.Output, u.Completion)
 	in, out := cmp.Or(u.PromptDetails, u.InputDetails), cmp.Or(u.CompletionDetails, u.OutputDetails)
@@ -97,15 +91,15 @@ func (u vendorUsage) counts() counts {
 }
 
 type geminiUsage struct {
-	Prompt     int64 `json:"promptTokenCount"`
-	ToolPrompt int64 `json:"toolUsePromptTokenCount"`
-	Cached     int64 `json:"cachedContentTokenCount"`
-	Candidates int64 `json:"candidatesTokenCount"`
-	Thoughts   int64 `json:"thoughtsTokenCount"`
+	Prompt     *int64 `json:"promptTokenCount"`
+	ToolPrompt int64  `json:"toolUsePromptTokenCount"`
+	Cached     int64  `json:"cachedContentTokenCount"`
+	Candidates int64  `json:"candidatesTokenCount"`
+	Thoughts   int64  `json:"thoughtsTokenCount"`
 }
 
 func (u geminiUsage) counts() counts {
-	return counts{input: u.Prompt + u.ToolPrompt, cacheRead: u.Cached, output: u.Candidates + u.Thoughts, reasoning: u.Thoughts}
+	return counts{input: *u.Prompt + u.ToolPrompt, cacheRead: u.Cached, output: u.Candidates + u.Thoughts, reasoning: u.Thoughts}
 }
 
 // counts is usage in one form for all vendors. Anthropic gives the uncached input, and the others an input that includes

@@ -122,6 +122,7 @@ func TestTurnIsRefusedByName(t *testing.T) {
 	} {
 		turn := contract.TurnInput{Prompt: "p"}
 		testkit.Must(t, contract.Decode([]byte(c.turn), &turn))
+		env := model.Environment{Spec: model.Spec{Input: createInput(t, cmp.Or(c.env, "{}"))}}
 		_, err := Admit(offerOf(local.Name), env, turn, func(string) (string, error) { return "", nil })
 		testkit.Equal(t, c.env+c.turn, verdict(err), c.want)
 	}
