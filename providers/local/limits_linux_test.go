@@ -107,6 +107,7 @@ func TestProcessesAreLimited(t *testing.T) {
 	const loop = "for i in $(seq 300); do setsid sleep 60 & done"
 	b.passes(t, loop, contract.ReasonOutOfMemory, "40 processes and threads")
 	b.passes(t, "f() { [ $1 = 8 ] || { f $(($1 + 1)) & f $(($1 + 1)) & }; sleep 60; }; f 0", contract.ReasonOutOfMemory, "40 processes")
+	b.passes(t, "for i in $(seq 100); do while :; do :; done & done; wait", contract.ReasonOutOfMemory, "40 processes")
 	b.outlives(t, loop, contract.WarningOutOfMemory)
 	b.holds(t, map[string]string{
 		"the loops' processes are gone": "! grep -qs '^sleep' /proc/[0-9]*/comm",

@@ -165,6 +165,7 @@ func (g *guard) awaitSample(ctx context.Context, period time.Duration) bool {
 func (g *guard) check() sample {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	defer g.freezeIfOverrun()()
 	before, allowed := g.last, g.config.Limits
 	g.resample()
 	kills := g.kernelKills()
@@ -180,6 +181,24 @@ func (g *guard) check() sample {
 		g.freeMemory()
 	}
 	return g.last
+}
+
+// freezeIfOverrun stops all processes if a check drags on while there are too many, until the returned function is called.
+// Thousands that spin would otherwise leave the supervisor too little CPU to find them.
+func (g *guard) freezeIfOverrun() (thaw func()) {
+	frozen := false
+	stop := wait.Every(context.Background(), samplePeriod, func(context.Context) {
+		if !frozen && exceeds(int64(len(processIDs())-1), g.config.Limits.Processes) {
+			frozen = true
+			g.pauses.holdAtOnce()
+		}
+	})
+	return func() {
+		stop()
+		if frozen {
+			g.pauses.release()
+		}
+	}
 }
 
 // resample replaces the last sample. The caller holds the lock, as it does for all the methods below.
@@ -277,10 +296,10 @@ func killFamily(kin family, in sample) {
 		}
 	}
 	killMatching(func(p processInfo) (matches, known bool) {
-		if m, sampled := in.members[p.pid]; sampled {
-			return m.family == kin, true
+		if sampled := in.members[p.pid].family; sampled == kin || sampled.isMarked() {
+			return sampled == kin, true
 		}
-		if kin.marker == (marker{}) {
+		if !kin.isMarked() {
 			return p.session == kin.session, true
 		}
 		return kin.marker.isOn(p.pid)

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -22,6 +23,8 @@ type pauses struct {
 	holds int
 	// stopped has the processes that a pause stopped, and not those that were stopped already.
 	stopped map[int]bool
+	// all says that every process was signalled, so that it is not known which were running.
+	all bool
 }
 
 func (p *pauses) diskReserved() bool { return p.requests.Load() > 0 }
@@ -30,19 +33,34 @@ func (p *pauses) hold() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.holds++
-	if p.holds == 1 {
+	if p.stopped == nil {
 		p.stopped = map[int]bool{}
 	}
 	stopDescendants(p.stopped)
+}
+
+// holdAtOnce is hold with one signal, for a supervisor that is PID 1. Its release also wakes the processes that were stopped already.
+func (p *pauses) holdAtOnce() {
+	_ = syscall.Kill(-1, syscall.SIGSTOP) // This comes before the lock, whose holder may be short of CPU.
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.holds++
+	p.all = true
 }
 
 func (p *pauses) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.holds--
-	if p.holds == 0 {
+	if p.holds > 0 {
+		return
+	}
+	if p.all {
+		_ = syscall.Kill(-1, syscall.SIGCONT) // It fails if none is left.
+	} else {
 		continueDescendants(p.stopped)
 	}
+	p.stopped, p.all = nil, false
 }
 
 // serve answers once the processes have stopped, and holds them until the connection closes or the limit passes.

@@ -26,6 +26,9 @@ type family struct {
 	session int
 }
 
+// isMarked is also false for a process that was sampled in the middle of an exec, when its marker could not be read.
+func (f family) isMarked() bool { return f.marker != marker{} }
+
 // member is one process in a sample.
 type member struct {
 	processInfo
@@ -46,7 +49,7 @@ type sample struct {
 	open   limits.OpenFiles
 }
 
-// takeSample reads /proc. A process keeps the family that it had in the earlier sample. commands has those that are running, by pid.
+// takeSample reads /proc. An orphan keeps the marker that it had in the earlier sample. commands has those that are running, by pid.
 func takeSample(config settings, earlier sample, commands map[int]*process) sample {
 	s := sample{at: time.Now(), members: map[int]member{}, open: limits.NewOpenFiles()}
 	var reaped syscall.Rusage
@@ -72,8 +75,8 @@ func takeSample(config settings, earlier sample, commands map[int]*process) samp
 	for _, p := range children[os.Getpid()] {
 		if p.state == "Z" && p.threads == 1 { // The reaper is about to collect it.
 			s.cpu += p.cpu
-		} else if known, ok := earlier.members[p.pid]; ok {
-			visit(p, known.family)
+		} else if known := earlier.members[p.pid].family; known.isMarked() {
+			visit(p, known)
 		} else {
 			visit(p, familyOf(p, config.Exact, commands))
 		}
