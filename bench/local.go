@@ -11,18 +11,17 @@ import (
 	"github.com/agentmesh/agentmesh/providers/local"
 )
 
-func benchLocal(l *lab) error {
-	const (
-		ours, bubblewrap = "Sandbox: agentmesh local", "Sandbox: bubblewrap"
-		perRound         = 20
-	)
-	err := l.inTurn(func(l *lab) error {
-		m, err := l.startLocalMesh(syncAlways)
+const sandboxesPerRound = 20
+
+// localCreates returns the work of timing creates on a local worker that has the given flags.
+func localCreates(name string, workerFlags ...string) func(*lab) error {
+	return func(l *lab) error {
+		m, err := l.startLocalMesh(syncAlways, workerFlags...)
 		if err != nil {
 			return err
 		}
 		var made []string
-		err = l.latency(ours, perRound, func() error {
+		err = l.latency(name, sandboxesPerRound, func() error {
 			request := contract.CreateRequest{Provider: local.Name, Input: contract.CreateInput{IdempotencyKey: rand.Text()}}
 			reply, err := m.Create(l.ctx, request)
 			made = append(made, reply.Environment.ID)
@@ -32,11 +31,16 @@ func benchLocal(l *lab) error {
 			_, err := m.Destroy(l.ctx, made[i])
 			return err
 		}))
-	}, func(l *lab) error {
+	}
+}
+
+func benchLocal(l *lab) error {
+	const ours, bubblewrap = "Sandbox: agentmesh local", "Sandbox: bubblewrap"
+	err := l.inTurn(localCreates(ours), func(l *lab) error {
 		if err := require("bwrap", "install Debian's bubblewrap"); err != nil {
 			return err
 		}
-		return l.latency(bubblewrap, perRound, func() error {
+		return l.latency(bubblewrap, sandboxesPerRound, func() error {
 			return l.command("bwrap", "--unshare-all", "--ro-bind", "/", "/",
 				"--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "true").Run()
 		})

@@ -24,6 +24,7 @@ type suite struct {
 var suites = []suite{
 	{"create", benchCreates}, {"local", benchLocal}, {"events", benchEvents}, {"tail", benchTail},
 	{"viewers", benchViewers}, {"workers", benchWorkers}, {"growth", benchGrowth}, {"idle", benchIdle},
+	{"limits", benchLimits},
 	{"snapshots", benchSnapshots}, {"stopped", benchStopped}, {"conversation", benchConversation}, {"previews", benchPreviews},
 	{"gateway", benchGateway},
 }
