@@ -30,10 +30,19 @@ const (
 // guestTimeout bounds a boot or a command. An emulated machine is many times slower than its host.
 const guestTimeout = 5 * time.Minute
 
+var (
+	// With oneCore, the guest's clock counts its instructions. So it runs slowly while the host is busy,
+	// and no time-out in the guest passes for that.
+	oneCore = []string{"-icount", "shift=1"}
+	// With twoCores, it has the host's clock, since such a guest does not boot with the other.
+	twoCores = []string{"-smp", "2"}
+)
+
 // guest is a virtual machine with a disk of its own, of which about 1 GiB is free. Its second disk is the release's archive.
 type guest struct {
 	dir   string
 	key   ssh.Signer
+	cores []string
 	ports map[int]int // From the guest's ports to those on the host's loopback.
 
 	qemu   *os.Process
@@ -41,14 +50,17 @@ type guest struct {
 	ssh    *ssh.Client
 }
 
-// newGuest boots a guest, which lasts until the test ends.
-func newGuest(t *testing.T) *guest {
+// newGuest boots a guest, which lasts until the test ends. cores are QEMU's arguments for its CPU, if it is not to have oneCore.
+func newGuest(t *testing.T, cores ...string) *guest {
 	t.Helper()
 	_, private, err := ed25519.GenerateKey(nil)
 	testkit.Must(t, err)
 	key, err := ssh.NewSignerFromKey(private)
 	testkit.Must(t, err)
-	g := &guest{dir: t.TempDir(), key: key, ports: map[int]int{}}
+	g := &guest{dir: t.TempDir(), key: key, ports: map[int]int{}, cores: cores}
+	if cores == nil {
+		g.cores = oneCore
+	}
 	for _, port := range []int{sshPort, natsPort, bridgePort} {
 		g.ports[port] = testkit.ReservePort(t)
 	}
@@ -73,7 +85,7 @@ func (g *guest) boot(t *testing.T) {
 	console, err := os.Create(g.dir + "/console")
 	testkit.Must(t, err)
 	defer console.Close()
-	cmd := exec.Command("qemu-system-x86_64", g.arguments()...)
+	cmd := exec.Command("qemu-system-x86_64", append(g.arguments(), g.cores...)...)
 	cmd.Stdout, cmd.Stderr = console, console
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // A test that times out runs no clean-up.
 	testkit.Must(t, cmd.Start())
@@ -111,8 +123,6 @@ func (g *guest) arguments() []string {
 	authorizedKey := base64.StdEncoding.EncodeToString(ssh.MarshalAuthorizedKey(g.key.PublicKey()))
 	return []string{
 		"-accel", "tcg", "-cpu", "qemu64", "-m", "2G",
-		// The guest's clock counts its instructions, so that a busy host does not make the guest's time-outs pass.
-		"-icount", "shift=1",
 		"-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot",
 		"-kernel", filepath.Join(imageDir, "kernel"), "-initrd", filepath.Join(imageDir, "initrd"),
 		"-append", "root=/dev/vda rw console=ttyS0 quiet loglevel=5 printk.devkmsg=on panic=-1 " + quickerUnderEmulation,

@@ -37,9 +37,9 @@ type mesh struct {
 
 // newMesh boots a guest, and installs a mesh in it with the commands of the operator's docs. The worker's flags are given by
 // their names without dashes. There is one NATS node, because the heartbeats of three would use up an emulated CPU.
-func newMesh(t *testing.T, workerFlags map[string]string) *mesh {
+func newMesh(t *testing.T, workerFlags map[string]string, cores ...string) *mesh {
 	t.Helper()
-	m := &mesh{guest: newGuest(t)}
+	m := &mesh{guest: newGuest(t, cores...)}
 	m.run(t, "tar -xf /dev/vdb")
 	m.run(t, documented(t, "cluster.md", "1. Get the programs"))
 	m.run(t, "install bin/nats-server /usr/local/bin; rm -r bin")
