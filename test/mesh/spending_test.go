@@ -167,7 +167,8 @@ func TestMetering(t *testing.T) {
 		var log meshtest.Transcript
 		log.Read(t, s.Readers()["SSE"], run, func(log meshtest.Transcript) bool { return len(log.Warnings()) > 0 })
 		warning := log.Warnings()[0]
-		testkit.Equal(t, "the warning", fmt.Sprint(warning.Code, " ", warning.HTTPStatus, " ", warning.RetryAfter), "model_error 429 3600000")
+		testkit.Equal(t, "the warning",
+			fmt.Sprint(warning.Code, " ", warning.HTTPStatus, " ", warning.RetryAfter), "model_error 429 3600000")
 		s.awaitRequests(t, 42)
 		_, err := s.Cancel(ctx, contract.CancelRequest{RunID: run})
 		testkit.Must(t, err)
