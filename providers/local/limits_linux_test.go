@@ -101,6 +101,37 @@ func TestMemoryThatNoProcessMapsIsLimited(t *testing.T) {
 	}
 }
 
+func TestMemoryOfAProgramThatSpawnsCountsOnce(t *testing.T) {
+	t.Parallel()
+	b := limited(t, local.Config{}, contract.Resources{MemoryMB: 48})
+	if b.exec(t, "command -v python3").ExitCode != 0 {
+		t.Skip("this machine has no python3")
+	}
+	// The child of a posix_spawn is held before its exec, since it must first open a pipe. Each exec meanwhile forces a sample.
+	const spawn = `import os; held = b"x" * (28 << 20); open("ready", "w")
+os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "pipe", os.O_RDONLY, 0)]); os.wait()`
+	name := b.begin(t, "mkfifo pipe; python3 -c '"+spawn+"'")
+	b.stays(t, "until [ $(grep -ls '^python3' /proc/[0-9]*/comm | wc -l) = 2 ] && [ -e ready ]; do sleep 0.02; done")
+	b.exec(t, "timeout 5 sh -c ': >pipe'")
+	_, _, exit := b.output(t, name, "")
+	testkit.Equal(t, "the exit", exit, providers.Exit{})
+}
+
+func TestOnlyWhatHasFilledTheDiskIsBlamed(t *testing.T) {
+	t.Parallel()
+	b := limited(t, local.Config{}, contract.Resources{DiskMB: 2})
+	if b.exec(t, "stat -f -c %T .").Stdout == "tmpfs\n" {
+		t.Skip("the kernel does not say who writes to a tmpfs")
+	}
+	chatty := b.begin(t, "until [ -e stop ]; do head -c 4M /dev/zero >/dev/null; sleep 0.01; done")
+	b.passes(t, "head -c 3M /dev/zero >big", contract.ReasonDiskFull, "2 MB of disk")
+	const slowly = "for i in $(seq 400); do head -c 32K /dev/zero >>log; sleep 0.01; done; touch whole"
+	b.stays(t, "rm big; ("+slowly+") >/dev/null 2>&1 & echo $! >pid")
+	b.stays(t, "while kill -0 $(cat pid) 2>/dev/null; do sleep 0.02; done; rm log; touch stop; ! test -e whole")
+	_, _, exit := b.output(t, chatty, "")
+	testkit.Equal(t, "the bystander's exit", exit, providers.Exit{})
+}
+
 func TestProcessesAreLimited(t *testing.T) {
 	t.Parallel()
 	b := limited(t, local.Config{Processes: 40}, contract.Resources{})

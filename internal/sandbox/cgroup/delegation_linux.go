@@ -32,7 +32,13 @@ func findDelegated() (string, error) {
 	if !cgroups.PathExists(filepath.Join(Mountpoint, "cgroup.controllers")) {
 		return "", errors.New("this machine does not use cgroup v2")
 	}
-	return delegatedTo(groupOf("self"), groupOf(strconv.Itoa(os.Getppid())))
+	parents := groupOf(strconv.Itoa(os.Getppid()))
+	root, err := delegatedTo(groupOf("self"), parents)
+	// A daemon that some other unit has left behind has the first process for its parent too. systemd names the one that it started.
+	if err == nil && (parents == "" || os.Getppid() == 1) && os.Getenv("SYSTEMD_EXEC_PID") != strconv.Itoa(os.Getpid()) {
+		return "", errors.New("systemd does not name this process as the one that it started in the delegated cgroup")
+	}
+	return root, err
 }
 
 // delegatedTo is findDelegated for a process in one cgroup, whose parent is in another.

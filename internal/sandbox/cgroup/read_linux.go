@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/opencontainers/cgroups/fs2"
+	"github.com/opencontainers/cgroups/fscommon"
 )
 
 // Inherited cuts a machine's amounts down to the bounds of this process's cgroup, and of those above it.
@@ -44,9 +44,17 @@ func boundsOf(dir string) (bounds Bounds) {
 // InForce returns the present bounds of the sandbox in which it is called, which must have a cgroup.
 func InForce() Bounds { return boundsOf(Mountpoint) }
 
-// OOMKills returns how many processes of that sandbox the kernel has killed for lack of memory.
-// The count begins again at 0 when the worker's unit is restarted.
-func OOMKills() uint64 {
-	kills, _ := fs2.OOMKillCount(Mountpoint)
-	return kills
+// Shortages count a sandbox's times without memory. They begin again at 0 when the worker's unit is restarted.
+type Shortages struct {
+	// Kills are the processes that the kernel has killed, also because the host or the worker's unit had no memory.
+	Kills uint64
+	// AtOwnBound are the times that the sandbox has reached its own bound.
+	AtOwnBound uint64
+}
+
+// ShortagesSoFar returns those of the sandbox in which it is called.
+func ShortagesSoFar() (so Shortages) {
+	so.Kills, _ = fscommon.GetValueByKey(Mountpoint, "memory.events", "oom_kill") // There are none without the controller.
+	so.AtOwnBound, _ = fscommon.GetValueByKey(Mountpoint, "memory.events", "oom")
+	return so
 }

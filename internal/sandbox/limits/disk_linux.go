@@ -30,6 +30,8 @@ type Disk struct {
 	// used is the result of the last count, and changed is how much the free space has changed since.
 	used, changed int64
 	nextCount     time.Time
+	// growth is how much the last count has found since the check before it that was sure.
+	growth int64
 	// unsure says that the last check went by the free space alone, although a limit applied.
 	unsure bool
 	// byLimit is the use at which the sandbox passes its limit, and byFloor that at which it has grown too much below the floor.
@@ -57,13 +59,20 @@ func (d *Disk) Check(ctx context.Context, open OpenFiles) (_ providers.Breach, p
 	if (!limited || !d.mayBePast(d.byLimit)) && (!low || !d.mayBePast(d.byFloor)) {
 		return providers.Breach{}, false
 	}
+	before := d.used
 	grown := d.count(ctx, open)
+	if d.growth = d.used - before; !limited && d.byFloor == 0 { // Above the floor nothing was counted.
+		d.growth = grown
+	}
 	pastLimit, pastFloor := limited && d.settleLimit(), low && d.settleFloor(grown)
 	if pastLimit {
 		return d.limits.DiskPassed(), true
 	}
 	return d.limits.FloorPassed(), pastFloor
 }
+
+// Growth returns the bytes that have brought the sandbox past a limit, after a check has reported that.
+func (d *Disk) Growth() int64 { return d.growth }
 
 // Recheck says when to check once more even if nothing else happens, and reports whether that is needed.
 func (d *Disk) Recheck() (at time.Time, needed bool) { return d.nextCount, d.unsure }
@@ -113,6 +122,9 @@ func (d *Disk) count(ctx context.Context, open OpenFiles) (grown int64) {
 			grown += found.bytes
 		}
 	})
+	if ctx.Err() != nil { // The next whole count would pass for growth beside a part.
+		used = max(used, d.used)
+	}
 	d.used, d.changed, d.unsure = used, 0, false
 	d.nextCount = time.Now().Add(restPerCount * time.Since(began))
 	return grown

@@ -71,6 +71,14 @@ func (l Limits) MemoryPassed() providers.Breach {
 		l.MemoryMB)}
 }
 
+// HostMemoryGone describes a kill by the kernel in a sandbox that was within its own limit.
+func HostMemoryGone() providers.Breach {
+	return providers.Breach{
+		Reason:  contract.ReasonOutOfMemory,
+		Message: "the sandbox's host ran out of memory; try again, or have its operator run fewer sandboxes there",
+	}
+}
+
 // ProcessesPassed describes the passing of the limit on processes.
 func (l Limits) ProcessesPassed() providers.Breach {
 	return providers.Breach{Reason: contract.ReasonOutOfMemory, Message: fmt.Sprintf(

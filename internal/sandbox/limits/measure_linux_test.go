@@ -51,6 +51,7 @@ func TestRecoverFreesOnlyWhatWasNeverWritten(t *testing.T) {
 		if name == "closed" {
 			testkit.Must(t, file.Close())
 		}
+		testkit.Must(t, os.Chtimes(file.Name(), time.Time{}, time.Unix(1000, 0)))
 	}
 
 	NewDisk(Limits{DiskMB: 1}, []string{dir}).Recover(t.Context(), OpenFiles{}, since)
@@ -58,6 +59,7 @@ func TestRecoverFreesOnlyWhatWasNeverWritten(t *testing.T) {
 		var stat unix.Stat_t
 		testkit.Must(t, unix.Stat(filepath.Join(dir, name), &stat))
 		testkit.Equal(t, "the "+name+" file was freed", stat.Blocks*blockBytes < 8*MB, freed)
+		testkit.Equal(t, "its time", stat.Mtim.Sec, 1000)
 		got, err := os.ReadFile(filepath.Join(dir, name))
 		testkit.Must(t, err)
 		testkit.Equal(t, "the "+name+" file is the same", bytes.Equal(got, want), true)

@@ -25,8 +25,17 @@ func readFields(pid int, file string, names ...string) map[string]int64 {
 	return values
 }
 
-// Written returns the bytes that a process, and the children that it has waited for, have written to any file or pipe.
-func Written(pid int) int64 { return readFields(pid, "io", "wchar")["wchar"] }
+// Writes are the bytes that a process, and the children that it has waited for, have written.
+type Writes struct {
+	// Anywhere includes pipes, sockets and /dev/null. ToDisk does not, but is 0 on a file system in memory.
+	Anywhere, ToDisk int64
+}
+
+// Written returns a process's writes so far.
+func Written(pid int) Writes {
+	counts := readFields(pid, "io", "wchar", "write_bytes")
+	return Writes{Anywhere: counts["wchar"], ToDisk: counts["write_bytes"]}
+}
 
 // Expose makes a process the kernel's first choice when memory runs out, ahead of its supervisor and of the host's own programs.
 // Its later children inherit that.

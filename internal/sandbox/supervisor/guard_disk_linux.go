@@ -26,7 +26,7 @@ type diskGuard struct {
 	// mu is taken before the guard's.
 	mu    sync.Mutex
 	files *limits.Disk
-	// clean is the sample from before the last check that found nothing.
+	// clean is the sample from before the last check that was sure of the sandbox's size.
 	clean sample
 }
 
@@ -77,6 +77,9 @@ func (d *diskGuard) beforeCommand() {
 	if d == nil {
 		return
 	}
+	if _, empty := d.latest(); !empty {
+		return // A count may be under way, and the command need not wait for it.
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	ctx, cancel := context.WithTimeout(context.Background(), longestCount)
@@ -109,21 +112,30 @@ func (d *diskGuard) check() {
 		g.mu.Unlock()
 		d.files.Recover(ctx, now.open, d.clean.at)
 	}
-	d.clean = now
+	if _, unsure := d.files.Recheck(); !unsure {
+		d.clean = now
+	}
 }
 
 // writers returns the families that have made the sandbox grow. The caller holds the guard's lock.
-// Reserving space or making empty files shows as no writing, so then the busy commands answer for it, or else all that was busy.
+// The kernel does not say who did, so this goes from the best evidence to the worst.
 func (d *diskGuard) writers() []family {
-	const plainlyWriting = limits.MB
-	worked := d.guard.last.workSince(d.clean)
-	if top := highest(worked); worked[top] >= plainlyWriting {
+	anywhere, toDisk := d.guard.last.workSince(d.clean)
+	explains := func(written int64) bool { return written > 0 && written >= d.files.Growth()/2 }
+	if top := highest(toDisk); explains(toDisk[top]) {
 		return []family{top}
 	}
+	if exited := d.guard.exitedCommands(); len(exited) > 0 {
+		return exited
+	}
+	if top := highest(anywhere); explains(anywhere[top]) {
+		return []family{top}
+	}
+	// Reserving space or making empty files shows as no writing at all.
 	if busy := d.guard.busyCommands(d.clean); len(busy) > 0 {
 		return busy
 	}
-	return slices.Collect(maps.Keys(worked))
+	return slices.Collect(maps.Keys(anywhere))
 }
 
 // limitUpload returns a reader of content that is being copied into the sandbox. It fails once that would pass a limit.

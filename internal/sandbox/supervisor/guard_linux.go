@@ -20,6 +20,8 @@ const (
 	longestPeriod = time.Second
 	// restPerSample keeps sampling to a small part of a core, however many processes there are.
 	restPerSample = 30
+	// leastRestPerSample applies even where that makes the period longer, since commands start and end between samples.
+	leastRestPerSample = 4
 )
 
 // guard holds a sandbox to its limits, by sampling what its processes use and ending those that use too much.
@@ -41,7 +43,8 @@ type guard struct {
 	// commands has, by pid, those that the guard may still fail. One stays until it has been checked after its exit.
 	commands map[int]*process
 	last     sample
-	oomKills uint64
+	// shortages are those up to the last kill by the kernel.
+	shortages cgroup.Shortages
 }
 
 func newGuard(config settings, children *reaper, pauses *pauses) (_ *guard, err error) {
@@ -49,7 +52,7 @@ func newGuard(config settings, children *reaper, pauses *pauses) (_ *guard, err 
 	if !config.Exact && (config.Limits.DiskMB > 0 || config.Limits.FloorBytes > 0) {
 		g.disk = newDiskGuard(g)
 	}
-	g.oomKills = g.kernelKills()
+	g.shortages = g.kernelShortages()
 	g.tasks, err = limits.BoundTasks(config.Limits)
 	return g, err
 }
@@ -64,11 +67,11 @@ func (g *guard) kernelBounds() cgroup.Bounds {
 	return cgroup.InForce()
 }
 
-func (g *guard) kernelKills() uint64 {
+func (g *guard) kernelShortages() cgroup.Shortages {
 	if !g.config.Cgroup {
-		return 0
+		return cgroup.Shortages{}
 	}
-	return cgroup.OOMKills()
+	return cgroup.ShortagesSoFar()
 }
 
 // start starts a command within the limits. The caller must call finish once it has exited.
@@ -124,7 +127,7 @@ func (g *guard) run(ctx context.Context) {
 		} else {
 			period = max(samplePeriod, 2*period)
 		}
-		period = min(period, longestPeriod)
+		period = max(min(period, longestPeriod), leastRestPerSample*time.Since(now.at))
 		if cpu.cores > 0 && g.kernelBounds().CPU == 0 {
 			period = cpu.pace(before, now, period)
 		} else {
@@ -168,14 +171,19 @@ func (g *guard) check() sample {
 	defer g.freezeIfOverrun()()
 	before, allowed := g.last, g.config.Limits
 	g.resample()
-	kills := g.kernelKills()
-	if kills > g.oomKills {
+	shortages := g.kernelShortages()
+	if shortages.Kills > g.shortages.Kills {
 		g.resample() // The kill may have come after the first sample.
-		g.explainKernelKill(before)
+		g.explainKernelKill(before, shortages.AtOwnBound > g.shortages.AtOwnBound)
 	}
-	g.oomKills = kills
+	if shortages.Kills != g.shortages.Kills {
+		g.shortages = shortages
+	}
 	if exceeds(g.last.tasks, allowed.Processes) {
 		g.endFamilies(allowed.ProcessesPassed(), g.last.mostTasks())
+	}
+	if exceeds(g.last.memory, allowed.MemoryMB*limits.MB) {
+		g.resample() // A sample is not taken at one instant, so a page that changes hands meanwhile counts twice.
 	}
 	if exceeds(g.last.memory, allowed.MemoryMB*limits.MB) {
 		g.freeMemory()
@@ -219,34 +227,38 @@ func (g *guard) freeMemory() {
 	limits.ReleaseSegments(victim.pid)
 	if victim.pid != 0 {
 		_ = syscall.Kill(victim.pid, syscall.SIGKILL) // It may just have ended.
-		g.failForMemory(victim.family)
+		g.failForMemory(g.config.Limits.MemoryPassed(), victim.family)
 	}
 }
 
 // explainKernelKill finds the command whose process the kernel has killed. The kernel does not say which that was.
-func (g *guard) explainKernelKill(before sample) {
+func (g *guard) explainKernelKill(before sample, atOwnBound bool) {
 	victim := before.largest(func(m member) bool {
 		now, alive := g.last.members[m.pid]
 		return !alive || now.dying
 	})
+	if !atOwnBound {
+		g.failForMemory(limits.HostMemoryGone(), victim.family)
+		return
+	}
 	limits.ReleaseSegments(victim.pid)
 	const leastShare = 16 // A process that had less than this part of the limit has more likely just ended.
 	if victim.memory*leastShare > g.config.Limits.MemoryMB*limits.MB {
-		g.failForMemory(victim.family)
+		g.failForMemory(g.config.Limits.MemoryPassed(), victim.family)
 		return
 	}
-	g.failForMemory(g.busyCommands(before)...) // It came and went between two samples.
+	g.failForMemory(g.config.Limits.MemoryPassed(), g.busyCommands(before)...) // It came and went between two samples.
 }
 
 // failForMemory ends the commands that have lost a process, unless they can do without it.
-func (g *guard) failForMemory(families ...family) {
+func (g *guard) failForMemory(breach providers.Breach, families ...family) {
 	var fragile []family
 	for _, kin := range families {
 		if command := g.commandOf(kin); command != nil && !command.resilient {
 			fragile = append(fragile, kin)
 		}
 	}
-	g.endFamilies(g.config.Limits.MemoryPassed(), fragile...)
+	g.endFamilies(breach, fragile...)
 }
 
 func (g *guard) commandOf(kin family) *process {
@@ -260,15 +272,23 @@ func (g *guard) commandOf(kin family) *process {
 
 // busyCommands returns the families of the commands that have done anything since an earlier sample, or have exited.
 func (g *guard) busyCommands(earlier sample) (busy []family) {
-	worked := g.last.workSince(earlier)
-	for pid, command := range g.commands {
-		kin := family{marker: command.marker}
-		_, didWork := worked[kin]
-		if _, running := g.last.members[pid]; didWork || !running {
-			busy = append(busy, kin)
+	worked, _ := g.last.workSince(earlier)
+	for _, command := range g.commands {
+		if _, didWork := worked[family{marker: command.marker}]; didWork {
+			busy = append(busy, family{marker: command.marker})
 		}
 	}
-	return busy
+	return append(busy, g.exitedCommands()...)
+}
+
+// exitedCommands returns the families of the commands that wait for their last check. What they have done is in no sample.
+func (g *guard) exitedCommands() (exited []family) {
+	for pid, command := range g.commands {
+		if m, listed := g.last.members[pid]; !listed || m.dying {
+			exited = append(exited, family{marker: command.marker})
+		}
+	}
+	return exited
 }
 
 // endFamilies kills some families and fails their commands. It tells the other commands, which may have relied on what has gone.

@@ -45,7 +45,7 @@ func (mark marker) isOn(pid int) (marked, known bool) {
 	if bytes.Contains(environment, []byte(mark.variable+"\x00")) {
 		return true, true
 	}
-	after, _, exists := inspect(pid)
+	after, exists := inspect(pid)
 	return false, !exists || after.state == "Z" || (after.loaded && after.environmentBytes == len(environment))
 }
 
@@ -67,7 +67,7 @@ func killStrays(lockLimit uint64) (found bool) {
 		if err != nil {
 			continue
 		}
-		if info, _, ok := inspect(pid); ok && hasLockLimit(pid, lockLimit) && stray.Kill() == nil {
+		if info, ok := inspect(pid); ok && hasLockLimit(pid, lockLimit) && stray.Kill() == nil {
 			found = found || info.state != "Z" || info.threads > 1
 		}
 		_ = stray.Release()
@@ -107,7 +107,9 @@ func killMatching(match func(processInfo) (matches, known bool)) {
 
 // processInfo is what /proc says of a process.
 type processInfo struct {
-	pid, group, session, threads int
+	pid, parent, group, session, threads int
+	// addressSpace is the size of all that it has mapped.
+	addressSpace int
 	// state is the letter that ps shows.
 	state string
 	// dying says that it has been killed or has begun to exit, so that its memory is about to be free.
@@ -122,8 +124,8 @@ type processInfo struct {
 func processesByParent() map[int][]processInfo {
 	children := map[int][]processInfo{}
 	for _, pid := range processIDs() {
-		if info, parent, ok := inspect(pid); ok {
-			children[parent] = append(children[parent], info)
+		if info, ok := inspect(pid); ok {
+			children[info.parent] = append(children[info.parent], info)
 		}
 	}
 	return children
@@ -140,17 +142,19 @@ func processIDs() (pids []int) {
 }
 
 // inspect reports false for a process that has just ended.
-func inspect(pid int) (info processInfo, parent int, ok bool) {
+func inspect(pid int) (info processInfo, ok bool) {
 	// The name is in parentheses and may hold anything. After it, fields 0 to 3 are the
 	// state, parent, group and session, field 6 has flags, fields 11 to 14 are CPU times, and field 17 counts the threads.
-	// Field 23 is the address of the code, field 28 has the pending signals, and fields 47 and 48 bound the environment.
+	// Field 20 is the size of the address space, 23 the address of the code, and 28 has the pending signals.
+	// Fields 47 and 48 bound the environment.
 	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
 	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
 	if len(fields) < 49 {
-		return info, 0, false
+		return info, false
 	}
 	info = processInfo{pid: pid, state: fields[0], loaded: fields[23] != "0"}
-	parent, _ = strconv.Atoi(fields[1])
+	info.parent, _ = strconv.Atoi(fields[1])
+	info.addressSpace, _ = strconv.Atoi(fields[20])
 	info.group, _ = strconv.Atoi(fields[2])
 	info.session, _ = strconv.Atoi(fields[3])
 	info.threads, _ = strconv.Atoi(fields[17])
@@ -165,5 +169,5 @@ func inspect(pid int) (info processInfo, parent int, ok bool) {
 		ticks, _ := strconv.Atoi(field)
 		info.cpu += time.Duration(ticks) * clockTick
 	}
-	return info, parent, true
+	return info, true
 }

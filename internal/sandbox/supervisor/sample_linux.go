@@ -35,7 +35,7 @@ type member struct {
 	family family
 	// memory includes the files in memory that it holds open.
 	memory  int64
-	written int64
+	written limits.Writes
 }
 
 // sample is what the supervisor's descendants use at one moment. It does not change once it is taken.
@@ -96,11 +96,22 @@ func (s sample) totalMemory(config settings, resident limits.Memory) int64 {
 	}
 	var proportional limits.Memory
 	for pid, m := range s.members {
-		if !m.dying {
-			proportional = proportional.Plus(limits.Proportional(pid))
+		if own := limits.Proportional(pid); !m.dying && !s.borrowsParents(m, own) {
+			proportional = proportional.Plus(own)
 		}
 	}
 	return proportional.With(files)
+}
+
+// borrowsParents reports whether a process runs in its parent's own memory, as one that vfork or posix_spawn has made does until
+// its exec. Unlike after a fork, the kernel then shows all of that memory for each of the two, undivided.
+func (s sample) borrowsParents(m member, own limits.Memory) bool {
+	parent := s.members[m.parent]
+	if parent.addressSpace != m.addressSpace {
+		return false
+	}
+	nearly := func(a, b int64) bool { return max(a, b)-min(a, b) <= max(a, b)/10 }
+	return nearly(own.Private, limits.Proportional(parent.pid).Private) && nearly(own.Private, limits.Resident(parent.pid).Private)
 }
 
 // exceeds takes a limit of 0 as none.
@@ -157,22 +168,24 @@ func highest(amounts map[family]int64) (top family) {
 	return top
 }
 
-// workSince returns the families that have done anything since an earlier sample, with the bytes that each has written.
-func (s sample) workSince(earlier sample) map[family]int64 {
-	written := map[family]int64{}
+// workSince returns the families that have done anything since an earlier sample, with the bytes that each has written
+// anywhere, and to the disk.
+func (s sample) workSince(earlier sample) (anywhere, toDisk map[family]int64) {
+	anywhere, toDisk = map[family]int64{}, map[family]int64{}
 	for pid, m := range s.members {
 		if before, known := earlier.members[pid]; !known || m.cpu != before.cpu || m.written != before.written {
-			written[m.family] += m.written - before.written
+			anywhere[m.family] += m.written.Anywhere - before.written.Anywhere
+			toDisk[m.family] += m.written.ToDisk - before.written.ToDisk
 		}
 	}
-	return written
+	return anywhere, toDisk
 }
 
 // stirredSince reports whether more has happened since an earlier sample than an idle program's timers do.
 func (s sample) stirredSince(earlier sample) bool {
 	const idleCores, idleBytes = 0.02, 4 << 10
 	for pid, m := range s.members {
-		if before, known := earlier.members[pid]; !known || m.written-before.written > idleBytes {
+		if before, known := earlier.members[pid]; !known || m.written.Anywhere-before.written.Anywhere > idleBytes {
 			return true
 		}
 	}
