@@ -82,8 +82,9 @@ func (l *lab) startGateways(modelAddress string) (_ *mesh, self string, _ error)
 	}
 	agent := "scripted=" + shellword.Join("bash", "-c", `exec -a "$0" "$1"`, agenttest.Name, self)
 	for _, provider := range []string{local.Name, local.HostName} {
-		_, err := m.startRole("adapter-worker", m.program("adapter-worker", "--provider", provider, "--data", filepath.Join(l.dir, provider),
-			"--share", filepath.Dir(self), "--agent", agent, "--egress-allow-private", modelAddress, "--public-url", bridgeURL))
+		_, err := m.startRole("adapter-worker", m.program("adapter-worker", "--provider", provider,
+			"--data", filepath.Join(l.dir, provider), "--share", filepath.Dir(self), "--agent", agent,
+			"--egress-allow-private", modelAddress, "--public-url", bridgeURL))
 		if err != nil {
 			return nil, "", err
 		}

@@ -23,6 +23,14 @@ func (d *devMesh) expect(t *testing.T, status int, args ...string) *process {
 	return p
 }
 
+// conformance runs the whole suite, which is dozens of tests in one process, and returns its report.
+func (d *devMesh) conformance(t *testing.T, provider string) string {
+	t.Helper()
+	p := d.cli(t, "", "conformance", "--provider", provider)
+	testkit.Equal(t, "exit status of the suite", p.waitUpTo(t, 5*testkit.Timeout), 0)
+	return p.stdout.String()
+}
+
 func TestCommandLine(t *testing.T) {
 	t.Parallel()
 	d := startDev(t)

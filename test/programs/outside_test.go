@@ -38,8 +38,8 @@ func TestProviderFromOutsideTheTree(t *testing.T) {
 
 	d, root := startDev(t, "--no-worker"), t.TempDir()
 	start(t, command(t, d.info.ServiceEnv, "outside", "--root", root)).awaitOutput(t, "is ready")
-	report := d.expect(t, 0, "conformance", "--provider", "directories").stdout.String()
-	if !strings.Contains(report, "35 passed, 0 failed, 16 skipped") {
+	report := d.conformance(t, "directories")
+	if !strings.Contains(report, "37 passed, 0 failed, 17 skipped") {
 		t.Errorf("the report: %s", report)
 	}
 	left, err := os.ReadDir(root)

@@ -15,6 +15,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -93,9 +94,14 @@ func (p *process) signal(t *testing.T, signal syscall.Signal) {
 // wait returns the exit status.
 func (p *process) wait(t *testing.T) int {
 	t.Helper()
+	return p.waitUpTo(t, testkit.Timeout)
+}
+
+func (p *process) waitUpTo(t *testing.T, limit time.Duration) int {
+	t.Helper()
 	select {
 	case <-p.ended:
-	case <-testkit.Context(t).Done():
+	case <-time.After(limit):
 		t.Fatalf("%v has not ended", p.cmd.Args)
 	}
 	return p.cmd.ProcessState.ExitCode()

@@ -58,7 +58,7 @@ func TestDeploymentFromInit(t *testing.T) {
 		for _, token := range []string{acme["AGENTMESH_TOKEN"], scoped} {
 			tails = append(tails, start(t, command(t, overHTTP(token), "agentmesh", "tail", run)).awaitOutput(t, "one"))
 		}
-		d.operate(t, "tenant", "revoke", "acme", strings.Fields(d.operate(t, "tenant", "limit", "acme"))[12])
+		d.operate(t, "tenant", "revoke", "acme", strings.Fields(d.operate(t, "tenant", "limit", "acme"))[15])
 		for _, tail := range tails {
 			testkit.Equal(t, "exit status", tail.awaitOutput(t, "revoked").wait(t), 1)
 		}

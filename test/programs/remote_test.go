@@ -168,7 +168,7 @@ func TestOneWorkerServesSeveralProviders(t *testing.T) {
 	d, first, second := startDev(t, "--no-worker"), vendors.Start(t, "daytona", standin.Settle), vendors.Start(t, "e2b", standin.Settle)
 	worker := d.startRemoteWorker(t, t.TempDir(), configFile(t, first.Settings, second.Settings), "--sweep-interval", "200ms")
 	d.expect(t, 0, "env", "create", "--provider", "daytona")
-	report := d.expect(t, 0, "conformance", "--provider", "e2b").stdout.String()
+	report := d.conformance(t, "e2b")
 	if !regexp.MustCompile(`\b[2-9]\d passed, 0 failed`).MatchString(report) {
 		t.Errorf("the report: %s", report)
 	}
