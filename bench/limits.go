@@ -5,6 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/sandbox/seccomp"
 )
 
@@ -12,13 +13,30 @@ import (
 // away, so the time that it takes to install is measured by itself, and subtracted from a create without limits.
 func benchLimits(l *lab) error {
 	const limited, unlimited, filter = "Create with the default limits", "Create with no limits", "Installing the filter"
-	err := l.inTurn(
-		localCreates(limited),
-		localCreates(unlimited, "--sandbox-memory=-1", "--sandbox-processes=-1", "--disk-floor=-1"),
-		func(l *lab) error { return l.latency(filter, sandboxesPerRound, filterOneThread) },
-	)
+	with, err := l.startLocalMesh(syncAlways)
+	if err != nil {
+		return err
+	}
+	defer with.destroyAll()
+	err = l.isolated(func(l *lab) error {
+		without, err := l.startLocalMesh(syncAlways, "--sandbox-memory=-1", "--sandbox-processes=-1", "--disk-floor=-1")
+		if err != nil {
+			return err
+		}
+		defer without.destroyAll()
+		return l.alternate(sandboxesPerRound, contender{limited, with.createEmpty}, contender{unlimited, without.createEmpty})
+	})
+	if err != nil {
+		return err
+	}
+	err = l.isolated(func(l *lab) error { return l.latency(filter, sandboxesPerRound, filterOneThread) })
 	bare := l.median(unlimited) - l.median(filter)
 	l.judge("A create with limits and the filter, against one with neither", l.median(limited)/bare, atMost, 1.1, "×")
+	return err
+}
+
+func (m *localMesh) createEmpty() error {
+	_, err := m.createLocal(contract.Workspace{})
 	return err
 }
 

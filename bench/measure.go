@@ -103,6 +103,36 @@ func (l *lab) latency(name string, n int, operation func() error) error {
 	})
 }
 
+// contender is one of the operations that [lab.alternate] times.
+type contender struct {
+	name      string
+	operation func() error
+}
+
+// alternate is [lab.latency] for operations that differ by less than the machine's speed varies. They take turns.
+func (l *lab) alternate(n int, contenders ...contender) error {
+	medians := map[string][]float64{}
+	for range 1 + rounds {
+		times := map[string][]float64{}
+		for range n {
+			for _, c := range contenders {
+				began := time.Now()
+				if err := c.operation(); err != nil {
+					return fmt.Errorf("%s: %w", c.name, err)
+				}
+				times[c.name] = append(times[c.name], millis(time.Since(began)))
+			}
+		}
+		for name, taken := range times {
+			medians[name] = append(medians[name], quantile(taken, 0.5))
+		}
+	}
+	for _, c := range contenders {
+		l.add(measurement{Name: c.name, Unit: "ms", Rounds: medians[c.name][1:]})
+	}
+	return nil
+}
+
 // each calls operation with 0 to n-1, atOnce calls at a time, and stops at the first error.
 func each(n, atOnce int, operation func(i int) error) error {
 	var next atomic.Int64
