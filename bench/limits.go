@@ -13,6 +13,10 @@ import (
 // away, so the time that it takes to install is measured by itself, and subtracted from a create without limits.
 func benchLimits(l *lab) error {
 	const limited, unlimited, filter = "Create with the default limits", "Create with no limits", "Installing the filter"
+	// This comes first. It ends threads, and the kernel kills a process of the lab when the thread that started it ends.
+	if err := l.latency(filter, sandboxesPerRound, filterOneThread); err != nil {
+		return err
+	}
 	with, err := l.startLocalMesh(syncAlways)
 	if err != nil {
 		return err
@@ -29,10 +33,9 @@ func benchLimits(l *lab) error {
 	if err != nil {
 		return err
 	}
-	err = l.isolated(func(l *lab) error { return l.latency(filter, sandboxesPerRound, filterOneThread) })
 	bare := l.median(unlimited) - l.median(filter)
 	l.judge("A create with limits and the filter, against one with neither", l.median(limited)/bare, atMost, 1.1, "×")
-	return err
+	return nil
 }
 
 func (m *localMesh) createEmpty() error {
