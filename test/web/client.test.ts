@@ -41,7 +41,7 @@ test("a call whose reply is lost is sent again with the same key", async () => {
 });
 
 test("refusals are typed, and are not retried", async () => {
-  await assert.rejects(mesh.create({ input: { resources: { cpu: 1 } } }), { name: "MeshError", code: "unsupported", field: "input.resources.cpu" });
+  await assert.rejects(mesh.create({ input: { resources: { gpu: "a100" } } }), { name: "MeshError", code: "unsupported", field: "input.resources.gpu" });
   await assert.rejects(all(mesh.events("run_none")), { code: "not_found" });
   let asked = 0;
   for (const token of ["wrong", () => `wrong ${++asked}`]) {

@@ -36,9 +36,9 @@ test("an environment is made, used and destroyed with the keyboard alone", async
   await page.keyboard.press("n");
   await page.getByRole("dialog").waitFor();
   await page.keyboard.type("nightly-tests");
-  await page.getByLabel("Further input").fill('{"resources": {"cpu": 2}}');
+  await page.getByLabel("Further input").fill('{"resources": {"gpu": "a100"}}');
   await page.getByLabel("Name").press("Enter");
-  await page.getByText("cannot honour input.resources.cpu").waitFor();
+  await page.getByText("cannot honour input.resources.gpu").waitFor();
   await screenshot(page, "create");
   await page.getByLabel("Further input").fill('{"metadata": {"team": "platform"}}');
   await page.getByLabel("Name").press("Enter");

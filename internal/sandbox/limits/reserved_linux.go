@@ -28,7 +28,8 @@ func releaseUnwritten(dir *os.File, name string) {
 	// The content stays the same, and so must the time by which make and git would take it for changed.
 	times := []unix.Timespec{stat.Atim, stat.Mtim}
 	defer unix.UtimesNanoAt(int(dir.Fd()), name, times, unix.AT_SYMLINK_NOFOLLOW) //nolint:errcheck // It may be gone.
-	_ = unix.Ftruncate(fd, stat.Size)                                             // This frees what is reserved past the end, where the file system can.
+	// This frees what is reserved past the end, where the file system can.
+	_ = unix.Ftruncate(fd, stat.Size)
 	for at := int64(0); at < stat.Size; {
 		hole, err := unix.Seek(fd, at, unix.SEEK_HOLE)
 		if err != nil || hole >= stat.Size {
