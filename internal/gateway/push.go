@@ -78,11 +78,11 @@ func readPush(from io.Reader) (p push, _ error) {
 // refusals returns the reason for each ref that may not be pushed.
 func (p push) refusals(branches []string) map[string]string {
 	reasons, allowed := map[string]string{}, cmp.Or(strings.Join(branches, ", "), "none")
+	listed := anyOf(branches)
 	for _, ref := range p.refs {
 		branch, isBranch := strings.CutPrefix(ref, "refs/heads/")
-		listed := slices.ContainsFunc(branches, func(pattern string) bool { return matches(pattern, branch) })
 		switch {
-		case !isBranch || !ValidBranch(branch) || !listed:
+		case !isBranch || !ValidBranch(branch) || !listed.MatchString(branch):
 			reasons[ref] = "agentmesh: gitPush lets this environment push only to these branches: " + allowed
 		case slices.Contains(p.capabilities, "push-options"): // With those, some servers merge a branch into another.
 			reasons[ref] = "agentmesh: push options are not passed on; push without them"
@@ -117,9 +117,11 @@ var badBranch = regexp.MustCompile(`[\x00-\x20\x7f~^:?*[\\%]|\.\.|@\{|(^|/)(\.|/
 // ValidBranch reports whether a branch with this name can be pushed through the gateway.
 func ValidBranch(name string) bool { return !badBranch.MatchString(name) }
 
-// matches reports whether a name fits a pattern in which * stands for any text, slashes too, as it does in a refspec.
-func matches(pattern, name string) bool {
-	expression := "^" + strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*") + "$"
-	matched, _ := regexp.MatchString(expression, name) // Quoted text always compiles.
-	return matched
+// anyOf matches the names that fit one of the patterns, in which * stands for any text, slashes too, as it does in a refspec.
+func anyOf(patterns []string) *regexp.Regexp {
+	choices := make([]string, len(patterns))
+	for i, pattern := range patterns {
+		choices[i] = strings.ReplaceAll(regexp.QuoteMeta(pattern), `\*`, ".*")
+	}
+	return regexp.MustCompile("^(?:" + strings.Join(choices, "|") + ")$") // Patterns come from JSON, and quoted UTF-8 always compiles.
 }
