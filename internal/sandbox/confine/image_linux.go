@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/agentmesh/agentmesh/internal/sandbox/cgroup"
 )
 
 // mountImage makes the root an overlay on the image, which stays as it is.
@@ -51,7 +53,7 @@ func prepareImage(plan layout) error {
 		targets = append(targets, Settings)
 	}
 	if plan.Cgroup {
-		targets = append(targets, cgroupDir)
+		targets = append(targets, cgroup.Mountpoint)
 	}
 	for _, shown := range plan.Mounts {
 		targets = append(targets, shown.Target)

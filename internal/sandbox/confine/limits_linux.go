@@ -8,10 +8,9 @@ import (
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
-)
 
-// cgroupDir is where programs look for their cgroup.
-const cgroupDir = "/sys/fs/cgroup"
+	"github.com/agentmesh/agentmesh/internal/sandbox/cgroup"
+)
 
 // mountForLimits mounts /dev/shm at its size, and what the supervisor needs in order to measure the sandbox.
 func mountForLimits(plan layout) error {
@@ -24,7 +23,7 @@ func mountForLimits(plan layout) error {
 	}
 	if plan.Cgroup { // Runtimes such as Java's and Go's size themselves by it, too.
 		const flags = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-		errs = append(errs, os.MkdirAll(inRoot(cgroupDir), 0o755), mount("cgroup2", inRoot(cgroupDir), "cgroup2", flags, ""))
+		errs = append(errs, os.MkdirAll(inRoot(cgroup.Mountpoint), 0o755), mount("cgroup2", inRoot(cgroup.Mountpoint), "cgroup2", flags, ""))
 	}
 	return errors.Join(errs...)
 }
