@@ -13,15 +13,15 @@ import (
 
 const sandboxesPerRound = 20
 
-// localCreates returns the work of timing creates on a local worker that has the given flags.
-func localCreates(name string, workerFlags ...string) func(*lab) error {
-	return func(l *lab) error {
-		m, err := l.startLocalMesh(syncAlways, workerFlags...)
+func benchLocal(l *lab) error {
+	const ours, bubblewrap = "Sandbox: agentmesh local", "Sandbox: bubblewrap"
+	err := l.inTurn(func(l *lab) error {
+		m, err := l.startLocalMesh(syncAlways)
 		if err != nil {
 			return err
 		}
 		var made []string
-		err = l.latency(name, sandboxesPerRound, func() error {
+		err = l.latency(ours, sandboxesPerRound, func() error {
 			request := contract.CreateRequest{Provider: local.Name, Input: contract.CreateInput{IdempotencyKey: rand.Text()}}
 			reply, err := m.Create(l.ctx, request)
 			made = append(made, reply.Environment.ID)
@@ -31,12 +31,7 @@ func localCreates(name string, workerFlags ...string) func(*lab) error {
 			_, err := m.Destroy(l.ctx, made[i])
 			return err
 		}))
-	}
-}
-
-func benchLocal(l *lab) error {
-	const ours, bubblewrap = "Sandbox: agentmesh local", "Sandbox: bubblewrap"
-	err := l.inTurn(localCreates(ours), func(l *lab) error {
+	}, func(l *lab) error {
 		if err := require("bwrap", "install Debian's bubblewrap"); err != nil {
 			return err
 		}
