@@ -177,6 +177,9 @@ func TestDiskIsLimited(t *testing.T) {
 	b.stays(t, "rm -r many")
 	b.passes(t, "echo kept > reserved; fallocate -l 150M reserved", full, "16 MB of disk")
 	b.stays(t, `test "$(du -m reserved | cut -f1) $(head -n 1 reserved)" = "1 kept"`)
+	// Many kernels hide what an ended process has written until its parent waits for it, which this sleep never does.
+	b.outlives(t, "head -c 20M /dev/zero > big & exec sleep 60", contract.WarningDiskFull)
+	b.stays(t, "rm big")
 	b.outlives(t, "head -c 20M /dev/zero > big; sleep 60", contract.WarningDiskFull)
 
 	ctx := testkit.Context(t)

@@ -20,7 +20,8 @@ const (
 // Disk watches a sandbox's files for the limit on disk, and for the floor of the host's disk. It is not safe for concurrent use.
 //
 // Counting the files is slow, and asking the disk how much is free is not. So a Disk counts when the free space has changed by
-// as much as would put the sandbox past a limit. What others free meanwhile can hide that, so it also counts now and then.
+// as much as would put the sandbox past a limit. What others free meanwhile can hide that, so it also counts when the
+// sandbox has written that much, and now and then.
 type Disk struct {
 	limits Limits
 	// dirs are all on one disk.
@@ -30,6 +31,8 @@ type Disk struct {
 	// used is the result of the last count, and changed is how much the free space has changed since.
 	used, changed int64
 	nextCount     time.Time
+	// written is how much the sandbox has written since the last count, and writtenInAll is the last total that Wrote was given.
+	written, writtenInAll int64
 	// growth is how much the last count has found since the check before it that was sure.
 	growth int64
 	// unsure says that the last check went by the free space alone, although a limit applied.
@@ -71,6 +74,12 @@ func (d *Disk) Check(ctx context.Context, open OpenFiles) (_ providers.Breach, p
 	return d.limits.FloorPassed(), pastFloor
 }
 
+// Wrote gives the next check the bytes that the sandbox's processes have written to disks since it started.
+func (d *Disk) Wrote(inAll int64) {
+	d.written += max(0, inAll-d.writtenInAll) // A total from /proc can dip while a process ends.
+	d.writtenInAll = inAll
+}
+
 // Growth returns the bytes that have brought the sandbox past a limit, after a check has reported that.
 func (d *Disk) Growth() int64 { return d.growth }
 
@@ -107,7 +116,7 @@ func (d *Disk) look() (low bool) {
 }
 
 func (d *Disk) mayBePast(use int64) bool {
-	return use == 0 || d.used+d.changed > use || time.Now().After(d.nextCount)
+	return use == 0 || d.used+max(d.changed, d.written) > use || time.Now().After(d.nextCount)
 }
 
 // count counts the files. It returns how much they are known to have grown since the disk was above the floor.
@@ -125,7 +134,7 @@ func (d *Disk) count(ctx context.Context, open OpenFiles) (grown int64) {
 	if ctx.Err() != nil { // The next whole count would pass for growth beside a part.
 		used = max(used, d.used)
 	}
-	d.used, d.changed, d.unsure = used, 0, false
+	d.used, d.changed, d.written, d.unsure = used, 0, 0, false
 	d.nextCount = time.Now().Add(restPerCount * time.Since(began))
 	return grown
 }

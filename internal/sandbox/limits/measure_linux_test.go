@@ -65,3 +65,18 @@ func TestRecoverFreesOnlyWhatWasNeverWritten(t *testing.T) {
 		testkit.Equal(t, "the "+name+" file is the same", bytes.Equal(got, want), true)
 	}
 }
+
+func TestSpaceThatOthersFreeDoesNotHideGrowth(t *testing.T) {
+	t.Parallel()
+	own, neighbours := t.TempDir(), filepath.Join(t.TempDir(), "old")
+	testkit.Must(t, os.WriteFile(neighbours, make([]byte, 3*MB), 0o600))
+	disk := NewDisk(Limits{DiskMB: 2}, []string{own})
+	disk.Check(t.Context(), NewOpenFiles())
+	disk.nextCount = time.Now().Add(time.Hour)
+
+	testkit.Must(t, os.WriteFile(filepath.Join(own, "new"), make([]byte, 3*MB), 0o600))
+	testkit.Must(t, os.Remove(neighbours))
+	disk.Wrote(3 * MB)
+	_, passed := disk.Check(t.Context(), NewOpenFiles())
+	testkit.Equal(t, "the limit is passed", passed, true)
+}

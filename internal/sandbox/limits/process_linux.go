@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -14,6 +15,10 @@ func procPath(pid int, name string) string { return "/proc/" + strconv.Itoa(pid)
 // readFields returns the numbers of a file in /proc whose lines look like "Name: 12 kB". It is empty for a process that has ended.
 func readFields(pid int, file string, names ...string) map[string]int64 {
 	text, _ := os.ReadFile(procPath(pid, file))
+	return parseFields(text, names...)
+}
+
+func parseFields(text []byte, names ...string) map[string]int64 {
 	values := make(map[string]int64, len(names))
 	for line := range strings.Lines(string(text)) {
 		for _, name := range names {
@@ -29,12 +34,15 @@ func readFields(pid int, file string, names ...string) map[string]int64 {
 type Writes struct {
 	// Anywhere includes pipes, sockets and /dev/null. ToDisk does not, but is 0 on a file system in memory.
 	Anywhere, ToDisk int64
+	// Hidden says that the kernel would not tell. Many kernels refuse from a process's exit until its parent has waited for it.
+	Hidden bool
 }
 
 // Written returns a process's writes so far.
 func Written(pid int) Writes {
-	counts := readFields(pid, "io", "wchar", "write_bytes")
-	return Writes{Anywhere: counts["wchar"], ToDisk: counts["write_bytes"]}
+	text, err := os.ReadFile(procPath(pid, "io"))
+	counts := parseFields(text, "wchar", "write_bytes")
+	return Writes{Anywhere: counts["wchar"], ToDisk: counts["write_bytes"], Hidden: errors.Is(err, os.ErrPermission)}
 }
 
 // Expose makes a process the kernel's first choice when memory runs out, ahead of its supervisor and of the host's own programs.

@@ -100,6 +100,7 @@ func (d *diskGuard) check() {
 	ctx, cancel := context.WithTimeout(context.Background(), longestCount)
 	defer cancel()
 	now, _ := d.latest()
+	d.files.Wrote(now.toDisk)
 	breach, passed := d.files.Check(ctx, now.open)
 	if passed {
 		g := d.guard
@@ -127,6 +128,9 @@ func (d *diskGuard) writers() []family {
 	}
 	if exited := d.guard.exitedCommands(); len(exited) > 0 {
 		return exited
+	}
+	if hidden := d.guard.last.hiddenWriters(d.clean); len(hidden) > 0 {
+		return hidden
 	}
 	if top := highest(anywhere); explains(anywhere[top]) {
 		return []family{top}

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"bytes"
+	"errors"
 	"os"
 	"strconv"
 	"syscall"
@@ -15,6 +16,8 @@ import (
 const (
 	// clockTick is the unit in which the kernel counts CPU time.
 	clockTick = 10 * time.Millisecond
+	// blockBytes is the unit in which it counts the writes of processes that have ended.
+	blockBytes = 512
 	// samplePeriod spans enough ticks for the difference between two samples to be meaningful.
 	samplePeriod = 100 * time.Millisecond
 )
@@ -42,8 +45,9 @@ type member struct {
 type sample struct {
 	at      time.Time
 	members map[int]member
-	// cpu is their total so far, including processes that have ended.
+	// cpu and toDisk are their totals so far, including processes that have ended.
 	cpu    time.Duration
+	toDisk int64
 	memory int64
 	tasks  int64
 	open   limits.OpenFiles
@@ -55,22 +59,27 @@ func takeSample(config settings, earlier sample, commands map[int]*process) samp
 	var reaped syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_CHILDREN, &reaped) // It fails only on a wrong argument.
 	s.cpu = time.Duration(reaped.Utime.Nano() + reaped.Stime.Nano())
+	s.toDisk = reaped.Oublock * blockBytes
 
 	var resident limits.Memory
 	children := processesByParent()
 	var visit func(p processInfo, kin family)
 	visit = func(p processInfo, kin family) {
-		m := member{processInfo: p, family: kin, written: limits.Written(p.pid)}
+		m := member{processInfo: p, family: kin}
 		if !p.dying {
 			own := limits.Resident(p.pid)
 			m.memory, resident = own.With(s.open.Add(p.pid)), resident.Plus(own)
 		}
-		s.members[p.pid] = m
 		s.cpu += p.cpu
 		s.tasks += int64(p.threads)
 		for _, child := range children[p.pid] {
 			visit(child, kin)
 		}
+		// A child that has ended meanwhile has passed its writes to this process, which must therefore be read last.
+		m.written = limits.Written(p.pid)
+		m.dying = m.dying || errors.Is(syscall.Kill(p.pid, 0), syscall.ESRCH) // It may have ended since it was listed.
+		s.members[p.pid] = m
+		s.toDisk += m.written.ToDisk
 	}
 	for _, p := range children[os.Getpid()] {
 		if p.state == "Z" && p.threads == 1 { // The reaper is about to collect it.
@@ -179,6 +188,16 @@ func (s sample) workSince(earlier sample) (anywhere, toDisk map[family]int64) {
 		}
 	}
 	return anywhere, toDisk
+}
+
+// hiddenWriters returns the families that have a process which has run since an earlier sample, and whose writes cannot be seen.
+func (s sample) hiddenWriters(earlier sample) (hidden []family) {
+	for pid, m := range s.members {
+		if before := earlier.members[pid]; m.written.Hidden && (!before.written.Hidden || m.cpu != before.cpu) {
+			hidden = append(hidden, m.family)
+		}
+	}
+	return hidden
 }
 
 // stirredSince reports whether more has happened since an earlier sample than an idle program's timers do.
