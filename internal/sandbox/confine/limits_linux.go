@@ -23,7 +23,8 @@ func mountForLimits(plan layout) error {
 	}
 	if plan.Cgroup { // Runtimes such as Java's and Go's size themselves by it, too.
 		const flags = unix.MS_RDONLY | unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
-		errs = append(errs, os.MkdirAll(inRoot(cgroup.Mountpoint), 0o755), mount("cgroup2", inRoot(cgroup.Mountpoint), "cgroup2", flags, ""))
+		target := inRoot(cgroup.Mountpoint)
+		errs = append(errs, os.MkdirAll(target, 0o755), mount("cgroup2", target, "cgroup2", flags, ""))
 	}
 	return errors.Join(errs...)
 }
