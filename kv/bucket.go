@@ -218,17 +218,3 @@ func (b *Bucket) message(key string, value []byte, ttl time.Duration) *nats.Msg 
 	}
 	return msg
 }
-
-// Changes returns a queue, shared by all who use its name, that delivers the
-// latest write to each key that matches a filter at least once. Its messages
-// have no data: [Bucket.KeyOf] says which key to read.
-func (b *Bucket) Changes(ctx context.Context, name string, ackWait time.Duration, filters ...string) (*jsio.Queue, error) {
-	config := jetstream.ConsumerConfig{Durable: name, AckWait: ackWait, HeadersOnly: true}
-	for _, filter := range filters {
-		config.FilterSubjects = append(config.FilterSubjects, b.prefix+filter)
-	}
-	return b.stream.Queue(ctx, config)
-}
-
-// KeyOf returns the key that a message from [Bucket.Changes] is about.
-func (b *Bucket) KeyOf(msg jetstream.Msg) string { return strings.TrimPrefix(msg.Subject(), b.prefix) }

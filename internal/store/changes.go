@@ -33,7 +33,8 @@ type Changes struct {
 // Feed is one process's share of the changes. Any number of processes can serve a feed side by side.
 type Feed struct {
 	Changes
-	written, due *jsio.Queue
+	written *kv.Changes
+	due     *jsio.Queue
 }
 
 // Open returns a feed. If a process dies with a record in hand, another gets that record after ackWait.
@@ -55,15 +56,11 @@ func (c Changes) Open(ctx context.Context, ackWait time.Duration) (*Feed, error)
 func (f *Feed) Serve(ctx context.Context, slots int, r Reconciler) {
 	var queues sync.WaitGroup
 	queues.Go(func() {
-		f.written.Serve(ctx, slots, func(ctx context.Context, msg jetstream.Msg) error {
-			write, err := msg.Metadata()
-			if err != nil {
-				return err
-			}
+		f.written.Serve(ctx, slots, func(ctx context.Context, write kv.Change) error {
 			if err := trail(ctx, write); err != nil {
 				return err
 			}
-			return f.deliver(ctx, r, f.store.records.KeyOf(msg), write.Sequence.Stream)
+			return f.deliver(ctx, r, write.Key, write.Revision)
 		})
 	})
 	queues.Go(func() {
@@ -94,14 +91,14 @@ func (f *Feed) deliver(ctx context.Context, r Reconciler, key string, written ui
 
 // trail keeps the reconciler a little behind the writers. A write that is replaced meanwhile is skipped,
 // so several quick changes of a record cost one pass.
-func trail(ctx context.Context, write *jetstream.MsgMetadata) error {
+func trail(ctx context.Context, write kv.Change) error {
 	const (
 		lag = 100 * time.Millisecond
 		// A backlog of this many writes shows that the reconciler is behind already, whatever the server's clock says.
 		backlog = 1000
 	)
-	age := time.Since(write.Timestamp)
-	if age >= lag || write.NumPending >= backlog {
+	age := time.Since(write.At)
+	if age >= lag || write.Backlog >= backlog {
 		return nil
 	}
 	return wait.Sleep(ctx, min(lag, lag-age))

@@ -100,9 +100,9 @@ func (s Jobs) Waiting(ctx context.Context, route model.Route, kind JobKind, tena
 	return jobs, err
 }
 
-// Remove takes a job out of its queue, unless it was queued again after the given position.
-func (s Jobs) Remove(ctx context.Context, job Job, position uint64) error {
-	return s.stream.Remove(ctx, job.subject(), position)
+// Remove takes the job at a position out of its queue. A record that was queued again meanwhile keeps its new job.
+func (s Jobs) Remove(ctx context.Context, position uint64) error {
+	return s.stream.Delete(ctx, position)
 }
 
 // Drop removes a record's jobs from a route that no worker serves.

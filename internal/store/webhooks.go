@@ -5,10 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
 	"github.com/agentmesh/agentmesh/internal/model"
-	"github.com/agentmesh/agentmesh/internal/natsx/jsio"
 	"github.com/agentmesh/agentmesh/kv"
 )
 
@@ -66,7 +63,7 @@ func (w Webhooks) Assignments(ctx context.Context, ackWait time.Duration) (*Assi
 // that process leaves unacknowledged for as long as it works on the webhook.
 type Assignments struct {
 	webhooks Webhooks
-	queue    *jsio.Queue
+	queue    *kv.Changes
 }
 
 // Serve calls work for each webhook that falls to this process, until ctx ends.
@@ -74,21 +71,16 @@ type Assignments struct {
 func (a *Assignments) Serve(ctx context.Context, work func(context.Context, WebhookRow) error) {
 	// A webhook never gives its slot back, so there must be one for each.
 	const slots = 1 << 20
-	a.queue.Serve(ctx, slots, func(ctx context.Context, msg jetstream.Msg) error {
-		write, err := msg.Metadata()
-		if err != nil {
-			return err
-		}
-		key := a.webhooks.bucket.KeyOf(msg)
-		row, err := a.webhooks.at(ctx, key)
-		if err != nil || row.Value.ID == "" || row.Revision != write.Sequence.Stream {
+	a.queue.Serve(ctx, slots, func(ctx context.Context, write kv.Change) error {
+		row, err := a.webhooks.at(ctx, write.Key)
+		if err != nil || row.Value.ID == "" || row.Revision != write.Revision {
 			return err // A later revision has a delivery of its own.
 		}
-		if write.NumDelivered == 1 {
+		if !write.Repeated {
 			return work(ctx, row)
 		}
 		// The process that had the webhook may only have been cut off. Writing the record again stops it, and makes a new assignment.
-		_, err = a.webhooks.table.Update(ctx, key, func(*model.Webhook) error { return nil })
+		_, err = a.webhooks.table.Update(ctx, write.Key, func(*model.Webhook) error { return nil })
 		if errors.Is(err, kv.ErrNotFound) {
 			return nil
 		}

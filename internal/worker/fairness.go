@@ -80,7 +80,7 @@ func (l *lane) serveTenant(ctx, work context.Context, reserve *sync.WaitGroup, t
 		reserve.Go(func() {
 			defer held.free()
 			if l.runner.handle(held.into(work), job.RecordID) == nil {
-				_ = l.db.Jobs.Remove(work, job, waiting[i].Position) // If this fails, the job goes when the queue delivers it.
+				_ = l.db.Jobs.Remove(work, waiting[i].Position) // If this fails, the job goes when the queue delivers it.
 			}
 		})
 	}

@@ -223,6 +223,18 @@ func (s Stream) Remove(ctx context.Context, subject string, sequence uint64) err
 	return s.purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(sequence+1))
 }
 
+// Delete deletes one message, and fails if that is gone. A queue needs this in place of a purge, which can make the server
+// forget other messages that the queue's consumer holds, so that they are never delivered again.
+func (s Stream) Delete(ctx context.Context, sequence uint64) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, s.name)
+	if err != nil {
+		return err
+	}
+	return stream.DeleteMsg(ctx, sequence)
+}
+
 // Configure updates the stream's configuration, if change reports that it has changed something.
 func (s Stream) Configure(ctx context.Context, change func(*jetstream.StreamConfig) bool) error {
 	return Setup(ctx, onKnownStream(func(ctx context.Context) error {
