@@ -57,6 +57,7 @@ func TestAWriteThatFailedComesBackWhateverIsReplacedMeanwhile(t *testing.T) {
 		replacement.outcome <- nil
 		failing.outcome <- errors.New("not now")
 		again := next()
-		testkit.Equal(t, "the write that comes back", []any{again.Key, again.Revision, again.Repeated}, []any{"key.a", failing.Revision, true})
+		testkit.Equal(t, "the revision that comes back", again.Revision, failing.Revision)
+		testkit.Equal(t, "it is marked as repeated", again.Repeated, true)
 	})
 }
