@@ -59,6 +59,22 @@ func (w Workers) ClaimSweep(ctx context.Context, route model.Route, id string, p
 	return err == nil && row.Value == id, err
 }
 
+func fullSweepKey(route model.Route) string { return "fullsweep." + route.Tokens() }
+
+// AskForFullSweep has the worker that next sweeps a route compare its stopped sandboxes too.
+func (w Workers) AskForFullSweep(ctx context.Context, route model.Route) error {
+	return w.sweepers.Expiring(24*time.Hour).Put(ctx, fullSweepKey(route), "asked")
+}
+
+// TakeFullSweep reports whether a full sweep of a route has been asked for since the last call.
+func (w Workers) TakeFullSweep(ctx context.Context, route model.Route) (asked bool, _ error) {
+	entry, err := w.bucket.Get(ctx, fullSweepKey(route))
+	if err != nil || entry.Value == nil {
+		return false, err
+	}
+	return true, w.bucket.Delete(ctx, entry.Key)
+}
+
 // all returns the live workers by id. The map drops the repeat of a worker that renews during the scan.
 func (w Workers) all(ctx context.Context) (map[string]workerPresence, error) {
 	workers := map[string]workerPresence{}

@@ -151,3 +151,18 @@ func TestSweepDeletesOrphansAndReportsStoppedSandboxes(t *testing.T) {
 	testkit.Equal(t, "sandboxes", f.provider.Sandboxes(), []string{kept.Instance.SandboxID, stopped.Instance.SandboxID})
 	testkit.Equal(t, "reasons", []contract.Reason{f.env(kept.ID).Reason, f.env(stopped.ID).Reason}, []contract.Reason{"", "sandbox_lost"})
 }
+
+func TestAWorkerThatJoinsHasTheRoutesSweeperMakeAFullSweep(t *testing.T) {
+	f, ctx := newFixture(t, exactlyOne()), testkit.Context(t)
+	holder := &sweeper{worker: f.worker}
+	testkit.Must(t, holder.sweep(ctx))
+	orphan, err := f.provider.Create(ctx, providers.Spec{Tenant: tenant, EnvironmentID: model.NewEnvironmentID(tenant, ""), Token: "lost"})
+	testkit.Must(t, err)
+	f.provider.Stop(orphan)
+	testkit.Must(t, holder.sweep(ctx))
+	testkit.Equal(t, "sandboxes after a usual sweep", f.provider.Sandboxes(), []string{orphan})
+
+	testkit.Must(t, (&sweeper{worker: join(t, f.db, f.provider).worker, needsFull: true}).sweep(ctx))
+	testkit.Must(t, holder.sweep(ctx))
+	testkit.Equal(t, "sandboxes after another worker has joined", len(f.provider.Sandboxes()), 0)
+}

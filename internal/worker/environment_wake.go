@@ -187,9 +187,13 @@ func (w waking) relocate(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return w.updateUnlessGone(ctx, func(env *model.Environment) error {
+	err = w.updateUnlessGone(ctx, func(env *model.Environment) error {
 		return model.WakeOf(env).Relocate(state != providers.Absent, store.Now())
 	})
+	if err != nil || state == providers.Absent {
+		return err
+	}
+	return w.db.Workers.AskForFullSweep(ctx, w.sandboxes.route) // No other sweep sees the sandbox that is left behind, since it is stopped.
 }
 
 func (w waking) fail(ctx context.Context, problem error) error {

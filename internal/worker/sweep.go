@@ -21,6 +21,8 @@ type sweeper struct {
 	*worker
 	// fullSweepAt is when the stopped sandboxes are next compared too. They can be very many, and seldom change.
 	fullSweepAt time.Time
+	// needsFull says that this worker has a reason for a full sweep, which it must pass on if another worker sweeps the route.
+	needsFull bool
 }
 
 // fullSweepInterval is the time between two full sweeps of a worker that stays present.
@@ -41,7 +43,7 @@ func (s *sweeper) start(ctx context.Context, sweepDue <-chan struct{}) (stop fun
 			case <-ctx.Done():
 				return
 			case <-sweepDue:
-				s.fullSweepAt = time.Time{}
+				s.needsFull = true
 			case <-time.After(s.config.SweepInterval):
 			}
 			if err := s.sweep(ctx); err != nil && ctx.Err() == nil {
@@ -92,7 +94,7 @@ func (s *sweeper) sweep(ctx context.Context) error {
 	if !lists && !inspects {
 		return nil
 	}
-	mine, err := s.db.Workers.ClaimSweep(ctx, s.sandboxes.route, s.id, s.config.SweepInterval*3/2)
+	mine, err := s.claim(ctx)
 	if !mine {
 		return err
 	}
@@ -115,6 +117,25 @@ func (s *sweeper) sweep(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(err, s.reportMissing(ctx, listed))
+}
+
+// claim reports whether this worker sweeps the route in this period. It sets fullSweepAt if any worker needs a full sweep.
+func (s *sweeper) claim(ctx context.Context) (mine bool, _ error) {
+	route := s.sandboxes.route
+	if s.needsFull {
+		if err := s.db.Workers.AskForFullSweep(ctx, route); err != nil {
+			return false, err
+		}
+		s.needsFull = false
+	}
+	if mine, err := s.db.Workers.ClaimSweep(ctx, route, s.id, s.config.SweepInterval*3/2); !mine {
+		return false, err
+	}
+	asked, err := s.db.Workers.TakeFullSweep(ctx, route)
+	if asked {
+		s.fullSweepAt = time.Time{}
+	}
+	return err == nil, err
 }
 
 // compareListed deletes orphans and extras. A record is written before its create is sent,

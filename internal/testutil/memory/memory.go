@@ -176,7 +176,8 @@ func (p *Provider) List(_ context.Context, filter providers.Filter) iter.Seq2[pr
 		all := slices.Collect(maps.Values(p.sandboxes))
 		p.mu.Unlock()
 		for _, sandbox := range all {
-			if (filter.Token == "" || filter.Token == sandbox.Token) && !yield(sandbox, nil) {
+			selected := (filter.Token == "" || filter.Token == sandbox.Token) && (!filter.Awake || !sandbox.Stopped)
+			if selected && !yield(sandbox, nil) {
 				return
 			}
 		}
