@@ -3,6 +3,7 @@ package local_test
 import (
 	"crypto/rand"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 
@@ -27,6 +28,18 @@ func limited(t *testing.T, config local.Config, resources contract.Resources) bo
 	asked := spec()
 	asked.Input.Resources = resources
 	return create(t, sandboxtest.Confined(t, config), config.Dir, asked)
+}
+
+// needs skips a test whose program the sandbox lacks. In CI it fails the test instead.
+func (b box) needs(t *testing.T, program string) {
+	t.Helper()
+	if b.exec(t, "command -v "+program).ExitCode == 0 {
+		return
+	}
+	if os.Getenv("CI") != "" {
+		t.Fatal("this machine has no " + program)
+	}
+	t.Skip("this machine has no " + program)
 }
 
 func (b box) begin(t *testing.T, script string) (name string) {
@@ -90,9 +103,7 @@ func TestMemoryIsLimited(t *testing.T) {
 func TestMemoryThatNoProcessMapsIsLimited(t *testing.T) {
 	t.Parallel()
 	b := limited(t, local.Config{}, contract.Resources{MemoryMB: 48})
-	if b.exec(t, "command -v perl").ExitCode != 0 {
-		t.Skip("this machine has no perl")
-	}
+	b.needs(t, "perl")
 	memfd := fmt.Sprintf(`open F, ">&=", syscall(%d, $name = "hog", 0); print F "x" x 1e6 for 1..100`, unix.SYS_MEMFD_CREATE)
 	const segment = `$id = shmget(0, 1e8, 0600); shmwrite($id, "x" x 1e6, $_ * 1e6, 1e6) for 0..99`
 	for _, hog := range []string{memfd, segment} {
@@ -104,9 +115,7 @@ func TestMemoryThatNoProcessMapsIsLimited(t *testing.T) {
 func TestMemoryOfAProgramThatSpawnsCountsOnce(t *testing.T) {
 	t.Parallel()
 	b := limited(t, local.Config{}, contract.Resources{MemoryMB: 48})
-	if b.exec(t, "command -v python3").ExitCode != 0 {
-		t.Skip("this machine has no python3")
-	}
+	b.needs(t, "python3")
 	// The child of a posix_spawn is held before its exec, since it must first open a pipe. Each exec meanwhile forces a sample.
 	const spawn = `import os; held = b"x" * (28 << 20); open("ready", "w")
 os.posix_spawn("/bin/true", ["true"], {}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "pipe", os.O_RDONLY, 0)]); os.wait()`
