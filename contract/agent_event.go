@@ -34,7 +34,7 @@ type ToolPart struct {
 	ID        string    `json:"id"`
 	SessionID string    `json:"sessionID"`
 	MessageID string    `json:"messageID"`
-	Type      string    `json:"type"`
+	Type      string    `json:"type" is:"oneof=tool"`
 	Tool      string    `json:"tool"`
 	CallID    string    `json:"callID,omitzero"`
 	State     ToolState `json:"state"`
@@ -100,17 +100,9 @@ const (
 	PlanCompleted  PlanStatus = "completed"
 )
 
-type planData struct {
-	Entries []PlanEntry `json:"entries"`
-}
-
+// toolData is the [PartUpdate] of a tool call, in a form that is read in one pass.
 type toolData struct {
 	Part ToolPart `json:"part"`
-}
-
-type interactionData struct {
-	Request InteractionRequest `json:"request"`
-	PartID  string             `json:"partId,omitzero"`
 }
 
 // ToolEvent gives a tool call's new state.
@@ -122,7 +114,7 @@ func ToolEvent(part ToolPart) Event {
 // InteractionEvent opens a request.
 // The partID is that of the tool call which it is about, or "".
 func InteractionEvent(request InteractionRequest, partID string) Event {
-	return Event{Type: EventInteraction, Data: jsonx.MustMarshal(interactionData{request, partID})}
+	return Event{Type: EventInteraction, Data: jsonx.MustMarshal(InteractionStart{request, partID})}
 }
 
 // InteractionEndEvent closes a request.
@@ -135,20 +127,17 @@ func InteractionEndEvent(end InteractionEnd) Event {
 
 // PlanEvent gives the agent's list of things to do.
 func PlanEvent(entries []PlanEntry) Event {
-	return Event{Type: EventPlanUpdated, Data: jsonx.MustMarshal(planData{entries})}
+	return Event{Type: EventPlanUpdated, Data: jsonx.MustMarshal(PlanUpdate{entries})}
 }
 
 // SessionUpdatedEvent gives a session's title.
 func SessionUpdatedEvent(sessionID, title string) Event {
-	return Event{Type: EventSessionUpdated, Data: jsonx.MustMarshal(map[string]string{"sessionId": sessionID, "title": title})}
+	return Event{Type: EventSessionUpdated, Data: jsonx.MustMarshal(SessionUpdate{sessionID, title})}
 }
 
 // RawEvent wraps a backend's own JSON.
 func RawEvent(backend string, event json.RawMessage) Event {
-	return Event{Type: EventRaw, Data: jsonx.MustMarshal(struct {
-		Backend string          `json:"backend"`
-		Event   json.RawMessage `json:"event"`
-	}{backend, event})}
+	return Event{Type: EventRaw, Data: jsonx.MustMarshal(BackendEvent{backend, event})}
 }
 
 // Reasoning returns what the event adds to the agent's reasoning, if anything.
@@ -162,13 +151,13 @@ func (e Event) Tool() (ToolPart, bool) {
 
 // Plan returns the agent's list of things to do, if the event replaces it.
 func (e Event) Plan() ([]PlanEntry, bool) {
-	data, ok := dataOf[planData](e, EventPlanUpdated)
+	data, ok := dataOf[PlanUpdate](e, EventPlanUpdated)
 	return data.Entries, ok
 }
 
 // Interaction returns the request that the event opens, if it does.
 func (e Event) Interaction() (InteractionRequest, bool) {
-	data, ok := dataOf[interactionData](e, EventInteraction)
+	data, ok := dataOf[InteractionStart](e, EventInteraction)
 	return data.Request, ok
 }
 

@@ -24,7 +24,7 @@ const (
 	EventResult = "result"
 )
 
-// Event is one entry of a turn's log.
+// Event is one entry of a turn's log. [Event.Decode] gives its data a type.
 type Event struct {
 	// ID is the cursor from which to resume after this event. See [EventID].
 	ID    string          `json:"id,omitzero"`
@@ -105,11 +105,12 @@ type MessagePart struct {
 	ID        string `json:"id"`
 	SessionID string `json:"sessionID"`
 	MessageID string `json:"messageID"`
-	Type      string `json:"type"`
+	Type      string `json:"type" is:"oneof=text|reasoning"`
 	// Text stays empty in the log, so that storage grows linearly: clients add up the deltas.
 	Text string `json:"text"`
 }
 
+// deltaData is what a [PartUpdate] of text and a [StderrDelta] have in common. Most events have it, so it is read in one pass.
 type deltaData struct {
 	Part  *MessagePart `json:"part,omitzero"`
 	Delta string       `json:"delta"`
@@ -117,7 +118,7 @@ type deltaData struct {
 
 // StartedEvent is the first event of a turn that a worker has taken.
 func StartedEvent() Event {
-	return Event{Type: EventStatus, Data: json.RawMessage(`{"status":"started"}`)}
+	return Event{Type: EventStatus, Data: jsonx.MustMarshal(StatusUpdate{"started"})}
 }
 
 // DeltaEvent appends text to a part.
@@ -147,7 +148,7 @@ func DeltaEvents(part MessagePart, text string) (events []Event) {
 
 // StderrEvent carries a piece of standard error.
 func StderrEvent(delta string) Event {
-	return Event{Type: EventStderr, Data: jsonx.MustMarshal(deltaData{Delta: delta})}
+	return Event{Type: EventStderr, Data: jsonx.MustMarshal(StderrDelta{delta})}
 }
 
 // WarningEvent carries a warning.

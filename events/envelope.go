@@ -4,6 +4,8 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -28,15 +30,33 @@ func CommandType(op string) string { return "agentmesh." + op + ".v1" }
 // ReplyType returns the CloudEvent type of an operation's reply.
 func ReplyType(op string) string { return "agentmesh." + op + ".reply.v1" }
 
-// LifecycleTypes returns the types that a lifecycle event can have.
-func LifecycleTypes() []string {
-	types := []string{TypeEnvironmentStatus, TypeTurnStatus, TypeInteractionRequested, TypeError}
+// ChangeTypes returns the types of the lifecycle events that report a change. The others are replies that nobody waited for.
+func ChangeTypes() []contract.EventType {
+	return []contract.EventType{
+		{Name: TypeEnvironmentStatus, Data: reflect.TypeFor[contract.EnvironmentReply]()},
+		{Name: TypeTurnStatus, Data: reflect.TypeFor[contract.TurnStatusChange]()},
+		{Name: TypeInteractionRequested, Data: reflect.TypeFor[contract.InteractionRequested]()},
+	}
+}
+
+var lifecycleTypes = slices.Concat(ChangeTypes(), unattendedTypes())
+
+func unattendedTypes() []contract.EventType {
+	types := []contract.EventType{{Name: TypeError, Data: reflect.TypeFor[contract.Error]()}}
 	for _, op := range operations {
 		if op.Durable {
-			types = append(types, ReplyType(op.Name))
+			types = append(types, contract.EventType{Name: ReplyType(op.Name), Data: op.Reply})
 		}
 	}
 	return types
+}
+
+// LifecycleTypes returns the types that a lifecycle event can have.
+func LifecycleTypes() (names []string) {
+	for _, each := range lifecycleTypes {
+		names = append(names, each.Name)
+	}
+	return names
 }
 
 // Envelope is a CloudEvent 1.0 in the structured JSON format, with the
@@ -70,6 +90,13 @@ func New(eventType string, data json.RawMessage) Envelope {
 
 // Encode returns the event as JSON. Data must be valid JSON.
 func (e Envelope) Encode() []byte { return jsonx.MustMarshal(e) }
+
+// Decode returns the data of a lifecycle event, for a type switch. It is a [contract.EnvironmentReply], a [contract.TurnStatusChange],
+// a [contract.InteractionRequested], a [contract.Error] or an operation's reply.
+// For a type of event that this release does not know, it is the [json.RawMessage].
+func (e Envelope) Decode() (any, error) {
+	return contract.DecodeEventData(lifecycleTypes, e.Type, e.Data)
+}
 
 // Reply returns the event that answers c with data, or with err if it is not nil.
 func (c Command) Reply(data json.RawMessage, err error) Envelope {

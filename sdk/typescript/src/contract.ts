@@ -286,6 +286,12 @@ export interface AuthFile {
   mode?: number;
 }
 
+/** BackendEvent is the data of a raw event: something of a backend's own, which has no canonical form. */
+export interface BackendEvent {
+  backend: string;
+  event: unknown;
+}
+
 /** BackendInteractions says what the agent may ask during the turn. */
 export interface BackendInteractions {
   permission?: boolean;
@@ -748,6 +754,20 @@ export type Encoding = "utf8" | "base64";
 /** Enforcement is a way to hold a sandbox to its limits on CPU, memory and processes. */
 export type Enforcement = "cgroup" | "sampling";
 
+export interface EnvStatusEvent {
+  specversion: string;
+  id: string;
+  source: string;
+  type: "agentmesh.env.status.v1";
+  subject?: string;
+  time: string;
+  datacontenttype?: string;
+  /** commandid is the id of the command that the event answers. */
+  commandid?: string;
+  traceparent?: string;
+  data: EnvironmentReply;
+}
+
 /** Environment is a workspace, a home and the sandbox that they are in, as their tenant sees them. */
 export interface Environment {
   id: string;
@@ -838,7 +858,7 @@ export interface EvaluationRequest {
 
 /** EventPage answers turn.events and turn.follow. Each item is an encoded [Event], passed on as it was stored. */
 export interface EventPage {
-  events: LogEvent[];
+  events: TurnEvent[];
   /** done says that the terminal event is in this page or before it. */
   done: boolean;
   /** again marks the last page of a turn.follow that is not done: ask again. */
@@ -1105,6 +1125,14 @@ export interface InteractionBinding {
   requestDigest?: string;
 }
 
+export interface InteractionCancelEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "interaction.cancel";
+  data: InteractionEnd;
+  usage?: Usage;
+}
+
 /** InteractionCapabilities describes the questions that an agent can ask. */
 export interface InteractionCapabilities {
   kinds: string[];
@@ -1123,6 +1151,14 @@ export interface InteractionEnd {
   response?: InteractionResponse;
   /** reason says why there is no response: "expired" or "withdrawn". */
   reason?: string;
+}
+
+export interface InteractionEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "interaction";
+  data: InteractionStart;
+  usage?: Usage;
 }
 
 /** InteractionRequest is something that an agent asks and waits for. */
@@ -1152,12 +1188,41 @@ export interface InteractionRequested {
   request: InteractionRequest;
 }
 
+export interface InteractionRequestedEvent {
+  specversion: string;
+  id: string;
+  source: string;
+  type: "agentmesh.interaction.requested.v1";
+  subject?: string;
+  time: string;
+  datacontenttype?: string;
+  /** commandid is the id of the command that the event answers. */
+  commandid?: string;
+  traceparent?: string;
+  data: InteractionRequested;
+}
+
+export interface InteractionResolvedEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "interaction.resolved";
+  data: InteractionEnd;
+  usage?: Usage;
+}
+
 /** InteractionResponse answers a request. */
 export interface InteractionResponse {
   id: string;
   outcome: Outcome;
   /** data is an object with a member for each field that is answered. */
   data?: Record<string, unknown>;
+}
+
+/** InteractionStart is the data of an interaction event: a request that the agent waits on. */
+export interface InteractionStart {
+  request: InteractionRequest;
+  /** partId names the tool call that the request is about. */
+  partId?: string;
 }
 
 /** InteractionSubject is what a request is about. Its type is tool, command, file or resource. */
@@ -1204,6 +1269,9 @@ export interface LifecycleCapabilities {
   /** snapshots says that the mesh can save the files, and put them back. It stands for diff, restore, files, move and templates too. */
   snapshots: boolean;
 }
+
+/** LifecycleEvent is a change of status, or an agent's request. There can be other types, which a client must ignore. */
+export type LifecycleEvent = EnvStatusEvent | TurnStatusEvent | InteractionRequestedEvent;
 
 /** LimitCapabilities says how a worker holds the sandboxes on its own machine to their resources. */
 export interface LimitCapabilities {
@@ -1261,7 +1329,7 @@ export interface ListEnvironmentsRequest {
 
 /** ListEventsReply is a page of lifecycle events, each a structured CloudEvent. */
 export interface ListEventsReply {
-  events: CloudEvent[];
+  events: LifecycleEvent[];
   /** lastEventId is the cursor for the next call. It is empty until there has been an event. */
   lastEventId: string;
 }
@@ -1397,15 +1465,6 @@ export interface ListWebhooksReply {
   webhooks: Webhook[];
 }
 
-/** Event is one entry of a turn's log. */
-export interface LogEvent {
-  /** id is the cursor from which to resume after this event. See [EventID]. */
-  id?: string;
-  type: string;
-  data: Record<string, unknown>;
-  usage?: Usage;
-}
-
 /** LookupRequest is the data of checkpoint.lookup and fork.lookup, which have no effect. */
 export interface LookupRequest {
   idempotencyKey: string;
@@ -1433,9 +1492,17 @@ export interface MessagePart {
   id: string;
   sessionID: string;
   messageID: string;
-  type: string;
+  type: "text" | "reasoning";
   /** text stays empty in the log, so that storage grows linearly: clients add up the deltas. */
   text: string;
+}
+
+export interface MessagePartUpdatedEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "message.part.updated";
+  data: PartUpdate;
+  usage?: Usage;
 }
 
 /** Mode is a named variation of an agent. */
@@ -1585,6 +1652,13 @@ export interface Part {
   content?: string;
 }
 
+/** PartUpdate is the data of a message.part.updated event: more text or reasoning, or a tool call's new state. */
+export interface PartUpdate {
+  part: UpdatedPart;
+  /** delta is what the event adds to a part of text or of reasoning. */
+  delta?: string;
+}
+
 /** Permission is one decision for a tool, or a decision for each pattern. */
 export type Permission = "allow" | "ask" | "deny" | Record<string, "allow" | "ask" | "deny">;
 
@@ -1620,6 +1694,19 @@ export interface PlanEntry {
 /** PlanStatus says how far the agent has got with a [PlanEntry]. */
 export type PlanStatus = "pending" | "in_progress" | "completed";
 
+/** PlanUpdate is the data of a plan.updated event: the agent's whole list of things to do. */
+export interface PlanUpdate {
+  entries: PlanEntry[];
+}
+
+export interface PlanUpdatedEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "plan.updated";
+  data: PlanUpdate;
+  usage?: Usage;
+}
+
 /** Port is a TCP port of a sandbox that listens, is exposed, or belongs to a service. */
 export interface Port {
   port: number;
@@ -1650,6 +1737,14 @@ export interface PortCapabilities {
 /** PortOpened is the data of a port.opened event. */
 export interface PortOpened {
   port: number;
+}
+
+export interface PortOpenedEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "port.opened";
+  data: PortOpened;
+  usage?: Usage;
 }
 
 /** PortRequest is the data of port.close. Closing a port that is not exposed is no error. */
@@ -1855,6 +1950,14 @@ export interface Queue {
   active: number;
 }
 
+export interface RawEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "raw";
+  data: BackendEvent;
+  usage?: Usage;
+}
+
 /** ReadReply answers env.read. */
 export interface ReadReply {
   content: string;
@@ -1996,6 +2099,14 @@ export interface Result {
   usage?: Usage;
 }
 
+export interface ResultEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "result";
+  data: Result;
+  usage?: Usage;
+}
+
 /** RetainedControlCapabilities says that a run stays addressable by its exact ref. */
 export interface RetainedControlCapabilities {
   exactRunIdentity: boolean;
@@ -2069,6 +2180,20 @@ export interface SessionCapabilities {
   messages: boolean;
 }
 
+/** SessionUpdate is the data of a session.updated event: the title that the agent chose for its session. */
+export interface SessionUpdate {
+  sessionId: string;
+  title: string;
+}
+
+export interface SessionUpdatedEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "session.updated";
+  data: SessionUpdate;
+  usage?: Usage;
+}
+
 /** Snapshot is an environment's workspace and home at one moment. */
 export interface Snapshot {
   id: string;
@@ -2117,6 +2242,33 @@ export interface StartTurnRequest {
   interactionTimeoutMs?: number;
   /** budget limits this turn. The environment's and the tenant's apply as well. It is not part of the turn's identity. */
   budget?: Budget;
+}
+
+export interface StatusEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "status";
+  data: StatusUpdate;
+  usage?: Usage;
+}
+
+/** StatusUpdate is the data of a status event, which opens the log of a turn that has left the queue. */
+export interface StatusUpdate {
+  /** status is "started" in the first event. */
+  status: string;
+}
+
+/** StderrDelta is the data of a stderr event: more of a command's standard error. */
+export interface StderrDelta {
+  delta: string;
+}
+
+export interface StderrEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "stderr";
+  data: StderrDelta;
+  usage?: Usage;
 }
 
 /** StoredCheckpoint answers checkpoint.get. */
@@ -2294,7 +2446,7 @@ export interface ToolPart {
   id: string;
   sessionID: string;
   messageID: string;
-  type: string;
+  type: "tool";
   tool: string;
   callID?: string;
   state: ToolState;
@@ -2330,6 +2482,9 @@ export interface Turn {
   /** pendingInteractions are the agent's unanswered requests, oldest first, as many as fit in the reply. */
   pendingInteractions: InteractionRequest[];
 }
+
+/** TurnEvent is an entry of a turn's log. There can be other types, which a client must ignore. */
+export type TurnEvent = StatusEvent | MessagePartUpdatedEvent | StderrEvent | WarningEvent | InteractionEvent | InteractionResolvedEvent | InteractionCancelEvent | PlanUpdatedEvent | SessionUpdatedEvent | PortOpenedEvent | UsageEvent | RawEvent | ResultEvent;
 
 /** TurnEventsRequest is the data of turn.events. */
 export interface TurnEventsRequest {
@@ -2384,6 +2539,20 @@ export interface TurnStatusChange {
   result?: Result;
 }
 
+export interface TurnStatusEvent {
+  specversion: string;
+  id: string;
+  source: string;
+  type: "agentmesh.turn.status.v1";
+  subject?: string;
+  time: string;
+  datacontenttype?: string;
+  /** commandid is the id of the command that the event answers. */
+  commandid?: string;
+  traceparent?: string;
+  data: TurnStatusChange;
+}
+
 /** TurnUsage is what one turn spent, and who pays for it. */
 export interface TurnUsage {
   runId: string;
@@ -2406,6 +2575,9 @@ export interface Unmeasured {
   state: ObservationState;
 }
 
+/** UpdatedPart is a part of an agent's message, in one of its forms. A backend may also send parts of other types. */
+export type UpdatedPart = MessagePart | ToolPart;
+
 /** Usage counts what a turn spent on models, as its agent reports it. */
 export interface Usage {
   inputTokens: number;
@@ -2415,6 +2587,14 @@ export interface Usage {
   cacheCreationInputTokens?: number;
   reasoningTokens?: number;
   cost?: number;
+}
+
+export interface UsageEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "usage";
+  data: ModelCall;
+  usage?: Usage;
 }
 
 /** UsageGroup is the part of a summary that belongs to one day, model, environment or billing owner. */
@@ -2530,6 +2710,14 @@ export interface Warning {
   /** httpStatus and RetryAfter belong to a model_error. */
   httpStatus?: number;
   retryAfterMs?: number;
+}
+
+export interface WarningEvent {
+  /** id is the cursor from which to resume after this event. */
+  id: string;
+  type: "warning";
+  data: Warning;
+  usage?: Usage;
 }
 
 /** Webhook is a URL to which a tenant's lifecycle events are sent. */

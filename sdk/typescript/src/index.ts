@@ -4,7 +4,7 @@ export type { Content, MeshOptions } from "./bridges.ts";
 export { MeshChatTransport, type ChatTurnOptions } from "./chat.ts";
 export type * from "./contract.ts";
 export { MeshError } from "./errors.ts";
-export { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
+export { textOf } from "./events.ts";
 export {
   Mesh, type Answer, type CallOptions, type Grant, type Operation, type ReplyOf, type RequestOf, type StartOptions,
   type StreamOptions,

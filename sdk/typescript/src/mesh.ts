@@ -3,7 +3,7 @@ import { branch } from "./branching.ts";
 import { Bridges, Watchdog, type Content, type MeshOptions } from "./bridges.ts";
 import type * as api from "./contract.ts";
 import { nullIf, refusal } from "./errors.ts";
-import { textOf, type LifecycleEvent, type TurnEvent } from "./events.ts";
+import { textOf } from "./events.ts";
 import { newKey, pollMs, Retry } from "./retry.ts";
 import { Socket, type Page, type Subscribe } from "./socket.ts";
 import { AttachedTerminal, untilKnown } from "./terminal.ts";
@@ -100,24 +100,24 @@ export class Mesh {
   }
 
   /** Starts a turn and yields its events. Leaving the loop, or aborting, does not cancel it. */
-  async *stream(environmentId: string, turn: api.TurnInput, options?: StartOptions): AsyncGenerator<TurnEvent, void> {
+  async *stream(environmentId: string, turn: api.TurnInput, options?: StartOptions): AsyncGenerator<api.TurnEvent, void> {
     const { runId } = await this.start(environmentId, turn, options);
     yield* this.events(runId, { ...options, lastEventId: turn.lastEventId });
   }
 
   /** Yields a turn's events, stored and then live, each once, through its `result`. */
-  events(runId: string, options: StreamOptions = {}): AsyncGenerator<TurnEvent, void> {
-    return this.#resume<TurnEvent>(options, "turn.events", (lastEventId) => ({ type: "follow", runId, lastEventId }));
+  events(runId: string, options: StreamOptions = {}): AsyncGenerator<api.TurnEvent, void> {
+    return this.#resume<api.TurnEvent>(options, "turn.events", (lastEventId) => ({ type: "follow", runId, lastEventId }));
   }
 
   /**
    * Yields the tenant's lifecycle events, each once, until it is aborted. With no cursor it begins `maxAgeMs` ago, or
    * with all that are kept.
    */
-  watch(options: StreamOptions & { maxAgeMs?: number } = {}): AsyncGenerator<LifecycleEvent, void> {
+  watch(options: StreamOptions & { maxAgeMs?: number } = {}): AsyncGenerator<api.LifecycleEvent, void> {
     const { maxAgeMs } = options;
     const began = Date.now();
-    return this.#resume<LifecycleEvent>(options, "event.list", (lastEventId) => ({
+    return this.#resume<api.LifecycleEvent>(options, "event.list", (lastEventId) => ({
       type: "watch",
       lastEventId,
       maxAgeMs: maxAgeMs && maxAgeMs + Date.now() - began,

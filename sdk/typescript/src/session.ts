@@ -1,7 +1,6 @@
 import type { AgentEvent, AgentResult, AgentSession, AgentTurnInput } from "./agent-interface.ts";
-import type { Capabilities, ControlRef, Turn } from "./contract.ts";
+import type { Capabilities, ControlRef, Turn, TurnEvent } from "./contract.ts";
 import { nullIf, refusal } from "./errors.ts";
-import type { TurnEvent } from "./events.ts";
 import type { Mesh, StreamOptions } from "./mesh.ts";
 
 export function answering(mesh: Mesh, claims: Capabilities): Pick<AgentSession, "respondToInteraction"> {

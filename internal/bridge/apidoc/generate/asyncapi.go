@@ -99,7 +99,12 @@ func (a *API) AsyncAPI() []byte {
 		},
 		Servers: map[string]server{"nats": {"127.0.0.1:4222", "nats"}, "bridge": {"127.0.0.1:8080", "ws"}},
 	}
-	d.Components.Schemas = a.schemas
+	d.Components.Schemas = map[string]*schema{}
+	for name, s := range a.schemas {
+		plain := *s
+		plain.Discriminator = nil // AsyncAPI's has another form and meaning. The variants' types tell them apart without it.
+		d.Components.Schemas[name] = &plain
+	}
 	const tenant = "{tenant}"
 	refusal := cloudEvent("error", ref("ErrorInfo"))
 	unattended := payloads{"error": refusal}
@@ -117,13 +122,13 @@ func (a *API) AsyncAPI() []byte {
 	publish := func(name, summary, address string, messages payloads) {
 		d.operate(name, "send", summary, d.add(name, "nats", address, messages), nil)
 	}
-	log := &schema{Type: "array", Items: ref("LogEvent")}
+	log := &schema{Type: "array", Items: orUnknown("TurnEvent")}
 	publish("event.env", "An environment's status", events.LifecycleSubject(tenant, "env.{environmentId}"),
-		payloads{"env.status": cloudEvent("env.status", ref("EnvironmentReply"))})
+		payloads{"env.status": ref("EnvStatusEvent")})
 	publish("event.turn", "A turn's status", events.LifecycleSubject(tenant, "turn.{runId}"),
-		payloads{"turn.status": cloudEvent("turn.status", ref("TurnStatusChange"))})
+		payloads{"turn.status": ref("TurnStatusEvent")})
 	publish("event.interaction", "An agent's request", events.LifecycleSubject(tenant, "interaction.{runId}"),
-		payloads{"interaction.requested": cloudEvent("interaction.requested", ref("InteractionRequested"))})
+		payloads{"interaction.requested": ref("InteractionRequestedEvent")})
 	publish("event.reply", "The reply to a command that nobody waited for", events.LifecycleSubject(tenant, "reply"), unattended)
 	publish("turn.log", "A turn's log, live and at best effort", events.TurnSubject(tenant, "{runId}"),
 		payloads{"turn.log": cloudEvent("turn.log", object(property{"events", log}))})
@@ -155,7 +160,7 @@ func (d *asyncDocument) addSocket(log *schema) {
 		"stop":    {id},
 		"command": {id, {"op", &schema{Type: "string", Enum: commands}}, {"data?", object()}},
 	}), nil)
-	page := &schema{Type: "array", Items: &schema{AnyOf: []*schema{log.Items, ref("CloudEvent")}}}
+	page := &schema{Type: "array", Items: &schema{AnyOf: []*schema{log.Items, orUnknown("LifecycleEvent")}}}
 	d.operate("socket.send", "send", "The bridge's frames", frames(map[string][]property{
 		"ready":     {{"expiresAt?", text()}, {"heartbeatMs", millis}},
 		"events":    {id, {"events", page}, {"done", &schema{Type: "boolean"}}},

@@ -2,6 +2,7 @@ package generate_test
 
 import (
 	"bytes"
+	"encoding/json"
 	"flag"
 	"os"
 	"path/filepath"
@@ -16,10 +17,11 @@ import (
 	"github.com/agentmesh/agentmesh/internal/util/jsonx"
 )
 
+const root = "../../../.."
+
 var update = flag.Bool("update", false, "rewrite the generated files")
 
 func TestGeneratedFilesAreCurrentAndValid(t *testing.T) {
-	const root = "../../../.."
 	api, err := generate.Load(root)
 	testkit.Must(t, err)
 	for path, want := range map[string][]byte{
@@ -49,5 +51,24 @@ func TestGeneratedFilesAreCurrentAndValid(t *testing.T) {
 			target = target.Get(name)
 		}
 		testkit.Equal(t, string(reference[0])+" leads somewhere", target.Present(), true)
+	}
+}
+
+func TestALogMayHaveUnknownTypesButNoMalformedEvents(t *testing.T) {
+	api, err := generate.Load(root)
+	testkit.Must(t, err)
+	document, err := openapi3.NewLoader().LoadFromData(api.OpenAPI())
+	testkit.Must(t, err)
+	item := document.Components.Schemas["EventPage"].Value.Properties["events"].Value.Items.Value
+	for event, valid := range map[string]bool{
+		`{"id":"t:1","type":"port.opened","data":{"port":80,"later":true}}`:             true,
+		`{"id":"t:1","type":"port.closed","data":{"port":"80"}}`:                        true,
+		`{"id":"t:1","type":"message.part.updated","data":{"part":{"type":"subtask"}}}`: true,
+		`{"id":"t:1","type":"port.opened","data":{"port":"80"}}`:                        false,
+		`{"id":"t:1","type":"message.part.updated","data":{"part":{"type":"tool"}}}`:    false,
+	} {
+		var value any
+		testkit.Must(t, json.Unmarshal([]byte(event), &value))
+		testkit.Equal(t, event+" is valid", item.VisitJSON(value) == nil, valid)
 	}
 }

@@ -92,7 +92,8 @@ func streams() map[string]map[string]httpOperation {
 		property{"interactionTimeoutMs?", &schema{Type: "integer"}},
 		property{"canAnswer?", &schema{Type: "array", Items: text()}},
 	))}
-	log := stream("turn.stream", "Stream a turn's log", "Each event's id is a cursor, and its data a LogEvent.", "runId")
+	const entries = "Each event's id is a cursor, and its data a TurnEvent or an UnknownTurnEvent."
+	log := stream("turn.stream", "Stream a turn's log", entries, "runId")
 	message := stream("turn.ui", "Stream a turn as one message", chunks, "runId")
 	resume := stream("chat.resume", "Stream a chat's open turn, or else its last", chunks, "environmentId", "chatId")
 	return map[string]map[string]httpOperation{

@@ -33,6 +33,9 @@ type schema struct {
 	OneOf       []*schema  `json:"oneOf,omitzero"`
 	AllOf       []*schema  `json:"allOf,omitzero"`
 	AnyOf       []*schema  `json:"anyOf,omitzero"`
+	Not         *schema    `json:"not,omitzero"`
+
+	Discriminator *discriminator `json:"discriminator,omitzero"`
 }
 
 type property struct {
@@ -82,19 +85,12 @@ var passedThrough = map[string]reflect.Type{
 	"CheckProfileRequest.BaselineProfile":    reflect.TypeFor[contract.ProfileRef](),
 	"VerifyRequest.Request":                  reflect.TypeFor[contract.ConfidentialRequest](),
 	"VerifyRequest.Environment":              reflect.TypeFor[contract.Fork](),
+	"BackendEvent.Event":                     reflect.TypeFor[any](),
 	"AnswerField.Default":                    reflect.TypeFor[any](),
 }
 
-// inEvents are the types that appear only in the data of events, and so are not reached from any operation.
-var inEvents = []reflect.Type{
-	reflect.TypeFor[contract.ErrorBody](), reflect.TypeFor[contract.MessagePart](), reflect.TypeFor[contract.ToolPart](),
-	reflect.TypeFor[contract.Warning](), reflect.TypeFor[contract.InteractionEnd](), reflect.TypeFor[contract.TurnStatusChange](),
-	reflect.TypeFor[contract.PlanEntry](), reflect.TypeFor[contract.InteractionRequested](), reflect.TypeFor[contract.PortOpened](),
-	reflect.TypeFor[contract.ModelCall](),
-}
-
 // renamed gives other names to the types whose own names JavaScript already uses.
-var renamed = map[string]string{"Event": "LogEvent", "Error": "ErrorInfo", "Envelope": "CloudEvent"}
+var renamed = map[string]string{"Error": "ErrorInfo", "Envelope": "CloudEvent"}
 
 // API is the schemas of all operations.
 type API struct {
@@ -110,10 +106,9 @@ func Load(root string) (*API, error) {
 		api.of(op.Request, jsonx.Constraints{})
 		api.of(op.Reply, jsonx.Constraints{})
 	}
-	api.of(reflect.TypeFor[contract.ListAttachmentsReply](), jsonx.Constraints{}) // Only a route of the bridge has it.
-	for _, t := range inEvents {
-		api.of(t, jsonx.Constraints{})
-	}
+	// No operation has these two, but the bridge's routes do.
+	api.of(reflect.TypeFor[contract.ListAttachmentsReply](), jsonx.Constraints{})
+	api.of(reflect.TypeFor[contract.ErrorBody](), jsonx.Constraints{})
 	return api, err
 }
 
@@ -127,6 +122,12 @@ func (a *API) of(t reflect.Type, is jsonx.Constraints) *schema {
 		return &schema{Type: "object", Values: &schema{}}
 	case t == reflect.TypeFor[time.Time]():
 		return &schema{Type: "string", Format: "date-time"}
+	case t == reflect.TypeFor[contract.Event]():
+		return a.turnEvent()
+	case t == reflect.TypeFor[events.Envelope]():
+		return a.lifecycleEvent()
+	case t == reflect.TypeFor[contract.UpdatedPart]():
+		return a.updatedPart()
 	case kind == reflect.Slice:
 		return &schema{Type: "array", Items: a.of(t.Elem(), is)}
 	case kind == reflect.Map:

@@ -29,6 +29,9 @@ func (a *API) TypeScript() []byte {
 	}
 	out.WriteString("}\n")
 	for _, name := range slices.Sorted(maps.Keys(a.schemas)) {
+		if strings.HasPrefix(name, unknownPrefix) {
+			continue
+		}
 		s := a.schemas[name]
 		out.WriteString("\n")
 		comment("", s.Description)
@@ -56,7 +59,9 @@ func (s *schema) typeScript() string {
 		union = append(union, strconv.Quote(value))
 	}
 	for _, variant := range slices.Concat(s.OneOf, s.AllOf) { // An allOf here has one item.
-		union = append(union, variant.typeScript())
+		if !strings.HasPrefix(variant.Ref, refPrefix+unknownPrefix) { // With it, a test of the type would narrow nothing.
+			union = append(union, variant.typeScript())
+		}
 	}
 	switch {
 	case union != nil:
