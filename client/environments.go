@@ -85,7 +85,7 @@ func (c *environments) EnvironmentByKey(ctx context.Context, key string) (contra
 	return callEnvironment(ctx, c.caller, events.EnvGet, contract.GetEnvironmentRequest{IdempotencyKey: key})
 }
 
-// Environments yields the environments that match, oldest first. filter.Limit sets the page size.
+// Environments yields the environments that match, oldest first unless filter.NewestFirst is set. filter.Limit sets the page size.
 func (c *environments) Environments(
 	ctx context.Context, filter contract.ListEnvironmentsRequest,
 ) iter.Seq2[contract.Environment, error] {

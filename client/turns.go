@@ -115,7 +115,7 @@ func (c *turns) Turn(ctx context.Context, runID string) (contract.Turn, error) {
 	return call[contract.Turn](ctx, c.caller, events.TurnGet, contract.GetTurnRequest{RunID: runID})
 }
 
-// Turns yields an environment's turns, oldest first. filter.Limit sets the page size.
+// Turns yields the turns that match, oldest first unless filter.NewestFirst is set. filter.Limit sets the page size.
 func (c *turns) Turns(ctx context.Context, filter contract.ListTurnsRequest) iter.Seq2[contract.Turn, error] {
 	return paged(filter.Cursor, func(cursor string) ([]contract.Turn, string, error) {
 		request := filter

@@ -3,6 +3,7 @@ package contract
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -195,16 +196,25 @@ type EnvironmentReply struct {
 // ListEnvironmentsRequest is the data of env.list. Every given filter must match.
 type ListEnvironmentsRequest struct {
 	Name string `json:"name,omitzero"`
+	// Search is a part of the name, the idempotency key or the id, in any case.
+	Search string `json:"search,omitzero"`
 	// Metadata is an object, each of whose members must equal the environment's.
 	Metadata json.RawMessage   `json:"metadata,omitzero"`
 	Status   EnvironmentStatus `json:"status,omitzero" is:"oneof=pending|provisioning|running|stopping|stopped|waking|failed|unknown|destroying|destroyed|expired"`
 	Limit    int               `json:"limit,omitzero" is:"min=1"`
 	Cursor   string            `json:"cursor,omitzero"`
+	// NewestFirst turns the order round. Send it with every page.
+	NewestFirst bool `json:"newestFirst,omitzero"`
 }
 
 // Matches reports whether env passes the request's filters.
 func (r ListEnvironmentsRequest) Matches(env Environment) bool {
 	if (r.Name != "" && r.Name != env.Name) || (r.Status != "" && r.Status != env.Status) {
+		return false
+	}
+	search := strings.ToLower(r.Search)
+	found := func(text string) bool { return strings.Contains(strings.ToLower(text), search) }
+	if !found(env.Name) && !found(env.IdempotencyKey) && !found(env.ID) {
 		return false
 	}
 	if r.Metadata == nil {
@@ -221,7 +231,7 @@ func (r ListEnvironmentsRequest) Matches(env Environment) bool {
 	return true
 }
 
-// ListEnvironmentsReply is a page of environments, oldest first. Only a missing
+// ListEnvironmentsReply is a page of environments, in the order of their creation or its reverse. Only a missing
 // NextCursor ends the list: a page may be short, or empty, before that.
 type ListEnvironmentsReply struct {
 	Environments []Environment `json:"environments"`

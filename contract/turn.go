@@ -201,6 +201,10 @@ type Turn struct {
 	CreatedAt  time.Time       `json:"createdAt"`
 	EndedAt    time.Time       `json:"endedAt,omitzero"`
 	Result     *Result         `json:"result,omitzero"`
+	// Undone says that a restore has taken the turn's work back, and that none has brought it back since.
+	Undone bool `json:"undone,omitzero"`
+	// UndoneBy is the undoSnapshotId of that restore, if restoring it would bring the work back.
+	UndoneBy string `json:"undoneBy,omitzero"`
 	// PendingInteractions are the agent's unanswered requests, oldest first, as many as fit in the reply.
 	PendingInteractions []InteractionRequest `json:"pendingInteractions"`
 }
@@ -233,6 +237,8 @@ type ListTurnsRequest struct {
 	Status        TurnStatus `json:"status,omitzero" is:"oneof=queued|starting|running|completed|failed|cancelled"`
 	Limit         int        `json:"limit,omitzero" is:"min=1"`
 	Cursor        string     `json:"cursor,omitzero"`
+	// NewestFirst turns the order round. Send it with every page.
+	NewestFirst bool `json:"newestFirst,omitzero"`
 }
 
 // Check refuses a session without its environment.
@@ -243,7 +249,8 @@ func (r ListTurnsRequest) Check() error {
 	return nil
 }
 
-// ListTurnsReply is a page of turns, oldest first. Only a missing NextCursor ends the list.
+// ListTurnsReply is a page of turns, in the order of their admission or its reverse. With the status failed, the order is that of
+// their failures. Only a missing NextCursor ends the list.
 type ListTurnsReply struct {
 	Turns      []Turn `json:"turns"`
 	NextCursor string `json:"nextCursor,omitzero"`

@@ -154,6 +154,11 @@ func (b *Bucket) Browse(ctx context.Context, filter string, after uint64) iter.S
 	return b.present(ctx, b.stream.Browse(ctx, b.prefix+filter, after+1))
 }
 
+// BrowseBackward yields the keys that Browse would, latest first, before a revision. With 0 it begins at the latest write.
+func (b *Bucket) BrowseBackward(ctx context.Context, filter string, before uint64) iter.Seq2[Entry, error] {
+	return b.present(ctx, b.stream.Backward(ctx, b.prefix+filter, before))
+}
+
 func (b *Bucket) present(ctx context.Context, messages iter.Seq2[jsio.Message, error]) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
 		for message, err := range messages {

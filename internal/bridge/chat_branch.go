@@ -72,10 +72,6 @@ func isUndone(ctx context.Context, db *store.Store, tenant, runID string) (bool,
 	if err != nil || !turn.Value.Status().Ended() {
 		return false, err
 	}
-	env, err := db.Environments.Get(ctx, tenant, turn.Value.Ref.EnvironmentID)
-	if err != nil {
-		return false, store.IgnoreMissing(err)
-	}
-	lineage, err := db.Lineages().Of(ctx, env.Value)
+	lineage, err := db.Lineages().OfTurn(ctx, turn.Value)
 	return lineage.Undone(turn.Value), err
 }

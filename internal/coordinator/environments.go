@@ -104,7 +104,9 @@ func (h environmentHandlers) page(
 	ctx context.Context, tenant string, request contract.ListEnvironmentsRequest, wanted func(model.Environment) bool,
 ) (reply contract.ListEnvironmentsReply, err error) {
 	reply.Environments, reply.NextCursor, err = listing[contract.Environment]{
-		entries: func(after uint64) iter.Seq2[store.Entry, error] { return h.index.Environments(ctx, tenant, after) },
+		entries: func(after uint64) iter.Seq2[store.Entry, error] {
+			return h.index.Environments(ctx, tenant, store.Walk{Past: after, NewestFirst: request.NewestFirst})
+		},
 		load: func(id string) (contract.Environment, bool, error) {
 			row, err := h.records.Get(ctx, tenant, id)
 			view := viewWithKey(row.Value)

@@ -39,7 +39,7 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 	}
 	turns := turnHandlers{
 		records: db.Turns, environments: db.Environments, interactions: db.Interactions, sessions: db.Sessions, index: db.Index,
-		steps: steps.Turns,
+		lineages: db.Lineages(), steps: steps.Turns,
 	}
 
 	sandboxes := sandboxHandlers{environments: db.Environments, gate: steps.Gate, workers: workers}

@@ -28,13 +28,17 @@ const tenant = storetest.Tenant
 
 // fixture has a coordinator's handlers over a store, with no worker and no reconciler. Tests play their parts.
 type fixture struct {
-	t        *testing.T
+	t        testing.TB
 	db       *store.Store
 	commands *dispatcher
 }
 
 func newFixture(t *testing.T) fixture {
 	t.Parallel()
+	return openFixture(t)
+}
+
+func openFixture(t testing.TB) fixture {
 	db, config := storetest.Open(t), DefaultConfig()
 	provider := memory.New(contract.ExactlyOne, 0).Describe()
 	provider.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: true}

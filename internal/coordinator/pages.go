@@ -3,6 +3,7 @@ package coordinator
 import (
 	"cmp"
 	"iter"
+	"slices"
 	"strconv"
 
 	"github.com/agentmesh/agentmesh/contract"
@@ -23,7 +24,7 @@ func eventLimit(asked int) int { return min(cmp.Or(asked, defaultEventLimit), ma
 
 // listing says how to make the pages of one list.
 type listing[T any] struct {
-	// entries yields the index from a position on.
+	// entries yields the index past a position, which is 0 for the first page.
 	entries func(after uint64) iter.Seq2[store.Entry, error]
 	// load returns the item for an id, and whether it matches the request's filters. A record that is missing is skipped.
 	load func(id string) (item T, matches bool, err error)
@@ -58,4 +59,23 @@ func (l listing[T]) page(cursor string, limit int) (items []T, nextCursor string
 		nextCursor = strconv.FormatUint(entry.Position, 10)
 	}
 	return items, "", nil
+}
+
+// walkEntries yields err if there is one, and otherwise those of some ordered entries that a walk reaches.
+func walkEntries(entries []store.Entry, walk store.Walk, err error) iter.Seq2[store.Entry, error] {
+	inOrder := slices.All(entries)
+	if walk.NewestFirst {
+		inOrder = slices.Backward(entries)
+	}
+	return func(yield func(store.Entry, error) bool) {
+		if err != nil {
+			yield(store.Entry{}, err)
+			return
+		}
+		for _, entry := range inOrder {
+			if walk.Reaches(entry.Position) && !yield(entry, nil) {
+				return
+			}
+		}
+	}
 }

@@ -40,7 +40,9 @@ func (h sessionHandler) list(
 		return reply, err
 	}
 	reply.Sessions, reply.NextCursor, err = listing[contract.Session]{
-		entries: func(after uint64) iter.Seq2[store.Entry, error] { return entriesAfter(sessions, after, nil) },
+		entries: func(after uint64) iter.Seq2[store.Entry, error] {
+			return walkEntries(sessions, store.Walk{Past: after}, nil)
+		},
 		load: func(id string) (contract.Session, bool, error) {
 			session, err := h.describe(ctx, cmd.Tenant, turnsOf[id])
 			return session, true, err

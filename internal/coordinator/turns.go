@@ -31,6 +31,7 @@ type turnHandlers struct {
 	interactions store.Interactions
 	sessions     store.Sessions
 	index        store.Index
+	lineages     store.Lineages
 	steps        workflow.Turns
 }
 
@@ -47,17 +48,28 @@ func (h turnHandlers) get(ctx context.Context, cmd command, request contract.Get
 	if err != nil {
 		return contract.Turn{}, err
 	}
-	return h.view(ctx, row)
+	return h.view(ctx, row, map[string]model.Lineage{})
 }
 
 // view returns a turn with the outcome in its log, or else with its pending interactions, as far as they fit in a reply.
-func (h turnHandlers) view(ctx context.Context, row store.TurnRow) (contract.Turn, error) {
+// lineages holds those that the same request has read before, by environment.
+func (h turnHandlers) view(ctx context.Context, row store.TurnRow, lineages map[string]model.Lineage) (contract.Turn, error) {
 	row, result, err := h.steps.Settle(ctx, row)
 	if err != nil {
 		return contract.Turn{}, err
 	}
 	turn, view := row.Value, row.Value.View()
 	if result != nil {
+		lineage, known := lineages[turn.Ref.EnvironmentID]
+		if !known {
+			if lineage, err = h.lineages.OfTurn(ctx, turn); err != nil {
+				return contract.Turn{}, err
+			}
+			lineages[turn.Ref.EnvironmentID] = lineage
+		}
+		if lineage.Undone(turn) {
+			view.Undone, view.UndoneBy = true, lineage.Redo(turn)
+		}
 		view.Result = new(result.WithText(result.Text, contract.MaxPayloadBytes-jsonSize(view)))
 		return view, nil
 	}
@@ -78,10 +90,11 @@ func (h turnHandlers) view(ctx context.Context, row store.TurnRow) (contract.Tur
 
 func (h turnHandlers) list(ctx context.Context, cmd command, request contract.ListTurnsRequest) (reply contract.ListTurnsReply, err error) {
 	var firstPage bool
+	lineages := map[string]model.Lineage{}
 	reply.Turns, reply.NextCursor, err = listing[contract.Turn]{
 		entries: func(after uint64) iter.Seq2[store.Entry, error] {
 			firstPage = after == 0
-			return h.candidates(ctx, cmd.Tenant, request, after)
+			return h.candidates(ctx, cmd.Tenant, request, store.Walk{Past: after, NewestFirst: request.NewestFirst})
 		},
 		load: func(id string) (contract.Turn, bool, error) {
 			row, err := h.records.Get(ctx, cmd.Tenant, id)
@@ -91,7 +104,7 @@ func (h turnHandlers) list(ctx context.Context, cmd command, request contract.Li
 			if status := row.Value.Status(); status.Ended() && cmp.Or(request.Status, status) != status {
 				return contract.Turn{}, false, nil
 			}
-			view, err := h.view(ctx, row) // A turn that is open by its record may turn out to have ended.
+			view, err := h.view(ctx, row, lineages) // A turn that is open by its record may turn out to have ended.
 			return view, cmp.Or(request.Status, view.Status) == view.Status, err
 		},
 	}.page(request.Cursor, request.Limit)
@@ -107,25 +120,23 @@ func (h turnHandlers) list(ctx context.Context, cmd command, request contract.Li
 }
 
 func (h turnHandlers) hasTurns(ctx context.Context, tenant, environmentID string) (bool, error) {
-	for _, err := range h.index.Turns(ctx, tenant, environmentID, 0) {
+	for _, err := range h.index.Turns(ctx, tenant, store.TurnFilter{EnvironmentID: environmentID}, store.Walk{}) {
 		return err == nil, err
 	}
 	return false, nil
 }
 
-// candidates yields the turns after a position that may match a request.
+// candidates yields the turns that may match a request.
 func (h turnHandlers) candidates(
-	ctx context.Context, tenant string, request contract.ListTurnsRequest, after uint64,
+	ctx context.Context, tenant string, request contract.ListTurnsRequest, walk store.Walk,
 ) iter.Seq2[store.Entry, error] {
-	switch {
-	case request.Status != "" && !request.Status.Ended():
+	if request.Status != "" && !request.Status.Ended() {
 		open, err := h.openTurns(ctx, tenant, request.EnvironmentID)
-		return entriesAfter(open, after, err)
-	case request.EnvironmentID == "":
-		return h.index.AllTurns(ctx, tenant, after)
-	default:
-		return h.index.Turns(ctx, tenant, request.EnvironmentID, after)
+		return walkEntries(open, walk, err)
 	}
+	return h.index.Turns(ctx, tenant, store.TurnFilter{
+		EnvironmentID: request.EnvironmentID, SessionID: request.SessionID, Failed: request.Status == contract.TurnFailed,
+	}, walk)
 }
 
 // openTurns returns the entries of the open turns, in order. It finds them in their sessions, so turns that have ended cost nothing.
@@ -204,21 +215,6 @@ func (h turnHandlers) followLog(ctx context.Context, cmd command, request contra
 		}
 		if err := cmd.send(data); err != nil {
 			return contract.EventPage{}, err
-		}
-	}
-}
-
-// entriesAfter yields err if there is one, and otherwise those of some ordered entries that come after a position.
-func entriesAfter(entries []store.Entry, after uint64, err error) iter.Seq2[store.Entry, error] {
-	return func(yield func(store.Entry, error) bool) {
-		if err != nil {
-			yield(store.Entry{}, err)
-			return
-		}
-		for _, entry := range entries {
-			if entry.Position > after && !yield(entry, nil) {
-				return
-			}
 		}
 	}
 }

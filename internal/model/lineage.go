@@ -55,6 +55,18 @@ func (l Lineage) Undone(turn Turn) bool {
 	return turn.Status().Ended() && !l.Holds(MomentOf(turn))
 }
 
+// Redo returns the undo snapshot whose restore would bring an undone turn back, or "" if there is none.
+func (l Lineage) Redo(turn Turn) string {
+	for i, rewind := range slices.Backward(l) {
+		// If later restores have found the same files, the snapshot stands for the last of them. See MomentOfSnapshot.
+		reused := func(later Rewind) bool { return later.Undo == rewind.Undo }
+		if l.HeldAt(rewind.From, MomentOf(turn)) && !slices.ContainsFunc(l[i+1:], reused) {
+			return rewind.Undo
+		}
+	}
+	return ""
+}
+
 // MomentOf returns when a turn started. One that never left its queue counts from its end.
 func MomentOf(turn Turn) Moment {
 	if turn.StartedAt().IsZero() {

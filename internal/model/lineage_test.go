@@ -63,3 +63,21 @@ func TestASnapshotStandsForAMoment(t *testing.T) {
 		testkit.Equal(t, id, lineage.MomentOfSnapshot(contract.Snapshot{ID: id, CreatedAt: c.taken}), c.want)
 	}
 }
+
+func TestATurnIsRedoneFromTheLatestSnapshotThatHasIt(t *testing.T) {
+	t.Parallel()
+	at := func(second int64) time.Time { return time.Unix(second, 0) }
+	turn := Turn{AdmittedIn: 1, History: History[contract.TurnStatus]{{Status: contract.TurnCancelled, At: at(20)}}}
+	undo, redo := Rewind{Moment{1, at(30)}, Moment{1, at(10)}, "first"}, Rewind{Moment{2, at(40)}, Moment{1, at(30)}, "second"}
+	for name, c := range map[string]struct {
+		lineage Lineage
+		want    string
+	}{
+		"undone":                      {Lineage{undo}, "first"},
+		"and then an earlier turn":    {Lineage{undo, {Moment{2, at(40)}, Moment{1, at(5)}, "second"}}, "first"},
+		"redone, and undone again":    {Lineage{undo, redo, {Moment{3, at(50)}, Moment{1, at(10)}, "third"}}, "third"},
+		"whose snapshot has moved on": {Lineage{undo, {Moment{2, at(40)}, Moment{1, at(5)}, "first"}}, ""},
+	} {
+		testkit.Equal(t, name, c.lineage.Redo(turn), c.want)
+	}
+}

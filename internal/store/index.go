@@ -51,12 +51,32 @@ type Entry struct {
 	Position uint64
 }
 
+// Walk says where the reading of a list begins, and which way it goes.
+type Walk struct {
+	// Past is the position of the last entry that has been read, or 0 if none has.
+	Past        uint64
+	NewestFirst bool
+}
+
+// Reaches reports whether a position is still ahead.
+func (w Walk) Reaches(position uint64) bool {
+	if w.NewestFirst {
+		return position > 0 && (w.Past == 0 || position < w.Past)
+	}
+	return position > w.Past
+}
+
 // EnvironmentEntry returns the key under which an environment is listed.
 func EnvironmentEntry(env model.Environment) IndexKey { return indexKey(env.Tenant, "env", env.ID) }
 
 // TurnEntry returns the key under which a turn is listed.
-func TurnEntry(turn model.Turn) IndexKey {
-	entry := indexKey(turn.Tenant, "run", turn.Ref.EnvironmentID, turn.Ref.RunID)
+func TurnEntry(turn model.Turn) IndexKey { return notedKey("run", turn) }
+
+// FailureEntry returns the key under which a turn that has failed is listed as well.
+func FailureEntry(turn model.Turn) IndexKey { return notedKey("failed", turn) }
+
+func notedKey(list string, turn model.Turn) IndexKey {
+	entry := indexKey(turn.Tenant, list, turn.Ref.EnvironmentID, turn.Ref.RunID)
 	entry.value = jsonx.MustMarshal(NoteOf(turn))
 	return entry
 }
@@ -83,22 +103,38 @@ func (x Index) Remove(ctx context.Context, entry IndexKey) error {
 	return x.bucket.Delete(ctx, entry.key)
 }
 
-// Environments yields a tenant's environments after a position.
-func (x Index) Environments(ctx context.Context, tenant string, after uint64) iter.Seq2[Entry, error] {
-	return x.list(ctx, indexKey(tenant, "env", "*"), after)
+// Environments yields a tenant's environments.
+func (x Index) Environments(ctx context.Context, tenant string, walk Walk) iter.Seq2[Entry, error] {
+	return x.list(ctx, indexKey(tenant, "env", "*"), walk)
 }
 
-// Turns yields an environment's turns after a position.
-func (x Index) Turns(ctx context.Context, tenant, environmentID string, after uint64) iter.Seq2[Entry, error] {
-	if !model.KindEnvironment.Valid(environmentID) {
+// TurnFilter selects among a tenant's turns. An empty environment or session matches all.
+type TurnFilter struct {
+	EnvironmentID, SessionID string
+	// Failed selects the turns that have failed. They are in the order of their failures.
+	Failed bool
+}
+
+// Turns yields the turns that pass a filter. Entries of the first release name no session, and so pass for any.
+func (x Index) Turns(ctx context.Context, tenant string, filter TurnFilter, walk Walk) iter.Seq2[Entry, error] {
+	if filter.EnvironmentID != "" && !model.KindEnvironment.Valid(filter.EnvironmentID) {
 		return noEntries
 	}
-	return x.list(ctx, indexKey(tenant, "run", environmentID, "*"), after)
-}
-
-// AllTurns yields the turns of all a tenant's environments after a position.
-func (x Index) AllTurns(ctx context.Context, tenant string, after uint64) iter.Seq2[Entry, error] {
-	return x.list(ctx, indexKey(tenant, "run", "*", "*"), after)
+	list := "run"
+	if filter.Failed {
+		list = "failed"
+	}
+	return func(yield func(Entry, error) bool) {
+		for entry, err := range x.browse(ctx, indexKey(tenant, list, cmp.Or(filter.EnvironmentID, "*"), "*"), walk) {
+			var turn NotedTurn
+			if err == nil {
+				turn, err = notedTurnOf(entry)
+			}
+			if (filter.SessionID == "" || err != nil || turn.MayBeOf(filter.EnvironmentID, filter.SessionID)) && !yield(turn.Entry, err) {
+				return
+			}
+		}
+	}
 }
 
 // NotedTurn is a turn's entry with its note. The note is empty in an entry of the first release.
@@ -107,15 +143,23 @@ type NotedTurn struct {
 	TurnNote
 }
 
+func notedTurnOf(entry kv.Entry) (turn NotedTurn, err error) {
+	turn.Entry = entryOf(entry)
+	if !bytes.Equal(entry.Value, indexValue) {
+		err = jsonx.Unmarshal(entry.Value, &turn.TurnNote)
+	}
+	return turn, err
+}
+
 // NotedTurns returns all turns of an environment, with their notes.
 func (x Index) NotedTurns(ctx context.Context, tenant, environmentID string) (turns []NotedTurn, _ error) {
 	if !model.KindEnvironment.Valid(environmentID) {
 		return nil, nil
 	}
 	for entry, err := range x.bucket.Scan(ctx, indexKey(tenant, "run", environmentID, "*").key, 0) {
-		turn := NotedTurn{Entry: Entry{ID: lastToken(entry.Key), Position: entry.Revision}}
-		if err == nil && !bytes.Equal(entry.Value, indexValue) {
-			err = jsonx.Unmarshal(entry.Value, &turn.TurnNote)
+		var turn NotedTurn
+		if err == nil {
+			turn, err = notedTurnOf(entry)
 		}
 		if err != nil {
 			return nil, err
@@ -143,7 +187,7 @@ func (x Index) Usage(ctx context.Context, tenant, billingOwner, environmentID st
 	if billingOwner != "" {
 		owner = kv.Hash(billingOwner)
 	}
-	return x.list(ctx, indexKey(tenant, "usage", owner, cmp.Or(environmentID, "*"), "*"), after)
+	return x.list(ctx, indexKey(tenant, "usage", owner, cmp.Or(environmentID, "*"), "*"), Walk{Past: after})
 }
 
 // Checkpoints yields a tenant's checkpoints after a position. An empty environment matches all.
@@ -151,18 +195,27 @@ func (x Index) Checkpoints(ctx context.Context, tenant, environmentID string, af
 	if environmentID != "" && !model.KindEnvironment.Valid(environmentID) {
 		return noEntries
 	}
-	return x.list(ctx, indexKey(tenant, "ckp", cmp.Or(environmentID, "*"), "*"), after)
+	return x.list(ctx, indexKey(tenant, "ckp", cmp.Or(environmentID, "*"), "*"), Walk{Past: after})
 }
 
-func (x Index) list(ctx context.Context, filter IndexKey, after uint64) iter.Seq2[Entry, error] {
+func (x Index) list(ctx context.Context, filter IndexKey, walk Walk) iter.Seq2[Entry, error] {
 	return func(yield func(Entry, error) bool) {
-		for entry, err := range x.bucket.Browse(ctx, filter.key, after) {
-			if !yield(Entry{ID: lastToken(entry.Key), Position: entry.Revision}, err) {
+		for entry, err := range x.browse(ctx, filter, walk) {
+			if !yield(entryOf(entry), err) {
 				return
 			}
 		}
 	}
 }
+
+func (x Index) browse(ctx context.Context, filter IndexKey, walk Walk) iter.Seq2[kv.Entry, error] {
+	if walk.NewestFirst {
+		return x.bucket.BrowseBackward(ctx, filter.key, walk.Past)
+	}
+	return x.bucket.Browse(ctx, filter.key, walk.Past)
+}
+
+func entryOf(entry kv.Entry) Entry { return Entry{ID: lastToken(entry.Key), Position: entry.Revision} }
 
 func noEntries(func(Entry, error) bool) {}
 

@@ -12,12 +12,15 @@ import (
 // Lineages holds the restores of environments, and the writes that callers made in them.
 // They lie among the claims that last with an environment, so [Operations.Forget] deletes them.
 type Lineages struct {
-	rewinds kv.Table[model.Rewind]
-	writes  kv.Table[model.Write]
+	environments Records[model.Environment]
+	rewinds      kv.Table[model.Rewind]
+	writes       kv.Table[model.Write]
 }
 
 // Lineages returns that part of the store.
-func (s *Store) Lineages() Lineages { return Lineages{table[model.Rewind](s), table[model.Write](s)} }
+func (s *Store) Lineages() Lineages {
+	return Lineages{s.Environments, table[model.Rewind](s), table[model.Write](s)}
+}
 
 // Keep remembers an environment's latest restore, before its record tells of another.
 func (s Lineages) Keep(ctx context.Context, env model.Environment) error {
@@ -45,6 +48,15 @@ func (s Lineages) Of(ctx context.Context, env model.Environment) (lineage model.
 	order := func(a, b model.Rewind) int { return a.From.Generation - b.From.Generation }
 	slices.SortFunc(lineage, order)
 	return slices.CompactFunc(lineage, func(a, b model.Rewind) bool { return order(a, b) == 0 }), nil
+}
+
+// OfTurn returns the lineage of a turn's environment. Turns outlive that environment's record, and the lineage is then empty.
+func (s Lineages) OfTurn(ctx context.Context, turn model.Turn) (model.Lineage, error) {
+	env, err := s.environments.Get(ctx, turn.Tenant, turn.Ref.EnvironmentID)
+	if err != nil {
+		return nil, IgnoreMissing(err)
+	}
+	return s.Of(ctx, env.Value)
 }
 
 // AddWrite records that a caller has just written to a path. Of the writes between two snapshots it keeps only the last,

@@ -232,3 +232,29 @@ func TestRacingRepeatsOfAProtectingRestoreAllSucceed(t *testing.T) {
 		}
 	}
 }
+
+func TestATurnSaysWhetherItIsUndone(t *testing.T) {
+	t.Parallel()
+	g, ctx := newGuarded(t, meshtest.Start(t)), testkit.Context(t)
+	second, third := g.say("chat", "echo 2 >two"), g.say("chat", "echo 3 >three")
+	undoneBy := func() (snapshots []string) {
+		for listed, err := range g.Turns(ctx, contract.ListTurnsRequest{EnvironmentID: g.id}) {
+			testkit.Must(t, err)
+			got, err := g.Turn(ctx, listed.ControlRef.RunID)
+			testkit.Must(t, err)
+			testkit.Equal(t, "turn.get", got, listed)
+			testkit.Equal(t, "undone", got.Undone, got.UndoneBy != "")
+			snapshots = append(snapshots, got.UndoneBy)
+		}
+		return snapshots
+	}
+	withThird := g.mustUndo(third).UndoSnapshotID
+	testkit.Equal(t, "after one undo", undoneBy(), []string{"", "", withThird})
+	withSecond := g.mustUndo(second).UndoSnapshotID
+	testkit.Equal(t, "after two", undoneBy(), []string{"", withSecond, withThird})
+
+	_, err := g.Restore(ctx, contract.RestoreRequest{EnvironmentID: g.id, SnapshotID: withThird})
+	testkit.Must(t, err)
+	testkit.Equal(t, "after the redo", undoneBy(), []string{"", "", ""})
+	testkit.Equal(t, "the files", g.Shell(t, g.id, "cat two three"), "2\n3\n")
+}

@@ -42,6 +42,8 @@ func (c envCommands) listCommand() *cobra.Command {
 	}
 	command.Flags().StringVar(&filter.Name, "name", "", "only those with this name")
 	command.Flags().StringVar((*string)(&filter.Status), "status", "", "only those with this status")
+	command.Flags().StringVar(&filter.Search, "search", "", "only those with this text in their name, key or id, in any case")
+	command.Flags().BoolVar(&filter.NewestFirst, "newest-first", false, "list the newest first")
 	command.Flags().BoolVarP(&all, "all", "a", false, "include those that have ended")
 	return command
 }

@@ -56,14 +56,13 @@ func (c turnCommands) cancelCommand() *cobra.Command {
 }
 
 func (c turnCommands) turnsCommand() *cobra.Command {
-	var status string
+	var filter contract.ListTurnsRequest
 	command := &cobra.Command{
 		Use:     "turns [ENV]",
 		Short:   "List the turns of an environment, or of all environments, oldest first",
 		Example: "  agentmesh turns demo\n  agentmesh turns --status running",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: c.withClient(func(ctx context.Context, mesh *client.Client, args []string) error {
-			filter := contract.ListTurnsRequest{Status: contract.TurnStatus(status)}
 			if len(args) == 1 {
 				env, err := findEnvironment(ctx, mesh, args[0])
 				if err != nil {
@@ -74,7 +73,9 @@ func (c turnCommands) turnsCommand() *cobra.Command {
 			return c.listTurns(ctx, mesh, filter)
 		}),
 	}
-	command.Flags().StringVar(&status, "status", "", "only turns that are queued, starting, running, completed, failed or cancelled")
+	command.Flags().StringVar((*string)(&filter.Status), "status", "",
+		"only turns that are queued, starting, running, completed, failed or cancelled")
+	command.Flags().BoolVar(&filter.NewestFirst, "newest-first", false, "list the newest first")
 	return command
 }
 
@@ -86,8 +87,11 @@ func (c turnCommands) listTurns(ctx context.Context, mesh *client.Client, filter
 			return err
 		}
 		list.Turns = append(list.Turns, turn)
-		ref := turn.ControlRef
-		rows = append(rows, []string{ref.RunID, ref.EnvironmentID, string(turn.Status), timestamp(turn.CreatedAt), cell(promptOf(turn))})
+		ref, status := turn.ControlRef, string(turn.Status)
+		if turn.Undone {
+			status += ",undone"
+		}
+		rows = append(rows, []string{ref.RunID, ref.EnvironmentID, status, timestamp(turn.CreatedAt), cell(promptOf(turn))})
 	}
 	if filter.EnvironmentID != "" {
 		for i, row := range rows {

@@ -178,7 +178,7 @@ func (r *Reconciler) retainEnvironment(ctx context.Context, env model.Environmen
 		}
 	}
 	endedAt := env.History.Current().At
-	for entry, err := range r.db.Index.Turns(ctx, env.Tenant, env.ID, 0) {
+	for entry, err := range r.db.Index.Turns(ctx, env.Tenant, store.TurnFilter{EnvironmentID: env.ID}, store.Walk{}) {
 		if err == nil {
 			err = store.IgnoreMissing(r.beginRetention(ctx, env.Tenant, entry.ID, endedAt))
 		}

@@ -29,9 +29,13 @@ func (r *Reconciler) keepLedger(ctx context.Context) {
 	}
 }
 
-// tendLedger imports the usage from before an upgrade, and renews the rollups.
+// tendLedger imports the failures and the usage from before an upgrade, and renews the rollups.
 func (r *Reconciler) tendLedger(ctx context.Context) error {
-	err := errors.Join(r.db.Once(ctx, "import-usage", r.steps.Usage.Import), r.db.Tenants.Refresh(ctx))
+	err := errors.Join(
+		r.db.Once(ctx, "index-failures", r.steps.Turns.IndexFailures),
+		r.db.Once(ctx, "import-usage", r.steps.Usage.Import),
+		r.db.Tenants.Refresh(ctx),
+	)
 	for _, tenant := range r.db.Tenants.Names() {
 		err = errors.Join(err, r.db.Ledger.RollUp(ctx, tenant, r.now()))
 	}

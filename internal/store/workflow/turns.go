@@ -193,12 +193,12 @@ func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *c
 	if err != nil || result == nil || row.Value.Status().Ended() {
 		return row, result, err
 	}
-	// Usage is counted and indexed before the record ends, because no step comes back for it afterwards.
+	// The outcome is counted and indexed before the record ends, because no step comes back for that afterwards.
 	if err := Usage(s).count(ctx, row.Value, *result); err != nil {
 		return row, nil, err
 	}
-	if hasUsageEntry(row.Value, *result) {
-		if err := s.db.Index.Add(ctx, store.UsageEntry(row.Value)); err != nil {
+	for _, entry := range outcomeEntries(row.Value, *result) {
+		if err := s.db.Index.Add(ctx, entry); err != nil {
 			return row, nil, err
 		}
 	}
@@ -213,9 +213,15 @@ func (s Turns) Settle(ctx context.Context, row store.TurnRow) (store.TurnRow, *c
 	return row, result, err
 }
 
-// hasUsageEntry reports whether usage.list shows a turn.
-func hasUsageEntry(turn model.Turn, result contract.Result) bool {
-	return result.Usage != nil || result.ModelCalls > 0 || turn.BillingOwner != ""
+// outcomeEntries returns the entries that a turn gets as it ends: one if usage.list shows it, and one if it has failed.
+func outcomeEntries(turn model.Turn, result contract.Result) (entries []store.IndexKey) {
+	if result.Usage != nil || result.ModelCalls > 0 || turn.BillingOwner != "" {
+		entries = append(entries, store.UsageEntry(turn))
+	}
+	if result.Status == contract.TurnFailed {
+		entries = append(entries, store.FailureEntry(turn))
+	}
+	return entries
 }
 
 // outcome reads the result in a turn's log. For a turn that was stopped while queued it writes that result first.
@@ -258,11 +264,8 @@ func (s Turns) chargeLog(ctx context.Context, turn model.Turn) error {
 
 // Forget deletes the record of a turn that has ended, and its interactions.
 func (s Turns) Forget(ctx context.Context, turn model.Turn) error {
-	if err := s.db.Index.Remove(ctx, store.TurnEntry(turn)); err != nil {
-		return err
-	}
-	if hasUsageEntry(turn, *turn.Result) {
-		if err := s.db.Index.Remove(ctx, store.UsageEntry(turn)); err != nil {
+	for _, entry := range append(outcomeEntries(turn, *turn.Result), store.TurnEntry(turn)) {
+		if err := s.db.Index.Remove(ctx, entry); err != nil {
 			return err
 		}
 	}

@@ -1311,7 +1311,7 @@ export interface ListDeliveriesRequest {
   cursor?: string;
 }
 
-/** ListEnvironmentsReply is a page of environments, oldest first. Only a missing NextCursor ends the list: a page may be short, or empty, before that. */
+/** ListEnvironmentsReply is a page of environments, in the order of their creation or its reverse. Only a missing NextCursor ends the list: a page may be short, or empty, before that. */
 export interface ListEnvironmentsReply {
   environments: Environment[];
   nextCursor?: string;
@@ -1320,11 +1320,15 @@ export interface ListEnvironmentsReply {
 /** ListEnvironmentsRequest is the data of env.list. Every given filter must match. */
 export interface ListEnvironmentsRequest {
   name?: string;
+  /** search is a part of the name, the idempotency key or the id, in any case. */
+  search?: string;
   /** metadata is an object, each of whose members must equal the environment's. */
   metadata?: Record<string, unknown>;
   status?: EnvironmentStatus;
   limit?: number;
   cursor?: string;
+  /** newestFirst turns the order round. Send it with every page. */
+  newestFirst?: boolean;
 }
 
 /** ListEventsReply is a page of lifecycle events, each a structured CloudEvent. */
@@ -1430,7 +1434,7 @@ export interface ListTerminalsReply {
   terminals: Terminal[];
 }
 
-/** ListTurnsReply is a page of turns, oldest first. Only a missing NextCursor ends the list. */
+/** ListTurnsReply is a page of turns, in the order of their admission or its reverse. With the status failed, the order is that of their failures. Only a missing NextCursor ends the list. */
 export interface ListTurnsReply {
   turns: Turn[];
   nextCursor?: string;
@@ -1444,6 +1448,8 @@ export interface ListTurnsRequest {
   status?: TurnStatus;
   limit?: number;
   cursor?: string;
+  /** newestFirst turns the order round. Send it with every page. */
+  newestFirst?: boolean;
 }
 
 /** ListUsageReply is a page of the turns that have usage or a billing owner, in the order in which they ended. Only a missing NextCursor ends the list. */
@@ -2479,6 +2485,10 @@ export interface Turn {
   createdAt: string;
   endedAt?: string;
   result?: Result;
+  /** undone says that a restore has taken the turn's work back, and that none has brought it back since. */
+  undone?: boolean;
+  /** undoneBy is the undoSnapshotId of that restore, if restoring it would bring the work back. */
+  undoneBy?: string;
   /** pendingInteractions are the agent's unanswered requests, oldest first, as many as fit in the reply. */
   pendingInteractions: InteractionRequest[];
 }

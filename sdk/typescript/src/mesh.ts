@@ -335,12 +335,12 @@ export class Mesh {
     return this.call("webhook.redeliver", { name, id }, options);
   }
 
-  /** Yields the environments of all pages, oldest first. */
+  /** Yields the environments of all pages, oldest first unless `newestFirst` is set. */
   async *environments(filter: api.ListEnvironmentsRequest = {}, options?: CallOptions): AsyncGenerator<api.Environment, void> {
     for await (const page of this.pages("env.list", filter, options)) yield* page.environments;
   }
 
-  /** Yields the turns of all pages, oldest first. Without an environment, it yields the whole tenant's. */
+  /** Yields the turns of all pages, oldest first unless `newestFirst` is set. Without an environment, it yields the whole tenant's. */
   async *turns(filter: api.ListTurnsRequest = {}, options?: CallOptions): AsyncGenerator<api.Turn, void> {
     for await (const page of this.pages("turn.list", filter, options)) yield* page.turns;
   }

@@ -797,11 +797,11 @@ var Mesh = class {
   redeliver(name, id, options2) {
     return this.call("webhook.redeliver", { name, id }, options2);
   }
-  /** Yields the environments of all pages, oldest first. */
+  /** Yields the environments of all pages, oldest first unless `newestFirst` is set. */
   async *environments(filter = {}, options2) {
     for await (const page of this.pages("env.list", filter, options2)) yield* page.environments;
   }
-  /** Yields the turns of all pages, oldest first. Without an environment, it yields the whole tenant's. */
+  /** Yields the turns of all pages, oldest first unless `newestFirst` is set. Without an environment, it yields the whole tenant's. */
   async *turns(filter = {}, options2) {
     for await (const page of this.pages("turn.list", filter, options2)) yield* page.turns;
   }
