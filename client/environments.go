@@ -38,6 +38,12 @@ func (c *environments) Create(ctx context.Context, request contract.CreateReques
 	return reply, err
 }
 
+// Retry makes a new attempt at a create that has failed, with the input that the mesh has kept, and returns at admission.
+// An environment that has not failed is returned as it is. Follow it with AwaitRunning.
+func (c *environments) Retry(ctx context.Context, id string) (contract.Environment, error) {
+	return callEnvironment(ctx, c.caller, events.EnvRetry, contract.EnvironmentRequest{EnvironmentID: id})
+}
+
 // AwaitRunning returns an environment once it is running, and wakes one that is stopped. If it fails, ends,
 // or is still starting after Config.Patience, the error says so.
 func (c *environments) AwaitRunning(ctx context.Context, id string) (contract.Environment, error) {
@@ -95,6 +101,11 @@ func (c *environments) Environments(
 		reply, err := call[contract.ListEnvironmentsReply](ctx, c.caller, events.EnvList, request)
 		return reply.Environments, reply.NextCursor, err
 	})
+}
+
+// Settings says what an environment was created with, without the values of its variables and secrets.
+func (c *environments) Settings(ctx context.Context, id string) (contract.EnvironmentSettings, error) {
+	return call[contract.EnvironmentSettings](ctx, c.caller, events.EnvSettings, contract.EnvironmentRequest{EnvironmentID: id})
 }
 
 // Observe says what is known of an environment, and what is not.

@@ -58,7 +58,7 @@ const (
 	EnvironmentStopped EnvironmentStatus = "stopped"
 	// EnvironmentWaking is getting a sandbox that runs, with its files in it.
 	EnvironmentWaking EnvironmentStatus = "waking"
-	// EnvironmentFailed has no sandbox. An equal create makes a new attempt.
+	// EnvironmentFailed has no sandbox. An equal create, or env.retry, makes a new attempt.
 	EnvironmentFailed EnvironmentStatus = "failed"
 	// EnvironmentUnknown may or may not have a sandbox, until a look-up finds one.
 	// A running environment also has this status for as long as its sandbox does not answer.
@@ -187,7 +187,7 @@ func (r GetEnvironmentRequest) Check() error {
 	return nil
 }
 
-// EnvironmentReply answers env.get, env.extend, env.stop, env.wake, env.move and env.destroy, and is the
+// EnvironmentReply answers env.get, env.retry, env.extend, env.stop, env.wake, env.move and env.destroy, and is the
 // data of an environment's status event.
 type EnvironmentReply struct {
 	Environment Environment `json:"environment"`

@@ -9,6 +9,8 @@ const (
 	EnvCreate    = "env.create"
 	EnvGet       = "env.get"
 	EnvList      = "env.list"
+	EnvSettings  = "env.settings"
+	EnvRetry     = "env.retry"
 	EnvExtend    = "env.extend"
 	EnvBudget    = "env.budget"
 	EnvDestroy   = "env.destroy"
@@ -120,6 +122,12 @@ var operations = []Operation{
 	}),
 	typed[contract.ListEnvironmentsRequest, contract.ListEnvironmentsReply](Operation{
 		Name: EnvList, Summary: "List environments",
+	}),
+	typed[contract.EnvironmentRequest, contract.EnvironmentSettings](Operation{
+		Name: EnvSettings, Summary: "Say what an environment was created with, without the values of its variables and secrets",
+	}),
+	typed[contract.EnvironmentRequest, contract.EnvironmentReply](Operation{
+		Name: EnvRetry, Summary: "Make a new attempt at a create that has failed",
 	}),
 	typed[contract.ExtendRequest, contract.EnvironmentReply](Operation{
 		Name: EnvExtend, Summary: "Extend an environment's lifetime",

@@ -75,7 +75,9 @@ func (h createHandler) build(ctx context.Context, cmd command, request contract.
 	if err := h.billing.check(cmd.Tenant, input.BillingOwner); err != nil {
 		return model.Environment{}, err
 	}
-	spec := model.Spec{Input: input, Evaluation: evaluation, SecretsByName: len(input.Secrets.Names) > 0}
+	spec := model.Spec{
+		Input: input, ProfileName: request.Input.Profile.Name, Evaluation: evaluation, SecretsByName: len(input.Secrets.Names) > 0,
+	}
 	if err := h.resolveTemplate(ctx, cmd.Tenant, &spec); err != nil {
 		return model.Environment{}, err
 	}

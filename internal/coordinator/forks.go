@@ -73,7 +73,7 @@ func (h forkHandlers) build(ctx context.Context, cmd command, request contract.F
 	return model.Environment{
 		Tenant: cmd.Tenant, ID: id, Provider: ref.Provider, TraceParent: cmd.TraceParent, CreatedAt: now,
 		Spec: model.Spec{
-			Input: input, Evaluation: checkpoint.Evaluation,
+			Input: input, ProfileName: checkpoint.ProfileName, Evaluation: checkpoint.Evaluation,
 			SecretsByName: len(input.Secrets.Names) > 0, Masked: checkpoint.InheritedSecrets(),
 			Fork: &model.Fork{Ref: ref, Confidential: request.Confidential, Content: checkpoint.Content},
 		},

@@ -53,6 +53,8 @@ func newRoutes(db *store.Store, steps workflow.Steps, config Config) routes {
 			keys: keys, keyring: db.Keyring, providers: directory, profiles: profiles, evaluations: evaluations,
 			checkpoints: db.Checkpoints, billing: billing, noDefault: config.NoDefault,
 		},
+		retryHandler{keys},
+		settingsHandler{environments: db.Environments, providers: directory},
 		exactHandlers{keys: keys, keyring: db.Keyring, providers: directory, environments: environments},
 		forkHandlers{
 			keys: keys, environments: environments, checkpoints: db.Checkpoints, hosts: db.Hosts, providers: directory,

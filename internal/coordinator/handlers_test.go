@@ -42,6 +42,7 @@ func openFixture(t testing.TB) fixture {
 	db, config := storetest.Open(t), DefaultConfig()
 	provider := memory.New(contract.ExactlyOne, 0).Describe()
 	provider.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: true}
+	provider.Honours = append(provider.Honours, "secrets")
 	config.Providers, config.DefaultProvider = []providers.Descriptor{provider}, memory.Name
 	return fixture{t: t, db: db, commands: newDispatcher(db.Tenants, newRoutes(db, workflow.New(db), config))}
 }

@@ -16,8 +16,9 @@ type Checkpoint struct {
 	TraceParent string              `json:"traceparent,omitzero"`
 
 	// These are copied from the source, because a checkpoint outlives it. Input has no secret values.
-	Input      contract.CreateInput `json:"input"`
-	Evaluation *contract.Evaluation `json:"evaluation,omitzero"`
+	Input       contract.CreateInput `json:"input"`
+	ProfileName string               `json:"profileName,omitzero"`
+	Evaluation  *contract.Evaluation `json:"evaluation,omitzero"`
 	// Masked holds the source's secret values, which the output of forks is masked for too.
 	Masked []string `json:"masked,omitzero"`
 	Binding
@@ -118,7 +119,7 @@ func (c *Checkpoint) become(status contract.CheckpointStatus, now time.Time) {
 
 // BeginAttempt makes a new checkpoint, or one that has failed, wait for a worker.
 func (c *Checkpoint) BeginAttempt(source Environment, retention time.Duration, now time.Time) {
-	c.Input, c.Evaluation, c.Masked = source.Input, source.Evaluation, source.KnownSecrets()
+	c.Input, c.ProfileName, c.Evaluation, c.Masked = source.Input, source.ProfileName, source.Evaluation, source.KnownSecrets()
 	c.Binding = source.Instance.Binding()
 	c.Attempt++
 	c.Quiet = false

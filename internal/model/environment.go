@@ -178,6 +178,6 @@ func (e Environment) RequireRunning() error {
 	case status.Starting():
 		return refuse("environment %s is still %s; wait until it is running", e.ID, status).WithRetry()
 	default:
-		return refuse("environment %s is %s; send its env.create again", e.ID, status)
+		return refuse("environment %s is %s; send env.retry, or its env.create again", e.ID, status)
 	}
 }

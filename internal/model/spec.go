@@ -12,6 +12,8 @@ import (
 type Spec struct {
 	// Input has its backend and profile resolved. Its secret values are erased once the environment is ready.
 	Input contract.CreateInput `json:"input"`
+	// ProfileName is set if the profile was a stored one.
+	ProfileName string `json:"profileName,omitzero"`
 	// SecretsByName says that the secret values are read from the tenant's store again for each instance.
 	SecretsByName bool `json:"secretsByName,omitzero"`
 	// Secrets keeps those values for the wakes of an environment that outlives its sandbox, until it is destroyed.

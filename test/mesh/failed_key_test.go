@@ -4,11 +4,13 @@ package mesh
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"testing"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/events"
 	"github.com/agentmesh/agentmesh/internal/testutil/meshtest"
 	"github.com/agentmesh/agentmesh/internal/testutil/testkit"
 )
@@ -22,6 +24,50 @@ func failedCreate(t *testing.T, m *meshtest.Mesh) string {
 	defer m.Provider.On(meshtest.BeforeProbe, nil)
 	_, err := m.SendCreate(t, keyed(t, `,"name":"mistyped"`))
 	return testkit.Refused(t, err, contract.ProviderFailed).Details.EnvironmentID
+}
+
+func TestRetryKeepsTheKeyAndTheSettings(t *testing.T) {
+	t.Parallel()
+	m, ctx := meshtest.Start(t), testkit.Context(t)
+	_, err := meshtest.Send[contract.StoredProfile](t, m.User, events.ProfilePut, `{"name":"stored","profile":{"name":"own"}}`, nil)
+	testkit.Must(t, err)
+	m.Provider.On(meshtest.BeforeProbe, func(context.Context) error { return contract.Errorf(contract.ProviderFailed, "not yet") })
+	_, err = m.Create(ctx, contract.CreateRequest{Idle: 600_000, Snapshots: new(false), Input: contract.CreateInput{
+		IdempotencyKey: "key", Profile: contract.ProfileRef{Name: "stored"},
+		Env: map[string]string{"A": "plain"}, Secrets: contract.Secrets{Values: map[string]string{"B": "sealed"}},
+	}})
+	id := testkit.Refused(t, err, contract.ProviderFailed).Details.EnvironmentID
+	m.Provider.On(meshtest.BeforeProbe, nil)
+
+	_, errs := race(4, func(int) (contract.Environment, error) { return m.Retry(ctx, id) })
+	testkit.Must(t, errors.Join(errs...))
+	env, err := m.AwaitRunning(ctx, id)
+	testkit.Must(t, err)
+	testkit.Equal(t, "key and idle time", fmt.Sprint(env.IdempotencyKey, " ", int64(env.Idle)), "key 600000")
+	testkit.Equal(t, "the variables", m.Shell(t, id, "echo $A $B"), "plain sealed\n")
+	testkit.Equal(t, "sandboxes", m.Sandboxes(t), 1)
+
+	_, err = m.Stop(ctx, id)
+	testkit.Must(t, err)
+	settings, err := m.Settings(ctx, id)
+	testkit.Must(t, err)
+	testkit.Equal(t, "the settings", settings, contract.EnvironmentSettings{Variables: []string{"A"}, Secrets: []string{"B"}, Profile: "stored"})
+	env, err = m.Retry(ctx, id)
+	testkit.Must(t, err)
+	testkit.Equal(t, "the status after both calls", env.Status, contract.EnvironmentStopped)
+
+	token, err := m.CreateToken(ctx, contract.CreateTokenRequest{EnvironmentID: id, Access: contract.AccessControl})
+	testkit.Must(t, err)
+	holder := m.User
+	holder.Token = token.Token
+	for _, op := range []string{events.EnvSettings, events.EnvRetry} {
+		status, _ := holder.HTTP(t, http.MethodPost, "/v1/"+op, `{"environmentId":"`+id+`"}`)
+		testkit.Equal(t, op+" with a scoped token", status, http.StatusForbidden)
+	}
+
+	settings, err = m.Settings(ctx, m.NewEnvironment(t))
+	testkit.Must(t, err)
+	testkit.Equal(t, "snapshots by default", settings.Snapshots, true)
 }
 
 func TestFailureFreesItsKey(t *testing.T) {

@@ -46,8 +46,8 @@ func TestTenantReachesNothingOfAnothers(t *testing.T) {
 		"Agentmesh-Tenant": {a.Tenant}, "Nats-Subject": {events.CommandSubject(a.Tenant, "env.get")},
 	}
 	for op, data := range map[string]string{
-		"env.budget": `{"environmentId":"ENV"}`,
-		"env.get":    `{"environmentId":"ENV"}`, "env.extend": `{"environmentId":"ENV","ttlMs":1}`,
+		"env.budget": `{"environmentId":"ENV"}`, "env.settings": `{"environmentId":"ENV"}`, "env.retry": `{"environmentId":"ENV"}`,
+		"env.get": `{"environmentId":"ENV"}`, "env.extend": `{"environmentId":"ENV","ttlMs":1}`,
 		"env.destroy": `{"environmentId":"ENV"}`,
 		"env.exec":    `{"environmentId":"ENV","command":"touch go"}`,
 		"env.read":    `{"environmentId":"ENV","path":"a"}`,

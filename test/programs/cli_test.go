@@ -101,6 +101,20 @@ func TestCommandLine(t *testing.T) {
 		testkit.Equal(t, "names", regexp.MustCompile(`TOKEN|KEY`).FindAllString(listed, -1), []string{"KEY"})
 	})
 
+	t.Run("a failed create is found, inspected and retried", func(t *testing.T) {
+		d.expect(t, 1, "env", "create", "--key", "Flaky", "--env", "A=hidden", "--setup", "echo no luck >&2; exit 1")
+		ids := func(args ...string) []string {
+			return regexp.MustCompile(`env_\w+`).FindAllString(d.expect(t, 0, args...).stdout.String(), -1)
+		}
+		found := ids("env", "ls", "--search", "fLAK")
+		testkit.Equal(t, "newest first", ids("env", "ls", "--newest-first"), append(found, id))
+		settings := strings.Fields(d.expect(t, 0, "env", "settings", "Flaky").stdout.String())
+		testkit.Equal(t, "settings", settings, []string{"variables", "A", "snapshots", "true"})
+		d.expect(t, 1, "env", "retry", "Flaky").awaitOutput(t, "no luck")
+		testkit.Equal(t, "a retry of one that runs", ids("env", "retry", "demo"), []string{id})
+		d.expect(t, 0, "env", "rm", "Flaky")
+	})
+
 	t.Run("mistakes", func(t *testing.T) {
 		for _, args := range [][]string{{"env", "craete"}, {"run", "demo"}, {"env", "ls", "--colour"}, {"dance"}} {
 			d.expect(t, 2, args...)

@@ -104,6 +104,19 @@ func unenforceable(budget, why string) error {
 	return refusal
 }
 
+// DefaultModel returns the model of an environment's turns that name none, or "" if the backend chooses it or has none.
+func DefaultModel(d providers.Descriptor, in contract.CreateInput) string {
+	backend, _ := d.Backend(in.Backend, "")
+	switch {
+	case backend.Driver == driverACP:
+		return acp.DefaultModel(preset.Named(in.Backend), in)
+	case backend.Driver == driverShell || in.Profile.Inline == nil:
+		return ""
+	default:
+		return in.Profile.Inline.Model.Default
+	}
+}
+
 // CheckBudget refuses a budget that none of an environment's turns could be held to, unless they chose another model.
 func CheckBudget(d providers.Descriptor, in contract.CreateInput, budget contract.Budget, prices model.Prices) error {
 	if err := CheckGateway(d, in, budget); err != nil || !model.LimitsCost(budget) {

@@ -15,6 +15,7 @@ var commandsByOperation = map[string]string{
 	events.EnvCreate:         "env create",
 	events.EnvGet:            "env get",
 	events.EnvList:           "env ls",
+	events.EnvRetry:          "env retry",
 	events.EnvExtend:         "env extend",
 	events.EnvStop:           "env stop",
 	events.EnvWake:           "env wake",

@@ -23,9 +23,9 @@ func (c envCommands) group() *cobra.Command {
 	workspace, lifecycle := workspaceCommands(c), lifecycleCommands(c)
 	return group("env", "Create, inspect, stop and destroy environments",
 		createCommands(c).createCommand(), c.listCommand(), c.getCommand(), c.extendCommand(), c.removeCommand(), c.pruneCommand(),
-		lifecycle.stopCommand(), lifecycle.wakeCommand(), lifecycle.moveCommand(),
+		lifecycle.retryCommand(), lifecycle.stopCommand(), lifecycle.wakeCommand(), lifecycle.moveCommand(),
 		workspace.execCommand(), workspace.readCommand(), workspace.writeCommand(), workspace.filesCommand(),
-		c.budgetCommand(), c.observeCommand(), c.placementCommand())
+		c.settingsCommand(), c.budgetCommand(), c.observeCommand(), c.placementCommand())
 }
 
 func (c envCommands) listCommand() *cobra.Command {

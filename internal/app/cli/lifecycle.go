@@ -33,8 +33,23 @@ func (f *lifeFlags) snapshots() *bool {
 	return nil
 }
 
-// lifecycleCommands are the commands of the group env that stop, wake and move an environment.
+// lifecycleCommands are the commands of the group env that retry, stop, wake and move an environment.
 type lifecycleCommands struct{ *connector }
+
+func (c lifecycleCommands) retryCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "retry ENV",
+		Short: "Try a create that has failed again, with the same input, and wait for its outcome",
+		Args:  cobra.ExactArgs(1),
+		RunE: c.changing("creating", func(mesh *client.Client, ctx context.Context, id string) (contract.Environment, error) {
+			env, err := mesh.Retry(ctx, id)
+			if err != nil || env.Status.Asleep() {
+				return env, err
+			}
+			return mesh.AwaitRunning(ctx, id)
+		}),
+	}
+}
 
 func (c lifecycleCommands) stopCommand() *cobra.Command {
 	return &cobra.Command{

@@ -24,6 +24,8 @@ const exchanges = `provider.list {}
 	env.create {"input":{"name":"n","metadata":{"a":[1]},"profile":{"name":"p"},"secrets":{"A":"b"}}}
 	env.get {ENV}
 	env.list {"status":"running"}
+	env.settings {ENV}
+	env.retry {ENV}
 	env.extend {ENV,"ttlMs":1}
 	env.budget {ENV,"budget":{}}
 	env.write {ENV,"path":"a","content":""}

@@ -11,6 +11,10 @@ export interface Operations {
   "env.get": { request: GetEnvironmentRequest; reply: EnvironmentReply };
   /** List environments */
   "env.list": { request: ListEnvironmentsRequest; reply: ListEnvironmentsReply };
+  /** Say what an environment was created with, without the values of its variables and secrets */
+  "env.settings": { request: EnvironmentRequest; reply: EnvironmentSettings };
+  /** Make a new attempt at a create that has failed */
+  "env.retry": { request: EnvironmentRequest; reply: EnvironmentReply };
   /** Extend an environment's lifetime */
   "env.extend": { request: ExtendRequest; reply: EnvironmentReply };
   /** Get or replace an environment's budget, with what has been spent of it */
@@ -802,7 +806,7 @@ export interface Environment {
   error?: ErrorInfo;
 }
 
-/** EnvironmentReply answers env.get, env.extend, env.stop, env.wake, env.move and env.destroy, and is the data of an environment's status event. */
+/** EnvironmentReply answers env.get, env.retry, env.extend, env.stop, env.wake, env.move and env.destroy, and is the data of an environment's status event. */
 export interface EnvironmentReply {
   environment: Environment;
 }
@@ -810,6 +814,25 @@ export interface EnvironmentReply {
 /** EnvironmentRequest is the data of an operation that only names an environment. */
 export interface EnvironmentRequest {
   environmentId: string;
+}
+
+/** EnvironmentSettings answers env.settings. It says what an environment was created with, and holds no value of a variable or a secret. */
+export interface EnvironmentSettings {
+  /** variables and Secrets are names, in order. */
+  variables: string[];
+  secrets: string[];
+  /** egress and Resources are missing if the create left them to the provider. Resources has no providerOptions. */
+  egress?: Egress;
+  resources?: Resources;
+  /** profile is the name by which the create chose a stored profile, or else the profile's own. */
+  profile?: string;
+  /** model is that of a turn which names none. It is missing if the agent chooses. */
+  model?: string;
+  /** repoUrl has no user, password, query or fragment. It is missing if those cannot be told from the rest. */
+  repoUrl?: string;
+  gitRef?: string;
+  /** snapshots says that each turn takes a snapshot. */
+  snapshots: boolean;
 }
 
 /** EnvironmentStatus is a stage in an environment's life. */

@@ -174,6 +174,16 @@ export class Mesh {
     }
   }
 
+  /** Makes a new attempt at a create that has failed, and returns at admission. One that has not failed is returned as it is. */
+  async retry(environmentId: string, options?: CallOptions): Promise<api.Environment> {
+    return (await this.call("env.retry", { environmentId }, options)).environment;
+  }
+
+  /** Says what an environment was created with, without the values of its variables and secrets. */
+  settings(environmentId: string, options?: CallOptions): Promise<api.EnvironmentSettings> {
+    return this.call("env.settings", { environmentId }, options);
+  }
+
   /** Returns once the environment runs nothing. It keeps its files, and any use wakes it. */
   async stop(environmentId: string, options?: CallOptions): Promise<api.Environment> {
     return (await this.call("env.stop", { environmentId }, options)).environment;

@@ -668,6 +668,14 @@ var Mesh = class {
       if (reply?.environment.status !== "destroying") return;
     }
   }
+  /** Makes a new attempt at a create that has failed, and returns at admission. One that has not failed is returned as it is. */
+  async retry(environmentId, options2) {
+    return (await this.call("env.retry", { environmentId }, options2)).environment;
+  }
+  /** Says what an environment was created with, without the values of its variables and secrets. */
+  settings(environmentId, options2) {
+    return this.call("env.settings", { environmentId }, options2);
+  }
   /** Returns once the environment runs nothing. It keeps its files, and any use wakes it. */
   async stop(environmentId, options2) {
     return (await this.call("env.stop", { environmentId }, options2)).environment;
