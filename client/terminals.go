@@ -47,7 +47,7 @@ func callTerminal(ctx context.Context, c *caller, op string, request any) (contr
 	return persist(ctx, c, func() (contract.TerminalReply, error) {
 		reply, err := callOnce[contract.TerminalReply](ctx, c, op, request)
 		if reply.Status == contract.TerminalUnknown {
-			err = contract.Errorf(contract.Unavailable, "%s", reply.Message)
+			err = contract.Errorf(contract.Unavailable, "%s", reply.Message).WithReason(contract.Reason(reply.Reason))
 		}
 		return reply, err
 	})
@@ -84,10 +84,10 @@ func (t *Terminal) Input(ctx context.Context, data []byte) error {
 	return nil
 }
 
-// Resize sets the terminal's size, for all who are attached.
+// Resize sets the terminal's size, for all who are attached. It holds until another is set, or this attachment leaves.
 func (t *Terminal) Resize(ctx context.Context, cols, rows int) error {
 	return t.caller.do(ctx, events.TerminalResize, contract.ResizeRequest{
-		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, Cols: cols, Rows: rows,
+		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID, Cols: cols, Rows: rows,
 	})
 }
 

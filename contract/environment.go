@@ -158,6 +158,8 @@ const (
 	ReasonAbandoned Reason = "abandoned"
 	// ReasonExposed appears in an error. It means that a profile was trained on its evaluation's held-out set.
 	ReasonExposed Reason = "held_out_exposed"
+	// ReasonNoWorker appears in an error. It means that the mesh answers, but has no worker that could do the work.
+	ReasonNoWorker Reason = "no_worker"
 	// ReasonTokenExpired appears in an error. It means that the request would succeed with a new token.
 	ReasonTokenExpired Reason = "token_expired"
 )

@@ -57,7 +57,7 @@ type ErrorDetails struct {
 	Differing []string `json:"differing,omitzero"`
 	// RetryAfter is when a tenant's limit may have room again.
 	RetryAfter Millis `json:"retryAfterMs,omitzero"`
-	// Reason tells an expired token from one that was never valid.
+	// Reason tells apart errors that have the same code, such as token_expired or no_worker.
 	Reason Reason `json:"reason,omitzero"`
 }
 

@@ -128,8 +128,10 @@ func (r TerminalInputRequest) Bytes() ([]byte, error) {
 type ResizeRequest struct {
 	EnvironmentID     string `json:"environmentId" is:"required,id"`
 	TerminalSessionID string `json:"terminalSessionId" is:"required,id"`
-	Cols              int    `json:"cols" is:"required,min=1,max=10000"`
-	Rows              int    `json:"rows" is:"required,min=1,max=10000"`
+	// ConnectionID makes the size that connection's, so that the terminal goes back to an earlier one when it leaves.
+	ConnectionID string `json:"connectionId,omitzero" is:"id"`
+	Cols         int    `json:"cols" is:"required,min=1,max=10000"`
+	Rows         int    `json:"rows" is:"required,min=1,max=10000"`
 }
 
 // TerminalEventsRequest is the data of terminal.events.

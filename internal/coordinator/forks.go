@@ -152,7 +152,8 @@ func checkMachine(ctx context.Context, hosts store.Hosts, machine model.Route, f
 	}
 	if !present {
 		return contract.Errorf(contract.FailedPrecondition,
-			"machine %.64q has no worker; provider.list shows those that have", machine.Host).WithField(field)
+			"machine %.64q has no worker; provider.list shows those that have", machine.Host).
+			WithField(field).WithReason(contract.ReasonNoWorker)
 	}
 	drained, err := hosts.Drained(ctx, machine)
 	if drained {

@@ -38,12 +38,15 @@ func newFixture(t *testing.T) fixture {
 	return openFixture(t)
 }
 
-func openFixture(t testing.TB) fixture {
+func openFixture(t testing.TB, changes ...func(*Config)) fixture {
 	db, config := storetest.Open(t), DefaultConfig()
 	provider := memory.New(contract.ExactlyOne, 0).Describe()
 	provider.Capabilities.Observation = &contract.ObservationCapabilities{ResourceUse: true}
 	provider.Honours = append(provider.Honours, "secrets")
 	config.Providers, config.DefaultProvider = []providers.Descriptor{provider}, memory.Name
+	for _, change := range changes {
+		change(&config)
+	}
 	return fixture{t: t, db: db, commands: newDispatcher(db.Tenants, newRoutes(db, workflow.New(db), config))}
 }
 

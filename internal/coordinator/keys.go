@@ -271,9 +271,7 @@ func (k environmentKeys) awaitStarted(ctx context.Context, env model.Environment
 			"environment %s failed, and its key has since been used for other input; use a new key", env.ID).WithEnvironment(env.ID)
 	}
 	if err == nil && !hasStarted(env) {
-		return env, contract.Errorf(contract.DeadlineExceeded,
-			"environment %s is still %s after %v; see provider.list for workers, and ask again with the same key or by env.get",
-			env.ID, env.Status(), k.createWait).WithEnvironment(env.ID)
+		return env, k.steps.Gate.Overdue(ctx, env, k.createWait, "that goes on", "ask again with the same key or by env.get")
 	}
 	return env, err
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/internal/agents/catalog"
@@ -63,24 +62,15 @@ func (h orderHandlers) checkTarget(ctx context.Context, env model.Environment, t
 	if err := catalog.CheckGateway(to, env.Input, env.Budget); err != nil {
 		return err
 	}
-	served, err := h.served(ctx, model.Route{Provider: to.Name})
+	served, err := h.providers.announced.Served(ctx, model.Route{Provider: to.Name})
 	if err != nil {
 		return err
 	}
 	if !served {
 		return contract.Errorf(contract.FailedPrecondition, "provider %s has no worker; start one, and send the request again", to.Name).
-			WithField("provider")
+			WithField("provider").WithReason(contract.ReasonNoWorker)
 	}
 	return checkMachine(ctx, h.hosts, target, "machineId")
-}
-
-// served reports whether a route has a worker.
-func (h orderHandlers) served(ctx context.Context, route model.Route) (bool, error) {
-	if route.Host != "" {
-		return h.hosts.Present(ctx, route)
-	}
-	all, err := h.providers.list(ctx)
-	return slices.ContainsFunc(all, func(p contract.Provider) bool { return p.Name == route.Provider && p.Workers > 0 }), err
 }
 
 // leaveIfOutOfReach gives up a sandbox whose files cannot be saved now, so that the move can start from the latest snapshot.
@@ -111,7 +101,7 @@ func (h orderHandlers) leaveIfOutOfReach(ctx context.Context, env model.Environm
 
 // reach wakes an environment that has a sandbox, if it can. It returns why that sandbox is out of reach, or "".
 func (h orderHandlers) reach(ctx context.Context, env model.Environment) (_ model.Environment, why string, _ error) {
-	served, err := h.served(ctx, env.Route())
+	served, err := h.providers.announced.Served(ctx, env.Route())
 	if err != nil {
 		return env, "", err
 	}

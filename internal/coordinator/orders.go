@@ -184,7 +184,5 @@ func (h orderHandlers) await(
 	if err != nil || done(env) {
 		return env, err
 	}
-	return env, contract.Errorf(contract.DeadlineExceeded,
-		"environment %s is still %s after %v, and that goes on; see provider.list for workers, and send the request again",
-		env.ID, env.Status(), h.wait).WithEnvironment(env.ID)
+	return env, h.steps.Gate.Overdue(ctx, env, h.wait, "that goes on", "send the request again")
 }

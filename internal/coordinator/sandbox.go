@@ -107,8 +107,9 @@ func withUnknownStatus(next handler) handler {
 		if contract.CodeOf(err) != contract.Unavailable {
 			return reply, err
 		}
+		cause := contract.Public(err)
 		return jsonx.Marshal(contract.TerminalReply{
-			Status: contract.TerminalUnknown, Message: contract.Public(err).Message, Retryable: new(true),
+			Status: contract.TerminalUnknown, Reason: string(cause.Details.Reason), Message: cause.Message, Retryable: new(true),
 		})
 	}
 }

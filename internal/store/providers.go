@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
+	"github.com/agentmesh/agentmesh/internal/model"
 	"github.com/agentmesh/agentmesh/kv"
 	"github.com/agentmesh/agentmesh/providers"
 )
@@ -57,6 +58,20 @@ func (p *Providers) Get(ctx context.Context, name string) (_ providers.Descripto
 	}
 	p.cache.Store(name, cachedDescriptor{row.Value, began})
 	return row.Value, true, nil
+}
+
+// Served reports whether a route has a worker.
+func (p *Providers) Served(ctx context.Context, route model.Route) (bool, error) {
+	if route.Host != "" {
+		return p.hosts.Present(ctx, route)
+	}
+	workers, err := p.workers.all(ctx)
+	for _, worker := range workers {
+		if worker.Provider == route.Provider {
+			return true, nil
+		}
+	}
+	return false, err
 }
 
 // List returns the configured providers and those that were ever announced, by name, with their workers and machines.

@@ -55,6 +55,11 @@ func TestTerminalResizesDetachesAndReplays(t *testing.T) {
 	first.enter(t, "kept=é$((6*7)); stty size", "30 100")
 	testkit.Must(t, first.Resize(ctx, 61, 17))
 	first.enter(t, "stty size", "17 61")
+	guest := attach(t, m, contract.AttachRequest{EnvironmentID: id, TerminalSessionID: first.Ref.TerminalSessionID})
+	testkit.Must(t, guest.Resize(ctx, 40, 12))
+	first.enter(t, "stty size", "12 40")
+	testkit.Must(t, guest.Detach(ctx))
+	first.enter(t, "echo back to $(stty size)", "back to 17 61")
 	first.enter(t, "sh -c 'echo asleep$((1+1)); exec sleep 600'", "asleep2")
 	testkit.Must(t, first.Input(ctx, []byte{3}))
 	first.enter(t, "echo status $?", "status 130")
@@ -66,7 +71,7 @@ func TestTerminalResizesDetachesAndReplays(t *testing.T) {
 	rejoin := contract.AttachRequest{EnvironmentID: id, TerminalSessionID: first.Ref.TerminalSessionID}
 	second := attach(t, m, rejoin)
 	second.enter(t, "echo $kept", "é42")
-	if !strings.HasPrefix(second.text, first.text) || second.Ref.AttachCount != 2 || second.Ref.Cols != 61 {
+	if !strings.HasPrefix(second.text, first.text) || second.Ref.AttachCount != 3 || second.Ref.Cols != 61 {
 		t.Errorf("%+v replayed %q, want %q", second.Ref, second.text, first.text)
 	}
 	rejoin.Mode = "attach"

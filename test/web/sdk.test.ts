@@ -40,6 +40,19 @@ test("a full disk is reported at once, and is no lost connection", async () => {
   assert.deepEqual(seen, ["attempt"]);
 });
 
+test("a call that lacks a worker is retried at the same bridge, which counts as connected", async () => {
+  const error = { code: "unavailable", message: "start a worker", retryable: true, details: { reason: "no_worker" } };
+  const seen: unknown[] = [];
+  const answer: typeof fetch = (url) => {
+    const attempt = seen.push(new URL(url as string).host);
+    if (attempt === 1) return Promise.reject(new TypeError("fetch failed"));
+    return Promise.resolve(attempt < 6 ? Response.json({ error }, { status: 503 }) : Response.json({ content: "read" }));
+  };
+  const client = new Mesh({ url: ["http://a.invalid", "http://b.invalid"], token: "t", fetch: answer, onConnection: (up) => seen.push(up) });
+  assert.deepEqual(await client.call("env.read", { environmentId: "env", path: "f" }), { content: "read" });
+  assert.deepEqual(seen, ["a.invalid", false, "b.invalid", true, "b.invalid", "b.invalid"]);
+});
+
 test("a chat's later answer replaces one that is still being repeated", async () => {
   const environmentId = await newEnvironment({ backend: "scripted" });
   const { runId } = await mesh.start(environmentId, { prompt: "ask rm", interactions: { permission: true } });

@@ -15,7 +15,8 @@ import (
 )
 
 // ErrNoWorker means that no worker has taken the connection, so nothing has reached the sandbox.
-var ErrNoWorker = contract.Errorf(contract.Unavailable, "no worker that can reach the sandbox answers; start one, and connect again")
+var ErrNoWorker = contract.Errorf(contract.Unavailable, "no worker that can reach the sandbox answers; start one, and connect again").
+	WithReason(contract.ReasonNoWorker)
 
 // Dialer is a bridge's end of the tunnels.
 type Dialer struct {

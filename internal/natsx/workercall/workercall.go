@@ -122,5 +122,6 @@ func unanswered(env model.Environment, err error) error {
 		return ErrNoReply
 	}
 	return contract.Errorf(contract.Unavailable,
-		"no worker that can reach environment %s is running; start one, and send the request again", env.ID).WithEnvironment(env.ID)
+		"no worker that can reach environment %s is running; start one, and send the request again", env.ID).
+		WithEnvironment(env.ID).WithReason(contract.ReasonNoWorker)
 }

@@ -45,6 +45,11 @@ type terminal struct {
 	kept        int
 	latest      int64
 	connections map[string]*connection
+	// sizesAsked counts the sizes that have been set, and unownedSize is the last that named no connection.
+	sizesAsked  int
+	unownedSize askedSize
+	// refit fires when the viewer whose size the terminal has may have gone.
+	refit *time.Timer
 }
 
 // connection is one viewer of a terminal.
@@ -56,6 +61,11 @@ type connection struct {
 	written  int64
 	seenAt   time.Time
 	detached bool
+
+	size askedSize
+	// polls counts its reads that are waiting, and heardAt is when its last call of any kind ended.
+	polls   int
+	heardAt time.Time
 }
 
 // openTerminal starts a shell on a new pseudo-terminal.
@@ -258,18 +268,9 @@ func (t *terminal) add(frame contract.TerminalFrame) {
 	t.notify()
 }
 
-// resize changes the terminal's size, and tells its viewers. The caller holds the lock.
-func (t *terminal) resize(cols, rows int) error {
-	if cols == t.ref.Cols && rows == t.ref.Rows {
-		return nil
-	}
-	t.ref.Cols, t.ref.Rows = cols, rows
-	t.add(contract.TerminalFrame{Type: contract.FrameResize, Cols: cols, Rows: rows})
-	return t.setSize()
-}
-
-// connect attaches a connection. A retry gets the same status as the first call. The caller holds the lock.
-func (t *terminal) connect(request contract.AttachRequest) contract.TerminalReply {
+// connect attaches a connection, and sets the size that it asks for. A retry gets the same status as the first call.
+// The caller holds the lock.
+func (t *terminal) connect(request contract.AttachRequest) (_ contract.TerminalReply, err error) {
 	mode := cmp.Or(request.Mode, "logical")
 	c := t.connections[request.ConnectionID]
 	if c == nil || c.detached {
@@ -287,9 +288,12 @@ func (t *terminal) connect(request contract.AttachRequest) contract.TerminalRepl
 		c.read = c.start
 		t.connections[request.ConnectionID] = c
 	}
+	if request.Cols > 0 || request.Rows > 0 {
+		err = t.askSize(c, cmp.Or(request.Cols, t.ref.Cols), cmp.Or(request.Rows, t.ref.Rows))
+	}
 	ref := t.ref
 	ref.ConnectionID = request.ConnectionID
-	return contract.TerminalReply{Status: c.status, Mode: mode, Ref: &ref, AttachCount: ref.AttachCount}
+	return contract.TerminalReply{Status: c.status, Mode: mode, Ref: &ref, AttachCount: ref.AttachCount}, err
 }
 
 func (t *terminal) dropIdlestConnection() {

@@ -59,6 +59,15 @@ func (t *terminal) requireRunning() error {
 	return nil
 }
 
+// attached returns a connection, unless it has detached.
+func (t *terminal) attached(id string) (*connection, error) {
+	if c := t.connections[id]; c != nil && !c.detached {
+		return c, nil
+	}
+	return nil, contract.Errorf(contract.FailedPrecondition,
+		"the connection is not attached; send terminal.attach first").WithField("connectionId")
+}
+
 func (ts *terminals) attach(_ context.Context, request contract.AttachRequest) (reply contract.TerminalReply, _ error) {
 	request.ConnectionID = cmp.Or(request.ConnectionID, strings.ToLower(rand.Text()))
 	if request.TerminalSessionID == "" {
@@ -68,18 +77,17 @@ func (ts *terminals) attach(_ context.Context, request contract.AttachRequest) (
 		}
 		t.Lock()
 		defer t.Unlock()
-		return t.connect(request), nil
+		return t.connect(request)
 	}
-	err := ts.with(request.TerminalSessionID, func(t *terminal) error {
+	err := ts.with(request.TerminalSessionID, func(t *terminal) (err error) {
 		if request.ParentExecutionID != "" && request.ParentExecutionID != t.ref.ParentExecutionID {
 			return contract.Errorf(contract.NotFound, "the terminal has another parentExecutionId")
 		}
 		if err := t.requireRunning(); err != nil {
 			return err
 		}
-		reply = t.connect(request)
-		reply.Ref.Cols, reply.Ref.Rows = cmp.Or(request.Cols, t.ref.Cols), cmp.Or(request.Rows, t.ref.Rows)
-		return t.resize(reply.Ref.Cols, reply.Ref.Rows)
+		reply, err = t.connect(request)
+		return err
 	})
 	if contract.CodeOf(err) != "" {
 		return contract.TerminalReply{Status: contract.TerminalUnavailable, Reason: contract.Public(err).Message}, nil
@@ -137,10 +145,13 @@ func (ts *terminals) events(ctx context.Context, request contract.TerminalEvents
 		}
 		c.read, c.seenAt = since, time.Now()
 		t.notify()
+		c.polls++
+		_ = t.fit() // A viewer may be back. The frames must reach it even if the terminal is ending, and so cannot be resized.
 		t.await(ctx, request.Wait.Duration(), func() bool {
 			c.seenAt = time.Now()
 			return t.latest > since || !t.ref.IsRunning
 		})
+		c.polls, c.heardAt = c.polls-1, time.Now()
 		reply = t.page(since)
 		return nil
 	})
@@ -149,11 +160,11 @@ func (ts *terminals) events(ctx context.Context, request contract.TerminalEvents
 
 func (ts *terminals) write(_ context.Context, request contract.TerminalInputRequest) (contract.Empty, error) {
 	return contract.Empty{}, ts.with(request.TerminalSessionID, func(t *terminal) error {
-		c := t.connections[request.ConnectionID]
-		if c == nil || c.detached {
-			return contract.Errorf(contract.FailedPrecondition,
-				"the connection is not attached; send terminal.attach first").WithField("connectionId")
+		c, err := t.attached(request.ConnectionID)
+		if err != nil {
+			return err
 		}
+		c.heardAt = time.Now()
 		if request.Seq != 0 && request.Seq <= c.written {
 			return nil
 		}
@@ -177,7 +188,11 @@ func (ts *terminals) resize(_ context.Context, request contract.ResizeRequest) (
 		if err := t.requireRunning(); err != nil {
 			return err
 		}
-		return t.resize(request.Cols, request.Rows)
+		c, err := t.attached(request.ConnectionID)
+		if err != nil && request.ConnectionID != "" {
+			return err
+		}
+		return t.askSize(c, request.Cols, request.Rows)
 	})
 }
 
@@ -190,6 +205,7 @@ func (ts *terminals) detach(_ context.Context, request contract.TerminalRequest)
 			}
 		}
 		t.notify()
+		_ = t.fit() // It fails only for a terminal that is ending.
 		return nil
 	})
 }

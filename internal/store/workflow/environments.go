@@ -131,7 +131,8 @@ func (s Environments) CallOffWake(ctx context.Context, env model.Environment) er
 			return kv.ErrUnchanged
 		}
 		return wake.Fail(contract.Errorf(contract.ProviderFailed,
-			"no worker of provider %s has taken up the wake; see provider.list for workers", env.Provider).WithRetry(), store.Now())
+			"no worker of provider %s has taken up the wake; see provider.list for workers", env.Provider).
+			WithRetry().WithReason(contract.ReasonNoWorker), store.Now())
 	})
 	if err != nil || !calledOff {
 		return err

@@ -42,9 +42,18 @@ func (g Gate) UseWithin(ctx context.Context, env model.Environment, timeout time
 			return env, failure
 		}
 	}
-	return env, contract.Errorf(contract.DeadlineExceeded,
-		"environment %s is still %s after %v, and nothing was done in it; see provider.list for workers, and send the request again",
-		env.ID, env.Status(), timeout).WithEnvironment(env.ID).WithRetry()
+	return env, g.Overdue(ctx, env, timeout, "nothing was done in it", "send the request again")
+}
+
+// Overdue returns the error for a caller that has waited in vain for a worker to change an environment's status.
+// The message gives what became of the request, and what to do next.
+func (g Gate) Overdue(ctx context.Context, env model.Environment, waited time.Duration, outcome, next string) error {
+	advice, reason := "see provider.list for workers", contract.Reason("")
+	if served, err := g.db.Providers.Served(ctx, env.Route()); err == nil && !served {
+		advice, reason = "no worker that can reach it is running, so start one", contract.ReasonNoWorker
+	}
+	return contract.Errorf(contract.DeadlineExceeded, "environment %s is still %s after %v, and %s; %s, and %s",
+		env.ID, env.Status(), waited, outcome, advice, next).WithEnvironment(env.ID).WithReason(reason)
 }
 
 // UseByID reads an environment, and then does what Use does.

@@ -88,7 +88,9 @@ export class Bridges {
       throw refusal(code, `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
     // An error that names a time to wait, as for a full disk, shows that the mesh is answering, so the bridge is kept.
-    if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
+    // The same holds for the lack of a worker, which no other bridge would make up for.
+    if (error.details?.reason === "no_worker") this.reached();
+    else if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
   }
 

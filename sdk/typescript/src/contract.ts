@@ -851,7 +851,7 @@ export interface ErrorDetails {
   differing?: string[];
   /** retryAfterMs is when a tenant's limit may have room again. */
   retryAfterMs?: number;
-  /** reason tells an expired token from one that was never valid. */
+  /** reason tells apart errors that have the same code, such as token_expired or no_worker. */
   reason?: Reason;
 }
 
@@ -2001,7 +2001,7 @@ export interface ReadRequest {
 }
 
 /** Reason says why an environment stopped or ended, or why a turn ended. */
-export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "budget_exceeded" | "out_of_memory" | "disk_full" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "token_expired" | "turn_open" | "other_session" | "user_edit";
+export type Reason = "requested" | "expired" | "idle" | "max_lifetime" | "provider_stopped" | "moving" | "restoring" | "sandbox_lost" | "environment_destroyed" | "superseded" | "exit" | "agent_failed" | "permission_denied" | "timeout" | "log_limit" | "budget_exceeded" | "out_of_memory" | "disk_full" | "start_failed" | "interrupted" | "host_lost" | "abandoned" | "held_out_exposed" | "no_worker" | "token_expired" | "turn_open" | "other_session" | "user_edit";
 
 /** RedeliverRequest is the data of webhook.redeliver. */
 export interface RedeliverRequest {
@@ -2014,6 +2014,8 @@ export interface RedeliverRequest {
 export interface ResizeRequest {
   environmentId: string;
   terminalSessionId: string;
+  /** connectionId makes the size that connection's, so that the terminal goes back to an earlier one when it leaves. */
+  connectionId?: string;
   cols: number;
   rows: number;
 }

@@ -1,6 +1,6 @@
 import { toBase64 } from "./base64.ts";
 import type * as api from "./contract.ts";
-import { unavailable } from "./errors.ts";
+import { MeshError } from "./errors.ts";
 import type { CallOptions, Mesh } from "./mesh.ts";
 import { pollMs, Retry } from "./retry.ts";
 
@@ -46,9 +46,9 @@ export class AttachedTerminal {
     }
   }
 
+  /** Sets the size for all who are attached. It holds until another is set, or this attachment leaves. */
   async resize({ cols, rows }: { cols: number; rows: number }, options?: CallOptions): Promise<void> {
-    const { environmentId, terminalSessionId } = this.#target;
-    await this.#mesh.call("terminal.resize", { environmentId, terminalSessionId, cols, rows }, options);
+    await this.#mesh.call("terminal.resize", { ...this.#target, cols, rows }, options);
   }
 
   /**
@@ -87,6 +87,7 @@ export async function untilKnown(
   for (;;) {
     const reply = await send();
     if (reply.status !== "unknown") return reply;
-    await retry.after(unavailable(reply.message ?? "the sandbox did not answer"));
+    const { message = "the sandbox did not answer", reason } = reply;
+    await retry.after(new MeshError({ code: "unavailable", message, retryable: true, details: reason === "no_worker" ? { reason } : {} }));
   }
 }

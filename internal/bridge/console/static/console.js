@@ -274,7 +274,8 @@ var Bridges = class {
       const code = response.status === 413 ? "too_large" : "failed_precondition";
       throw refusal(code, `${url} answered ${response.status}, and not as a bridge does; check the url and any proxy`);
     }
-    if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
+    if (error.details?.reason === "no_worker") this.reached();
+    else if (error.code === "unavailable" && !error.details?.retryAfterMs) this.lost(url);
     throw error.code === "unauthenticated" ? this.tokens.refused(token, error) : new MeshError(error);
   }
   /** Counts a bridge as lost, unless the caller has aborted the attempt, which says nothing of the bridge. */
@@ -516,9 +517,9 @@ var AttachedTerminal = class {
       await this.#mesh.call("terminal.input", { ...this.#target, seq: this.#typed, data, encoding: "base64" }, options2);
     }
   }
+  /** Sets the size for all who are attached. It holds until another is set, or this attachment leaves. */
   async resize({ cols, rows }, options2) {
-    const { environmentId, terminalSessionId } = this.#target;
-    await this.#mesh.call("terminal.resize", { environmentId, terminalSessionId, cols, rows }, options2);
+    await this.#mesh.call("terminal.resize", { ...this.#target, cols, rows }, options2);
   }
   /**
    * Yields the frames after `since`, each once, through the exit. Without `since`, the mode of the attach decides
@@ -548,7 +549,8 @@ async function untilKnown(mesh, send, options2) {
   for (; ; ) {
     const reply = await send();
     if (reply.status !== "unknown") return reply;
-    await retry.after(unavailable(reply.message ?? "the sandbox did not answer"));
+    const { message = "the sandbox did not answer", reason } = reply;
+    await retry.after(new MeshError({ code: "unavailable", message, retryable: true, details: reason === "no_worker" ? { reason } : {} }));
   }
 }
 
