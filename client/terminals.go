@@ -87,7 +87,8 @@ func (t *Terminal) Input(ctx context.Context, data []byte) error {
 // Resize sets the terminal's size, for all who are attached. It holds until another is set, or this attachment leaves.
 func (t *Terminal) Resize(ctx context.Context, cols, rows int) error {
 	return t.caller.do(ctx, events.TerminalResize, contract.ResizeRequest{
-		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID, Cols: cols, Rows: rows,
+		EnvironmentID: t.environmentID, TerminalSessionID: t.Ref.TerminalSessionID, ConnectionID: t.Ref.ConnectionID,
+		Cols: cols, Rows: rows,
 	})
 }
 

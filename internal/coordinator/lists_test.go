@@ -204,7 +204,8 @@ func TestEndedTurnHasItsUsageAndCost(t *testing.T) {
 func TestEnvironmentsAreSearchedNewestFirst(t *testing.T) {
 	f := newFixture(t)
 	create := func(key, name string) string {
-		return must[contract.CreateReply](f, events.EnvCreate, `{"wait":false,"input":{"idempotencyKey":%q,"name":%q}}`, key, name).Environment.ID
+		const data = `{"wait":false,"input":{"idempotencyKey":%q,"name":%q}}`
+		return must[contract.CreateReply](f, events.EnvCreate, data, key, name).Environment.ID
 	}
 	byName, other, byKey := create("1", "Größe der SHOP-Seite"), create("2", "other"), create("shop-2", "")
 	f.failCreate(byName)

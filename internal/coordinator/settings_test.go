@@ -29,7 +29,8 @@ func TestSettingsHaveNamesAndNoValues(t *testing.T) {
 		}`), &env.Input)
 	}).Value.ID
 	const want = `{"variables":["A","B"],"secrets":["C","D"],"egress":{"mode":"strict","allowDomains":["example.com"]},` +
-		`"resources":{"cpu":2},"profile":"reviewer","model":"large","repoUrl":"https://example.com/a.git","gitRef":"main","snapshots":false}`
+		`"resources":{"cpu":2},"profile":"reviewer","model":"large",` +
+		`"repoUrl":"https://example.com/a.git","gitRef":"main","snapshots":false}`
 	testkit.Equal(t, "while the record has the secrets' values", settingsOf(id), want)
 	storetest.Change(t, f.db, id, storetest.RunningOn("", "sandbox"))
 	testkit.Equal(t, "once it runs", settingsOf(id), want)

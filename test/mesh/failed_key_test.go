@@ -51,7 +51,8 @@ func TestRetryKeepsTheKeyAndTheSettings(t *testing.T) {
 	testkit.Must(t, err)
 	settings, err := m.Settings(ctx, id)
 	testkit.Must(t, err)
-	testkit.Equal(t, "the settings", settings, contract.EnvironmentSettings{Variables: []string{"A"}, Secrets: []string{"B"}, Profile: "stored"})
+	testkit.Equal(t, "the settings", settings,
+		contract.EnvironmentSettings{Variables: []string{"A"}, Secrets: []string{"B"}, Profile: "stored"})
 	env, err = m.Retry(ctx, id)
 	testkit.Must(t, err)
 	testkit.Equal(t, "the status after both calls", env.Status, contract.EnvironmentStopped)

@@ -115,6 +115,20 @@ func TestCommandLine(t *testing.T) {
 		d.expect(t, 0, "env", "rm", "Flaky")
 	})
 
+	t.Run("a budget is shown, changed and lifted", func(t *testing.T) {
+		d.expect(t, 0, "env", "create", "--key", "thrifty", "--max-tokens", "500")
+		budget := func(flags ...string) contract.Budget {
+			var reply contract.BudgetReply
+			printed := d.printed(t, append([]string{"env", "budget", "--json", "thrifty"}, flags...)...)
+			testkit.Must(t, json.Unmarshal([]byte(printed), &reply))
+			return reply.Budget
+		}
+		testkit.Equal(t, "from the create", budget(), contract.Budget{MaxTokens: 500})
+		testkit.Equal(t, "with another limit", budget("--max-model-calls", "3"), contract.Budget{MaxTokens: 500, MaxModelCalls: 3})
+		testkit.Equal(t, "lifted", budget("--max-model-calls", "0", "--max-tokens", "0"), contract.Budget{})
+		d.expect(t, 0, "env", "rm", "thrifty")
+	})
+
 	t.Run("mistakes", func(t *testing.T) {
 		for _, args := range [][]string{{"env", "craete"}, {"run", "demo"}, {"env", "ls", "--colour"}, {"dance"}} {
 			d.expect(t, 2, args...)

@@ -3,6 +3,8 @@
 package programs
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -69,5 +71,13 @@ func TestCommandLineAnswersQuestionsAndPlans(t *testing.T) {
 		_, result := d.Finish(t, run)
 		testkit.Equal(t, "reason", result.Reason, contract.ReasonSuperseded)
 		testkit.Contains(t, "the cause", d.expect(t, 130, "tail", run).stderr.String(), "interrupted this one)")
+
+		url := fmt.Sprintf("attachment:%x", sha256.Sum256([]byte("remember the quince")))
+		testkit.Contains(t, "the list", d.printed(t, "attachment", "ls", "demo"), url, "notes.txt")
+		testkit.Contains(t, "the refusal", d.expect(t, 1, "attachment", "rm", "demo", url, "notes.txt").stderr.String(), "attachment ls")
+		testkit.Equal(t, "its content", d.printed(t, "attachment", "get", "demo", url), "remember the quince")
+		d.expect(t, 0, "attachment", "rm", "demo", url)
+		testkit.Equal(t, "what is left", d.printed(t, "attachment", "ls", "demo", "--json"), `{"attachments":[]}`)
+		d.expect(t, 1, "attachment", "get", "demo", url)
 	})
 }

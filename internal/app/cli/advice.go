@@ -17,6 +17,7 @@ var commandsByOperation = map[string]string{
 	events.EnvList:           "env ls",
 	events.EnvRetry:          "env retry",
 	events.EnvExtend:         "env extend",
+	events.EnvBudget:         "env budget",
 	events.EnvStop:           "env stop",
 	events.EnvWake:           "env wake",
 	events.EnvMove:           "env move",

@@ -90,7 +90,7 @@ Each flag has a variable: --url is AGENTMESH_URL, and "env create --ttl" is AGEN
 	root.AddCommand(envCommands{mesh}.group(), createCommands{mesh}.digestCommand())
 	root.AddCommand(providersCommand(mesh), copyCommands{mesh}.command())
 	root.AddCommand(turnCommands{mesh}.all()...)
-	root.AddCommand(sessionCommands{mesh}.group())
+	root.AddCommand(sessionCommands{mesh}.group(), attachmentCommands{mesh}.group())
 	root.AddCommand(snapshotCommands{mesh}.all()...)
 	root.AddCommand(terminalCommands{mesh}.attachCommand(), terminalCommands{mesh}.group())
 	root.AddCommand(serviceCommands{mesh}.group(), portCommands{mesh}.group(), forwardCommand(mesh))

@@ -41,7 +41,8 @@ func (c *connector) defineFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&c.config.URL, "url", "",
 		"a mesh to use instead of dev: nats://tenant:password@host:4222, or a bridge's HTTP URL")
 	flags.StringVar(&c.config.Tenant, "tenant", "", "tenant, if it is not the user in a NATS URL")
-	flags.StringVar(&c.config.BridgeURL, "bridge-url", "", "a bridge's HTTP URL for files, images and forward, if --url is a NATS URL")
+	flags.StringVar(&c.config.BridgeURL, "bridge-url", "",
+		"a bridge's HTTP URL for files, attachments, images and forward, if --url is a NATS URL")
 	flags.StringVar(&c.config.Token, "token", "", "bearer token for an HTTP URL")
 	flags.StringVar(&c.config.CA, "nats-ca", "", "PEM file of the authority that signed the NATS servers' certificates")
 	flags.StringVar(&c.config.Creds, "creds", "", "the tenant's NATS credentials file, if the URL has no password")

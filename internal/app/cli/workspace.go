@@ -78,10 +78,15 @@ func (c workspaceCommands) readCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			reply := map[string]string{"encoding": string(contract.Base64), "content": base64.StdEncoding.EncodeToString(content)}
-			return c.ui.print(reply, string(content))
+			return c.ui.printFile(content)
 		}),
 	}
+}
+
+// printFile prints a file's bytes as they are, or with --json in base64.
+func (ui *stdio) printFile(content []byte) error {
+	reply := map[string]string{"encoding": string(contract.Base64), "content": base64.StdEncoding.EncodeToString(content)}
+	return ui.print(reply, string(content))
 }
 
 func (c workspaceCommands) writeCommand() *cobra.Command {
