@@ -1,6 +1,7 @@
 GOLANGCI_LINT := .tools/golangci-lint-v2.15.0/golangci-lint
 NATS_CLI      := .tools/nats-v0.5.0/nats
 SEAWEEDFS     := .tools/seaweedfs-4.18/bin/weed
+PYTHON        := .tools/python/bin/python
 AGENTS        := .tools/agents
 NODE_MODULES  := node_modules/.package-lock.json
 
@@ -27,7 +28,8 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/arm64
 DIST      ?= dist
 FUZZTIME  ?= 10s
 
-.PHONY: build run test test-integration e2e-tools test-e2e test-vm lint lint-go lint-web chaos soak bench fuzz dist clean
+.PHONY: build run test test-integration e2e-tools test-e2e test-vm lint lint-go lint-web lint-python chaos soak bench fuzz clean
+.PHONY: dist dist-programs dist-npm dist-wheel
 
 build: ## Build the four programs into bin/
 	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/...
@@ -43,7 +45,7 @@ test-integration: ## Run them again with the race detector, and the slow tests t
 	$(GO_TEST) -tags integration $(RACE) -run '^Test($(RACED_TESTS))' -skip '^Test(Create|Turns)$$/R3' $(PARTLY_RACED)
 	$(GO_TEST) -tags integration $(WITHOUT_RACE)
 
-e2e-tools: build $(NATS_CLI) $(SEAWEEDFS) $(NODE_MODULES) ## Install the nats CLI, SeaweedFS and the agents into .tools/
+e2e-tools: build $(NATS_CLI) $(SEAWEEDFS) $(PYTHON) $(NODE_MODULES) ## Install the nats CLI, SeaweedFS, Python and the agents into .tools/
 	bin/agentmesh agent install --agents-dir $(AGENTS) opencode claude-code codex gemini
 
 test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTING.md lists
@@ -55,7 +57,7 @@ test-e2e: e2e-tools ## Run the tests that need other programs, which CONTRIBUTIN
 test-vm: ## Test systemd's units, the kernel's limits and power cuts in QEMU; pass flags as ARGS="-run PowerCut"
 	CGO_ENABLED=0 go test -trimpath -tags vm -count 1 -timeout 1h -v ./test/vm $(ARGS)
 
-lint: lint-web lint-go ## Check formatting and lint; golangci-lint includes go vet
+lint: lint-web lint-python lint-go ## Check formatting and lint; golangci-lint includes go vet
 
 lint-go: $(GOLANGCI_LINT)
 	@unformatted=$$(gofmt -l $$(go list -tags integration,e2e,vm -f '{{.Dir}}' ./...) bench/*.go); [ -z "$$unformatted" ] || { echo "run gofmt -w on: $$unformatted"; exit 1; }
@@ -65,6 +67,9 @@ lint-go: $(GOLANGCI_LINT)
 
 lint-web: $(NODE_MODULES)
 	npm run --silent lint
+
+lint-python: $(PYTHON)
+	cd sdk/python && for tool in 'ruff check' 'ruff format --check' mypy; do "$(abspath $(PYTHON))" -m $$tool || exit; done
 
 chaos: ## Run 15 minutes of load and faults; pass flags as ARGS="-seed 7 -duration 5m"
 	go test -tags e2e -count 1 -timeout 0 -v ./test/chaos -run '^TestChaos$$' $(ARGS)
@@ -81,13 +86,24 @@ fuzz: ## Run each fuzz target for FUZZTIME
 		echo "$$file $$target"; go test "./$$(dirname $$file)" -run '^$$' -fuzz "^$$target\$$" -fuzztime $(FUZZTIME) || exit; \
 	done
 
-dist: ## Build an archive for each of PLATFORMS into dist/
+dist: dist-programs dist-npm dist-wheel ## Build all that a release has into dist/
+
+dist-programs: ## Build an archive for each of PLATFORMS, which needs only Go
 	@set -e; for platform in $(PLATFORMS); do \
 		name=agentmesh-$(VERSION)-$${platform%/*}-$${platform#*/}; \
 		CGO_ENABLED=0 GOOS=$${platform%/*} GOARCH=$${platform#*/} go build -trimpath -ldflags=-s -o "$(DIST)/$$name/bin/" ./cmd/...; \
 		cp -R LICENSE README.md CHANGELOG.md SECURITY.md nats.conf deploy docs "$(DIST)/$$name/"; \
 		tar -C "$(DIST)" -czf "$(DIST)/$$name.tar.gz" "$$name"; rm -r "$(DIST)/$$name"; echo "$(DIST)/$$name.tar.gz"; \
 	done
+
+dist-npm: $(NODE_MODULES) ## Pack the TypeScript client, from a fresh build that has no stale files
+	@set -e; package=$$(mktemp -d); trap 'rm -r "$$package"' EXIT; mkdir -p "$(DIST)"; dist=$$(cd "$(DIST)" && pwd); \
+		npx tsc -p sdk/typescript --outDir "$$package/dist"; \
+		cp sdk/typescript/package.json sdk/typescript/README.md sdk/typescript/LICENSE "$$package"; \
+		cd "$$package"; npm pkg delete scripts devDependencies; name=$$(npm pack --silent --pack-destination "$$dist"); echo "$(DIST)/$$name"
+
+dist-wheel: $(PYTHON) ## Build the Python client's wheel
+	@set -e; mkdir -p "$(DIST)"; dist=$$(cd "$(DIST)" && pwd); cd sdk/python; "$(abspath $(PYTHON))" -m hatchling build -t wheel -d "$$dist"
 
 clean:
 	rm -rf bin dist .tools node_modules
@@ -103,3 +119,7 @@ $(NATS_CLI):
 
 $(SEAWEEDFS):
 	micromamba create -q -y -p "$(abspath $(@D)/..)" -c conda-forge seaweedfs=4.18
+
+$(PYTHON):
+	micromamba create -q -y -p "$(abspath $(@D)/..)" -c conda-forge python=3.11 pip httpx=0.28.1 pydantic=2.14.1 anyio=4.15.1 \
+		hatchling=1.32.4 mypy=2.3.0 pytest=9.1.1 ruff=0.16.9

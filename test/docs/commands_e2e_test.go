@@ -22,7 +22,7 @@ var (
 	testLine      = regexp.MustCompile(`(?m)^test \d+ passed$`)
 )
 
-// It needs bash, git, make, Node, Chromium, and opencode in the directory AGENTMESH_TEST_AGENTS.
+// It needs bash, git, make, Node, Chromium, the Python in .tools, and opencode in the directory AGENTMESH_TEST_AGENTS.
 func TestE2EPagesWorkAsWritten(t *testing.T) {
 	origin := snapshot(t)
 	t.Run("README", func(t *testing.T) {
@@ -60,6 +60,13 @@ func followReadme(t *testing.T, r *reader) {
 	testkit.Equal(t, "the output through the restart", testLine.FindAllString(turn.finish(0), -1), want)
 	repeated := r.open(turn.script).await("…replayed: run_…").finish(0)
 	testkit.Equal(t, "the output of a repeat", testLine.FindAllString(repeated, -1), want)
+
+	// This Python has the client's dependencies. TestE2EArchiveInstalls tests the installing.
+	python, err := filepath.Abs(root + "/.tools/python/bin/python")
+	testkit.Must(t, err)
+	lines := r.take("python", "from agentmesh import")
+	printed := r.open(`"$PYTHON" -c "$CODE"`, "PYTHON="+python, "CODE="+lines, "PYTHONPATH=sdk/python/src").finish(0)
+	testkit.Equal(t, "the output of the Python lines", strings.TrimSpace(printed), "hello from Linux")
 }
 
 func followTutorial(t *testing.T, r *reader) {

@@ -108,6 +108,7 @@ func runsMainJob(t *testing.T, bin string) {
 	installed("agentmesh", "run", "k", "echo installed").awaitOutput(t, "installed")
 }
 
+// It needs Node, and the Python that "make e2e-tools" installs.
 func TestE2EArchiveInstalls(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
@@ -115,7 +116,37 @@ func TestE2EArchiveInstalls(t *testing.T) {
 	name := "agentmesh-test-" + runtime.GOOS + "-" + runtime.GOARCH
 	mustRun(t, dir, nil, "tar", "xzf", name+".tar.gz")
 	runsMainJob(t, filepath.Join(dir, name, "bin"))
+
+	// Each client is installed in an empty folder, and runs a turn from there.
+	d := startDev(t)
+	for client, script := range map[string]string{"npm": npmUser, "wheel": wheelUser} {
+		variables := map[string]string{"DIST": dir, "PYTHON": toolsPython(t), "AGENTMESH_URL": d.info.HTTPURL, "AGENTMESH_TOKEN": d.Token}
+		scratch, shell := command(t, variables, ""), exec.Command("sh", "-ec", script)
+		shell.Dir, shell.Env = scratch.Dir, scratch.Env
+		p := start(t, shell)
+		testkit.Equal(t, client+"'s exit status", p.wait(t), 0)
+		testkit.Equal(t, client+"'s output", p.stdout.String(), "installed\n")
+	}
 }
+
+const npmUser = `
+	npm install --prefix . --offline --silent "$DIST"/agentmesh-client-*.tgz
+	test -f node_modules/@agentmesh/client/dist/index.d.ts
+	node --input-type=module -e '
+		import { Mesh, textOf } from "@agentmesh/client";
+		const mesh = new Mesh({ url: process.env.AGENTMESH_URL, token: process.env.AGENTMESH_TOKEN });
+		const { environment } = await mesh.create({ input: {} });
+		for await (const event of mesh.stream(environment.id, { prompt: "echo installed" })) process.stdout.write(textOf(event));'`
+
+// The virtual environment sees the packages of its Python, so pip finds the wheel's dependencies met, and fetches nothing.
+const wheelUser = `
+	"$PYTHON" -m venv --system-site-packages --without-pip venv
+	venv/bin/python -m pip install --quiet --no-index "$DIST"/agentmesh-*.whl
+	test -f venv/lib/python*/site-packages/agentmesh/py.typed
+	venv/bin/python -c 'if True:
+		from agentmesh import Mesh
+		with Mesh() as mesh:
+			print(mesh.turn.start(mesh.env.create().environment.id, "echo installed").result().text, end="")'`
 
 // It installs the last commit, from a clone that stands for the module's URL.
 func TestE2EGoInstallFromGit(t *testing.T) {

@@ -1,5 +1,5 @@
-// Package apidoc holds the OpenAPI and AsyncAPI documents. They, and the types of the TypeScript
-// client, are generated from the table of operations by: go test ./internal/bridge/apidoc/generate -update
+// Package apidoc holds the OpenAPI and AsyncAPI documents. They, and the types of the TypeScript and Python
+// clients, are generated from the table of operations by: go test ./internal/bridge/apidoc/generate -update
 package apidoc
 
 import _ "embed"

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"flag"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -21,21 +22,47 @@ const root = "../../../.."
 
 var update = flag.Bool("update", false, "rewrite the generated files")
 
+// checkCurrent compares a file, whose path is relative to the repository, with what it is to hold. With -update it writes that first.
+func checkCurrent(t *testing.T, path string, want []byte) {
+	t.Helper()
+	if *update {
+		testkit.Must(t, os.WriteFile(filepath.Join(root, path), want, 0o644))
+	}
+	if got, err := os.ReadFile(filepath.Join(root, path)); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("%s is out of date; run go test ./internal/bridge/apidoc/generate -update", path)
+	}
+}
+
+func TestThePythonClientIsCurrent(t *testing.T) {
+	const dir = "sdk/python/src/agentmesh/"
+	api, err := generate.Load(root)
+	testkit.Must(t, err)
+	checkCurrent(t, dir+"types.py", api.PythonTypes())
+	checkCurrent(t, dir+"_table.py", generate.PythonTable())
+	checkCurrent(t, dir+"_async/operations.py", api.PythonOperations())
+
+	modulesIn := func(folder string) []string {
+		names, err := fs.Glob(os.DirFS(filepath.Join(root, dir, folder)), "*.py")
+		testkit.Must(t, err)
+		return names
+	}
+	for _, name := range modulesIn("_async") {
+		if name == "runtime.py" { // It holds what really differs between the two.
+			continue
+		}
+		module, err := os.ReadFile(filepath.Join(root, dir, "_async", name))
+		testkit.Must(t, err)
+		checkCurrent(t, dir+"_sync/"+name, generate.PythonSync(module))
+	}
+	testkit.Equal(t, "the modules of _sync", modulesIn("_sync"), modulesIn("_async"))
+}
+
 func TestGeneratedFilesAreCurrentAndValid(t *testing.T) {
 	api, err := generate.Load(root)
 	testkit.Must(t, err)
-	for path, want := range map[string][]byte{
-		"internal/bridge/apidoc/openapi.json":  api.OpenAPI(),
-		"internal/bridge/apidoc/asyncapi.json": api.AsyncAPI(),
-		"sdk/typescript/src/contract.ts":       api.TypeScript(),
-	} {
-		if *update {
-			testkit.Must(t, os.WriteFile(filepath.Join(root, path), want, 0o600))
-		}
-		if got, err := os.ReadFile(filepath.Join(root, path)); err != nil || !bytes.Equal(got, want) {
-			t.Errorf("%s is out of date; run go test ./internal/bridge/apidoc/generate -update", path)
-		}
-	}
+	checkCurrent(t, "internal/bridge/apidoc/openapi.json", api.OpenAPI())
+	checkCurrent(t, "internal/bridge/apidoc/asyncapi.json", api.AsyncAPI())
+	checkCurrent(t, "sdk/typescript/src/contract.ts", api.TypeScript())
 
 	document, err := openapi3.NewLoader().LoadFromData(api.OpenAPI())
 	testkit.Must(t, err)

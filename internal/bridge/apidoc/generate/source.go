@@ -1,4 +1,4 @@
-// Package generate describes the operations and their types: as OpenAPI, as AsyncAPI, and in TypeScript.
+// Package generate describes the operations and their types: as OpenAPI, as AsyncAPI, in TypeScript and in Python.
 // It reads the source of package contract for comments and constants, so it is for tests and not for programs.
 package generate
 
