@@ -26,7 +26,7 @@ var suites = []suite{
 	{"viewers", benchViewers}, {"workers", benchWorkers}, {"growth", benchGrowth}, {"idle", benchIdle},
 	{"limits", benchLimits},
 	{"snapshots", benchSnapshots}, {"stopped", benchStopped}, {"conversation", benchConversation}, {"previews", benchPreviews},
-	{"gateway", benchGateway},
+	{"gateway", benchGateway}, {"console", benchConsole},
 }
 
 // roles are the programs that this one starts itself as.

@@ -203,7 +203,7 @@ func (b *bridge) routes() http.Handler {
 		"GET /healthz":          serveDocument(`{"status":"ok"}`),
 		"GET /readyz":           b.serveReady,
 		"OPTIONS /v1/":          servePreflight,
-		"/":                     serveConsole,
+		"/":                     b.serveConsole,
 	} {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Cache-Control", "no-store")
@@ -228,8 +228,8 @@ func (b *bridge) serveReady(w http.ResponseWriter, r *http.Request) error {
 }
 
 // serveConsole gets every request that matches no other route.
-func serveConsole(w http.ResponseWriter, r *http.Request) error {
-	if console.Serve(w, r) {
+func (b *bridge) serveConsole(w http.ResponseWriter, r *http.Request) error {
+	if console.Serve(w, r, b.config.PreviewDomain.String()) {
 		return nil
 	}
 	return contract.Errorf(contract.NotFound,

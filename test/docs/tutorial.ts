@@ -12,6 +12,7 @@ test("the page shows each step once, through a restart of the mesh", async (t) =
   page.setDefaultTimeout(90_000);
   await page.goto(LINK);
   await page.getByRole("link", { name: "Environments" }).click();
+  await page.getByRole("heading", { name: "Environments", exact: true }).waitFor();
   await page.getByRole("link", { name: "helper" }).click();
   await page.getByPlaceholder("Ask the agent").fill(PROMPT);
   await page.keyboard.press("Enter");
@@ -26,7 +27,7 @@ test("the page shows each step once, through a restart of the mesh", async (t) =
 
   const steps = Array.from({ length: 20 }, (_, i) => `step ${i + 1}\n`).join("");
   const showsAllSteps = async () => {
-    await page.getByRole("status").getByText("completed").waitFor();
+    await page.locator(".turn .status").getByText("completed").waitFor();
     await page.getByText("The command succeeded.").waitFor();
     assert.equal(await textAt(page, ".text"), `${steps}The command succeeded.\n`);
   };

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -25,11 +26,22 @@ func TestE2EWeb(t *testing.T) {
 	for _, file := range files {
 		t.Run(strings.TrimSuffix(filepath.Base(file), ".test.ts"), func(t *testing.T) {
 			t.Parallel()
-			d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume")
+			receiver := strconv.Itoa(testkit.ReservePort(t))
+			d := startDev(t, "--log-level", "debug", "--agent", "scripted="+agenttest.Name+" resume",
+				"--webhook-allow-private", "127.0.0.1:"+receiver)
 			sandboxtest.InstallSelf(t, d.dir, agenttest.Name)
 			image := writeFile(t, filepath.Join(t.TempDir(), "image.tar"), meshtest.Tarball(t))
-			d.runNodeTests(t, file, "AGENTMESH_TEST_IMAGE="+image)
+			d.runNodeTests(t, file, "AGENTMESH_TEST_IMAGE="+image, "AGENTMESH_TEST_WEBHOOK_PORT="+receiver)
 		})
+	}
+}
+
+// It runs the tests that lie beside the console's code. They need Node.
+func TestE2EConsoleLogic(t *testing.T) {
+	t.Parallel()
+	output, err := exec.CommandContext(t.Context(), "node", "--test", "../../internal/bridge/console/src/**/*.test.ts").CombinedOutput()
+	if err != nil || strings.Contains(string(output), " pass 0\n") {
+		t.Fatalf("%v\n%s", err, output)
 	}
 }
 

@@ -1,28 +1,32 @@
+// The console's pages for a whole tenant, and who gets to see which.
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { test } from "node:test";
+import axe from "axe-core";
 import { markup, newPage, screenshot, textAt } from "./browser.ts";
-import { all, dev, eventually, gate, mesh, newEnvironment, open, reservePort, startBridge, textIn } from "./harness.ts";
-import { startNginx } from "./nginx.ts";
-
-const signedIn = (path: string, base = dev.httpUrl, token = dev.token) => `${base}/#${path}?token=${token}`;
+import { button, inView, lastTurnIs, link, linkTo, openEnvironment, send, submit } from "./console.ts";
+import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
 
 test("a new user signs in, and finds each empty page explained", async (t) => {
   const page = await newPage(t);
   await page.goto(`${dev.httpUrl}/#/environments`);
-  await page.getByLabel("Token").fill("wrong");
-  await page.keyboard.press("Enter");
-  await page.getByText("does not know that token").waitFor();
-  await screenshot(page, "sign-in");
-  await page.getByLabel("Token").fill(` ${dev.token} `);
-  await page.keyboard.press("Enter");
-  await page.getByText("No environments yet").waitFor();
-  await screenshot(page, "environments-empty");
-  await page.getByRole("link", { name: "Overview" }).click();
-  await page.getByText("Nothing has happened").waitFor();
+  for (const [token, answer] of [["  ", "Paste a token first"], ["wrong", "does not know that token"], [` ${dev.token} `, "No environments yet"]] as const) {
+    await page.getByLabel("Token").fill(token);
+    await page.keyboard.press("Enter");
+    await page.getByText(answer).waitFor();
+  }
+  for (const section of ["Checkpoints", "Profiles", "Secrets", "Webhooks"]) {
+    await link(page, section).click();
+    await page.getByText(`No ${section.toLowerCase()} yet`).waitFor();
+  }
+  await page.goto(linkTo("/", "wrong"));
+  await page.getByText("still signed in").waitFor();
+  await page.reload();
+  await page.getByText("Nothing has failed").waitFor();
   await page.goto(`${dev.httpUrl}/#/turns/run_none`);
   await page.getByRole("heading", { name: "Not found" }).waitFor();
-  await screenshot(page, "not-found");
-  await page.getByRole("button", { name: "Sign out" }).click();
+  await button(page, "Sign out").click();
   await page.reload();
   await page.getByLabel("Token").waitFor();
 });
@@ -30,211 +34,243 @@ test("a new user signs in, and finds each empty page explained", async (t) => {
 test("an environment is made, used and destroyed with the keyboard alone", async (t) => {
   const page = await newPage(t);
   await page.goto(`${dev.httpUrl}/#token=${dev.token}`);
-  await page.getByRole("link", { name: "Environments" }).press("Enter");
+  await page.getByText("No agent waits").waitFor();
   assert.doesNotMatch(page.url(), /token/);
-  await page.getByText("No environments yet").waitFor();
   await page.keyboard.press("n");
-  await page.getByRole("dialog").waitFor();
+  await page.getByLabel("Agent").getByText("shell").waitFor({ state: "attached" });
   await page.keyboard.type("nightly-tests");
-  await page.getByLabel("Further input").fill('{"resources": {"gpu": "a100"}}');
+  await page.getByLabel("Lifetime").press("ArrowDown");
+  await page.getByLabel("Variables").fill('{"TEAM": "platform"}');
   await page.getByLabel("Name").press("Enter");
-  await page.getByText("cannot honour input.resources.gpu").waitFor();
-  await screenshot(page, "create");
-  await page.getByLabel("Further input").fill('{"metadata": {"team": "platform"}}');
+  await page.getByText("Line 1 of the variables must have the form NAME=value").waitFor();
+  await page.getByLabel("Variables").fill("export TEAM='platform'\n");
   await page.getByLabel("Name").press("Enter");
 
-  await page.getByLabel("Command").fill("echo 12 passed; echo 1 failed >&2; exit 1");
-  await page.keyboard.press("Enter");
-  await page.getByRole("status").getByText("failed").waitFor();
-  assert.deepEqual([await textAt(page, ".text"), await textAt(page, ".stderr")], ["12 passed\n", "1 failed\n"]);
-  await screenshot(page, "turn-shell");
-  await page.getByRole("link", { name: "nightly-tests" }).press("Enter");
-  await page.getByRole("cell", { name: "failed", exact: true }).waitFor();
-  await screenshot(page, "environment");
-  await page.getByRole("button", { name: "Stop" }).press("Enter");
-  await page.getByRole("status").getByText("stopped").waitFor();
-  assert.deepEqual([await page.getByLabel("Command").isVisible(), await page.getByText("never").isVisible()], [true, true]);
-  await screenshot(page, "environment-stopped");
-  await page.getByRole("button", { name: "Wake" }).press("Enter");
-  await page.getByRole("status").getByText("running").waitFor();
-  await page.getByRole("button", { name: "Destroy" }).press("Enter");
-  await page.getByRole("dialog").getByRole("button", { name: "Destroy" }).press("Enter");
-  await page.getByRole("status").getByText("destroyed").waitFor();
-});
-
-test("a transcript equals its log through a reload, a lost bridge, an approval and Stop", async (t) => {
-  const [first, second] = [await startBridge(t, "--heartbeat", "1s"), await startBridge(t, "--heartbeat", "1s")];
-  const [page, environmentId] = [await newPage(t), await newEnvironment({ backend: "scripted" })];
-  await page.goto(signedIn(`/environments/${environmentId}`, await startNginx(t, first.url, second.url)));
-  const steps = ["think planning", "sh seq 100", `sh ${gate("a")}; seq 101 200; ${gate("b")}; seq 201 300`, "ask bash", "ask rm", "say waiting", "sh sleep 600"];
-  await page.getByLabel("Prompt").fill(steps.join("\n"));
-  await page.keyboard.press("Enter");
-  const shows = (text: string) => eventually(`the page shows ${text}`, async () => (await textAt(page, ".text")).includes(text));
-
-  await shows("100");
-  await open(environmentId, "a");
-  await page.reload();
-  await shows("200");
-  await first.kill();
-  await open(environmentId, "b");
-  await page.getByRole("button", { name: "Allow once" }).click();
-  await page.getByRole("group", { name: "Allow rm?" }).waitFor();
-  await page.reload();
-  await page.getByRole("button", { name: "Deny" }).click();
-  await shows("waiting");
-  await page.getByRole("button", { name: "Stop" }).click();
-  await page.getByRole("status").getByText("cancelled").waitFor();
-
-  const log = await all(mesh.events(page.url().split("/").at(-1) ?? ""));
-  assert.match(textIn(log), /300\n?\[allowed\]\[rejected\]waiting$/);
-  assert.equal(await textAt(page, ".text"), textIn(log));
-  assert.equal(await textAt(page, ".reasoning > div"), "planning");
-  assert.deepEqual(await page.locator(".transcript .badge").allTextContents(), ["completed", "allowed once", "error", "denied"]);
-});
-
-test("questions and plans are answered in place, and markup in them stays text", async (t) => {
-  const [page, environmentId] = [await newPage(t), await newEnvironment({ backend: "scripted" })];
-  await page.goto(signedIn(`/environments/${environmentId}`));
-  const hostile = { mode: "form", message: markup, requestedSchema: { properties: { [markup]: { type: "string", enum: [markup] } } } };
-  const steps = [`todo +Read the code, >Write the fix, ${markup}`, "question Who are you?", `elicit ${JSON.stringify(hostile)}`];
-  await page.getByLabel("Prompt").fill([...steps, `plan # First\\n${markup}`, "plan # Second", "stubborn"].join("\n"));
-  await page.keyboard.press("Enter");
-  const request = page.locator(".approval.open");
-  const press = (name: string) => request.getByRole("button", { name, exact: true }).click();
-
-  await request.getByLabel("Name").fill("A");
-  await press("Answer");
-  await request.getByRole("alert").getByText("at least 2 characters").waitFor();
-  await request.getByRole("radio", { name: "Red" }).check();
-  await request.getByLabel("Count").fill("3");
-  await request.getByLabel("tests").check();
-  await request.getByRole("group", { name: "Sure?" }).getByLabel("No", { exact: true }).check();
-  await screenshot(page, "question");
-  await request.getByLabel("Name").fill("Ada");
-  await page.keyboard.press("Enter");
-  await request.getByRole("radio", { name: markup }).check();
-  await press("Decline");
-
-  await request.getByLabel("Changes").fill("Shorter");
-  await press("Approve");
-  await request.getByRole("alert").getByText("You have written changes").waitFor();
-  assert.equal(await page.locator("main img, main script").count(), 0);
-  await screenshot(page, "plan");
-  await press("Ask for changes");
-  await request.getByText("# Second").waitFor();
-  await press("Approve");
-  await page.locator(".text").getByText("waiting").waitFor();
-  const answers = `[accept {"colour":"red","count":3,"extras":["tests"],"name":"Ada","sure":false}][decline][rejected: Shorter][manual]`;
-  assert.equal(await textAt(page, ".text"), `${answers}waiting`);
-  assert.deepEqual(await page.locator(".approval .badge").allTextContents(), ["answered", "declined", "sent back", "approved"]);
-  const plan = await page.getByRole("region", { name: "Plan" }).getByRole("listitem").allTextContents();
-  assert.deepEqual(plan, ["doneRead the code", "doingWrite the fix", `to do${markup}`]);
-  assert.equal(await page.locator("main img, main script").count(), 0);
-
-  const runId = page.url().split("/").at(-1) ?? "";
-  await page.getByLabel("Interrupt").check();
-  await page.getByLabel("Prompt").fill("say instead");
-  await screenshot(page, "answered");
-  await page.keyboard.press("Enter");
-  await page.locator(".text").getByText("instead").waitFor();
-  assert.equal((await mesh.result(runId)).reason, "superseded");
-  await mesh.call("env.destroy", { environmentId });
-});
-
-test("markup in output, tools, names and metadata stays text", async (t) => {
-  const page = await newPage(t);
-  const environmentId = await newEnvironment({ backend: "scripted", name: markup, metadata: { [markup]: markup } });
-  const { runId } = await mesh.start(environmentId, { prompt: ["think", "say", "ask", "fail"].map((verb) => `${verb} ${markup}`).join("\n"), interactions: { permission: true } });
-  const staysText = async () => {
-    await page.getByText(markup).first().waitFor();
-    assert.equal(await page.locator("main img, main script").count(), 0);
-    assert.notEqual(await page.title(), "ran");
-  };
-  await page.goto(signedIn(`/turns/${runId}`));
-  await page.getByRole("button", { name: "Deny" }).waitFor();
-  await staysText();
-  await page.getByRole("button", { name: "Deny" }).click();
-  await page.getByRole("status").getByText("failed").waitFor();
-  await staysText();
-  for (const path of [`/environments/${environmentId}`, "/environments", "/"]) {
-    await page.goto(`${dev.httpUrl}/#${path}`);
-    await page.reload();
-    await staysText();
-  }
-  await mesh.call("env.destroy", { environmentId });
-});
-
-test("lists and charts are live, in light and dark", async (t) => {
-  const page = await newPage(t);
-  await page.goto(signedIn("/environments"));
-  await page.getByRole("table").waitFor();
-  const environmentId = await newEnvironment({ name: "fix-login", backend: "scripted" });
-  await page.getByRole("row", { name: /fix-login running/ }).waitFor();
-  await screenshot(page, "environments");
+  await page.getByLabel("Command", { exact: true }).waitFor();
   await page.keyboard.press("/");
-  await page.keyboard.type("fix-");
-  await eventually("one row is left", async () => (await page.locator("tbody tr").count()) === 1);
+  await page.keyboard.type("echo $TEAM; echo 1 failed >&2; exit 1\n");
+  await lastTurnIs(page, "failed");
+  await page.locator(".stderr").waitFor();
+  assert.deepEqual([await textAt(page, ".text"), await textAt(page, ".stderr")], ["platform\n", "1 failed\n"]);
 
-  await page.getByRole("link", { name: "Overview" }).click();
-  const { runId } = await mesh.start(environmentId, { prompt: "ask bash", interactions: { permission: true } });
-  await page.getByText(/^1 active$/).waitFor();
-  await mesh.result((await mesh.start(environmentId, { prompt: "say done" })).runId);
-  await page.getByText(/^1 completed$/).waitFor();
-  await screenshot(page, "overview");
-  const background = () => page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);
-  const light = await background();
-  await page.getByRole("button", { name: "Light / dark" }).click();
-  await page.goto(`${dev.httpUrl}/#/turns/${runId}`);
-  await page.reload();
-  await page.getByRole("button", { name: "Deny" }).waitFor();
-  assert.notEqual(await background(), light);
-  await screenshot(page, "turn-dark");
+  await link(page, "Settings").press("Enter");
+  await page.getByRole("region", { name: "Set-up" }).getByText("TEAM").waitFor();
+  await page.getByText(/expires in (1 hour|\d\d minutes)/).waitFor();
+  const [{ id: environmentId = "" } = {}] = await all(mesh.environments({ name: "nightly-tests" }));
+  await mesh.call("env.extend", { environmentId, ttlMs: 5 * 3_600_000 });
+  await page.getByText("expires in 5 hours").waitFor();
+
+  const status = page.locator(".heading").getByRole("status");
+  await button(page, "Stop sandbox").press("Enter");
+  await status.getByText("stopped").waitFor();
+  await button(page, "Wake").press("Enter");
+  await status.getByText("running").waitFor();
+  await button(page, "Destroy").press("Enter");
+  await button(page.getByRole("dialog"), "Destroy").press("Enter");
+  await status.getByText("destroyed").waitFor();
+  assert.equal(await page.locator(".composer").count(), 0);
 });
 
-test("a turn's own token shows that turn, and only the end of a huge one", async (t) => {
-  const { runId } = await mesh.start(await newEnvironment(), { prompt: "seq 700000" });
+test("the overview shows what waits, what failed and why, and what was used", async (t) => {
   const page = await newPage(t);
-  await page.goto(signedIn(`/turns/${runId}`, dev.httpUrl, (await mesh.call("token.create", { runId })).token));
-  await page.getByText("exit status 0").waitFor();
-  await page.locator(".cut").waitFor();
-  const shown = await textAt(page, ".text");
-  assert.ok(shown.length > 1_000_000 && shown.length <= 2_000_000 && (await mesh.result(runId)).text.endsWith(shown));
-  await page.getByRole("link", { name: "Overview" }).click();
-  await page.getByRole("heading", { name: "This token cannot show that" }).waitFor();
+  await page.goto(linkTo("/"));
+  const [waiting, failed] = [page.getByRole("region", { name: "Waiting" }), page.getByRole("region", { name: "Failed" })];
+  const environmentId = await newEnvironment({ backend: "scripted", name: "fix-login" });
+  await mesh.start(environmentId, { prompt: "fail the tests are red" });
+  await failed.getByText(/fix-login.*the tests are red/i).waitFor();
+  await page.getByRole("button", { name: /^Turns [1-9]/ }).waitFor();
+
+  await mesh.call("secret.put", { name: "READY", value: "no" });
+  const input = { name: "flaky", secrets: ["READY"], workspace: { providerOptions: { setup: '[ $READY = yes ] || { echo not ready; exit 1; }' } } };
+  await mesh.create({ input, wait: false });
+  const row = failed.getByRole("listitem").filter({ hasText: "flaky" });
+  await row.getByText("not ready").waitFor();
+  assert.doesNotMatch((await row.textContent()) ?? "", /expires/);
+  await mesh.call("secret.put", { name: "READY", value: "yes" });
+  await button(row, "Retry").click();
+  await page.getByRole("listitem").filter({ hasText: /flaky\s*running/ }).waitFor();
+
+  await mesh.start(environmentId, { prompt: "ask deploy", sessionId: "release", interactions: { permission: true } });
+  await link(waiting, "Allow deploy?").click();
+  await page.getByRole("link", { name: /release\s*waiting/ }).waitFor();
+  await button(page, "Deny").click();
+  await link(page, "Overview").click();
+  await waiting.getByText("No agent waits").waitFor();
 });
 
-test("a page says when the mesh does not answer, and recovers", async (t) => {
-  const port = String(await reservePort(t));
-  const [page, bridge] = [await newPage(t), await startBridge(t, "--http-port", port)];
-  await page.goto(signedIn("/", bridge.url));
-  await page.getByRole("table", { name: "Providers" }).waitFor();
-  await bridge.kill();
-  await page.getByText("not answering").waitFor();
-  await startBridge(t, "--http-port", port);
-  await page.getByText("not answering").waitFor({ state: "hidden" });
+test("the list is live, finds a key, and keeps its filter and its place on Back", async (t) => {
+  const page = await newPage(t);
+  await page.setViewportSize({ width: 900, height: 380 });
+  await page.goto(linkTo("/environments"));
+  await page.getByRole("list", { name: "Environments" }).waitFor();
+  for (let n = 1; n <= 9; n++) await newEnvironment({ name: `job ${n}`, idempotencyKey: `Ticket-${n}` });
+  await page.getByText("Ticket-9").waitFor();
+  await page.keyboard.press("/");
+  await page.keyboard.type("ticket-3");
+  await eventually("one row is left", async () => (await page.getByRole("listitem").count()) === 1);
+  await page.keyboard.press("Backspace");
+  await page.getByLabel("Status").selectOption("running");
+  await link(page, "job 9").hover();
+  await eventually("the oldest is in view", async () => {
+    await page.mouse.wheel(0, 500);
+    return (await link(page, "job 1").count()) > 0 && inView(link(page, "job 1"));
+  });
+  await link(page, "job 1").click();
+  await page.getByRole("heading", { name: "job 1" }).waitFor();
+  await page.goBack();
+  await eventually("it is in view again", () => inView(link(page, "job 1")));
+  assert.deepEqual([await page.getByLabel("Search").inputValue(), await page.getByLabel("Status").inputValue()], ["ticket-", "running"]);
 });
 
-test("a terminal is used, resized, and found again after a reload", async (t) => {
-  const [page, id] = [await newPage(t), await newEnvironment({ name: "debugging" })];
-  const shows = (text: string) => eventually(`the screen shows ${text}`, async () => (await textAt(page, ".xterm-rows")).includes(text));
-  const size = async () => (await mesh.call("terminal.list", { environmentId: id })).terminals[0]?.cols ?? 0;
-  await page.goto(signedIn(`/environments/${id}`));
-  await page.getByRole("button", { name: "Terminal" }).click();
-  await shows("$");
-  await page.keyboard.type("kept=é$((6*7)); printf '\\033[32m<b>%s</b>\\033[0m\\n' $kept\n");
-  await shows("<b>é42</b>");
-  await screenshot(page, "terminal");
-  await eventually("the terminal fills the page", async () => (await size()) > 100);
-  await page.setViewportSize({ width: 600, height: 600 });
-  await eventually("the terminal shrinks", async () => (await size()) < 80);
+test("secrets, profiles, checkpoints and webhooks are managed", async (t) => {
+  const { page, environmentId } = await openEnvironment(t, {}, "?pane=settings");
+  await mesh.call("env.write", { environmentId, path: "kept.txt", content: "kept" });
+  await button(page, "New checkpoint").click();
+  await submit(page, "Save", { Name: "base" });
+  await link(page, "Checkpoints").click();
+  await button(page, "Fork").click();
+  await submit(page, "Fork", { Name: "copy" });
+  await link(page, "Files").click();
+  await page.getByRole("link", { name: "kept.txt" }).waitFor();
+  await link(page, "Checkpoints").click();
+  await button(page, "Delete").click();
+  await button(page.getByRole("dialog"), "Delete").click();
+  await page.getByText("It has 1 fork to destroy first").waitFor();
+  for await (const { id } of mesh.environments({ name: "copy" })) await mesh.destroy(id);
+  await submit(page, "Delete");
+  await page.getByText("No checkpoints yet").waitFor();
 
-  await page.keyboard.press("Control+]");
+  await link(page, "Secrets").click();
+  await button(page, "New secret").click();
+  await submit(page, "Save", { Name: "PIN", Value: " 1234\n" });
+  const user = await newEnvironment({ secrets: ["PIN"] });
+  assert.equal((await mesh.call("env.exec", { environmentId: user, command: 'echo "[$PIN]"' })).stdout, "[1234]\n");
+  await button(page.getByRole("listitem").filter({ hasText: "PIN" }), "Delete").click();
+  await submit(page, "Delete");
+  assert.equal((await mesh.call("secret.list", {})).secrets.some(({ name }) => name === "PIN"), false);
+
+  const profile = { model: { default: "a/b", small: "a/c" }, prompt: { instructions: ["One", "Two"] }, permissions: { edit: "allow" as const } };
+  await mesh.call("profile.put", { name: "careful", profile });
+  await link(page, "Profiles").click();
+  await button(page, "Edit").click();
+  await submit(page, "Save", { Model: "a/d" });
+  assert.deepEqual((await mesh.call("profile.get", { name: "careful" })).profile, { ...profile, model: { default: "a/d", small: "a/c" } });
+  await button(page, "New profile").click();
+  await page.getByLabel("Name").fill("careful");
   await page.keyboard.press("Enter");
-  await page.getByRole("table", { name: "Terminals" }).getByRole("link").click();
+  await page.getByText("That name is taken").waitFor();
+  await submit(page, "Save", { Name: "brief", Instructions: "Be brief." });
+  assert.deepEqual((await mesh.call("profile.get", { name: "brief" })).profile, { prompt: { instructions: ["Be brief."] } });
+
+  let received = 0;
+  const receiver = createServer((_, response) => response.end(String(received++)));
+  t.after(() => void receiver.close().closeAllConnections());
+  await once(receiver.listen(Number(process.env.AGENTMESH_TEST_WEBHOOK_PORT), "127.0.0.1"), "listening");
+  await link(page, "Webhooks").click();
+  await button(page, "New webhook").click();
+  await page.getByLabel("A turn's status changes").check();
+  await submit(page, "Save", { Name: "bot", URL: `http://127.0.0.1:${process.env.AGENTMESH_TEST_WEBHOOK_PORT}` });
+  assert.match(await page.getByLabel("Secret", { exact: true }).inputValue(), /^whsec_/);
+  await button(page, "Done").click();
+  await mesh.result((await mesh.start(environmentId, { prompt: "true" })).runId);
+  await eventually("its end is delivered", async () => {
+    const deliveries = await all(mesh.deliveries({ name: "bot" }));
+    return deliveries.length > 0 && deliveries.every(({ status }) => status === "delivered");
+  });
+  await page.getByText("Deliveries").click();
+  const before = received;
+  await button(page, "Send again").first().click();
+  await eventually("it comes again", () => received > before);
+  await button(page, "Delete").click();
+  await submit(page, "Delete");
+  assert.deepEqual(await mesh.webhooks(), []);
+});
+
+test("a shared link shows what its token allows, and leaves an owner signed in", async (t) => {
+  const { page, environmentId } = await openEnvironment(t, { backend: "scripted" });
+  const share = async (control: boolean) => {
+    await button(page, "Share").click();
+    await page.getByLabel("Let them take part").setChecked(control);
+    await submit(page, "Make a link");
+    const address = await page.getByLabel("Link", { exact: true }).inputValue();
+    await button(page, "Done").click();
+    return address;
+  };
+  const [viewing, controlling] = [await share(false), await share(true)];
+
+  const guest = await newPage(t);
+  await guest.goto(`${controlling}&utm_source=chat`);
+  await send(guest, "ask bash");
+  await button(guest, "Allow once").waitFor();
+  assert.deepEqual(await guest.getByRole("navigation", { name: "Panes" }).getByRole("link").allTextContents(), ["Changes", "Files", "Preview"]);
+
+  await guest.goto(viewing);
+  await guest.getByText("which this link cannot give").waitFor();
+  assert.deepEqual(await guest.locator("main button:not(.icon), main textarea").count(), 0);
+  await button(page, "Allow once").click();
+  await guest.getByText("[allowed]").waitFor();
+  for (const address of new Set(await guest.getByRole("link").evaluateAll((links) => links.map((each) => (each as HTMLAnchorElement).href)))) {
+    await guest.goto(address);
+    await guest.getByText("[allowed]").waitFor();
+  }
+
+  const [{ controlRef: { runId = "" } = {} } = {}] = await all(mesh.turns({ environmentId }));
+  await page.goto(linkTo(`/turns/${runId}`, (await mesh.call("token.create", { runId })).token));
+  await page.getByText("View only").waitFor();
+  await page.getByText("[allowed]").waitFor();
+  await button(page, "Use your own sign-in").click();
+  await button(page, "Share").waitFor();
+
+  await page.goto(linkTo(`/turns/${runId}`, (await mesh.call("token.create", { runId, ttlMs: 1_000 })).token));
+  await page.getByRole("heading", { name: "This link has expired" }).waitFor();
+  await button(page, "Open it with your own sign-in").click();
+  await button(page, "Share").waitFor();
+  await guest.goto(`${viewing.slice(0, -5)}`);
+  await guest.getByRole("heading", { name: "This link does not work" }).waitFor();
+});
+
+test("every page fits a phone, passes the checks of accessibility in light and dark, and keeps markup as text", async (t) => {
+  const page = await newPage(t);
+  const fetched: string[] = [];
+  page.on("request", (request) => /^http/.test(request.url()) && !request.url().startsWith(dev.httpUrl) && fetched.push(request.url()));
+  const name = markup.repeat(3);
+  const environmentId = await newEnvironment({ backend: "scripted", name, idempotencyKey: markup, metadata: { [markup]: markup } });
+  const file = markup.replace("/", "");
+  await mesh.call("env.write", { environmentId, path: "markup", content: markup });
+  await mesh.call("env.write", { environmentId, path: "name", content: file });
+  const image = `![${markup}](http://127.0.0.1:9/image.png)`;
+  await mesh.result((await mesh.start(environmentId, { sessionId: markup, prompt: `say ${image}\nsh cp markup "$(cat name)"\nfail ${markup}` })).runId);
+  await mesh.checkpoint({ environmentId, name: markup });
+  const { runId } = await mesh.start(environmentId, { sessionId: markup, prompt: `todo ${markup}\nask ${markup}`, interactions: { permission: true } });
+
+  const home = `/environments/${environmentId}`;
+  const pages = {
+    overview: ["/", ".page"], list: ["/environments", ".page"], checkpoints: ["/checkpoints", ".page"], turn: [`/turns/${runId}`, ".request"],
+    conversation: [home, ".request"], changes: [`${home}?pane=changes`, ".line"], settings: [`${home}?pane=settings`, ".pane"],
+    file: [`${home}?pane=files&file=${encodeURIComponent(file)}`, ".source"],
+  };
+  await page.goto(linkTo("/"));
+  await page.evaluate(axe.source);
+  for (const [theme, width] of [["light", 1180], ["dark", 360]] as const) {
+    await page.setViewportSize({ width, height: 720 });
+    await page.emulateMedia({ colorScheme: theme });
+    for (const [title, [path, selector = ""]] of Object.entries(pages)) {
+      await page.goto(`${dev.httpUrl}/#${path}`);
+      await page.locator(selector).getByText("onerror").filter({ visible: true }).first().waitFor();
+      await screenshot(page, `${title}-${theme}`);
+      assert.equal(await page.locator("main img, main script").count(), 0, title);
+      assert.equal(await page.evaluate(() => document.querySelector("main")?.scrollWidth), width, `${title} is too wide`);
+      if (path?.startsWith(home)) assert.ok(await inView(page.locator(".heading").getByRole("status")), title);
+      const { violations } = await page.evaluate(() => (window as unknown as { axe: typeof axe }).axe.run({ runOnly: ["wcag2a", "wcag2aa"] }));
+      assert.deepEqual(violations.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`)), [], `${title}, ${theme}`);
+    }
+  }
+  assert.deepEqual([fetched, (await page.title()).startsWith(markup)], [[], true]);
+
+  const background = () => page.evaluate(() => getComputedStyle(document.documentElement).backgroundColor);
+  const dark = await background();
+  await button(page, "Light or dark").click();
   await page.reload();
-  await shows("<b>é42</b>");
-  await page.keyboard.type("exit ${kept#é}\n");
-  await page.getByRole("status").getByText("exited with 42").waitFor();
-  await page.reload();
-  await page.getByRole("heading", { name: "It has ended" }).waitFor();
+  await button(page, "Sign out").waitFor();
+  assert.notEqual(await background(), dark);
 });

@@ -1,16 +1,16 @@
 // TestE2ERealAgentIsAnswered runs this against opencode, whose scripted model asks a question and then offers a plan twice.
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { newPage, screenshot, textAt } from "./browser.ts";
-import { dev } from "./harness.ts";
+import { newPage, screenshot } from "./browser.ts";
+import { lastTurnIs, linkTo } from "./console.ts";
 
 test("a real agent's question and plan are answered in the console, each after a reload", async (t) => {
   const page = await newPage(t);
   page.setDefaultTimeout(90_000);
-  await page.goto(`${dev.httpUrl}/#/environments/${process.env.ENVIRONMENT}?token=${dev.token}`);
+  await page.goto(linkTo(`/environments/${process.env.ENVIRONMENT}?session=console`));
   await page.getByLabel("Prompt").fill("Add a cache to the service");
   await page.keyboard.press("Enter");
-  const request = page.locator(".approval.open");
+  const request = page.locator(".request.open");
   const reloadAt = async (text: string) => {
     await request.getByText(text).waitFor();
     await page.reload();
@@ -30,9 +30,9 @@ test("a real agent's question and plan are answered in the console, each after a
   await reloadAt("Second draft");
   await request.getByRole("button", { name: "Approve" }).click();
 
-  await page.getByRole("status").getByText("completed").waitFor();
-  assert.equal(await textAt(page, ".text"), "The cache is in.");
-  assert.deepEqual(await page.locator(".approval .badge").allTextContents(), ["answered", "sent back", "approved"]);
-  await page.getByRole("region", { name: "Plan" }).getByText("Write the cache").waitFor();
+  await lastTurnIs(page, "completed");
+  await page.getByText("The cache is in.").waitFor();
+  assert.deepEqual(await page.locator(".request .badge").allTextContents(), ["answered", "sent back", "approved"]);
+  await page.getByRole("list", { name: "Plan" }).getByText("Write the cache").waitFor();
   await screenshot(page, "real-done");
 });

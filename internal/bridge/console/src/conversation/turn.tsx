@@ -1,0 +1,103 @@
+import type { Environment, PlanEntry, Turn } from "@agentmesh/client";
+import { Circle, CircleCheck, CircleDot, Globe, TriangleAlert } from "lucide-react";
+import { memo, useMemo, useState, useSyncExternalStore } from "react";
+import { useConnection } from "../mesh/context.ts";
+import { changed, environmentHref, useRoute } from "../route.ts";
+import { isForTerminal } from "../text/ansi.ts";
+import type { LongText } from "../text/long-text.ts";
+import { Markdown, maxMarkdownLength } from "../text/markdown.tsx";
+import { Output } from "../text/output.tsx";
+import { Fold } from "../ui/fold.tsx";
+import { counted, explain, promptOf } from "../ui/format.ts";
+import { Problem } from "../ui/parts.tsx";
+import { Outcome } from "./outcome.tsx";
+import { Prompt } from "./prompt.tsx";
+import { Request } from "./request.tsx";
+import { isShell } from "./sessions.tsx";
+import { Tool } from "./tool.tsx";
+import { isOpenRequest, type Block } from "./transcript.ts";
+
+/** A turn shows this many of its last steps, and more on request. */
+const stepsAtOnce = 150;
+
+interface Props {
+  turn: Turn;
+  /** A turn's log outlasts its environment's record, and a link to one turn cannot read that. */
+  environment: Environment | undefined;
+}
+
+export const TurnView = memo(function TurnView({ turn, environment }: Props) {
+  const { runId, environmentId } = turn.controlRef;
+  const { logs } = useConnection();
+  const log = useMemo(() => logs.of(runId), [logs, runId]);
+  const view = useSyncExternalStore(log.watch, () => log.view);
+  const [shown, setShown] = useState(stepsAtOnce);
+
+  const { blocks } = view;
+  const hidden = Math.max(0, blocks.length - shown);
+  const layout = blocks.filter(isOpenRequest).map(({ request }) => request.id).join();
+  // Without the environment, an exit code is what tells a command from a prompt.
+  const command = environment ? isShell(environment) : (view.result ?? turn.result)?.exitCode !== undefined;
+  const ended = view.result !== undefined;
+  return (
+    <article className={turn.undone ? "turn undone" : "turn"}>
+      <Prompt environmentId={environmentId} text={promptOf(turn)} files={turn.parts?.filter(({ type }) => type !== "text") ?? []} command={command} />
+      {hidden > 0 && <button className="quiet" onClick={() => setShown(shown + stepsAtOnce)}>Show more of the {counted(hidden, "earlier step")}</button>}
+      {blocks.map((block, i) => (i >= hidden || isOpenRequest(block)) && (
+        <Step key={i} block={block} turn={turn} command={command} ended={ended} layout={block.kind === "request" ? layout : ""} />
+      ))}
+      {view.plan.length > 0 && <Plan entries={view.plan} />}
+      <Problem error={view.error} />
+      <Outcome turn={turn} environment={environment} view={view} />
+    </article>
+  );
+});
+
+interface StepProps {
+  block: Block;
+  turn: Turn;
+  command: boolean;
+  ended: boolean;
+  layout: string;
+}
+
+const Step = memo(function Step({ block, turn, command, ended, layout }: StepProps) {
+  const filename = `${turn.controlRef.runId}.txt`;
+  switch (block.kind) {
+    case "text":
+      return command ? <Output text={block.text} filename={filename} /> : <Prose text={block.text} filename={filename} />;
+    case "reasoning":
+      return <Fold className="reasoning" summary={<span className="muted">Reasoning</span>}><Prose text={block.text} filename={filename} /></Fold>;
+    case "tool":
+      return <Tool part={block.part} ended={ended} />;
+    case "request":
+      return <Request request={block.request} end={block.end} layout={layout} />;
+    case "warning":
+      return <p className="note warning"><TriangleAlert aria-label="Warning" /><span>{explain(block.message)}</span></p>;
+    case "port":
+      return <PortNote environmentId={turn.controlRef.environmentId} port={block.port} />;
+  }
+});
+
+/** An agent's text is Markdown, unless it is a program's output. */
+function Prose({ text, filename }: { text: LongText; filename: string }) {
+  const whole = text.length <= maxMarkdownLength && !text.chunks.some(({ spans }) => spans.some(({ stderr }) => stderr)) && text.toString();
+  return whole && !isForTerminal(whole) ? <div className="text"><Markdown text={whole} /></div> : <Output text={text} filename={filename} />;
+}
+
+function PortNote({ environmentId, port }: { environmentId: string; port: number }) {
+  const [route, { access }] = [useRoute(), useConnection()];
+  const query = { pane: "preview", port: String(port) };
+  const address = route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query);
+  return <p className="note muted"><Globe /><span>Port {port} is listening. {access.control && !access.runId && <a href={address}>Preview it</a>}</span></p>;
+}
+
+const marks = {
+  completed: <CircleCheck className="good" role="img" aria-label="Done" />,
+  in_progress: <CircleDot className="accent" role="img" aria-label="In progress" />,
+  pending: <Circle className="muted" role="img" aria-label="To do" />,
+};
+
+function Plan({ entries }: { entries: PlanEntry[] }) {
+  return <ol className="plan" aria-label="Plan">{entries.map(({ content, status }, i) => <li key={i} className="note">{marks[status]}<span>{content}</span></li>)}</ol>;
+}

@@ -1,0 +1,36 @@
+import { MeshError, type Mesh, type Turn } from "@agentmesh/client";
+import { Redo2, Undo2 } from "lucide-react";
+import { useState } from "react";
+import { DialogButton, FormDialog } from "../ui/dialog.tsx";
+
+export function UndoButton({ turn }: { turn: Turn }) {
+  if (!turn.undone) return <DialogButton className="quiet" dialog={(close) => <Undo turn={turn} close={close} />}><Undo2 />Undo</DialogButton>;
+  if (!turn.undoneBy) return null;
+  const { environmentId } = turn.controlRef;
+  const redo = (_: FormData, mesh: Mesh, options: object) => mesh.restore({ environmentId, snapshotId: turn.undoneBy }, options);
+  const dialog = (close: () => void) => (
+    <FormDialog title="Bring this work back?" verb="Redo" submit={redo} onClose={close}>
+      <p>The files and the agent's memory go back to the moment before the undo. Whatever has been done since then is undone in turn.</p>
+    </FormDialog>
+  );
+  return <DialogButton className="quiet" dialog={dialog}><Redo2 />Redo</DialogButton>;
+}
+
+/** It first asks the mesh to spare other work. If there is some, the user has to confirm once more. */
+function Undo({ turn, close }: { turn: Turn; close: () => void }) {
+  const { environmentId, runId } = turn.controlRef;
+  const [warned, setWarned] = useState(false);
+  const undo = (_: FormData, mesh: Mesh, options: object) =>
+    mesh.restore({ environmentId, beforeRunId: runId, protectOtherWork: !warned }, options).catch((error: unknown) => {
+      const reason = error instanceof MeshError ? error.details.reason : undefined;
+      if (reason !== "other_session" && reason !== "user_edit") throw error;
+      setWarned(true);
+      const work = reason === "user_edit" ? "files that were changed outside this conversation" : "turns of another session";
+      throw new Error(`This would also undo ${work}. Nothing has changed yet.`, { cause: error });
+    });
+  return (
+    <FormDialog title="Undo this turn?" verb={warned ? "Undo anyway" : "Undo"} danger={warned} submit={undo} onClose={close}>
+      <p>The files and the agent's memory go back to before this turn, so later turns are undone too. Terminals end, and services start again.</p>
+    </FormDialog>
+  );
+}
