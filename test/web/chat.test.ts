@@ -4,7 +4,7 @@ import { test } from "node:test";
 import { Mesh, MeshChatTransport, type ChatData, type ChatMetadata } from "@agentmesh/client";
 import { Chat } from "@ai-sdk/react";
 import { DefaultChatTransport, type ChatTransport, type UIMessage } from "ai";
-import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
+import { all, dev, eventually, gate, mesh, newEnvironment } from "./harness.ts";
 
 const plain = <Value>(value: Value) => JSON.parse(JSON.stringify(value)) as Value;
 
@@ -333,4 +333,70 @@ test("questions and plans are parts that their answers replace, and are asked on
   await chat.sendMessage({ text: "question Unseen?" }, { body: { canAnswer: ["permission"] } });
   assert.deepEqual([chat.status, forms()], ["ready", []]);
   assert.deepEqual(plain(await reloaded(environmentId)), plain(chat.messages));
+});
+
+test("a chat that is followed gets other tabs' messages, queued answers and undos, and loses a refused message", async (t) => {
+  const environmentId = await newEnvironment();
+  const tab = async (keepUndone = false) => {
+    const transport = new MeshChatTransport(await scoped(environmentId), environmentId);
+    const chat = new Chat<Message>({ id: "c", transport, messages: await transport.history("c", { keepUndone }) });
+    const leaving = new AbortController();
+    const following = transport.follow(chat, { keepUndone, everyMs: 50, signal: leaving.signal });
+    t.after(() => (leaving.abort(), following));
+    return chat;
+  };
+  const reads = (chat: Chat<Message>, ...answers: string[]) => eventually(`the answers are ${answers.join()}`, () => {
+    const own = chat.messages.filter(({ role }) => role === "assistant");
+    return texts(own).map((text, i) => (own[i]?.metadata?.undone ? "undone" : text)).join() === answers.join();
+  });
+  const [first, second] = [await tab(), await tab(true)];
+  void first.sendMessage({ text: `echo one; ${gate("a")}` });
+  await reads(second, "one");
+  void second.sendMessage({ text: `echo two; ${gate("b")}` });
+  await reads(first, "one", "");
+  const tabs = [first, second, await tab()];
+  await shell(environmentId, "touch a");
+  for (const chat of tabs) await reads(chat, "one", "two");
+  await shell(environmentId, "touch b");
+  const ended = () => eventually("all have the end", () => tabs.every((chat) => chat.status === "ready" && chat.lastMessage?.metadata?.status));
+  await ended();
+
+  await first.sendMessage({ text: "refused" }, { body: { turn: { timeoutMs: -1 } } });
+  await eventually("the refused message has gone", () => first.messages.length === 4);
+  const { undoSnapshotId } = await mesh.restore({ environmentId, beforeRunId: first.lastMessage?.id ?? "" });
+  await Promise.all([reads(first, "one"), reads(second, "one", "undone")]);
+  await mesh.restore({ environmentId, snapshotId: undoSnapshotId });
+  for (const chat of tabs) await reads(chat, "one", "two");
+
+  // A tab may edit what it has only heard of, and an edit leaves no undone message behind.
+  void second.sendMessage({ text: `echo edited; ${gate("c")}`, messageId: second.messages[2]?.id ?? "" });
+  for (const chat of tabs) await reads(chat, "one", "edited");
+  await shell(environmentId, "touch c");
+  await ended();
+  for (const chat of tabs) assert.deepEqual(plain(chat.messages), plain(await reloaded(environmentId)));
+
+  const stranger = new MeshChatTransport(await scoped(await newEnvironment()), environmentId);
+  await assert.rejects(stranger.follow(first), { code: "permission_denied" });
+});
+
+test("a failed turn keeps its error in the history, even when its log is gone", async () => {
+  const environmentId = await newEnvironment();
+  const chat = new Chat<Message>({ id: "c", transport: new MeshChatTransport(mesh, environmentId) });
+  await chat.sendMessage({ text: "exit 3" });
+  const withoutLogs: typeof fetch = async (url, init) => {
+    return String(url).endsWith("/ui") ? Response.json({ error: { code: "cursor_expired" } }, { status: 410 }) : fetch(url, init);
+  };
+  for (const through of [fetch, withoutLogs]) {
+    const [, answer] = await new MeshChatTransport(await scoped(environmentId, through), environmentId).history("c");
+    assert.deepEqual([answer?.metadata?.status, answer?.metadata?.reason, answer?.metadata?.error], ["failed", "exit", chat.error?.message]);
+  }
+});
+
+test("deltas that arrive together reach the AI SDK as one", async () => {
+  const environmentId = await newEnvironment({ backend: "scripted" });
+  await mesh.result((await mesh.start(environmentId, { sessionId: "c", prompt: "think hm\nsh seq 2000" })).runId);
+  const chunks = await all((await new MeshChatTransport(mesh, environmentId).reconnectToStream({ chatId: "c" })) ?? new ReadableStream<never>());
+  const deltas = chunks.flatMap((chunk) => (chunk.type === "text-delta" ? [chunk.delta] : []));
+  assert.equal(deltas.join(""), Array.from({ length: 2000 }, (_, i) => `${i + 1}\n`).join(""));
+  assert.ok(deltas.length < 200, `there are ${deltas.length} deltas`);
 });

@@ -8,6 +8,8 @@ type Controller = ReadableStreamDefaultController<ChatChunk>;
 export class Listener {
   /** What the stream's first chunk said. */
   about: ChatMetadata | undefined;
+  /** Resolves once the message has been refused, or its stream has ended. */
+  readonly ended: Promise<unknown>;
   readonly #all: Set<Listener>;
   readonly #chatId: string;
   readonly #messageId: string | undefined;
@@ -18,6 +20,7 @@ export class Listener {
     this.#all = all.add(this);
     this.#chatId = chatId;
     this.#messageId = messageId;
+    this.ended = new Promise((resolve) => this.#cancelled.signal.addEventListener("abort", resolve));
   }
 
   /** Reports whether the answer belongs to a chat, but not to the messages which that chat keeps. */

@@ -1,5 +1,6 @@
 import { fitted } from "./attachments.ts";
-import { isOpen, loadHistory, messageIdOf } from "./chat-history.ts";
+import { Follower, type FollowedChat, type FollowOptions } from "./chat-follower.ts";
+import { branchOf, isOpen, loadExchanges, messageIdOf } from "./chat-history.ts";
 import { Listener } from "./chat-listener.ts";
 import { openingFor } from "./chunks.ts";
 import type { Budget, Part, Turn, TurnInput } from "./contract.ts";
@@ -22,6 +23,11 @@ interface SendOptions {
 
 /** How a chat's messages are sent, and the members of their turns that do not follow from the chat. */
 export type ChatTurnOptions = SendOptions & TurnMembers;
+
+export interface HistoryOptions extends CallOptions {
+  /** Keeps the turns that a restore has taken back. Their answers have `undone` in their metadata, and no parts. */
+  keepUndone?: boolean | undefined;
+}
 
 /** As much of the AI SDK's message as is sent. */
 interface Sent {
@@ -55,6 +61,7 @@ export class MeshChatTransport {
   #sending: Promise<unknown> = Promise.resolve();
   /** For each request whose answer is being sent, the controller that aborts that answer. */
   readonly #answering = new Map<string, AbortController>();
+  readonly #followers = new Set<Follower>();
   readonly #fileUrls = new Map<string, Promise<string>>();
 
   constructor(mesh: Mesh, environmentId: string, options: ChatTurnOptions = {}) {
@@ -77,6 +84,7 @@ export class MeshChatTransport {
     if (redoes) stream.then(remember, () => undefined);
     else remember();
     this.#sending = Promise.allSettled([this.#sending, stream]).then(() => undefined);
+    void listener.ended.then(() => this.refresh());
     await Promise.all(stale.map((old) => old.dropUntil(stream)));
     return stream;
   }
@@ -134,12 +142,38 @@ export class MeshChatTransport {
    * Returns the chat as it stands, for `useChat`'s `messages`, without what has been edited away or undone.
    * An answer in progress is empty, for `resume` to fill.
    */
-  async history(chatId: string, { signal }: CallOptions = {}): Promise<ChatMessage[]> {
+  async history(chatId: string, { signal, keepUndone }: HistoryOptions = {}): Promise<ChatMessage[]> {
     const turns = await this.#turns(chatId, signal);
-    const messages = await loadHistory(this.#mesh.bridges, turns, signal);
+    const exchanges = await loadExchanges(this.#mesh.bridges, branchOf(turns), signal);
+    const messages = exchanges.filter(([, answer]) => keepUndone || !answer.metadata?.undone).flat();
+    this.#noteShown(chatId, turns, messages);
+    return messages;
+  }
+
+  #noteShown(chatId: string, turns: Turn[], messages: readonly { id: string; role: string }[]): void {
     for (const turn of turns) if (!isOpen(turn)) this.#loaded.add(turn.controlRef.runId);
     this.#shown.set(chatId, userIds(messages));
-    return messages;
+  }
+
+  /**
+   * Keeps a `Chat` of the AI SDK in step with the mesh, in place of `resume`. The chat gets the messages of other tabs, each
+   * queued answer as its turn comes, and each undo. It loses a message that is refused. This outlasts any outage: it returns
+   * when the signal aborts, and throws only what no retry can mend.
+   */
+  async follow(chat: FollowedChat, options: FollowOptions = {}): Promise<void> {
+    const follower = new Follower(this.#mesh, this.#environmentId, chat, {
+      turns: (signal) => this.#turns(chat.id, signal),
+      sending: () => this.#sending,
+      streams: (runId) => [...this.#listeners].some(({ about }) => about?.runId === runId),
+      noteShown: (turns) => this.#noteShown(chat.id, turns, chat.messages),
+    }, options);
+    this.#followers.add(follower);
+    await follower.run().finally(() => this.#followers.delete(follower));
+  }
+
+  /** Has `follow` look at the mesh now, as after the page's own restore. */
+  refresh(): void {
+    for (const follower of this.#followers) follower.refresh();
   }
 
   /**

@@ -43,8 +43,8 @@ export async function* chunksOf(
 }
 
 /**
- * Reads one connection, and yields the chunks of each event together. Only an event's last chunk has its id, so the
- * others are held until that one comes. It ends only by throwing.
+ * Reads one connection, and yields together the chunks of the events that have arrived together. Only an event's last chunk
+ * has its id, so the others are held until that one comes. It ends only by throwing.
  */
 async function* groupsOf(
   bridges: Bridges,
@@ -67,21 +67,30 @@ async function* groupsOf(
       if (!read || read.done) throw bridges.lost(url);
       const frames = (rest + read.value).split("\n\n");
       rest = frames.pop() ?? "";
-      for (const { id, event, data } of frames.map(fieldsOf)) {
-        if (event === "error" && data) {
-          const { error } = JSON.parse(data) as ErrorBody;
+      const fields = frames.map(fieldsOf);
+      const last = fields.findLast(({ id }) => id !== undefined);
+      for (const frame of fields) {
+        if (frame.event === "error" && frame.data) {
+          const { error } = JSON.parse(frame.data) as ErrorBody;
           if (error.retryable) throw bridges.lost(url, new MeshError(error));
           throw error.code === "unauthenticated" ? bridges.tokens.refused(token, error) : new MeshError(error);
         }
-        if (data) chunks.push(JSON.parse(data) as ChatChunk);
-        if (id === undefined) continue;
-        yield { id, chunks };
+        if (frame.data) append(chunks, JSON.parse(frame.data) as ChatChunk);
+        if (frame !== last) continue;
+        yield { id: frame.id, chunks };
         chunks = [];
       }
     }
   } finally {
     watchdog.close();
   }
+}
+
+/** Joins a delta to the one before it. The AI SDK copies its message at each chunk, so a flood of small ones would stall a page. */
+function append(chunks: ChatChunk[], chunk: ChatChunk): void {
+  const before = chunks.at(-1);
+  if (before && "delta" in before && "delta" in chunk && before.id === chunk.id) before.delta += chunk.delta;
+  else chunks.push(chunk);
 }
 
 /** A bridge puts each field on one line. */

@@ -1,7 +1,8 @@
 export type * from "./agent-interface.ts";
 export { maxAttachmentBytes, type AttachOptions } from "./attachments.ts";
 export type { Content, MeshOptions } from "./bridges.ts";
-export { MeshChatTransport, type ChatTurnOptions } from "./chat.ts";
+export { MeshChatTransport, type ChatTurnOptions, type HistoryOptions } from "./chat.ts";
+export type { FollowedChat, FollowOptions } from "./chat-follower.ts";
 export type * from "./contract.ts";
 export { MeshError } from "./errors.ts";
 export { textOf } from "./events.ts";

@@ -5,7 +5,7 @@ import type { InteractionRequest, InteractionResponse, PlanEntry, PortOpened, Re
 /** `runId` and `undone` come at the start of a message, and the rest at its end. */
 export interface ChatMetadata {
   runId: string;
-  /** A restore has taken the turn back. The transport gives `useChat` no such message. */
+  /** A restore has taken the turn back. The transport gives `useChat` such a message only with `keepUndone`, and without its parts. */
   undone?: boolean;
   status?: TurnStatus;
   reason?: Reason;
