@@ -1,87 +1,295 @@
 import assert from "node:assert/strict";
-import { randomBytes, randomUUID } from "node:crypto";
-import { test } from "node:test";
-import { markup, newPage, screenshot, textAt } from "./browser.ts";
-import { all, dev, eventually, gate, mesh, open, root, serve, startBridge, textIn } from "./harness.ts";
+import { randomBytes } from "node:crypto";
+import { readFileSync } from "node:fs";
+import { before, test, type TestContext } from "node:test";
+import { Mesh } from "@agentmesh/client";
+import axe from "axe-core";
+import type { Page } from "playwright-core";
+import { markup, screenshot } from "./browser.ts";
+import { startMesh } from "./example-mesh.ts";
+import { startBuilder, userOf } from "./example-page.ts";
+import { all, eventually, gate } from "./harness.ts";
+import { newTab } from "./previews/viewer.ts";
 
-test("the React example survives a reload, a lost bridge and a stopped environment, approves, stops, and shows markup as text", async (t) => {
-  const [first, second, page] = [await startBridge(t), await startBridge(t), await newPage(t)];
-  const settings = { AGENTMESH_URL: `${first.url},${second.url}`, AGENTMESH_TOKEN: dev.token, INPUT: '{"backend":"scripted"}', PORT: "0" };
-  await page.goto((await serve(t, "node", [`${root}/examples/chat/server.ts`], settings)).url);
-  const answers = () => textAt(page, ".assistant .text");
-  const shows = (text: string) => eventually(`the page shows ${text}`, async () => (await answers()).includes(text));
-  const send = async (text: string) => {
-    await page.getByLabel("Message").fill(text);
-    await page.getByRole("button", { name: "send" }).click();
-  };
+let dev: Awaited<ReturnType<typeof startMesh>>;
+let mesh: Mesh;
+/** One builder has no settings. The other has the agent of internal/testutil/agenttest, which does as its prompt says. */
+let plain: string;
+let obedient: string;
 
-  await send(`say ${markup}`);
-  await shows(markup);
-  const environmentId = (await mesh.call("env.get", { idempotencyKey: "chat-example" })).environment.id;
-  await send(`sh seq 100; ${gate("a")}; seq 101 200; ${gate("b")}; seq 201 300`);
-  await shows("100");
-  await open(environmentId, "a");
-  await page.reload();
-  await shows("200");
-  await first.kill();
-  await open(environmentId, "b");
-  await shows("300");
-  await eventually("the turn has ended", () => mesh.stop(environmentId).catch(() => undefined));
-  await send("ask bash");
-  await page.getByRole("button", { name: "Allow" }).waitFor();
-  await page.reload();
-  await page.getByRole("button", { name: "Allow" }).click();
-  await shows("[allowed]");
-  await send("sh echo waiting; sleep 600");
-  await shows("waiting");
-  await page.getByRole("button", { name: "Stop" }).click();
-  await page.getByText("Stopped").waitFor();
-  await screenshot(page, "example");
-
-  const turns = await all(mesh.turns({ environmentId }));
-  assert.deepEqual(turns.map(({ status }) => status), ["completed", "completed", "completed", "cancelled"]);
-  const logs = await Promise.all(turns.map(({ controlRef }) => all(mesh.events(controlRef.runId))));
-  assert.equal(await answers(), textIn(logs.flat()));
-  const whole = await page.locator("article").allTextContents();
-  await mesh.stop(environmentId); // As for a user who returns after days.
-  await page.reload();
-  await page.getByText("Stopped").waitFor();
-  assert.deepEqual(await page.locator("article").allTextContents(), whole);
-  assert.deepEqual([await page.title(), await page.locator("#app img").count()], ["Chat", 0]);
+before(async (context) => {
+  const t = context as TestContext;
+  dev = await startMesh(t);
+  mesh = dev.mesh;
+  [plain, obedient] = await Promise.all([
+    startBuilder(t, { AGENTMESH_DATA: dev.data }),
+    startBuilder(t, { AGENTMESH_URL: dev.url, AGENTMESH_TOKEN: dev.token, INPUT: JSON.stringify(dev.scripted), BUDGET: '{"maxTokens":1000}' }),
+  ]);
 });
 
-test("the React example attaches, interrupts, answers questions and plans after a reload, edits and regenerates", async (t) => {
-  const page = await newPage(t);
-  const input = { idempotencyKey: randomUUID(), backend: "scripted" };
-  const settings = { AGENTMESH_URL: dev.httpUrl, AGENTMESH_TOKEN: dev.token, INPUT: JSON.stringify(input), PORT: "0" };
-  await page.goto((await serve(t, "node", [`${root}/examples/chat/server.ts`], settings)).url);
-  const environmentId = (await mesh.create({ input })).environment.id;
-  const button = (name: string) => page.getByRole("button", { name, exact: true });
-  const shows = (text: string) => page.locator(".assistant .text", { hasText: text }).waitFor();
-  const settled = () => button("Stop").waitFor({ state: "detached" });
-  const send = async (text: string, name = "Send") => {
-    await page.getByLabel("Message").fill(text);
-    await button(name).click();
+async function visit(page: Page, url: string) {
+  await page.goto(url);
+  return userOf(page);
+}
+
+const open = (environmentId: string, path: string) => mesh.call("env.write", { environmentId, path, content: "" });
+const statuses = async (environmentId: string) => (await all(mesh.turns({ environmentId }))).map(({ status }) => status);
+
+/** Checks the page at this size, in both themes, for faults of accessibility and for anything that sticks out. */
+async function inspect(page: Page, name: string) {
+  await page.evaluate(axe.source);
+  for (const colorScheme of ["dark", "light"] as const) {
+    await page.emulateMedia({ colorScheme });
+    await screenshot(page, `example-${name}-${colorScheme}`);
+    const { violations } = await page.evaluate<axe.AxeResults>("axe.run({ iframes: false, preload: false })");
+    assert.deepEqual(violations.map(({ id, nodes }) => `${id}: ${nodes[0]?.html}`), []);
+  }
+  assert.ok(await page.evaluate(() => document.body.scrollWidth <= innerWidth && document.documentElement.scrollHeight <= innerHeight));
+}
+
+test("without a model, a user builds an app, uses it, reads its diff, and undoes and redoes a turn", async (t) => {
+  const { page, app, box, button, send, reads, idle } = await visit(await newTab(t), plain);
+  await app.getByText("There is nothing here yet").waitFor();
+  await button("Build a to-do list and call it Groceries").click();
+  await app.getByLabel("Task").fill("Milk");
+  await app.getByRole("button", { name: "Add" }).click();
+  await app.getByLabel("Milk").waitFor();
+
+  const title = `it's $(echo ran) \`id\` $& ${markup}`;
+  await send(`Add a counter, make it green and call it ${title}`);
+  await app.getByRole("heading", { name: "Counter" }).waitFor();
+  assert.equal(await app.locator("h1").textContent(), title);
+  await inspect(page, "desktop");
+
+  await button("Changes").click();
+  await page.getByText("+  --accent: seagreen;").waitFor();
+  assert.deepEqual(await page.locator(".file summary b").allTextContents(), ["counter.js", "index.html", "style.css"]);
+  await page.setViewportSize({ width: 360, height: 640 });
+  await inspect(page, "phone-changes");
+  await button("Chat").click();
+  await inspect(page, "phone");
+  await button("See changes").first().click();
+  await page.locator(".file", { hasText: "todo.js" }).first().waitFor();
+  await button("Preview").click();
+  await page.setViewportSize({ width: 1180, height: 720 });
+
+  // By keyboard, Undo is two stops before the box, and keeps the focus as it turns into Redo.
+  await box.focus();
+  for (const key of ["Shift+Tab", "Shift+Tab", "Enter"]) await page.keyboard.press(key);
+  await app.getByRole("heading", { name: "Groceries" }).waitFor();
+  await page.locator("button:focus", { hasText: "Redo" }).waitFor();
+  await page.reload();
+  await reads("Undone");
+  await app.getByRole("heading", { name: "Groceries" }).waitFor();
+  await button("Redo").click();
+  await app.getByRole("heading", { name: "Counter" }).waitFor();
+  await reads("counter.js");
+
+  await send("Sing a song");
+  await reads("I am a script");
+  await idle();
+  await button("Undo").click(); // This turn has changed no file.
+  await reads("Undone");
+  await button("Undo from here").click();
+  await app.getByText("There is nothing here yet").waitFor();
+  assert.equal(await page.getByText("Undone").count(), 3);
+});
+
+test("a user who returns finds their app after a stop, a lost sandbox or new settings, and nobody else reaches it", async (t) => {
+  const page = await newTab(t);
+  const received: Promise<string>[] = [];
+  page.on("response", (response) => response.url().startsWith(plain) && received.push(response.text().catch(() => "")));
+  const { app, send, reads, idle, messages, environmentId: idOf } = await visit(page, plain);
+  await send("Add a clock");
+  await app.getByRole("heading", { name: "Clock" }).waitFor();
+  const [environmentId, conversation] = [await idOf(), await messages()];
+  const findsAll = async () => {
+    await app.getByRole("heading", { name: "Clock" }).waitFor();
+    assert.deepEqual([await messages(), await page.getByRole("alert").count()], [conversation, 0]);
   };
+
+  await page.goto("about:blank");
+  await mesh.stop(environmentId);
+  await page.goto(await startBuilder(t, { AGENTMESH_DATA: dev.data, INPUT: '{"env":{"NEW":"setting"}}' }));
+  await findsAll();
+
+  await page.goto("about:blank");
+  dev.loseSandboxWith("clock.js");
+  // The page's first token has expired by the time that it is used.
+  const expired = await mesh.call("token.create", { environmentId, access: "control", ttlMs: 1 });
+  const stale = new Mesh({ url: dev.url, token: expired.token });
+  await eventually("the token has expired", () => stale.call("env.get", { environmentId }).then(() => false, () => true));
+  await page.route("**/token", (route) => route.fulfill({ json: expired }), { times: 1 });
+  await page.goto(plain);
+  await findsAll();
+
+  // A tab that was left open wakes its app too.
+  await mesh.stop(environmentId);
+  await send("Add a counter");
+  await app.getByRole("heading", { name: "Counter" }).waitFor();
+  await reads("counter.js");
+  await idle();
+  assert.ok(received.length > 10 && !(await Promise.all(received)).some((text) => text.includes(dev.token)));
+
+  const other = await visit(await newTab(t), plain);
+  await other.app.getByText("There is nothing here yet").waitFor();
+  for (const [method, route] of [["POST", "token"], ["POST", "budget"], ["POST", "preview"], ["GET", "open"]] as const) {
+    const url = `${plain}/api/apps/${environmentId}/${route}`;
+    assert.deepEqual([(await other.page.request.fetch(url, { method })).status(), (await fetch(url, { method })).status], [404, 401]);
+  }
+  const { token } = await (await other.page.request.post(`${plain}/api/apps/${await other.environmentId()}/token`)).json();
+  await assert.rejects(new Mesh({ url: dev.url, token }).files(environmentId), { code: "permission_denied" });
+
+  await mesh.destroy(environmentId);
+  await page.reload();
+  await app.getByText("There is nothing here yet").waitFor();
+  assert.deepEqual(await messages(), []);
+});
+
+test("a second tab and a reload follow a running turn, a queued one and an undo", async (t) => {
+  const first = await visit(await newTab(t), obedient);
+  const second = await visit(await first.page.context().newPage(), obedient);
+  const environmentId = await first.environmentId();
+  assert.equal(await second.environmentId(), environmentId);
+  const bothRead = (text: string) => Promise.all([first.reads(text), second.reads(text)]);
+
+  await first.send(`sh echo one; ${gate("a")}; echo two`);
+  await second.reads("one");
+  await second.send(`sh echo three; ${gate("b")}; echo four`);
+  await bothRead("Queued");
+  await second.page.reload();
+  await second.reads("Queued");
+  await open(environmentId, "a");
+  await bothRead("three");
+  await open(environmentId, "b");
+  await Promise.all([bothRead("four"), first.idle(), second.idle()]);
+  assert.deepEqual(await first.page.locator(".markdown").allTextContents(), ["one\ntwo\n", "three\nfour\n"]);
+  assert.deepEqual(await second.messages(), await first.messages());
+
+  await first.send("sh echo waiting; sleep 600");
+  await second.button("Stop").click();
+  await bothRead("Stopped");
+  await second.button("Undo").click();
+  await bothRead("Undone");
+});
+
+test("a killed mesh is shown, loses no draft and no message, and heals without a reload", async (t) => {
+  const { page, app, box, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+  const environmentId = await idOf();
+  await send(`sh echo before; ${gate("a")}; echo after`);
+  await reads("before");
+  const reloaded = await visit(await page.context().newPage(), obedient);
+  await reloaded.reads("before");
+  const outage = (page: Page) => page.getByRole("alert").filter({ hasText: "The connection is lost" });
+
+  await dev.kill();
+  await outage(page).waitFor();
+  await send("sh echo sent-first >>log; cat log");
+  await box.fill("a draft");
+  await reloaded.page.getByText("sent-first").waitFor();
+  await reloaded.box.fill("another draft");
+  await reloaded.page.reload();
+  await outage(reloaded.page).waitFor();
+  assert.equal(await reloaded.box.inputValue(), "another draft");
+  await reloaded.send("say sent-second");
+  await reloaded.page.getByText("sent-second").waitFor();
+  await screenshot(reloaded.page, "example-outage");
+  const closed = await visit(await page.context().newPage(), obedient);
+  await closed.send("say sent-third");
+  await page.getByText("sent-third").waitFor();
+  await closed.page.close();
+
+  await dev.start();
+  await open(environmentId, "a");
+  for (const text of ["after", "sent-first", "sent-second", "sent-third"]) await Promise.all([reads(text), reloaded.reads(text)]);
+  await Promise.all([idle(), reloaded.idle(), outage(page).waitFor({ state: "detached" }), outage(reloaded.page).waitFor({ state: "detached" })]);
+  await Promise.all([app.getByText("There is nothing here yet").waitFor(), reloaded.app.getByText("There is nothing here yet").waitFor()]);
+  assert.deepEqual([await statuses(environmentId), await box.inputValue()], [Array(4).fill("completed"), "a draft"]);
+  assert.equal(await page.getByText("Sending…").count(), 0);
+});
+
+test("the budget is shown, its end is explained, and each failure is still there after a reload", async (t) => {
+  const { page, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+  const environmentId = await idOf();
+  await send("call 1");
+  await page.getByText("600 of 1K tokens").waitFor();
+  await send("fail the agent's own error");
+  await send("call 3");
+  const spent = page.getByRole("alert").filter({ hasText: "has spent its budget of 1K tokens" });
+  await Promise.all([reads("The budget ran out"), spent.waitFor()]);
+  await inspect(page, "budget");
+
+  await send("sh touch doomed; echo begun; sleep 600");
+  await reads("begun");
+  dev.loseSandboxWith("doomed");
+  await reads("The machine was lost");
+  await mesh.budget({ environmentId, budget: { maxTokens: 5000 } });
+  await send("call 1");
+  await page.getByText("1.8K of 5K tokens").waitFor();
+  await Promise.all([idle(), spent.waitFor({ state: "detached" })]);
+  await page.reload();
+  for (const text of ["the agent's own error", "The budget ran out", "The machine was lost"]) await reads(text);
+});
+
+test("markup stays text, and 5 MB of output is clipped and keeps the end in view", async (t) => {
+  const page = await newTab(t);
+  const remote: string[] = [];
+  page.on("request", (request) => request.url().includes("remote.test") && remote.push(request.url()));
+  const { button, send, idle, environmentId: idOf } = await visit(page, obedient);
+  const environmentId = await idOf();
+  await send(`think ${markup}\nsay ${markup} ![a](http://remote.test/a.png) [b](javascript:alert(1)) **bold**\nsh echo '${markup}' >'<img src=x>'`);
+  await Promise.all([page.locator(".markdown strong").waitFor(), idle()]);
+  await button("Changes").click();
+  await page.locator(".file", { hasText: "<img src=x>" }).getByText("onerror").waitFor();
+  assert.match((await page.locator(".markdown").textContent()) ?? "", /^<img src=x onerror/);
+  assert.deepEqual([await page.title(), await page.locator("main img, main script, [href^=javascript]").count(), remote], ["App builder", 0, []]);
+
+  const inView = (text: string) => eventually(`${text} is in view`, () => page.locator(".scroller").evaluate((scroller, text) => {
+    return scroller.querySelector("article:last-child")?.textContent.includes(text) && scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 5;
+  }, text));
+  await send(`sh seq -f '%0499.0f' 10000; echo the-end; ${gate("a")}; echo more`);
+  await inView("the-end");
+  assert.ok((await page.locator("main").textContent() ?? "").length < 10_000);
+
+  // A reader who scrolls up stays there.
+  await page.locator(".scroller").hover();
+  await page.mouse.wheel(0, -10_000);
+  await page.waitForFunction(() => document.querySelector(".scroller")?.scrollTop === 0);
+  await open(environmentId, "a");
+  await idle();
+  assert.equal(await page.locator(".scroller").evaluate(({ scrollTop }) => scrollTop), 0);
+  await button("Go to the end").click();
+  await inView("more");
+
+  await page.reload();
+  await inView("more");
+  const [download] = await Promise.all([page.waitForEvent("download"), button("Download all").click()]);
+  assert.equal(readFileSync(await download.path()).length, 5_000_000 + "the-end\nmore\n".length);
+});
+
+test("a user attaches files, answers the agent's requests after a reload, edits and retries, and keeps a refused edit", async (t) => {
+  const { page, button, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+  const environmentId = await idOf();
   const uploads: string[] = [];
-  let longestPost = 0;
-  page.on("request", (request) => {
-    if (request.method() === "PUT") uploads.push(request.url());
-    if (request.url().endsWith("/chat")) longestPost = Math.max(longestPost, request.postData()?.length ?? 0);
-  });
+  page.on("request", (request) => request.method() === "PUT" && uploads.push(request.url()));
+  const edit = async (text: string) => {
+    await button("Edit").first().click();
+    await page.getByLabel("Edited text").fill(text);
+    await button("Send again").click();
+  };
 
   // A picture may have any bytes after its end.
-  const picture = Buffer.concat([await page.screenshot({ clip: { x: 230, y: 20, width: 300, height: 90 } }), randomBytes(5_000_000)]);
+  const picture = Buffer.concat([await page.screenshot({ clip: { x: 0, y: 0, width: 300, height: 90 } }), randomBytes(5_000_000)]);
   await page.getByLabel("Attach").setInputFiles([
     { name: "shot.png", mimeType: "image/png", buffer: picture },
     { name: "paper.pdf", mimeType: "application/pdf", buffer: Buffer.from("%PDF-1.4") },
   ]);
-  await send("sh echo $(cat $(find . -name shot.png -o -name paper.pdf) | wc -c) bytes; sleep 600");
-  await shows(`${picture.length + 8} bytes`);
-  await send(`todo >ask, build\nquestion ${markup}\ntodo +ask, >build\nplan # Steps\\n1. Build it`, "Interrupt and send");
-  await page.getByText("Interrupted").waitFor();
+  await button("Remove paper.pdf").waitFor();
+  await send("sh echo $(cat $(find . -name shot.png -o -name paper.pdf) | wc -c) bytes");
+  await reads(`${picture.length + 8} bytes`);
+  await send("todo >ask, build\nask bash\nquestion Who?\ntodo +ask, >build\nplan # Steps\\n1. Build it");
+  await button("Allow").click();
   await button("Answer").waitFor();
-  assert.deepEqual([await page.getByRole("alert").count(), await button("Stop").count(), uploads.length], [0, 1, 2]);
 
   await page.reload();
   await page.waitForFunction(() => document.querySelector<HTMLImageElement>("img[alt='shot.png']")?.naturalWidth === 300);
@@ -90,34 +298,47 @@ test("the React example attaches, interrupts, answers questions and plans after 
   await page.getByLabel("Green").check();
   await button("Answer").click();
   await page.getByRole("alert").filter({ hasText: "count" }).waitFor();
-  await screenshot(page, "example-question");
+  await inspect(page, "question");
   await page.getByRole("spinbutton", { name: "Count" }).fill("3");
   await button("Answer").click();
-  await shows('{"colour":"green","count":3,"name":"Ada","sure":false}');
-  await page.reload();
-  await button("Approve").waitFor();
-  await screenshot(page, "example-plan");
+  await reads('{"colour":"green","count":3,"name":"Ada","sure":false}');
   await button("Approve").click();
-  await settled();
+  await idle();
   assert.deepEqual(await page.locator(".todo .completed").allTextContents(), ["ask"]);
 
   // The first message has its files from the history, which need no second upload.
-  await button("Edit").first().click();
-  await send("sh echo run >>log; echo $(wc -l <log) line, $(find . -name shot.png | wc -l) picture");
-  await shows("1 line, 1 picture");
-  await settled();
-  await button("Regenerate").click();
-  await eventually("it has run again", async () => (await all(mesh.turns({ environmentId })))[3]?.status === "completed");
-  await page.reload();
-  await shows("1 line, 1 picture");
-  assert.deepEqual([await page.locator("article").count(), uploads.length, longestPost < 2000], [2, 2, true]);
+  await edit("sh echo run >>log; echo $(wc -l <log) line, $(find . -name shot.png | wc -l) picture");
+  await reads("1 line, 1 picture");
+  await button("Retry").click();
+  await eventually("it has run again", async () => (await statuses(environmentId))[3] === "completed");
+  await Promise.all([reads("1 line, 1 picture"), idle()]);
+  assert.deepEqual([await page.locator("article").count(), uploads.length], [2, 2]);
 
   await mesh.call("env.write", { environmentId, path: "log", content: "mine" });
-  await button("Edit").click();
-  await send("say refused");
-  await page.getByRole("alert").filter({ hasText: 'write or upload to "log"' }).waitFor();
-  await shows("1 line, 1 picture");
-  assert.equal(await page.getByLabel("Message").inputValue(), "say refused");
+  const refusal = page.getByRole("alert").filter({ hasText: 'write or upload to "log"' });
+  await edit("say refused");
+  await Promise.all([refusal.waitFor(), reads("1 line, 1 picture")]);
+  await page.reload();
+  await Promise.all([refusal.waitFor(), reads("1 line, 1 picture")]);
+  assert.equal(await page.getByLabel("Edited text").inputValue(), "say refused");
   await screenshot(page, "example-refused");
-  assert.deepEqual([await page.title(), await page.locator("#app img").count()], ["Chat", 1]);
+  await button("Discard").click();
+  await refusal.waitFor({ state: "detached" });
+  await button("Undo").click();
+  await refusal.waitFor();
+});
+
+test("an app that cannot be created, or cannot be served, says why", async (t) => {
+  const page = await newTab(t);
+  const says = (text: string) => page.getByRole("alert").filter({ hasText: text }).waitFor();
+  await page.goto(await startBuilder(t, { AGENTMESH_DATA: dev.data, MODEL: "anthropic/any" }));
+  await says("agentmesh agent install opencode");
+
+  const { app, button, environmentId: idOf } = await visit(page, plain);
+  await app.getByText("There is nothing here yet").waitFor();
+  const environmentId = await idOf();
+  await mesh.deleteService(environmentId, "web");
+  await mesh.call("env.write", { environmentId, path: "serve.mjs", content: 'throw new Error("broken by the agent")' });
+  await button("Reload").click();
+  await says("broken by the agent");
 });

@@ -1,6 +1,7 @@
 // What the agent waits for: leave to run a tool, the answer to a question, or the review of a plan.
 import type { AnswerField, ChatData, MeshChatTransport } from "@agentmesh/client";
 import { useState, type MouseEvent, type SubmitEvent } from "react";
+import { Markdown } from "./text.tsx";
 
 export function Approval({ id, transport }: { id: string; transport: MeshChatTransport }) {
   const [failure, setFailure] = useState("");
@@ -9,20 +10,22 @@ export function Approval({ id, transport }: { id: string; transport: MeshChatTra
     if (click.detail <= 1) transport.approve(id, allowed).catch((error: Error) => setFailure(error.message));
   };
   return (
-    <>
-      <button onClick={answer(true)}>Allow</button>
+    <div className="choices">
+      <button className="primary" onClick={answer(true)}>Allow</button>
       <button onClick={answer(false)}>Deny</button>
-      {failure && <span role="alert">{failure}</span>}
-    </>
+      {failure && <p className="failure" role="alert">{failure}</p>}
+    </div>
   );
 }
 
 export function Interaction({ interaction, transport }: { interaction: ChatData["interaction"]; transport: MeshChatTransport }) {
   const { id, request, state, response } = interaction;
+  const { fields } = request.answerSpec;
+  const given = Object.entries(response?.data ?? {}).map(([name, value]) => `${name}: ${String(value)}`);
   const [failure, setFailure] = useState("");
   const [hasFeedback, setHasFeedback] = useState(false);
   const report = (error: Error) => setFailure(error.message);
-  const valuesOf = (form: HTMLFormElement) => Object.fromEntries(request.answerSpec.fields.flatMap((field) => valueOf(field, new FormData(form))));
+  const valuesOf = (form: HTMLFormElement) => Object.fromEntries(fields.flatMap((field) => valueOf(field, new FormData(form))));
   const submit = (event: SubmitEvent<HTMLFormElement>) => {
     event.preventDefault();
     transport.answer(id, valuesOf(event.currentTarget)).catch(report);
@@ -31,15 +34,18 @@ export function Interaction({ interaction, transport }: { interaction: ChatData[
   return (
     <form className="request" onSubmit={submit} onChange={(event) => setHasFeedback("feedback" in valuesOf(event.currentTarget))}>
       <b>{request.title}</b>
-      {request.body && <p>{request.body}</p>}
+      {request.body && <Markdown text={request.body} />}
       {state === "open" ? (
         <>
-          {request.answerSpec.fields.map((field) => <Field key={field.name} field={field} />)}
-          <div><button>{accept}</button> <button type="button" onClick={() => void transport.decline(id).catch(report)}>{decline}</button></div>
-          {failure && <span role="alert">{failure}</span>}
+          {fields.map((field) => <Field key={field.name} field={field} />)}
+          <div className="choices">
+            <button className="primary">{accept}</button>
+            <button type="button" onClick={() => void transport.decline(id).catch(report)}>{decline}</button>
+          </div>
+          {failure && <p className="failure" role="alert">{failure}</p>}
         </>
       ) : (
-        <i>{Object.entries(response?.data ?? {}).map(([name, value]) => `${name}: ${String(value)}`).join(", ") || (response?.outcome ?? state)}</i>
+        <i>{given.join(", ") || (response?.outcome ?? state)}</i>
       )}
     </form>
   );
