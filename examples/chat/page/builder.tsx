@@ -2,7 +2,7 @@
 import { Chat, useChat } from "@ai-sdk/react";
 import { useQuery } from "@tanstack/react-query";
 import { Blocks } from "lucide-react";
-import { useEffect, useState } from "react";
+import { useState } from "react";
 import { BudgetMeter, BudgetNotice } from "./budget.tsx";
 import { Changes } from "./changes.tsx";
 import { Composer } from "./composer.tsx";
@@ -21,9 +21,10 @@ export function Builder() {
   const { messages } = useChat({ chat: project?.chat ?? noChat, throttle: 50 });
   // A phone shows one view at a time. A wider screen always has the chat, with the preview or the changes beside it.
   const [view, setView] = useState<(typeof views)[number]>("Chat");
-  const [chosenId, setChosenId] = useState<string>();
   const latestId = messages.findLast(isInEffect)?.id;
-  useEffect(() => setChosenId(undefined), [latestId]);
+  // The changes are those of the latest answer, unless the user has chosen another since that came.
+  const [choice, setChoice] = useState<{ runId: string; latestId: string | undefined }>();
+  const chosenId = choice && choice.latestId === latestId ? choice.runId : latestId;
 
   async function send(letter: Letter) {
     await outbox.put(letter);
@@ -31,7 +32,7 @@ export function Builder() {
   }
 
   function showChanges(runId: string) {
-    setChosenId(runId);
+    setChoice({ runId, latestId });
     setView("Changes");
   }
 
@@ -64,7 +65,7 @@ export function Builder() {
           {project && <Preview project={project} latestId={latestId} />}
         </section>
         <section className="changes" aria-label="Changes">
-          {project && view === "Changes" && <Changes project={project} messages={messages} runId={chosenId ?? latestId} />}
+          {project && view === "Changes" && <Changes project={project} messages={messages} runId={chosenId} />}
         </section>
       </main>
     </>
