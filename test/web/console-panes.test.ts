@@ -6,7 +6,7 @@ import { screenshot, textAt } from "./browser.ts";
 import { button, lastTurnIs, link, openEnvironment, send, submit, terminalShows } from "./console.ts";
 import { eventually, mesh } from "./harness.ts";
 
-test("a turn's diff is reviewed, and Undo spares other work until it is told twice", async (t) => {
+test("a turn's diff is reviewed, and Undo spares other work unless it is told otherwise", async (t) => {
   const { page, environmentId } = await openEnvironment(t);
   const read = async () => (await mesh.call("env.exec", { environmentId, command: "cat *.txt" })).stdout;
   await mesh.call("env.write", { environmentId, path: "a.txt", content: "one\ntwo\n" });
@@ -20,9 +20,10 @@ test("a turn's diff is reviewed, and Undo spares other work until it is told twi
   await mesh.call("env.write", { environmentId, path: "mine.txt", content: "mine\n" });
   await button(page, "Undo").click();
   await button(page.getByRole("dialog"), "Undo").click();
-  await page.getByText("changed outside this conversation").waitFor();
+  await page.getByRole("alert").getByText("mine.txt").waitFor();
   assert.equal(await read(), "one\nthree\nmine\n");
-  await submit(page, "Undo anyway");
+  await page.getByLabel("Also undo what was changed outside").check();
+  await submit(page, "Undo");
   assert.equal(await read(), "one\ntwo\n");
   await page.reload();
   await button(page, "Redo").click();
@@ -34,7 +35,10 @@ test("a turn's diff is reviewed, and Undo spares other work until it is told twi
 test("files are browsed, uploaded and downloaded, and looking at them wakes nothing", async (t) => {
   const { page, environmentId } = await openEnvironment(t, {}, "?pane=files");
   await page.getByText("This folder is empty").waitFor();
-  await send(page, String.raw`mkdir 'a&b #1'; printf '\377\376h\0i\0' > 'a&b #1/wide.txt'; printf '\0\1' > 'a&b #1/data'`);
+  await send(page, String.raw`mkdir 'a&b #1'; printf '\377\376h\0i\0' > 'a&b #1/wide.txt'; printf '\0\1' > 'a&b #1/data'; truncate -s 11M huge`);
+  await page.getByRole("link", { name: /^huge/ }).click();
+  await page.getByText("too much to show").waitFor();
+  await page.goBack();
   await page.getByRole("link", { name: /^a&b #1/ }).click();
   await page.getByRole("link", { name: /^wide.txt/ }).click();
   await page.locator(".source").getByText("hi").waitFor();
@@ -53,7 +57,7 @@ test("files are browsed, uploaded and downloaded, and looking at them wakes noth
   await mesh.stop(environmentId);
   await page.reload();
   await page.getByText("is stopped, and keeps its files").waitFor();
-  for (const [pane, text] of Object.entries({ Changes: "2 files", Preview: "No port is", Terminal: "No terminal is", Services: "A service is", Settings: "Snapshots" })) {
+  for (const [pane, text] of Object.entries({ Changes: "3 files", Preview: "No port is", Terminal: "No terminal is", Services: "A service is", Settings: "Snapshots" })) {
     await link(page, pane).click();
     await page.getByRole("region", { name: pane }).getByText(text).waitFor();
   }

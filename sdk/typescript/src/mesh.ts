@@ -244,9 +244,10 @@ export class Mesh {
     await (await transfer(this.bridges, filesPath(environmentId, query), content, { signal })).text();
   }
 
-  /** Streams a file, or a folder as a tar archive. */
-  async download(environmentId: string, path: string, options?: CallOptions): Promise<Download> {
-    return downloadOf(await transfer(this.bridges, filesPath(environmentId, { path }), undefined, options));
+  /** Streams a file, or a folder as a tar archive. One of more than `maxBytes` is refused as `too_large`. */
+  async download(environmentId: string, path: string, options: CallOptions & { maxBytes?: number } = {}): Promise<Download> {
+    const query = { path, ...(options.maxBytes !== undefined && { maxBytes: String(options.maxBytes) }) };
+    return downloadOf(await transfer(this.bridges, filesPath(environmentId, query), undefined, options));
   }
 
   /** Uploads a file of up to 20 MiB, and returns the part to put in a turn. The same file gives the same part. */

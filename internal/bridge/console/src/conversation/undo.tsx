@@ -16,21 +16,21 @@ export function UndoButton({ turn }: { turn: Turn }) {
   return <DialogButton className="quiet" dialog={dialog}><Redo2 />Redo</DialogButton>;
 }
 
-/** It first asks the mesh to spare other work. If there is some, the user has to confirm once more. */
+/** It asks the mesh to spare other work. If there is some, the user can then choose to give that up as well. */
 function Undo({ turn, close }: { turn: Turn; close: () => void }) {
   const { environmentId, runId } = turn.controlRef;
-  const [warned, setWarned] = useState(false);
-  const undo = (_: FormData, mesh: Mesh, options: object) =>
-    mesh.restore({ environmentId, beforeRunId: runId, protectOtherWork: !warned }, options).catch((error: unknown) => {
+  const [otherWork, setOtherWork] = useState<string>();
+  const undo = (form: FormData, mesh: Mesh, options: object) =>
+    mesh.restore({ environmentId, beforeRunId: runId, protectOtherWork: !form.has("all") }, options).catch((error: unknown) => {
       const reason = error instanceof MeshError ? error.details.reason : undefined;
-      if (reason !== "other_session" && reason !== "user_edit") throw error;
-      setWarned(true);
-      const work = reason === "user_edit" ? "files that were changed outside this conversation" : "turns of another session";
-      throw new Error(`This would also undo ${work}. Nothing has changed yet.`, { cause: error });
+      if (reason === "user_edit") setOtherWork("Also undo what was changed outside this conversation");
+      if (reason === "other_session") setOtherWork("Also undo the later turns of other sessions");
+      throw error;
     });
   return (
-    <FormDialog title="Undo this turn?" verb={warned ? "Undo anyway" : "Undo"} danger={warned} submit={undo} onClose={close}>
+    <FormDialog title="Undo this turn?" verb="Undo" submit={undo} onClose={close}>
       <p>The files and the agent's memory go back to before this turn, so later turns are undone too. Terminals end, and services start again.</p>
+      {otherWork && <label className="option"><input type="checkbox" name="all" />{otherWork}</label>}
     </FormDialog>
   );
 }

@@ -1,4 +1,4 @@
-import type { Mesh } from "@agentmesh/client";
+import { MeshError, type Mesh } from "@agentmesh/client";
 import { useQuery } from "@tanstack/react-query";
 import { useConnection } from "../mesh/context.ts";
 import { languageOf, maxHighlightedLength } from "../text/highlight.ts";
@@ -8,17 +8,17 @@ import { size } from "../ui/format.ts";
 import { Empty, Loaded } from "../ui/parts.tsx";
 import { isPicture, Picture } from "../ui/picture.tsx";
 
-const maxShownBytes = 10_000_000;
+const maxBytes = 10_000_000;
 
 type Content = { text: string } | { picture: Blob } | { excuse: string };
 
 async function read(mesh: Mesh, environmentId: string, path: string, signal: AbortSignal): Promise<Content> {
-  const { body, bytes, folder } = await mesh.download(environmentId, path, { signal });
-  if (folder || bytes > maxShownBytes) {
-    await body.cancel();
-    return { excuse: folder ? "This is a link to a folder." : `This file has ${size(bytes)}, which is too much to show. You can download it.` };
-  }
-  const content = await new Response(body).arrayBuffer();
+  const download = await mesh.download(environmentId, path, { signal, maxBytes }).catch((error: unknown) => {
+    if (!(error instanceof MeshError && error.code === "too_large")) throw error;
+  });
+  if (!download) return { excuse: `This file has more than ${size(maxBytes)}, which is too much to show. You can download it.` };
+  const content = await new Response(download.body).arrayBuffer();
+  if (download.folder) return { excuse: "This is a link to a folder." };
   const type = `image/${languageOf(path).toLowerCase().replace("jpg", "jpeg")}`;
   if (isPicture(type)) return { picture: new Blob([content], { type }) };
   // Some Windows programs save text as UTF-16, and say so in its first two bytes.

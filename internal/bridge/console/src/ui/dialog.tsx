@@ -1,5 +1,6 @@
 import type { Mesh } from "@agentmesh/client";
 import { useId, useLayoutEffect, useRef, useState, type ComponentProps, type ReactNode, type SubmitEvent } from "react";
+import { createPortal } from "react-dom";
 import { useAction, type Work } from "../mesh/action.ts";
 import { explain } from "./format.ts";
 import { notify } from "./notices.tsx";
@@ -19,11 +20,13 @@ export function Dialog({ title, onClose, children }: DialogProps) {
     dialog?.showModal();
     return () => dialog?.close(); // This gives the focus back to where it was.
   }, [ref]);
-  return (
+  // It lies outside its opener, whose styles and scrolling are not its own.
+  return createPortal(
     <dialog ref={ref} aria-labelledby={id} onClose={(event) => event.target === ref.current && !ref.current.open && onClose()}>
       <h2 id={id}>{title}</h2>
       {children}
-    </dialog>
+    </dialog>,
+    document.body,
   );
 }
 
