@@ -62,12 +62,12 @@ interface StepProps {
 }
 
 const Step = memo(function Step({ block, turn, command, ended, layout }: StepProps) {
-  const filename = `${turn.controlRef.runId}.txt`;
+  const file = { filename: `${turn.controlRef.runId}.txt`, growing: !ended };
   switch (block.kind) {
     case "text":
-      return command ? <Output text={block.text} filename={filename} /> : <Prose text={block.text} filename={filename} />;
+      return command ? <Output text={block.text} {...file} /> : <Prose text={block.text} {...file} />;
     case "reasoning":
-      return <Fold className="reasoning" summary={<span className="muted">Reasoning</span>}><Prose text={block.text} filename={filename} /></Fold>;
+      return <Fold className="reasoning" summary={<span className="muted">Reasoning</span>}><Prose text={block.text} {...file} /></Fold>;
     case "tool":
       return <Tool part={block.part} ended={ended} />;
     case "request":
@@ -80,9 +80,9 @@ const Step = memo(function Step({ block, turn, command, ended, layout }: StepPro
 });
 
 /** An agent's text is Markdown, unless it is a program's output. */
-function Prose({ text, filename }: { text: LongText; filename: string }) {
+function Prose({ text, ...file }: { text: LongText; filename: string; growing: boolean }) {
   const whole = text.length <= maxMarkdownLength && !text.chunks.some(({ spans }) => spans.some(({ stderr }) => stderr)) && text.toString();
-  return whole && !isForTerminal(whole) ? <div className="text"><Markdown text={whole} /></div> : <Output text={text} filename={filename} />;
+  return whole && !isForTerminal(whole) ? <div className="text"><Markdown text={whole} /></div> : <Output text={text} {...file} />;
 }
 
 function PortNote({ environmentId, port }: { environmentId: string; port: number }) {

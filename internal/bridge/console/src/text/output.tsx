@@ -21,6 +21,8 @@ interface Props {
   filename: string;
   /** The box begins at the first line, and not at the last. */
   fromStart?: boolean;
+  /** More of it may come. */
+  growing?: boolean;
 }
 
 export function Output(props: Props) {
@@ -46,7 +48,7 @@ const Lines = memo(function Lines({ chunk, overdrawn }: { chunk: Chunk; overdraw
   return <div>{spans}</div>;
 });
 
-function Viewer({ text, filename, fromStart = false }: Props) {
+function Viewer({ text, filename, fromStart = false, growing }: Props) {
   const { box, away, follow } = useFollow(!fromStart);
   const parts = Math.ceil(text.chunks.length / partChunks);
   // While the box follows the end, it moves on to each new part. Once the user scrolls away, it keeps its part.
@@ -64,7 +66,7 @@ function Viewer({ text, filename, fromStart = false }: Props) {
   return (
     <div className="viewer">
       <div className="row bar">
-        <span className="muted grow">{compact(text.length)} characters</span>
+        <span className="muted grow">{compact(text.length)} characters{growing && " so far"}</span>
         {parts > 1 && (
           <>
             <button className="quiet" disabled={part === 0} onClick={() => show(part - 1, true)}>Earlier</button>
