@@ -31,8 +31,9 @@ test("a real agent's question and plan are answered in the console, each after a
   await request.getByRole("button", { name: "Approve" }).click();
 
   await lastTurnIs(page, "completed");
-  await page.getByText("The cache is in.").waitFor();
-  assert.deepEqual(await page.locator(".request .badge").allTextContents(), ["answered", "sent back", "approved"]);
-  await page.getByRole("list", { name: "Plan" }).getByText("Write the cache").waitFor();
+  const turn = page.locator(".turn").last();
+  await turn.getByText("The cache is in.").waitFor();
+  assert.deepEqual(await turn.locator(".request .badge").allTextContents(), ["answered", "sent back", "approved"]);
+  await turn.getByRole("list", { name: "Plan" }).getByText("Write the cache").waitFor();
   await screenshot(page, "real-done");
 });

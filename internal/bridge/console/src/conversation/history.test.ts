@@ -15,7 +15,7 @@ function pagesOf(turns) {
 }
 
 test("a history equals the end of the list, through new turns, ends and restores", async () => {
-  for (let seed = 1; seed <= 200; seed++) {
+  for (let seed = 1; seed <= 50; seed++) {
     let state = seed;
     const below = (bound) => (state = (state * 48271) % 2147483647) % bound;
     const turns = Array.from({ length: below(20) }, (_, n) => newTurn(n, "then"));

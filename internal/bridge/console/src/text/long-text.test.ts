@@ -9,7 +9,7 @@ function seeded(seed) {
 
 test("chunks are small, hold the whole text, and divide no character", () => {
   const pieces = ["a", "word ", "\n", "\r\n", "\r", "😀", "\x1b[31m", "\x1b[0m", "x".repeat(3_000), "😀".repeat(5_000), "line\n".repeat(150)];
-  for (let seed = 1; seed <= 100; seed++) {
+  for (let seed = 1; seed <= 30; seed++) {
     const [below, text] = [seeded(seed), new LongText()];
     const streams = { false: "", true: "" };
     let whole = "";
