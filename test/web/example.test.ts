@@ -6,7 +6,7 @@ import { Mesh } from "@agentmesh/client";
 import axe from "axe-core";
 import type { Page } from "playwright-core";
 import { markup, screenshot } from "./browser.ts";
-import { startMesh } from "./example-mesh.ts";
+import { startMesh } from "./own-mesh.ts";
 import { startBuilder, userOf } from "./example-page.ts";
 import { all, eventually, gate } from "./harness.ts";
 import { newTab } from "./previews/viewer.ts";

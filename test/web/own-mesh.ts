@@ -1,6 +1,6 @@
-// A mesh that the app builder's tests may kill. Its sandboxes have Node, the backend "scripted", and a model on loopback.
+// A mesh that a test may kill. Its sandboxes have Node, the backend "scripted", and a model on loopback.
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readdirSync, readFileSync, realpathSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readdirSync, readFileSync, realpathSync, renameSync } from "node:fs";
 import { createServer } from "node:http";
 import type { AddressInfo } from "node:net";
 import { dirname } from "node:path";
@@ -21,7 +21,7 @@ async function startModel(t: TestContext): Promise<number> {
 }
 
 export async function startMesh(t: TestContext) {
-  const data = mkdtempSync(`${process.env.AGENTMESH_DATA}-example-`);
+  const data = mkdtempSync(`${process.env.AGENTMESH_DATA}-own-`);
   const [httpPort, natsPort, modelPort] = [await reservePort(t), await reservePort(t), await startModel(t)];
   const node = dirname(dirname(realpathSync(process.execPath)));
   const args = [
@@ -55,13 +55,13 @@ export async function startMesh(t: TestContext) {
   const model = { model: "anthropic/any", baseUrl: `http://host.agentmesh.internal:${modelPort}`, apiKeyEnv: "KEY" };
   const scripted: CreateInput = { backend: "scripted", providerOptions: { backend: { model } } };
 
-  /** Kills the sandbox whose workspace has a file, and deletes all that it held. */
+  /** Kills the sandbox whose workspace has a file, and takes away all that it held. */
   function loseSandboxWith(file: string) {
     const sandboxes = readdirSync(`${data}/sandboxes`).map((name) => `${data}/sandboxes/${name}`);
     const sandbox = sandboxes.find((dir) => existsSync(`${dir}/workspace/${file}`));
     if (!sandbox) throw new Error(`no sandbox has ${file}`);
     process.kill(Number(readFileSync(`${sandbox}/pid`, "utf8")), "SIGKILL");
-    rmSync(sandbox, { recursive: true, force: true, maxRetries: 5 });
+    renameSync(sandbox, `${data}/lost-${file}`); // A deletion would race with the worker, which writes there.
   }
 
   return { data, url, token, modelUrl: model.baseUrl, mesh, scripted, start, kill, loseSandboxWith };
