@@ -31,18 +31,35 @@ export function Answer({ project, message, queued, canRestore, isLatest, onShowC
     <article className="answer" aria-label="Agent">
       <Parts parts={message.parts} transport={project.transport} />
       {metadata?.status === "failed" && <p className="failure">{failureOf(metadata)}</p>}
-      {isOpen(message) ? <footer className={queued ? "" : "working"}>{queued ? "Queued" : "Working…"}</footer> : (
+      {isOpen(message) ? (
+        <footer className={queued ? "" : "working"}>{queued ? "Queued" : "Working…"}</footer>
+      ) : (
         <footer>
           {undone && <span className="tag">Undone</span>}
           {!undone && metadata?.status === "cancelled" && <span className="tag">Stopped</span>}
-          {!undone && <button className="quiet" onClick={() => onShowChanges(id)}><FileDiff /> See changes</button>}
+          {!undone && (
+            <button className="quiet" onClick={() => onShowChanges(id)}>
+              <FileDiff /> See changes
+            </button>
+          )}
           {(!undone || isLatest) && (
             <button className="quiet" {...unlessBlocked(() => restore.mutate())}>
-              {undone ? <><Redo2 /> Redo</> : <><Undo2 /> {isLatest ? "Undo" : "Undo from here"}</>}{restore.isPending && "…"}
+              {undone ? (
+                <>
+                  <Redo2 /> Redo
+                </>
+              ) : (
+                <>
+                  <Undo2 /> {isLatest ? "Undo" : "Undo from here"}
+                </>
+              )}
+              {restore.isPending && "…"}
             </button>
           )}
           {!undone && isLatest && metadata?.reason !== "budget_exceeded" && (
-            <button className="quiet" {...unlessBlocked(retry)}><RefreshCw /> Retry</button>
+            <button className="quiet" {...unlessBlocked(retry)}>
+              <RefreshCw /> Retry
+            </button>
           )}
         </footer>
       )}

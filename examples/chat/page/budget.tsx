@@ -39,7 +39,8 @@ export function BudgetMeter(props: Props) {
   const { used, max, format, unit } = limit;
   return (
     <label className="budget" title={props.project.app.scripted ? "The scripted agent calls no model, so it spends nothing." : undefined}>
-      {format(used)} of {format(max)}{unit}
+      {format(used)} of {format(max)}
+      {unit}
       <meter value={used} max={max} low={0.8 * max} high={0.99 * max} optimum={0} />
     </label>
   );
@@ -50,8 +51,8 @@ export function BudgetNotice(props: Props) {
   if (!limit || limit.used < limit.max) return null;
   return (
     <p className="notice" role="alert">
-      This app has spent its budget of {limit.format(limit.max)}{limit.unit}, so the agent can do no more until that is raised.
-      Your app, its changes and Undo all still work.
+      This app has spent its budget of {limit.format(limit.max)}
+      {limit.unit}, so the agent can do no more until that is raised. Your app, its changes and Undo all still work.
     </p>
   );
 }

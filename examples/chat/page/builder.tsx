@@ -39,7 +39,9 @@ export function Builder() {
   return (
     <>
       <header>
-        <h1><Blocks /> App builder</h1>
+        <h1>
+          <Blocks /> App builder
+        </h1>
         {project && <BudgetMeter project={project} latestId={latestId} />}
       </header>
       <Notices />
@@ -47,7 +49,11 @@ export function Builder() {
         <section className="chat" aria-label="Chat">
           <Conversation project={project} messages={messages} onSend={send} onShowChanges={showChanges}>
             {!project && !error && <p className="hint">Opening your app…</p>}
-            {error && <p className="failure" role="alert">{error.message} <button onClick={() => void refetch()}>Try again</button></p>}
+            {error && (
+              <p className="failure" role="alert">
+                {error.message} <button onClick={() => void refetch()}>Try again</button>
+              </p>
+            )}
           </Conversation>
           {project && <BudgetNotice project={project} latestId={latestId} />}
           <Composer
@@ -58,7 +64,9 @@ export function Builder() {
         </section>
         <nav aria-label="Views">
           {views.map((name) => (
-            <button key={name} data-name={name} aria-current={name === view} onClick={() => setView(name)}>{name}</button>
+            <button key={name} data-name={name} aria-current={name === view} onClick={() => setView(name)}>
+              {name}
+            </button>
           ))}
         </nav>
         <section className="preview" aria-label="Preview">

@@ -15,11 +15,17 @@ export function Changes({ project, messages, runId = "" }: { project: Project; m
   return (
     <>
       <h2>{wordsOf(question).text}</h2>
-      {error && <p className="failure" role="alert">{error.message} <button onClick={() => void refetch()}>Try again</button></p>}
+      {error && (
+        <p className="failure" role="alert">
+          {error.message} <button onClick={() => void refetch()}>Try again</button>
+        </p>
+      )}
       {!data && !error && <p className="hint">Comparing…</p>}
       {data?.files.length === 0 && <p className="hint">No file has changed.</p>}
       {data?.truncated && <p className="hint">There are more changes than can be shown.</p>}
-      {data?.files.map((file, i) => <File key={`${runId}/${file.path}`} file={file} opensAtFirst={i < filesOpenAtFirst} />)}
+      {data?.files.map((file, i) => (
+        <File key={`${runId}/${file.path}`} file={file} opensAtFirst={i < filesOpenAtFirst} />
+      ))}
     </>
   );
 }
@@ -34,10 +40,22 @@ const File = memo(function File({ file: { path, change, patch = "", binary }, op
   const count = (sign: string) => lines.filter((line) => line.startsWith(sign)).length;
   return (
     <details className="file" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary><b>{path}</b> <span className="hint">{change}{lines.length > 0 && `, +${count("+")} −${count("-")}`}</span></summary>
+      <summary>
+        <b>{path}</b>{" "}
+        <span className="hint">
+          {change}
+          {lines.length > 0 && `, +${count("+")} −${count("-")}`}
+        </span>
+      </summary>
       {lines.length === 0 && <p className="hint">{binary ? "This file is not text." : "There are no lines to show."}</p>}
       {open && lines.length > 0 && (
-        <pre>{lines.slice(0, shown).map((line, i) => <span key={i} className={kinds[line.charAt(0)]}>{line}</span>)}</pre>
+        <pre>
+          {lines.slice(0, shown).map((line, i) => (
+            <span key={i} className={kinds[line.charAt(0)]}>
+              {line}
+            </span>
+          ))}
+        </pre>
       )}
       {lines.length > shown && <button onClick={() => setShown(shown + linesAtOnce)}>Show more lines</button>}
     </details>

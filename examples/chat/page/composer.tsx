@@ -9,10 +9,13 @@ import { storageKey } from "./store.ts";
 function useDraft(): [string, (text: string) => void] {
   const key = storageKey("draft");
   const [draft, setDraft] = useState(() => sessionStorage.getItem(key) ?? localStorage.getItem(key) ?? "");
-  return [draft, (text) => {
-    setDraft(text);
-    for (const storage of [sessionStorage, localStorage]) storage.setItem(key, text);
-  }];
+  return [
+    draft,
+    (text) => {
+      setDraft(text);
+      for (const storage of [sessionStorage, localStorage]) storage.setItem(key, text);
+    },
+  ];
 }
 
 interface Props {
@@ -80,8 +83,14 @@ export function Composer({ onSend, onStop, takesFiles }: Props) {
           </button>
         ))}
         <span className="gap" />
-        {onStop && <button type="button" onClick={stop}><Square /> Stop</button>}
-        <button className="primary"><ArrowUp /> Send</button>
+        {onStop && (
+          <button type="button" onClick={stop}>
+            <Square /> Stop
+          </button>
+        )}
+        <button className="primary">
+          <ArrowUp /> Send
+        </button>
       </div>
     </form>
   );

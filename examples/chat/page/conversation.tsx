@@ -34,35 +34,44 @@ export function Conversation({ project, messages, onSend, onShowChanges, childre
         <div className="messages" ref={contentRef}>
           {children}
           {project && messages.length + letters.length === 0 && <Welcome scripted={project.app.scripted} onSend={onSend} />}
-          {project && messages.map((message, i) => isAnswer(message) ? (
-            <Answer
-              key={message.id}
-              project={project}
-              message={message}
-              queued={isOpen(message) && message !== firstOpen}
-              canRestore={!firstOpen}
-              isLatest={i >= latest}
-              onShowChanges={onShowChanges}
-            />
-          ) : (
-            <Question
-              key={message.id}
-              project={project}
-              message={message}
-              undone={isUndone(messages[i + 1])}
-              sending={letters.some(({ id, refusal }) => id === message.id && !refusal)}
-              onSend={onSend}
-            />
-          ))}
-          {letters.filter(({ id, refusal }) => refusal || !messages.some((message) => message.id === id)).map((letter) => (
-            <Unsent key={letter.id} letter={letter} onSend={onSend} />
-          ))}
+          {project &&
+            messages.map((message, i) =>
+              isAnswer(message) ? (
+                <Answer
+                  key={message.id}
+                  project={project}
+                  message={message}
+                  queued={isOpen(message) && message !== firstOpen}
+                  canRestore={!firstOpen}
+                  isLatest={i >= latest}
+                  onShowChanges={onShowChanges}
+                />
+              ) : (
+                <Question
+                  key={message.id}
+                  project={project}
+                  message={message}
+                  undone={isUndone(messages[i + 1])}
+                  sending={letters.some(({ id, refusal }) => id === message.id && !refusal)}
+                  onSend={onSend}
+                />
+              ),
+            )}
+          {letters
+            .filter(({ id, refusal }) => refusal || !messages.some((message) => message.id === id))
+            .map((letter) => (
+              <Unsent key={letter.id} letter={letter} onSend={onSend} />
+            ))}
         </div>
       </div>
       {!isAtBottom && (
-        <button className="to-end" aria-label="Go to the end" onClick={() => void scrollToBottom("instant")}><ArrowDown /></button>
+        <button className="to-end" aria-label="Go to the end" onClick={() => void scrollToBottom("instant")}>
+          <ArrowDown />
+        </button>
       )}
-      <p className="unseen" role="status">{firstOpen ? "The agent is working." : latest >= 0 && "The agent has answered."}</p>
+      <p className="unseen" role="status">
+        {firstOpen ? "The agent is working." : latest >= 0 && "The agent has answered."}
+      </p>
     </div>
   );
 }
@@ -72,7 +81,11 @@ function Welcome({ scripted, onSend }: Pick<Props, "onSend"> & { scripted: boole
     <div className="welcome">
       <h2>What shall we build?</h2>
       <p className="hint">{scripted ? "This agent is a script, and knows only a few things." : "Describe an app, or pick one."}</p>
-      {ideas.map((text) => <button key={text} onClick={() => onSend({ id: generateId(), text, files: [] }).catch(report)}>{text}</button>)}
+      {ideas.map((text) => (
+        <button key={text} onClick={() => onSend({ id: generateId(), text, files: [] }).catch(report)}>
+          {text}
+        </button>
+      ))}
     </div>
   );
 }

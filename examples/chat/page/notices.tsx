@@ -13,11 +13,17 @@ export function Notices() {
   const message = problem.useValue();
   return (
     <div>
-      {!connected && <p className="notice" role="alert">The connection is lost. Your messages are kept, and go out when it is back.</p>}
+      {!connected && (
+        <p className="notice" role="alert">
+          The connection is lost. Your messages are kept, and go out when it is back.
+        </p>
+      )}
       {message && (
         <p className="notice failure" role="alert">
           {message}
-          <button className="quiet" aria-label="Dismiss" onClick={() => problem.set("")}><X /></button>
+          <button className="quiet" aria-label="Dismiss" onClick={() => problem.set("")}>
+            <X />
+          </button>
         </p>
       )}
     </div>

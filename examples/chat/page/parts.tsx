@@ -16,7 +16,9 @@ export const Parts = memo(function Parts({ parts, transport }: { parts: Part[]; 
   return (
     <>
       {hidden > 0 && <button onClick={() => setShown(shown + partsAtOnce)}>Show earlier steps ({hidden.toLocaleString()})</button>}
-      {joined.slice(hidden).map((part, i) => <OnePart key={hidden + i} part={part} transport={transport} />)}
+      {joined.slice(hidden).map((part, i) => (
+        <OnePart key={hidden + i} part={part} transport={transport} />
+      ))}
     </>
   );
 });
@@ -36,7 +38,12 @@ function OnePart({ part, transport }: { part: Part; transport: MeshChatTransport
     case "text":
       return <Markdown text={part.text} />;
     case "reasoning":
-      return <details className="step"><summary>Thoughts</summary><Output text={part.text} /></details>;
+      return (
+        <details className="step">
+          <summary>Thoughts</summary>
+          <Output text={part.text} />
+        </details>
+      );
     case "dynamic-tool":
       return <Tool part={part} transport={transport} />;
     case "data-stderr":
@@ -44,7 +51,15 @@ function OnePart({ part, transport }: { part: Part; transport: MeshChatTransport
     case "data-warning":
       return <p className="hint">{part.data.message}</p>;
     case "data-plan":
-      return <ul className="todo">{part.data.entries.map(({ content, status }, i) => <li key={i} className={status}>{content}</li>)}</ul>;
+      return (
+        <ul className="todo">
+          {part.data.entries.map(({ content, status }, i) => (
+            <li key={i} className={status}>
+              {content}
+            </li>
+          ))}
+        </ul>
+      );
     case "data-interaction":
       return <Interaction interaction={part.data} transport={transport} />;
     default:
@@ -61,7 +76,9 @@ function Tool({ part, transport }: { part: DynamicToolUIPart; transport: MeshCha
   return (
     <>
       <details className="step" open={state === "approval-requested"}>
-        <summary>{failed ? <X aria-label="Failed" /> : progress} <b>{toolName}</b> {title !== toolName && title}</summary>
+        <summary>
+          {failed ? <X aria-label="Failed" /> : progress} <b>{toolName}</b> {title !== toolName && title}
+        </summary>
         <Output text={textOf(input)} />
         {Boolean(output ?? errorText) && <Output text={textOf(output ?? errorText)} />}
       </details>

@@ -17,10 +17,18 @@ export function Preview({ project, latestId }: { project: Project; latestId: str
     <>
       <div className="toolbar">
         <span className="hint gap">{isFetching && (data ? "Updating…" : "Starting your app…")}</span>
-        <button className="quiet" onClick={() => void refetch()}><RotateCw /> Reload</button>
-        <a className="quiet" href={`/api/apps/${project.app.id}/open`} target="_blank"><ExternalLink /> Open</a>
+        <button className="quiet" onClick={() => void refetch()}>
+          <RotateCw /> Reload
+        </button>
+        <a className="quiet" href={`/api/apps/${project.app.id}/open`} target="_blank">
+          <ExternalLink /> Open
+        </a>
       </div>
-      {error && <p className="failure" role="alert">The app does not start: {error.message}</p>}
+      {error && (
+        <p className="failure" role="alert">
+          The app does not start: {error.message}
+        </p>
+      )}
       {data && !error && <iframe key={data.at} title="Your app" src={data.url} sandbox={allowed} />}
     </>
   );

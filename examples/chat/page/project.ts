@@ -58,7 +58,10 @@ export class Project {
   /** Settles a letter when the mesh has taken or refused it. */
   #track<Stream>(id: string, answer: Promise<Stream>): Promise<Stream> {
     const refused = (error: Error) => (this.#underWay.has(id) ? outbox.refuse(id, error.message) : report(error));
-    answer.then(() => outbox.remove(id), refused).catch(report).finally(() => this.#underWay.delete(id));
+    answer
+      .then(() => outbox.remove(id), refused)
+      .catch(report)
+      .finally(() => this.#underWay.delete(id));
     return answer;
   }
 

@@ -25,7 +25,9 @@ export function Question({ project, message, undone, sending, onSend }: Props) {
     return (
       <Editor letter={{ ...words, id: message.id, isEdit: true }} onSend={onSend} onClose={() => setMode("edited")}>
         <p className="hint">This takes back all that the agent has done since.</p>
-        <button type="button" onClick={() => setMode("edited")}>Cancel</button>
+        <button type="button" onClick={() => setMode("edited")}>
+          Cancel
+        </button>
       </Editor>
     );
   }
@@ -33,12 +35,16 @@ export function Question({ project, message, undone, sending, onSend }: Props) {
     <article className="question" data-undone={undone} aria-label="You">
       <div className="bubble">
         <p>{words.text}</p>
-        {words.files.map((file, i) => <Attachment key={i} project={project} file={file} />)}
+        {words.files.map((file, i) => (
+          <Attachment key={i} project={project} file={file} />
+        ))}
       </div>
       <footer>
         {sending && "Sending…"}
         {!sending && !undone && (
-          <button className="quiet" autoFocus={mode === "edited"} onClick={() => setMode("editing")}><Pencil /> Edit</button>
+          <button className="quiet" autoFocus={mode === "edited"} onClick={() => setMode("editing")}>
+            <Pencil /> Edit
+          </button>
         )}
       </footer>
     </article>
@@ -49,14 +55,20 @@ export function Unsent({ letter: { refusal, ...letter }, onSend }: { letter: Let
   if (refusal) {
     return (
       <Editor letter={letter} onSend={onSend}>
-        <p className="failure" role="alert">Not sent: {refusal}</p>
-        <button type="button" onClick={() => outbox.remove(letter.id).catch(report)}>Discard</button>
+        <p className="failure" role="alert">
+          Not sent: {refusal}
+        </p>
+        <button type="button" onClick={() => outbox.remove(letter.id).catch(report)}>
+          Discard
+        </button>
       </Editor>
     );
   }
   return (
     <article className="question" aria-label="You">
-      <div className="bubble"><p>{letter.text}</p></div>
+      <div className="bubble">
+        <p>{letter.text}</p>
+      </div>
       <footer>Sending…</footer>
     </article>
   );
@@ -90,5 +102,9 @@ function Attachment({ project, file }: { project: Project; file: FileUIPart }) {
   // Only a file that the message holds is shown. Any other URL could lead anywhere.
   const source = url.startsWith("data:") ? url : stored.data;
   const isPicture = source && mediaType.startsWith("image/");
-  return <a href={source} download={filename}>{isPicture ? <img src={source} alt={filename} /> : filename}</a>;
+  return (
+    <a href={source} download={filename}>
+      {isPicture ? <img src={source} alt={filename} /> : filename}
+    </a>
+  );
 }

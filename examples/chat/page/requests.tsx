@@ -11,9 +11,15 @@ export function Approval({ id, transport }: { id: string; transport: MeshChatTra
   };
   return (
     <div className="choices">
-      <button className="primary" onClick={answer(true)}>Allow</button>
+      <button className="primary" onClick={answer(true)}>
+        Allow
+      </button>
       <button onClick={answer(false)}>Deny</button>
-      {failure && <p className="failure" role="alert">{failure}</p>}
+      {failure && (
+        <p className="failure" role="alert">
+          {failure}
+        </p>
+      )}
     </div>
   );
 }
@@ -37,12 +43,20 @@ export function Interaction({ interaction, transport }: { interaction: ChatData[
       {request.body && <Markdown text={request.body} />}
       {state === "open" ? (
         <>
-          {fields.map((field) => <Field key={field.name} field={field} />)}
+          {fields.map((field) => (
+            <Field key={field.name} field={field} />
+          ))}
           <div className="choices">
             <button className="primary">{accept}</button>
-            <button type="button" onClick={() => void transport.decline(id).catch(report)}>{decline}</button>
+            <button type="button" onClick={() => void transport.decline(id).catch(report)}>
+              {decline}
+            </button>
           </div>
-          {failure && <p className="failure" role="alert">{failure}</p>}
+          {failure && (
+            <p className="failure" role="alert">
+              {failure}
+            </p>
+          )}
         </>
       ) : (
         <i>{given.join(", ") || (response?.outcome ?? state)}</i>
@@ -74,7 +88,10 @@ function Field({ field }: { field: AnswerField }) {
 /** Returns a field's name with its value in the field's own type, or nothing if it is left empty. */
 function valueOf({ type, name, multi }: AnswerField, form: FormData): [string, string | number | boolean | string[]][] {
   if (type === "boolean") return [[name, form.has(name)]];
-  const given = form.getAll(name).map(String).filter((text) => text.trim());
+  const given = form
+    .getAll(name)
+    .map(String)
+    .filter((text) => text.trim());
   const last = given.at(-1);
   if (last === undefined) return [];
   if (type === "select") return [[name, multi ? given : [last]]];

@@ -18,13 +18,14 @@ export const assets = outputFiles.map(({ path, text }) => {
   return { path: `/${basename(path)}`, type: `text/${path.endsWith(".css") ? "css" : "javascript"}; charset=utf-8`, text };
 });
 
-export const pageFor = (user: string) => html`<!doctype html>
-<html lang="en" data-user="${user}">
-  <meta charset="utf-8">
-  <meta name="viewport" content="width=device-width, initial-scale=1, interactive-widget=resizes-content">
-  <title>App builder</title>
-  <link rel="icon" href="data:,">
-  <link rel="stylesheet" href="/style.css">
-  <script type="module" src="/main.js"></script>
-  <div id="root"></div>
-</html>`;
+export const pageFor = (user: string) =>
+  html`<!doctype html>
+    <html lang="en" data-user="${user}">
+      <meta charset="utf-8" />
+      <meta name="viewport" content="width=device-width, initial-scale=1, interactive-widget=resizes-content" />
+      <title>App builder</title>
+      <link rel="icon" href="data:," />
+      <link rel="stylesheet" href="/style.css" />
+      <script type="module" src="/main.js"></script>
+      <div id="root"></div>
+    </html>`;

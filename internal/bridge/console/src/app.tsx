@@ -14,8 +14,12 @@ import { WebhooksPage } from "./pages/webhooks.tsx";
 import { useRoute } from "./route.ts";
 
 const tenantPages = new Map([
-  ["", <OverviewPage />], ["environments", <EnvironmentsPage />], ["checkpoints", <CheckpointsPage />],
-  ["profiles", <ProfilesPage />], ["secrets", <SecretsPage />], ["webhooks", <WebhooksPage />],
+  ["", <OverviewPage />],
+  ["environments", <EnvironmentsPage />],
+  ["checkpoints", <CheckpointsPage />],
+  ["profiles", <ProfilesPage />],
+  ["secrets", <SecretsPage />],
+  ["webhooks", <WebhooksPage />],
 ]);
 
 export function App() {
@@ -23,7 +27,9 @@ export function App() {
   return (
     <>
       <OutboxSender />
-      <ErrorBoundary key={path.join("/")} FallbackComponent={Failure}><PageAt path={path} /></ErrorBoundary>
+      <ErrorBoundary key={path.join("/")} FallbackComponent={Failure}>
+        <PageAt path={path} />
+      </ErrorBoundary>
     </>
   );
 }

@@ -25,8 +25,21 @@ export function Gate() {
 
   if (!token) {
     const wrong = refusal && accessOf(refusal.token).owner;
-    return <Frame><SignIn complaint={wrong ? "The bridge does not know that token." : undefined} onSubmit={() => setRefusal(undefined)} /></Frame>;
+    return (
+      <Frame>
+        <SignIn complaint={wrong ? "The bridge does not know that token." : undefined} onSubmit={() => setRefusal(undefined)} />
+      </Frame>
+    );
   }
-  if (token === refusal?.token && !accessOf(token).owner) return <Frame><DeadLink expired={refusal.expired} /></Frame>;
-  return <MeshProvider key={token} token={token} onRefusal={refuse}><App /></MeshProvider>;
+  if (token === refusal?.token && !accessOf(token).owner)
+    return (
+      <Frame>
+        <DeadLink expired={refusal.expired} />
+      </Frame>
+    );
+  return (
+    <MeshProvider key={token} token={token} onRefusal={refuse}>
+      <App />
+    </MeshProvider>
+  );
 }

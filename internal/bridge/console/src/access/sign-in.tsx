@@ -20,7 +20,9 @@ export function SignIn({ complaint, onSubmit }: { complaint: string | undefined;
         <p className="muted">
           Open the link that <code>agentmesh dev</code> prints, or paste a tenant's token. It stays in this browser until you sign out.
         </p>
-        <Field label="Token"><input name="token" type="password" autoComplete="off" autoFocus /></Field>
+        <Field label="Token">
+          <input name="token" type="password" autoComplete="off" autoFocus />
+        </Field>
         <Problem error={blank ? "Paste a token first." : complaint} />
         <button className="primary">Sign in</button>
       </form>

@@ -23,7 +23,11 @@ export function choicesFor({ kind, answerSpec: { fields } }: InteractionRequest)
       return { label, look: value === "deny" ? "danger" : look, answer: () => ({ grant: [value] }) };
     });
   }
-  if (kind !== "plan") return [{ label: "Answer", look: "primary", answer: (filledIn) => filledIn, onEnter: true }, { label: "Decline", look: "danger" }];
+  if (kind !== "plan")
+    return [
+      { label: "Answer", look: "primary", answer: (filledIn) => filledIn, onEnter: true },
+      { label: "Decline", look: "danger" },
+    ];
 
   // An answer with feedback sends the plan back, so each button makes sure that it does what it says.
   const checked = (wantsFeedback: boolean, otherwise: string) => (filledIn: Answer) => {

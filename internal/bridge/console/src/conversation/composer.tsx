@@ -84,14 +84,23 @@ export function Composer({ environment, sessionId, busy, onSend }: Props) {
           {draft.files.map(({ url, filename = "file" }) => (
             <span key={url} className="chip">
               <span className="clip">{filename}</span>
-              <IconButton icon={X} label={`Remove ${filename}`} onClick={() => change((old) => ({ ...old, files: old.files.filter((file) => file.url !== url) }))} />
+              <IconButton
+                icon={X}
+                label={`Remove ${filename}`}
+                onClick={() => change((old) => ({ ...old, files: old.files.filter((file) => file.url !== url) }))}
+              />
             </span>
           ))}
         </div>
       )}
       <textarea
-        ref={box} rows={2} value={draft.text} aria-label={command ? "Command" : "Prompt"} aria-keyshortcuts="/"
-        placeholder={command ? "Run a command" : "Ask the agent"} {...(command && { ...verbatim, className: "mono" })}
+        ref={box}
+        rows={2}
+        value={draft.text}
+        aria-label={command ? "Command" : "Prompt"}
+        aria-keyshortcuts="/"
+        placeholder={command ? "Run a command" : "Ask the agent"}
+        {...(command && { ...verbatim, className: "mono" })}
         onChange={({ target }) => change((old) => ({ ...old, text: target.value }))}
         onKeyDown={press}
         // A spreadsheet's cells come both as text and as a picture, and the text is what is meant.
@@ -100,11 +109,31 @@ export function Composer({ environment, sessionId, busy, onSend }: Props) {
       <Problem error={complaint ?? upload.error} />
       <div className="row">
         {!command && <IconButton icon={Paperclip} label="Attach files" aria-busy={upload.busy} onClick={() => picker.current?.click()} />}
-        <input ref={picker} type="file" multiple hidden onChange={({ target }) => { attach([...(target.files ?? [])]); target.value = ""; }} />
+        <input
+          ref={picker}
+          type="file"
+          multiple
+          hidden
+          onChange={({ target }) => {
+            attach([...(target.files ?? [])]);
+            target.value = "";
+          }}
+        />
         <small className="muted grow clip">{sessionId && `Session ${sessionName(sessionId)}`}</small>
-        {upload.busy && <button className="quiet" onClick={upload.giveUp}>Cancel the upload</button>}
-        {busy && sessionId && <button title="Cancel the open turns, and run this now (Ctrl+Enter)" onClick={() => submit(true)}>Interrupt</button>}
-        <button className="primary" onClick={() => submit(false)}><ArrowUp />{busy && sessionId ? "Queue" : command ? "Run" : "Send"}</button>
+        {upload.busy && (
+          <button className="quiet" onClick={upload.giveUp}>
+            Cancel the upload
+          </button>
+        )}
+        {busy && sessionId && (
+          <button title="Cancel the open turns, and run this now (Ctrl+Enter)" onClick={() => submit(true)}>
+            Interrupt
+          </button>
+        )}
+        <button className="primary" onClick={() => submit(false)}>
+          <ArrowUp />
+          {busy && sessionId ? "Queue" : command ? "Run" : "Send"}
+        </button>
       </div>
     </div>
   );

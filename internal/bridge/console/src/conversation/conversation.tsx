@@ -22,28 +22,38 @@ export function Conversation({ environment, sessionId }: { environment: Environm
   const { query, readEarlier } = useHistory(environment.id, sessionId);
   const { box, away, follow } = useFollow();
   const turns = query.data?.turns ?? [];
-  const unsent = useOutbox().filter((message) =>
-    message.environmentId === environment.id && message.sessionId === sessionId && !turns.some(({ turnId }) => turnId === message.turnId));
+  const unsent = useOutbox().filter(
+    (message) =>
+      message.environmentId === environment.id && message.sessionId === sessionId && !turns.some(({ turnId }) => turnId === message.turnId),
+  );
   const open = turns.flatMap((turn, place) => (turn.endedAt ? [] : [place]));
   const writable = canStartTurns(useAccess(), environment.id) && takesWork(environment);
 
   // The list keeps its position only if it is told that turns were added at its beginning.
   const [seen, setSeen] = useState({ first: turns[0] && runIdOf(turns[0]), count: turns.length, prepended: false });
   const first = turns[0] && runIdOf(turns[0]);
-  if (first !== seen.first || turns.length !== seen.count) setSeen({ first, count: turns.length, prepended: seen.count > 0 && first !== seen.first });
+  if (first !== seen.first || turns.length !== seen.count)
+    setSeen({ first, count: turns.length, prepended: seen.count > 0 && first !== seen.first });
 
   const invitation = isShell(environment) ? "Run a command to begin." : "Tell the agent what to do.";
   return (
     <section className="conversation" aria-label="Conversation">
       <div ref={box} className="thread" tabIndex={0} role="group" aria-label="Turns">
         <div>
-          <Loaded query={query}>
-            {() => turns.length + unsent.length === 0 && <Empty>No turns yet. {writable && invitation}</Empty>}
-          </Loaded>
-          <Virtualizer data={turns} scrollRef={box} shift={seen.prepended} keepMounted={open} itemSize={240} onScroll={(offset) => away && offset < readAheadPx && readEarlier()}>
+          <Loaded query={query}>{() => turns.length + unsent.length === 0 && <Empty>No turns yet. {writable && invitation}</Empty>}</Loaded>
+          <Virtualizer
+            data={turns}
+            scrollRef={box}
+            shift={seen.prepended}
+            keepMounted={open}
+            itemSize={240}
+            onScroll={(offset) => away && offset < readAheadPx && readEarlier()}
+          >
             {(turn) => <TurnView key={runIdOf(turn)} turn={turn} environment={environment} />}
           </Virtualizer>
-          {unsent.map((message) => <Unsent key={message.turnId} message={message} />)}
+          {unsent.map((message) => (
+            <Unsent key={message.turnId} message={message} />
+          ))}
         </div>
       </div>
       <Dock turns={turns} away={away} onReturn={() => follow(true)}>
@@ -72,7 +82,12 @@ export function Dock({ turns, away, onReturn, children }: DockProps) {
   };
   return (
     <div className="dock">
-      {away && <button className={waiting ? "jump primary" : "jump"} onClick={show}><ArrowDown />{waiting ? "The agent waits for an answer" : "Go to the end"}</button>}
+      {away && (
+        <button className={waiting ? "jump primary" : "jump"} onClick={show}>
+          <ArrowDown />
+          {waiting ? "The agent waits for an answer" : "Go to the end"}
+        </button>
+      )}
       {children}
     </div>
   );

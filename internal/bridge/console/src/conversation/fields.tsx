@@ -9,7 +9,10 @@ export interface Entry {
   chosen: string[];
 }
 
-const yesOrNo = [{ value: "true", label: "Yes" }, { value: "false", label: "No" }];
+const yesOrNo = [
+  { value: "true", label: "Yes" },
+  { value: "false", label: "No" },
+];
 const isChoice = ({ type }: AnswerField) => type === "select" || type === "boolean";
 
 export function firstEntry(field: AnswerField): Entry {
@@ -31,9 +34,14 @@ function rulesOf(field: AnswerField): string {
   const [min, max] = [field.min ?? field.minLength ?? field.minItems, field.max ?? field.maxLength ?? field.maxItems];
   const unit = field.type === "text" ? " characters" : "";
   return [
-    field.required && "required", field.format, field.integer && "a whole number",
-    min !== undefined && `at least ${min}${unit}`, max !== undefined && `at most ${max}${unit}`,
-  ].filter(Boolean).join(", ");
+    field.required && "required",
+    field.format,
+    field.integer && "a whole number",
+    min !== undefined && `at least ${min}${unit}`,
+    max !== undefined && `at most ${max}${unit}`,
+  ]
+    .filter(Boolean)
+    .join(", ");
 }
 
 interface Props {
@@ -45,12 +53,19 @@ interface Props {
 export function AnswerControl({ field, entry, onChange }: Props) {
   if (isChoice(field)) return <Choice field={field} entry={entry} onChange={onChange} />;
   const box = {
-    value: entry.text, required: field.required, placeholder: field.placeholder, autoComplete: "off",
+    value: entry.text,
+    required: field.required,
+    placeholder: field.placeholder,
+    autoComplete: "off",
     onChange: ({ target }: { target: { value: string } }) => onChange({ text: target.value, chosen: [] }),
   };
   // A number has no min, since the browser would count its steps from there.
   const number = field.type === "number" && { type: "number", step: field.integer ? "1" : "any" };
-  return <Field label={field.label} hint={rulesOf(field)}>{field.multiline ? <textarea rows={2} {...box} /> : <input {...box} {...number} />}</Field>;
+  return (
+    <Field label={field.label} hint={rulesOf(field)}>
+      {field.multiline ? <textarea rows={2} {...box} /> : <input {...box} {...number} />}
+    </Field>
+  );
 }
 
 function Choice({ field, entry, onChange }: Props) {
@@ -63,22 +78,37 @@ function Choice({ field, entry, onChange }: Props) {
   };
   return (
     <fieldset>
-      <legend>{field.label} <small className="muted">{rulesOf(field)}</small></legend>
+      <legend>
+        {field.label} <small className="muted">{rulesOf(field)}</small>
+      </legend>
       {options.map(({ value, label, description }) => (
         <label key={value} className="option">
           <input
-            type={multi ? "checkbox" : "radio"} name={name} required={required && !multi && !allowCustom}
-            checked={entry.chosen.includes(value)} onChange={({ target }) => choose(value, target.checked)}
+            type={multi ? "checkbox" : "radio"}
+            name={name}
+            required={required && !multi && !allowCustom}
+            checked={entry.chosen.includes(value)}
+            onChange={({ target }) => choose(value, target.checked)}
           />
-          <span>{label} <span className="muted">{description}</span></span>
+          <span>
+            {label} <span className="muted">{description}</span>
+          </span>
         </label>
       ))}
       {/* A radio button cannot be cleared. */}
       {!multi && !required && field.default === undefined && (
-        <label className="option"><input type="radio" name={name} checked={entry.chosen.length === 0} onChange={() => choose("", false)} />No answer</label>
+        <label className="option">
+          <input type="radio" name={name} checked={entry.chosen.length === 0} onChange={() => choose("", false)} />
+          No answer
+        </label>
       )}
       {allowCustom && (
-        <input aria-label="Your own answer" placeholder="Your own answer" value={entry.text} onChange={({ target }) => onChange({ ...entry, text: target.value })} />
+        <input
+          aria-label="Your own answer"
+          placeholder="Your own answer"
+          value={entry.text}
+          onChange={({ target }) => onChange({ ...entry, text: target.value })}
+        />
       )}
     </fieldset>
   );

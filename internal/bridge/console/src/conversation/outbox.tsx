@@ -17,7 +17,13 @@ export const withdraw = ({ turnId }: Message) => shared.set(prefix + turnId, und
 
 /** Returns the waiting messages, oldest first. */
 export function useOutbox(): Message[] {
-  const stored = useStored(() => `[${shared.keys(prefix).flatMap((key) => shared.get(key) ?? []).join()}]`);
+  const stored = useStored(
+    () =>
+      `[${shared
+        .keys(prefix)
+        .flatMap((key) => shared.get(key) ?? [])
+        .join()}]`,
+  );
   return useMemo(() => (JSON.parse(stored) as Message[]).sort((a, b) => a.at - b.at), [stored]);
 }
 

@@ -35,15 +35,25 @@ export function Outcome({ turn, environment, view }: Props) {
     <>
       {result?.status === "failed" && <p className="failure">{explain(result.error ?? words(result.reason ?? ""))}</p>}
       <div className="row outcome">
-        <span role={turn.endedAt ? undefined : "status"} className="status"><Badge status={status} /></span>
+        <span role={turn.endedAt ? undefined : "status"} className="status">
+          <Badge status={status} />
+        </span>
         {turn.undone && <Badge status="undone" />}
         <span className="grow">
-          {status === "queued" ? "It waits for its sandbox, or for the turn before it." : <a href={turnHref(runId)}><Time at={turn.createdAt} /></a>}
+          {status === "queued" ? (
+            "It waits for its sandbox, or for the turn before it."
+          ) : (
+            <a href={turnHref(runId)}>
+              <Time at={turn.createdAt} />
+            </a>
+          )}
           {result && factsOf(turn, result).map((fact) => ` · ${fact}`)}
           {result?.usage && <Spent usage={result.usage} incomplete={result.usageIncomplete} />}
         </span>
         {!result && access.control && (
-          <ActionButton verb={status === "queued" ? "Cancel" : "Stop"} work={(mesh, options) => mesh.cancel(runId, options)}><Square /></ActionButton>
+          <ActionButton verb={status === "queued" ? "Cancel" : "Stop"} work={(mesh, options) => mesh.cancel(runId, options)}>
+            <Square />
+          </ActionButton>
         )}
         {revisable && result.snapshotId && <Revisions turn={turn} />}
       </div>
@@ -62,7 +72,9 @@ function Spent({ usage, incomplete }: { usage: Usage; incomplete: boolean | unde
   const { inputTokens, outputTokens, totalTokens = inputTokens + outputTokens, cost } = usage;
   return (
     <span title={`${inputTokens.toLocaleString()} tokens in, ${outputTokens.toLocaleString()} out`}>
-      {" · "}{incomplete && "at least "}{compact(totalTokens)} tokens{cost !== undefined && `, ${dollars(cost)}`}
+      {" · "}
+      {incomplete && "at least "}
+      {compact(totalTokens)} tokens{cost !== undefined && `, ${dollars(cost)}`}
     </span>
   );
 }
@@ -83,7 +95,9 @@ function Revisions({ turn }: { turn: Turn }) {
     <span className="row">
       {diff && diff.files.length > 0 && (
         <a className="button quiet" href={route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query)}>
-          <FileDiff /><DiffTotals files={diff.files} />{diff.truncated && " and more"}
+          <FileDiff />
+          <DiffTotals files={diff.files} />
+          {diff.truncated && " and more"}
         </a>
       )}
       {/* The key closes a dialog that is open when the turn is undone or redone, so that it cannot turn into its opposite. */}

@@ -28,7 +28,13 @@ export function Prompt({ environmentId, text, files, command }: Props) {
   return (
     <div className={command ? "prompt command" : "prompt"}>
       {text.length > longPrompt ? <WholeOutput text={text} filename="prompt.txt" fromStart /> : <div className="said">{text}</div>}
-      {files.length > 0 && <div className="row">{files.map((part, i) => <Attached key={i} environmentId={environmentId} part={part} />)}</div>}
+      {files.length > 0 && (
+        <div className="row">
+          {files.map((part, i) => (
+            <Attached key={i} environmentId={environmentId} part={part} />
+          ))}
+        </div>
+      )}
     </div>
   );
 }
@@ -43,10 +49,21 @@ function Attached({ environmentId, part }: { environmentId: string; part: Part }
     enabled: stored && isPicture(part.mediaType),
     staleTime: Infinity,
   });
-  const download = () => once.attachment(environmentId, part).then((blob) => save(name, [blob]), (error: unknown) => notify(explain(error)));
+  const download = () =>
+    once.attachment(environmentId, part).then(
+      (blob) => save(name, [blob]),
+      (error: unknown) => notify(explain(error)),
+    );
   return (
     <button className="chip" disabled={!stored} title={name} onClick={download}>
-      {picture ? <Picture blob={picture} name={name} /> : <><Paperclip /><span className="clip">{name}</span></>}
+      {picture ? (
+        <Picture blob={picture} name={name} />
+      ) : (
+        <>
+          <Paperclip />
+          <span className="clip">{name}</span>
+        </>
+      )}
     </button>
   );
 }
@@ -64,8 +81,14 @@ export function Unsent({ message }: { message: Message }) {
       <Problem error={message.refusal && `Not sent. ${message.refusal}`} />
       <div className="row outcome">
         <span className="grow">{!message.refusal && "Sending…"}</span>
-        {message.refusal && <button className="quiet" onClick={() => post({ ...message, at: Date.now(), refusal: undefined })}>Send again</button>}
-        <button className="quiet" onClick={takeBack}>Take back</button>
+        {message.refusal && (
+          <button className="quiet" onClick={() => post({ ...message, at: Date.now(), refusal: undefined })}>
+            Send again
+          </button>
+        )}
+        <button className="quiet" onClick={takeBack}>
+          Take back
+        </button>
       </div>
     </article>
   );

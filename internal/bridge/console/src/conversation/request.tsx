@@ -25,7 +25,15 @@ interface Props {
 }
 
 export function Request({ request, end, layout }: Props) {
-  const { id, kind, title, body, subject, timeoutMs, binding: { runId } } = request;
+  const {
+    id,
+    kind,
+    title,
+    body,
+    subject,
+    timeoutMs,
+    binding: { runId },
+  } = request;
   const { control } = useAccess();
   const action = useAction("The earlier answer");
   const [tried, setTried] = useState<{ choice: Choice; answer: Answer | undefined }>();
@@ -41,22 +49,38 @@ export function Request({ request, end, layout }: Props) {
       setTried({ choice, answer });
       await (answer ? mesh.answer(runId, id, answer, options) : mesh.decline(runId, id, options));
       // The buttons are about to go, and would take the focus with them.
-      if (document.activeElement === document.body || self.current?.contains(document.activeElement)) self.current?.focus({ preventScroll: true });
+      if (document.activeElement === document.body || self.current?.contains(document.activeElement))
+        self.current?.focus({ preventScroll: true });
     });
   const lost = tried && action.error instanceof MeshError && action.error.code === "failed_precondition";
 
   return (
     <div ref={self} className={end ? "request" : "request open"} role="group" aria-label={title} tabIndex={-1}>
-      {end ? <Ended request={request} end={end} /> : (
+      {end ? (
+        <Ended request={request} end={end} />
+      ) : (
         <>
           <b>{title}</b>
           {kind === "permission" ? <Call input={subject?.input ?? {}} preview={body} /> : body && <Markdown text={body} />}
-          {control ? <Form request={request} draftName={draftName} layout={layout} sending={action.busy ? tried?.choice.label : undefined} send={send} />
-            : <p className="muted">It waits for an answer, which this link cannot give.</p>}
+          {control ? (
+            <Form
+              request={request}
+              draftName={draftName}
+              layout={layout}
+              sending={action.busy ? tried?.choice.label : undefined}
+              send={send}
+            />
+          ) : (
+            <p className="muted">It waits for an answer, which this link cannot give.</p>
+          )}
           {timeoutMs && <small className="muted">It counts as declined after {duration(timeoutMs)} without an answer.</small>}
         </>
       )}
-      {lost && end ? <Problem error={`Your answer, "${tried.choice.label}", came too late and was not used.`} /> : !end && <Problem error={action.error} />}
+      {lost && end ? (
+        <Problem error={`Your answer, "${tried.choice.label}", came too late and was not used.`} />
+      ) : (
+        !end && <Problem error={action.error} />
+      )}
     </div>
   );
 }
@@ -67,7 +91,13 @@ function Call({ input, preview }: { input: Record<string, unknown>; preview: str
   return (
     <>
       {preview && <CodeBlock code={preview} language={isEdit ? "diff" : ""} />}
-      {isEdit ? <Fold className="muted" summary="The tool's input"><ToolInput input={input} /></Fold> : <ToolInput input={input} />}
+      {isEdit ? (
+        <Fold className="muted" summary="The tool's input">
+          <ToolInput input={input} />
+        </Fold>
+      ) : (
+        <ToolInput input={input} />
+      )}
     </>
   );
 }
@@ -108,7 +138,13 @@ function Form({ request, draftName, layout, sending, send }: FormProps) {
       ))}
       <div className="row">
         {choicesFor(request).map((choice) => (
-          <button key={choice.label} type={choice.onEnter ? "submit" : "button"} className={choice.look} aria-disabled={held(choice)} onClick={(event) => press(choice, event)}>
+          <button
+            key={choice.label}
+            type={choice.onEnter ? "submit" : "button"}
+            className={choice.look}
+            aria-disabled={held(choice)}
+            onClick={(event) => press(choice, event)}
+          >
             {choice.label}
           </button>
         ))}
@@ -121,9 +157,14 @@ function Ended({ request, end }: { request: InteractionRequest; end: Interaction
   const { verdict, good } = verdictOf(request, end);
   return (
     <>
-      <div className="row"><span className="muted grow">{request.title}</span><Badge status={verdict} tone={good ? "good" : ""} /></div>
+      <div className="row">
+        <span className="muted grow">{request.title}</span>
+        <Badge status={verdict} tone={good ? "good" : ""} />
+      </div>
       {request.body && request.kind !== "permission" && (
-        <Fold summary={<span className="muted">The {request.kind}</span>}><Markdown text={request.body} /></Fold>
+        <Fold summary={<span className="muted">The {request.kind}</span>}>
+          <Markdown text={request.body} />
+        </Fold>
       )}
       <Facts facts={answersIn(request, end)} />
     </>

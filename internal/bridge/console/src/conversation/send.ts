@@ -22,7 +22,7 @@ export async function send(mesh: Mesh, message: Message, signal: AbortSignal): P
   const { turnId, environmentId, sessionId, text, files, interrupt, command } = message;
   const content = files.length > 0 ? { parts: [...(text.trim() ? [{ type: "text" as const, text }] : []), ...files] } : { prompt: text };
   // A shared link cannot read the provider's capabilities, but the mesh names a kind that it cannot honour.
-  for (let kinds = command ? [] : ["permission", "question", "plan"]; ; ) {
+  for (let kinds = command ? [] : ["permission", "question", "plan"]; ;) {
     const interactions = kinds.length > 0 ? Object.fromEntries(kinds.map((kind) => [kind, true])) : undefined;
     try {
       await mesh.start(environmentId, { turnId, sessionId, interactions, ...content }, { interrupt, signal });

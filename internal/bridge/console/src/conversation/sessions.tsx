@@ -28,7 +28,12 @@ export function sessionToShow(environment: Environment, id: string | undefined):
 
 /** Returns the sessions to list, the latest first. */
 export function useSessions(environment: Environment): Session[] | undefined {
-  const { data } = useList("session.list", { environmentId: environment.id, limit: maxSessions }, (page) => page.sessions, 10 * maxSessions);
+  const { data } = useList(
+    "session.list",
+    { environmentId: environment.id, limit: maxSessions },
+    (page) => page.sessions,
+    10 * maxSessions,
+  );
   return data?.filter(({ id }) => sessionToShow(environment, id)).sort((a, b) => Date.parse(b.lastUsedAt) - Date.parse(a.lastUsedAt));
 }
 
@@ -62,12 +67,27 @@ export function Sessions({ environment, sessions, current }: Props) {
   );
   return (
     <nav className="sessions" aria-label="Sessions">
-      {canStartTurns(access, environment.id) && <DialogButton className="quiet" dialog={dialog}><Plus />New session</DialogButton>}
-      {isShell(environment) && <a href={changed(route, { session: undefined })} aria-current={!current && "page"}>All commands</a>}
+      {canStartTurns(access, environment.id) && (
+        <DialogButton className="quiet" dialog={dialog}>
+          <Plus />
+          New session
+        </DialogButton>
+      )}
+      {isShell(environment) && (
+        <a href={changed(route, { session: undefined })} aria-current={!current && "page"}>
+          All commands
+        </a>
+      )}
       {listed.map(({ id, title, turns = 0 }) => (
         <a key={id} href={changed(route, { session: id })} aria-current={id === current && "page"}>
-          <span className="row"><span className="clip grow">{title || sessionName(id)}</span>{stateOf(id)}</span>
-          <small className="muted clip">{title && `${sessionName(id)} · `}{counted(turns, "turn")}</small>
+          <span className="row">
+            <span className="clip grow">{title || sessionName(id)}</span>
+            {stateOf(id)}
+          </span>
+          <small className="muted clip">
+            {title && `${sessionName(id)} · `}
+            {counted(turns, "turn")}
+          </small>
         </a>
       ))}
     </nav>

@@ -11,7 +11,13 @@ export function Tool({ part: { tool, state }, ended }: { part: ToolPart; ended: 
   const about = [state.title, ...Object.values(state.input ?? {})].find(describes) ?? "";
   const unfinished = ended && (state.status === "pending" || state.status === "running");
   const output = [state.output, state.error !== state.output && state.error].filter(Boolean).join("\n");
-  const summary = <><b className="clip">{tool}</b><code className="muted grow clip">{gist(about)}</code><Badge status={unfinished ? "unfinished" : state.status} /></>;
+  const summary = (
+    <>
+      <b className="clip">{tool}</b>
+      <code className="muted grow clip">{gist(about)}</code>
+      <Badge status={unfinished ? "unfinished" : state.status} />
+    </>
+  );
   return (
     <Fold className="tool" summary={summary}>
       <ToolInput input={state.input ?? {}} />

@@ -13,14 +13,27 @@ function fold(...events) {
 
 test("a tool keeps its place, and the text around it stays apart", () => {
   assert.deepEqual(
-    fold(delta("reasoning", "r", "hm"), delta("text", "a", "one "), delta("text", "a", "two"), tool("running"), delta("text", "a", "three"), tool("completed")),
+    fold(
+      delta("reasoning", "r", "hm"),
+      delta("text", "a", "one "),
+      delta("text", "a", "two"),
+      tool("running"),
+      delta("text", "a", "three"),
+      tool("completed"),
+    ),
     ["reasoning hm", "text one two", "tool completed", "text three"],
   );
 });
 
 test("a command's two streams are one text, which a warning does not divide", () => {
-  const [stderr, warning] = [{ type: "stderr", data: { delta: "err " } }, { type: "warning", data: { message: "denied" } }];
-  assert.deepEqual(fold(stderr, delta("text", "a", "out "), warning, stderr, { type: "later.kind", data: {} }), ["text err out err ", "warning denied"]);
+  const [stderr, warning] = [
+    { type: "stderr", data: { delta: "err " } },
+    { type: "warning", data: { message: "denied" } },
+  ];
+  assert.deepEqual(fold(stderr, delta("text", "a", "out "), warning, stderr, { type: "later.kind", data: {} }), [
+    "text err out err ",
+    "warning denied",
+  ]);
 });
 
 test("a result withdraws what is still asked, and gives the text that no delta gave", () => {

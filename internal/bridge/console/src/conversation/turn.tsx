@@ -35,17 +35,32 @@ export const TurnView = memo(function TurnView({ turn, environment }: Props) {
 
   const { blocks } = view;
   const hidden = Math.max(0, blocks.length - shown);
-  const layout = blocks.filter(isOpenRequest).map(({ request }) => request.id).join();
+  const layout = blocks
+    .filter(isOpenRequest)
+    .map(({ request }) => request.id)
+    .join();
   // Without the environment, an exit code is what tells a command from a prompt.
   const command = environment ? isShell(environment) : (view.result ?? turn.result)?.exitCode !== undefined;
   const ended = view.result !== undefined;
   return (
     <article className={turn.undone ? "turn undone" : "turn"}>
-      <Prompt environmentId={environmentId} text={promptOf(turn)} files={turn.parts?.filter(({ type }) => type !== "text") ?? []} command={command} />
-      {hidden > 0 && <button className="quiet" onClick={() => setShown(shown + stepsAtOnce)}>Show more of the {counted(hidden, "earlier step")}</button>}
-      {blocks.map((block, i) => (i >= hidden || isOpenRequest(block)) && (
-        <Step key={i} block={block} turn={turn} command={command} ended={ended} layout={block.kind === "request" ? layout : ""} />
-      ))}
+      <Prompt
+        environmentId={environmentId}
+        text={promptOf(turn)}
+        files={turn.parts?.filter(({ type }) => type !== "text") ?? []}
+        command={command}
+      />
+      {hidden > 0 && (
+        <button className="quiet" onClick={() => setShown(shown + stepsAtOnce)}>
+          Show more of the {counted(hidden, "earlier step")}
+        </button>
+      )}
+      {blocks.map(
+        (block, i) =>
+          (i >= hidden || isOpenRequest(block)) && (
+            <Step key={i} block={block} turn={turn} command={command} ended={ended} layout={block.kind === "request" ? layout : ""} />
+          ),
+      )}
       {view.plan.length > 0 && <Plan entries={view.plan} />}
       <Problem error={view.error} />
       <Outcome turn={turn} environment={environment} view={view} />
@@ -67,13 +82,22 @@ const Step = memo(function Step({ block, turn, command, ended, layout }: StepPro
     case "text":
       return command ? <Output text={block.text} {...file} /> : <Prose text={block.text} {...file} />;
     case "reasoning":
-      return <Fold className="reasoning" summary={<span className="muted">Reasoning</span>}><Prose text={block.text} {...file} /></Fold>;
+      return (
+        <Fold className="reasoning" summary={<span className="muted">Reasoning</span>}>
+          <Prose text={block.text} {...file} />
+        </Fold>
+      );
     case "tool":
       return <Tool part={block.part} ended={ended} />;
     case "request":
       return <Request request={block.request} end={block.end} layout={layout} />;
     case "warning":
-      return <p className="note warning"><TriangleAlert aria-label="Warning" /><span>{explain(block.message)}</span></p>;
+      return (
+        <p className="note warning">
+          <TriangleAlert aria-label="Warning" />
+          <span>{explain(block.message)}</span>
+        </p>
+      );
     case "port":
       return <PortNote environmentId={turn.controlRef.environmentId} port={block.port} />;
   }
@@ -82,14 +106,27 @@ const Step = memo(function Step({ block, turn, command, ended, layout }: StepPro
 /** An agent's text is Markdown, unless it is a program's output. */
 function Prose({ text, ...file }: { text: LongText; filename: string; growing: boolean }) {
   const whole = text.length <= maxMarkdownLength && !text.chunks.some(({ spans }) => spans.some(({ stderr }) => stderr)) && text.toString();
-  return whole && !isForTerminal(whole) ? <div className="text"><Markdown text={whole} /></div> : <Output text={text} {...file} />;
+  return whole && !isForTerminal(whole) ? (
+    <div className="text">
+      <Markdown text={whole} />
+    </div>
+  ) : (
+    <Output text={text} {...file} />
+  );
 }
 
 function PortNote({ environmentId, port }: { environmentId: string; port: number }) {
   const [route, { access }] = [useRoute(), useConnection()];
   const query = { pane: "preview", port: String(port) };
   const address = route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query);
-  return <p className="note muted"><Globe /><span>Port {port} is listening. {access.control && !access.runId && <a href={address}>Preview it</a>}</span></p>;
+  return (
+    <p className="note muted">
+      <Globe />
+      <span>
+        Port {port} is listening. {access.control && !access.runId && <a href={address}>Preview it</a>}
+      </span>
+    </p>
+  );
 }
 
 const marks = {
@@ -99,5 +136,14 @@ const marks = {
 };
 
 function Plan({ entries }: { entries: PlanEntry[] }) {
-  return <ol className="plan" aria-label="Plan">{entries.map(({ content, status }, i) => <li key={i} className="note">{marks[status]}<span>{content}</span></li>)}</ol>;
+  return (
+    <ol className="plan" aria-label="Plan">
+      {entries.map(({ content, status }, i) => (
+        <li key={i} className="note">
+          {marks[status]}
+          <span>{content}</span>
+        </li>
+      ))}
+    </ol>
+  );
 }

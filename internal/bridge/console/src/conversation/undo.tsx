@@ -4,7 +4,13 @@ import { useState } from "react";
 import { DialogButton, FormDialog } from "../ui/dialog.tsx";
 
 export function UndoButton({ turn }: { turn: Turn }) {
-  if (!turn.undone) return <DialogButton className="quiet" dialog={(close) => <Undo turn={turn} close={close} />}><Undo2 />Undo</DialogButton>;
+  if (!turn.undone)
+    return (
+      <DialogButton className="quiet" dialog={(close) => <Undo turn={turn} close={close} />}>
+        <Undo2 />
+        Undo
+      </DialogButton>
+    );
   if (!turn.undoneBy) return null;
   const { environmentId } = turn.controlRef;
   const redo = (_: FormData, mesh: Mesh, options: object) => mesh.restore({ environmentId, snapshotId: turn.undoneBy }, options);
@@ -13,7 +19,12 @@ export function UndoButton({ turn }: { turn: Turn }) {
       <p>The files and the agent's memory go back to the moment before the undo. Whatever has been done since then is undone in turn.</p>
     </FormDialog>
   );
-  return <DialogButton className="quiet" dialog={dialog}><Redo2 />Redo</DialogButton>;
+  return (
+    <DialogButton className="quiet" dialog={dialog}>
+      <Redo2 />
+      Redo
+    </DialogButton>
+  );
 }
 
 /** It asks the mesh to spare other work. If there is some, the user can then choose to give that up as well. */
@@ -29,8 +40,16 @@ function Undo({ turn, close }: { turn: Turn; close: () => void }) {
     });
   return (
     <FormDialog title="Undo this turn?" verb="Undo" submit={undo} onClose={close}>
-      <p>The files and the agent's memory go back to before this turn, so later turns are undone too. Terminals end, and services start again.</p>
-      {otherWork && <label className="option"><input type="checkbox" name="all" />{otherWork}</label>}
+      <p>
+        The files and the agent's memory go back to before this turn, so later turns are undone too. Terminals end, and services start
+        again.
+      </p>
+      {otherWork && (
+        <label className="option">
+          <input type="checkbox" name="all" />
+          {otherWork}
+        </label>
+      )}
     </FormDialog>
   );
 }

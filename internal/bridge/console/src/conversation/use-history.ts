@@ -16,7 +16,8 @@ export function useHistory(environmentId: string, sessionId: string | undefined)
     queryKey,
     refetchInterval: pollMs("turn.list", access),
     async queryFn({ signal }) {
-      const read: ReadPage = (cursor) => once.call("turn.list", { environmentId, sessionId, newestFirst: true, limit: pageTurns, cursor }, { signal });
+      const read: ReadPage = (cursor) =>
+        once.call("turn.list", { environmentId, sessionId, newestFirst: true, limit: pageTurns, cursor }, { signal });
       const history = await refreshed(queries.getQueryData<History>(queryKey), read);
       if (!wantsEarlier.current || !history.earlier) return history;
       const longer = await withEarlier(history, read);

@@ -8,15 +8,25 @@ import { Facts, Loaded, Section } from "../ui/parts.tsx";
 export function BudgetFields({ budget = {} }: { budget?: Budget | undefined }) {
   return (
     <div className="pair">
-      <Field label="Most dollars"><input name="maxCostUsd" type="number" min={0} step="any" defaultValue={budget.maxCostUsd} /></Field>
-      <Field label="Most tokens"><input name="maxTokens" type="number" min={1} defaultValue={budget.maxTokens} /></Field>
-      <Field label="Most model calls"><input name="maxModelCalls" type="number" min={1} defaultValue={budget.maxModelCalls} /></Field>
+      <Field label="Most dollars">
+        <input name="maxCostUsd" type="number" min={0} step="any" defaultValue={budget.maxCostUsd} />
+      </Field>
+      <Field label="Most tokens">
+        <input name="maxTokens" type="number" min={1} defaultValue={budget.maxTokens} />
+      </Field>
+      <Field label="Most model calls">
+        <input name="maxModelCalls" type="number" min={1} defaultValue={budget.maxModelCalls} />
+      </Field>
     </div>
   );
 }
 
 export function budgetIn(form: FormData): Budget {
-  return { maxCostUsd: numberOf(form, "maxCostUsd"), maxTokens: numberOf(form, "maxTokens"), maxModelCalls: numberOf(form, "maxModelCalls") };
+  return {
+    maxCostUsd: numberOf(form, "maxCostUsd"),
+    maxTokens: numberOf(form, "maxTokens"),
+    maxModelCalls: numberOf(form, "maxModelCalls"),
+  };
 }
 
 export function BudgetSection({ environmentId }: { environmentId: string }) {
@@ -37,7 +47,11 @@ export function BudgetSection({ environmentId }: { environmentId: string }) {
 
 function Spending({ budget, spent }: BudgetReply) {
   const meter = (value: number, max: number | undefined, format: (amount: number) => string) =>
-    max !== undefined && <><meter aria-label="Spent" value={value} max={max} high={0.8 * max} optimum={0} /> {format(value)} of {format(max)}</>;
+    max !== undefined && (
+      <>
+        <meter aria-label="Spent" value={value} max={max} high={0.8 * max} optimum={0} /> {format(value)} of {format(max)}
+      </>
+    );
   const facts = {
     Cost: meter(spent.costUsd, budget.maxCostUsd, dollars),
     Tokens: meter(spent.tokens, budget.maxTokens, compact),

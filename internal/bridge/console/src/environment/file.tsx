@@ -30,17 +30,34 @@ async function read(mesh: Mesh, environmentId: string, path: string, signal: Abo
 
 export function FileView({ environmentId, path, revision }: { environmentId: string; path: string; revision: string }) {
   const { once } = useConnection();
-  const query = useQuery({ queryKey: ["file", environmentId, path, revision], queryFn: ({ signal }) => read(once, environmentId, path, signal), gcTime: 0 });
+  const query = useQuery({
+    queryKey: ["file", environmentId, path, revision],
+    queryFn: ({ signal }) => read(once, environmentId, path, signal),
+    gcTime: 0,
+  });
   return (
     <Loaded query={query}>
       {(content) => {
         if ("excuse" in content) return <Empty>{content.excuse}</Empty>;
-        if ("picture" in content) return <div className="sheet"><Picture blob={content.picture} name={path} /></div>;
+        if ("picture" in content)
+          return (
+            <div className="sheet">
+              <Picture blob={content.picture} name={path} />
+            </div>
+          );
         if (content.text.length > maxHighlightedLength) return <WholeOutput text={content.text} filename={path} fromStart />;
         return (
           <div className="source" tabIndex={0} role="group" aria-label="The file's text">
-            <pre className="number" aria-hidden>{content.text.replace(/\n$/, "").split("\n").map((_, i) => i + 1).join("\n")}</pre>
-            <pre><Code code={content.text} language={languageOf(path)} /></pre>
+            <pre className="number" aria-hidden>
+              {content.text
+                .replace(/\n$/, "")
+                .split("\n")
+                .map((_, i) => i + 1)
+                .join("\n")}
+            </pre>
+            <pre>
+              <Code code={content.text} language={languageOf(path)} />
+            </pre>
           </div>
         );
       }}

@@ -45,18 +45,52 @@ export function FilesPane({ environment, revision }: PaneProps) {
       <div className="row bar">
         <nav className="grow path" aria-label="Path">
           {["workspace", ...names].map((name, depth) => (
-            <a key={depth} href={changed(route, { folder: join(...names.slice(0, depth)), file: undefined })}><bdi>{name}</bdi></a>
+            <a key={depth} href={changed(route, { folder: join(...names.slice(0, depth)), file: undefined })}>
+              <bdi>{name}</bdi>
+            </a>
           ))}
-          {file && <b><bdi>{file}</bdi></b>}
+          {file && (
+            <b>
+              <bdi>{file}</bdi>
+            </b>
+          )}
         </nav>
-        <IconButton icon={RotateCw} label="Read again" onClick={() => reads.forEach((name) => queries.invalidateQueries({ queryKey: [name] }))} />
-        {owner && !file && <IconButton icon={Upload} label="Upload files" disabled={transfer.busy} onClick={() => picker.current?.click()} />}
-        {owner && <IconButton icon={Download} label={file ? "Download the file" : "Download the folder"} disabled={transfer.busy} onClick={() => transfer.run(download)} />}
-        {transfer.busy && <button className="quiet" aria-busy onClick={transfer.giveUp}>Cancel</button>}
-        <input ref={picker} type="file" multiple hidden onChange={({ target }) => { upload([...(target.files ?? [])]); target.value = ""; }} />
+        <IconButton
+          icon={RotateCw}
+          label="Read again"
+          onClick={() => reads.forEach((name) => queries.invalidateQueries({ queryKey: [name] }))}
+        />
+        {owner && !file && (
+          <IconButton icon={Upload} label="Upload files" disabled={transfer.busy} onClick={() => picker.current?.click()} />
+        )}
+        {owner && (
+          <IconButton
+            icon={Download}
+            label={file ? "Download the file" : "Download the folder"}
+            disabled={transfer.busy}
+            onClick={() => transfer.run(download)}
+          />
+        )}
+        {transfer.busy && (
+          <button className="quiet" aria-busy onClick={transfer.giveUp}>
+            Cancel
+          </button>
+        )}
+        <input
+          ref={picker}
+          type="file"
+          multiple
+          hidden
+          onChange={({ target }) => {
+            upload([...(target.files ?? [])]);
+            target.value = "";
+          }}
+        />
       </div>
       <Problem error={transfer.error} />
-      {file && owner ? <FileView environmentId={environmentId} path={path} revision={revision} /> : (
+      {file && owner ? (
+        <FileView environmentId={environmentId} path={path} revision={revision} />
+      ) : (
         <Loaded query={listing}>{({ entries, truncated }) => <Listing folder={folder} entries={entries} truncated={truncated} />}</Loaded>
       )}
     </>
@@ -79,7 +113,10 @@ function Listing({ folder, entries, truncated }: { folder: string; entries: File
           <a key={entry.name} href={addressOf(entry)}>
             {icons[entry.type]}
             <bdi className="grow clip">{entry.name}</bdi>
-            <small className="muted">{entry.type === "file" && `${size(entry.size)} · `}<Time at={entry.modifiedAt} /></small>
+            <small className="muted">
+              {entry.type === "file" && `${size(entry.size)} · `}
+              <Time at={entry.modifiedAt} />
+            </small>
           </a>
         )}
       </VList>

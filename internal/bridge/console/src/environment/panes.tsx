@@ -44,8 +44,10 @@ const panes: Record<string, Pane> = {
 export function Panes({ environment }: { environment: Environment }) {
   const [route, { owner, control }] = [useRoute(), useAccess()];
   const capabilities = useProviderOf(environment)?.capabilities;
-  const usable = Object.entries(panes).filter(([, { shared, offered }]) =>
-    (owner || (control && shared)) && (!offered || (takesWork(environment) && (!capabilities || offered(capabilities)))));
+  const usable = Object.entries(panes).filter(
+    ([, { shared, offered }]) =>
+      (owner || (control && shared)) && (!offered || (takesWork(environment) && (!capabilities || offered(capabilities)))),
+  );
   const asked = route.query.get("pane");
   const [current] = usable.find(([name]) => name === asked) ?? usable[0] ?? [];
 
@@ -55,24 +57,35 @@ export function Panes({ environment }: { environment: Environment }) {
   const latest = useCall("turn.list", current !== undefined && { environmentId: environment.id, newestFirst: true, limit: 20 });
   const turns = latest.data?.turns.filter(({ endedAt }) => endedAt) ?? [];
   // It must not change when a turn merely begins, and pushes an old one off the page.
-  const [last] = turns.map(({ endedAt = "" }) => endedAt).sort().slice(-1);
+  const [last] = turns
+    .map(({ endedAt = "" }) => endedAt)
+    .sort()
+    .slice(-1);
   const revision = `${last} ${turns.findIndex(({ undone }) => !undone)}`;
   if (!current) return null;
   return (
     <>
       <Tabs className="pane-tabs" label="Panes" current={asked}>
-        <a className="narrow-only" href={changed(route, { pane: undefined })} aria-current={!asked && "page"}>Conversation</a>
-        {usable.map(([name, { title }]) => <a key={name} href={changed(route, { pane: name })} aria-current={name === current && "page"}>{title}</a>)}
+        <a className="narrow-only" href={changed(route, { pane: undefined })} aria-current={!asked && "page"}>
+          Conversation
+        </a>
+        {usable.map(([name, { title }]) => (
+          <a key={name} href={changed(route, { pane: name })} aria-current={name === current && "page"}>
+            {title}
+          </a>
+        ))}
       </Tabs>
-      {usable.filter(([name]) => opened.includes(name)).map(([name, { title, View, stays }]) => (
-        <Activity key={name} mode={name === current || stays ? "visible" : "hidden"}>
-          <section className="pane" aria-label={title} hidden={name !== current}>
-            <ErrorBoundary FallbackComponent={Problem}>
-              <Loaded query={latest}>{() => <View environment={environment} turns={turns} revision={revision} />}</Loaded>
-            </ErrorBoundary>
-          </section>
-        </Activity>
-      ))}
+      {usable
+        .filter(([name]) => opened.includes(name))
+        .map(([name, { title, View, stays }]) => (
+          <Activity key={name} mode={name === current || stays ? "visible" : "hidden"}>
+            <section className="pane" aria-label={title} hidden={name !== current}>
+              <ErrorBoundary FallbackComponent={Problem}>
+                <Loaded query={latest}>{() => <View environment={environment} turns={turns} revision={revision} />}</Loaded>
+              </ErrorBoundary>
+            </section>
+          </Activity>
+        ))}
     </>
   );
 }

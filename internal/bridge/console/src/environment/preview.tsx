@@ -30,7 +30,9 @@ export function PreviewPane({ environment, revision }: PaneProps) {
             {ports.map(({ port, program, listening, access }) => (
               <Row key={port} title={`Port ${port}`} detail={listening ? program : "Nothing listens now"}>
                 {access && <Badge status={access} />}
-                <a className="button" href={changed(route, { pane: "preview", port: String(port) })} aria-label={`Open port ${port}`}>Open</a>
+                <a className="button" href={changed(route, { pane: "preview", port: String(port) })} aria-label={`Open port ${port}`}>
+                  Open
+                </a>
               </Row>
             ))}
           </Rows>
@@ -53,17 +55,40 @@ function Preview({ environment, number, port, revision }: Props) {
   const framed = useProviderOf(environment)?.capabilities.ports?.previews?.includes("private") ?? true;
   const expose = (signal?: AbortSignal) => once.exposePort({ ...target, keepPublic: true }, { signal });
   // A link opens for a few minutes only, so each load gets a new one. The app loads again when a turn has changed it.
-  const link = useQuery({ queryKey: ["preview", target, revision], queryFn: ({ signal }) => expose(signal), enabled: framed, staleTime: Infinity, gcTime: 0 });
-  const openTab = () => expose().then(({ url }) => open(url, "_blank", "noopener"), (error: unknown) => notify(explain(error)));
+  const link = useQuery({
+    queryKey: ["preview", target, revision],
+    queryFn: ({ signal }) => expose(signal),
+    enabled: framed,
+    staleTime: Infinity,
+    gcTime: 0,
+  });
+  const openTab = () =>
+    expose().then(
+      ({ url }) => open(url, "_blank", "noopener"),
+      (error: unknown) => notify(explain(error)),
+    );
   const publicUrl = port?.access === "public" ? port.url : undefined;
   return (
     <>
       <div className="row bar">
-        <nav className="grow path" aria-label="Port"><a href={changed(route, { port: undefined })}>Ports</a><b>{number}</b></nav>
-        {publicUrl && <><a href={publicUrl} target="_blank" rel="noreferrer">Public link</a><CopyButton text={publicUrl} label="Copy the public link" /></>}
+        <nav className="grow path" aria-label="Port">
+          <a href={changed(route, { port: undefined })}>Ports</a>
+          <b>{number}</b>
+        </nav>
+        {publicUrl && (
+          <>
+            <a href={publicUrl} target="_blank" rel="noreferrer">
+              Public link
+            </a>
+            <CopyButton text={publicUrl} label="Copy the public link" />
+          </>
+        )}
         {owner && !publicUrl && (
           <ConfirmButton
-            verb="Publish" what={`port ${number}`} className="quiet" changes={["port.list"]}
+            verb="Publish"
+            what={`port ${number}`}
+            className="quiet"
+            changes={["port.list"]}
             work={(mesh, options) => mesh.exposePort({ ...target, access: "public" }, options)}
           >
             Anybody who has its link can then use the app, and keep the environment awake. A dev server also gives out its project's source.
@@ -71,16 +96,24 @@ function Preview({ environment, number, port, revision }: Props) {
         )}
         {owner && port?.exposed && (
           <ActionButton
-            verb="End its links" className="quiet" changes={["port.list"]}
-            work={(mesh, options) => mesh.closePort(environment.id, number, options).then(() => navigate(changed(route, { port: undefined })))}
+            verb="End its links"
+            className="quiet"
+            changes={["port.list"]}
+            work={(mesh, options) =>
+              mesh.closePort(environment.id, number, options).then(() => navigate(changed(route, { port: undefined })))
+            }
           />
         )}
         {framed && <IconButton icon={RotateCw} label="Reload the preview" onClick={() => link.refetch()} />}
         {framed && <IconButton icon={ExternalLink} label="Open in a new tab" onClick={openTab} />}
       </div>
       {framed ? (
-        <Loaded query={link}>{({ url }) => <iframe key={link.dataUpdatedAt} title={`Preview of port ${number}`} src={url} sandbox={frameRights} />}</Loaded>
-      ) : <Empty>This provider has only public previews, which open in a tab of their own.</Empty>}
+        <Loaded query={link}>
+          {({ url }) => <iframe key={link.dataUpdatedAt} title={`Preview of port ${number}`} src={url} sandbox={frameRights} />}
+        </Loaded>
+      ) : (
+        <Empty>This provider has only public previews, which open in a tab of their own.</Empty>
+      )}
     </>
   );
 }

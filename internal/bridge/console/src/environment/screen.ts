@@ -94,8 +94,13 @@ async function play(attached: AttachedTerminal, screen: Terminal, signal: AbortS
  */
 function ignoreQueries({ parser }: Terminal): () => void {
   const queries = [
-    { final: "c" }, { prefix: ">", final: "c" }, { final: "n" }, { prefix: "?", final: "n" }, { prefix: ">", final: "q" },
-    { intermediates: "$", final: "p" }, { prefix: "?", intermediates: "$", final: "p" },
+    { final: "c" },
+    { prefix: ">", final: "c" },
+    { final: "n" },
+    { prefix: "?", final: "n" },
+    { prefix: ">", final: "q" },
+    { intermediates: "$", final: "p" },
+    { prefix: "?", intermediates: "$", final: "p" },
   ];
   const handlers = [
     ...queries.map((query) => parser.registerCsiHandler(query, () => true)),

@@ -15,14 +15,23 @@ const changes = ["service.list", "port.list"];
 
 export function ServicesPane({ environment }: PaneProps) {
   const query = useCall("service.list", { environmentId: environment.id }, { everyMs: 3_000 });
-  const add = <DialogButton dialog={(close) => <NewService environmentId={environment.id} close={close} />}><Plus />New service</DialogButton>;
+  const add = (
+    <DialogButton dialog={(close) => <NewService environmentId={environment.id} close={close} />}>
+      <Plus />
+      New service
+    </DialogButton>
+  );
   return (
     <div className="sheet">
       <Section title="Services" actions={add}>
         <Loaded query={query}>
-          {({ services }) => services.length > 0
-            ? services.map((service) => <ServiceCard key={service.name} environment={environment} service={service} />)
-            : <Empty>A service is a command, such as a dev server, that keeps running and comes back after a stop.</Empty>}
+          {({ services }) =>
+            services.length > 0 ? (
+              services.map((service) => <ServiceCard key={service.name} environment={environment} service={service} />)
+            ) : (
+              <Empty>A service is a command, such as a dev server, that keeps running and comes back after a stop.</Empty>
+            )
+          }
         </Loaded>
       </Section>
     </div>
@@ -39,13 +48,26 @@ function ServiceCard({ environment, service }: { environment: Environment; servi
         <b className="clip">{name}</b>
         <Badge status={status} />
         <span className="muted grow">{facts.join(", ")}</span>
-        {port && <a className="button quiet" href={changed(route, { pane: "preview", port: String(port) })}>Preview port {port}</a>}
-        <ConfirmButton verb="Delete" what={name} changes={changes} work={(mesh, options) => mesh.deleteService(environment.id, name, options)}>
+        {port && (
+          <a className="button quiet" href={changed(route, { pane: "preview", port: String(port) })}>
+            Preview port {port}
+          </a>
+        )}
+        <ConfirmButton
+          verb="Delete"
+          what={name}
+          changes={changes}
+          work={(mesh, options) => mesh.deleteService(environment.id, name, options)}
+        >
           Its command ends, and does not start again.
         </ConfirmButton>
       </div>
       <code className="said">{command}</code>
-      {environment.status === "running" && <Fold summary="Log"><ServiceLog environmentId={environment.id} name={name} /></Fold>}
+      {environment.status === "running" && (
+        <Fold summary="Log">
+          <ServiceLog environmentId={environment.id} name={name} />
+        </Fold>
+      )}
     </div>
   );
 }
@@ -59,19 +81,37 @@ function ServiceLog(request: { environmentId: string; name: string }) {
 }
 
 function NewService({ environmentId, close }: { environmentId: string; close: () => void }) {
-  const put = (form: FormData, mesh: Mesh, options: object) => mesh.putService({
-    environmentId, name: textOf(form, "name") ?? "", command: textOf(form, "command") ?? "",
-    port: numberOf(form, "port"), cwd: textOf(form, "cwd"), env: parseVariables(textOf(form, "variables")),
-  }, options);
+  const put = (form: FormData, mesh: Mesh, options: object) =>
+    mesh.putService(
+      {
+        environmentId,
+        name: textOf(form, "name") ?? "",
+        command: textOf(form, "command") ?? "",
+        port: numberOf(form, "port"),
+        cwd: textOf(form, "cwd"),
+        env: parseVariables(textOf(form, "variables")),
+      },
+      options,
+    );
   return (
     <FormDialog title="New service" verb="Start" changes={changes} submit={put} onClose={close}>
-      <Field label="Name" hint="It replaces a service of the same name."><input name="name" required placeholder="web" {...verbatim} /></Field>
-      <Field label="Command"><input name="command" className="mono" required placeholder='npm run dev -- --port "$PORT"' {...verbatim} /></Field>
+      <Field label="Name" hint="It replaces a service of the same name.">
+        <input name="name" required placeholder="web" {...verbatim} />
+      </Field>
+      <Field label="Command">
+        <input name="command" className="mono" required placeholder='npm run dev -- --port "$PORT"' {...verbatim} />
+      </Field>
       <div className="pair">
-        <Field label="Port" hint="The command gets it as $PORT."><input name="port" type="number" min={1} max={65535} /></Field>
-        <Field label="Folder"><input name="cwd" {...verbatim} /></Field>
+        <Field label="Port" hint="The command gets it as $PORT.">
+          <input name="port" type="number" min={1} max={65535} />
+        </Field>
+        <Field label="Folder">
+          <input name="cwd" {...verbatim} />
+        </Field>
       </div>
-      <Field label="Variables" hint="One NAME=value on each line"><textarea name="variables" className="mono" rows={2} {...verbatim} /></Field>
+      <Field label="Variables" hint="One NAME=value on each line">
+        <textarea name="variables" className="mono" rows={2} {...verbatim} />
+      </Field>
     </FormDialog>
   );
 }

@@ -38,19 +38,35 @@ export function SettingsPane({ environment }: PaneProps) {
   );
   return (
     <div className="sheet">
-      <Section title="Environment" actions={actions}><Facts facts={facts} /></Section>
+      <Section title="Environment" actions={actions}>
+        <Facts facts={facts} />
+      </Section>
       {!hasEnded(environment) && <Setup environment={environment} />}
-      {live && !isShell(environment) && <><BudgetSection environmentId={id} /><Attachments environmentId={id} /></>}
-      {checkpoints && <Section title="Checkpoints" actions={live && <NewCheckpointButton environmentId={id} />}><Checkpoints environmentId={id} /></Section>}
+      {live && !isShell(environment) && (
+        <>
+          <BudgetSection environmentId={id} />
+          <Attachments environmentId={id} />
+        </>
+      )}
+      {checkpoints && (
+        <Section title="Checkpoints" actions={live && <NewCheckpointButton environmentId={id} />}>
+          <Checkpoints environmentId={id} />
+        </Section>
+      )}
     </div>
   );
 }
 
 function ExtendButton({ environmentId }: { environmentId: string }) {
-  const extend = (form: FormData, mesh: Mesh, options: object) => mesh.call("env.extend", { environmentId, ttlMs: numberOf(form, "ttlMs") ?? 0 }, options);
+  const extend = (form: FormData, mesh: Mesh, options: object) =>
+    mesh.call("env.extend", { environmentId, ttlMs: numberOf(form, "ttlMs") ?? 0 }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="Put off its expiry" verb="Extend" submit={extend} onClose={close}>
-      <Field label="Keep it from now for" hint="It cannot outlast the operator's maximum lifetime."><select name="ttlMs"><Options of={lifetimes} /></select></Field>
+      <Field label="Keep it from now for" hint="It cannot outlast the operator's maximum lifetime.">
+        <select name="ttlMs">
+          <Options of={lifetimes} />
+        </select>
+      </Field>
     </FormDialog>
   );
   return <DialogButton dialog={dialog}>Extend</DialogButton>;
@@ -63,16 +79,20 @@ function Setup({ environment }: { environment: Environment }) {
     <Section title="Set-up">
       <Loaded query={useCall("env.settings", { environmentId: environment.id })}>
         {({ variables, secrets, egress, resources: { cpu, memoryMb, diskMb } = {}, profile, model, repoUrl, gitRef, snapshots }) => (
-          <Facts facts={{
-            Variables: names(variables),
-            Secrets: names(secrets),
-            Model: model,
-            Profile: profile,
-            Repository: repoUrl && [repoUrl, gitRef].filter(Boolean).join(" at "),
-            Network: egress && [egress.mode, egress.allowDomains?.join(", ")].filter(Boolean).join(": "),
-            Limits: [cpu && `${cpu} CPU`, memoryMb && `${memoryMb} MB of memory`, diskMb && `${diskMb} MB of disk`].filter(Boolean).join(", "),
-            Snapshots: snapshots ? "after each turn" : "off",
-          }} />
+          <Facts
+            facts={{
+              Variables: names(variables),
+              Secrets: names(secrets),
+              Model: model,
+              Profile: profile,
+              Repository: repoUrl && [repoUrl, gitRef].filter(Boolean).join(" at "),
+              Network: egress && [egress.mode, egress.allowDomains?.join(", ")].filter(Boolean).join(": "),
+              Limits: [cpu && `${cpu} CPU`, memoryMb && `${memoryMb} MB of memory`, diskMb && `${diskMb} MB of disk`]
+                .filter(Boolean)
+                .join(", "),
+              Snapshots: snapshots ? "after each turn" : "off",
+            }}
+          />
         )}
       </Loaded>
     </Section>
@@ -81,14 +101,30 @@ function Setup({ environment }: { environment: Environment }) {
 
 function Attachments({ environmentId }: { environmentId: string }) {
   const { once } = useConnection();
-  const { data = [] } = useQuery({ queryKey: ["attachments", environmentId], queryFn: ({ signal }) => once.attachments(environmentId, { signal }) });
+  const { data = [] } = useQuery({
+    queryKey: ["attachments", environmentId],
+    queryFn: ({ signal }) => once.attachments(environmentId, { signal }),
+  });
   if (data.length === 0) return null;
   return (
     <Section title="Attachments">
       <Rows empty="">
         {data.map(({ url, filename = "A file without a name", bytes, uploadedAt }) => (
-          <Row key={url} title={filename} detail={<>{size(bytes)} · <Time at={uploadedAt} /></>}>
-            <ConfirmButton verb="Delete" what={filename} changes={["attachments"]} work={(mesh, options) => mesh.deleteAttachment(environmentId, { url }, options)}>
+          <Row
+            key={url}
+            title={filename}
+            detail={
+              <>
+                {size(bytes)} · <Time at={uploadedAt} />
+              </>
+            }
+          >
+            <ConfirmButton
+              verb="Delete"
+              what={filename}
+              changes={["attachments"]}
+              work={(mesh, options) => mesh.deleteAttachment(environmentId, { url }, options)}
+            >
               The conversation can no longer show it. A copy that a turn has put in the sandbox stays there.
             </ConfirmButton>
           </Row>

@@ -14,7 +14,12 @@ interface Props {
 }
 
 export function ShareButton(props: Props) {
-  return <DialogButton dialog={(close) => <Share {...props} close={close} />}><Share2 />Share</DialogButton>;
+  return (
+    <DialogButton dialog={(close) => <Share {...props} close={close} />}>
+      <Share2 />
+      Share
+    </DialogButton>
+  );
 }
 
 function Share({ scope, sessionId, close }: Props & { close: () => void }) {
@@ -30,25 +35,48 @@ function Share({ scope, sessionId, close }: Props & { close: () => void }) {
             <input className="grow" aria-label="Link" readOnly value={link} onFocus={({ target }) => target.select()} />
             <CopyButton text={link} label="Copy the link" />
           </div>
-          <p className="muted">It works for anybody who has it, and ends <Time at={issued.expiresAt} />.</p>
-          <div className="row ends"><button onClick={close}>Done</button></div>
+          <p className="muted">
+            It works for anybody who has it, and ends <Time at={issued.expiresAt} />.
+          </p>
+          <div className="row ends">
+            <button onClick={close}>Done</button>
+          </div>
         </div>
       </Dialog>
     );
   }
   const issue = async (form: FormData, mesh: Mesh, options: object) =>
-    setIssued(await mesh.call("token.create", { ...scope, access: form.has("control") ? "control" : "read", ttlMs: numberOf(form, "ttlMs") }, options));
+    setIssued(
+      await mesh.call(
+        "token.create",
+        { ...scope, access: form.has("control") ? "control" : "read", ttlMs: numberOf(form, "ttlMs") },
+        options,
+      ),
+    );
   return (
-    <FormDialog title={oneTurn ? "Share this turn" : "Share this environment"} verb="Make a link" submit={issue} onClose={close} onDone={() => undefined}>
+    <FormDialog
+      title={oneTurn ? "Share this turn" : "Share this environment"}
+      verb="Make a link"
+      submit={issue}
+      onClose={close}
+      onDone={() => undefined}
+    >
       <p>{oneTurn ? "The link shows this turn." : "The link shows the conversations of all its sessions."}</p>
       <label className="option">
         <input type="checkbox" name="control" />
         <span>
-          Let them take part<br />
-          <small className="muted">{oneTurn ? "They can answer the agent, and stop it." : "They can run code in the sandbox, and so read its secrets."}</small>
+          Let them take part
+          <br />
+          <small className="muted">
+            {oneTurn ? "They can answer the agent, and stop it." : "They can run code in the sandbox, and so read its secrets."}
+          </small>
         </span>
       </label>
-      <Field label="It lasts for"><select name="ttlMs"><Options of={{ [hourMs]: "1 hour", [8 * hourMs]: "8 hours", [dayMs]: "24 hours" }} /></select></Field>
+      <Field label="It lasts for">
+        <select name="ttlMs">
+          <Options of={{ [hourMs]: "1 hour", [8 * hourMs]: "8 hours", [dayMs]: "24 hours" }} />
+        </select>
+      </Field>
     </FormDialog>
   );
 }

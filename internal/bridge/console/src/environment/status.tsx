@@ -13,13 +13,30 @@ export const takesWork = (environment: Environment) => !hasEnded(environment) &&
 export function Ending({ environment }: { environment: Environment }) {
   const { status, endedAt, expiresAt } = environment;
   if (status === "failed") return "never ran";
-  if (hasEnded(environment)) return endedAt ? <>ended <Time at={endedAt} /></> : "ending";
-  return expiresAt ? <>expires <Time at={expiresAt} /></> : "kept until destroyed";
+  if (hasEnded(environment))
+    return endedAt ? (
+      <>
+        ended <Time at={endedAt} />
+      </>
+    ) : (
+      "ending"
+    );
+  return expiresAt ? (
+    <>
+      expires <Time at={expiresAt} />
+    </>
+  ) : (
+    "kept until destroyed"
+  );
 }
 
 export function DestroyButton({ environment }: { environment: Environment }) {
   return (
-    <ConfirmButton verb="Destroy" what={nameOf(environment)} work={(mesh, options) => mesh.call("env.destroy", { environmentId: environment.id }, options)}>
+    <ConfirmButton
+      verb="Destroy"
+      what={nameOf(environment)}
+      work={(mesh, options) => mesh.call("env.destroy", { environmentId: environment.id }, options)}
+    >
       Its sandbox, its files and its snapshots are deleted for good. Its checkpoints stay.
     </ConfirmButton>
   );
@@ -42,21 +59,51 @@ export function Trouble({ environment }: { environment: Environment }) {
     return (
       <div className="banner bad" role="alert">
         <span className="grow cause">It could not be created. {explain(error?.message ?? "")}</span>
-        {owner && <span className="row"><RetryButton environment={environment} /><DestroyButton environment={environment} /></span>}
+        {owner && (
+          <span className="row">
+            <RetryButton environment={environment} />
+            <DestroyButton environment={environment} />
+          </span>
+        )}
       </div>
     );
   }
-  if (hasEnded(environment)) return <p className="banner plain">It has ended{reason && reason !== "requested" && ` (${words(reason)})`}. Its turns can be read for 7 days.</p>;
+  if (hasEnded(environment))
+    return (
+      <p className="banner plain">
+        It has ended{reason && reason !== "requested" && ` (${words(reason)})`}. Its turns can be read for 7 days.
+      </p>
+    );
   if (provider?.workers === 0) {
-    return <p className="banner" role="alert">No worker for {provider.name} is running, so work here waits. Start an adapter-worker.</p>;
+    return (
+      <p className="banner" role="alert">
+        No worker for {provider.name} is running, so work here waits. Start an adapter-worker.
+      </p>
+    );
   }
-  if (status === "unknown") return <p className="banner" role="alert">Its sandbox does not answer. The mesh keeps trying.</p>;
-  return error && <p className="banner cause" role="alert">{explain(error.message)}</p>;
+  if (status === "unknown")
+    return (
+      <p className="banner" role="alert">
+        Its sandbox does not answer. The mesh keeps trying.
+      </p>
+    );
+  return (
+    error && (
+      <p className="banner cause" role="alert">
+        {explain(error.message)}
+      </p>
+    )
+  );
 }
 
 /** Stands in for a pane that needs the sandbox. Merely looking at a pane wakes nothing. */
 export function Asleep({ environment }: { environment: Environment }) {
   const { owner } = useAccess();
   if (environment.status !== "stopped") return <Empty>The environment is {environment.status}.</Empty>;
-  return <Empty><p>The environment is stopped, and keeps its files.</p>{owner ? <WakeButton environment={environment} /> : <p>A message wakes it.</p>}</Empty>;
+  return (
+    <Empty>
+      <p>The environment is stopped, and keeps its files.</p>
+      {owner ? <WakeButton environment={environment} /> : <p>A message wakes it.</p>}
+    </Empty>
+  );
 }

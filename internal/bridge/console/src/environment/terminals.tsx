@@ -34,15 +34,23 @@ export function TerminalsPane({ environment }: PaneProps) {
       <div className="row bar">
         <Tabs className="grow" label="Terminals" current={`${current} ${running.length}`}>
           {running.map(({ terminalSessionId: id, command, shell }, i) => (
-            <a key={id} href={changed(route, { terminal: id })} aria-current={id === current && "page"}>{i + 1}: {command?.slice(0, 24) ?? shell.split("/").at(-1)}</a>
+            <a key={id} href={changed(route, { terminal: id })} aria-current={id === current && "page"}>
+              {i + 1}: {command?.slice(0, 24) ?? shell.split("/").at(-1)}
+            </a>
           ))}
         </Tabs>
         {running.some(({ terminalSessionId }) => terminalSessionId === current) && (
-          <ConfirmButton verb="Close" what="this terminal" changes={changes} work={close}>Whatever runs in it is ended.</ConfirmButton>
+          <ConfirmButton verb="Close" what="this terminal" changes={changes} work={close}>
+            Whatever runs in it is ended.
+          </ConfirmButton>
         )}
-        <ActionButton verb="New terminal" className="new-terminal" changes={changes} work={open}><Plus /></ActionButton>
+        <ActionButton verb="New terminal" className="new-terminal" changes={changes} work={open}>
+          <Plus />
+        </ActionButton>
       </div>
-      {current ? <Screen key={current} environmentId={environmentId} terminalSessionId={current} /> : (
+      {current ? (
+        <Screen key={current} environmentId={environmentId} terminalSessionId={current} />
+      ) : (
         <Loaded query={query}>{() => <Empty>No terminal is open. One keeps running when you leave this page.</Empty>}</Loaded>
       )}
     </>
@@ -85,7 +93,10 @@ function Screen({ environmentId, terminalSessionId }: { environmentId: string; t
       return withControl(key);
     };
     runScreen({ mesh, environmentId, terminalSessionId, element: area, signal, onOpen, translate, onLeave, onError }).then(
-      (exit) => end(exit?.exitSignal ? `The terminal was ended by ${exit.exitSignal}.` : `The terminal exited with ${exit?.exitCode ?? "no code"}.`),
+      (exit) =>
+        end(
+          exit?.exitSignal ? `The terminal was ended by ${exit.exitSignal}.` : `The terminal exited with ${exit?.exitCode ?? "no code"}.`,
+        ),
       onError,
     );
     return () => closing.abort();
@@ -94,12 +105,24 @@ function Screen({ environmentId, terminalSessionId }: { environmentId: string; t
   return (
     <>
       <Problem error={state.error} />
-      <div className="screen"><div ref={element} /></div>
-      {state.ending ? <p className="bar muted" role="status">{state.ending}</p> : (
+      <div className="screen">
+        <div ref={element} />
+      </div>
+      {state.ending ? (
+        <p className="bar muted" role="status">
+          {state.ending}
+        </p>
+      ) : (
         // A press must leave the focus in the terminal, or a phone would put its keyboard away.
         <div className="row bar keys" onMouseDown={(event) => event.preventDefault()}>
-          <button aria-pressed={controlShown} onClick={() => setControlShown((control.current = !control.current))}>Ctrl</button>
-          {Object.entries(keys).map(([label, key]) => <button key={label} onClick={() => screen.current?.input(key(screen.current))}>{label}</button>)}
+          <button aria-pressed={controlShown} onClick={() => setControlShown((control.current = !control.current))}>
+            Ctrl
+          </button>
+          {Object.entries(keys).map(([label, key]) => (
+            <button key={label} onClick={() => screen.current?.input(key(screen.current))}>
+              {label}
+            </button>
+          ))}
           <small className="muted">Ctrl+] moves the focus out of the terminal.</small>
         </div>
       )}

@@ -36,8 +36,12 @@ function Bench({ environment }: { environment: Environment }) {
       <Title text={nameOf(environment)} />
       <header className="heading">
         <h1 className="clip">{nameOf(environment)}</h1>
-        <span role="status"><Badge status={status} /></span>
-        <span className="muted grow clip about">{backend} on {provider}</span>
+        <span role="status">
+          <Badge status={status} />
+        </span>
+        <span className="muted grow clip about">
+          {backend} on {provider}
+        </span>
         {owner && status === "stopped" && <WakeButton environment={environment} />}
         {owner && <ShareButton scope={{ environmentId: id }} sessionId={sessionId} />}
       </header>
@@ -45,7 +49,11 @@ function Bench({ environment }: { environment: Environment }) {
       <div className="columns">
         <div className="talk">
           <Sessions environment={environment} sessions={sessions ?? []} current={sessionId} />
-          {sessionId || isShell(environment) ? <Conversation key={sessionId} environment={environment} sessionId={sessionId} /> : <Empty>Loading…</Empty>}
+          {sessionId || isShell(environment) ? (
+            <Conversation key={sessionId} environment={environment} sessionId={sessionId} />
+          ) : (
+            <Empty>Loading…</Empty>
+          )}
         </div>
         <Panes environment={environment} />
       </div>

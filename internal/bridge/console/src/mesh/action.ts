@@ -35,13 +35,16 @@ export function useAction(what: string, changes: string[] = []): Action {
   const startedAt = useRef("");
   const [state, setState] = useState<{ busy: boolean; error?: unknown }>({ busy: false });
 
-  useEffect(() => () => {
-    // A control also leaves the page when its work has taken effect, which needs no warning. Going elsewhere does.
-    if (running.current && location.hash !== startedAt.current) warnOfGivingUp(what);
-    running.current?.abort();
-    running.current = undefined;
-    setState({ busy: false });
-  }, [what]);
+  useEffect(
+    () => () => {
+      // A control also leaves the page when its work has taken effect, which needs no warning. Going elsewhere does.
+      if (running.current && location.hash !== startedAt.current) warnOfGivingUp(what);
+      running.current?.abort();
+      running.current = undefined;
+      setState({ busy: false });
+    },
+    [what],
+  );
 
   const giveUp = () => {
     if (!running.current) return;
@@ -56,7 +59,10 @@ export function useAction(what: string, changes: string[] = []): Action {
     const controller = (running.current = new AbortController());
     startedAt.current = location.hash;
     setState({ busy: true });
-    const failure = await work(mesh, { signal: controller.signal }).then(() => undefined, (error: unknown) => ({ error }));
+    const failure = await work(mesh, { signal: controller.signal }).then(
+      () => undefined,
+      (error: unknown) => ({ error }),
+    );
     if (controller.signal.aborted) return false;
     running.current = undefined;
     setState({ busy: false, ...failure });

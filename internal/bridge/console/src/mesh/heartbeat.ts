@@ -8,7 +8,10 @@ const deadlineMs = 4_000;
 /** Yields whether the mesh answers, every few seconds until the signal is aborted. It throws if the token is refused. */
 export async function* heartbeats(connection: Connection, signal: AbortSignal): AsyncGenerator<boolean> {
   for (; !signal.aborted; await pause(intervalMs)) {
-    const error: unknown = await ask(connection, AbortSignal.any([signal, AbortSignal.timeout(deadlineMs)])).then(() => undefined, (e) => e);
+    const error: unknown = await ask(connection, AbortSignal.any([signal, AbortSignal.timeout(deadlineMs)])).then(
+      () => undefined,
+      (e) => e,
+    );
     if (signal.aborted) return;
     if (error instanceof MeshError && error.code === "unauthenticated") throw error;
     yield !error || (error instanceof MeshError && !["unavailable", "deadline_exceeded"].includes(error.code));

@@ -14,7 +14,11 @@ interface Options {
 }
 
 /** Reads from the mesh. Without a request it reads nothing. */
-export function useCall<Op extends Operation>(op: Op, request: RequestOf<Op> | false | undefined, options: Options = {}): UseQueryResult<ReplyOf<Op>> {
+export function useCall<Op extends Operation>(
+  op: Op,
+  request: RequestOf<Op> | false | undefined,
+  options: Options = {},
+): UseQueryResult<ReplyOf<Op>> {
   const { once, access } = useConnection();
   const { everyMs = pollMs(op, access), revision, final } = options;
   return useQuery({

@@ -18,7 +18,11 @@ export function useCheckpoints(environmentId?: string) {
 }
 
 export function CheckpointsPage() {
-  return <Page title="Checkpoints"><Checkpoints /></Page>;
+  return (
+    <Page title="Checkpoints">
+      <Checkpoints />
+    </Page>
+  );
 }
 
 /** Lists an environment's checkpoints, or all the tenant's. */
@@ -28,7 +32,9 @@ export function Checkpoints({ environmentId }: { environmentId?: string }) {
     <Loaded query={useCheckpoints(environmentId)}>
       {(checkpoints) => (
         <Rows empty={`No checkpoints yet. A checkpoint keeps an environment's files, so that others can start from them.${where}`}>
-          {checkpoints.toReversed().map((stored) => <CheckpointRow key={stored.checkpoint.checkpointId} stored={stored} withSource={!environmentId} />)}
+          {checkpoints.toReversed().map((stored) => (
+            <CheckpointRow key={stored.checkpoint.checkpointId} stored={stored} withSource={!environmentId} />
+          ))}
         </Rows>
       )}
     </Loaded>
@@ -42,15 +48,36 @@ function CheckpointRow({ stored, withSource }: { stored: StoredCheckpoint; withS
     <>
       <Time at={checkpoint.createdAt} />
       {bytes !== undefined && ` · ${size(bytes)}`}
-      {expiresAt && <> · expires <Time at={expiresAt} /></>}
-      {withSource && source && <> · of <a href={environmentHref(source)}>{shortId(source)}</a></>}
+      {expiresAt && (
+        <>
+          {" "}
+          · expires <Time at={expiresAt} />
+        </>
+      )}
+      {withSource && source && (
+        <>
+          {" "}
+          · of <a href={environmentHref(source)}>{shortId(source)}</a>
+        </>
+      )}
       {error && <div className="bad">{error.message}</div>}
     </>
   );
   return (
     <Row title={checkpointName(stored)} detail={detail}>
-      {status === "ready" ? <DialogButton className="quiet" dialog={(close) => <Fork checkpoint={checkpoint} close={close} />}>Fork</DialogButton> : <Badge status={status} />}
-      <ConfirmButton verb="Delete" what={checkpointName(stored)} changes={changes} work={(mesh, options) => remove(mesh, checkpoint, options)}>
+      {status === "ready" ? (
+        <DialogButton className="quiet" dialog={(close) => <Fork checkpoint={checkpoint} close={close} />}>
+          Fork
+        </DialogButton>
+      ) : (
+        <Badge status={status} />
+      )}
+      <ConfirmButton
+        verb="Delete"
+        what={checkpointName(stored)}
+        changes={changes}
+        work={(mesh, options) => remove(mesh, checkpoint, options)}
+      >
         Its files cannot be brought back.
       </ConfirmButton>
     </Row>
@@ -58,8 +85,13 @@ function CheckpointRow({ stored, withSource }: { stored: StoredCheckpoint; withS
 }
 
 async function remove(mesh: Mesh, { checkpointId, provider }: Checkpoint, options: object): Promise<void> {
-  const { status, message, blockingTargetIds = [] } = await mesh.call("checkpoint.delete", { kind: "checkpoint", targetId: checkpointId, provider }, options);
-  if (status === "in_use") throw new Error(`It has ${counted(blockingTargetIds.length, "fork")} to destroy first: ${blockingTargetIds.join(", ")}`);
+  const {
+    status,
+    message,
+    blockingTargetIds = [],
+  } = await mesh.call("checkpoint.delete", { kind: "checkpoint", targetId: checkpointId, provider }, options);
+  if (status === "in_use")
+    throw new Error(`It has ${counted(blockingTargetIds.length, "fork")} to destroy first: ${blockingTargetIds.join(", ")}`);
   if (status !== "deleted" && status !== "already_absent") throw new Error(message ?? words(status));
 }
 
@@ -72,7 +104,9 @@ function Fork({ checkpoint, close }: { checkpoint: Checkpoint; close: () => void
   };
   return (
     <FormDialog title="Fork a checkpoint" verb="Fork" submit={fork} onClose={close}>
-      <Field label="Name" hint="The new environment begins with the checkpoint's files."><input name="name" autoComplete="off" /></Field>
+      <Field label="Name" hint="The new environment begins with the checkpoint's files.">
+        <input name="name" autoComplete="off" />
+      </Field>
     </FormDialog>
   );
 }
@@ -81,7 +115,9 @@ export function NewCheckpointButton({ environmentId }: { environmentId: string }
   const take = (form: FormData, mesh: Mesh, options: object) => mesh.checkpoint({ environmentId, name: textOf(form, "name") }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="New checkpoint" verb="Save" changes={changes} submit={take} onClose={close}>
-      <Field label="Name" hint="It keeps the files as they are now, also after the environment is destroyed."><input name="name" autoComplete="off" /></Field>
+      <Field label="Name" hint="It keeps the files as they are now, also after the environment is destroyed.">
+        <input name="name" autoComplete="off" />
+      </Field>
     </FormDialog>
   );
   return <DialogButton dialog={dialog}>New checkpoint</DialogButton>;

@@ -13,7 +13,12 @@ import { checkpointName, useCheckpoints } from "./checkpoints.tsx";
 import { parseVariables } from "./variables.ts";
 
 export function CreateButton() {
-  return <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Create close={close} />}><Plus />New environment</DialogButton>;
+  return (
+    <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Create close={close} />}>
+      <Plus />
+      New environment
+    </DialogButton>
+  );
 }
 
 function requestIn(form: FormData, ownKey: string, templates: StoredCheckpoint[]): CreateRequest {
@@ -36,7 +41,12 @@ function requestIn(form: FormData, ownKey: string, templates: StoredCheckpoint[]
       providerOptions: model && { backend: { model } },
       env: parseVariables(String(form.get("variables") ?? "")),
       secrets: secrets.length > 0 ? secrets : undefined,
-      egress: mode && { mode, allowDomains: text("domains")?.split(/[\s,;]+/).filter(Boolean) },
+      egress: mode && {
+        mode,
+        allowDomains: text("domains")
+          ?.split(/[\s,;]+/)
+          .filter(Boolean),
+      },
       resources: unlessEmpty({ cpu: number("cpu"), memoryMb: number("memoryMb"), diskMb: number("diskMb") }),
       workspace: unlessEmpty({
         repoUrl: text("repoUrl"),
@@ -68,13 +78,22 @@ function Create({ close }: { close: () => void }) {
     if (creation === "replayed" && textOf(form, "key")) notify("An environment with that key already exists. This is it.");
     navigate(environmentHref(environment.id));
   };
-  const secretChoice = (name: string, none: string) => <select name={name}><option value="">{none}</option><Options of={secrets} /></select>;
+  const secretChoice = (name: string, none: string) => (
+    <select name={name}>
+      <option value="">{none}</option>
+      <Options of={secrets} />
+    </select>
+  );
   return (
     <FormDialog title="New environment" verb="Create" submit={create} onClose={close}>
-      <Field label="Name"><input name="name" autoComplete="off" /></Field>
+      <Field label="Name">
+        <input name="name" autoComplete="off" />
+      </Field>
       <div className="pair">
         <Field label="Agent">
-          <select name="backend" value={backend} onChange={({ target }) => setChosen({ ...chosen, backend: target.value })}><Options of={provider?.backends ?? []} /></select>
+          <select name="backend" value={backend} onChange={({ target }) => setChosen({ ...chosen, backend: target.value })}>
+            <Options of={provider?.backends ?? []} />
+          </select>
         </Field>
         <Field label="Provider">
           <select name="provider" value={provider?.name} onChange={({ target }) => setChosen({ ...chosen, provider: target.value })}>
@@ -84,55 +103,97 @@ function Create({ close }: { close: () => void }) {
       </div>
       {agent && (
         <div className="pair">
-          <Field label="Model" hint="Its key is a secret, such as ANTHROPIC_API_KEY."><input name="model" placeholder="anthropic/claude-sonnet-4-5" {...verbatim} /></Field>
-          {profiles.length > 0 && <Field label="Profile"><select name="profile"><option value="">None</option><Options of={profiles} /></select></Field>}
+          <Field label="Model" hint="Its key is a secret, such as ANTHROPIC_API_KEY.">
+            <input name="model" placeholder="anthropic/claude-sonnet-4-5" {...verbatim} />
+          </Field>
+          {profiles.length > 0 && (
+            <Field label="Profile">
+              <select name="profile">
+                <option value="">None</option>
+                <Options of={profiles} />
+              </select>
+            </Field>
+          )}
         </div>
       )}
       <div className="pair">
-        <Field label="Repository"><input name="repoUrl" placeholder="https://…" {...verbatim} /></Field>
-        <Field label="Lifetime"><select name="ttlMs"><option value="">No limit</option><Options of={lifetimes} /></select></Field>
+        <Field label="Repository">
+          <input name="repoUrl" placeholder="https://…" {...verbatim} />
+        </Field>
+        <Field label="Lifetime">
+          <select name="ttlMs">
+            <option value="">No limit</option>
+            <Options of={lifetimes} />
+          </select>
+        </Field>
       </div>
-      <Field label="Variables" hint="One NAME=value on each line, as in a .env file"><textarea name="variables" className="mono" rows={2} {...verbatim} /></Field>
+      <Field label="Variables" hint="One NAME=value on each line, as in a .env file">
+        <textarea name="variables" className="mono" rows={2} {...verbatim} />
+      </Field>
       {secrets.length > 0 && (
         <fieldset className="row">
           <legend>Secrets that its commands can read</legend>
-          {secrets.map((name) => <label key={name} className="option"><input type="checkbox" name="secrets" value={name} /><code>{name}</code></label>)}
+          {secrets.map((name) => (
+            <label key={name} className="option">
+              <input type="checkbox" name="secrets" value={name} />
+              <code>{name}</code>
+            </label>
+          ))}
         </fieldset>
       )}
       <details>
         <summary>More settings</summary>
         <div className="stack">
           <div className="pair">
-            <Field label="Key" hint="The CLI and programs find it by this."><input name="key" placeholder={ownKey} {...verbatim} /></Field>
+            <Field label="Key" hint="The CLI and programs find it by this.">
+              <input name="key" placeholder={ownKey} {...verbatim} />
+            </Field>
             <Field label="Stop without use after">
-              <select name="idleMs"><option value="">The usual time</option><Options of={{ [5 * minuteMs]: "5 minutes", [15 * minuteMs]: "15 minutes", [4 * hourMs]: "4 hours" }} /></select>
+              <select name="idleMs">
+                <option value="">The usual time</option>
+                <Options of={{ [5 * minuteMs]: "5 minutes", [15 * minuteMs]: "15 minutes", [4 * hourMs]: "4 hours" }} />
+              </select>
             </Field>
           </div>
           <div className="pair">
-            <Field label="Branch, tag or commit"><input name="gitRef" {...verbatim} /></Field>
+            <Field label="Branch, tag or commit">
+              <input name="gitRef" {...verbatim} />
+            </Field>
             <Field label="Secret for the clone">{secretChoice("gitSecret", "None")}</Field>
           </div>
           {templates.length > 0 && (
             <Field label="Start from a checkpoint">
               <select name="template">
                 <option value="">None</option>
-                <Options of={Object.fromEntries(templates.map((template) => [template.checkpoint.checkpointId, checkpointName(template)]))} />
+                <Options
+                  of={Object.fromEntries(templates.map((template) => [template.checkpoint.checkpointId, checkpointName(template)]))}
+                />
               </select>
             </Field>
           )}
-          <Field label="Set-up command"><input name="setup" className="mono" placeholder="npm ci" {...verbatim} /></Field>
+          <Field label="Set-up command">
+            <input name="setup" className="mono" placeholder="npm ci" {...verbatim} />
+          </Field>
           <NetworkFields modes={provider?.capabilities.create?.egress ?? []} />
           {agent && (
             <div className="pair">
-              <Field label="Endpoint of the model"><input name="modelUrl" placeholder="Its provider's own" {...verbatim} /></Field>
+              <Field label="Endpoint of the model">
+                <input name="modelUrl" placeholder="Its provider's own" {...verbatim} />
+              </Field>
               <Field label="Secret for the model">{secretChoice("modelSecret", "Its provider's usual one")}</Field>
             </div>
           )}
           {agent && <BudgetFields />}
           <div className="pair">
-            <Field label="CPUs"><input name="cpu" type="number" min={0} step="any" /></Field>
-            <Field label="Memory, in MB"><input name="memoryMb" type="number" min={1} /></Field>
-            <Field label="Disk, in MB"><input name="diskMb" type="number" min={1} /></Field>
+            <Field label="CPUs">
+              <input name="cpu" type="number" min={0} step="any" />
+            </Field>
+            <Field label="Memory, in MB">
+              <input name="memoryMb" type="number" min={1} />
+            </Field>
+            <Field label="Disk, in MB">
+              <input name="diskMb" type="number" min={1} />
+            </Field>
           </div>
         </div>
       </details>
@@ -146,9 +207,16 @@ function NetworkFields({ modes }: { modes: EgressMode[] }) {
   return (
     <div className="pair">
       <Field label="Network">
-        <select name="egress" value={mode} onChange={({ target }) => setMode(target.value)}><option value="">The usual policy</option><Options of={modes} /></select>
+        <select name="egress" value={mode} onChange={({ target }) => setMode(target.value)}>
+          <option value="">The usual policy</option>
+          <Options of={modes} />
+        </select>
       </Field>
-      {mode === "strict" && <Field label="Hosts that it may reach"><input name="domains" placeholder="github.com, example.org" {...verbatim} /></Field>}
+      {mode === "strict" && (
+        <Field label="Hosts that it may reach">
+          <input name="domains" placeholder="github.com, example.org" {...verbatim} />
+        </Field>
+      )}
     </div>
   );
 }

@@ -29,8 +29,15 @@ export function EnvironmentsPage() {
     <Page title="Environments" actions={<CreateButton />}>
       <div className="row">
         <input
-          className="grow" type="search" aria-label="Search" aria-keyshortcuts="/" placeholder="Name, key or id" maxLength={512} {...verbatim}
-          value={search} onChange={({ target }) => replaceQuery({ search: target.value })}
+          className="grow"
+          type="search"
+          aria-label="Search"
+          aria-keyshortcuts="/"
+          placeholder="Name, key or id"
+          maxLength={512}
+          {...verbatim}
+          value={search}
+          onChange={({ target }) => replaceQuery({ search: target.value })}
         />
         <select aria-label="Status" value={status ?? ""} onChange={({ target }) => replaceQuery({ status: target.value })}>
           <option value="">Any status</option>
@@ -48,9 +55,13 @@ function List({ search, status }: { search: string | undefined; status: Environm
   const none = search || status ? "No environment matches." : "No environments yet. Create one to begin.";
   return (
     <Loaded query={query}>
-      {(environments) => environments.length === 0 ? <Empty>{none}</Empty> : (
-        <Scroller filter={`${status} ${search}`} environments={environments} onNearEnd={() => setWanted(environments.length + 1)} />
-      )}
+      {(environments) =>
+        environments.length === 0 ? (
+          <Empty>{none}</Empty>
+        ) : (
+          <Scroller filter={`${status} ${search}`} environments={environments} onNearEnd={() => setWanted(environments.length + 1)} />
+        )
+      }
     </Loaded>
   );
 }
@@ -66,7 +77,15 @@ function Scroller({ filter, environments, onNearEnd }: { filter: string; environ
   }, [filter, before]);
   const scrolled = (offset: number) => list.current && list.current.scrollSize - offset < 3 * list.current.viewportSize && onNearEnd();
   return (
-    <VList ref={list} className="rows fills" role="list" aria-label="Environments" data={environments} cache={before?.sizes} onScroll={scrolled}>
+    <VList
+      ref={list}
+      className="rows fills"
+      role="list"
+      aria-label="Environments"
+      data={environments}
+      cache={before?.sizes}
+      onScroll={scrolled}
+    >
       {(environment) => <EnvironmentRow key={environment.id} environment={environment} />}
     </VList>
   );
@@ -77,14 +96,29 @@ export function EnvironmentRow({ environment }: { environment: Environment }) {
   return (
     <div className="entry" role="listitem">
       <div className="grow">
-        <div className="row tight"><a className="clip name" href={environmentHref(id)}>{nameOf(environment)}</a><Badge status={status} /></div>
+        <div className="row tight">
+          <a className="clip name" href={environmentHref(id)}>
+            {nameOf(environment)}
+          </a>
+          <Badge status={status} />
+        </div>
         <div className="muted detail">
-          {name && idempotencyKey && <><code>{idempotencyKey}</code> · </>}
-          {backend} on {provider} · {lastUsedAt ? "used" : "created"} <Time at={lastUsedAt ?? createdAt} /> · <Ending environment={environment} />
+          {name && idempotencyKey && (
+            <>
+              <code>{idempotencyKey}</code> ·{" "}
+            </>
+          )}
+          {backend} on {provider} · {lastUsedAt ? "used" : "created"} <Time at={lastUsedAt ?? createdAt} /> ·{" "}
+          <Ending environment={environment} />
         </div>
         {error && <div className="bad detail">{explain(error.message)}</div>}
       </div>
-      {status === "failed" && <div className="row ends"><RetryButton environment={environment} /><DestroyButton environment={environment} /></div>}
+      {status === "failed" && (
+        <div className="row ends">
+          <RetryButton environment={environment} />
+          <DestroyButton environment={environment} />
+        </div>
+      )}
     </div>
   );
 }

@@ -16,13 +16,21 @@ export function Failure({ error }: { error: unknown }) {
   return (
     <Card title={title}>
       <Problem error={error} />
-      <div className="row"><button onClick={() => location.reload()}>Try again</button><HomeLink /></div>
+      <div className="row">
+        <button onClick={() => location.reload()}>Try again</button>
+        <HomeLink />
+      </div>
     </Card>
   );
 }
 
 export function NoSuchPage() {
-  return <Card title="Not found"><p>The console has no such page.</p><HomeLink /></Card>;
+  return (
+    <Card title="Not found">
+      <p>The console has no such page.</p>
+      <HomeLink />
+    </Card>
+  );
 }
 
 function HomeLink() {

@@ -16,8 +16,15 @@ export function OverviewPage() {
   return (
     <Page title="Overview" actions={<CreateButton />}>
       <div className="panels">
-        <div className="stack wide"><Waiting /><Failures /><Latest /></div>
-        <div className="stack wide"><Usage /><Providers /></div>
+        <div className="stack wide">
+          <Waiting />
+          <Failures />
+          <Latest />
+        </div>
+        <div className="stack wide">
+          <Usage />
+          <Providers />
+        </div>
       </div>
     </Page>
   );
@@ -35,7 +42,9 @@ function Waiting() {
               <Rows empty={`No agent waits for you. ${running.length > 0 ? `Running now: ${counted(running.length, "turn")}.` : ""}`}>
                 {waiting.slice(0, maxWaiting).map((turn) => {
                   const { environmentId, sessionId } = turn.controlRef;
-                  const link = <a href={environmentHref(environmentId, { session: sessionId })}>{gist(turn.pendingInteractions[0]?.title ?? "")}</a>;
+                  const link = (
+                    <a href={environmentHref(environmentId, { session: sessionId })}>{gist(turn.pendingInteractions[0]?.title ?? "")}</a>
+                  );
                   return <TurnRow key={runIdOf(turn)} turn={turn} title={link} status="waiting" />;
                 })}
               </Rows>
@@ -58,7 +67,11 @@ function TurnRow({ turn, title, status }: { turn: Turn; title: ReactNode; status
       {reason && <div className="bad">{explain(error ?? words(reason))}</div>}
     </>
   );
-  return <Row title={title} detail={detail}><Badge status={status} /></Row>;
+  return (
+    <Row title={title} detail={detail}>
+      <Badge status={status} />
+    </Row>
+  );
 }
 
 function Failures() {
@@ -74,9 +87,16 @@ function Failures() {
               <Rows empty="Nothing has failed.">
                 {[
                   ...list.slice(0, shown).map((environment) => <EnvironmentRow key={environment.id} environment={environment} />),
-                  ...failedTurns.slice(0, shown).map((turn) => (
-                    <TurnRow key={runIdOf(turn)} turn={turn} title={<a href={turnHref(runIdOf(turn))}>{gist(promptOf(turn)) || "A turn"}</a>} status="failed" />
-                  )),
+                  ...failedTurns
+                    .slice(0, shown)
+                    .map((turn) => (
+                      <TurnRow
+                        key={runIdOf(turn)}
+                        turn={turn}
+                        title={<a href={turnHref(runIdOf(turn))}>{gist(promptOf(turn)) || "A turn"}</a>}
+                        status="failed"
+                      />
+                    )),
                 ]}
               </Rows>
             )}
@@ -94,7 +114,12 @@ function Latest() {
       <Loaded query={query}>
         {(environments) => (
           <Rows empty="None is in use. Create one to begin.">
-            {environments.filter(({ status }) => status !== "failed").slice(0, shown).map((each) => <EnvironmentRow key={each.id} environment={each} />)}
+            {environments
+              .filter(({ status }) => status !== "failed")
+              .slice(0, shown)
+              .map((each) => (
+                <EnvironmentRow key={each.id} environment={each} />
+              ))}
           </Rows>
         )}
       </Loaded>
@@ -104,19 +129,33 @@ function Latest() {
 
 function Providers() {
   const queues = useCall("queue.list", {}).data?.queues;
-  const jobs = (name: string, state: "waiting" | "active") => queues?.filter(({ provider }) => provider === name).reduce((sum, queue) => sum + queue[state], 0);
+  const jobs = (name: string, state: "waiting" | "active") =>
+    queues?.filter(({ provider }) => provider === name).reduce((sum, queue) => sum + queue[state], 0);
   return (
     <Section title="Providers">
       <Loaded query={useProviders()}>
-        {({ providers }) => providers.length === 0 ? <Empty>No provider is known yet. Start an adapter-worker.</Empty> : (
-          <ul className="rows">
-            {providers.map(({ name, workers, backends }) => (
-              <Row key={name} title={name} detail={<>{queues && `${jobs(name, "active")} jobs active, ${jobs(name, "waiting")} queued · `}{backends.join(", ")}</>}>
-                <Badge status={workers > 0 ? counted(workers, "worker") : "no worker"} tone={workers > 0 ? "good" : "bad"} />
-              </Row>
-            ))}
-          </ul>
-        )}
+        {({ providers }) =>
+          providers.length === 0 ? (
+            <Empty>No provider is known yet. Start an adapter-worker.</Empty>
+          ) : (
+            <ul className="rows">
+              {providers.map(({ name, workers, backends }) => (
+                <Row
+                  key={name}
+                  title={name}
+                  detail={
+                    <>
+                      {queues && `${jobs(name, "active")} jobs active, ${jobs(name, "waiting")} queued · `}
+                      {backends.join(", ")}
+                    </>
+                  }
+                >
+                  <Badge status={workers > 0 ? counted(workers, "worker") : "no worker"} tone={workers > 0 ? "good" : "bad"} />
+                </Row>
+              ))}
+            </ul>
+          )
+        }
       </Loaded>
     </Section>
   );

@@ -15,14 +15,37 @@ export function ProfilesPage() {
   const taken = query.data?.profiles.map(({ name }) => name) ?? [];
   const create = (close: () => void) => <Editor profile={{}} taken={taken} close={close} />;
   return (
-    <Page title="Profiles" actions={<DialogButton className="primary" aria-keyshortcuts="n" dialog={create}><Plus />New profile</DialogButton>}>
+    <Page
+      title="Profiles"
+      actions={
+        <DialogButton className="primary" aria-keyshortcuts="n" dialog={create}>
+          <Plus />
+          New profile
+        </DialogButton>
+      }
+    >
       <Loaded query={query}>
         {({ profiles }) => (
           <Rows empty="No profiles yet. A profile holds an agent's model, instructions and permissions, for any number of environments.">
             {profiles.map(({ name, updatedAt }) => (
-              <Row key={name} title={name} detail={<>Changed <Time at={updatedAt} /></>}>
-                <DialogButton className="quiet" dialog={(close) => <Edit name={name} close={close} />}>Edit</DialogButton>
-                <ConfirmButton verb="Delete" what={name} changes={changes} work={(mesh, options) => mesh.call("profile.delete", { name }, options)}>
+              <Row
+                key={name}
+                title={name}
+                detail={
+                  <>
+                    Changed <Time at={updatedAt} />
+                  </>
+                }
+              >
+                <DialogButton className="quiet" dialog={(close) => <Edit name={name} close={close} />}>
+                  Edit
+                </DialogButton>
+                <ConfirmButton
+                  verb="Delete"
+                  what={name}
+                  changes={changes}
+                  work={(mesh, options) => mesh.call("profile.delete", { name }, options)}
+                >
                   New environments can no longer name it.
                 </ConfirmButton>
               </Row>
@@ -38,7 +61,11 @@ function Edit({ name, close }: { name: string; close: () => void }) {
   const query = useCall("profile.get", { name });
   // A copy from an earlier look would put back what has been changed since.
   if (query.data && query.isFetchedAfterMount) return <Editor name={name} profile={query.data.profile ?? {}} taken={[]} close={close} />;
-  return <Dialog title="Edit a profile" onClose={close}><Loaded query={{ ...query, data: undefined }}>{() => null}</Loaded></Dialog>;
+  return (
+    <Dialog title="Edit a profile" onClose={close}>
+      <Loaded query={{ ...query, data: undefined }}>{() => null}</Loaded>
+    </Dialog>
+  );
 }
 
 /** The members that have a field of their own are taken out of a profile's JSON, and put back when it is saved. */
@@ -49,7 +76,17 @@ function withFields(profile: Profile, form: FormData): Profile {
     ...profile,
     ...typed({ harness: textOf(form, "harness") as Profile["harness"] }),
     model: unlessEmpty({ ...profile.model, ...typed({ default: textOf(form, "model"), reasoningEffort }) }),
-    prompt: unlessEmpty({ ...profile.prompt, ...typed({ instructions: unlessEmpty(form.getAll("instructions").map((text) => String(text).trim()).filter(Boolean)) }) }),
+    prompt: unlessEmpty({
+      ...profile.prompt,
+      ...typed({
+        instructions: unlessEmpty(
+          form
+            .getAll("instructions")
+            .map((text) => String(text).trim())
+            .filter(Boolean),
+        ),
+      }),
+    }),
   };
 }
 
@@ -73,24 +110,42 @@ function Editor({ name, profile, taken, close }: { name?: string; profile: Profi
     mesh.call("profile.put", { name: freeName(form, taken), profile: withFields(parseRest(textOf(form, "rest")), form) }, options);
   const rest = unlessEmpty(withoutFields(profile));
   const choice = (field: string, value: string | undefined, usual: string[], none: string) => (
-    <select name={field} defaultValue={value}><option value="">{none}</option><Options of={[...new Set([...usual, ...(value ? [value] : [])])]} /></select>
+    <select name={field} defaultValue={value}>
+      <option value="">{none}</option>
+      <Options of={[...new Set([...usual, ...(value ? [value] : [])])]} />
+    </select>
   );
   const instructions = profile.prompt?.instructions?.length ? profile.prompt.instructions : [""];
   return (
     <FormDialog title={name ? "Edit a profile" : "New profile"} verb="Save" changes={changes} submit={put} onClose={close}>
       <div className="pair">
-        <Field label="Name"><input name="name" required defaultValue={name} readOnly={name !== undefined} {...verbatim} /></Field>
+        <Field label="Name">
+          <input name="name" required defaultValue={name} readOnly={name !== undefined} {...verbatim} />
+        </Field>
         <Field label="Agent">{choice("harness", profile.harness, agents, "Any")}</Field>
       </div>
       <div className="pair">
-        <Field label="Model"><input name="model" defaultValue={profile.model?.default} placeholder="anthropic/claude-sonnet-4-5" {...verbatim} /></Field>
+        <Field label="Model">
+          <input name="model" defaultValue={profile.model?.default} placeholder="anthropic/claude-sonnet-4-5" {...verbatim} />
+        </Field>
         <Field label="Reasoning effort">{choice("effort", profile.model?.reasoningEffort, efforts, "The agent's own")}</Field>
       </div>
-      {instructions.map((text, i) => <Field key={i} label={i === 0 ? "Instructions" : "More instructions"}><textarea name="instructions" rows={3} defaultValue={text} /></Field>)}
+      {instructions.map((text, i) => (
+        <Field key={i} label={i === 0 ? "Instructions" : "More instructions"}>
+          <textarea name="instructions" rows={3} defaultValue={text} />
+        </Field>
+      ))}
       <details open={rest !== undefined}>
         <summary>Permissions, tools, MCP servers and files</summary>
         <Field label="Other members, as JSON">
-          <textarea name="rest" className="mono" rows={6} defaultValue={rest && JSON.stringify(rest, null, 2)} placeholder='{"permissions": {"edit": "allow"}}' {...verbatim} />
+          <textarea
+            name="rest"
+            className="mono"
+            rows={6}
+            defaultValue={rest && JSON.stringify(rest, null, 2)}
+            placeholder='{"permissions": {"edit": "allow"}}'
+            {...verbatim}
+          />
         </Field>
       </details>
     </FormDialog>

@@ -28,12 +28,22 @@ function OneTurn({ turn }: { turn: Turn }) {
     <div className="workbench">
       <Title text={title} />
       <header className="heading">
-        {environment && <a className="clip" href={environmentHref(environmentId, { session: sessionToShow(environment, sessionId) })}>{nameOf(environment)}</a>}
-        <h1 className="clip grow" title={runId}>{title}</h1>
+        {environment && (
+          <a className="clip" href={environmentHref(environmentId, { session: sessionToShow(environment, sessionId) })}>
+            {nameOf(environment)}
+          </a>
+        )}
+        <h1 className="clip grow" title={runId}>
+          {title}
+        </h1>
         {access.owner && <ShareButton scope={{ runId }} />}
       </header>
       <section className="conversation" aria-label="Conversation">
-        <div ref={box} className="thread" tabIndex={0} role="group" aria-label="Turns"><div><TurnView turn={turn} environment={environment} /></div></div>
+        <div ref={box} className="thread" tabIndex={0} role="group" aria-label="Turns">
+          <div>
+            <TurnView turn={turn} environment={environment} />
+          </div>
+        </div>
         <Dock turns={[turn]} away={away} onReturn={() => follow(true)} />
       </section>
     </div>

@@ -30,7 +30,9 @@ export function Usage() {
   );
   return (
     <Section title="Usage" actions={period}>
-      <Loaded query={useCall("usage.summary", { from: days[0], groupBy: "day" })}>{(summary) => <Chart days={days} summary={summary} />}</Loaded>
+      <Loaded query={useCall("usage.summary", { from: days[0], groupBy: "day" })}>
+        {(summary) => <Chart days={days} summary={summary} />}
+      </Loaded>
     </Section>
   );
 }
@@ -44,22 +46,35 @@ function Chart({ days, summary: { total, groups } }: { days: string[]; summary: 
     return { day, value, caption: `${dayName(day)}: ${format(value)}` };
   });
   const most = Math.max(...bars.map(({ value }) => value));
-  const spoken = `${label} by day. ${bars.filter(({ value }) => value > 0).map(({ caption }) => caption).join("; ")}`;
+  const spoken = `${label} by day. ${bars
+    .filter(({ value }) => value > 0)
+    .map(({ caption }) => caption)
+    .join("; ")}`;
   return (
     <div className="card stack">
       <div className="measures">
         {measures.map((each) => (
           <button key={each.member} aria-pressed={each.member === member} onClick={() => setMeasure(each)}>
-            <small>{each.label}</small><b>{each.format(total[each.member])}</b>
+            <small>{each.label}</small>
+            <b>{each.format(total[each.member])}</b>
           </button>
         ))}
       </div>
       <small className="muted">Most in a day: {format(most)}</small>
       <div className="bars" role="img" aria-label={spoken}>
-        {bars.map(({ day, value, caption }) => <div key={day} title={caption}><div style={{ height: `${(100 * value) / (most || 1)}%` }} /></div>)}
+        {bars.map(({ day, value, caption }) => (
+          <div key={day} title={caption}>
+            <div style={{ height: `${(100 * value) / (most || 1)}%` }} />
+          </div>
+        ))}
       </div>
-      <small className="row muted"><span className="grow">{dayName(days[0])}</span>{dayName(days.at(-1))}, in UTC</small>
-      {total.incompleteCalls > 0 && <small className="muted">Tokens and cost are missing for {compact(total.incompleteCalls)} of the model calls.</small>}
+      <small className="row muted">
+        <span className="grow">{dayName(days[0])}</span>
+        {dayName(days.at(-1))}, in UTC
+      </small>
+      {total.incompleteCalls > 0 && (
+        <small className="muted">Tokens and cost are missing for {compact(total.incompleteCalls)} of the model calls.</small>
+      )}
     </div>
   );
 }

@@ -4,7 +4,10 @@
  */
 export function parseVariables(text = ""): Record<string, string> | undefined {
   const variables = new Map<string, string>();
-  for (const [i, line] of text.split(/\r\n|\r|\n/).map((each) => each.trim()).entries()) {
+  for (const [i, line] of text
+    .split(/\r\n|\r|\n/)
+    .map((each) => each.trim())
+    .entries()) {
     if (line === "" || line.startsWith("#")) continue;
     const refuse = (why: string) => new Error(`Line ${i + 1} of the variables ${why}.`);
     const [, name, rest = ""] = /^(?:export\s+)?([^=]*?)\s*=(.*)$/s.exec(line) ?? [];

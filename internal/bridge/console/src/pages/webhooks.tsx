@@ -22,11 +22,23 @@ export function WebhooksPage() {
   const query = useCall("webhook.list", {}, { everyMs: 10_000 });
   const taken = query.data?.webhooks.map(({ name }) => name) ?? [];
   return (
-    <Page title="Webhooks" actions={<DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor taken={taken} close={close} />}><Plus />New webhook</DialogButton>}>
+    <Page
+      title="Webhooks"
+      actions={
+        <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor taken={taken} close={close} />}>
+          <Plus />
+          New webhook
+        </DialogButton>
+      }
+    >
       <Loaded query={query}>
-        {({ webhooks }) => webhooks.length > 0
-          ? webhooks.map((webhook) => <WebhookCard key={webhook.name} webhook={webhook} />)
-          : <Empty>No webhooks yet. A webhook tells your server when an agent asks, or a turn ends.</Empty>}
+        {({ webhooks }) =>
+          webhooks.length > 0 ? (
+            webhooks.map((webhook) => <WebhookCard key={webhook.name} webhook={webhook} />)
+          ) : (
+            <Empty>No webhooks yet. A webhook tells your server when an agent asks, or a turn ends.</Empty>
+          )
+        }
       </Loaded>
     </Page>
   );
@@ -38,13 +50,20 @@ function WebhookCard({ webhook }: { webhook: Webhook }) {
     <div className="card stack" role="group" aria-label={name}>
       <div className="row">
         <b className="grow clip">{name}</b>
-        <DialogButton className="quiet" dialog={(close) => <Editor webhook={webhook} taken={[]} close={close} />}>Edit</DialogButton>
+        <DialogButton className="quiet" dialog={(close) => <Editor webhook={webhook} taken={[]} close={close} />}>
+          Edit
+        </DialogButton>
         <ConfirmButton verb="Delete" what={name} changes={changes} work={(mesh, options) => mesh.deleteWebhook(name, options)}>
           Its deliveries go with it, also those that have not been sent yet.
         </ConfirmButton>
       </div>
-      <div><code>{url}</code><div className="muted">{types?.map((type) => events[type] ?? type).join(" · ") ?? "Every event"}</div></div>
-      <Fold summary="Deliveries"><Deliveries name={name} /></Fold>
+      <div>
+        <code>{url}</code>
+        <div className="muted">{types?.map((type) => events[type] ?? type).join(" · ") ?? "Every event"}</div>
+      </div>
+      <Fold summary="Deliveries">
+        <Deliveries name={name} />
+      </Fold>
     </div>
   );
 }
@@ -55,12 +74,22 @@ function Deliveries({ name }: { name: string }) {
   const query = useList("webhook.deliveries", { name, status, limit: pageRows }, (page) => page.deliveries, wanted, { everyMs: 3_000 });
   return (
     <>
-      <select aria-label="Status" value={status ?? ""} onChange={({ target }) => setStatus((target.value || undefined) as DeliveryStatus | undefined)}>
+      <select
+        aria-label="Status"
+        value={status ?? ""}
+        onChange={({ target }) => setStatus((target.value || undefined) as DeliveryStatus | undefined)}
+      >
         <option value="">Any status</option>
         <Options of={["pending", "failed", "delivered"]} />
       </select>
       <Loaded query={query}>
-        {(deliveries) => <Rows empty="There are none.">{deliveries.map((delivery, i) => <DeliveryRow key={i} name={name} delivery={delivery} />)}</Rows>}
+        {(deliveries) => (
+          <Rows empty="There are none.">
+            {deliveries.map((delivery, i) => (
+              <DeliveryRow key={i} name={name} delivery={delivery} />
+            ))}
+          </Rows>
+        )}
       </Loaded>
       {query.more && <button onClick={() => setWanted(wanted + pageRows)}>Show later ones</button>}
     </>
@@ -71,7 +100,13 @@ function DeliveryRow({ name, delivery }: { name: string; delivery: Delivery }) {
   const { id, type, status, attempts, createdAt, nextAttemptAt, error } = delivery;
   const detail = (
     <>
-      <Time at={createdAt} /> · {counted(attempts, "attempt")}{nextAttemptAt && <> · next <Time at={nextAttemptAt} /></>}
+      <Time at={createdAt} /> · {counted(attempts, "attempt")}
+      {nextAttemptAt && (
+        <>
+          {" "}
+          · next <Time at={nextAttemptAt} />
+        </>
+      )}
       {error && <div className="bad">{explain(error)}</div>}
     </>
   );
@@ -90,8 +125,13 @@ function Editor({ webhook, taken, close }: { webhook?: Webhook; taken: string[];
       <Dialog title="The webhook's secret" onClose={close}>
         <div className="stack">
           <p>Your server checks each request's signature with it.</p>
-          <div className="row"><input className="grow mono" aria-label="Secret" readOnly value={secret} /><CopyButton text={secret} label="Copy the secret" /></div>
-          <div className="row ends"><button onClick={close}>Done</button></div>
+          <div className="row">
+            <input className="grow mono" aria-label="Secret" readOnly value={secret} />
+            <CopyButton text={secret} label="Copy the secret" />
+          </div>
+          <div className="row ends">
+            <button onClick={close}>Done</button>
+          </div>
         </div>
       </Dialog>
     );
@@ -102,13 +142,29 @@ function Editor({ webhook, taken, close }: { webhook?: Webhook; taken: string[];
     setSecret((await mesh.putWebhook(request, options)).secret);
   };
   return (
-    <FormDialog title={webhook ? "Edit a webhook" : "New webhook"} verb="Save" changes={changes} submit={put} onClose={close} onDone={() => undefined}>
-      <Field label="Name"><input name="name" required defaultValue={webhook?.name} readOnly={webhook !== undefined} {...verbatim} /></Field>
-      <Field label="URL"><input name="url" type="url" required defaultValue={webhook?.url} placeholder="https://…" {...verbatim} /></Field>
+    <FormDialog
+      title={webhook ? "Edit a webhook" : "New webhook"}
+      verb="Save"
+      changes={changes}
+      submit={put}
+      onClose={close}
+      onDone={() => undefined}
+    >
+      <Field label="Name">
+        <input name="name" required defaultValue={webhook?.name} readOnly={webhook !== undefined} {...verbatim} />
+      </Field>
+      <Field label="URL">
+        <input name="url" type="url" required defaultValue={webhook?.url} placeholder="https://…" {...verbatim} />
+      </Field>
       <fieldset>
-        <legend>Send only these events <small className="muted">With none chosen, it sends all.</small></legend>
+        <legend>
+          Send only these events <small className="muted">With none chosen, it sends all.</small>
+        </legend>
         {[...new Set([...Object.keys(events), ...(webhook?.types ?? [])])].map((type) => (
-          <label key={type} className="option"><input type="checkbox" name="types" value={type} defaultChecked={webhook?.types?.includes(type)} />{events[type] ?? type}</label>
+          <label key={type} className="option">
+            <input type="checkbox" name="types" value={type} defaultChecked={webhook?.types?.includes(type)} />
+            {events[type] ?? type}
+          </label>
         ))}
       </fieldset>
     </FormDialog>

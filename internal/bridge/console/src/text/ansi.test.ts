@@ -13,15 +13,28 @@ test("output reads as it would in a terminal", () => {
     ["cut \x1b[3", "cut "],
     ["<b>&amp;</b> \x1b[1m<i>", "<b>&amp;</b> <i>"],
   ]) {
-    assert.equal(runsOf(output).map(({ text }) => text).join(""), shown, JSON.stringify(output));
+    assert.equal(
+      runsOf(output)
+        .map(({ text }) => text)
+        .join(""),
+      shown,
+      JSON.stringify(output),
+    );
   }
 });
 
 test("styles become the theme's colours or xterm's, and outlast a return", () => {
   const runs = runsOf("\x1b[1;91ma\x1b[0m\x1b[38;5;208mb\x1b[38;5;244mc\x1b[38;2;1;2;3md\n\x1b[32mold\rnew");
-  assert.deepEqual(runs.map(({ text, color }) => [text, color]), [
-    ["a", "var(--ansi-red)"], ["b", "rgb(255, 135, 0)"], ["c", "rgb(128, 128, 128)"], ["d\n", "rgb(1, 2, 3)"], ["new", "var(--ansi-green)"],
-  ]);
+  assert.deepEqual(
+    runs.map(({ text, color }) => [text, color]),
+    [
+      ["a", "var(--ansi-red)"],
+      ["b", "rgb(255, 135, 0)"],
+      ["c", "rgb(128, 128, 128)"],
+      ["d\n", "rgb(1, 2, 3)"],
+      ["new", "var(--ansi-green)"],
+    ],
+  );
   assert.equal(runs[0].className, "ansi-bold");
 });
 

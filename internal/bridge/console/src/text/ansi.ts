@@ -13,7 +13,8 @@ const styles = /\x1b\[[\d;:]*m/g;
 const resets = /^\x1b\[(0*|0+;.*)m$/;
 const toLineStart = /\x1b\[[01]?G/g;
 /** Titles, links, movements and other commands, which mean nothing without a screen. A command may be cut off at the end. */
-const commands = /\x1b(\][^\x07\x1b\n]*(\x07|\x1b\\)?|\[(?![\d;:]*m)[0-?]*[ -/]*([@-~]|$)|[ -/]*[0-Z\\^-~]|$)|[\x00-\x07\x0b\x0c\x0e-\x1a]/g;
+const commands =
+  /\x1b(\][^\x07\x1b\n]*(\x07|\x1b\\)?|\[(?![\d;:]*m)[0-?]*[ -/]*([@-~]|$)|[ -/]*[0-Z\\^-~]|$)|[\x00-\x07\x0b\x0c\x0e-\x1a]/g;
 
 /** Reports whether text was written for a terminal, and so is not Markdown. */
 export const isForTerminal = (text: string) => /\x1b|\r[^\r\n]/.test(text);
@@ -21,13 +22,24 @@ export const isForTerminal = (text: string) => /\x1b|\r[^\r\n]/.test(text);
 /** Returns the sequences that give the styles which are in force at the end of a text. */
 export function stylesAtEnd(text: string): string {
   const found = text.match(styles) ?? [];
-  return found.slice(Math.max(0, found.findLastIndex((style) => resets.test(style)))).slice(-8).join("");
+  return found
+    .slice(
+      Math.max(
+        0,
+        found.findLastIndex((style) => resets.test(style)),
+      ),
+    )
+    .slice(-8)
+    .join("");
 }
 
 /** Leaves what a terminal would show of a line that a program has drawn over, as a progress bar does. */
 function redrawn(line: string): string {
   const versions = line.split("\r");
-  const last = Math.max(0, versions.findLastIndex((version) => version.replace(styles, "") !== ""));
+  const last = Math.max(
+    0,
+    versions.findLastIndex((version) => version.replace(styles, "") !== ""),
+  );
   return stylesAtEnd(versions.slice(0, last).join("")) + versions.slice(last).join("");
 }
 
@@ -42,7 +54,10 @@ function erased(line: string): string {
 
 export function runsOf(output: string): Run[] {
   const lines = output.replace(toLineStart, "\r").replace(commands, "").split("\n");
-  const text = lines.map((line) => (line.includes("\r") ? redrawn(line) : line)).map((line) => (line.includes("\b") ? erased(line) : line)).join("\n");
+  const text = lines
+    .map((line) => (line.includes("\r") ? redrawn(line) : line))
+    .map((line) => (line.includes("\b") ? erased(line) : line))
+    .join("\n");
   if (!text.includes("\x1b")) return [{ text }];
   return Anser.ansiToJson(text, { use_classes: true, remove_empty: true }).map((entry) => ({
     text: entry.content,
@@ -58,7 +73,10 @@ function colourOf(name: string | null, rgb: string): string | undefined {
   if (name === "ansi-truecolor") return `rgb(${rgb})`;
   if (!name.startsWith("ansi-palette-")) return `var(--${name.replace("bright-", "")})`;
   const index = Number(name.slice("ansi-palette-".length));
-  if (index >= 232) return `rgb(${Array(3).fill(8 + 10 * (index - 232)).join(", ")})`;
+  if (index >= 232)
+    return `rgb(${Array(3)
+      .fill(8 + 10 * (index - 232))
+      .join(", ")})`;
   const levels = [36, 6, 1].map((step) => Math.floor((index - 16) / step) % 6);
   return `rgb(${levels.map((level) => level && 55 + 40 * level).join(", ")})`;
 }

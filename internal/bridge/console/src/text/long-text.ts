@@ -36,7 +36,7 @@ export class LongText {
 
   append(text: string, stderr = false): void {
     this.length += text.length;
-    for (let at = 0; at < text.length; ) at = this.#fill(text, at, stderr);
+    for (let at = 0; at < text.length;) at = this.#fill(text, at, stderr);
     while (this.length - this.dropped > this.#maxLength) this.dropped += textIn(this.chunks.shift()).length;
   }
 

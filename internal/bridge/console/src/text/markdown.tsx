@@ -8,13 +8,19 @@ export const maxMarkdownLength = 100_000;
 
 export function Markdown({ text }: { text: string }) {
   const blocks = useMemo(() => blocksOf(text), [text]);
-  return <div className="markdown">{blocks.map((block, i) => ("html" in block ? <Sanitised key={i} as="div" html={block.html} /> : <CodeBlock key={i} {...block} />))}</div>;
+  return (
+    <div className="markdown">
+      {blocks.map((block, i) => ("html" in block ? <Sanitised key={i} as="div" html={block.html} /> : <CodeBlock key={i} {...block} />))}
+    </div>
+  );
 }
 
 export function CodeBlock({ code, language }: { code: string; language: string }) {
   return (
     <div className="code">
-      <pre tabIndex={0}><Code code={code} language={language} /></pre>
+      <pre tabIndex={0}>
+        <Code code={code} language={language} />
+      </pre>
       <CopyButton text={code} label="Copy the code" />
     </div>
   );

@@ -27,7 +27,13 @@ interface Props {
 
 export function Output(props: Props) {
   if (props.text.chunks.length > inlineChunks) return <Viewer {...props} />;
-  return <div className="output">{props.text.chunks.map((chunk, i, all) => <Lines key={i} chunk={chunk} overdrawn={isOverdrawn(chunk, all[i + 1])} />)}</div>;
+  return (
+    <div className="output">
+      {props.text.chunks.map((chunk, i, all) => (
+        <Lines key={i} chunk={chunk} overdrawn={isOverdrawn(chunk, all[i + 1])} />
+      ))}
+    </div>
+  );
 }
 
 /** Output that is there whole. */
@@ -37,11 +43,21 @@ export function WholeOutput({ text, ...rest }: Omit<Props, "text"> & { text: str
 
 const Lines = memo(function Lines({ chunk, overdrawn }: { chunk: Chunk; overdrawn: boolean }) {
   const spans = chunk.spans.map(({ text, stderr }, i) => {
-    const styles = stylesAtEnd(chunk.styles + chunk.spans.slice(0, i).map((span) => span.text).join(""));
+    const styles = stylesAtEnd(
+      chunk.styles +
+        chunk.spans
+          .slice(0, i)
+          .map((span) => span.text)
+          .join(""),
+    );
     const runs = runsOf(styles + (overdrawn && i === chunk.spans.length - 1 ? text.slice(0, text.lastIndexOf("\n") + 1) : text));
     return (
       <span key={i} className={stderr ? "stderr" : "text"}>
-        {runs.map(({ text, className, ...style }, j) => <span key={j} className={className} style={style}>{text}</span>)}
+        {runs.map(({ text, className, ...style }, j) => (
+          <span key={j} className={className} style={style}>
+            {text}
+          </span>
+        ))}
       </span>
     );
   });
@@ -66,19 +82,31 @@ function Viewer({ text, filename, fromStart = false, growing }: Props) {
   return (
     <div className="viewer">
       <div className="row bar">
-        <span className="muted grow">{compact(text.length)} characters{growing && " so far"}</span>
+        <span className="muted grow">
+          {compact(text.length)} characters{growing && " so far"}
+        </span>
         {parts > 1 && (
           <>
-            <button className="quiet" disabled={part === 0} onClick={() => show(part - 1, true)}>Earlier</button>
-            <span className="muted">Part {part + 1} of {parts}</span>
-            <button className="quiet" disabled={part === parts - 1} onClick={() => show(part + 1, false)}>Later</button>
+            <button className="quiet" disabled={part === 0} onClick={() => show(part - 1, true)}>
+              Earlier
+            </button>
+            <span className="muted">
+              Part {part + 1} of {parts}
+            </span>
+            <button className="quiet" disabled={part === parts - 1} onClick={() => show(part + 1, false)}>
+              Later
+            </button>
           </>
         )}
         <IconButton icon={ArrowUpToLine} label="First line" onClick={() => show(0, false)} />
         <IconButton icon={ArrowDownToLine} label="Last line" onClick={() => show(parts - 1, true)} />
         <IconButton icon={Download} label="Download the output" onClick={() => download(text, filename)} />
       </div>
-      {text.dropped > 0 && <p className="bar muted">The first {compact(text.dropped)} characters do not fit in the page. <code>agentmesh tail</code> prints them all.</p>}
+      {text.dropped > 0 && (
+        <p className="bar muted">
+          The first {compact(text.dropped)} characters do not fit in the page. <code>agentmesh tail</code> prints them all.
+        </p>
+      )}
       <div ref={box} className="output scrolls" tabIndex={0} role="group" aria-label="Output">
         <div>
           <Virtualizer key={part} data={chunks} scrollRef={box}>
@@ -94,7 +122,14 @@ function Viewer({ text, filename, fromStart = false, growing }: Props) {
 async function download(text: LongText, filename: string): Promise<void> {
   const [chunks, pieces, step] = [[...text.chunks], [] as Blob[], 500];
   for (let at = 0; at < chunks.length; at += step) {
-    pieces.push(new Blob([chunks.slice(at, at + step).map(textIn).join("")]));
+    pieces.push(
+      new Blob([
+        chunks
+          .slice(at, at + step)
+          .map(textIn)
+          .join(""),
+      ]),
+    );
     await pause(0);
   }
   save(filename, pieces);

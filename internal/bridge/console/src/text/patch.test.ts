@@ -11,7 +11,10 @@ test("lines get their numbers, also those that look like a patch's own", () => {
 });
 
 test("a change without lines says what it is", () => {
-  assert.deepEqual([{ binary: true }, {}, { patch: `${head}old mode 100644\nnew mode 100755\n` }, { patch: `${head}new file mode 100644\n` }].flatMap(linesOf), [
-    "note A binary file", "note The change is too large to show.", "note The mode is now 100755.", "note An empty file",
-  ]);
+  assert.deepEqual(
+    [{ binary: true }, {}, { patch: `${head}old mode 100644\nnew mode 100755\n` }, { patch: `${head}new file mode 100644\n` }].flatMap(
+      linesOf,
+    ),
+    ["note A binary file", "note The change is too large to show.", "note The mode is now 100755.", "note An empty file"],
+  );
 });

@@ -10,9 +10,12 @@ const allowed = {
 };
 
 export function Sanitised({ html, as: Tag }: { html: string; as: "div" | "code" }) {
-  const fill = useCallback((element: HTMLElement | null) => {
-    element?.replaceChildren(DOMPurify.sanitize(html, { ...allowed, RETURN_DOM_FRAGMENT: true }) ?? "");
-  }, [html]);
+  const fill = useCallback(
+    (element: HTMLElement | null) => {
+      element?.replaceChildren(DOMPurify.sanitize(html, { ...allowed, RETURN_DOM_FRAGMENT: true }) ?? "");
+    },
+    [html],
+  );
   return <Tag ref={fill} />;
 }
 

@@ -61,8 +61,12 @@ export function FormDialog({ title, verb, danger, changes, submit, onClose, onDo
         <div className="stack foot">
           <Problem error={action.error} />
           <div className="row ends">
-            <button type="button" onClick={cancel}>Cancel</button>
-            <button className={danger ? "danger" : "primary"} aria-busy={action.busy}>{verb}</button>
+            <button type="button" onClick={cancel}>
+              Cancel
+            </button>
+            <button className={danger ? "danger" : "primary"} aria-busy={action.busy}>
+              {verb}
+            </button>
           </div>
         </div>
       </form>
@@ -73,7 +77,12 @@ export function FormDialog({ title, verb, danger, changes, submit, onClose, onDo
 /** A button that opens a dialog. */
 export function DialogButton({ dialog, ...button }: { dialog: (close: () => void) => ReactNode } & ComponentProps<"button">) {
   const [open, setOpen] = useState(false);
-  return <><button type="button" {...button} onClick={() => setOpen(true)} />{open && dialog(() => setOpen(false))}</>;
+  return (
+    <>
+      <button type="button" {...button} onClick={() => setOpen(true)} />
+      {open && dialog(() => setOpen(false))}
+    </>
+  );
 }
 
 interface ActionProps extends ComponentProps<"button"> {
@@ -87,15 +96,31 @@ export function ActionButton({ verb, changes, work, children, ...button }: Actio
   const action = useAction(verb, changes);
   const announced: Work = (mesh, options) =>
     work(mesh, options).catch((error: unknown) => options.signal.aborted || notify(`${verb} failed. ${explain(error)}`));
-  return <button type="button" aria-busy={action.busy} onClick={() => action.busy || action.run(announced)} {...button}>{children}{verb}</button>;
+  return (
+    <button type="button" aria-busy={action.busy} onClick={() => action.busy || action.run(announced)} {...button}>
+      {children}
+      {verb}
+    </button>
+  );
 }
 
 /** A button that does something for good, after it has said what. */
 export function ConfirmButton({ verb, what, changes, work, className = "quiet bad", children }: ActionProps & { what: string }) {
   const dialog = (close: () => void) => (
-    <FormDialog title={`${verb} ${what}?`} verb={verb} danger changes={changes} submit={(_, mesh, options) => work(mesh, options)} onClose={close}>
+    <FormDialog
+      title={`${verb} ${what}?`}
+      verb={verb}
+      danger
+      changes={changes}
+      submit={(_, mesh, options) => work(mesh, options)}
+      onClose={close}
+    >
       <p>{children}</p>
     </FormDialog>
   );
-  return <DialogButton className={className} dialog={dialog}>{verb}</DialogButton>;
+  return (
+    <DialogButton className={className} dialog={dialog}>
+      {verb}
+    </DialogButton>
+  );
 }

@@ -6,7 +6,10 @@ export function Fold({ className = "", summary, children }: { className?: string
   const [open, setOpen] = useState(false);
   return (
     <details className={`fold ${className}`} onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary><ChevronRight className="chevron" />{summary}</summary>
+      <summary>
+        <ChevronRight className="chevron" />
+        {summary}
+      </summary>
       {open && <div className="stack">{children}</div>}
     </details>
   );

@@ -30,14 +30,22 @@ export function useFollow(initially = true) {
     element.addEventListener("pointerdown", () => (held = true), options);
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (held = false), options);
     // What the user unfolds must stay where it is.
-    element.addEventListener("click", ({ target }) => target instanceof Element && target.closest("details:not([open]) > summary") && follow(false), options);
-    element.addEventListener("scroll", () => {
-      const rose = element.scrollTop < top;
-      top = element.scrollTop;
-      const atEnd = element.scrollHeight - top - element.clientHeight <= marginPx;
-      if (atEnd && !rose && !following.current) follow(true);
-      if (!atEnd && rose && (held || performance.now() - gestureAt < gestureMs)) follow(false);
-    }, options);
+    element.addEventListener(
+      "click",
+      ({ target }) => target instanceof Element && target.closest("details:not([open]) > summary") && follow(false),
+      options,
+    );
+    element.addEventListener(
+      "scroll",
+      () => {
+        const rose = element.scrollTop < top;
+        top = element.scrollTop;
+        const atEnd = element.scrollHeight - top - element.clientHeight <= marginPx;
+        if (atEnd && !rose && !following.current) follow(true);
+        if (!atEnd && rose && (held || performance.now() - gestureAt < gestureMs)) follow(false);
+      },
+      options,
+    );
 
     const sizes = new ResizeObserver(() => following.current && element.scrollTo({ top: element.scrollHeight }));
     sizes.observe(element);

@@ -12,7 +12,11 @@ export function Field({ label, hint, children }: FieldProps) {
     <div className="field">
       <label htmlFor={id}>{label}</label>
       {cloneElement(children, { id, ...(hint ? { "aria-describedby": `${id}-hint` } : {}) })}
-      {hint && <small id={`${id}-hint`} className="muted">{hint}</small>}
+      {hint && (
+        <small id={`${id}-hint`} className="muted">
+          {hint}
+        </small>
+      )}
     </div>
   );
 }
@@ -20,7 +24,11 @@ export function Field({ label, hint, children }: FieldProps) {
 /** The options of a select, from their values to their labels. A list stands for labels that are their own values. */
 export function Options({ of }: { of: Record<string, string> | string[] }) {
   const entries = Array.isArray(of) ? of.map((value) => [value, value]) : Object.entries(of);
-  return entries.map(([value, label]) => <option key={value} value={value}>{label}</option>);
+  return entries.map(([value, label]) => (
+    <option key={value} value={value}>
+      {label}
+    </option>
+  ));
 }
 
 /** For a box that takes a name, a path or a command, which a phone must leave as it is typed. */

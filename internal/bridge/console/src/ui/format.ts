@@ -32,7 +32,12 @@ export const minuteMs = 60_000;
 export const hourMs = 60 * minuteMs;
 export const dayMs = 24 * hourMs;
 
-const units = [["day", dayMs], ["hour", hourMs], ["minute", minuteMs], ["second", 1_000]] as const;
+const units = [
+  ["day", dayMs],
+  ["hour", hourMs],
+  ["minute", minuteMs],
+  ["second", 1_000],
+] as const;
 const unitFor = (ms: number) => units.find(([, length]) => Math.abs(ms) >= length) ?? units[3];
 
 export function duration(ms: number): string {

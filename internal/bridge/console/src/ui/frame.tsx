@@ -18,7 +18,10 @@ export function Frame({ access, outage, children }: { access?: Access | undefine
   return (
     <div className="frame">
       <header className="top">
-        <a className="brand" href={href(access ? homeOf(access) : [])}><img src="icon.svg" alt="" width={20} height={20} />agentmesh</a>
+        <a className="brand" href={href(access ? homeOf(access) : [])}>
+          <img src="icon.svg" alt="" width={20} height={20} />
+          agentmesh
+        </a>
         {access?.owner && <Sections />}
         <div className="row tools">
           {access && !access.owner && <LinkNote access={access} />}
@@ -26,7 +29,11 @@ export function Frame({ access, outage, children }: { access?: Access | undefine
           {access?.owner && <IconButton icon={LogOut} label="Sign out" onClick={signOutEverywhere} />}
         </div>
       </header>
-      {outage && <p className="banner outage" role="alert">The mesh is not answering. What you see may be out of date. Reconnecting…</p>}
+      {outage && (
+        <p className="banner outage" role="alert">
+          The mesh is not answering. What you see may be out of date. Reconnecting…
+        </p>
+      )}
       <Notices />
       <main>{children}</main>
     </div>
@@ -40,7 +47,11 @@ function Sections() {
     <Tabs label="Sections" current={current}>
       {sections.map((title) => {
         const name = title.toLowerCase();
-        return <a key={name} href={href(name === "overview" ? [] : [name])} aria-current={name === current && "page"}>{title}</a>;
+        return (
+          <a key={name} href={href(name === "overview" ? [] : [name])} aria-current={name === current && "page"}>
+            {title}
+          </a>
+        );
       })}
     </Tabs>
   );
@@ -51,7 +62,9 @@ function LinkNote({ access }: { access: Access }) {
   return (
     <>
       <span className="badge">{access.control ? "Shared link" : "View only"}</span>
-      <button className="quiet" onClick={leaveLink}>{signedIn ? "Use your own sign-in" : "Sign in"}</button>
+      <button className="quiet" onClick={leaveLink}>
+        {signedIn ? "Use your own sign-in" : "Sign in"}
+      </button>
     </>
   );
 }

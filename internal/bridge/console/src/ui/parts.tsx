@@ -14,14 +14,24 @@ export function Badge({ status, tone }: { status: string; tone?: string }) {
 }
 
 export function Problem({ error }: { error: unknown }) {
-  return error ? <p className="problem" role="alert">{explain(error)}</p> : null;
+  return error ? (
+    <p className="problem" role="alert">
+      {explain(error)}
+    </p>
+  ) : null;
 }
 
 export const Empty = ({ children }: { children: ReactNode }) => <div className="empty">{children}</div>;
 
 /** A page that has only one thing to say or ask. */
 export function Card({ title, children }: { title: string; children: ReactNode }) {
-  return <section className="card stack narrow"><Title text={title} /><h1>{title}</h1>{children}</section>;
+  return (
+    <section className="card stack narrow">
+      <Title text={title} />
+      <h1>{title}</h1>
+      {children}
+    </section>
+  );
 }
 
 export const Title = ({ text }: { text: string }) => <title>{`${text} · agentmesh`}</title>;
@@ -40,7 +50,11 @@ export function Loaded<Data>({ query, children }: { query: Reading<Data>; childr
 }
 
 export function IconButton({ icon: Icon, label, ...rest }: { icon: LucideIcon; label: string } & ComponentProps<"button">) {
-  return <button type="button" className="icon" aria-label={label} title={label} {...rest}><Icon /></button>;
+  return (
+    <button type="button" className="icon" aria-label={label} title={label} {...rest}>
+      <Icon />
+    </button>
+  );
 }
 
 export function CopyButton({ text, label = "Copy" }: { text: string; label?: string }) {
@@ -51,7 +65,13 @@ export function CopyButton({ text, label = "Copy" }: { text: string; label?: str
   }, [copied]);
   // Browsers give a page without HTTPS no clipboard. The text can still be selected there.
   if (!isSecureContext) return null;
-  return <IconButton icon={copied ? Check : Copy} label={label} onClick={() => navigator.clipboard.writeText(text).then(() => setCopied(true))} />;
+  return (
+    <IconButton
+      icon={copied ? Check : Copy}
+      label={label}
+      onClick={() => navigator.clipboard.writeText(text).then(() => setCopied(true))}
+    />
+  );
 }
 
 const tickMs = 10_000;
@@ -65,19 +85,35 @@ function onTick(listener: () => void): () => void {
 export const useNow = () => useSyncExternalStore(onTick, () => Math.ceil(Date.now() / tickMs) * tickMs);
 
 export function Time({ at }: { at: string }) {
-  return <time dateTime={at} title={new Date(at).toLocaleString()}>{relative(Date.parse(at) - useNow())}</time>;
+  return (
+    <time dateTime={at} title={new Date(at).toLocaleString()}>
+      {relative(Date.parse(at) - useNow())}
+    </time>
+  );
 }
 
 /** Shows named values. Those that are missing are left out. */
 export function Facts({ facts }: { facts: Record<string, ReactNode> }) {
   const known = Object.entries(facts).filter(([, value]) => value);
-  return <dl className="facts">{known.map(([name, value]) => <div key={name}><dt>{name}</dt><dd>{value}</dd></div>)}</dl>;
+  return (
+    <dl className="facts">
+      {known.map(([name, value]) => (
+        <div key={name}>
+          <dt>{name}</dt>
+          <dd>{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
 }
 
 export function Section({ title, actions, children }: { title: string; actions?: ReactNode; children: ReactNode }) {
   return (
     <section className="stack" aria-label={title}>
-      <div className="row"><h2 className="grow">{title}</h2>{actions}</div>
+      <div className="row">
+        <h2 className="grow">{title}</h2>
+        {actions}
+      </div>
       {children}
     </section>
   );
@@ -87,19 +123,36 @@ export function Page({ title, actions, children }: { title: string; actions?: Re
   return (
     <div className="page">
       <Title text={title} />
-      <div className="row"><h1 className="grow">{title}</h1>{actions}</div>
+      <div className="row">
+        <h1 className="grow">{title}</h1>
+        {actions}
+      </div>
       {children}
     </div>
   );
 }
 
 /** A row of links. It scrolls if it is too long, and shows the current link whenever `current` changes. */
-export function Tabs({ label, current, className = "", children }: { label: string; current: unknown; className?: string; children: ReactNode }) {
+export function Tabs({
+  label,
+  current,
+  className = "",
+  children,
+}: {
+  label: string;
+  current: unknown;
+  className?: string;
+  children: ReactNode;
+}) {
   const row = useRef<HTMLElement>(null);
   useEffect(() => {
     row.current?.querySelector('[aria-current="page"]')?.scrollIntoView({ block: "nearest", inline: "center" });
   }, [current]);
-  return <nav ref={row} className={`tabs ${className}`} aria-label={label}>{children}</nav>;
+  return (
+    <nav ref={row} className={`tabs ${className}`} aria-label={label}>
+      {children}
+    </nav>
+  );
 }
 
 /** Shows a list's rows, or a sentence if it has none. */
@@ -111,7 +164,10 @@ export function Rows({ empty, children }: { empty: ReactNode; children: ReactNod
 export function Row({ title, detail, children }: { title: ReactNode; detail?: ReactNode; children?: ReactNode }) {
   return (
     <li className="entry">
-      <div className="grow"><div className="clip name">{title}</div>{detail && <div className="muted detail">{detail}</div>}</div>
+      <div className="grow">
+        <div className="clip name">{title}</div>
+        {detail && <div className="muted detail">{detail}</div>}
+      </div>
       <div className="row ends">{children}</div>
     </li>
   );

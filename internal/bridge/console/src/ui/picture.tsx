@@ -4,9 +4,12 @@ import { useCallback } from "react";
 export const isPicture = (mediaType = "") => /^image\/(png|jpeg|gif|webp|avif|bmp)$/.test(mediaType);
 
 export function Picture({ blob, name }: { blob: Blob; name: string }) {
-  const show = useCallback((image: HTMLImageElement) => {
-    const url = (image.src = URL.createObjectURL(blob));
-    return () => URL.revokeObjectURL(url);
-  }, [blob]);
+  const show = useCallback(
+    (image: HTMLImageElement) => {
+      const url = (image.src = URL.createObjectURL(blob));
+      return () => URL.revokeObjectURL(url);
+    },
+    [blob],
+  );
   return <img ref={show} className="picture" alt={name} />;
 }
