@@ -208,11 +208,15 @@ func (b *bridge) routes() http.Handler {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set("Cache-Control", "no-store")
 			w.Header().Set("X-Content-Type-Options", "nosniff")
+			r, body := watchBody(r)
 			err := b.origins.admit(w, r)
 			if err == nil {
 				err = handle(w, r)
 			}
-			if err != nil {
+			switch {
+			case err != nil && body.unread:
+				b.refuseUnread(w, r, public(r.Context(), err))
+			case err != nil:
 				writeError(w, public(r.Context(), err))
 			}
 		})
@@ -287,6 +291,7 @@ func writeError(w http.ResponseWriter, refusal *contract.Error) {
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)+1))
 	writeStatus(w, status)
 	_, _ = w.Write(append(body, '\n')) // Nobody is left to tell if this fails.
 }

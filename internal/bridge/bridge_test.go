@@ -1,11 +1,13 @@
 package bridge
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"testing"
@@ -81,6 +83,46 @@ func TestBodyThatNeverEndsIsDropped(t *testing.T) {
 			t.Errorf("%q is still held", request)
 		}
 	}
+}
+
+func TestRefusalReachesAClientThatIsStillSending(t *testing.T) {
+	t.Parallel()
+	address, body := serve(t, openStore(t), 1), strings.Repeat("not an archive, ", 1<<20)
+	for _, c := range []struct {
+		line, token string
+		status      int
+	}{
+		{"PUT /v1/environments/e/files?path=a", testToken, http.StatusNotFound},
+		{"PUT /v1/environments/e/attachments", "unknown", http.StatusUnauthorized},
+		{"PUT /v1/images", testToken, http.StatusBadRequest},
+		{"POST /v1/env.list", testToken, http.StatusRequestEntityTooLarge},
+	} {
+		// One client reads the reply only after it has sent everything, and the other after the first MiB.
+		for _, sent := range []string{body, body[:1<<20]} {
+			conn := dial(t, address)
+			const request = "%s HTTP/1.1\r\nHost: bridge\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s"
+			_, err := fmt.Fprintf(conn, request, c.line, c.token, len(body), sent)
+			testkit.Must(t, err)
+			reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+			testkit.Must(t, err)
+			refusal, err := io.ReadAll(reply.Body)
+			testkit.Must(t, errors.Join(err, reply.Body.Close()))
+			testkit.Equal(t, c.line, []any{reply.StatusCode, reply.Close}, []any{c.status, true})
+			testkit.Contains(t, c.line, string(refusal), `"error"`)
+		}
+	}
+}
+
+func TestRefusalOfAWholeRequestKeepsItsConnection(t *testing.T) {
+	t.Parallel()
+	conn := dial(t, serve(t, nil, 1))
+	const request = "POST /v1/env.list HTTP/1.1\r\nHost: bridge\r\nAuthorization: Bearer %s\r\nContent-Length: 1\r\n\r\n{"
+	_, err := fmt.Fprintf(conn, request, testToken)
+	testkit.Must(t, err)
+	reply, err := http.ReadResponse(bufio.NewReader(conn), nil)
+	testkit.Must(t, err)
+	defer reply.Body.Close()
+	testkit.Equal(t, "the status, and whether it closes", []any{reply.StatusCode, reply.Close}, []any{http.StatusBadRequest, false})
 }
 
 func TestReplyThatNobodyReadsIsDropped(t *testing.T) {

@@ -89,8 +89,6 @@ def test_an_iterable_arrives_whole_or_not_at_all(mesh, env):
     mesh.file.write(env, "file", Chunks(b"one", b"", b"two"))
     with pytest.raises(KeyError):
         mesh.file.write(env, "file", Chunks(b"half", KeyError()))
-    with pytest.raises(agentmesh.UnavailableError):  # The client then asks whether the bridge had refused it.
-        mesh.file.write(env, "file", Chunks(b"half", httpx.ReadError("reset")))
     assert mesh.env.read(env, "file") == "onetwo"
 
 
@@ -103,12 +101,23 @@ def test_a_refused_transfer_says_why_and_changes_nothing(dev, connect, env, tmp_
             mesh.file.download(env, "missing", target)
         with pytest.raises(agentmesh.TooLargeError):
             mesh.file.download(env, "file", target, max_bytes=2)
-        with pytest.raises(agentmesh.NotFoundError):  # This is refused while most of its bytes have yet to be sent.
-            mesh.file.write("env_missing", "file", bytes(32 << 20))
         os.mkfifo(tmp_path / "pipe")
         with pytest.raises(agentmesh.InvalidArgumentError, match="pipe"):
             mesh.file.upload(env, tmp_path, "folder")
     assert (sorted(os.listdir(tmp_path)), target.read_text()) == (["pipe", "target"], "mine")
+
+
+def test_an_upload_that_is_refused_early_says_why(dev, connect, env):
+    large = b"not an archive, " * (1 << 20)
+    with connect(retry_for=0) as mesh:
+        with pytest.raises(agentmesh.NotFoundError):
+            mesh.attachment.upload("env_missing", large)
+        with pytest.raises(agentmesh.InvalidArgumentError, match="archive"):
+            mesh.file.write(env, "folder", large, unpack=True)
+        with pytest.raises(agentmesh.InvalidArgumentError, match="archive"):
+            mesh.image.import_(Chunks(large, large))
+    with connect(dev.url, "wrong", retry_for=0) as mesh, pytest.raises(agentmesh.UnauthenticatedError):
+        mesh.file.write(env, "file", large)
 
 
 class CutShort(Chunks, httpx.SyncByteStream, httpx.AsyncByteStream):

@@ -4,23 +4,17 @@
 import inspect
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
 from typing import IO, Any, TypeVar
-
-import httpcore
-import httpx
 
 from agentmesh._sync.runtime import blocking
 from agentmesh._sync.transport import Transport, Request
 from agentmesh._model import Model
 from agentmesh._table import MAX_TRANSFER_BYTES, MAX_TRANSFER_SECONDS
-from agentmesh.errors import TooLargeError, UnavailableError
+from agentmesh.errors import TooLargeError
 
 _Reply = TypeVar("_Reply", bound=Model)
 
 _CHUNK_BYTES = 1 << 20
-_REFUSAL_SECONDS = 2
 
 Content = bytes | IO[bytes] | Iterable[bytes]
 """What to upload. A pipe or an iterable can be read only once, so its upload is not retried."""
@@ -37,13 +31,7 @@ def put(
     """Upload content. A file is sent from where it stands, and from there again if an attempt fails."""
 
     def attempt(chunks: Iterable[bytes], headers: dict[str, str]) -> _Reply:
-        request = Request("PUT", path, MAX_TRANSFER_SECONDS, query, headers, chunks)
-        try:
-            return transport.exchange(request, reply)
-        except UnavailableError as error:
-            if isinstance(error.__cause__, httpx.ReadError):
-                _raise_early_refusal(transport, request)
-            raise
+        return transport.exchange(Request("PUT", path, MAX_TRANSFER_SECONDS, query, headers, chunks), reply)
 
     if isinstance(content, str | io.TextIOBase):
         raise TypeError('the content must be bytes; encode a text, and open a file with the mode "rb"')
@@ -59,25 +47,6 @@ def put(
     if size > limit:
         raise TooLargeError(f"the content is larger than the limit of {limit >> 20} MiB")
     return transport.persist(lambda: attempt(_section_of(file, start, size), {"Content-Length": str(size)}))
-
-
-class NoBytes:
-    """A body that breaks off before its first byte, in the way after which httpx goes on to read the answer."""
-
-    def __iter__(self) -> Iterator[bytes]:
-        raise httpcore.WriteError
-
-
-def _raise_early_refusal(transport: Transport, request: Request) -> None:
-    """Find out whether an upload's connection broke because the bridge refused it.
-
-    A bridge refuses before it has read the bytes, and closes the connection. httpx reads no answer until it has sent
-    them all, by when that may be lost. So this sends only the request's head, which changes nothing.
-    """
-
-    head = replace(request, silence=_REFUSAL_SECONDS, headers={**request.headers, "Expect": "100-continue"}, content=NoBytes())
-    with suppress(UnavailableError):  # A bridge that would take the bytes stays silent.
-        transport.exchange(head, Model)
 
 
 def _is_blocking_file(content: Any) -> bool:
