@@ -28,7 +28,7 @@ func (h retryHandler) retry(ctx context.Context, cmd command, request contract.E
 		if current.Status != contract.EnvironmentFailed || current.Number != found {
 			return kv.ErrUnchanged
 		}
-		return h.keys.beginInstance(ctx, env, termsOf(*env))
+		return h.keys.beginInstance(ctx, env, h.termsOf(*env))
 	})
 	if err != nil {
 		return contract.EnvironmentReply{}, err
@@ -37,8 +37,11 @@ func (h retryHandler) retry(ctx context.Context, cmd command, request contract.E
 }
 
 // termsOf returns what an environment's last create asked for beside its input.
-func termsOf(env model.Environment) keyRequest {
-	request := keyRequest{ttl: env.TTL.Duration(), budget: env.Budget}
+func (h retryHandler) termsOf(env model.Environment) keyRequest {
+	request := keyRequest{budget: env.Budget}
+	if ttl := env.TTL.Duration(); ttl != h.keys.defaultTTL { // The default may be more than this provider can be asked for.
+		request.ttl = ttl
+	}
 	if env.Keeping == nil {
 		return request
 	}

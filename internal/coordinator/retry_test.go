@@ -3,6 +3,7 @@ package coordinator
 import (
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/agentmesh/agentmesh/contract"
 	"github.com/agentmesh/agentmesh/events"
@@ -36,6 +37,17 @@ func TestRacingRetriesMakeOneAttemptOnTheSameTerms(t *testing.T) {
 	running := storetest.Change(t, f.db, id, storetest.RunningOn("", "sandbox"))
 	must[contract.EnvironmentReply](f, events.EnvRetry, named, id)
 	testkit.Equal(t, "the revision after a late repeat", storetest.Environment(t, f.db, id).Revision, running.Revision)
+}
+
+func TestRetryKeepsADefaultLifetimeThatACreateCouldNotAskFor(t *testing.T) {
+	t.Parallel()
+	f := openFixture(t, func(config *Config) {
+		config.DefaultTTL, config.Providers[0].MaxLifetime = 2*time.Hour, contract.ToMillis(time.Hour)
+	})
+	id := must[contract.CreateReply](f, events.EnvCreate, createNamed, "first").Environment.ID
+	f.failCreate(id)
+	retried := must[contract.EnvironmentReply](f, events.EnvRetry, `{"environmentId":%q}`, id).Environment
+	testkit.Equal(t, "the status", retried.Status, contract.EnvironmentPending)
 }
 
 func TestRetryIsRefusedWithoutItsInput(t *testing.T) {
