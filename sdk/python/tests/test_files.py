@@ -47,7 +47,7 @@ def test_a_folder_goes_both_ways_without_links_that_leave_it(mesh, env, tmp_path
     assert sorted(os.listdir(target)) == ["by-way-of", "link", "sub", "twin", "z"]
     assert [(target / name).read_text() for name in ("link", "twin", "sub/mine")] == ["new", "new", "kept"]
     assert ((target / "by-way-of").resolve(), (target / "sub/empty").is_dir()) == (target, True)
-    assert caplog.text.count("leads outside") == 2
+    assert caplog.text.count("lead outside") == 2
 
     mesh.file.download(env, ".", tmp_path / "whole")
     assert os.access(tmp_path / "whole/app/sub/run", os.X_OK)

@@ -1,6 +1,8 @@
 """These need no mesh."""
 
+import io
 import json
+import tarfile
 from typing import get_args
 
 import httpx
@@ -66,6 +68,56 @@ def test_only_what_passes_by_itself_is_retried(code, details, attempts):
     with httpx.Client(transport=httpx.MockTransport(answer)) as http, pytest.raises(agentmesh.MeshError):
         agentmesh.Mesh("http://127.0.0.1", "token", http_client=http).env.exec("env_1", "true")
     assert sent == sent[:1] * attempts
+
+
+def test_a_terminal_is_asked_until_its_sandbox_answers():
+    statuses = ["unknown", "attached", "unknown", "closed", "unknown"]
+    answer = httpx.MockTransport(lambda _: httpx.Response(200, json={"status": statuses.pop(0), "reason": "no_worker"}))
+    with httpx.Client(transport=answer) as http:
+        terminal = agentmesh.Mesh("http://127.0.0.1", "token", http_client=http).terminal
+        assert (terminal.attach("env_1").status, terminal.close("env_1", "t").status) == ("attached", "closed")
+        with pytest.raises(agentmesh.UnavailableError) as raised:
+            agentmesh.Mesh("http://127.0.0.1", "token", http_client=http, retry_for=0).terminal.detach("env_1", "t")
+    assert raised.value.details.reason == "no_worker"
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [("here", tarfile.SYMTYPE, "."), ("here/bad", tarfile.SYMTYPE, "../unpacked/file")],
+        [("here", tarfile.SYMTYPE, "."), ("here/bad", tarfile.REGTYPE, "")],
+        [("sub/link", tarfile.SYMTYPE, "../file"), ("bad", tarfile.LNKTYPE, "sub/link")],
+        [("left-out", tarfile.SYMTYPE, "../outside"), ("bad", tarfile.LNKTYPE, "left-out")],
+        [("../bad", tarfile.REGTYPE, "")],
+    ],
+)
+def test_no_entry_of_an_archive_gets_outside_by_a_detour(entries, tmp_path, caplog):
+    content = io.BytesIO()
+    with tarfile.open(fileobj=content, mode="w") as archive:
+        for name, kind, link in [("file", tarfile.REGTYPE, ""), *entries]:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, link
+            archive.addfile(member)
+    answer = httpx.MockTransport(lambda _: httpx.Response(200, headers={"Content-Type": "application/x-tar"}, content=content.getvalue()))
+    with httpx.Client(transport=answer) as http:
+        agentmesh.Mesh("http://127.0.0.1", "token", http_client=http).file.download("env_1", ".", tmp_path / "target")
+    names = [path.name for path in tmp_path.rglob("*")]
+    assert ("file" in names, "bad" in names, "bad' was left out" in caplog.text) == (True, False, True)
+
+
+def test_a_repr_shows_no_credential():
+    secret = "hunter2"
+    for model in [
+        types.AuthFile(path="auth.json", content=secret),
+        types.BackendModel(api_key=secret),
+        types.CreateRequest(input=types.CreateInput(secrets={"KEY": secret})),
+        types.CreateTokenReply(token=secret, expires_at="2030-01-01T00:00:00Z"),
+        types.MCPServer(headers={"Authorization": {"kind": "public", "value": secret}}),
+        types.PutSecretRequest(name="KEY", value=secret),
+        types.PutWebhookReply(name="bot", secret=secret),
+        types.PutWebhookRequest(name="bot", url="http://127.0.0.1", secret=secret),
+    ]:
+        assert (secret in f"{model} {model!r}", secret in json.dumps(model.to_dict())) == (False, True)
 
 
 def test_a_call_waits_longer_than_the_mesh_may():

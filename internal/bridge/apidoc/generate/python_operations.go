@@ -68,6 +68,8 @@ var procedures = map[string]procedure{
 	events.ForkCreate:       {name: "branch", note: branchNote},
 	events.UsageSummary:     {name: "summarize_usage", note: "The reply has the groups of all pages."},
 	events.TerminalAttach:   {name: "attach_terminal"},
+	events.TerminalDetach:   {name: "until_known"},
+	events.TerminalClose:    {name: "until_known"},
 	events.TerminalInput:    {name: "type_input", note: "It is retried only if it has a seq."},
 }
 

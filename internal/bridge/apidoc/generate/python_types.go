@@ -30,6 +30,12 @@ var pythonMethods = map[string]string{"MessagePartUpdatedEvent": `
         return (self.data.delta or "") if self.data.part.type == "text" else ""
 `}
 
+// pythonSecrets has the members that hold credentials. A repr leaves them out, since it ends up in logs and in reports of errors.
+var pythonSecrets = []string{
+	"AuthFile.content", "BackendModel.apiKey", "CreateInput.secrets", "CreateTokenReply.token", "MCPServer.headers",
+	"PutSecretRequest.value", "PutWebhookReply.secret", "PutWebhookRequest.secret",
+}
+
 // pythonModule writes types in an order in which each comes after those that it uses.
 type pythonModule struct {
 	*API
@@ -96,6 +102,9 @@ func (m *pythonModule) class(name string, s *schema) string {
 		if snake := pythonName(member.name); snake != member.name {
 			annotation = fmt.Sprintf("Annotated[%s, Field(alias=%q)]", annotation, member.name)
 		}
+		if slices.Contains(pythonSecrets, name+"."+member.name) {
+			annotation = fmt.Sprintf("Annotated[%s, Field(repr=False)]", annotation)
+		}
 		body += fmt.Sprintf("    %s: %s%s\n%s", pythonName(member.name), annotation, initial, docstring("    ", member.pythonDescription()))
 	}
 	if body == "" {
@@ -150,7 +159,11 @@ func pythonName(member string) string {
 	return strings.ToLower(wordBoundary.ReplaceAllString(member, "${1}_$2"))
 }
 
+// pythonDescription returns a member's description, which calls it by its name in Python.
 func (p property) pythonDescription() string {
+	if rest, found := strings.CutPrefix(p.Description, capitalized(p.name)+","); found {
+		return pythonName(p.name) + "," + rest
+	}
 	return strings.Replace(p.Description, p.name+" ", pythonName(p.name)+" ", 1)
 }
 

@@ -54,15 +54,29 @@ def place_folder(staged: Path, target: Path) -> None:
 
 
 def _harmless(member: tarfile.TarInfo, folder: str) -> tarfile.TarInfo | None:
-    """Leave out a link that leads outside the folder, through which a sandbox could have this machine's files read."""
+    """Leave out an entry through which a sandbox could have this machine's other files read or written."""
     if member.issym():
         # With ".." only at its start, a link cannot get outside by way of another link.
         member = member.replace(linkname=posixpath.normpath(member.linkname))
-        leads_to = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
-        if leads_to.partition("/")[0] in ("", ".."):
-            logger.warning("the link %r was left out of a download, because it leads outside the folder", member.name)
-            return None
+    if _may_lead_outside(member, Path(folder)):
+        logger.warning("%r was left out of a download, because it may lead outside the folder", member.name)
+        return None
     return tarfile.data_filter(member, folder)
+
+
+def _may_lead_outside(member: tarfile.TarInfo, folder: Path) -> bool:
+    if not _is_direct(member.name, folder):
+        return True
+    if member.islnk():  # Given anything but a file, tarfile would make a second copy of a symbolic link.
+        return not (_is_direct(member.linkname, folder) and (folder / member.linkname).is_file())
+    leads_to = posixpath.normpath(posixpath.join(posixpath.dirname(member.name), member.linkname))
+    return member.issym() and leads_to.partition("/")[0] in ("", "..")
+
+
+def _is_direct(name: str, folder: Path) -> bool:
+    """Report whether a name stays in the folder and passes no link, so that it is as deep as it looks."""
+    path = Path(name)
+    return not path.anchor and ".." not in path.parts and not any((folder / each).is_symlink() for each in (path, *path.parents))
 
 
 def _merge(source: Path, target: Path) -> None:

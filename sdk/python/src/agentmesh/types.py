@@ -139,7 +139,7 @@ class Attestation(Model):
 class AuthFile(Model):
     """AuthFile is a credential that an agent reads from a file in its home, during one turn."""
     path: str
-    content: str
+    content: Annotated[str, Field(repr=False)]
     mode: int | None = None
     """mode holds permission bits, and defaults to 0600."""
 
@@ -167,7 +167,7 @@ class BackendModel(Model):
     """BackendModel chooses a model and holds its credentials. APIKey and the content of AuthFiles are not part of a turn's identity."""
     provider: str | None = None
     model: str | None = None
-    api_key: Annotated[str | None, Field(alias="apiKey")] = None
+    api_key: Annotated[Annotated[str | None, Field(alias="apiKey")], Field(repr=False)] = None
     base_url: Annotated[str | None, Field(alias="baseUrl")] = None
     api_key_env: Annotated[str | None, Field(alias="apiKeyEnv")] = None
     max_thinking_tokens: Annotated[int | None, Field(alias="maxThinkingTokens")] = None
@@ -215,7 +215,7 @@ class MCPServer(Model):
     env: dict[str, ConfigValue] | None = None
     cwd: str | None = None
     url: str | None = None
-    headers: dict[str, ConfigValue] | None = None
+    headers: Annotated[dict[str, ConfigValue] | None, Field(repr=False)] = None
     enabled: bool | None = None
     metadata: dict[str, Any] | None = None
 
@@ -474,7 +474,7 @@ class BudgetRequest(Model):
     """BudgetRequest is the data of env.budget."""
     environment_id: Annotated[str, Field(alias="environmentId")]
     budget: Budget | None = None
-    """Budget, if given, replaces the environment's for the turns that are admitted from now on. An empty one sets no limit."""
+    """budget, if given, replaces the environment's for the turns that are admitted from now on. An empty one sets no limit."""
 
 
 CancelEffect: TypeAlias = Annotated[Literal["cancel_requested", "cancelled", "not_live", "unknown"], OR_ANY_STRING]
@@ -738,7 +738,7 @@ class CheckpointRequest(Model):
     metadata: dict[str, Any] | None = None
     idempotency_key: Annotated[str | None, Field(alias="idempotencyKey")] = None
     request_digest: Annotated[str | None, Field(alias="requestDigest")] = None
-    """RequestDigest, if given, must be the digest of the members above, less the key."""
+    """request_digest, if given, must be the digest of the members above, less the key."""
     wait_ms: Annotated[int | None, Field(alias="waitMs")] = None
     """wait_ms bounds the wait for the outcome, and defaults to a minute."""
 
@@ -779,7 +779,7 @@ class CleanupRequest(Model):
     provider: str
     operation_id: Annotated[str | None, Field(alias="operationId")] = None
     request_digest: Annotated[str | None, Field(alias="requestDigest")] = None
-    """RequestDigest, if given, must be the digest of kind, targetId and provider."""
+    """request_digest, if given, must be the digest of kind, targetId and provider."""
 
 
 class CloudEvent(Model):
@@ -888,7 +888,7 @@ class CreateInput(Model):
     workspace: Workspace | None = None
     resources: Resources | None = None
     env: dict[str, str] | None = None
-    secrets: Secrets | None = None
+    secrets: Annotated[Secrets | None, Field(repr=False)] = None
     egress: Egress | None = None
     billing_owner: Annotated[str | None, Field(alias="billingOwner")] = None
     metadata: dict[str, Any] | None = None
@@ -982,7 +982,7 @@ class CreateRequest(Model):
 
 class CreateTokenReply(Model):
     """CreateTokenReply holds a bearer token for any bridge of the mesh."""
-    token: str
+    token: Annotated[str, Field(repr=False)]
     expires_at: Annotated[datetime, Field(alias="expiresAt")]
 
 
@@ -1600,7 +1600,7 @@ class ForkRequest(Model):
     confidential: ConfidentialRequest | None = None
     idempotency_key: Annotated[str | None, Field(alias="idempotencyKey")] = None
     request_digest: Annotated[str | None, Field(alias="requestDigest")] = None
-    """RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential."""
+    """request_digest, if given, must be the digest of checkpoint, name, metadata, placement and confidential."""
     ttl_ms: Annotated[int | None, Field(alias="ttlMs")] = None
     """TTL, Idle, Snapshots and Budget are as for env.create."""
     idle_ms: Annotated[int | None, Field(alias="idleMs")] = None
@@ -2330,7 +2330,7 @@ class PutSecretRequest(Model):
     """PutSecretRequest is the data of secret.put, which stores or replaces a value. No operation returns that value."""
     name: str
     """name is also that of the environment variable which holds the value in a sandbox."""
-    value: str
+    value: Annotated[str, Field(repr=False)]
 
 
 class PutServiceRequest(Model):
@@ -2352,7 +2352,7 @@ class PutServiceRequest(Model):
 class PutWebhookReply(Model):
     """PutWebhookReply answers webhook.put."""
     name: str
-    secret: str
+    secret: Annotated[str, Field(repr=False)]
     """secret is what a receiver checks signatures with."""
 
 
@@ -2363,7 +2363,7 @@ class PutWebhookRequest(Model):
     """url is where each event is sent by POST. Its address must be public, unless the mesh's operator allows it."""
     types: list[str] | None = None
     """types are the types of the lifecycle events to send. Without them, all are sent."""
-    secret: str | None = None
+    secret: Annotated[str | None, Field(repr=False)] = None
     """secret is \"whsec_\" and 24 to 64 bytes in base64. Without it a new webhook gets a random one, and an existing one keeps its own."""
 
 

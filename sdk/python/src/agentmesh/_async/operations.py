@@ -48,7 +48,7 @@ class AsyncCheckpointOperations(AsyncResource):
 
         - source is the whole controlRef of a turn that has ended. Its environment is captured as it is now.
         - environment_id is captured as it is now or, with a SnapshotID, as it was then.
-        - RequestDigest, if given, must be the digest of the members above, less the key.
+        - request_digest, if given, must be the digest of the members above, less the key.
         - wait_ms bounds the wait for the outcome, and defaults to a minute.
         """
         message = api.CheckpointRequest(
@@ -119,7 +119,7 @@ class AsyncCheckpointOperations(AsyncResource):
         """Delete a checkpoint that has no live fork.
 
         - target_id is a checkpointId, or a fork's environmentId.
-        - RequestDigest, if given, must be the digest of kind, targetId and provider.
+        - request_digest, if given, must be the digest of kind, targetId and provider.
         """
         message = api.CleanupRequest(
             kind=kind,
@@ -280,7 +280,7 @@ class AsyncEnvOperations(AsyncResource):
     ) -> api.BudgetReply:
         """Get or replace an environment's budget, with what has been spent of it.
 
-        - Budget, if given, replaces the environment's for the turns that are admitted from now on. An empty one sets no limit.
+        - budget, if given, replaces the environment's for the turns that are admitted from now on. An empty one sets no limit.
         """
         message = api.BudgetRequest(
             environment_id=environment_id,
@@ -634,7 +634,7 @@ class AsyncForkOperations(AsyncResource):
         """Create an environment from a checkpoint, once for each key. Unlike the mesh, this method waits ten minutes by default. The status is unknown only after that.
 
         - placement of the kind \"provider\" leaves the choice to the mesh. On local, a machineId chooses the host.
-        - RequestDigest, if given, must be the digest of checkpoint, name, metadata, placement and confidential.
+        - request_digest, if given, must be the digest of checkpoint, name, metadata, placement and confidential.
         - TTL, Idle, Snapshots and Budget are as for env.create.
         - wait_ms bounds the wait for the outcome, and defaults to a minute.
         """
@@ -685,7 +685,7 @@ class AsyncForkOperations(AsyncResource):
         """Destroy a fork.
 
         - target_id is a checkpointId, or a fork's environmentId.
-        - RequestDigest, if given, must be the digest of kind, targetId and provider.
+        - request_digest, if given, must be the digest of kind, targetId and provider.
         """
         message = api.CleanupRequest(
             kind=kind,
@@ -1291,7 +1291,7 @@ class AsyncTerminalOperations(AsyncResource):
             terminal_session_id=terminal_session_id,
             connection_id=connection_id,
         )
-        return await self._transport.call("terminal.detach", message, api.TerminalReply)
+        return await procedures.until_known(self._transport, "terminal.detach", message)
 
     async def close(
         self,
@@ -1306,7 +1306,7 @@ class AsyncTerminalOperations(AsyncResource):
             terminal_session_id=terminal_session_id,
             connection_id=connection_id,
         )
-        return await self._transport.call("terminal.close", message, api.TerminalReply)
+        return await procedures.until_known(self._transport, "terminal.close", message)
 
 
 class AsyncTokenOperations(AsyncResource):

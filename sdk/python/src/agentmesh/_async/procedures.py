@@ -6,7 +6,7 @@ from agentmesh import types
 from agentmesh._async.log import AsyncRun
 from agentmesh._async.transport import POLL_MS, AsyncTransport
 from agentmesh._operation import new_key
-from agentmesh.errors import DeadlineExceededError, FailedPreconditionError, GoneError, MeshError
+from agentmesh.errors import DeadlineExceededError, FailedPreconditionError, GoneError, MeshError, UnavailableError
 
 _START_SECONDS = 600
 """How long a create waits for its outcome. It allows for a clone and a set-up, and is the longest that a mesh waits."""
@@ -90,7 +90,20 @@ async def summarize_usage(transport: AsyncTransport, op: str, request: types.Usa
 async def attach_terminal(transport: AsyncTransport, op: str, request: types.AttachRequest) -> types.TerminalReply:
     """Name the connection, which then opens only one terminal however often it is sent."""
     request = request.model_copy(update={"connection_id": request.connection_id or new_key()})
-    return await transport.call(op, request, types.TerminalReply)
+    return await until_known(transport, op, request)
+
+
+async def until_known(transport: AsyncTransport, op: str, request: types.AttachRequest | types.TerminalRequest) -> types.TerminalReply:
+    """Retry a terminal's request for as long as its sandbox does not answer."""
+
+    async def attempt() -> types.TerminalReply:
+        reply = await transport.call_once(op, request.to_dict(), types.TerminalReply)
+        if reply.status == "unknown":
+            details = types.ErrorDetails.model_validate({"reason": reply.reason})
+            raise UnavailableError(reply.message or "the sandbox did not answer", retryable=True, details=details)
+        return reply
+
+    return await transport.persist(attempt)
 
 
 async def type_input(transport: AsyncTransport, op: str, request: types.TerminalInputRequest) -> types.Empty:

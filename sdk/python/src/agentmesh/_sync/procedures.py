@@ -7,7 +7,7 @@ from agentmesh import types
 from agentmesh._sync.log import Run
 from agentmesh._sync.transport import POLL_MS, Transport
 from agentmesh._operation import new_key
-from agentmesh.errors import DeadlineExceededError, FailedPreconditionError, GoneError, MeshError
+from agentmesh.errors import DeadlineExceededError, FailedPreconditionError, GoneError, MeshError, UnavailableError
 
 _START_SECONDS = 600
 """How long a create waits for its outcome. It allows for a clone and a set-up, and is the longest that a mesh waits."""
@@ -91,7 +91,20 @@ def summarize_usage(transport: Transport, op: str, request: types.UsageSummaryRe
 def attach_terminal(transport: Transport, op: str, request: types.AttachRequest) -> types.TerminalReply:
     """Name the connection, which then opens only one terminal however often it is sent."""
     request = request.model_copy(update={"connection_id": request.connection_id or new_key()})
-    return transport.call(op, request, types.TerminalReply)
+    return until_known(transport, op, request)
+
+
+def until_known(transport: Transport, op: str, request: types.AttachRequest | types.TerminalRequest) -> types.TerminalReply:
+    """Retry a terminal's request for as long as its sandbox does not answer."""
+
+    def attempt() -> types.TerminalReply:
+        reply = transport.call_once(op, request.to_dict(), types.TerminalReply)
+        if reply.status == "unknown":
+            details = types.ErrorDetails.model_validate({"reason": reply.reason})
+            raise UnavailableError(reply.message or "the sandbox did not answer", retryable=True, details=details)
+        return reply
+
+    return transport.persist(attempt)
 
 
 def type_input(transport: Transport, op: str, request: types.TerminalInputRequest) -> types.Empty:
