@@ -23,6 +23,12 @@ func (f fixture) finish(row store.TurnRow, log ...contract.Event) {
 
 // end ends a queued turn as a worker would, after writing some events to its log.
 func (f fixture) end(row store.TurnRow, result contract.Result, log ...contract.Event) {
+	_, err := workflow.New(f.db).Turns.Drive(testkit.Context(f.t), f.endLog(row, result, log...))
+	testkit.Must(f.t, err)
+}
+
+// endLog starts a queued turn and writes its whole log, but leaves its record open.
+func (f fixture) endLog(row store.TurnRow, result contract.Result, log ...contract.Event) store.TurnRow {
 	ctx := testkit.Context(f.t)
 	env := storetest.Environment(f.t, f.db, row.Value.Ref.EnvironmentID).Value
 	row, err := f.db.Turns.Update(ctx, tenant, row.Value.Ref.RunID, func(turn *model.Turn) error {
@@ -34,8 +40,7 @@ func (f fixture) end(row store.TurnRow, result contract.Result, log ...contract.
 	defer writer.Close()
 	testkit.Must(f.t, writer.Append(ctx, "", log...))
 	testkit.Must(f.t, writer.Finish(ctx, result))
-	_, err = workflow.New(f.db).Turns.Drive(ctx, row)
-	testkit.Must(f.t, err)
+	return row
 }
 
 // listed stores a queued turn together with its entry in the index.
@@ -190,6 +195,14 @@ func TestFailedTurnsAreListedInTheOrderOfTheirFailures(t *testing.T) {
 	position, err := f.db.Index.Position(ctx, store.FailureEntry(quick.Value))
 	testkit.Must(t, err)
 	testkit.Equal(t, "the position of a turn that is forgotten", position, 0)
+}
+
+func TestTurnIsListedAsFailedOnceItsLogSaysSo(t *testing.T) {
+	f := newFixture(t)
+	env := f.running()
+	f.listed(env, "open")
+	failed := f.endLog(f.listed(env, "failed"), contract.Result{Status: contract.TurnFailed})
+	testkit.Equal(t, "failed", f.runIDs(`"status":"failed",`), []string{failed.Value.Ref.RunID})
 }
 
 func TestEndedTurnHasItsUsageAndCost(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"iter"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -134,34 +135,59 @@ func (h turnHandlers) candidates(
 		open, err := h.openTurns(ctx, tenant, request.EnvironmentID)
 		return walkEntries(open, walk, err)
 	}
+	if request.Status == contract.TurnFailed && walk.Past == 0 {
+		if err := h.settleOpenTurns(ctx, tenant, request.EnvironmentID); err != nil {
+			return walkEntries(nil, walk, err)
+		}
+	}
 	return h.index.Turns(ctx, tenant, store.TurnFilter{
 		EnvironmentID: request.EnvironmentID, SessionID: request.SessionID, Failed: request.Status == contract.TurnFailed,
 	}, walk)
 }
 
-// openTurns returns the entries of the open turns, in order. It finds them in their sessions, so turns that have ended cost nothing.
-func (h turnHandlers) openTurns(ctx context.Context, tenant, environmentID string) ([]store.Entry, error) {
-	runIDs, err := h.sessions.OpenTurns(ctx, tenant, environmentID)
-	if err != nil {
-		return nil, err
-	}
-	entries := make([]store.Entry, len(runIDs))
-	reads, ctx := errgroup.WithContext(ctx)
-	reads.SetLimit(parallelReads)
-	for i, runID := range runIDs {
-		reads.Go(func() error {
-			row, err := h.records.Get(ctx, tenant, runID)
-			if err != nil {
-				return store.IgnoreMissing(err)
-			}
-			entries[i].ID = runID
-			entries[i].Position, err = h.index.Position(ctx, store.TurnEntry(row.Value))
-			return err
-		})
-	}
-	err = reads.Wait()
+// settleOpenTurns ends the records of the turns whose logs have ended. A turn is indexed as failed only then, and a caller
+// that has just read its result expects to find it.
+func (h turnHandlers) settleOpenTurns(ctx context.Context, tenant, environmentID string) error {
+	return h.forOpenTurns(ctx, tenant, environmentID, func(ctx context.Context, row store.TurnRow) error {
+		_, _, err := h.steps.Settle(ctx, row)
+		return err
+	})
+}
+
+// openTurns returns the entries of the open turns, in order.
+func (h turnHandlers) openTurns(ctx context.Context, tenant, environmentID string) (entries []store.Entry, _ error) {
+	var adding sync.Mutex
+	err := h.forOpenTurns(ctx, tenant, environmentID, func(ctx context.Context, row store.TurnRow) error {
+		position, err := h.index.Position(ctx, store.TurnEntry(row.Value))
+		adding.Lock()
+		defer adding.Unlock()
+		entries = append(entries, store.Entry{ID: row.Value.Ref.RunID, Position: position})
+		return err
+	})
 	slices.SortFunc(entries, func(a, b store.Entry) int { return cmp.Compare(a.Position, b.Position) })
 	return entries, err
+}
+
+// forOpenTurns visits the open turns, several at a time. It finds them in their sessions, so turns that have ended cost nothing.
+func (h turnHandlers) forOpenTurns(
+	ctx context.Context, tenant, environmentID string, visit func(context.Context, store.TurnRow) error,
+) error {
+	runIDs, err := h.sessions.OpenTurns(ctx, tenant, environmentID)
+	if err != nil {
+		return err
+	}
+	visits, ctx := errgroup.WithContext(ctx)
+	visits.SetLimit(parallelReads)
+	for _, runID := range runIDs {
+		visits.Go(func() error {
+			row, err := h.records.Get(ctx, tenant, runID)
+			if err == nil {
+				err = visit(ctx, row)
+			}
+			return store.IgnoreMissing(err)
+		})
+	}
+	return visits.Wait()
 }
 
 func (h turnHandlers) listUsage(
