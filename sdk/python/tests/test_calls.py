@@ -103,3 +103,9 @@ def test_a_terminal_takes_input(mesh, env):
 
 def test_replies_turn_back_into_the_protocols_json(mesh, env):
     assert json.loads(json.dumps(mesh.turn.start(env, "true").control_ref.to_dict()))["environmentId"] == env
+
+
+def test_a_secret_that_is_no_text_is_refused_without_being_shown(mesh):
+    with pytest.raises(agentmesh.InvalidArgumentError, match="surrogate") as raised:
+        mesh.secret.put("KEY", "hunter2\udcff")
+    assert "hunter2" not in repr(raised.value)

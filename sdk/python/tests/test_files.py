@@ -101,6 +101,8 @@ def test_a_refused_transfer_says_why_and_changes_nothing(dev, connect, env, tmp_
             mesh.file.download(env, "missing", target)
         with pytest.raises(agentmesh.TooLargeError):
             mesh.file.download(env, "file", target, max_bytes=2)
+        with pytest.raises(IsADirectoryError, match="name of the file"):
+            mesh.file.download(env, "file", tmp_path)
         os.mkfifo(tmp_path / "pipe")
         with pytest.raises(agentmesh.InvalidArgumentError, match="pipe"):
             mesh.file.upload(env, tmp_path, "folder")

@@ -35,6 +35,8 @@ def staging_parent(target: Path) -> Path:
 
 def place_file(staged: Path, target: Path, mode: int | None, modified: datetime | None) -> None:
     """Give a whole download its name. Its mode is narrowed as those in a folder are."""
+    if target.is_dir():
+        raise IsADirectoryError(f"{target} is a folder; the target must be the name of the file itself")
     with staged.open("rb") as file:
         os.fsync(file.fileno())
     if mode is not None:

@@ -85,7 +85,8 @@ class Transport:
         return self.persist(lambda: self.call_once(op, body, reply))
 
     def call_once(self, op: str, body: dict[str, Any], reply: type[_Reply]) -> _Reply:
-        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+        # The mesh refuses a lone surrogate. Python's own error about one would hold the whole request, with any secret.
+        content = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode(errors="backslashreplace")
         if len(content) > MAX_MESSAGE_BYTES:
             limit = f"the request is larger than the limit of {MAX_MESSAGE_BYTES >> 10} KiB"
             raise TooLargeError(f"{limit}; send a large file with file.upload or attachment.upload")
