@@ -51,6 +51,7 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	expiresAt := expiry(succeeds(old("", "env", "get", "k", "--json")))
 	first := []string{"run", "k", "--turn-id", "first", "mkdir d; echo kept > d/file; echo one; sleep 600 >/dev/null 2>&1 & echo $! > pid"}
 	succeeds(old("", first...))
+	testkit.Equal(t, "a turn that fails", old("", "run", "k", "exit 7").wait(t), 7)
 	succeeds(old("", "checkpoint", "create", "k", "--key", "c"))
 	open := []string{"run", "k", "--turn-id", "open", "echo ran >> runs; echo before; " + meshtest.Gate("go") + "; echo after"}
 	old("", open...).awaitOutput(t, "before").kill(t)
@@ -75,6 +76,9 @@ func TestE2EUpgradeKeepsTheFirstReleasesDataAndSandboxes(t *testing.T) {
 	testkit.Contains(t, "the old expiry", expiresAt, "expiresAt")
 	testkit.Equal(t, "the expiry", expiry(d.printed(t, "env", "get", "k", "--json")), expiresAt)
 	testkit.Equal(t, "the ended turn", d.expect(t, 0, first...).stdout.String(), "one\n")
+	testkit.Eventually(t, "the failed turn is listed", func() bool {
+		return strings.Contains(d.printed(t, "turns", "--status", "failed", "--newest-first"), "exit 7")
+	})
 	d.expect(t, 0, "env", "write", "k", "go", os.DevNull)
 	testkit.Equal(t, "the open turn", d.expect(t, 0, open...).stdout.String(), "before\nafter\n")
 	inside := d.expect(t, 0, "env", "exec", "k", `kill -0 $(cat pid) && cat runs d/file && echo "$STORED"`)
