@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 import { markup, newPage, screenshot, textAt } from "./browser.ts";
-import { button, inView, lastTurnIs, link, linkTo, openEnvironment, send, submit } from "./console.ts";
+import { button, inView, lastTurnIs, linkTo, openEnvironment, send, submit, wheelTo } from "./console.ts";
 import { all, eventually, gate, mesh, newEnvironment, open, startBridge, textIn } from "./harness.ts";
 import { startNginx } from "./nginx.ts";
 
@@ -165,12 +165,8 @@ test("a long conversation opens at its end, and scrolls back to its first turn",
   await eventually("the end is in view", () => inView(answer(70)));
   assert.ok((await page.locator(".turn").count()) < 30);
   await page.locator(".thread").hover();
-  await eventually("the beginning is in view", async () => {
-    await page.mouse.wheel(0, -1_500);
-    return (await answer(1).count()) > 0 && inView(answer(1));
-  });
+  await wheelTo(page, answer(1), -20_000);
   await mesh.start(id, { prompt: "echo turn-71." });
-  await link(page, "Changes").click();
   await button(page, "Go to the end").click();
   await eventually("the new end is in view", () => inView(answer(71)));
 });

@@ -80,6 +80,17 @@ test("a mesh that is frozen is shown as out, and one without a worker is not", a
   await page.getByText("not answering").waitFor({ state: "hidden" });
 });
 
+test("a message that had arrived when it was taken back runs once, though it is sent again", async (t) => {
+  const { page, environmentId } = await openEnvironment(t);
+  await page.route("**/v1/turn.start", (route) => route.abort());
+  const [attempt] = await Promise.all([page.waitForRequest("**/v1/turn.start"), send(page, "echo once")]);
+  await button(page, "Take back").click();
+  await mesh.call("turn.start", attempt.postDataJSON());
+  await page.unrouteAll();
+  await Promise.all([page.waitForResponse("**/v1/turn.start"), button(page, "Run").click()]);
+  assert.equal((await all(mesh.turns({ environmentId }))).length, 1);
+});
+
 test("a message that is refused, taken back or an hour old is kept, and not run", async (t) => {
   const [page, environmentId] = [await newPage(t), await newEnvironment()];
   await page.clock.install();
@@ -101,5 +112,6 @@ test("a message that is refused, taken back or an hour old is kept, and not run"
   await mesh.destroy(environmentId);
   await button(page, "Send again").click();
   await page.getByText(/Not sent.*destroyed/).waitFor();
-  await page.locator(".unsent").getByText("echo first").waitFor();
+  await button(page, "Take back").click();
+  assert.equal(await page.getByLabel("Your draft").inputValue(), "echo first");
 });

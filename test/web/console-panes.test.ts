@@ -50,6 +50,11 @@ test("files are browsed, uploaded and downloaded, and looking at them wakes noth
 
   await link(page, "a&b #1").click();
   await page.locator(".pane input").setInputFiles({ name: "main.go", mimeType: "text/plain", buffer: Buffer.from("package main\n") });
+  await page.getByRole("link", { name: /^main.go/ }).waitFor();
+  await mesh.call("env.write", { environmentId, path: "a&b #1/new.txt", content: "theirs" });
+  const asked = page.waitForEvent("dialog").then(async (dialog) => (await dialog.dismiss(), dialog.message()));
+  await page.locator(".pane input").setInputFiles({ name: "new.txt", mimeType: "text/plain", buffer: Buffer.from("mine") });
+  assert.equal(await asked, "Replace new.txt?");
   await page.getByRole("link", { name: /^main.go/ }).click();
   await page.locator(".source .hljs-keyword").getByText("package").waitFor();
   await screenshot(page, "file");

@@ -3,8 +3,8 @@ import assert from "node:assert/strict";
 import { test } from "node:test";
 import type { Page } from "playwright-core";
 import { newPage, screenshot } from "./browser.ts";
-import { linkTo, terminalShows } from "./console.ts";
-import { all, dev, mesh, newEnvironment } from "./harness.ts";
+import { button, inView, link, linkTo, openEnvironment, send, terminalShows } from "./console.ts";
+import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
 
 /** Opens a turn of the scripted agent, which may ask for permission. */
 async function openTurn(page: Page, prompt: string): Promise<string> {
@@ -132,4 +132,48 @@ test("signing out reaches every tab", async (t) => {
   await shared.getByRole("heading", { name: "Sign in" }).waitFor();
   await shared.goto(linkTo(`/environments/${environmentId}`, token));
   assert.equal(await shared.getByLabel("Command").inputValue(), "");
+});
+
+test("a request that is pushed under the pointer is not answered, and one that is pushed out of view is announced", async (t) => {
+  const { page, environmentId } = await openEnvironment(t, { backend: "scripted" });
+  await send(page, "sh seq 50", "ask2 first second");
+  await page.locator(".request.open").nth(1).waitFor();
+  await button(page, "Allow once").last().click({ trial: true });
+  const answers: string[] = [];
+  page.on("request", (request) => request.url().endsWith("interaction.respond") && answers.push(request.url()));
+  await page.evaluate(() => {
+    const [first, second] = document.querySelectorAll<HTMLElement>(".request.open");
+    first?.style.setProperty("padding-bottom", "100px");
+    second?.querySelector<HTMLElement>(".primary")?.click();
+  });
+
+  for (let n = 0; n < 6; n++) await mesh.start(environmentId, { sessionId: "default", prompt: "say queued" });
+  await page.locator(".turn").nth(6).waitFor();
+  await button(page, "The agent waits for an answer").click();
+  await eventually("it is in view", () => inView(button(page, "Deny").first()));
+  assert.deepEqual(answers, []);
+});
+
+test("a request shows the characters that would disguise its command", async (t) => {
+  const page = await newPage(t);
+  await openTurn(page, "ask ls\u202ecrs fr- mr");
+  await page.locator(".request.open b").getByText(String.raw`ls\u{202e}crs`).waitFor();
+});
+
+test("a terminal that opens by itself takes no keys from the composer, and a stopped one wakes nothing", async (t) => {
+  const { page, environmentId } = await openEnvironment(t, {}, "?pane=terminal");
+  await page.getByText("No terminal is open").waitFor();
+  await page.getByLabel("Command").fill("echo one");
+  await mesh.attach({ environmentId });
+  await terminalShows(page, "$");
+  await page.keyboard.type(" two");
+  assert.equal(await page.getByLabel("Command").inputValue(), "echo one two");
+
+  await mesh.stop(environmentId);
+  await page.goto(`${page.url()}&port=8000`);
+  await page.reload();
+  await page.getByText("No terminal is open").waitFor();
+  await link(page, "Preview").click();
+  await button(page, "Open the app").waitFor();
+  assert.deepEqual([(await mesh.call("env.get", { environmentId })).environment.status, await mesh.ports(environmentId)], ["stopped", []]);
 });

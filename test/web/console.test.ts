@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { test } from "node:test";
 import axe from "axe-core";
 import { markup, newPage, screenshot, textAt } from "./browser.ts";
-import { button, inView, lastTurnIs, link, linkTo, openEnvironment, send, submit } from "./console.ts";
+import { button, inView, lastTurnIs, link, linkTo, openEnvironment, send, submit, wheelTo } from "./console.ts";
 import { all, dev, eventually, mesh, newEnvironment } from "./harness.ts";
 
 test("a new user signs in, and finds each empty page explained", async (t) => {
@@ -111,10 +111,7 @@ test("the list is live, finds a key, and keeps its filter and its place on Back"
   await page.keyboard.press("Backspace");
   await page.getByLabel("Status").selectOption("running");
   await link(page, "job 9").hover();
-  await eventually("the oldest is in view", async () => {
-    await page.mouse.wheel(0, 500);
-    return (await link(page, "job 1").count()) > 0 && inView(link(page, "job 1"));
-  });
+  await wheelTo(page, link(page, "job 1"), 500);
   await link(page, "job 1").click();
   await page.getByRole("heading", { name: "job 1" }).waitFor();
   await page.goBack();

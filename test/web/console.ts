@@ -43,3 +43,18 @@ export const inView = (element: Locator) =>
     const { left, top, width, height } = node.getBoundingClientRect();
     return node.contains(document.elementFromPoint(left + width / 2, top + height / 2));
   });
+
+/** Turns the wheel until the list under the pointer is at the end which has an element. */
+export async function wheelTo(page: Page, element: Locator, distance: number): Promise<void> {
+  await eventually("the wheel has reached it", async () => {
+    await page.mouse.wheel(0, distance);
+    const atEnd = (nodes: Element[], down: boolean) =>
+      nodes.some((node) => {
+        const list = node.closest(".thread, .fills");
+        return list && (down ? list.scrollHeight - list.scrollTop - list.clientHeight : list.scrollTop) < 2;
+      });
+    return element.evaluateAll(atEnd, distance > 0);
+  });
+  // A list takes no pointer while it scrolls, so this cannot be part of the check above.
+  await eventually("it is in view", () => inView(element));
+}

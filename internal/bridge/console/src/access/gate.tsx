@@ -10,6 +10,12 @@ import { accessOf } from "./access.ts";
 import { DeadLink, SignIn } from "./sign-in.tsx";
 import { forgetToken, tenantToken, tokenFor } from "./tokens.ts";
 
+/** A scoped token begins like this. One that has been cut short has no claims, and so is tried as a tenant's. */
+const complaintAbout = (token: string) =>
+  token.startsWith("eyJ")
+    ? "This link does not work. It may have been cut short when it was copied."
+    : "The bridge does not know that token.";
+
 /** Shows the console to somebody whose token the bridge accepts, and tells anybody else what to do. */
 export function Gate() {
   const route = useRoute();
@@ -24,10 +30,12 @@ export function Gate() {
   }, []);
 
   if (!token) {
-    const wrong = refusal && accessOf(refusal.token).owner;
     return (
       <Frame>
-        <SignIn complaint={wrong ? "The bridge does not know that token." : undefined} onSubmit={() => setRefusal(undefined)} />
+        <SignIn
+          complaint={refusal && accessOf(refusal.token).owner ? complaintAbout(refusal.token) : undefined}
+          onSubmit={() => setRefusal(undefined)}
+        />
       </Frame>
     );
   }

@@ -1,29 +1,15 @@
-import { maxAttachmentBytes, type Environment, type Part } from "@agentmesh/client";
+import { maxAttachmentBytes, type Environment } from "@agentmesh/client";
 import { ArrowUp, Paperclip, X } from "lucide-react";
 import { useRef, useState, type KeyboardEvent } from "react";
 import { useAction } from "../mesh/action.ts";
-import { changeDraft, useDraft } from "../storage.ts";
 import { verbatim } from "../ui/form.tsx";
 import { newKey } from "../ui/format.ts";
 import { IconButton, Problem } from "../ui/parts.tsx";
+import { blank, distinct, useMessageDraft } from "./draft.tsx";
 import { post } from "./outbox.tsx";
-import type { Message } from "./send.ts";
 import { isShell, sessionName } from "./sessions.tsx";
 
-type Draft = Pick<Message, "text" | "files">;
-
-const blank: Draft = { text: "", files: [] };
 const maxPromptBytes = 512 << 10;
-const draftName = (environmentId: string, sessionId = "") => `draft.${environmentId}.${sessionId}`;
-const distinct = (files: Part[]) => [...new Map(files.map((file) => [file.url, file])).values()];
-
-/** Puts a message back in its composer, before anything that has been typed there since. */
-export function redraft({ environmentId, sessionId, text, files }: Message): void {
-  changeDraft(draftName(environmentId, sessionId), blank, (draft) => ({
-    text: [text, draft.text].filter(Boolean).join("\n\n"),
-    files: distinct([...files, ...draft.files]),
-  }));
-}
 
 interface Props {
   environment: Environment;
@@ -35,7 +21,7 @@ interface Props {
 
 export function Composer({ environment, sessionId, busy, onSend }: Props) {
   const [environmentId, command] = [environment.id, isShell(environment)];
-  const [draft, change] = useDraft(draftName(environmentId, sessionId), blank);
+  const [draft, change] = useMessageDraft(environmentId, sessionId);
   const [complaint, setComplaint] = useState<string>();
   const upload = useAction("The upload");
   const [picker, box] = [useRef<HTMLInputElement>(null), useRef<HTMLTextAreaElement>(null)];
@@ -44,7 +30,7 @@ export function Composer({ environment, sessionId, busy, onSend }: Props) {
     if (!draft.text.trim() && draft.files.length === 0) return;
     if (upload.busy) return setComplaint("Wait for the upload to end.");
     if (new Blob([draft.text]).size > maxPromptBytes) return setComplaint("A message can be at most 512 KiB. Put the rest in a file.");
-    post({ ...draft, turnId: newKey(), environmentId, sessionId, interrupt, command, at: Date.now() });
+    post({ ...draft, turnId: draft.turnId ?? newKey(), environmentId, sessionId, interrupt, command, at: Date.now() });
     change(() => blank);
     setComplaint(undefined);
     box.current?.focus();

@@ -1,6 +1,5 @@
-import type { Environment, Turn } from "@agentmesh/client";
-import { ArrowDown } from "lucide-react";
-import { useState, type ReactNode } from "react";
+import type { Environment } from "@agentmesh/client";
+import { useEffect, useState } from "react";
 import { Virtualizer } from "virtua";
 import { canStartTurns } from "../access/access.ts";
 import { takesWork } from "../environment/status.tsx";
@@ -8,6 +7,8 @@ import { useAccess } from "../mesh/context.ts";
 import { useFollow } from "../ui/follow.ts";
 import { Empty, Loaded } from "../ui/parts.tsx";
 import { Composer } from "./composer.tsx";
+import { Dock } from "./dock.tsx";
+import { LeftDraft } from "./draft.tsx";
 import { runIdOf } from "./history.ts";
 import { useOutbox } from "./outbox.tsx";
 import { Unsent } from "./prompt.tsx";
@@ -35,6 +36,13 @@ export function Conversation({ environment, sessionId }: { environment: Environm
   if (first !== seen.first || turns.length !== seen.count)
     setSeen({ first, count: turns.length, prepended: seen.count > 0 && first !== seen.first });
 
+  const readIfNearTop = () => {
+    const { scrollTop = 0, scrollHeight = 0 } = box.current ?? {};
+    // A long list is at its top for a moment before it has jumped to its end.
+    if (away ? scrollTop < readAheadPx : scrollHeight < readAheadPx) readEarlier();
+  };
+  useEffect(readIfNearTop);
+
   const invitation = isShell(environment) ? "Run a command to begin." : "Tell the agent what to do.";
   return (
     <section className="conversation" aria-label="Conversation">
@@ -47,48 +55,20 @@ export function Conversation({ environment, sessionId }: { environment: Environm
             shift={seen.prepended}
             keepMounted={open}
             itemSize={240}
-            onScroll={(offset) => away && offset < readAheadPx && readEarlier()}
+            onScroll={readIfNearTop}
+            onResize={readIfNearTop}
           >
-            {(turn) => <TurnView key={runIdOf(turn)} turn={turn} environment={environment} />}
+            {(turn) => <TurnView key={runIdOf(turn)} turn={turn} environment={environment} away={away} />}
           </Virtualizer>
           {unsent.map((message) => (
             <Unsent key={message.turnId} message={message} />
           ))}
         </div>
       </div>
-      <Dock turns={turns} away={away} onReturn={() => follow(true)}>
+      <Dock away={away} follow={follow}>
         {writable && <Composer environment={environment} sessionId={sessionId} busy={open.length > 0} onSend={() => follow(true)} />}
+        {!takesWork(environment) && <LeftDraft environmentId={environment.id} sessionId={sessionId} />}
       </Dock>
     </section>
-  );
-}
-
-interface DockProps {
-  turns: Turn[];
-  /** The user has scrolled away from the end. */
-  away: boolean;
-  onReturn: () => void;
-  children?: ReactNode;
-}
-
-/** What stays in view below the turns. */
-export function Dock({ turns, away, onReturn, children }: DockProps) {
-  const waiting = turns.some((turn) => turn.pendingInteractions.length > 0);
-  const show = () => {
-    const request = document.querySelector<HTMLElement>(".request.open");
-    if (!waiting || !request) return onReturn();
-    request.focus({ preventScroll: true });
-    request.scrollIntoView({ block: "end" });
-  };
-  return (
-    <div className="dock">
-      {away && (
-        <button className={waiting ? "jump primary" : "jump"} onClick={show}>
-          <ArrowDown />
-          {waiting ? "The agent waits for an answer" : "Go to the end"}
-        </button>
-      )}
-      {children}
-    </div>
   );
 }

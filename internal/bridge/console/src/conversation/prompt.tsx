@@ -10,7 +10,7 @@ import { Problem } from "../ui/parts.tsx";
 import { isPicture, Picture } from "../ui/picture.tsx";
 import { save } from "../ui/save.ts";
 import { WholeOutput } from "../text/output.tsx";
-import { redraft } from "./composer.tsx";
+import { redraft } from "./draft.tsx";
 import { post, withdraw } from "./outbox.tsx";
 import type { Message } from "./send.ts";
 

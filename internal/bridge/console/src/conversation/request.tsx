@@ -6,37 +6,26 @@ import { useAccess } from "../mesh/context.ts";
 import { changeDraft, useDraft } from "../storage.ts";
 import { CodeBlock, Markdown } from "../text/markdown.tsx";
 import { Fold } from "../ui/fold.tsx";
-import { duration } from "../ui/format.ts";
+import { duration, revealed } from "../ui/format.ts";
 import { Badge, Facts, Problem } from "../ui/parts.tsx";
 import { answersIn, choicesFor, verdictOf, type Choice } from "./answers.ts";
 import { AnswerControl, firstEntry, valueOf, type Entry } from "./fields.tsx";
+import { useHold } from "./hold.ts";
 import { ToolInput } from "./tool.tsx";
-
-/** How long presses are ignored after the buttons appear or move. It is longer than a double click. */
-const holdMs = 600;
 
 const untouched: Record<string, Entry> = {};
 
 interface Props {
   request: InteractionRequest;
   end: InteractionEnd | undefined;
-  /** It changes when another request of the turn comes or goes, which moves this one's buttons. */
-  layout: string;
 }
 
-export function Request({ request, end, layout }: Props) {
-  const {
-    id,
-    kind,
-    title,
-    body,
-    subject,
-    timeoutMs,
-    binding: { runId },
-  } = request;
+export function Request({ request, end }: Props) {
+  const { id, kind, title, body, timeoutMs } = request;
+  const { runId } = request.binding;
   const { control } = useAccess();
   const action = useAction("The earlier answer");
-  const [tried, setTried] = useState<{ choice: Choice; answer: Answer | undefined }>();
+  const [tried, setTried] = useState<Choice>();
   const self = useRef<HTMLDivElement>(null);
   const draftName = `answer.${runId}.${id}`;
   useEffect(() => {
@@ -46,7 +35,7 @@ export function Request({ request, end, layout }: Props) {
   const send = (choice: Choice, filledIn: () => Answer) =>
     action.run(async (mesh, options) => {
       const answer = choice.answer?.(filledIn());
-      setTried({ choice, answer });
+      setTried(choice);
       await (answer ? mesh.answer(runId, id, answer, options) : mesh.decline(runId, id, options));
       // The buttons are about to go, and would take the focus with them.
       if (document.activeElement === document.body || self.current?.contains(document.activeElement))
@@ -60,16 +49,10 @@ export function Request({ request, end, layout }: Props) {
         <Ended request={request} end={end} />
       ) : (
         <>
-          <b>{title}</b>
-          {kind === "permission" ? <Call input={subject?.input ?? {}} preview={body} /> : body && <Markdown text={body} />}
+          <b>{revealed(title)}</b>
+          {kind === "permission" ? <Call request={request} /> : body && <Markdown text={body} />}
           {control ? (
-            <Form
-              request={request}
-              draftName={draftName}
-              layout={layout}
-              sending={action.busy ? tried?.choice.label : undefined}
-              send={send}
-            />
+            <Form request={request} draftName={draftName} sending={action.busy ? tried?.label : undefined} send={send} />
           ) : (
             <p className="muted">It waits for an answer, which this link cannot give.</p>
           )}
@@ -77,7 +60,7 @@ export function Request({ request, end, layout }: Props) {
         </>
       )}
       {lost && end ? (
-        <Problem error={`Your answer, "${tried.choice.label}", came too late and was not used.`} />
+        <Problem error={`Your answer, "${tried.label}", came too late and was not used.`} />
       ) : (
         !end && <Problem error={action.error} />
       )}
@@ -86,11 +69,12 @@ export function Request({ request, end, layout }: Props) {
 }
 
 /** Shows what is to be allowed, letter for letter. The preview of an edit says all that its input does. */
-function Call({ input, preview }: { input: Record<string, unknown>; preview: string | undefined }) {
-  const isEdit = /^[+-]/m.test(preview ?? "") && !("command" in input);
+function Call({ request: { subject, body } }: Pick<Props, "request">) {
+  const input = subject?.input ?? {};
+  const isEdit = body && /^(edit|write)$/i.test(subject?.toolName ?? "");
   return (
     <>
-      {preview && <CodeBlock code={preview} language={isEdit ? "diff" : ""} />}
+      {body && <CodeBlock code={revealed(body)} language={isEdit ? "diff" : ""} />}
       {isEdit ? (
         <Fold className="muted" summary="The tool's input">
           <ToolInput input={input} />
@@ -102,29 +86,23 @@ function Call({ input, preview }: { input: Record<string, unknown>; preview: str
   );
 }
 
-interface FormProps extends Pick<Props, "request" | "layout"> {
+interface FormProps extends Pick<Props, "request"> {
   draftName: string;
   /** The label of the choice that is on its way. */
   sending: string | undefined;
   send: (choice: Choice, filledIn: () => Answer) => unknown;
 }
 
-function Form({ request, draftName, layout, sending, send }: FormProps) {
+function Form({ request, draftName, sending, send }: FormProps) {
   const [entries, change] = useDraft(draftName, untouched);
   const fields = request.kind === "permission" ? [] : request.answerSpec.fields;
   const filled = fields.map((field, place) => ({ field, place, entry: entries[place] ?? firstEntry(field) }));
 
-  // Buttons that have just appeared or moved may come under a press that was meant for something else.
-  const [steadyLayout, setSteadyLayout] = useState<string>();
-  useEffect(() => {
-    const timer = setTimeout(() => setSteadyLayout(layout), holdMs);
-    return () => clearTimeout(timer);
-  }, [layout]);
-  const held = (choice: Choice) => steadyLayout !== layout || choice.label === sending;
+  const { buttons, held, isHeld } = useHold();
 
   const press = (choice: Choice, { detail, currentTarget: { form } }: MouseEvent<HTMLButtonElement>) => {
     // The second click of a double click was aimed at whatever was here before, however late it comes.
-    if (held(choice) || detail > 1) return;
+    if (isHeld() || detail > 1 || choice.label === sending) return;
     send(choice, () => {
       if (!form?.reportValidity()) throw new Error("A field is missing, or does not fit.");
       const values = filled.map(({ field, entry }) => [field.name, valueOf(field, entry)]);
@@ -136,13 +114,13 @@ function Form({ request, draftName, layout, sending, send }: FormProps) {
       {filled.map(({ field, place, entry }) => (
         <AnswerControl key={place} field={field} entry={entry} onChange={(next) => change((old) => ({ ...old, [place]: next }))} />
       ))}
-      <div className="row">
+      <div ref={buttons} className="row choices">
         {choicesFor(request).map((choice) => (
           <button
             key={choice.label}
             type={choice.onEnter ? "submit" : "button"}
             className={choice.look}
-            aria-disabled={held(choice)}
+            aria-disabled={held || choice.label === sending}
             onClick={(event) => press(choice, event)}
           >
             {choice.label}

@@ -3,7 +3,7 @@ import { languageOf } from "../text/highlight.ts";
 import { CodeBlock } from "../text/markdown.tsx";
 import { WholeOutput } from "../text/output.tsx";
 import { Fold } from "../ui/fold.tsx";
-import { gist } from "../ui/format.ts";
+import { gist, revealed } from "../ui/format.ts";
 import { Badge } from "../ui/parts.tsx";
 
 export function Tool({ part: { tool, state }, ended }: { part: ToolPart; ended: boolean }) {
@@ -37,7 +37,10 @@ export function ToolInput({ input }: { input: Record<string, unknown> }) {
   return Object.entries(input).map(([name, value]) => (
     <div key={name}>
       <small className="muted">{name}</small>
-      <CodeBlock code={typeof value === "string" ? value : JSON.stringify(value, null, 2)} language={String(languageFor(name, value))} />
+      <CodeBlock
+        code={revealed(typeof value === "string" ? value : JSON.stringify(value, null, 2))}
+        language={String(languageFor(name, value))}
+      />
     </div>
   ));
 }

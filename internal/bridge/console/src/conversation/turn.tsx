@@ -5,7 +5,7 @@ import { useConnection } from "../mesh/context.ts";
 import { changed, environmentHref, useRoute } from "../route.ts";
 import { isForTerminal } from "../text/ansi.ts";
 import type { LongText } from "../text/long-text.ts";
-import { Markdown, maxMarkdownLength } from "../text/markdown.tsx";
+import { Markdown, maxMarkdownLength, maxMarkdownLines } from "../text/markdown.tsx";
 import { Output } from "../text/output.tsx";
 import { Fold } from "../ui/fold.tsx";
 import { counted, explain, promptOf } from "../ui/format.ts";
@@ -24,9 +24,11 @@ interface Props {
   turn: Turn;
   /** A turn's log outlasts its environment's record, and a link to one turn cannot read that. */
   environment: Environment | undefined;
+  /** The user has scrolled away from the end, so new steps must not push out those that are being read. */
+  away: boolean;
 }
 
-export const TurnView = memo(function TurnView({ turn, environment }: Props) {
+export const TurnView = memo(function TurnView({ turn, environment, away }: Props) {
   const { runId, environmentId } = turn.controlRef;
   const { logs } = useConnection();
   const log = useMemo(() => logs.of(runId), [logs, runId]);
@@ -34,11 +36,15 @@ export const TurnView = memo(function TurnView({ turn, environment }: Props) {
   const [shown, setShown] = useState(stepsAtOnce);
 
   const { blocks } = view;
-  const hidden = Math.max(0, blocks.length - shown);
-  const layout = blocks
-    .filter(isOpenRequest)
-    .map(({ request }) => request.id)
-    .join();
+  const [hidden, setHidden] = useState(0);
+  const surplus = Math.max(0, blocks.length - shown);
+  const frozen = away && !turn.endedAt;
+  if (surplus !== hidden && !frozen) setHidden(surplus);
+  const showMore = () => {
+    const fewer = Math.max(0, hidden - stepsAtOnce);
+    setHidden(fewer);
+    setShown(blocks.length - fewer);
+  };
   // Without the environment, an exit code is what tells a command from a prompt.
   const command = environment ? isShell(environment) : (view.result ?? turn.result)?.exitCode !== undefined;
   const ended = view.result !== undefined;
@@ -51,15 +57,12 @@ export const TurnView = memo(function TurnView({ turn, environment }: Props) {
         command={command}
       />
       {hidden > 0 && (
-        <button className="quiet" onClick={() => setShown(shown + stepsAtOnce)}>
+        <button className="quiet" onClick={showMore}>
           Show more of the {counted(hidden, "earlier step")}
         </button>
       )}
       {blocks.map(
-        (block, i) =>
-          (i >= hidden || isOpenRequest(block)) && (
-            <Step key={i} block={block} turn={turn} command={command} ended={ended} layout={block.kind === "request" ? layout : ""} />
-          ),
+        (block, i) => (i >= hidden || isOpenRequest(block)) && <Step key={i} block={block} turn={turn} command={command} ended={ended} />,
       )}
       {view.plan.length > 0 && <Plan entries={view.plan} />}
       <Problem error={view.error} />
@@ -73,10 +76,9 @@ interface StepProps {
   turn: Turn;
   command: boolean;
   ended: boolean;
-  layout: string;
 }
 
-const Step = memo(function Step({ block, turn, command, ended, layout }: StepProps) {
+const Step = memo(function Step({ block, turn, command, ended }: StepProps) {
   const file = { filename: `${turn.controlRef.runId}.txt`, growing: !ended };
   switch (block.kind) {
     case "text":
@@ -90,7 +92,7 @@ const Step = memo(function Step({ block, turn, command, ended, layout }: StepPro
     case "tool":
       return <Tool part={block.part} ended={ended} />;
     case "request":
-      return <Request request={block.request} end={block.end} layout={layout} />;
+      return <Request request={block.request} end={block.end} />;
     case "warning":
       return (
         <p className="note warning">
@@ -105,8 +107,8 @@ const Step = memo(function Step({ block, turn, command, ended, layout }: StepPro
 
 /** An agent's text is Markdown, unless it is a program's output. */
 function Prose({ text, ...file }: { text: LongText; filename: string; growing: boolean }) {
-  const whole = text.length <= maxMarkdownLength && !text.chunks.some(({ spans }) => spans.some(({ stderr }) => stderr)) && text.toString();
-  return whole && !isForTerminal(whole) ? (
+  const whole = text.length <= maxMarkdownLength && text.toString();
+  return whole && !isForTerminal(whole) && whole.split("\n").length <= maxMarkdownLines ? (
     <div className="text">
       <Markdown text={whole} />
     </div>

@@ -28,13 +28,13 @@ export function FilesPane({ environment, revision }: PaneProps) {
   const picker = useRef<HTMLInputElement>(null);
   if (!running) return <Asleep environment={environment} />;
 
-  const upload = (files: File[]) => {
-    const taken = files.filter(({ name }) => listing.data?.entries.some((entry) => entry.name === name)).map(({ name }) => name);
-    if (taken.length > 0 && !confirm(`Replace ${taken.join(", ")}?`)) return;
-    void transfer.run(async (mesh, options) => {
+  const upload = (files: File[]) =>
+    transfer.run(async (mesh, options) => {
+      const { entries } = await mesh.files(environmentId, folder, options);
+      const taken = files.map(({ name }) => name).filter((name) => entries.some((entry) => entry.name === name));
+      if (taken.length > 0 && !confirm(`Replace ${taken.join(", ")}?`)) return;
       for (const each of files) await mesh.upload(environmentId, join(folder, each.name), each, options);
     });
-  };
   const download = async (mesh: Mesh, options: object) => {
     const { body, folder: isFolder } = await mesh.download(environmentId, path || ".", options);
     save(`${path.split("/").at(-1) || "workspace"}${isFolder ? ".tar" : ""}`, [await new Response(body).blob()]);

@@ -1,6 +1,7 @@
 import type { Environment, Port } from "@agentmesh/client";
 import { useQuery } from "@tanstack/react-query";
 import { ExternalLink, RotateCw } from "lucide-react";
+import { useState } from "react";
 import { useAccess, useConnection } from "../mesh/context.ts";
 import { useCall, useProviderOf } from "../mesh/queries.ts";
 import { changed, navigate, useRoute } from "../route.ts";
@@ -54,11 +55,16 @@ function Preview({ environment, number, port, revision }: Props) {
   const target = { environmentId: environment.id, port: number };
   const framed = useProviderOf(environment)?.capabilities.ports?.previews?.includes("private") ?? true;
   const expose = (signal?: AbortSignal) => once.exposePort({ ...target, keepPublic: true }, { signal });
-  // A link opens for a few minutes only, so each load gets a new one. The app loads again when a turn has changed it.
+  // Loading the app wakes its environment, which an address that is left over from earlier must not do.
+  const [wanted, setWanted] = useState(environment.status === "running");
+  // The app loads again when a turn has changed it, unless its port has been closed meanwhile.
+  const [loaded, setLoaded] = useState(revision);
+  if (loaded !== revision && port?.exposed) setLoaded(revision);
+  // A link opens for a few minutes only, so each load gets a new one.
   const link = useQuery({
-    queryKey: ["preview", target, revision],
+    queryKey: ["preview", target, loaded],
     queryFn: ({ signal }) => expose(signal),
-    enabled: framed,
+    enabled: framed && wanted,
     staleTime: Infinity,
     gcTime: 0,
   });
@@ -104,15 +110,20 @@ function Preview({ environment, number, port, revision }: Props) {
             }
           />
         )}
-        {framed && <IconButton icon={RotateCw} label="Reload the preview" onClick={() => link.refetch()} />}
+        {framed && wanted && <IconButton icon={RotateCw} label="Reload the preview" onClick={() => link.refetch()} />}
         {framed && <IconButton icon={ExternalLink} label="Open in a new tab" onClick={openTab} />}
       </div>
-      {framed ? (
+      {!framed && <Empty>This provider has only public previews, which open in a tab of their own.</Empty>}
+      {framed && !wanted && (
+        <Empty>
+          <p>Opening the app wakes its environment.</p>
+          <button onClick={() => setWanted(true)}>Open the app</button>
+        </Empty>
+      )}
+      {framed && wanted && (
         <Loaded query={link}>
           {({ url }) => <iframe key={link.dataUpdatedAt} title={`Preview of port ${number}`} src={url} sandbox={frameRights} />}
         </Loaded>
-      ) : (
-        <Empty>This provider has only public previews, which open in a tab of their own.</Empty>
       )}
     </>
   );

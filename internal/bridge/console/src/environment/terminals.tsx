@@ -48,7 +48,8 @@ export function TerminalsPane({ environment }: PaneProps) {
           <Plus />
         </ActionButton>
       </div>
-      {current ? (
+      {/* An attach would wake the environment, only to find that its terminals ended with the stop. */}
+      {current && environment.status === "running" ? (
         <Screen key={current} environmentId={environmentId} terminalSessionId={current} />
       ) : (
         <Loaded query={query}>{() => <Empty>No terminal is open. One keeps running when you leave this page.</Empty>}</Loaded>
@@ -86,7 +87,11 @@ function Screen({ environmentId, terminalSessionId }: { environmentId: string; t
       if (gone) setState((old) => ({ ending: old.ending ?? "This terminal has ended." }));
       else setState({ error });
     };
-    const onOpen = (opened: Terminal) => (screen.current = opened).focus();
+    const onOpen = (opened: Terminal) => {
+      screen.current = opened;
+      // What the user is typing elsewhere must not end up in a shell.
+      if (!document.activeElement?.matches("input, textarea")) opened.focus();
+    };
     const translate = (key: string) => {
       if (!control.current) return key;
       setControlShown((control.current = false));

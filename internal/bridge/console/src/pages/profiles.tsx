@@ -2,9 +2,8 @@ import type { Mesh, Profile, ProfileModel } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useCall } from "../mesh/queries.ts";
 import { ConfirmButton, Dialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
-import { Field, Options, textOf, unlessEmpty, verbatim } from "../ui/form.tsx";
+import { Field, freeName, Options, textOf, unlessEmpty, verbatim } from "../ui/form.tsx";
 import { Loaded, Page, Row, Rows, Time } from "../ui/parts.tsx";
-import { freeName } from "./secrets.tsx";
 
 const changes = ["profile.list"];
 const agents = ["opencode", "claude-code", "codex", "gemini"];
@@ -12,8 +11,7 @@ const efforts = ["none", "minimal", "low", "medium", "high", "xhigh"];
 
 export function ProfilesPage() {
   const query = useCall("profile.list", {}, { everyMs: 10_000 });
-  const taken = query.data?.profiles.map(({ name }) => name) ?? [];
-  const create = (close: () => void) => <Editor profile={{}} taken={taken} close={close} />;
+  const create = (close: () => void) => <Editor profile={{}} close={close} />;
   return (
     <Page
       title="Profiles"
@@ -60,7 +58,7 @@ export function ProfilesPage() {
 function Edit({ name, close }: { name: string; close: () => void }) {
   const query = useCall("profile.get", { name });
   // A copy from an earlier look would put back what has been changed since.
-  if (query.data && query.isFetchedAfterMount) return <Editor name={name} profile={query.data.profile ?? {}} taken={[]} close={close} />;
+  if (query.data && query.isFetchedAfterMount) return <Editor name={name} profile={query.data.profile ?? {}} close={close} />;
   return (
     <Dialog title="Edit a profile" onClose={close}>
       <Loaded query={{ ...query, data: undefined }}>{() => null}</Loaded>
@@ -105,9 +103,16 @@ function parseRest(text = "{}"): Profile {
   throw new Error("The other members must be a JSON object, in braces.");
 }
 
-function Editor({ name, profile, taken, close }: { name?: string; profile: Profile; taken: string[]; close: () => void }) {
-  const put = (form: FormData, mesh: Mesh, options: object) =>
-    mesh.call("profile.put", { name: freeName(form, taken), profile: withFields(parseRest(textOf(form, "rest")), form) }, options);
+function Editor({ name, profile, close }: { name?: string; profile: Profile; close: () => void }) {
+  const put = async (form: FormData, mesh: Mesh, options: object) =>
+    mesh.call(
+      "profile.put",
+      {
+        name: name ?? freeName(form, (await mesh.call("profile.list", {}, options)).profiles),
+        profile: withFields(parseRest(textOf(form, "rest")), form),
+      },
+      options,
+    );
   const rest = unlessEmpty(withoutFields(profile));
   const choice = (field: string, value: string | undefined, usual: string[], none: string) => (
     <select name={field} defaultValue={value}>

@@ -2,19 +2,18 @@ import type { Mesh } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useCall } from "../mesh/queries.ts";
 import { ConfirmButton, DialogButton, FormDialog } from "../ui/dialog.tsx";
-import { Field, textOf, verbatim } from "../ui/form.tsx";
+import { Field, freeName, textOf, verbatim } from "../ui/form.tsx";
 import { Loaded, Page, Row, Rows, Time } from "../ui/parts.tsx";
 
 const changes = ["secret.list"];
 
 export function SecretsPage() {
   const query = useCall("secret.list", {}, { everyMs: 10_000 });
-  const taken = query.data?.secrets.map(({ name }) => name) ?? [];
   return (
     <Page
       title="Secrets"
       actions={
-        <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor taken={taken} close={close} />}>
+        <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor close={close} />}>
           <Plus />
           New secret
         </DialogButton>
@@ -33,7 +32,7 @@ export function SecretsPage() {
                   </>
                 }
               >
-                <DialogButton className="quiet" dialog={(close) => <Editor name={name} taken={[]} close={close} />}>
+                <DialogButton className="quiet" dialog={(close) => <Editor name={name} close={close} />}>
                   Replace
                 </DialogButton>
                 <ConfirmButton
@@ -53,16 +52,16 @@ export function SecretsPage() {
   );
 }
 
-/** Returns the name in a form. It refuses one that is taken, because a put would replace what has it. */
-export function freeName(form: FormData, taken: string[]): string {
-  const name = textOf(form, "name") ?? "";
-  if (taken.includes(name)) throw new Error("That name is taken. Choose another, or change the one in the list.");
-  return name;
-}
-
-function Editor({ name, taken, close }: { name?: string; taken: string[]; close: () => void }) {
-  const put = (form: FormData, mesh: Mesh, options: object) =>
-    mesh.call("secret.put", { name: freeName(form, taken), value: (textOf(form, "value") ?? "").replaceAll("\r\n", "\n") }, options);
+function Editor({ name, close }: { name?: string; close: () => void }) {
+  const put = async (form: FormData, mesh: Mesh, options: object) =>
+    mesh.call(
+      "secret.put",
+      {
+        name: name ?? freeName(form, (await mesh.call("secret.list", {}, options)).secrets),
+        value: (textOf(form, "value") ?? "").replaceAll("\r\n", "\n"),
+      },
+      options,
+    );
   return (
     <FormDialog title={name ? "Replace a secret" : "New secret"} verb="Save" changes={changes} submit={put} onClose={close}>
       <Field label="Name">

@@ -1,5 +1,5 @@
 import type { Turn } from "@agentmesh/client";
-import { Dock } from "../conversation/conversation.tsx";
+import { Dock } from "../conversation/dock.tsx";
 import { sessionToShow } from "../conversation/sessions.tsx";
 import { TurnView } from "../conversation/turn.tsx";
 import { ShareButton } from "../environment/share.tsx";
@@ -41,10 +41,10 @@ function OneTurn({ turn }: { turn: Turn }) {
       <section className="conversation" aria-label="Conversation">
         <div ref={box} className="thread" tabIndex={0} role="group" aria-label="Turns">
           <div>
-            <TurnView turn={turn} environment={environment} />
+            <TurnView turn={turn} environment={environment} away={away} />
           </div>
         </div>
-        <Dock turns={[turn]} away={away} onReturn={() => follow(true)} />
+        <Dock away={away} follow={follow} />
       </section>
     </div>
   );

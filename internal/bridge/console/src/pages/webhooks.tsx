@@ -4,10 +4,9 @@ import { useState } from "react";
 import { useCall, useList } from "../mesh/queries.ts";
 import { ActionButton, ConfirmButton, Dialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
 import { Fold } from "../ui/fold.tsx";
-import { Field, Options, textOf, verbatim } from "../ui/form.tsx";
+import { Field, freeName, Options, textOf, verbatim } from "../ui/form.tsx";
 import { counted, explain } from "../ui/format.ts";
 import { Badge, CopyButton, Empty, Loaded, Page, Row, Rows, Time } from "../ui/parts.tsx";
-import { freeName } from "./secrets.tsx";
 
 const changes = ["webhook.list", "webhook.deliveries"];
 const pageRows = 50;
@@ -20,12 +19,11 @@ const events: Record<string, string> = {
 
 export function WebhooksPage() {
   const query = useCall("webhook.list", {}, { everyMs: 10_000 });
-  const taken = query.data?.webhooks.map(({ name }) => name) ?? [];
   return (
     <Page
       title="Webhooks"
       actions={
-        <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor taken={taken} close={close} />}>
+        <DialogButton className="primary" aria-keyshortcuts="n" dialog={(close) => <Editor close={close} />}>
           <Plus />
           New webhook
         </DialogButton>
@@ -50,7 +48,7 @@ function WebhookCard({ webhook }: { webhook: Webhook }) {
     <div className="card stack" role="group" aria-label={name}>
       <div className="row">
         <b className="grow clip">{name}</b>
-        <DialogButton className="quiet" dialog={(close) => <Editor webhook={webhook} taken={[]} close={close} />}>
+        <DialogButton className="quiet" dialog={(close) => <Editor webhook={webhook} close={close} />}>
           Edit
         </DialogButton>
         <ConfirmButton verb="Delete" what={name} changes={changes} work={(mesh, options) => mesh.deleteWebhook(name, options)}>
@@ -118,7 +116,7 @@ function DeliveryRow({ name, delivery }: { name: string; delivery: Delivery }) {
   );
 }
 
-function Editor({ webhook, taken, close }: { webhook?: Webhook; taken: string[]; close: () => void }) {
+function Editor({ webhook, close }: { webhook?: Webhook; close: () => void }) {
   const [secret, setSecret] = useState<string>();
   if (secret) {
     return (
@@ -138,7 +136,8 @@ function Editor({ webhook, taken, close }: { webhook?: Webhook; taken: string[];
   }
   const put = async (form: FormData, mesh: Mesh, options: object) => {
     const types = form.getAll("types").map(String);
-    const request = { name: freeName(form, taken), url: textOf(form, "url") ?? "", types: types.length > 0 ? types : undefined };
+    const name = webhook?.name ?? freeName(form, await mesh.webhooks(options));
+    const request = { name, url: textOf(form, "url") ?? "", types: types.length > 0 ? types : undefined };
     setSecret((await mesh.putWebhook(request, options)).secret);
   };
   return (

@@ -10,6 +10,7 @@ test("output reads as it would in a terminal", () => {
     ["\x1b]0;title\x07a \x1b]8;;https://example.com\x1b\\link\x1b]8;;\x1b\\", "a link"],
     ["|\b/\b-\bok", "ok"],
     ["\x1b(B\x1b[m\x1b=plain\x07", "plain"],
+    ["\x1b[38:5:196ma\x1b[38:2::1:2:3mb", "ab"],
     ["cut \x1b[3", "cut "],
     ["<b>&amp;</b> \x1b[1m<i>", "<b>&amp;</b> <i>"],
   ]) {

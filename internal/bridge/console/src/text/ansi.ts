@@ -59,7 +59,9 @@ export function runsOf(output: string): Run[] {
     .map((line) => (line.includes("\b") ? erased(line) : line))
     .join("\n");
   if (!text.includes("\x1b")) return [{ text }];
-  return Anser.ansiToJson(text, { use_classes: true, remove_empty: true }).map((entry) => ({
+  // Some programs part the numbers of a colour with colons.
+  const plain = text.replace(styles, (style) => style.replace(/:+/g, ";"));
+  return Anser.ansiToJson(plain, { use_classes: true, remove_empty: true }).map((entry) => ({
     text: entry.content,
     className: entry.decorations.map((name) => `ansi-${name}`).join(" "),
     color: colourOf(entry.fg, entry.fg_truecolor),

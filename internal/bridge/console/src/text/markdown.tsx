@@ -4,7 +4,7 @@ import { blocksOf } from "./markdown-blocks.ts";
 import { Code, Sanitised } from "./sanitised.tsx";
 
 /** Parsing and laying out a longer text would stall the page. */
-export const maxMarkdownLength = 100_000;
+export const [maxMarkdownLength, maxMarkdownLines] = [100_000, 2_000];
 
 export function Markdown({ text }: { text: string }) {
   const blocks = useMemo(() => blocksOf(text), [text]);

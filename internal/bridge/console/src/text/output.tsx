@@ -1,13 +1,13 @@
 // A program's output, of any length.
 import { ArrowDownToLine, ArrowUpToLine, Download } from "lucide-react";
-import { memo, useMemo, useState } from "react";
+import { memo, useMemo, useState, type CSSProperties } from "react";
 import { Virtualizer } from "virtua";
 import { pause } from "../mesh/heartbeat.ts";
 import { useFollow } from "../ui/follow.ts";
 import { compact } from "../ui/format.ts";
 import { IconButton } from "../ui/parts.tsx";
 import { save } from "../ui/save.ts";
-import { runsOf, stylesAtEnd } from "./ansi.ts";
+import { runsOf, stylesAtEnd, type Run } from "./ansi.ts";
 import { isOverdrawn, LongText, textIn, type Chunk } from "./long-text.ts";
 
 /** Output of more chunks than this gets a box that scrolls. */
@@ -43,19 +43,13 @@ export function WholeOutput({ text, ...rest }: Omit<Props, "text"> & { text: str
 
 const Lines = memo(function Lines({ chunk, overdrawn }: { chunk: Chunk; overdrawn: boolean }) {
   const spans = chunk.spans.map(({ text, stderr }, i) => {
-    const styles = stylesAtEnd(
-      chunk.styles +
-        chunk.spans
-          .slice(0, i)
-          .map((span) => span.text)
-          .join(""),
-    );
+    const styles = stylesAtEnd(chunk.styles + textIn({ ...chunk, spans: chunk.spans.slice(0, i) }));
     const runs = runsOf(styles + (overdrawn && i === chunk.spans.length - 1 ? text.slice(0, text.lastIndexOf("\n") + 1) : text));
     return (
       <span key={i} className={stderr ? "stderr" : "text"}>
-        {runs.map(({ text, className, ...style }, j) => (
-          <span key={j} className={className} style={style}>
-            {text}
+        {runs.map((run, j) => (
+          <span key={j} className={run.className} style={legible(run)}>
+            {run.text}
           </span>
         ))}
       </span>
@@ -63,6 +57,13 @@ const Lines = memo(function Lines({ chunk, overdrawn }: { chunk: Chunk; overdraw
   });
   return <div>{spans}</div>;
 });
+
+/** A program chose its colours for a background that it could not see, so their lightness is changed where it must be. */
+function legible({ color, background }: Run): CSSProperties {
+  if (background) return { background, color: `lch(from ${background} calc((50 - l) * 1000) 0 0)` };
+  if (!color?.startsWith("rgb")) return { color };
+  return { color: `light-dark(lch(from ${color} min(l, 45) c h), lch(from ${color} max(l, 60) c h))` };
+}
 
 function Viewer({ text, filename, fromStart = false, growing }: Props) {
   const { box, away, follow } = useFollow(!fromStart);

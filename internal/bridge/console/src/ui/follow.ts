@@ -5,6 +5,8 @@ const marginPx = 24;
 /** How long after a key, a touch or the wheel a scroll still counts as the user's. */
 const gestureMs = 700;
 
+const isAtEnd = (box: HTMLElement) => box.scrollHeight - box.scrollTop - box.clientHeight <= marginPx;
+
 /**
  * Keeps a scrolling box at its end while its content grows, until the user scrolls away. Only a gesture ends that, because
  * fast output and a virtual list both move the position by themselves. The content must be the box's one child.
@@ -40,12 +42,16 @@ export function useFollow(initially = true) {
       () => {
         const rose = element.scrollTop < top;
         top = element.scrollTop;
-        const atEnd = element.scrollHeight - top - element.clientHeight <= marginPx;
+        const atEnd = isAtEnd(element);
         if (atEnd && !rose && !following.current) follow(true);
         if (!atEnd && rose && (held || performance.now() - gestureAt < gestureMs)) follow(false);
       },
       options,
     );
+
+    // If all of it turns out to fit, the box is still at its end. Its content is drawn a moment after the toggle.
+    const recheck = () => setTimeout(() => isAtEnd(element) && follow(true), 100);
+    element.addEventListener("toggle", recheck, { ...options, capture: true });
 
     const sizes = new ResizeObserver(() => following.current && element.scrollTo({ top: element.scrollHeight }));
     sizes.observe(element);

@@ -39,6 +39,13 @@ export function textOf(form: FormData, name: string): string | undefined {
   return String(form.get(name) ?? "").trim() || undefined;
 }
 
+/** Returns the name in a form for something new. It refuses one that is taken, because a put would replace what has it. */
+export function freeName(form: FormData, existing: { name: string }[]): string {
+  const name = textOf(form, "name") ?? "";
+  if (existing.some((other) => other.name === name)) throw new Error("That name is taken. Choose another, or change the one in the list.");
+  return name;
+}
+
 export function numberOf(form: FormData, name: string): number | undefined {
   const text = textOf(form, name);
   return text === undefined ? undefined : Number(text);

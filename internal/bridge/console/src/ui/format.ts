@@ -18,6 +18,11 @@ export function promptOf({ prompt = "", parts }: Pick<Turn, "prompt" | "parts">)
 /** Returns the beginning of a text, for a place that has room for one line. */
 export const gist = (text: string) => text.trimStart().slice(0, 200).split("\n")[0] ?? "";
 
+/** Spells out the characters that would hide or reorder others, for text that must be read exactly as it will run. */
+export function revealed(text: string): string {
+  return text.replace(/(?![\t\n]|\r\n)[\p{Cc}\p{Cf}]/gu, (hidden) => `\\u{${hidden.codePointAt(0)?.toString(16)}}`);
+}
+
 export function dollars(cost: number): string {
   const digits = cost > 0 && cost < 0.1 ? { maximumSignificantDigits: 2 } : {};
   return cost.toLocaleString("en-US", { style: "currency", currency: "USD", ...digits });
