@@ -14,12 +14,15 @@ const isAtEnd = (box: HTMLElement) => box.scrollHeight - box.scrollTop - box.cli
 export function useFollow(initially = true) {
   const box = useRef<HTMLDivElement>(null);
   const following = useRef(initially);
+  const gestureAt = useRef(-Infinity);
   const [away, setAway] = useState(!initially);
 
   const follow = useCallback((on: boolean) => {
     following.current = on;
     setAway(!on);
-    if (on) box.current?.scrollTo({ top: box.current.scrollHeight });
+    if (!on) return;
+    gestureAt.current = -Infinity;
+    box.current?.scrollTo({ top: box.current.scrollHeight });
   }, []);
 
   useEffect(() => {
@@ -27,8 +30,8 @@ export function useFollow(initially = true) {
     if (!element?.firstElementChild) return;
     const listening = new AbortController();
     const options = { signal: listening.signal, passive: true };
-    let [gestureAt, held, top] = [-Infinity, false, element.scrollTop];
-    for (const type of ["wheel", "touchmove", "keydown"]) element.addEventListener(type, () => (gestureAt = performance.now()), options);
+    let [held, top] = [false, element.scrollTop];
+    for (const type of ["wheel", "touchmove", "keydown"]) element.addEventListener(type, () => (gestureAt.current = performance.now()), options);
     element.addEventListener("pointerdown", () => (held = true), options);
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (held = false), options);
     // What the user unfolds must stay where it is.
@@ -44,7 +47,7 @@ export function useFollow(initially = true) {
         top = element.scrollTop;
         const atEnd = isAtEnd(element);
         if (atEnd && !rose && !following.current) follow(true);
-        if (!atEnd && rose && (held || performance.now() - gestureAt < gestureMs)) follow(false);
+        if (!atEnd && rose && (held || performance.now() - gestureAt.current < gestureMs)) follow(false);
       },
       options,
     );
