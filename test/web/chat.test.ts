@@ -379,6 +379,30 @@ test("a chat that is followed gets other tabs' messages, queued answers and undo
   await assert.rejects(stranger.follow(first), { code: "permission_denied" });
 });
 
+test("a followed chat holds one stream, however many of its messages are queued", async (t) => {
+  const environmentId = await newEnvironment();
+  const streams: AbortSignal[] = [];
+  const noting: typeof fetch = (url, init) => {
+    if (/\/(chat|ui)$/.test(url as string) && init?.signal) streams.push(init.signal);
+    return fetch(url, init);
+  };
+  const transport = new MeshChatTransport(new Mesh({ url: dev.httpUrl, token: dev.token, fetch: noting }), environmentId);
+  const chat = new Chat<Message>({ id: "c", transport });
+  const leaving = new AbortController();
+  const following = transport.follow(chat, { signal: leaving.signal });
+  t.after(() => (leaving.abort(), following));
+  const answers = () => chat.messages.filter(({ role }) => role === "assistant");
+
+  for (const text of [`echo one; ${gate("a")}`, "echo two", `echo three; ${gate("b")}`]) void chat.sendMessage({ text });
+  await eventually("all are turns", () => answers().length === 3);
+  await eventually("one stream is left", () => streams.filter(({ aborted }) => !aborted).length === 1);
+  await shell(environmentId, "touch a");
+  await eventually("the last answer streams", () => texts(chat.messages).at(-1) === "three");
+  await transport.stop("c");
+  await eventually("all have ended", () => answers().every(({ metadata }) => metadata?.status));
+  assert.deepEqual(plain(chat.messages), plain(await reloaded(environmentId)));
+});
+
 test("a failed turn keeps its error in the history, even when its log is gone", async () => {
   const environmentId = await newEnvironment();
   const chat = new Chat<Message>({ id: "c", transport: new MeshChatTransport(mesh, environmentId) });

@@ -39,11 +39,21 @@ export class Listener {
     await new Promise((resolve) => setTimeout(resolve));
   }
 
-  /** Waits for the first chunk, so that a refusal is thrown from here. */
+  /** Reports whether the page is getting another answer of this chat. */
+  #isBehindAnother(): boolean {
+    return [...this.#all].some((other) => other !== this && other.#chatId === this.#chatId && other.about && !other.#droppedUntil);
+  }
+
+  /**
+   * Waits for the first chunk, so that a refusal is thrown from here. With `isFollowed`, the stream of a queued answer ends
+   * after that chunk, and the follower resumes it in its turn. A browser has only six connections to a host, and a queue
+   * that held them all would leave none for a stop or an approval.
+   */
   async open(
     bridges: Bridges,
     caller: AbortSignal | undefined,
     opening: (signal: AbortSignal) => Opening | Promise<Opening>,
+    isFollowed = false,
   ): Promise<ReadableStream<ChatChunk>> {
     const signal = AbortSignal.any(caller ? [caller, this.#cancelled.signal] : [this.#cancelled.signal]);
     try {
@@ -51,6 +61,7 @@ export class Listener {
       const first = await chunks.next();
       if (first.value?.type === "start") this.about = first.value.messageMetadata;
       if (this.#droppedUntil) this.#cancelled.abort();
+      if (isFollowed && this.#isBehindAnother()) await chunks.return();
       return new ReadableStream({
         start: (controller) => this.#pass(controller, Promise.resolve(first)),
         pull: (controller) => this.#pass(controller, chunks.next()),

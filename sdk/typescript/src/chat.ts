@@ -61,7 +61,8 @@ export class MeshChatTransport {
   #sending: Promise<unknown> = Promise.resolve();
   /** For each request whose answer is being sent, the controller that aborts that answer. */
   readonly #answering = new Map<string, AbortController>();
-  readonly #followers = new Set<Follower>();
+  /** Each follower, with the id of its chat. */
+  readonly #followers = new Map<Follower, string>();
   readonly #fileUrls = new Map<string, Promise<string>>();
 
   constructor(mesh: Mesh, environmentId: string, options: ChatTurnOptions = {}) {
@@ -94,7 +95,7 @@ export class MeshChatTransport {
     const { interrupt, interactionTimeoutMs, budget, canAnswer, ...turn } = this.#options;
     const own = (body ?? {}) as SendOptions & { turn?: TurnMembers };
     const { id, role, parts } = (messages.at(-1) ?? {}) as Partial<Sent>;
-    return listener.open(this.#mesh.bridges, abortSignal, async (signal) => {
+    const opening = async (signal: AbortSignal) => {
       const message = await fitted(this.#mesh.bridges, this.#environmentId, { parts: role === "user" ? (parts ?? []) : [] }, { signal });
       await earlier; // A message must not overtake one whose files are still on their way.
       return {
@@ -111,7 +112,8 @@ export class MeshChatTransport {
           canAnswer: own.canAnswer ?? canAnswer,
         },
       };
-    });
+    };
+    return listener.open(this.#mesh.bridges, abortSignal, opening, [...this.#followers.values()].includes(chatId));
   }
 
   /** Names the turn that an edit or a regenerate replaces. That makes a retry, or another tab's request, a repeat of this one. */
@@ -167,13 +169,13 @@ export class MeshChatTransport {
       streams: (runId) => [...this.#listeners].some(({ about }) => about?.runId === runId),
       noteShown: (turns) => this.#noteShown(chat.id, turns, chat.messages),
     }, options);
-    this.#followers.add(follower);
+    this.#followers.set(follower, chat.id);
     await follower.run().finally(() => this.#followers.delete(follower));
   }
 
   /** Has `follow` look at the mesh now, as after the page's own restore. */
   refresh(): void {
-    for (const follower of this.#followers) follower.refresh();
+    for (const follower of this.#followers.keys()) follower.refresh();
   }
 
   /**
