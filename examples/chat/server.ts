@@ -15,6 +15,7 @@ const contentSecurityPolicy = {
   defaultSrc: ["'self'"],
   connectSrc: ["'self'", "data:", ...bridges.map((url) => new URL(url).origin)],
   imgSrc: ["'self'", "data:", "blob:"],
+  styleSrcAttr: ["'unsafe-inline'"], // Markdown aligns a table's columns with these.
   frameSrc: ["http:", "https:"],
   baseUri: ["'none'"],
   formAction: ["'none'"],

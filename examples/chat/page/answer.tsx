@@ -2,7 +2,7 @@
 import type { ChatMetadata } from "@agentmesh/client";
 import { useIsMutating, useMutation } from "@tanstack/react-query";
 import { FileDiff, Redo2, RefreshCw, Undo2 } from "lucide-react";
-import { isOpen, isUndone, type Message } from "./message.ts";
+import { hasBegun, isOpen, isUndone, type Message } from "./message.ts";
 import { report } from "./notices.tsx";
 import { Parts } from "./parts.tsx";
 import type { Project } from "./project.ts";
@@ -37,12 +37,12 @@ export function Answer({ project, message, queued, canRestore, isLatest, onShowC
         <footer>
           {undone && <span className="tag">Undone</span>}
           {!undone && metadata?.status === "cancelled" && <span className="tag">Stopped</span>}
-          {!undone && (
+          {!undone && hasBegun(message) && (
             <button className="quiet" onClick={() => onShowChanges(id)}>
               <FileDiff /> See changes
             </button>
           )}
-          {(!undone || isLatest) && (
+          {(undone ? isLatest : hasBegun(message)) && (
             <button className="quiet" {...unlessBlocked(() => restore.mutate())}>
               {undone ? (
                 <>

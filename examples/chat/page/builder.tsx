@@ -7,7 +7,7 @@ import { BudgetMeter, BudgetNotice } from "./budget.tsx";
 import { Changes } from "./changes.tsx";
 import { Composer } from "./composer.tsx";
 import { Conversation } from "./conversation.tsx";
-import { isInEffect, isOpen, type Message } from "./message.ts";
+import { hasBegun, isInEffect, isOpen, type Message } from "./message.ts";
 import { Notices, report } from "./notices.tsx";
 import { outbox, type Letter } from "./outbox.ts";
 import { Preview } from "./preview.tsx";
@@ -24,11 +24,11 @@ export function Builder() {
   const latestId = messages.findLast(isInEffect)?.id;
   // The changes are those of the latest answer, unless the user has chosen another since that came.
   const [choice, setChoice] = useState<{ runId: string; latestId: string | undefined }>();
-  const chosenId = choice && choice.latestId === latestId ? choice.runId : latestId;
+  const chosenId = choice && choice.latestId === latestId ? choice.runId : messages.filter(hasBegun).findLast(isInEffect)?.id;
 
   async function send(letter: Letter) {
     await outbox.put(letter);
-    project?.send(letter);
+    await project?.send(letter);
   }
 
   function showChanges(runId: string) {

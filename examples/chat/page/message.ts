@@ -16,10 +16,12 @@ export const isUndone = (message: Message | undefined) => message?.metadata?.und
 export const isOpen = (message: Message) => isAnswer(message) && !message.metadata?.status;
 /** Reports whether an answer's work is done, and is in the app. */
 export const isInEffect = (message: Message) => isAnswer(message) && !isOpen(message) && !isUndone(message);
+/** An answer that was stopped in the queue, or that failed before it began, has no changes to show or to undo. */
+export const hasBegun = (message: Message) => message.parts.length > 0 || message.metadata?.status === "completed";
 
 // The scripted agent runs on the backend `shell`, which takes a message's parts as lines of a command. So the user's text goes
 // between two more parts, as a here-document. The shell expands nothing in that, and only the message's random id ends it.
-const scriptedAgent = "node .scripted/agent.mjs";
+const scriptedAgent = "node --no-warnings .scripted/agent.mjs";
 
 export function partsOf(id: string, { text, files }: Words, scripted: boolean): Part[] {
   const lines = scripted ? [`${scriptedAgent} <<'${id}'`, text, id] : [text];

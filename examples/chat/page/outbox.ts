@@ -35,7 +35,7 @@ read().catch(report);
 export const outbox = {
   read,
   useLetters: letters.useValue,
-  put: (letter: Letter) => change((stored) => [...stored.filter(({ id }) => id !== letter.id), letter]),
+  put: (letter: Letter, replacedId = letter.id) => change((stored) => [...stored.filter(({ id }) => id !== replacedId), letter]),
   refuse: (id: string, refusal: string) => change((stored) => stored.map((letter) => (letter.id === id ? { ...letter, refusal } : letter))),
   remove: (id: string) => change((stored) => stored.filter((letter) => letter.id !== id)),
 };

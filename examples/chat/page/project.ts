@@ -1,6 +1,7 @@
 // All that the page can do with its app. The conversation, the diffs and Undo go straight to the mesh, with a scoped token.
 import { Mesh, MeshChatTransport, type BudgetReply, type DiffReply } from "@agentmesh/client";
 import { Chat } from "@ai-sdk/react";
+import { generateId } from "ai";
 import type { App } from "../server/apps.ts";
 import { api } from "./api.ts";
 import { partsOf, wordsOf, type Message } from "./message.ts";
@@ -46,18 +47,27 @@ export class Project {
   }
 
   /** Sends a letter of the outbox. While the agent is at work, the mesh queues it. */
-  send({ id, isEdit, ...words }: Letter): void {
+  async send({ id, isEdit, ...words }: Letter): Promise<void> {
     if (this.#underWay.has(id)) return;
+    if (isEdit && !this.chat.messages.some((message) => message.id === id)) {
+      // Its message has left the chat, so it goes as a new one. The mesh would refuse the old id with other words.
+      const letter = { ...words, id: generateId() };
+      await outbox.put(letter, id);
+      return this.send(letter);
+    }
     this.#underWay.add(id);
     const parts = partsOf(id, words, this.app.scripted);
-    // An edit of a message that has left the chat goes as a new one.
-    const replaces = isEdit && this.chat.messages.some((message) => message.id === id);
-    this.chat.sendMessage(replaces ? { parts, messageId: id } : { id, parts }).catch(report);
+    this.chat.sendMessage(isEdit ? { parts, messageId: id } : { id, parts }).catch(report);
   }
 
   /** Settles a letter when the mesh has taken or refused it. */
   #track<Stream>(id: string, answer: Promise<Stream>): Promise<Stream> {
-    const refused = (error: Error) => (this.#underWay.has(id) ? outbox.refuse(id, error.message) : report(error));
+    // Retry sends no letter, so it must leave alone a refused edit of the same message.
+    if (!this.#underWay.has(id)) {
+      answer.catch(report);
+      return answer;
+    }
+    const refused = (error: Error) => outbox.refuse(id, error.message);
     answer
       .then(() => outbox.remove(id), refused)
       .catch(report)
@@ -71,7 +81,7 @@ export class Project {
       if (letter.refusal || this.#underWay.has(letter.id)) continue;
       const hasArrived = this.chat.messages.some((message) => message.id === letter.id && wordsOf(message).text === letter.text);
       if (hasArrived) await outbox.remove(letter.id);
-      else if (!letter.isEdit) this.send(letter);
+      else if (!letter.isEdit) await this.send(letter);
       // An edit takes back all that came after its message, which by now may be more than the user meant.
       else if (opening) await outbox.refuse(letter.id, "The page was closed before this edit was sent.");
     }

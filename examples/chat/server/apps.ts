@@ -25,7 +25,8 @@ export async function appOf(user: string): Promise<App> {
   const hasEnded = last && ["destroying", "destroyed", "expired"].includes(last.status);
   // Two tabs that race use the same key, and so get one app. The key of an app that has ended cannot be used again.
   const idempotencyKey = `${metadata.builder}/${user}/${last?.id ?? "first"}`;
-  const { id, backend } = last && !hasEnded ? last : await create({ ...starterFor(input), idempotencyKey, metadata });
+  const own = { idempotencyKey, metadata: { ...input.metadata, ...metadata } };
+  const { id, backend } = last && !hasEnded ? last : await create({ ...starterFor(input), ...own });
   return { id, bridges, scripted: backend === "shell" };
 }
 
