@@ -1,33 +1,62 @@
 import assert from "node:assert/strict";
 import { randomBytes } from "node:crypto";
-import { readFileSync } from "node:fs";
-import { before, test, type TestContext } from "node:test";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
+import { afterEach, before, test, type TestContext } from "node:test";
 import { Mesh } from "@agentmesh/client";
 import axe from "axe-core";
-import type { Page } from "playwright-core";
+import { request, type Page, type Response } from "playwright-core";
+import { filesIn } from "../../examples/chat/server/starter.ts";
 import { markup, screenshot } from "./browser.ts";
 import { startMesh } from "./own-mesh.ts";
 import { startBuilder, userOf } from "./example-page.ts";
-import { all, eventually, gate } from "./harness.ts";
+import { all, eventually, gate, scratch } from "./harness.ts";
 import { newTab } from "./previews/viewer.ts";
 
 let dev: Awaited<ReturnType<typeof startMesh>>;
 let mesh: Mesh;
-/** One builder has no settings. The other has the agent of internal/testutil/agenttest, which does as its prompt says. */
+/** The first builder has no settings. The second has the agent of internal/testutil/agenttest, which does as its prompt says. */
 let plain: string;
 let obedient: string;
+/** It is the plain one after a change to an agent that is not installed. */
+let changed: string;
+/** A browser's window costs more than most of these tests, so they share one tab. A user is only a cookie. */
+let tab: Page;
+const thrown: string[] = [];
 
 before(async (context) => {
   const t = context as TestContext;
   dev = await startMesh(t);
   mesh = dev.mesh;
-  [plain, obedient] = await Promise.all([
+  [plain, obedient, changed, tab] = await Promise.all([
     startBuilder(t, { AGENTMESH_DATA: dev.data }),
     startBuilder(t, { AGENTMESH_URL: dev.url, AGENTMESH_TOKEN: dev.token, INPUT: JSON.stringify(dev.scripted), BUDGET: '{"maxTokens":1000}' }),
+    startBuilder(t, { AGENTMESH_DATA: dev.data, MODEL: "anthropic/any", INPUT: '{"idempotencyKey":"shell"}' }),
+    newTab(t),
   ]);
+  tab.context().on("weberror", (error) => thrown.push(error.error().message));
 });
 
-async function visit(page: Page, url: string) {
+afterEach(async () => {
+  for (const page of tab.context().pages()) await (page === tab ? page.goto("about:blank") : page.close());
+  await Promise.all([tab.unrouteAll(), tab.context().clearCookies()]);
+  assert.deepEqual(thrown.splice(0), []);
+});
+
+/** Until the test ends, shortens the seconds that pages wait between their polls and between their retries. */
+async function hurry(t: TestContext) {
+  const script = await tab.context().addInitScript(() => {
+    for (const name of ["setTimeout", "setInterval"] as const) {
+      const timer = window[name].bind(window);
+      Object.assign(window, { [name]: (run: () => void, ms = 0) => timer(run, ms <= 5000 ? Math.min(ms, 700) : ms) });
+    }
+  });
+  t.after(() => script.dispose());
+}
+
+/** A test that does not look at the preview can spare its server and its frame. */
+async function visit(page: Page, url: string, { preview = true } = {}) {
+  await page.emulateMedia({ reducedMotion: "reduce" }); // Without a GPU, an animation takes much of a core.
+  if (!preview) await page.route("**/preview", (route) => route.fulfill({ json: { url: "about:blank" } }));
   await page.goto(url);
   return userOf(page);
 }
@@ -37,23 +66,26 @@ const statuses = async (environmentId: string) => (await all(mesh.turns({ enviro
 
 /** Checks the page at this size, in both themes, for faults of accessibility and for anything that sticks out. */
 async function inspect(page: Page, name: string) {
-  await page.evaluate(axe.source);
+  if (await page.evaluate("!window.axe")) await page.evaluate(axe.source);
   for (const colorScheme of ["dark", "light"] as const) {
     await page.emulateMedia({ colorScheme });
     await screenshot(page, `example-${name}-${colorScheme}`);
-    const { violations } = await page.evaluate<axe.AxeResults>("axe.run({ iframes: false, preload: false })");
+    // The themes differ only in their colours.
+    const options = { iframes: false, preload: false, resultTypes: ["violations"], ...(colorScheme === "dark" && { runOnly: "color-contrast" }) };
+    const violations = await page.evaluate<axe.Result[]>(`axe.run(${JSON.stringify(options)}).then(({ violations }) => violations)`);
     assert.deepEqual(violations.map(({ id, nodes }) => `${id}: ${nodes[0]?.html}`), []);
   }
   assert.ok(await page.evaluate(() => document.body.scrollWidth <= innerWidth && document.documentElement.scrollHeight <= innerHeight));
 }
 
-test("without a model, a user builds an app, uses it, reads its diff, and undoes and redoes a turn", async (t) => {
-  const { page, app, box, button, send, reads, idle } = await visit(await newTab(t), plain);
+test("without a model, a user builds an app, uses it, reads its diff, and undoes and redoes a turn", async () => {
+  const { page, app, box, button, send, reads, idle } = await visit(tab, plain);
   await app.getByText("There is nothing here yet").waitFor();
   await button("Build a to-do list and call it Groceries").click();
   await app.getByLabel("Task").fill("Milk");
   await app.getByRole("button", { name: "Add" }).click();
   await app.getByLabel("Milk").waitFor();
+  assert.match((await page.locator(".answer").textContent()) ?? "", /^I wrote/);
 
   const title = `it's $(echo ran) \`id\` $& ${markup}`;
   await send(`Add a counter, make it green and call it ${title}`);
@@ -96,10 +128,11 @@ test("without a model, a user builds an app, uses it, reads its diff, and undoes
 });
 
 test("a user who returns finds their app after a stop, a lost sandbox or new settings, and nobody else reaches it", async (t) => {
-  const page = await newTab(t);
   const received: Promise<string>[] = [];
-  page.on("response", (response) => response.url().startsWith(plain) && received.push(response.text().catch(() => "")));
-  const { app, send, reads, idle, messages, environmentId: idOf } = await visit(page, plain);
+  const note = (response: Response) => response.url().startsWith(plain) && received.push(response.text().catch(() => ""));
+  tab.on("response", note);
+  t.after(() => void tab.off("response", note));
+  const { page, app, button, send, reads, idle, messages, environmentId: idOf } = await visit(tab, plain);
   await send("Add a clock");
   await app.getByRole("heading", { name: "Clock" }).waitFor();
   const [environmentId, conversation] = [await idOf(), await messages()];
@@ -110,7 +143,7 @@ test("a user who returns finds their app after a stop, a lost sandbox or new set
 
   await page.goto("about:blank");
   await mesh.stop(environmentId);
-  await page.goto(await startBuilder(t, { AGENTMESH_DATA: dev.data, INPUT: '{"env":{"NEW":"setting"}}' }));
+  await page.goto(changed);
   await findsAll();
 
   await page.goto("about:blank");
@@ -131,24 +164,34 @@ test("a user who returns finds their app after a stop, a lost sandbox or new set
   await idle();
   assert.ok(received.length > 10 && !(await Promise.all(received)).some((text) => text.includes(dev.token)));
 
-  const other = await visit(await newTab(t), plain);
-  await other.app.getByText("There is nothing here yet").waitFor();
+  const other = await request.newContext();
+  t.after(() => other.dispose());
+  await other.get(plain);
+  const { id: otherId } = await (await other.post(`${plain}/api/app`)).json();
   for (const [method, route] of [["POST", "token"], ["POST", "budget"], ["POST", "preview"], ["GET", "open"]] as const) {
     const url = `${plain}/api/apps/${environmentId}/${route}`;
-    assert.deepEqual([(await other.page.request.fetch(url, { method })).status(), (await fetch(url, { method })).status], [404, 401]);
+    assert.deepEqual([(await other.fetch(url, { method })).status(), (await fetch(url, { method })).status], [404, 401]);
   }
-  const { token } = await (await other.page.request.post(`${plain}/api/apps/${await other.environmentId()}/token`)).json();
+  const { token } = await (await other.post(`${plain}/api/apps/${otherId}/token`)).json();
   await assert.rejects(new Mesh({ url: dev.url, token }).files(environmentId), { code: "permission_denied" });
 
   await mesh.destroy(environmentId);
   await page.reload();
   await app.getByText("There is nothing here yet").waitFor();
   assert.deepEqual(await messages(), []);
+
+  // An app that cannot be served says why.
+  const nextId = await idOf();
+  await mesh.deleteService(nextId, "web");
+  await mesh.call("env.write", { environmentId: nextId, path: "serve.mjs", content: 'throw new Error("broken by the agent")' });
+  await button("Reload").click();
+  await page.getByRole("alert").filter({ hasText: "broken by the agent" }).waitFor();
 });
 
 test("a second tab and a reload follow a running turn, a queued one and an undo", async (t) => {
-  const first = await visit(await newTab(t), obedient);
-  const second = await visit(await first.page.context().newPage(), obedient);
+  await hurry(t);
+  const first = await visit(tab, obedient, { preview: false });
+  const second = await visit(await tab.context().newPage(), obedient, { preview: false });
   const environmentId = await first.environmentId();
   assert.equal(await second.environmentId(), environmentId);
   const bothRead = (text: string) => Promise.all([first.reads(text), second.reads(text)]);
@@ -166,15 +209,22 @@ test("a second tab and a reload follow a running turn, a queued one and an undo"
   assert.deepEqual(await first.page.locator(".markdown").allTextContents(), ["one\ntwo\n", "three\nfour\n"]);
   assert.deepEqual(await second.messages(), await first.messages());
 
-  await first.send("sh echo waiting; sleep 600");
-  await second.button("Stop").click();
-  await bothRead("Stopped");
-  await second.button("Undo").click();
-  await bothRead("Undone");
+  // The queue is longer than a browser has connections, and what is stopped in it has nothing to undo.
+  await first.send("sh touch begun; echo waiting; sleep 600");
+  await first.reads("waiting");
+  for (let i = 0; i < 6; i++) await first.send("say never");
+  await first.page.getByText("Queued").nth(5).waitFor();
+  await first.button("Stop").click();
+  await Promise.all([bothRead("Stopped"), first.idle(), second.page.getByText("Stopped").nth(6).waitFor()]);
+  await second.button("Changes").click();
+  await second.page.locator(".file", { hasText: "begun" }).waitFor();
+  await second.page.getByRole("button", { name: "Undo" }).last().click();
+  await Promise.all([bothRead("Undone"), second.reads("four")]);
 });
 
 test("a killed mesh is shown, loses no draft and no message, and heals without a reload", async (t) => {
-  const { page, app, box, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+  await hurry(t);
+  const { page, app, box, send, reads, idle, environmentId: idOf } = await visit(tab, obedient);
   const environmentId = await idOf();
   await send(`sh echo before; ${gate("a")}; echo after`);
   await reads("before");
@@ -208,8 +258,8 @@ test("a killed mesh is shown, loses no draft and no message, and heals without a
   assert.equal(await page.getByText("Sending…").count(), 0);
 });
 
-test("the budget is shown, its end is explained, and each failure is still there after a reload", async (t) => {
-  const { page, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+test("the budget is shown, its end is explained, and each failure is still there after a reload", async () => {
+  const { page, send, reads, idle, environmentId: idOf } = await visit(tab, obedient, { preview: false });
   const environmentId = await idOf();
   await send("call 1");
   await page.getByText("600 of 1K tokens").waitFor();
@@ -231,11 +281,13 @@ test("the budget is shown, its end is explained, and each failure is still there
   for (const text of ["the agent's own error", "The budget ran out", "The machine was lost"]) await reads(text);
 });
 
-test("markup stays text, and 5 MB of output is clipped and keeps the end in view", async (t) => {
-  const page = await newTab(t);
+test("markup stays text, and 5 MB of output is clipped and keeps the end in view", async () => {
+  // The policy is the second defence. With it off, this shows that the first holds.
+  const page = await tab.context().newPage();
+  await (await page.context().newCDPSession(page)).send("Page.setBypassCSP", { enabled: true });
   const remote: string[] = [];
   page.on("request", (request) => request.url().includes("remote.test") && remote.push(request.url()));
-  const { button, send, idle, environmentId: idOf } = await visit(page, obedient);
+  const { button, send, idle, environmentId: idOf } = await visit(page, obedient, { preview: false });
   const environmentId = await idOf();
   await send(`think ${markup}\nsay ${markup} ![a](http://remote.test/a.png) [b](javascript:alert(1)) **bold**\nsh echo '${markup}' >'<img src=x>'`);
   await Promise.all([page.locator(".markdown strong").waitFor(), idle()]);
@@ -267,8 +319,8 @@ test("markup stays text, and 5 MB of output is clipped and keeps the end in view
   assert.equal(readFileSync(await download.path()).length, 5_000_000 + "the-end\nmore\n".length);
 });
 
-test("a user attaches files, answers the agent's requests after a reload, edits and retries, and keeps a refused edit", async (t) => {
-  const { page, button, send, reads, idle, environmentId: idOf } = await visit(await newTab(t), obedient);
+test("a user attaches files, answers the agent's requests after a reload, edits and retries, and keeps a refused edit", async () => {
+  const { page, button, send, reads, idle, environmentId: idOf } = await visit(tab, obedient, { preview: false });
   const environmentId = await idOf();
   const uploads: string[] = [];
   page.on("request", (request) => request.method() === "PUT" && uploads.push(request.url()));
@@ -279,7 +331,7 @@ test("a user attaches files, answers the agent's requests after a reload, edits 
   };
 
   // A picture may have any bytes after its end.
-  const picture = Buffer.concat([await page.screenshot({ clip: { x: 0, y: 0, width: 300, height: 90 } }), randomBytes(5_000_000)]);
+  const picture = Buffer.concat([await page.screenshot({ clip: { x: 0, y: 0, width: 300, height: 90 } }), randomBytes(1_500_000)]);
   await page.getByLabel("Attach").setInputFiles([
     { name: "shot.png", mimeType: "image/png", buffer: picture },
     { name: "paper.pdf", mimeType: "application/pdf", buffer: Buffer.from("%PDF-1.4") },
@@ -328,17 +380,44 @@ test("a user attaches files, answers the agent's requests after a reload, edits 
   await refusal.waitFor();
 });
 
-test("an app that cannot be created, or cannot be served, says why", async (t) => {
-  const page = await newTab(t);
-  const says = (text: string) => page.getByRole("alert").filter({ hasText: text }).waitFor();
-  await page.goto(await startBuilder(t, { AGENTMESH_DATA: dev.data, MODEL: "anthropic/any" }));
-  await says("agentmesh agent install opencode");
-
-  const { app, button, environmentId: idOf } = await visit(page, plain);
-  await app.getByText("There is nothing here yet").waitFor();
+test("a refused edit outlasts a retry, and goes as a new message once its own has left the chat", async () => {
+  const { page, button, send, reads, idle, environmentId: idOf } = await visit(tab, obedient, { preview: false });
   const environmentId = await idOf();
-  await mesh.deleteService(environmentId, "web");
-  await mesh.call("env.write", { environmentId, path: "serve.mjs", content: 'throw new Error("broken by the agent")' });
-  await button("Reload").click();
-  await says("broken by the agent");
+  const edit = async (nth: number, text: string) => {
+    await button("Edit").nth(nth).click();
+    await page.getByLabel("Edited text").first().fill(text);
+    await button("Send again").first().click();
+  };
+  await send("sh printf '| one |\\n|--:|\\n'");
+  assert.equal(await page.locator("th").evaluate((cell) => getComputedStyle(cell).textAlign), "right");
+  await send("say two");
+  await Promise.all([reads("two"), idle()]);
+  const error = { code: "too_large", message: "too long", retryable: false };
+  const refusal = { status: 413, json: { error }, headers: { "access-control-allow-origin": "*" } };
+  await page.route("**/chat", (route) => route.fulfill(refusal), { times: 1 });
+  await edit(1, "say kept");
+  await page.getByText("Not sent: too long").waitFor();
+  await reads("two");
+
+  await button("Retry").click();
+  await eventually("it has run again", async () => (await statuses(environmentId))[2] === "completed");
+  await edit(0, "say three");
+  await reads("three");
+  await button("Send again").click();
+  await reads("kept");
+  assert.deepEqual(await page.locator(".bubble").allTextContents(), ["say three", "say kept"]);
+});
+
+test("an app that cannot be created says why", async () => {
+  await tab.goto(changed);
+  await tab.getByRole("alert").filter({ hasText: "agentmesh agent install opencode" }).waitFor();
+});
+
+test("a template may have folders, and one that is not all text is refused", (t) => {
+  const template = scratch(t);
+  mkdirSync(`${template}/src`);
+  writeFileSync(`${template}/src/app.js`, "é");
+  assert.deepEqual(filesIn(template, "."), [{ path: "src/app.js", resource: { kind: "inline", name: "app.js", content: "é" } }]);
+  writeFileSync(`${template}/logo.png`, Buffer.from([0x89, 0x50]));
+  assert.throws(() => filesIn(template, "."), /logo.png is not text/);
 });
