@@ -120,9 +120,9 @@ function Create({ close }: { close: () => void }) {
         <Field label="Repository">
           <input name="repoUrl" placeholder="https://…" {...verbatim} />
         </Field>
-        <Field label="Lifetime">
+        <Field label="Lifetime" hint="Usually it lasts until you destroy it.">
           <select name="ttlMs">
-            <option value="">No limit</option>
+            <option value="">The usual</option>
             <Options of={lifetimes} />
           </select>
         </Field>

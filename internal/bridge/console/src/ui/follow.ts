@@ -31,7 +31,8 @@ export function useFollow(initially = true) {
     const listening = new AbortController();
     const options = { signal: listening.signal, passive: true };
     let [held, top] = [false, element.scrollTop];
-    for (const type of ["wheel", "touchmove", "keydown"]) element.addEventListener(type, () => (gestureAt.current = performance.now()), options);
+    for (const type of ["wheel", "touchmove", "keydown"])
+      element.addEventListener(type, () => (gestureAt.current = performance.now()), options);
     element.addEventListener("pointerdown", () => (held = true), options);
     for (const type of ["pointerup", "pointercancel"]) addEventListener(type, () => (held = false), options);
     // What the user unfolds must stay where it is.
