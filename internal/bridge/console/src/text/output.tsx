@@ -14,6 +14,8 @@ import { isOverdrawn, LongText, textIn, type Chunk } from "./long-text.ts";
 const inlineChunks = 2;
 /** A browser cannot scroll more than about ten million pixels, so the box holds this many chunks at a time. */
 const partChunks = 2_500;
+/** The usual height of a chunk. A list that guessed a smaller one would draw many at once. */
+const chunkPx = 1_800;
 
 interface Props {
   text: LongText;
@@ -110,7 +112,7 @@ function Viewer({ text, filename, fromStart = false, growing }: Props) {
       )}
       <div ref={box} className="output scrolls" tabIndex={0} role="group" aria-label="Output">
         <div>
-          <Virtualizer key={part} data={chunks} scrollRef={box}>
+          <Virtualizer key={part} data={chunks} scrollRef={box} itemSize={chunkPx}>
             {(chunk, i) => <Lines key={i} chunk={chunk} overdrawn={isOverdrawn(chunk, text.chunks[part * partChunks + i + 1])} />}
           </Virtualizer>
         </div>
