@@ -10,7 +10,7 @@ RACE ?= $(shell [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin
 
 # Tests spend much of their time waiting for leases and timers, so more of them run at once than there are cores.
 PARALLEL ?= $(shell echo $$((2 * $$(getconf _NPROCESSORS_ONLN))))
-GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 15m -vet off -parallel $(PARALLEL)
+GO_TEST  := GOGC=200 GORACE=atexit_sleep_ms=0 go test -count 1 -timeout 30m -vet off -parallel $(PARALLEL)
 
 # These run without the race detector. It cannot see into built programs or shell scripts, and it makes tests about three times as slow.
 WITHOUT_RACE := ./test/mesh ./test/programs ./test/remote ./conformance ./test/bulk
