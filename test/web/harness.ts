@@ -58,7 +58,7 @@ export interface Program {
 }
 
 /** Starts a program that ends with the test. */
-export function run(t: TestContext, command: string, args: string[], env: Record<string, string> = {}): Program {
+export function run(t: Pick<TestContext, "after">, command: string, args: string[], env: Record<string, string> = {}): Program {
   const child: ChildProcess = spawn(command, args, { env: { PATH: process.env.PATH, HOME: process.env.HOME, ...env }, stdio: ["ignore", "pipe", "pipe"] });
   const ended = once(child, "exit");
   let output = "";

@@ -32,7 +32,7 @@ export async function startMesh(t: TestContext) {
   let program: Program | undefined;
   async function start() {
     // The hook below ends it, since sandboxes outlive a mesh that has not destroyed them.
-    program = run({ after: () => undefined } as unknown as TestContext, "agentmesh", args);
+    program = run({ after: () => undefined }, "agentmesh", args);
     await eventually("the mesh is ready", () => program?.output().includes("agentmesh is ready"));
   }
   async function kill() {

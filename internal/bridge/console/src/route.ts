@@ -28,6 +28,11 @@ export function changed({ path, query }: Route, changes: Query): string {
   return href(path, { ...Object.fromEntries(query), ...changes });
 }
 
+/** Returns the address of a pane of an environment. On that environment's own page, the session and the other panes stay as they are. */
+export function paneHref(route: Route, environmentId: string, query: Query): string {
+  return route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query);
+}
+
 export function onNavigation(listener: () => void): () => void {
   addEventListener("hashchange", listener);
   return () => removeEventListener("hashchange", listener);

@@ -2,6 +2,7 @@ import { maxAttachmentBytes, type Environment } from "@agentmesh/client";
 import { ArrowUp, Paperclip, X } from "lucide-react";
 import { useRef, useState, type KeyboardEvent } from "react";
 import { useAction } from "../mesh/action.ts";
+import { FileButton } from "../ui/file-button.tsx";
 import { verbatim } from "../ui/form.tsx";
 import { newKey } from "../ui/format.ts";
 import { IconButton, Problem } from "../ui/parts.tsx";
@@ -24,7 +25,7 @@ export function Composer({ environment, sessionId, busy, onSend }: Props) {
   const [draft, change] = useMessageDraft(environmentId, sessionId);
   const [complaint, setComplaint] = useState<string>();
   const upload = useAction("The upload");
-  const [picker, box] = [useRef<HTMLInputElement>(null), useRef<HTMLTextAreaElement>(null)];
+  const box = useRef<HTMLTextAreaElement>(null);
 
   const submit = (interrupt: boolean) => {
     if (!draft.text.trim() && draft.files.length === 0) return;
@@ -94,17 +95,7 @@ export function Composer({ environment, sessionId, busy, onSend }: Props) {
       />
       <Problem error={complaint ?? upload.error} />
       <div className="row">
-        {!command && <IconButton icon={Paperclip} label="Attach files" aria-busy={upload.busy} onClick={() => picker.current?.click()} />}
-        <input
-          ref={picker}
-          type="file"
-          multiple
-          hidden
-          onChange={({ target }) => {
-            attach([...(target.files ?? [])]);
-            target.value = "";
-          }}
-        />
+        {!command && <FileButton icon={Paperclip} label="Attach files" aria-busy={upload.busy} onChoose={attach} />}
         <small className="muted grow clip">{sessionId && `Session ${sessionName(sessionId)}`}</small>
         {upload.busy && (
           <button className="quiet" onClick={upload.giveUp}>

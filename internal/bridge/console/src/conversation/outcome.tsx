@@ -6,7 +6,7 @@ import { canStartTurns } from "../access/access.ts";
 import { takesWork } from "../environment/status.tsx";
 import { useAccess } from "../mesh/context.ts";
 import { useCall } from "../mesh/queries.ts";
-import { changed, environmentHref, turnHref, useRoute } from "../route.ts";
+import { paneHref, turnHref, useRoute } from "../route.ts";
 import { DiffTotals } from "../text/diff.tsx";
 import { ActionButton } from "../ui/dialog.tsx";
 import { compact, dollars, duration, explain, words } from "../ui/format.ts";
@@ -94,7 +94,7 @@ function Revisions({ turn }: { turn: Turn }) {
   return (
     <span className="row">
       {diff && diff.files.length > 0 && (
-        <a className="button quiet" href={route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query)}>
+        <a className="button quiet" href={paneHref(route, environmentId, query)}>
           <FileDiff />
           <DiffTotals files={diff.files} />
           {diff.truncated && " and more"}

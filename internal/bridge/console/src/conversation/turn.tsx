@@ -2,7 +2,7 @@ import type { Environment, PlanEntry, Turn } from "@agentmesh/client";
 import { Circle, CircleCheck, CircleDot, Globe, TriangleAlert } from "lucide-react";
 import { memo, useMemo, useState, useSyncExternalStore } from "react";
 import { useConnection } from "../mesh/context.ts";
-import { changed, environmentHref, useRoute } from "../route.ts";
+import { paneHref, useRoute } from "../route.ts";
 import { isForTerminal } from "../text/ansi.ts";
 import type { LongText } from "../text/long-text.ts";
 import { Markdown, maxMarkdownLength, maxMarkdownLines } from "../text/markdown.tsx";
@@ -120,7 +120,7 @@ function Prose({ text, ...file }: { text: LongText; filename: string; growing: b
 function PortNote({ environmentId, port }: { environmentId: string; port: number }) {
   const [route, { access }] = [useRoute(), useConnection()];
   const query = { pane: "preview", port: String(port) };
-  const address = route.path[1] === environmentId ? changed(route, query) : environmentHref(environmentId, query);
+  const address = paneHref(route, environmentId, query);
   return (
     <p className="note muted">
       <Globe />

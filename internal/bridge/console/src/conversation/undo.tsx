@@ -1,4 +1,4 @@
-import { MeshError, type Mesh, type Turn } from "@agentmesh/client";
+import { MeshError, type CallOptions, type Mesh, type Turn } from "@agentmesh/client";
 import { Redo2, Undo2 } from "lucide-react";
 import { useState } from "react";
 import { DialogButton, FormDialog } from "../ui/dialog.tsx";
@@ -13,7 +13,7 @@ export function UndoButton({ turn }: { turn: Turn }) {
     );
   if (!turn.undoneBy) return null;
   const { environmentId } = turn.controlRef;
-  const redo = (_: FormData, mesh: Mesh, options: object) => mesh.restore({ environmentId, snapshotId: turn.undoneBy }, options);
+  const redo = (_: FormData, mesh: Mesh, options: CallOptions) => mesh.restore({ environmentId, snapshotId: turn.undoneBy }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="Bring this work back?" verb="Redo" submit={redo} onClose={close}>
       <p>The files and the agent's memory go back to the moment before the undo. Whatever has been done since then is undone in turn.</p>
@@ -31,7 +31,7 @@ export function UndoButton({ turn }: { turn: Turn }) {
 function Undo({ turn, close }: { turn: Turn; close: () => void }) {
   const { environmentId, runId } = turn.controlRef;
   const [otherWork, setOtherWork] = useState<string>();
-  const undo = (form: FormData, mesh: Mesh, options: object) =>
+  const undo = (form: FormData, mesh: Mesh, options: CallOptions) =>
     mesh.restore({ environmentId, beforeRunId: runId, protectOtherWork: !form.has("all") }, options).catch((error: unknown) => {
       const reason = error instanceof MeshError ? error.details.reason : undefined;
       if (reason === "user_edit") setOtherWork("Also undo what was changed outside this conversation");

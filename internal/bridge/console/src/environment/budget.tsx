@@ -1,4 +1,4 @@
-import type { Budget, BudgetReply, Mesh } from "@agentmesh/client";
+import type { Budget, BudgetReply, CallOptions, Mesh } from "@agentmesh/client";
 import { useCall } from "../mesh/queries.ts";
 import { DialogButton, FormDialog } from "../ui/dialog.tsx";
 import { Field, numberOf } from "../ui/form.tsx";
@@ -31,7 +31,7 @@ export function budgetIn(form: FormData): Budget {
 
 export function BudgetSection({ environmentId }: { environmentId: string }) {
   const query = useCall("env.budget", { environmentId });
-  const save = (form: FormData, mesh: Mesh, options: object) => mesh.budget({ environmentId, budget: budgetIn(form) }, options);
+  const save = (form: FormData, mesh: Mesh, options: CallOptions) => mesh.budget({ environmentId, budget: budgetIn(form) }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="Budget" verb="Save" submit={save} onClose={close}>
       <p>A turn fails when its agent asks for a model call after one of these is spent. A blank field sets no limit.</p>

@@ -1,12 +1,12 @@
-import type { FileEntry, Mesh } from "@agentmesh/client";
+import type { CallOptions, FileEntry, Mesh } from "@agentmesh/client";
 import { useQueryClient } from "@tanstack/react-query";
 import { Download, File, FileSymlink, Folder, RotateCw, Upload } from "lucide-react";
-import { useRef } from "react";
 import { VList } from "virtua";
 import { useAction } from "../mesh/action.ts";
 import { useAccess } from "../mesh/context.ts";
 import { useCall } from "../mesh/queries.ts";
 import { changed, useRoute } from "../route.ts";
+import { FileButton } from "../ui/file-button.tsx";
 import { size } from "../ui/format.ts";
 import { Empty, IconButton, Loaded, Problem, Time } from "../ui/parts.tsx";
 import { save } from "../ui/save.ts";
@@ -25,7 +25,6 @@ export function FilesPane({ environment, revision }: PaneProps) {
   const [environmentId, path, running] = [environment.id, join(folder, file), environment.status === "running"];
   const listing = useCall("env.files", running && { environmentId, path: folder }, { revision });
   const transfer = useAction("The transfer", reads);
-  const picker = useRef<HTMLInputElement>(null);
   if (!running) return <Asleep environment={environment} />;
 
   const upload = (files: File[]) =>
@@ -35,7 +34,7 @@ export function FilesPane({ environment, revision }: PaneProps) {
       if (taken.length > 0 && !confirm(`Replace ${taken.join(", ")}?`)) return;
       for (const each of files) await mesh.upload(environmentId, join(folder, each.name), each, options);
     });
-  const download = async (mesh: Mesh, options: object) => {
+  const download = async (mesh: Mesh, options: CallOptions) => {
     const { body, folder: isFolder } = await mesh.download(environmentId, path || ".", options);
     save(`${path.split("/").at(-1) || "workspace"}${isFolder ? ".tar" : ""}`, [await new Response(body).blob()]);
   };
@@ -60,9 +59,7 @@ export function FilesPane({ environment, revision }: PaneProps) {
           label="Read again"
           onClick={() => reads.forEach((name) => queries.invalidateQueries({ queryKey: [name] }))}
         />
-        {owner && !file && (
-          <IconButton icon={Upload} label="Upload files" disabled={transfer.busy} onClick={() => picker.current?.click()} />
-        )}
+        {owner && !file && <FileButton icon={Upload} label="Upload files" disabled={transfer.busy} onChoose={upload} />}
         {owner && (
           <IconButton
             icon={Download}
@@ -76,16 +73,6 @@ export function FilesPane({ environment, revision }: PaneProps) {
             Cancel
           </button>
         )}
-        <input
-          ref={picker}
-          type="file"
-          multiple
-          hidden
-          onChange={({ target }) => {
-            upload([...(target.files ?? [])]);
-            target.value = "";
-          }}
-        />
       </div>
       <Problem error={transfer.error} />
       {file && owner ? (

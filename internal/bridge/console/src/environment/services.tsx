@@ -1,4 +1,4 @@
-import type { Environment, Mesh, Service } from "@agentmesh/client";
+import type { CallOptions, Environment, Mesh, Service } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useCall } from "../mesh/queries.ts";
 import { parseVariables } from "../pages/variables.ts";
@@ -81,7 +81,7 @@ function ServiceLog(request: { environmentId: string; name: string }) {
 }
 
 function NewService({ environmentId, close }: { environmentId: string; close: () => void }) {
-  const put = (form: FormData, mesh: Mesh, options: object) =>
+  const put = (form: FormData, mesh: Mesh, options: CallOptions) =>
     mesh.putService(
       {
         environmentId,

@@ -1,4 +1,4 @@
-import type { Environment, Mesh } from "@agentmesh/client";
+import type { CallOptions, Environment, Mesh } from "@agentmesh/client";
 import { useQuery } from "@tanstack/react-query";
 import { isShell } from "../conversation/sessions.tsx";
 import { useConnection } from "../mesh/context.ts";
@@ -58,7 +58,7 @@ export function SettingsPane({ environment }: PaneProps) {
 }
 
 function ExtendButton({ environmentId }: { environmentId: string }) {
-  const extend = (form: FormData, mesh: Mesh, options: object) =>
+  const extend = (form: FormData, mesh: Mesh, options: CallOptions) =>
     mesh.call("env.extend", { environmentId, ttlMs: numberOf(form, "ttlMs") ?? 0 }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="Put off its expiry" verb="Extend" submit={extend} onClose={close}>

@@ -1,4 +1,4 @@
-import type { CreateTokenReply, Mesh } from "@agentmesh/client";
+import type { CallOptions, CreateTokenReply, Mesh } from "@agentmesh/client";
 import { Share2 } from "lucide-react";
 import { useState } from "react";
 import { href } from "../route.ts";
@@ -45,7 +45,7 @@ function Share({ scope, sessionId, close }: Props & { close: () => void }) {
       </Dialog>
     );
   }
-  const issue = async (form: FormData, mesh: Mesh, options: object) =>
+  const issue = async (form: FormData, mesh: Mesh, options: CallOptions) =>
     setIssued(
       await mesh.call(
         "token.create",

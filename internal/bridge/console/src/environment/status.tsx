@@ -43,7 +43,7 @@ export function DestroyButton({ environment }: { environment: Environment }) {
 }
 
 export function RetryButton({ environment }: { environment: Environment }) {
-  return <ActionButton verb="Retry" work={(mesh, options) => mesh.call("env.retry", { environmentId: environment.id }, options)} />;
+  return <ActionButton verb="Retry" work={(mesh, options) => mesh.retry(environment.id, options)} />;
 }
 
 export function WakeButton({ environment }: { environment: Environment }) {

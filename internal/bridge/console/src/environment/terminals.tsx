@@ -1,4 +1,4 @@
-import { MeshError, type Mesh } from "@agentmesh/client";
+import { MeshError, type CallOptions, type Mesh } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useEffect, useRef, useState } from "react";
 import { useConnection } from "../mesh/context.ts";
@@ -23,12 +23,13 @@ export function TerminalsPane({ environment }: PaneProps) {
     if (choice && route.query.get("pane") === "terminal") replaceQuery({ terminal: choice });
   }, [choice, route]);
 
-  const open = async (mesh: Mesh, options: object) => {
+  const open = async (mesh: Mesh, options: CallOptions) => {
     const terminal = await mesh.attach({ environmentId }, options);
     await terminal.detach(options);
     replaceQuery({ terminal: terminal.ref.terminalSessionId });
   };
-  const close = (mesh: Mesh, options: object) => mesh.call("terminal.close", { environmentId, terminalSessionId: current ?? "" }, options);
+  const close = (mesh: Mesh, options: CallOptions) =>
+    mesh.call("terminal.close", { environmentId, terminalSessionId: current ?? "" }, options);
   return (
     <>
       <div className="row bar">

@@ -1,4 +1,5 @@
 import { MeshError } from "@agentmesh/client";
+import { pause } from "../pause.ts";
 import type { Connection } from "./context.ts";
 
 const intervalMs = 2_000;
@@ -24,5 +25,3 @@ function ask({ once, access: { runId, environmentId } }: Connection, signal: Abo
   if (environmentId) return once.call("env.get", { environmentId }, { signal });
   return once.call("provider.list", {}, { signal });
 }
-
-export const pause = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));

@@ -2,7 +2,7 @@
 import type { LifecycleEvent, Mesh } from "@agentmesh/client";
 import type { Query, QueryClient } from "@tanstack/react-query";
 import type { Access } from "../access/access.ts";
-import { pause } from "./heartbeat.ts";
+import { pause } from "../pause.ts";
 
 /** These operations read only the store, so repeating them wakes nothing and waits for no worker. */
 const readsRecords = new Set(["env.get", "env.list", "env.budget", "turn.get", "turn.list", "session.list", "usage.summary", "queue.list"]);

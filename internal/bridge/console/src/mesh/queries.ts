@@ -59,7 +59,7 @@ export function useList<Op extends Paged, Item>(
   return { data: short && items?.length === 0 ? undefined : items, more: hasNextPage, failureReason, error };
 }
 
-export const useEnvironment = (environmentId: string | undefined) => useCall("env.get", environmentId !== undefined && { environmentId });
+export const useEnvironment = (environmentId: string) => useCall("env.get", { environmentId });
 
 export function useProviders() {
   return useCall("provider.list", useConnection().access.owner && {}, { everyMs: 3_000 });

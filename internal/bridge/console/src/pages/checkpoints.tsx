@@ -1,4 +1,4 @@
-import type { Checkpoint, Mesh, StoredCheckpoint } from "@agentmesh/client";
+import type { CallOptions, Checkpoint, Mesh, StoredCheckpoint } from "@agentmesh/client";
 import { useState } from "react";
 import { useList } from "../mesh/queries.ts";
 import { environmentHref, navigate } from "../route.ts";
@@ -84,7 +84,7 @@ function CheckpointRow({ stored, withSource }: { stored: StoredCheckpoint; withS
   );
 }
 
-async function remove(mesh: Mesh, { checkpointId, provider }: Checkpoint, options: object): Promise<void> {
+async function remove(mesh: Mesh, { checkpointId, provider }: Checkpoint, options: CallOptions): Promise<void> {
   const {
     status,
     message,
@@ -97,7 +97,7 @@ async function remove(mesh: Mesh, { checkpointId, provider }: Checkpoint, option
 
 function Fork({ checkpoint, close }: { checkpoint: Checkpoint; close: () => void }) {
   const [idempotencyKey] = useState(() => `console-${newKey(6)}`);
-  const fork = async (form: FormData, mesh: Mesh, options: object) => {
+  const fork = async (form: FormData, mesh: Mesh, options: CallOptions) => {
     const { environment, message, status } = await mesh.fork({ checkpoint, idempotencyKey, name: textOf(form, "name") }, options);
     if (!environment) throw new Error(message ?? words(status));
     navigate(environmentHref(environment.environmentId));
@@ -112,7 +112,8 @@ function Fork({ checkpoint, close }: { checkpoint: Checkpoint; close: () => void
 }
 
 export function NewCheckpointButton({ environmentId }: { environmentId: string }) {
-  const take = (form: FormData, mesh: Mesh, options: object) => mesh.checkpoint({ environmentId, name: textOf(form, "name") }, options);
+  const take = (form: FormData, mesh: Mesh, options: CallOptions) =>
+    mesh.checkpoint({ environmentId, name: textOf(form, "name") }, options);
   const dialog = (close: () => void) => (
     <FormDialog title="New checkpoint" verb="Save" changes={changes} submit={take} onClose={close}>
       <Field label="Name" hint="It keeps the files as they are now, also after the environment is destroyed.">

@@ -1,4 +1,4 @@
-import type { CreateRequest, EgressMode, Mesh, Provider, StoredCheckpoint } from "@agentmesh/client";
+import type { CallOptions, CreateRequest, EgressMode, Mesh, Provider, StoredCheckpoint } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useState } from "react";
 import { BudgetFields, budgetIn } from "../environment/budget.tsx";
@@ -73,7 +73,7 @@ function Create({ close }: { close: () => void }) {
   const backend = provider?.backends.find((name) => name === chosen.backend) ?? provider?.backends[0];
   const agent = backend !== undefined && backend !== "shell";
 
-  const create = async (form: FormData, mesh: Mesh, options: object) => {
+  const create = async (form: FormData, mesh: Mesh, options: CallOptions) => {
     const { environment, creation } = await mesh.create(requestIn(form, ownKey, templates), options);
     if (creation === "replayed" && textOf(form, "key")) notify("An environment with that key already exists. This is it.");
     navigate(environmentHref(environment.id));

@@ -4,7 +4,7 @@ import { runIdOf } from "../conversation/history.ts";
 import { useCall, useEnvironment, useList, useProviders } from "../mesh/queries.ts";
 import { environmentHref, href, turnHref } from "../route.ts";
 import { counted, explain, gist, nameOf, promptOf, shortId, words } from "../ui/format.ts";
-import { Badge, Empty, Loaded, Page, Row, Rows, Section, Time } from "../ui/parts.tsx";
+import { Badge, Loaded, Page, Row, Rows, Section, Time } from "../ui/parts.tsx";
 import { CreateButton } from "./create.tsx";
 import { EnvironmentRow } from "./environments.tsx";
 import { Usage } from "./usage.tsx";
@@ -134,28 +134,24 @@ function Providers() {
   return (
     <Section title="Providers">
       <Loaded query={useProviders()}>
-        {({ providers }) =>
-          providers.length === 0 ? (
-            <Empty>No provider is known yet. Start an adapter-worker.</Empty>
-          ) : (
-            <ul className="rows">
-              {providers.map(({ name, workers, backends }) => (
-                <Row
-                  key={name}
-                  title={name}
-                  detail={
-                    <>
-                      {queues && `${jobs(name, "active")} jobs active, ${jobs(name, "waiting")} queued · `}
-                      {backends.join(", ")}
-                    </>
-                  }
-                >
-                  <Badge status={workers > 0 ? counted(workers, "worker") : "no worker"} tone={workers > 0 ? "good" : "bad"} />
-                </Row>
-              ))}
-            </ul>
-          )
-        }
+        {({ providers }) => (
+          <Rows empty="No provider is known yet. Start an adapter-worker.">
+            {providers.map(({ name, workers, backends }) => (
+              <Row
+                key={name}
+                title={name}
+                detail={
+                  <>
+                    {queues && `${jobs(name, "active")} jobs active, ${jobs(name, "waiting")} queued · `}
+                    {backends.join(", ")}
+                  </>
+                }
+              >
+                <Badge status={workers > 0 ? counted(workers, "worker") : "no worker"} tone={workers > 0 ? "good" : "bad"} />
+              </Row>
+            ))}
+          </Rows>
+        )}
       </Loaded>
     </Section>
   );

@@ -1,4 +1,4 @@
-import type { Mesh, Profile, ProfileModel } from "@agentmesh/client";
+import type { CallOptions, Mesh, Profile, ProfileModel } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useCall } from "../mesh/queries.ts";
 import { ConfirmButton, Dialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
@@ -104,7 +104,7 @@ function parseRest(text = "{}"): Profile {
 }
 
 function Editor({ name, profile, close }: { name?: string; profile: Profile; close: () => void }) {
-  const put = async (form: FormData, mesh: Mesh, options: object) =>
+  const put = async (form: FormData, mesh: Mesh, options: CallOptions) =>
     mesh.call(
       "profile.put",
       {

@@ -1,4 +1,4 @@
-import type { Mesh } from "@agentmesh/client";
+import type { CallOptions, Mesh } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useCall } from "../mesh/queries.ts";
 import { ConfirmButton, DialogButton, FormDialog } from "../ui/dialog.tsx";
@@ -53,7 +53,7 @@ export function SecretsPage() {
 }
 
 function Editor({ name, close }: { name?: string; close: () => void }) {
-  const put = async (form: FormData, mesh: Mesh, options: object) =>
+  const put = async (form: FormData, mesh: Mesh, options: CallOptions) =>
     mesh.call(
       "secret.put",
       {

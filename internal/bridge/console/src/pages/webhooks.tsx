@@ -1,4 +1,4 @@
-import type { Delivery, DeliveryStatus, Mesh, Webhook } from "@agentmesh/client";
+import type { CallOptions, Delivery, DeliveryStatus, Mesh, Webhook } from "@agentmesh/client";
 import { Plus } from "lucide-react";
 import { useState } from "react";
 import { useCall, useList } from "../mesh/queries.ts";
@@ -134,7 +134,7 @@ function Editor({ webhook, close }: { webhook?: Webhook; close: () => void }) {
       </Dialog>
     );
   }
-  const put = async (form: FormData, mesh: Mesh, options: object) => {
+  const put = async (form: FormData, mesh: Mesh, options: CallOptions) => {
     const types = form.getAll("types").map(String);
     const name = webhook?.name ?? freeName(form, await mesh.webhooks(options));
     const request = { name, url: textOf(form, "url") ?? "", types: types.length > 0 ? types : undefined };

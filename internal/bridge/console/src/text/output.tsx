@@ -2,7 +2,7 @@
 import { ArrowDownToLine, ArrowUpToLine, Download } from "lucide-react";
 import { memo, useMemo, useState, type CSSProperties } from "react";
 import { Virtualizer } from "virtua";
-import { pause } from "../mesh/heartbeat.ts";
+import { pause } from "../pause.ts";
 import { useFollow } from "../ui/follow.ts";
 import { compact } from "../ui/format.ts";
 import { IconButton } from "../ui/parts.tsx";
