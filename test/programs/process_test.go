@@ -3,6 +3,7 @@
 package programs
 
 import (
+	"cmp"
 	"bytes"
 	"errors"
 	"fmt"
@@ -79,10 +80,17 @@ func start(t *testing.T, cmd *exec.Cmd) *process {
 		p.signal(t, syscall.SIGKILL)
 		<-p.ended
 		if t.Failed() || strings.Contains(p.stderr.String(), "DATA RACE") {
-			t.Errorf("%v said:\n%.4000s", cmd.Args, p.stderr.String())
+			t.Errorf("%v said:\n%s", cmd.Args, p.lastWords())
 		}
 	})
 	return p
+}
+
+// lastWords returns the end of what the program printed, which is where it says why it failed.
+// On a terminal, errors are part of the standard output.
+func (p *process) lastWords() string {
+	said := cmp.Or(p.stderr.String(), p.stdout.String())
+	return said[max(0, len(said)-4000):]
 }
 
 func (p *process) signal(t *testing.T, signal syscall.Signal) {
