@@ -44,17 +44,19 @@ export const inView = (element: Locator) =>
     return node.contains(document.elementFromPoint(left + width / 2, top + height / 2));
   });
 
-/** Turns the wheel until the list under the pointer is at the end which has an element. */
+/**
+ * Turns the wheel until an element of the list under the pointer is within that list's box. Being at the list's end once is not
+ * enough: until a scroll has come to rest, items that load there grow away from what the user has already seen, and out of view.
+ */
 export async function wheelTo(page: Page, element: Locator, distance: number): Promise<void> {
+  // A list takes no pointer while it scrolls, so `inView` cannot tell.
+  const withinList = (nodes: Element[]) =>
+    nodes.some((node) => {
+      const [item, list] = [node.getBoundingClientRect(), node.closest(".thread, .fills")?.getBoundingClientRect()];
+      return list && item.height > 0 && item.top >= list.top && item.bottom <= list.bottom;
+    });
   await eventually("the wheel has reached it", async () => {
     await page.mouse.wheel(0, distance);
-    const atEnd = (nodes: Element[], down: boolean) =>
-      nodes.some((node) => {
-        const list = node.closest(".thread, .fills");
-        return list && (down ? list.scrollHeight - list.scrollTop - list.clientHeight : list.scrollTop) < 2;
-      });
-    return element.evaluateAll(atEnd, distance > 0);
+    return element.evaluateAll(withinList);
   });
-  // A list takes no pointer while it scrolls, so this cannot be part of the check above.
-  await eventually("it is in view", () => inView(element));
 }
