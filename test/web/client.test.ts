@@ -1,9 +1,7 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { Mesh, MeshChatTransport, textOf, type TurnEvent } from "@agentmesh/client";
-import { all, dev, eventually, gate, mesh, newEnvironment, open, root, scratch, startBridge, textIn } from "./harness.ts";
+import { all, dev, eventually, gate, mesh, newEnvironment, open, startBridge, textIn } from "./harness.ts";
 import { startNginx } from "./nginx.ts";
 
 const access = { url: dev.httpUrl, token: dev.token };
@@ -150,25 +148,4 @@ test("streams pass a buffering nginx at once, and outlast its idle limit", async
   assert.deepEqual([...events.matchAll(/^id: (.*)/gm)].map(([, id]) => id), log.map(({ id }) => id));
   assert.ok(ui.endsWith("data: [DONE]\n\n") && [events, ui].every((text) => text.split(": heartbeat\n\n").length > 8));
   assert.equal(sockets.length, 1);
-});
-
-test("the packed package works outside the checkout", (t) => {
-  const cwd = scratch(t);
-  const exec = (command: string, ...args: string[]) => execFileSync(command, args, { cwd, encoding: "utf8" }).trim();
-  // It has been built, and other tests are reading it.
-  const tarball = exec("npm", "pack", "--silent", "--ignore-scripts", `${root}/sdk/typescript`);
-  writeFileSync(`${cwd}/package.json`, '{"type": "module"}');
-  exec("npm", "install", "--silent", "--offline", "--no-audit", tarball);
-  writeFileSync(
-    `${cwd}/main.ts`,
-    `import { Mesh, textOf } from "@agentmesh/client";
-     const mesh = new Mesh(${JSON.stringify(access)});
-     const { environment } = await mesh.create({ input: {} });
-     for await (const event of mesh.stream(environment.id, { prompt: "echo packed" })) console.log(textOf(event));
-     // @ts-expect-error The request is typed.
-     export const wrong = () => mesh.call("turn.get", { run: "" });`,
-  );
-  exec(`${root}/node_modules/.bin/tsc`, "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
-  assert.equal(exec("node", "main.js"), "packed");
-  assert.equal(exec("npm", "ls", "--all", "--parseable").split("\n").length, 2);
 });

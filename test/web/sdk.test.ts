@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { cpSync, existsSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
+import { cpSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { test } from "node:test";
 import { Mesh, MeshChatTransport, type MeshError } from "@agentmesh/client";
 import { dev, eventually, mesh, newEnvironment, root, scratch } from "./harness.ts";
@@ -17,11 +17,19 @@ test("the README's command packs a client that installs and works", (t) => {
 
   writeFileSync(`${app}/package.json`, '{"type": "module"}');
   execFileSync("sh", ["-c", `npm install --offline --silent ${checkout}/*.tgz`], { cwd: app });
-  const program = `import { Mesh } from "@agentmesh/client";
-    const { providers } = await new Mesh({ url: process.argv[1], token: process.argv[2] }).call("provider.list", {});
-    console.log(providers.length > 0);`;
-  assert.equal(execFileSync("node", ["--input-type=module", "-e", program, dev.httpUrl, dev.token], { cwd: app, encoding: "utf8" }), "true\n");
-  assert.ok(existsSync(`${app}/node_modules/@agentmesh/client/dist/index.d.ts`));
+  writeFileSync(
+    `${app}/main.ts`,
+    `import { Mesh, textOf } from "@agentmesh/client";
+     const mesh = new Mesh(${JSON.stringify({ url: dev.httpUrl, token: dev.token })});
+     const { environment } = await mesh.create({ input: {} });
+     for await (const event of mesh.stream(environment.id, { prompt: "echo packed" })) console.log(textOf(event));
+     // @ts-expect-error The request is typed.
+     export const wrong = () => mesh.call("turn.get", { run: "" });`,
+  );
+  const exec = (command: string, ...args: string[]) => execFileSync(command, args, { cwd: app, encoding: "utf8" }).trim();
+  exec(`${root}/node_modules/.bin/tsc`, "--strict", "--module", "nodenext", "--target", "es2022", "main.ts");
+  assert.equal(exec("node", "main.js"), "packed");
+  assert.equal(exec("npm", "ls", "--all", "--parseable").split("\n").length, 2, "it brings no dependency");
 });
 
 test("a file keeps its time", async () => {
