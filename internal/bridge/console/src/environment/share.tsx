@@ -2,10 +2,10 @@ import type { CallOptions, CreateTokenReply, Mesh } from "@agentmesh/client";
 import { Share2 } from "lucide-react";
 import { useState } from "react";
 import { href } from "../route.ts";
-import { Dialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
+import { CopyDialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
 import { Field, numberOf, Options } from "../ui/form.tsx";
 import { dayMs, hourMs } from "../ui/format.ts";
-import { CopyButton, Time } from "../ui/parts.tsx";
+import { Time } from "../ui/parts.tsx";
 
 interface Props {
   scope: { environmentId: string } | { runId: string };
@@ -29,20 +29,9 @@ function Share({ scope, sessionId, close }: Props & { close: () => void }) {
     const path = oneTurn ? ["turns", scope.runId] : ["environments", scope.environmentId];
     const link = new URL(href(path, { session: sessionId, token: issued.token }), location.href).href;
     return (
-      <Dialog title="Your link" onClose={close}>
-        <div className="stack">
-          <div className="row">
-            <input className="grow" aria-label="Link" readOnly value={link} onFocus={({ target }) => target.select()} />
-            <CopyButton text={link} label="Copy the link" />
-          </div>
-          <p className="muted">
-            It works for anybody who has it, and ends <Time at={issued.expiresAt} />.
-          </p>
-          <div className="row ends">
-            <button onClick={close}>Done</button>
-          </div>
-        </div>
-      </Dialog>
+      <CopyDialog title="Your link" label="Link" text={link} onClose={close}>
+        It works for anybody who has it, and ends <Time at={issued.expiresAt} />.
+      </CopyDialog>
     );
   }
   const issue = async (form: FormData, mesh: Mesh, options: CallOptions) =>

@@ -2,11 +2,11 @@ import type { CallOptions, Delivery, DeliveryStatus, Mesh, Webhook } from "@agen
 import { Plus } from "lucide-react";
 import { useState } from "react";
 import { useCall, useList } from "../mesh/queries.ts";
-import { ActionButton, ConfirmButton, Dialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
+import { ActionButton, ConfirmButton, CopyDialog, DialogButton, FormDialog } from "../ui/dialog.tsx";
 import { Fold } from "../ui/fold.tsx";
 import { Field, freeName, Options, textOf, verbatim } from "../ui/form.tsx";
 import { counted, explain } from "../ui/format.ts";
-import { Badge, CopyButton, Empty, Loaded, Page, Row, Rows, Time } from "../ui/parts.tsx";
+import { Badge, Empty, Loaded, Page, Row, Rows, Time } from "../ui/parts.tsx";
 
 const changes = ["webhook.list", "webhook.deliveries"];
 const pageRows = 50;
@@ -120,18 +120,9 @@ function Editor({ webhook, close }: { webhook?: Webhook; close: () => void }) {
   const [secret, setSecret] = useState<string>();
   if (secret) {
     return (
-      <Dialog title="The webhook's secret" onClose={close}>
-        <div className="stack">
-          <p>Your server checks each request's signature with it.</p>
-          <div className="row">
-            <input className="grow mono" aria-label="Secret" readOnly value={secret} />
-            <CopyButton text={secret} label="Copy the secret" />
-          </div>
-          <div className="row ends">
-            <button onClick={close}>Done</button>
-          </div>
-        </div>
-      </Dialog>
+      <CopyDialog title="The webhook's secret" label="Secret" text={secret} onClose={close}>
+        Your server checks each request's signature with it.
+      </CopyDialog>
     );
   }
   const put = async (form: FormData, mesh: Mesh, options: CallOptions) => {

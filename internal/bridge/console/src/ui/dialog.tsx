@@ -4,7 +4,7 @@ import { createPortal } from "react-dom";
 import { useAction, type Work } from "../mesh/action.ts";
 import { explain } from "./format.ts";
 import { notify } from "./notices.tsx";
-import { Problem } from "./parts.tsx";
+import { CopyButton, Problem } from "./parts.tsx";
 
 interface DialogProps {
   title: string;
@@ -27,6 +27,24 @@ export function Dialog({ title, onClose, children }: DialogProps) {
       {children}
     </dialog>,
     document.body,
+  );
+}
+
+/** Shows something that the user is to copy, such as a link, with a note on its use. */
+export function CopyDialog({ title, label, text, onClose, children }: DialogProps & { label: string; text: string }) {
+  return (
+    <Dialog title={title} onClose={onClose}>
+      <div className="stack">
+        <div className="row">
+          <input className="grow mono" aria-label={label} readOnly value={text} onFocus={({ target }) => target.select()} />
+          <CopyButton text={text} label={`Copy the ${label.toLowerCase()}`} />
+        </div>
+        <p className="muted">{children}</p>
+        <div className="row ends">
+          <button onClick={onClose}>Done</button>
+        </div>
+      </div>
+    </Dialog>
   );
 }
 
