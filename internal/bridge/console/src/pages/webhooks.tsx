@@ -147,15 +147,14 @@ function Editor({ webhook, close }: { webhook?: Webhook; close: () => void }) {
         <input name="url" type="url" required defaultValue={webhook?.url} placeholder="https://…" {...verbatim} />
       </Field>
       <fieldset>
-        <legend>
-          Send only these events <small className="muted">With none chosen, it sends all.</small>
-        </legend>
+        <legend>Send only these events</legend>
         {[...new Set([...Object.keys(events), ...(webhook?.types ?? [])])].map((type) => (
           <label key={type} className="option">
             <input type="checkbox" name="types" value={type} defaultChecked={webhook?.types?.includes(type)} />
             {events[type] ?? type}
           </label>
         ))}
+        <small className="muted">With none chosen, it sends all.</small>
       </fieldset>
     </FormDialog>
   );
