@@ -78,15 +78,23 @@ func (t Table[T]) Scan(ctx context.Context, filter string) iter.Seq2[Row[T], err
 }
 
 // ScanAfter is Scan for the records that were written after a revision.
+//
+//go:noinline
 func (t Table[T]) ScanAfter(ctx context.Context, filter string, revision uint64) iter.Seq2[Row[T], error] {
 	return t.rows(t.bucket.Scan(ctx, filter, revision))
 }
 
 // Browse is Scan for a caller that is likely to stop early, as with [Bucket.Browse].
+//
+//go:noinline
 func (t Table[T]) Browse(ctx context.Context, filter string) iter.Seq2[Row[T], error] {
 	return t.rows(t.bucket.Browse(ctx, filter, 0))
 }
 
+// rows and its callers are not inlined, to keep builds quick. Each package that can reach a table compiles all its methods again,
+// for every type of record, and inlining would copy these nested iterators into each of them.
+//
+//go:noinline
 func (t Table[T]) rows(entries iter.Seq2[Entry, error]) iter.Seq2[Row[T], error] {
 	return func(yield func(Row[T], error) bool) {
 		for entry, err := range entries {
