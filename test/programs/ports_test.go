@@ -15,6 +15,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -121,7 +122,12 @@ func TestServicesAndPortsOnTheCommandLine(t *testing.T) {
 		testkit.Must(t, all.Wait())
 
 		d.expect(t, 0, "service", "delete", "demo", "echo")
-		_, err := io.ReadAll(dialForward(t, address))
+		conn, err := net.Dial("tcp", address) // The reset can come before the dial has returned.
+		if err == nil {
+			defer conn.Close()
+			testkit.Must(t, conn.SetDeadline(time.Now().Add(testkit.Timeout)))
+			_, err = io.ReadAll(conn)
+		}
 		testkit.Equal(t, "a connection to nothing is reset", errors.Is(err, syscall.ECONNRESET), true)
 		forward.awaitOutput(t, "a connection failed: failed_precondition")
 		d.expect(t, 0, put...)
