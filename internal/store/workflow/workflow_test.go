@@ -69,6 +69,24 @@ func TestGateLetsWorkInWhileTheStoreIsFull(t *testing.T) {
 	testkit.Equal(t, "revision", storetest.Environment(t, db, env.ID).Revision, stale.Revision)
 }
 
+func TestWakeThatFailsAfterTheReadFailsItsTurnAndIsNotRepeated(t *testing.T) {
+	db, steps, env := setUp(t)
+	now := store.Now()
+	waking := storetest.Change(t, db, env.ID, func(env *model.Environment) error {
+		env.Keeping = &model.Keeping{}
+		order := model.Order{Reason: contract.ReasonRequested}
+		return errors.Join(model.StopOf(env).Begin(order, now), model.StopOf(env).Finish(now), model.WakeOf(env).Begin(false, now))
+	}).Value
+	turn := storetest.Queued(t, db, waking, "s").Value
+	storetest.Change(t, db, env.ID, func(env *model.Environment) error {
+		return model.WakeOf(env).Fail(contract.Errorf(contract.ProviderFailed, "no wake today"), now)
+	})
+
+	testkit.Must(t, workflow.WakeFor(steps.Turns, testkit.Context(t), turn, waking))
+	testkit.Equal(t, "the environment", storetest.Environment(t, db, env.ID).Value.Status(), contract.EnvironmentStopped)
+	testkit.Equal(t, "the turn's reason", storetest.Turn(t, db, turn.Ref.RunID).Value.Result.Reason, contract.ReasonStartFailed)
+}
+
 func TestOnlyTheFirstTurnOfASessionIsQueued(t *testing.T) {
 	db, steps, env := setUp(t)
 	first, second := storetest.Queued(t, db, env, "s").Value.Ref.RunID, storetest.Queued(t, db, env, "s").Value.Ref.RunID
