@@ -195,7 +195,8 @@ func TestCreatorThatWakesTooLateDeletesWhatItMade(t *testing.T) {
 	d.AwaitStatus(t, id, contract.EnvironmentDestroyed)
 
 	frozen.signal(t, syscall.SIGCONT)
-	frozen.awaitOutput(t, "deleted a sandbox that is no longer wanted")
+	// A worker that has been away also sweeps at once, which now and then finds the sandbox before its create has returned.
+	frozen.awaitOutput(t, "deleted a sandbox that")
 	testkit.Equal(t, "sandboxes", len(sandboxtest.Sandboxes(t, dir)), 0)
 }
 
