@@ -5,6 +5,7 @@ package programs
 import (
 	"archive/zip"
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net"
@@ -24,12 +25,15 @@ import (
 func filesWith(t *testing.T, dir, text string) (found []string) {
 	t.Helper()
 	testkit.Must(t, filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() {
-			return err
+		var content []byte
+		if err == nil && entry.Type().IsRegular() {
+			content, err = os.ReadFile(path)
 		}
-		content, err := os.ReadFile(path)
 		if bytes.Contains(content, []byte(text)) {
 			found = append(found, path)
+		}
+		if path != dir && errors.Is(err, fs.ErrNotExist) {
+			return nil // A server that runs renames and removes files meanwhile.
 		}
 		return err
 	}))
