@@ -83,7 +83,14 @@ func (g Gate) Request(ctx context.Context, env model.Environment) (model.Environ
 			return env, nil //nolint:nilerr // The work may enter unrecorded.
 		}
 	}
-	row, err := g.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error { return g.admit(ctx, current) })
+	return g.write(ctx, env, g.admit)
+}
+
+// write stores what admit makes of an environment, and queues the work of one that is to wake.
+func (g Gate) write(
+	ctx context.Context, env model.Environment, admit func(context.Context, *model.Environment) error,
+) (model.Environment, error) {
+	row, err := g.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error { return admit(ctx, current) })
 	switch {
 	case errors.Is(err, jsio.ErrFull) && !env.Status().Asleep():
 		return env, nil

@@ -176,20 +176,18 @@ func (s Turns) stopQueued(ctx context.Context, turn model.Turn, stop model.Stop)
 // wakeFor wakes the environment of a queued turn. If that cannot be done, the turn fails without having run.
 func (s Turns) wakeFor(ctx context.Context, turn model.Turn, env model.Environment) error {
 	var failure *contract.Error
-	row, err := s.db.Environments.Update(ctx, env.Tenant, env.ID, func(current *model.Environment) error {
+	_, err := Gate(s).write(ctx, env, func(ctx context.Context, current *model.Environment) error {
 		// The check is part of the write, or a wake that has failed since the caller's read would be followed by another.
 		if failure = model.WakeOf(current).Failure(turn.AdmittedIn); failure != nil {
-			return kv.ErrUnchanged
+			return failure
 		}
 		return Gate(s).admit(ctx, current)
 	})
-	switch {
-	case contract.CodeOf(err) == contract.ResourceExhausted && !errors.Is(err, jsio.ErrFull):
+	if failure == nil {
+		if contract.CodeOf(err) != contract.ResourceExhausted || errors.Is(err, jsio.ErrFull) {
+			return err
+		}
 		failure = contract.Public(err)
-	case err != nil:
-		return err
-	case failure == nil:
-		return Environments(s).Enqueue(ctx, row)
 	}
 	return s.stopQueued(ctx, turn, model.Stop{Reason: contract.ReasonStartFailed, Note: "the environment did not wake: " + failure.Message})
 }
