@@ -25,7 +25,7 @@ func numbered(from, to int) (deltas []string) {
 	return deltas
 }
 
-// It needs git, and opencode in the directory AGENTMESH_TEST_AGENTS.
+// It needs git, curl, and opencode in the directory AGENTMESH_TEST_AGENTS.
 func TestE2EOpencodeWorksInARepository(t *testing.T) {
 	t.Parallel()
 	agents := installedAgents(t)
@@ -118,6 +118,17 @@ func TestE2EOpencodeWorksInARepository(t *testing.T) {
 		_, result := d.Finish(t, run)
 		testkit.Equal(t, "result", fmt.Sprint(result.Status, " ", result.Reason), "cancelled requested")
 		d.Shell(t, id, "! kill -0 $(cat pid)")
+	})
+
+	// opencode loses an answer that it sends to its own server just as that closes an idle connection, and the turn then hangs.
+	t.Run("its own server closes no idle connection", func(t *testing.T) {
+		const look = `curl -si --noproxy '*' http://127.0.0.1:4096/config; echo preload=${BUN_INSPECT_PRELOAD-unset}`
+		model.Script(modeltest.Use("bash", `{"command":"(`+look+`) > ~/seen","description":"look"}`), modeltest.Say("seen"))
+		run := d.Start(t, id, meshtest.Asking("Call your server"))
+		d.Grant(t, d.AwaitRequest(t, run, 1), contract.GrantAllowOnce)
+		d.Finish(t, run)
+		seen := d.Shell(t, id, `grep -io -e 'HTTP/1.1 ...' -e 'timeout=.*' -e 'preload=.*' ~/seen`)
+		testkit.Equal(t, "what the agent's command saw", seen, "HTTP/1.1 401\npreload=unset\n")
 	})
 
 	t.Run("the command line prompts", func(t *testing.T) {

@@ -2,6 +2,7 @@ package preset
 
 import (
 	"cmp"
+	_ "embed"
 	"regexp"
 	"slices"
 	"strconv"
@@ -64,6 +65,11 @@ console.log(JSON.stringify(db.query(` + "`" + `
 var opencodePrepare = `config=${XDG_CONFIG_HOME:-$HOME/.config}/opencode
 mkdir -p "$config/node_modules"
 ` + seed("$config/package-lock.json", `{"packages":{"":{"dependencies":{"@opencode-ai/plugin":"*"}}}}`)
+
+// opencodePreload keeps opencode from losing the calls that it makes to itself.
+//
+//go:embed opencode_preload.js
+var opencodePreload string
 
 type opencodeConfig struct {
 	Model            string                      `json:"model"`
@@ -156,6 +162,7 @@ func configureOpencode(s Settings) (Launch, error) {
 	launch := Launch{Env: opencodeEnv(s), KeyVariable: modelKey, Prepare: opencodePrepare}
 	// opencode always serves its whole API on a loopback port, and calls it itself with this password.
 	launch.Passwords = []string{"OPENCODE_SERVER_PASSWORD"}
+	launch.addFile("BUN_INSPECT_PRELOAD", "preload.js", opencodePreload) // The only such variable that a compiled Bun program reads.
 	launch.addOpencodeTools(opencodeKinds(s), config.Agent)
 	if text := s.addedPrompt(); text != "" {
 		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
