@@ -162,7 +162,8 @@ func configureOpencode(s Settings) (Launch, error) {
 	launch := Launch{Env: opencodeEnv(s), KeyVariable: modelKey, Prepare: opencodePrepare}
 	// opencode always serves its whole API on a loopback port, and calls it itself with this password.
 	launch.Passwords = []string{"OPENCODE_SERVER_PASSWORD"}
-	launch.addFile("BUN_INSPECT_PRELOAD", "preload.js", opencodePreload) // The only such variable that a compiled Bun program reads.
+	// opencode ignores a preload that BUN_OPTIONS or NODE_OPTIONS names.
+	launch.addFile("BUN_INSPECT_PRELOAD", "preload.js", opencodePreload)
 	launch.addOpencodeTools(opencodeKinds(s), config.Agent)
 	if text := s.addedPrompt(); text != "" {
 		config.Instructions = []string{"~/" + launch.keep("instructions.md", text)}
